@@ -1,0 +1,6 @@
+#include "achar.h"
+
+const char *achar_version(void)
+{
+    return ACHAR_BUILD_VERSION;
+}
