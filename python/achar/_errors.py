@@ -1,0 +1,39 @@
+"""The exceptions. System failures are not among them: those stay `OSError`."""
+
+import pickle
+
+
+class Error(Exception):
+    """The base of every error that achar raises."""
+
+    __module__ = "achar"
+
+
+class SaveError(Error, pickle.PicklingError, TypeError):
+    """An object cannot be saved. `path` leads to it, as in `obj.callbacks[2].log_file`."""
+
+    __module__ = "achar"
+
+    path = ""
+
+    def __str__(self) -> str:
+        reason = super().__str__()
+        return f"{self.path}: {reason}" if self.path else reason
+
+
+class LoadError(Error):
+    """A file cannot be loaded."""
+
+    __module__ = "achar"
+
+
+class CorruptError(LoadError):
+    """A file is damaged."""
+
+    __module__ = "achar"
+
+
+class UntrustedError(LoadError):
+    """A file needs names or code that `trust=` does not allow."""
+
+    __module__ = "achar"

@@ -1,0 +1,30 @@
+"""The options of the load in progress, for the rebuilding functions that it calls."""
+
+from collections.abc import Callable, Mapping
+from contextvars import ContextVar
+from typing import Any, Literal
+
+
+class Loading:
+    """One load. The defaults describe a load by some other unpickler."""
+
+    code: Literal["auto", "current", "saved"] = "saved"
+    trusts_code = True
+    device: Any = None
+    """As passed to `load`."""
+
+    def __init__(self) -> None:
+        self.external: Mapping[str, Any] = {}
+        self.manifest: Mapping[str, Any] = {}
+        self.attachment: Callable[[str], bytes | None] = lambda name: None
+        """Reads a further member by its name under `__achar__/`."""
+        self.scratch: dict[Any, Any] = {}
+        """For rebuilding functions to remember things, each under a key of its own."""
+
+
+active: ContextVar[Loading] = ContextVar("achar.loading")
+
+
+def current() -> Loading:
+    """The load in progress. Under another unpickler each call gives a fresh one."""
+    return active.get(None) or Loading()

@@ -1,0 +1,84 @@
+"""The walk over objects, and the vocabulary in which reducers answer it."""
+
+from collections.abc import Callable, Iterator
+from typing import Any, final
+
+from achar._session import Session
+from achar._view import View
+
+@final
+class Global:
+    """Stands for `qualname` in `module`. The walk writes it without checking where it leads."""
+
+    def __new__(cls, module: str, qualname: str, /) -> Global: ...
+    @property
+    def module(self) -> str: ...
+    @property
+    def qualname(self) -> str: ...
+
+@final
+class Recipe:
+    """Stands for `make(*args)`, filled in as by the six values of `__reduce__`.
+
+    The result is memoized before `items`, `pairs` and `state` are written, so those may lead back
+    to it; `args` may not. Returned by a reducer, a recipe stands for the reduced object. It may
+    also stand anywhere inside another answer, where it is memoized by its own identity: one recipe
+    used twice builds one object, and recipes in a state run in order, as steps.
+    """
+
+    def __new__(
+        cls,
+        make: Any,
+        args: tuple[Any, ...] = (),
+        state: Any = None,
+        items: Iterator[Any] | None = None,
+        pairs: Iterator[tuple[Any, Any]] | None = None,
+        setter: Any = None,
+    ) -> Recipe: ...
+
+@final
+class Named:
+    """Stands for `value`, and says how paths and tensor names read there. Nothing is written.
+
+    `label` replaces the position or key under which the value is met; `None` adds no step. If the
+    value is a dict, its keys read as attributes. The labels `<globals>` and `<closure>` mark what
+    only code leads to. `role` is one of:
+
+    - `"owned"`: a dict of a module's parameters, buffers or children, whose keys make up
+      `state_dict` names. Such names win over all others.
+    - `"wrapped"`: the same, but its keys add no step, as with `_orig_mod`.
+    - `"part"`: a piece of a tensor, such as its `indices`, named after each of that tensor's names.
+
+    Without a `Named`, an argument reads as its position (a `View` adds no step), and the keys of a
+    state dict read as attributes.
+    """
+
+    def __new__(cls, label: str | None, value: Any, role: str | None = None, /) -> Named: ...
+
+@final
+class Walker:
+    """Writes objects as pickle streams. Its dumps share one memo and one tensor table."""
+
+    def __new__(
+        cls,
+        session: Session,
+        protocol: int = 5,
+        write: Callable[[Any], object] | None = None,
+        buffer_callback: Callable[[Any], object] | None = None,
+    ) -> Walker: ...
+    def dump(
+        self, obj: Any, persistent_id: Callable[[Any], Any] | None = None, /
+    ) -> bytes:
+        """The stream for `obj`; empty if it went to `write`."""
+    def clear_memo(self) -> None:
+        """Makes the next stream stand alone. A `View` met again keeps its place in the table."""
+    def views(self) -> list[View]:
+        """The tensor table, in the order of the persistent ids."""
+    def names(self) -> list[tuple[tuple[str, ...], int]]:
+        """For each view, its names (best first, unescaped) and the best one's rank (lower wins)."""
+    def name_of(self, obj: Any, /) -> str | None:
+        """The best name of a module or of an object that holds tensors; empty for the root."""
+    def captured(self) -> list[tuple[str, int]]:
+        """The path and size in bytes of each large thing that only code leads to."""
+    def needs(self) -> list[tuple[str, str]]:
+        """The module and qualified name of each global written."""

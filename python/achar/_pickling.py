@@ -1,0 +1,73 @@
+"""The first half of a save: from an object to its pickle and its named tensors."""
+
+import warnings
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+from achar._native.walk import Global, Recipe, Walker
+from achar._session import ArchiveSession
+from achar._view import View
+
+_EXTERNAL = Global("achar._rebuild", "external_object")
+_CAPTURE_WARNING_BYTES = 64_000_000
+
+
+class Pickled(NamedTuple):
+    """All that the archive writer needs of an object."""
+
+    stream: bytes
+    views: list[View]
+    """In the order of the persistent ids."""
+    names: list[tuple[tuple[str, ...], int]]
+    """For each view, its names (best first, unescaped) and its rank (lower wins)."""
+    module_data: bytes | None
+    attachments: dict[str, bytes]
+    manifest: dict[str, Any]
+    """`needs`, and the keys that reducers added."""
+
+
+def pickle_for_archive(
+    obj: object,
+    *,
+    external: Mapping[str, object] | None = None,
+    by_value: bool = True,
+    grads: bool = False,
+    compile_cache: bool = False,
+) -> Pickled:
+    session = ArchiveSession()
+    session.by_value, session.grads, session.compile_cache = by_value, grads, compile_cache
+    session.substitutes = tuple(_substitute(*item) for item in (external or {}).items())
+    walker = Walker(session)
+    stream = walker.dump(obj)
+    _warn_of_captures(walker.captured())
+    needs = sorted({f"{module}.{qualname}" for module, qualname in walker.needs()})
+    for finish in session.after_walk:
+        finish(walker)
+    module_data = None
+    if session.module_data:
+        walker.clear_memo()
+        module_data = walker.dump(session.module_data)
+    manifest = {**session.manifest, "needs": needs}
+    return Pickled(
+        stream, walker.views(), walker.names(), module_data, session.attachments, manifest
+    )
+
+
+def _substitute(name: str, value: object) -> tuple[object, Recipe]:
+    if not isinstance(name, str):
+        raise TypeError(f"the keys of external= are names, not {name!r}")
+    if value is None or type(value) in (bool, int, float):
+        raise ValueError(f"external[{name!r}] is {value!r}, which has no identity to know it by")
+    return value, Recipe(_EXTERNAL, (name,))
+
+
+def _warn_of_captures(captured: list[tuple[str, int]]) -> None:
+    total = sum(size for _, size in captured)
+    if total > _CAPTURE_WARNING_BYTES:
+        largest = sorted(captured, key=lambda item: -item[1])[:3]
+        listed = ", ".join(f"{path} ({size / 1e6:.0f} MB)" for path, size in largest)
+        warnings.warn(
+            f"this save takes in {total / 1e6:.0f} MB that only a global or a closure leads to: "
+            f'{listed}. To leave an object out, pass external={{"name": it}}.',
+            stacklevel=4,
+        )

@@ -1,0 +1,88 @@
+"""Which reducers apply to a class.
+
+Each module here holds the rules for one kind of object or one library, and offers
+`reducer_for(cls) -> Reducer | None`. A reducer answers with a `Recipe`, a `Global`, a `View`,
+whatever `__reduce__` may return, or `NotImplemented` to pass. When all pass, the object's own
+`__reduce_ex__` decides. A class without reducers costs no Python call per instance.
+"""
+
+import sys
+from collections.abc import Callable, Mapping
+from functools import cache
+from importlib import import_module
+from types import FunctionType
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from achar._session import Session
+
+Reducer = Callable[[Any, "Session"], Any]
+
+ADVICE = (
+    'Pass it as external={"name": it} to both save and load, leave it out in its owner\'s '
+    "__getstate__, or teach achar its type with achar.register."
+)
+
+# The rules for a library, by the top-level package of any class that an object inherits from.
+_LIBRARIES = {
+    "_wrappers": "wrapt",
+    "attr": "attrs",
+    "numpy": "numpy",
+    "pydantic": "pydantic",
+    "pydantic_core": "pydantic",
+    "torch": "torch",
+    "wrapt": "wrapt",
+}
+
+# The rules that any class may meet, most specific first.
+_GENERAL = ("functions", "classes", "modules", "wrappers", "stdlib")
+
+_registered: dict[type, Callable[[Any], Any]] = {}
+
+
+def register(cls: type, reducer: Callable[[Any], Any]) -> None:
+    """Teach every entry point to save instances of exactly `cls`.
+
+    `reducer(obj)` returns what `obj.__reduce__()` would.
+    """
+    if not isinstance(cls, type):
+        raise TypeError(f"register needs a class, not {cls!r}")
+    if cls in (type(None), bool, int, float, str, bytes, bytearray, tuple, list, dict, set, frozenset):
+        raise TypeError(f"{cls.__name__} has opcodes of its own and takes no reducer")
+    if not callable(reducer):
+        raise TypeError(f"the reducer must be callable, not {reducer!r}")
+    _registered[cls] = reducer
+
+
+def reducers_for(
+    cls: type, dispatch_table: Mapping[type, Callable[[Any], Any]]
+) -> tuple[Reducer, ...]:
+    """The user's reducer for `cls` if there is one, then a library's, then the general ones."""
+    found = [rules(cls) for rules in map(_rules, (*_libraries_of(cls), *_GENERAL))]
+    # A metaclass that defines only __eq__ makes its classes unhashable.
+    if type(cls).__hash__ is not None and (own := _registered.get(cls) or dispatch_table.get(cls)):
+        found.insert(0, lambda obj, session: own(obj))
+    return tuple(reducer for reducer in found if reducer)
+
+
+def rescue(obj: object, error: Exception, session: "Session") -> Any:
+    """Another answer for an object whose own `__reduce__` failed, or `error` again."""
+    return import_module(f"{__name__}.wrappers").rescue(obj, error, session)
+
+
+def _libraries_of(cls: type) -> list[str]:
+    if cls is FunctionType:
+        # What torch.compile returns for a function is a plain function.
+        return ["torch"] if "torch._dynamo" in sys.modules else []
+    packages = (str(getattr(base, "__module__", "")).partition(".")[0] for base in cls.__mro__)
+    return list(dict.fromkeys(_LIBRARIES[name] for name in packages if name in _LIBRARIES))
+
+
+@cache
+def _rules(name: str) -> Callable[[type], Reducer | None]:
+    try:
+        return import_module(f"{__name__}.{name}").reducer_for
+    except ModuleNotFoundError as error:  # TEMPORARY
+        if error.name != f"{__name__}.{name}":
+            raise
+        return lambda cls: None

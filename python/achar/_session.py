@@ -1,0 +1,67 @@
+"""What one save, pickle or fingerprint asks of the walk, and what its reducers share."""
+
+import copyreg
+from collections.abc import Callable, Mapping
+from typing import Any, Literal
+
+from achar import _reducers
+from achar._errors import SaveError
+from achar._native.walk import Recipe, Walker
+
+Purpose = Literal["archive", "pickle", "fingerprint"]
+
+
+class Session:
+    """The options and shared notes of one walk. Every reducer receives it."""
+
+    purpose: Purpose = "archive"
+    by_value = True
+    """When false, a reducer raises `SaveError` rather than store code."""
+    grads = False
+    compile_cache = False
+    dispatch_table: Mapping[type, Callable[[Any], Any]] = copyreg.dispatch_table
+    substitutes: tuple[tuple[object, Recipe], ...] = ()
+    """Objects that are written as the recipe beside them wherever they are met."""
+    inline: Callable[[list[Any]], list[Any]] | None = None
+    """Turns the views into recipes for a stream that stands alone. `None` keeps a tensor table."""
+
+    def __init__(self) -> None:
+        self.scratch: dict[Any, Any] = {}
+        """For reducers to remember things during the walk, each under a key of its own."""
+
+    def reducers_for(self, cls: type) -> tuple[_reducers.Reducer, ...]:
+        """The reducers to try in turn on instances of `cls`. Asked once for each class."""
+        return _reducers.reducers_for(cls, self.dispatch_table)
+
+    def rescue(self, obj: object, error: Exception) -> Any:
+        """Another answer for an object whose own `__reduce__` failed with `error`."""
+        return _reducers.rescue(obj, error, self)
+
+    def explain(self, error: Exception, path: str, obj: object) -> Exception:
+        """The exception to raise for `error`, which stopped the walk at `obj`."""
+        if isinstance(error, MemoryError):
+            return error
+        if not isinstance(error, SaveError):
+            cause = error
+            error = SaveError(
+                f"cannot save this {type(obj).__qualname__} ({type(cause).__name__}: {cause}). "
+                f"{_reducers.ADVICE}"
+            )
+            error.__cause__ = cause
+        error.path = path
+        return error
+
+
+class ArchiveSession(Session):
+    """A walk whose result is an archive, to which reducers may add."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.manifest: dict[str, Any] = {}
+        """Top-level keys for the manifest, as JSON data."""
+        self.attachments: dict[str, bytes] = {}
+        """Further members, by their names under `__achar__/`."""
+        self.module_data: dict[str, Any] = {}
+        """By module name, what `load_into` needs beside the tensors. Pickled apart."""
+        self.after_walk: list[Callable[[Walker], None]] = []
+        """Called once the names are known, in time to add to all of the above."""

@@ -1,0 +1,28 @@
+"""The description of one dense array's memory, whichever library owns it."""
+
+from typing import Any, Literal, NamedTuple
+
+
+class View(NamedTuple):
+    """What a reducer hands to the walk in place of an array's bytes.
+
+    The walk lifts it into the tensor table, and a load puts a plain `numpy.ndarray` or
+    `torch.Tensor` where it stood. C reads the fields by position.
+    """
+
+    owner: Any
+    """The array or tensor itself, perhaps of a subclass. It keeps the memory alive."""
+    kind: Literal["numpy", "torch"]
+    dtype: str
+    """A name such as `float32` or `bfloat16`; else the Python literal of an NPY descr."""
+    address: int
+    """Of the element whose indexes are all zero."""
+    shape: tuple[int, ...]
+    strides: tuple[int, ...]
+    """In bytes."""
+    nbytes: int
+    """Of the logical values."""
+    device: str = "cpu"
+    conjugate: bool = False
+    negative: bool = False
+    read_only: bool = False
