@@ -1,0 +1,16 @@
+/* The CRC-32 of ZIP and zlib, on the fastest instructions that this CPU has. Start from 0. */
+#ifndef ACHAR_BASE_CRC32_H
+#define ACHAR_BASE_CRC32_H
+
+#include <stddef.h>
+#include <stdint.h>
+
+uint32_t achar_crc32(uint32_t crc, const void *bytes, size_t size);
+
+/* Copies, and returns the CRC of what `dst` received, even if `src` changes meanwhile. */
+uint32_t achar_crc32_copy(uint32_t crc, void *dst, const void *src, size_t size);
+
+/* The CRC of two runs of bytes, one after the other. */
+uint32_t achar_crc32_combine(uint32_t first, uint32_t second, uint64_t second_size);
+
+#endif

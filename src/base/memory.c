@@ -1,0 +1,96 @@
+#include "base/memory.h"
+
+#include <stdint.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/mman.h>
+#include <unistd.h>
+
+#include "base/checked.h"
+
+#define HUGE_PAGE ((size_t)2 << 20)
+
+bool (*achar_refuse_allocation)(void);
+
+static bool refused(size_t size)
+{
+    return size > PTRDIFF_MAX || (achar_refuse_allocation && achar_refuse_allocation());
+}
+
+void *achar_alloc(size_t size)
+{
+    return achar_realloc(NULL, size);
+}
+
+void *achar_alloc_array(size_t count, size_t size)
+{
+    size_t total;
+    if (!achar_mul(count, size, &total) || refused(total))
+        return NULL;
+    return calloc(total ? total : 1, 1);
+}
+
+void *achar_realloc(void *block, size_t size)
+{
+    return refused(size) ? NULL : realloc(block, size ? size : 1);
+}
+
+char *achar_strdup(const char *text)
+{
+    size_t size = strlen(text) + 1;
+    char *copy = achar_alloc(size);
+    return copy ? memcpy(copy, text, size) : NULL;
+}
+
+void achar_free(void *block)
+{
+    free(block);
+}
+
+void *achar_grow(void *items, size_t *capacity, size_t needed, size_t size)
+{
+    if (items && needed <= *capacity)
+        return items;
+    size_t count = achar_max(achar_max(needed, 16), *capacity * 2), total;
+    if (!achar_mul(count, size, &total))
+        return NULL;
+    void *grown = achar_realloc(items, total);
+    if (grown)
+        *capacity = count;
+    return grown;
+}
+
+bool achar_pages_reserve(achar_pages *pages, size_t size)
+{
+    if (pages->data && size <= pages->size)
+        return true;
+    achar_pages_free(pages);
+    if (refused(size))
+        return false;
+    size = achar_round_up(size ? size : 1, (uint64_t)sysconf(_SC_PAGESIZE));
+    /* A huge page has to start on a multiple of its size: map extra, and trim both ends. */
+    size_t slack = size >= HUGE_PAGE ? HUGE_PAGE : 0;
+    unsigned char *map =
+        mmap(NULL, size + slack, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    if (map == MAP_FAILED)
+        return false;
+    if (slack) {
+        size_t before = -(uintptr_t)map % HUGE_PAGE;
+        if (before)
+            (void)munmap(map, before);
+        map += before;
+        (void)munmap(map + size, slack - before);
+#ifdef MADV_HUGEPAGE
+        (void)madvise(map, size, MADV_HUGEPAGE);
+#endif
+    }
+    *pages = (achar_pages){.data = map, .size = size};
+    return true;
+}
+
+void achar_pages_free(achar_pages *pages)
+{
+    if (pages->data)
+        (void)munmap(pages->data, pages->size);
+    *pages = (achar_pages){0};
+}

@@ -1,0 +1,39 @@
+/* Stepping through text that may not be valid UTF-8. */
+#ifndef ACHAR_BASE_UTF8_H
+#define ACHAR_BASE_UTF8_H
+
+#include <stdbool.h>
+#include <stddef.h>
+#include <stdint.h>
+
+/* Decodes the character at the start of `size` > 0 bytes and returns its length. Returns 0 for a
+ * sequence that is cut short, overlong, a surrogate or past U+10FFFF. */
+static inline size_t achar_utf8_decode(const void *text, size_t size, uint32_t *character)
+{
+    static const uint32_t least[] = {0, 0, 0x80, 0x800, 0x10000};
+    const unsigned char *bytes = text;
+    uint32_t value = *character = bytes[0];
+    if (value < 0x80)
+        return 1;
+    size_t length = value >= 0xF0 ? 4 : value >= 0xE0 ? 3 : 2;
+    if (value < 0xC0 || value >= 0xF8 || length > size)
+        return 0;
+    value &= 0x7FU >> length;
+    for (size_t i = 1; i < length; i++) {
+        if ((bytes[i] & 0xC0) != 0x80)
+            return 0;
+        value = value << 6 | (bytes[i] & 0x3FU);
+    }
+    if (value < least[length] || value > 0x10FFFF || (value >= 0xD800 && value <= 0xDFFF))
+        return 0;
+    *character = value;
+    return length;
+}
+
+/* C0, DEL and C1. */
+static inline bool achar_is_control(uint32_t character)
+{
+    return character < 0x20 || (character >= 0x7F && character < 0xA0);
+}
+
+#endif
