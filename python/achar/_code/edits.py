@@ -1,0 +1,90 @@
+"""Telling whether the loading script still has the code that was saved."""
+
+import ast
+import sys
+from hashlib import blake2b
+from types import CodeType, FunctionType
+from typing import Any
+
+from achar._code import bytecode
+from achar._code.naming import SCRIPT_NAMES, attributes_of
+from achar._code.packing import facts_of
+from achar._errors import LoadError
+
+
+def function_digest(function: FunctionType) -> str:
+    """Stands for a function's body, defaults and decorators. Compare two with `same_code`.
+
+    Files, lines and comments do not count. Where there is source, nor does the Python version.
+    """
+    defaults = (*(function.__defaults__ or ()), *(function.__kwdefaults__ or {}).items())
+    return code_digest(function.__code__, defaults)
+
+
+def code_digest(code: CodeType, defaults: tuple[Any, ...] = ()) -> str:
+    """The digest of the source's syntax, if there is source, then that of the bytecode."""
+    facts = facts_of(code)
+    written = syntax_digest(facts.source.parse()) if facts.source else ""
+    return f"{written}:{_digest((facts.behaviour, bytecode.describe(defaults)))}"
+
+
+def syntax_digest(node: ast.AST) -> str:
+    return _digest(_outline(node))
+
+
+def same_code(saved: str, current: str) -> bool:
+    """Whether two digests stand for the same code: by source if both have it, else by bytecode."""
+    (saved_syntax, saved_bytecode), (syntax, compiled) = saved.split(":"), current.split(":")
+    return saved_syntax == syntax if saved_syntax and syntax else saved_bytecode == compiled
+
+
+def script_object(name: str) -> Any:
+    """What the running script binds to a top-level name, or `None`."""
+    # While a spawned worker runs its parent's script, only the second name leads to it.
+    for script in reversed(SCRIPT_NAMES):
+        if (value := attributes_of(sys.modules.get(script)).get(name)) is not None:
+            return value
+    return None
+
+
+def edited_error(kind: str, name: str, detail: str = "") -> LoadError:
+    """The error for a `kind` ("class" or "function") that differs from the saved one."""
+    return LoadError(
+        f"the {kind} {name} in this script differs from the saved one"
+        f'{f" ({detail})" if detail else ""}. Pass code="current" to use this script\'s, or '
+        'code="saved" to use the one in the file.'
+    )
+
+
+def _digest(value: object) -> str:
+    return blake2b(ascii(value).encode(), digest_size=12).hexdigest()
+
+
+def _outline(tree: ast.AST) -> list[Any]:
+    """The syntax as a flat list. Unlike `ast.dump`, it is the same on every Python version."""
+    outline: list[Any] = []
+    pending: list[Any] = [tree]
+    while pending:
+        node = pending.pop()
+        if isinstance(node, ast.Constant):
+            outline.append(("constant", bytecode.describe(node.value)))
+        elif isinstance(node, ast.AST):
+            fields = {name: value for name, value in ast.iter_fields(node) if value}
+            outline.append((type(node).__name__, *sorted(fields)))
+            pending += (fields[name] for name in sorted(fields))
+        elif isinstance(node, list):
+            items = [item for item in node if not _is_empty_text(item, node)]
+            outline.append(len(items))
+            pending += items
+        else:
+            outline.append(node)
+    return outline
+
+
+def _is_empty_text(item: object, siblings: list[Any]) -> bool:
+    """Some versions leave empty pieces in an f-string."""
+    return (
+        isinstance(item, ast.Constant)
+        and item.value == ""
+        and any(isinstance(other, ast.FormattedValue) for other in siblings)
+    )

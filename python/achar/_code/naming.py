@@ -1,0 +1,155 @@
+"""By name or by value: a name is used when it leads back to the object from an importable module."""
+
+import sys
+from importlib.machinery import ExtensionFileLoader
+from types import ModuleType
+from typing import TYPE_CHECKING, Any
+
+from achar._errors import SaveError
+from achar._native.walk import Global
+
+if TYPE_CHECKING:
+    from achar._session import Session
+
+# A spawned worker runs its parent's script under the second name.
+SCRIPT_NAMES = ("__main__", "__mp_main__")
+
+registered: set[str] = set()
+"""The modules and packages that go by value although they can be imported."""
+
+_findable: dict[str, tuple[object, bool]] = {}
+
+
+def register_pickle_by_value(module: ModuleType) -> None:
+    """Save the functions and classes of `module` by value, so that a load need not import it."""
+    name = _name_of_module(module)
+    if name not in sys.modules:
+        raise ValueError(
+            f"{module} was not imported correctly, have you used an `import` statement to access it?"
+        )
+    registered.add(name)
+
+
+def unregister_pickle_by_value(module: ModuleType) -> None:
+    """Undo `register_pickle_by_value`."""
+    name = _name_of_module(module)
+    if name not in registered:
+        raise ValueError(f"{module} is not registered for pickle by value")
+    registered.remove(name)
+
+
+def list_registry_pickle_by_value() -> set[str]:
+    """The names of the modules given to `register_pickle_by_value`."""
+    return set(registered)
+
+
+def global_for(obj: Any, session: "Session") -> Global | None:
+    """The name under which to save a function, class or the like; `None` means by value."""
+    module = getattr(obj, "__module__", None)
+    qualname = getattr(obj, "__qualname__", None) or getattr(obj, "__name__", None)
+    if not isinstance(module, str) or not isinstance(qualname, str) or "<" in qualname:
+        return None
+    if goes_by_name(module, session) and look_up(sys.modules[module], qualname) is obj:
+        return Global(module, qualname)
+    return None
+
+
+def goes_by_name(module: str, session: "Session") -> bool:
+    """Whether the load is to import `module`, rather than get copies of what it defines."""
+    return is_importable(module) and not _is_registered(module) and not session.copies(module)
+
+
+def look_up(owner: object, qualname: str) -> object:
+    """What a dotted name leads to from `owner`, or `None`."""
+    try:
+        for part in qualname.split("."):
+            owner = getattr(owner, part)
+    except Exception:  # A lazy module may raise anything.
+        return None
+    return owner
+
+
+def is_importable(name: str) -> bool:
+    """Whether `import name` would give another process what `sys.modules` holds here.
+
+    Only the top-level package is searched for, since packages often make submodules as they load.
+    """
+    if name in SCRIPT_NAMES or sys.modules.get(name) is None:
+        return False
+    top = name.partition(".")[0]
+    package = sys.modules.get(top)
+    known = _findable.get(top)
+    if known is None or known[0] is not package:
+        known = _findable[top] = package, _is_findable(top, package)
+    return known[1] or _is_extension(sys.modules[name])
+
+
+def is_installed(name: str) -> bool:
+    """Whether the module belongs to Python or to an installed library, and not to the user."""
+    top = name.partition(".")[0]
+    attributes = attributes_of(sys.modules.get(name))
+    file = attributes.get("__file__") or attributes_of(sys.modules.get(top)).get("__file__")
+    folders = file.split("/") if isinstance(file, str) else ()
+    return top in sys.stdlib_module_names or "site-packages" in folders or "dist-packages" in folders
+
+
+def attributes_of(obj: object) -> dict[str, Any]:
+    """The instance dict of `obj`, read without waking a lazy module or asking a proxy's target."""
+    try:
+        attributes = object.__getattribute__(obj, "__dict__")
+    except Exception:
+        return {}
+    return attributes if isinstance(attributes, dict) else {}
+
+
+def require_by_value(session: "Session", kind: str, name: str) -> None:
+    """Raises if this save may not store code."""
+    if not session.by_value:
+        raise SaveError(
+            f"the {kind} {name} cannot be imported by its name, and by_value=False forbids storing "
+            "its code. Define it at the top level of an importable module, or pass it as external=."
+        )
+
+
+def record(session: "Session", kind: str, name: str, module: object, reads: list[str]) -> None:
+    """Lists code saved by value in the manifest, if there is one."""
+    if (manifest := getattr(session, "manifest", None)) is not None:
+        entry = {"kind": kind, "name": name, "module": str(module), "globals": reads}
+        # A thousand closures of one definition make one entry.
+        listed = session.scratch.setdefault(record, set())
+        if (key := (kind, name, entry["module"], *reads)) not in listed:
+            listed.add(key)
+            manifest.setdefault("code", []).append(entry)
+
+
+def _name_of_module(module: object) -> str:
+    if not isinstance(module, ModuleType):
+        raise ValueError(f"Input should be a module object, got {module} instead")
+    return module.__name__
+
+
+def _is_registered(name: str) -> bool:
+    while name and registered:
+        if name in registered:
+            return True
+        name = name.rpartition(".")[0]
+    return False
+
+
+def _is_extension(module: object) -> bool:
+    """Machine code has no value to save, so its name is all there is."""
+    return isinstance(attributes_of(module).get("__loader__"), ExtensionFileLoader)
+
+
+def _is_findable(name: str, module: object) -> bool:
+    if name in sys.stdlib_module_names or name in sys.builtin_module_names:
+        return True
+    # importlib.util.find_spec would answer from sys.modules.
+    for finder in sys.meta_path:
+        try:
+            if finder.find_spec(name, None) is not None:
+                return True
+        except Exception:  # Another library's finder must not stop a save.
+            continue
+    # A library may put its vendored packages on the path only while it imports them.
+    return attributes_of(module).get("__spec__") is not None and is_installed(name)

@@ -1,0 +1,149 @@
+"""Code objects as bytes that any Python can read, and what is remembered about each.
+
+The bytes are the 4-byte magic number of the Python that wrote them, the length of the bytecode
+(4 bytes, little-endian), the marshalled bytecode, and a JSON object. `docs/code.md` lists its keys.
+"""
+
+import json
+import linecache
+import marshal
+import sys
+import weakref
+from functools import cached_property, lru_cache
+from importlib.util import MAGIC_NUMBER
+from types import CodeType
+from zlib import crc32
+
+from achar._code import bytecode, source
+from achar._code.source import Source
+from achar._errors import LoadError
+
+_PYTHON = "{}.{}".format(*sys.version_info)
+
+
+class Facts:
+    """What is known of one code object. Each fact is worked out once, when first needed."""
+
+    def __init__(self, code: CodeType) -> None:
+        key = id(code)
+        self._code = weakref.ref(code, lambda _, forget=known.pop: forget(key, None))  # type: ignore[misc]
+        self.file = code.co_filename
+        """The file it was written in, even if it has been through a save since."""
+        self.within: Source | None = None
+        """For loaded code, the source that came with it or with the code around it."""
+
+    @property
+    def code(self) -> CodeType:
+        code = self._code()
+        assert code is not None
+        return code
+
+    @cached_property
+    def names(self) -> tuple[str, ...]:
+        """The globals that it uses."""
+        return bytecode.global_names(self.code)
+
+    @cached_property
+    def attributes(self) -> frozenset[str]:
+        """Every name that it may look up on an object."""
+        return frozenset(name for part in bytecode.nested(self.code) for name in part.co_names)
+
+    @cached_property
+    def source(self) -> Source | None:
+        return source.find(self.code, self.within)
+
+    @cached_property
+    def is_plain(self) -> bool:
+        """False if someone has put objects among its constants, which marshal cannot write."""
+        constants = (value for part in bytecode.nested(self.code) for value in part.co_consts)
+        return all(type(value) is CodeType or bytecode.is_literal(value) for value in constants)
+
+    @cached_property
+    def packed(self) -> bytes:
+        code = self.code
+        if not self.is_plain:
+            code = code.replace(co_consts=(None,) * len(code.co_consts))
+        try:
+            # Later versions of the format vary with reference counts, but only they know slices.
+            marshalled = marshal.dumps(code, 2)
+        except ValueError:
+            marshalled = marshal.dumps(code)
+        about = {"python": _PYTHON, "name": code.co_qualname, "file": self.file}
+        written = {**about, "source": self.source._asdict()} if self.source else about
+        text = json.dumps(written, separators=(",", ":")).encode()
+        return MAGIC_NUMBER + len(marshalled).to_bytes(4, "little") + marshalled + text
+
+    @cached_property
+    def behaviour(self) -> bytes:
+        """Stands for the code where files, lines and comments must not count."""
+        return MAGIC_NUMBER + ascii(bytecode.describe(self.code)).encode()
+
+
+# By identity: code objects from different files can be equal.
+known: dict[int, Facts] = {}
+
+
+def facts_of(code: CodeType) -> Facts:
+    return known.get(id(code)) or known.setdefault(id(code), Facts(code))
+
+
+@lru_cache(maxsize=1024)
+def unpack(packed: bytes) -> CodeType:
+    """The code for this Python: the saved bytecode if it is ours, or else the source, compiled."""
+    end = 8 + int.from_bytes(packed[4:8], "little")
+    about = json.loads(packed[end:])
+    saved = _read_source(about["source"]) if "source" in about else None
+    file = _show_source(saved, about["file"]) if saved else about["file"]
+    if packed[:4] == MAGIC_NUMBER:
+        code = _refiled(marshal.loads(packed[8:end]), file)
+    else:
+        code = _recompile(saved, about, file)
+    for part in bytecode.nested(code):
+        facts = facts_of(part)
+        facts.file, facts.within = about["file"], saved
+    facts_of(code).source = saved
+    return code
+
+
+def _read_source(fields: dict[str, object]) -> Source:
+    values = (fields[name] for name in Source._fields)
+    return Source._make(tuple(value) if isinstance(value, list) else value for value in values)
+
+
+def _recompile(saved: Source | None, about: dict[str, str], file: str) -> CodeType:
+    problem, cause = "its source was not at hand", None
+    if saved:
+        try:
+            return saved.compile(file, about["name"])
+        except SyntaxError as error:
+            problem, cause = f"its source does not compile here ({error.msg})", error
+    raise LoadError(
+        f"cannot rebuild the function {about['name']} of {about['file']} on Python {_PYTHON}: it "
+        f"was saved by Python {about['python']}, and {problem}. Load it with Python "
+        f"{about['python']}."
+    ) from cause
+
+
+def _show_source(saved: Source, file: str) -> str:
+    """A file name under which tracebacks and `inspect` find `saved`: its own, if it still does."""
+    lines = saved.lines()
+    own = lines[saved.line - 1 :]
+    linecache.checkcache(file)
+    present = linecache.getlines(file)[saved.line - 1 : len(lines)]
+    if len(present) == len(own) and all(map(_holds, present, own)):
+        return file
+    mark = crc32(f"{saved.line}{saved.text}".encode(errors="replace"))
+    name = f"<{file}, as saved {mark:08x}>"
+    linecache.cache[name] = len(saved.text), None, lines, name
+    return name
+
+
+def _holds(line: str, part: str) -> bool:
+    return line == part or (bool(part.strip()) and part.strip() in line)
+
+
+def _refiled(code: CodeType, file: str) -> CodeType:
+    if code.co_filename == file:
+        return code
+    constants = (_refiled(one, file) if type(one) is CodeType else one for one in code.co_consts)
+    return code.replace(co_filename=file, co_consts=tuple(constants))
