@@ -21,7 +21,7 @@ typedef struct achar_member {
     const char *name;       /* as the container spells it, or NULL */
     size_t file;            /* which of the files, for a sharded model; otherwise 0 */
     uint64_t header_offset; /* of its ZIP local header */
-    uint64_t offset;        /* of its stored bytes in the file */
+    uint64_t offset;        /* of its stored bytes; ACHAR_NO_OFFSET if only that header tells */
     uint64_t stored_size;
     uint64_t size;        /* once inflated */
     uint64_t data_offset; /* how much of `size` is an NPY header; the member's data is the rest */
@@ -31,6 +31,12 @@ typedef struct achar_member {
     uint32_t crc;               /* of all `size` bytes */
     const uint32_t *block_crcs; /* of each ACHAR_CRC_BLOCK of those bytes, or NULL */
     const void *bytes;          /* if not NULL, the `size` bytes are here and not in the file */
+
+    /* For reading. */
+    bool in_zip;
+    bool zip64;              /* the directory has its sizes in a ZIP64 field */
+    uint64_t end;            /* where the next ZIP record starts */
+    const achar_view *array; /* what its NPY header has to describe, or NULL */
 } achar_member;
 
 typedef enum achar_kind {
@@ -52,7 +58,7 @@ typedef struct achar_traits {
  * did. Only if `order` is set, or the bits of `traits` differ from those of `view`, is the data
  * rearranged first; all entries of the member are then the same view, and share the result. */
 typedef struct achar_entry {
-    const char *name;           /* NULL only for a bare .npy */
+    const char *name;
     const char *const *aliases; /* other names of the same object */
     size_t alias_count;
     achar_view view;

@@ -1,0 +1,26 @@
+/* What a file may ask of a reader. Each limit is far above real use and is listed in
+ * docs/formats.md. Past one, a file is refused with ACHAR_E_LIMIT and a message that names it. */
+#ifndef ACHAR_FORMATS_LIMITS_H
+#define ACHAR_FORMATS_LIMITS_H
+
+#include <stdint.h>
+
+#define ACHAR_LIMIT_TENSORS 10000000U
+#define ACHAR_LIMIT_SHARDS 10000U
+
+/* In bytes. */
+#define ACHAR_LIMIT_ZIP_DIRECTORY (UINT64_C(1) << 30)
+#define ACHAR_LIMIT_MANIFEST (UINT64_C(1) << 30)
+#define ACHAR_LIMIT_SAFETENSORS_HEADER UINT64_C(100000000)
+#define ACHAR_LIMIT_SHARD_INDEX UINT64_C(100000000)
+#define ACHAR_LIMIT_NPY_HEADER (UINT64_C(1) << 20)
+
+#define ACHAR_LIMIT_JSON_DEPTH 1024U
+
+/* A view that repeats its storage, as a stride of 0 does, may describe this many times the bytes
+ * that it spans, or ACHAR_LIMIT_EXPANSION_FLOOR bytes if that is more. The limit applies when its
+ * values are read out, not when it is listed or loaded as a view. */
+#define ACHAR_LIMIT_EXPANSION 1024U
+#define ACHAR_LIMIT_EXPANSION_FLOOR (UINT64_C(1) << 30)
+
+#endif
