@@ -90,12 +90,13 @@ const achar_dtype *achar_dtype_of(achar_type type);
 const achar_dtype *achar_dtype_named(const char *name, size_t length);
 const achar_dtype *achar_dtype_from_safetensors(const char *name, size_t length);
 
-/* Parses the descr literal at the start of untrusted UTF-8 `text`, such as '<f4' or
+/* Parses the descr literal at the start of untrusted UTF-8 `literal`, such as '<f4' or
  * [('x', '>i2', (3,))], quotes included. Gives the static type if there is one, also for
  * [('bfloat16', '|V2')]. With `used`, other text may follow, and the literal's length goes there.
  * Fails with ACHAR_E_CORRUPT, ACHAR_E_LIMIT or ACHAR_E_MEMORY. */
-achar_status achar_dtype_from_descr(const achar_dtype **dtype, achar_arena *arena, const char *text,
-                                    size_t length, size_t *used, achar_error *err);
+achar_status achar_dtype_from_descr(const achar_dtype **dtype, achar_arena *arena,
+                                    const char *literal, size_t length, size_t *used,
+                                    achar_error *err);
 
 /* Whether the name alone identifies the type. */
 static inline bool achar_dtype_is_static(const achar_dtype *dtype)

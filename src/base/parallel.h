@@ -16,6 +16,7 @@ typedef struct achar_meter {
     void *context;
     uint64_t total;
     _Atomic uint64_t done;
+    uint64_t reported;
     uint64_t next_report; /* on the monotonic clock, in nanoseconds */
 } achar_meter;
 
@@ -24,6 +25,12 @@ void achar_meter_add(achar_meter *meter, uint64_t amount);
 
 /* For the calling thread: reports if that is due. Fails with ACHAR_E_CANCELLED. */
 achar_status achar_meter_poll(achar_meter *meter, achar_error *err);
+
+/* The same, whether due or not. */
+achar_status achar_meter_report(achar_meter *meter, achar_error *err);
+
+/* Begins counting a new piece of work. */
+void achar_meter_restart(achar_meter *meter, uint64_t total);
 
 /* How many threads should move `bytes`: 1 for a small job, and at most ACHAR_THREADS if that is
  * set, or else the CPUs that affinity and the cgroup's quota allow. */

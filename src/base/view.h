@@ -32,6 +32,12 @@ bool achar_view_fits(const achar_view *view, uint64_t offset, uint64_t size);
 
 uint64_t achar_view_nbytes(const achar_view *view);
 
+/* Whether the bytes of an element differ from its logical value. */
+static inline bool achar_view_is_lazy(const achar_view *view)
+{
+    return view->conj || view->neg || view->swapped;
+}
+
 /* Whether the elements follow each other without gaps, in C or in Fortran order. */
 bool achar_view_is_dense(const achar_view *view, bool fortran);
 
