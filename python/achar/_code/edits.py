@@ -2,6 +2,7 @@
 
 import ast
 import sys
+from functools import lru_cache
 from hashlib import blake2b
 from types import CodeType, FunctionType
 from typing import Any
@@ -9,6 +10,7 @@ from typing import Any
 from achar._code import bytecode
 from achar._code.naming import SCRIPT_NAMES, attributes_of
 from achar._code.packing import facts_of
+from achar._code.source import Source
 from achar._errors import LoadError
 
 
@@ -24,8 +26,7 @@ def function_digest(function: FunctionType) -> str:
 def code_digest(code: CodeType, defaults: tuple[Any, ...] = ()) -> str:
     """The digest of the source's syntax, if there is source, then that of the bytecode."""
     facts = facts_of(code)
-    written = syntax_digest(facts.source.parse()) if facts.source else ""
-    return f"{written}:{_digest((facts.behaviour, bytecode.describe(defaults)))}"
+    return f"{_source_digest(facts.source) if facts.source else ''}:{_digest((facts.behaviour, bytecode.describe(defaults)))}"
 
 
 def syntax_digest(node: ast.AST) -> str:
@@ -36,6 +37,11 @@ def same_code(saved: str, current: str) -> bool:
     """Whether two digests stand for the same code: by source if both have it, else by bytecode."""
     (saved_syntax, saved_bytecode), (syntax, compiled) = saved.split(":"), current.split(":")
     return saved_syntax == syntax if saved_syntax and syntax else saved_bytecode == compiled
+
+
+def has_syntax(digest: str, node: ast.AST) -> bool:
+    """Whether `digest` stands for the definition `node`."""
+    return digest.partition(":")[0] == syntax_digest(node)
 
 
 def script_object(name: str) -> Any:
@@ -54,6 +60,11 @@ def edited_error(kind: str, name: str, detail: str = "") -> LoadError:
         f'{f" ({detail})" if detail else ""}. Pass code="current" to use this script\'s, or '
         'code="saved" to use the one in the file.'
     )
+
+
+@lru_cache(maxsize=1024)
+def _source_digest(source: Source) -> str:
+    return syntax_digest(source.parse())
 
 
 def _digest(value: object) -> str:

@@ -49,9 +49,17 @@ def global_for(obj: Any, session: "Session") -> Global | None:
     qualname = getattr(obj, "__qualname__", None) or getattr(obj, "__name__", None)
     if not isinstance(module, str) or not isinstance(qualname, str) or "<" in qualname:
         return None
-    if goes_by_name(module, session) and look_up(sys.modules[module], qualname) is obj:
-        return Global(module, qualname)
-    return None
+    if module in SCRIPT_NAMES:
+        return None
+    is_class = issubclass(type(obj), type)
+    if goes_by_name(module, session):
+        found = look_up(sys.modules[module], qualname)
+        if found is obj:
+            return Global(module, qualname)
+        # A proxy has taken the class's name, yet instances must keep the loader's own class.
+        if is_class and type(found) is not type and look_up(found, "__wrapped__") is obj:
+            return Global(module, f"{qualname}.__wrapped__")
+    return _find_in_extensions(obj, qualname) if is_class else None
 
 
 def goes_by_name(module: str, session: "Session") -> bool:
@@ -90,7 +98,9 @@ def is_installed(name: str) -> bool:
     attributes = attributes_of(sys.modules.get(name))
     file = attributes.get("__file__") or attributes_of(sys.modules.get(top)).get("__file__")
     folders = file.split("/") if isinstance(file, str) else ()
-    return top in sys.stdlib_module_names or "site-packages" in folders or "dist-packages" in folders
+    return (
+        top in sys.stdlib_module_names or "site-packages" in folders or "dist-packages" in folders
+    )
 
 
 def attributes_of(obj: object) -> dict[str, Any]:
@@ -139,6 +149,14 @@ def _is_registered(name: str) -> bool:
 def _is_extension(module: object) -> bool:
     """Machine code has no value to save, so its name is all there is."""
     return isinstance(attributes_of(module).get("__loader__"), ExtensionFileLoader)
+
+
+def _find_in_extensions(cls: type, name: str) -> Global | None:
+    """A class written in C may name a module that does not hold it, or does not exist."""
+    for home, module in list(sys.modules.items()):
+        if attributes_of(module).get(name) is cls and _is_extension(module):
+            return Global(home, name)
+    return None
 
 
 def _is_findable(name: str, module: object) -> bool:

@@ -11,7 +11,7 @@ import sys
 import weakref
 from functools import cached_property, lru_cache
 from importlib.util import MAGIC_NUMBER
-from types import CodeType
+from types import CellType, CodeType, FunctionType
 from zlib import crc32
 
 from achar._code import bytecode, source
@@ -47,6 +47,12 @@ class Facts:
     def attributes(self) -> frozenset[str]:
         """Every name that it may look up on an object."""
         return frozenset(name for part in bytecode.nested(self.code) for name in part.co_names)
+
+    @cached_property
+    def doc(self) -> str | None:
+        """The docstring that a new function gets from it."""
+        cells = tuple(CellType() for _ in self.code.co_freevars)
+        return FunctionType(self.code, {}, closure=cells).__doc__
 
     @cached_property
     def source(self) -> Source | None:

@@ -108,13 +108,17 @@ def find(code: CodeType, within: Source | None = None) -> Source | None:
     """The source that compiles to `code`: from `within`, or else from the file that `code` names."""
     if code.co_name == "<module>":
         return None
-    for listing in [_listing_of(within)] if within else listings(code):
+    for listing in [_listing_of(within)] if within else _listings(code):
         if source := _match(code, listing):
             return source
     return None
 
 
-def listings(code: CodeType) -> Iterator[Listing]:
+def listing_of_file(name: str) -> Listing | None:
+    return _list("".join(linecache.getlines(name)))
+
+
+def _listings(code: CodeType) -> Iterator[Listing]:
     """Each text that `code` may have been compiled from."""
     for text in _texts(code):
         if text and (listing := _list(text)):
@@ -221,7 +225,9 @@ def _text_of(node: Definition, lines: list[str]) -> str:
     if isinstance(node, ast.Lambda):
         # Columns count bytes of UTF-8.
         text[-1] = text[-1].encode()[: node.end_col_offset].decode(errors="replace") + "\n"
-        text[0] = " " * node.col_offset + text[0].encode()[node.col_offset :].decode(errors="replace")
+        text[0] = " " * node.col_offset + text[0].encode()[node.col_offset :].decode(
+            errors="replace"
+        )
     return "".join(text)
 
 

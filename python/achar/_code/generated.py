@@ -1,0 +1,94 @@
+"""What the standard library's decorators generate, as calls of those decorators.
+
+Their insides change from one Python to the next; their public calls do not.
+"""
+
+import contextlib
+import functools
+import reprlib
+from types import FunctionType
+from typing import Any
+
+from achar._code import naming, wrapping
+from achar._native.walk import Named, Recipe
+
+
+def _sample() -> Any:
+    """Something to decorate, to learn which code each decorator's results have."""
+
+
+_DISPATCHER = functools.singledispatch(_sample).__code__  # type: ignore[attr-defined]
+_RECURSIVE_REPR = reprlib.recursive_repr()(_sample).__code__
+
+# By the code of a result: the decorator, and the free variables that hold its arguments.
+_DECORATORS: dict[int, tuple[Any, tuple[str, ...]]] = {
+    id(result.__code__): (decorator, arguments)
+    for decorator, arguments, result in (
+        (contextlib.contextmanager, ("func",), contextlib.contextmanager(_sample)),
+        (contextlib.asynccontextmanager, ("func",), contextlib.asynccontextmanager(_sample)),
+        (
+            contextlib.ContextDecorator.__call__,
+            ("self", "func"),
+            contextlib.ContextDecorator()(_sample),
+        ),
+        (
+            contextlib.AsyncContextDecorator.__call__,
+            ("self", "func"),
+            contextlib.AsyncContextDecorator()(_sample),
+        ),
+    )
+}
+
+_DISPATCHER_ATTRIBUTES = ("register", "dispatch", "registry", "_clear_cache")
+_CACHE_ATTRIBUTES = ("cache_parameters",)
+
+
+def recipe_for(function: Any) -> tuple[Any, tuple[Any, ...], dict[str, Any]] | None:
+    """The call that makes `function`, and its further state; `None` if it is not generated."""
+    code = function.__code__
+    if code is _DISPATCHER:
+        default = Named("__wrapped__", function.registry[object])
+        return functools.singledispatch, (default,), {"<handlers>": handlers_of(function)}
+    if code is _RECURSIVE_REPR:
+        closure = wrapping.closure_of(function)
+        return (
+            Recipe(reprlib.recursive_repr, (closure["fillvalue"],)),
+            (closure["user_function"],),
+            {},
+        )
+    if id(code) in _DECORATORS:
+        decorator, names = _DECORATORS[id(code)]
+        closure = wrapping.closure_of(function)
+        labels = {"func": "__wrapped__", "self": "<closure>"}
+        return decorator, tuple(Named(labels[name], closure[name]) for name in names), {}
+    return None
+
+
+def handlers_of(dispatcher: Any) -> Named:
+    return Named("registry", list(dispatcher.registry.items()))
+
+
+def attributes_of(wrapper: object) -> dict[str, Any]:
+    """The instance dict of `wrapper`, less what a decorator will generate again.
+
+    `functools.wraps` copies such attributes outwards; those are fetched from where they arise.
+    """
+    attributes = dict(naming.attributes_of(wrapper))
+    layers = [wrapper]
+    for layer in layers:
+        own = naming.attributes_of(layer)
+        for name in _generated_on(layer):
+            if layer is wrapper:
+                attributes.pop(name, None)
+            elif name in own and attributes.get(name) is own[name]:
+                attributes[name] = Recipe(getattr, (layer, name))
+        inner = own.get("__wrapped__")
+        if inner is not None and not any(inner is one for one in layers):
+            layers.append(inner)
+    return attributes
+
+
+def _generated_on(obj: object) -> tuple[str, ...]:
+    if type(obj) is FunctionType:
+        return _DISPATCHER_ATTRIBUTES if obj.__code__ is _DISPATCHER else ()
+    return _CACHE_ATTRIBUTES if type(obj) is wrapping.CacheWrapper else ()

@@ -1,0 +1,150 @@
+"""Which globals a function saved by value gets, and which of their values travel with it.
+
+- A script's functions share a copy that holds what they use.
+- A function from an importable module gets that module's real globals.
+- Unless it sits behind a copied wrapper and calls others by their global names: it must reach the
+  copies, so it gets a private namespace, whose other names are fetched from the module.
+"""
+
+import sys
+from collections.abc import Callable, Iterable
+from types import FunctionType, ModuleType
+from typing import TYPE_CHECKING, Any
+
+from achar._code import bytecode, naming, wrapping
+from achar._code.naming import SCRIPT_NAMES, attributes_of
+from achar._code.packing import facts_of
+from achar._native.walk import Global, Recipe
+
+if TYPE_CHECKING:
+    from achar._session import Session
+
+_MODULE = Global("types", "ModuleType")
+_NAMESPACE = Global("achar._rebuild", "function_namespace")
+_SPARE_ITEMS = 64
+_SPARE_TEXT = 4096
+
+
+def used_globals(function: FunctionType) -> dict[str, Any]:
+    namespace = function.__globals__
+    return {
+        name: namespace[name] for name in facts_of(function.__code__).names if name in namespace
+    }
+
+
+def namespace_for(
+    function: FunctionType, session: "Session", copy: Callable[[FunctionType, "Session"], Any]
+) -> tuple[Any, dict[str, Any]]:
+    """What stands for the function's globals, and the values to put in them.
+
+    `copy` gives the recipe for a function that has to go by value although it has a name.
+    """
+    namespace, used = function.__globals__, used_globals(function)
+    name = namespace.get("__name__")
+    if name in SCRIPT_NAMES:
+        return _once(session, "copy", namespace, lambda: _blank(namespace)), used
+    if not (isinstance(name, str) and is_live(namespace) and naming.goes_by_name(name, session)):
+        blank = blank_module(namespace, session)
+        return _once(session, "copy", namespace, lambda: Recipe(vars, (blank,))), used
+    if "<locals>" not in function.__code__.co_qualname and calls_copies(function):
+        for key, value in used.items():
+            if _is_own_function(value, namespace) and calls_copies(value):
+                used[key] = copy(value, session)
+            elif not wrapping.is_copied_wrapper(value):
+                used[key] = Global(name, key)
+        return _once(session, "private", namespace, lambda: _blank(namespace)), used
+    # A worker may lack the user's own module, and a lambda seldom needs much of it.
+    if not naming.is_installed(name) and all(
+        _is_spare(one, name, session) for one in used.values()
+    ):
+        return _once(session, "spare", namespace, lambda: Recipe(_NAMESPACE, (name,))), used
+    return Global(name, "__dict__"), {}
+
+
+def blank_module(namespace: dict[str, Any], session: "Session") -> Recipe:
+    """The empty module whose dict stands for `namespace`, for its functions and for itself."""
+
+    def make() -> Recipe:
+        blank = _blank(namespace)
+        return Recipe(_MODULE, (str(blank["__name__"]),), blank)
+
+    return _once(session, "module", namespace, make)
+
+
+def is_live(namespace: dict[str, Any]) -> bool:
+    """Whether `namespace` is the dict of a module in `sys.modules`."""
+    name = namespace.get("__name__")
+    return isinstance(name, str) and attributes_of(sys.modules.get(name)) is namespace
+
+
+def calls_copies(function: FunctionType) -> bool:
+    """Whether the function, or a helper that it calls, names a wrapper that is saved by value."""
+    reached = [function]
+    for caller in reached:
+        for value in used_globals(caller).values():
+            if wrapping.is_copied_wrapper(value):
+                return True
+            if _is_own_function(value, caller.__globals__) and value not in reached:
+                reached.append(value)
+    return False
+
+
+def submodules(function: FunctionType, values: Iterable[object], session: "Session") -> list[str]:
+    """The modules to import so that the function finds `package.sub` under one of `values`."""
+    reached = {id(value): value for value in values if issubclass(type(value), ModuleType)}
+    pending, found = list(reached.values()), set()
+    while pending:
+        members = attributes_of(pending.pop())
+        for attribute in facts_of(function.__code__).attributes:
+            member = members.get(attribute)
+            if issubclass(type(member), ModuleType):
+                name = f"{members.get('__name__')}.{attribute}"
+                if sys.modules.get(name) is member and naming.goes_by_name(name, session):
+                    found.add(name)
+                if id(member) not in reached:
+                    reached[id(member)] = member
+                    pending.append(member)
+    return sorted(found)
+
+
+def _once(session: "Session", kind: str, namespace: dict[str, Any], make: Callable[[], Any]) -> Any:
+    key = kind, id(namespace)
+    if key not in session.scratch:
+        # Holding the namespace keeps its id from being used again.
+        session.scratch[key] = make(), namespace
+    return session.scratch[key][0]
+
+
+def _blank(namespace: dict[str, Any]) -> dict[str, Any]:
+    name, package = namespace.get("__name__"), namespace.get("__package__")
+    blank = {"__name__": "__main__" if name in SCRIPT_NAMES else name}
+    return {**blank, "__package__": package} if package else blank
+
+
+def _is_own_function(value: Any, namespace: dict[str, Any]) -> bool:
+    """Whether `value` is a function of the same module, or of another of the user's."""
+    if type(value) is not FunctionType:
+        return False
+    home = value.__globals__
+    return home is namespace or not naming.is_installed(str(home.get("__name__")))
+
+
+def _is_spare(value: Any, home: str, session: "Session") -> bool:
+    """Whether `value` costs little, is sure to be saved, and does not itself need `home`."""
+    cls = type(value)
+    if cls is dict or cls is list or cls is set or cls is tuple:
+        items = value.items() if cls is dict else value
+        return len(value) <= _SPARE_ITEMS and all(map(_is_small_literal, items))
+    if cls is ModuleType:
+        name = attributes_of(value).get("__name__", home)
+        return (
+            name != home and sys.modules.get(name) is value and naming.goes_by_name(name, session)
+        )
+    if cls is FunctionType or cls is type(len) or issubclass(cls, type):
+        found = naming.global_for(value, session)
+        return found is not None and found.module != home
+    return _is_small_literal(value)
+
+
+def _is_small_literal(value: object) -> bool:
+    return bytecode.is_literal(value) and sys.getsizeof(value) <= _SPARE_TEXT

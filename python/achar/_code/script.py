@@ -1,0 +1,241 @@
+"""How a saved function relates to the script that defined it, and to the one that loads it.
+
+An archive holds a claim for each of a script's functions: a role, a name and a digest.
+
+- `named`: the top-level name led to this very object, so the loading script's may stand in for it.
+- `wrapped`: the name led to a wrapper around this function; the one inside may stand in for it.
+- `copy`: one of possibly many functions made from the definition with this qualified name.
+- `unnamed`: a lambda, or a definition whose name had been given to another.
+"""
+
+import ast
+import os
+import sys
+import warnings
+from collections.abc import Iterator
+from types import CellType, CodeType, FunctionType
+from typing import TYPE_CHECKING, Any
+
+from achar import _loading
+from achar._code import bytecode, edits, namespaces, source, wrapping
+from achar._code.naming import SCRIPT_NAMES, attributes_of
+from achar._code.packing import facts_of
+from achar._native.walk import Global, Recipe
+
+if TYPE_CHECKING:
+    from achar._session import Session
+
+_CHOOSE = Global("achar._rebuild", "function_choose")
+_FROM_HEADER = ("__defaults__", "__kwdefaults__", "__annotations__", "__doc__")
+
+
+def claimed(
+    obj: object, session: "Session", make: Any, args: tuple[Any, ...], state: Any, setter: Any
+) -> Recipe:
+    """The recipe for `obj`, which lets a load choose between it and the script's."""
+    for claim in _claims(obj, session):
+        make, args = _CHOOSE, (Recipe(make, args), *claim)
+    return Recipe(make, args, state, setter=setter)
+
+
+def choose(saved: Any, role: str, name: str, digest: str) -> Any:
+    """`saved`, or what the loading script has in its place."""
+    loading = _loading.current()
+    if loading.code == "saved":
+        return saved
+    if role == "unnamed":
+        if _was_edited(saved, digest):
+            _warn_of_edit(saved, "has no name by which to find the new one")
+        return saved
+    if role == "copy":
+        return _choose_code(saved, name, digest)
+    outer = edits.script_object(name)
+    current = _definition(outer, name)
+    if current is None:
+        return saved
+    if loading.code == "auto" and not edits.same_code(digest, edits.function_digest(current)):
+        raise edits.edited_error("function", name)
+    chosen = outer if role == "named" else current
+    loading.scratch.setdefault(choose, {})[id(chosen)] = chosen, None
+    return chosen
+
+
+def state_for(obj: object, state: dict[str, Any]) -> dict[str, Any] | None:
+    """The part of `state` to apply to what `choose` returned: none, if it was the script's own."""
+    loading = _loading.active.get(None)
+    if loading is None or id(obj) not in loading.scratch.get(choose, ()):
+        return state
+    header = loading.scratch[choose][id(obj)][1]
+    return None if header is None else {**state, **header}
+
+
+def _claims(obj: object, session: "Session") -> list[tuple[str, str, str]]:
+    """The claims for a function or a cached one, in the order in which a load settles them."""
+    if session.purpose != "archive":
+        return []
+    named = _named_claim(obj)
+    if type(obj) is not FunctionType or obj.__globals__.get("__name__") not in SCRIPT_NAMES:
+        return named
+    if named and obj.__code__.co_qualname in (named[0][1], "<lambda>"):
+        return named
+    return [_own_claim(obj), *named]
+
+
+def _named_claim(obj: object) -> list[tuple[str, str, str]]:
+    for function in wrapping.functions_in(obj):
+        if not _is_of_script(function):
+            continue
+        name = function.__code__.co_qualname
+        if name == "<lambda>" and function is obj:
+            name = next((key for key, one in function.__globals__.items() if one is obj), name)
+        if function.__globals__.get(name) is obj:
+            return [("named", name, edits.function_digest(function))]
+    return []
+
+
+def _own_claim(function: FunctionType) -> tuple[str, str, str]:
+    code = function.__code__
+    name = code.co_qualname
+    if code.co_name != "<lambda>":
+        if function is _definition(edits.script_object(name), name):
+            role = "copy" if namespaces.calls_copies(function) else "wrapped"
+            return role, name, edits.function_digest(function)
+        # A function that came from an earlier load has no place in this script to be checked by.
+        if not _is_of_script(function) or any(one is code for one, _ in _definitions(name)):
+            is_nested = "<locals>" in name
+            return (
+                "copy",
+                name,
+                edits.code_digest(code) if is_nested else edits.function_digest(function),
+            )
+    return "unnamed", name, edits.code_digest(code)
+
+
+def _is_of_script(function: FunctionType) -> bool:
+    namespace = function.__globals__
+    return namespace.get("__name__") in SCRIPT_NAMES and namespaces.is_live(namespace)
+
+
+def _definition(obj: object, name: str) -> FunctionType | None:
+    """The script's function that was defined as `name` and is `obj`, or is wrapped by it."""
+    for function in filter(_is_of_script, wrapping.functions_in(obj)):
+        qualname = function.__code__.co_qualname
+        if qualname == name or (qualname == "<lambda>" and function is obj):
+            return function
+    return None
+
+
+def _definitions(qualname: str) -> Iterator[tuple[CodeType, FunctionType | None]]:
+    """The script's code of that qualified name, with its function unless it is nested in one."""
+    outermost, is_nested, _ = qualname.partition(".<locals>.")
+    first, *rest = outermost.split(".")
+    holders = [edits.script_object(first)]
+    for part in rest:
+        holders = [
+            member
+            for holder in holders
+            if issubclass(type(holder), type)
+            for key, member in vars(holder).items()
+            if key == part or (part.startswith("__") and key.endswith(part))
+        ]
+    for holder in holders:
+        for function in filter(_is_of_script, wrapping.functions_in(holder)):
+            for code in bytecode.nested(function.__code__):
+                if code.co_qualname == qualname:
+                    yield code, None if is_nested else function
+
+
+def _choose_code(saved: FunctionType, name: str, digest: str) -> FunctionType:
+    loading = _loading.current()
+    # A list of closures repeats one claim.
+    if (key := (name, digest)) not in loading.scratch.setdefault(_choose_code, {}):
+        loading.scratch[_choose_code][key] = _edited_definitions(name, digest)
+    edited = loading.scratch[_choose_code][key]
+    if not edited:
+        return saved
+    if loading.code == "auto":
+        raise edits.edited_error("function", name)
+    code, function = edited[0]
+    cells = {**(wrapping.cells_of(function) if function else {}), **wrapping.cells_of(saved)}
+    if len(edited) > 1:
+        _warn_of_edit(saved, "shares its name with another")
+    elif not cells.keys() >= set(code.co_freevars):
+        _warn_of_edit(saved, "now uses variables that were not saved")
+    elif function is None and _header(code) != _header(saved.__code__):
+        _warn_of_edit(
+            saved, "has new parameters or decorators, which only its enclosing code can make"
+        )
+    else:
+        return _with_code(saved, code, cells, function)
+    return saved
+
+
+def _edited_definitions(name: str, digest: str) -> list[tuple[CodeType, FunctionType | None]]:
+    """The script's definitions of `name`, unless one of them is the saved one."""
+    definitions = list(dict.fromkeys(_definitions(name)))
+    for code, function in definitions:
+        current = edits.function_digest(function) if function else edits.code_digest(code)
+        if edits.same_code(digest, current):
+            return []
+    # The name may lead to a later definition, as with several handlers called `_`.
+    written = _written(name.rpartition(".")[2]) if definitions else []
+    is_shadowed = len(written) > 1 and any(edits.has_syntax(digest, node) for node in written)
+    return [] if is_shadowed else definitions
+
+
+def _with_code(
+    saved: FunctionType, code: CodeType, cells: dict[str, CellType], model: FunctionType | None
+) -> FunctionType:
+    """The script's code on the saved variables."""
+    namespace = saved.__globals__
+    for name in facts_of(code).names:
+        if name in (script := attributes_of(sys.modules["__main__"])):
+            namespace.setdefault(name, script[name])
+    function = FunctionType(
+        code, namespace, closure=tuple(cells[name] for name in code.co_freevars)
+    )
+    header = {name: getattr(model, name) for name in _FROM_HEADER} if model else {}
+    _loading.current().scratch.setdefault(choose, {})[id(function)] = function, header
+    return function
+
+
+def _header(code: CodeType) -> object:
+    if (written := facts_of(code).source) is None:
+        return code.co_varnames[: code.co_argcount + code.co_kwonlyargcount]
+    node = written.parse()
+    parts: list[ast.AST] = [node.args, *getattr(node, "decorator_list", ())]
+    return list(map(edits.syntax_digest, parts))
+
+
+def _was_edited(saved: FunctionType, digest: str) -> bool:
+    """Whether this is the saving script, with a function like `saved` but none that equals it."""
+    facts, code = facts_of(saved.__code__), saved.__code__
+    file = str(edits.script_object("__file__"))
+    if facts.source is None or os.path.basename(facts.file) != os.path.basename(file):
+        return False
+    verdicts = _loading.current().scratch.setdefault(_was_edited, {})
+    if digest not in verdicts:
+        arguments = list(code.co_varnames[code.co_posonlyargcount : code.co_argcount])
+        alike = [
+            node
+            for node in _written(code.co_name)
+            if [argument.arg for argument in node.args.args] == arguments
+        ]
+        verdicts[digest] = alike and not any(edits.has_syntax(digest, node) for node in alike)
+    return bool(verdicts[digest])
+
+
+def _written(name: str) -> list[source.Definition]:
+    """Every definition of `name` in the script's file."""
+    listing = source.listing_of_file(str(edits.script_object("__file__")))
+    return [found.node for found in listing.definitions.get(name, ())] if listing else []
+
+
+def _warn_of_edit(saved: FunctionType, obstacle: str) -> None:
+    code = saved.__code__
+    warnings.warn(
+        f"the function {code.co_qualname}, saved from line {code.co_firstlineno}, was edited in "
+        f"this script but {obstacle}, so the saved one is used. Replace it after loading, or pass "
+        'code="saved" to keep all saved code.',
+        stacklevel=2,
+    )

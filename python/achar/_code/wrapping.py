@@ -1,0 +1,119 @@
+"""Looking behind decorators, without running anything of theirs."""
+
+import functools
+import sys
+from collections.abc import Iterable
+from contextlib import suppress
+from types import CellType, FunctionType, MemberDescriptorType, MethodType, ModuleType
+from typing import Any
+
+from achar._code.naming import attributes_of
+
+CacheWrapper: type = type(functools.cache(len))
+
+# Far more than any stack of decorators, far less than a model that a closure holds.
+_SEARCH_LIMIT = 128
+# What wrapt itself keeps on a proxy.
+_PROXY_BOOKKEEPING = ("__module__", "__doc__", "__qualname__", "__annotations__")
+_ADAPTER_STATE = ("_self_adapter", "_self_surrogate")
+
+
+def functions_in(obj: object) -> list[FunctionType]:
+    """`obj` if it is a function, and the functions that it wraps, outermost first."""
+    reached, seen = [obj], {id(obj)}
+    for outer in reached:
+        for inner in _parts(outer):
+            if id(inner) not in seen and len(seen) < _SEARCH_LIMIT and _may_wrap(inner):
+                seen.add(id(inner))
+                reached.append(inner)
+    return [part for part in reached if type(part) is FunctionType]
+
+
+def cells_of(function: FunctionType) -> dict[str, CellType]:
+    return dict(zip(function.__code__.co_freevars, function.__closure__ or (), strict=True))
+
+
+def closure_of(function: FunctionType) -> dict[str, Any]:
+    """The values of a function's free variables, less those that have none yet."""
+    values = {}
+    for name, cell in cells_of(function).items():
+        try:
+            values[name] = cell.cell_contents
+        except ValueError:
+            continue
+    return values
+
+
+def slots_of(obj: object) -> dict[str, Any]:
+    """The values in the `__slots__` of `obj`, less those that are empty."""
+    values = {}
+    for base in reversed(type(obj).__mro__):
+        for name, slot in vars(base).items() if "__slots__" in vars(base) else ():
+            if type(slot) is MemberDescriptorType:
+                with suppress(AttributeError):
+                    values[name] = slot.__get__(obj)
+    return values
+
+
+def is_proxy_class(cls: type) -> bool:
+    """Whether `cls` is one of wrapt's proxies."""
+    wrapt = attributes_of(sys.modules.get("wrapt"))
+    base = wrapt.get("BaseObjectProxy") or wrapt.get("ObjectProxy")
+    return base is not None and type.__subclasscheck__(base, cls)
+
+
+def proxy_state(proxy: object) -> dict[str, Any]:
+    """A proxy's own attributes. Its `__dict__` would be the wrapped object's."""
+    state: Any = object.__getstate__(proxy)
+    own, slots = state if type(state) is tuple else (state, None)
+    merged = {**(own or {}), **(slots or {})}
+    return {name: value for name, value in merged.items() if name not in _PROXY_BOOKKEEPING}
+
+
+def is_unresolved(proxy: object) -> bool:
+    """Whether `proxy` has yet to make the object that it stands for."""
+    return hasattr(type(proxy), "__wrapped_get__") and not proxy_state(proxy).get(
+        "__wrapped_get_called__"
+    )
+
+
+def carries_state(proxy: Any) -> bool:
+    """Whether something was set on a proxy or its function, which its name would not bring back."""
+    if any(name.startswith("_self_") and name not in _ADAPTER_STATE for name in proxy_state(proxy)):
+        return True
+    wrapped = proxy.__wrapped__
+    if is_proxy_class(type(wrapped)):
+        return carries_state(wrapped)
+    return type(wrapped) is FunctionType and bool(vars(wrapped).keys() - {"__wrapped__"})
+
+
+def is_copied_wrapper(obj: object) -> bool:
+    """Whether `obj` stands in for a top-level function, and is saved by value even if importable."""
+    cls = type(obj)
+    if is_proxy_class(cls):
+        if is_unresolved(obj) or not carries_state(obj):
+            return False
+    elif cls is FunctionType or cls is CacheWrapper:
+        return False
+    return any(f.__globals__.get(f.__code__.co_qualname) is obj for f in functions_in(obj))
+
+
+def _may_wrap(obj: object) -> bool:
+    return callable(obj) or issubclass(type(obj), classmethod | property)
+
+
+def _parts(obj: Any) -> Iterable[object]:
+    cls = type(obj)
+    if cls is FunctionType:
+        return vars(obj).get("__wrapped__"), *closure_of(obj).values()
+    if issubclass(cls, type | ModuleType):
+        return ()
+    if is_proxy_class(cls):
+        return () if is_unresolved(obj) else (obj.__wrapped__,)
+    if issubclass(cls, MethodType | classmethod | staticmethod):
+        return (obj.__func__,)
+    if issubclass(cls, property):
+        return obj.fget, obj.fset, obj.fdel
+    if issubclass(cls, functools.partial):
+        return obj.func, *obj.args, *obj.keywords.values()
+    return *attributes_of(obj).values(), *slots_of(obj).values()

@@ -1,0 +1,101 @@
+"""Functions and code objects saved by value. `docs/code.md` describes the arguments."""
+
+import builtins
+from collections.abc import Callable
+from types import CellType, CodeType, FunctionType
+from typing import Any
+
+from achar._code import script
+from achar._code.forwarding import forward
+from achar._code.namespaces import is_live
+from achar._code.packing import unpack
+from achar._code.wrapping import cells_of
+from achar._rebuild.module import module_import
+
+__all__ = [
+    "function_annotator",
+    "function_choose",
+    "function_code",
+    "function_fill",
+    "function_make",
+    "function_namespace",
+]
+UNTRUSTED: list[str] = []
+
+_ATTRIBUTES = (
+    "__name__",
+    "__qualname__",
+    "__module__",
+    "__doc__",
+    "__defaults__",
+    "__kwdefaults__",
+    "__annotations__",
+)
+
+
+def function_code(packed: bytes, constants: tuple[Any, ...] | None) -> CodeType:
+    code = unpack(packed)
+    return code if constants is None else code.replace(co_consts=constants)
+
+
+def function_make(
+    code: bytes | CodeType, namespace: dict[str, Any], cells: dict[str, CellType]
+) -> FunctionType:
+    """A function that has yet to be filled. A free variable not in `cells` gets a cell of its own."""
+    if isinstance(code, bytes):
+        code = unpack(code)
+    if not is_live(namespace):
+        namespace.setdefault("__builtins__", vars(builtins))
+    closure = tuple(cells[name] if name in cells else CellType() for name in code.co_freevars)
+    return FunctionType(code, namespace, closure=closure)
+
+
+def function_fill(function: Any, saved: dict[str, Any]) -> None:
+    state = script.state_for(function, saved)
+    if state is None:
+        return
+    for name in state.get("<imports>", ()):
+        module_import(name)
+    if "<globals>" in state and not is_live(function.__globals__):
+        function.__globals__.update(state["<globals>"])
+    closure = state.get("<closure>", ())
+    for name, cell in cells_of(function).items():
+        if name in closure:
+            cell.cell_contents = closure[name]
+    for cls, handler in state.get("<handlers>", ()):
+        function.register(cls, handler)
+    for name in _ATTRIBUTES:
+        if name in state:
+            setattr(function, name, state[name])
+    if "__type_params__" in state:
+        function.__type_params__ = state["__type_params__"]
+    if "__dict__" in state:
+        vars(function).update(state["__dict__"])
+    forward(function)
+
+
+def function_choose(saved: Any, role: str, name: str, digest: str) -> Any:
+    """`saved`, or the loading script's function of that name, as `code=` decides."""
+    return script.choose(saved, role, name, digest)
+
+
+def function_namespace(module: str) -> dict[str, Any]:
+    """The globals of `module`, or empty ones if there is no such module here."""
+    try:
+        return vars(module_import(module))
+    except ModuleNotFoundError as error:
+        if not f"{module}.".startswith(f"{error.name}."):
+            raise
+    return {"__name__": module, "__package__": module.rpartition(".")[0]}
+
+
+def function_annotator(annotations: dict[str, Any]) -> Callable[[int], dict[str, Any]]:
+    """An `__annotate__` function for annotations that were evaluated when they were saved."""
+
+    def annotate(format: int) -> dict[str, Any]:
+        if format != 1:  # annotationlib.Format.VALUE, from which it derives the other formats.
+            raise NotImplementedError
+        return dict(annotations)
+
+    forward(annotate)
+    return annotate

@@ -1,0 +1,161 @@
+"""Functions, code objects and cells."""
+
+import sys
+from operator import getitem
+from types import CellType, CodeType, FunctionType
+from typing import TYPE_CHECKING, Any
+
+from achar._code import generated, namespaces, naming, script, wrapping
+from achar._code.naming import SCRIPT_NAMES
+from achar._code.packing import facts_of
+from achar._native.walk import Global, Named, Recipe
+
+if TYPE_CHECKING:
+    from achar._reducers import Reducer
+    from achar._session import Session
+
+_ANNOTATOR = Global("achar._rebuild", "function_annotator")
+_CELL = Global("types", "CellType")
+_CODE = Global("achar._rebuild", "function_code")
+_FILL = Global("achar._rebuild", "function_fill")
+_MAKE = Global("achar._rebuild", "function_make")
+
+
+def reducer_for(cls: type) -> "Reducer | None":
+    if cls is FunctionType:
+        return _reduce_function
+    if cls is CodeType:
+        return _reduce_code
+    return _reduce_cell if cls is CellType else None
+
+
+def copy_of(function: FunctionType, session: "Session") -> Any:
+    """What stands for `function` by value, even if it has a name."""
+    if naming.global_for(function, session) is None:
+        return function
+    key = copy_of, function
+    if key not in session.scratch:
+        # Made when the walk reaches it, so that copies may refer to each other.
+        session.scratch[key] = _twin(function)
+    return session.scratch[key]
+
+
+def _twin(function: FunctionType) -> FunctionType:
+    """The same function under another identity, to which no name leads."""
+    twin = FunctionType(
+        function.__code__, function.__globals__, None, function.__defaults__, function.__closure__
+    )
+    for name in ("__name__", "__qualname__", "__module__", "__doc__", "__kwdefaults__", "__dict__"):
+        setattr(twin, name, getattr(function, name))
+    twin.__annotations__ = _annotations(function)
+    return twin
+
+
+def _reduce_function(function: FunctionType, session: "Session") -> Any:
+    if found := naming.global_for(function, session):
+        return found
+    if function.__code__.co_name == "__annotate__" and sys.version_info >= (3, 14):
+        # The compiler writes these, and leaves no source for another Python to rebuild them from.
+        return Recipe(_ANNOTATOR, (_evaluate(function),))
+    if recipe := generated.recipe_for(function):
+        make, args, state = recipe
+        names = ("__name__", "__qualname__", "__module__", "__doc__")
+        state |= {name: getattr(function, name) for name in names}
+    else:
+        make = _MAKE
+        args, state = _parts(function, session)
+    if state.get("__module__") in SCRIPT_NAMES:
+        state["__module__"] = "__main__"
+    return script.claimed(function, session, make, args, state | _attributes(function), _FILL)
+
+
+def _parts(function: FunctionType, session: "Session") -> tuple[tuple[Any, ...], dict[str, Any]]:
+    """The arguments of `function_make`, and the state in which the function differs from its result."""
+    code = function.__code__
+    naming.require_by_value(session, "function", function.__qualname__)
+    namespace, values = namespaces.namespace_for(function, session, copy_of)
+    closure = wrapping.closure_of(function)
+    cells = {name: _blank_cell(cell, session) for name, cell in wrapping.cells_of(function).items()}
+    state: dict[str, Any] = {}
+    if values:
+        state["<globals>"] = Named("<globals>", values)
+    if closure:
+        state["<closure>"] = Named("<closure>", closure)
+    # Which submodules happen to be imported says nothing about what a function is.
+    if session.purpose != "fingerprint":
+        reached = *namespaces.used_globals(function).values(), *closure.values()
+        if imports := namespaces.submodules(function, reached, session):
+            state["<imports>"] = imports
+    for name, default in (
+        ("__name__", code.co_name),
+        ("__qualname__", code.co_qualname),
+        ("__module__", function.__globals__.get("__name__")),
+        ("__doc__", facts_of(code).doc),
+    ):
+        value = getattr(function, name)
+        if type(value) is not type(default) or value != default:
+            state[name] = value
+    for name in ("__defaults__", "__kwdefaults__"):
+        if (value := getattr(function, name)) is not None:
+            state[name] = value
+    naming.record(session, "function", function.__qualname__, function.__module__, list(values))
+    packed = _packed(code, session) if facts_of(code).is_plain else code
+    return (packed, namespace, cells), state
+
+
+def _attributes(function: FunctionType) -> dict[str, Any]:
+    state: dict[str, Any] = {}
+    if annotations := _annotations(function):
+        state["__annotations__"] = annotations
+    if parameters := getattr(function, "__type_params__", None):
+        state["__type_params__"] = parameters
+    if attributes := generated.attributes_of(function):
+        state["__dict__"] = Named(None, attributes)
+    return state
+
+
+def _annotations(function: FunctionType) -> dict[str, Any]:
+    try:
+        return function.__annotations__
+    except (
+        Exception
+    ):  # From Python 3.14 they are evaluated only now, and may name what is not there.
+        return _evaluate(function.__annotate__)  # type: ignore[attr-defined]
+
+
+def _evaluate(annotate: Any) -> dict[str, Any]:
+    """The values of lazy annotations. Those that name something undefined are kept as text."""
+    import annotationlib  # type: ignore[import-not-found]
+
+    try:
+        return annotate(annotationlib.Format.VALUE)
+    except Exception:
+        return annotationlib.call_annotate_function(annotate, annotationlib.Format.STRING)
+
+
+def _packed(code: CodeType, session: "Session") -> bytes:
+    facts = facts_of(code)
+    return facts.behaviour if session.purpose == "fingerprint" else facts.packed
+
+
+def _reduce_code(code: CodeType, session: "Session") -> Recipe:
+    naming.require_by_value(session, "code object", code.co_qualname)
+    naming.record(session, "code", code.co_qualname, None, [])
+    constants = None if facts_of(code).is_plain else code.co_consts
+    return Recipe(_CODE, (_packed(code, session), constants))
+
+
+def _blank_cell(cell: CellType, session: "Session") -> Recipe:
+    """One empty cell for all that share `cell`. Each of them fills it."""
+    key = "cell", id(cell)
+    if key not in session.scratch:
+        session.scratch[key] = Recipe(_CELL), cell
+    return session.scratch[key][0]
+
+
+def _reduce_cell(cell: CellType, session: "Session") -> Recipe:
+    try:
+        state = None, {"cell_contents": cell.cell_contents}
+    except ValueError:
+        state = None
+    return Recipe(getitem, ((_blank_cell(cell, session),), 0), state)

@@ -1,0 +1,86 @@
+"""What decorators return, when it is not a plain function."""
+
+import copyreg
+import functools
+from importlib import import_module
+from types import BuiltinFunctionType, ModuleType
+from typing import TYPE_CHECKING, Any
+
+from achar._code import generated, naming, script, wrapping
+from achar._native.walk import Global, Named, Recipe
+from achar._reducers import modules
+
+if TYPE_CHECKING:
+    from achar._reducers import Reducer
+    from achar._session import Session
+
+_CACHED = Global("achar._rebuild", "wrapper_cached")
+_FILL = Global("achar._rebuild", "wrapper_fill")
+_HEAP_TYPE = 1 << 9
+
+
+def reducer_for(cls: type) -> "Reducer | None":
+    if cls is wrapping.CacheWrapper:
+        return _reduce_cached
+    if cls is functools.singledispatchmethod:
+        return _reduce_dispatching_method
+    if wrapping.is_proxy_class(cls):
+        # The C classes of wrapt 1 claim to come from builtins, so no library's rules found them.
+        return import_module("achar._reducers.wrapt").reducer_for(cls)
+    return None
+
+
+def rescue(obj: object, error: Exception, session: "Session") -> Any:
+    """Saves a module or a wrapper whose own `__reduce__` failed. Other objects meant to refuse."""
+    if issubclass(type(obj), ModuleType):
+        return modules.reduce_module(obj, session)  # type: ignore[arg-type]
+    if not _is_wrapper(obj):
+        raise error
+    if _is_written_in_python(type(obj)):
+        state = {
+            "__dict__": Named(None, generated.attributes_of(obj)),
+            "__slots__": Named(None, wrapping.slots_of(obj)),
+        }
+        blank = copyreg._reconstructor  # type: ignore[attr-defined]
+        return Recipe(blank, (type(obj), object, None), state, setter=_FILL)
+    if found := naming.global_for(obj, session):
+        return found
+    raise error
+
+
+def _reduce_cached(cached: Any, session: "Session") -> Any:
+    """The settings travel; what the cache remembers does not."""
+    if found := naming.global_for(cached, session):
+        return found
+    settings = cached.cache_parameters()
+    args = Named("__wrapped__", cached.__wrapped__), settings["maxsize"], settings["typed"]
+    attributes = generated.attributes_of(cached)
+    # Made from the function again, in whichever form the loading Python has them.
+    for name in ("__annotate__", "__annotations__", "__type_params__"):
+        attributes.pop(name, None)
+    if attributes.get("__module__") in naming.SCRIPT_NAMES:
+        attributes["__module__"] = "__main__"
+    return script.claimed(
+        cached, session, _CACHED, args, {"__dict__": Named(None, attributes)}, _FILL
+    )
+
+
+def _reduce_dispatching_method(method: Any, session: "Session") -> Recipe:
+    state = {"<handlers>": generated.handlers_of(method.dispatcher)}
+    return Recipe(type(method), (Named("func", method.func),), state, setter=_FILL)
+
+
+def _is_wrapper(obj: object) -> bool:
+    """Whether `obj` says that it wraps something, or has taken the name of a function it holds."""
+    if "__wrapped__" in naming.attributes_of(obj) or wrapping.is_copied_wrapper(obj):
+        return True
+    name = naming.attributes_of(obj).get("__name__")
+    return any(function.__name__ == name for function in wrapping.functions_in(obj))
+
+
+def _is_written_in_python(cls: type) -> bool:
+    """If so, its dict and its slots are all of its state."""
+    return all(
+        base.__flags__ & _HEAP_TYPE and type(vars(base).get("__new__")) is not BuiltinFunctionType
+        for base in cls.__mro__[:-1]
+    )
