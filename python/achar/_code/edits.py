@@ -9,7 +9,7 @@ from typing import Any
 
 from achar._code import bytecode
 from achar._code.naming import SCRIPT_NAMES, attributes_of
-from achar._code.packing import facts_of
+from achar._code.packing import Facts, facts_for, facts_of
 from achar._code.source import Source
 from achar._errors import LoadError
 
@@ -20,13 +20,18 @@ def function_digest(function: FunctionType) -> str:
     Files, lines and comments do not count. Where there is source, nor does the Python version.
     """
     defaults = (*(function.__defaults__ or ()), *(function.__kwdefaults__ or {}).items())
-    return code_digest(function.__code__, defaults)
+    return _digest_of(facts_for(function), defaults)
 
 
-def code_digest(code: CodeType, defaults: tuple[Any, ...] = ()) -> str:
+def code_digest(code: CodeType) -> str:
+    """The same for code whose defaults have no values yet, as in a function that has not run."""
+    return _digest_of(facts_of(code), ())
+
+
+def _digest_of(facts: Facts, defaults: tuple[Any, ...]) -> str:
     """The digest of the source's syntax, if there is source, then that of the bytecode."""
-    facts = facts_of(code)
-    return f"{_source_digest(facts.source) if facts.source else ''}:{_digest((facts.behaviour, bytecode.describe(defaults)))}"
+    written = _source_digest(facts.source) if facts.source else ""
+    return f"{written}:{_digest((facts.behaviour, bytecode.describe(defaults)))}"
 
 
 def syntax_digest(node: ast.AST) -> str:

@@ -31,7 +31,7 @@ def _extend_multiprocessing() -> None:
             return _reduce(pickler, obj)
         return earlier(pickler, obj) if earlier else NotImplemented
 
-    ForkingPickler.reducer_override = reducer_override  # type: ignore[method-assign, assignment]
+    ForkingPickler.reducer_override = reducer_override  # type: ignore[method-assign]
 
 
 def _reduce(pickler: Any, obj: object) -> Any:

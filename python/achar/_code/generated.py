@@ -13,7 +13,7 @@ from achar._code import naming, wrapping
 from achar._native.walk import Named, Recipe
 
 
-def _sample() -> Any:
+def _sample(argument: object) -> Any:
     """Something to decorate, to learn which code each decorator's results have."""
 
 

@@ -1,4 +1,4 @@
-"""By name or by value: a name is used when it leads back to the object from an importable module."""
+"""By name or by value: a name serves if it leads back to the object from an importable module."""
 
 import sys
 from importlib.machinery import ExtensionFileLoader
@@ -24,9 +24,7 @@ def register_pickle_by_value(module: ModuleType) -> None:
     """Save the functions and classes of `module` by value, so that a load need not import it."""
     name = _name_of_module(module)
     if name not in sys.modules:
-        raise ValueError(
-            f"{module} was not imported correctly, have you used an `import` statement to access it?"
-        )
+        raise ValueError(f"{module} was not imported correctly: it is not in sys.modules")
     registered.add(name)
 
 

@@ -14,7 +14,7 @@ from importlib.util import MAGIC_NUMBER
 from types import CellType, CodeType, FunctionType
 from zlib import crc32
 
-from achar._code import bytecode, source
+from achar._code import bytecode, finding
 from achar._code.source import Source
 from achar._errors import LoadError
 
@@ -31,6 +31,8 @@ class Facts:
         """The file it was written in, even if it has been through a save since."""
         self.within: Source | None = None
         """For loaded code, the source that came with it or with the code around it."""
+        self.witness: weakref.ref[FunctionType] | None = None
+        """A function made from it, whose defaults the source must agree with."""
 
     @property
     def code(self) -> CodeType:
@@ -56,7 +58,9 @@ class Facts:
 
     @cached_property
     def source(self) -> Source | None:
-        return source.find(self.code, self.within)
+        if self.within:
+            return finding.find_within(self.code, self.within)
+        return finding.find(self.code, self.witness and self.witness())
 
     @cached_property
     def is_plain(self) -> bool:
@@ -91,6 +95,12 @@ known: dict[int, Facts] = {}
 
 def facts_of(code: CodeType) -> Facts:
     return known.get(id(code)) or known.setdefault(id(code), Facts(code))
+
+
+def facts_for(function: FunctionType) -> Facts:
+    facts = facts_of(function.__code__)
+    facts.witness = weakref.ref(function)
+    return facts
 
 
 @lru_cache(maxsize=1024)

@@ -17,9 +17,10 @@ from types import CellType, CodeType, FunctionType
 from typing import TYPE_CHECKING, Any
 
 from achar import _loading
-from achar._code import bytecode, edits, namespaces, source, wrapping
+from achar._code import bytecode, edits, finding, namespaces, wrapping
 from achar._code.naming import SCRIPT_NAMES, attributes_of
 from achar._code.packing import facts_of
+from achar._code.source import Definition
 from achar._native.walk import Global, Recipe
 
 if TYPE_CHECKING:
@@ -225,9 +226,9 @@ def _was_edited(saved: FunctionType, digest: str) -> bool:
     return bool(verdicts[digest])
 
 
-def _written(name: str) -> list[source.Definition]:
+def _written(name: str) -> list[Definition]:
     """Every definition of `name` in the script's file."""
-    listing = source.listing_of_file(str(edits.script_object("__file__")))
+    listing = finding.listing_of_file(str(edits.script_object("__file__")))
     return [found.node for found in listing.definitions.get(name, ())] if listing else []
 
 

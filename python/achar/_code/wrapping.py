@@ -88,7 +88,7 @@ def carries_state(proxy: Any) -> bool:
 
 
 def is_copied_wrapper(obj: object) -> bool:
-    """Whether `obj` stands in for a top-level function, and is saved by value even if importable."""
+    """Whether `obj` stands in for a top-level function, yet is saved by value with its state."""
     cls = type(obj)
     if is_proxy_class(cls):
         if is_unresolved(obj) or not carries_state(obj):

@@ -41,7 +41,7 @@ def function_code(packed: bytes, constants: tuple[Any, ...] | None) -> CodeType:
 def function_make(
     code: bytes | CodeType, namespace: dict[str, Any], cells: dict[str, CellType]
 ) -> FunctionType:
-    """A function that has yet to be filled. A free variable not in `cells` gets a cell of its own."""
+    """A function that has yet to be filled. A free variable not in `cells` gets a new cell."""
     if isinstance(code, bytes):
         code = unpack(code)
     if not is_live(namespace):

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 from achar._code import generated, namespaces, naming, script, wrapping
 from achar._code.naming import SCRIPT_NAMES
-from achar._code.packing import facts_of
+from achar._code.packing import facts_for, facts_of
 from achar._native.walk import Global, Named, Recipe
 
 if TYPE_CHECKING:
@@ -70,8 +70,8 @@ def _reduce_function(function: FunctionType, session: "Session") -> Any:
 
 
 def _parts(function: FunctionType, session: "Session") -> tuple[tuple[Any, ...], dict[str, Any]]:
-    """The arguments of `function_make`, and the state in which the function differs from its result."""
-    code = function.__code__
+    """The arguments of `function_make`, and where the function differs from what that makes."""
+    code, facts = function.__code__, facts_for(function)
     naming.require_by_value(session, "function", function.__qualname__)
     namespace, values = namespaces.namespace_for(function, session, copy_of)
     closure = wrapping.closure_of(function)
@@ -90,7 +90,7 @@ def _parts(function: FunctionType, session: "Session") -> tuple[tuple[Any, ...],
         ("__name__", code.co_name),
         ("__qualname__", code.co_qualname),
         ("__module__", function.__globals__.get("__name__")),
-        ("__doc__", facts_of(code).doc),
+        ("__doc__", facts.doc),
     ):
         value = getattr(function, name)
         if type(value) is not type(default) or value != default:
@@ -99,7 +99,7 @@ def _parts(function: FunctionType, session: "Session") -> tuple[tuple[Any, ...],
         if (value := getattr(function, name)) is not None:
             state[name] = value
     naming.record(session, "function", function.__qualname__, function.__module__, list(values))
-    packed = _packed(code, session) if facts_of(code).is_plain else code
+    packed = _packed(code, session) if facts.is_plain else code
     return (packed, namespace, cells), state
 
 

@@ -48,7 +48,7 @@ def reducer_for(cls: type) -> "Reducer | None":
         return None
     if any("__reduce__" in vars(base) for base in own):
         # The __reduce_ex__ of wrapt 1 refuses without asking __reduce__.
-        return lambda proxy, session: cls.__reduce__(proxy)
+        return lambda proxy, session: proxy.__reduce__()
     return _reduce_bound if issubclass(cls, wrapt.BoundFunctionWrapper) else _reduce_proxy
 
 
