@@ -1,0 +1,173 @@
+"""What `file` may be: a path, a binary file object or an fsspec URL, as C reads and writes it."""
+
+import errno
+import fcntl
+import io
+import os
+import re
+import stat
+import threading
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, closing, contextmanager
+from typing import IO, Any
+
+from achar import _remote
+from achar._native.archive import Reader
+
+File = str | bytes | os.PathLike[str] | os.PathLike[bytes] | IO[bytes]
+Target = str | tuple[Callable[[bytes], object], Callable[[int, bytes], object] | None]
+
+_URL = re.compile(r"(\w+::)*[A-Za-z][\w+.-]+://")
+_LONGEST_PATH = 4096
+
+
+def is_url(location: str) -> bool:
+    return _URL.match(location) is not None
+
+
+def location_of(file: File) -> str | None:
+    """The path or URL that `file` is, with `file://` read as a path; `None` for a file object."""
+    if isinstance(file, bytes) and (b"\0" in file or len(file) > _LONGEST_PATH):
+        raise TypeError("bytes are taken for a path; wrap a file's contents in io.BytesIO")
+    if hasattr(file, "read") or hasattr(file, "write"):
+        return None
+    if isinstance(file, str | bytes | os.PathLike):
+        return os.fsdecode(file).removeprefix("file://")
+    # A remote UPath is no PathLike, and its text is its URL.
+    if hasattr(file, "protocol") and is_url(str(file)):
+        return str(file)
+    raise TypeError(f"expected a path, a URL or a binary file object, not {type(file).__name__}")
+
+
+def label_of(file: File) -> str:
+    """What errors call `file`."""
+    name = location_of(file) or getattr(file, "name", None)
+    return name if isinstance(name, str) else f"<{type(file).__name__}>"
+
+
+@contextmanager
+def reading(file: File) -> Iterator[Reader]:
+    """Opens a checkpoint of any format. A file object is read from where it stands to its end.
+
+    Here and in the reader's methods, a failed system call is an `OSError` with its number and the
+    file's name, damage is a `CorruptError`, and any other refusal is a `LoadError`.
+    """
+    with ExitStack() as stack:
+        yield stack.enter_context(closing(Reader(_source(file, stack), label_of(file))))
+
+
+def _source(file: Any, stack: ExitStack) -> Any:
+    location = location_of(file)
+    if location is None:
+        _check_binary(file, "read")
+    elif is_url(location):
+        file = stack.enter_context(_remote.open_for_ranges(location))
+    elif stat.S_ISFIFO(os.stat(location).st_mode):
+        file = stack.enter_context(open(location, "rb"))  # noqa: SIM115
+    else:
+        return location
+
+    if not _can_seek(file):
+        return _spool(file, stack)
+    start = file.tell()
+    file.seek(0, os.SEEK_END)
+    if type(file) is io.BytesIO:
+        return memoryview(file.getvalue())[start:]
+    return _range_reader(file, start), max(file.tell() - start, 0)
+
+
+def _check_binary(file: Any, method: str) -> None:
+    if isinstance(file, io.TextIOBase) or not hasattr(file, method):
+        raise TypeError(f'{label_of(file)} has to be opened in binary mode, as "{method[0]}b"')
+
+
+def _can_seek(file: Any) -> bool:
+    return file.seekable() if hasattr(file, "seekable") else hasattr(file, "seek")
+
+
+def _spool(file: Any, stack: ExitStack) -> str:
+    """Copies a pipe to a temporary file, since formats keep their indexes at the end."""
+    import shutil
+    import tempfile
+
+    copy = stack.enter_context(tempfile.NamedTemporaryFile(prefix="achar-"))  # noqa: SIM115
+    shutil.copyfileobj(file, copy, 1 << 20)
+    copy.flush()
+    return copy.name
+
+
+def _range_reader(file: Any, start: int) -> Callable[[int, int], bytes]:
+    position = threading.Lock()
+
+    def read(offset: int, size: int) -> bytes:
+        pieces = []
+        with position:
+            file.seek(start + offset)
+            while size > 0 and (piece := file.read(size)):
+                pieces.append(piece)
+                size -= len(piece)
+        return b"".join(pieces)
+
+    return read
+
+
+@contextmanager
+def writing(file: File, size: int, durable: bool) -> Iterator[Target]:
+    """Where C is to write about `size` bytes. After a failure, a path or a URL is as it was."""
+    location = location_of(file)
+    if location is None:
+        _check_binary(file, "write")
+        yield _writer(file), _patcher(file)
+        _flush(file, durable)
+    elif is_url(location):
+        with _remote.replacing(location, size) as upload:
+            yield _writer(upload), None
+    else:
+        yield location
+
+
+def _writer(file: Any) -> Callable[[bytes], object]:
+    if not isinstance(file, io.RawIOBase):
+        return file.write
+
+    def write_all(data: bytes) -> None:
+        rest = memoryview(data)
+        while rest:
+            written = file.write(rest)
+            if written is None:
+                raise BlockingIOError(errno.EAGAIN, "cannot save to a file that does not block")
+            rest = rest[written:]
+
+    return write_all
+
+
+def _descriptor(file: Any) -> int | None:
+    """The descriptor of a regular file that takes the bytes as they are, unlike a `GzipFile`'s."""
+    raw = file.raw if isinstance(file, io.BufferedWriter | io.BufferedRandom) else file
+    if isinstance(raw, io.FileIO) and stat.S_ISREG(os.fstat(raw.fileno()).st_mode):
+        return raw.fileno()
+    return None
+
+
+def _patcher(file: Any) -> Callable[[int, bytes], None] | None:
+    """Overwrites earlier bytes. `seekable()` is no guide: many writers can only seek forwards."""
+    if type(file) is not io.BytesIO:
+        descriptor = _descriptor(file)
+        if descriptor is None or fcntl.fcntl(descriptor, fcntl.F_GETFL) & os.O_APPEND:
+            return None
+    start, write = file.tell(), _writer(file)
+
+    def patch(offset: int, data: bytes) -> None:
+        end = file.tell()
+        file.seek(start + offset)
+        write(data)
+        file.seek(end)
+
+    return patch
+
+
+def _flush(file: Any, durable: bool) -> None:
+    if hasattr(file, "flush"):
+        file.flush()
+    if durable and (descriptor := _descriptor(file)) is not None:
+        os.fsync(descriptor)

@@ -1,0 +1,133 @@
+"""The C library's reader and writers. The GIL is released while they work.
+
+`label` names the file in errors. A `report(done, total)` is called now and then on the calling
+thread, which lets signal handlers run; an exception from either stops the work.
+"""
+
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, Literal, NamedTuple, final
+
+from typing_extensions import Buffer
+
+from achar._view import View
+
+_Kind = Literal["numpy", "torch"]
+_Report = Callable[[int, int], object] | None
+_Read = Callable[[int, int], Buffer]
+
+class Entry(NamedTuple):
+    """One row of the tensor table."""
+
+    name: str
+    aliases: tuple[str, ...]
+    kind: _Kind
+    dtype: str
+    """A name such as `float32`, `bfloat16` or `datetime64[D]`."""
+    descr: str
+    """The Python literal of an NPY header."""
+    shape: tuple[int, ...]
+    strides: tuple[int, ...]
+    """In bytes."""
+    nbytes: int
+    member: int | None
+    """`None` if the tensor is absent."""
+    offset: int
+    """Of the first element, in bytes."""
+    device: str
+    conjugate: bool
+    negative: bool
+    read_only: bool
+
+@final
+class Block:
+    """Writable memory that goes back to the system with its last user."""
+
+    def __buffer__(self, flags: int, /) -> memoryview: ...
+    def __len__(self) -> int: ...
+
+@final
+class Reader:
+    """An open checkpoint of any format. Threads may share it."""
+
+    def __new__(cls, source: str | Buffer | tuple[_Read, int], label: str, /) -> Reader:
+        """`source` is a path, the file's bytes, or `read(offset, size)` and the file's size."""
+    def close(self) -> None: ...
+    @property
+    def label(self) -> str: ...
+    @property
+    def format(self) -> str:
+        """`achar`, `npz`, `npy`, `safetensors`, `shards`, `torch` or `torch-legacy`."""
+    def manifest(self) -> dict[str, Any]:
+        """Our archives' manifest without its `tensors`; empty for other formats."""
+    def metadata(self) -> dict[str, Any]: ...
+    def pickle(self) -> bytes | None: ...
+    def module_data(self) -> bytes | None: ...
+    def attachment(self, name: str, /) -> bytes | None: ...
+    def member_names(self) -> list[str | None]: ...
+    def member_data(self, member: int, /) -> bytes:
+        """What follows the member's NPY header, if it has one."""
+    def __len__(self) -> int:
+        """How many entries there are. In our archives, a persistent id is an entry's index."""
+    def entry(self, index: int, /) -> Entry: ...
+    def names(self) -> dict[str, int]:
+        """The entry of each name and alias, in the table's order."""
+    def devices(self) -> set[str]:
+        """Where tensors were saved from, other than the CPU."""
+    def blocks(self, members: Sequence[int], mmap: bool, report: _Report, /) -> list[Block]:
+        """The data of each member."""
+    def values(
+        self, index: int, part: tuple[int, Sequence[int], Sequence[int]] | None, report: _Report, /
+    ) -> Block:
+        """The logical values of an entry in C order, or of its part: an offset, shape and strides."""
+    def load(
+        self,
+        indexes: Sequence[int],
+        kind: _Kind | None,
+        maker: Callable[[Entry], Callable[[tuple[int, ...]], Any]] | None,
+        place: Callable[[Block | None, list[Entry]], list[Any]],
+        mmap: bool,
+        report: _Report,
+        /,
+    ) -> list[Any]:
+        """The arrays of these entries, all of one `kind` if that is given.
+
+        A small tensor that is in C order and alone in its member is read into `maker(entry)(shape)`;
+        one answer of `maker` serves all entries of a kind and type. All others come from `place`,
+        which lays entries over their filled block. There is none for an entry without readable data.
+        """
+
+@final
+class Pages:
+    """Room for snapshots, which grows as needed and serves one plan at a time."""
+
+@final
+class Plan:
+    """An archive, laid out but not yet written. It keeps its arguments alive."""
+
+    def __new__(
+        cls,
+        views: list[View],
+        names: list[tuple[tuple[str, ...], int]],
+        devices: Callable[[str], _Read],
+        stream: bytes | None,
+        module_data: bytes | None,
+        attachments: Mapping[str, bytes],
+        manifest: bytes,
+        /,
+    ) -> Plan:
+        """`devices(name)` gives `read(address, size)` for an accelerator; any thread may call it."""
+    @property
+    def nbytes(self) -> int:
+        """About the size of the file, before compression."""
+    def snapshot(self, pages: Pages, report: _Report, /) -> None:
+        """Copies the tensors' data, and lets go of the views."""
+    def write(
+        self,
+        target: str | tuple[Callable[[bytes], object], Callable[[int, bytes], object] | None],
+        label: str,
+        compress: bool,
+        durable: bool,
+        report: _Report,
+        /,
+    ) -> None:
+        """`target` is a path, or `write(data)` and perhaps `patch(offset, data)`."""

@@ -1,0 +1,130 @@
+"""From a file's tensor table to plain `numpy.ndarray`s and `torch.Tensor`s."""
+
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from typing import Any, Literal, NoReturn
+
+from achar import _arrays
+from achar._errors import LoadError
+from achar._native.archive import Block, Entry, Reader
+from achar._progress import Report, quiet_report, reporting
+
+Framework = Literal["numpy", "torch"]
+
+# How much data for accelerators waits in the host's memory at a time.
+_BATCH_BYTES = 32 << 20
+
+
+def refuse(entry: Entry) -> NoReturn:
+    """Says why an entry has no readable data."""
+    if entry.member is None:
+        raise LoadError(
+            f"the data of {entry.name!r} is absent from the file; "
+            'pass missing="placeholder" to load the rest'
+        )
+    raise LoadError(f"{entry.name!r} is an array of Python objects, stored as a pickle")
+
+
+class Placement:
+    """Where `device=` sends what was saved on each device.
+
+    A mapping moves the devices that it names, as `cuda:1` or as just `cuda`. A single device takes
+    every tensor of a file saved from the CPU alone, and otherwise only those from accelerators.
+    """
+
+    def __init__(self, device: Any, accelerators: Iterable[str]) -> None:
+        self._moves: dict[str, Any]
+        if isinstance(device, Mapping):
+            self._moves = {str(saved): new for saved, new in device.items()}
+        else:
+            self._moves = {} if device is None else dict.fromkeys(accelerators or ["cpu"], device)
+        self._checked: dict[str, Any] = {}
+
+    @property
+    def moves_cpu(self) -> bool:
+        return str(self._moves.get("cpu", "cpu")) != "cpu"
+
+    def __call__(self, saved: str) -> Any:
+        """The `torch.device` for a tensor from `saved`; a `LoadError` if this machine lacks it."""
+        if saved not in self._checked:
+            wanted = self._moves.get(saved, self._moves.get(saved.partition(":")[0], saved))
+            torch = _arrays.import_torch()
+            try:
+                self._checked[saved] = torch.empty(0, device=wanted).device
+            except (AssertionError, ImportError, RuntimeError) as error:
+                raise LoadError(
+                    f"tensors saved on {saved!r} are to load on {str(wanted)!r}, which is not "
+                    'available here; pass device="cpu"'
+                ) from error
+        return self._checked[saved]
+
+
+def materialize(
+    reader: Reader,
+    indexes: Sequence[int] | None = None,
+    *,
+    framework: Framework | None = None,
+    mmap: bool = False,
+    device: Any = None,
+    unreadable: Callable[[Entry], Any] = refuse,
+    progress: bool = False,
+) -> list[Any]:
+    """The arrays of these entries, or of all, laid out and sharing memory as they were saved.
+
+    Each is of the library that it was saved from, unless `framework` names one. `unreadable` gives
+    the stand-in for an entry that is absent or holds Python objects.
+    """
+    wanted = range(len(reader)) if indexes is None else indexes
+    accelerators = reader.devices()
+    placement = Placement(device, accelerators)
+
+    def place(block: Block | None, entries: list[Entry]) -> list[Any]:
+        if block is None:
+            return [unreadable(entry) for entry in entries]
+        storages: dict[Any, Any] = {}
+        return [
+            _arrays.tensor_over(block, entry, placement(entry.device), storages)
+            if entry.kind == "torch"
+            else _arrays.array_over(block, entry)
+            for entry in entries
+        ]
+
+    def leaves_cpu(entry: Entry) -> bool:
+        return (framework or entry.kind) == "torch" and placement(entry.device).type != "cpu"
+
+    entries = [reader.entry(i) for i in wanted] if accelerators or placement.moves_cpu else []
+    with reporting(progress, "load") as report:
+        # Every entry is asked about, so that a missing device is found before anything is read.
+        if not sum(map(leaves_cpu, entries)):
+            return reader.load(wanted, framework, _arrays.maker_for, place, mmap, report)
+        arrays = {}
+        for batch in _batches(wanted, entries, report):
+            loaded = reader.load(batch, framework, None, place, mmap, quiet_report())
+            arrays.update(zip(batch, loaded, strict=True))
+        return [arrays[index] for index in wanted]
+
+
+def _batches(indexes: Sequence[int], entries: list[Entry], report: Report) -> Iterator[list[int]]:
+    """The indexes in batches of bounded size, with those of one member together."""
+    groups: dict[int | None, list[int]] = {}
+    sizes: dict[int | None, int] = {}
+    for index, entry in zip(indexes, entries, strict=True):
+        groups.setdefault(entry.member, []).append(index)
+        sizes[entry.member] = max(sizes.get(entry.member, 0), entry.nbytes)
+    batch: list[int] = []
+    done, reported, total = 0, 0, sum(sizes.values())
+    for count, (member, group) in enumerate(groups.items(), 1):
+        batch += group
+        done += sizes[member]
+        if done - reported >= _BATCH_BYTES or count == len(groups):
+            yield batch
+            batch, reported = [], done
+            if report:
+                report(done, total)
+
+
+def read_storages(
+    reader: Reader, members: Sequence[int], *, mmap: bool = False, progress: bool = False
+) -> list[Any]:
+    """These members as they are stored, each as a `torch.UntypedStorage` on the CPU."""
+    with reporting(progress, "load") as report:
+        return [_arrays.storage_over(block) for block in reader.blocks(members, mmap, report)]
