@@ -1,0 +1,40 @@
+"""The instance attributes of objects whose own `__setstate__` is taken, as arrays' and tensors' is."""
+
+from types import MemberDescriptorType
+from typing import Any
+
+from achar._errors import LoadError
+
+
+def definer(cls: type, name: str) -> type | None:
+    """The class from which `cls` gets the attribute `name`."""
+    for base in cls.__mro__:
+        if name in vars(base):
+            return base
+    return None
+
+
+def attributes_of(obj: object) -> dict[str, Any]:
+    """A new dict of what is in the object's `__dict__` and slots."""
+    return flatten_state(object.__getstate__(obj))
+
+
+def flatten_state(state: Any) -> dict[str, Any]:
+    """One new dict for a state in any of the shapes that `object.__getstate__` gives."""
+    if isinstance(state, tuple):
+        attributes, slots = state
+        return {**(attributes or {}), **slots}
+    return dict(state or {})
+
+
+def set_attributes(obj: object, attributes: dict[str, Any]) -> None:
+    """The inverse of `attributes_of`. It runs no property and no `__setattr__`."""
+    if type(attributes) is not dict or not all(type(name) is str for name in attributes):
+        raise LoadError(f"the attributes of a {type(obj).__name__} are not a dict of names")
+    for name, value in attributes.items():
+        owner = definer(type(obj), name)
+        slot = vars(owner)[name] if owner else None
+        if isinstance(slot, MemberDescriptorType):
+            slot.__set__(obj, value)
+        else:
+            vars(obj)[name] = value

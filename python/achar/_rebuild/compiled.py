@@ -1,0 +1,25 @@
+"""What `torch.compile` made. Nothing is compiled until it is first called."""
+
+from typing import Any
+
+from torch.nn import Identity, Module
+
+from achar._torch import compiled as internals
+
+__all__ = ["compiled_blank", "compiled_callable", "compiled_fill"]
+UNTRUSTED: frozenset[str] = frozenset()
+
+
+def compiled_callable(target: Any, arguments: dict[str, Any]) -> Any:
+    """Every compiled thing that a load makes passes through here."""
+    return internals.compile_again(target, arguments)
+
+
+def compiled_blank() -> Module:
+    """A wrapper for `compiled_fill`, made first so that its inner module may refer to it."""
+    return internals.blank_wrapper()
+
+
+def compiled_fill(wrapper: Module, state: tuple[dict[str, Any], dict[str, Any]]) -> None:
+    attributes, arguments = state
+    internals.fill_wrapper(wrapper, attributes, compiled_callable(Identity(), arguments))

@@ -1,0 +1,83 @@
+"""torch's modules."""
+
+import warnings
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.nn import Module
+from torch.nn.parallel import DistributedDataParallel
+
+from achar._errors import LoadError
+from achar._torch import modules as internals
+from achar._torch import parallel
+
+__all__ = [
+    "nn_distributed",
+    "nn_hooks",
+    "nn_join",
+    "nn_parametrized",
+    "nn_repack",
+]
+# Beside making data, these call only the loading methods of classes that are trusted already.
+UNTRUSTED = frozenset({"nn_hooks", "nn_parametrized", "nn_repack"})
+
+
+def nn_hooks(table: dict[int, Any], highest: int) -> dict[int, Any]:
+    """Returns `table`, whose ids no hook that is added later will take."""
+    if type(highest) is not int or not 0 <= highest < 1 << 62:
+        raise LoadError("a hook has an invalid id")
+    internals.reserve_hook_ids(highest)
+    return table
+
+
+def nn_parametrized(cls: type, names: tuple[str, ...]) -> Module:
+    """A blank instance of `cls` that computes the tensors with these names."""
+    if not (isinstance(cls, type) and issubclass(cls, Module)):
+        raise LoadError("only a module can be parametrized")
+    module = cls.__new__(cls)
+    internals.parametrize(module, names)
+    return module
+
+
+def nn_repack(module: Module, state: tuple[dict[str, Any], dict[str, Any], Any]) -> None:
+    """Fills a blank module, then has it load the `state_dict` entries that it gave out."""
+    attributes, entries, version = state
+    if not isinstance(module, Module) or vars(module):
+        raise LoadError("only a blank module can be filled")
+    cls = Module if internals.has_broken_pickling(type(module)) else type(module)
+    cls.__setstate__(module, attributes)
+    # The way through a state_dict may round what the attributes hold exactly.
+    numbers = {name: value for name, value in attributes.items() if type(value) is float}
+    tensors = _exact_tensors(module) if internals.packs(type(module)) else {}
+    internals.repack(module, entries, version)
+    vars(module).update(numbers)
+    with torch.no_grad():
+        for name, (tensor, values) in tensors.items():
+            tensor.data = tensor.copy_(values) if tensor.shape == values.shape else values
+            internals.replace_tensor(module, name, tensor)
+
+
+def _exact_tensors(module: Module) -> dict[str, tuple[Tensor, Tensor]]:
+    return {
+        name: (tensor, tensor.detach().clone())
+        for name, tensor in internals.own_tensors(module).items()
+        if tensor.layout is torch.strided and not torch.nn.parameter.is_lazy(tensor)
+    }
+
+
+def nn_distributed(cls: type, children: dict[str, Module]) -> Module:
+    """A blank wrapper for `nn_join`, or the inner module where there is no process group."""
+    if parallel.has_process_group():
+        return object.__new__(cls)
+    warnings.warn(
+        f"there is no process group, so a {cls.__name__} is loaded as its inner module. To keep "
+        "the wrapper, call torch.distributed.init_process_group first.",
+        stacklevel=2,
+    )
+    return children["module"]
+
+
+def nn_join(wrapper: Module, state: dict[str, Any]) -> None:
+    if isinstance(wrapper, DistributedDataParallel):
+        parallel.join(wrapper, state)

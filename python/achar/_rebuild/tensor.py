@@ -1,0 +1,178 @@
+"""torch's tensors and generators. All of these check their arguments and make only data."""
+
+from collections import OrderedDict
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from achar import _loading
+from achar._attributes import set_attributes
+from achar._errors import LoadError
+from achar._torch import tensors as internals
+
+__all__ = [
+    "tensor_attributes",
+    "tensor_generator",
+    "tensor_jagged",
+    "tensor_leaf",
+    "tensor_meta",
+    "tensor_mkldnn",
+    "tensor_nested",
+    "tensor_parameter",
+    "tensor_quantized",
+    "tensor_sparse",
+    "tensor_uninitialized",
+]
+UNTRUSTED = frozenset(__all__)
+
+_COMPRESSED_LAYOUTS = ("sparse_csr", "sparse_csc", "sparse_bsr", "sparse_bsc")
+
+
+def tensor_parameter(data: Tensor, requires_grad: bool) -> Tensor:
+    _check(type(data) is Tensor, "a parameter's data is not a tensor")
+    return torch.nn.Parameter(data, requires_grad)
+
+
+def tensor_leaf(data: Tensor, requires_grad: bool, cls: type | None) -> Tensor:
+    """`data` as an instance of `cls`, or of its own class. No constructor of `cls` runs."""
+    _check(isinstance(data, Tensor), "a tensor's data is not a tensor")
+    if cls is None:
+        return Tensor.detach(data).requires_grad_(requires_grad)
+    _check(isinstance(cls, type) and issubclass(cls, Tensor), "expected a class of Tensor")
+    return internals.leaf_of_class(cls, data, requires_grad)
+
+
+def tensor_attributes(tensor: Tensor, state: dict[str, Any]) -> Tensor:
+    """Sets attributes, among which `grad` and the tables of hooks count."""
+    _check(isinstance(tensor, Tensor) and type(state) is dict, "expected a tensor and attributes")
+    attributes = dict(state)
+    with internals.without_overrides():
+        if "grad" in attributes:
+            tensor.grad = attributes.pop("grad")
+        for name in internals.HOOK_TABLES:
+            if name in attributes:
+                table = attributes.pop(name)
+                _check(type(table) is OrderedDict, "a tensor's hooks are not in an OrderedDict")
+                setattr(tensor, name, table)
+    set_attributes(tensor, attributes)
+    return tensor
+
+
+def tensor_uninitialized(is_parameter: bool, requires_grad: bool, dtype: str, meta: bool) -> Tensor:
+    cls = torch.nn.UninitializedParameter if is_parameter else torch.nn.UninitializedBuffer
+    return cls(requires_grad, "meta" if meta else "cpu", _dtype(dtype))
+
+
+def tensor_meta(dtype: str, shape: tuple[int, ...], strides: tuple[int, ...]) -> Tensor:
+    return torch.empty_strided(_sizes(shape), _sizes(strides), dtype=_dtype(dtype), device="meta")
+
+
+def tensor_mkldnn(dense: Tensor) -> Tensor:
+    return _compact(dense).cpu().to_mkldnn()
+
+
+def tensor_sparse(layout: str, shape: tuple[int, ...], coalesced: bool, *parts: Tensor) -> Tensor:
+    """`parts` are the indices, or the compressed and the plain indices, and then the values."""
+    *indices, values = parts
+    indices = [_compact(part).contiguous() for part in indices]
+    options: dict[str, Any] = {"size": _sizes(shape), "check_invariants": True}
+    try:
+        if layout == "sparse_coo":
+            return torch.sparse_coo_tensor(
+                *indices, _dense(values), is_coalesced=bool(coalesced), **options
+            )
+        _check(layout in _COMPRESSED_LAYOUTS, "a sparse tensor has an unknown layout")
+        return torch.sparse_compressed_tensor(
+            *indices, _dense(values), layout=getattr(torch, layout), **options
+        )
+    except RuntimeError as error:
+        raise LoadError(f"a sparse tensor is invalid: {error}") from error
+
+
+def tensor_nested(dtype: str, *rows: Tensor) -> Tensor:
+    device = _dense(rows[0]).device if rows else "cpu"
+    return torch.nested.nested_tensor(list(map(_compact, rows)), dtype=_dtype(dtype), device=device)
+
+
+def tensor_jagged(values: Tensor, offsets: Tensor, lengths: Tensor | None, dimension: int) -> Tensor:
+    _check(type(dimension) is int and 1 <= dimension <= _dense(values).ndim, "no such dimension")
+    _check(_compact(offsets).ndim == 1 and len(offsets), "a jagged tensor lacks offsets")
+    starts, ends = offsets[:-1], offsets[1:]
+    if lengths is not None:
+        _check(_compact(lengths).shape == starts.shape, "a jagged tensor's lengths do not fit")
+        ends = starts + lengths
+    inside = (starts >= 0) & (starts <= ends) & (ends <= values.shape[dimension - 1])
+    _check(inside.all(), "a jagged tensor's rows lie outside its values")
+    return torch.nested.nested_tensor_from_jagged(values, offsets, lengths, jagged_dim=dimension)
+
+
+def tensor_quantized(
+    dtype: str,
+    shape: tuple[int, ...],
+    integers: Tensor,
+    scale: Tensor,
+    zero_point: Tensor,
+    axis: int | None,
+) -> Tensor:
+    """With an `axis`, there is a scale and a zero point for each of its channels."""
+    _check(_dtype(dtype) in internals.QUANTIZED_PACKING, f"{dtype} is not a quantized type")
+    _sizes(shape)
+    _check(axis is None or (type(axis) is int and 0 <= axis < len(shape)), "no such axis")
+    channels = () if axis is None else (shape[axis],)
+    fits = _compact(scale).shape == _compact(zero_point).shape == channels
+    _check(fits, "a quantized tensor's scales do not fit its shape")
+    return internals.quantized(_dtype(dtype), shape, _compact(integers), scale, zero_point, axis)
+
+
+def tensor_generator(device: str, state: bytes) -> torch.Generator:
+    _check(type(device) is str and type(state) is bytes and state, "a generator has no state")
+    try:
+        generator = torch.Generator(_generator_device(torch.device(device)))
+    except RuntimeError as error:
+        raise LoadError(
+            f"a torch.Generator of {device} cannot be made here, and its state means nothing on "
+            f"another kind of device ({error})"
+        ) from error
+    generator.set_state(torch.frombuffer(bytearray(state), dtype=torch.uint8))
+    return generator
+
+
+def _generator_device(saved: torch.device) -> torch.device:
+    """A generator follows its tensors to another device of the same kind, and no further."""
+    wanted = _loading.current().device
+    if hasattr(wanted, "items"):
+        wanted = {str(old): new for old, new in wanted.items()}.get(str(saved))
+    moved = saved if wanted is None else torch.device(wanted)
+    return moved if moved.type == saved.type else saved
+
+
+def _dtype(name: str) -> torch.dtype:
+    dtype = vars(torch).get(name) if type(name) is str else None
+    if type(dtype) is not torch.dtype:
+        raise LoadError(f"torch {torch.__version__} has no dtype {name!r:.40}")
+    return dtype
+
+
+def _sizes(sizes: tuple[int, ...]) -> tuple[int, ...]:
+    valid = type(sizes) is tuple and all(type(size) is int and size >= 0 for size in sizes)
+    _check(valid, "a tensor has an invalid shape")
+    return sizes
+
+
+def _dense(part: Tensor) -> Tensor:
+    plain = type(part) is Tensor and part.layout is torch.strided and not part.is_nested
+    _check(plain and not part.is_quantized and not part.is_meta, "a part of a tensor is not dense")
+    return part
+
+
+def _compact(part: Tensor) -> Tensor:
+    """A part that is about to be copied. Repeats could make a few bytes fill all memory."""
+    repeats = _dense(part).nbytes > Tensor.untyped_storage(part).nbytes()
+    _check(not repeats or _loading.current().trusts_code, "a part of a tensor repeats its values")
+    return part
+
+
+def _check(condition: object, fault: str) -> None:
+    if not condition:
+        raise LoadError(fault)

@@ -1,0 +1,260 @@
+"""NumPy's arrays, scalars and dtypes."""
+
+import sys
+from functools import lru_cache
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+from numpy.lib.format import descr_to_dtype, dtype_to_descr
+
+from achar._attributes import attributes_of, definer
+from achar._native.walk import Global, Named, Recipe
+from achar._view import View
+
+if TYPE_CHECKING:
+    from achar._reducers import Reducer
+    from achar._session import Session
+
+_Array = np.ndarray[Any, Any]
+
+_ATTRIBUTES = Global("achar._rebuild", "array_attributes")
+_BLANK = Global("achar._rebuild", "array_blank")
+_DTYPE = Global("achar._rebuild", "array_dtype")
+_FILL = Global("achar._rebuild", "array_fill")
+_MASKED = Global("achar._rebuild", "array_masked")
+_SCALAR = Global("achar._rebuild", "array_scalar")
+_VIEW = Global("achar._rebuild", "array_view")
+
+# The tensor table's names for NumPy's own types. Not "longlong": it equals int64, yet is not it.
+_NAMES = {
+    np.dtype(name).type: name
+    for name in (
+        *("bool", "float16", "float32", "float64", "complex64", "complex128"),
+        *(f"{sign}int{bits}" for sign in ("", "u") for bits in (8, 16, 32, 64)),
+    )
+}
+_ML_DTYPES_IN_TABLE = frozenset(
+    {
+        "bfloat16",
+        "float8_e4m3fn",
+        "float8_e4m3fnuz",
+        "float8_e5m2",
+        "float8_e5m2fnuz",
+        "float8_e8m0fnu",
+    }
+)
+_PICKLING_METHODS = ("__reduce_ex__", "__reduce__", "__getstate__", "__setstate__")
+_MASKED_INTERNALS = frozenset(
+    {
+        "_baseclass",
+        "_basedict",
+        "_fill_value",
+        "_hardmask",
+        "_isfield",
+        "_mask",
+        "_optinfo",
+        "_sharedmask",
+    }
+)
+
+
+def reducer_for(cls: type) -> "Reducer | None":
+    if cls is np.ndarray:
+        return _reduce_array
+    if issubclass(cls, np.dtype):
+        return _reduce_dtype
+    if issubclass(cls, np.generic):
+        return _reduce_scalar if _is_builtin_scalar(cls) else None
+    if not issubclass(cls, np.ndarray):
+        return None
+    if cls is np.memmap:
+        return lambda array, session: _reduce_array(np.asarray(array), session)
+    masked = getattr(sys.modules.get("numpy.ma"), "MaskedArray", None)
+    definers = {definer(cls, method) for method in _PICKLING_METHODS}
+    if not definers <= {object, np.ndarray, masked}:
+        return None
+    return _reduce_masked if masked in definers else _reduce_subclass
+
+
+def _is_builtin_scalar(cls: type) -> bool:
+    return cls.__module__ in ("numpy", "ml_dtypes") and not issubclass(cls, np.flexible)
+
+
+def _reduce_array(array: _Array, session: "Session") -> Any:
+    dtype = array.dtype
+    name = _NAMES.get(dtype.type)
+    if name and dtype.isbuiltin == 1:
+        return _view(array, name)
+    if dtype.hasobject:
+        return _reduce_objects(array, session)
+    stored, exact = _stored_type(dtype)
+    if session.purpose == "pickle" and not exact:
+        return _reduce_inexact_for_pickle(array)
+    view = _view(array, stored)
+    return view if exact else Recipe(_VIEW, (view, dtype, None))
+
+
+def _view(array: _Array, dtype: str) -> View:
+    address, read_only = array.__array_interface__["data"]
+    return View(
+        array, "numpy", dtype, address, array.shape, array.strides, array.nbytes, read_only=read_only
+    )
+
+
+def _reduce_inexact_for_pickle(array: _Array) -> Any:
+    """The bytes, viewed as the array's dtype, in terms that need NumPy alone."""
+    if not array.itemsize:
+        return NotImplemented
+    return Recipe(np.ndarray.view, (array.view(f"V{array.itemsize}"), array.dtype))
+
+
+def _stored_type(dtype: np.dtype[Any]) -> tuple[str, bool]:
+    """What the tensor table calls `dtype`, and whether that says everything about it."""
+    if dtype.isbuiltin == 2 or (dtype.names is None and not issubclass(dtype.type, _NUMPY_TYPES)):
+        return _stored_foreign_type(dtype)
+    if dtype.names is None:
+        name = dtype.name if dtype.isnative and dtype.name in _NAMES.values() else repr(dtype.str)
+        return name, dtype.metadata is None and np.dtype(dtype.str).type is dtype.type
+    descr = _record_descr(dtype)
+    if descr is None:
+        return repr(f"|V{dtype.itemsize}"), False
+    # A lone opaque field is how the table spells the types that NPY lacks.
+    if len(descr) == 1 and str(descr[0][1]).startswith("|V"):
+        return repr(f"|V{dtype.itemsize}"), False
+    return repr(descr), _spec(dtype) == _spec(descr_to_dtype(descr))
+
+
+_NUMPY_TYPES = tuple({np.dtype(code).type for code in np.typecodes["All"]})
+
+
+def _stored_foreign_type(dtype: np.dtype[Any]) -> tuple[str, bool]:
+    name = dtype.type.__name__
+    if dtype.type.__module__ == "ml_dtypes" and name in _ML_DTYPES_IN_TABLE and dtype.isnative:
+        return name, dtype.metadata is None
+    # Qualified, since torch has types of the same names with other encodings.
+    return repr([(f"{dtype.type.__module__}.{name}", f"|V{dtype.itemsize}")]), False
+
+
+def _record_descr(dtype: np.dtype[Any]) -> Any:
+    """The NPY descr of a record type; `None` if its fields overlap or are not all NumPy's."""
+    bare = _without_metadata(dtype)
+    if bare is None:
+        return None
+    try:
+        bare.descr  # noqa: B018
+    except ValueError:
+        return None
+    return dtype_to_descr(bare) or None
+
+
+def _without_metadata(dtype: np.dtype[Any]) -> np.dtype[Any] | None:
+    """The same layout with no metadata or titles; `None` if it holds another library's type."""
+    if dtype.subdtype:
+        base = _without_metadata(dtype.base)
+        return None if base is None else np.dtype((base, dtype.shape))
+    if dtype.names is None or dtype.fields is None:
+        return np.dtype(dtype.str) if issubclass(dtype.type, _NUMPY_TYPES) else None
+    fields = [dtype.fields[name] for name in dtype.names]
+    formats = [_without_metadata(field[0]) for field in fields]
+    if any(format is None for format in formats):
+        return None
+    layout: Any = {
+        "names": dtype.names,
+        "formats": formats,
+        "offsets": [field[1] for field in fields],
+        "itemsize": dtype.itemsize,
+    }
+    return np.dtype(layout)
+
+
+def _spec(dtype: np.dtype[Any]) -> Any:
+    """All of `dtype` as plain data for `array_dtype`; `None` for a type of another library."""
+    spec: dict[str, Any]
+    if dtype.subdtype:
+        spec = {"base": _spec(dtype.base), "shape": dtype.shape}
+        if spec["base"] is None:
+            return None
+    elif dtype.names is not None and dtype.fields is not None:
+        fields = [(name, *dtype.fields[name]) for name in dtype.names]
+        fields = [(name, _spec(kind), *rest) for name, kind, *rest in fields]
+        if dtype.type not in (np.void, np.record) or any(field[1] is None for field in fields):
+            return None
+        spec = {
+            "fields": fields,
+            "itemsize": dtype.itemsize,
+            "aligned": dtype.isalignedstruct,
+            "record": dtype.type is np.record,
+        }
+    elif dtype.kind == "T":
+        absent = {"na_object": dtype.na_object} if hasattr(dtype, "na_object") else {}
+        return {"string": {"coerce": dtype.coerce, **absent}}  # type: ignore[attr-defined]
+    elif dtype.type.__module__ == "ml_dtypes":
+        spec = {"ml_dtypes": dtype.type.__name__, "order": dtype.str[0]}
+    elif dtype.type in _NUMPY_TYPES:
+        is_usual = np.dtype(dtype.str).type is dtype.type
+        code = dtype.str if is_usual else dtype.str[0] + dtype.char
+        return code if dtype.metadata is None else {"base": code, "metadata": dict(dtype.metadata)}
+    else:
+        return None
+    if dtype.metadata is not None:
+        spec["metadata"] = dict(dtype.metadata)
+    return spec
+
+
+def _reduce_dtype(dtype: np.dtype[Any], session: "Session") -> Any:
+    spec = None if session.purpose == "pickle" else _spec(dtype)
+    return NotImplemented if spec is None else Recipe(_DTYPE, (spec,))
+
+
+_scalar_spec = lru_cache(maxsize=256, typed=True)(_spec)
+
+
+def _reduce_scalar(scalar: np.generic, session: "Session") -> Any:
+    if session.purpose == "pickle":
+        return NotImplemented
+    return Recipe(_SCALAR, (_scalar_spec(scalar.dtype), scalar.tobytes()))
+
+
+def _reduce_objects(array: _Array, session: "Session") -> Any:
+    """An array of references stays in the stream, and is filled last so that it may hold itself."""
+    read_only = not array.flags.writeable
+    if session.purpose == "pickle" and not read_only:
+        return NotImplemented
+    fortran = array.flags.fnc and session.purpose != "fingerprint"
+    items = Named(None, array.ravel().tolist())
+    state = (Named(None, array.dtype), array.shape, fortran, read_only, items)
+    return Recipe(_BLANK, (), state, setter=_FILL)
+
+
+def _reduce_subclass(array: _Array, session: "Session") -> Any:
+    attributes = attributes_of(array)
+    data = _reduce_base(array, session)
+    if session.purpose == "pickle" and not attributes:
+        return Recipe(np.ndarray.view, (data, type(array)))
+    return Recipe(_VIEW, (data, None, type(array)), attributes or None, setter=_ATTRIBUTES)
+
+
+def _reduce_base(array: _Array, session: "Session") -> Any:
+    return Named(None, _answer_or_itself(np.ndarray.view(array, np.ndarray), session))
+
+
+def _answer_or_itself(array: _Array, session: "Session") -> Any:
+    answer = _reduce_array(array, session) if type(array) is np.ndarray else NotImplemented
+    return array if answer is NotImplemented else answer
+
+
+def _reduce_masked(array: Any, session: "Session") -> Any:
+    attributes = {k: v for k, v in attributes_of(array).items() if k not in _MASKED_INTERNALS}
+    if session.purpose == "pickle" and not attributes and not array.hardmask:
+        return NotImplemented
+    mask = None if array.mask is np.ma.nomask else _answer_or_itself(array.mask, session)
+    # Reading `fill_value` stores the default in the array, so read it from a stand-in.
+    fill_value = np.ma.MaskedArray(array, copy=False).fill_value
+    arguments = (
+        Named("data", _answer_or_itself(array.data, session), "part"),
+        Named("mask", mask, "part"),
+        fill_value.item() if isinstance(fill_value, np.flexible) else fill_value,
+        bool(array.hardmask),
+        None if type(array) is np.ma.MaskedArray else type(array),
+    )
+    return Recipe(_MASKED, arguments, attributes or None, setter=_ATTRIBUTES)

@@ -1,0 +1,33 @@
+"""Which of torch's objects need rules. Each kind has a file, imported when it is first met."""
+
+from importlib import import_module
+from types import FunctionType
+from typing import TYPE_CHECKING
+
+import torch
+
+from achar._torch import inherits, is_from
+
+if TYPE_CHECKING:
+    from achar._reducers import Reducer
+
+
+def reducer_for(cls: type) -> "Reducer | None":
+    kind = _kind_of(cls)
+    return import_module(f"{__name__}.{kind}").reducer_for(cls) if kind else None
+
+
+def _kind_of(cls: type) -> str | None:
+    if issubclass(cls, torch.Tensor):
+        return "tensors"
+    if cls is FunctionType or inherits(cls, "torch._dynamo", "OptimizedModule"):
+        return "compiled"
+    if issubclass(cls, torch.nn.Module):
+        return "modules"
+    if issubclass(cls, torch.optim.Optimizer):
+        return "optimizers"
+    if issubclass(cls, torch.Generator):
+        return "generators"
+    if issubclass(cls, torch.utils.hooks.RemovableHandle):
+        return "hooks"
+    return None

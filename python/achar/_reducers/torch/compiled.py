@@ -1,0 +1,87 @@
+"""What `torch.compile` returns: the original, and the arguments to compile it with again."""
+
+import math
+from types import FunctionType
+from typing import TYPE_CHECKING, Any
+
+from torch.nn import Module
+
+from achar._code import naming
+from achar._native.walk import Global, Named, Recipe, Walker
+from achar._reducers.torch import module_data
+from achar._reducers.torch.modules import labelled
+from achar._session import ArchiveSession, Session
+from achar._torch import compiled as internals
+
+if TYPE_CHECKING:
+    from achar._reducers import Reducer
+
+_BLANK = Global("achar._rebuild", "compiled_blank")
+_CALLABLE = Global("achar._rebuild", "compiled_callable")
+_FILL = Global("achar._rebuild", "compiled_fill")
+
+
+def reducer_for(cls: type) -> "Reducer":
+    return _reduce_function if cls is FunctionType else _reduce_module
+
+
+def _reduce_module(wrapper: Module, session: Session) -> Recipe:
+    arguments = internals.arguments_of(wrapper)
+    _announce(wrapper, arguments, session)
+    module_data.note(wrapper, session)
+    attributes = labelled(wrapper, internals.own_attributes(wrapper), session)
+    state = (Named(None, attributes), Named("<compile arguments>", arguments))
+    return Recipe(_BLANK, (), state, setter=_FILL)
+
+
+def _reduce_function(function: Any, session: Session) -> Any:
+    if not internals.is_compiled(function):
+        return NotImplemented
+    if naming.global_for(function, session):
+        return NotImplemented
+    target, arguments = internals.target_of(function), internals.arguments_of(function)
+    owner = internals.compiled_in_place(target)
+    _announce(function if owner is None else owner, arguments, session)
+    copied = getattr(target, "__dict__", {})
+    attributes = {
+        name: value
+        for name, value in internals.own_attributes(function).items()
+        if name not in copied or copied[name] is not value
+    }
+    # Set again, since a function that leads back to its wrapper is wrapped before it is filled.
+    attributes.update(__name__=function.__name__, __doc__=function.__doc__)
+    parts = (Named(None, target), Named("<compile arguments>", arguments))
+    return Recipe(_CALLABLE, parts, (None, attributes))
+
+
+def _announce(compiled: Any, arguments: dict[str, Any], session: Session) -> None:
+    """Lists a compiled module or function in the manifest."""
+    if not isinstance(session, ArchiveSession) or "disabled" in arguments:
+        return
+    # A cycle through a function's target brings the walk here twice.
+    announced = session.scratch.setdefault(__name__, {})
+    if id(compiled) in announced:
+        return
+    announced[id(compiled)] = compiled
+
+    def add(walker: Walker) -> None:
+        name = walker.name_of(compiled) if isinstance(compiled, Module) else compiled.__qualname__
+        entry = {
+            "name": type(compiled).__name__ if name is None else name,
+            "arguments": _as_json(arguments),
+        }
+        session.manifest.setdefault("compiled", []).append(entry)
+
+    session.after_walk.append(add)
+
+
+def _as_json(value: Any) -> Any:
+    if value is None or type(value) in (bool, int, str):
+        return value
+    if type(value) is float:
+        return value if math.isfinite(value) else repr(value)
+    if isinstance(value, dict):
+        return {str(key): _as_json(item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [_as_json(item) for item in value]
+    return getattr(value, "__qualname__", type(value).__qualname__)

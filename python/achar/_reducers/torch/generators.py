@@ -1,0 +1,25 @@
+"""Random number generators."""
+
+from typing import TYPE_CHECKING, Any
+
+import torch
+
+from achar._native.walk import Global, Recipe
+
+if TYPE_CHECKING:
+    from achar._reducers import Reducer
+    from achar._session import Session
+
+_GENERATOR = Global("achar._rebuild", "tensor_generator")
+
+
+def reducer_for(cls: type) -> "Reducer | None":
+    return _reduce if cls is torch.Generator else None
+
+
+def _reduce(generator: torch.Generator, session: "Session") -> Any:
+    if session.purpose == "pickle":
+        return NotImplemented
+    device = generator.device.type if session.purpose == "fingerprint" else str(generator.device)
+    # As bytes, so that no `device=` can move the state.
+    return Recipe(_GENERATOR, (device, generator.get_state().numpy().tobytes()))

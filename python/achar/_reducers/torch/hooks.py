@@ -1,0 +1,37 @@
+"""Tables of hooks, whose keys come from one counter for the whole process."""
+
+from collections.abc import Iterable
+from typing import TYPE_CHECKING, Any
+
+from achar._native.walk import Global, Named, Recipe
+
+if TYPE_CHECKING:
+    from achar._reducers import Reducer
+    from achar._session import Session
+
+_TABLE = Global("achar._rebuild", "nn_hooks")
+
+
+def reducer_for(cls: type) -> "Reducer":
+    return _reduce_handle
+
+
+def mend_tables(state: dict[str, Any], names: Iterable[str], session: "Session") -> None:
+    """Has the named tables in `state` reserve their ids at load, or drop them for a fingerprint."""
+    ranks: dict[Any, int] = {}
+    for name in names:
+        table = state.get(name)
+        if not table or not isinstance(table, dict):
+            continue
+        if session.purpose == "fingerprint":
+            # Flags such as `with_kwargs` lie in other tables under the same ids.
+            state[name] = {ranks.setdefault(key, len(ranks)): hook for key, hook in table.items()}
+        elif ids := [key for key in table if type(key) is int]:
+            state[name] = Recipe(_TABLE, (Named(None, table), max(ids)))
+
+
+def _reduce_handle(handle: Any, session: "Session") -> Any:
+    if session.purpose != "fingerprint":
+        return NotImplemented
+    table = handle.hooks_dict_ref() or {}
+    return Recipe(type(handle), (table.get(handle.id),))

@@ -1,0 +1,90 @@
+"""What `load_into` needs of each outermost module beside its dense tensors.
+
+Under the module's name go `keys`, its `state_dict` names; `metadata`, torch's `_metadata`; and
+`entries`, the values that are data but no dense tensor. None of it needs trust to load.
+"""
+
+from collections import OrderedDict
+from contextlib import suppress
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.nn import Module
+
+from achar._native.walk import Walker
+from achar._reducers.torch import layouts
+from achar._session import ArchiveSession, Session
+from achar._torch import modules as internals
+
+_ATOMS = (type(None), bool, int, float, complex, str, bytes, bytearray)
+_TORCH_ATOMS = (torch.dtype, torch.device, torch.Size, torch.qscheme)
+
+
+class _NotData(Exception):
+    """The value holds something that only code can rebuild."""
+
+
+def note(module: Module, session: Session, state: dict[str, Any] | None = None) -> None:
+    """Records a module, with its own part of a `state_dict` if that is not just its tensors."""
+    if isinstance(session, ArchiveSession):
+        if __name__ not in session.scratch:
+            session.scratch[__name__] = catalogue = _Catalogue(session)
+            session.after_walk.append(catalogue.finish)
+        session.scratch[__name__].modules[id(module)] = (module, state)
+
+
+class _Catalogue:
+    def __init__(self, session: ArchiveSession) -> None:
+        self.session = session
+        self.modules: dict[int, tuple[Module, dict[str, Any] | None]] = {}
+
+    def finish(self, walker: Walker) -> None:
+        self.walker = walker
+        modules = [module for module, _ in self.modules.values()]
+        inner = {id(child) for module in modules for _, child in internals.children(module)}
+        for module in modules:
+            if id(module) not in inner and (name := walker.name_of(module)) is not None:
+                self.session.module_data[name] = self._describe(module)
+
+    def _describe(self, top: Module) -> dict[str, Any]:
+        keys: list[str] = []
+        metadata, entries = {}, {}
+        for prefix, module in internals.descend(top):
+            metadata[prefix[:-1]] = {"version": internals.version_of(module)}
+            _, state = self.modules.get(id(module), (None, None))
+            for key, value in (internals.own_tensors(module) if state is None else state).items():
+                keys.append(prefix + key)
+                if not _is_member(value):
+                    with suppress(_NotData, RecursionError):
+                        entries[prefix + key] = self._as_data(value)
+        return {"keys": keys, "metadata": metadata, "entries": entries}
+
+    @cached_property
+    def _stand_ins(self) -> dict[int, Any]:
+        """By a tensor's id, what the walk wrote for its values. Written again, it takes no room."""
+        reduced = layouts.reduced_data(self.session)
+        views = {id(view.owner): view for view in self.walker.views()}
+        return views | {key: answer for key, (_, answer) in reduced.items()}
+
+    def _as_data(self, value: Any) -> Any:
+        cls = type(value)
+        if cls in _ATOMS or cls in _TORCH_ATOMS or isinstance(value, np.number | np.bool_):
+            return value
+        if cls in (list, tuple, set, frozenset):
+            return cls(map(self._as_data, value))
+        if cls in (dict, OrderedDict):
+            return cls((self._as_data(key), self._as_data(item)) for key, item in value.items())
+        if id(value) in self._stand_ins:
+            return self._stand_ins[id(value)]
+        raise _NotData
+
+
+def _is_member(value: object) -> bool:
+    """Whether the archive holds this value's numbers, if it has any, under its own name."""
+    if not isinstance(value, Tensor):
+        return False
+    dense = value.layout is torch.strided and not value.is_nested and not value.is_quantized
+    return dense or value.is_mkldnn

@@ -1,0 +1,114 @@
+"""Modules, whose tensors take their `state_dict` names."""
+
+from typing import TYPE_CHECKING, Any
+
+import torch
+from torch.nn import Module
+
+from achar._attributes import definer
+from achar._native.walk import Global, Named, Recipe
+from achar._reducers.torch import hooks, module_data, packed
+from achar._reducers.torch.tensors import refuse_shard
+from achar._torch import is_from, parallel
+from achar._torch import modules as internals
+
+if TYPE_CHECKING:
+    from achar._reducers import Reducer
+    from achar._session import Session
+
+_DISTRIBUTED = Global("achar._rebuild", "nn_distributed")
+_JOIN = Global("achar._rebuild", "nn_join")
+_PARAMETRIZED = Global("achar._rebuild", "nn_parametrized")
+_REPACK = Global("achar._rebuild", "nn_repack")
+
+
+def reducer_for(cls: type) -> "Reducer":
+    if internals.is_sharded(cls):
+        return refuse_shard
+    if issubclass(cls, torch.nn.parallel.DistributedDataParallel):
+        return _reduce_distributed
+    if base := internals.parametrized_base(cls):
+        return lambda module, session: _reduce_parametrized(module, base, session)
+    if internals.has_broken_pickling(cls):
+        return _reduce_from_attributes
+    goes_by_state_dict = internals.has_own_state(cls) and all(
+        definer(cls, name) is object for name in ("__reduce__", "__reduce_ex__")
+    )
+    return _reduce_through_state_dict if goes_by_state_dict else _reduce
+
+
+def labelled(module: Module, state: dict[str, Any], session: "Session") -> dict[str, Any]:
+    """A copy of a module's attributes, ready for the walk."""
+    state = dict(state)
+    for name in (internals.PARAMETERS, internals.BUFFERS):
+        if state.get(name):
+            state[name] = Named(None, state[name], "owned")
+    if children := state.get(internals.CHILDREN):
+        state[internals.CHILDREN] = _labelled_children(module, children)
+    hooks.mend_tables(state, internals.HOOK_TABLES, session)
+    if compiled := vars(module).get(internals.COMPILED_CALL):
+        state[internals.COMPILED_CALL] = compiled
+    if session.purpose == "fingerprint":
+        for name in internals.MARKS_OF_USE:
+            state.pop(name, None)
+    return state
+
+
+def _labelled_children(module: Module, children: dict[str, Any]) -> Named:
+    wrapped = internals.wrapped_name(type(module))
+    if wrapped not in children:
+        return Named(None, children, "owned")
+    if len(children) == 1:
+        return Named(None, children, "wrapped")
+    return Named(None, {**children, wrapped: Named(None, children[wrapped])}, "owned")
+
+
+def _reduce(module: Module, session: "Session") -> Any:
+    reduced = module.__reduce_ex__(5)
+    if isinstance(reduced, str) or len(reduced) < 3:
+        return reduced
+    make, arguments, state, *rest = reduced
+    if type(state) is dict and internals.CHILDREN in state:
+        module_data.note(module, session)
+        state = labelled(module, state, session)
+    return Recipe(make, arguments, state, *rest)
+
+
+def _reduce_through_state_dict(module: Module, session: "Session") -> Any:
+    if session.purpose == "pickle" and is_from(type(module), "torch.ao"):
+        return _reduce(module, session)
+    make, arguments, state, *rest = module.__reduce_ex__(5)
+    if type(state) is not dict or internals.CHILDREN not in state:
+        return Recipe(make, arguments, state, *rest)
+    return _filled(module, make, arguments, state, session)
+
+
+def _reduce_from_attributes(module: Module, session: "Session") -> Recipe:
+    make, arguments = packed.blank(type(module))
+    return _filled(module, make, arguments, vars(module), session)
+
+
+def _reduce_parametrized(module: Module, base: Any, session: "Session") -> Recipe:
+    arguments = (base, tuple(module.parametrizations))
+    return _filled(module, _PARAMETRIZED, arguments, base.__getstate__(module), session)
+
+
+def _filled(
+    module: Module, make: Any, arguments: tuple[Any, ...], state: Any, session: "Session"
+) -> Recipe:
+    if not internals.has_own_state(type(module)):
+        module_data.note(module, session)
+        return Recipe(make, arguments, labelled(module, state, session))
+    own_state = internals.own_state(module)
+    module_data.note(module, session, own_state)
+    state, entries = packed.unpack(module, state, own_state, session)
+    state = Named(None, labelled(module, state, session))
+    version = internals.version_of(module)
+    return Recipe(make, arguments, (state, Named(None, entries, "owned"), version), setter=_REPACK)
+
+
+def _reduce_distributed(wrapper: Module, session: "Session") -> Recipe:
+    module_data.note(wrapper, session)
+    state = labelled(wrapper, parallel.state_of(wrapper), session)
+    inner = Named(None, {"module": wrapper.module}, "wrapped")
+    return Recipe(_DISTRIBUTED, (type(wrapper), inner), state, setter=_JOIN)

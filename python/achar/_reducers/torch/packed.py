@@ -1,0 +1,111 @@
+"""Modules that describe their weights through their own `state_dict` methods."""
+
+import copy
+import copyreg
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.nn import Module
+
+from achar._errors import SaveError
+from achar._native.walk import Named, Recipe, Walker
+from achar._reducers import Reducer
+from achar._session import Session
+from achar._torch import is_from
+from achar._torch import modules as internals
+
+_ALWAYS_SAVED = (type(None), bool, int, float, str, Tensor, torch.nn.Parameter)
+
+
+def blank(cls: type) -> tuple[Any, tuple[type]]:
+    """The call that makes an instance of `cls` without running its constructor."""
+    return copyreg.__newobj__, (cls,)  # type: ignore[attr-defined]
+
+
+def unpack(
+    module: Module, state: dict[str, Any], own_state: dict[str, Any], session: Session
+) -> tuple[dict[str, Any], dict[str, Any]]:
+    """The attributes to save, and the `state_dict` entries that are no parameter or buffer."""
+    tensors = internals.own_tensors(module)
+    entries = {
+        key: value
+        for key, value in own_state.items()
+        if not _is_same(value, tensors.get(key))
+    }
+    state = dict(state)
+    state.update(dict.fromkeys(_repacked_attributes(module, state, entries, session)))
+    for table in (internals.PARAMETERS, internals.BUFFERS):
+        if entries.keys() & state[table].keys():
+            # The name belongs to the unpacked form.
+            state[table] = {
+                key: Named(f"{table}.{key}", tensor) if key in entries else tensor
+                for key, tensor in state[table].items()
+            }
+    return state, entries
+
+
+def _is_same(value: object, tensor: Tensor | None) -> bool:
+    if tensor is None or type(value) is not Tensor or value is tensor:
+        return value is tensor is not None
+    strided = value.layout is tensor.layout is torch.strided and not tensor.is_quantized
+    return strided and value.dtype == tensor.dtype and (tensor.is_meta or value.is_set_to(tensor))
+
+
+def _repacked_attributes(
+    module: Module, state: dict[str, Any], entries: dict[str, Any], session: Session
+) -> list[str]:
+    """The attributes that cannot be saved and that loading `entries` brings back."""
+    candidates = {
+        name: value
+        for name, value in state.items()
+        if name not in internals.BOOKKEEPING and type(value) not in _ALWAYS_SAVED
+    }
+    if is_from(type(module), "torch.ao"):
+        return [name for name, value in candidates.items() if isinstance(value, torch.ScriptObject)]
+    unsavable = [name for name, value in candidates.items() if not _can_save(value, session)]
+    if not unsavable:
+        return []
+    # Rehearse the load on a copy: to leave out what it does not restore would lose it in silence.
+    rehearsal = object.__new__(type(module))
+    vars(rehearsal).update({name: _detached(value) for name, value in state.items()})
+    vars(rehearsal).update(dict.fromkeys(unsavable))
+    for name, tensor in internals.own_tensors(module).items():
+        internals.replace_tensor(rehearsal, name, _cloned(tensor))
+    try:
+        internals.repack(rehearsal, entries, internals.version_of(module))
+    except Exception as error:
+        raise SaveError(
+            f"{type(module).__name__}.{unsavable[0]} cannot be saved, and the module does not "
+            f"load its own state_dict without it ({type(error).__name__}: {error})."
+        ) from error
+    return [name for name in unsavable if vars(rehearsal).get(name) is not None]
+
+
+def _detached(value: Any) -> Any:
+    return copy.copy(value) if isinstance(value, dict | list | set) else value
+
+
+def _cloned(tensor: Tensor) -> Tensor:
+    clone = tensor.detach().clone()
+    is_parameter = isinstance(tensor, torch.nn.Parameter)
+    return torch.nn.Parameter(clone, tensor.requires_grad) if is_parameter else clone
+
+
+class _Trial(Session):
+    """A walk that looks for what cannot be saved. Modules and tensors answer for themselves."""
+
+    def reducers_for(self, cls: type) -> tuple[Reducer, ...]:
+        if issubclass(cls, Module | Tensor):
+            return (lambda obj, session: Recipe(tuple),)
+        return super().reducers_for(cls)
+
+
+def _can_save(value: object, session: Session) -> bool:
+    trial = _Trial()
+    trial.dispatch_table, trial.substitutes = session.dispatch_table, session.substitutes
+    try:
+        Walker(trial, write=lambda chunk: None).dump(value)
+    except SaveError:
+        return False
+    return True

@@ -1,0 +1,127 @@
+"""The insides of `nn.Module` and of the modules that wrap another."""
+
+from collections import OrderedDict
+from collections.abc import Iterator
+from functools import lru_cache
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.nn import Module
+
+from achar._attributes import definer
+from achar._errors import LoadError, SaveError
+from achar._torch import changed, inherits, is_from, relies_on_internals
+
+PARAMETERS, BUFFERS, CHILDREN = "_parameters", "_buffers", "_modules"
+COMPILED_CALL = "_compiled_call_impl"
+MARKS_OF_USE = ("_is_torch_compile", "_flat_weight_refs")
+
+_BLANK = vars(Module())
+if not {PARAMETERS, BUFFERS, CHILDREN, "_non_persistent_buffers_set"} <= _BLANK.keys():
+    raise changed(SaveError, "look into a module", "its tables have other names")
+
+BOOKKEEPING = frozenset({*_BLANK, COMPILED_CALL})
+"""The attributes that every module has."""
+HOOK_TABLES = tuple(name for name in _BLANK if "hooks" in name)
+
+_WRAPPERS = {
+    "ActivationWrapper": "_checkpoint_wrapped_module",
+    "DataParallel": "module",
+    "DistributedDataParallel": "module",
+    "OptimizedModule": "_orig_mod",
+}
+
+
+@lru_cache(maxsize=1024)
+def wrapped_name(cls: type) -> str | None:
+    """For a class that only wraps another module, the name of that child."""
+    return next((child for name, child in _WRAPPERS.items() if inherits(cls, "torch", name)), None)
+
+
+def children(module: Module) -> list[tuple[str, Module]]:
+    """Unlike `named_children`, a child that is there twice is listed twice."""
+    return [(name, child) for name, child in module._modules.items() if child is not None]
+
+
+def own_tensors(module: Module) -> dict[str, Tensor]:
+    """The parameters and persistent buffers, without those of the children."""
+    transient = module._non_persistent_buffers_set
+    buffers = [item for item in module._buffers.items() if item[0] not in transient]
+    return {name: t for name, t in (*module._parameters.items(), *buffers) if t is not None}
+
+
+def replace_tensor(module: Module, name: str, tensor: Tensor) -> None:
+    (module._parameters if name in module._parameters else module._buffers)[name] = tensor
+
+
+def version_of(module: Module) -> Any:
+    return module._version
+
+
+def has_own_state(cls: type) -> bool:
+    """Whether its `state_dict` may hold more than its parameters and buffers."""
+    return packs(cls) or definer(cls, "get_extra_state") is not Module
+
+
+def packs(cls: type) -> bool:
+    return definer(cls, "_save_to_state_dict") not in (Module, torch.jit.ScriptModule)
+
+
+def own_state(module: Module) -> dict[str, Any]:
+    """What the module itself puts in a `state_dict`."""
+    destination: dict[str, Any] = OrderedDict()
+    module._save_to_state_dict(destination, "", True)
+    return dict(destination)
+
+
+def repack(module: Module, entries: dict[str, Any], version: Any) -> None:
+    """Has the module load `entries`, along with the tensors that it and its children hold."""
+    state = OrderedDict({**own_tensors(module), **entries})
+    for name, child in children(module):
+        if _is_complete(child):
+            child.state_dict(destination=state, prefix=f"{name}.")
+    errors: list[str] = []
+    module._load_from_state_dict(state, "", {"version": version}, True, [], [], errors)
+    if errors:
+        raise LoadError(f"{type(module).__name__} refused its own state: {' '.join(errors)}")
+
+
+def _is_complete(module: Module) -> bool:
+    """False while a load that came to the module through a cycle has yet to fill it."""
+    return CHILDREN in vars(module) and all(_is_complete(child) for _, child in children(module))
+
+
+def has_broken_pickling(cls: type) -> bool:
+    """A quantized convolution's own state leaves out all that makes it a module."""
+    return is_from(definer(cls, "__getstate__"), "torch.ao")
+
+
+def is_sharded(cls: type) -> bool:
+    return inherits(cls, "torch.distributed", "FullyShardedDataParallel", "FSDPModule")
+
+
+def parametrized_base(cls: type) -> type | None:
+    """For a class that `parametrize` generated, the class that the module had before."""
+    generated = is_from(vars(cls).get("__getstate__"), "torch.nn.utils.parametrize")
+    return cls.__bases__[0] if generated else None
+
+
+@relies_on_internals(LoadError, "rebuild a parametrized module")
+def parametrize(module: Module, names: tuple[str, ...]) -> None:
+    torch.nn.utils.parametrize._inject_new_class(module)
+    for name in names:
+        torch.nn.utils.parametrize._inject_property(module, name)
+
+
+def reserve_hook_ids(highest: int) -> None:
+    handles = torch.utils.hooks.RemovableHandle
+    handles.next_id = max(handles.next_id, highest + 1)
+
+
+def descend(module: Module, path: str = "") -> Iterator[tuple[str, Module]]:
+    """Each module under every one of its names, as prefixes that leave the wrappers out."""
+    wrapped = wrapped_name(type(module))
+    yield path, module
+    for name, child in children(module):
+        yield from descend(child, path if name == wrapped else f"{path}{name}.")

@@ -1,0 +1,38 @@
+"""The insides of `DistributedDataParallel`."""
+
+from typing import Any
+
+import torch
+from torch.nn import Module
+
+from achar._errors import LoadError
+from achar._torch import relies_on_internals
+
+# Lists of the inner module's tensors, which would give each of them more names.
+_DERIVED = ("_module_parameters", "modules_buffers", "named_module_buffers")
+
+
+def has_process_group() -> bool:
+    return torch.distributed.is_available() and torch.distributed.is_initialized()
+
+
+def state_of(wrapper: Module) -> dict[str, Any]:
+    return {name: value for name, value in wrapper.__getstate__().items() if name not in _DERIVED}
+
+
+@relies_on_internals(LoadError, "rebuild DistributedDataParallel")
+def join(wrapper: Module, state: dict[str, Any]) -> None:
+    """Fills a blank wrapper, on the default process group."""
+    inner = state["_modules"]["module"]
+    ignored = state["parameters_to_ignore"]
+    parameters = [tensor for name, tensor in inner.named_parameters() if name not in ignored]
+    state = {**state, "_module_parameters": parameters, "_has_rebuilt_buckets": False}
+    if parameters and (device := parameters[0].device) != state["device"]:
+        state.update(device=device, device_type=device.type)
+        if state["device_ids"]:
+            on_cpu = device.index is None
+            state.update(device_ids=None if on_cpu else [device.index], output_device=device.index)
+    hooks, state["_comm_hooks"] = state.get("_comm_hooks", ()), []
+    wrapper.__setstate__(state)
+    for hook, hook_state in hooks:
+        wrapper.register_comm_hook(hook_state, hook)

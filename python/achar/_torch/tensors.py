@@ -1,0 +1,127 @@
+"""The insides of tensors."""
+
+import math
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from achar._attributes import definer
+from achar._errors import LoadError, SaveError
+from achar._torch import inherits, relies_on_internals
+
+HOOK_TABLES = ("_backward_hooks", "_post_accumulate_grad_hooks")
+
+# Pointers into the tensor's own memory, which torch makes again on demand.
+CACHES = frozenset(
+    f"_sym_{what}_capsule{suffix}" for what in ("sizes", "strides") for suffix in ("", "_len")
+)
+MARKS_OF_USE = frozenset({"_dynamo_static_input_type"})
+
+# How many values each quantized type packs into how many bytes.
+QUANTIZED_PACKING = {
+    torch.qint8: (1, 1),
+    torch.quint8: (1, 1),
+    torch.qint32: (1, 4),
+    torch.quint4x2: (2, 1),
+    torch.quint2x4: (4, 1),
+}
+
+
+def is_shard(cls: type) -> bool:
+    """Whether instances hold one rank's part of a larger tensor."""
+    return inherits(cls, "torch.distributed", "DTensor", "ShardedTensorBase", "FlatParameter")
+
+
+def is_jagged(cls: type) -> bool:
+    return cls.__name__ == "NestedTensor" and inherits(cls, "torch.nested", "NestedTensor")
+
+
+def is_jagged_internal(attribute: str) -> bool:
+    parts = ("_values", "_offsets", "_lengths", "_ragged_idx")
+    return attribute in (*parts, "_size", "_strides", "_metadata_cache") or (
+        attribute.startswith("_dynamo_")
+    )
+
+
+def is_wrapper(tensor: Tensor) -> bool:
+    """Whether a subclass has no data of its own, and computes with its attributes instead."""
+    if definer(type(tensor), "__torch_dispatch__") is Tensor:
+        return False
+    if inherits(type(tensor), "torch._subclasses", "FakeTensor", "FunctionalTensor"):
+        return True
+    with without_overrides():
+        return tensor.data_ptr() == 0
+
+
+@relies_on_internals(SaveError, "look into a subclass of Tensor")
+def without_overrides() -> Any:
+    """A context in which no subclass's `__torch_function__` runs."""
+    return torch._C.DisableTorchFunctionSubclass()
+
+
+@relies_on_internals(SaveError, "save a subclass of Tensor")
+def plain_alias(tensor: Tensor) -> Tensor:
+    """A detached `torch.Tensor` on the same memory."""
+    with without_overrides(), torch._C._DisableTorchDispatch():
+        return Tensor._make_subclass(Tensor, tensor, False)
+
+
+@relies_on_internals(LoadError, "rebuild a subclass of Tensor")
+def leaf_of_class(cls: type, data: Tensor, requires_grad: bool) -> Tensor:
+    return Tensor._make_subclass(cls, data, requires_grad)
+
+
+def hooks_of(tensor: Tensor) -> dict[str, Any]:
+    """The tensor's tables of hooks that are in use, by the attributes that hold them."""
+    if tensor._backward_hooks or tensor._post_accumulate_grad_hooks:
+        return {name: table for name in HOOK_TABLES if (table := getattr(tensor, name))}
+    return {}
+
+
+def is_transient_hook(hook: object) -> bool:
+    """Whether `torch.utils.hooks.unserializable_hook` has marked it as not worth saving."""
+    return hasattr(hook, "__torch_unserializable__")
+
+
+@relies_on_internals(SaveError, "save a tensor of zeros")
+def is_virtual_zeros(tensor: Tensor) -> bool:
+    return tensor._is_zerotensor()
+
+
+@relies_on_internals(SaveError, "save a sparse tensor")
+def coo_parts(tensor: Tensor) -> tuple[Tensor, Tensor]:
+    """The indices and values as they are, coalesced or not."""
+    return tensor._indices(), tensor._values()
+
+
+@relies_on_internals(SaveError, "save a jagged tensor")
+def jagged_parts(tensor: Any) -> tuple[Tensor, Tensor, Tensor | None, int]:
+    """The values, offsets, lengths and ragged dimension."""
+    return tensor._values, tensor._offsets, tensor._lengths, tensor._ragged_idx
+
+
+@relies_on_internals(LoadError, "rebuild a quantized tensor")
+def quantized(
+    dtype: torch.dtype,
+    shape: tuple[int, ...],
+    integers: Tensor,
+    scale: Tensor,
+    zero_point: Tensor,
+    axis: int | None,
+) -> Tensor:
+    values, size = QUANTIZED_PACKING[dtype]
+    if integers.nbytes != -(-math.prod(shape) // values) * size:
+        raise LoadError(f"{integers.nbytes} bytes do not make a {dtype} tensor of shape {shape}")
+    options = {"dtype": dtype, "device": integers.device}
+    if axis is None:
+        tensor = torch._empty_affine_quantized(
+            shape, scale=scale.item(), zero_point=zero_point.item(), **options
+        )
+    else:
+        tensor = torch._empty_per_channel_affine_quantized(
+            shape, scales=scale, zero_points=zero_point, axis=axis, **options
+        )
+    memory = integers.new_empty(0).set_(tensor.untyped_storage())
+    memory[: integers.numel()] = integers.reshape(-1)
+    return tensor
