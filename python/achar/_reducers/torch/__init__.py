@@ -5,8 +5,9 @@ from types import FunctionType
 from typing import TYPE_CHECKING
 
 import torch
+from torch.fx import Graph, GraphModule, Node
 
-from achar._torch import inherits, is_from
+from achar._torch import inherits, is_from, operators
 
 if TYPE_CHECKING:
     from achar._reducers import Reducer
@@ -22,6 +23,10 @@ def _kind_of(cls: type) -> str | None:
         return "tensors"
     if cls is FunctionType or inherits(cls, "torch._dynamo", "OptimizedModule"):
         return "compiled"
+    if issubclass(cls, torch.jit.ScriptModule | torch.jit.ScriptFunction):
+        return "script"
+    if cls in (Graph, Node) or issubclass(cls, GraphModule | torch.export.ExportedProgram):
+        return "graphs"
     if issubclass(cls, torch.nn.Module):
         return "modules"
     if issubclass(cls, torch.optim.Optimizer):
@@ -30,4 +35,6 @@ def _kind_of(cls: type) -> str | None:
         return "generators"
     if issubclass(cls, torch.utils.hooks.RemovableHandle):
         return "hooks"
-    return None
+    if any(is_from(base, "torch.utils.data") for base in cls.__mro__):
+        return "data"
+    return "operators" if operators.is_operator(cls) or operators.is_custom(cls) else None

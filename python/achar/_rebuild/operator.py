@@ -1,0 +1,20 @@
+"""Operators that `torch.library.custom_op` defined."""
+
+from typing import Any
+
+import torch
+
+__all__ = ["operator_custom", "operator_register"]
+UNTRUSTED: frozenset[str] = frozenset()
+
+
+def operator_custom(name: str, function: Any, keywords: dict[str, Any]) -> Any:
+    """An operator that has no kernel yet. Its tags are given by name."""
+    if "tags" in keywords:
+        keywords = {**keywords, "tags": [getattr(torch.Tag, tag) for tag in keywords["tags"]]}
+    return torch.library.custom_op(name, function, **keywords)
+
+
+def operator_register(operator: Any, calls: list[tuple[str, Any, dict[str, Any]]]) -> None:
+    for method, arguments, keywords in calls:
+        getattr(operator, method)(*arguments, **keywords)

@@ -1,0 +1,110 @@
+"""Data loaders, and samplers that stopped part way.
+
+The three generators keep all their state in their arguments, so a running one can be saved as a
+call with the values that its arguments have now.
+"""
+
+import itertools
+import os
+import warnings
+from collections.abc import Iterable, Iterator
+from typing import Any
+
+import torch
+
+from achar._errors import LoadError
+from achar._torch.parallel import has_process_group
+
+__all__ = [
+    "sampler_batches",
+    "sampler_draws",
+    "sampler_rank",
+    "sampler_start",
+    "sampler_workers",
+]
+UNTRUSTED = frozenset({"sampler_rank", "sampler_workers"})
+
+FRESH_WORKERS = (
+    "a DataLoader's persistent workers cannot be saved and start afresh after a load, so the "
+    "order of its data may differ from an unbroken run's."
+)
+
+
+def sampler_start(sampler: Iterable[Any]) -> Iterator[Any]:
+    """An epoch that has not begun."""
+    indices = iter(sampler)
+    # Not `yield from`, which would close `indices` when a save takes it over and drops this.
+    for index in indices:  # noqa: UP028
+        yield index
+
+
+def sampler_batches(indices: Iterator[Any], size: int, drop_last: bool) -> Iterator[list[Any]]:
+    while batch := list(itertools.islice(indices, size)):
+        if len(batch) == size or not drop_last:
+            yield batch
+
+
+def sampler_draws(
+    pending: Iterator[int],
+    remaining: int | None,
+    chunk: int,
+    population: int,
+    replacement: bool,
+    generator: torch.Generator,
+) -> Iterator[int]:
+    """What a `RandomSampler` has drawn and will draw. `remaining` is `None` after the last draw."""
+    yield from pending
+    while remaining is not None:
+        size = min(chunk, remaining)
+        remaining = remaining - chunk if size == chunk else None
+        if replacement:
+            drawn = torch.randint(population, (size,), dtype=torch.int64, generator=generator)
+        else:
+            drawn = torch.randperm(population, generator=generator)[:size]
+        pending = iter(drawn.tolist())
+        yield from pending
+
+
+def sampler_workers() -> None:
+    """Stands for a DataLoader's persistent workers."""
+    warnings.warn(FRESH_WORKERS, stacklevel=2)
+
+
+def sampler_rank(rank: int, replicas: int, saved_at: tuple[int, int] | None) -> "int | ForeignRank":
+    """A `DistributedSampler`'s rank. `saved_at` is the saving process's rank and world size."""
+    foreign = ForeignRank(rank, replicas, saved_at)
+    return rank if foreign.fits() else foreign
+
+
+def place() -> tuple[int, int] | None:
+    """This process's rank and world size, if it is one of a group."""
+    if has_process_group():
+        return torch.distributed.get_rank(), torch.distributed.get_world_size()
+    rank, size = os.environ.get("RANK", ""), os.environ.get("WORLD_SIZE", "")
+    return (int(rank), int(size)) if rank.isdecimal() and size.isdecimal() else None
+
+
+class ForeignRank:
+    """Another process's rank, which raises when a sampler comes to use it."""
+
+    def __init__(self, rank: int, replicas: int, saved_at: tuple[int, int] | None) -> None:
+        self.rank, self.replicas, self.saved_at = rank, replicas, saved_at
+
+    def fits(self) -> bool:
+        here = place()
+        if self.saved_at is None:
+            return here in (None, (0, 1), (self.rank, self.replicas))
+        return (here or (0, 1)) == self.saved_at
+
+    def __index__(self) -> int:
+        if self.fits():
+            return self.rank
+        saved, here = self.saved_at or (self.rank, self.replicas), place() or (0, 1)
+        raise LoadError(
+            f"this DistributedSampler was saved on rank {saved[0]} of {saved[1]}, and on rank "
+            f"{here[0]} of {here[1]} it would give that rank's data. Save one file for each rank, "
+            "as Checkpoints(per_rank=True) does, or make a new sampler."
+        )
+
+    def __repr__(self) -> str:
+        return f"<rank {self.rank} of another process>"

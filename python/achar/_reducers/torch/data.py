@@ -1,0 +1,87 @@
+"""Data loaders, their iterators and their samplers."""
+
+import inspect
+import warnings
+from collections.abc import Iterator
+from types import GeneratorType
+from typing import TYPE_CHECKING, Any
+
+from torch.utils.data import DataLoader, DistributedSampler
+
+from achar._attributes import definer
+from achar._errors import SaveError
+from achar._native.walk import Global, Recipe
+from achar._rebuild.sampler import FRESH_WORKERS, ForeignRank, place
+from achar._reducers.torch.packed import blank
+from achar._torch import data as internals
+
+if TYPE_CHECKING:
+    from achar._reducers import Reducer
+    from achar._session import Session
+
+_RANK = Global("achar._rebuild", "sampler_rank")
+_WORKERS = Global("achar._rebuild", "sampler_workers")
+
+
+def reducer_for(cls: type) -> "Reducer | None":
+    if internals.is_iterator(cls):
+        return _reduce_iterator if internals.is_in_process(cls) else _refuse_workers
+    methods = ("__reduce_ex__", "__reduce__", "__getstate__")
+    if any(definer(cls, method) is not object for method in methods):
+        return None
+    if issubclass(cls, DataLoader):
+        return _reduce_loader
+    return _reduce_distributed_sampler if issubclass(cls, DistributedSampler) else None
+
+
+def _reduce_loader(loader: Any, session: "Session") -> Recipe:
+    state = dict(vars(loader))
+    if session.purpose == "fingerprint":
+        state.update(dict.fromkeys((internals.WORKERS, *internals.MARKS_OF_USE)))
+    elif state.get(internals.WORKERS) is not None:
+        warnings.warn(FRESH_WORKERS, stacklevel=2)
+        state[internals.WORKERS] = Recipe(_WORKERS)
+    return Recipe(*blank(type(loader)), state)
+
+
+def _refuse_workers(iterator: object, session: "Session") -> Any:
+    raise SaveError(
+        "a DataLoader with workers cannot be saved in the middle of an epoch, since they hold "
+        f"part of its position. {internals.USE_STATEFUL}"
+    )
+
+
+def _reduce_iterator(iterator: Any, session: "Session") -> Recipe:
+    state = vars(iterator)
+    indices = state[internals.INDICES] = internals.resumable(state[internals.INDICES])
+    return Recipe(*blank(type(iterator)), {**state, internals.INDICES: _position(indices)})
+
+
+def _position(indices: Iterator[Any]) -> Any:
+    if type(indices) is not GeneratorType:
+        return indices
+    if indices.gi_frame is None:
+        return iter(())
+    if indices.gi_code not in internals.RESUMABLE:
+        raise SaveError(
+            "this DataLoader's sampler is a generator that has no length or that changes state as "
+            f"it runs, so its position cannot be saved. {internals.USE_STATEFUL}"
+        )
+    step = internals.RESUMABLE[indices.gi_code]
+    values = [indices.gi_frame.f_locals[name] for name in inspect.signature(step).parameters]
+    arguments = [_position(value) if type(value) is GeneratorType else value for value in values]
+    return Recipe(Global("achar._rebuild", step.__name__), tuple(arguments))
+
+
+def _reduce_distributed_sampler(sampler: Any, session: "Session") -> Any:
+    rank = vars(sampler).get("rank")
+    if isinstance(rank, ForeignRank):
+        arguments = (rank.rank, rank.replicas, rank.saved_at)
+    elif type(rank) is int:
+        arguments = (rank, sampler.num_replicas, place())
+    else:
+        return NotImplemented
+    # A pickle made outside a group is usually on its way to the rank that it is for.
+    guarded = session.purpose == "archive" or (session.purpose == "pickle" and arguments[2])
+    rank = Recipe(_RANK, arguments) if guarded else arguments[0]
+    return Recipe(*blank(type(sampler)), {**vars(sampler), "rank": rank})

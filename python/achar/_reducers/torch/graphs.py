@@ -1,0 +1,81 @@
+"""fx graphs, node by node, and exported programs."""
+
+from typing import TYPE_CHECKING, Any
+
+from torch.fx import Graph, GraphModule, Node, map_arg
+
+from achar._code.bytecode import is_literal
+from achar._code.naming import require_by_value
+from achar._native.walk import Global, Named, Recipe
+from achar._reducers.torch import module_data
+from achar._reducers.torch.modules import labelled
+from achar._torch import graphs as internals
+
+if TYPE_CHECKING:
+    from achar._reducers import Reducer
+    from achar._session import Session
+
+_EXPORTED = Global("achar._rebuild", "graph_exported")
+_FILL = Global("achar._rebuild", "graph_fill")
+_MODULE = Global("achar._rebuild", "graph_module")
+_NODE = Global("achar._rebuild", "graph_node")
+_NODES = Global("achar._rebuild", "graph_nodes")
+
+
+def reducer_for(cls: type) -> "Reducer":
+    if issubclass(cls, GraphModule):
+        return _reduce_module
+    if cls is Node:
+        return _reduce_node
+    return _reduce_graph if cls is Graph else _reduce_program
+
+
+def _reduce_module(module: GraphModule, session: "Session") -> Recipe:
+    name = type(module).__name__
+    require_by_value(session, "fx module", name)
+    module_data.note(module, session)
+    attributes = labelled(module, internals.attributes_of(module), session)
+    attributes["meta"] = _notes(attributes.get("meta", {}), session)
+    return Recipe(_MODULE, (internals.declared_class(module), name), attributes, setter=_FILL)
+
+
+def _reduce_graph(graph: Graph, session: "Session") -> Recipe:
+    steps: dict[Node, Recipe] = {}
+    for node in graph.nodes:
+        arguments, keywords = map_arg((node.args, node.kwargs), steps.__getitem__)
+        description = (node.op, node.target, tuple(arguments), dict(keywords), node.name, node.type)
+        steps[node] = Recipe(_NODE, (graph, _notes(node.meta, session), *description))
+    return Recipe(Graph, (), (list(steps.values()), internals.generator_of(graph)), setter=_NODES)
+
+
+def _reduce_node(node: Node, session: "Session") -> Recipe:
+    """A node that something beside its graph holds."""
+    position = list(node.graph.nodes).index(node)
+    nodes = Recipe(list, (Recipe(getattr, (node.graph, "nodes")),))
+    return Recipe(Global("operator", "getitem"), (nodes, position))
+
+
+def _notes(meta: dict[str, Any], session: "Session") -> dict[str, Any]:
+    """The plain values in a `meta`. The rest belongs to the tracing: fake tensors and the like."""
+    unwanted = ("stack_trace", "seq_nr") if session.purpose == "fingerprint" else ()
+    return {key: value for key, value in meta.items() if key not in unwanted and _is_plain(value)}
+
+
+def _is_plain(value: Any) -> bool:
+    if type(value) is dict:
+        return all(map(_is_plain, value.items()))
+    if type(value) in (list, tuple, set):
+        return all(map(_is_plain, value))
+    return is_literal(value)
+
+
+def _reduce_program(program: Any, session: "Session") -> Recipe:
+    require_by_value(session, "exported program", type(program.graph_module).__name__)
+    code = internals.program_json(program)
+    arguments = (
+        internals.meaning_of(code) if session.purpose == "fingerprint" else code,
+        Named(None, program.state_dict, "owned"),
+        Named("constants", program.constants),
+        Named("example_inputs", program.example_inputs),
+    )
+    return Recipe(_EXPORTED, arguments)

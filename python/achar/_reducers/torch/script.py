@@ -1,0 +1,59 @@
+"""TorchScript. Its code goes as torch writes it, and its tensors go as any others do."""
+
+from typing import TYPE_CHECKING, Any
+
+import torch
+from torch.nn import Module
+
+from achar._code.naming import require_by_value
+from achar._native.walk import Global, Named, Recipe
+from achar._reducers.torch import module_data
+from achar._torch import is_from, modules
+from achar._torch import script as internals
+
+if TYPE_CHECKING:
+    from achar._reducers import Reducer
+    from achar._session import Session
+
+_FILL = Global("achar._rebuild", "torchscript_fill")
+_FUNCTION = Global("achar._rebuild", "torchscript_function")
+_MKLDNN = Global("achar._rebuild", "torchscript_mkldnn")
+_MODULE = Global("achar._rebuild", "torchscript_module")
+
+
+def reducer_for(cls: type) -> "Reducer":
+    if cls is torch.jit.ScriptFunction:
+        return _reduce_function
+    return _reduce_mkldnn if is_from(cls, "torch.utils.mkldnn") else _reduce_module
+
+
+def _reduce_module(module: Module, session: "Session") -> Recipe:
+    parents: dict[int, tuple[Module, Module, str]] = session.scratch.setdefault(__name__, {})
+    if id(module) in parents:
+        _, parent, name = parents[id(module)]
+        return Recipe(getattr, (parent, name))
+    require_by_value(session, "TorchScript module", module.original_name)
+    for _, parent in modules.descend(module):
+        for name, child in modules.children(parent):
+            parents[id(child)] = (child, parent, name)
+    module_data.note(module, session)
+    saved, tensors = internals.hollow(module)
+    state = (Named(None, tensors, "owned"), Named(None, internals.python_attributes(module)))
+    return Recipe(_MODULE, (_code(saved, session),), state, setter=_FILL)
+
+
+def _reduce_function(function: Any, session: "Session") -> Recipe:
+    require_by_value(session, "TorchScript function", function.name)
+    code = internals.standalone_source(function) or _code(function.save_to_buffer(), session)
+    return Recipe(_FUNCTION, (function.name, code))
+
+
+def _code(saved: bytes, session: "Session") -> Any:
+    return internals.meaning_of(saved) if session.purpose == "fingerprint" else saved
+
+
+def _reduce_mkldnn(module: Module, session: "Session") -> Recipe:
+    module_data.note(module, session)
+    dense = {name: tensor.to_dense() for name, tensor in module.named_buffers()}
+    settings = internals.mkldnn_settings(module)
+    return Recipe(_MKLDNN, (type(module), Named(None, dense, "owned"), settings, module.training))

@@ -1,0 +1,97 @@
+"""The insides of data loaders, their iterators, and the generators that samplers return."""
+
+import gc
+import inspect
+import itertools
+import pickle
+import random
+from collections.abc import Iterator, Sized
+from types import GeneratorType
+from typing import Any
+
+import numpy as np
+import torch
+from torch.utils.data import BatchSampler, RandomSampler
+
+from achar._errors import SaveError
+from achar._rebuild.sampler import sampler_batches, sampler_draws, sampler_start
+from achar._torch import inherits, relies_on_internals
+
+INDICES = "_sampler_iter"
+WORKERS = "_iterator"
+MARKS_OF_USE = ("_IterableDataset_len_called",)
+RESUMABLE = {step.__code__: step for step in (sampler_batches, sampler_draws, sampler_start)}
+
+USE_STATEFUL = "Save between epochs, or use torchdata's StatefulDataLoader and save its state_dict."
+
+_REPLACEMENT_CHUNK = 32
+
+
+def is_iterator(cls: type) -> bool:
+    return inherits(cls, "torch.utils.data", "_BaseDataLoaderIter")
+
+
+def is_in_process(cls: type) -> bool:
+    return inherits(cls, "torch.utils.data", "_SingleProcessDataLoaderIter")
+
+
+@relies_on_internals(SaveError, "find how far a DataLoader has come")
+def resumable(indices: Iterator[Any]) -> Iterator[Any]:
+    """An iterator that can be saved and that takes the place of `indices`, which is used up.
+
+    It draws the same random numbers at the same moments, since others may share the generator.
+    """
+    if type(indices) is not GeneratorType:
+        return indices
+    if indices.gi_frame is None:
+        return iter(())
+    variables = indices.gi_frame.f_locals
+    if indices.gi_code is sampler_start.__code__ and "indices" in variables:
+        return resumable(variables["indices"])
+    if indices.gi_code is sampler_batches.__code__:
+        inner = resumable(variables["indices"])
+        return sampler_batches(inner, variables["size"], variables["drop_last"])
+    sampler = variables.get("self")
+    if sampler is None or getattr(type(sampler).__iter__, "__code__", None) is not indices.gi_code:
+        return indices
+    is_endless = type(sampler).__name__ == "_InfiniteConstantSampler"
+    if is_endless or inspect.getgeneratorstate(indices) == inspect.GEN_CREATED:
+        return sampler_start(sampler)
+    if indices.gi_code is BatchSampler.__iter__.__code__:
+        inner = resumable(variables["sampler_iter"])
+        return sampler_batches(inner, sampler.batch_size, sampler.drop_last)
+    if indices.gi_code is RandomSampler.__iter__.__code__:
+        return _remaining_draws(indices, sampler, variables)
+    return _drained(indices, sampler) if isinstance(sampler, Sized) else indices
+
+
+def _remaining_draws(indices: Any, sampler: RandomSampler, variables: Any) -> Iterator[int]:
+    pending, population = indices.gi_yieldfrom, variables["n"]
+    chunk = _REPLACEMENT_CHUNK if sampler.replacement else population
+    (drawn,) = gc.get_referents(pending)
+    # Whole chunks come first, then always a shorter one, though it may be empty.
+    is_last = len(drawn) < chunk
+    remaining = None if is_last else sampler.num_samples - (variables["_"] + 1) * chunk
+    generator = variables["generator"]
+    return sampler_draws(pending, remaining, chunk, population, sampler.replacement, generator)
+
+
+def _drained(indices: Iterator[Any], sampler: Any) -> Iterator[Any]:
+    """The rest of a sampler's indices as a list, which serves if listing them changes nothing."""
+    before = _observable(sampler)
+    rest = list(itertools.islice(indices, len(sampler) + 1))
+    if len(rest) > len(sampler) or _observable(sampler) != before:
+        return (index for index in itertools.chain(rest, indices))
+    return iter(rest)
+
+
+def _observable(sampler: Any) -> list[Any]:
+    states: list[Any] = [random.getstate(), pickle.dumps(np.random.get_state())]
+    for value in (torch.default_generator, *vars(sampler).values()):
+        if isinstance(value, torch.Generator):
+            states.append(value.get_state().numpy().tobytes())
+        elif isinstance(value, random.Random | np.random.Generator | np.random.RandomState):
+            states.append(pickle.dumps(value))
+        else:
+            states.append((id(value), len(value) if type(value) in (list, dict, set) else None))
+    return states

@@ -1,0 +1,68 @@
+"""The insides of fx graphs and of exported programs."""
+
+import inspect
+import json
+from typing import Any
+
+import torch
+from torch.fx import Graph, GraphModule
+from torch.nn import Module
+
+from achar._errors import LoadError, SaveError
+from achar._torch import relies_on_internals
+
+GRAPH = "_graph"
+
+# Generated from the graph, or left by the tracing that made it.
+_DERIVED = frozenset({"_code", "_lineno_map", "_prologue_start"})
+_OF_TRACING = {"_tracer_cls": None, "_tracer_extras": {}, "shape_env": None}
+
+
+def declared_class(module: GraphModule) -> type:
+    """The class beneath the one that every GraphModule generates for itself."""
+    return next(cls for cls in type(module).__mro__ if not cls.__qualname__.endswith("ModuleImpl"))
+
+
+def attributes_of(module: GraphModule) -> dict[str, Any]:
+    attributes = {name: value for name, value in vars(module).items() if name not in _DERIVED}
+    return attributes | {name: blank for name, blank in _OF_TRACING.items() if name in attributes}
+
+
+@relies_on_internals(SaveError, "save an fx graph")
+def generator_of(graph: Graph) -> Any:
+    """What turns the graph into Python."""
+    return graph._codegen
+
+
+@relies_on_internals(LoadError, "rebuild an fx graph")
+def fill_module(module: GraphModule, attributes: dict[str, Any]) -> None:
+    Module.__setstate__(module, attributes)
+    module.graph = attributes[GRAPH]
+
+
+@relies_on_internals(SaveError, "save an exported program")
+def program_json(program: Any) -> bytes:
+    """All of an exported program but its tensors, in torch's own schema."""
+    from torch._export.serde.serialize import serialize
+
+    takes = inspect.signature(serialize).parameters
+    unwanted = ("serialize_state_dict", "serialize_constants", "serialize_example_inputs")
+    return serialize(program, **{name: False for name in unwanted if name in takes}).exported_program
+
+
+def meaning_of(program: bytes) -> Any:
+    """The program without its source locations."""
+
+    def strip(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+        return {key: value for key, value in pairs if key not in ("stack_trace", "from_node")}
+
+    return json.loads(program, object_pairs_hook=strip)
+
+
+@relies_on_internals(LoadError, "rebuild an exported program")
+def exported_program(
+    program: bytes, state: dict[str, Any], constants: dict[str, Any], inputs: Any
+) -> torch.export.ExportedProgram:
+    from torch._export.serde.serialize import SerializedArtifact, deserialize
+
+    return deserialize(SerializedArtifact(program, state, constants, inputs or b""))

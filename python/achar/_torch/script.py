@@ -1,0 +1,119 @@
+"""The insides of TorchScript modules and functions, and of the modules that `to_mkldnn` makes."""
+
+import copy
+import io
+import re
+import zipfile
+from collections.abc import Iterator
+from types import SimpleNamespace
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.nn import Module
+
+from achar._errors import LoadError, SaveError
+from achar._torch import relies_on_internals
+from achar._torch.modules import BOOKKEEPING
+
+_WRAPPER_ATTRIBUTES = ("_actual_script_module", "_c", "_concrete_type", "_initializing", "_name")
+_MKLDNN_SETTINGS = ("stride", "padding", "dilation", "groups", "eps")
+# A counter of the whole process, by which TorchScript tells classes of one name apart.
+_MANGLING = re.compile(rb"___torch_mangle_\d+[./]?")
+
+
+@relies_on_internals(SaveError, "save a TorchScript module")
+def hollow(module: Module) -> tuple[bytes, dict[str, Tensor]]:
+    """What `torch.jit.save` gives for a copy without tensors, and those tensors by their paths."""
+    tensors: dict[str, Tensor] = {}
+    return _hollow_copy(module._c, "", tensors).save_to_buffer(), tensors
+
+
+def _hollow_copy(module: Any, prefix: str, tensors: dict[str, Tensor]) -> Any:
+    # Its own __setstate__ runs at load, and needs the real values.
+    if module._has_method("__getstate__"):
+        return module
+    clone = copy.copy(module)
+    for name, value in torch._C._jit_debug_module_iterators(module)["named_attributes"]:
+        if isinstance(value, Tensor):
+            tensors[prefix + name] = value
+            clone.setattr(name, torch.empty(0, device="cpu"))
+    for name, child in torch._C.ModuleDict(module).items():
+        clone.setattr(name, _hollow_copy(child, f"{prefix}{name}.", tensors))
+    return clone
+
+
+@relies_on_internals(LoadError, "rebuild a TorchScript module")
+def fill(module: Module, tensors: dict[str, Tensor]) -> None:
+    for path, tensor in tensors.items():
+        *steps, name = path.split(".")
+        owner = module._c
+        for step in steps:
+            owner = owner.getattr(step)
+        owner.setattr(name, tensor)
+
+
+def python_attributes(module: Module) -> dict[str, Any]:
+    """What was set on the module from Python, unknown to TorchScript."""
+    return {
+        name: value
+        for name, value in vars(vars(module).get("_actual_script_module", module)).items()
+        if name not in BOOKKEEPING
+        and name not in _WRAPPER_ATTRIBUTES
+        and not isinstance(value, torch._C.ScriptMethod)
+        and not hasattr(getattr(value, "__func__", None), "_torchscript_modifier")
+    }
+
+
+def meaning_of(saved: bytes) -> list[tuple[bytes, bytes]]:
+    """The code and data in a TorchScript file, without source locations or per-process names."""
+
+    def records(archive: zipfile.ZipFile) -> Iterator[tuple[bytes, bytes]]:
+        for path in archive.namelist():
+            name = _MANGLING.sub(b"", path.partition("/")[2].encode())
+            if name.endswith((b".py", b".pkl")) and not name.startswith(b"traced_inputs"):
+                yield name.replace(b"/", b"").removesuffix(b"py").rstrip(b"."), _MANGLING.sub(
+                    b"", archive.read(path)
+                )
+            elif name.startswith((b"data/", b"constants/")):
+                yield name, archive.read(path)
+
+    with zipfile.ZipFile(io.BytesIO(saved)) as archive:
+        return sorted(records(archive))
+
+
+def standalone_source(function: Any) -> str | None:
+    """The function's code, if that compiles to the same alone. Only code keeps default values."""
+    try:
+        again = compile_source(function.code, function.name)
+    except (RuntimeError, AttributeError):
+        return None
+    return function.code if again.code == function.code else None
+
+
+def compile_source(source: str, name: str) -> Any:
+    return getattr(torch.jit.CompilationUnit(source), name)
+
+
+@relies_on_internals(LoadError, "rebuild a TorchScript function")
+def as_function(module: Module, name: str) -> Any:
+    """The function that `torch.jit.save` turned into `module`."""
+    graph = module.forward.inlined_graph
+    graph.eraseInput(0)
+    return torch._C._create_function_from_graph(name, graph)
+
+
+def mkldnn_settings(module: Module) -> dict[str, Any]:
+    settings = {name: getattr(module, name) for name in _MKLDNN_SETTINGS if hasattr(module, name)}
+    if hasattr(module, "exponential_average_factor"):
+        settings["momentum"] = module.exponential_average_factor
+    return settings
+
+
+def mkldnn_module(cls: Any, dense: dict[str, Tensor], settings: dict[str, Any]) -> Module:
+    """Converts dense weights again, since only the constructor packs them."""
+    source = SimpleNamespace(**{name: tensor.cpu() for name, tensor in dense.items()}, **settings)
+    if cls is torch.utils.mkldnn.MkldnnBatchNorm:
+        vars(source).update(training=False, track_running_stats=True, affine=True)
+        return cls(source)
+    return cls(source, source.weight.dtype)
