@@ -40,7 +40,7 @@ def pickle_for_archive(
     walker = Walker(session)
     stream = walker.dump(obj)
     _warn_of_captures(walker.captured())
-    needs = sorted({f"{module}.{qualname}" for module, qualname in walker.needs()})
+    needs = sorted({f"{name.module}.{name.qualname}" for name in walker.globals()})
     for finish in session.after_walk:
         finish(walker)
     module_data = None

@@ -7,6 +7,8 @@ from typing import Any, Literal
 from achar import _reducers
 from achar._errors import SaveError
 from achar._native.walk import Recipe, Walker
+from achar._reducers import cycles
+from achar._reducers.by_name import checked_global
 
 Purpose = Literal["archive", "pickle", "fingerprint"]
 
@@ -22,8 +24,8 @@ class Session:
     dispatch_table: Mapping[type, Callable[[Any], Any]] = copyreg.dispatch_table
     substitutes: tuple[tuple[object, Recipe], ...] = ()
     """Objects that are written as the recipe beside them wherever they are met."""
-    inline: Callable[[list[Any]], list[Any]] | None = None
-    """Turns the views into recipes for a stream that stands alone. `None` keeps a tensor table."""
+    inline_views: Callable[[list[Any], int], list[Any]] | None = None
+    """Turns views into recipes for a protocol, so that a stream stands alone. `None` keeps a table."""
 
     def __init__(self) -> None:
         self.scratch: dict[Any, Any] = {}
@@ -33,14 +35,34 @@ class Session:
         """The reducers to try in turn on instances of `cls`. Asked once for each class."""
         return _reducers.reducers_for(cls, self.dispatch_table)
 
+    def copies(self, module: str) -> bool:
+        """Whether to take by value what an importable module defines."""
+        return False
+
+    def by_name(self, obj: object, name: str | None) -> Any:
+        """The answer for a class or function that no reducer took, or for a `__reduce__` name."""
+        try:
+            return checked_global(obj, name)
+        except SaveError as error:
+            return self.rescue(obj, error)
+
+    def prime(self, key: object) -> Any:
+        """A recipe that lets an unfinished `key` be hashed; `None` if it needs none.
+
+        `NotImplemented` means that there is no way.
+        """
+        return cycles.primer(key, self)
+
+    def hashes_alone(self, key: object) -> bool:
+        """Whether the hash of `key` is known to need no object that `key` leads to."""
+        return cycles.hashes_alone(key, self)
+
     def rescue(self, obj: object, error: Exception) -> Any:
         """Another answer for an object whose own `__reduce__` failed with `error`."""
         return _reducers.rescue(obj, error, self)
 
     def explain(self, error: Exception, path: str, obj: object) -> Exception:
         """The exception to raise for `error`, which stopped the walk at `obj`."""
-        if isinstance(error, MemoryError):
-            return error
         if not isinstance(error, SaveError):
             cause = error
             error = SaveError(

@@ -28,4 +28,15 @@ static inline void PyErr_SetRaisedException(PyObject *error)
 #define PyObject_GetOptionalAttr _PyObject_LookupAttr
 #endif
 
+/* Writes an int that fits `size` bytes in two's complement. Negative on failure. */
+static inline int long_as_little_endian(PyObject *number, unsigned char *bytes, size_t size)
+{
+#if PY_VERSION_HEX < 0x030D0000
+    return _PyLong_AsByteArray((PyLongObject *)number, bytes, size, 1, 1);
+#else
+    int order = Py_ASNATIVEBYTES_LITTLE_ENDIAN;
+    return PyLong_AsNativeBytes(number, bytes, (Py_ssize_t)size, order) < 0 ? -1 : 0;
+#endif
+}
+
 #endif

@@ -1,7 +1,7 @@
 """The walk over objects, and the vocabulary in which reducers answer it."""
 
 from collections.abc import Callable, Iterator
-from typing import Any, final
+from typing import Any, Final, final
 
 from achar._session import Session
 from achar._view import View
@@ -35,6 +35,12 @@ class Recipe:
         pairs: Iterator[tuple[Any, Any]] | None = None,
         setter: Any = None,
     ) -> Recipe: ...
+    make: Final[Any]
+    args: Final[tuple[Any, ...]]
+    state: Final[Any]
+    items: Final[Iterator[Any] | None]
+    pairs: Final[Iterator[tuple[Any, Any]] | None]
+    setter: Final[Any]
 
 @final
 class Named:
@@ -54,6 +60,8 @@ class Named:
     """
 
     def __new__(cls, label: str | None, value: Any, role: str | None = None, /) -> Named: ...
+    label: Final[str | None]
+    value: Final[Any]
 
 @final
 class Walker:
@@ -80,5 +88,5 @@ class Walker:
         """The best name of a module or of an object that holds tensors; empty for the root."""
     def captured(self) -> list[tuple[str, int]]:
         """The path and size in bytes of each large thing that only code leads to."""
-    def needs(self) -> list[tuple[str, str]]:
-        """The module and qualified name of each global written."""
+    def globals(self) -> list[Global]:
+        """Each global written."""

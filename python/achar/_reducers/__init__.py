@@ -26,7 +26,6 @@ ADVICE = (
 # The rules for a library, by the top-level package of any class that an object inherits from.
 _LIBRARIES = {
     "_wrappers": "wrapt",
-    "attr": "attrs",
     "numpy": "numpy",
     "pydantic": "pydantic",
     "pydantic_core": "pydantic",

@@ -1,0 +1,39 @@
+"""Objects that ask to be saved as a name, which is checked before it is written."""
+
+import sys
+
+from achar._code import naming
+from achar._errors import SaveError
+from achar._native.walk import Global
+
+
+def checked_global(obj: object, name: str | None) -> Global:
+    """The global that is `obj`, under `name` or its own. Raises if another process has none."""
+    name = name or getattr(obj, "__qualname__", None) or getattr(obj, "__name__", "")
+    module = getattr(obj, "__module__", None)
+    if not isinstance(module, str):
+        module = _module_holding(obj, name)
+    if module is None or naming.look_up(sys.modules.get(module), name) is not obj:
+        raise SaveError(
+            f"this {type(obj).__qualname__} is saved by its name, but {module or '?'}.{name} "
+            "does not lead back to it"
+        )
+    if not naming.is_importable(module):
+        raise SaveError(
+            f"this {type(obj).__qualname__} is saved by its name, {module}.{name}, which another "
+            "process cannot import"
+        )
+    return Global(module, name)
+
+
+def _module_holding(obj: object, name: str) -> str | None:
+    first = name.partition(".")[0]
+    for home in ("builtins", *sys.modules):
+        module = sys.modules.get(home)
+        if (
+            home not in naming.SCRIPT_NAMES
+            and first in naming.attributes_of(module)
+            and naming.look_up(module, name) is obj
+        ):
+            return home
+    return None

@@ -1,0 +1,81 @@
+"""Keys that must be hashed, inside a cycle, before their state has been loaded."""
+
+from enum import Enum
+from typing import TYPE_CHECKING, Any
+
+from achar._code.naming import attributes_of
+from achar._native.walk import Global, Recipe
+from achar._rebuild.cycle import cycle_prime
+
+if TYPE_CHECKING:
+    from achar._session import Session
+
+_PRIME = Global("achar._rebuild", "cycle_prime")
+_ATOMS = (type(None), bool, int, float, complex, str, bytes)
+_DEEPEST_TUPLE = 8
+
+
+def primer(key: object, session: "Session") -> Any:
+    """A recipe that gives `key` the attributes that its hash needs; see `Session.prime`."""
+    known = session.scratch.setdefault(primer, {})
+    if id(key) in known:
+        return known[id(key)]
+    needed = _attributes_for_hash(key)
+    # Only the first meeting primes the key. The walk's memo keeps it alive, and so its id.
+    known[id(key)] = NotImplemented if needed is None else None
+    return Recipe(_PRIME, (key, needed)) if needed else known[id(key)]
+
+
+def hashes_alone(key: Any, session: "Session") -> bool:
+    """Whether simple attributes of its own decide the hash. One instance speaks for its class."""
+    known = session.scratch.setdefault(hashes_alone, {})
+    pending = [key]
+    while pending:
+        cls = type(part := pending.pop())
+        if cls.__hash__ in (tuple.__hash__, frozenset.__hash__):
+            pending.extend(part)
+        elif cls.__hash__ is not object.__hash__ and not _is_simple(part):
+            if cls not in known:
+                known[cls] = _attributes_for_hash(part) is not None
+            if not known[cls]:
+                return False
+    return True
+
+
+def _attributes_for_hash(key: object) -> dict[str, object] | None:
+    """Found by trial on a blank instance. `None` if simple attributes are not enough."""
+    cls = type(key)
+    if cls.__hash__ in (tuple.__hash__, frozenset.__hash__, str.__hash__, int.__hash__):
+        return {}
+    if hasattr(cls, "__del__"):  # It would run on the blank.
+        return None
+    try:
+        attributes = _attributes(key)
+    except TypeError:  # It has state in C.
+        return None
+    simple = {name: value for name, value in attributes.items() if _is_simple(value)}
+    if not _hashes_alike(key, simple):
+        return None
+    # An attribute that __getstate__ leaves out must not slip in for nothing.
+    for name in list(simple):
+        if _hashes_alike(key, fewer := {n: v for n, v in simple.items() if n != name}):
+            simple = fewer
+    return simple
+
+
+def _attributes(obj: object) -> dict[str, object]:
+    state = object.__getstate__(obj) if hasattr(obj, "__slots__") else None
+    return {**attributes_of(obj), **(state[1] if isinstance(state, tuple) else {})}
+
+
+def _is_simple(value: Any, depth: int = 0) -> bool:
+    if type(value) in (tuple, frozenset):
+        return depth < _DEEPEST_TUPLE and all(_is_simple(item, depth + 1) for item in value)
+    return type(value) in _ATOMS or isinstance(value, Enum)
+
+
+def _hashes_alike(key: object, attributes: dict[str, object]) -> bool:
+    try:
+        return hash(cycle_prime(object.__new__(type(key)), attributes)) == hash(key)
+    except Exception:  # The user's __hash__ may raise anything on a blank.
+        return False

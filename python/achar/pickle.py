@@ -1,0 +1,147 @@
+"""A stand-in for cloudpickle: `import achar.pickle as cloudpickle`.
+
+The streams are standard pickles. Like any pickle, they run code when they are loaded.
+"""
+
+import copyreg
+import pickle as _pickle
+from collections import ChainMap
+from collections.abc import Callable, Mapping
+from pickle import load, loads
+from typing import Any, ClassVar, Protocol
+
+from achar import _reducers
+from achar._code.naming import (
+    list_registry_pickle_by_value,
+    register_pickle_by_value,
+    unregister_pickle_by_value,
+)
+from achar._errors import SaveError
+from achar._native.walk import Walker
+from achar._session import Session
+
+__all__ = [
+    "DEFAULT_PROTOCOL",
+    "CloudPickler",
+    "Pickler",
+    "dump",
+    "dumps",
+    "list_registry_pickle_by_value",
+    "load",
+    "loads",
+    "register_pickle_by_value",
+    "unregister_pickle_by_value",
+]
+
+DEFAULT_PROTOCOL = 5
+
+_BufferCallback = Callable[[_pickle.PickleBuffer], object]
+_Table = Mapping[type, Callable[[Any], Any]]
+
+
+class _Writable(Protocol):
+    def write(self, data: bytes, /) -> object: ...
+
+
+class _StreamSession(Session):
+    purpose = "pickle"
+    override: Callable[[Any], Any] | None = None
+
+    def inline_views(self, items: list[Any], protocol: int) -> list[Any]:  # type: ignore[override]
+        from achar._inline import inline_views
+
+        return inline_views(items, protocol)
+
+    def reducers_for(self, cls: type) -> tuple[_reducers.Reducer, ...]:
+        reducers = super().reducers_for(cls)
+        if (override := self.override) is None:
+            return reducers
+        return (lambda obj, session: override(obj), *reducers)
+
+    def explain(self, error: Exception, path: str, obj: object) -> Exception:
+        # Programs catch their own exceptions around a dump, so only a refusal becomes ours.
+        if isinstance(error, TypeError | _pickle.PicklingError | RecursionError):
+            return super().explain(error, path, obj)
+        error.add_note(f"while pickling {path}")
+        return error
+
+
+def _protocol(asked: int | None) -> int:
+    return DEFAULT_PROTOCOL if asked is None or asked < 0 else asked
+
+
+class Pickler:
+    """Writes pickles to a file. Subclass it as you would `pickle.Pickler`."""
+
+    dispatch: ClassVar[dict[type, Callable[[Any], Any]]] = {}
+    """Reducers for every pickler, and for `dump` and `dumps`."""
+    dispatch_table: _Table = ChainMap(dispatch, copyreg.dispatch_table)
+
+    def __init__(
+        self,
+        file: _Writable,
+        protocol: int | None = None,
+        buffer_callback: _BufferCallback | None = None,
+    ) -> None:
+        if not hasattr(file, "write"):
+            raise TypeError("file must have a 'write' attribute")
+        self.proto = _protocol(protocol)
+        self.__session = _StreamSession()
+        self.__walker = Walker(self.__session, self.proto, file.write, buffer_callback)
+
+    def dump(self, obj: object) -> None:
+        """Write `obj`. What an earlier `dump` wrote is referred to, not written again."""
+        try:
+            session = self.__session
+        except AttributeError:
+            raise SaveError(f"{type(self).__name__} did not call Pickler.__init__") from None
+        session.dispatch_table = self.dispatch_table
+        session.override = self.__overridden("reducer_override")
+        try:
+            self.__walker.dump(obj, self.__overridden("persistent_id"))
+        finally:
+            session.override = None  # A bound method would keep this pickler alive.
+
+    def clear_memo(self) -> None:
+        """Forget what has been written, so that the next pickle stands alone."""
+        self.__walker.clear_memo()
+        self.__session.scratch.clear()
+
+    def reducer_override(self, obj: Any) -> Any:
+        """Override to reduce `obj` your own way; `NotImplemented` leaves it to achar."""
+        return NotImplemented
+
+    def persistent_id(self, obj: Any) -> Any:
+        """Override to write a reference in place of `obj`; `None` writes the object."""
+        return None
+
+    def __overridden(self, name: str) -> Callable[[Any], Any] | None:
+        hook = getattr(self, name)
+        return None if getattr(hook, "__func__", None) is getattr(Pickler, name) else hook
+
+
+CloudPickler = Pickler
+
+
+def dump(
+    obj: object,
+    file: _Writable,
+    protocol: int | None = None,
+    buffer_callback: _BufferCallback | None = None,
+) -> None:
+    """Write `obj` to `file` as a pickle."""
+    Pickler(file, protocol, buffer_callback).dump(obj)
+
+
+def dumps(
+    obj: object, protocol: int | None = None, buffer_callback: _BufferCallback | None = None
+) -> bytes:
+    """`obj` as a pickle."""
+    session = _StreamSession()
+    if Pickler.dispatch or Pickler.dispatch_table is not _DEFAULT_TABLE:
+        session.dispatch_table = Pickler.dispatch_table
+    return Walker(session, _protocol(protocol), None, buffer_callback).dump(obj)
+
+
+# While it has not been replaced or added to, copyreg's own table is the same and is quicker.
+_DEFAULT_TABLE = Pickler.dispatch_table

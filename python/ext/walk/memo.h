@@ -1,0 +1,53 @@
+/* A table from objects, by identity, to numbers. It keeps its objects alive. */
+#ifndef ACHAR_WALK_MEMO_H
+#define ACHAR_WALK_MEMO_H
+
+#include "array.h"
+
+typedef struct {
+    PyObject *obj;
+    uint32_t slot;
+    uint32_t node; /* in the trail, or NONE */
+} memo_entry;
+
+typedef struct {
+    memo_entry *entries;
+    size_t count, capacity; /* the capacity is 0 or a power of two */
+    /* Objects that had a single reference when they were met. The walk cannot meet them again
+     * unless Python code makes another, so they are hashed only before Python code runs. */
+    ARRAY_OF(memo_entry) unhashed;
+} memo;
+
+/* The entry that holds `obj`, or the empty one where it belongs. */
+static inline memo_entry *memo_probe(const memo *m, const PyObject *obj)
+{
+    size_t at = (size_t)(((uint64_t)(uintptr_t)obj * UINT64_C(0x9E3779B97F4A7C15)) >> 32);
+    for (;; at++) {
+        memo_entry *entry = &m->entries[at & (m->capacity - 1)];
+        if (entry->obj == obj || !entry->obj)
+            return entry;
+    }
+}
+
+/* Valid until the memo next changes; NULL if `obj` is absent or not hashed yet. */
+static inline memo_entry *memo_find(const memo *m, const PyObject *obj)
+{
+    memo_entry *entry = m->count ? memo_probe(m, obj) : NULL;
+    return entry && entry->obj ? entry : NULL;
+}
+
+static inline int memo_add_unhashed(memo *m, PyObject *obj, uint32_t slot)
+{
+    memo_entry *entry = array_append(&m->unhashed);
+    if (!entry)
+        return -1;
+    *entry = (memo_entry){Py_NewRef(obj), slot, NONE};
+    return 0;
+}
+
+int memo_add(memo *m, PyObject *obj, uint32_t slot, uint32_t node);
+int memo_hash_all(memo *m);
+int memo_traverse(const memo *m, visitproc visit, void *arg);
+void memo_clear(memo *m);
+
+#endif

@@ -1,0 +1,37 @@
+/* The state of the module achar._native.walk. */
+#ifndef ACHAR_WALK_STATE_H
+#define ACHAR_WALK_STATE_H
+
+#include "compat.h"
+
+#include <stdbool.h>
+#include <stddef.h>
+#include <stdint.h>
+
+#define WALK_NAMES(X)                                                                              \
+    X(__class__)                                                                                   \
+    X(__getnewargs__)                                                                              \
+    X(__getnewargs_ex__)                                                                           \
+    X(__getstate__)                                                                                \
+    X(__reduce__)                                                                                  \
+    X(__reduce_ex__)                                                                               \
+    X(__setstate__)                                                                                \
+    X(by_name)                                                                                     \
+    X(explain)                                                                                     \
+    X(hashes_alone)                                                                                \
+    X(inline_views)                                                                                \
+    X(prime)                                                                                       \
+    X(reducers_for)                                                                                \
+    X(rescue)                                                                                      \
+    X(substitutes)
+
+/* Nothing but strong references, so that the collector can treat it as an array. */
+typedef struct {
+    PyTypeObject *global_type, *recipe_type, *named_type, *walker_type, *view_type;
+    PyObject *save_error;
+#define DECLARE_NAME(name) PyObject *name_##name;
+    WALK_NAMES(DECLARE_NAME)
+#undef DECLARE_NAME
+} walk_state;
+
+#endif

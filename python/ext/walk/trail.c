@@ -1,0 +1,188 @@
+#include "trail.h"
+
+#define CAPTURE_WORTH_LISTING 1000000
+
+uint32_t trail_add_node(trail *t)
+{
+    trail_node *node = array_append(&t->nodes);
+    if (!node)
+        return NONE;
+    *node = (trail_node){.first_in = NONE, .last_in = NONE, .first_out = NONE};
+    return t->nodes.count - 1;
+}
+
+int trail_add_edge(trail *t, uint32_t parent, step how, uint32_t key_node, uint32_t child)
+{
+    trail_edge *edge = array_append(&t->edges);
+    if (!edge)
+        return -1;
+    uint32_t index = t->edges.count - 1;
+    trail_node *from = &t->nodes.items[parent], *to = &t->nodes.items[child];
+    Py_XINCREF(how.key);
+    *edge = (trail_edge){how, parent, child, key_node, NONE, from->first_out};
+    from->first_out = index;
+    if (to->last_in == NONE)
+        to->first_in = index;
+    else
+        t->edges.items[to->last_in].next_in = index;
+    to->last_in = index;
+    return 0;
+}
+
+uint64_t trail_edge_cost(const trail_edge *edge)
+{
+    if (edge->step.role == ROLE_CAPTURED)
+        return COST_CAPTURED;
+    if (edge->step.form == STEP_KEY || edge->step.form == STEP_CLASS)
+        return COST_ODD;
+    return edge->step.form != STEP_SILENT;
+}
+
+/* Dijkstra's queue: a binary heap of edges by the cost of arriving over them, then walk order. */
+typedef struct {
+    uint64_t cost;
+    uint32_t edge;
+} arrival;
+
+static bool precedes(arrival a, arrival b)
+{
+    return a.cost != b.cost ? a.cost < b.cost : a.edge < b.edge;
+}
+
+static void heap_push(arrival *heap, size_t *count, arrival added)
+{
+    size_t at = (*count)++;
+    for (; at > 0 && precedes(added, heap[(at - 1) / 2]); at = (at - 1) / 2)
+        heap[at] = heap[(at - 1) / 2];
+    heap[at] = added;
+}
+
+static arrival heap_pop(arrival *heap, size_t *count)
+{
+    arrival first = heap[0], moved = heap[--*count];
+    size_t at = 0;
+    for (size_t child = 1; child < *count; at = child, child = 2 * at + 1) {
+        if (child + 1 < *count && precedes(heap[child + 1], heap[child]))
+            child++;
+        if (!precedes(heap[child], moved))
+            break;
+        heap[at] = heap[child];
+    }
+    heap[at] = moved;
+    return first;
+}
+
+static void push_departures(const trail *t, const trail_node *node, arrival *heap, size_t *count)
+{
+    for (uint32_t e = node->first_out; e != NONE; e = t->edges.items[e].next_out) {
+        uint64_t cost = node->cost + trail_edge_cost(&t->edges.items[e]);
+        heap_push(heap, count, (arrival){Py_MIN(cost, UINT64_MAX / 2), e});
+    }
+}
+
+static void arrive(trail *t, arrival best)
+{
+    const trail_edge *edge = &t->edges.items[best.edge];
+    const trail_node *parent = &t->nodes.items[edge->parent];
+    trail_node *node = &t->nodes.items[edge->child];
+    bool spoken = edge->step.form != STEP_SILENT;
+    node->cost = best.cost;
+    node->last_edge = best.edge;
+    node->last_spoken = spoken ? best.edge : parent->last_spoken;
+    node->capture = parent->capture;
+    if (spoken && node->capture == NONE && parent->cost >= COST_CAPTURED)
+        node->capture = edge->child;
+}
+
+int trail_route(trail *t)
+{
+    if (t->nodes.count == 0 || t->routed_edges == t->edges.count + 1)
+        return 0;
+    arrival *heap = PyMem_Calloc((size_t)t->edges.count + 1, sizeof *heap);
+    if (!heap) {
+        PyErr_NoMemory();
+        return -1;
+    }
+    for (uint32_t i = 0; i < t->nodes.count; i++) {
+        trail_node *node = &t->nodes.items[i];
+        node->cost = i == TRAIL_ROOT ? 0 : UINT64_MAX;
+        node->last_edge = node->last_spoken = node->capture = NONE;
+    }
+    size_t count = 0;
+    push_departures(t, &t->nodes.items[TRAIL_ROOT], heap, &count);
+    while (count > 0) {
+        arrival best = heap_pop(heap, &count);
+        const trail_node *node = &t->nodes.items[t->edges.items[best.edge].child];
+        if (node->cost != UINT64_MAX)
+            continue;
+        arrive(t, best);
+        push_departures(t, node, heap, &count);
+    }
+    PyMem_Free(heap);
+    t->routed_edges = t->edges.count + 1;
+    return 0;
+}
+
+typedef ARRAY_OF(step) backward_steps;
+
+static step step_from_end(const void *context, size_t index)
+{
+    const backward_steps *steps = context;
+    return steps->items[steps->count - 1 - index];
+}
+
+static PyObject *best_path(const trail *t, uint32_t node)
+{
+    backward_steps steps = {0};
+    PyObject *path = NULL;
+    for (uint32_t e; (e = t->nodes.items[node].last_spoken) != NONE;) {
+        step *added = array_append(&steps);
+        if (!added)
+            goto done;
+        *added = t->edges.items[e].step;
+        node = t->edges.items[e].parent;
+    }
+    path = path_text(steps.count, step_from_end, &steps);
+done:
+    array_free(&steps);
+    return path;
+}
+
+PyObject *trail_captured(const trail *t)
+{
+    uint64_t *totals = PyMem_Calloc((size_t)t->nodes.count + 1, sizeof *totals);
+    if (!totals)
+        return PyErr_NoMemory();
+    for (uint32_t i = 0; i < t->nodes.count; i++)
+        if (t->nodes.items[i].capture != NONE)
+            totals[t->nodes.items[i].capture] += t->nodes.items[i].weight;
+
+    PyObject *found = PyList_New(0);
+    for (uint32_t i = 0; found && i < t->nodes.count; i++) {
+        if (totals[i] < CAPTURE_WORTH_LISTING)
+            continue;
+        PyObject *item = Py_BuildValue("NK", best_path(t, i), (unsigned long long)totals[i]);
+        if (!item || PyList_Append(found, item) < 0)
+            Py_CLEAR(found);
+        Py_XDECREF(item);
+    }
+    PyMem_Free(totals);
+    return found;
+}
+
+int trail_traverse(const trail *t, visitproc visit, void *arg)
+{
+    for (uint32_t i = 0; i < t->edges.count; i++)
+        Py_VISIT(t->edges.items[i].step.key);
+    return 0;
+}
+
+void trail_clear(trail *t)
+{
+    trail old = *t;
+    *t = (trail){0};
+    for (uint32_t i = 0; i < old.edges.count; i++)
+        Py_XDECREF(old.edges.items[i].step.key);
+    array_free(&old.edges);
+    array_free(&old.nodes);
+}

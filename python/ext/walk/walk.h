@@ -1,0 +1,233 @@
+/* The walk: one pass over an object graph, on a stack of its own, that writes a pickle stream.
+ *
+ * visit() writes an object at once or pushes a frame for it. The loop in walk.c then advances the
+ * top frame until it pushes another or is done. The frames are the path to the current object. */
+#ifndef ACHAR_WALK_WALK_H
+#define ACHAR_WALK_WALK_H
+
+#include "memo.h"
+#include "output.h"
+#include "trail.h"
+
+/* What visiting an object, or advancing a frame, came to. Pushing moves the frames in memory. */
+typedef enum {
+    FAILED = -1,
+    DONE = 0,
+    PUSHED = 1
+} outcome;
+
+/* Whether the walk can come to an object a second time without running Python code. */
+typedef enum {
+    MET_ONCE,
+    /* Its one holder is memoized only after its contents, so a cycle may walk that holder twice. */
+    MET_WITH_HOLDER,
+    MET_OFTEN,
+} sharing;
+
+typedef enum {
+    FRAME_LIST,
+    FRAME_TUPLE,
+    FRAME_DICT,
+    FRAME_SET,
+    FRAME_FROZENSET,
+    FRAME_INSTANCE, /* of a plain class: no reducer is called */
+    FRAME_RECIPE,
+    FRAME_ALIAS, /* `obj` is written as `answer` */
+    FRAME_NAMED,
+    FRAME_PERSISTENT, /* `obj` is written as the persistent id `answer` */
+} frame_kind;
+
+/* Where a frame goes on when the walk returns to it. Containers use PHASE_ITEMS or PHASE_PAIRS. */
+typedef enum {
+    PHASE_START,
+    PHASE_MAKER,
+    PHASE_ARGUMENTS,
+    PHASE_KEYWORDS,
+    PHASE_ITEMS,
+    PHASE_PAIRS,
+    PHASE_SETTER,
+    PHASE_STATE,
+} frame_phase;
+
+typedef struct {
+    PyObject *obj;
+    PyObject *answer;    /* what stands for `obj`; for a set, its iterator */
+    PyObject *key;       /* of the current pair, or a watched set member */
+    PyObject *value;     /* of the current pair, while its key is being written */
+    Py_ssize_t begun;    /* how many items or pairs */
+    Py_ssize_t length;   /* of a container, when its walk began */
+    Py_ssize_t cursor;   /* for PyDict_Next */
+    uint64_t unweighed;  /* the stream's bytes that no node accounted for when the frame began */
+    uint32_t first_slot; /* the first memo slot that was free when the frame began */
+    uint32_t slot;       /* the object's own, or NONE */
+    uint32_t node;       /* in the trail, or NONE */
+    uint32_t observer;   /* the innermost frame whose loading may look at this object, or NONE */
+    /* See keys.c. */
+    uint32_t outer_reach, late_until, late_pair, first_late, last_late;
+    uint8_t kind, phase;
+    uint8_t met;     /* the sharing of `obj` */
+    uint8_t made_by; /* the opcode that ends a recipe's call */
+    bool value_shared, in_batch, key_watched, key_unready, key_late;
+} frame;
+
+/* What the walk knows about a class. */
+typedef struct {
+    PyObject *reducers;   /* a tuple */
+    unsigned int version; /* the class's version tag when the flags were found */
+    bool plain;           /* its instances are made by __new__ alone, and hold just a __dict__ */
+    bool sets_own_state;
+} class_plan;
+
+/* A key or set member that goes into its container later. All three are memo slots. */
+typedef struct {
+    uint32_t container, key, value; /* a set member has no value */
+    uint32_t next;
+} late_item;
+
+/* An array or buffer that is written ahead of the held output; see buffers.c. */
+typedef struct {
+    PyObject *obj;
+    uint32_t slot;
+} held_item;
+
+typedef struct {
+    PyObject_HEAD
+    const walk_state *state;
+    PyObject *session;
+    PyObject *write, *buffer_callback, *persistent_id, *inline_views; /* each may be NULL */
+    int protocol;
+    bool busy;
+
+    output out;
+    ARRAY_OF(frame) frames;
+    uint32_t open_recipes;
+    PyObject *globals; /* a list of each Global written */
+
+    memo memo;
+    uint32_t next_slot;
+    bool explicit_slots; /* BINPUT in place of MEMOIZE */
+
+    PyObject *substitutes; /* a tuple of (object, recipe) */
+    memo substitute_index;
+
+    ARRAY_OF(class_plan) plans;
+    memo plan_index;
+
+    PyObject *views; /* a list: the tensor table */
+    memo view_index;
+    uint32_t earlier_views; /* how many of them came from earlier dumps */
+    trail trail;
+    uint32_t open_captures;
+    uint64_t weighed;
+
+    ARRAY_OF(held_item) held;
+    Py_ssize_t held_from; /* the offset in the output, or -1 */
+    bool releasing;
+
+    ARRAY_OF(late_item) late;
+    uint32_t open_keys, reach;
+} walker;
+
+extern PyType_Spec walker_spec;
+
+static inline frame *top_frame(const walker *w)
+{
+    return &w->frames.items[w->frames.count - 1];
+}
+
+/* The sharing of an object to which the caller holds `own_references` beside its holder's one. */
+static inline sharing sharing_of(PyObject *obj, Py_ssize_t own_references, sharing at_least)
+{
+    return Py_REFCNT(obj) > 1 + own_references ? MET_OFTEN : at_least;
+}
+
+/* walk.c */
+
+/* Writes `obj` and all that it leads to. */
+int walk(walker *w, PyObject *obj);
+/* `obj` is borrowed, and may be gone afterwards. */
+outcome visit_any(walker *w, PyObject *obj, sharing met);
+frame *push_frame(walker *w, frame_kind kind, PyObject *obj, sharing met);
+outcome push_alias(walker *w, frame_kind kind, PyObject *obj, PyObject *answer);
+void drop_frames(walker *w);
+/* Memoizes the object of `f`, which is on top of the loader's stack. */
+int remember(walker *w, frame *f);
+/* The same for an object that a call has just made. Returns 1 if a cycle through the arguments has
+ * made and filled it already, in which case that one takes its place. */
+int remember_made(walker *w, frame *f);
+/* Hands the output so far to `write`, unless there is none or it is being held. */
+int flush_output(walker *w);
+
+/* Must precede any call that can run the user's code. */
+static inline int before_python(walker *w)
+{
+    return memo_hash_all(&w->memo);
+}
+
+/* containers.c */
+
+outcome begin_list(walker *w, PyObject *list, sharing met);
+outcome begin_tuple(walker *w, PyObject *tuple, sharing met);
+/* A dict that only carries an instance's state to BUILD needs no memo slot. */
+outcome begin_dict(walker *w, PyObject *dict, sharing met, bool needs_slot);
+outcome begin_set(walker *w, PyObject *set, sharing met);
+outcome advance_list(walker *w, frame *f);
+outcome advance_tuple(walker *w, frame *f);
+outcome advance_set(walker *w, frame *f);
+/* These two also serve the iterators of a recipe. */
+outcome advance_items(walker *w, frame *f, PyObject *iterator);
+outcome advance_pairs(walker *w, frame *f, PyObject *iterator);
+
+/* reduce.c */
+
+outcome begin_object(walker *w, PyObject *obj, sharing met);
+outcome begin_recipe(walker *w, PyObject *recipe, sharing met);
+outcome advance_instance(walker *w, frame *f);
+outcome advance_recipe(walker *w, frame *f);
+
+/* plans.c */
+
+/* Valid until the next call. */
+const class_plan *plan_for(walker *w, PyTypeObject *type);
+void clear_plans(walker *w);
+
+/* keys.c */
+
+void watch_key(walker *w, frame *f, PyObject *key);
+/* Follows a watched key, or any key once `late_until` is set. If it sets `key_late`, then
+ * finish_value must follow the value. */
+int finish_key(walker *w, frame *f);
+int finish_value(walker *w, frame *f);
+/* Notes that a watched key leads to `entry`. Sets `*primer` to a recipe to write in its place. */
+int note_reached(walker *w, const memo_entry *entry, PyObject **primer);
+int insert_late_items(walker *w, const frame *f);
+
+/* buffers.c */
+
+outcome visit_view(walker *w, PyObject *view);
+outcome visit_buffer(walker *w, PyObject *buffer);
+int release_held(walker *w);
+void clear_held(walker *w);
+
+/* locate.c */
+
+/* The path to the object of the top frame. */
+PyObject *current_path(const walker *w);
+/* Gives each frame a node in the trail. */
+int mark_frames(walker *w);
+/* Adds the reference from the top frame to `obj`, whose node is `node`. */
+int mark_reference(walker *w, PyObject *obj, uint32_t node);
+/* Charges the top frame, or an `atom` in it, with the bytes written since `unweighed`. */
+int weigh_captured(walker *w, PyObject *atom, uint64_t unweighed);
+
+static inline bool keeps_trail(const walker *w)
+{
+    return !w->inline_views;
+}
+
+static inline uint64_t unweighed_bytes(const walker *w)
+{
+    return output_total(&w->out) - w->weighed;
+}
+
+#endif
