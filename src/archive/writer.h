@@ -26,7 +26,8 @@ typedef struct achar_tensor {
     const achar_source *source; /* NULL for memory; only tensors of one source can overlap */
     uint64_t address;           /* of the first element */
     achar_traits traits;        /* for a live torch tensor, conj and neg are the view's */
-    bool absent;                /* only name, dtype, shape and traits are used */
+    const uint8_t *order; /* as an entry's, when the data is not in the order to restore; or NULL */
+    bool absent;          /* only name, dtype, shape and traits are used */
 } achar_tensor;
 
 typedef struct achar_attachment {

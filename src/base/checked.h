@@ -10,6 +10,9 @@
 #define achar_sub(a, b, result) (!__builtin_sub_overflow(a, b, result))
 #define achar_mul(a, b, result) (!__builtin_mul_overflow(a, b, result))
 
+/* -1, 0 or 1, as qsort wants. */
+#define achar_compare(a, b) (((a) > (b)) - ((a) < (b)))
+
 #define ACHAR_COUNT(array) (sizeof(array) / sizeof((array)[0]))
 #define ACHAR_MIB ((uint64_t)1 << 20)
 

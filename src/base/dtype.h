@@ -7,6 +7,9 @@
 #include "achar.h"
 #include "base/arena.h"
 
+/* The size of the widest named type. */
+#define ACHAR_WIDEST_NUMBER 16
+
 /* The numbers are not part of any format. */
 typedef enum achar_type {
     ACHAR_BOOL,

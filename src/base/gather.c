@@ -10,7 +10,6 @@
 enum {
     WINDOW = 1 << 20,       /* the most that is read from a source to pick elements out of */
     SKIPPED_GAP = 16 << 10, /* reading through a wider gap costs more than another read */
-    LARGEST_NUMBER = 16,
 };
 
 /* A view as a grid of runs: the longest stretches of bytes that are adjacent on both sides. */
@@ -206,7 +205,7 @@ static achar_status copy_resolved(grid *g, const achar_view *view, unsigned char
 {
     size_t width = view->dtype->size;
     while (size) {
-        unsigned char element[LARGEST_NUMBER];
+        unsigned char element[ACHAR_WIDEST_NUMBER];
         size_t skipped = begin % width;
         bool partial = skipped || size < width;
         unsigned char *whole = partial ? element : dst;

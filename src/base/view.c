@@ -74,3 +74,14 @@ bool achar_dense_strides(const achar_view *view, const uint8_t *order, bool fort
     }
     return true;
 }
+
+bool achar_is_permutation(const uint8_t *order, size_t ndim)
+{
+    uint64_t seen = 0;
+    for (size_t i = 0; i < ndim; i++) {
+        if (order[i] >= ndim || seen >> order[i] & 1)
+            return false;
+        seen |= (uint64_t)1 << order[i];
+    }
+    return true;
+}

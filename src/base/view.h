@@ -41,6 +41,9 @@ static inline bool achar_view_is_lazy(const achar_view *view)
 /* Whether the elements follow each other without gaps, in C or in Fortran order. */
 bool achar_view_is_dense(const achar_view *view, bool fortran);
 
+/* Whether `order` names each of at most ACHAR_MAX_DIMS dimensions once. */
+bool achar_is_permutation(const uint8_t *order, size_t ndim);
+
 /* Fills `strides` for a gapless layout whose dimensions, outermost first, are `order`; without
  * one, C or Fortran order. Reads all of `view` but its strides. False on overflow. */
 bool achar_dense_strides(const achar_view *view, const uint8_t *order, bool fortran,

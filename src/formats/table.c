@@ -33,17 +33,6 @@ void achar_table_free(achar_table *table)
     *table = (achar_table){0};
 }
 
-static bool is_permutation(const uint8_t *order, size_t ndim)
-{
-    uint64_t seen = 0;
-    for (size_t i = 0; i < ndim; i++) {
-        if (order[i] >= ndim || seen >> order[i] & 1)
-            return false;
-        seen |= (uint64_t)1 << order[i];
-    }
-    return true;
-}
-
 achar_status achar_entry_pack(achar_entry *entry, achar_arena *arena, bool fortran,
                               const uint8_t *order, achar_error *err)
 {
@@ -53,7 +42,7 @@ achar_status achar_entry_pack(achar_entry *entry, achar_arena *arena, bool fortr
         return achar_fail(err, ACHAR_E_LIMIT, ACHAR_NO_OFFSET,
                           "tensor '%s' has %zu dimensions; the limit is %d", name, view->ndim,
                           ACHAR_MAX_DIMS);
-    if (order && !is_permutation(order, view->ndim))
+    if (order && !achar_is_permutation(order, view->ndim))
         return achar_fail(err, ACHAR_E_CORRUPT, ACHAR_NO_OFFSET,
                           "the order of tensor '%s' does not name each dimension once", name);
     int64_t *strides = achar_arena_array(arena, view->ndim, sizeof *strides);

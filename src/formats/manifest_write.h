@@ -1,0 +1,26 @@
+/* Appending the manifest's JSON to a buffer. */
+#ifndef ACHAR_FORMATS_MANIFEST_WRITE_H
+#define ACHAR_FORMATS_MANIFEST_WRITE_H
+
+#include "base/buffer.h"
+#include "formats/table.h"
+
+/* How the manifest spells where an entry lies. */
+typedef struct achar_placement {
+    bool packed; /* otherwise it is a view, with an offset and strides */
+    bool fortran;
+    const uint8_t *order; /* or NULL */
+} achar_placement;
+
+typedef struct achar_manifest_draft {
+    const achar_table *table;          /* our own members are told by their names */
+    const achar_placement *placements; /* one for each entry */
+    const char *const *requirements;
+    size_t requirement_count;
+    const char *extra; /* "key":value pairs, joined by commas */
+    size_t extra_length;
+} achar_manifest_draft;
+
+void achar_manifest_put(achar_buffer *out, const achar_manifest_draft *draft);
+
+#endif
