@@ -28,11 +28,12 @@ _NEGATE = Global("torch", "_neg_view")
 
 # Up to this many interleaved views are compared pair by pair; more are taken to overlap.
 _MOST_COMPARED = 32
+_MOST_WORK: Any = 10_000  # NumPy documents any number here, but types only two.
 
 
 def inline_views(items: list[Any], protocol: int) -> list[Any]:
     """`items` with a recipe in place of each view. Views that share memory still will."""
-    recipes = {}
+    recipes: dict[int, Recipe] = {}
     for group in _overlapping([item for item in items if type(item) is View]):
         recipes.update(zip(map(id, group), _recipes_for(group, protocol), strict=True))
     return [recipes.get(id(item), item) for item in items]
@@ -46,7 +47,9 @@ def _extent(view: View) -> tuple[int, int]:
     """The lowest address of the view's bytes, and the one past its highest."""
     if view.nbytes == 0:
         return view.address, view.address
-    reaches = [(length - 1) * stride for length, stride in zip(view.shape, view.strides, strict=True)]
+    reaches = [
+        (length - 1) * stride for length, stride in zip(view.shape, view.strides, strict=True)
+    ]
     low = view.address + sum(reach for reach in reaches if reach < 0)
     return low, view.address + sum(reach for reach in reaches if reach > 0) + _item_size(view)
 
@@ -90,7 +93,7 @@ def _apart_if_interleaved(run: list[View]) -> list[list[View]]:
     if len(run) == 1 or len(run) > _MOST_COMPARED:
         return [run]
     pairs = combinations(map(_items, run), 2)
-    shared = any(np.may_share_memory(a, b, max_work=10_000) for a, b in pairs)
+    shared = any(np.may_share_memory(a, b, _MOST_WORK) for a, b in pairs)
     return [run] if shared else [[view] for view in run]
 
 

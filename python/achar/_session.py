@@ -25,7 +25,7 @@ class Session:
     substitutes: tuple[tuple[object, Recipe], ...] = ()
     """Objects that are written as the recipe beside them wherever they are met."""
     inline_views: Callable[[list[Any], int], list[Any]] | None = None
-    """Turns views into recipes for a protocol, so that a stream stands alone. `None` keeps a table."""
+    """Turns views into recipes, for a stream that stands alone. `None` keeps a tensor table."""
 
     def __init__(self) -> None:
         self.scratch: dict[Any, Any] = {}

@@ -47,7 +47,7 @@ class _StreamSession(Session):
     purpose = "pickle"
     override: Callable[[Any], Any] | None = None
 
-    def inline_views(self, items: list[Any], protocol: int) -> list[Any]:  # type: ignore[override]
+    def inline_views(self, items: list[Any], protocol: int) -> list[Any]:
         from achar._inline import inline_views
 
         return inline_views(items, protocol)
@@ -75,7 +75,7 @@ class Pickler:
 
     dispatch: ClassVar[dict[type, Callable[[Any], Any]]] = {}
     """Reducers for every pickler, and for `dump` and `dumps`."""
-    dispatch_table: _Table = ChainMap(dispatch, copyreg.dispatch_table)
+    dispatch_table: _Table = ChainMap(dispatch, copyreg.dispatch_table)  # noqa: RUF012
 
     def __init__(
         self,

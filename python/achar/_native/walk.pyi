@@ -74,9 +74,7 @@ class Walker:
         write: Callable[[Any], object] | None = None,
         buffer_callback: Callable[[Any], object] | None = None,
     ) -> Walker: ...
-    def dump(
-        self, obj: Any, persistent_id: Callable[[Any], Any] | None = None, /
-    ) -> bytes:
+    def dump(self, obj: Any, persistent_id: Callable[[Any], Any] | None = None, /) -> bytes:
         """The stream for `obj`; empty if it went to `write`."""
     def clear_memo(self) -> None:
         """Makes the next stream stand alone. A `View` met again keeps its place in the table."""

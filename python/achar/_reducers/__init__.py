@@ -46,7 +46,20 @@ def register(cls: type, reducer: Callable[[Any], Any]) -> None:
     """
     if not isinstance(cls, type):
         raise TypeError(f"register needs a class, not {cls!r}")
-    if cls in (type(None), bool, int, float, str, bytes, bytearray, tuple, list, dict, set, frozenset):
+    if cls in (
+        type(None),
+        bool,
+        int,
+        float,
+        str,
+        bytes,
+        bytearray,
+        tuple,
+        list,
+        dict,
+        set,
+        frozenset,
+    ):
         raise TypeError(f"{cls.__name__} has opcodes of its own and takes no reducer")
     if not callable(reducer):
         raise TypeError(f"the reducer must be callable, not {reducer!r}")

@@ -31,7 +31,7 @@ def hashes_alone(key: Any, session: "Session") -> bool:
     known = session.scratch.setdefault(hashes_alone, {})
     pending = [key]
     while pending:
-        cls = type(part := pending.pop())
+        cls: Any = type(part := pending.pop())
         if cls.__hash__ in (tuple.__hash__, frozenset.__hash__):
             pending.extend(part)
         elif cls.__hash__ is not object.__hash__ and not _is_simple(part):
