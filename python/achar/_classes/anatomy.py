@@ -1,0 +1,155 @@
+"""Reading and writing a class without running any of its hooks."""
+
+import gc
+import sys
+from collections.abc import Iterator, Mapping
+from contextlib import suppress
+from types import BuiltinFunctionType, FunctionType, WrapperDescriptorType
+from typing import Any
+
+from achar._code.naming import SCRIPT_NAMES, attributes_of
+
+namespace_of = vars(type)["__dict__"].__get__
+"""The attributes of the class itself, whatever its metaclass would answer."""
+
+_MOST_LAYERS = 64
+
+
+def module_of(cls: type) -> str:
+    module = namespace_of(cls).get("__module__")
+    return module if isinstance(module, str) and module not in SCRIPT_NAMES else "__main__"
+
+
+def inherited(cls: type, name: str, default: Any = None) -> Any:
+    """The attribute as the first class that has it stores it."""
+    for base in cls.__mro__:
+        if name in (namespace := namespace_of(base)):
+            return namespace[name]
+    return default
+
+
+def is_native(method: object) -> bool:
+    return type(method) in (BuiltinFunctionType, WrapperDescriptorType)
+
+
+def native(cls: type, name: str) -> Any:
+    """The nearest version of a special method that is written in C."""
+    methods = (namespace_of(base).get(name) for base in cls.__mro__)
+    return next(filter(is_native, methods))
+
+
+def slots_of(cls: type) -> tuple[str, ...] | None:
+    slots = namespace_of(cls).get("__slots__")
+    if slots is None:
+        return None
+    if isinstance(slots, str):
+        return (slots,)
+    return tuple(sorted(slots) if isinstance(slots, set | frozenset) else slots)
+
+
+def annotations_of(cls: type) -> dict[str, Any]:
+    """The class's own annotations. Lazy ones are evaluated as far as they can be."""
+    own = namespace_of(cls)
+    for name in ("__annotations__", "__annotations_cache__"):
+        if type(own.get(name)) is dict:
+            return dict(own[name])
+    if sys.version_info >= (3, 14):
+        from annotationlib import Format, call_annotate_function
+
+        if annotate := own.get("__annotate_func__") or own.get("__annotate__"):
+            try:
+                return call_annotate_function(annotate, Format.VALUE, owner=cls)
+            except Exception:  # They may name what only a type checker sees.
+                return call_annotate_function(annotate, Format.FORWARDREF, owner=cls)
+    return {}
+
+
+def annotate(cls: type, annotations: dict[str, Any]) -> None:
+    if sys.version_info >= (3, 14):
+        from annotationlib import Format, annotations_to_string
+
+        def answer(format: int, /) -> dict[str, Any]:
+            as_text = format == Format.STRING
+            return annotations_to_string(annotations) if as_text else dict(annotations)
+
+        vars(type)["__annotate__"].__set__(cls, answer)
+    else:
+        assign(cls, "__annotations__", annotations)
+
+
+def assign(cls: type, name: str, value: object) -> None:
+    """Stores an attribute as the class body would: the metaclass has no say."""
+    metaclass = type(cls)
+    store = native(metaclass, "__setattr__")
+    if hasattr(type(inherited(metaclass, name)), "__set__"):
+        dict_behind(namespace_of(cls))[name] = value
+        store(cls, "__achar__", None)  # Any assignment empties the attribute cache.
+        discard(cls, "__achar__")
+    else:
+        store(cls, name, value)
+
+
+def discard(cls: type, name: str) -> None:
+    if name in namespace_of(cls):
+        native(type(cls), "__delattr__")(cls, name)
+
+
+def reorder(cls: type, names: tuple[str, ...]) -> None:
+    """Moves these attributes to the end, in this order."""
+    namespace = dict_behind(namespace_of(cls))
+    for name in names:
+        if name in namespace:
+            namespace[name] = namespace.pop(name)
+
+
+def dict_behind(view: object) -> Any:
+    """The mapping that a mapping proxy or a dict view shows."""
+    return gc.get_referents(view)[0]
+
+
+def adopt(cls: type, stand_in: type, names: tuple[str, ...]) -> None:
+    """Moves to `cls` the attributes that a library generated for a class that stood in for it."""
+    made = namespace_of(stand_in)
+    for name in names:
+        if name not in made:
+            continue
+        for function in functions_in(made[name]):
+            for cell in function.__closure__ or ():
+                with suppress(ValueError):
+                    held = cell.cell_contents
+                    if isinstance(held, type) and "__achar_stand_in__" in namespace_of(held):
+                        cell.cell_contents = cls
+        assign(cls, name, made[name])
+
+
+def stand_in_for(cls: type, namespace: Mapping[str, Any], base: type = object) -> type:
+    """A bare class of the same name, on which a decorator can run without waking any hook."""
+    names = {"__module__": module_of(cls), "__qualname__": cls.__qualname__}
+    return type(cls.__name__, (base,), {**names, **namespace, "__achar_stand_in__": True})
+
+
+def functions_in(attribute: object) -> Iterator[FunctionType]:
+    """The functions behind a method, property or other descriptor, outermost first."""
+    layers = [attribute]
+    for layer in layers:
+        if type(layer) is FunctionType:
+            yield layer
+        for inner in _layers_within(layer):
+            if len(layers) < _MOST_LAYERS and not any(inner is known for known in layers):
+                layers.append(inner)
+
+
+def _layers_within(layer: Any) -> list[Any]:
+    kind = type(layer)
+    if issubclass(kind, classmethod | staticmethod):
+        return [layer.__func__]
+    if issubclass(kind, property):
+        return [layer.fget, layer.fset, layer.fdel]
+    if issubclass(kind, type) or not (callable(layer) or hasattr(kind, "__get__")):
+        return []
+    held = list(attributes_of(layer).values())
+    if kind is FunctionType:
+        held += (value for cell in layer.__closure__ or () for value in gc.get_referents(cell))
+    else:
+        held += gc.get_referents(layer)
+    return [value for value in held if callable(value) or hasattr(type(value), "__get__")]

@@ -1,0 +1,75 @@
+"""A class as the parts that another process, or another Python, makes it from."""
+
+import abc
+import enum
+from types import GetSetDescriptorType, MemberDescriptorType
+from typing import Any
+
+from achar._classes import anatomy
+
+_INTERPRETER_STATE = frozenset(
+    (
+        "__annotate__",
+        "__annotate_func__",
+        "__annotations_cache__",
+        "__classdictcell__",
+        "__firstlineno__",
+        "__slotnames__",
+        "__static_attributes__",
+    )
+)
+
+
+class Blueprint:
+    """The parts of one class. Taking them changes nothing in the class."""
+
+    def __init__(self, cls: type) -> None:
+        self.kind = "plain"
+        """Which sort of empty class to begin with."""
+        self.layout: tuple[Any, ...] = (anatomy.slots_of(cls),)
+        """What that sort needs from the start."""
+        self.generated: dict[str, tuple[Any, ...]] = {}
+        """The arguments of each generator that adds to the class."""
+        self.attributes = {
+            name: value
+            for name, value in anatomy.namespace_of(cls).items()
+            if name not in _INTERPRETER_STATE and not _comes_with_layout(cls, value)
+        }
+        """All that the above do not bring back."""
+        self.fields: dict[str, Any] = {}
+        """Settings that only an edit can change, each under the name it has in the class body."""
+        self.annotations = anatomy.annotations_of(cls)
+
+        if type(self.attributes.get("__module__")) is str:
+            self.drop("__module__")
+        if type(self.attributes.get("__annotations__")) is dict:
+            self.drop("__annotations__")
+        for describe in _describers(cls):
+            describe(cls, self)
+
+    def drop(self, *names: str) -> None:
+        for name in names:
+            self.attributes.pop(name, None)
+
+
+def _comes_with_layout(cls: type, value: Any) -> bool:
+    if type(value) in (MemberDescriptorType, GetSetDescriptorType):
+        return value.__objclass__ is cls
+    return type(value).__name__ == "CField" and "ctypes" in type(value).__module__
+
+
+def _describers(cls: type) -> list[Any]:
+    from achar._classes import abstract, attrs, dataclass, enums, pydantic, records
+
+    own = anatomy.namespace_of(cls)
+    applies = {
+        enums.describe: isinstance(cls, enum.EnumType),
+        records.describe_named_tuple: records.is_named_tuple(cls),
+        records.describe_typed_dict: records.is_typed_dict(cls),
+        abstract.describe_abc: isinstance(cls, abc.ABCMeta),
+        abstract.describe_protocol: "_is_protocol" in own and abstract.protocol_base(cls),
+        dataclass.describe: "__dataclass_params__" in own,
+        attrs.describe: "__attrs_props__" in own,
+        pydantic.describe: "__pydantic_decorators__" in own,
+    }
+    return [describe for describe, wanted in applies.items() if wanted]

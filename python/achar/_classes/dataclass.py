@@ -1,0 +1,82 @@
+"""Dataclasses: the fields and options are saved, and the loader's `dataclass` writes the methods."""
+
+import inspect
+from typing import TYPE_CHECKING, Any, ClassVar
+
+from achar._classes import anatomy
+
+if TYPE_CHECKING:
+    from achar._classes.blueprint import Blueprint
+
+_OPTIONS = ("init", "repr", "eq", "order", "unsafe_hash", "frozen")
+_FIELD_OPTIONS = ("default", "default_factory", "init", "repr", "hash", "compare", "kw_only", "doc")
+_TABLES = ("__dataclass_fields__", "__dataclass_params__")
+
+
+def describe(cls: Any, blueprint: "Blueprint") -> None:
+    methods = tuple(sorted(name for name, value in blueprint.attributes.items() if _wrote(value)))
+    blueprint.drop(*methods, *_TABLES)
+    # The docstring that lists the signature may hold addresses.
+    if str(blueprint.attributes.get("__doc__")).startswith(f"{cls.__name__}("):
+        blueprint.drop("__doc__")
+        methods += ("__doc__",)
+    options = {name: getattr(cls.__dataclass_params__, name) for name in _OPTIONS}
+    fields = {name: _describe_field(field) for name, field in cls.__dataclass_fields__.items()}
+    blueprint.generated["dataclass"] = (
+        options,
+        fields,
+        tuple(name for name in methods if name != "__replace__"),
+        hasattr(cls, "__post_init__"),
+    )
+    blueprint.fields["dataclass options"] = options
+    for name, (role, _, settings) in fields.items():
+        blueprint.fields[name] = role, settings
+
+
+def _wrote(value: object) -> bool:
+    if not inspect.isfunction(value):
+        return False
+    function = getattr(value, "__wrapped__", value)
+    code = getattr(function, "__code__", value.__code__)
+    return value.__module__ == "dataclasses" or code.co_qualname.startswith("__create_fn__.")
+
+
+def _describe_field(field: Any) -> tuple[str, Any, dict[str, Any]]:
+    from dataclasses import MISSING
+
+    role = {"_FIELD_CLASSVAR": "class", "_FIELD_INITVAR": "init"}.get(repr(field._field_type))
+    if role == "class":
+        return role, field.type, {}
+    settings = {name: getattr(field, name, None) for name in _FIELD_OPTIONS}
+    if settings["doc"] is None:
+        del settings["doc"]
+    if field.metadata:
+        settings["metadata"] = dict(field.metadata)
+    return role or "field", field.type, {k: v for k, v in settings.items() if v is not MISSING}
+
+
+def generate(
+    cls: type,
+    options: dict[str, bool],
+    fields: dict[str, tuple[str, Any, dict[str, Any]]],
+    methods: tuple[str, ...],
+    has_post_init: bool,
+) -> None:
+    """`fields` has the inherited ones too, since a base may still be loading."""
+    import dataclasses
+
+    marks = {"class": ClassVar, "init": dataclasses.InitVar}
+    annotations = {name: marks.get(role, hint) for name, (role, hint, _) in fields.items()}
+    stand_in: Any = anatomy.stand_in_for(cls, {"__annotations__": annotations})
+    if has_post_init:
+        stand_in.__post_init__ = None
+    known = inspect.signature(dataclasses.field).parameters
+    for name, (role, _, settings) in fields.items():
+        if role != "class":
+            field = dataclasses.field(**{k: v for k, v in settings.items() if k in known})
+            setattr(stand_in, name, field)
+    has_slots = "__slots__" in anatomy.namespace_of(cls)
+    stand_in = dataclasses.dataclass(stand_in, slots=has_slots, **options)
+    for name, (_, hint, _) in fields.items():
+        stand_in.__dataclass_fields__[name].type = hint
+    anatomy.adopt(cls, stand_in, (*_TABLES, *methods, "__replace__"))

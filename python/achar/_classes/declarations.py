@@ -1,0 +1,129 @@
+"""What the code that is running says about a class's attributes, apart from their values now.
+
+It is read from bytecode, not from the file, which may have been edited since the script started.
+"""
+
+import dis
+import sys
+from collections.abc import Iterable, Iterator
+from functools import lru_cache
+from itertools import pairwise
+from types import CodeType, FrameType, FunctionType
+from typing import Any
+
+from achar._classes import anatomy
+from achar._code import bytecode
+from achar._code.naming import attributes_of
+
+_LOOKUPS = ("LOAD_NAME", "LOAD_GLOBAL")
+_WORDS = ("LOAD_ATTR", "LOAD_METHOD")
+_OPERATORS = ("BINARY_OP", "UNARY_NEGATIVE", "UNARY_NOT", "UNARY_INVERT")
+_FILLERS = ("add", "append", "clear", "extend", "insert", "pop", "remove", "setdefault", "update")
+_STATEMENT_ENDS = ("STORE_NAME", "STORE_SUBSCR", "STORE_DEREF", "POP_TOP")
+
+
+def statements_of(cls: type) -> dict[str, list[Any]] | None:
+    """For each name that the class body binds, the constants, names and operators that it used.
+
+    `None` if the body is gone, as it is once the module or notebook cell has run to its end.
+    """
+    scope = attributes_of(sys.modules.get(cls.__module__))
+    body = _body_of(cls, scope)
+    if body is None:
+        return None
+    statements: dict[str, list[Any]] = {}
+    words: list[Any] = []
+    for step in dis.get_instructions(body):
+        if step.opname == "STORE_NAME":
+            statements.setdefault(step.argval, []).extend(words)
+        if step.opname in _STATEMENT_ENDS:
+            words = []
+        else:
+            words += _words_of(step, body, scope)
+    return statements
+
+
+def _words_of(step: dis.Instruction, body: CodeType, scope: dict[str, Any]) -> list[Any]:
+    if step.opname == "LOAD_SMALL_INT":
+        return [bytecode.describe(step.argval)]
+    if step.opcode in dis.hasconst and step.arg is not None:
+        return list(_flatten(body.co_consts[step.arg]))
+    if step.opname in _LOOKUPS and bytecode.is_literal(value := scope.get(step.argval)):
+        return [step.argval, bytecode.describe(value)]
+    if step.opname in _LOOKUPS or step.opname in _WORDS:
+        return [step.argval]
+    if step.opname in _OPERATORS and step.argrepr != "[]":
+        return [step.argrepr or step.opname]
+    return []
+
+
+def _flatten(constant: object) -> Iterator[Any]:
+    """Versions differ in which literals they fold into tuples."""
+    if type(constant) is tuple:
+        for item in constant:
+            yield from _flatten(item)
+    elif type(constant) is not CodeType:
+        yield bytecode.describe(constant)
+
+
+def _body_of(cls: type, scope: dict[str, Any]) -> CodeType | None:
+    bodies = [
+        code
+        for script in _running(scope)
+        for code in bytecode.nested(script)
+        if code.co_qualname == cls.__qualname__ and "__qualname__" in code.co_names
+    ]
+    prefix = f"{cls.__qualname__}."
+    methods = [f.__code__ for f in methods_of(cls) if f.__code__.co_qualname.startswith(prefix)]
+    if methods:
+        bodies = [body for body in bodies if any(code in body.co_consts for code in methods)]
+    return bodies[0] if len(bodies) == 1 else None
+
+
+def _running(scope: dict[str, Any]) -> Iterator[CodeType]:
+    frame: FrameType | None
+    for frame in sys._current_frames().values():
+        while frame is not None:
+            if frame.f_globals is scope and frame.f_code.co_name == "<module>":
+                yield frame.f_code
+            frame = frame.f_back
+
+
+def methods_of(cls: type) -> list[FunctionType]:
+    attributes = list(anatomy.namespace_of(cls).values())
+    return [function for value in attributes for function in anatomy.functions_in(value)]
+
+
+def changed_in(functions: Iterable[FunctionType]) -> set[str]:
+    """The attributes that these functions assign on anything but `self`, or seem to fill."""
+    return {name for function in functions for name in _effects(function.__code__)}
+
+
+def counted_in(functions: Iterable[FunctionType]) -> set[str]:
+    """The attributes that these functions change with `+=`."""
+    effects = (_effects(function.__code__) for function in functions)
+    return {name for effect in effects for name, is_count in effect.items() if is_count}
+
+
+@lru_cache(maxsize=2048)
+def _effects(code: CodeType) -> dict[str, bool]:
+    """The attributes that the code changes, and for each whether it counts with it."""
+    effects: dict[str, bool] = {}
+    for part in bytecode.nested(code):
+        steps = list(dis.get_instructions(part))
+        for position, (before, step) in enumerate(pairwise(steps)):
+            if step.opname == "STORE_ATTR" and not _loads_self(before):
+                effects[step.argval] = before.opname == "SWAP" and steps[position - 1].argrepr == "+="
+            elif before.opname == "LOAD_ATTR" and _fills(steps[position + 1 : position + 5]):
+                effects.setdefault(before.argval, False)
+    return effects
+
+
+def _loads_self(step: dis.Instruction) -> bool:
+    loaded = step.argval[-1] if type(step.argval) is tuple and step.argval else step.argval
+    return bool(loaded == "self")
+
+
+def _fills(steps: list[dis.Instruction]) -> bool:
+    calls_filler = steps[0].opname in _WORDS and steps[0].argval in _FILLERS
+    return calls_filler or any(step.opname == "STORE_SUBSCR" for step in steps)

@@ -1,0 +1,102 @@
+"""Which class, or type variable, a saved one is when it arrives where it has been before.
+
+A stamp is `(holders, revision)`. The holders are random marks, one for each process that has saved
+the thing, oldest first: a process that finds its own mark takes what it already has. Any other
+process keeps one copy for each revision, so that an edit sent later is never mistaken for the old.
+"""
+
+import os
+import threading
+import weakref
+from types import CodeType
+from typing import Any
+
+from achar._classes import anatomy
+
+Stamp = tuple[tuple[bytes, ...], bytes]
+
+_MOST_HOLDERS = 8
+
+lock = threading.RLock()
+"""Held while a stamp is looked up and its class begun or filled."""
+
+
+class _Record:
+    """What this process knows of one thing, for as long as its code stays the same."""
+
+    def __init__(self, thing: object, holders: tuple[bytes, ...]) -> None:
+        key = id(thing)
+        self.thing = weakref.ref(thing, lambda _, forget=_records.pop: forget(key, None))  # type: ignore[misc]
+        self.holders = holders
+        self.marked_by: int | None = None
+        """The process whose mark is the last holder. A fork inherits the record, not the mark."""
+        self.code: list[CodeType] | None = None
+        """`None` while it is loading."""
+        _records[key] = self
+
+    def is_current(self) -> bool:
+        return self.code is None or self.code == _code_of(self.thing())
+
+
+_records: dict[int, _Record] = {}
+_by_mark: "weakref.WeakValueDictionary[bytes, _Record]" = weakref.WeakValueDictionary()
+_by_revision: "weakref.WeakValueDictionary[tuple[bytes, bytes], _Record]" = (
+    weakref.WeakValueDictionary()
+)
+
+
+def stamp(thing: object, revision: bytes = b"") -> Stamp:
+    """The stamp to save with `thing`."""
+    with lock:
+        record = _records.get(id(thing))
+        if record is None or not record.is_current():
+            record = _Record(thing, ())
+            record.code = _code_of(thing)
+        if record.marked_by != os.getpid():
+            first, others = record.holders[:1], record.holders[1:]
+            record.holders = (*first, *others[-_MOST_HOLDERS:], os.urandom(12))
+            record.marked_by = os.getpid()
+            _by_mark[record.holders[-1]] = record
+        _by_revision[record.holders[0], revision] = record
+        return record.holders, revision
+
+
+def recall(saved: Stamp) -> Any:
+    """What this process already has for the stamp, or `None`."""
+    holders, revision = saved
+    for record in (*map(_by_mark.get, holders), _by_revision.get((holders[0], revision))):
+        if record and record.is_current():
+            return record.thing()
+    return None
+
+
+def remember(thing: object, saved: Stamp) -> None:
+    holders, revision = saved
+    _by_revision[holders[0], revision] = _Record(thing, holders)
+
+
+def settle(thing: object) -> None:
+    """Notes the code that a class has as its load ends, to notice a later change."""
+    _records[id(thing)].code = _code_of(thing)
+
+
+def _code_of(thing: object) -> list[CodeType]:
+    if not isinstance(thing, type):
+        return []
+    values = list(anatomy.namespace_of(thing).items())
+    # Only the outermost function is sure to be in place when a load within a cycle ends. An
+    # inherited __init__ is copied into a class that follows a protocol, at its first use.
+    functions = (
+        next(anatomy.functions_in(value), None)
+        for name, value in values
+        if name != "__init__" or not any(value is base.__init__ for base in thing.__mro__[1:])  # type: ignore[misc]
+    )
+    return [function.__code__ for function in functions if function]
+
+
+def _after_fork() -> None:
+    lock._at_fork_reinit()  # type: ignore[attr-defined]
+    _by_mark.clear()
+
+
+os.register_at_fork(after_in_child=_after_fork)

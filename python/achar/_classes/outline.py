@@ -1,0 +1,198 @@
+"""Whether the loading script's class is the saved one, unedited.
+
+An outline is plain data that sums a class up. Values alone cannot tell an edited constant from a
+counter that has counted, so each attribute also has the statement that gave it its first value.
+"""
+
+import enum
+import re
+import sys
+from hashlib import blake2b
+from types import FunctionType
+from typing import Any, NamedTuple
+
+from achar._classes import anatomy, declarations
+from achar._classes.blueprint import Blueprint
+from achar._code import bytecode
+from achar._code.edits import function_digest, same_code, script_object
+from achar._code.naming import SCRIPT_NAMES, attributes_of, is_installed, look_up
+
+_PYTHON = "{}.{}".format(*sys.version_info)
+_DEEPEST = 6
+_LONGEST = 1000
+_UNSEEN = "<?>"
+# These follow from the rest, or are no part of what the class does.
+_IGNORED = frozenset(
+    (
+        *("__doc__", "__module__", "__qualname__", "__classcell__", "__match_args__"),
+        *("__orig_bases__", "__parameters__", "__type_params__"),
+    )
+)
+
+
+class _Entry(NamedTuple):
+    """One attribute or field."""
+
+    role: str
+    """`code`, `field`, `constant`, or `state` for what is likely to change as the program runs."""
+    value: str
+    """A digest; empty if too little of the value can be seen to compare it."""
+    functions: tuple[str, ...]
+    statement: str
+    """A digest; empty if the class body does not bind the name, or could not be read."""
+
+
+def counterpart(qualname: str) -> type | None:
+    """The class that the running script has under this name."""
+    top, _, rest = qualname.partition(".")
+    found: Any = script_object(top)
+    found = look_up(found, rest) if rest else found
+    if not issubclass(type(found), type):
+        found = look_up(found, "__wrapped__")
+    if issubclass(type(found), type) and found.__qualname__ == qualname:
+        return None if is_installed(anatomy.module_of(found)) else found
+    return None
+
+
+def is_top_level(cls: type) -> bool:
+    """Whether a script that defines this name means this class, or a later edit of it."""
+    if cls.__module__ not in SCRIPT_NAMES or "<" in cls.__qualname__:
+        return False
+    named = counterpart(cls.__qualname__)
+    if named is None or named is cls:
+        return True
+    # A factory's product, a base, or what a decorator replaced only happens to share the name.
+    prefix = f"{cls.__qualname__}."
+    own = {f for f in declarations.methods_of(cls) if f.__code__.co_qualname.startswith(prefix)}
+    is_base = any(base is cls for base in named.__mro__)
+    return bool(own) and not is_base and own.isdisjoint(declarations.methods_of(named))
+
+
+def outline_of(cls: type) -> dict[str, Any]:
+    blueprint = Blueprint(cls)
+    statements = declarations.statements_of(cls)
+    entries = _entries(cls, blueprint, statements or {})
+    # No name leads to these bases, so nothing else would notice an edit to them.
+    for position, base in enumerate(cls.__mro__[1:], 1):
+        if base.__module__ in SCRIPT_NAMES and not is_top_level(base):
+            inherited = _entries(base, Blueprint(base), {})
+            entries |= {f"{name} of base {position}": entry for name, entry in inherited.items()}
+    hints = re.sub(r" at 0x\w+|__mp_main__\.|__main__\.", "", repr(blueprint.annotations))
+    return {
+        "python": _PYTHON,
+        "bases": tuple(base.__qualname__ for base in (*cls.__bases__, *_metaclass(cls))),
+        "annotated": tuple(blueprint.annotations),
+        "annotations": _digest(hints),
+        "declared": statements is not None,
+        "entries": {name: tuple(entry) for name, entry in entries.items()},
+    }
+
+
+def find_edit(saved: dict[str, Any], cls: type) -> str | None:
+    """Says in what `cls` differs from the class that had this outline, if in anything."""
+    current = outline_of(cls)
+    same_python = saved["python"] == _PYTHON
+    if saved["bases"] != current["bases"]:
+        return "in its bases"
+    if saved["annotated"] != current["annotated"]:
+        return "in its fields"
+    if same_python and saved["annotations"] != current["annotations"]:
+        return "in its annotations"
+    declared = saved["declared"] and current["declared"]
+    for name in {**saved["entries"], **current["entries"]}:
+        old, new = (side["entries"].get(name) for side in (saved, current))
+        if _is_edited(old and _Entry(*old), new and _Entry(*new), declared, same_python):
+            return f"in {name}"
+    return None
+
+
+def _is_edited(old: _Entry | None, new: _Entry | None, declared: bool, same_python: bool) -> bool:
+    if old is None or new is None:
+        only = old or new
+        assert only is not None
+        if only.role == "field" or (only.role == "code" and (only is new or not declared)):
+            return True
+        return bool(only.statement) if declared else only.role == "constant" and only is new
+    rewritten = declared and old.statement != new.statement
+    if old.role == new.role and old.role in ("code", "field"):
+        same_functions = len(old.functions) == len(new.functions) and all(
+            map(same_code, old.functions, new.functions)
+        )
+        return not same_functions or old.value != new.value or (rewritten and same_python)
+    if old.value and old.value == new.value:
+        return False
+    if declared and (old.statement or new.statement):
+        return rewritten
+    return "state" not in (old.role, new.role) and not declared
+
+
+def _metaclass(cls: type) -> tuple[type, ...]:
+    """The metaclass, unless it is one that differs between versions of Python."""
+    return () if type(cls).__module__ in sys.stdlib_module_names else (type(cls),)
+
+
+def _entries(cls: type, blueprint: Blueprint, statements: dict[str, Any]) -> dict[str, _Entry]:
+    changed = declarations.changed_in(_functions_around(cls))
+    entries = {}
+    for name, value in (blueprint.attributes | blueprint.fields).items():
+        statement = _digest(statements[name]) if name in statements else ""
+        written = list(filter(_is_users, anatomy.functions_in(value)))
+        if name in blueprint.fields:
+            role, written = "field", []
+            digest = _digest(_describe(value, written))
+        elif name in _IGNORED or (_is_dunder(name) and not (written or statement)):
+            continue
+        elif written:
+            role, digest = "code", type(value).__name__
+        else:
+            seen = ascii(_describe(value, []))
+            digest = "" if _UNSEEN in seen else _digest(seen)
+            is_unfilled = type(value) in (list, dict, set) and not value
+            role = "state" if not digest or is_unfilled or name in changed else "constant"
+        entries[name] = _Entry(role, digest, tuple(map(function_digest, written)), statement)
+    return entries
+
+
+def _functions_around(cls: type) -> list[FunctionType]:
+    """The methods of the class, and the functions and methods at the top of its script."""
+    functions = declarations.methods_of(cls)
+    for value in list(attributes_of(sys.modules.get(cls.__module__)).values()):
+        if type(value) is FunctionType:
+            functions.append(value)
+        elif issubclass(type(value), type) and value.__module__ == cls.__module__:
+            functions += declarations.methods_of(value)
+    return list(filter(_is_users, functions))
+
+
+def _is_dunder(name: str) -> bool:
+    return name.startswith("__") and name.endswith("__") and name != "__slots__"
+
+
+def _is_users(function: FunctionType) -> bool:
+    """A library's wrapper differs between versions, which is no edit to the script."""
+    home = function.__globals__.get("__name__")
+    return not (isinstance(home, str) and home not in SCRIPT_NAMES and is_installed(home))
+
+
+def _describe(value: Any, functions: list[FunctionType], depth: int = 0) -> Any:
+    """A value in terms that any process would use. Its functions are added to `functions`."""
+    kind = type(value)
+    if bytecode.is_literal(value):
+        return bytecode.describe(value)
+    if issubclass(kind, enum.Enum):
+        return kind.__qualname__, value._name_
+    if issubclass(kind, type):
+        return value.__qualname__
+    if kind is FunctionType:
+        functions += filter(_is_users, [value])
+        return value.__name__
+    if kind in (tuple, list, set, frozenset, dict) and depth < _DEEPEST and len(value) < _LONGEST:
+        if kind in (set, frozenset):
+            return sorted(ascii(_describe(item, [], depth + 1)) for item in value)
+        items = value.items() if kind is dict else value
+        return kind.__name__, [_describe(item, functions, depth + 1) for item in items]
+    return _UNSEEN
+
+
+def _digest(value: object) -> str:
+    return blake2b(ascii(value).encode(), digest_size=8).hexdigest()

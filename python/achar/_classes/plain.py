@@ -1,0 +1,40 @@
+"""An empty class, made without running its metaclass or its bases' `__init_subclass__`."""
+
+from types import ClassMethodDescriptorType
+from typing import Any
+
+from achar._classes import anatomy
+
+
+class _Interruption:
+    """Stops `type.__new__` once the class is whole, just before `__init_subclass__` would run."""
+
+    cls: type | None = None
+
+    def __set_name__(self, cls: type, name: str) -> None:
+        self.cls = cls
+        raise StopIteration
+
+
+def begin(
+    metaclass: type, name: str, bases: tuple[type, ...], module: str, slots: tuple[str, ...] | None
+) -> type:
+    namespace: dict[str, Any] = {"__module__": module}
+    if slots is not None:
+        namespace["__slots__"] = slots
+    interruption = _Interruption()
+    if any(map(has_subclass_hook, bases)):
+        namespace["__achar__"] = interruption
+    try:
+        cls = anatomy.native(metaclass, "__new__")(metaclass, name, bases, namespace)
+    except (StopIteration, RuntimeError):  # Python 3.11 turns the first into the second.
+        if (cls := interruption.cls) is None:
+            raise
+        anatomy.discard(cls, "__achar__")
+    anatomy.native(metaclass, "__init__")(cls, name, bases, namespace)
+    return cls
+
+
+def has_subclass_hook(base: type) -> bool:
+    hook = anatomy.inherited(base, "__init_subclass__")
+    return type(hook) is not ClassMethodDescriptorType

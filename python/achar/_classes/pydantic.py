@@ -1,0 +1,72 @@
+"""Models and dataclasses of pydantic: the fields are saved, and the validators compiled afresh."""
+
+import copy
+import re
+import sys
+from typing import TYPE_CHECKING, Any
+
+from achar._classes import anatomy
+from achar._code.naming import attributes_of
+
+if TYPE_CHECKING:
+    from achar._classes.blueprint import Blueprint
+
+_COMPILED = (
+    "__pydantic_complete__",
+    "__pydantic_core_schema__",
+    "__pydantic_serializer__",
+    "__pydantic_validator__",
+    "__signature__",
+)
+
+
+def describe(cls: Any, blueprint: "Blueprint") -> None:
+    attributes = blueprint.attributes
+    blueprint.drop(*_COMPILED)
+    if "__pydantic_setattr_handlers__" in attributes:
+        attributes["__pydantic_setattr_handlers__"] = {}
+    if "__pydantic_parent_namespace__" in attributes:
+        attributes["__pydantic_parent_namespace__"] = _names_awaited(cls)
+    attributes["__pydantic_decorators__"] = _without_addresses(cls.__pydantic_decorators__)
+    blueprint.generated["pydantic"] = ()
+    for name, field in attributes.get("__pydantic_fields__", {}).items():
+        constraints = [(type(rule), _settings_of(rule)) for rule in field.metadata]
+        blueprint.fields[name] = field.default, field.default_factory, field.alias, constraints
+    blueprint.fields["model_config"] = attributes.get("model_config")
+
+
+def _settings_of(rule: object) -> dict[str, Any]:
+    slots = anatomy.slots_of(type(rule)) or ()
+    return attributes_of(rule) | {name: getattr(rule, name, None) for name in slots}
+
+
+def _names_awaited(cls: Any) -> dict[str, Any] | None:
+    """What the annotations that pydantic has not yet resolved will need."""
+    fields = getattr(cls, "__pydantic_fields__", {}).values()
+    awaited = " ".join(repr(f.annotation) for f in fields if not getattr(f, "_complete", True))
+    scope = attributes_of(sys.modules.get(cls.__module__))
+    return {name: scope[name] for name in re.findall(r"\w+", awaited) if name in scope} or None
+
+
+def _without_addresses(decorators: Any) -> Any:
+    """A copy of the table of validators, whose entries name their class with its address."""
+    import dataclasses
+
+    result = copy.copy(decorators)
+    for field in dataclasses.fields(decorators):
+        entries = {name: copy.copy(entry) for name, entry in getattr(result, field.name).items()}
+        for entry in entries.values():
+            entry.cls_ref = re.sub(r":\d+", "", entry.cls_ref).replace("__mp_main__", "__main__")
+        setattr(result, field.name, entries)
+    return result
+
+
+def generate(cls: type) -> None:
+    """Leaves the class to compile itself at first use, when all that it mentions has loaded."""
+    from pydantic._internal import _mock_val_ser
+
+    anatomy.assign(cls, "__pydantic_complete__", False)
+    if "__is_pydantic_dataclass__" in anatomy.namespace_of(cls):
+        _mock_val_ser.set_dataclass_mocks(cls)
+    else:
+        _mock_val_ser.set_model_mocks(cls)

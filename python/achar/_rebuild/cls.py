@@ -1,0 +1,134 @@
+"""Classes saved by value: begun empty, so that their parts may lead back to them, then filled.
+
+If the process already has the class, `cls_begin` returns that one, and the other steps leave it be.
+"""
+
+import abc
+import weakref
+from collections.abc import Callable
+from types import MethodType
+from typing import Any
+
+from achar import _loading
+from achar._classes import abstract, anatomy, attrs, dataclass, enums, lineage, plain, pydantic
+from achar._classes import records
+from achar._code.forwarding import forward
+from achar._errors import LoadError
+
+__all__ = ["cls_begin", "cls_finish", "cls_generate", "cls_method", "cls_set"]
+UNTRUSTED: list[str] = []
+
+_KINDS: dict[str, Callable[..., type]] = {
+    "enum": enums.begin,
+    "namedtuple": records.begin_named_tuple,
+    "plain": plain.begin,
+    "typeddict": records.begin_typed_dict,
+}
+
+_GENERATORS: dict[str, Callable[..., None]] = {
+    "abc": abstract.generate_abc,
+    "annotations": anatomy.annotate,
+    "attrs": attrs.generate,
+    "dataclass": dataclass.generate,
+    "members": enums.generate_members,
+    "protocol": abstract.generate_protocol,
+    "pydantic": pydantic.generate,
+    "typeddict": records.generate_typed_dict,
+}
+
+_unfinished: "weakref.WeakValueDictionary[int, type]" = weakref.WeakValueDictionary()
+
+
+class _Postponed:
+    """Stands in for `__setstate__` while methods load: their globals may hold instances."""
+
+    def __init__(self) -> None:
+        self.calls: list[tuple[object, object]] = []
+
+    def __get__(self, instance: object, owner: type) -> Callable[[object], None]:
+        return lambda state: self.calls.append((instance, state))
+
+
+def cls_begin(
+    kind: str,
+    metaclass: type | None,
+    names: tuple[str, str, str],
+    bases: tuple[type, ...],
+    layout: tuple[Any, ...],
+    has_setstate: bool,
+    outline: dict[str, Any] | None,
+    stamp: lineage.Stamp,
+) -> type:
+    """The script's class, one loaded before, or an empty one. `names`: module, name, qualname."""
+    module, name, qualname = names
+    if outline is not None and (current := _from_script(qualname, outline)) is not None:
+        return current
+    with lineage.lock:
+        known = lineage.recall(stamp)
+        if known is not None and list(map(id, known.__bases__)) == list(map(id, bases)):
+            return known
+        cls = _look_up(_KINDS, kind)(metaclass, name, bases, module, *layout)
+        vars(type)["__qualname__"].__set__(cls, qualname)
+        if isinstance(cls, abc.ABCMeta):
+            abstract.prepare_abc(cls)
+        if has_setstate:
+            anatomy.assign(cls, "__setstate__", _Postponed())
+        _unfinished[id(cls)] = cls
+        lineage.remember(cls, stamp)
+    forward(cls)
+    return cls
+
+
+def cls_set(cls: type, attributes: dict[str, Any]) -> None:
+    with lineage.lock:
+        if id(cls) not in _unfinished:
+            return
+        postponed = anatomy.namespace_of(cls).get("__setstate__")
+        for name, value in attributes.items():
+            anatomy.assign(cls, name, value)
+            if type(value) is property and hasattr(value, "__set_name__"):
+                value.__set_name__(cls, name)  # For its error messages.
+    if "__setstate__" in attributes and isinstance(postponed, _Postponed):
+        for instance, state in postponed.calls:
+            attributes["__setstate__"].__get__(instance, cls)(state)
+
+
+def cls_generate(cls: type, generator: str, arguments: tuple[Any, ...]) -> None:
+    with lineage.lock:
+        if id(cls) in _unfinished:
+            _look_up(_GENERATORS, generator)(cls, *arguments)
+
+
+def cls_finish(cls: type, state: tuple[Any, tuple[str, ...]]) -> None:
+    """`state` is the steps, which have run by now, and the attributes' names in their order."""
+    with lineage.lock:
+        if _unfinished.pop(id(cls), None) is not None:
+            anatomy.reorder(cls, state[1])
+            lineage.settle(cls)
+
+
+def cls_method(owner: object, name: str, function: Any) -> Any:
+    """A bound method: `owner`'s own of that name, unless its class is still loading."""
+    classes = (*type(owner).__mro__, *(owner.__mro__ if isinstance(owner, type) else ()))
+    if any(id(cls) in _unfinished for cls in classes):
+        return MethodType(function, owner)
+    return getattr(owner, name)
+
+
+def _from_script(qualname: str, outline: dict[str, Any]) -> type | None:
+    choice = _loading.current().code
+    if choice == "saved":
+        return None
+    from achar._classes.outline import counterpart, find_edit
+    from achar._code.edits import edited_error
+
+    current = counterpart(qualname)
+    if current is not None and choice == "auto" and (edit := find_edit(outline, current)):
+        raise edited_error("class", qualname, edit)
+    return current
+
+
+def _look_up(table: dict[str, Any], key: str) -> Any:
+    if key not in table:
+        raise LoadError(f"achar knows no {key!r} classes; a newer version may have written this")
+    return table[key]

@@ -1,0 +1,143 @@
+"""Classes, by name where one leads back to them and otherwise by value; and enum members."""
+
+import enum
+import types
+from collections.abc import Iterator
+from typing import TYPE_CHECKING, Any
+
+from achar._code import bytecode, naming
+from achar._errors import SaveError
+from achar._native.walk import Global, Named, Recipe
+from achar._reducers import ADVICE, Reducer
+
+if TYPE_CHECKING:
+    from achar._classes.blueprint import Blueprint
+    from achar._session import Session
+
+_BEGIN = Global("achar._rebuild", "cls_begin")
+_SET = Global("achar._rebuild", "cls_set")
+_GENERATE = Global("achar._rebuild", "cls_generate")
+_FINISH = Global("achar._rebuild", "cls_finish")
+_GET_ITEM = Global("operator", "getitem")
+
+_IMMUTABLE_TYPE = 1 << 8
+
+# What subscripting the class needs, then what making and hashing an instance does.
+_GENERIC = ("__parameters__", "__type_params__", "__class_getitem__")
+_ESSENTIAL = ("__new__", "__hash__", "__eq__", "__setattr__", "__setitem__", "append", "extend")
+# These write methods that instances need. Other generators read the finished class.
+_EARLY_GENERATORS = ("dataclass", "attrs", "members")
+
+_SAMPLES = (None, ..., NotImplemented, {}.keys(), {}.values(), {}.items())
+_ALIASES = {
+    **{id(type(sample)): Recipe(type, (sample,)) for sample in _SAMPLES},
+    **{
+        id(getattr(types, name)): Global("types", name)
+        for name in (
+            *("AsyncGeneratorType", "BuiltinFunctionType", "CellType", "ClassMethodDescriptorType"),
+            *("CodeType", "CoroutineType", "FrameType", "FunctionType", "GeneratorType"),
+            *("GetSetDescriptorType", "MappingProxyType", "MemberDescriptorType", "MethodType"),
+            *("MethodDescriptorType", "MethodWrapperType", "ModuleType", "TracebackType"),
+            "WrapperDescriptorType",
+        )
+    },
+}
+
+
+def reducer_for(cls: type) -> Reducer | None:
+    if issubclass(cls, type):
+        return _reduce_class
+    return _reduce_member if isinstance(cls, enum.EnumType) else None
+
+
+def _reduce_member(member: Any, session: "Session") -> Any:
+    """By name, since a copy of the value may equal none of those in the loader's class."""
+    cls = type(member)
+    if naming.global_for(cls, session) or cls.__members__.get(member._name_) is not member:
+        return NotImplemented
+    return Recipe(_GET_ITEM, (cls, member._name_))
+
+
+def _reduce_class(cls: type, session: "Session") -> Any:
+    if name := _ALIASES.get(id(cls)) or naming.global_for(cls, session):
+        return name
+    # A subclass is met again, unfinished, if its base leads to it.
+    key = _reduce_class, id(cls)
+    if key not in session.scratch:
+        if _is_native(cls):
+            return _find_alias(cls)
+        session.scratch[key] = cls, _by_value(cls, session)
+    _, (arguments, state) = session.scratch[key]
+    return Recipe(_BEGIN, (*arguments,), state, setter=_FINISH)
+
+
+def _is_native(cls: type) -> bool:
+    methods = (types.WrapperDescriptorType, types.MethodDescriptorType)
+    return bool(cls.__flags__ & _IMMUTABLE_TYPE) or any(
+        type(value) in methods and value.__objclass__ is cls for value in vars(cls).values()
+    )
+
+
+def _find_alias(cls: type) -> Global:
+    """A compiled class has no value to save, but some module may hold it under another name."""
+    from achar._reducers.sentinels import find_name
+
+    if name := find_name(cls):
+        return name
+    raise SaveError(
+        f"the compiled class {cls.__module__}.{cls.__qualname__} cannot be imported by any name. "
+        f"{ADVICE}"
+    )
+
+
+def _by_value(cls: type, session: "Session") -> tuple[tuple[Any, ...], tuple[Any, ...]]:
+    from achar._classes import anatomy, lineage, outline
+    from achar._classes.blueprint import Blueprint
+    from achar._classes.revision import revision_of
+
+    module = anatomy.module_of(cls)
+    naming.require_by_value(session, "class", cls.__qualname__)
+    naming.record(session, "class", cls.__qualname__, module, [])
+    blueprint = Blueprint(cls)
+    is_compared = session.purpose == "archive" and outline.is_top_level(cls)
+    is_loaded = session.purpose != "fingerprint"
+    arguments = (
+        blueprint.kind,
+        None if blueprint.kind == "typeddict" else Named("__class__", type(cls)),
+        (module, cls.__name__, cls.__qualname__),
+        Named("__bases__", cls.__bases__),
+        Named(None, blueprint.layout),
+        "__setstate__" in blueprint.attributes,
+        outline.outline_of(cls) if is_compared else None,
+        lineage.stamp(cls, revision_of(cls, session)) if is_loaded else None,
+    )
+    steps = tuple(Named(None, step) for step in _steps(cls, blueprint))
+    return arguments, (Named(None, steps), tuple(blueprint.attributes))
+
+
+def _steps(cls: type, blueprint: "Blueprint") -> Iterator[Recipe]:
+    """The class's parts, in an order that lets each instance met on the way be built."""
+    attributes = dict(blueprint.attributes)
+    generated = dict(blueprint.generated)
+
+    def assign(*names: str) -> Iterator[Recipe]:
+        if chosen := {name: attributes.pop(name) for name in names if name in attributes}:
+            yield Recipe(_SET, (cls, Named(None, chosen)))
+
+    def generate(name: str, arguments: tuple[Any, ...]) -> Recipe:
+        return Recipe(_GENERATE, (cls, name, Named(f"<{name}>", arguments)))
+
+    yield from assign(*[name for name, value in attributes.items() if bytecode.is_literal(value)])
+    yield from assign(*_GENERIC)
+    for name in _EARLY_GENERATORS:
+        if name in generated:
+            yield generate(name, generated.pop(name))
+    methods = [name for name, value in attributes.items() if hasattr(type(value), "__get__")]
+    for name in (*_ESSENTIAL, *sorted(methods, key=lambda name: name == "__setstate__")):
+        yield from assign(name)
+    for name in list(attributes):
+        yield from assign(name)
+    if blueprint.annotations:
+        yield generate("annotations", (blueprint.annotations,))
+    for name, arguments in generated.items():
+        yield generate(name, arguments)
