@@ -7,12 +7,12 @@ from contextlib import suppress
 from types import BuiltinFunctionType, FunctionType, WrapperDescriptorType
 from typing import Any
 
-from achar._code.naming import SCRIPT_NAMES, attributes_of
+from achar._code import wrapping
+from achar._code.naming import SCRIPT_NAMES
 
 namespace_of = vars(type)["__dict__"].__get__
 """The attributes of the class itself, whatever its metaclass would answer."""
 
-_MOST_LAYERS = 64
 
 
 def module_of(cls: type) -> str:
@@ -130,26 +130,5 @@ def stand_in_for(cls: type, namespace: Mapping[str, Any], base: type = object) -
 
 def functions_in(attribute: object) -> Iterator[FunctionType]:
     """The functions behind a method, property or other descriptor, outermost first."""
-    layers = [attribute]
-    for layer in layers:
-        if type(layer) is FunctionType:
-            yield layer
-        for inner in _layers_within(layer):
-            if len(layers) < _MOST_LAYERS and not any(inner is known for known in layers):
-                layers.append(inner)
-
-
-def _layers_within(layer: Any) -> list[Any]:
-    kind = type(layer)
-    if issubclass(kind, classmethod | staticmethod):
-        return [layer.__func__]
-    if issubclass(kind, property):
-        return [layer.fget, layer.fset, layer.fdel]
-    if issubclass(kind, type) or not (callable(layer) or hasattr(kind, "__get__")):
-        return []
-    held = list(attributes_of(layer).values())
-    if kind is FunctionType:
-        held += (value for cell in layer.__closure__ or () for value in gc.get_referents(cell))
-    else:
-        held += gc.get_referents(layer)
-    return [value for value in held if callable(value) or hasattr(type(value), "__get__")]
+    is_code = callable(attribute) or hasattr(type(attribute), "__get__")
+    return iter(wrapping.functions_in(attribute) if is_code else ())

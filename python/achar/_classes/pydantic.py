@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 from achar._classes import anatomy
 from achar._code.naming import attributes_of
+from achar._code.wrapping import slots_of
 
 if TYPE_CHECKING:
     from achar._classes.blueprint import Blueprint
@@ -30,14 +31,9 @@ def describe(cls: Any, blueprint: "Blueprint") -> None:
     attributes["__pydantic_decorators__"] = _without_addresses(cls.__pydantic_decorators__)
     blueprint.generated["pydantic"] = ()
     for name, field in attributes.get("__pydantic_fields__", {}).items():
-        constraints = [(type(rule), _settings_of(rule)) for rule in field.metadata]
+        constraints = [(type(rule), attributes_of(rule), slots_of(rule)) for rule in field.metadata]
         blueprint.fields[name] = field.default, field.default_factory, field.alias, constraints
     blueprint.fields["model_config"] = attributes.get("model_config")
-
-
-def _settings_of(rule: object) -> dict[str, Any]:
-    slots = anatomy.slots_of(type(rule)) or ()
-    return attributes_of(rule) | {name: getattr(rule, name, None) for name in slots}
 
 
 def _names_awaited(cls: Any) -> dict[str, Any] | None:

@@ -65,7 +65,7 @@ def _reduce_class(cls: type, session: "Session") -> Any:
     key = _reduce_class, id(cls)
     if key not in session.scratch:
         if _is_native(cls):
-            return _find_alias(cls)
+            return _find_alias(cls, session)
         session.scratch[key] = cls, _by_value(cls, session)
     _, (arguments, state) = session.scratch[key]
     return Recipe(_BEGIN, (*arguments,), state, setter=_FINISH)
@@ -78,11 +78,11 @@ def _is_native(cls: type) -> bool:
     )
 
 
-def _find_alias(cls: type) -> Global:
+def _find_alias(cls: type, session: "Session") -> Global:
     """A compiled class has no value to save, but some module may hold it under another name."""
     from achar._reducers.sentinels import find_name
 
-    if name := find_name(cls):
+    if name := find_name(cls, session):
         return name
     raise SaveError(
         f"the compiled class {cls.__module__}.{cls.__qualname__} cannot be imported by any name. "

@@ -1,0 +1,103 @@
+"""Objects of the standard library that no single public call makes."""
+
+import weakref
+from contextvars import ContextVar
+from types import GetSetDescriptorType, MemberDescriptorType
+from typing import Any
+
+from achar import _loading
+from achar._classes import anatomy
+from achar._code.naming import attributes_of
+from achar._errors import LoadError
+
+__all__ = [
+    "std_construct",
+    "std_context_variable",
+    "std_dead_reference",
+    "std_fill",
+    "std_memoryview",
+    "std_sentinel",
+]
+UNTRUSTED = ["std_memoryview"]
+
+
+def std_construct(
+    cls: type, base: Any, arguments: tuple[Any, ...], keywords: dict[str, Any]
+) -> Any:
+    """An instance of `cls`, set up by the constructor of its `base` alone."""
+    is_bare = base.__new__ is object.__new__
+    obj = object.__new__(cls) if is_bare else base.__new__(cls, *arguments, **keywords)
+    if base.__init__ is not object.__init__:
+        base.__init__(obj, *arguments, **keywords)
+    return obj
+
+
+def std_fill(obj: Any, state: tuple[dict[str, Any], Any]) -> None:
+    """Stores attributes past any hook, then an event's flag or a queue's or weak set's items."""
+    attributes, contents = state
+    for name, value in attributes.items():
+        slots = (anatomy.namespace_of(cls).get(name) for cls in type(obj).__mro__)
+        slot = next((s for s in slots if type(s) in (MemberDescriptorType, GetSetDescriptorType)), None)
+        if slot is None:
+            attributes_of(obj)[name] = value
+        else:
+            slot.__set__(obj, value)
+    if contents is not None:
+        _put_back(obj, contents)
+
+
+def _put_back(obj: Any, contents: Any) -> None:
+    # A subclass's methods have already had their say.
+    homes = ("threading", "queue", "_queue", "asyncio", "_weakrefset")
+    base: Any = next(c for c in type(obj).__mro__ if c.__module__.partition(".")[0] in homes)
+    if contents is True:
+        base.set(obj)
+    elif base is weakref.WeakSet:
+        base.update(obj, contents)
+    elif base.__module__ == "queue":
+        # Whoever had taken an item is gone, so only these remain to be marked done.
+        obj.queue, obj.unfinished_tasks = contents, len(contents)
+    elif base.qsize(obj) == 0:
+        for item in contents:
+            base.put_nowait(obj, item)
+
+
+def std_context_variable(name: str, default: object) -> ContextVar[Any]:
+    return ContextVar(name, default=default)
+
+
+def std_dead_reference(is_proxy: bool) -> Any:
+    target: set[None] = set()
+    return weakref.proxy(target) if is_proxy else weakref.ref(target)
+
+
+def std_memoryview(
+    buffer: bytes | bytearray,
+    start: int,
+    size: int,
+    format: str,
+    shape: tuple[int, ...],
+    readonly: bool,
+) -> memoryview:
+    kinds = tuple(map(type, (start, size, format, shape, readonly)))
+    if (
+        type(buffer) not in (bytes, bytearray)
+        or kinds != (int, int, str, tuple, bool)
+        or any(type(length) is not int for length in shape)
+        or not 0 <= start <= start + size <= len(buffer)
+    ):
+        raise LoadError("a memoryview does not fit the bytes that it shows")
+    view: Any = memoryview(buffer)[start : start + size]
+    if size:
+        view = view.cast(format, shape)
+    elif format != "B":
+        view = memoryview(type(buffer)(16)).cast(format)[:0]  # type: ignore[call-overload]
+    return view.toreadonly() if readonly else view
+
+
+def std_sentinel(name: str) -> object:
+    """The loading script's `name = object()`, which its own functions compare with; or a new one."""
+    from achar._code.edits import script_object
+
+    current = None if _loading.current().code == "saved" else script_object(name)
+    return current if type(current) is object else object()

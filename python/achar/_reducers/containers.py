@@ -1,0 +1,90 @@
+"""Views of other containers, named tuples, and the like."""
+
+import struct
+from collections import OrderedDict
+from types import GetSetDescriptorType, MemberDescriptorType
+from typing import TYPE_CHECKING, Any
+
+from achar._classes import anatomy
+from achar._errors import SaveError
+from achar._native.walk import Global, Named, Recipe
+from achar._reducers import Reducer
+from achar._reducers.fresh import remade
+
+if TYPE_CHECKING:
+    from achar._session import Session
+
+_MEMORY_VIEW = Global("achar._rebuild", "std_memoryview")
+
+
+def _reduce_dict_view(view: object, session: "Session") -> Recipe:
+    kind, _, method = type(view).__name__.partition("_")
+    owner = OrderedDict if kind == "odict" else dict
+    return Recipe(getattr(owner, method), (Named("mapping", anatomy.dict_behind(view)),))
+
+
+def _reduce_mapping_proxy(proxy: object, session: "Session") -> Recipe:
+    mapping = anatomy.dict_behind(proxy)
+    for value in mapping.values() if type(mapping) is dict else ():
+        if type(value) in (GetSetDescriptorType, MemberDescriptorType):
+            owner = value.__objclass__
+            if anatomy.dict_behind(anatomy.namespace_of(owner)) is mapping:
+                return Recipe(vars, (owner,))
+    return Recipe(type(proxy), (Named(None, mapping),))
+
+
+def _reduce_memory_view(view: memoryview, session: "Session") -> Recipe:
+    """A view of a bytearray still shows that bytearray. Any other gets a copy of its bytes."""
+    try:
+        memoryview(bytes(view.itemsize)).cast(view.format)  # type: ignore[call-overload]
+    except ValueError:
+        raise SaveError(
+            f"Python cannot make a memoryview of format {view.format!r} again; save the object "
+            "that it shows, or its tobytes()."
+        ) from None
+    buffer: Any = view.obj
+    start = _offset_in(buffer, view) if type(buffer) is bytearray and view.c_contiguous else None
+    if start is None:
+        start, buffer = 0, view.tobytes() if view.readonly else bytearray(view.tobytes())
+    layout = start, view.nbytes, view.format, view.shape, view.readonly
+    return Recipe(_MEMORY_VIEW, (Named("obj", buffer), *layout))
+
+
+def _offset_in(buffer: bytearray, view: memoryview) -> int | None:
+    if view.nbytes == len(buffer):
+        return 0
+    if view.readonly or not view.nbytes:
+        return None
+    from ctypes import addressof, c_char
+
+    return addressof(c_char.from_buffer(view)) - addressof(c_char.from_buffer(buffer))
+
+
+def reduce_named_tuple(record: Any, session: "Session") -> Any:
+    """As pickle would write it, but the fields have their names."""
+    import copyreg
+
+    from achar._classes.records import is_field_constructor
+
+    cls = type(record)
+    if len(record) != len(cls._fields) or cls.__getnewargs__.__module__ != "collections":
+        return NotImplemented
+    fields = tuple(map(Named, cls._fields, tuple.__iter__(record)))
+    state = object.__getstate__(record) if hasattr(record, "__dict__") else None
+    makers: Any = copyreg
+    if is_field_constructor(anatomy.inherited(cls, "__new__")):
+        return Recipe(makers.__newobj__, (cls, *fields), state)
+    # A subclass's own __new__ need not take the fields, and has already had its say about them.
+    return Recipe(makers._reconstructor, (cls, tuple, Named(None, fields)), state)
+
+
+RULES: dict[str, Reducer] = {
+    **{
+        f"builtins.{kind}_{method}": _reduce_dict_view
+        for kind in ("dict", "odict")
+        for method in ("keys", "values", "items")
+    },
+    "_struct.Struct": lambda packer, session: remade(packer, struct.Struct, (packer.format,)),
+    "builtins.mappingproxy": _reduce_mapping_proxy,
+    "builtins.memoryview": _reduce_memory_view,
+}

@@ -1,0 +1,54 @@
+"""Exceptions whose constructor does not take the arguments that they hand to their base."""
+
+import copyreg
+from types import MemberDescriptorType
+from typing import TYPE_CHECKING, Any
+
+from achar._classes import anatomy
+from achar._code.wrapping import slots_of
+from achar._native.walk import Global, Named, Recipe
+from achar._reducers import Reducer
+
+if TYPE_CHECKING:
+    from achar._session import Session
+
+_FILL = Global("achar._rebuild", "std_fill")
+
+# Like the traceback and the cause, these tell of the moment of raising, and stay behind.
+_CIRCUMSTANCES = ("__suppress_context__", "obj")
+
+
+def reducer_for(cls: type) -> Reducer | None:
+    constructors = (anatomy.inherited(cls, name) for name in ("__new__", "__init__"))
+    has_slots = any(map(anatomy.slots_of, cls.__mro__))
+    return _reduce if has_slots or not all(map(anatomy.is_native, constructors)) else None
+
+
+def _reduce(error: BaseException, session: "Session") -> Recipe:
+    cls = type(error)
+    state = {"args": vars(BaseException)["args"].__get__(error)}
+    state |= _builtin_fields(error) | slots_of(error) | vars(error)
+    arguments: tuple[Any, ...] = (cls,)
+    if isinstance(error, BaseExceptionGroup):
+        arguments += state.pop("message"), Named("exceptions", state.pop("exceptions"))
+    new = anatomy.native(cls, "__new__")
+    make = copyreg.__newobj__ if anatomy.inherited(cls, "__new__") is new else new  # type: ignore[attr-defined]
+    # BaseException.__setstate__ assigns each attribute, which a subclass may intercept.
+    intercepts = not anatomy.is_native(anatomy.inherited(cls, "__setattr__")) or any(
+        isinstance(anatomy.inherited(cls, name), property) for name in state
+    )
+    if intercepts:
+        return Recipe(make, arguments, (Named(None, state), None), setter=_FILL)
+    return Recipe(make, arguments, state)
+
+
+def _builtin_fields(error: BaseException) -> dict[str, Any]:
+    """`errno`, `filename`, `lineno` and the like, where they are set."""
+    fields = {
+        name: slot.__get__(error)
+        for base in type(error).__mro__
+        if base.__module__ == "builtins"
+        for name, slot in vars(base).items()
+        if type(slot) is MemberDescriptorType and name not in _CIRCUMSTANCES
+    }
+    return {name: value for name, value in fields.items() if value is not None}

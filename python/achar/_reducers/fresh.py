@@ -1,0 +1,52 @@
+"""Objects that are made again by their public constructor, and their subclasses."""
+
+import sys
+from collections.abc import Collection
+from typing import Any
+
+from achar._code.naming import attributes_of
+from achar._code.wrapping import slots_of
+from achar._native.walk import Global, Named, Recipe
+
+_CONSTRUCT = Global("achar._rebuild", "std_construct")
+_FILL = Global("achar._rebuild", "std_fill")
+
+
+def remade(
+    obj: object,
+    base: type,
+    arguments: tuple[Any, ...] = (),
+    keywords: dict[str, Any] | None = None,
+    *,
+    internal: Collection[str] = (),
+    contents: Any = None,
+    pairs: Any = None,
+) -> Recipe:
+    """`base(*arguments, **keywords)` as an instance of `obj`'s class, with what was set on `obj`.
+
+    `internal` names the attributes that the constructor makes; `contents` is for `std_fill`.
+    """
+    state = attributes_of(obj) | (slots_of(obj) if type(obj) is not base else {})
+    extras = {name: value for name, value in state.items() if name not in internal}
+    make: Any = _public_name(base)
+    if type(obj) is not base or keywords:
+        arguments = type(obj), make, Named(None, arguments), Named(None, keywords or {})
+        make = _CONSTRUCT
+    if not extras and contents is None:
+        return Recipe(make, arguments, pairs=pairs)
+    filling = Named(None, extras), Named(None, contents)
+    return Recipe(make, arguments, filling, pairs=pairs, setter=_FILL)
+
+
+def _public_name(cls: type) -> Any:
+    """`queue.SimpleQueue`, say, for the class that calls its home `_queue`."""
+    home = {"_weakrefset": "weakref", "_thread": "threading"}.get(cls.__module__, cls.__module__)
+    home = home.lstrip("_").partition(".")[0]
+    is_there = getattr(sys.modules.get(home), cls.__name__, None) is cls
+    return Global(home, cls.__name__) if is_there else cls
+
+
+def base_in(obj: object, *packages: str) -> Any:
+    """The nearest class of `obj` that one of these packages defines."""
+    classes = type(obj).__mro__
+    return next(cls for cls in classes if str(cls.__module__).partition(".")[0] in packages)

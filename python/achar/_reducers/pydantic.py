@@ -1,0 +1,21 @@
+"""What pydantic needs beyond the rules for classes: `Model[int]` has no name, but can be made again."""
+
+from operator import getitem
+from typing import TYPE_CHECKING, Any
+
+from achar._native.walk import Recipe
+from achar._reducers import Reducer
+
+if TYPE_CHECKING:
+    from achar._session import Session
+
+
+def reducer_for(cls: type) -> Reducer | None:
+    return _reduce_model_class if issubclass(cls, type) else None
+
+
+def _reduce_model_class(model: type, session: "Session") -> Any:
+    generic = vars(model).get("__pydantic_generic_metadata__")
+    if generic and generic["origin"] is not None:
+        return Recipe(getitem, (generic["origin"], generic["args"]))
+    return NotImplemented

@@ -1,0 +1,52 @@
+"""The standard library's objects. Each kind has its rules in a module of its own."""
+
+import sys
+from typing import Any
+
+from achar._reducers import (
+    Reducer,
+    containers,
+    descriptors,
+    exceptions,
+    hints,
+    sentinels,
+    system,
+    threads,
+    weak,
+)
+
+# By the top-level package and name of a class, so that no module is imported to recognise one.
+_RULES: dict[str, Reducer] = {
+    **containers.RULES,
+    **descriptors.RULES,
+    **hints.RULES,
+    **system.RULES,
+    **threads.RULES,
+    **weak.RULES,
+}
+
+_PICKLING_HOOKS = ("__reduce__", "__reduce_ex__", "__getstate__")
+
+
+def reducer_for(cls: type) -> Reducer | None:
+    if issubclass(cls, type):
+        return None
+    if cls is type(sys.stdout) or cls is type(sys.stderr) or cls is type(sys.stdin):
+        return system.stream_or(_inherited_rule(cls))
+    return _inherited_rule(cls) or sentinels.reducer_for(cls)
+
+
+def _inherited_rule(cls: type) -> Reducer | None:
+    """The rule for the nearest base that has one, unless a nearer class pickles its own way."""
+    for base in cls.__mro__[:-1]:
+        package = str(base.__module__).partition(".")[0]
+        if rule := _RULES.get(f"{package}.{base.__name__}"):
+            return rule
+        if package == "builtins" and issubclass(base, BaseException):
+            return exceptions.reducer_for(cls)
+        own: Any = vars(base)
+        if "_field_defaults" in own and tuple in base.__bases__:
+            return containers.reduce_named_tuple
+        if any(hook in own for hook in _PICKLING_HOOKS):
+            break
+    return None

@@ -1,0 +1,98 @@
+"""What belongs to a process: its environment and standard streams go by name, the rest is refused."""
+
+import io
+import os
+import sys
+from typing import TYPE_CHECKING, Any
+
+from achar._errors import SaveError
+from achar._native.walk import Global, Recipe
+from achar._reducers import ADVICE, Reducer
+
+if TYPE_CHECKING:
+    from achar._session import Session
+
+
+def stream_or(otherwise: Reducer | None) -> Reducer:
+    """The rule for the class of a standard stream, which a notebook or a test may have replaced."""
+
+    def reduce(stream: object, session: "Session") -> Any:
+        # A buffer that output is redirected to for a moment is still the program's own data.
+        name = None if type(stream) is io.StringIO else _standard_name(stream)
+        return name or (otherwise(stream, session) if otherwise else NotImplemented)
+
+    return reduce
+
+
+def _standard_name(stream: object) -> Any:
+    for name in ("stdin", "stdout", "stderr"):
+        for standard in (getattr(sys, name, None), getattr(sys, f"__{name}__", None)):
+            if stream is standard:
+                return Global("sys", name)
+            if isinstance(standard, io.TextIOWrapper) and stream is standard.buffer:
+                return Recipe(getattr, (Global("sys", name), "buffer"))
+    return None
+
+
+def _reduce_file(file: Any, session: "Session") -> Any:
+    if name := _standard_name(file):
+        return name
+    try:
+        place = f" ({file.name!r})"
+    except (AttributeError, ValueError):
+        place = ""
+    raise SaveError(
+        f"cannot save a file object{place}. Keep its path and open it again after loading. {ADVICE}"
+    )
+
+
+def _reduce_environment(environment: object, session: "Session") -> Any:
+    for name in ("environ", "environb"):
+        if environment is getattr(os, name, None):
+            return Global("os", name)
+    return NotImplemented
+
+
+def _reduce_process(process: Any, session: "Session") -> Any:
+    """One that has not started is on its way to the child that will run it."""
+    if session.purpose == "pickle" and getattr(process, "_popen", None) is None:
+        return NotImplemented
+    return _PROCESS(process, session)
+
+
+def _refusal(what: str, fix: str) -> Reducer:
+    def refuse(obj: object, session: "Session") -> Any:
+        raise SaveError(f"cannot save {what}. {fix} {ADVICE}")
+
+    return refuse
+
+
+_PROCESS = _refusal("a process", "Start it again after loading.")
+_POOL = _refusal("a pool of workers", "Make a new one after loading.")
+_SOCKET = _refusal("a socket", "Keep its address and connect again after loading.")
+_RESUMABLE = "Keep its position in an object with __next__, or its remaining items in a list."
+_RUNNING = "Wait for its result and save that."
+_TRACE = "Keep its text, from the traceback module."
+
+RULES: dict[str, Reducer] = {
+    **{
+        f"_io.{name}": _reduce_file
+        for name in ("BufferedRandom", "BufferedReader", "BufferedWriter", "FileIO", "TextIOWrapper")
+    },
+    "_asyncio.Future": _refusal("an asyncio task or future", _RUNNING),
+    "_socket.socket": _SOCKET,
+    "asyncio.AbstractEventLoop": _refusal("an event loop", "Ask for the running one when needed."),
+    "builtins.async_generator": _refusal("an asynchronous generator", _RESUMABLE),
+    "builtins.coroutine": _refusal("a coroutine", _RUNNING),
+    "builtins.frame": _refusal("a stack frame", _TRACE),
+    "builtins.generator": _refusal("a generator", _RESUMABLE),
+    "builtins.traceback": _refusal("a traceback", _TRACE),
+    "concurrent.Executor": _POOL,
+    "mmap.mmap": _refusal("a memory map", "Keep its file's path and map it again after loading."),
+    "multiprocessing.BaseProcess": _reduce_process,
+    "multiprocessing.Pool": _POOL,
+    "os._Environ": _reduce_environment,
+    "socket.socket": _SOCKET,
+    "subprocess.Popen": _PROCESS,
+    "threading.Thread": _refusal("a thread", "Start a new one after loading."),
+}

@@ -1,0 +1,118 @@
+"""Locks, events, queues and per-thread state: they come back fresh, with flags and items kept."""
+
+import copy
+import functools
+import gc
+import sys
+from typing import TYPE_CHECKING, Any
+
+from achar._code.naming import attributes_of
+from achar._native.walk import Global, Named, Recipe
+from achar._reducers import Reducer, sentinels
+from achar._reducers.fresh import base_in, remade
+
+if TYPE_CHECKING:
+    from achar._session import Session
+
+_CONTEXT_VARIABLE = Global("achar._rebuild", "std_context_variable")
+
+
+def _remade(obj: object, *arguments: Any, contents: Any = None) -> Recipe:
+    base = base_in(obj, "threading", "queue", "_queue", "asyncio")
+    blank = base(1) if base.__name__ == "Barrier" else base()
+    # An asyncio object notes its loop at first use.
+    internal = {"_loop", *attributes_of(blank)}
+    return remade(obj, base, arguments, internal=internal, contents=contents)
+
+
+def _reduce_lock(lock: object, session: "Session") -> Recipe:
+    return Recipe(Global("threading", "Lock"))
+
+
+def _reduce_reentrant_lock(lock: object, session: "Session") -> Recipe:
+    return Recipe(Global("threading", "RLock"))
+
+
+def _reduce_condition(condition: Any, session: "Session") -> Recipe:
+    return _remade(condition, condition._lock)
+
+
+def _reduce_semaphore(semaphore: Any, session: "Session") -> Recipe:
+    """A bounded one is released, like a lock. Any other may be a count, so it keeps its value."""
+    state = vars(semaphore)
+    return _remade(semaphore, state.get("_initial_value", state.get("_bound_value", state["_value"])))
+
+
+def _reduce_event(event: Any, session: "Session") -> Recipe:
+    return _remade(event, contents=event.is_set() or None)
+
+
+def _reduce_barrier(barrier: Any, session: "Session") -> Recipe:
+    options = [vars(barrier)[name] for name in ("_action", "_timeout") if name in vars(barrier)]
+    return _remade(barrier, barrier.parties, *options)
+
+
+def _reduce_queue(queue: Any, session: "Session") -> Recipe:
+    """The items are copied, since other threads may be at work."""
+    items = copy.copy(vars(queue).get("queue"))
+    return _remade(queue, queue.maxsize, contents=Named("queue", items) if items else None)
+
+
+def _reduce_simple_queue(queue: Any, session: "Session") -> Recipe:
+    """It has no way to look without taking, but the garbage collector sees its items."""
+    held = gc.get_referents(queue)
+    if held and held[-1] is type(queue):
+        held.pop()
+    if sys.version_info < (3, 13):
+        held = held[-1]
+    return _remade(queue, contents=held[len(held) - queue.qsize() :] or None)
+
+
+def _reduce_async_queue(queue: Any, session: "Session") -> Recipe:
+    return _remade(queue, queue.maxsize, contents=list(queue._queue) or None)
+
+
+def _reduce_local(local: object, session: "Session") -> Any:
+    """A subclass keeps the arguments with which it sets itself up in each thread."""
+    if name := sentinels.find_name(local, session):
+        return name
+    if type(local).__module__ == "_thread":
+        return Recipe(Global("threading", "local"))
+    held = gc.get_referents(local)
+    arguments = next((part for part in reversed(held) if type(part) is tuple), ())
+    tables = (part for part in held if type(part) is dict and part)
+    keywords = next((table for table in tables if all(type(key) is str for key in table)), {})
+    return Recipe(functools.partial(type(local), **keywords), arguments)
+
+
+def _reduce_context_variable(variable: Any, session: "Session") -> Any:
+    from contextvars import Context
+
+    if name := sentinels.find_name(variable, session):
+        return name
+    try:
+        default = (Named("default", Context().run(variable.get)),)
+    except LookupError:
+        return Recipe(Global("contextvars", "ContextVar"), (variable.name,))
+    return Recipe(_CONTEXT_VARIABLE, (variable.name, *default))
+
+
+RULES: dict[str, Reducer] = {
+    "_contextvars.ContextVar": _reduce_context_variable,
+    "_queue.SimpleQueue": _reduce_simple_queue,
+    "_thread.RLock": _reduce_reentrant_lock,
+    "_thread._local": _reduce_local,
+    "_thread.lock": _reduce_lock,
+    "asyncio.Barrier": _reduce_barrier,
+    "asyncio.Condition": _reduce_condition,
+    "asyncio.Event": _reduce_event,
+    "asyncio.Lock": lambda lock, session: _remade(lock),
+    "asyncio.Queue": _reduce_async_queue,
+    "asyncio.Semaphore": _reduce_semaphore,
+    "queue.Queue": _reduce_queue,
+    "threading.Barrier": _reduce_barrier,
+    "threading.Condition": _reduce_condition,
+    "threading.Event": _reduce_event,
+    "threading.Semaphore": _reduce_semaphore,
+    "threading._RLock": _reduce_reentrant_lock,
+}

@@ -1,0 +1,61 @@
+"""Weak references and containers. They stay weak: what only they lead to is gone after the load."""
+
+import weakref
+from typing import TYPE_CHECKING, Any
+
+from achar._native.walk import Global, Named, Recipe
+from achar._reducers import Reducer
+from achar._reducers.fresh import base_in, remade
+
+if TYPE_CHECKING:
+    from achar._session import Session
+
+_PROXY = Global("weakref", "proxy")
+_DEAD = Global("achar._rebuild", "std_dead_reference")
+
+_MACHINERY = ("data", "_remove", "_pending_removals", "_iterating", "_dirty_len")
+
+
+def _reduce_reference(reference: Any, session: "Session") -> Any:
+    target = weakref.ref.__call__(reference)
+    if target is None:
+        return Recipe(_DEAD, (False,))
+    arguments = Named("<referent>", target), Named("__callback__", weakref.ref.__callback__.__get__(reference))  # type: ignore[attr-defined]
+    return remade(reference, weakref.ref, arguments)
+
+
+def _reduce_weak_method(reference: Any, session: "Session") -> Recipe:
+    method = reference()
+    if method is None:
+        return Recipe(_DEAD, (False,))
+    internal = ("_func_ref", "_meth_type", "_alive")
+    return remade(reference, weakref.WeakMethod, (Named("<referent>", method),), internal=internal)
+
+
+def _reduce_proxy(proxy: Any, session: "Session") -> Recipe:
+    try:
+        # A proxy hands out its target only as the owner of a method, or in a class's ancestry.
+        target = proxy.__mro__[0] if isinstance(proxy, type) else proxy.__sizeof__.__self__
+    except ReferenceError:
+        return Recipe(_DEAD, (True,))
+    return Recipe(_PROXY, (Named(None, target),))
+
+
+def _reduce_weak_dict(mapping: Any, session: "Session") -> Recipe:
+    pairs = iter(list(mapping.items()))
+    return remade(mapping, base_in(mapping, "weakref"), internal=_MACHINERY, pairs=pairs)
+
+
+def _reduce_weak_set(members: Any, session: "Session") -> Recipe:
+    return remade(members, weakref.WeakSet, internal=_MACHINERY, contents=set(members))
+
+
+RULES: dict[str, Reducer] = {
+    "_weakrefset.WeakSet": _reduce_weak_set,
+    "weakref.CallableProxyType": _reduce_proxy,
+    "weakref.ProxyType": _reduce_proxy,
+    "weakref.ReferenceType": _reduce_reference,
+    "weakref.WeakKeyDictionary": _reduce_weak_dict,
+    "weakref.WeakMethod": _reduce_weak_method,
+    "weakref.WeakValueDictionary": _reduce_weak_dict,
+}
