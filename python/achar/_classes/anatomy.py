@@ -14,7 +14,6 @@ namespace_of = vars(type)["__dict__"].__get__
 """The attributes of the class itself, whatever its metaclass would answer."""
 
 
-
 def module_of(cls: type) -> str:
     module = namespace_of(cls).get("__module__")
     return module if isinstance(module, str) and module not in SCRIPT_NAMES else "__main__"

@@ -1,4 +1,4 @@
-"""Dataclasses: the fields and options are saved, and the loader's `dataclass` writes the methods."""
+"""Dataclasses: fields and options are saved, and the loader's `dataclass` writes the methods."""
 
 import inspect
 from typing import TYPE_CHECKING, Any, ClassVar

@@ -113,7 +113,9 @@ def _effects(code: CodeType) -> dict[str, bool]:
         steps = list(dis.get_instructions(part))
         for position, (before, step) in enumerate(pairwise(steps)):
             if step.opname == "STORE_ATTR" and not _loads_self(before):
-                effects[step.argval] = before.opname == "SWAP" and steps[position - 1].argrepr == "+="
+                effects[step.argval] = (
+                    before.opname == "SWAP" and steps[position - 1].argrepr == "+="
+                )
             elif before.opname == "LOAD_ATTR" and _fills(steps[position + 1 : position + 5]):
                 effects.setdefault(before.argval, False)
     return effects

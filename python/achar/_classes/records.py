@@ -86,14 +86,18 @@ def begin_typed_dict(
     metaclass: None, name: str, bases: tuple[type, ...], module: str, home: str
 ) -> type:
     factory = __import__(home).TypedDict
-    cls = types.new_class(name, (factory, _any_generic()) if typing.Generic in bases else (factory,))
+    cls = types.new_class(
+        name, (factory, _any_generic()) if typing.Generic in bases else (factory,)
+    )
     cls.__module__ = module
     return cls
 
 
 def generate_typed_dict(cls: Any) -> None:
     if hasattr(cls, "__mutable_keys__"):
-        cls.__mutable_keys__ = (cls.__required_keys__ | cls.__optional_keys__) - cls.__readonly_keys__
+        cls.__mutable_keys__ = (
+            cls.__required_keys__ | cls.__optional_keys__
+        ) - cls.__readonly_keys__
 
 
 def _any_generic() -> Any:

@@ -104,7 +104,9 @@ def _parts_of_instance(value: Any, note: Callable[[object], None]) -> list[Any]:
         note(id(value))
         return []
     attributes = attributes_of(value)
-    if "__wrapped__" in attributes or (attributes and anatomy.native(kind, "__new__") is object.__new__):
+    if "__wrapped__" in attributes or (
+        attributes and anatomy.native(kind, "__new__") is object.__new__
+    ):
         return [kind, attributes]
     held = [part for part in gc.get_referents(value) if part is not kind]
     if not held:

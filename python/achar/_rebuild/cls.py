@@ -10,8 +10,17 @@ from types import MethodType
 from typing import Any
 
 from achar import _loading
-from achar._classes import abstract, anatomy, attrs, dataclass, enums, lineage, plain, pydantic
-from achar._classes import records
+from achar._classes import (
+    abstract,
+    anatomy,
+    attrs,
+    dataclass,
+    enums,
+    lineage,
+    plain,
+    pydantic,
+    records,
+)
 from achar._code.forwarding import forward
 from achar._errors import LoadError
 

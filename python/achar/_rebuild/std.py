@@ -37,7 +37,9 @@ def std_fill(obj: Any, state: tuple[dict[str, Any], Any]) -> None:
     attributes, contents = state
     for name, value in attributes.items():
         slots = (anatomy.namespace_of(cls).get(name) for cls in type(obj).__mro__)
-        slot = next((s for s in slots if type(s) in (MemberDescriptorType, GetSetDescriptorType)), None)
+        slot = next(
+            (s for s in slots if type(s) in (MemberDescriptorType, GetSetDescriptorType)), None
+        )
         if slot is None:
             attributes_of(obj)[name] = value
         else:
@@ -96,7 +98,7 @@ def std_memoryview(
 
 
 def std_sentinel(name: str) -> object:
-    """The loading script's `name = object()`, which its own functions compare with; or a new one."""
+    """The loading script's `name = object()`, which its functions compare with; or a new one."""
     from achar._code.edits import script_object
 
     current = None if _loading.current().code == "saved" else script_object(name)

@@ -28,7 +28,7 @@ _ESSENTIAL = ("__new__", "__hash__", "__eq__", "__setattr__", "__setitem__", "ap
 # These write methods that instances need. Other generators read the finished class.
 _EARLY_GENERATORS = ("dataclass", "attrs", "members")
 
-_SAMPLES = (None, ..., NotImplemented, {}.keys(), {}.values(), {}.items())
+_SAMPLES: tuple[Any, ...] = (None, ..., NotImplemented, {}.keys(), {}.values(), {}.items())
 _ALIASES = {
     **{id(type(sample)): Recipe(type, (sample,)) for sample in _SAMPLES},
     **{

@@ -1,4 +1,4 @@
-"""What pydantic needs beyond the rules for classes: `Model[int]` has no name, but can be made again."""
+"""Subscripted pydantic models, such as `Page[int]`: classes with no name, made again on demand."""
 
 from operator import getitem
 from typing import TYPE_CHECKING, Any

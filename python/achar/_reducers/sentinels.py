@@ -1,4 +1,4 @@
-"""Objects that matter only for being themselves, which go by the module attribute that holds them."""
+"""Objects that matter only for being themselves: they go by the module attribute holding them."""
 
 import sys
 from typing import TYPE_CHECKING, Any
@@ -37,7 +37,11 @@ def _reduce_bare(sentinel: object, session: "Session") -> Any:
 
 def _reduce_stateless(sentinel: object, session: "Session") -> Any:
     home = type(sentinel).__module__
-    if naming.attributes_of(sentinel) or slots_of(sentinel) or not naming.goes_by_name(home, session):
+    if (
+        naming.attributes_of(sentinel)
+        or slots_of(sentinel)
+        or not naming.goes_by_name(home, session)
+    ):
         return NotImplemented
     attribute = _attribute_of(home, sentinel)
     return Global(home, attribute) if attribute else NotImplemented

@@ -1,4 +1,4 @@
-"""What belongs to a process: its environment and standard streams go by name, the rest is refused."""
+"""What belongs to a process. Its environment and standard streams go by name; the rest cannot."""
 
 import io
 import os
@@ -77,7 +77,13 @@ _TRACE = "Keep its text, from the traceback module."
 RULES: dict[str, Reducer] = {
     **{
         f"_io.{name}": _reduce_file
-        for name in ("BufferedRandom", "BufferedReader", "BufferedWriter", "FileIO", "TextIOWrapper")
+        for name in (
+            "BufferedRandom",
+            "BufferedReader",
+            "BufferedWriter",
+            "FileIO",
+            "TextIOWrapper",
+        )
     },
     "_asyncio.Future": _refusal("an asyncio task or future", _RUNNING),
     "_socket.socket": _SOCKET,

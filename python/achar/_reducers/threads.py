@@ -40,7 +40,9 @@ def _reduce_condition(condition: Any, session: "Session") -> Recipe:
 def _reduce_semaphore(semaphore: Any, session: "Session") -> Recipe:
     """A bounded one is released, like a lock. Any other may be a count, so it keeps its value."""
     state = vars(semaphore)
-    return _remade(semaphore, state.get("_initial_value", state.get("_bound_value", state["_value"])))
+    return _remade(
+        semaphore, state.get("_initial_value", state.get("_bound_value", state["_value"]))
+    )
 
 
 def _reduce_event(event: Any, session: "Session") -> Recipe:

@@ -20,7 +20,8 @@ def _reduce_reference(reference: Any, session: "Session") -> Any:
     target = weakref.ref.__call__(reference)
     if target is None:
         return Recipe(_DEAD, (False,))
-    arguments = Named("<referent>", target), Named("__callback__", weakref.ref.__callback__.__get__(reference))  # type: ignore[attr-defined]
+    callback = vars(weakref.ref)["__callback__"].__get__(reference)
+    arguments = Named("<referent>", target), Named("__callback__", callback)
     return remade(reference, weakref.ref, arguments)
 
 
