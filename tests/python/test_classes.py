@@ -417,7 +417,7 @@ def test_attrs(travel):
                 if value < 1: raise ValueError(field.name)
             @functools.cached_property
             def cells(self): return [0] * self.size
-        @attrs.define(slots=False)
+        @attrs.define(slots=False, getstate_setstate=True)
         class Padded(Batch):
             pad: int = attrs.field(default=0, kw_only=True)
             def __attrs_post_init__(self): self.pad += 1

@@ -4,6 +4,7 @@ import collections
 import sys
 import types
 import typing
+from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 from achar._classes import anatomy
@@ -54,7 +55,7 @@ def begin_named_tuple(
     cls.__name__ = name
     if typing.Generic in bases:
         cls.__bases__ = bases
-        stand_in = types.new_class(name, (typing.NamedTuple, _any_generic()))
+        stand_in = _empty_class(name, module, typing.NamedTuple, is_generic=True)
         anatomy.adopt(cls, stand_in, ("__class_getitem__",))
     return cls
 
@@ -85,12 +86,7 @@ def _home_of(cls: type) -> object:
 def begin_typed_dict(
     metaclass: None, name: str, bases: tuple[type, ...], module: str, home: str
 ) -> type:
-    factory = __import__(home).TypedDict
-    cls = types.new_class(
-        name, (factory, _any_generic()) if typing.Generic in bases else (factory,)
-    )
-    cls.__module__ = module
-    return cls
+    return _empty_class(name, module, import_module(home).TypedDict, typing.Generic in bases)
 
 
 def generate_typed_dict(cls: Any) -> None:
@@ -100,7 +96,8 @@ def generate_typed_dict(cls: Any) -> None:
         ) - cls.__readonly_keys__
 
 
-def _any_generic() -> Any:
-    """A generic base. The saved `__parameters__` replace its own."""
+def _empty_class(name: str, module: str, factory: Any, is_generic: bool) -> type:
     generic: Any = typing.Generic
-    return generic[typing.AnyStr]
+    # Any parameter will do: the saved `__parameters__` replace it.
+    bases = (factory, generic[typing.AnyStr]) if is_generic else (factory,)
+    return types.new_class(name, bases, exec_body=lambda body: body.update(__module__=module))

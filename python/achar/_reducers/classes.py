@@ -103,7 +103,7 @@ def _by_value(cls: type, session: "Session") -> tuple[tuple[Any, ...], tuple[Any
     is_loaded = session.purpose != "fingerprint"
     arguments = (
         blueprint.kind,
-        None if blueprint.kind == "typeddict" else Named("__class__", type(cls)),
+        None if blueprint.kind == "typeddict" else Named("__class__", _metaclass_of(cls)),
         (module, cls.__name__, cls.__qualname__),
         Named("__bases__", cls.__bases__),
         Named(None, blueprint.layout),
@@ -113,6 +113,16 @@ def _by_value(cls: type, session: "Session") -> tuple[tuple[Any, ...], tuple[Any
     )
     steps = tuple(Named(None, step) for step in _steps(cls, blueprint))
     return arguments, (Named(None, steps), tuple(blueprint.attributes))
+
+
+def _metaclass_of(cls: type) -> Any:
+    """A compiled metaclass, such as that of ctypes, may have no name but a base's type."""
+    metaclass = type(cls)
+    if metaclass is not type and _is_native(metaclass):
+        for base in cls.__bases__:
+            if type(base) is metaclass:
+                return Recipe(type, (base,))
+    return metaclass
 
 
 def _steps(cls: type, blueprint: "Blueprint") -> Iterator[Recipe]:
