@@ -8,6 +8,7 @@
 
 import sys
 from collections.abc import Callable, Iterable
+from functools import cache
 from types import FunctionType, ModuleType
 from typing import TYPE_CHECKING, Any
 
@@ -57,7 +58,7 @@ def namespace_for(
     if not naming.is_installed(name) and all(
         _is_spare(one, name, session) for one in used.values()
     ):
-        return _once(session, "spare", namespace, lambda: Recipe(_NAMESPACE, (name,))), used
+        return _globals_if_present(name), used
     return Global(name, "__dict__"), {}
 
 
@@ -105,6 +106,12 @@ def submodules(function: FunctionType, values: Iterable[object], session: "Sessi
                     reached[id(member)] = member
                     pending.append(member)
     return sorted(found)
+
+
+@cache
+def _globals_if_present(module: str) -> Recipe:
+    """One recipe, so that the module's functions share their globals even where it is absent."""
+    return Recipe(_NAMESPACE, (module,))
 
 
 def _once(session: "Session", kind: str, namespace: dict[str, Any], make: Callable[[], Any]) -> Any:

@@ -24,7 +24,10 @@ def register_pickle_by_value(module: ModuleType) -> None:
     """Save the functions and classes of `module` by value, so that a load need not import it."""
     name = _name_of_module(module)
     if name not in sys.modules:
-        raise ValueError(f"{module} was not imported correctly: it is not in sys.modules")
+        raise ValueError(
+            f"{module} was not imported correctly, have you used an `import` statement to "
+            "access it?"
+        )
     registered.add(name)
 
 
@@ -131,6 +134,7 @@ def record(session: "Session", kind: str, name: str, module: object, reads: list
 
 
 def _name_of_module(module: object) -> str:
+    # The registry's errors are part of cloudpickle's interface, down to their words.
     if not isinstance(module, ModuleType):
         raise ValueError(f"Input should be a module object, got {module} instead")
     return module.__name__

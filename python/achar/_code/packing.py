@@ -11,7 +11,8 @@ import sys
 import weakref
 from functools import cached_property, lru_cache
 from importlib.util import MAGIC_NUMBER
-from types import CellType, CodeType, FunctionType
+from types import CellType, CodeType, FunctionType, ModuleType
+from typing import NamedTuple
 from zlib import crc32
 
 from achar._code import bytecode, finding
@@ -19,6 +20,19 @@ from achar._code.source import Source
 from achar._errors import LoadError
 
 _PYTHON = "{}.{}".format(*sys.version_info)
+
+
+class Plan(NamedTuple):
+    """All that `_native.code` needs to pickle further functions of one code in one module."""
+
+    packed: bytes
+    names: tuple[str, ...]
+    """The globals to save."""
+    free: tuple[str, ...]
+    doc: str | None
+    module: ModuleType
+    home: object
+    """What stands for the module's globals. Each walk takes its own copy of a dict."""
 
 
 class Facts:
@@ -33,6 +47,7 @@ class Facts:
         """For loaded code, the source that came with it or with the code around it."""
         self.witness: weakref.ref[FunctionType] | None = None
         """A function made from it, whose defaults the source must agree with."""
+        self.plan: Plan | None = None
 
     @property
     def code(self) -> CodeType:
@@ -60,7 +75,7 @@ class Facts:
     def source(self) -> Source | None:
         if self.within:
             return finding.find_within(self.code, self.within)
-        return finding.find(self.code, self.witness and self.witness())
+        return finding.find(self.code, self.witness() if self.witness else None)
 
     @cached_property
     def is_plain(self) -> bool:

@@ -3,11 +3,17 @@
 import functools
 from typing import Any
 
-from achar._code import script
+from achar._code import edits, script
 from achar._code.forwarding import forward
 from achar._code.naming import attributes_of
 
-__all__ = ["wrapper_cached", "wrapper_fill", "wrapper_proxy", "wrapper_proxy_fill"]
+__all__ = [
+    "wrapper_cached",
+    "wrapper_fill",
+    "wrapper_proxy",
+    "wrapper_proxy_fill",
+    "wrapper_singleton",
+]
 UNTRUSTED: list[str] = []
 
 
@@ -25,6 +31,12 @@ def wrapper_fill(wrapper: Any, saved: dict[str, Any]) -> None:
     for cls, handler in state.get("<handlers>", ()):
         wrapper.register(cls, handler)
     forward(wrapper)
+
+
+def wrapper_singleton(name: str, copy: object) -> object:
+    """The script's own object of that name if it is of the same class, or else the saved copy."""
+    own = edits.script_object(name)
+    return own if type(own) is type(copy) else copy
 
 
 def wrapper_proxy(cls: type, base: str, args: tuple[Any, ...], keywords: dict[str, Any]) -> Any:

@@ -1,13 +1,15 @@
 """Functions, code objects and cells."""
 
 import sys
+from functools import partial
 from operator import getitem
 from types import CellType, CodeType, FunctionType
 from typing import TYPE_CHECKING, Any
 
 from achar._code import generated, namespaces, naming, script, wrapping
 from achar._code.naming import SCRIPT_NAMES
-from achar._code.packing import facts_for, facts_of
+from achar._code.packing import Plan, facts_for, facts_of
+from achar._native.code import follow_plan
 from achar._native.walk import Global, Named, Recipe
 
 if TYPE_CHECKING:
@@ -23,7 +25,7 @@ _MAKE = Global("achar._rebuild", "function_make")
 
 def reducer_for(cls: type) -> "Reducer | None":
     if cls is FunctionType:
-        return _reduce_function
+        return _FUNCTION_REDUCER
     if cls is CodeType:
         return _reduce_code
     return _reduce_cell if cls is CellType else None
@@ -69,6 +71,9 @@ def _reduce_function(function: FunctionType, session: "Session") -> Any:
     return script.claimed(function, session, make, args, state | _attributes(function), _FILL)
 
 
+_FUNCTION_REDUCER = partial(follow_plan, _reduce_function)
+
+
 def _parts(function: FunctionType, session: "Session") -> tuple[tuple[Any, ...], dict[str, Any]]:
     """The arguments of `function_make`, and where the function differs from what that makes."""
     code, facts = function.__code__, facts_for(function)
@@ -83,7 +88,7 @@ def _parts(function: FunctionType, session: "Session") -> tuple[tuple[Any, ...],
         state["<closure>"] = Named("<closure>", closure)
     # Which submodules happen to be imported says nothing about what a function is.
     if session.purpose != "fingerprint":
-        reached = *namespaces.used_globals(function).values(), *closure.values()
+        reached = *values.values(), *closure.values()
         if imports := namespaces.submodules(function, reached, session):
             state["<imports>"] = imports
     for name, default in (
@@ -99,8 +104,27 @@ def _parts(function: FunctionType, session: "Session") -> tuple[tuple[Any, ...],
         if (value := getattr(function, name)) is not None:
             state[name] = value
     naming.record(session, "function", function.__qualname__, function.__module__, list(values))
-    packed = _packed(code, session) if facts.is_plain else code
-    return (packed, namespace, cells), state
+    if not facts.is_plain:
+        return (code, namespace, cells), state
+    if session.purpose == "pickle":
+        _leave_plan(function, namespace)
+    return (_packed(code, session), namespace, cells), state
+
+
+def _leave_plan(function: FunctionType, home: object) -> None:
+    """Lets C answer for functions like this one, if no name can ever lead to them."""
+    code, name = function.__code__, function.__globals__.get("__name__")
+    if name in SCRIPT_NAMES:
+        is_settled = name == "__main__"
+        home = dict(home)  # type: ignore[call-overload]
+    else:
+        is_settled = "<locals>" in code.co_qualname and naming.is_importable(str(name))
+    if is_settled and not naming.registered and namespaces.is_live(function.__globals__):
+        facts = facts_of(code)
+        names = () if isinstance(home, Global) else facts.names
+        facts.plan = Plan(
+            facts.packed, names, code.co_freevars, facts.doc, sys.modules[str(name)], home
+        )
 
 
 def _attributes(function: FunctionType) -> dict[str, Any]:

@@ -6,7 +6,8 @@ from importlib import import_module
 from types import BuiltinFunctionType, ModuleType
 from typing import TYPE_CHECKING, Any
 
-from achar._code import generated, naming, script, wrapping
+from achar._code import edits, generated, naming, script, wrapping
+from achar._errors import SaveError
 from achar._native.walk import Global, Named, Recipe
 from achar._reducers import modules
 
@@ -16,6 +17,7 @@ if TYPE_CHECKING:
 
 _CACHED = Global("achar._rebuild", "wrapper_cached")
 _FILL = Global("achar._rebuild", "wrapper_fill")
+_SINGLETON = Global("achar._rebuild", "wrapper_singleton")
 _HEAP_TYPE = 1 << 9
 
 
@@ -31,21 +33,34 @@ def reducer_for(cls: type) -> "Reducer | None":
 
 
 def rescue(obj: object, error: Exception, session: "Session") -> Any:
-    """Saves a module or a wrapper whose own `__reduce__` failed. Other objects meant to refuse."""
+    """Saves a module, a wrapper or a script's singleton whose own `__reduce__` will not serve.
+
+    Any other object meant to refuse.
+    """
     if issubclass(type(obj), ModuleType):
         return modules.reduce_module(obj, session)  # type: ignore[arg-type]
-    if not _is_wrapper(obj):
-        raise error
-    if _is_written_in_python(type(obj)):
-        state = {
-            "__dict__": Named(None, generated.attributes_of(obj)),
-            "__slots__": Named(None, wrapping.slots_of(obj)),
-        }
-        blank = copyreg._reconstructor  # type: ignore[attr-defined]
-        return Recipe(blank, (type(obj), object, None), state, setter=_FILL)
-    if found := naming.global_for(obj, session):
-        return found
+    is_copyable = _is_written_in_python(type(obj))
+    if _is_wrapper(obj):
+        if answer := _copy(obj) if is_copyable else naming.global_for(obj, session):
+            return answer
+    elif is_copyable and isinstance(error, SaveError) and (name := _name_in_script(obj)):
+        return Recipe(_SINGLETON, (name, Named(None, _copy(obj))))
     raise error
+
+
+def _copy(obj: object) -> Recipe:
+    state = {
+        "__dict__": Named(None, generated.attributes_of(obj)),
+        "__slots__": Named(None, wrapping.slots_of(obj)),
+    }
+    blank = copyreg._reconstructor  # type: ignore[attr-defined]
+    return Recipe(blank, (type(obj), object, None), state, setter=_FILL)
+
+
+def _name_in_script(obj: object) -> str | None:
+    """The name that `obj` asks to be saved as, if the script binds it."""
+    name = obj.__reduce_ex__(2)
+    return name if isinstance(name, str) and edits.script_object(name) is obj else None
 
 
 def _reduce_cached(cached: Any, session: "Session") -> Any:
@@ -55,9 +70,6 @@ def _reduce_cached(cached: Any, session: "Session") -> Any:
     settings = cached.cache_parameters()
     args = Named("__wrapped__", cached.__wrapped__), settings["maxsize"], settings["typed"]
     attributes = generated.attributes_of(cached)
-    # Made from the function again, in whichever form the loading Python has them.
-    for name in ("__annotate__", "__annotations__", "__type_params__"):
-        attributes.pop(name, None)
     if attributes.get("__module__") in naming.SCRIPT_NAMES:
         attributes["__module__"] = "__main__"
     return script.claimed(

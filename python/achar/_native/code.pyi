@@ -1,0 +1,10 @@
+"""The recipe for an ordinary closure, made with no Python call."""
+
+from types import FunctionType
+from typing import Any
+
+from achar._reducers import Reducer
+from achar._session import Session
+
+def follow_plan(rules: Reducer, function: FunctionType, session: Session, /) -> Any:
+    """The recipe for a function by its code's plan, or else what `rules` answers."""

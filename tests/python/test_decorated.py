@@ -1,0 +1,275 @@
+"""What decorators leave under a function's name."""
+
+import achar
+import pytest
+
+
+def test_the_standard_librarys_decorators(travel, tmp_path):
+    travel(
+        """
+        import contextlib, functools
+        from collections.abc import Mapping
+
+        @functools.lru_cache(maxsize=64, typed=True)
+        def paths(n):
+            "Fibonacci."
+            return 1 if n < 2 else paths(n - 1) + paths(n - 2)
+
+        @functools.singledispatch
+        def size(x): return 1
+
+        @size.register
+        def _(x: list): return sum(map(size, x))
+
+        size.register(Mapping, lambda x: size(list(x.values())))
+
+        @functools.wraps(size)
+        def outer(x): return size(x)
+
+        events = []
+
+        @contextlib.contextmanager
+        def logged(name):
+            events.append(name)
+            yield events
+
+        class Printer:
+            @functools.singledispatchmethod
+            def show(self, x): return "thing"
+
+            @show.register
+            def _(self, x: int): return "number"
+
+        paths.unit = "steps"
+        paths(5), size({"a": [1]})
+        obj = paths, outer, logged, Printer()
+        """,
+        """
+        paths, size, logged, printer = obj
+        assert paths.cache_parameters() == {"maxsize": 64, "typed": True}
+        assert paths(20) == 10946 and paths.cache_info().misses == 21
+        assert (paths.unit, paths.__name__, paths.__doc__) == ("steps", "paths", "Fibonacci.")
+        assert size({"a": [1, 2], "b": "text"}) == 3
+        size.register(str, len)
+        assert size({"a": [1, 2], "b": "text"}) == 6
+        with logged("a") as events:
+            assert events == ["a"]
+        assert (printer.show(1), printer.show("")) == ("number", "thing")
+        """,
+    )
+    saved = (tmp_path / "saved.bin").read_bytes()
+    assert b"dispatch_cache" not in saved
+    assert b"_GeneratorContextManager" not in saved
+
+
+def test_a_wrapper_object_brings_its_state_and_leaves_the_loaders_alone(travel, write_module):
+    write_module(
+        "steps.py",
+        """
+        SEEN = []
+
+        class Configurable:
+            def __init__(self, function): self.function, self.gain = function, 1
+            def __call__(self, x): return self.function(x, self.gain)
+
+        @Configurable
+        def amplify(x, gain):
+            SEEN.append(x)
+            return x * gain
+
+        def helper(x): return amplify(x)
+
+        @Configurable
+        def chain(x, gain):
+            SEEN.append("chain")
+            return helper(x) + gain
+        """,
+    )
+    travel(
+        "import steps\nsteps.amplify.gain = 7\nobj = steps.amplify, steps.chain",
+        """
+        import steps
+        amplify, chain = obj
+        assert (amplify(2), chain(3)) == (14, 22)
+        assert steps.SEEN == [2, "chain", 3] and steps.chain(3) == 4
+        """,
+    )
+
+
+@pytest.mark.parametrize("body", ["raise TypeError('no')", "return self.__qualname__"])
+def test_a_wrapper_whose_own_reduce_fails(travel, body):
+    travel(
+        f"""
+        import functools
+
+        class Counted:
+            def __init__(self, function):
+                functools.update_wrapper(self, function)
+                self.calls = 0
+
+            def __call__(self, n):
+                self.calls += 1
+                return self.__wrapped__(n)
+
+            def __reduce__(self): {body}
+
+        @Counted
+        def triangle(n: int): return n + triangle(n - 1) if n else 0
+
+        triangle(2)
+        obj = triangle
+        """,
+        "assert obj(4) == 10 and obj.calls == 8 and obj.__name__ == 'triangle'",
+    )
+
+
+def test_a_scripts_singleton(travel):
+    travel(
+        """
+        import achar.pickle
+
+        class Unset:
+            def __reduce__(self): return "UNSET"
+
+        UNSET = Unset()
+        obj = UNSET, lambda value: value is UNSET
+        assert achar.pickle.loads(achar.pickle.dumps(UNSET)) is UNSET
+        """,
+        "assert obj[1](obj[0])",
+    )
+
+
+def test_other_objects_may_refuse():
+    class Handle:
+        def __init__(self):
+            self.on_close = lambda: None
+
+        def __reduce__(self):
+            raise TypeError("belongs to this process")
+
+    with pytest.raises(achar.SaveError, match="belongs to this process"):
+        achar.pickle.dumps(Handle())
+
+
+@pytest.mark.parametrize("pure", ["", "1"], ids=["extension", "pure"])
+def test_wrapt(travel, write_module, monkeypatch, pure):
+    if pure:
+        monkeypatch.setenv("WRAPT_DISABLE_EXTENSIONS", pure)
+    write_module(
+        "auditing.py",
+        """
+        import wrapt
+
+        @wrapt.decorator
+        def owned(wrapped, instance, args, kwargs):
+            return instance, wrapped(*args, **kwargs)
+
+        @owned
+        def halve(x): return x / 2
+
+        @owned
+        class Box:
+            @owned
+            def open(self): return "open"
+        """,
+    )
+    travel(
+        """
+        import wrapt
+        from auditing import Box, halve, owned
+
+        @owned
+        def countdown(n, by=1): return countdown(n - by)[1] if n else "done"
+
+        class Meter:
+            @owned
+            def scaled(self, k): return 3 * k
+
+            @owned
+            @classmethod
+            def label(cls): return "m"
+
+            @owned
+            @staticmethod
+            def zero(): return 0
+
+            @wrapt.synchronized
+            def locked(self): return "locked"
+
+        class Tagged(wrapt.ObjectProxy):
+            def __init__(self, wrapped, tag):
+                super().__init__(wrapped)
+                self._self_tag = tag
+
+        countdown.note = "kept"
+        meter = Meter()
+        partial = wrapt.PartialCallableObjectProxy(int, "11", base=2)
+        obj = halve, countdown, meter, meter.scaled, Tagged([1], "t"), partial, Box()[1].open
+        """,
+        """
+        import auditing, inspect
+        halve, countdown, meter, scaled, tagged, partial, open_box = obj
+        assert halve is auditing.halve
+        assert countdown(2) == (None, "done") and countdown.note == "kept"
+        assert str(inspect.signature(countdown)) == "(n, by=1)"
+        assert scaled(2) == (meter, 6) and meter.zero() == (None, 0) and meter.locked() == "locked"
+        assert meter.label() == (type(meter), "m")
+        assert tagged == [1] and tagged._self_tag == "t" and partial() == 3
+        assert type(open_box()[0]) is auditing.Box.__wrapped__
+        """,
+    )
+
+
+EXPERIMENT = """
+import sacred
+sacred.SETTINGS.HOST_INFO.INCLUDE_CPU_INFO = sacred.SETTINGS.HOST_INFO.INCLUDE_GPU_INFO = False
+sacred.SETTINGS.CAPTURE_MODE = "no"
+sacred.SETTINGS.DISCOVER_DEPENDENCIES = "none"
+
+corpus = sacred.Ingredient("corpus", save_git_info=False)
+ex = sacred.Experiment("study", ingredients=[corpus], save_git_info=False)
+
+@corpus.config
+def corpus_defaults():
+    word = "ab"
+
+@corpus.capture
+def text(word): return word
+
+@ex.config
+def defaults():
+    repeats = 1
+    ending = "."
+
+@ex.named_config
+def long():
+    repeats = 3
+
+@ex.capture
+def finish(body, ending): return body + ending
+
+def helper(body): return finish(body)
+
+@ex.main
+def compose(repeats): return helper(text() * repeats)
+"""
+
+WORKER = """
+import achar, multiprocessing
+
+def work(wrapped):
+    experiment = achar.load("ex.npz", trust=True)
+    return [one.run(named_configs=["long"]).result for one in (wrapped, experiment)]
+
+if __name__ == "__main__":
+    ex.add_config(ending="!")
+    achar.save(ex, "ex.npz")
+    with multiprocessing.get_context("spawn").Pool(1) as pool:
+        assert pool.apply(work, [achar.wrap(ex)]) == ["ababab!"] * 2
+"""
+
+
+@pytest.mark.parametrize("opening", [EXPERIMENT, "from study import ex"], ids=["script", "module"])
+def test_a_sacred_experiment_runs_in_a_spawned_worker(run_script, write_module, opening):
+    write_module("study.py", EXPERIMENT)
+    run_script(opening + WORKER)
