@@ -17,6 +17,20 @@
 
 #define ACHAR_LIMIT_JSON_DEPTH 1024U
 
+/* For a pickle that is read as inert values. */
+#define ACHAR_LIMIT_PICKLE_VALUES 200000000U
+
+/* A torch file's pickle: its bytes, how many times its stored size it may inflate to once it is
+ * past 16 MiB, and how deep it may nest. */
+#define ACHAR_LIMIT_TORCH_PICKLE (UINT64_C(1) << 32)
+#define ACHAR_LIMIT_TORCH_PICKLE_INFLATION 100U
+#define ACHAR_LIMIT_TORCH_DEPTH 10000U
+
+/* Shared references give a pickle more paths than values. Following and naming them may take this
+ * many steps for each byte of the pickle, on top of the floor. */
+#define ACHAR_LIMIT_PATH_STEPS 2U
+#define ACHAR_LIMIT_PATH_STEPS_FLOOR 4000000U
+
 /* A view that repeats its storage, as a stride of 0 does, may describe this many times the bytes
  * that it spans, or ACHAR_LIMIT_EXPANSION_FLOOR bytes if that is more. The limit applies when its
  * values are read out, not when it is listed or loaded as a view. */
