@@ -1,0 +1,120 @@
+"""What the pickle machine asks of Python, answered as the standard unpickler would."""
+
+import copyreg
+import sys
+from collections.abc import Iterable
+from pickle import UnpicklingError
+from typing import Any
+
+from achar._native.loader import run
+
+
+class Host:
+    """The machine's link to names, buffers and Python 2's strings. It trusts the stream."""
+
+    protocol = 0
+    """Set by the machine."""
+    culprit: Any = None
+    """Set by the machine when it fails: what it was calling, or the class it was filling in."""
+
+    def __init__(
+        self,
+        fix_imports: bool = True,
+        encoding: str = "ASCII",
+        errors: str = "strict",
+        buffers: Iterable[Any] | None = None,
+    ) -> None:
+        self._fix_imports = fix_imports
+        self._encoding, self._errors = encoding, errors
+        self._buffers = None if buffers is None else iter(buffers)
+
+    def find(self, module: str, qualname: str) -> Any:
+        if self.protocol < 3 and self._fix_imports:
+            module, qualname = python3_name(module, qualname)
+        return imported(module, qualname)
+
+    def extension(self, code: int) -> Any:
+        if code <= 0:
+            raise UnpicklingError(f"{code} is not an extension code")
+        name = vars(copyreg)["_inverted_registry"].get(code)
+        if name is None:
+            raise ValueError(f"unregistered extension code {code}")
+        return self.find(*name)
+
+    def persistent(self, identifier: Any) -> Any:
+        raise UnpicklingError("the pickle has a persistent id, and nothing to resolve it with")
+
+    def buffer(self) -> Any:
+        for buffer in self._buffers or ():
+            return buffer
+        raise UnpicklingError("the pickle needs more out-of-band buffers than were given")
+
+    def decode(self, string: bytes) -> str | bytes:
+        return string if self._encoding == "bytes" else string.decode(self._encoding, self._errors)
+
+    def instantiate(self, cls: Any, args: tuple[Any, ...]) -> Any:
+        if args or not isinstance(cls, type) or hasattr(cls, "__getinitargs__"):
+            return self.call(cls, args)
+        return self.new(cls, ())
+
+    def call(self, function: Any, args: tuple[Any, ...]) -> Any:
+        return function(*args)
+
+    def new(self, cls: Any, args: tuple[Any, ...], keywords: dict[str, Any] | None = None) -> Any:
+        if not isinstance(cls, type):
+            raise UnpicklingError("NEWOBJ needs a class")
+        return cls.__new__(cls, *args, **(keywords or {}))
+
+    def build(self, obj: Any, state: Any) -> Any:
+        """Gives `obj` its state, and returns what stands for it from now on."""
+        setter = getattr(obj, "__setstate__", None)
+        if setter is None:
+            set_plain_state(obj, state)
+        else:
+            setter(state)
+        return obj
+
+
+def set_plain_state(obj: Any, state: Any) -> None:
+    """Sets the state of an object that has no `__setstate__`."""
+    slots = None
+    if isinstance(state, tuple) and len(state) == 2:
+        state, slots = state
+    if not isinstance(state, dict | None) or not isinstance(slots, dict | None):
+        raise UnpicklingError("state is not a dictionary")
+    if state:
+        attributes = obj.__dict__
+        for key, value in dict.items(state):
+            attributes[sys.intern(key) if type(key) is str else key] = value
+    if slots:
+        for key, value in dict.items(slots):
+            setattr(obj, key, value)
+
+
+def python3_name(module: str, qualname: str) -> tuple[str, str]:
+    """Where a name of Python 2 has gone. Protocols below 3 use those names to this day."""
+    from _compat_pickle import IMPORT_MAPPING, NAME_MAPPING
+
+    return NAME_MAPPING.get((module, qualname)) or (IMPORT_MAPPING.get(module, module), qualname)
+
+
+def imported(module: str, qualname: str) -> Any:
+    sys.audit("pickle.find_class", module, qualname)
+    __import__(module)
+    found = sys.modules[module]
+    for word in qualname.split("."):
+        found = getattr(found, word)
+    return found
+
+
+def loads(
+    data: Any,
+    /,
+    *,
+    fix_imports: bool = True,
+    encoding: str = "ASCII",
+    errors: str = "strict",
+    buffers: Iterable[Any] | None = (),
+) -> Any:
+    """As `pickle.loads`, and as unsafe."""
+    return run(data, Host(fix_imports, encoding, errors, buffers))

@@ -1,0 +1,127 @@
+/* The pickle machine: its stack, marks and memo, and the steps that the other files give it.
+ *
+ * A step returns false, with an exception set, when it fails. Whatever is then on the stack still
+ * belongs to the machine. */
+#ifndef ACHAR_LOADER_MACHINE_H
+#define ACHAR_LOADER_MACHINE_H
+
+#include "keys.h"
+#include "module.h"
+
+#include "formats/pickle_opcodes.h"
+
+enum {
+    INTERNED_SLOTS = 64
+};
+
+typedef struct machine {
+    const module_state *module;
+    PyObject *host;    /* finds names and answers for all that is not plain data */
+    PyObject *tensors; /* a list that persistent ids index, or None */
+    bool supervised;   /* the host makes every call and sets every state */
+    key_budget *keys;  /* NULL unless the stream is untrusted */
+    PyObject *foreign; /* a set: the id of each list, dict and set that the load did not make */
+    size_t stream_size;
+
+    PyObject **stack;
+    size_t height, stack_capacity;
+    size_t fence; /* the height at the latest mark, below which nothing may be popped */
+    size_t *outer_fences;
+    size_t mark_count, mark_capacity;
+
+    PyObject **memo; /* with gaps; set up to memo_end */
+    size_t memo_end, memo_capacity;
+    size_t memo_count;  /* of entries, which is the index that MEMOIZE uses */
+    PyObject *far_memo; /* a dict for indexes past the stream's size, or NULL */
+
+    struct {
+        PyObject *key, *interned;
+    } interned[INTERNED_SLOTS];
+} machine;
+
+/* machine.c */
+bool machine_malformed(machine *m, const char *format, ...);
+bool machine_grow_stack(machine *m);
+bool machine_grow_marks(machine *m);
+bool machine_put_anywhere(machine *m, uint64_t index, PyObject *value);
+PyObject *machine_get_far(machine *m, uint64_t index);
+void machine_replace_top(machine *m, PyObject *replacement);
+void machine_blame(machine *m, PyObject *culprit);
+void machine_clear(machine *m);
+
+/* scalars.c: each gives a new reference. */
+PyObject *scalar_text(const uint8_t *data, size_t size);
+PyObject *scalar_binary_integer(const achar_op *op);
+PyObject *scalar_from_line(machine *m, const achar_op *op);
+PyObject *scalar_python2_string(machine *m, PyObject *bytes);
+
+/* containers.c: each takes the objects from `first` up off the stack. The last three put them
+ * into the object below. */
+bool container_tuple(machine *m, size_t first);
+bool container_list(machine *m, size_t first);
+bool container_dict(machine *m, size_t first);
+bool container_frozenset(machine *m, size_t first);
+bool container_append(machine *m, size_t first);
+bool container_set_items(machine *m, size_t first);
+bool container_add(machine *m, size_t first);
+
+/* objects.c */
+PyObject *object_named(machine *m, const achar_op *op);
+bool object_stack_global(machine *m);
+bool object_persistent(machine *m);
+bool object_reduce(machine *m);
+bool object_new(machine *m, bool has_keywords);
+bool object_instantiate(machine *m, PyObject *cls, size_t first);
+bool object_build(machine *m);
+bool object_read_only(machine *m);
+
+/* run.c: runs to STOP and gives the result. */
+PyObject *machine_run(machine *m, achar_op_reader *reader);
+
+/* Calls a method of the host with one or more arguments. */
+#define machine_ask(m, method, ...)                                                                \
+    PyObject_CallMethodObjArgs((m)->host, (m)->module->names[NAME_##method], __VA_ARGS__, NULL)
+
+/* Steals `value`, which is NULL if making it failed. */
+static inline bool machine_push(machine *m, PyObject *value)
+{
+    if (!value)
+        return false;
+    if (m->height == m->stack_capacity && !machine_grow_stack(m)) {
+        Py_DECREF(value);
+        return false;
+    }
+    m->stack[m->height++] = value;
+    return true;
+}
+
+/* Whether `count` objects lie above the latest mark. */
+static inline bool machine_has(machine *m, size_t count)
+{
+    if (m->height - m->fence >= count)
+        return true;
+    machine_malformed(m, m->mark_count ? "unexpected MARK found" : "the stack is too short");
+    return false;
+}
+
+/* Borrows the object that lies `depth` below the top. */
+static inline PyObject *machine_peek(const machine *m, size_t depth)
+{
+    return m->stack[m->height - 1 - depth];
+}
+
+static inline void machine_drop_to(machine *m, size_t height)
+{
+    while (m->height > height)
+        Py_DECREF(m->stack[--m->height]);
+}
+
+/* Steals `result`, as machine_push does, and puts it in place of all from `first` up. */
+static inline bool machine_collapse(machine *m, size_t first, PyObject *result)
+{
+    if (result)
+        machine_drop_to(m, first);
+    return machine_push(m, result);
+}
+
+#endif

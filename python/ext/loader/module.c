@@ -1,0 +1,142 @@
+/* achar._native.loader. Its stub, loader.pyi, documents the functions. */
+#include "machine.h"
+#include "survey.h"
+
+/* From this size on, a load makes so many objects that collections would take much of its time. */
+enum {
+    LARGE_STREAM = 1 << 16
+};
+
+static PyObject *run_without_collector(machine *m, achar_op_reader *reader)
+{
+    bool paused = m->stream_size >= LARGE_STREAM && PyGC_Disable();
+    PyObject *result = machine_run(m, reader);
+    machine_clear(m);
+    if (paused)
+        PyGC_Enable();
+    return result;
+}
+
+static PyObject *py_run(PyObject *module, PyObject *args)
+{
+    machine m = {.module = PyModule_GetState(module), .tensors = Py_None};
+    key_budget keys = {.refusal = m.module->refused};
+    Py_buffer stream;
+    int supervised = 0;
+    long long steps = 0;
+    if (!PyArg_ParseTuple(args, "y*O|Op(O!L):run", &stream, &m.host, &m.tensors, &supervised,
+                          &PySet_Type, &m.foreign, &steps))
+        return NULL;
+    keys.steps = steps;
+    m.keys = m.foreign ? &keys : NULL;
+    m.supervised = supervised || m.keys;
+    m.stream_size = (size_t)stream.len;
+
+    PyObject *result = NULL;
+    achar_op_reader reader = achar_op_reader_over(stream.buf, m.stream_size);
+    if (m.tensors != Py_None && !PyList_Check(m.tensors))
+        PyErr_SetString(PyExc_TypeError, "tensors must be a list or None");
+    else if (stream.len == 0)
+        PyErr_SetString(PyExc_EOFError, "the pickle is empty");
+    else
+        result = run_without_collector(&m, &reader);
+    Py_XDECREF(keys.seen);
+    PyBuffer_Release(&stream);
+    return result;
+}
+
+static PyObject *py_survey(PyObject *module, PyObject *arg)
+{
+    Py_buffer stream;
+    if (PyObject_GetBuffer(arg, &stream, PyBUF_SIMPLE) < 0)
+        return NULL;
+    PyObject *names = survey_names(PyModule_GetState(module), stream.buf, (size_t)stream.len);
+    PyBuffer_Release(&stream);
+    return names;
+}
+
+static PyObject *py_admit_keys(PyObject *module, PyObject *args)
+{
+    const module_state *state = PyModule_GetState(module);
+    PyObject *keys;
+    long long steps;
+    if (!PyArg_ParseTuple(args, "O!L:admit_keys", &PyTuple_Type, &keys, &steps))
+        return NULL;
+    key_budget budget = {.steps = steps, .refusal = state->refused};
+    bool fits = true;
+    for (Py_ssize_t i = 0; fits && i < PyTuple_GET_SIZE(keys); i++)
+        fits = key_budget_admit(&budget, PyTuple_GET_ITEM(keys, i), keys, i);
+    Py_XDECREF(budget.seen);
+    return fits ? PyLong_FromLongLong(budget.steps) : NULL;
+}
+
+static PyObject *imported(const char *home, const char *attribute)
+{
+    PyObject *module = PyImport_ImportModule(home);
+    PyObject *value = module ? PyObject_GetAttrString(module, attribute) : NULL;
+    Py_XDECREF(module);
+    return value;
+}
+
+static int execute(PyObject *module)
+{
+#define SPELLING(word) #word,
+    static const char *const spellings[] = {LOADER_NAMES(SPELLING)};
+#undef SPELLING
+    module_state *state = PyModule_GetState(module);
+    for (size_t i = 0; i < NAME_COUNT; i++)
+        if (!(state->names[i] = PyUnicode_InternFromString(spellings[i])))
+            return -1;
+    state->malformed = imported("pickle", "UnpicklingError");
+    state->refused = state->malformed ? imported("achar._errors", "UntrustedError") : NULL;
+    return state->refused ? 0 : -1;
+}
+
+static int traverse(PyObject *module, visitproc visit, void *arg)
+{
+    module_state *state = PyModule_GetState(module);
+    Py_VISIT(state->malformed);
+    Py_VISIT(state->refused);
+    return 0;
+}
+
+static int clear(PyObject *module)
+{
+    module_state *state = PyModule_GetState(module);
+    for (size_t i = 0; i < NAME_COUNT; i++)
+        Py_CLEAR(state->names[i]);
+    Py_CLEAR(state->malformed);
+    Py_CLEAR(state->refused);
+    return 0;
+}
+
+static void release(void *module)
+{
+    (void)clear(module);
+}
+
+static PyMethodDef functions[] = {
+    {"run", py_run, METH_VARARGS, "Runs a pickle and gives its object."},
+    {"survey", py_survey, METH_O, "The names in a pickle, found without running it."},
+    {"admit_keys", py_admit_keys, METH_VARARGS, "Charges for hashing keys."},
+    {0},
+};
+
+static PyModuleDef_Slot slots[] = {{Py_mod_exec, execute}, {0}};
+
+static PyModuleDef definition = {
+    PyModuleDef_HEAD_INIT,
+    .m_name = "achar._native.loader",
+    .m_doc = "The pickle machine.",
+    .m_size = sizeof(module_state),
+    .m_methods = functions,
+    .m_slots = slots,
+    .m_traverse = traverse,
+    .m_clear = clear,
+    .m_free = release,
+};
+
+PyMODINIT_FUNC PyInit_loader(void)
+{
+    return PyModuleDef_Init(&definition);
+}

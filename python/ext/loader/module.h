@@ -1,0 +1,28 @@
+/* The state of achar._native.loader. */
+#ifndef ACHAR_LOADER_MODULE_H
+#define ACHAR_LOADER_MODULE_H
+
+#include "compat.h"
+
+/* The attributes that the loader looks up: on objects first, then on its host. */
+/* clang-format off */
+#define LOADER_NAMES(X) \
+    X(__dict__) X(__setstate__) X(add) X(append) X(extend) \
+    X(buffer) X(build) X(call) X(check_filling) X(culprit) X(decode) X(extension) X(find) \
+    X(instantiate) X(new) X(persistent) X(protocol)
+/* clang-format on */
+
+typedef enum name {
+#define ENUMERATOR(word) NAME_##word,
+    LOADER_NAMES(ENUMERATOR)
+#undef ENUMERATOR
+        NAME_COUNT
+} name;
+
+typedef struct module_state {
+    PyObject *names[NAME_COUNT];
+    PyObject *malformed; /* pickle.UnpicklingError */
+    PyObject *refused;   /* achar.UntrustedError */
+} module_state;
+
+#endif

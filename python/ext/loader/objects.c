@@ -1,0 +1,213 @@
+/* Names, calls and states: the opcodes that reach beyond plain data. */
+#include "machine.h"
+
+PyObject *object_named(machine *m, const achar_op *op)
+{
+    if (op->size == 0 || op->name_size == 0) {
+        machine_malformed(m, "a global has an empty name");
+        return NULL;
+    }
+    PyObject *module = PyUnicode_DecodeUTF8((const char *)op->data, (Py_ssize_t)op->size, NULL);
+    PyObject *qualname =
+        module ? PyUnicode_DecodeUTF8((const char *)op->name, (Py_ssize_t)op->name_size, NULL)
+               : NULL;
+    PyObject *found = qualname ? machine_ask(m, find, module, qualname) : NULL;
+    Py_XDECREF(module);
+    Py_XDECREF(qualname);
+    return found;
+}
+
+bool object_stack_global(machine *m)
+{
+    if (!machine_has(m, 2))
+        return false;
+    PyObject *module = machine_peek(m, 1), *qualname = machine_peek(m, 0);
+    if (!PyUnicode_CheckExact(module) || !PyUnicode_CheckExact(qualname))
+        return machine_malformed(m, "STACK_GLOBAL requires str");
+    return machine_collapse(m, m->height - 2, machine_ask(m, find, module, qualname));
+}
+
+bool object_persistent(machine *m)
+{
+    if (!machine_has(m, 1))
+        return false;
+    PyObject *id = machine_peek(m, 0);
+    if (m->tensors == Py_None)
+        return machine_collapse(m, m->height - 1, machine_ask(m, persistent, id));
+    int overflow;
+    long long index = PyLong_CheckExact(id) ? PyLong_AsLongLongAndOverflow(id, &overflow) : -1;
+    if (index < 0 || index >= PyList_GET_SIZE(m->tensors))
+        return machine_malformed(m, "a persistent id is not one of the %zd tensors",
+                                 PyList_GET_SIZE(m->tensors));
+    return machine_collapse(m, m->height - 1, Py_NewRef(PyList_GET_ITEM(m->tensors, index)));
+}
+
+/* Ends a call of the object at `first`. */
+static bool finish_call(machine *m, size_t first, PyObject *result)
+{
+    if (!result)
+        machine_blame(m, m->stack[first]);
+    return machine_collapse(m, first, result);
+}
+
+bool object_reduce(machine *m)
+{
+    if (!machine_has(m, 2))
+        return false;
+    PyObject *callable = machine_peek(m, 1), *args = machine_peek(m, 0);
+    if (!PyTuple_Check(args)) {
+        PyErr_SetString(PyExc_TypeError, "the arguments of REDUCE must be a tuple");
+        return false;
+    }
+    return finish_call(m, m->height - 2,
+                       m->supervised ? machine_ask(m, call, callable, args)
+                                     : PyObject_Call(callable, args, NULL));
+}
+
+bool object_new(machine *m, bool has_keywords)
+{
+    size_t count = has_keywords ? 3 : 2;
+    if (!machine_has(m, count))
+        return false;
+    size_t first = m->height - count;
+    PyObject *cls = m->stack[first], *args = m->stack[first + 1];
+    PyObject *keywords = has_keywords ? m->stack[first + 2] : NULL;
+    if (!PyTuple_Check(args) || (keywords && !PyDict_Check(keywords)))
+        return machine_malformed(m, "NEWOBJ needs a tuple of arguments and a dict of keywords");
+    if (m->supervised) /* null keywords end the arguments early */
+        return finish_call(m, first, machine_ask(m, new, cls, args, keywords));
+    PyTypeObject *type = (PyTypeObject *)cls;
+    if (!PyType_Check(cls) || !type->tp_new)
+        return machine_malformed(m, "NEWOBJ needs a class that can have instances");
+    return finish_call(m, first, type->tp_new(type, args, keywords));
+}
+
+/* INST and OBJ, which Python 2 wrote for its classic classes. The arguments start at `first`. */
+bool object_instantiate(machine *m, PyObject *cls, size_t first)
+{
+    if (!container_tuple(m, first))
+        return false;
+    PyObject *instance = machine_ask(m, instantiate, cls, machine_peek(m, 0));
+    if (!instance)
+        machine_blame(m, cls);
+    return machine_collapse(m, first, instance);
+}
+
+/* Borrows the interned twin of a str. The memo hands out the same few keys again and again. */
+static PyObject *interned(machine *m, PyObject *key)
+{
+    if (PyUnicode_CHECK_INTERNED(key))
+        return key;
+    size_t slot = ((uintptr_t)key >> 4) % INTERNED_SLOTS;
+    if (m->interned[slot].key != key) {
+        Py_XSETREF(m->interned[slot].key, Py_NewRef(key));
+        Py_XSETREF(m->interned[slot].interned, Py_NewRef(key));
+        PyUnicode_InternInPlace(&m->interned[slot].interned);
+    }
+    return m->interned[slot].interned;
+}
+
+/* Whether an attribute that no descriptor claims goes straight into what `__dict__` would give. */
+static bool has_plain_dict(const machine *m, PyTypeObject *type)
+{
+    if (!PyType_HasFeature(type, Py_TPFLAGS_MANAGED_DICT) ||
+        type->tp_getattro != PyObject_GenericGetAttr)
+        return false;
+    PyObject *descriptor = _PyType_Lookup(type, m->module->names[NAME___dict__]);
+    return descriptor && Py_IS_TYPE(descriptor, &PyGetSetDescr_Type);
+}
+
+/* As `instance.__dict__[key] = value`. `*dict` is fetched only when it is needed, since asking for
+ * it makes the instance larger and slower. */
+static bool store(machine *m, PyObject *instance, PyObject **dict, PyObject *key, PyObject *value)
+{
+    bool is_name = PyUnicode_CheckExact(key);
+    key = Py_NewRef(is_name ? interned(m, key) : key);
+    Py_INCREF(value);
+    PyObject *rival = is_name && !*dict ? _PyType_Lookup(Py_TYPE(instance), key) : NULL;
+    int status = -1;
+    if (is_name && !*dict && !(rival && Py_TYPE(rival)->tp_descr_set))
+        status = PyObject_GenericSetAttr(instance, key, value);
+    else if (*dict || (*dict = PyObject_GetAttr(instance, m->module->names[NAME___dict__])))
+        status = PyObject_SetItem(*dict, key, value);
+    Py_DECREF(key);
+    Py_DECREF(value);
+    return status == 0;
+}
+
+static bool fill_dict(machine *m, PyObject *instance, PyObject *state)
+{
+    if (!PyDict_Check(state))
+        return machine_malformed(m, "state is not a dictionary");
+    PyObject *dict = NULL, *key, *value;
+    bool stored = has_plain_dict(m, Py_TYPE(instance)) ||
+                  (dict = PyObject_GetAttr(instance, m->module->names[NAME___dict__]));
+    for (Py_ssize_t at = 0; stored && PyDict_Next(state, &at, &key, &value);)
+        stored = store(m, instance, &dict, key, value);
+    Py_XDECREF(dict);
+    return stored;
+}
+
+static bool fill_slots(machine *m, PyObject *instance, PyObject *slots)
+{
+    if (!PyDict_Check(slots))
+        return machine_malformed(m, "slot state is not a dictionary");
+    PyObject *key, *value;
+    bool stored = true;
+    for (Py_ssize_t at = 0; stored && PyDict_Next(slots, &at, &key, &value);) {
+        Py_INCREF(key);
+        Py_INCREF(value);
+        stored = PyObject_SetAttr(instance, key, value) == 0;
+        Py_DECREF(key);
+        Py_DECREF(value);
+    }
+    return stored;
+}
+
+static bool set_state(machine *m, PyObject *instance, PyObject *state)
+{
+    PyObject *setter, *slots = NULL;
+    if (PyObject_GetOptionalAttr(instance, m->module->names[NAME___setstate__], &setter) < 0)
+        return false;
+    if (setter) {
+        PyObject *result = PyObject_CallOneArg(setter, state);
+        Py_DECREF(setter);
+        Py_XDECREF(result);
+        return result != NULL;
+    }
+    if (PyTuple_Check(state) && PyTuple_GET_SIZE(state) == 2) {
+        slots = PyTuple_GET_ITEM(state, 1);
+        state = PyTuple_GET_ITEM(state, 0);
+    }
+    return (state == Py_None || fill_dict(m, instance, state)) &&
+           (!slots || fill_slots(m, instance, slots));
+}
+
+bool object_build(machine *m)
+{
+    if (!machine_has(m, 2))
+        return false;
+    PyObject *instance = machine_peek(m, 1), *state = machine_peek(m, 0), *built = NULL;
+    if (m->supervised ? !(built = machine_ask(m, build, instance, state))
+                      : !set_state(m, instance, state)) {
+        machine_blame(m, (PyObject *)Py_TYPE(instance));
+        return false;
+    }
+    machine_drop_to(m, m->height - 1);
+    if (built)
+        machine_replace_top(m, built);
+    return true;
+}
+
+bool object_read_only(machine *m)
+{
+    if (m->keys)
+        return machine_malformed(m, "a file has no out-of-band buffers");
+    PyObject *view = machine_has(m, 1) ? PyMemoryView_FromObject(machine_peek(m, 0)) : NULL;
+    if (!view)
+        return false;
+    bool done = PyMemoryView_GET_BUFFER(view)->readonly ||
+                machine_collapse(m, m->height - 1, PyObject_CallMethod(view, "toreadonly", NULL));
+    Py_DECREF(view);
+    return done;
+}

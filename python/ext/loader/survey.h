@@ -1,0 +1,10 @@
+/* Lists the names in a pickle without running any of it. */
+#ifndef ACHAR_LOADER_SURVEY_H
+#define ACHAR_LOADER_SURVEY_H
+
+#include "module.h"
+
+/* A dict whose keys are the (module, qualname) pairs, in the order met. */
+PyObject *survey_names(const module_state *module, const void *pickle, size_t size);
+
+#endif
