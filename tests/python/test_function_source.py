@@ -43,7 +43,8 @@ def test_tracebacks_and_inspect_show_the_source_through_two_saves(travel):
         assert inspect.getsource(obj).startswith("def make(k):\\n    def divide(x):\\n")
         linecache.clearcache()
         divide = pickle.loads(achar.pickle.dumps(obj(6)))
-        assert inspect.getsource(divide) == "    def divide(x):\\n        return k / x  # may fail\\n"
+        lines = inspect.getsource(divide).splitlines()
+        assert lines == ["    def divide(x):", "        return k / x  # may fail"]
         try:
             divide(0)
         except ZeroDivisionError:

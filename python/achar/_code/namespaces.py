@@ -58,7 +58,7 @@ def namespace_for(
     if not naming.is_installed(name) and all(
         _is_spare(one, name, session) for one in used.values()
     ):
-        return _globals_if_present(name), used
+        return _globals_if_present(name, tuple(used)), used
     return Global(name, "__dict__"), {}
 
 
@@ -109,9 +109,14 @@ def submodules(function: FunctionType, values: Iterable[object], session: "Sessi
 
 
 @cache
-def _globals_if_present(module: str) -> Recipe:
-    """One recipe, so that the module's functions share their globals even where it is absent."""
-    return Recipe(_NAMESPACE, (module,))
+def _globals_if_present(module: str, names: tuple[str, ...]) -> Recipe:
+    return Recipe(_NAMESPACE, (module, names, _spare_namespace(module)))
+
+
+@cache
+def _spare_namespace(module: str) -> dict[str, Any]:
+    """Always the same dict, so that the module's functions share it."""
+    return _blank(attributes_of(sys.modules[module]))
 
 
 def _once(session: "Session", kind: str, namespace: dict[str, Any], make: Callable[[], Any]) -> Any:

@@ -193,7 +193,7 @@ def _with_code(
         if name in (script := attributes_of(sys.modules["__main__"])):
             namespace.setdefault(name, script[name])
     function = FunctionType(
-        code, namespace, closure=tuple(cells[name] for name in code.co_freevars)
+        code, namespace, closure=tuple(cells[name] for name in code.co_freevars) or None
     )
     header = {name: getattr(model, name) for name in _FROM_HEADER} if model else {}
     _loading.current().scratch.setdefault(choose, {})[id(function)] = function, header

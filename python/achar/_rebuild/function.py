@@ -47,7 +47,7 @@ def function_make(
     if not is_live(namespace):
         namespace.setdefault("__builtins__", vars(builtins))
     closure = tuple(cells[name] if name in cells else CellType() for name in code.co_freevars)
-    return FunctionType(code, namespace, closure=closure)
+    return FunctionType(code, namespace, closure=closure or None)
 
 
 def function_fill(function: Any, saved: dict[str, Any]) -> None:
@@ -79,14 +79,15 @@ def function_choose(saved: Any, role: str, name: str, digest: str) -> Any:
     return script.choose(saved, role, name, digest)
 
 
-def function_namespace(module: str) -> dict[str, Any]:
-    """The globals of `module`, or empty ones if there is no such module here."""
+def function_namespace(module: str, names: tuple[str, ...], spare: dict[str, Any]) -> dict[str, Any]:
+    """The globals of `module`; `spare` if it is absent here, or has yet to bind one of `names`."""
     try:
-        return vars(module_import(module))
+        namespace = vars(module_import(module))
     except ModuleNotFoundError as error:
         if not f"{module}.".startswith(f"{error.name}."):
             raise
-    return {"__name__": module, "__package__": module.rpartition(".")[0]}
+        return spare
+    return namespace if all(name in namespace for name in names) else spare
 
 
 def function_annotator(annotations: dict[str, Any]) -> Callable[[int], dict[str, Any]]:
