@@ -78,7 +78,7 @@ def test_a_million_levels(wrap):
 
 def test_an_instance_may_shadow_its_class_hooks():
     obj = Plain(a=1)
-    obj.__dict__["__reduce__"] = lambda: (int, ("7",))
+    obj.__dict__["__reduce_ex__"] = lambda protocol: (int, ("7",))
     assert round_trip([Plain(), obj])[1] == 7
 
 

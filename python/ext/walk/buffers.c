@@ -141,6 +141,7 @@ int release_held(walker *w)
     if (w->held_from < 0)
         return 0;
     int status = -1;
+    output_end_frame(&w->out);
     PyObject *recipes = held_recipes(w);
     PyObject *held = recipes ? output_take(&w->out, w->held_from) : NULL;
     if (held) {

@@ -84,12 +84,15 @@ int output_append_unframed(output *out, const void *data, size_t size)
 
 PyObject *output_take(output *out, Py_ssize_t offset)
 {
-    output_end_frame(out);
     char *start = PyBytes_AS_STRING(out->bytes) + offset;
-    PyObject *taken = PyBytes_FromStringAndSize(start, out->at - start);
+    Py_ssize_t size = (out->frame >= 0 ? out->frame : output_size(out)) - offset;
+    PyObject *taken = PyBytes_FromStringAndSize(start, size);
     if (taken) {
-        out->taken += (uint64_t)(out->at - start);
-        out->at = out->limit = start;
+        out->taken += (uint64_t)size;
+        out->at -= size;
+        out->limit -= size;
+        out->frame -= out->frame >= 0 ? size : 0;
+        memmove(start, start + size, (size_t)(out->at - start));
     }
     return taken;
 }

@@ -46,7 +46,7 @@ void output_end_frame(output *out);
 /* Appends bytes outside any frame. */
 int output_append_unframed(output *out, const void *data, size_t size);
 
-/* Ends the frame, then removes and returns all that lies past `offset`. */
+/* Removes and returns all that lies between `offset` and the open frame, or the end. */
 PyObject *output_take(output *out, Py_ssize_t offset);
 
 /* Ends the stream and returns what is left of it, without a copy. */

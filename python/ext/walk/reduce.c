@@ -64,8 +64,6 @@ static outcome adopt_answer(walker *w, frame *f, PyObject *answer)
 static int shadows_reduce(const walk_state *state, PyObject *dict)
 {
     int found = PyDict_Contains(dict, state->name___reduce_ex__);
-    if (!found)
-        found = PyDict_Contains(dict, state->name___reduce__);
     return found ? found : PyDict_Contains(dict, state->name___getstate__);
 }
 

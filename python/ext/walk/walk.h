@@ -155,7 +155,7 @@ int remember(walker *w, frame *f);
 /* The same for an object that a call has just made. Returns 1 if a cycle through the arguments has
  * made and filled it already, in which case that one takes its place. */
 int remember_made(walker *w, frame *f);
-/* Hands the output so far to `write`, unless there is none or it is being held. */
+/* Hands the finished frames to `write`, unless there is none or they are being held. */
 int flush_output(walker *w);
 
 /* Must precede any call that can run the user's code. */

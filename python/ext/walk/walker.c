@@ -145,7 +145,10 @@ static PyObject *write_stream(walker *w, PyObject *obj)
         explain_failure(w, obj);
         return NULL;
     }
-    return emit(w, ACHAR_OP_STOP) < 0 || flush_output(w) < 0 ? NULL : output_finish(&w->out);
+    if (emit(w, ACHAR_OP_STOP) < 0)
+        return NULL;
+    output_end_frame(&w->out);
+    return flush_output(w) < 0 ? NULL : output_finish(&w->out);
 }
 
 static void forget(walker *w)
