@@ -148,7 +148,9 @@ def _entries(cls: type, blueprint: Blueprint, statements: dict[str, Any]) -> dic
             seen = ascii(_describe(value, []))
             digest = "" if _UNSEEN in seen else _digest(seen)
             is_unfilled = type(value) in (list, dict, set) and not value
-            role = "state" if not digest or is_unfilled or name in changed else "constant"
+            # A library may patch the class as it is used, as torch does an optimizer's `step`.
+            varies = not digest or is_unfilled or type(value) is FunctionType or name in changed
+            role = "state" if varies else "constant"
         entries[name] = _Entry(role, digest, tuple(map(function_digest, written)), statement)
     return entries
 

@@ -1,6 +1,5 @@
 """An empty class, made without running its metaclass or its bases' `__init_subclass__`."""
 
-from types import ClassMethodDescriptorType
 from typing import Any
 
 from achar._classes import anatomy
@@ -36,5 +35,4 @@ def begin(
 
 
 def has_subclass_hook(base: type) -> bool:
-    hook = anatomy.inherited(base, "__init_subclass__")
-    return type(hook) is not ClassMethodDescriptorType
+    return anatomy.inherited(base, "__init_subclass__") is not vars(object)["__init_subclass__"]
