@@ -23,6 +23,43 @@ const achar_format *achar_format_of(const achar_reader *reader);
 /* Fails with a message that says what a file of no known format is. */
 achar_status achar_format_refuse(const achar_reader *reader, achar_error *err);
 
+/* Where text would start in `head`: after a UTF-8 byte order mark and white space. */
+size_t achar_head_text_start(const achar_reader *reader);
+
+static inline bool achar_ends_with(const char *text, const char *ending)
+{
+    size_t length = strlen(text), size = strlen(ending);
+    return length >= size && memcmp(text + length - size, ending, size) == 0;
+}
+
+/* Reads the text at `offset` into the table's arena, if it is no longer than `limit`. */
+achar_status achar_reader_keep_text(achar_reader *reader, uint64_t offset, uint64_t size,
+                                    uint64_t limit, const char *what, achar_text *text,
+                                    achar_error *err);
+
+/* The steps of opening, for shards and for repair. A reader that fails in one is to be closed. */
+
+/* Takes over `input`, also on failure, and reads its head. `path` may be NULL. */
+achar_status achar_reader_new(achar_reader **reader, achar_input input, const char *path,
+                              achar_error *err);
+achar_status achar_reader_new_file(achar_reader **reader, const char *path, achar_error *err);
+
+/* Reads the directory if the file is a ZIP. */
+achar_status achar_reader_list_members(achar_reader *reader, achar_error *err);
+
+/* Has the format read its index, and checks the result. */
+achar_status achar_reader_index(achar_reader *reader, const achar_format *format, achar_error *err);
+
+/* Maps the names of the members that are listed, and gives the file's format. */
+achar_status achar_reader_recognize(achar_reader *reader, const achar_format **format,
+                                    achar_error *err);
+
+/* The file that stands for a folder: its shard index, or its one model. Free with achar_free. */
+achar_status achar_folder_find_model(const char *folder, char **path, achar_error *err);
+
+/* Whether the first local header, whole or not, names our manifest. */
+bool achar_own_starts(const achar_reader *reader);
+
 bool achar_own_probe(const achar_reader *reader);
 achar_status achar_own_read_index(achar_reader *reader, achar_error *err);
 

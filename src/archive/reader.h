@@ -13,11 +13,6 @@
 
 #define ACHAR_HEAD_SIZE 1024
 
-typedef struct achar_named_member {
-    const char *name;
-    size_t member;
-} achar_named_member;
-
 /* A format's `read_index` fills the fields; after that they do not change. */
 typedef struct achar_reader {
     /* "achar", "npz", "npy", "safetensors", "shards", "torch" or "torch-legacy". */

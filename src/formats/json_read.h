@@ -71,11 +71,17 @@ achar_text achar_json_string(achar_json *json);
 /* A string without NULs, as a C string in the arena. */
 const char *achar_json_name(achar_json *json);
 
+/* The same for a key or a string that has been read already. */
+const char *achar_json_keep(achar_json *json, achar_text text);
+
 bool achar_json_boolean(achar_json *json);
 
 /* Integers, written without a fraction or an exponent. */
 uint64_t achar_json_unsigned(achar_json *json);
 int64_t achar_json_signed(achar_json *json);
+
+/* An array of at most ACHAR_MAX_DIMS sizes, in the arena. */
+uint64_t *achar_json_shape(achar_json *json, size_t *ndim);
 
 /* Checks the next value, however deep, and gives its JSON text. */
 achar_text achar_json_skip(achar_json *json);

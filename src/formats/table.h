@@ -34,10 +34,16 @@ typedef struct achar_member {
 
     /* For reading. */
     bool in_zip;
-    bool zip64;              /* the directory has its sizes in a ZIP64 field */
-    uint64_t end;            /* where the next ZIP record starts */
+    bool exact;   /* its local header has to match the directory in every field, not just by name */
+    bool zip64;   /* the directory has its sizes in a ZIP64 field */
+    uint64_t end; /* where the next ZIP record starts */
     const achar_view *array; /* what its NPY header has to describe, or NULL */
 } achar_member;
+
+typedef struct achar_named_member {
+    const char *name;
+    size_t member;
+} achar_named_member;
 
 typedef enum achar_kind {
     ACHAR_KIND_NUMPY,

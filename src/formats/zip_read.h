@@ -2,12 +2,15 @@
 #ifndef ACHAR_FORMATS_ZIP_READ_H
 #define ACHAR_FORMATS_ZIP_READ_H
 
+#include "base/buffer.h"
 #include "base/input.h"
 #include "formats/table.h"
 
 #define ACHAR_ZIP_LOCAL_MAGIC "PK\3\4"
 #define ACHAR_ZIP_END_MAGIC "PK\5\6"
+#define ACHAR_ZIP_DESCRIPTOR_MAGIC "PK\7\10"
 #define ACHAR_ZIP_LOCAL_SIZE 30
+#define ACHAR_ZIP_ENCRYPTED_FLAG 0x0001
 
 typedef struct achar_zip_directory {
     uint64_t offset;
@@ -19,12 +22,25 @@ typedef struct achar_zip_directory {
 achar_status achar_zip_read_directory(const achar_input *input, achar_table *table,
                                       achar_zip_directory *directory, achar_error *err);
 
-/* Checks a member's local header against the directory, and gives its stored bytes' offset. */
-achar_status achar_zip_locate(const achar_input *input, const achar_member *member,
-                              uint64_t *offset, achar_error *err);
+/* Whether the stored bytes could inflate to `size`. */
+bool achar_zip_sizes_are_possible(const achar_member *member);
 
-/* Checks the data descriptor, if the member has one. `offset` is what achar_zip_locate gave. */
+/* A local header. Start from {0}, use it for any number of headers, and free `room`. */
+typedef struct achar_zip_local {
+    achar_member member; /* as that header describes it; the name lies in `room` */
+    achar_buffer room;
+} achar_zip_local;
+
+achar_status achar_zip_read_local(const achar_input *input, uint64_t offset, achar_zip_local *local,
+                                  achar_error *err);
+
+/* Reads a member's local header, and checks it against the directory. */
+achar_status achar_zip_locate(const achar_input *input, const achar_member *member,
+                              achar_zip_local *local, achar_error *err);
+
+/* For members of our archives, whose descriptors have one form. The size is 0 if there is none. */
+size_t achar_zip_descriptor_size(const achar_member *member);
 achar_status achar_zip_check_descriptor(const achar_input *input, const achar_member *member,
-                                        uint64_t offset, achar_error *err);
+                                        achar_error *err);
 
 #endif
