@@ -10,7 +10,7 @@ import sys
 from collections.abc import Callable, Mapping
 from functools import cache
 from importlib import import_module
-from types import FunctionType
+from types import BuiltinFunctionType, FunctionType, ModuleType
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
@@ -35,6 +35,9 @@ _LIBRARIES = {
 
 # The rules that any class may meet, most specific first.
 _GENERAL = ("functions", "classes", "modules", "wrappers", "stdlib")
+
+# Nearly every small pickle meets these, and their rules are worth keeping between walks.
+_STEADY = {BuiltinFunctionType, FunctionType, ModuleType, type}
 
 _registered: dict[type, Callable[[Any], Any]] = {}
 
@@ -70,16 +73,29 @@ def reducers_for(
     cls: type, dispatch_table: Mapping[type, Callable[[Any], Any]]
 ) -> tuple[Reducer, ...]:
     """The user's reducer for `cls` if there is one, then a library's, then the general ones."""
-    found = [rules(cls) for rules in map(_rules, (*_libraries_of(cls), *_GENERAL))]
+    if type(cls) is type and cls in _STEADY:
+        found = _steady_reducers(cls, "torch._dynamo" in sys.modules)
+    else:
+        found = _built_in_reducers(cls)
     # A metaclass that defines only __eq__ makes its classes unhashable.
     if type(cls).__hash__ is not None and (own := _registered.get(cls) or dispatch_table.get(cls)):
-        found.insert(0, lambda obj, session: own(obj))
-    return tuple(reducer for reducer in found if reducer)
+        return (lambda obj, session: own(obj), *found)
+    return found
 
 
 def rescue(obj: object, error: Exception, session: "Session") -> Any:
     """Another answer for an object whose own `__reduce__` failed, or `error` again."""
     return import_module(f"{__name__}.wrappers").rescue(obj, error, session)
+
+
+def _built_in_reducers(cls: type) -> tuple[Reducer, ...]:
+    found = (_rules(name)(cls) for name in (*_libraries_of(cls), *_GENERAL))
+    return tuple(reducer for reducer in found if reducer)
+
+
+@cache
+def _steady_reducers(cls: type, dynamo_is_loaded: bool) -> tuple[Reducer, ...]:
+    return _built_in_reducers(cls)
 
 
 def _libraries_of(cls: type) -> list[str]:
@@ -92,9 +108,4 @@ def _libraries_of(cls: type) -> list[str]:
 
 @cache
 def _rules(name: str) -> Callable[[type], Reducer | None]:
-    try:
-        return import_module(f"{__name__}.{name}").reducer_for
-    except ModuleNotFoundError as error:  # TEMPORARY
-        if error.name != f"{__name__}.{name}":
-            raise
-        return lambda cls: None
+    return import_module(f"{__name__}.{name}").reducer_for

@@ -5,9 +5,11 @@ typedef struct {
     int one_byte, four_bytes, eight_bytes;
 } sized_opcodes;
 
-static int write_directly(walker *w, PyObject *payload)
+static int write_directly(walker *w, PyObject *owner, const void *data, size_t size)
 {
-    Py_INCREF(payload);
+    PyObject *payload = owner ? Py_NewRef(owner) : PyBytes_FromStringAndSize(data, (Py_ssize_t)size);
+    if (!payload)
+        return -1;
     PyObject *result = flush_output(w) < 0 ? NULL : PyObject_CallOneArg(w->write, payload);
     Py_DECREF(payload);
     Py_XDECREF(result);
@@ -44,8 +46,8 @@ static int emit_sized(walker *w, sized_opcodes opcodes, PyObject *owner, const v
     }
     if (output_append_unframed(&w->out, header, 1 + width) < 0)
         return -1;
-    if (owner && w->write && w->held_from < 0)
-        return write_directly(w, owner);
+    if (w->write && w->held_from < 0)
+        return write_directly(w, owner, data, size);
     w->out.due = true;
     return output_append_unframed(&w->out, data, size);
 }

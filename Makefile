@@ -1,0 +1,62 @@
+# Every target sets up what it needs in .venv.
+
+PYTHON ?= python3
+VENV ?= .venv
+BIN := $(abspath $(VENV))/bin
+export PATH := $(BIN):$(PATH)
+
+C_FILES := $(shell find include src cli python/ext tests fuzz examples -name '*.[ch]')
+PACKAGE_FILES := $(shell find include src cli python -type f ! -name '*.pyc') \
+                 meson.build meson.options pyproject.toml
+PYTHON_FOLDERS := python tests benchmarks examples fuzz
+JOBS := $(shell getconf _NPROCESSORS_ONLN)
+
+.PHONY: demo test test-c test-python test-extra lint bench clean
+
+demo: $(VENV)/has-demo $(VENV)/has-achar
+	$(BIN)/python examples/digits/demo.py
+
+test: test-c test-python
+
+test-c: $(VENV)/has-build
+	test -f build/sanitized/build.ninja || $(BIN)/meson setup build/sanitized \
+	    -Dtests=true -Dbuildtype=debug -Db_sanitize=address,undefined -Dwerror=true
+	$(BIN)/meson test -C build/sanitized --print-errorlogs
+
+test-python: $(VENV)/has-test $(VENV)/has-achar
+	$(BIN)/pytest -q -n auto --maxprocesses 4
+
+# These download models, and need the programs that docs/contributing.md lists.
+test-extra: $(VENV)/has-extra $(VENV)/has-achar
+	$(BIN)/pytest -q -n auto --maxprocesses 2 --dist loadfile tests/extra
+
+lint: $(VENV)/has-lint
+	$(BIN)/clang-format --dry-run -Werror $(C_FILES)
+	echo $(filter %.c,$(C_FILES)) | xargs -n 8 -P $(JOBS) sh -c '$(BIN)/clang-tidy --quiet "$$@" -- \
+	    -std=c11 -D_GNU_SOURCE -DACHAR_BUILD_VERSION=\"0\" -Iinclude -Isrc -Ipython/ext -isystem \
+	    $(shell $(PYTHON) -c "import sysconfig; print(sysconfig.get_path('include'))")' tidy
+	$(BIN)/ruff format --check $(PYTHON_FOLDERS)
+	$(BIN)/ruff check $(PYTHON_FOLDERS)
+	$(BIN)/mypy python/achar
+
+bench: $(VENV)/has-bench $(VENV)/has-achar
+	$(BIN)/python benchmarks/run.py $(ROWS)
+
+clean:
+	rm -rf build $(VENV)
+
+$(VENV)/pyvenv.cfg:
+	$(PYTHON) -m venv $(VENV)
+
+.PRECIOUS: $(VENV)/has-%
+$(VENV)/has-%: requirements/%.txt $(VENV)/pyvenv.cfg
+	$(BIN)/pip install -q -r $<
+	touch $@
+
+$(VENV)/has-test $(VENV)/has-bench: requirements/demo.txt
+$(VENV)/has-test: requirements/test-without-torch.txt
+$(VENV)/has-extra: requirements/test.txt
+
+$(VENV)/has-achar: $(PACKAGE_FILES) $(VENV)/has-build
+	$(BIN)/pip install -q --no-build-isolation -Cbuild-dir=build/wheel-$(notdir $(VENV)) .
+	touch $@
