@@ -18,9 +18,10 @@ __all__ = [
     "nn_join",
     "nn_parametrized",
     "nn_repack",
+    "nn_transformer",
 ]
 # Beside making data, these call only the loading methods of classes that are trusted already.
-UNTRUSTED = frozenset({"nn_hooks", "nn_parametrized", "nn_repack"})
+UNTRUSTED = frozenset({"nn_hooks", "nn_parametrized", "nn_repack", "nn_transformer"})
 
 
 def nn_hooks(table: dict[int, Any], highest: int) -> dict[int, Any]:
@@ -38,6 +39,15 @@ def nn_parametrized(cls: type, names: tuple[str, ...]) -> Module:
     module = cls.__new__(cls)
     internals.parametrize(module, names)
     return module
+
+
+def nn_transformer(cls: type) -> Module:
+    """A blank model of transformers that can return its hidden states and attentions."""
+    if not (isinstance(cls, type) and internals.is_transformer(cls)):
+        raise LoadError("expected a class of PreTrainedModel")
+    model = cls.__new__(cls)
+    internals.announce_transformer(model)
+    return model
 
 
 def nn_repack(module: Module, state: tuple[dict[str, Any], dict[str, Any], Any]) -> None:

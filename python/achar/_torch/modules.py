@@ -1,5 +1,6 @@
 """The insides of `nn.Module` and of the modules that wrap another."""
 
+import sys
 from collections import OrderedDict
 from collections.abc import Iterator
 from functools import lru_cache
@@ -112,6 +113,17 @@ def parametrize(module: Module, names: tuple[str, ...]) -> None:
     torch.nn.utils.parametrize._inject_new_class(module)
     for name in names:
         torch.nn.utils.parametrize._inject_property(module, name)
+
+
+def is_transformer(cls: type) -> bool:
+    return inherits(cls, "transformers", "PreTrainedModel")
+
+
+def announce_transformer(model: Module) -> None:
+    """Fills the table in which transformers looks up a class's outputs, as its constructor does."""
+    table = getattr(sys.modules["transformers.modeling_utils"], "_CAN_RECORD_REGISTRY", None)
+    if table is not None:
+        table[str(type(model)) if type(table) is dict else model] = model._can_record_outputs
 
 
 def reserve_hook_ids(highest: int) -> None:

@@ -20,6 +20,7 @@ _DISTRIBUTED = Global("achar._rebuild", "nn_distributed")
 _JOIN = Global("achar._rebuild", "nn_join")
 _PARAMETRIZED = Global("achar._rebuild", "nn_parametrized")
 _REPACK = Global("achar._rebuild", "nn_repack")
+_TRANSFORMER = Global("achar._rebuild", "nn_transformer")
 
 
 def reducer_for(cls: type) -> "Reducer":
@@ -31,10 +32,11 @@ def reducer_for(cls: type) -> "Reducer":
         return lambda module, session: _reduce_parametrized(module, base, session)
     if internals.has_broken_pickling(cls):
         return _reduce_from_attributes
-    goes_by_state_dict = internals.has_own_state(cls) and all(
-        definer(cls, name) is object for name in ("__reduce__", "__reduce_ex__")
-    )
-    return _reduce_through_state_dict if goes_by_state_dict else _reduce
+    if any(definer(cls, name) is not object for name in ("__reduce__", "__reduce_ex__")):
+        return _reduce
+    if internals.is_transformer(cls):
+        return _reduce_transformer
+    return _reduce_through_state_dict if internals.has_own_state(cls) else _reduce
 
 
 def labelled(module: Module, state: dict[str, Any], session: "Session") -> dict[str, Any]:
@@ -86,6 +88,10 @@ def _reduce_through_state_dict(module: Module, session: "Session") -> Any:
 def _reduce_from_attributes(module: Module, session: "Session") -> Recipe:
     make, arguments = packed.blank(type(module))
     return _filled(module, make, arguments, vars(module), session)
+
+
+def _reduce_transformer(model: Module, session: "Session") -> Recipe:
+    return _filled(model, _TRANSFORMER, (type(model),), model.__getstate__(), session)
 
 
 def _reduce_parametrized(module: Module, base: Any, session: "Session") -> Recipe:

@@ -1,0 +1,241 @@
+"""`load_state_dict`, but with names that leave wrappers out and values that are read on demand."""
+
+import copy
+from collections import UserDict
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+from functools import partial
+from types import MethodType
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor
+from torch.nn import Module
+
+from torch.nn.parameter import is_lazy
+
+from achar._attributes import definer
+from achar._errors import LoadError
+from achar._torch import modules, tensors
+
+
+class Deferred(NamedTuple):
+    """A `state_dict` value that takes no memory until it is read."""
+
+    form: Any
+    """As `form_of` gives it."""
+    read: Callable[[], Any]
+    source: object
+    """Equal for two names of one tensor."""
+
+
+class Form(NamedTuple):
+    """What two tensors must agree on for one to be copied into the other."""
+
+    shape: tuple[int, ...]
+    kind: str = ""
+
+    def __repr__(self) -> str:
+        return f"{self.kind} {self.shape}".strip()
+
+
+def form_of(value: Any) -> Form | tuple[Any, ...] | None:
+    """The form of a tensor, or of the tuple in which a packed weight comes. `None` fits all."""
+    if type(value) is tuple:
+        return tuple(map(form_of, value))
+    if not isinstance(value, Tensor) or is_lazy(value) or value.is_nested:
+        return None
+    if value.is_quantized:
+        return Form(tuple(value.shape), "quantized")
+    is_dense = value.layout is torch.strided or value.is_mkldnn
+    return Form(tuple(value.shape), "" if is_dense else "sparse")
+
+
+def _unwrapped(root: Module) -> Iterator[tuple[str, Module]]:
+    """The modules that have state of their own to load, each with its prefix."""
+    for prefix, module in modules.descend(root):
+        if not modules.wrapped_name(type(module)) or modules.own_tensors(module):
+            yield prefix, module
+
+
+def expected_state(root: Module) -> dict[str, Deferred]:
+    """The live `state_dict`. Packed weights are unpacked for one module at a time."""
+    expected = {}
+    for prefix, module in _unwrapped(root):
+        held = modules.own_tensors(module)
+        state = modules.own_state(module) if modules.has_own_state(type(module)) else held
+        for key, value in state.items():
+            if value is held.get(key) is not None:
+                entry = Deferred(form_of(value), partial(held.get, key), id(value))
+            else:
+                form = None if key == "_extra_state" else form_of(value)
+                entry = Deferred(form, partial(_own_entry, module, key), prefix + key)
+            expected[prefix + key] = entry
+    return expected
+
+
+def _own_entry(module: Module, key: str) -> Any:
+    return modules.own_state(module)[key]
+
+
+def current_metadata(root: Module, complete: Callable[[str], bool]) -> dict[str, Any]:
+    """The `_metadata` to assume for a file that has none: this version, where all names fit."""
+    return {
+        prefix[:-1]: {"version": modules.version_of(module)}
+        for prefix, module in _unwrapped(root)
+        if complete(prefix)
+    }
+
+
+class _State(UserDict[str, Any]):
+    """A `state_dict` that reads a value each time that it is asked for, and keeps none."""
+
+    def __init__(self, entries: dict[str, Deferred], read: Callable[[str, Deferred], Any]) -> None:
+        self.data, self._read = dict(entries), read
+
+    def __getitem__(self, key: str) -> Any:
+        value = self.data[key]
+        return self._read(key, value) if type(value) is Deferred else value
+
+
+def _load_one(module: Module, state: _State, prefix: str, metadata: dict[str, Any]) -> list[str]:
+    errors: list[str] = []
+    local = dict(metadata.get(prefix[:-1], {}))
+    module._load_from_state_dict(state, prefix, local, False, [], [], errors)
+    return errors
+
+
+def load(
+    root: Module, entries: dict[str, Deferred], metadata: dict[str, Any], result: Any
+) -> None:
+    """Gives `entries` to each module's own loading method and hooks."""
+    held = {prefix + key: t for prefix, m in _unwrapped(root) for key, t in _held(m).items()}
+
+    def read(key: str, entry: Deferred) -> Any:
+        value, target = entry.read(), held.get(key)
+        if isinstance(value, Tensor) and target is not None and not is_lazy(target):
+            value = _in_layout_of(target, value)
+        return value
+
+    state = _State(entries, read)
+
+    def visit(module: Module, prefix: str) -> None:
+        wrapped = modules.wrapped_name(type(module))
+        # A wrapper's own hook may put its step back into the names.
+        loads = not wrapped or modules.own_tensors(module)
+        if loads and (errors := _load_one(module, state, prefix, metadata)):
+            raise LoadError(f"the module is only partly filled: {' '.join(errors)}")
+        for name, child in modules.children(module):
+            visit(child, prefix if name == wrapped else f"{prefix}{name}.")
+        for hook in module._load_state_dict_post_hooks.values():
+            hook(module, result)
+
+    visit(root, "")
+
+
+def _held(module: Module) -> dict[str, Tensor]:
+    """The parameters and all the buffers."""
+    pairs = (*module._parameters.items(), *module._buffers.items())
+    return {name: tensor for name, tensor in pairs if tensor is not None}
+
+
+def _in_layout_of(target: Tensor, value: Tensor) -> Tensor:
+    if target.is_mkldnn and not value.is_mkldnn:
+        return value.to(target.dtype).to_mkldnn()
+    return value.to_dense() if value.is_mkldnn and not target.is_mkldnn else value
+
+
+class Rehearsal(NamedTuple):
+    """What the modules' loading methods make of a file's names, as when they read old versions."""
+
+    added: dict[str, Any]
+    """The form of each entry that they put in."""
+    removed: set[str]
+    resized: dict[str, Any]
+    """The form that they give to each parameter and buffer."""
+
+
+def rehearse(root: Module, entries: dict[str, Deferred], metadata: dict[str, Any]) -> Rehearsal:
+    """Loads meta tensors into a copy of the modules that has meta tensors too."""
+
+    def read(key: str, entry: Deferred) -> Any:
+        is_dense = type(entry.form) is Form and not entry.form.kind
+        return torch.empty(entry.form.shape, device="meta") if is_dense else entry.read()
+
+    state = _State(entries, read)
+    resized = {}
+    for prefix, module in _unwrapped(_shadow(root)):
+        is_usual = definer(type(module), "_load_from_state_dict") is Module
+        if isinstance(module, torch.jit.ScriptModule) or (
+            is_usual and not module._load_state_dict_pre_hooks
+        ):
+            continue
+        # One that needs real values tells nothing more than it has changed so far.
+        with suppress(Exception):
+            _load_one(module, state, prefix, metadata)
+            resized.update({prefix + key: form_of(t) for key, t in _held(module).items()})
+    added = {key: form_of(v) for key, v in state.data.items() if type(v) is not Deferred}
+    return Rehearsal(added, entries.keys() - state.data.keys(), resized)
+
+
+def _shadow(module: Module) -> Module:
+    if isinstance(module, torch.jit.ScriptModule):
+        return module
+    shadow = object.__new__(type(module))
+    vars(shadow).update({name: _stand_in(value) for name, value in vars(module).items()})
+    for name, tensor in _held(module).items():
+        modules.replace_tensor(shadow, name, _stand_in(tensor))
+    shadow._modules.update({name: _shadow(child) for name, child in modules.children(module)})
+    for key, hook in module._load_state_dict_pre_hooks.items():
+        function, with_module = getattr(hook, "hook", hook), getattr(hook, "with_module", False)
+        if getattr(function, "__self__", None) is module:
+            function = MethodType(function.__func__, shadow)
+        shadow._load_state_dict_pre_hooks[key] = partial(function, *[shadow] * with_module)
+    vars(shadow)["set_extra_state"] = lambda state: None
+    return shadow
+
+
+def _stand_in(value: Any) -> Any:
+    if not isinstance(value, Tensor):
+        return copy.copy(value) if isinstance(value, dict | list | set) else value
+    if is_lazy(value):
+        return type(value)(device="meta")
+    meta = torch.empty(value.shape, device="meta")
+    return torch.nn.Parameter(meta) if isinstance(value, torch.nn.Parameter) else meta
+
+
+def give_memory(root: Module, keys: set[str]) -> None:
+    """Replaces the meta tensors that have any of these names by empty ones, keeping their ties."""
+    places = [
+        (module, prefix, name, tensor)
+        for prefix, module in _unwrapped(root)
+        for name, tensor in _held(module).items()
+        if not is_lazy(tensor) and tensor.is_meta
+    ]
+    wanted = {id(tensor): tensor for _, prefix, name, tensor in places if prefix + name in keys}
+    real = {key: _with_memory(tensor) for key, tensor in wanted.items()}
+    for module, _, name, tensor in places:
+        if id(tensor) in real:
+            setattr(module, name, real[id(tensor)])
+
+
+def _with_memory(meta: Tensor) -> Tensor:
+    data = torch.empty_like(tensors.plain_alias(meta), device="cpu")
+    real = tensors.leaf_of_class(type(meta), data, meta.requires_grad)
+    vars(real).update(vars(meta))
+    return real
+
+
+def left_on_meta(root: Module) -> list[str]:
+    """The names of the parameters, buffers and attributes that have no memory."""
+    return [
+        prefix + name
+        for prefix, module in _unwrapped(root)
+        for name, value in {**vars(module), **_held(module)}.items()
+        if isinstance(value, Tensor) and not is_lazy(value) and value.is_meta
+    ]
+
+
+def incompatible_keys(missing: list[str], unexpected: list[str]) -> Any:
+    """What `load_state_dict` returns."""
+    return torch.nn.modules.module._IncompatibleKeys(missing, unexpected)
