@@ -1,6 +1,7 @@
 """By name or by value: a name serves if it leads back to the object from an importable module."""
 
 import sys
+from collections.abc import Callable
 from importlib.machinery import ExtensionFileLoader
 from types import ModuleType
 from typing import TYPE_CHECKING, Any
@@ -48,11 +49,14 @@ def global_for(obj: Any, session: "Session") -> Global | None:
     """The name under which to save a function, class or the like; `None` means by value."""
     module = getattr(obj, "__module__", None)
     qualname = getattr(obj, "__qualname__", None) or getattr(obj, "__name__", None)
-    if not isinstance(module, str) or not isinstance(qualname, str) or "<" in qualname:
-        return None
-    if module in SCRIPT_NAMES:
+    if not isinstance(qualname, str) or "<" in qualname:
         return None
     is_class = issubclass(type(obj), type)
+    if not isinstance(module, str):
+        # A proxy class makes `__module__` a property of its instances.
+        return _search(obj, qualname, lambda home: goes_by_name(home, session)) if is_class else None
+    if module in SCRIPT_NAMES:
+        return None
     if goes_by_name(module, session):
         found = look_up(sys.modules[module], qualname)
         if found is obj:
@@ -60,7 +64,8 @@ def global_for(obj: Any, session: "Session") -> Global | None:
         # A proxy has taken the class's name, yet instances must keep the loader's own class.
         if is_class and type(found) is not type and look_up(found, "__wrapped__") is obj:
             return Global(module, f"{qualname}.__wrapped__")
-    return _find_in_extensions(obj, qualname) if is_class else None
+    # A class written in C may name a module that does not hold it, or does not exist.
+    return _search(obj, qualname, _is_extension) if is_class else None
 
 
 def goes_by_name(module: str, session: "Session") -> bool:
@@ -90,7 +95,7 @@ def is_importable(name: str) -> bool:
     known = _findable.get(top)
     if known is None or known[0] is not package:
         known = _findable[top] = package, _is_findable(top, package)
-    return known[1] or _is_extension(sys.modules[name])
+    return known[1] or _is_extension(name)
 
 
 def is_installed(name: str) -> bool:
@@ -148,15 +153,14 @@ def _is_registered(name: str) -> bool:
     return False
 
 
-def _is_extension(module: object) -> bool:
+def _is_extension(name: str) -> bool:
     """Machine code has no value to save, so its name is all there is."""
-    return isinstance(attributes_of(module).get("__loader__"), ExtensionFileLoader)
+    return isinstance(attributes_of(sys.modules.get(name)).get("__loader__"), ExtensionFileLoader)
 
 
-def _find_in_extensions(cls: type, name: str) -> Global | None:
-    """A class written in C may name a module that does not hold it, or does not exist."""
+def _search(cls: type, name: str, is_fit: Callable[[str], bool]) -> Global | None:
     for home, module in list(sys.modules.items()):
-        if attributes_of(module).get(name) is cls and _is_extension(module):
+        if attributes_of(module).get(name) is cls and is_fit(home):
             return Global(home, name)
     return None
 
