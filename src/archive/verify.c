@@ -31,6 +31,30 @@ static achar_status keep_faults(achar_verdict *verdict, char *const *faults, siz
     return ACHAR_OK;
 }
 
+static achar_status list_findings(const achar_table *table, achar_verdict *verdict, achar_error *err)
+{
+    if (!verdict->damaged_members && !verdict->absent_tensors)
+        return ACHAR_OK;
+    bool *holds_tensor = achar_arena_array(&verdict->arena, table->member_count, sizeof *holds_tensor);
+    achar_finding *next = verdict->findings =
+        achar_arena_array(&verdict->arena, table->entry_count + verdict->damaged_members, sizeof *next);
+    if (!holds_tensor || !next)
+        return achar_fail_memory(err);
+    for (const achar_entry *entry = table->entries; entry < table->entries + table->entry_count; entry++) {
+        if (achar_entry_is_absent(entry)) {
+            *next++ = (achar_finding){entry->name, "the file has no data for the tensor"};
+        } else if (verdict->faults[entry->member]) {
+            *next++ = (achar_finding){entry->name, verdict->faults[entry->member]};
+            holds_tensor[entry->member] = true;
+        }
+    }
+    for (size_t i = 0; i < table->member_count; i++)
+        if (verdict->faults[i] && !holds_tensor[i])
+            *next++ = (achar_finding){.message = verdict->faults[i]};
+    verdict->finding_count = (size_t)(next - verdict->findings);
+    return ACHAR_OK;
+}
+
 achar_status achar_reader_verify(const achar_reader *reader, achar_verdict *verdict,
                                  achar_meter *meter, achar_error *err)
 {
@@ -50,6 +74,8 @@ achar_status achar_reader_verify(const achar_reader *reader, achar_verdict *verd
         status = achar_survey_members(reader, requests, count, faults, meter, err);
     if (status == ACHAR_OK)
         status = keep_faults(verdict, faults, count, err);
+    if (status == ACHAR_OK)
+        status = list_findings(&reader->table, verdict, err);
     for (size_t i = 0; faults && i < count; i++)
         achar_free(faults[i]);
     achar_free(faults);

@@ -4,6 +4,11 @@
 
 #include "archive/reader.h"
 
+typedef struct achar_finding {
+    const char *tensor; /* NULL for a member that holds none, such as the pickle */
+    const char *message;
+} achar_finding;
+
 /* Indexes and text borrow from the reader and from `arena`. */
 typedef struct achar_verdict {
     /* For each member of the table, what is wrong with it, or NULL. A tensor is damaged if its
@@ -11,6 +16,10 @@ typedef struct achar_verdict {
     const char **faults;
     size_t damaged_members;
     size_t absent_tensors;
+
+    /* The same for people: each damaged or absent tensor, and then each other damaged member. */
+    achar_finding *findings;
+    size_t finding_count;
 
     /* Bytes of data that a checksum covers, and bytes for which the format has none. */
     uint64_t checked_bytes;
