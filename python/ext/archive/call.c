@@ -1,0 +1,187 @@
+#include "call.h"
+
+#include <errno.h>
+#include <inttypes.h>
+
+#include "base/checked.h"
+#include "base/error.h"
+
+/* The most that one call of a Python function moves, so that its copies stay small. */
+#define PIECE_SIZE ((size_t)8 << 20)
+
+static bool report_to_python(void *report, uint64_t done, uint64_t total)
+{
+    PyGILState_STATE gil = PyGILState_Ensure();
+    PyObject *answer = NULL;
+    if (!PyErr_Occurred() && PyErr_CheckSignals() == 0)
+        answer = PyObject_CallFunction(report, "KK", (unsigned long long)done,
+                                       (unsigned long long)total);
+    bool go_on = answer != NULL;
+    Py_XDECREF(answer);
+    PyGILState_Release(gil);
+    return go_on;
+}
+
+void meter_init(achar_meter *meter, PyObject *report, uint64_t total)
+{
+    *meter = (achar_meter){
+        .report = report == Py_None ? NULL : report_to_python, .context = report, .total = total};
+}
+
+/* A message may quote a file's names, which must not reach a terminal as control sequences. */
+static PyObject *printable(const char *message)
+{
+    char safe[4 * sizeof((achar_error){0}.message)];
+    size_t size = 0;
+    for (const unsigned char *at = (const unsigned char *)message; *at; at++) {
+        bool c1_control = at[0] == 0xC2 && at[1] >= 0x80 && at[1] <= 0x9F;
+        if (c1_control || *at < 0x20 || *at == 0x7F) {
+            at += c1_control;
+            size += (size_t)snprintf(safe + size, sizeof safe - size, "\\x%02x", *at);
+        } else {
+            safe[size++] = (char)*at;
+        }
+    }
+    return PyUnicode_DecodeUTF8(safe, (Py_ssize_t)size, "backslashreplace");
+}
+
+static void raise_own(const char *class_name, PyObject *label, PyObject *message)
+{
+    PyObject *errors = PyImport_ImportModule("achar._errors");
+    PyObject *class = errors ? PyObject_GetAttrString(errors, class_name) : NULL;
+    if (class)
+        PyErr_Format(class, "%U: %U", label, message);
+    Py_XDECREF(class);
+    Py_XDECREF(errors);
+}
+
+static void raise_system(int number, PyObject *label, PyObject *message)
+{
+    /* Calling the class picks the subclass for the number. */
+    PyObject *error = PyObject_CallFunction(PyExc_OSError, "iOO", number, message, label);
+    if (error)
+        PyErr_SetObject((PyObject *)Py_TYPE(error), error);
+    Py_XDECREF(error);
+}
+
+int call_finish(achar_status status, const achar_error *err, PyObject *label, direction way)
+{
+    if (PyErr_Occurred())
+        return -1;
+    if (status == ACHAR_OK)
+        return 0;
+    PyObject *message = printable(err->message);
+    if (!message)
+        return -1;
+    if (status == ACHAR_E_IO || status == ACHAR_E_NOT_DURABLE)
+        raise_system(err->system_errno ? err->system_errno : EIO, label, message);
+    else if (status == ACHAR_E_MEMORY)
+        PyErr_Format(PyExc_MemoryError, "%U: %U", label, message);
+    else if (way == WRITING)
+        raise_own("SaveError", label, message);
+    else
+        raise_own(status == ACHAR_E_CORRUPT ? "CorruptError" : "LoadError", label, message);
+    Py_DECREF(message);
+    return -1;
+}
+
+static achar_status stopped(achar_error *err)
+{
+    return achar_fail(err, ACHAR_E_CANCELLED, ACHAR_NO_OFFSET, "stopped by an exception");
+}
+
+static achar_status read_piece(PyObject *read, uint64_t offset, void *dst, size_t size,
+                               achar_error *err)
+{
+    if (PyErr_Occurred())
+        return stopped(err);
+    PyObject *piece =
+        PyObject_CallFunction(read, "Kn", (unsigned long long)offset, (Py_ssize_t)size);
+    Py_buffer buffer;
+    if (!piece || PyObject_GetBuffer(piece, &buffer, PyBUF_SIMPLE) < 0) {
+        Py_XDECREF(piece);
+        return stopped(err);
+    }
+    size_t given = (size_t)buffer.len;
+    if (given == size)
+        memcpy(dst, buffer.buf, size);
+    PyBuffer_Release(&buffer);
+    Py_DECREF(piece);
+    if (given != size)
+        return achar_fail(err, ACHAR_E_CORRUPT, offset,
+                          "reading %zu bytes at %" PRIu64 " gave %zu; the file was cut or changed",
+                          size, offset, given);
+    return ACHAR_OK;
+}
+
+static achar_status read_from_python(void *read, uint64_t offset, void *dst, size_t size,
+                                     achar_error *err)
+{
+    achar_status status = ACHAR_OK;
+    PyGILState_STATE gil = PyGILState_Ensure();
+    for (size_t done = 0; done < size && status == ACHAR_OK; done += PIECE_SIZE)
+        status = read_piece(read, offset + done, (char *)dst + done,
+                            achar_min(size - done, PIECE_SIZE), err);
+    PyGILState_Release(gil);
+    return status;
+}
+
+achar_source source_over(PyObject *read)
+{
+    return (achar_source){.read = read_from_python, .context = read};
+}
+
+static achar_status read_on_any_thread(void *context, uint64_t offset, void *dst, size_t size,
+                                       achar_error *err)
+{
+    shared_source *shared = context;
+    PyGILState_STATE gil = PyGILState_Ensure();
+    achar_status status = read_from_python(shared->read, offset, dst, size, err);
+    if (PyErr_Occurred() && !shared->failure)
+        shared->failure = PyErr_GetRaisedException();
+    PyErr_Clear();
+    PyGILState_Release(gil);
+    return status;
+}
+
+void shared_source_init(shared_source *shared, PyObject *read)
+{
+    *shared = (shared_source){.source = {.read = read_on_any_thread, .context = shared},
+                              .read = read};
+}
+
+/* The functions get copies, since a file object may keep what it is given. */
+static achar_status send(PyObject *function, uint64_t offset, const char *bytes, size_t size,
+                         achar_error *err)
+{
+    PyGILState_STATE gil = PyGILState_Ensure();
+    for (size_t done = 0; done < size && !PyErr_Occurred(); done += PIECE_SIZE) {
+        Py_ssize_t length = (Py_ssize_t)achar_min(size - done, PIECE_SIZE);
+        Py_XDECREF(offset == ACHAR_NO_OFFSET
+                       ? PyObject_CallFunction(function, "y#", bytes + done, length)
+                       : PyObject_CallFunction(function, "Ky#", (unsigned long long)offset + done,
+                                               bytes + done, length));
+    }
+    achar_status status = PyErr_Occurred() ? stopped(err) : ACHAR_OK;
+    PyGILState_Release(gil);
+    return status;
+}
+
+static achar_status write_to_python(void *functions, const void *bytes, size_t size,
+                                    achar_error *err)
+{
+    return send(PyTuple_GET_ITEM(functions, 0), ACHAR_NO_OFFSET, bytes, size, err);
+}
+
+static achar_status patch_in_python(void *functions, uint64_t offset, const void *bytes,
+                                    size_t size, achar_error *err)
+{
+    return send(PyTuple_GET_ITEM(functions, 1), offset, bytes, size, err);
+}
+
+achar_sink sink_over(PyObject *functions)
+{
+    return (achar_sink){.write = write_to_python,
+                        .patch = PyTuple_GET_ITEM(functions, 1) == Py_None ? NULL : patch_in_python,
+                        .context = functions};
+}

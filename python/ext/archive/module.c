@@ -1,0 +1,86 @@
+#include "module.h"
+
+#include "block.h"
+#include "entry.h"
+#include "plan.h"
+#include "reader.h"
+
+static int add_type(PyObject *module, PyTypeObject **slot, PyType_Spec *spec)
+{
+    *slot = (PyTypeObject *)PyType_FromModuleAndSpec(module, spec, NULL);
+    return *slot ? PyModule_AddType(module, *slot) : -1;
+}
+
+static int intern(PyObject **slot, const char *text)
+{
+    *slot = PyUnicode_InternFromString(text);
+    return *slot ? 0 : -1;
+}
+
+static int module_exec(PyObject *module)
+{
+    module_state *state = PyModule_GetState(module);
+    state->entry_type = entry_type_new();
+    if (!state->entry_type || PyModule_AddType(module, state->entry_type) < 0 ||
+        add_type(module, &state->block_type, &block_spec) < 0 ||
+        add_type(module, &state->pages_type, &pages_spec) < 0 ||
+        add_type(module, &state->plan_type, &plan_spec) < 0 ||
+        add_type(module, &state->reader_type, &reader_spec) < 0 ||
+        intern(&state->kind_names[ACHAR_KIND_NUMPY], "numpy") < 0 ||
+        intern(&state->kind_names[ACHAR_KIND_TORCH], "torch") < 0 ||
+        intern(&state->cpu, "cpu") < 0 || intern(&state->data_ptr, "data_ptr") < 0)
+        return -1;
+    return 0;
+}
+
+static int module_traverse(PyObject *module, visitproc visit, void *arg)
+{
+    module_state *state = PyModule_GetState(module);
+    Py_VISIT(state->block_type);
+    Py_VISIT(state->entry_type);
+    Py_VISIT(state->pages_type);
+    Py_VISIT(state->plan_type);
+    Py_VISIT(state->reader_type);
+    return 0;
+}
+
+static int module_clear(PyObject *module)
+{
+    module_state *state = PyModule_GetState(module);
+    Py_CLEAR(state->block_type);
+    Py_CLEAR(state->entry_type);
+    Py_CLEAR(state->pages_type);
+    Py_CLEAR(state->plan_type);
+    Py_CLEAR(state->reader_type);
+    Py_CLEAR(state->kind_names[ACHAR_KIND_NUMPY]);
+    Py_CLEAR(state->kind_names[ACHAR_KIND_TORCH]);
+    Py_CLEAR(state->cpu);
+    Py_CLEAR(state->data_ptr);
+    return 0;
+}
+
+static void module_free(void *module)
+{
+    (void)module_clear(module);
+}
+
+static PyModuleDef_Slot slots[] = {
+    {Py_mod_exec, module_exec},
+    {0, NULL},
+};
+
+static PyModuleDef definition = {
+    .m_base = PyModuleDef_HEAD_INIT,
+    .m_name = "achar._native.archive",
+    .m_doc = "The C library's reader and writers.",
+    .m_size = sizeof(module_state),
+    .m_slots = slots,
+    .m_traverse = module_traverse,
+    .m_clear = module_clear,
+    .m_free = module_free,
+};
+
+PyMODINIT_FUNC PyInit_archive(void)
+{
+    return PyModuleDef_Init(&definition);
+}

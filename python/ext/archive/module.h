@@ -1,0 +1,34 @@
+/* achar._native.archive: the C library's reader and writers, for Python. */
+#ifndef ACHAR_EXT_ARCHIVE_MODULE_H
+#define ACHAR_EXT_ARCHIVE_MODULE_H
+
+#include "compat.h"
+
+typedef struct module_state {
+    PyTypeObject *block_type;
+    PyTypeObject *entry_type;
+    PyTypeObject *pages_type;
+    PyTypeObject *plan_type;
+    PyTypeObject *reader_type;
+    PyObject *kind_names[2]; /* by achar_kind */
+    PyObject *cpu;
+    PyObject *data_ptr;
+} module_state;
+
+/* For an instance of one of the types above, none of which has subclasses. */
+static inline module_state *state_of(void *object)
+{
+    return PyType_GetModuleState(Py_TYPE(object));
+}
+
+/* The last step of every tp_dealloc. */
+static inline void free_instance(void *object)
+{
+    PyTypeObject *type = Py_TYPE(object);
+    type->tp_free(object);
+    Py_DECREF(type);
+}
+
+#define FINAL_TYPE_FLAGS (Py_TPFLAGS_DEFAULT | Py_TPFLAGS_IMMUTABLETYPE)
+
+#endif

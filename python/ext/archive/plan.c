@@ -1,0 +1,207 @@
+#include "plan.h"
+
+#include "views.h"
+
+typedef struct Pages {
+    PyObject ob_base;
+    achar_pages pages;
+    bool lent;
+} Pages;
+
+typedef struct Plan {
+    PyObject ob_base;
+    achar_plan *plan;
+    tensor_list tensors;
+    uint64_t nbytes;
+    PyObject *borrowed; /* a list of the bytes objects that `plan` points into */
+    Pages *snapshot;
+    bool busy;
+} Plan;
+
+static void pages_dealloc(PyObject *self)
+{
+    achar_pages_free(&((Pages *)self)->pages);
+    free_instance(self);
+}
+
+static PyType_Slot pages_slots[] = {
+    {Py_tp_dealloc, pages_dealloc},
+    {0, NULL},
+};
+
+PyType_Spec pages_spec = {
+    .name = "achar._native.archive.Pages",
+    .basicsize = sizeof(Pages),
+    .flags = FINAL_TYPE_FLAGS,
+    .slots = pages_slots,
+};
+
+/* None leaves `bytes` as it is. */
+static int borrow(Plan *self, achar_bytes *bytes, PyObject *object)
+{
+    char *data;
+    Py_ssize_t size;
+    if (object == Py_None)
+        return 0;
+    if (PyBytes_AsStringAndSize(object, &data, &size) < 0)
+        return -1;
+    *bytes = (achar_bytes){.data = data, .size = (size_t)size};
+    self->nbytes += bytes->size;
+    return PyList_Append(self->borrowed, object);
+}
+
+static int borrow_attachments(Plan *self, achar_contents *contents, PyObject *dict)
+{
+    achar_arena *arena = &self->tensors.arena;
+    contents->attachment_count = (size_t)PyDict_GET_SIZE(dict);
+    achar_attachment *next = achar_arena_array(arena, contents->attachment_count, sizeof *next);
+    contents->attachments = next;
+    if (!next) {
+        PyErr_NoMemory();
+        return -1;
+    }
+    PyObject *name, *data;
+    for (Py_ssize_t position = 0; PyDict_Next(dict, &position, &name, &data); next++) {
+        next->name = PyUnicode_AsUTF8(name);
+        if (!next->name || PyList_Append(self->borrowed, name) < 0 ||
+            borrow(self, &next->bytes, data) < 0)
+            return -1;
+    }
+    return 0;
+}
+
+static int plan_fill(Plan *self, PyObject *args)
+{
+    PyObject *views, *names, *readers, *stream, *modules, *attachments, *manifest, *label;
+    achar_contents contents = {0};
+    self->borrowed = PyList_New(0);
+    if (!self->borrowed ||
+        !PyArg_ParseTuple(args, "OOOOOO!OU:Plan", &views, &names, &readers, &stream, &modules,
+                          &PyDict_Type, &attachments, &manifest, &label) ||
+        tensor_list_fill(&self->tensors, views, names, readers) < 0 ||
+        borrow(self, &contents.pickle, stream) < 0 ||
+        borrow(self, &contents.modules, modules) < 0 ||
+        borrow(self, &contents.extra_json, manifest) < 0 ||
+        borrow_attachments(self, &contents, attachments) < 0)
+        return -1;
+    contents.tensors = self->tensors.tensors;
+    contents.tensor_count = self->tensors.count;
+    self->nbytes += self->tensors.nbytes;
+    achar_error err;
+    PyThreadState *thread = PyEval_SaveThread();
+    achar_status status = achar_plan_new(&self->plan, &contents, &err);
+    PyEval_RestoreThread(thread);
+    return call_finish(status, &err, label, WRITING);
+}
+
+static PyObject *plan_new(PyTypeObject *type, PyObject *args, PyObject *Py_UNUSED(keywords))
+{
+    PyObject *self = type->tp_alloc(type, 0);
+    if (self && plan_fill((Plan *)self, args) < 0)
+        Py_CLEAR(self);
+    return self;
+}
+
+static void plan_dealloc(PyObject *object)
+{
+    Plan *self = (Plan *)object;
+    achar_plan_free(self->plan);
+    tensor_list_free(&self->tensors);
+    Py_XDECREF(self->borrowed);
+    if (self->snapshot)
+        self->snapshot->lent = false;
+    Py_XDECREF(self->snapshot);
+    free_instance(self);
+}
+
+static PyObject *refuse_second_user(void)
+{
+    return PyErr_Format(PyExc_RuntimeError, "a plan and its pages serve one call at a time");
+}
+
+static PyObject *plan_snapshot(PyObject *object, PyObject *args)
+{
+    Plan *self = (Plan *)object;
+    Pages *pages;
+    PyObject *label, *report;
+    if (!PyArg_ParseTuple(args, "O!UO:snapshot", state_of(self)->pages_type, &pages, &label,
+                          &report))
+        return NULL;
+    if (self->busy || self->snapshot || pages->lent)
+        return refuse_second_user();
+    self->snapshot = (Pages *)Py_NewRef(pages);
+    self->busy = pages->lent = true;
+    achar_meter meter;
+    meter_init(&meter, report, 0);
+    achar_error err;
+    PyThreadState *thread = PyEval_SaveThread();
+    achar_status status = achar_plan_snapshot(self->plan, &pages->pages, &meter, &err);
+    PyEval_RestoreThread(thread);
+    self->busy = false;
+    if (tensor_list_finish(&self->tensors, status, &err, label) < 0)
+        return NULL;
+    tensor_list_release(&self->tensors);
+    Py_RETURN_NONE;
+}
+
+static PyObject *plan_write(PyObject *object, PyObject *args)
+{
+    Plan *self = (Plan *)object;
+    PyObject *target, *label, *report, *path = NULL;
+    int compress, durable;
+    if (!PyArg_ParseTuple(args, "OUppO:write", &target, &label, &compress, &durable, &report))
+        return NULL;
+    if (self->busy)
+        return refuse_second_user();
+    achar_sink sink;
+    if (PyTuple_Check(target) && PyTuple_GET_SIZE(target) == 2)
+        sink = sink_over(target);
+    else if (!PyUnicode_FSConverter(target, (void *)&path))
+        return NULL;
+    achar_meter meter;
+    meter_init(&meter, report, 0);
+    achar_write_options options = {.compress = compress, .durable = durable, .meter = &meter};
+    achar_error err;
+    self->busy = true;
+    PyThreadState *thread = PyEval_SaveThread();
+    achar_status status =
+        path ? achar_plan_write_path(self->plan, PyBytes_AS_STRING(path), &options, &err)
+             : achar_plan_write_sink(self->plan, &sink, &options, &err);
+    PyEval_RestoreThread(thread);
+    self->busy = false;
+    Py_XDECREF(path);
+    if (tensor_list_finish(&self->tensors, status, &err, label) < 0)
+        return NULL;
+    Py_RETURN_NONE;
+}
+
+static PyObject *get_nbytes(PyObject *self, void *Py_UNUSED(closure))
+{
+    return PyLong_FromUnsignedLongLong(((Plan *)self)->nbytes);
+}
+
+static PyMethodDef plan_methods[] = {
+    {"snapshot", plan_snapshot, METH_VARARGS, NULL},
+    {"write", plan_write, METH_VARARGS, NULL},
+    {NULL, NULL, 0, NULL},
+};
+
+static PyGetSetDef plan_properties[] = {
+    {.name = "nbytes", .get = get_nbytes},
+    {.name = NULL},
+};
+
+static PyType_Slot plan_slots[] = {
+    {Py_tp_new, plan_new},
+    {Py_tp_dealloc, plan_dealloc},
+    {Py_tp_methods, plan_methods},
+    {Py_tp_getset, plan_properties},
+    {0, NULL},
+};
+
+PyType_Spec plan_spec = {
+    .name = "achar._native.archive.Plan",
+    .basicsize = sizeof(Plan),
+    .flags = FINAL_TYPE_FLAGS,
+    .slots = plan_slots,
+};

@@ -1,0 +1,318 @@
+#include "reader.h"
+
+#include "call.h"
+#include "entry.h"
+
+size_t index_from_python(PyObject *index, size_t count)
+{
+    size_t value = PyLong_AsSize_t(index);
+    if (value < count)
+        return value;
+    if (!PyErr_Occurred())
+        PyErr_Format(PyExc_IndexError, "index %R is not below %zu", index, count);
+    return ACHAR_NONE;
+}
+
+static int open_source(Reader *self)
+{
+    PyObject *path = NULL, *read = NULL;
+    unsigned long long size = 0;
+    bool parsed;
+    if (PyUnicode_Check(self->source))
+        parsed = PyUnicode_FSConverter(self->source, (void *)&path);
+    else if (PyTuple_Check(self->source))
+        parsed = PyArg_ParseTuple(self->source, "OK", &read, &size);
+    else
+        parsed = PyObject_GetBuffer(self->source, &self->memory, PyBUF_SIMPLE) == 0;
+    if (!parsed)
+        return -1;
+
+    achar_error err;
+    achar_status status;
+    PyThreadState *thread = PyEval_SaveThread();
+    if (path)
+        status = achar_reader_open_path(&self->file, PyBytes_AS_STRING(path), &err);
+    else if (read)
+        status = achar_reader_open_callback(&self->file, source_over(read), size, &err);
+    else
+        status =
+            achar_reader_open_memory(&self->file, self->memory.buf, (size_t)self->memory.len, &err);
+    PyEval_RestoreThread(thread);
+    Py_XDECREF(path);
+    return call_finish(status, &err, self->label, READING);
+}
+
+static PyObject *reader_new(PyTypeObject *type, PyObject *args, PyObject *Py_UNUSED(keywords))
+{
+    PyObject *source, *label;
+    if (!PyArg_ParseTuple(args, "OU:Reader", &source, &label))
+        return NULL;
+    Reader *self = (Reader *)type->tp_alloc(type, 0);
+    if (!self)
+        return NULL;
+    self->source = Py_NewRef(source);
+    self->label = Py_NewRef(label);
+    if (open_source(self) < 0)
+        Py_CLEAR(self);
+    return (PyObject *)self;
+}
+
+static void release_file(Reader *self)
+{
+    achar_reader_close(self->file);
+    self->file = NULL;
+    PyBuffer_Release(&self->memory);
+    Py_CLEAR(self->source);
+}
+
+static void reader_dealloc(PyObject *object)
+{
+    Reader *self = (Reader *)object;
+    release_file(self);
+    Py_XDECREF(self->label);
+    free_instance(self);
+}
+
+static PyObject *reader_close(PyObject *object, PyObject *Py_UNUSED(nothing))
+{
+    Reader *self = (Reader *)object;
+    self->closed = true;
+    if (self->users == 0)
+        release_file(self);
+    Py_RETURN_NONE;
+}
+
+static int check_open(const Reader *self)
+{
+    if (!self->closed)
+        return 0;
+    PyErr_Format(PyExc_ValueError, "%U is closed", self->label);
+    return -1;
+}
+
+static PyObject *while_open(PyObject *object, PyObject *(*method)(Reader *, PyObject *),
+                            PyObject *argument)
+{
+    Reader *self = (Reader *)object;
+    if (check_open(self) < 0)
+        return NULL;
+    self->users++;
+    PyObject *result = method(self, argument);
+    if (--self->users == 0 && self->closed)
+        release_file(self);
+    return result;
+}
+
+static PyObject *parse_json(achar_text text)
+{
+    PyObject *json = PyImport_ImportModule("json");
+    if (!json)
+        return NULL;
+    PyObject *value = PyObject_CallMethod(json, "loads", "s#", text.data, (Py_ssize_t)text.size);
+    Py_DECREF(json);
+    return value;
+}
+
+static int put_parsed(PyObject *dict, achar_text key, achar_text text)
+{
+    PyObject *name = PyUnicode_DecodeUTF8(key.data, (Py_ssize_t)key.size, NULL);
+    PyObject *value = name ? parse_json(text) : NULL;
+    int outcome = value ? PyDict_SetItem(dict, name, value) : -1;
+    Py_XDECREF(name);
+    Py_XDECREF(value);
+    return outcome;
+}
+
+static PyObject *reader_manifest(Reader *self, PyObject *Py_UNUSED(nothing))
+{
+    PyObject *manifest = PyDict_New();
+    if (!manifest || !self->file->manifest.data)
+        return manifest;
+    achar_arena arena = {0};
+    achar_json json = achar_json_over(self->file->manifest, &arena);
+    achar_text key;
+    for (achar_json_object(&json); achar_json_key(&json, &key);) {
+        achar_text value = achar_json_skip(&json);
+        if (json.status == ACHAR_OK && !achar_text_is(key, "tensors") &&
+            put_parsed(manifest, key, value) < 0)
+            break;
+    }
+    achar_error err;
+    achar_status status = achar_json_check(&json, "the manifest", 0, &err);
+    achar_arena_free(&arena);
+    if (call_finish(status, &err, self->label, READING) < 0)
+        Py_CLEAR(manifest);
+    return manifest;
+}
+
+static PyObject *reader_metadata(Reader *self, PyObject *Py_UNUSED(nothing))
+{
+    return self->file->metadata.data ? parse_json(self->file->metadata) : PyDict_New();
+}
+
+static PyObject *data_of_member(Reader *self, size_t member)
+{
+    if (member == ACHAR_NONE)
+        Py_RETURN_NONE;
+    uint64_t size = achar_member_data_size(&self->file->table.members[member]);
+    PyObject *data = size > PY_SSIZE_T_MAX / 2 ? PyErr_NoMemory()
+                                               : PyBytes_FromStringAndSize(NULL, (Py_ssize_t)size);
+    if (!data)
+        return NULL;
+    achar_request request = {.member = member, .dst = PyBytes_AS_STRING(data)};
+    achar_error err;
+    PyThreadState *thread = PyEval_SaveThread();
+    achar_status status = achar_read_members(self->file, &request, 1, NULL, &err);
+    PyEval_RestoreThread(thread);
+    if (call_finish(status, &err, self->label, READING) < 0)
+        Py_CLEAR(data);
+    return data;
+}
+
+static PyObject *reader_pickle(Reader *self, PyObject *Py_UNUSED(nothing))
+{
+    return data_of_member(self, self->file->pickle);
+}
+
+static PyObject *reader_module_data(Reader *self, PyObject *Py_UNUSED(nothing))
+{
+    return data_of_member(self, self->file->modules);
+}
+
+static PyObject *reader_attachment(Reader *self, PyObject *name)
+{
+    const char *text = PyUnicode_AsUTF8(name);
+    return text ? data_of_member(self, achar_reader_find_attachment(self->file, text)) : NULL;
+}
+
+static PyObject *reader_member_data(Reader *self, PyObject *index)
+{
+    size_t member = index_from_python(index, self->file->table.member_count);
+    return member == ACHAR_NONE ? NULL : data_of_member(self, member);
+}
+
+static PyObject *reader_member_names(Reader *self, PyObject *Py_UNUSED(nothing))
+{
+    const achar_table *table = &self->file->table;
+    PyObject *names = PyList_New((Py_ssize_t)table->member_count);
+    for (size_t i = 0; names && i < table->member_count; i++) {
+        const char *text = table->members[i].name;
+        PyObject *name = text ? name_to_python(text) : Py_NewRef(Py_None);
+        if (name)
+            PyList_SET_ITEM(names, (Py_ssize_t)i, name);
+        else
+            Py_CLEAR(names);
+    }
+    return names;
+}
+
+static PyObject *reader_entry(Reader *self, PyObject *index)
+{
+    const achar_table *table = &self->file->table;
+    size_t row = index_from_python(index, table->entry_count);
+    return row == ACHAR_NONE ? NULL : entry_to_python(state_of(self), &table->entries[row]);
+}
+
+static int put_name(PyObject *names, const char *text, size_t row)
+{
+    PyObject *name = name_to_python(text);
+    PyObject *index = name ? PyLong_FromSize_t(row) : NULL;
+    int outcome = index ? PyDict_SetItem(names, name, index) : -1;
+    Py_XDECREF(name);
+    Py_XDECREF(index);
+    return outcome;
+}
+
+static PyObject *reader_names(Reader *self, PyObject *Py_UNUSED(nothing))
+{
+    const achar_table *table = &self->file->table;
+    PyObject *names = PyDict_New();
+    for (size_t row = 0; names && row < table->entry_count; row++) {
+        const achar_entry *entry = &table->entries[row];
+        for (size_t i = 0; names && i <= entry->alias_count; i++)
+            if (put_name(names, i ? entry->aliases[i - 1] : entry->name, row) < 0)
+                Py_CLEAR(names);
+    }
+    return names;
+}
+
+static PyObject *reader_devices(Reader *self, PyObject *Py_UNUSED(nothing))
+{
+    const achar_table *table = &self->file->table;
+    PyObject *devices = PySet_New(NULL);
+    for (size_t row = 0; devices && row < table->entry_count; row++) {
+        const char *text = table->entries[row].traits.device;
+        if (!text || strcmp(text, "cpu") == 0)
+            continue;
+        PyObject *device = name_to_python(text);
+        if (!device || PySet_Add(devices, device) < 0)
+            Py_CLEAR(devices);
+        Py_XDECREF(device);
+    }
+    return devices;
+}
+
+static Py_ssize_t reader_length(PyObject *object)
+{
+    Reader *self = (Reader *)object;
+    return check_open(self) < 0 ? -1 : (Py_ssize_t)self->file->table.entry_count;
+}
+
+static PyObject *get_format(PyObject *object, void *Py_UNUSED(closure))
+{
+    Reader *self = (Reader *)object;
+    return check_open(self) < 0 ? NULL : PyUnicode_FromString(self->file->format);
+}
+
+static PyObject *get_label(PyObject *object, void *Py_UNUSED(closure))
+{
+    return Py_NewRef(((Reader *)object)->label);
+}
+
+/* The methods that need the file, each with its calling convention. */
+#define FILE_METHODS(X)                                                                            \
+    X(attachment, METH_O)                                                                          \
+    X(blocks, METH_VARARGS)                                                                        \
+    X(devices, METH_NOARGS)                                                                        \
+    X(entry, METH_O)                                                                               \
+    X(load, METH_VARARGS)                                                                          \
+    X(manifest, METH_NOARGS)                                                                       \
+    X(member_data, METH_O)                                                                         \
+    X(member_names, METH_NOARGS)                                                                   \
+    X(metadata, METH_NOARGS)                                                                       \
+    X(module_data, METH_NOARGS)                                                                    \
+    X(names, METH_NOARGS)                                                                          \
+    X(pickle, METH_NOARGS)                                                                         \
+    X(values, METH_VARARGS)
+
+#define DEFINE_METHOD(name, flags)                                                                 \
+    static PyObject *call_##name(PyObject *self, PyObject *argument)                               \
+    {                                                                                              \
+        return while_open(self, reader_##name, argument);                                          \
+    }
+#define LIST_METHOD(name, flags) {#name, call_##name, flags, NULL},
+
+FILE_METHODS(DEFINE_METHOD)
+
+static PyMethodDef methods[] = {
+    {"close", reader_close, METH_NOARGS, NULL},
+    FILE_METHODS(LIST_METHOD){NULL, NULL, 0, NULL},
+};
+
+static PyGetSetDef properties[] = {
+    {.name = "format", .get = get_format},
+    {.name = "label", .get = get_label},
+    {.name = NULL},
+};
+
+static PyType_Slot slots[] = {
+    {Py_tp_new, reader_new},       {Py_tp_dealloc, reader_dealloc}, {Py_tp_methods, methods},
+    {Py_tp_getset, properties},    {Py_mp_length, reader_length},   {0, NULL},
+};
+
+PyType_Spec reader_spec = {
+    .name = "achar._native.archive.Reader",
+    .basicsize = sizeof(Reader),
+    .flags = FINAL_TYPE_FLAGS,
+    .slots = slots,
+};

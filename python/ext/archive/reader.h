@@ -1,0 +1,31 @@
+/* The Reader type: an open checkpoint of any format. */
+#ifndef ACHAR_EXT_ARCHIVE_READER_H
+#define ACHAR_EXT_ARCHIVE_READER_H
+
+#include "module.h"
+
+#include "archive/reader.h"
+
+typedef struct Reader {
+    PyObject ob_base;
+    achar_reader *file;
+    PyObject *label;
+    PyObject *source;
+    Py_buffer memory; /* if the source is a buffer */
+
+    /* A close takes effect once no method, on any thread, is using the file. */
+    size_t users;
+    bool closed;
+} Reader;
+
+extern PyType_Spec reader_spec;
+
+/* Converts an index below `count`. Returns ACHAR_NONE with an exception otherwise. */
+size_t index_from_python(PyObject *index, size_t count);
+
+/* The methods that other files define. Each runs while the file is held open. */
+PyObject *reader_blocks(Reader *self, PyObject *args);
+PyObject *reader_load(Reader *self, PyObject *args);
+PyObject *reader_values(Reader *self, PyObject *args);
+
+#endif

@@ -1,0 +1,36 @@
+/* Finding memory for what is to be read, and filling it. */
+#ifndef ACHAR_EXT_ARCHIVE_SLOTS_H
+#define ACHAR_EXT_ARCHIVE_SLOTS_H
+
+#include "block.h"
+#include "reader.h"
+
+/* One piece of memory: a member's data as it is stored, or one tensor's values rearranged. */
+typedef struct slot {
+    size_t member;
+    uint64_t size;
+    uint64_t alignment; /* that a mapped file has to offer */
+
+    /* If not NULL, its values are laid out by `strides`, without gaps. */
+    const achar_entry *gathered;
+    const int64_t *strides;
+    achar_checking checking;
+
+    PyObject *owner; /* a Block, unless the caller brought memory of its own */
+    unsigned char *data;
+    bool mapped;
+} slot;
+
+/* Gives blocks in a copy-on-write map of the file to the slots that can have one. */
+int slots_map(Reader *reader, slot *slots, size_t count);
+
+/* Gives blocks in huge pages to the large slots without an owner, if that is worth it. */
+int slots_pool(Reader *reader, slot *slots, size_t count);
+
+/* Gives a block to each slot that is still without an owner, and reads all that are not mapped. */
+int slots_fill(Reader *reader, slot *slots, size_t count, PyObject *report);
+
+/* Releases the owners, and the array. Accepts NULL. */
+void slots_free(slot *slots, size_t count);
+
+#endif

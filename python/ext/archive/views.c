@@ -1,0 +1,193 @@
+#include "views.h"
+
+#include "entry.h"
+
+/* The fields of achar._view.View. */
+enum {
+    VIEW_OWNER,
+    VIEW_KIND,
+    VIEW_DTYPE,
+    VIEW_ADDRESS,
+    VIEW_SHAPE,
+    VIEW_STRIDES,
+    VIEW_NBYTES,
+    VIEW_DEVICE,
+    VIEW_CONJUGATE,
+    VIEW_NEGATIVE,
+    VIEW_READ_ONLY,
+    VIEW_FIELDS,
+};
+
+typedef struct device {
+    const char *name;
+    shared_source memory;
+    struct device *next;
+} device;
+
+/* Neighbours mostly have one type, so the latest is remembered. */
+typedef struct latest_dtype {
+    PyObject *spelling;
+    const achar_dtype *dtype;
+} latest_dtype;
+
+static void *checked(void *allocation)
+{
+    return allocation ? allocation : PyErr_NoMemory();
+}
+
+static const achar_dtype *dtype_from_python(tensor_list *list, PyObject *spelling)
+{
+    Py_ssize_t length;
+    const char *text = PyUnicode_AsUTF8AndSize(spelling, &length);
+    if (!text)
+        return NULL;
+    const achar_dtype *dtype = achar_dtype_named(text, (size_t)length);
+    if (dtype)
+        return dtype;
+    achar_error err;
+    achar_status status =
+        achar_dtype_from_descr(&dtype, &list->arena, text, (size_t)length, NULL, &err);
+    return call_finish(status, &err, spelling, WRITING) < 0 ? NULL : dtype;
+}
+
+static int read_dimensions(tensor_list *list, achar_view *view, PyObject *const *fields)
+{
+    uint64_t sizes[ACHAR_MAX_DIMS];
+    int64_t steps[ACHAR_MAX_DIMS];
+    achar_view parsed = *view;
+    if (dimensions_from_python(&parsed, fields[VIEW_SHAPE], fields[VIEW_STRIDES], sizes, steps) < 0)
+        return -1;
+    view->ndim = parsed.ndim;
+    view->shape = checked(achar_arena_copy(&list->arena, sizes, view->ndim * sizeof *sizes));
+    view->strides = checked(achar_arena_copy(&list->arena, steps, view->ndim * sizeof *steps));
+    return view->shape && view->strides ? 0 : -1;
+}
+
+static device *device_named(tensor_list *list, PyObject *name, const char *text, PyObject *readers)
+{
+    for (device *known = list->devices; known; known = known->next)
+        if (strcmp(known->name, text) == 0)
+            return known;
+    device *added = checked(achar_arena_array(&list->arena, 1, sizeof *added));
+    const char *copy = checked(achar_arena_text(&list->arena, text, strlen(text)));
+    PyObject *read = added && copy ? PyObject_CallOneArg(readers, name) : NULL;
+    if (!read)
+        return NULL;
+    *added = (device){.name = copy, .next = list->devices};
+    shared_source_init(&added->memory, read);
+    list->devices = added;
+    return added;
+}
+
+static int read_view(tensor_list *list, achar_tensor *tensor, PyObject *view, PyObject *readers,
+                     latest_dtype *latest)
+{
+    if (!PyTuple_Check(view) || PyTuple_GET_SIZE(view) != VIEW_FIELDS) {
+        PyErr_Format(PyExc_TypeError, "expected a View, not %s", Py_TYPE(view)->tp_name);
+        return -1;
+    }
+    PyObject *const *fields = &PyTuple_GET_ITEM(view, 0);
+    if (fields[VIEW_DTYPE] != latest->spelling)
+        *latest = (latest_dtype){fields[VIEW_DTYPE], dtype_from_python(list, fields[VIEW_DTYPE])};
+    tensor->view.dtype = latest->dtype;
+    if (!latest->dtype || read_dimensions(list, &tensor->view, fields) < 0)
+        return -1;
+    const char *kind = PyUnicode_AsUTF8(fields[VIEW_KIND]);
+    const char *where = kind ? PyUnicode_AsUTF8(fields[VIEW_DEVICE]) : NULL;
+    if (!where)
+        return -1;
+    tensor->address = PyLong_AsUnsignedLongLong(fields[VIEW_ADDRESS]);
+    if (PyErr_Occurred())
+        return -1;
+
+    achar_traits *traits = &tensor->traits;
+    traits->kind = strcmp(kind, "torch") == 0 ? ACHAR_KIND_TORCH : ACHAR_KIND_NUMPY;
+    traits->conj = tensor->view.conj = fields[VIEW_CONJUGATE] == Py_True;
+    traits->neg = tensor->view.neg = fields[VIEW_NEGATIVE] == Py_True;
+    traits->readonly = fields[VIEW_READ_ONLY] == Py_True;
+    if (strcmp(where, "cpu") != 0) {
+        device *accelerator = device_named(list, fields[VIEW_DEVICE], where, readers);
+        if (!accelerator)
+            return -1;
+        traits->device = accelerator->name;
+        tensor->source = &accelerator->memory.source;
+    }
+    list->nbytes += achar_view_nbytes(&tensor->view);
+    return 0;
+}
+
+/* Lone surrogates pass, for the writer to escape. */
+static int read_name(tensor_list *list, achar_bytes *name, PyObject *text)
+{
+    PyObject *encoded = NULL;
+    if (PyUnicode_Check(text) && PyUnicode_IS_ASCII(text)) {
+        *name = (achar_bytes){PyUnicode_DATA(text), (size_t)PyUnicode_GET_LENGTH(text)};
+    } else {
+        encoded = PyUnicode_AsEncodedString(text, "utf-8", "surrogatepass");
+        if (!encoded)
+            return -1;
+        *name = (achar_bytes){PyBytes_AS_STRING(encoded), (size_t)PyBytes_GET_SIZE(encoded)};
+    }
+    name->data = checked(achar_arena_text(&list->arena, name->data, name->size));
+    Py_XDECREF(encoded);
+    return name->data ? 0 : -1;
+}
+
+static int read_names(tensor_list *list, achar_tensor *tensor, PyObject *naming)
+{
+    PyObject *texts;
+    if (!PyArg_Parse(naming, "(O!i)", &PyTuple_Type, &texts, &tensor->rank))
+        return -1;
+    tensor->name_count = (size_t)PyTuple_GET_SIZE(texts);
+    achar_bytes *names = checked(achar_arena_array(&list->arena, tensor->name_count, sizeof *names));
+    tensor->names = names;
+    for (size_t i = 0; names && i < tensor->name_count; i++)
+        if (read_name(list, &names[i], PyTuple_GET_ITEM(texts, (Py_ssize_t)i)) < 0)
+            return -1;
+    return names ? 0 : -1;
+}
+
+int tensor_list_fill(tensor_list *list, PyObject *views, PyObject *names, PyObject *readers)
+{
+    list->views = PySequence_Tuple(views);
+    if (!list->views)
+        return -1;
+    list->count = (size_t)PyTuple_GET_SIZE(list->views);
+    list->tensors = checked(achar_arena_array(&list->arena, list->count, sizeof *list->tensors));
+    int outcome = list->tensors ? 0 : -1;
+    latest_dtype latest = {0};
+    for (size_t i = 0; outcome == 0 && i < list->count; i++) {
+        PyObject *view = PyTuple_GET_ITEM(list->views, (Py_ssize_t)i);
+        PyObject *naming = PySequence_GetItem(names, (Py_ssize_t)i);
+        if (!naming || read_names(list, &list->tensors[i], naming) < 0 ||
+            read_view(list, &list->tensors[i], view, readers, &latest) < 0)
+            outcome = -1;
+        Py_XDECREF(naming);
+    }
+    return outcome;
+}
+
+int tensor_list_finish(tensor_list *list, achar_status status, const achar_error *err,
+                       PyObject *label)
+{
+    for (device *each = list->devices; each; each = each->next) {
+        if (each->memory.failure && !PyErr_Occurred())
+            PyErr_SetRaisedException(Py_NewRef(each->memory.failure));
+        Py_CLEAR(each->memory.failure);
+    }
+    return call_finish(status, err, label, WRITING);
+}
+
+void tensor_list_release(tensor_list *list)
+{
+    for (device *each = list->devices; each; each = each->next)
+        Py_CLEAR(each->memory.read);
+    Py_CLEAR(list->views);
+}
+
+void tensor_list_free(tensor_list *list)
+{
+    tensor_list_release(list);
+    achar_arena_free(&list->arena);
+    *list = (tensor_list){0};
+}
