@@ -2,8 +2,8 @@
 
 #include "block.h"
 #include "entry.h"
-#include "plan.h"
-#include "reader.h"
+#include "plan_type.h"
+#include "reader_type.h"
 
 static int add_type(PyObject *module, PyTypeObject **slot, PyType_Spec *spec)
 {

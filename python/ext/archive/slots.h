@@ -3,7 +3,7 @@
 #define ACHAR_EXT_ARCHIVE_SLOTS_H
 
 #include "block.h"
-#include "reader.h"
+#include "reader_type.h"
 
 /* One piece of memory: a member's data as it is stored, or one tensor's values rearranged. */
 typedef struct slot {

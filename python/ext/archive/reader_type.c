@@ -1,4 +1,4 @@
-#include "reader.h"
+#include "reader_type.h"
 
 #include "call.h"
 #include "entry.h"

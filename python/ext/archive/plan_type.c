@@ -1,4 +1,4 @@
-#include "plan.h"
+#include "plan_type.h"
 
 #include "views.h"
 

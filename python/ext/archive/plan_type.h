@@ -1,6 +1,6 @@
 /* The Plan type, an archive that is ready to be written, and the Pages that hold its snapshot. */
-#ifndef ACHAR_EXT_ARCHIVE_PLAN_H
-#define ACHAR_EXT_ARCHIVE_PLAN_H
+#ifndef ACHAR_EXT_ARCHIVE_PLAN_TYPE_H
+#define ACHAR_EXT_ARCHIVE_PLAN_TYPE_H
 
 #include "module.h"
 

@@ -1,6 +1,6 @@
 /* The Reader type: an open checkpoint of any format. */
-#ifndef ACHAR_EXT_ARCHIVE_READER_H
-#define ACHAR_EXT_ARCHIVE_READER_H
+#ifndef ACHAR_EXT_ARCHIVE_READER_TYPE_H
+#define ACHAR_EXT_ARCHIVE_READER_TYPE_H
 
 #include "module.h"
 
