@@ -134,3 +134,14 @@ def tensor_over(block: Block, entry: Entry, device: Any, storages: dict[Any, Any
 
         set_lazy_bits(tensor, entry.conjugate, entry.negative)
     return tensor
+
+
+def dense_over(block: Block, entry: Entry, shape: tuple[int, ...], framework: str) -> Any:
+    """The block as an array of the entry's type in C order, on the CPU."""
+    if framework == "torch":
+        torch = import_torch()
+        tensor = torch.empty(0, dtype=torch_dtype(entry), device="cpu")
+        return tensor.set_(storage_over(block), 0, shape)
+    import numpy as np
+
+    return np.ndarray(shape, numpy_dtype(entry, or_opaque=True), block)

@@ -59,7 +59,7 @@ def reading(file: File) -> Iterator[Reader]:
 def _source(file: Any, stack: ExitStack) -> Any:
     location = location_of(file)
     if location is None:
-        _check_binary(file, "read")
+        check_binary(file, "read")
     elif is_url(location):
         file = stack.enter_context(_remote.open_for_ranges(location))
     elif stat.S_ISFIFO(os.stat(location).st_mode):
@@ -76,7 +76,7 @@ def _source(file: Any, stack: ExitStack) -> Any:
     return _range_reader(file, start), max(file.tell() - start, 0)
 
 
-def _check_binary(file: Any, method: str) -> None:
+def check_binary(file: Any, method: str) -> None:
     if isinstance(file, io.TextIOBase) or not hasattr(file, method):
         raise TypeError(f'{label_of(file)} has to be opened in binary mode, as "{method[0]}b"')
 
@@ -116,7 +116,7 @@ def writing(file: File, size: int, durable: bool) -> Iterator[Target]:
     """Where C is to write about `size` bytes. After a failure, a path or a URL is as it was."""
     location = location_of(file)
     if location is None:
-        _check_binary(file, "write")
+        check_binary(file, "write")
         yield _writer(file), _patcher(file)
         _flush(file, durable)
     elif is_url(location):

@@ -45,12 +45,20 @@ static PyObject *printable(const char *message)
     return PyUnicode_DecodeUTF8(safe, (Py_ssize_t)size, "backslashreplace");
 }
 
+static void raise_about(PyObject *class, PyObject *label, PyObject *message)
+{
+    if (label)
+        PyErr_Format(class, "%U: %U", label, message);
+    else
+        PyErr_SetObject(class, message);
+}
+
 static void raise_own(const char *class_name, PyObject *label, PyObject *message)
 {
     PyObject *errors = PyImport_ImportModule("achar._errors");
     PyObject *class = errors ? PyObject_GetAttrString(errors, class_name) : NULL;
     if (class)
-        PyErr_Format(class, "%U: %U", label, message);
+        raise_about(class, label, message);
     Py_XDECREF(class);
     Py_XDECREF(errors);
 }
@@ -58,7 +66,7 @@ static void raise_own(const char *class_name, PyObject *label, PyObject *message
 static void raise_system(int number, PyObject *label, PyObject *message)
 {
     /* Calling the class picks the subclass for the number. */
-    PyObject *error = PyObject_CallFunction(PyExc_OSError, "iOO", number, message, label);
+    PyObject *error = PyObject_CallFunction(PyExc_OSError, "iOO", number, message, label ? label : Py_None);
     if (error)
         PyErr_SetObject((PyObject *)Py_TYPE(error), error);
     Py_XDECREF(error);
@@ -76,7 +84,7 @@ int call_finish(achar_status status, const achar_error *err, PyObject *label, di
     if (status == ACHAR_E_IO || status == ACHAR_E_NOT_DURABLE)
         raise_system(err->system_errno ? err->system_errno : EIO, label, message);
     else if (status == ACHAR_E_MEMORY)
-        PyErr_Format(PyExc_MemoryError, "%U: %U", label, message);
+        raise_about(PyExc_MemoryError, label, message);
     else if (way == WRITING)
         raise_own("SaveError", label, message);
     else

@@ -18,7 +18,7 @@ typedef enum direction {
     WRITING,
 } direction;
 
-/* With the GIL. Returns 0, or -1 with an exception for the file that `label` names. */
+/* With the GIL. Returns 0, or -1 with an exception for the file that `label` names, if any. */
 int call_finish(achar_status status, const achar_error *err, PyObject *label, direction way);
 
 /* Asks the borrowed `read(offset, size)` for buffers, on the calling thread alone. */

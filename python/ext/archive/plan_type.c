@@ -72,12 +72,12 @@ static int borrow_attachments(Plan *self, achar_contents *contents, PyObject *di
 
 static int plan_fill(Plan *self, PyObject *args)
 {
-    PyObject *views, *names, *readers, *stream, *modules, *attachments, *manifest, *label;
+    PyObject *views, *names, *readers, *stream, *modules, *attachments, *manifest;
     achar_contents contents = {0};
     self->borrowed = PyList_New(0);
     if (!self->borrowed ||
-        !PyArg_ParseTuple(args, "OOOOOO!OU:Plan", &views, &names, &readers, &stream, &modules,
-                          &PyDict_Type, &attachments, &manifest, &label) ||
+        !PyArg_ParseTuple(args, "OOOOOO!O:Plan", &views, &names, &readers, &stream, &modules,
+                          &PyDict_Type, &attachments, &manifest) ||
         tensor_list_fill(&self->tensors, views, names, readers) < 0 ||
         borrow(self, &contents.pickle, stream) < 0 ||
         borrow(self, &contents.modules, modules) < 0 ||
@@ -91,7 +91,7 @@ static int plan_fill(Plan *self, PyObject *args)
     PyThreadState *thread = PyEval_SaveThread();
     achar_status status = achar_plan_new(&self->plan, &contents, &err);
     PyEval_RestoreThread(thread);
-    return call_finish(status, &err, label, WRITING);
+    return call_finish(status, &err, NULL, WRITING);
 }
 
 static PyObject *plan_new(PyTypeObject *type, PyObject *args, PyObject *Py_UNUSED(keywords))
@@ -123,9 +123,8 @@ static PyObject *plan_snapshot(PyObject *object, PyObject *args)
 {
     Plan *self = (Plan *)object;
     Pages *pages;
-    PyObject *label, *report;
-    if (!PyArg_ParseTuple(args, "O!UO:snapshot", state_of(self)->pages_type, &pages, &label,
-                          &report))
+    PyObject *report;
+    if (!PyArg_ParseTuple(args, "O!O:snapshot", state_of(self)->pages_type, &pages, &report))
         return NULL;
     if (self->busy || self->snapshot || pages->lent)
         return refuse_second_user();
@@ -138,7 +137,7 @@ static PyObject *plan_snapshot(PyObject *object, PyObject *args)
     achar_status status = achar_plan_snapshot(self->plan, &pages->pages, &meter, &err);
     PyEval_RestoreThread(thread);
     self->busy = false;
-    if (tensor_list_finish(&self->tensors, status, &err, label) < 0)
+    if (tensor_list_finish(&self->tensors, status, &err, NULL) < 0)
         return NULL;
     tensor_list_release(&self->tensors);
     Py_RETURN_NONE;

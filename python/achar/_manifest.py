@@ -1,0 +1,88 @@
+"""What the manifest says about a save: the user's metadata, and the process that made it."""
+
+import json
+import os
+import sys
+from collections.abc import Mapping
+from typing import Any
+
+from achar import __version__
+from achar._errors import SaveError
+
+_LIBRARIES = ("numpy", "torch")
+_DEEPEST_METADATA = 200
+
+
+def describe_save(metadata: Mapping[str, Any] | None) -> dict[str, Any]:
+    rank, world_size = rank_and_world_size()
+    return {
+        "metadata": checked_metadata(metadata),
+        "versions": _versions(),
+        "rank": rank,
+        "world_size": world_size,
+    }
+
+
+def encode(keys: Mapping[str, Any]) -> bytes:
+    # Only a name in a script can bring a lone surrogate this far.
+    text = json.dumps(keys, ensure_ascii=False, allow_nan=False, separators=(",", ":"))
+    return text.encode(errors="replace")
+
+
+def rank_and_world_size() -> tuple[int, int]:
+    """Those of torch's process group; without one, those that a launcher such as torchrun set."""
+    distributed = sys.modules.get("torch.distributed")
+    if distributed and distributed.is_available() and distributed.is_initialized():
+        return distributed.get_rank(), distributed.get_world_size()
+    try:
+        rank, world_size = int(os.environ["RANK"]), int(os.environ["WORLD_SIZE"])
+    except (KeyError, ValueError):
+        return 0, 1
+    return (rank, world_size) if 0 <= rank < world_size else (0, 1)
+
+
+def _versions() -> dict[str, str]:
+    versions = {"achar": __version__, "python": "{}.{}.{}".format(*sys.version_info)}
+    for library in _LIBRARIES:
+        if version := getattr(sys.modules.get(library), "__version__", None):
+            versions[library] = str(version)
+    return versions
+
+
+def checked_metadata(metadata: Mapping[str, Any] | None) -> Any:
+    """A copy as JSON data. What would come back as another value is refused."""
+    if metadata is None:
+        return {}
+    if not isinstance(metadata, Mapping):
+        raise TypeError(f"metadata= takes a mapping, not {type(metadata).__name__}")
+    return _as_json(metadata, "metadata", 0)
+
+
+def _as_json(value: Any, path: str, depth: int) -> Any:
+    if depth > _DEEPEST_METADATA:
+        raise _refusal("metadata", f"it holds itself, or nests over {_DEEPEST_METADATA} deep")
+    if isinstance(value, Mapping):
+        for key in value:
+            if not isinstance(key, str):
+                raise _refusal(path, f"the key {key!r} is not a string")
+        return {
+            _as_json(key, path, depth): _as_json(item, f"{path}[{key!r}]", depth + 1)
+            for key, item in value.items()
+        }
+    if isinstance(value, list | tuple):
+        return [_as_json(item, f"{path}[{i}]", depth + 1) for i, item in enumerate(value)]
+    if getattr(value, "shape", None) == () and hasattr(value, "item"):
+        value = value.item()  # a NumPy scalar, or a loss that is still a tensor
+    if not isinstance(value, str | int | float | None):
+        raise _refusal(path, f"JSON has no {type(value).__name__}")
+    try:
+        json.dumps(value, ensure_ascii=False, allow_nan=False).encode()
+    except ValueError:
+        raise _refusal(path, f"JSON has no {value!r}") from None
+    return value
+
+
+def _refusal(path: str, reason: str) -> SaveError:
+    error = SaveError(f"{reason}. Metadata is JSON; put anything else in the saved object.")
+    error.path = path
+    return error

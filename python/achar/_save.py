@@ -1,0 +1,114 @@
+"""`save`, in two halves: preparing reads the object, and writing reads only its tensors' data."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from achar import _accelerators, _files, _manifest
+from achar._native.archive import Pages, Plan
+from achar._pickling import pickle_for_archive
+from achar._progress import quiet_report, reporting
+
+
+class Prepared:
+    """An archive that is ready to be written. Until a snapshot, it borrows the tensors' memory."""
+
+    def __init__(self, plan: Plan, *, durable: bool, compress: bool, progress: bool) -> None:
+        self._plan = plan
+        self._durable, self._compress, self._progress = durable, compress, progress
+
+    def snapshot(self, pages: Pages) -> None:
+        """Copies the tensors' data to `pages`, which are in use for as long as this object lives."""
+        self._plan.snapshot(pages, quiet_report())
+
+    def write(self, file: _files.File) -> None:
+        label = _files.label_of(file)
+        with (
+            reporting(self._progress, "save") as report,
+            _files.writing(file, self._plan.nbytes, self._durable) as target,
+        ):
+            self._plan.write(target, label, self._compress, self._durable, report)
+
+
+def prepare(
+    obj: object,
+    *,
+    durable: bool = True,
+    compress: bool = False,
+    metadata: Mapping[str, Any] | None = None,
+    external: Mapping[str, object] | None = None,
+    by_value: bool = True,
+    grads: bool = False,
+    compile_cache: bool = False,
+    progress: bool = False,
+    manifest: Mapping[str, Any] | None = None,
+    attachments: Mapping[str, bytes] | None = None,
+) -> Prepared:
+    """Takes the options of `save`, further keys for the manifest and further members."""
+    described = _manifest.describe_save(metadata)
+    pickled = pickle_for_archive(
+        obj, external=external, by_value=by_value, grads=grads, compile_cache=compile_cache
+    )
+    plan = Plan(
+        pickled.views,
+        pickled.names,
+        _accelerators.reader_for,
+        pickled.stream,
+        pickled.module_data,
+        {**pickled.attachments, **(attachments or {})},
+        _manifest.encode({**described, **pickled.manifest, **(manifest or {})}),
+    )
+    return Prepared(plan, durable=durable, compress=compress, progress=progress)
+
+
+def check_target(file: _files.File) -> None:
+    """Refuses, before any work is done, what cannot take an archive."""
+    location = _files.location_of(file)
+    if location is None:
+        _files.check_binary(file, "write")
+    elif location.lower().endswith(".safetensors"):
+        raise ValueError(
+            f"{location}: achar.save writes an .npz archive, whatever the suffix. "
+            "For a safetensors file of the weights, use achar.export."
+        )
+
+
+def save(
+    obj: object,
+    file: _files.File,
+    *,
+    durable: bool = True,
+    compress: bool = False,
+    metadata: Mapping[str, Any] | None = None,
+    external: Mapping[str, object] | None = None,
+    by_value: bool = True,
+    grads: bool = False,
+    compile_cache: bool = False,
+    progress: bool = False,
+) -> None:
+    """Saves `obj`, with its tensors, state and code, as one archive that is a valid `.npz`.
+
+    Args:
+        obj: Anything; what cannot be saved raises `SaveError` with the path to it.
+        file: A path (no suffix is added), a binary file object or an fsspec URL. A path or a URL
+            is replaced atomically.
+        durable: Whether to wait until the disk has the file.
+        compress: Whether to deflate the members.
+        metadata: JSON data for `Archive.metadata`.
+        external: Objects to leave out, each by the name under which `load` is to be given it.
+        by_value: If false, whatever would store code raises `SaveError`.
+        grads: Whether to keep each tensor's `.grad`.
+        compile_cache: Whether to keep what `torch.compile` has compiled.
+        progress: Whether to show a bar on standard error.
+    """
+    check_target(file)
+    prepare(
+        obj,
+        durable=durable,
+        compress=compress,
+        metadata=metadata,
+        external=external,
+        by_value=by_value,
+        grads=grads,
+        compile_cache=compile_cache,
+        progress=progress,
+    ).write(file)
