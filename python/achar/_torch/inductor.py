@@ -1,0 +1,115 @@
+"""Where inductor keeps what it has compiled, and how to hand that to another process.
+
+torch's own cache artifacts hold graphs and C++ source but no machine code. That lies in the cache
+folder: a library for each *kernel*, and one for each *probe* of a CPU feature. Each is known by a
+*key*, which hashes its source and the compiler's command line.
+"""
+
+import os
+from collections.abc import Iterator
+from functools import cache, partial
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from achar._errors import LoadError, SaveError
+from achar._torch import relies_on_internals
+
+KERNEL_KINDS = {
+    "kernel": "CppPythonBindingsCodeCache",
+    "library": "CppCodeCache",
+    "wrapper": "CppWrapperCodeCache",
+}
+
+_BUNDLE = "bundle what inductor has compiled"
+_UNPACK = "use the bundle of compiled code"
+
+
+def _codecache() -> Any:
+    from torch._inductor import codecache
+
+    return codecache
+
+
+@relies_on_internals(SaveError, _BUNDLE)
+def compiler() -> str:
+    """The C++ compiler's command and release."""
+    from torch._inductor import cpp_builder, exc
+
+    try:
+        command = cpp_builder.get_cpp_compiler()
+    except exc.InvalidCxxCompiler:
+        return "none"
+    # torch gives the output of `-v` with an underscore for each line break.
+    lines = cpp_builder.get_compiler_version_info(command).split("_")
+    return f"{command}: {next((line for line in lines if ' version ' in line), lines[0]).strip()}"
+
+
+@relies_on_internals(SaveError, _BUNDLE)
+def kernel_path(key: str) -> Path:
+    return Path(_codecache().get_path(key, "main.so")[2])
+
+
+@relies_on_internals(SaveError, _BUNDLE)
+def probe_path(key: str) -> Path:
+    return Path(_codecache().get_path(key, "so")[2])
+
+
+@relies_on_internals(SaveError, _BUNDLE)
+def kernels() -> dict[str, str]:
+    """The kind of each kernel that this process has, by its key."""
+    tables = {kind: getattr(_codecache(), name).cache for kind, name in KERNEL_KINDS.items()}
+    return {key: kind for kind, table in tables.items() for key in list(table)}
+
+
+@relies_on_internals(SaveError, _BUNDLE)
+def probes() -> list[str]:
+    """The keys of the probes that this torch and compiler have built."""
+    return [key for key in dict.fromkeys(_possible_probes()) if probe_path(key).exists()]
+
+
+def _possible_probes() -> Iterator[str]:
+    from torch._inductor import cpu_vec_isa
+
+    for isa in cpu_vec_isa.valid_vec_isa_list():
+        sources = [getattr(isa, name) for name in dir(isa) if name.endswith("_code")]
+        flags = isa.build_arch_flags()
+        # A probe runs with the flags found so far and its own, which are kept if it passes.
+        for end in (i for i, letter in enumerate(f"{flags} ") if letter == " "):
+            extra = cpu_vec_isa._get_isa_dry_compile_fingerprint(flags[:end])
+            yield from (_codecache().get_hash(source.strip(), extra) for source in sources)
+
+
+def artifacts() -> bytes | None:
+    """torch's own record of the graphs that this process has compiled."""
+    saved = torch.compiler.save_cache_artifacts()
+    return saved[0] if saved else None
+
+
+@relies_on_internals(LoadError, _UNPACK)
+def adopt_artifacts(saved: bytes) -> None:
+    from torch.compiler._cache import CacheArtifactManager as Manager
+
+    torch.compiler.load_cache_artifacts(saved)
+    # Recorded, so that the next save has them even if no graph has run by then.
+    for kind, group in (Manager.deserialize(saved) or {}).items():
+        for artifact in group:
+            if artifact not in Manager._seen_artifacts:
+                Manager._seen_artifacts.add(artifact)
+                Manager._new_cache_artifacts[kind].append(artifact)
+
+
+@relies_on_internals(LoadError, _UNPACK)
+def put(path: Path, library: bytes) -> None:
+    """Writes a library into the cache folder, unless one is there: a process may have it mapped."""
+    if not path.exists():
+        _codecache().write_atomic(os.fspath(path), library, make_dirs=True)
+
+
+@relies_on_internals(LoadError, _UNPACK)
+def adopt_kernel(key: str, kind: str) -> None:
+    """Registers a kernel. One that is only on disk still costs a precompiled header."""
+    owner = getattr(_codecache(), KERNEL_KINDS[kind])
+    load = partial(owner._load_library, os.fspath(kernel_path(key)), key)
+    owner.cache.setdefault(key, cache(load))
