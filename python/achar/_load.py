@@ -34,6 +34,10 @@ def load_from(
     loading = _loading.Loading()
     loading.code, loading.device, loading.external = code, device, external or {}
     loading.manifest, loading.attachment = reader.manifest(), reader.attachment
+    if trust is True and "compile_cache" in loading.manifest:
+        from achar._compile_cache import unpack
+
+        unpack(reader)
     token = _loading.active.set(loading)
     try:
         return run(stream, Host(), tensors)

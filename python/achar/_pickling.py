@@ -43,6 +43,10 @@ def pickle_for_archive(
     needs = sorted({f"{name.module}.{name.qualname}" for name in walker.globals()})
     for finish in session.after_walk:
         finish(walker)
+    if compile_cache:
+        from achar._compile_cache import bundle
+
+        bundle(session)
     module_data = None
     if session.module_data:
         walker.clear_memo()

@@ -5,7 +5,6 @@ call with the values that its arguments have now.
 """
 
 import itertools
-import os
 import warnings
 from collections.abc import Iterable, Iterator
 from typing import Any
@@ -13,7 +12,7 @@ from typing import Any
 import torch
 
 from achar._errors import LoadError
-from achar._torch.parallel import has_process_group
+from achar._ranks import place
 
 __all__ = [
     "sampler_batches",
@@ -74,14 +73,6 @@ def sampler_rank(rank: int, replicas: int, saved_at: tuple[int, int] | None) -> 
     """A `DistributedSampler`'s rank. `saved_at` is the saving process's rank and world size."""
     foreign = ForeignRank(rank, replicas, saved_at)
     return rank if foreign.fits() else foreign
-
-
-def place() -> tuple[int, int] | None:
-    """This process's rank and world size, if it is one of a group."""
-    if has_process_group():
-        return torch.distributed.get_rank(), torch.distributed.get_world_size()
-    rank, size = os.environ.get("RANK", ""), os.environ.get("WORLD_SIZE", "")
-    return (int(rank), int(size)) if rank.isdecimal() and size.isdecimal() else None
 
 
 class ForeignRank:

@@ -6,7 +6,6 @@ folder: a library for each *kernel*, and one for each *probe* of a CPU feature. 
 """
 
 import os
-from collections.abc import Iterator
 from functools import cache, partial
 from pathlib import Path
 from typing import Any
@@ -65,20 +64,17 @@ def kernels() -> dict[str, str]:
 
 @relies_on_internals(SaveError, _BUNDLE)
 def probes() -> list[str]:
-    """The keys of the probes that this torch and compiler have built."""
-    return [key for key in dict.fromkeys(_possible_probes()) if probe_path(key).exists()]
-
-
-def _possible_probes() -> Iterator[str]:
+    """The keys of the probes in the cache folder. torch keeps no list, but leaves their source."""
     from torch._inductor import cpu_vec_isa
 
-    for isa in cpu_vec_isa.valid_vec_isa_list():
-        sources = [getattr(isa, name) for name in dir(isa) if name.endswith("_code")]
-        flags = isa.build_arch_flags()
-        # A probe runs with the flags found so far and its own, which are kept if it passes.
-        for end in (i for i, letter in enumerate(f"{flags} ") if letter == " "):
-            extra = cpu_vec_isa._get_isa_dry_compile_fingerprint(flags[:end])
-            yield from (_codecache().get_hash(source.strip(), extra) for source in sources)
+    sets = cpu_vec_isa.valid_vec_isa_list()
+    sources = {getattr(isa, name) for isa in sets for name in dir(isa) if name.endswith("_code")}
+    libraries = Path(_codecache().cache_dir()).glob(f"??/c{'?' * 51}.so")
+    return sorted(path.stem for path in libraries if _text(path.with_suffix(".cpp")) in sources)
+
+
+def _text(path: Path) -> str | None:
+    return path.read_text(errors="replace") if path.exists() else None
 
 
 def artifacts() -> bytes | None:

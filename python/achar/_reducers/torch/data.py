@@ -11,7 +11,8 @@ from torch.utils.data import DataLoader, DistributedSampler
 from achar._attributes import definer
 from achar._errors import SaveError
 from achar._native.walk import Global, Recipe
-from achar._rebuild.sampler import FRESH_WORKERS, ForeignRank, place
+from achar._ranks import place
+from achar._rebuild.sampler import FRESH_WORKERS, ForeignRank
 from achar._reducers.torch.packed import blank
 from achar._torch import data as internals
 
