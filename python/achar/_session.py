@@ -22,6 +22,8 @@ class Session:
     grads = False
     compile_cache = False
     dispatch_table: Mapping[type, Callable[[Any], Any]] = copyreg.dispatch_table
+    root: object = None
+    """The object being written to a pickle stream."""
     substitutes: tuple[tuple[object, Recipe], ...] = ()
     """Objects that are written as the recipe beside them wherever they are met."""
     inline_views: Callable[[list[Any], int], list[Any]] | None = None
@@ -65,9 +67,9 @@ class Session:
         """The exception to raise for `error`, which stopped the walk at `obj`."""
         if not isinstance(error, SaveError):
             cause = error
+            kind = "too deep recursion" if type(cause) is RecursionError else type(cause).__name__
             error = SaveError(
-                f"cannot save this {type(obj).__qualname__} ({type(cause).__name__}: {cause}). "
-                f"{_reducers.ADVICE}"
+                f"cannot save this {type(obj).__qualname__} ({kind}: {cause}). {_reducers.ADVICE}"
             )
             error.__cause__ = cause
         error.path = path

@@ -1,8 +1,8 @@
 """Which class, or type variable, a saved one is when it arrives where it has been before.
 
 A stamp is `(holders, revision)`. The holders are random marks, one for each process that has saved
-the thing, oldest first: a process that finds its own mark takes what it already has. Any other
-process keeps one copy for each revision, so that an edit sent later is never mistaken for the old.
+a revision of its own, oldest first: a process that finds its mark takes what it already has. Any
+other keeps one copy for each revision, so that an edit sent later is never mistaken for the old.
 """
 
 import os
@@ -28,6 +28,7 @@ class _Record:
         key = id(thing)
         self.thing = weakref.ref(thing, lambda _, forget=_records.pop: forget(key, None))  # type: ignore[misc]
         self.holders = holders
+        self.loaded_revision: bytes | None = None
         self.marked_by: int | None = None
         """The process whose mark is the last holder. A fork inherits the record, not the mark."""
         self.code: list[CodeType] | None = None
@@ -52,7 +53,7 @@ def stamp(thing: object, revision: bytes = b"") -> Stamp:
         if record is None or not record.is_current():
             record = _Record(thing, ())
             record.code = _code_of(thing)
-        if record.marked_by != os.getpid():
+        if record.marked_by != os.getpid() and revision != record.loaded_revision:
             first, others = record.holders[:1], record.holders[1:]
             record.holders = (*first, *others[-_MOST_HOLDERS:], os.urandom(12))
             record.marked_by = os.getpid()
@@ -72,7 +73,8 @@ def recall(saved: Stamp) -> Any:
 
 def remember(thing: object, saved: Stamp) -> None:
     holders, revision = saved
-    _by_revision[holders[0], revision] = _Record(thing, holders)
+    record = _by_revision[holders[0], revision] = _Record(thing, holders)
+    record.loaded_revision = revision
 
 
 def settle(thing: object) -> None:

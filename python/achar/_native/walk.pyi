@@ -74,8 +74,19 @@ class Walker:
         write: Callable[[Any], object] | None = None,
         buffer_callback: Callable[[Any], object] | None = None,
     ) -> Walker: ...
-    def dump(self, obj: Any, persistent_id: Callable[[Any], Any] | None = None, /) -> bytes:
-        """The stream for `obj`; empty if it went to `write`."""
+    def dump(
+        self,
+        obj: Any,
+        persistent_id: Callable[[Any], Any] | None = None,
+        respell: Callable[[Global], Global | int] | None = None,
+        /,
+    ) -> bytes:
+        """The stream for `obj`; empty if it went to `write`.
+
+        `respell` gives what to write for each global: a name, or an extension code.
+        """
+    def copy_memo(self, other: Walker, /) -> None:
+        """Makes the next stream follow on from those of `other`."""
     def clear_memo(self) -> None:
         """Makes the next stream stand alone. A `View` met again keeps its place in the table."""
     def views(self) -> list[View]:

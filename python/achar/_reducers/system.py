@@ -39,10 +39,13 @@ def _reduce_file(file: Any, session: "Session") -> Any:
         return name
     try:
         place = f" ({file.name!r})"
+        # cloudpickle's words, which programs look for.
+        remark = " Cannot pickle closed files either." if file.closed else ""
     except (AttributeError, ValueError):
-        place = ""
+        place = remark = ""
     raise SaveError(
-        f"cannot save a file object{place}. Keep its path and open it again after loading. {ADVICE}"
+        f"cannot save a file object{place}.{remark} Keep its path and open it again after loading. "
+        f"{ADVICE}"
     )
 
 

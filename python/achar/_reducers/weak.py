@@ -1,6 +1,8 @@
 """Weak references and containers. They stay weak: what only they lead to is gone after the load."""
 
+import gc
 import weakref
+from types import FunctionType, ModuleType
 from typing import TYPE_CHECKING, Any
 
 from achar._native.walk import Global, Named, Recipe
@@ -13,6 +15,8 @@ if TYPE_CHECKING:
 _PROXY = Global("weakref", "proxy")
 _DEAD = Global("achar._rebuild", "std_dead_reference")
 
+_ATOMS = (int, float, str, bytes)
+_DEFINITIONS = (type, FunctionType, ModuleType)
 _MACHINERY = ("data", "_remove", "_pending_removals", "_iterating", "_dirty_len")
 
 
@@ -33,13 +37,31 @@ def _reduce_weak_method(reference: Any, session: "Session") -> Recipe:
     return remade(reference, weakref.WeakMethod, (Named("<referent>", method),), internal=internal)
 
 
-def _reduce_proxy(proxy: Any, session: "Session") -> Recipe:
+def _reduce_proxy(proxy: Any, session: "Session") -> Any:
     try:
         # A proxy hands out its target only as the owner of a method, or in a class's ancestry.
         target = proxy.__mro__[0] if isinstance(proxy, type) else proxy.__sizeof__.__self__
     except ReferenceError:
         return Recipe(_DEAD, (True,))
+    # The standard pickler writes the target in its place, so programs count on that arriving.
+    if session.purpose == "pickle" and not _is_kept_alive(target, session):
+        return Named(None, target)
     return Recipe(_PROXY, (Named(None, target),))
+
+
+def _is_kept_alive(target: object, session: "Session") -> bool:
+    """Whether strong references lead to `target` from the object being pickled."""
+    key = _is_kept_alive, id(session.root)
+    if key not in session.scratch:
+        reached = session.scratch[key] = {id(session.root): session.root}
+        pending = [session.root]
+        while pending:
+            for part in gc.get_referents(pending.pop()):
+                is_leaf = type(part) in _ATOMS or issubclass(type(part), _DEFINITIONS)
+                if not is_leaf and id(part) not in reached:
+                    reached[id(part)] = part
+                    pending.append(part)
+    return issubclass(type(target), _DEFINITIONS) or id(target) in session.scratch[key]
 
 
 def _reduce_weak_dict(mapping: Any, session: "Session") -> Recipe:

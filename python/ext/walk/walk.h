@@ -94,7 +94,8 @@ typedef struct {
     PyObject_HEAD
     const walk_state *state;
     PyObject *session;
-    PyObject *write, *buffer_callback, *persistent_id, *inline_views; /* each may be NULL */
+    PyObject *write, *buffer_callback, *inline_views; /* each may be NULL */
+    PyObject *persistent_id, *respell;                /* the hooks of one dump; each may be NULL */
     int protocol;
     bool busy;
 
