@@ -7,7 +7,7 @@ import os
 import re
 import stat
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Hashable, Iterator
 from contextlib import ExitStack, closing, contextmanager
 from typing import IO, Any
 
@@ -29,14 +29,31 @@ def location_of(file: File) -> str | None:
     """The path or URL that `file` is, with `file://` read as a path; `None` for a file object."""
     if isinstance(file, bytes) and (b"\0" in file or len(file) > _LONGEST_PATH):
         raise TypeError("bytes are taken for a path; wrap a file's contents in io.BytesIO")
+    # Some paths can `read`, and some open files know their path.
+    if isinstance(file, str | bytes | os.PathLike) and not hasattr(file, "close"):
+        return os.fsdecode(file).removeprefix("file://")
     if hasattr(file, "read") or hasattr(file, "write"):
         return None
-    if isinstance(file, str | bytes | os.PathLike):
-        return os.fsdecode(file).removeprefix("file://")
     # A remote UPath is no PathLike, and its text is its URL.
     if hasattr(file, "protocol") and is_url(str(file)):
         return str(file)
     raise TypeError(f"expected a path, a URL or a binary file object, not {type(file).__name__}")
+
+
+def anchored(file: File) -> File:
+    """The same file, even after a change of the working directory."""
+    location = location_of(file)
+    if location is None or is_url(location) or os.path.isabs(location):
+        return file
+    return os.path.join(os.getcwd(), location)
+
+
+def place_of(file: File) -> Hashable:
+    """What is equal for all ways to spell one file."""
+    location = location_of(file)
+    if location is None:
+        return id(file)
+    return location if is_url(location) else os.path.realpath(location)
 
 
 def label_of(file: File) -> str:
@@ -96,19 +113,28 @@ def _spool(file: Any, stack: ExitStack) -> str:
     return copy.name
 
 
-def _range_reader(file: Any, start: int) -> Callable[[int, int], bytes]:
+def _range_reader(file: Any, start: int) -> Callable[[int, int], memoryview]:
+    """A slice with gaps comes back to the block that was just checked, so the latest is kept."""
     position = threading.Lock()
+    kept_offset, kept = 0, b""
 
-    def read(offset: int, size: int) -> bytes:
-        pieces = []
+    def read(offset: int, size: int) -> memoryview:
+        nonlocal kept_offset, kept
         with position:
-            file.seek(start + offset)
-            while size > 0 and (piece := file.read(size)):
-                pieces.append(piece)
-                size -= len(piece)
-        return b"".join(pieces)
+            if not kept_offset <= offset <= kept_offset + len(kept) - size:
+                file.seek(start + offset)
+                kept_offset, kept = offset, _read_fully(file, size)
+            return memoryview(kept)[offset - kept_offset :][:size]
 
     return read
+
+
+def _read_fully(file: Any, size: int) -> bytes:
+    pieces = []
+    while size > 0 and (piece := file.read(size)):
+        pieces.append(piece)
+        size -= len(piece)
+    return b"".join(pieces)
 
 
 @contextmanager

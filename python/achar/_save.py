@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from typing import Any
 
-from achar import _accelerators, _files, _manifest
+from achar import _accelerators, _files, _manifest, _pending
 from achar._native.archive import Pages, Plan
 from achar._pickling import pickle_for_archive
 from achar._progress import quiet_report, reporting
@@ -17,16 +17,22 @@ class Prepared:
         self._durable, self._compress, self._progress = durable, compress, progress
 
     def snapshot(self, pages: Pages) -> None:
-        """Copies the tensors' data to `pages`, which are in use for as long as this object lives."""
+        """Copies the tensors' data to `pages`, which are in use until `close`."""
         self._plan.snapshot(pages, quiet_report())
 
     def write(self, file: _files.File) -> None:
+        """Writes the archive, after any earlier save to `file` that is still in the background."""
+        _pending.wait(file)
         label = _files.label_of(file)
         with (
             reporting(self._progress, "save") as report,
             _files.writing(file, self._plan.nbytes, self._durable) as target,
         ):
             self._plan.write(target, label, self._compress, self._durable, report)
+
+    def close(self) -> None:
+        """Lets go of the tensors or the pages at once, whatever tracebacks lead to this object."""
+        del self._plan
 
 
 def prepare(

@@ -4,7 +4,7 @@
 thread, which lets signal handlers run; an exception from either stops the work.
 """
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, Literal, NamedTuple, final
 
 from typing_extensions import Buffer
@@ -73,6 +73,8 @@ class Reader:
         """The entry of each name and alias, in the table's order."""
     def devices(self) -> set[str]:
         """Where tensors were saved from, other than the CPU."""
+    def verify(self, report: _Report, /) -> None:
+        """Checks every checksum and header. An absent tensor is no damage."""
     def blocks(self, members: Sequence[int], mmap: bool, report: _Report, /) -> list[Block]:
         """The data of each member."""
     def values(
@@ -111,7 +113,7 @@ class Plan:
         devices: Callable[[str], _Read],
         stream: bytes | None,
         module_data: bytes | None,
-        attachments: Mapping[str, bytes],
+        attachments: dict[str, bytes],
         manifest: bytes,
         /,
     ) -> Plan:
@@ -131,3 +133,6 @@ class Plan:
         /,
     ) -> None:
         """`target` is a path, or `write(data)` and perhaps `patch(offset, data)`."""
+
+def sweep(folder: str, prefix: str, /) -> int:
+    """Removes and counts what dead writers left for files whose names begin with `prefix`."""

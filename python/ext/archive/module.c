@@ -1,9 +1,35 @@
 #include "module.h"
 
 #include "block.h"
+#include "call.h"
 #include "entry.h"
 #include "plan_type.h"
 #include "reader_type.h"
+
+static PyObject *sweep(PyObject *Py_UNUSED(module), PyObject *args)
+{
+    PyObject *label, *folder = NULL, *prefix = NULL, *count = NULL;
+    if (!PyArg_ParseTuple(args, "UO&:sweep", &label, PyUnicode_FSConverter, &prefix))
+        return NULL;
+    if (PyUnicode_FSConverter(label, (void *)&folder)) {
+        size_t removed = 0;
+        achar_error err;
+        PyThreadState *thread = PyEval_SaveThread();
+        achar_status status = achar_output_sweep(PyBytes_AS_STRING(folder),
+                                                 PyBytes_AS_STRING(prefix), &removed, &err);
+        PyEval_RestoreThread(thread);
+        if (call_finish(status, &err, label, WRITING) == 0)
+            count = PyLong_FromSize_t(removed);
+    }
+    Py_XDECREF(folder);
+    Py_DECREF(prefix);
+    return count;
+}
+
+static PyMethodDef functions[] = {
+    {"sweep", sweep, METH_VARARGS, NULL},
+    {NULL, NULL, 0, NULL},
+};
 
 static int add_type(PyObject *module, PyTypeObject **slot, PyType_Spec *spec)
 {
@@ -74,6 +100,7 @@ static PyModuleDef definition = {
     .m_name = "achar._native.archive",
     .m_doc = "The C library's reader and writers.",
     .m_size = sizeof(module_state),
+    .m_methods = functions,
     .m_slots = slots,
     .m_traverse = module_traverse,
     .m_clear = module_clear,

@@ -1,5 +1,7 @@
 #include "plan_type.h"
 
+#include <sys/mman.h>
+
 #include "views.h"
 
 typedef struct Pages {
@@ -119,6 +121,17 @@ static PyObject *refuse_second_user(void)
     return PyErr_Format(PyExc_RuntimeError, "a plan and its pages serve one call at a time");
 }
 
+/* Otherwise each fork would make the next snapshot copy every page first, and the child would hold
+ * on to the old ones. */
+static void keep_from_children(const achar_pages *pages)
+{
+#ifdef MADV_WIPEONFORK
+    (void)madvise(pages->data, pages->size, MADV_WIPEONFORK);
+#else
+    (void)pages;
+#endif
+}
+
 static PyObject *plan_snapshot(PyObject *object, PyObject *args)
 {
     Plan *self = (Plan *)object;
@@ -139,6 +152,7 @@ static PyObject *plan_snapshot(PyObject *object, PyObject *args)
     self->busy = false;
     if (tensor_list_finish(&self->tensors, status, &err, NULL) < 0)
         return NULL;
+    keep_from_children(&pages->pages);
     tensor_list_release(&self->tensors);
     Py_RETURN_NONE;
 }

@@ -1,5 +1,7 @@
 #include "reader_type.h"
 
+#include "archive/verify.h"
+#include "base/error.h"
 #include "call.h"
 #include "entry.h"
 
@@ -252,6 +254,22 @@ static PyObject *reader_devices(Reader *self, PyObject *Py_UNUSED(nothing))
     return devices;
 }
 
+static PyObject *reader_verify(Reader *self, PyObject *report)
+{
+    achar_meter meter;
+    meter_init(&meter, report, 0);
+    achar_verdict verdict;
+    achar_error err;
+    PyThreadState *thread = PyEval_SaveThread();
+    achar_status status = achar_reader_verify(self->file, &verdict, &meter, &err);
+    PyEval_RestoreThread(thread);
+    for (size_t i = 0; status == ACHAR_OK && i < self->file->table.member_count; i++)
+        if (verdict.faults[i])
+            status = achar_fail(&err, ACHAR_E_CORRUPT, ACHAR_NO_OFFSET, "%s", verdict.faults[i]);
+    achar_verdict_free(&verdict);
+    return call_finish(status, &err, self->label, READING) < 0 ? NULL : Py_NewRef(Py_None);
+}
+
 static Py_ssize_t reader_length(PyObject *object)
 {
     Reader *self = (Reader *)object;
@@ -283,7 +301,8 @@ static PyObject *get_label(PyObject *object, void *Py_UNUSED(closure))
     X(module_data, METH_NOARGS)                                                                    \
     X(names, METH_NOARGS)                                                                          \
     X(pickle, METH_NOARGS)                                                                         \
-    X(values, METH_VARARGS)
+    X(values, METH_VARARGS) \
+    X(verify, METH_O)
 
 #define DEFINE_METHOD(name, flags)                                                                 \
     static PyObject *call_##name(PyObject *self, PyObject *argument)                               \

@@ -1,0 +1,61 @@
+"""`save_async`: a snapshot now, and the write on another thread."""
+
+import concurrent.futures.thread  # noqa: F401 (it has to register for the exit before we do)
+import logging
+import threading
+from collections.abc import Callable
+from concurrent.futures import Future
+from contextlib import ExitStack, suppress
+from typing import Any
+
+from achar import _files, _pending
+from achar._save import Prepared, check_target, prepare
+
+_log = logging.getLogger("achar")
+
+# Joining the writer is too late for an upload: thread pools, through which asyncio looks up host
+# names, are shut down before that. If the hook is gone or has run, the join is what remains.
+with suppress(AttributeError, RuntimeError):
+    threading._register_atexit(_pending.wait)  # type: ignore[attr-defined]
+
+
+def save_async(obj: object, file: _files.File, **options: Any) -> Future[None]:
+    """Like `save`, but returns once it has a copy of `obj`, which may then change.
+
+    Saves land in the order of the calls. If one is being written and another waits, this waits too.
+    An object that cannot be saved raises here; a failed write raises from the future's `result()`,
+    and is logged as well. The interpreter does not exit before the write is done.
+    """
+    check_target(file)
+    return submit(prepare(obj, **options), file)
+
+
+def submit(
+    prepared: Prepared, file: _files.File, *, then: Callable[[], object] | None = None
+) -> Future[None]:
+    """`then` runs on the writing thread after a successful write, and before the future is done."""
+    future: Future[None] = Future()
+    file, label = _files.anchored(file), _files.label_of(file)
+
+    def write() -> None:
+        try:
+            with snapshot:
+                if not future.set_running_or_notify_cancel():
+                    return
+                prepared.write(file)
+            if then:
+                then()
+        except BaseException as error:
+            _log.error("achar could not save %s in the background", label, exc_info=error)
+            future.set_exception(error)
+        else:
+            future.set_result(None)
+
+    with ExitStack() as cleanup:
+        pages = _pending.borrow_pages()
+        cleanup.callback(_pending.return_pages, pages)
+        cleanup.callback(prepared.close)
+        prepared.snapshot(pages)
+        snapshot = cleanup.pop_all()
+    _pending.enqueue(file, write)
+    return future
