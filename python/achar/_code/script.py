@@ -114,7 +114,9 @@ def _own_claim(function: FunctionType) -> tuple[str, str, str]:
 
 def _is_of_script(function: FunctionType) -> bool:
     namespace = function.__globals__
-    return namespace.get("__name__") in SCRIPT_NAMES and namespaces.is_live(namespace)
+    name = namespace.get("__name__")
+    # A spawned worker's script module holds only a copy of the globals that its functions have.
+    return name == "__mp_main__" or (name == "__main__" and namespaces.is_live(namespace))
 
 
 def _definition(obj: object, name: str) -> FunctionType | None:

@@ -13,8 +13,12 @@ CacheWrapper: type = type(functools.cache(len))
 
 # Far more than any stack of decorators, far less than a model that a closure holds.
 _SEARCH_LIMIT = 128
-# What wrapt itself keeps on a proxy.
-_PROXY_BOOKKEEPING = ("__module__", "__doc__", "__qualname__", "__annotations__")
+# What wrapt itself sets up on a proxy. Only its pure Python build shows the `_self_` ones.
+_PROXY_BOOKKEEPING = (
+    *("__module__", "__doc__", "__qualname__", "__annotations__", "__wrapped__"),
+    *("_self_args", "_self_binding", "_self_enabled", "_self_instance", "_self_kwargs"),
+    *("_self_owner", "_self_parent", "_self_wrapper"),
+)
 _ADAPTER_STATE = ("_self_adapter", "_self_surrogate")
 
 

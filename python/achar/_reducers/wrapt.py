@@ -26,18 +26,6 @@ _BASES = (
     "BaseObjectProxy",
     "ObjectProxy",
 )
-# What the pure Python build of wrapt keeps in a proxy's dict or slots, and sets up itself.
-_ARGUMENTS = (
-    "__wrapped__",
-    "_self_args",
-    "_self_binding",
-    "_self_enabled",
-    "_self_instance",
-    "_self_kwargs",
-    "_self_owner",
-    "_self_parent",
-    "_self_wrapper",
-)
 
 
 def reducer_for(cls: type) -> "Reducer | None":
@@ -58,9 +46,7 @@ def _base_of(cls: type) -> str:
 
 def _reduce_proxy(proxy: Any, session: "Session") -> Any:
     cls, base = type(proxy), _base_of(type(proxy))
-    state = {
-        key: value for key, value in wrapping.proxy_state(proxy).items() if key not in _ARGUMENTS
-    }
+    state = wrapping.proxy_state(proxy)
     args: tuple[Any, ...] = ()
     keywords: dict[str, Any] = {}
     if wrapping.is_unresolved(proxy):
