@@ -80,11 +80,11 @@ def _restore_numpy(state: dict[str, Any]) -> None:
     import numpy as np
 
     name = state["bit_generator"]
-    if name != type(np.random.get_bit_generator()).__name__:  # type: ignore[no-untyped-call]
+    if name != type(np.random.get_bit_generator()).__name__:
         kind = vars(np.random).get(name)
         if not (isinstance(kind, type) and issubclass(kind, np.random.BitGenerator)):
             raise LoadError(f"pass a {name} to numpy.random.set_bit_generator before restoring")
-        np.random.set_bit_generator(kind())  # type: ignore[no-untyped-call]
+        np.random.set_bit_generator(kind())
     # NumPy takes the state without checking the position, and later reads from there.
     if name == "MT19937" and not 0 <= state["state"]["pos"] <= len(state["state"]["key"]) <= 624:
         raise LoadError("the saved state of NumPy's generator points outside its own words")

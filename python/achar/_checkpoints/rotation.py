@@ -1,0 +1,50 @@
+"""Removing the checkpoints that newer ones have made needless."""
+
+import math
+from typing import Literal
+
+from achar._checkpoints.catalog import Catalog, Checkpoint
+from achar._checkpoints.folders import Folder
+
+Direction = Literal["min", "max"]
+
+
+def rotate(folder: Folder, catalog: Catalog, step: int, keep: int, best: Direction) -> None:
+    """Leaves the `keep` newest whole checkpoints up to `step`, and the best whole one."""
+    checkpoints = [each for each in catalog.checkpoints() if each.step <= step]
+    if len(checkpoints) <= keep or not catalog.is_complete(checkpoints[0]):
+        return
+    kept: list[Checkpoint] = []
+    while checkpoints and len(kept) < keep:
+        if catalog.is_whole(candidate := checkpoints.pop(0)):
+            kept.append(candidate)
+    champion = best_of(catalog, kept + checkpoints, best)
+    needless = [
+        file for each in checkpoints if each is not champion for file in each.files.values()
+    ]
+    if needless:
+        # The newest may have been saved with durable=False, by this rank or by another.
+        folder.sync(file.name for file in kept[0].files.values())
+    for file in reversed(needless):
+        catalog.notes(file)
+        if file.is_ours:
+            folder.remove(file.name)
+
+
+def best_of(catalog: Catalog, checkpoints: list[Checkpoint], best: Direction) -> Checkpoint | None:
+    """The whole checkpoint with the best metric; of equals, the earliest."""
+    sign = 1 if best == "min" else -1
+    rated = [(metric_of(catalog, each), each) for each in checkpoints]
+    ranking = sorted(
+        ((sign * metric, each) for metric, each in rated if not math.isnan(metric)),
+        key=lambda pair: (pair[0], pair[1].step),
+    )
+    return next((each for _, each in ranking if catalog.is_whole(each)), None)
+
+
+def metric_of(catalog: Catalog, checkpoint: Checkpoint) -> float:
+    """The metric of the lowest rank that gave one, or NaN."""
+    for _, file in sorted(checkpoint.files.items()):
+        if "metric" in (notes := catalog.notes(file)):
+            return float(notes["metric"])
+    return math.nan

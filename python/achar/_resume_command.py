@@ -1,0 +1,109 @@
+"""`python -m achar resume`: loads a saved main loop and lets it carry on."""
+
+import argparse
+import os
+import sys
+from typing import Any
+
+from achar import _files, _ranks, _remote
+from achar._checkpoints import Checkpoints
+from achar._checkpoints.catalog import Catalog
+from achar._checkpoints.folders import folder_at
+from achar._checkpoints.resuming import resume_from
+from achar._errors import CorruptError, Error, LoadError
+from achar._native.loader import survey
+
+_DAMAGED, _REFUSED = 1, 2
+
+
+def main() -> int:
+    arguments = _parser().parse_args()
+    try:
+        if not arguments.trust:
+            _list_what_would_run(arguments)
+            return _REFUSED
+        method = _find_method(_load(arguments), arguments.call)
+    except (Error, OSError) as error:
+        print(f"achar: {error}", file=sys.stderr)
+        return _DAMAGED if isinstance(error, CorruptError) else _REFUSED
+    sys.argv = [arguments.source]
+    method()
+    return 0
+
+
+def _parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(
+        prog="python -m achar", epilog="ls, info, verify and the rest belong to the achar command."
+    )
+    resume = parser.add_subparsers(required=True, metavar="resume").add_parser(
+        "resume", help="load a saved main loop and continue it"
+    )
+    resume.add_argument("source", metavar="FILE_OR_FOLDER")
+    resume.add_argument("--trust", action="store_true", help="run the code in the checkpoint")
+    resume.add_argument("--call", default="run", metavar="NAME", help="the method (default: run)")
+    resume.add_argument("--step", type=int, help="in a folder, this step and not the newest")
+    resume.add_argument("--device", help="where to put tensors, such as cpu")
+    return parser
+
+
+def _is_folder(source: str) -> bool:
+    if not _files.is_url(source):
+        return os.path.isdir(source)
+    filesystem, path = _remote.filesystem_of(source)
+    return filesystem.isdir(path)
+
+
+def _newest_file(folder: str, step: int | None) -> tuple[_files.File, bool]:
+    """This rank's file of the checkpoint that would be resumed, and whether each rank has one."""
+    place = folder_at(folder)
+    catalog = Catalog(place)
+    complete = [
+        each
+        for each in catalog.checkpoints()
+        if step in (None, each.step) and catalog.is_complete(each)
+    ]
+    if not complete:
+        raise LoadError(f"{folder} has no {'checkpoint' if step is None else f'step {step}'}")
+    newest = next(filter(catalog.is_whole, complete), complete[0])
+    file = newest.files.get((_ranks.place() or (0, 1))[0], newest.files[0])
+    return place.path(file.name), newest.ranks is not None
+
+
+def _load(arguments: argparse.Namespace) -> Any:
+    options: dict[str, Any] = {"trust": True, "code": "saved", "device": arguments.device}
+    if not _is_folder(arguments.source):
+        return resume_from(arguments.source, options)
+    _, per_rank = _newest_file(arguments.source, arguments.step)
+    resumed = Checkpoints(arguments.source, per_rank=per_rank).resume(arguments.step, **options)
+    if resumed is None:
+        raise LoadError(f"{arguments.source} has no checkpoint")
+    print(f"achar: resuming at step {resumed[1]}", file=sys.stderr)
+    return resumed[0]
+
+
+def _find_method(obj: object, name: str) -> Any:
+    method = getattr(obj, name, None)
+    if not callable(method):
+        raise LoadError(
+            f"the saved {type(obj).__name__} has no method {name!r}; name one with --call"
+        )
+    return method
+
+
+def _list_what_would_run(arguments: argparse.Namespace) -> None:
+    file: _files.File = arguments.source
+    if _is_folder(arguments.source):
+        file, _ = _newest_file(arguments.source, arguments.step)
+    with _files.reading(file) as reader:
+        imports = [".".join(name) for name in survey(reader.pickle() or b"N.")]
+        code = [f"{item['kind']} {item['name']}" for item in reader.manifest().get("code", [])]
+    print(f"{_files.label_of(file)} would import and call:")
+    print(*(f"  {_printable(name)}" for name in imports or ["nothing"]), sep="\n")
+    if code:
+        print("and by its own account holds the code of (see `achar info`):")
+        print(*(f"  {_printable(name)}" for name in code), sep="\n")
+    print(f"achar: pass --trust to load it and call .{arguments.call}()", file=sys.stderr)
+
+
+def _printable(name: str) -> str:
+    return name if name.isprintable() else ascii(name)

@@ -1,0 +1,75 @@
+import subprocess
+import sys
+
+import achar
+import pytest
+import torch
+
+
+def test_torchs_generator_is_restored_and_changed_settings_are_named(tmp_path):
+    store = achar.Checkpoints(tmp_path)
+    store.save(None, 1)
+    expected, threads = torch.rand(3), torch.get_num_threads()
+    torch.set_num_threads(threads + 1)
+    torch.backends.cudnn.benchmark = True
+    try:
+        with pytest.warns(
+            UserWarning, match=f"threads was {threads}.*benchmark was False and is True"
+        ):
+            store.resume()
+    finally:
+        torch.set_num_threads(threads)
+        torch.backends.cudnn.benchmark = False
+    assert torch.equal(torch.rand(3), expected)
+
+
+RANK = """
+import sys, warnings
+import torch, torch.distributed as dist
+import achar
+
+rank = int(sys.argv[1])
+
+def join(job):
+    meeting = f"file://{sys.argv[2]}/{job}"
+    dist.init_process_group("gloo", init_method=meeting, rank=rank, world_size=2)
+
+join("first")
+torch.manual_seed(rank)
+shared, own = achar.Checkpoints("shared"), achar.Checkpoints("own", per_rank=True)
+own.save(rank, 1)
+if rank == 0:
+    shared.save("model", 1)
+    own.save("before the restart", 2)
+expected = torch.rand(1)
+dist.barrier()
+assert own.resume() == (rank, 1) and torch.rand(1) == expected
+with warnings.catch_warnings(record=True) as caught:
+    assert shared.resume() == ("model", 1)
+assert ["keeps its own" in str(warning.message) for warning in caught] == [True] * rank
+assert bool(torch.rand(1) == expected) == (rank == 0)
+dist.destroy_process_group()
+
+join("second")
+if rank == 1:
+    own.save("after the restart", 2)
+dist.barrier()
+assert own.steps() == [1], "two jobs' files passed for one step"
+dist.barrier()
+if rank == 0:
+    own.save("after the restart", 2)
+dist.barrier()
+assert own.resume() == ("after the restart", 2)
+dist.destroy_process_group()
+"""
+
+
+def test_two_real_ranks(tmp_path, monkeypatch):
+    monkeypatch.setenv("GLOO_SOCKET_IFNAME", "lo")
+    command = [sys.executable, "-c", RANK]
+    ranks = [subprocess.Popen([*command, rank, tmp_path], cwd=tmp_path) for rank in "01"]
+    try:
+        assert [process.wait(200) for process in ranks] == [0, 0]
+    finally:
+        for process in ranks:
+            process.kill()
