@@ -1,0 +1,45 @@
+"""Runs the benchmarks beside the peers and prints a Markdown table."""
+
+import argparse
+import tempfile
+from importlib import import_module
+from pathlib import Path
+
+import chart
+from harness import HEADER, table_line
+
+# Each group is a function of a scratch folder that yields rows.
+GROUPS = {
+    "saves": "weights",
+    "loads": "weights",
+    "snapshots": "weights",
+    "small_tensors": "weights",
+    "pickling": "objects",
+    "log_with_tensors": "objects",
+    "hashing": "fingerprints",
+    "listing": "weights",
+}
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("groups", nargs="*", help=f"any of {', '.join(GROUPS)}; all by default")
+    parser.add_argument("--folder", default=".", help="on the disk to measure; needs 4 GB")
+    parser.add_argument("--chart", type=Path, help="where to write an SVG chart")
+    arguments = parser.parse_args()
+    if unknown := set(arguments.groups) - set(GROUPS):
+        parser.error(f"no such group: {', '.join(sorted(unknown))}")
+
+    print(HEADER)
+    rows = []
+    for group in arguments.groups or GROUPS:
+        with tempfile.TemporaryDirectory(dir=arguments.folder) as folder:
+            for row in getattr(import_module(GROUPS[group]), group)(Path(folder)):
+                print(table_line(row), flush=True)
+                rows.append(row)
+    if arguments.chart:
+        arguments.chart.write_text(chart.draw(rows))
+
+
+if __name__ == "__main__":
+    main()
