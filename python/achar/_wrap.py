@@ -1,8 +1,10 @@
 """Carrying an object through another library's pickler."""
 
 import pickle
+from multiprocessing.reduction import ForkingPickler
 from typing import Any, SupportsIndex, TypeVar, cast
 
+from achar._pipes import reduce_task
 from achar.pickle import dumps
 
 _T = TypeVar("_T")
@@ -30,6 +32,9 @@ class _WrappedCallable(_Wrapped):
     # A forked process calls its target without ever pickling it.
     def __call__(self, /, *args: Any, **keywords: Any) -> Any:
         return self.__wrapped__(*args, **keywords)
+
+
+ForkingPickler.register(_WrappedCallable, lambda task: reduce_task(task.__wrapped__))
 
 
 def wrap(obj: _T) -> _T:

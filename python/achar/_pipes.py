@@ -1,0 +1,62 @@
+"""Pickling for the pipes of `multiprocessing`, which also carry handles and shared memory."""
+
+import io
+import pickle
+from collections.abc import Callable
+from functools import cache
+from multiprocessing import parent_process
+from multiprocessing.reduction import ForkingPickler
+from typing import Any
+
+from achar.pickle import Pickler
+
+
+def dumps(obj: object) -> bytes:
+    """`obj` as a pickle for a related process that is running now."""
+    stream = io.BytesIO()
+    pickler = Pickler(stream)
+    pickler.dispatch_table = {**pickler.dispatch_table, **_reducers_of_handles()}
+    pickler.dump(obj)
+    return stream.getvalue()
+
+
+def reduce_task(task: object) -> tuple[Any, ...]:
+    """A reduce value that arrives as `task`, in a worker that can then send back anything."""
+    return _load_task, (dumps(task),)
+
+
+def _load_task(stream: bytes) -> Any:
+    if parent_process():
+        _stand_behind_standard_pickler()
+    return pickle.loads(stream)
+
+
+@cache
+def _stand_behind_standard_pickler() -> None:
+    """A task's classes arrive as copies, which the standard pickler refuses to send back."""
+    standard = ForkingPickler.dumps
+
+    def dumps_either_way(obj: object, protocol: int | None = None) -> Any:
+        try:
+            return standard(obj, protocol)
+        except Exception:
+            return dumps(obj)
+
+    ForkingPickler.dumps = staticmethod(dumps_either_way)  # type: ignore[assignment]
+
+
+def _reducers_of_handles() -> dict[type, Callable[[Any], Any]]:
+    """Those registered with `multiprocessing`, but for its ways with functions and plain tensors."""
+    return {
+        cls: _reduce_if_shared if hasattr(cls, "is_shared") else reducer
+        for cls, reducer in vars(ForkingPickler)["_extra_reducers"].items()
+        if cls.__module__ not in ("builtins", "functools")
+    }
+
+
+def _reduce_if_shared(tensor: Any) -> Any:
+    """torch's own reducer would move every tensor into shared memory."""
+    is_dense = str(getattr(tensor, "layout", "torch.strided")) == "torch.strided"
+    if is_dense and tensor.device.type == "cpu" and tensor.is_shared():
+        return pickle.loads, (bytes(ForkingPickler.dumps(tensor)),)
+    return NotImplemented

@@ -1,0 +1,104 @@
+"""Dask's tasks, data and results, with achar as their pickler.
+
+A serialization family would not do: Dask pickles task graphs and exceptions without asking one.
+"""
+
+import sys
+import threading
+from contextlib import suppress
+from importlib import import_module
+from typing import Any
+
+from achar import pickle
+from achar._errors import SaveError
+from achar.integrations._cluster import dumps_calling
+from achar.integrations._extras import require
+
+__all__ = ["disable", "enable"]
+
+_lock = threading.Lock()
+_dasks: dict[str, Any] = {}
+"""What Dask had in each place that is now ours."""
+_spreads = False
+"""Whether this process sends out tasks, whose pickles then switch their receivers over."""
+
+
+def enable() -> None:
+    """Pickle with achar in this process, and in each scheduler and worker that its tasks reach."""
+    global _spreads
+    require("distributed", "dask")
+    _take_over()
+    _spreads = True
+
+
+def disable() -> None:
+    """Go back to Dask's picklers in this process."""
+    global _spreads
+    require("distributed", "dask")
+    with _lock:
+        if _dasks:
+            _install(**_dasks)
+            _dasks.clear()
+        _spreads = False
+
+
+def _enable_in_server() -> None:
+    from distributed import Scheduler, Worker
+
+    if Scheduler._instances:
+        enable()
+    elif Worker._instances:
+        # Results stay plain: they may go to a client that has not asked for achar.
+        _take_over()
+
+
+def _take_over() -> None:
+    with _lock:
+        if not _dasks:
+            _dasks.update(_install(_dumps, _dumps_by_class, pickle, pickle.dumps))
+
+
+def _install(dumps: Any, by_class: Any, for_tokens: Any, for_local_pool: Any) -> dict[str, Any]:
+    """Puts each pickler in its place, and returns those that were there."""
+    pickling: Any = import_module("distributed.protocol.pickle")
+    serializing: Any = import_module("distributed.protocol.serialize")
+    tokens: Any = import_module("dask.tokenize")
+    local_pool: Any = import_module("dask.multiprocessing")
+    before = {
+        "dumps": pickling.dumps,
+        "by_class": serializing.families["dask"][0],
+        "for_tokens": tokens.cloudpickle,
+        "for_local_pool": local_pool._dumps,
+    }
+    for name, module in list(sys.modules.items()):
+        is_dasks = name.partition(".")[0] in ("dask", "distributed")
+        if is_dasks and vars(module).get("dumps") is before["dumps"]:
+            vars(module)["dumps"] = dumps
+    serializing.register_serialization_family("dask", by_class, serializing.dask_loads)
+    tokens.cloudpickle, local_pool._dumps = for_tokens, for_local_pool
+    return before
+
+
+def _dumps(x: object, *, buffer_callback: Any = None, protocol: int | None = None) -> bytes:
+    buffers: list[Any] = []
+    collect = buffers.append if buffer_callback and (protocol or 5) >= 5 else None
+    try:
+        stream = dumps_calling(_enable_in_server if _spreads else None, x, protocol or 5, collect)
+    except SaveError:
+        # Dask has ways of its own for some objects that no pickler takes, such as HDF5 data sets.
+        with suppress(Exception):
+            return _dasks["dumps"](x, buffer_callback=buffer_callback, protocol=protocol)
+        raise
+    for buffer in buffers:
+        buffer_callback(buffer)
+    return stream
+
+
+def _dumps_by_class(x: object, context: Any = None) -> Any:
+    """Leaves torch's objects to the pickler: Dask's rules for them untie weights and refuse
+    bfloat16."""
+    from distributed.protocol import dask_dumps
+
+    if any(cls.__module__.partition(".")[0] == "torch" for cls in type(x).__mro__):
+        raise NotImplementedError
+    return dask_dumps(x, context=context)
