@@ -66,7 +66,7 @@ def import_torch() -> Any:
 def torch_dtype(entry: Entry) -> Any:
     torch = import_torch()
     dtype = vars(torch).get(entry.dtype)
-    if not isinstance(dtype, torch.dtype) or entry.descr.startswith("'>"):
+    if not isinstance(dtype, torch.dtype):
         raise LoadError(f"torch {torch.__version__} has no type {entry.descr} for {entry.name!r}")
     # Without its scale, a quantized tensor is just the integers.
     return {
@@ -87,19 +87,23 @@ def maker_for(entry: Entry) -> Callable[[tuple[int, ...]], Any]:
     return partial(np.ndarray, dtype=numpy_dtype(entry))
 
 
-def array_over(block: Block, entry: Entry) -> Any:
+def _numpy_array(entry: Entry, *arguments: Any) -> Any:
     import numpy as np
 
-    offset = entry.offset if entry.nbytes else 0
     try:
-        array = np.ndarray(entry.shape, numpy_dtype(entry), block, offset, entry.strides)
+        return np.ndarray(*arguments)
     except (TypeError, ValueError) as error:
         raise LoadError(f"NumPy cannot make the array {entry.name!r}: {error}") from error
+
+
+def array_over(block: Block, entry: Entry) -> Any:
+    offset = entry.offset if entry.nbytes else 0
+    array = _numpy_array(entry, entry.shape, numpy_dtype(entry), block, offset, entry.strides)
     array.flags.writeable = not entry.read_only
     return array
 
 
-def storage_over(block: Block, device: Any = "cpu", skipped: int = 0) -> Any:
+def storage_over(block: Block | bytearray, device: Any = "cpu", skipped: int = 0) -> Any:
     """A `torch.UntypedStorage` that is the block, or on another device a copy of it."""
     torch = import_torch()
     if len(block) == skipped:
@@ -136,12 +140,13 @@ def tensor_over(block: Block, entry: Entry, device: Any, storages: dict[Any, Any
     return tensor
 
 
-def dense_over(block: Block, entry: Entry, shape: tuple[int, ...], framework: str) -> Any:
-    """The block as an array of the entry's type in C order, on the CPU."""
-    if framework == "torch":
-        torch = import_torch()
-        tensor = torch.empty(0, dtype=torch_dtype(entry), device="cpu")
-        return tensor.set_(storage_over(block), 0, shape)
+def dense_over(values: Block | bytearray, entry: Entry, shape: tuple[int, ...], kind: str) -> Any:
+    """Values of the entry's type in C order, as an array or as a tensor on the CPU."""
     import numpy as np
 
-    return np.ndarray(shape, numpy_dtype(entry, or_opaque=True), block)
+    if kind == "numpy":
+        return _numpy_array(entry, shape, numpy_dtype(entry, or_opaque=True), values)
+    tensor = import_torch().empty(0, dtype=torch_dtype(entry), device="cpu")
+    if entry.descr.startswith("'>"):
+        np.frombuffer(values, numpy_dtype(entry)).byteswap(inplace=True)
+    return tensor.set_(storage_over(values), 0, shape) if len(values) else tensor.new_empty(shape)

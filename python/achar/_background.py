@@ -27,7 +27,7 @@ def save_async(obj: object, file: _files.File, **options: Any) -> Future[None]:
     and is logged as well. The interpreter does not exit before the write is done.
     """
     check_target(file)
-    return submit(prepare(obj, **options), file)
+    return submit(prepare(obj, **options, manifest=None, attachments=None), file)
 
 
 def submit(

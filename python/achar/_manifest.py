@@ -1,12 +1,11 @@
 """What the manifest says about a save: the user's metadata, and the process that made it."""
 
 import json
-import os
 import sys
 from collections.abc import Mapping
 from typing import Any
 
-from achar import __version__
+from achar import __version__, _ranks
 from achar._errors import SaveError
 
 _LIBRARIES = ("numpy", "torch")
@@ -14,7 +13,7 @@ _DEEPEST_METADATA = 200
 
 
 def describe_save(metadata: Mapping[str, Any] | None) -> dict[str, Any]:
-    rank, world_size = rank_and_world_size()
+    rank, world_size = _ranks.place() or (0, 1)
     return {
         "metadata": checked_metadata(metadata),
         "versions": _versions(),
@@ -27,18 +26,6 @@ def encode(keys: Mapping[str, Any]) -> bytes:
     # Only a name in a script can bring a lone surrogate this far.
     text = json.dumps(keys, ensure_ascii=False, allow_nan=False, separators=(",", ":"))
     return text.encode(errors="replace")
-
-
-def rank_and_world_size() -> tuple[int, int]:
-    """Those of torch's process group; without one, those that a launcher such as torchrun set."""
-    distributed = sys.modules.get("torch.distributed")
-    if distributed and distributed.is_available() and distributed.is_initialized():
-        return distributed.get_rank(), distributed.get_world_size()
-    try:
-        rank, world_size = int(os.environ["RANK"]), int(os.environ["WORLD_SIZE"])
-    except (KeyError, ValueError):
-        return 0, 1
-    return (rank, world_size) if 0 <= rank < world_size else (0, 1)
 
 
 def _versions() -> dict[str, str]:

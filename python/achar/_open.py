@@ -2,18 +2,33 @@
 
 from collections.abc import Iterator, Mapping
 from contextlib import ExitStack
-from functools import cached_property
+from functools import cached_property, partial
+from itertools import islice
 from typing import Any, Self
 
-from achar import _arrays, _files
+from achar import _arrays, _files, _tensors
+from achar._native.archive import Entry
+from achar._native.loader import survey
 from achar._progress import quiet_report
+from achar._slicing import Part, Slice
 from achar._tensors import Framework
+from achar._unpickling import python3_name
+
+_ROWS_SHOWN = 500
 
 
 class Archive(Mapping[str, Any]):
-    """A read-only mapping from each tensor's names to its values. Threads may share it."""
+    """A read-only mapping from each tensor's names to its values, which `achar.open` makes.
+
+    Each look-up reads and checks the data, and gives a new array in C order on the CPU. Arrays
+    outlive the archive. Threads may share it.
+    """
 
     __module__ = "achar"
+
+    # A mapping would compare all of its values.
+    __eq__ = object.__eq__
+    __hash__ = object.__hash__
 
     def __init__(self, file: _files.File, *, framework: Framework = "numpy") -> None:
         if framework not in ("numpy", "torch"):
@@ -21,6 +36,7 @@ class Archive(Mapping[str, Any]):
         self._framework = framework
         self._resources = ExitStack()
         self._reader = self._resources.enter_context(_files.reading(file))
+        self._closed = False
 
     @cached_property
     def _indexes(self) -> dict[str, int]:
@@ -28,17 +44,50 @@ class Archive(Mapping[str, Any]):
 
     @property
     def metadata(self) -> dict[str, Any]:
+        """What `save` was given as `metadata`, or what a safetensors file has."""
         return self._reader.metadata()
 
     @property
     def needs(self) -> list[str]:
-        return list(self._reader.manifest().get("needs", ()))
+        """The classes and functions that a load would import, by their dotted names."""
+        if self._reader.format == "achar":
+            listed = self._reader.manifest().get("needs")
+            return list(map(str, listed)) if isinstance(listed, list) else []
+        stream = self._reader.pickle()
+        return sorted(".".join(python3_name(*name)) for name in survey(stream)) if stream else []
+
+    def slice(self, name: str) -> Slice:
+        """The tensor as something to index, as in `archive.slice("embed.weight")[100:200]`."""
+        index = self._indexes[name]
+        entry = self._readable(index)
+        return Slice(entry, partial(self._read_parts, index, entry))
+
+    def value(self, path: str = "") -> Any:
+        """The plain data at a dotted path in the saved object, even if its classes are gone."""
+        from achar._value import value_at
+
+        return value_at(self._reader, path, self._framework)
 
     def __getitem__(self, name: str) -> Any:
         index = self._indexes[name]
-        entry = self._reader.entry(index)
+        entry = self._readable(index)
         block = self._reader.values(index, None, quiet_report())
         return _arrays.dense_over(block, entry, entry.shape, self._framework)
+
+    def _readable(self, index: int) -> Entry:
+        entry = self._reader.entry(index)
+        if entry.member is None:
+            _tensors.refuse(entry)
+        return entry
+
+    def _read_parts(self, index: int, entry: Entry, parts: list[Part], shape: tuple[int, ...]) -> Any:
+        blocks = (self._reader.values(index, part, quiet_report()) for part in parts)
+        if len(parts) == 1:
+            return _arrays.dense_over(next(blocks), entry, shape, self._framework)
+        joined = bytearray()
+        for block in blocks:
+            joined += block
+        return _arrays.dense_over(joined, entry, shape, self._framework)
 
     def __contains__(self, name: object) -> bool:
         return name in self._indexes
@@ -50,6 +99,7 @@ class Archive(Mapping[str, Any]):
         return len(self._indexes)
 
     def close(self) -> None:
+        self._closed = True
         self._resources.close()
 
     def __enter__(self) -> Self:
@@ -58,7 +108,44 @@ class Archive(Mapping[str, Any]):
     def __exit__(self, *exception: object) -> None:
         self.close()
 
+    def __repr__(self) -> str:
+        state = "closed" if self._closed else f"{self._reader.format}, {len(self)} tensors"
+        return f"<achar.Archive {self._reader.label!r}: {state}>"
+
+    def _repr_html_(self) -> str | None:
+        """A notebook shows this table. It reads no tensor's data."""
+        if self._closed:
+            return None
+        rows = []
+        for name, index in islice(self._indexes.items(), _ROWS_SHOWN):
+            entry = self._reader.entry(index)
+            size = "absent" if entry.member is None else f"{entry.nbytes:,}"
+            rows.append(_row("td", name, entry.dtype, str(entry.shape), size))
+        if len(self) > _ROWS_SHOWN:
+            rows.append(_row("td", f"and {len(self) - _ROWS_SHOWN:,} more", "", "", ""))
+        # These classes keep a notebook from typesetting what lies between two dollar signs.
+        return (
+            '<table class="tex2jax_ignore mathjax_ignore">'
+            f"<caption>{_escaped(self._reader.label)}</caption>"
+            f"<thead>{_row('th', 'name', 'dtype', 'shape', 'bytes')}</thead>"
+            f"<tbody>{''.join(rows)}</tbody></table>"
+        )
+
+
+def _row(tag: str, *cells: str) -> str:
+    return f"<tr>{''.join(f'<{tag}>{_escaped(cell)}</{tag}>' for cell in cells)}</tr>"
+
+
+def _escaped(text: str) -> str:
+    import html
+
+    return html.escape("".join(c if c.isprintable() else ascii(c)[1:-1] for c in text))
+
 
 def open(file: _files.File, *, framework: Framework = "numpy") -> Archive:
-    """Opens a checkpoint of any format without running code or reading tensors' data."""
+    """Opens a checkpoint of any format, running none of its code and reading no tensor yet.
+
+    `file` is a path, a binary file object or an fsspec URL. `framework` is the library whose arrays
+    the mapping gives, `"numpy"` or `"torch"`, whichever they were saved from.
+    """
     return Archive(file, framework=framework)

@@ -54,10 +54,11 @@ def prepare(
     pickled = pickle_for_archive(
         obj, external=external, by_value=by_value, grads=grads, compile_cache=compile_cache
     )
+    views, memories = _accelerators.relocate(pickled.views)
     plan = Plan(
-        pickled.views,
+        views,
         pickled.names,
-        _accelerators.reader_for,
+        memories,
         pickled.stream,
         pickled.module_data,
         {**pickled.attachments, **(attachments or {})},

@@ -26,3 +26,5 @@ class View(NamedTuple):
     conjugate: bool = False
     negative: bool = False
     read_only: bool = False
+    storage: Any = None
+    """A tensor's storage, which `tensor.data = ...` would free before it is written."""

@@ -4,7 +4,7 @@
 thread, which lets signal handlers run; an exception from either stops the work.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, Literal, NamedTuple, final
 
 from typing_extensions import Buffer
@@ -110,14 +110,14 @@ class Plan:
         cls,
         views: list[View],
         names: list[tuple[tuple[str, ...], int]],
-        devices: Callable[[str], _Read],
+        devices: Mapping[str, _Read],
         stream: bytes | None,
         module_data: bytes | None,
         attachments: dict[str, bytes],
         manifest: bytes,
         /,
     ) -> Plan:
-        """`devices(name)` gives `read(address, size)` for an accelerator; any thread may call it."""
+        """`devices` has a `read(address, size)` for each accelerator; any thread may call it."""
     @property
     def nbytes(self) -> int:
         """About the size of the file, before compression."""

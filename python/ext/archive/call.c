@@ -9,6 +9,9 @@
 /* The most that one call of a Python function moves, so that its copies stay small. */
 #define PIECE_SIZE ((size_t)8 << 20)
 
+/* Other threads may have the GIL while this much is copied. */
+#define LONG_COPY ((size_t)256 << 10)
+
 static bool report_to_python(void *report, uint64_t done, uint64_t total)
 {
     PyGILState_STATE gil = PyGILState_Ensure();
@@ -111,8 +114,12 @@ static achar_status read_piece(PyObject *read, uint64_t offset, void *dst, size_
         return stopped(err);
     }
     size_t given = (size_t)buffer.len;
-    if (given == size)
+    if (given == size) {
+        PyThreadState *thread = size >= LONG_COPY ? PyEval_SaveThread() : NULL;
         memcpy(dst, buffer.buf, size);
+        if (thread)
+            PyEval_RestoreThread(thread);
+    }
     PyBuffer_Release(&buffer);
     Py_DECREF(piece);
     if (given != size)

@@ -139,26 +139,56 @@ static void scatter(const achar_view *target, odometer *next, const unsigned cha
     }
 }
 
-/* The file is read in its own order whatever the target's, so a deflated member inflates once. */
+/* The same copy with its dimensions in the order that they have in the file. */
+typedef struct transfer {
+    achar_entry from;
+    achar_view to;
+    uint64_t shape[ACHAR_MAX_DIMS];
+    int64_t from_strides[ACHAR_MAX_DIMS], to_strides[ACHAR_MAX_DIMS];
+} transfer;
+
+static void follow_file(transfer *copy, const slot *wanted)
+{
+    const achar_view *view = &wanted->gathered->view;
+    for (size_t i = 0; i < view->ndim; i++) {
+        uint64_t stride = achar_magnitude(view->strides[i]);
+        size_t place = 0;
+        for (size_t j = 0; j < view->ndim; j++) {
+            uint64_t other = achar_magnitude(view->strides[j]);
+            place += other > stride || (other == stride && j < i);
+        }
+        copy->shape[place] = view->shape[i];
+        copy->from_strides[place] = view->strides[i];
+        copy->to_strides[place] = wanted->strides[i];
+    }
+    copy->from = *wanted->gathered;
+    copy->from.view.shape = copy->shape;
+    copy->from.view.strides = copy->from_strides;
+    copy->to = copy->from.view;
+    copy->to.strides = copy->to_strides;
+}
+
+/* The file is read in its own order whatever the target's, so that a deflated member inflates once
+ * and a remote one comes in few pieces. */
 static achar_status gather_slot(const achar_reader *file, const slot *to, achar_meter *meter,
                                 achar_error *err)
 {
-    achar_view target = to->gathered->view;
-    target.strides = to->strides;
-    if (achar_view_is_dense(&target, false))
-        return achar_read_values(file, to->gathered, 0, to->data, to->size, to->checking, meter,
+    transfer copy;
+    follow_file(&copy, to);
+    if (!to->size || achar_view_is_dense(&copy.to, false))
+        return achar_read_values(file, &copy.from, 0, to->data, to->size, to->checking, meter,
                                  err);
 
-    uint64_t width = target.dtype->size;
+    uint64_t width = copy.to.dtype->size;
     uint64_t step = achar_min(achar_max(SCATTER_BYTES / width, 1) * width, to->size);
     unsigned char *values = achar_alloc(step);
     achar_status status = values ? ACHAR_OK : achar_fail_memory(err);
     odometer next = {.place = to->data};
     for (uint64_t done = 0; status == ACHAR_OK && done < to->size; done += step) {
         size_t size = achar_min(step, to->size - done);
-        status = achar_read_values(file, to->gathered, done, values, size, to->checking, meter, err);
+        status = achar_read_values(file, &copy.from, done, values, size, to->checking, meter, err);
         if (status == ACHAR_OK)
-            scatter(&target, &next, values, size);
+            scatter(&copy.to, &next, values, size);
     }
     achar_free(values);
     return status;

@@ -15,6 +15,7 @@ enum {
     VIEW_CONJUGATE,
     VIEW_NEGATIVE,
     VIEW_READ_ONLY,
+    VIEW_STORAGE,
     VIEW_FIELDS,
 };
 
@@ -70,7 +71,7 @@ static device *device_named(tensor_list *list, PyObject *name, const char *text,
             return known;
     device *added = checked(achar_arena_array(&list->arena, 1, sizeof *added));
     const char *copy = checked(achar_arena_text(&list->arena, text, strlen(text)));
-    PyObject *read = added && copy ? PyObject_CallOneArg(readers, name) : NULL;
+    PyObject *read = added && copy ? PyObject_GetItem(readers, name) : NULL;
     if (!read)
         return NULL;
     *added = (device){.name = copy, .next = list->devices};

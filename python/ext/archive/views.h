@@ -17,7 +17,7 @@ typedef struct tensor_list {
     achar_arena arena;
 } tensor_list;
 
-/* `readers(name)` is asked once for each accelerator. Free the list even after a failure. */
+/* `readers` maps each accelerator's name to its `read`. Free the list even after a failure. */
 int tensor_list_fill(tensor_list *list, PyObject *views, PyObject *names, PyObject *readers);
 
 /* call_finish, for a call that may have read from accelerators. */

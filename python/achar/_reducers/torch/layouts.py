@@ -64,10 +64,8 @@ def dense_view(tensor: Tensor) -> View | None:
         return None
     shape, strides = tuple(tensor.shape), tuple([stride * size for stride in tensor.stride()])
     conjugate, negative = tensor.is_conj(), tensor.is_neg()
-    return _new_tuple(
-        View,
-        (tensor, "torch", dtype, address, shape, strides, nbytes, device, conjugate, negative, False),
-    )
+    fields = (tensor, "torch", dtype, address, shape, strides, nbytes, device, conjugate, negative)
+    return _new_tuple(View, (*fields, False, tensor.untyped_storage()))
 
 
 def reduce_data(tensor: Tensor, session: "Session") -> Any:
