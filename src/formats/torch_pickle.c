@@ -160,11 +160,23 @@ static bool wraps_a_tensor(const achar_value *callable)
            achar_value_is_global(callable, "torch.autograd.variable", "Variable");
 }
 
+bool achar_is_torch_tensor(achar_value *value)
+{
+    achar_torch_call call;
+    if (value->kind != ACHAR_VALUE_OBJECT)
+        return false;
+    return achar_as_torch_tensor(value, &call) || wraps_a_tensor(*call.callable) ||
+           is_utility(*call.callable, "_rebuild_sparse_tensor") ||
+           is_utility(*call.callable, "_rebuild_nested_tensor") ||
+           is_utility(*call.callable, "_rebuild_wrapper_subclass") ||
+           is_utility(*call.callable, "_rebuild_meta_tensor_no_storage");
+}
+
 bool achar_walk_tensor_parts(achar_walk *walk, const achar_site *site)
 {
     static const char *const nested[] = {"values", "sizes", "strides", "offsets", NULL};
     achar_value *value = site->value;
-    if (value->kind != ACHAR_VALUE_OBJECT)
+    if (!achar_is_torch_tensor(value))
         return false;
     achar_torch_call call;
     bool dense = achar_as_torch_tensor(value, &call);
@@ -187,8 +199,6 @@ bool achar_walk_tensor_parts(achar_walk *walk, const achar_site *site)
         walk_named(walk, site, arguments, nested);
     } else if (is_utility(callable, "_rebuild_wrapper_subclass")) {
         holder.aside = site->aside; /* its attributes are all the data it has */
-    } else if (!is_utility(callable, "_rebuild_meta_tensor_no_storage")) {
-        return false;
     }
     achar_walk_into(walk, &holder, attributes, NULL);
     return true;

@@ -29,6 +29,9 @@ typedef struct achar_torch_call {
 /* Also sees through the call that gives a tensor a subclass or attributes. */
 bool achar_as_torch_tensor(achar_value *value, achar_torch_call *call);
 
+/* Whether it makes a parameter, or a tensor of any layout. */
+bool achar_is_torch_tensor(achar_value *value);
+
 /* The type that a global such as torch.bfloat16 names, or NULL. */
 const achar_dtype *achar_as_torch_dtype(const achar_value *value);
 

@@ -1,0 +1,88 @@
+/* A command's options and help. */
+#include "command.h"
+
+#include <getopt.h>
+#include <stdio.h>
+#include <string.h>
+
+#include "base/memory.h"
+#include "print.h"
+
+enum {
+    FIRST_OPTION = 256, /* past every short option */
+    JSON = FIRST_OPTION + CLI_MOST_OPTIONS,
+    PROCEED = -1,
+};
+
+static void print_option(const cli_option *option)
+{
+    char usage[64];
+    (void)snprintf(usage, sizeof usage, "--%s %s", option->name, option->value ? option->value : "");
+    cli_say("  %-18s %s", usage, option->help);
+}
+
+static int print_help(const cli_command *command)
+{
+    (void)printf("usage: achar %s [OPTIONS] %s\n\n%s\n\noptions:\n", command->name,
+                 command->operands, command->details);
+    for (size_t i = 0; i < CLI_MOST_OPTIONS && command->options[i].name; i++)
+        print_option(&command->options[i]);
+    print_option(&(cli_option){.name = "json", .help = "report as JSON"});
+    print_option(&(cli_option){.name = "help", .help = "show this text"});
+    return CLI_FINE;
+}
+
+static int count_words(const char *text)
+{
+    int count = 1;
+    for (; (text = strchr(text, ' ')); text++)
+        count++;
+    return count;
+}
+
+static int parse(const cli_command *command, int argc, char **argv, cli_call *call)
+{
+    struct option known[CLI_MOST_OPTIONS + 3] = {{.name = "json", .val = JSON},
+                                                 {.name = "help", .val = 'h'}};
+    for (int i = 0; i < CLI_MOST_OPTIONS && command->options[i].name; i++)
+        known[i + 2] = (struct option){.name = command->options[i].name,
+                                       .has_arg = command->options[i].value != NULL,
+                                       .val = FIRST_OPTION + i};
+    for (int found; (found = getopt_long(argc, argv, ":h", known, NULL)) != -1;) {
+        if (found == 'h')
+            return print_help(command);
+        if (found == ':')
+            return cli_refuse("%s needs a value", argv[optind - 1]);
+        if (found == '?' && optopt > 0 && optopt < FIRST_OPTION)
+            return cli_refuse("%s has no option -%c; see `achar %s --help`", command->name, optopt,
+                              command->name);
+        if (found == '?')
+            return cli_refuse("%s has no option %s; see `achar %s --help`", command->name,
+                              argv[optind - 1], command->name);
+        if (found == JSON) {
+            call->json = true;
+        } else {
+            cli_values *values = &call->options[found - FIRST_OPTION];
+            values->at[values->count++] = optarg ? optarg : "";
+        }
+    }
+    if (argc - optind != count_words(command->operands))
+        return cli_refuse("usage: achar %s [OPTIONS] %s", command->name, command->operands);
+    call->operands = argv + optind;
+    return PROCEED;
+}
+
+int cli_run(const cli_command *command, int argc, char **argv)
+{
+    const char **room = achar_alloc_array((size_t)argc * CLI_MOST_OPTIONS, sizeof *room);
+    if (!room)
+        return cli_refuse("out of memory");
+    cli_call call = {0};
+    for (size_t i = 0; i < CLI_MOST_OPTIONS; i++)
+        call.options[i].at = room + i * (size_t)argc;
+    int status = parse(command, argc, argv, &call);
+    if (status == PROCEED)
+        status = command->run(&call);
+    achar_free((void *)room);
+    return status;
+}

@@ -1,0 +1,58 @@
+/* What a command is: one source file, and one row in main.c. */
+#ifndef ACHAR_CLI_COMMAND_H
+#define ACHAR_CLI_COMMAND_H
+
+#include <stdbool.h>
+#include <stddef.h>
+
+/* Exit statuses. */
+enum {
+    CLI_FINE = 0,
+    CLI_FAULTS = 1, /* the files differ or are damaged */
+    CLI_FAILED = 2, /* could not do what was asked */
+};
+
+enum {
+    CLI_MOST_OPTIONS = 8
+};
+
+typedef struct cli_option {
+    const char *name;  /* without its dashes */
+    const char *value; /* what the help calls its value; NULL if it takes none */
+    const char *help;
+} cli_option;
+
+/* Each time that an option was given: its value, or an empty text. */
+typedef struct cli_values {
+    const char **at;
+    size_t count;
+} cli_values;
+
+typedef struct cli_call {
+    char *const *operands;
+    bool json;
+    cli_values options[CLI_MOST_OPTIONS]; /* in the order of the command's */
+} cli_call;
+
+typedef struct cli_command {
+    const char *name;
+    const char *operands; /* one word for each */
+    const char *summary;
+    const char *details;
+    cli_option options[CLI_MOST_OPTIONS]; /* besides --json and --help */
+    int (*run)(const cli_call *call);     /* returns the exit status */
+} cli_command;
+
+/* The option's last value, or NULL if it was not given. */
+static inline const char *cli_value(const cli_call *call, int option)
+{
+    const cli_values *values = &call->options[option];
+    return values->count ? values->at[values->count - 1] : NULL;
+}
+
+/* Parses the arguments, of which the first is the command's name, and runs it. */
+int cli_run(const cli_command *command, int argc, char **argv);
+
+extern const cli_command cli_ls, cli_info, cli_show, cli_verify, cli_diff, cli_convert, cli_repair;
+
+#endif

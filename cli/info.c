@@ -1,0 +1,254 @@
+#include <inttypes.h>
+
+#include "archive/inventory.h"
+#include "base/checked.h"
+#include "command.h"
+#include "formats/json_write.h"
+#include "input.h"
+#include "print.h"
+
+enum {
+    ALL
+};
+
+enum {
+    VALUES_SHOWN = 40
+};
+
+/* The manifest's keys that tell of the process that saved the file. */
+static const char *const origin_keys[] = {"versions", "rank", "world_size"};
+
+typedef struct facts {
+    const achar_reader *reader;
+    const achar_catalog *catalog;
+    achar_inventory inventory;
+    uint64_t file_bytes;
+    size_t absent;
+    /* By type; all that have no name of their own come last. */
+    uint64_t type_bytes[ACHAR_NAMED_TYPES + 1];
+    size_t type_counts[ACHAR_NAMED_TYPES + 1];
+} facts;
+
+static void add_up(facts *f)
+{
+    f->file_bytes = f->reader->input.size;
+    for (size_t i = 0; i < f->reader->shard_count; i++)
+        f->file_bytes += f->reader->shards[i]->input.size;
+    for (size_t i = 0; i < f->catalog->count; i++) {
+        const achar_row *row = &f->catalog->rows[i];
+        size_t type = achar_min(row->entry->view.dtype->type, ACHAR_NAMED_TYPES);
+        f->absent += achar_entry_is_absent(row->entry);
+        f->type_counts[type]++;
+        if (!row->tied_to && !achar_add(f->type_bytes[type], achar_view_nbytes(&row->entry->view),
+                                        &f->type_bytes[type]))
+            f->type_bytes[type] = UINT64_MAX;
+    }
+}
+
+static const char *type_name(achar_type type)
+{
+    return type < ACHAR_NAMED_TYPES ? achar_dtype_of(type)->name : "other";
+}
+
+static achar_text origin(const facts *f, const char *key)
+{
+    return f->reader->manifest.data ? achar_json_find(f->reader->manifest, key) : (achar_text){0};
+}
+
+static void put_member(achar_buffer *json, const char *key, achar_text value)
+{
+    achar_buffer_printf(json, ",\n \"%s\":", key);
+    achar_buffer_put(json, value.data, value.size);
+}
+
+static void print_json(const facts *f)
+{
+    const achar_catalog *catalog = f->catalog;
+    const achar_inventory *inventory = &f->inventory;
+    achar_buffer json = {0};
+    achar_buffer_printf(&json,
+                        "{\"format\":\"%s\",\"file_bytes\":%" PRIu64 ",\"shards\":%zu,"
+                        "\"tensors\":%zu,\"tied\":%zu,\"absent\":%zu,\"elements\":%" PRIu64
+                        ",\"nbytes\":%" PRIu64 ",\n \"dtypes\":{",
+                        f->reader->format, f->file_bytes, f->reader->shard_count, catalog->count,
+                        catalog->tied_count, f->absent, catalog->elements, catalog->nbytes);
+    const char *separator = "";
+    for (achar_type type = 0; type <= ACHAR_NAMED_TYPES; type++) {
+        if (!f->type_counts[type])
+            continue;
+        achar_buffer_printf(&json, "%s\"%s\":{\"tensors\":%zu,\"nbytes\":%" PRIu64 "}", separator,
+                            type_name(type), f->type_counts[type], f->type_bytes[type]);
+        separator = ",";
+    }
+    achar_buffer_put_byte(&json, '}');
+    for (size_t i = 0; i < ACHAR_COUNT(origin_keys); i++)
+        if (origin(f, origin_keys[i]).data)
+            put_member(&json, origin_keys[i], origin(f, origin_keys[i]));
+    put_member(&json, "metadata", f->reader->metadata.data ? f->reader->metadata : (achar_text){"{}", 2});
+    put_member(&json, "needs", inventory->needs);
+    put_member(&json, "code", inventory->code);
+    put_member(&json, "compiled", inventory->compiled);
+    achar_buffer_put_text(&json, ",\n \"values\":{");
+    for (size_t i = 0; i < inventory->value_count; i++) {
+        achar_buffer_put_text(&json, i ? ",\n  " : "\n  ");
+        achar_json_put_text(&json, inventory->values[i].name);
+        achar_buffer_printf(&json, ":%s", inventory->values[i].json);
+    }
+    achar_buffer_put_text(&json, "}}");
+    cli_say_json(&json);
+}
+
+/* A JSON value for people: a string without its quotes, and an array as a list. */
+static void put_readably(achar_buffer *line, achar_text value, bool lists)
+{
+    achar_arena arena = {0};
+    achar_json json = achar_json_over(value, &arena);
+    if (lists && achar_json_peek(&json) == ACHAR_JSON_ARRAY) {
+        achar_json_array(&json);
+        for (const char *separator = ""; achar_json_item(&json); separator = ", ") {
+            achar_buffer_put_text(line, separator);
+            put_readably(line, achar_json_skip(&json), false);
+        }
+    } else {
+        if (achar_json_peek(&json) == ACHAR_JSON_STRING)
+            value = achar_json_string(&json);
+        achar_buffer_put(line, value.data, value.size);
+    }
+    achar_arena_free(&arena);
+}
+
+static void print_object(const char *title, achar_text object)
+{
+    achar_arena arena = {0};
+    achar_json json = achar_json_over(object, &arena);
+    achar_text key;
+    for (achar_json_object(&json); achar_json_key(&json, &key); title = "") {
+        achar_buffer line = {0};
+        achar_buffer_printf(&line, "%-11s", title);
+        achar_buffer_put(&line, key.data, key.size);
+        achar_buffer_put_text(&line, " = ");
+        put_readably(&line, achar_json_skip(&json), false);
+        cli_say_buffer(&line);
+    }
+    achar_arena_free(&arena);
+}
+
+static void print_array(const char *title, achar_text array,
+                        void (*put_item)(achar_buffer *line, achar_text item))
+{
+    achar_json json = achar_json_over(array, NULL);
+    for (achar_json_array(&json); achar_json_item(&json); title = "") {
+        achar_buffer line = {0};
+        achar_buffer_printf(&line, "%-11s", title);
+        put_item(&line, achar_json_skip(&json));
+        cli_say_buffer(&line);
+    }
+}
+
+static void put_field(achar_buffer *line, const char *lead, achar_text item, const char *key)
+{
+    achar_text value = achar_json_find(item, key);
+    /* Two characters make an empty string, array or object. */
+    if (value.size > 2) {
+        achar_buffer_put_text(line, lead);
+        put_readably(line, value, true);
+    }
+}
+
+static void put_need(achar_buffer *line, achar_text item)
+{
+    put_readably(line, item, false);
+}
+
+static void put_code(achar_buffer *line, achar_text item)
+{
+    put_field(line, "", item, "kind");
+    put_field(line, " ", item, "name");
+    put_field(line, " from ", item, "module");
+    put_field(line, ", with the globals ", item, "globals");
+}
+
+static void put_compiled(achar_buffer *line, achar_text item)
+{
+    size_t start = line->size;
+    put_field(line, "", item, "name");
+    achar_buffer_put_text(line, line->size == start ? "the whole object" : "");
+    put_field(line, " with ", item, "arguments");
+}
+
+static void print_totals(const facts *f)
+{
+    const achar_catalog *catalog = f->catalog;
+    achar_buffer line = {0};
+    achar_buffer_printf(&line, "%-11s%s, %s", "format", f->reader->format,
+                        cli_size(f->file_bytes).text);
+    if (f->reader->shard_count)
+        achar_buffer_printf(&line, " in %s", cli_count(f->reader->shard_count, "shard").text);
+    cli_say_buffer(&line);
+    achar_buffer_printf(&line, "%-11s%s, %s, %s", "tensors", cli_count(catalog->count, "tensor").text,
+                        cli_count(catalog->elements, "element").text, cli_size(catalog->nbytes).text);
+    if (catalog->tied_count)
+        achar_buffer_printf(&line, "; %zu tied", catalog->tied_count);
+    if (f->absent)
+        achar_buffer_printf(&line, "; %zu absent", f->absent);
+    cli_say_buffer(&line);
+    for (achar_type type = 0; type <= ACHAR_NAMED_TYPES; type++)
+        if (f->type_counts[type])
+            cli_say("%-11s%s: %s, %s", "", type_name(type),
+                    cli_count(f->type_counts[type], "tensor").text,
+                    cli_size(f->type_bytes[type]).text);
+}
+
+static void print_text(const facts *f, bool all)
+{
+    const achar_inventory *inventory = &f->inventory;
+    print_totals(f);
+    for (size_t i = 0; i < ACHAR_COUNT(origin_keys); i++) {
+        achar_text value = origin(f, origin_keys[i]);
+        if (value.data && value.data[0] == '{')
+            print_object(origin_keys[i], value);
+        else if (value.data)
+            cli_say("%-11s%.*s", origin_keys[i], (int)value.size, value.data);
+    }
+    if (f->reader->metadata.data)
+        print_object("metadata", f->reader->metadata);
+    size_t shown = all ? inventory->value_count : achar_min(inventory->value_count, VALUES_SHOWN);
+    for (size_t i = 0; i < shown; i++)
+        cli_say("%-11s%s = %s", i ? "" : "values", inventory->values[i].name,
+                inventory->values[i].json);
+    if (shown < inventory->value_count)
+        cli_say("%-11sand %zu more, which --all shows", "", inventory->value_count - shown);
+    print_array("imports", inventory->needs, put_need);
+    print_array("code", inventory->code, put_code);
+    print_array("compiled", inventory->compiled, put_compiled);
+}
+
+static int run(const cli_call *call)
+{
+    cli_input input;
+    int status = cli_open(&input, call->operands[0]);
+    facts f = {.reader = input.reader, .catalog = &input.catalog};
+    achar_error err;
+    if (status == CLI_FINE && achar_inventory_read(&f.inventory, f.reader, &err) != ACHAR_OK)
+        status = cli_fail(input.path, &err);
+    if (status == CLI_FINE) {
+        add_up(&f);
+        if (call->json)
+            print_json(&f);
+        else
+            print_text(&f, cli_value(call, ALL));
+    }
+    achar_inventory_free(&f.inventory);
+    cli_close(&input);
+    return status;
+}
+
+const cli_command cli_info = {
+    .name = "info",
+    .operands = "FILE",
+    .summary = "show totals, metadata, plain values, imports and code",
+    .details = "Shows what a file holds besides tensors: metadata, plain values such as the epoch, the\n"
+               "imports that a load needs, and the code and captured globals that it carries.",
+    .options = {[ALL] = {"all", NULL, "show every plain value, not only the outermost"}},
+    .run = run,
+};

@@ -1,0 +1,19 @@
+/* A file that a command was given, open and with its tensors listed. */
+#ifndef ACHAR_CLI_INPUT_H
+#define ACHAR_CLI_INPUT_H
+
+#include "archive/catalog.h"
+
+typedef struct cli_input {
+    const char *path;
+    achar_reader *reader;
+    achar_catalog catalog;
+} cli_input;
+
+/* Reports a failure, and returns the exit status. The caller closes the input in any case. */
+int cli_open(cli_input *input, const char *path);
+
+/* Accepts {0}. */
+void cli_close(cli_input *input);
+
+#endif

@@ -1,0 +1,92 @@
+#include <inttypes.h>
+
+#include "base/checked.h"
+#include "command.h"
+#include "formats/json_write.h"
+#include "input.h"
+#include "print.h"
+
+enum {
+    WIDEST_COLUMN = 80 /* one long name does not push all the other rows apart */
+};
+
+static void print_json(const achar_catalog *catalog)
+{
+    achar_buffer json = {0};
+    achar_buffer_put_byte(&json, '[');
+    for (const achar_row *row = catalog->rows; row < catalog->rows + catalog->count; row++) {
+        const achar_entry *entry = row->entry;
+        achar_buffer_put_text(&json, row == catalog->rows ? "{\"name\":" : ",\n {\"name\":");
+        achar_json_put_text(&json, row->name);
+        achar_buffer_put_byte(&json, ',');
+        cli_put_type(&json, &entry->view);
+        achar_buffer_printf(&json, ",\"nbytes\":%" PRIu64 ",\"device\":",
+                            achar_view_nbytes(&entry->view));
+        achar_json_put_text(&json, entry->traits.device ? entry->traits.device : "cpu");
+        achar_buffer_put_text(&json, ",\"tied_to\":");
+        if (row->tied_to)
+            achar_json_put_text(&json, row->tied_to->name);
+        else
+            achar_buffer_put_text(&json, "null");
+        achar_buffer_printf(&json, ",\"absent\":%s}",
+                            achar_entry_is_absent(entry) ? "true" : "false");
+    }
+    achar_buffer_put_byte(&json, ']');
+    cli_say_json(&json);
+}
+
+static void widen(int *column, const char *text)
+{
+    int width = cli_width(text);
+    if (width > *column && width <= WIDEST_COLUMN)
+        *column = width;
+}
+
+static void put_cell(achar_buffer *line, const char *text, int column)
+{
+    int width = cli_width(text);
+    achar_buffer_printf(line, "%s%*s  ", text, width < column ? column - width : 0, "");
+}
+
+static void print_table(const achar_catalog *catalog)
+{
+    int names = 0, dtypes = 0, shapes = 0;
+    const achar_row *end = catalog->rows + catalog->count;
+    for (const achar_row *row = catalog->rows; row < end; row++) {
+        widen(&names, row->name);
+        widen(&dtypes, row->entry->view.dtype->name);
+        widen(&shapes, cli_shape(&row->entry->view).text);
+    }
+    for (const achar_row *row = catalog->rows; row < end; row++) {
+        const achar_view *view = &row->entry->view;
+        achar_buffer line = {0};
+        put_cell(&line, row->name, names);
+        put_cell(&line, view->dtype->name, dtypes);
+        put_cell(&line, cli_shape(view).text, shapes);
+        achar_buffer_printf(&line, "%8s", cli_size(achar_view_nbytes(view)).text);
+        if (row->tied_to)
+            achar_buffer_printf(&line, "  tied to %s", row->tied_to->name);
+        if (achar_entry_is_absent(row->entry))
+            achar_buffer_put_text(&line, "  absent");
+        cli_say_buffer(&line);
+    }
+}
+
+static int run(const cli_call *call)
+{
+    cli_input input;
+    int status = cli_open(&input, call->operands[0]);
+    if (status == CLI_FINE)
+        (call->json ? print_json : print_table)(&input.catalog);
+    cli_close(&input);
+    return status;
+}
+
+const cli_command cli_ls = {
+    .name = "ls",
+    .operands = "FILE",
+    .summary = "list the tensors",
+    .details = "Lists each tensor's name, dtype, shape and size, and the tensor that it is tied to.\n"
+               "Reads only headers. FILE may be a shard index or a model's folder.",
+    .run = run,
+};

@@ -1,0 +1,175 @@
+#include "print.h"
+
+#include <errno.h>
+#include <inttypes.h>
+#include <stdarg.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "base/checked.h"
+#include "base/utf8.h"
+#include "command.h"
+#include "formats/json_write.h"
+
+static bool ran_out_of_memory;
+
+/* Controls, and the marks that reorder text or break its line. */
+static bool is_unsafe(uint32_t c)
+{
+    return achar_is_control(c) || c == 0x061C || c == 0x200E || c == 0x200F ||
+           (c >= 0x2028 && c <= 0x202E) || (c >= 0x2066 && c <= 0x2069);
+}
+
+static void write_line(FILE *stream, const unsigned char *text, size_t size, bool json)
+{
+    size_t written = 0;
+    for (size_t i = 0, width; i < size; i += width) {
+        uint32_t c;
+        width = achar_utf8_decode(text + i, size - i, &c);
+        if (width && (!is_unsafe(c) || (json && c == '\n')))
+            continue;
+        (void)fwrite(text + written, 1, i - written, stream);
+        if (json && c < ' ') /* in valid JSON, this is white space */
+            (void)fputc(' ', stream);
+        else if (json || width > 1)
+            (void)fprintf(stream, "\\u%04" PRIx32, c);
+        else
+            (void)fprintf(stream, "\\x%02x", text[i]);
+        width += !width;
+        written = i + width;
+    }
+    if (written < size)
+        (void)fwrite(text + written, 1, size - written, stream);
+    (void)fputc('\n', stream);
+}
+
+__attribute__((format(printf, 2, 0))) static void format_line(FILE *stream, const char *format,
+                                                              va_list arguments)
+{
+    char *line;
+    int size = vasprintf(&line, format, arguments);
+    if (size < 0) {
+        ran_out_of_memory = true;
+        return;
+    }
+    write_line(stream, (unsigned char *)line, (size_t)size, false);
+    free(line);
+}
+
+void cli_say(const char *format, ...)
+{
+    va_list arguments;
+    va_start(arguments, format);
+    format_line(stdout, format, arguments);
+    va_end(arguments);
+}
+
+int cli_refuse(const char *format, ...)
+{
+    (void)fflush(stdout);
+    (void)fputs("achar: ", stderr);
+    va_list arguments;
+    va_start(arguments, format);
+    format_line(stderr, format, arguments);
+    va_end(arguments);
+    return CLI_FAILED;
+}
+
+int cli_fail(const char *path, const achar_error *err)
+{
+    /* A system call's message names its file. */
+    if (path && !(err->status == ACHAR_E_IO && strstr(err->message, path)))
+        (void)cli_refuse("%s: %s", path, err->message);
+    else
+        (void)cli_refuse("%s", err->message);
+    return err->status == ACHAR_E_CORRUPT ? CLI_FAULTS : CLI_FAILED;
+}
+
+static void say_buffer(achar_buffer *buffer, bool json)
+{
+    if (buffer->failed)
+        ran_out_of_memory = true;
+    else
+        write_line(stdout, buffer->data, buffer->size, json);
+    achar_buffer_free(buffer);
+}
+
+void cli_say_buffer(achar_buffer *line)
+{
+    say_buffer(line, false);
+}
+
+void cli_say_json(achar_buffer *json)
+{
+    say_buffer(json, true);
+}
+
+bool cli_flush(void)
+{
+    if (fflush(stdout) == 0 && !ferror(stdout) && !ran_out_of_memory)
+        return true;
+    (void)cli_refuse("cannot print the report: %s", strerror(ran_out_of_memory ? ENOMEM : errno));
+    return false;
+}
+
+int cli_width(const char *text)
+{
+    size_t size = strlen(text), columns = 0;
+    for (size_t i = 0, width; i < size; i += width + !width) {
+        uint32_t c;
+        width = achar_utf8_decode(text + i, size - i, &c);
+        columns += width && !is_unsafe(c) ? 1 : width > 1 ? strlen("\\u0000") : strlen("\\x00");
+    }
+    return (int)achar_min(columns, INT32_MAX);
+}
+
+cli_words cli_size(uint64_t bytes)
+{
+    static const char prefixes[] = "kMGTPE";
+    cli_words words;
+    double size = (double)bytes / 1000;
+    const char *prefix = prefixes;
+    for (; size >= 999.95; prefix++)
+        size /= 1000;
+    if (bytes < 1000)
+        (void)snprintf(words.text, sizeof words.text, "%" PRIu64 " B", bytes);
+    else
+        (void)snprintf(words.text, sizeof words.text, "%.1f %cB", size, *prefix);
+    return words;
+}
+
+cli_words cli_count(uint64_t count, const char *noun)
+{
+    cli_words words;
+    char digits[24], *end = words.text;
+    int length = snprintf(digits, sizeof digits, "%" PRIu64, count);
+    for (int i = 0; i < length; i++) {
+        if (i && (length - i) % 3 == 0)
+            *end++ = ',';
+        *end++ = digits[i];
+    }
+    (void)snprintf(end, sizeof words.text - (size_t)(end - words.text), " %s%s", noun,
+                   count == 1 ? "" : "s");
+    return words;
+}
+
+cli_words cli_shape(const achar_view *view)
+{
+    cli_words words;
+    size_t size = 0;
+    words.text[size++] = '[';
+    for (size_t i = 0; i < view->ndim; i++)
+        size += (size_t)snprintf(words.text + size, sizeof words.text - size, "%s%" PRIu64,
+                                 i ? ", " : "", view->shape[i]);
+    memcpy(words.text + size, "]", sizeof "]");
+    return words;
+}
+
+void cli_put_type(achar_buffer *json, const achar_view *view)
+{
+    achar_buffer_put_text(json, "\"dtype\":");
+    achar_json_put_text(json, view->dtype->name);
+    achar_buffer_put_text(json, ",\"shape\":");
+    achar_json_put_unsigned_array(json, view->shape, view->ndim);
+}

@@ -1,0 +1,243 @@
+#include "archive/inventory.h"
+
+#include <stdlib.h>
+
+#include "archive/saved_object.h"
+#include "archive/torch.h"
+#include "base/checked.h"
+#include "base/error.h"
+#include "base/memory.h"
+#include "formats/json_write.h"
+#include "formats/pickle_json.h"
+#include "formats/torch_pickle.h"
+
+enum {
+    DEEPEST_VALUE = 16,
+    LONGEST_NAME = 1024,
+    /* Shared references could repeat one text without end, so what lies deeper than the top stops
+     * being listed after this many bytes, and the top after twice as many. */
+    MOST_LISTED = 16 << 20,
+};
+
+typedef struct survey {
+    achar_inventory *inventory;
+    achar_buffer name, json, needs, code, compiled;
+    size_t listed;
+} survey;
+
+static void put_separator(achar_buffer *array)
+{
+    achar_buffer_put_byte(array, array->size ? ',' : '[');
+}
+
+static void put_name(achar_buffer *out, achar_text name)
+{
+    achar_json_put_string(out, name.data, achar_min(name.size, LONGEST_NAME));
+}
+
+static void begin_code(achar_buffer *out, const char *kind, achar_text name, achar_text module)
+{
+    put_separator(out);
+    achar_buffer_printf(out, "{\"kind\":\"%s\",\"name\":", kind);
+    put_name(out, name);
+    achar_buffer_put_text(out, ",\"module\":");
+    put_name(out, module);
+    achar_buffer_put_text(out, ",\"globals\":[");
+}
+
+static achar_text text_of(const achar_value *value)
+{
+    return achar_value_is_text(value) ? value->text : achar_text_over("");
+}
+
+/* torch.save takes a pickle_module, and these two store functions: (code, globals, name, ...). */
+static bool is_stored_function(const achar_value *value)
+{
+    return achar_value_is_call_of(value, "dill._dill", "_create_function") ||
+           achar_value_is_call_of(value, "cloudpickle.cloudpickle", "_make_function");
+}
+
+static void note_function(survey *s, const achar_value *function)
+{
+    achar_value *globals = achar_value_argument(function, 1);
+    begin_code(&s->code, "function", text_of(achar_value_argument(function, 2)),
+               text_of(achar_value_get(globals, "__name__")));
+    achar_value *captured =
+        achar_value_get(achar_value_item(achar_value_state(function), 1), "__globals__");
+    const achar_values *pairs = achar_value_pairs(captured ? captured : globals);
+    const char *separator = "";
+    for (size_t i = 0; pairs && i < pairs->count && s->code.size < MOST_LISTED; i += 2) {
+        if (achar_text_starts(text_of(pairs->at[i]), "__"))
+            continue;
+        achar_buffer_put_text(&s->code, separator);
+        put_name(&s->code, text_of(pairs->at[i]));
+        separator = ",";
+    }
+    achar_buffer_put_text(&s->code, "]}");
+}
+
+static void note_compiled(survey *s, achar_walk *walk, const achar_site *site)
+{
+    achar_walk_spell(walk, site->path, &s->name);
+    put_separator(&s->compiled);
+    achar_buffer_put_text(&s->compiled, "{\"name\":");
+    put_name(&s->compiled, (achar_text){(const char *)s->name.data, s->name.size});
+    achar_buffer_put_text(&s->compiled, ",\"arguments\":{}}");
+}
+
+static bool add_value(survey *s, achar_walk *walk, const achar_site *site)
+{
+    achar_inventory *inventory = s->inventory;
+    size_t depth = site->path ? site->path->depth : 0;
+    if (site->aside || depth > DEEPEST_VALUE || s->listed > (depth > 1 ? 1U : 2U) * MOST_LISTED)
+        return true;
+    achar_walk_spell(walk, site->path, &s->name);
+    achar_plain_value *values = achar_grow(inventory->values, &inventory->value_capacity,
+                                           inventory->value_count + 1, sizeof *values);
+    if (!values)
+        return false;
+    inventory->values = values;
+    if (s->name.failed || s->json.failed)
+        return false;
+    achar_plain_value value = {
+        .name = achar_arena_text(&inventory->arena, (const char *)s->name.data, s->name.size),
+        .json = achar_arena_text(&inventory->arena, (const char *)s->json.data, s->json.size),
+        .depth = depth,
+        .order = inventory->value_count,
+    };
+    values[inventory->value_count++] = value;
+    s->listed += s->name.size + s->json.size + sizeof value;
+    return value.name && value.json;
+}
+
+static bool holds_tensors(const achar_value *sequence)
+{
+    achar_value *first = achar_value_item(sequence, 0);
+    return first && achar_value_is_tensor(first);
+}
+
+static achar_status visit(achar_walk *walk, const achar_site *site, void *context, achar_error *err)
+{
+    survey *s = context;
+    achar_value *value = site->value;
+    const achar_path *path = site->path;
+    bool is_bookkeeping = path && path->mapping && achar_value_spells(path->slot[-1], "_metadata");
+    if (is_bookkeeping || achar_value_is_tensor(value) ||
+        (achar_value_is_rebuilt(value, "") && !achar_value_is_rebuilt(value, "array_scalar")))
+        return ACHAR_OK;
+    if (is_stored_function(value)) {
+        if (s->code.size < MOST_LISTED)
+            note_function(s, value);
+        return ACHAR_OK;
+    }
+    if (achar_value_is_call_of(value, "torch._dynamo.eval_frame", "OptimizedModule")) {
+        note_compiled(s, walk, site);
+        achar_walk_into(walk, site, achar_value_wrapped_module(value), NULL);
+        return ACHAR_OK;
+    }
+    s->json.size = 0;
+    if (!holds_tensors(value) && achar_json_put_plain(&s->json, value))
+        return add_value(s, walk, site) ? ACHAR_OK : achar_fail_memory(err);
+    achar_walk_enter(walk, site);
+    return ACHAR_OK;
+}
+
+static int by_depth(const void *left, const void *right)
+{
+    const achar_plain_value *a = left, *b = right;
+    return a->depth != b->depth ? achar_compare(a->depth, b->depth)
+                                : achar_compare(a->order, b->order);
+}
+
+static int by_text(const void *left, const void *right)
+{
+    return strcmp(*(const char *const *)left, *(const char *const *)right);
+}
+
+static void list_needs(survey *s, const achar_values *globals)
+{
+    achar_arena arena = {0};
+    const char **names = achar_arena_array(&arena, globals->count, sizeof *names);
+    size_t count = 0;
+    achar_map seen = {0};
+    for (size_t i = 0; names && i < globals->count && !s->needs.failed; i++) {
+        s->json.size = 0;
+        (void)achar_json_put_plain(&s->json, globals->at[i]);
+        if (achar_map_get(&seen, s->json.data, s->json.size) != ACHAR_NONE)
+            continue;
+        names[count] = achar_arena_text(&arena, (const char *)s->json.data, s->json.size);
+        size_t *place = names[count] ? achar_map_place(&seen, names[count], s->json.size) : NULL;
+        if (place)
+            *place = count++;
+        s->needs.failed |= !place || s->json.failed;
+    }
+    s->needs.failed |= !names;
+    if (count)
+        qsort((void *)names, count, sizeof *names, by_text);
+    for (size_t i = 0; i < count; i++) {
+        put_separator(&s->needs);
+        achar_buffer_put_text(&s->needs, names[i]);
+    }
+    achar_map_free(&seen);
+    achar_arena_free(&arena);
+}
+
+/* torch's legacy format stores the source of each module's class. */
+static void list_sources(survey *s, const achar_values *persistents)
+{
+    for (size_t i = 0; i < persistents->count && s->code.size < MOST_LISTED; i++) {
+        const achar_value *class = achar_as_torch_class(persistents->at[i]);
+        if (class && achar_value_is_text(achar_value_item(persistents->at[i]->persistent_id, 3))) {
+            begin_code(&s->code, "source", class->global->name, class->global->module);
+            achar_buffer_put_text(&s->code, "]}");
+        }
+    }
+}
+
+/* What the manifest says under `key`, or else what was found. */
+static bool settle(achar_text *array, achar_text manifest, const char *key, achar_buffer *found,
+                   achar_arena *arena)
+{
+    *array = manifest.data ? achar_json_find(manifest, key) : (achar_text){0};
+    if (!achar_text_starts(*array, "[")) {
+        achar_buffer_put_text(found, found->size ? "]" : "[]");
+        *array = (achar_text){
+            found->failed ? NULL : achar_arena_copy(arena, found->data, found->size), found->size};
+    }
+    achar_buffer_free(found);
+    return array->data != NULL;
+}
+
+achar_status achar_inventory_read(achar_inventory *inventory, const achar_reader *reader,
+                                  achar_error *err)
+{
+    *inventory = (achar_inventory){0};
+    survey s = {.inventory = inventory};
+    const achar_torch_file *torch = achar_torch_file_of(reader);
+    achar_saved_object object;
+    achar_status status =
+        achar_saved_object_read(&object, reader, torch ? ACHAR_NONE : reader->pickle, err);
+    const achar_pickle *pickle = torch ? &torch->pickle : &object.pickle;
+    if (status == ACHAR_OK && pickle->root) {
+        list_needs(&s, &pickle->globals);
+        list_sources(&s, &pickle->persistents);
+        status = achar_pickle_walk(pickle, true, visit, &s, err);
+    }
+    if (inventory->value_count)
+        qsort(inventory->values, inventory->value_count, sizeof *inventory->values, by_depth);
+    achar_arena *arena = &inventory->arena;
+    bool whole = settle(&inventory->needs, reader->manifest, "needs", &s.needs, arena);
+    whole &= settle(&inventory->code, reader->manifest, "code", &s.code, arena);
+    whole &= settle(&inventory->compiled, reader->manifest, "compiled", &s.compiled, arena);
+    achar_buffer_free(&s.name);
+    achar_buffer_free(&s.json);
+    achar_saved_object_free(&object);
+    return status == ACHAR_OK && !whole ? achar_fail_memory(err) : status;
+}
+
+void achar_inventory_free(achar_inventory *inventory)
+{
+    achar_free(inventory->values);
+    achar_arena_free(&inventory->arena);
+    *inventory = (achar_inventory){0};
+}
