@@ -17,7 +17,8 @@ enum {
 static void print_option(const cli_option *option)
 {
     char usage[64];
-    (void)snprintf(usage, sizeof usage, "--%s %s", option->name, option->value ? option->value : "");
+    (void)snprintf(usage, sizeof usage, "--%s %s", option->name,
+                   option->value ? option->value : "");
     cli_say("  %-18s %s", usage, option->help);
 }
 

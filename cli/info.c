@@ -84,7 +84,8 @@ static void print_json(const facts *f)
     for (size_t i = 0; i < ACHAR_COUNT(origin_keys); i++)
         if (origin(f, origin_keys[i]).data)
             put_member(&json, origin_keys[i], origin(f, origin_keys[i]));
-    put_member(&json, "metadata", f->reader->metadata.data ? f->reader->metadata : (achar_text){"{}", 2});
+    put_member(&json, "metadata",
+               f->reader->metadata.data ? f->reader->metadata : (achar_text){"{}", 2});
     put_member(&json, "needs", inventory->needs);
     put_member(&json, "code", inventory->code);
     put_member(&json, "compiled", inventory->compiled);
@@ -185,8 +186,9 @@ static void print_totals(const facts *f)
     if (f->reader->shard_count)
         achar_buffer_printf(&line, " in %s", cli_count(f->reader->shard_count, "shard").text);
     cli_say_buffer(&line);
-    achar_buffer_printf(&line, "%-11s%s, %s, %s", "tensors", cli_count(catalog->count, "tensor").text,
-                        cli_count(catalog->elements, "element").text, cli_size(catalog->nbytes).text);
+    achar_buffer_printf(
+        &line, "%-11s%s, %s, %s", "tensors", cli_count(catalog->count, "tensor").text,
+        cli_count(catalog->elements, "element").text, cli_size(catalog->nbytes).text);
     if (catalog->tied_count)
         achar_buffer_printf(&line, "; %zu tied", catalog->tied_count);
     if (f->absent)
@@ -247,8 +249,9 @@ const cli_command cli_info = {
     .name = "info",
     .operands = "FILE",
     .summary = "show totals, metadata, plain values, imports and code",
-    .details = "Shows what a file holds besides tensors: metadata, plain values such as the epoch, the\n"
-               "imports that a load needs, and the code and captured globals that it carries.",
+    .details =
+        "Shows what a file holds besides tensors: metadata, plain values such as the epoch, the\n"
+        "imports that a load needs, and the code and captured globals that it carries.",
     .options = {[ALL] = {"all", NULL, "show every plain value, not only the outermost"}},
     .run = run,
 };

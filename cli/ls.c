@@ -20,8 +20,8 @@ static void print_json(const achar_catalog *catalog)
         achar_json_put_text(&json, row->name);
         achar_buffer_put_byte(&json, ',');
         cli_put_type(&json, &entry->view);
-        achar_buffer_printf(&json, ",\"nbytes\":%" PRIu64 ",\"device\":",
-                            achar_view_nbytes(&entry->view));
+        achar_buffer_printf(&json,
+                            ",\"nbytes\":%" PRIu64 ",\"device\":", achar_view_nbytes(&entry->view));
         achar_json_put_text(&json, entry->traits.device ? entry->traits.device : "cpu");
         achar_buffer_put_text(&json, ",\"tied_to\":");
         if (row->tied_to)
@@ -86,7 +86,8 @@ const cli_command cli_ls = {
     .name = "ls",
     .operands = "FILE",
     .summary = "list the tensors",
-    .details = "Lists each tensor's name, dtype, shape and size, and the tensor that it is tied to.\n"
-               "Reads only headers. FILE may be a shard index or a model's folder.",
+    .details =
+        "Lists each tensor's name, dtype, shape and size, and the tensor that it is tied to.\n"
+        "Reads only headers. FILE may be a shard index or a model's folder.",
     .run = run,
 };

@@ -15,7 +15,7 @@ static volatile sig_atomic_t caught;
 
 static struct {
     achar_meter meter;
-    const char *label; /* NULL if there is no terminal */
+    const char *label;  /* NULL if there is no terminal */
     int percent, width; /* of what is drawn */
 } bar;
 

@@ -88,7 +88,8 @@ const cli_command cli_verify = {
     .name = "verify",
     .operands = "FILE",
     .summary = "check every checksum and the structure",
-    .details = "Checks the structure and every checksum, and names each damaged tensor. Says so if the\n"
-               "format has no checksums. The exit status is 1 if anything is damaged.",
+    .details =
+        "Checks the structure and every checksum, and names each damaged tensor. Says so if the\n"
+        "format has no checksums. The exit status is 1 if anything is damaged.",
     .run = run,
 };

@@ -18,7 +18,7 @@ typedef struct achar_catalog {
     achar_row *rows;
     size_t count, tied_count;
     uint64_t elements, nbytes; /* of the rows that are tied to no other */
-    uint64_t held; /* the bytes of all members, once inflated */
+    uint64_t held;             /* the bytes of all members, once inflated */
     achar_arena arena;
 } achar_catalog;
 

@@ -2,12 +2,17 @@
 
 #include <inttypes.h>
 
+#include "archive/torch.h"
 #include "base/checked.h"
 #include "base/error.h"
 
 /* The first match wins. The last two have no magic number. */
 static const achar_format formats[] = {
     {.name = "achar", .probe = achar_own_probe, .read_index = achar_own_read_index},
+    {.name = "torch", .probe = achar_torch_zip_probe, .read_index = achar_torch_zip_read_index},
+    {.name = "torch-legacy",
+     .probe = achar_torch_legacy_probe,
+     .read_index = achar_torch_legacy_read_index},
     {.name = "npz", .probe = achar_npz_probe, .read_index = achar_npz_read_index},
     {.name = "npy", .probe = achar_npy_probe, .read_index = achar_npy_read_index},
     {.name = "safetensors",

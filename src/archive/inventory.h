@@ -1,4 +1,5 @@
-/* What a file carries besides tensors: plain values, imports and code. Nothing is run to find out. */
+/* What a file carries besides tensors: plain values, imports and code. Nothing is run to find out.
+ */
 #ifndef ACHAR_ARCHIVE_INVENTORY_H
 #define ACHAR_ARCHIVE_INVENTORY_H
 

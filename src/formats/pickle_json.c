@@ -125,11 +125,12 @@ static bool put_numpy_scalar(achar_buffer *out, const achar_value *value)
     if (known) {
         const achar_value *order = achar_value_item(achar_value_state(scalar.dtype), 1);
         char descr[16];
-        int size = snprintf(descr, sizeof descr, "'%.*s%.*s'", achar_value_is_text(order) && order->text.size,
-                            achar_value_is_text(order) ? order->text.data : "",
-                            shown(code->text), code->text.data);
-        known = achar_dtype_from_descr(&dtype, &arena, descr, (size_t)size, NULL, NULL) == ACHAR_OK &&
-                achar_pickled_bytes(scalar.data, &arena, &bytes, NULL) == ACHAR_OK;
+        int size = snprintf(
+            descr, sizeof descr, "'%.*s%.*s'", achar_value_is_text(order) && order->text.size,
+            achar_value_is_text(order) ? order->text.data : "", shown(code->text), code->text.data);
+        known =
+            achar_dtype_from_descr(&dtype, &arena, descr, (size_t)size, NULL, NULL) == ACHAR_OK &&
+            achar_pickled_bytes(scalar.data, &arena, &bytes, NULL) == ACHAR_OK;
     }
     if (!known || !put_number(out, dtype, bytes))
         achar_json_put_text(out, "<a NumPy scalar>");
