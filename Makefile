@@ -11,7 +11,7 @@ PACKAGE_FILES := $(shell find include src cli python -type f ! -name '*.pyc') \
 PYTHON_FOLDERS := python tests benchmarks examples fuzz
 JOBS := $(shell getconf _NPROCESSORS_ONLN)
 
-.PHONY: demo test test-c test-python test-extra lint bench clean
+.PHONY: demo test test-c test-python test-without-torch test-extra lint bench clean
 
 demo: $(VENV)/has-demo $(VENV)/has-achar
 	$(BIN)/python examples/digits/demo.py
@@ -25,6 +25,10 @@ test-c: $(VENV)/has-build
 
 test-python: $(VENV)/has-test $(VENV)/has-achar
 	$(BIN)/pytest -q -n auto --maxprocesses 4
+
+# For a Python that torch does not serve, or to save the download.
+test-without-torch: $(VENV)/has-test-without-torch $(VENV)/has-achar
+	$(BIN)/pytest -q -n auto --maxprocesses 4 tests/python
 
 # These download models, and need the programs that docs/contributing.md lists.
 test-extra: $(VENV)/has-extra $(VENV)/has-achar
@@ -40,7 +44,7 @@ lint: $(VENV)/has-lint
 	$(BIN)/mypy python/achar
 
 bench: $(VENV)/has-bench $(VENV)/has-achar
-	$(BIN)/python benchmarks/run.py $(ROWS)
+	$(BIN)/python benchmarks/run.py $(ARGS)
 
 clean:
 	rm -rf build $(VENV)

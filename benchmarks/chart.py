@@ -20,7 +20,7 @@ def draw(rows: list[Row]) -> str:
         f'<svg xmlns="http://www.w3.org/2000/svg" viewBox="0 0 {width} {bottom + 10}" '
         'font-family="sans-serif" font-size="13" fill="#222">',
         '<rect width="100%" height="100%" fill="white"/>',
-        f'<text x="{LABELS}" y="16" font-weight="bold">Speed, as a multiple of the fastest peer</text>',
+        f'<text x="{LABELS}" y="16" font-weight="bold">Speed against the fastest peer</text>',
     ]
     for tick in (0.5, 1, 2, 4, 8, 16, 32):
         x, colour = position(tick), "#222" if tick == 1 else "#ddd"
