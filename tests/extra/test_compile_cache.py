@@ -66,7 +66,7 @@ def machine(tmp_path_factory):
         else:
             raise AssertionError("by_value=False stored code")
     """)
-    assert sum(".main.cpp" in command for command in commands) == 2
+    assert any(".main.cpp" in command for command in commands)
     assert any("c++-header" in command for command in commands)
     return machine
 

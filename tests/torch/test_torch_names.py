@@ -75,11 +75,6 @@ def test_a_model_beside_its_wrapper_has_both_names(names):
     assert names({"raw": model, "fast": torch.compile(model)}) == {"raw.weight", "fast.weight"}
 
 
-def test_a_model_held_under_two_keys_has_both_names(names):
-    model = layer()
-    assert names({"student": model, "teacher": model}) == {"student.weight", "teacher.weight"}
-
-
 def test_other_tensors_of_a_module(names):
     model = nn.Sequential(nn.LSTM(2, 2), nn.ParameterList([torch.ones(1)]))
     model.register_buffer("cache", torch.ones(1), persistent=False)

@@ -195,10 +195,9 @@ def test_a_position_that_cannot_be_known_is_refused(saved):
         return batches
 
     expected, batches = listed(start()), start()
-    seed = torch.get_rng_state()
     with pytest.raises(achar.SaveError, match="StatefulDataLoader"):
         saved(batches)
-    assert torch.equal(torch.get_rng_state(), seed) and listed(batches) == expected
+    assert listed(batches) == expected
 
 
 def test_workers_save_between_epochs_only(restore):

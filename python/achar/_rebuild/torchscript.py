@@ -23,10 +23,15 @@ def torchscript_module(saved: bytes) -> Module:
     return torch.jit.load(io.BytesIO(saved))
 
 
-def torchscript_fill(module: Module, state: tuple[dict[str, Tensor], dict[str, Any]]) -> None:
-    tensors, attributes = state
+def torchscript_fill(
+    module: Module, state: tuple[dict[str, Any], dict[str, Any], dict[str, Module]]
+) -> None:
+    """Sets tensors by their paths, Python's attributes, and submodules that were loaded earlier."""
+    tensors, attributes, earlier = state
     internals.fill(module, tensors)
     vars(module).update(attributes)
+    for path, child in earlier.items():
+        internals.adopt(module, path, child)
 
 
 def torchscript_function(name: str, code: str | bytes) -> Any:

@@ -11,6 +11,7 @@ from typing import Any
 import torch
 from torch import Tensor
 from torch.nn import Module
+from torch.utils._pytree import tree_any, tree_map_only
 
 from achar._errors import LoadError, SaveError
 from achar._torch import relies_on_internals
@@ -23,34 +24,51 @@ _MANGLING = re.compile(rb"___torch_mangle_\d+[./]?")
 
 
 @relies_on_internals(SaveError, "save a TorchScript module")
-def hollow(module: Module) -> tuple[bytes, dict[str, Tensor]]:
-    """What `torch.jit.save` gives for a copy without tensors, and those tensors by their paths."""
-    tensors: dict[str, Tensor] = {}
+def hollow(module: Module) -> tuple[bytes, dict[str, Any]]:
+    """What `torch.jit.save` gives for a copy without tensors, and the attributes that held them."""
+    tensors: dict[str, Any] = {}
     return _hollow_copy(module._c, "", tensors).save_to_buffer(), tensors
 
 
-def _hollow_copy(module: Any, prefix: str, tensors: dict[str, Tensor]) -> Any:
+def _hollow_copy(module: Any, prefix: str, tensors: dict[str, Any]) -> Any:
     # Its own __setstate__ runs at load, and needs the real values.
     if module._has_method("__getstate__"):
         return module
     clone = copy.copy(module)
     for name, value in torch._C._jit_debug_module_iterators(module)["named_attributes"]:
-        if isinstance(value, Tensor):
+        # A recurrent layer computes with a list of its parameters.
+        if tree_any(torch.is_tensor, value):
             tensors[prefix + name] = value
-            clone.setattr(name, torch.empty(0, device="cpu"))
+            clone.setattr(name, tree_map_only(Tensor, lambda _: torch.empty(0, device="cpu"), value))
     for name, child in torch._C.ModuleDict(module).items():
         clone.setattr(name, _hollow_copy(child, f"{prefix}{name}.", tensors))
     return clone
 
 
 @relies_on_internals(LoadError, "rebuild a TorchScript module")
-def fill(module: Module, tensors: dict[str, Tensor]) -> None:
-    for path, tensor in tensors.items():
+def fill(module: Module, tensors: dict[str, Any]) -> None:
+    for path, value in tensors.items():
         *steps, name = path.split(".")
         owner = module._c
         for step in steps:
             owner = owner.getattr(step)
-        owner.setattr(name, tensor)
+        owner.setattr(name, value)
+
+
+@relies_on_internals(LoadError, "rebuild a TorchScript module")
+def adopt(module: Module, path: str, child: Module) -> None:
+    """Makes a module that was loaded apart the submodule at `path`, of which it is a copy."""
+    *steps, name = path.split(".")
+    for step in steps:
+        module = module._modules[step]
+    vars(child).update(vars(module._modules[name]))
+    for method in [key for key, value in vars(child).items() if _is_method(value)]:
+        del vars(child)[method]
+    module._modules._python_modules[name] = child
+
+
+def _is_method(value: object) -> bool:
+    return isinstance(value, torch._C.ScriptMethod)
 
 
 def python_attributes(module: Module) -> dict[str, Any]:
@@ -60,7 +78,7 @@ def python_attributes(module: Module) -> dict[str, Any]:
         for name, value in vars(vars(module).get("_actual_script_module", module)).items()
         if name not in BOOKKEEPING
         and name not in _WRAPPER_ATTRIBUTES
-        and not isinstance(value, torch._C.ScriptMethod)
+        and not _is_method(value)
         and not hasattr(getattr(value, "__func__", None), "_torchscript_modifier")
     }
 

@@ -7,7 +7,8 @@ from typing import TYPE_CHECKING
 import torch
 from torch.fx import Graph, GraphModule, Node
 
-from achar._torch import inherits, is_from, operators
+from achar._torch import inherits, is_from
+from achar._torch.operators import is_custom, is_operator
 
 if TYPE_CHECKING:
     from achar._reducers import Reducer
@@ -37,4 +38,4 @@ def _kind_of(cls: type) -> str | None:
         return "hooks"
     if any(is_from(base, "torch.utils.data") for base in cls.__mro__):
         return "data"
-    return "operators" if operators.is_operator(cls) or operators.is_custom(cls) else None
+    return "operators" if is_operator(cls) or is_custom(cls) else None

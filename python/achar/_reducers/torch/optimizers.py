@@ -21,18 +21,24 @@ _SCHEDULED = Global("achar._rebuild", "optimizer_scheduled")
 def reducer_for(cls: type) -> "Reducer | None":
     if inherits(cls, "torch.distributed", "ZeroRedundancyOptimizer"):
         return refuse_shard
-    usual = {"__reduce_ex__": object, "__reduce__": object, "__getstate__": Optimizer}
-    return _reduce if all(definer(cls, name) is base for name, base in usual.items()) else None
+    is_usual = all(definer(cls, name) is object for name in ("__reduce_ex__", "__reduce__"))
+    return _reduce if is_usual else None
 
 
-def _reduce(optimizer: Optimizer, session: "Session") -> Recipe:
-    make, arguments, *_ = optimizer.__reduce_ex__(5)
-    # The three that torch keeps go first, and are there even if they are properties.
-    state = {**optimizer.__getstate__(), **vars(optimizer)}
+def _reduce(optimizer: Optimizer, session: "Session") -> Any:
+    make, arguments, state, *_ = optimizer.__reduce_ex__(5)
+    if type(state) is not dict:
+        return NotImplemented
+    attributes = vars(optimizer)
+    if definer(type(optimizer), "__getstate__") is Optimizer:
+        # The three that torch keeps go first, and are there even if they are properties.
+        state = state | attributes
+    else:
+        state = state | {key: attributes[key] for key in internals.HOOK_TABLES if key in attributes}
     hooks.mend_tables(state, internals.HOOK_TABLES, session)
     watched = internals.is_watched(optimizer)
     if watched:
-        del state["step"]
+        state.pop("step", None)
     if session.purpose == "fingerprint":
         for name in internals.MARKS_OF_USE:
             state.pop(name, None)

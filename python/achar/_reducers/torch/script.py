@@ -28,17 +28,21 @@ def reducer_for(cls: type) -> "Reducer":
 
 
 def _reduce_module(module: Module, session: "Session") -> Recipe:
-    parents: dict[int, tuple[Module, Module, str]] = session.scratch.setdefault(__name__, {})
-    if id(module) in parents:
-        _, parent, name = parents[id(module)]
-        return Recipe(getattr, (parent, name))
+    # By id, each module met so far, with the way to it from its parent.
+    known: dict[int, tuple[Module, Recipe | None]] = session.scratch.setdefault(__name__, {})
+    if way := known.setdefault(id(module), (module, None))[1]:
+        return way
     require_by_value(session, "TorchScript module", module.original_name)
-    for _, parent in modules.descend(module):
+    earlier = {}
+    for prefix, parent in modules.descend(module):
         for name, child in modules.children(parent):
-            parents[id(child)] = (child, parent, name)
+            if id(child) in known:
+                earlier[prefix + name] = child
+            known.setdefault(id(child), (child, Recipe(getattr, (parent, name))))
     module_data.note(module, session)
     saved, tensors = internals.hollow(module)
-    state = (Named(None, tensors, "owned"), Named(None, internals.python_attributes(module)))
+    attributes = internals.python_attributes(module)
+    state = (Named(None, tensors, "owned"), Named(None, attributes), Named(None, earlier, "owned"))
     return Recipe(_MODULE, (_code(saved, session),), state, setter=_FILL)
 
 
