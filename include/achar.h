@@ -69,7 +69,7 @@ ACHAR_API achar_status achar_archive_open_callback(achar_archive **archive,
 /* Ends the life of every pointer that the archive gave out. Accepts NULL. */
 ACHAR_API void achar_archive_close(achar_archive *archive);
 
-/* "achar", "torch", "torch-legacy", "safetensors", "shards", "npz" or "npy". More may come. */
+/* "achar", "torch", "torch-legacy", "safetensors", "shards", "distributed", "npz" or "npy". More may come. */
 ACHAR_API const char *achar_archive_format(const achar_archive *archive);
 
 /* The file's metadata as a JSON object; "{}" if it has none. */

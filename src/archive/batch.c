@@ -72,7 +72,7 @@ achar_status achar_blame_member(const achar_reader *reader, size_t member, achar
             break;
         }
     }
-    if (reader->shard_count)
+    if (reader->shard_count && !reader->table.members[member].assembled)
         (void)achar_blame(status, "shard", reader->shards[reader->table.members[member].file]->path,
                           err);
     return status;
@@ -168,7 +168,7 @@ static achar_status read_blocks(batch *b, worker *w, const item *it, uint64_t en
 /* Without a destination or a CRC, reading stored data would tell nothing. */
 static bool is_worth_reading(const item *it)
 {
-    return it->dst || it->member->has_crc || it->member->method != ACHAR_STORED;
+    return it->dst || achar_member_is_checked(it->member) || it->member->method != ACHAR_STORED;
 }
 
 /* A load can do without the descriptor, which would cost a read of its own. */
@@ -340,7 +340,7 @@ static achar_status plan_tasks(batch *b, achar_error *err)
     achar_status status = ACHAR_OK;
     for (size_t i = 0; status == ACHAR_OK && i < b->item_count; i++) {
         const achar_member *member = b->items[i].member;
-        bool from_file = !member->bytes && is_worth_reading(&b->items[i]);
+        bool from_file = !member->bytes && !member->assembled && is_worth_reading(&b->items[i]);
         if (from_file && end_of(member) - start_of(member) <= b->sizes->small_member)
             status = plan_small(b, i, err);
         else if (from_file && member->method == ACHAR_STORED &&

@@ -13,6 +13,7 @@
 
 /* The best pattern that any file matches decides, and then only one file may match it. */
 static const char *const patterns[] = {
+    "achar.index.json",
     "model.safetensors.index.json",
     "model.safetensors",
     "*.safetensors.index.json",

@@ -6,7 +6,7 @@
 #include "base/checked.h"
 #include "base/error.h"
 
-/* The first match wins. The last two have no magic number. */
+/* The first match wins. The last three have no magic number. */
 static const achar_format formats[] = {
     {.name = "achar", .probe = achar_own_probe, .read_index = achar_own_read_index},
     {.name = "torch", .probe = achar_torch_zip_probe, .read_index = achar_torch_zip_read_index},
@@ -18,6 +18,9 @@ static const achar_format formats[] = {
     {.name = "safetensors",
      .probe = achar_safetensors_probe,
      .read_index = achar_safetensors_read_index},
+    {.name = "distributed",
+     .probe = achar_distributed_probe,
+     .read_index = achar_distributed_read_index},
     {.name = "shards", .probe = achar_shards_probe, .read_index = achar_shards_read_index},
 };
 

@@ -54,6 +54,11 @@ achar_status achar_reader_index(achar_reader *reader, const achar_format *format
 achar_status achar_reader_recognize(achar_reader *reader, const achar_format **format,
                                     achar_error *err);
 
+/* Opens a file that an index names. The folder is the one in the index's path as given, even if
+ * the index is a symlink. */
+achar_status achar_shard_open(achar_reader **shard, const char *index_path, const char *file,
+                              achar_error *err);
+
 /* The file that stands for a folder: its shard index, or its one model. Free with achar_free. */
 achar_status achar_folder_find_model(const char *folder, char **path, achar_error *err);
 
@@ -71,6 +76,9 @@ achar_status achar_npy_read_index(achar_reader *reader, achar_error *err);
 
 bool achar_safetensors_probe(const achar_reader *reader);
 achar_status achar_safetensors_read_index(achar_reader *reader, achar_error *err);
+
+bool achar_distributed_probe(const achar_reader *reader);
+achar_status achar_distributed_read_index(achar_reader *reader, achar_error *err);
 
 bool achar_shards_probe(const achar_reader *reader);
 achar_status achar_shards_read_index(achar_reader *reader, achar_error *err);

@@ -15,7 +15,7 @@
 
 /* A format's `read_index` fills the fields; after that they do not change. */
 typedef struct achar_reader {
-    /* "achar", "npz", "npy", "safetensors", "shards", "torch" or "torch-legacy". */
+    /* "achar", "npz", "npy", "safetensors", "shards", "distributed", "torch" or "torch-legacy". */
     const char *format;
     achar_table table; /* every entry has a name; a bare .npy's is arr_0 */
 
@@ -77,6 +77,8 @@ achar_status achar_entry_check_readable(const achar_entry *entry, achar_error *e
 static inline const achar_input *achar_reader_input(const achar_reader *reader,
                                                     const achar_member *member)
 {
+    if (member->assembled)
+        return member->assembled;
     return reader->shard_count ? &reader->shards[member->file]->input : &reader->input;
 }
 

@@ -10,8 +10,8 @@ static void count_contents(const achar_table *table, achar_verdict *verdict)
         verdict->absent_tensors += achar_entry_is_absent(&table->entries[i]);
     for (size_t i = 0; i < table->member_count; i++) {
         const achar_member *member = &table->members[i];
-        verdict->has_checksums |= member->has_crc;
-        if (member->has_crc)
+        verdict->has_checksums |= achar_member_is_checked(member);
+        if (achar_member_is_checked(member))
             verdict->checked_bytes += achar_member_data_size(member);
         else
             verdict->unchecked_bytes += achar_member_data_size(member);

@@ -8,6 +8,9 @@
 #define ACHAR_LIMIT_TENSORS 10000000U
 #define ACHAR_LIMIT_SHARDS 10000U
 
+/* Comparisons, for each part of a distributed tensor, to see that none overlap. */
+#define ACHAR_LIMIT_TILE_STEPS 1024U
+
 /* In bytes. */
 #define ACHAR_LIMIT_ZIP_DIRECTORY (UINT64_C(1) << 30)
 #define ACHAR_LIMIT_MANIFEST (UINT64_C(1) << 30)

@@ -32,6 +32,9 @@ typedef struct achar_member {
     const uint32_t *block_crcs; /* of each ACHAR_CRC_BLOCK of those bytes, or NULL */
     const void *bytes;          /* if not NULL, the `size` bytes are here and not in the file */
 
+    /* If not NULL, the bytes are put together from other files, and checked, as this is read. */
+    const struct achar_input *assembled;
+
     /* For reading. */
     bool in_zip;
     bool exact;   /* its local header has to match the directory in every field, not just by name */
@@ -99,6 +102,11 @@ achar_status achar_entry_pack(achar_entry *entry, achar_arena *arena, bool fortr
 static inline bool achar_entry_is_absent(const achar_entry *entry)
 {
     return entry->member == ACHAR_NONE;
+}
+
+static inline bool achar_member_is_checked(const achar_member *member)
+{
+    return member->has_crc || member->assembled;
 }
 
 static inline uint64_t achar_member_data_size(const achar_member *member)

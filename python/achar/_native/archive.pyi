@@ -56,7 +56,7 @@ class Reader:
     def label(self) -> str: ...
     @property
     def format(self) -> str:
-        """`achar`, `npz`, `npy`, `safetensors`, `shards`, `torch` or `torch-legacy`."""
+        """`achar`, `npz`, `npy`, `safetensors`, `shards`, `distributed`, `torch` or `torch-legacy`."""
     def manifest(self) -> dict[str, Any]:
         """Our archives' manifest without its `tensors`; empty for other formats."""
     def metadata(self) -> dict[str, Any]: ...

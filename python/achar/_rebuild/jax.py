@@ -1,0 +1,29 @@
+"""JAX's arrays and random keys, on the default device."""
+
+from typing import Any
+
+import jax
+import numpy as np
+
+from achar._errors import LoadError
+
+__all__ = ["jax_array", "jax_key"]
+UNTRUSTED = frozenset(__all__)
+
+_PYTHON_TYPES = {"i": int, "f": float, "c": complex}
+
+
+def jax_array(values: Any, weak_type: bool) -> Any:
+    """Keeps 64-bit values whole, even where JAX is set to narrow them."""
+    if type(values) is not np.ndarray:
+        raise LoadError("the values of a JAX array are not an array")
+    with jax.enable_x64(values.itemsize >= (16 if values.dtype.kind == "c" else 8)):
+        array = jax.numpy.array(values)
+        if weak_type and values.dtype.kind in _PYTHON_TYPES:
+            weak = jax.lax.convert_element_type(array, _PYTHON_TYPES[values.dtype.kind])
+            return weak if weak.dtype == array.dtype else array
+    return array
+
+
+def jax_key(data: Any, generator: str) -> Any:
+    return jax.random.wrap_key_data(jax_array(data, False), impl=generator)

@@ -1,0 +1,36 @@
+"""JAX's arrays and random keys. Pytrees are ordinary containers of these."""
+
+from typing import TYPE_CHECKING, Any
+
+import jax
+import numpy as np
+
+from achar._native.walk import Global, Named, Recipe
+
+if TYPE_CHECKING:
+    from achar._reducers import Reducer
+    from achar._session import Session
+
+_ARRAY = Global("achar._rebuild", "jax_array")
+_KEY = Global("achar._rebuild", "jax_key")
+_JAX_ARRAY = Global("jax.numpy", "array")
+
+
+def reducer_for(cls: type) -> "Reducer | None":
+    # Tracers are instances of jax.Array too, and the classes with data have no public names.
+    return {"ArrayImpl": _reduce_array, "PRNGKeyArray": _reduce_key}.get(cls.__name__)
+
+
+def _reduce_array(array: Any, session: "Session") -> Any:
+    values = Named(None, np.asarray(array), "part")
+    # JAX's own function needs no achar, but drops weak types and may narrow 64 bits to 32.
+    if session.purpose == "pickle" and not array.weak_type and array.itemsize < 8:
+        return Recipe(_JAX_ARRAY, (values,))
+    return Recipe(_ARRAY, (values, array.weak_type))
+
+
+def _reduce_key(key: Any, session: "Session") -> Any:
+    generator = jax.random.key_impl(key)
+    if session.purpose == "pickle" or not isinstance(generator, str):
+        return NotImplemented
+    return Recipe(_KEY, (Named(None, np.asarray(jax.random.key_data(key)), "part"), generator))

@@ -1,0 +1,164 @@
+"""pandas' frames, series and indexes, by column: blocks and chunks only reflect their history."""
+
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import pandas as pd
+
+from achar._native.walk import Global, Named, Recipe
+
+if TYPE_CHECKING:
+    from achar._reducers import Reducer
+    from achar._session import Session
+
+_ANNOTATE = Global("achar._rebuild", "frame_annotate")
+_CATEGORICAL = Global("achar._rebuild", "frame_categorical")
+_COLUMNS = Global("achar._rebuild", "frame_columns")
+_INDEX = Global("achar._rebuild", "frame_index")
+_LEVELS = Global("achar._rebuild", "frame_levels")
+_MASKED = Global("achar._rebuild", "frame_masked")
+_MATRIX = Global("achar._rebuild", "frame_matrix")
+_RANGE = Global("achar._rebuild", "frame_range")
+_SERIES = Global("achar._rebuild", "frame_series")
+_STRINGS = Global("achar._rebuild", "frame_strings")
+_TEXT = Global("achar._rebuild", "frame_text")
+_ZONED = Global("achar._rebuild", "frame_zoned")
+
+_MASKED_ARRAYS = (pd.arrays.BooleanArray, pd.arrays.FloatingArray, pd.arrays.IntegerArray)
+# A wider frame of one type is a matrix with labels, and is stored as one.
+_MOST_COLUMNS = 256
+# Fewer strings, such as the labels of columns, are not worth members of their own.
+_FEWEST_PACKED_STRINGS = 1024
+
+
+def reducer_for(cls: type) -> "Reducer | None":
+    if issubclass(cls, pd.DataFrame | pd.Series):
+        return _reduce_table
+    if issubclass(cls, pd.Index) and getattr(pd, cls.__name__, None) is cls:
+        return _reduce_index
+    return _reduce_array if issubclass(cls, pd.api.extensions.ExtensionArray) else None
+
+
+def _reduce_table(table: Any, session: "Session") -> Any:
+    cls, hashing = type(table), session.purpose == "fingerprint"
+    is_plain = cls in (pd.DataFrame, pd.Series)
+    if session.purpose == "pickle" or not (is_plain or hashing):
+        return _reduce_unshared(table)
+    index = Named("index", _index(table.index, hashing))
+    if isinstance(table, pd.Series):
+        make, parts = _SERIES, [index, Named("name", table.name), Named(None, _of(table, hashing))]
+    else:
+        make, values = _cells(table, hashing)
+        parts = [index, Named("columns", _index(table.columns, hashing)), *values]
+    if not is_plain:
+        parts += [cls, {name: getattr(table, name, None) for name in table._metadata}]
+    if not table.attrs and table.flags.allows_duplicate_labels:
+        return Recipe(make, tuple(parts))
+    notes = Named("attrs", dict(table.attrs)), table.flags.allows_duplicate_labels
+    return Recipe(make, tuple(parts), notes, setter=_ANNOTATE)
+
+
+def _reduce_unshared(table: Any) -> Any:
+    """pandas' own answer. Memory that tables share until one is written to has to be copied: the
+    walk would keep it shared, and the loaded tables would not know."""
+    if not any(block.refs.has_reference() for block in table._mgr.blocks):
+        return NotImplemented
+    answer = table.__reduce_ex__(5)
+    if len(answer) < 3 or not isinstance(answer[2], dict) or "_mgr" not in answer[2]:
+        return answer
+    return *answer[:2], {**answer[2], "_mgr": table._mgr.copy(deep=True)}, *answer[3:]
+
+
+def _cells(frame: Any, hashing: bool) -> tuple[Global, list[Named]]:
+    if len(frame.columns) > _MOST_COLUMNS:
+        dtype, *others = set(frame.dtypes)
+        if isinstance(dtype, np.dtype) and not others:
+            return _MATRIX, [Named("values", frame.to_numpy())]
+    return _COLUMNS, [
+        Named(_name_of(label, position), _of(column, hashing))
+        for position, (label, column) in enumerate(frame.items())
+    ]
+
+
+def _name_of(label: object, position: int) -> str:
+    words = label if isinstance(label, tuple) else (label,)
+    is_readable = all(isinstance(word, str | int | np.integer) for word in words)
+    return ".".join(map(str, words)) if is_readable else str(position)
+
+
+def _reduce_index(index: Any, session: "Session") -> Any:
+    if session.purpose == "pickle":
+        return NotImplemented
+    return _index(index, session.purpose == "fingerprint")
+
+
+def _index(index: Any, hashing: bool) -> Recipe:
+    if isinstance(index, pd.MultiIndex) and hashing:
+        levels = (_index(index.get_level_values(i), True) for i in range(index.nlevels))
+        return Recipe(_LEVELS, tuple(levels))
+    if isinstance(index, pd.MultiIndex):
+        levels = (_index(level, False) for level in index.levels)
+        parts = Named("levels", list(levels)), Named("codes", list(index.codes)), list(index.names)
+        return Recipe(_LEVELS, parts)
+    if isinstance(index, pd.RangeIndex) and not hashing:
+        return Recipe(_RANGE, (int(index.start), int(index.stop), int(index.step), index.name))
+    parts = Named(None, _of(index, hashing)), Named("name", index.name), _frequency(index)
+    return Recipe(_INDEX, parts)
+
+
+def _frequency(index: Any) -> Any:
+    """As text if that says it all, so that it loads without trust."""
+    if not isinstance(index, pd.DatetimeIndex | pd.TimedeltaIndex) or index.freq is None:
+        return None
+    try:
+        is_exact = pd.tseries.frequencies.to_offset(index.freqstr) == index.freq
+    except ValueError:
+        is_exact = False
+    return index.freqstr if is_exact else index.freq
+
+
+def _of(holder: Any, hashing: bool) -> Any:
+    """What stands for the values of a series or an index."""
+    if isinstance(holder.dtype, np.dtype):
+        return np.asarray(holder)
+    return _extension(holder.array, hashing) or holder.array
+
+
+def _reduce_array(array: Any, session: "Session") -> Any:
+    answer = session.purpose != "pickle" and _extension(array, session.purpose == "fingerprint")
+    return answer or NotImplemented
+
+
+def _extension(array: Any, hashing: bool) -> Recipe | None:
+    """`None` leaves the array to its own pickling."""
+    if type(array) in _MASKED_ARRAYS:
+        # What lies under the mask is arbitrary.
+        data = array.to_numpy(array.dtype.numpy_dtype, na_value=array.dtype.type(0))
+        return Recipe(_MASKED, (Named("data", data), Named("mask", array.isna())))
+    if type(array) is pd.Categorical:
+        categories = Named("categories", _index(array.categories, hashing))
+        return Recipe(_CATEGORICAL, (Named("codes", array.codes), categories, array.ordered))
+    if isinstance(array.dtype, pd.DatetimeTZDtype):
+        return Recipe(_ZONED, (Named(None, array.tz_convert(None).to_numpy()), array.tz))
+    if isinstance(array.dtype, pd.StringDtype):
+        return _strings(array, hashing)
+    if hashing:
+        return Recipe(pd.array, (Named(None, array.tolist()), Named("dtype", str(array.dtype))))
+    return None
+
+
+def _strings(array: Any, hashing: bool) -> Recipe:
+    dtype = array.dtype
+    # The storage depends on what is installed.
+    kind = None if hashing else dtype.storage, dtype.na_value is pd.NA
+    if hashing or dtype.storage != "pyarrow" or len(array) < _FEWEST_PACKED_STRINGS:
+        return Recipe(_STRINGS, (Named(None, array.to_numpy(object, na_value=None).tolist()), *kind))
+
+    import pyarrow
+
+    whole = pyarrow.chunked_array(array.__arrow_array__()).cast("large_string").combine_chunks()
+    _, offsets, text = whole.buffers()
+    offsets = np.frombuffer(offsets, np.int64)[whole.offset :][: len(whole) + 1]
+    text = np.frombuffer(text or b"", np.uint8)[offsets[0] : offsets[-1]]
+    parts = Named("text", text), Named("offsets", offsets - offsets[0]), Named("mask", array.isna())
+    return Recipe(_TEXT, (*parts, kind[1]))

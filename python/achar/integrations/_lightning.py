@@ -1,0 +1,45 @@
+"""The plug-in, apart from its public module because defining it imports Lightning."""
+
+import os
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+from fsspec.core import url_to_fs
+from lightning.pytorch.plugins import io
+
+from achar._load import load
+from achar._save import save
+
+
+class CheckpointIO(io.CheckpointIO):  # type: ignore[misc]
+    """Pass as `Trainer(plugins=[...])`. `trust` is that of `achar.load`; `options` go to `save`."""
+
+    __module__ = "achar.integrations.lightning"
+
+    def __init__(self, *, trust: bool | Iterable[str] = False, **options: Any) -> None:
+        super().__init__()
+        self._trust = trust if isinstance(trust, bool | str) else list(trust)
+        self._options = options
+
+    def save_checkpoint(
+        self, checkpoint: dict[str, Any], path: Any, storage_options: Mapping[str, Any] | None = None
+    ) -> None:
+        """`storage_options` are further options of `achar.save`."""
+        system, place = url_to_fs(str(path))
+        system.makedirs(os.path.dirname(place), exist_ok=True)
+        save(checkpoint, path, **{**self._options, **(storage_options or {})})
+
+    def load_checkpoint(
+        self, path: Any, map_location: Any = None, weights_only: bool | None = None
+    ) -> dict[str, Any]:
+        """`weights_only`, when it is given, overrides `trust`."""
+        if callable(map_location):
+            raise TypeError("map_location has to be a device, or a mapping between devices")
+        trust = self._trust if weights_only is None else not weights_only
+        # Lightning expects a checkpoint on the CPU, and moves the weights itself.
+        return load(path, trust=trust, device="cpu" if map_location is None else map_location)
+
+    def remove_checkpoint(self, path: Any) -> None:
+        system, place = url_to_fs(str(path))
+        if system.exists(place):
+            system.rm(place, recursive=True)

@@ -1,0 +1,52 @@
+"""The files of a distributed checkpoint. Replacing the index is what commits one."""
+
+import json
+import os
+import re
+import secrets
+from pathlib import Path
+from typing import Any
+
+from achar import _files
+
+Location = str | os.PathLike[str]
+
+INDEX = "achar.index.json"
+# Whatever a save of ours may leave behind, a rank's temporary file included.
+_OURS = re.compile(r"\.?(rank-\d+|index)-[0-9a-f]{16}\.(npz|json)(\..*)?")
+
+
+def is_local(location: Location) -> bool:
+    return not _files.is_url(str(_files.location_of(location)))
+
+
+def path_of(location: Location) -> Path:
+    if not is_local(location):
+        raise ValueError(f"{location}: a distributed checkpoint needs a folder that all ranks share")
+    return Path(str(_files.location_of(location))).absolute()
+
+
+def new_archive_name(rank: int) -> str:
+    """Never a name that the committed checkpoint uses."""
+    return f"rank-{rank:05}-{secrets.token_hex(8)}.npz"
+
+
+def commit(folder: Path, files: list[str], **contents: Any) -> None:
+    """Makes `files` the folder's checkpoint, and removes those of earlier and unfinished saves."""
+    index = {"format": "achar-distributed", "version": 1, "files": files, **contents}
+    draft = folder / f"index-{secrets.token_hex(8)}.json"
+    with draft.open("x") as file:
+        json.dump(index, file)
+        file.flush()
+        os.fsync(file.fileno())
+    # Opening it shows that every archive can be seen from here and that every tensor is whole.
+    with _files.reading(draft):
+        draft.replace(folder / INDEX)
+    descriptor = os.open(folder, os.O_RDONLY)
+    try:
+        os.fsync(descriptor)
+    finally:
+        os.close(descriptor)
+    for name in set(os.listdir(folder)).difference(files):
+        if _OURS.fullmatch(name):
+            (folder / name).unlink(missing_ok=True)
