@@ -59,7 +59,7 @@ def test_dask(run_script):
     )
 
 
-def test_ray(run_script):
+def test_ray(run_script, tmp_path):
     run_script(
         script("""
         import tempfile
@@ -120,6 +120,10 @@ def test_ray(run_script):
             assert call(abs, -1) == 1
             assert refuses_cudnn(call)
         """),
-        # The first keeps Ray on loopback, where it would look for a route to a public address.
-        env={"RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0", "RAY_USAGE_STATS_ENABLED": "0"},
+        env={
+            "HOME": str(tmp_path),
+            # Keeps Ray on loopback, where it would look for a route to a public address.
+            "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",
+            "RAY_USAGE_STATS_ENABLED": "0",
+        },
     )

@@ -26,9 +26,13 @@ ADVICE = (
 # The rules for a library, by the top-level package of any class that an object inherits from.
 _LIBRARIES = {
     "_wrappers": "wrapt",
+    "jax": "jax",
+    "jaxlib": "jax",
     "numpy": "numpy",
+    "pandas": "pandas",
     "pydantic": "pydantic",
     "pydantic_core": "pydantic",
+    "scipy": "scipy",
     "torch": "torch",
     "wrapt": "wrapt",
 }
