@@ -1,11 +1,11 @@
 """`save_async`: a snapshot now, and the write on another thread."""
 
-import concurrent.futures.thread  # noqa: F401 (it has to register for the exit before we do)
 import logging
 import threading
 from collections.abc import Callable
 from concurrent.futures import Future
 from contextlib import ExitStack, suppress
+from importlib import import_module
 from typing import Any
 
 from achar import _files, _pending
@@ -16,6 +16,7 @@ _log = logging.getLogger("achar")
 # Joining the writer is too late for an upload: thread pools, through which asyncio looks up host
 # names, are shut down before that. If the hook is gone or has run, the join is what remains.
 with suppress(AttributeError, RuntimeError):
+    import_module("concurrent.futures.thread")  # whoever registers first is called last
     threading._register_atexit(_pending.wait)  # type: ignore[attr-defined]
 
 

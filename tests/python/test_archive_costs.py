@@ -1,0 +1,127 @@
+"""The memory that saving and loading take, and how the work grows."""
+
+import os
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+from peak_memory import MB, peak_of, status
+
+import achar
+
+pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
+
+SIZE = 128 * MB
+
+
+def dense():
+    return np.ones(SIZE // 8)
+
+
+def with_gaps():
+    return np.ones((4000, 8000))[:, ::2]
+
+
+def permuted():
+    return np.ones((100, 400, 400)).transpose(1, 0, 2)
+
+
+@pytest.fixture
+def path(tmp_path, monkeypatch):
+    monkeypatch.setenv("ACHAR_THREADS", "16")
+    yield tmp_path / "saved.npz"
+    (tmp_path / "saved.npz").unlink(missing_ok=True)
+
+
+@pytest.mark.parametrize("compress", [False, True])
+@pytest.mark.parametrize("make", [dense, with_gaps, permuted])
+def test_saving_and_loading_take_at_most_64_mb_more(path, make, compress):
+    array = make()
+    assert peak_of(achar.save, array, path, compress=compress)[1] < 64 * MB
+    loaded, peak = peak_of(achar.load, path)
+    assert peak < SIZE + 64 * MB and np.array_equal(loaded, array)
+
+
+def test_the_same_holds_for_file_objects(path):
+    with open(path, "w+b") as file:
+        assert peak_of(achar.save, dense(), file, durable=False)[1] < 64 * MB
+        file.seek(0)
+        assert peak_of(achar.load, file)[1] < SIZE + 64 * MB
+
+
+def test_a_map_copies_nothing_and_never_changes_the_file(path):
+    achar.save([dense(), np.ones((4000, 1000)).T], path, durable=False)
+    mapped, peak = peak_of(achar.load, path, mmap=True)
+    assert peak < 16 * MB
+    before = status("RssAnon")
+    assert sum(array.sum() for array in mapped) == 20_000_000
+    assert status("RssAnon") - before < 16 * MB
+    mapped[0][0] = 2
+    assert achar.open(path).slice("0")[0] == 1
+    achar.save(None, path)
+    assert mapped[0][:2].tolist() == [2, 1]
+
+
+def test_a_large_load_asks_for_huge_pages_and_frees_each_tensor_alone(path):
+    achar.save([np.ones(500_000) for _ in range(32)], path, durable=False)
+    loaded = achar.load(path)
+    address, flags = loaded[0].ctypes.data, None
+    for line in Path("/proc/self/smaps").read_text().splitlines():
+        first, *rest = line.split()
+        if not first.endswith(":"):
+            start, end = (int(bound, 16) for bound in first.split("-"))
+        elif first == "VmFlags:" and start <= address < end:
+            flags = rest
+    assert ("hg" in flags) == os.path.exists("/sys/kernel/mm/transparent_hugepage")
+    before = status("VmRSS")
+    del loaded[::2]
+    assert before - status("VmRSS") > 60 * MB
+    assert all((array == 1).all() for array in loaded)
+
+
+def test_snapshots_use_their_buffers_again(path):
+    def save_often():
+        for _ in range(4):
+            future = achar.save_async(array, path, durable=False)
+        future.result()
+
+    array = dense()
+    assert peak_of(save_often)[1] < 2 * SIZE + 64 * MB
+    future, peak = peak_of(achar.save_async, array, path, durable=False)
+    future.result()
+    assert peak < 64 * MB
+
+
+def clashing_names(count):
+    return {f"{number}{'x' * 1024}": np.ones(1) for number in range(count)}
+
+
+def rows(count):
+    return list(np.ones((count, 2)))
+
+
+def overlapping_views(count):
+    base = np.ones(count + 1)
+    return [base[start : start + 2] for start in range(count)]
+
+
+def interleaved_views(count):
+    return list(np.ones((2, count)).T)
+
+
+def equal_views(count):
+    base = np.ones(2)
+    return [base[:] for _ in range(count)]
+
+
+@pytest.mark.parametrize(
+    "make", [clashing_names, rows, overlapping_views, interleaved_views, equal_views]
+)
+def test_the_file_and_the_memory_grow_with_the_number_of_tensors(path, make):
+    achar.save(make(2000), path, durable=False)
+    small_size = path.stat().st_size
+    arrays = make(20_000)
+    assert peak_of(achar.save, arrays, path, durable=False)[1] < 20_000 * 10_000
+    assert path.stat().st_size < 11 * small_size
+    assert len(achar.load(path)) == len(achar.open(path)) == 20_000

@@ -1,0 +1,178 @@
+"""Saving in the background."""
+
+import io
+import os
+import threading
+import weakref
+from concurrent.futures import Future, ThreadPoolExecutor, wait
+
+import numpy as np
+import pytest
+
+import achar
+from achar import _background, _save
+
+
+class Gate(io.BytesIO):
+    """A file that holds up the writer until it is opened."""
+
+    def __init__(self):
+        super().__init__()
+        self.reached, self.opened = threading.Event(), threading.Event()
+
+    def write(self, data):
+        self.reached.set()
+        assert self.opened.wait(60)
+        return super().write(data)
+
+
+@pytest.fixture
+def gate():
+    """Keeps the writer busy with an earlier save."""
+    gate = Gate()
+    first = achar.save_async("first", gate)
+    assert gate.reached.wait(60)
+    yield gate
+    gate.opened.set()
+    first.result()
+
+
+@pytest.fixture
+def path(tmp_path):
+    return tmp_path / "saved.npz"
+
+
+def test_the_object_may_change_at_once(gate, path):
+    obj = {"dense": np.ones(500_000), "gaps": np.ones((100, 100))[::3].T, "log": [1]}
+    future = achar.save_async(obj, path, metadata={"log": obj["log"]}, compress=True)
+    obj["dense"][:] = obj["gaps"][:] = obj["log"][0] = 2
+    dense = weakref.ref(obj.pop("dense"))
+    assert isinstance(future, Future) and not future.done() and dense() is None
+    gate.opened.set()
+    assert future.result() is None
+    loaded = achar.load(path)
+    assert (loaded["dense"] == 1).all() and (loaded["gaps"] == 1).all() and loaded["log"] == [1]
+    assert achar.open(path).metadata == {"log": [1]}
+
+
+def test_at_most_one_snapshot_waits(gate, path):
+    achar.save_async("second", path)
+    with ThreadPoolExecutor(1) as pool:
+        call = pool.submit(achar.save_async, "third", path)
+        assert wait([call], 0.2).not_done
+        gate.opened.set()
+        call.result().result()
+    assert achar.load(path) == "third"
+
+
+def test_saves_to_one_path_land_in_order(path):
+    landed = []
+    for number in range(20):
+        future = achar.save_async(np.full(1 + number % 2 * 500_000, number), path, durable=False)
+        future.add_done_callback(lambda _, number=number: landed.append(number))
+    achar.save("last", path)
+    assert landed == list(range(20)) and achar.load(path) == "last"
+
+
+def test_a_plain_save_waits_only_for_its_own_path(gate, path):
+    earlier = achar.save_async("earlier", path)
+    achar.save("elsewhere", path.with_name("other"))
+    path.with_name("link").symlink_to(path)
+    threading.Timer(0.1, gate.opened.set).start()
+    achar.save("later", path.with_name("link"))
+    assert earlier.done() and achar.load(path) == "later"
+
+
+def test_a_relative_path_is_taken_at_the_call(gate, path, monkeypatch):
+    monkeypatch.chdir(path.parent)
+    future = achar.save_async(1, path.name)
+    path.with_name("elsewhere").mkdir()
+    os.chdir("elsewhere")
+    gate.opened.set()
+    future.result()
+    assert achar.load(path) == 1
+
+
+def test_a_waiting_save_can_be_cancelled(gate, path):
+    assert achar.save_async(1, path).cancel()
+    gate.opened.set()
+    achar.save_async(2, path.with_name("next")).result()
+    assert not path.exists()
+
+
+def test_failures_reach_their_futures_and_hold_nothing_up(path):
+    failed = [achar.save_async(np.ones(9), path / "no-folder") for _ in range(3)]
+    achar.save_async(np.ones(9), path).result()
+    assert all(isinstance(future.exception(), FileNotFoundError) for future in failed)
+    with pytest.raises(achar.SaveError, match=r"obj\[0\]"):
+        achar.save_async([(x for x in "")], path)
+
+
+def test_a_callback_may_save(gate, path):
+    def save_more(_):
+        achar.save("plain", path)
+        more.extend(achar.save_async(number, path) for number in range(3))
+        called.set()
+
+    more, called = [], threading.Event()
+    achar.save_async(0, path).add_done_callback(save_more)
+    gate.opened.set()
+    assert called.wait(60)
+    more[-1].result()
+    assert achar.load(path) == 2
+
+
+def test_then_runs_between_the_write_and_the_result(path):
+    future = _background.submit(_save.prepare(0), path, then=lambda: 1 / achar.load(path))
+    assert isinstance(future.exception(), ZeroDivisionError)
+
+
+def test_a_failure_is_reported_though_nobody_asks(run_script):
+    printed = run_script("""
+        import os, achar
+        os.dup2(1, 2)
+        achar.save_async(1, "no/folder.npz")
+    """)
+    assert "could not save" in printed and "FileNotFoundError" in printed
+
+
+@pytest.mark.parametrize(
+    "call", ["save()", "atexit.register(save)", "t = Thread(None, save, daemon=True); t.start(); t.join()"]
+)
+def test_the_exit_waits(run_script, path, call):
+    run_script(f"""
+        import atexit
+        from threading import Thread
+        import numpy as np
+        import achar
+
+        def save():
+            for number in range(3):
+                achar.save_async(np.arange(100_000) + number, "saved.npz", compress=True)
+
+        {call}
+    """)
+    assert achar.load(path)[0] == 2
+    assert os.listdir(path.parent) == [path.name]
+
+
+def test_a_fork_meanwhile_is_safe(run_script, tmp_path):
+    run_script("""
+        import os, sys
+        import numpy as np
+        import achar
+
+        os.mkfifo("fifo")
+        ones = np.ones(1_000_000)
+        achar.save_async(ones, "fifo")
+        waiting = achar.save_async(ones, "parent.npz")
+        if not os.fork():
+            achar.save("child", "parent.npz")
+            achar.save_async(ones + 1, "child.npz")
+            sys.exit()
+        assert os.wait()[1] == 0
+        assert (achar.load("fifo") == 1).all()
+        waiting.result()
+        assert (achar.load("parent.npz") == 1).all() and (achar.load("child.npz") == 2).all()
+    """)
+    assert sorted(os.listdir(tmp_path)) == ["child.npz", "fifo", "parent.npz"]

@@ -1,0 +1,194 @@
+"""torch's dense tensors in an archive, as `load`, `open` and NumPy see them."""
+
+import zipfile
+
+import numpy as np
+import pytest
+import torch
+
+import achar
+from achar import _files, _tensors
+from achar._accelerators import relocate
+from achar._native.archive import Plan
+from achar._reducers.torch.layouts import dense_view
+
+pytestmark = pytest.mark.filterwarnings("ignore:ComplexHalf")
+
+DTYPES = sorted(
+    {
+        dtype
+        for dtype in vars(torch).values()
+        if isinstance(dtype, torch.dtype) and not str(dtype).startswith("torch.q")
+    },
+    key=str,
+)
+
+
+@pytest.fixture
+def path(tmp_path):
+    return tmp_path / "saved.npz"
+
+
+def layouts(device="cpu"):
+    def cube():
+        return torch.arange(120.0, device=device).reshape(2, 3, 4, 5)
+
+    def waves():
+        return torch.complex(cube(), -2 * cube())
+
+    base, tail, pair = cube(), cube().flatten(), waves()
+    return {
+        "scalar": cube().sum(),
+        "empty": cube()[:, :0],
+        "channels_last": cube().contiguous(memory_format=torch.channels_last),
+        "fortran": cube().permute(3, 2, 1, 0),
+        "gaps": cube()[1, ::2, :, 1::2],
+        "expanded": cube()[0, 0, 0].expand(3, 5),
+        "unfolded": cube().flatten().unfold(0, 4, 2),
+        "conjugate": waves().conj(),
+        "adjoint": waves().mH,
+        "negative": waves().conj().imag,
+        "pair": pair,
+        "pair_conjugate": pair.conj(),
+        "pair_real": torch.view_as_real(pair),
+        "base": base,
+        "detached": base.detach(),
+        "row": base[1, 2],
+        "odd_bytes": tail.view(torch.uint8)[3:21],
+        "left": tail[1:70],
+        "right": tail[60:],
+        "large": torch.arange(1_500_000, device=device).reshape(1000, -1),
+        "large_gaps": torch.arange(1_500_000, device=device).reshape(1000, -1)[:, ::3].T,
+    }
+
+
+def logical(tensor):
+    return tensor.cpu().resolve_conj().resolve_neg().numpy()
+
+
+def raw(tensor):
+    return tensor.view(torch.uint8).numpy().tobytes()
+
+
+def assert_holds(path, saved):
+    assert zipfile.ZipFile(path).testzip() is None
+    with np.load(path) as plain, achar.open(path) as arrays:
+        for name, tensor in saved.items():
+            np.testing.assert_array_equal(arrays[name], logical(tensor), strict=True)
+            if name in plain:
+                np.testing.assert_array_equal(plain[name], logical(tensor), strict=True)
+
+
+@pytest.mark.parametrize("mmap", [False, True])
+def test_every_dtype(path, mmap):
+    def sample(dtype):
+        return (torch.arange(6 * dtype.itemsize, dtype=torch.uint8) % 2).view(dtype).reshape(2, 3)
+
+    saved = {str(dtype): sample(dtype) for dtype in DTYPES}
+    achar.save(saved, path)
+    loaded = achar.load(path, mmap=mmap)
+    with np.load(path) as plain, achar.open(path, framework="torch") as tensors:
+        for name, tensor in saved.items():
+            for found in (loaded[name], tensors[name]):
+                assert (found.dtype, found.shape, raw(found)) == (tensor.dtype, (2, 3), raw(tensor))
+            assert raw(tensors.slice(name)[1]) == raw(tensor[1])
+            assert plain[name].tobytes() == achar.open(path)[name].tobytes() == raw(tensor)
+            dtype = plain[name].dtype
+            assert f"torch.{dtype.names[0] if dtype.names else dtype.name}" == name
+
+
+@pytest.mark.parametrize("compress", [False, True])
+@pytest.mark.parametrize("mmap", [False, True])
+def test_every_layout(path, mmap, compress):
+    saved = layouts()
+    achar.save(saved, path, compress=compress)
+    assert_holds(path, saved)
+    loaded, tensors = achar.load(path, mmap=mmap), achar.open(path, framework="torch")
+    for name, tensor in saved.items():
+        assert torch.equal(loaded[name], tensor) and torch.equal(tensors[name], tensor)
+        assert (loaded[name].is_conj(), loaded[name].is_neg()) == (tensor.is_conj(), tensor.is_neg())
+        if tensor.ndim:
+            assert torch.equal(tensors.slice(name)[1:, ..., None], tensor[1:, ..., None])
+    for name in ("channels_last", "fortran", "expanded", "unfolded", "adjoint"):
+        assert loaded[name].stride() == saved[name].stride()
+    for tensors in (saved, loaded):
+        for name in ("base", "left", "pair"):
+            tensors[name].add_(1)
+    assert all(torch.equal(loaded[name], saved[name]) for name in saved)
+
+
+def test_arrays_open_as_tensors_whatever_their_byte_order(path):
+    achar.save({"big": np.arange(4, dtype=">f4"), "complex": np.array([1 + 2j], ">c8")}, path)
+    expected = [[0, 1, 2, 3], [1 + 2j]]
+    assert [tensor.tolist() for tensor in achar.open(path, framework="torch").values()] == expected
+    with _files.reading(path) as reader:
+        assert [t.tolist() for t in _tensors.materialize(reader, framework="torch")] == expected
+    achar.save(np.array(["text"]), path)
+    with pytest.raises(achar.LoadError, match="no type"):
+        achar.open(path, framework="torch")["arr_0"]
+
+
+def test_data_that_is_replaced_during_a_save_is_saved_as_it_was_met(path):
+    class Meddler:
+        def __reduce__(self):
+            weight.data = torch.zeros(1)
+            return int, ()
+
+    weight = torch.ones(10_000_000)
+    achar.save([weight, Meddler()], path, durable=False)
+    assert torch.equal(achar.load(path, trust=True)[0], torch.ones(10_000_000))
+
+
+def test_a_default_device_does_not_catch_a_load(path):
+    achar.save(layouts(), path)
+    with torch.device("meta"):
+        assert all(tensor.is_cpu for tensor in achar.load(path).values())
+        assert achar.open(path, framework="torch")["base"].is_cpu
+
+
+def test_data_loader_workers_may_start_during_a_background_save(path):
+    weight = torch.ones(2_000_000)
+    future = achar.save_async(weight, path, compress=True)
+    weight.zero_()
+    assert sum(torch.utils.data.DataLoader(range(4), num_workers=2)) == 6
+    future.result()
+    assert achar.load(path).eq(1).all()
+
+
+def test_memory_that_is_read_as_an_accelerators(path, monkeypatch):
+    """`cpu:0` is not spelled as the host's memory, so it goes the way that a GPU's does."""
+    monkeypatch.setenv("ACHAR_THREADS", "4")
+    with torch.inference_mode():
+        saved = layouts()
+        views, memories = relocate([dense_view(t)._replace(device="cpu:0") for t in saved.values()])
+        plan = Plan(views, [((name,), 0) for name in saved], memories, None, None, {}, b"{}")
+        plan.write(str(path), "saved", False, False, None)
+    assert_holds(path, saved)
+    assert 1 <= len(memories["cpu:0"]._idle) <= 4
+    loaded = achar.load(path)
+    assert loaded["row"].data_ptr() == loaded["base"][1, 2].data_ptr()
+
+
+needs_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
+
+
+@needs_gpu
+@pytest.mark.parametrize("save", [achar.save, lambda *args: achar.save_async(*args).result()])
+def test_cuda_layouts(path, save):
+    saved = layouts("cuda")
+    save(saved, path)
+    assert_holds(path, saved)
+    loaded = achar.load(path)
+    assert all(loaded[name].is_cuda and torch.equal(loaded[name], saved[name]) for name in saved)
+    assert loaded["row"].data_ptr() == loaded["base"][1, 2].data_ptr()
+    assert all(tensor.is_cpu for tensor in achar.load(path, device="cpu").values())
+
+
+@needs_gpu
+def test_cuda_kernels_that_are_still_queued_are_waited_for(path):
+    with torch.cuda.stream(torch.cuda.Stream()):
+        counts = torch.zeros(50_000_000, device="cuda")
+        for _ in range(500):
+            counts += 1
+        achar.save(counts, path, durable=False)
+    assert achar.load(path, device="cpu").eq(500).all()
