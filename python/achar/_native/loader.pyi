@@ -10,18 +10,21 @@ def run(
     stream: Buffer,
     host: Host,
     tensors: list[Any] | None = None,
-    supervised: bool = False,
-    distrust: tuple[set[int], int] = ...,
+    supervision: tuple[set[int], set[int], int] | None = None,
+    spendable: bool = False,
     /,
 ) -> Any:
-    """The object of a pickle of any protocol. A malformed one is a `pickle.UnpicklingError`.
+    """The object of a pickle of any protocol. It fails as the standard unpickler does.
 
-    Persistent ids index `tensors`, if that is given. When `supervised`, every call and every state
-    goes through the host's `call`, `new` and `build`.
+    Persistent ids index `tensors`, if that is given. A `spendable` stream is the caller's alone, and
+    its memory is given back as it is read, which leaves it meaningless.
 
-    `distrust` implies `supervised`. It holds the ids of the lists, dicts and sets that the load did
-    not make, to which the host may add, and the steps that hashing keys may take. Before one of
-    those is filled, or an object of any other type, the host's `check_filling` is asked.
+    Under `supervision`, calls and states go through the host's `call`, `new`, `build`, `filling` and
+    `popped`. It holds two sets of ids, to which the host may add, and a number:
+
+    - the objects that the load did not make. Any other list, dict or set is filled without asking;
+    - the classes whose instances are made blank and given attributes without asking;
+    - the steps that hashing keys may take, or -1 if the stream is trusted.
     """
 
 def survey(stream: Buffer, /) -> dict[tuple[str, str], None]:

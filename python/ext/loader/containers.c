@@ -72,26 +72,20 @@ bool container_frozenset(machine *m, size_t first)
     return machine_push(m, set);
 }
 
-/* Borrows the object that lies under `first`, if the stream may fill it as a `usual` is filled. */
+/* Borrows what to fill, as a `usual` is filled, for the object that lies under `first`. */
 static inline PyObject *target_under(machine *m, size_t first, PyTypeObject *usual)
 {
     if (!machine_has(m, m->height - first + 1))
         return NULL;
     PyObject *target = m->stack[first - 1];
-    if (!m->keys)
+    if (!m->foreign)
         return target;
-    if (Py_IS_TYPE(target, usual)) {
-        if (PySet_GET_SIZE(m->foreign) == 0)
-            return target;
-        PyObject *id = PyLong_FromVoidPtr(target);
-        int is_foreign = id ? PySet_Contains(m->foreign, id) : -1;
-        Py_XDECREF(id);
-        if (is_foreign <= 0)
-            return is_foreign == 0 ? target : NULL;
-    }
-    PyObject *answer = machine_ask(m, check_filling, target, (PyObject *)usual);
-    Py_XDECREF(answer);
-    return answer ? target : NULL;
+    int needs_host = Py_IS_TYPE(target, usual) ? machine_set_has(m->foreign, target) : 1;
+    if (needs_host <= 0)
+        return needs_host == 0 ? target : NULL;
+    PyObject *answer = machine_ask(m, filling, target, (PyObject *)usual);
+    Py_XDECREF(answer); /* it is the target, or the target holds it */
+    return answer;
 }
 
 static bool call_on_each(machine *m, PyObject *target, name method, size_t first)

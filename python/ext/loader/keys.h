@@ -14,8 +14,17 @@
 typedef struct key_budget {
     int64_t steps;     /* that are left */
     PyObject *refusal; /* the exception to raise; borrowed */
-    PyObject *seen;    /* a dict: how many keys of each container have each hash. Owned, or NULL */
+    uint32_t *tallies; /* of keys, by container and hash; NULL until one is counted */
+    size_t tally_count;
+    uint64_t salt;
 } key_budget;
+
+/* `key_count` is about how many keys there may be. Clear the budget after use. */
+key_budget key_budget_for(int64_t steps, size_t key_count, PyObject *refusal);
+void key_budget_clear(key_budget *budget);
+
+/* False, with an exception, if the budget does not have that many steps. */
+bool key_budget_spend(key_budget *budget, int64_t steps);
 
 /* Charges for putting `key` into a dict or set of `size` items. False, with an exception, if the
  * key is too deep or the budget is spent. `container` only tells one container from another. */

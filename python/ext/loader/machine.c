@@ -1,5 +1,7 @@
 #include "machine.h"
 
+#include <sys/mman.h>
+
 bool machine_malformed(machine *m, const char *format, ...)
 {
     va_list arguments;
@@ -81,16 +83,43 @@ PyObject *machine_get_far(machine *m, uint64_t index)
 }
 
 /* Steals `replacement`, which later references to the top object then give. */
-void machine_replace_top(machine *m, PyObject *replacement)
+bool machine_replace_top(machine *m, PyObject *replacement)
 {
     PyObject *old = machine_peek(m, 0);
-    for (size_t i = m->memo_end; old != replacement && i-- > 0;) {
-        if (m->memo[i] == old) {
-            Py_SETREF(m->memo[i], Py_NewRef(replacement));
-            break;
-        }
+    size_t at = m->memo_end;
+    if (old != replacement && Py_REFCNT(old) > 1) {
+        while (at > 0 && m->memo[at - 1] != old)
+            at--;
+        if (at > 0)
+            Py_SETREF(m->memo[at - 1], Py_NewRef(replacement));
     }
     Py_SETREF(m->stack[m->height - 1], replacement);
+    return !m->keys || key_budget_spend(m->keys, (int64_t)(m->memo_end - at) / 8);
+}
+
+/* Whether a set of ids has this object's; -1 on failure. */
+int machine_set_has(PyObject *ids, const void *object)
+{
+    if (PySet_GET_SIZE(ids) == 0)
+        return 0;
+    PyObject *id = PyLong_FromVoidPtr((void *)object);
+    int found = id ? PySet_Contains(ids, id) : -1;
+    Py_XDECREF(id);
+    return found;
+}
+
+/* Gives the system back what lies before `end`, so that a large stream and the objects made from
+ * it are not both in memory. */
+void machine_spend_stream(machine *m, const uint8_t *end)
+{
+    const size_t unit = 1 << 20; /* a multiple of any page size */
+    if (!m->kept)
+        return;
+    const uint8_t *first = m->kept + -(uintptr_t)m->kept % unit;
+    if (end - first < (ptrdiff_t)unit)
+        return;
+    m->kept = end - (uintptr_t)end % unit;
+    (void)madvise((void *)first, (size_t)(m->kept - first), MADV_DONTNEED);
 }
 
 /* Tells the host what the pending exception came from. */

@@ -18,10 +18,13 @@ typedef struct machine {
     const module_state *module;
     PyObject *host;    /* finds names and answers for all that is not plain data */
     PyObject *tensors; /* a list that persistent ids index, or None */
-    bool supervised;   /* the host makes every call and sets every state */
-    key_budget *keys;  /* NULL unless the stream is untrusted */
-    PyObject *foreign; /* a set: the id of each list, dict and set that the load did not make */
     size_t stream_size;
+    const uint8_t *kept; /* where the part of a spendable stream that is still held starts */
+
+    /* NULL unless the host makes every call and sets every state. Both are sets of ids. */
+    PyObject *foreign; /* objects that the load did not make */
+    PyObject *plain;   /* classes whose instances need no host: they are blank, and take attributes */
+    key_budget *keys;  /* NULL unless the stream is untrusted */
 
     PyObject **stack;
     size_t height, stack_capacity;
@@ -45,12 +48,15 @@ bool machine_grow_stack(machine *m);
 bool machine_grow_marks(machine *m);
 bool machine_put_anywhere(machine *m, uint64_t index, PyObject *value);
 PyObject *machine_get_far(machine *m, uint64_t index);
-void machine_replace_top(machine *m, PyObject *replacement);
+bool machine_replace_top(machine *m, PyObject *replacement);
+int machine_set_has(PyObject *ids, const void *object);
+void machine_spend_stream(machine *m, const uint8_t *end);
 void machine_blame(machine *m, PyObject *culprit);
 void machine_clear(machine *m);
 
 /* scalars.c: each gives a new reference. */
 PyObject *scalar_text(const uint8_t *data, size_t size);
+PyObject *scalar_large_bytes(machine *m, const achar_op *op);
 PyObject *scalar_binary_integer(const achar_op *op);
 PyObject *scalar_from_line(machine *m, const achar_op *op);
 PyObject *scalar_python2_string(machine *m, PyObject *bytes);
@@ -73,6 +79,7 @@ bool object_reduce(machine *m);
 bool object_new(machine *m, bool has_keywords);
 bool object_instantiate(machine *m, PyObject *cls, size_t first);
 bool object_build(machine *m);
+bool object_discard(machine *m);
 bool object_read_only(machine *m);
 
 /* run.c: runs to STOP and gives the result. */

@@ -17,30 +17,38 @@ static PyObject *run_without_collector(machine *m, achar_op_reader *reader)
     return result;
 }
 
+static bool parse_supervision(machine *m, key_budget *keys, PyObject *supervision)
+{
+    long long steps;
+    if (supervision == Py_None)
+        return true;
+    if (!PyArg_Parse(supervision, "(O!O!L)", &PySet_Type, &m->foreign, &PySet_Type, &m->plain,
+                     &steps))
+        return false;
+    *keys = key_budget_for(steps, m->stream_size / 4, m->module->refused);
+    m->keys = steps < 0 ? NULL : keys;
+    return true;
+}
+
 static PyObject *py_run(PyObject *module, PyObject *args)
 {
     machine m = {.module = PyModule_GetState(module), .tensors = Py_None};
-    key_budget keys = {.refusal = m.module->refused};
+    key_budget keys = {0};
     Py_buffer stream;
-    int supervised = 0;
-    long long steps = 0;
-    if (!PyArg_ParseTuple(args, "y*O|Op(O!L):run", &stream, &m.host, &m.tensors, &supervised,
-                          &PySet_Type, &m.foreign, &steps))
+    PyObject *supervision = Py_None, *result = NULL;
+    int spendable = 0;
+    if (!PyArg_ParseTuple(args, "y*O|OOp:run", &stream, &m.host, &m.tensors, &supervision,
+                          &spendable))
         return NULL;
-    keys.steps = steps;
-    m.keys = m.foreign ? &keys : NULL;
-    m.supervised = supervised || m.keys;
     m.stream_size = (size_t)stream.len;
+    m.kept = spendable ? stream.buf : NULL;
 
-    PyObject *result = NULL;
     achar_op_reader reader = achar_op_reader_over(stream.buf, m.stream_size);
     if (m.tensors != Py_None && !PyList_Check(m.tensors))
         PyErr_SetString(PyExc_TypeError, "tensors must be a list or None");
-    else if (stream.len == 0)
-        PyErr_SetString(PyExc_EOFError, "the pickle is empty");
-    else
+    else if (parse_supervision(&m, &keys, supervision))
         result = run_without_collector(&m, &reader);
-    Py_XDECREF(keys.seen);
+    key_budget_clear(&keys);
     PyBuffer_Release(&stream);
     return result;
 }
@@ -62,11 +70,11 @@ static PyObject *py_admit_keys(PyObject *module, PyObject *args)
     long long steps;
     if (!PyArg_ParseTuple(args, "O!L:admit_keys", &PyTuple_Type, &keys, &steps))
         return NULL;
-    key_budget budget = {.steps = steps, .refusal = state->refused};
+    key_budget budget = key_budget_for(steps, (size_t)PyTuple_GET_SIZE(keys), state->refused);
     bool fits = true;
     for (Py_ssize_t i = 0; fits && i < PyTuple_GET_SIZE(keys); i++)
         fits = key_budget_admit(&budget, PyTuple_GET_ITEM(keys, i), keys, i);
-    Py_XDECREF(budget.seen);
+    key_budget_clear(&budget);
     return fits ? PyLong_FromLongLong(budget.steps) : NULL;
 }
 

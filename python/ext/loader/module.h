@@ -8,8 +8,8 @@
 /* clang-format off */
 #define LOADER_NAMES(X) \
     X(__dict__) X(__setstate__) X(add) X(append) X(extend) \
-    X(buffer) X(build) X(call) X(check_filling) X(culprit) X(decode) X(extension) X(find) \
-    X(instantiate) X(new) X(persistent) X(protocol)
+    X(buffer) X(build) X(call) X(culprit) X(decode) X(extension) X(filling) X(find) \
+    X(instantiate) X(new) X(persistent) X(popped) X(protocol)
 /* clang-format on */
 
 typedef enum name {

@@ -60,7 +60,7 @@ bool object_reduce(machine *m)
         return false;
     }
     return finish_call(m, m->height - 2,
-                       m->supervised ? machine_ask(m, call, callable, args)
+                       m->foreign ? machine_ask(m, call, callable, args)
                                      : PyObject_Call(callable, args, NULL));
 }
 
@@ -74,8 +74,11 @@ bool object_new(machine *m, bool has_keywords)
     PyObject *keywords = has_keywords ? m->stack[first + 2] : NULL;
     if (!PyTuple_Check(args) || (keywords && !PyDict_Check(keywords)))
         return machine_malformed(m, "NEWOBJ needs a tuple of arguments and a dict of keywords");
-    if (m->supervised) /* null keywords end the arguments early */
-        return finish_call(m, first, machine_ask(m, new, cls, args, keywords));
+    int unaided = m->foreign ? 0 : 1;
+    if (m->foreign && !keywords && PyTuple_GET_SIZE(args) == 0)
+        unaided = machine_set_has(m->plain, cls);
+    if (unaided <= 0) /* null keywords end the arguments early */
+        return unaided == 0 && finish_call(m, first, machine_ask(m, new, cls, args, keywords));
     PyTypeObject *type = (PyTypeObject *)cls;
     if (!PyType_Check(cls) || !type->tp_new)
         return machine_malformed(m, "NEWOBJ needs a class that can have instances");
@@ -183,20 +186,46 @@ static bool set_state(machine *m, PyObject *instance, PyObject *state)
            (!slots || fill_slots(m, instance, slots));
 }
 
+/* Whether a supervised load may skip the host for this state; -1 on failure. */
+static int takes_plainly(const machine *m, PyObject *instance, PyObject *state)
+{
+    int plain = PyDict_CheckExact(state) ? machine_set_has(m->plain, Py_TYPE(instance)) : 0;
+    if (plain <= 0)
+        return plain;
+    int foreign = machine_set_has(m->foreign, instance);
+    return foreign < 0 ? -1 : !foreign;
+}
+
 bool object_build(machine *m)
 {
     if (!machine_has(m, 2))
         return false;
     PyObject *instance = machine_peek(m, 1), *state = machine_peek(m, 0), *built = NULL;
-    if (m->supervised ? !(built = machine_ask(m, build, instance, state))
-                      : !set_state(m, instance, state)) {
+    int plainly = m->foreign ? takes_plainly(m, instance, state) : 0;
+    bool done;
+    if (plainly)
+        done = plainly > 0 && fill_dict(m, instance, state);
+    else if (m->foreign)
+        done = (built = machine_ask(m, build, instance, state)) != NULL;
+    else
+        done = set_state(m, instance, state);
+    if (!done) {
         machine_blame(m, (PyObject *)Py_TYPE(instance));
         return false;
     }
     machine_drop_to(m, m->height - 1);
-    if (built)
-        machine_replace_top(m, built);
-    return true;
+    return !built || machine_replace_top(m, built);
+}
+
+/* POP, which is how a pickle ends the call of a state setter for the object below. */
+bool object_discard(machine *m)
+{
+    if (!machine_has(m, 1))
+        return false;
+    bool watched = m->foreign && m->height - m->fence > 1;
+    PyObject *below = watched ? machine_ask(m, popped, machine_peek(m, 0), machine_peek(m, 1)) : NULL;
+    machine_drop_to(m, m->height - 1);
+    return !watched || (below && machine_replace_top(m, below));
 }
 
 bool object_read_only(machine *m)

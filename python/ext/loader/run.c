@@ -34,7 +34,7 @@ static bool drop(machine *m, size_t first)
 
 static bool pop(machine *m)
 {
-    return m->mark_count && m->fence == m->height ? since_mark(m, drop) : with_top(m, 1, drop);
+    return m->mark_count && m->fence == m->height ? since_mark(m, drop) : object_discard(m);
 }
 
 static inline bool put(machine *m, uint64_t index)
@@ -95,7 +95,14 @@ static PyObject *bytes_of(const achar_op *op)
 static bool undecodable(machine *m, achar_op_reader reader)
 {
     achar_error err;
-    if (achar_op_explain(reader, &err) == ACHAR_E_UNSUPPORTED)
+    achar_status status = achar_op_explain(reader, &err);
+    /* The classes are those that the standard unpickler raises. */
+    if (status == ACHAR_E_UNSUPPORTED)
+        PyErr_Format(PyExc_ValueError, "unsupported pickle protocol: %s", err.message);
+    else if (reader.opcode == reader.end)
+        PyErr_SetString(PyExc_EOFError, err.message);
+    else if (*reader.opcode == ACHAR_OP_PUT &&
+             memchr(reader.opcode, '\n', (size_t)(reader.end - reader.opcode)))
         PyErr_SetString(PyExc_ValueError, err.message);
     else
         machine_malformed(m, "%s", err.message);
@@ -126,10 +133,8 @@ static bool rare_step(machine *m, const achar_op *op)
         return machine_push(m, scalar_text(op->data, op->size));
     case ACHAR_OP_BINBYTES:
     case ACHAR_OP_BINBYTES8:
-        return machine_push(m, bytes_of(op));
     case ACHAR_OP_BYTEARRAY8:
-        return machine_push(
-            m, PyByteArray_FromStringAndSize((const char *)op->data, (Py_ssize_t)op->size));
+        return machine_push(m, scalar_large_bytes(m, op));
     case ACHAR_OP_NEXT_BUFFER:
         return machine_push(m, PyObject_CallMethodNoArgs(m->host, m->module->names[NAME_buffer]));
     case ACHAR_OP_READONLY_BUFFER:
@@ -183,6 +188,7 @@ static bool rare_step(machine *m, const achar_op *op)
 static __attribute__((noinline)) bool decode_rare(machine *m, achar_op_reader *reader, int code)
 {
     achar_op op = {0};
+    machine_spend_stream(m, reader->opcode);
     return achar_op_finish(reader, code, &op) ? rare_step(m, &op) : undecodable(m, *reader);
 }
 

@@ -2,7 +2,8 @@
 #include "machine.h"
 
 enum {
-    SHORT_TEXT = 64
+    SHORT_TEXT = 64,
+    PIECE = 8 << 20,
 };
 
 static bool is_ascii(const uint8_t *data, size_t size)
@@ -22,6 +23,23 @@ PyObject *scalar_text(const uint8_t *data, size_t size)
     if (text)
         memcpy(PyUnicode_1BYTE_DATA(text), data, size);
     return text;
+}
+
+/* Bytes or a bytearray, copied in pieces so that the stream can shrink as the copy grows. */
+PyObject *scalar_large_bytes(machine *m, const achar_op *op)
+{
+    bool is_array = op->code == ACHAR_OP_BYTEARRAY8;
+    PyObject *copy = is_array ? PyByteArray_FromStringAndSize(NULL, (Py_ssize_t)op->size)
+                              : PyBytes_FromStringAndSize(NULL, (Py_ssize_t)op->size);
+    if (!copy)
+        return NULL;
+    char *data = is_array ? PyByteArray_AS_STRING(copy) : PyBytes_AS_STRING(copy);
+    for (size_t done = 0; done < op->size; done += PIECE) {
+        size_t size = Py_MIN(op->size - done, PIECE);
+        memcpy(data + done, op->data + done, size);
+        machine_spend_stream(m, op->data + done + size);
+    }
+    return copy;
 }
 
 PyObject *scalar_binary_integer(const achar_op *op)
