@@ -21,6 +21,7 @@ if TYPE_CHECKING:
     from achar._load_into import load_into as load_into
     from achar._open import Archive as Archive
     from achar._open import open as open
+    from achar._placeholder import Placeholder as Placeholder
     from achar._random_state import RandomState as RandomState
     from achar._reducers import register as register
     from achar._save import save as save
@@ -35,6 +36,7 @@ _HOMES = {
     "CorruptError": "_errors",
     "Error": "_errors",
     "LoadError": "_errors",
+    "Placeholder": "_placeholder",
     "RandomState": "_random_state",
     "SaveError": "_errors",
     "UntrustedError": "_errors",

@@ -1,23 +1,26 @@
-"""`achar.load`."""
+"""`load`: the object in a checkpoint of any format."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
+from importlib.util import find_spec
 from typing import Any, Literal
 
-from achar import _files, _loading, _tensors
-from achar._native.archive import Reader
-from achar._native.loader import run
-from achar._unpickling import Host
+from achar import _arrays, _files, _loading, _tensors
+from achar._errors import LoadError, UntrustedError
+from achar._file_host import FileHost, Policy
+from achar._gate.gate import Gate
+from achar._gate.trust import check, trusted_names
+from achar._names import Name, Renaming
+from achar._native.archive import Entry, Reader
+from achar._placeholder import Placeholder
+
+# In NumPy's formats an array of objects is a whole pickle, so it is never loaded unasked.
+_OBJECT_ARRAYS = ("numpy", "object_arrays")
 
 
-def load(file: _files.File, **options: Any) -> Any:
-    with _files.reading(file) as reader:
-        return load_from(reader, **options)
-
-
-def load_from(
-    reader: Reader,
+def load(
+    file: _files.File,
     *,
-    trust: bool | Iterable[str] = False,
+    trust: bool | Iterable[Any] = False,
     code: Literal["auto", "current", "saved"] = "auto",
     external: Mapping[str, Any] | None = None,
     mmap: bool = False,
@@ -26,25 +29,159 @@ def load_from(
     missing: Literal["error", "placeholder"] = "error",
     progress: bool = False,
 ) -> Any:
-    """`load`, for a file that is already open."""
-    tensors = _tensors.materialize(reader, mmap=mmap, device=device, progress=progress)
-    stream = reader.pickle()
-    if stream is None:
-        return {name: tensors[index] for name, index in reader.names().items()}
-    loading = _loading.Loading()
-    loading.code, loading.device, loading.external = code, device, external or {}
-    loading.manifest, loading.attachment = reader.manifest(), reader.attachment
-    if trust is True and "compile_cache" in loading.manifest:
-        from achar._compile_cache import unpack
+    """Load the object in an archive or a torch file, or the arrays in a file of another format.
 
-        unpack(reader)
-    token = _loading.active.set(loading)
-    try:
-        return run(stream, Host(), tensors)
-    finally:
-        _loading.active.reset(token)
+    By default only data is built. `trust=["pkg.Class"]` allows those names too, and `trust=True`
+    lets the file run any code. Where the running script defines a saved class or function
+    differently, `code="current"` or `code="saved"` chooses. `external` gives the objects that the
+    save left out. `mmap` maps tensors copy-on-write, and so does not check their data. `device` is
+    a device or a `{saved: new}` mapping. `rename={"old.module": "new.module"}` follows moved code,
+    and `missing="placeholder"` puts a `Placeholder` where something cannot be rebuilt.
+    """
+    options = dict(locals())
+    with _files.reading(options.pop("file")) as reader:
+        return load_from(reader, **options)
+
+
+def load_from(reader: Reader, **options: Any) -> Any:
+    """`load`, for a file that is already open."""
+    return _Load(reader, **options).run()
 
 
 def load_data(stream: bytes, label: str, tensors: list[Any] | None = None) -> Any:
     """The object of a pickle that a file carries beside its main one, loaded without trust."""
-    return run(stream, Host(), tensors or [])
+    loading = _loading.Loading()
+    loading.trusts_code = False
+    with loading.activated():
+        return FileHost(label, Gate(label)).run(stream, tensors or [])
+
+
+class _Load:
+    def __init__(
+        self,
+        reader: Reader,
+        *,
+        trust: bool | Iterable[Any] = False,
+        code: Literal["auto", "current", "saved"] = "auto",
+        external: Mapping[str, Any] | None = None,
+        mmap: bool = False,
+        device: Any = None,
+        rename: Mapping[str, str] | None = None,
+        missing: Literal["error", "placeholder"] = "error",
+        progress: bool = False,
+    ) -> None:
+        if code not in ("auto", "current", "saved"):
+            raise ValueError(f'code is "auto", "current" or "saved", not {code!r}')
+        if missing not in ("error", "placeholder"):
+            raise ValueError(f'missing is "error" or "placeholder", not {missing!r}')
+        if not isinstance(external, Mapping | None):
+            raise TypeError(f"external maps names to objects; it is a {type(external).__name__}")
+        self._reader, self._mmap, self._progress = reader, mmap, progress
+        self._lenient = missing == "placeholder"
+        self._trusted = None if trust is True else trusted_names(trust)
+        policy = Policy() if self._trusted is None else Gate(reader.label, self._trusted)
+        renaming = Renaming(rename)
+        self._host = FileHost(reader.label, policy, renaming, self._lenient)
+        loading = self._loading = _loading.Loading()
+        loading.code, loading.device, loading.trusts_code = code, device, trust is True
+        loading.external, loading.moved = external or {}, renaming.moved
+        loading.manifest, loading.attachment = reader.manifest(), reader.attachment
+
+    def run(self) -> Any:
+        stream = self._reader.pickle()
+        with self._loading.activated():
+            if stream is None:
+                return self._arrays()
+            self._check_trust(lambda: self._host.names_in(stream))
+            return self._archive(stream) if self._reader.format == "achar" else self._torch(stream)
+
+    def _check_trust(self, names: Callable[[], Iterable[Name]]) -> None:
+        """Refuses early, and for all names at once. The gate still judges every step."""
+        if self._trusted is not None:
+            check(self._reader.label, names(), self._trusted)
+
+    def _archive(self, stream: bytes) -> Any:
+        if "compile_cache" in self._loading.manifest:
+            if not self._loading.trusts_code:
+                raise UntrustedError(
+                    f"{self._reader.label} carries compiled code. If you trust its source, pass "
+                    "trust=True."
+                )
+            from achar._compile_cache import unpack
+
+            unpack(self._reader)
+        return self._host.run(stream, self._tensors(self._absent), spend=True)
+
+    def _torch(self, stream: bytes) -> Any:
+        _arrays.import_torch()
+        from achar._torch.storages import Storages, as_in_torch_load
+
+        storages = Storages(self._reader, self._loading.device, self._mmap)
+        storages.read_ahead(self._progress)
+        self._host.resolve_id = storages.resolve
+        with as_in_torch_load(self._loading.device):
+            return self._host.run(stream, spend=True)
+
+    def _arrays(self) -> Any:
+        """A file without a pickle gives a dict of its arrays, or its only one if it is an NPY."""
+        pickles = self._object_arrays()
+        self._check_trust(
+            lambda: (
+                name
+                for stream in pickles.values()
+                for name in (_OBJECT_ARRAYS, *self._host.names_in(stream))
+            )
+        )
+
+        def unreadable(entry: Entry) -> Any:
+            stream = pickles.get(entry.member)
+            return self._absent(entry) if stream is None else self._host.run(stream)
+
+        arrays = self._tensors(unreadable, None if find_spec("torch") else "numpy")
+        if self._reader.format == "npy":
+            return arrays[0]
+        return {name: arrays[index] for name, index in self._reader.names().items()}
+
+    def _object_arrays(self) -> dict[int | None, bytes]:
+        reader = self._reader
+        if reader.format not in ("npy", "npz"):
+            return {}
+        entries = map(reader.entry, range(len(reader)))
+        members = [entry.member for entry in entries if _holds_objects(entry)]
+        return {member: reader.member_data(member) for member in members if member is not None}
+
+    def _tensors(
+        self, unreadable: Callable[[Entry], Any], framework: _tensors.Framework | None = None
+    ) -> list[Any]:
+        return _tensors.materialize(
+            self._reader,
+            framework=framework,
+            mmap=self._mmap,
+            device=self._loading.device,
+            unreadable=unreadable,
+            progress=self._progress,
+        )
+
+    def _absent(self, entry: Entry) -> Placeholder:
+        if entry.member is not None:
+            _tensors.refuse(entry)
+        if self._lenient:
+            return Placeholder(entry.name, "its data is absent from the file")
+        entries = map(self._reader.entry, range(len(self._reader)))
+        absent = [repr(other.name) for other in entries if other.member is None]
+        more = f" and {len(absent) - 20} more" if len(absent) > 20 else ""
+        raise LoadError(
+            f"the data of {', '.join(absent[:20])}{more} is absent from {self._reader.label}; "
+            'pass missing="placeholder" to load the rest'
+        )
+
+
+def _holds_objects(entry: Entry) -> bool:
+    from ast import literal_eval
+
+    from numpy.lib.format import descr_to_dtype
+
+    try:
+        return "O" in entry.descr and bool(descr_to_dtype(literal_eval(entry.descr)).hasobject)
+    except (TypeError, ValueError, SyntaxError):
+        return False

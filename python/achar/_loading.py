@@ -1,6 +1,7 @@
 """The options of the load in progress, for the rebuilding functions that it calls."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
 from contextvars import ContextVar
 from typing import Any, Literal
 
@@ -18,8 +19,18 @@ class Loading:
         self.manifest: Mapping[str, Any] = {}
         self.attachment: Callable[[str], bytes | None] = lambda name: None
         """Reads a further member by its name under `__achar__/`."""
+        self.moved: Callable[[str], str] = str
+        """Where `rename=` sends a dotted name."""
         self.scratch: dict[Any, Any] = {}
         """For rebuilding functions to remember things, each under a key of its own."""
+
+    @contextmanager
+    def activated(self) -> Iterator[None]:
+        token = active.set(self)
+        try:
+            yield
+        finally:
+            active.reset(token)
 
 
 active: ContextVar[Loading] = ContextVar("achar.loading")

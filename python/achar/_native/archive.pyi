@@ -71,6 +71,8 @@ class Reader:
     def entry(self, index: int, /) -> Entry: ...
     def names(self) -> dict[str, int]:
         """The entry of each name and alias, in the table's order."""
+    def storages(self) -> tuple[dict[str, int], bool]:
+        """A torch file's member for each storage's key, and whether their data is big-endian."""
     def devices(self) -> set[str]:
         """Where tensors were saved from, other than the CPU."""
     def verify(self, report: _Report, /) -> None:

@@ -42,7 +42,7 @@ def array_dtype(spec: Any) -> np.dtype[Any]:
         if "string" in spec:
             return np.dtypes.StringDType(**spec["string"])
         if "fields" in spec:
-            dtype = _record_dtype(spec, [build(field[1]) for field in spec["fields"]])
+            dtype = record_dtype(spec, [build(field[1]) for field in spec["fields"]])
         elif "ml_dtypes" in spec:
             dtype = _ml_dtype(spec["ml_dtypes"], spec["order"])
         else:
@@ -59,7 +59,7 @@ def _coded_dtype(code: str) -> np.dtype[Any]:
     return np.dtype(code)
 
 
-def _record_dtype(spec: dict[str, Any], formats: list[np.dtype[Any]]) -> np.dtype[Any]:
+def record_dtype(spec: dict[str, Any], formats: list[np.dtype[Any]]) -> np.dtype[Any]:
     fields = spec["fields"]
     layout: Any = {
         "names": [field[0] for field in fields],

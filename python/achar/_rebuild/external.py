@@ -6,6 +6,7 @@ from achar import _loading
 from achar._errors import LoadError
 
 __all__ = ["external_object"]
+UNTRUSTED = frozenset(__all__)
 
 
 def external_object(name: str) -> Any:

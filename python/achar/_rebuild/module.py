@@ -4,6 +4,7 @@ from importlib import import_module
 from types import ModuleType
 from typing import Any
 
+from achar import _loading
 from achar._code.forwarding import forward
 from achar._code.naming import attributes_of
 
@@ -12,7 +13,7 @@ UNTRUSTED: list[str] = []
 
 
 def module_import(name: str) -> ModuleType:
-    return import_module(name)
+    return import_module(_loading.current().moved(name))
 
 
 def module_fill(module: ModuleType, state: dict[str, Any]) -> None:

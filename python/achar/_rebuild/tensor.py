@@ -69,13 +69,13 @@ def tensor_meta(dtype: str, shape: tuple[int, ...], strides: tuple[int, ...]) ->
 
 
 def tensor_mkldnn(dense: Tensor) -> Tensor:
-    return _compact(dense).cpu().to_mkldnn()
+    return compact_part(dense).cpu().to_mkldnn()
 
 
 def tensor_sparse(layout: str, shape: tuple[int, ...], coalesced: bool, *parts: Tensor) -> Tensor:
     """`parts` are the indices, or the compressed and the plain indices, and then the values."""
     *indices, values = parts
-    indices = [_compact(part).contiguous() for part in indices]
+    indices = [compact_part(part).contiguous() for part in indices]
     options: dict[str, Any] = {"size": _sizes(shape), "check_invariants": True}
     try:
         if layout == "sparse_coo":
@@ -92,15 +92,15 @@ def tensor_sparse(layout: str, shape: tuple[int, ...], coalesced: bool, *parts: 
 
 def tensor_nested(dtype: str, *rows: Tensor) -> Tensor:
     device = _dense(rows[0]).device if rows else "cpu"
-    return torch.nested.nested_tensor(list(map(_compact, rows)), dtype=_dtype(dtype), device=device)
+    return torch.nested.nested_tensor(list(map(compact_part, rows)), dtype=_dtype(dtype), device=device)
 
 
 def tensor_jagged(values: Tensor, offsets: Tensor, lengths: Tensor | None, dimension: int) -> Tensor:
     _check(type(dimension) is int and 1 <= dimension <= _dense(values).ndim, "no such dimension")
-    _check(_compact(offsets).ndim == 1 and len(offsets), "a jagged tensor lacks offsets")
+    _check(compact_part(offsets).ndim == 1 and len(offsets), "a jagged tensor lacks offsets")
     starts, ends = offsets[:-1], offsets[1:]
     if lengths is not None:
-        _check(_compact(lengths).shape == starts.shape, "a jagged tensor's lengths do not fit")
+        _check(compact_part(lengths).shape == starts.shape, "a jagged tensor's lengths do not fit")
         ends = starts + lengths
     inside = (starts >= 0) & (starts <= ends) & (ends <= values.shape[dimension - 1])
     _check(inside.all(), "a jagged tensor's rows lie outside its values")
@@ -120,9 +120,9 @@ def tensor_quantized(
     _sizes(shape)
     _check(axis is None or (type(axis) is int and 0 <= axis < len(shape)), "no such axis")
     channels = () if axis is None else (shape[axis],)
-    fits = _compact(scale).shape == _compact(zero_point).shape == channels
+    fits = compact_part(scale).shape == compact_part(zero_point).shape == channels
     _check(fits, "a quantized tensor's scales do not fit its shape")
-    return internals.quantized(_dtype(dtype), shape, _compact(integers), scale, zero_point, axis)
+    return internals.quantized(_dtype(dtype), shape, compact_part(integers), scale, zero_point, axis)
 
 
 def tensor_generator(device: str, state: bytes) -> torch.Generator:
@@ -148,7 +148,8 @@ def _generator_device(saved: torch.device) -> torch.device:
 
 
 def _dtype(name: str) -> torch.dtype:
-    dtype = vars(torch).get(name) if type(name) is str else None
+    _check(type(name) is str, "a tensor's dtype has no name")
+    dtype = vars(torch).get(name)
     if type(dtype) is not torch.dtype:
         raise LoadError(f"torch {torch.__version__} has no dtype {name!r:.40}")
     return dtype
@@ -166,7 +167,7 @@ def _dense(part: Tensor) -> Tensor:
     return part
 
 
-def _compact(part: Tensor) -> Tensor:
+def compact_part(part: Tensor) -> Tensor:
     """A part that is about to be copied. Repeats could make a few bytes fill all memory."""
     repeats = _dense(part).nbytes > Tensor.untyped_storage(part).nbytes()
     _check(not repeats or _loading.current().trusts_code, "a part of a tensor repeats its values")

@@ -1,9 +1,11 @@
 #include "reader_type.h"
 
+#include "archive/torch.h"
 #include "archive/verify.h"
 #include "base/error.h"
 #include "call.h"
 #include "entry.h"
+#include "formats/torch_pickle.h"
 
 size_t index_from_python(PyObject *index, size_t count)
 {
@@ -238,6 +240,31 @@ static PyObject *reader_names(Reader *self, PyObject *Py_UNUSED(nothing))
     return names;
 }
 
+static int put_storage(PyObject *members, const achar_reader *file, const achar_value *id)
+{
+    achar_torch_storage storage;
+    if (!achar_as_torch_storage(id, &storage))
+        return 0;
+    achar_text text = storage.key;
+    PyObject *key = PyUnicode_DecodeUTF8(text.data, (Py_ssize_t)text.size, "surrogateescape");
+    PyObject *member =
+        key ? PyLong_FromSize_t(achar_torch_find_storage(file, text.data, text.size)) : NULL;
+    int outcome = member ? PyDict_SetItem(members, key, member) : -1;
+    Py_XDECREF(key);
+    Py_XDECREF(member);
+    return outcome;
+}
+
+static PyObject *reader_storages(Reader *self, PyObject *Py_UNUSED(nothing))
+{
+    const achar_torch_file *torch = achar_torch_file_of(self->file);
+    PyObject *members = PyDict_New();
+    for (size_t i = 0; members && torch && i < torch->pickle.persistents.count; i++)
+        if (put_storage(members, self->file, torch->pickle.persistents.at[i]) < 0)
+            Py_CLEAR(members);
+    return Py_BuildValue("NO", members, torch && torch->big_endian ? Py_True : Py_False);
+}
+
 static PyObject *reader_devices(Reader *self, PyObject *Py_UNUSED(nothing))
 {
     const achar_table *table = &self->file->table;
@@ -301,6 +328,7 @@ static PyObject *get_label(PyObject *object, void *Py_UNUSED(closure))
     X(module_data, METH_NOARGS)                                                                    \
     X(names, METH_NOARGS)                                                                          \
     X(pickle, METH_NOARGS)                                                                         \
+    X(storages, METH_NOARGS) \
     X(values, METH_VARARGS) \
     X(verify, METH_O)
 

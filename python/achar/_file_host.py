@@ -1,0 +1,228 @@
+"""Running a file's pickle: names that moved, things that are gone, and errors that explain."""
+
+import pickle
+from collections.abc import Callable
+from enum import Enum
+from types import FunctionType, ModuleType
+from typing import Any
+
+from achar import _placeholder
+from achar._errors import CorruptError, LoadError, UntrustedError
+from achar._names import Name, Renaming, dotted, name_of
+from achar._native.loader import run, survey
+from achar._placeholder import Placeholder
+from achar._unpickling import Host, imported
+
+# These say nothing about the object that was being made, so no placeholder answers them.
+_FATAL = (CorruptError, UntrustedError, MemoryError, Warning)
+_MALFORMED = (pickle.UnpicklingError, EOFError)
+_TAKE_BYTES_AS_TEXT = ("numpy", "datetime")
+
+
+class Policy(Host):
+    """Decides what a stream may do. This one lets it do anything."""
+
+    steps = -1
+    """What hashing keys may take; -1 for no limit."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.foreign: set[int] = set()
+        """The ids of the objects that the load did not make."""
+        self.plain: set[int] = set()
+        """The ids of the classes whose instances the machine may make and fill by itself."""
+
+    def begin(self, stream_size: int) -> None:
+        """Called before each stream runs."""
+
+    def end(self) -> None:
+        """Called after each stream, however it ended."""
+
+    def find(self, module: str, qualname: str) -> Any:
+        return imported(module, qualname)
+
+    def filling(self, target: Any, usual: type) -> Any:
+        """What to fill, as a list, dict or set is filled, when the stream fills `target`."""
+        return target
+
+
+class FileHost(Host):
+    """Applies `rename=` and `missing=`, and leaves the rest to a policy."""
+
+    def __init__(
+        self, label: str, policy: Policy, renaming: Renaming | None = None, lenient: bool = False
+    ) -> None:
+        super().__init__()
+        self.label = label
+        self.policy = policy
+        self.resolve_id: Callable[[Any], Any] = super().persistent
+        self._renaming = renaming or Renaming()
+        self._lenient = lenient
+        self._absent: dict[Name, Placeholder] = {}
+        self._python2_bytes: dict[str, bytes] = {}
+        self._failed_call: Placeholder | None = None
+
+    def names_in(self, stream: bytes) -> list[Name]:
+        """What the stream will ask the policy to find, learned without running it."""
+        protocol = stream[1] if stream[:1] == pickle.PROTO and len(stream) > 1 else 0
+        try:
+            return [self._renaming.current(name, protocol) for name in survey(stream)]
+        except (pickle.UnpicklingError, UnicodeError) as error:
+            raise self._explained(pickle.UnpicklingError(error)) from error
+
+    def run(self, stream: bytes, tensors: list[Any] | None = None, *, spend: bool = False) -> Any:
+        """The stream's object. To `spend` the stream is to free it as it is read."""
+        policy = self.policy
+        policy.begin(len(stream))
+        self.protocol, self.culprit = 0, None
+        may_be_python2 = stream[:2] < b"\x80\x03"
+        supervised = self._lenient or policy.steps >= 0 or may_be_python2
+        supervision = (policy.foreign, policy.plain, policy.steps) if supervised else None
+        try:
+            return run(stream, self, tensors, supervision, spend)
+        except (LoadError, MemoryError, Warning):
+            raise
+        except Exception as error:
+            raise self._explained(error) from error
+        finally:
+            policy.end()
+
+    def _explained(self, error: Exception) -> LoadError:
+        if self.culprit is None or isinstance(error, _MALFORMED):
+            return CorruptError(f"{self.label} has a malformed pickle: {_told(error)}")
+        return LoadError(
+            f"{self.label}: {name_of(self.culprit)} could not be rebuilt ({_told(error)}). "
+            'To load the rest, pass missing="placeholder".'
+        )
+
+    def find(self, module: str, qualname: str) -> Any:
+        name = self._renaming.current((module, qualname), self.protocol)
+        if name in self._absent:
+            return self._absent[name]
+        try:
+            return self._find_moved(*name) if name != (module, qualname) else self.policy.find(*name)
+        except _FATAL:
+            raise
+        except Exception as error:
+            if not self._lenient:
+                raise LoadError(
+                    f"{self.label} needs {dotted(name)}, which cannot be imported ({_told(error)}). "
+                    f'If it has moved, pass rename={{{dotted((module, qualname))!r}: "new.place"}}; '
+                    'to load the rest without it, pass missing="placeholder".'
+                ) from error
+            reason = f"it cannot be imported ({_told(error)})"
+            return self._absent.setdefault(name, Placeholder(dotted(name), reason))
+
+    def _find_moved(self, module: str, qualname: str) -> Any:
+        """The last words of `module` may be those of a class."""
+        try:
+            return self.policy.find(module, qualname)
+        except ModuleNotFoundError as error:
+            parent, _, word = module.rpartition(".")
+            if not parent or not f"{module}.".startswith(f"{error.name}."):
+                raise
+        return self._find_moved(parent, f"{word}.{qualname}")
+
+    def extension(self, code: int) -> Any:
+        if self.policy.steps >= 0:
+            raise UntrustedError(f"{self.label} uses copyreg's extension codes; it needs trust=True")
+        return super().extension(code)
+
+    def persistent(self, identifier: Any) -> Any:
+        return self.resolve_id(identifier)
+
+    def decode(self, string: bytes) -> str | bytes:
+        """A string of Python 2 is text if it can be. NumPy and datetime get its bytes back."""
+        try:
+            text = string.decode()
+        except UnicodeDecodeError:
+            return string
+        if not text.isascii():
+            self._python2_bytes[text] = string
+        return text
+
+    def _for(self, maker: Any, values: Any) -> Any:
+        if type(values) is tuple and name_of(maker).partition(".")[0] in _TAKE_BYTES_AS_TEXT:
+            return tuple(self._python2_bytes.get(v, v) if type(v) is str else v for v in values)
+        return values
+
+    def call(self, function: Any, args: tuple[Any, ...]) -> Any:
+        if self._python2_bytes:
+            args = self._for(function, args)
+        if self._lenient:
+            return self._attempt(self.policy.call, function, args)
+        return self.policy.call(function, args)
+
+    def new(self, cls: Any, args: tuple[Any, ...], keywords: dict[str, Any] | None = None) -> Any:
+        if self._lenient:
+            return self._attempt(self.policy.new, cls, args, keywords)
+        return self.policy.new(cls, args, keywords)
+
+    def _attempt(self, make: Any, maker: Any, args: tuple[Any, ...], *keywords: Any) -> Any:
+        if isinstance(maker, Placeholder):
+            made = Placeholder(maker.name, maker.reason, args)
+            made.state = keywords[0] if keywords else None
+        else:
+            try:
+                return make(maker, args, *keywords)
+            except Exception as error:
+                made = _stand_in(maker, args, error)
+        self._failed_call = made
+        return made
+
+    def build(self, obj: Any, state: Any) -> Any:
+        if self._python2_bytes:
+            state = self._for(obj, state)
+        if not isinstance(obj, Placeholder):
+            try:
+                return self.policy.build(obj, state)
+            except Exception as error:
+                if not self._lenient or isinstance(error, _FATAL):
+                    raise
+                obj = self._give_up(obj, f"setting its state failed ({_told(error)})")
+        obj.state = state
+        return obj
+
+    def popped(self, result: Any, below: Any) -> Any:
+        """What stands for `below` once `result` is dropped, perhaps that of a failed state setter."""
+        failed = self._failed_call
+        if failed is None or result is not failed or len(failed.args or ()) != 2:
+            return below
+        target, state = failed.args or ()
+        if target is not below:
+            return below
+        if not isinstance(below, Placeholder):
+            below = self._give_up(below, failed.reason)
+        below.state = state
+        return below
+
+    def _give_up(self, obj: Any, reason: str) -> Placeholder:
+        shared = isinstance(obj, type | FunctionType | ModuleType | Enum)
+        if shared or id(obj) in self.policy.foreign:
+            return Placeholder(name_of(obj), reason)
+        return _placeholder.in_place_of(obj, name_of(type(obj)), reason)
+
+    def filling(self, target: Any, usual: type) -> Any:
+        if not isinstance(target, Placeholder):
+            return self.policy.filling(target, usual)
+        if target.contents is None:
+            target.contents = usual()
+        if type(target.contents) is not usual:
+            raise pickle.UnpicklingError(f"{target.name} is filled in two ways")
+        return target.contents
+
+
+def _stand_in(maker: Any, args: tuple[Any, ...], error: Exception) -> Placeholder:
+    """For a call that failed. A refusal of ours stands, unless a placeholder brought it about."""
+    cause = _placeholder.first_among(args)
+    if cause is not None and not isinstance(error, MemoryError):
+        return Placeholder(cause.name, cause.reason, args)
+    if isinstance(error, (*_FATAL, LoadError)):
+        raise error
+    return Placeholder(name_of(maker), f"making it failed ({_told(error)})", args)
+
+
+def _told(error: BaseException) -> str:
+    """An error's text, if that is cheap: a `KeyError` would print a key of any size."""
+    cheap = all(isinstance(arg, str | int | bytes | BaseException | None) for arg in error.args)
+    return f"{type(error).__name__}: {str(error)[:500]}" if cheap else type(error).__name__

@@ -1,0 +1,107 @@
+"""Bounds on the time and the stack that an untrusted stream can ask for."""
+
+import gc
+import sys
+from collections import ChainMap, UserDict, UserList, deque
+from collections.abc import Iterable
+from types import SimpleNamespace
+from typing import Any
+
+from achar._errors import UntrustedError
+from achar._native.loader import admit_keys
+
+_STEPS_FLOOR = 1_000_000
+_STEPS_PER_BYTE = 16
+_DEEPEST_ARGUMENT = 100
+_LONGEST_CHAIN = 1000
+_MOST_ROUNDS = 16
+
+_ATOMS = frozenset({type(None), bool, float, complex, type})
+_CONTAINERS = (tuple, list, dict, set, frozenset, deque, slice)
+_WRAPPERS = frozenset({SimpleNamespace, ChainMap, UserDict, UserList})
+
+
+def steps_for(stream_size: int) -> int:
+    return _STEPS_FLOOR + _STEPS_PER_BYTE * stream_size
+
+
+def parts_of(value: Any) -> Iterable[Any]:
+    """What one of the containers that need no trust holds."""
+    kind = type(value)
+    if isinstance(value, _CONTAINERS) or kind in _WRAPPERS or kind.__module__ == "argparse":
+        return gc.get_referents(value)
+    if np := sys.modules.get("numpy"):
+        if isinstance(value, np.ndarray):
+            items = np.ndarray.tolist(np.asarray(value).ravel()) if value.dtype.hasobject else []
+            return (*items, value.base, getattr(value, "__dict__", None))
+        if isinstance(value, np.dtype):
+            return (*(value.fields or {}).values(), *(value.subdtype or ()))
+    return ()
+
+
+class Budget:
+    """Shared references let a few bytes describe a vast tree, or be copied again and again."""
+
+    def __init__(self, steps: int) -> None:
+        self._steps = steps
+
+    def spend(self, steps: int) -> None:
+        self._steps -= steps
+        if self._steps < 0:
+            raise _past_limit("building the file's objects would take too long for its size")
+
+    def weigh(self, values: Iterable[Any], depth: int = 0) -> None:
+        """Charges for printing, hashing or copying all of `values`."""
+        steps = 0
+        for value in values:
+            kind = type(value)
+            steps += 1
+            if kind is str or kind is bytes or kind is bytearray:
+                steps += len(value) >> 3
+            elif kind is int:
+                steps += (value.bit_length() >> 9) ** 2
+            elif kind not in _ATOMS:
+                if depth == _DEEPEST_ARGUMENT:
+                    raise _past_limit(f"an argument is nested more than {depth} deep")
+                self.weigh(parts_of(value), depth + 1)
+        self.spend(steps)
+
+    def admit_keys(self, keys: Iterable[Any]) -> None:
+        """Charges for putting `keys` into one dict or set."""
+        self._steps = admit_keys(tuple(keys), self._steps)
+
+
+def check_chains(fragile: list[Any]) -> None:
+    """Refuses a long chain of the containers that Python frees by unguarded recursion.
+
+    They are emptied first, while `fragile` keeps each alive, or dropping them would crash.
+    """
+    holders = fragile
+    for _ in range(_MOST_ROUNDS):
+        if len(holders) <= _LONGEST_CHAIN:
+            return
+        # No chain is longer than the rounds so far and the containers that lie still deeper.
+        held = _reachable(holders)
+        holders = [container for container in holders if id(container) in held]
+    for container in fragile:
+        if isinstance(container, deque | dict):
+            container.clear()
+        else:
+            container.flags.writeable = True
+            container[...] = sys.modules["numpy"].zeros((), container.dtype)
+    raise _past_limit("deques, defaultdicts or object arrays are nested too deeply")
+
+
+def _reachable(holders: list[Any]) -> dict[int, Any]:
+    seen: dict[int, Any] = {}
+    pending = list(holders)
+    while pending:
+        for part in parts_of(pending.pop()):
+            if type(part) not in _ATOMS and not isinstance(part, int | str) and id(part) not in seen:
+                seen[id(part)] = part
+                pending.append(part)
+    return seen
+
+
+def _past_limit(fault: str) -> UntrustedError:
+    return UntrustedError(f"{fault}; only trust=True lifts this limit")

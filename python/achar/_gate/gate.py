@@ -1,0 +1,171 @@
+"""The policy for a stream that is not trusted. It judges each step as the stream takes it."""
+
+from enum import Enum
+from types import BuiltinFunctionType, FunctionType, MethodType, ModuleType
+from typing import Any, TypeVar
+
+from achar._errors import UntrustedError
+from achar._file_host import Policy
+from achar._gate import costs, rebuild, trust
+from achar._gate.rule import VALUE, Rule, UnusualError, expect
+from achar._names import name_of
+from achar._unpickling import set_plain_state
+
+_T = TypeVar("_T")
+
+_SHARED = (type, FunctionType, BuiltinFunctionType, MethodType, ModuleType, Enum)
+_MAKERS_OF_CALLABLES = ("functools", "operator")
+
+
+class Gate(Policy):
+    """Allows what the rules do, and lets the stream call and fill what the user has named."""
+
+    def __init__(self, label: str, trusted: frozenset[str] = frozenset()) -> None:
+        super().__init__()
+        self._label, self._trusted_names = label, trusted
+        self._rules: dict[int, Rule] = {}
+        self._trusted: set[int] = set()
+        self._setters: set[int] = set()
+        self._made_by_trusted: set[type] = set()
+        self._kept: list[Any] = []  # so that no other object comes to have one of these ids
+        self._fragile: list[Any] = []
+        self.begin(0)
+
+    def begin(self, stream_size: int) -> None:
+        self.steps = costs.steps_for(stream_size)
+        self.budget = costs.Budget(self.steps)
+
+    def end(self) -> None:
+        fragile, self._fragile = self._fragile, []
+        costs.check_chains(fragile)
+
+    def find(self, module: str, qualname: str) -> Any:
+        rule = trust.rule_for(module, qualname)
+        if rule is None:
+            trust.check(self._label, [(module, qualname)], self._trusted_names)
+        found = self.seal(super().find(module, qualname))
+        if rule is not None:
+            self._rules[id(found)] = rule
+            return found
+        self._trusted.add(id(found))
+        if _is_plain_class(found):
+            self.plain.add(id(found))
+        if module == rebuild.MODULE and qualname in rebuild.SETTERS:
+            self._setters.add(id(found))
+        return found
+
+    def call(self, function: Any, args: tuple[Any, ...]) -> Any:
+        rule = self._rules.get(id(function), VALUE)
+        if rule.call:
+            return self._checked(rule.call, function, args, rule.weighed)
+        if not self.trusts(function):
+            raise self._refusal(f"calls {_described(function)}")
+        if id(function) in self._setters and args and id(args[0]) in self.foreign:
+            raise self._refusal(f"changes {_described(args[0])}, which it did not make")
+        return self._adopt(function, function(*args))
+
+    def new(self, cls: Any, args: tuple[Any, ...], keywords: dict[str, Any] | None = None) -> Any:
+        rule = self._rules.get(id(cls), VALUE)
+        if rule.new and not keywords:
+            return self._checked(rule.new, cls, args, rule.weighed)
+        if not self.trusts(cls):
+            raise self._refusal(f"makes an instance of {_described(cls)} in an unusual way")
+        return self._adopt(cls, super().new(cls, args, keywords))
+
+    def _checked(self, check: Any, subject: Any, args: tuple[Any, ...], weighed: slice) -> Any:
+        if args and weighed.stop != 0:
+            self.budget.weigh(args[weighed])
+        try:
+            return check(self, subject, *args)
+        except UnusualError as error:
+            raise self._refusal(f"uses {name_of(subject)} with {error}") from None
+
+    def _adopt(self, maker: Any, result: Any) -> Any:
+        """Notes what the stream may do with the result of a trusted call."""
+        kind = type(result)
+        is_class = isinstance(maker, type)
+        # A function may hand out a container that it keeps, and no pickler fills such a result.
+        if issubclass(kind, _SHARED) or (not is_class and kind in (list, dict, set)):
+            self.seal(result)
+        else:
+            self._made_by_trusted.add(kind)
+        if callable(result) and (not is_class or maker.__module__ in _MAKERS_OF_CALLABLES):
+            self._kept.append(result)
+            self._trusted.add(id(result))
+        return result
+
+    def build(self, obj: Any, state: Any) -> Any:
+        rule = self._rule_for_changing(obj)
+        if rule is not None and rule.build:
+            return self._checked(rule.build, obj, (state,), slice(0))
+        if rule is not None and type(obj) not in self._made_by_trusted:
+            raise self._refusal(f"sets the state of {_described(obj)}")
+        # From the class, since the stream chooses what the instance's own attributes are.
+        if hasattr(type(obj), "__setstate__"):
+            type(obj).__setstate__(obj, state)
+        else:
+            set_plain_state(obj, state)
+        return obj
+
+    def filling(self, target: Any, usual: type) -> Any:
+        rule = self._rule_for_changing(target)
+        if rule is None or rule.filled_as is usual or type(target) in self._made_by_trusted:
+            return target
+        raise self._refusal(f"fills {_described(target)} as if it were a {usual.__name__}")
+
+    def _rule_for_changing(self, obj: Any) -> Rule | None:
+        """That of the nearest class that the stream has named; `None` if it is a trusted one."""
+        if id(obj) in self.foreign:
+            raise self._refusal(f"changes {_described(obj)}, which it did not make")
+        for base in type(obj).__mro__:
+            if id(base) in self._rules:
+                return self._rules[id(base)]
+            if id(base) in self._trusted:
+                return None
+        return VALUE
+
+    def _refusal(self, deed: str) -> UntrustedError:
+        return UntrustedError(f"{self._label} {deed}; only trust=True allows that")
+
+    # For the rules.
+
+    def trusts(self, obj: object) -> bool:
+        return id(obj) in self._trusted and id(obj) not in self._rules
+
+    def seal(self, obj: _T) -> _T:
+        """Keeps the stream from changing `obj`."""
+        if id(obj) not in self.foreign:
+            self.foreign.add(id(obj))
+            self._kept.append(obj)
+        return obj
+
+    def watch(self, container: _T) -> _T:
+        """Notes a container that Python frees by unguarded recursion."""
+        self._fragile.append(container)
+        return container
+
+    def check_made(self, obj: object) -> None:
+        expect(id(obj) not in self.foreign, "an object that the load did not make")
+
+    def check_attributes(self, obj: object, attributes: Any) -> None:
+        """Libraries take an instance's `__array_interface__` and its methods at their word."""
+        self.check_made(obj)
+        expect(type(attributes) is dict, "a state that is not a dict")
+        self.budget.spend(len(attributes))
+        for name, value in attributes.items():
+            expect(type(name) is str, "an attribute that has no name")
+            is_special = name.startswith("__") and name.endswith("__")
+            hides_method = callable(value) and callable(getattr(type(obj), name, None))
+            expect(not is_special and not hides_method, f"the attribute {name[:80]!r}")
+
+
+def _is_plain_class(cls: Any) -> bool:
+    return (
+        isinstance(cls, type)
+        and cls.__new__ is object.__new__
+        and not hasattr(cls, "__setstate__")
+    )
+
+
+def _described(obj: Any) -> str:
+    return name_of(obj) if isinstance(obj, _SHARED) else f"a {name_of(obj)}"

@@ -1,0 +1,60 @@
+"""What the gate lets a stream do with a name that needs no trust."""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+EVERY = slice(None)
+NONE = slice(0)
+
+
+class Rule(NamedTuple):
+    """With no field set, the name may only be a value. Each check gets the gate first."""
+
+    call: Callable[..., Any] | None = None
+    """Takes the named object and the arguments, and makes the call."""
+    new: Callable[..., Any] | None = None
+    """The same, in place of `__new__`."""
+    build: Callable[..., Any] | None = None
+    """Takes an instance and its state, and returns what stands for it from now on."""
+    filled_as: type | None = None
+    """`list` or `dict`, if instances may be filled as those are."""
+    weighed: slice = EVERY
+    """The arguments that the call may look into. It only holds the others, or checks them itself."""
+
+
+VALUE = Rule()
+
+
+class UnusualError(Exception):
+    """An allowed name is used in a way that no pickler of its objects uses it."""
+
+
+def expect(condition: object, otherwise: str = "unusual arguments") -> None:
+    if not condition:
+        raise UnusualError(otherwise)
+
+
+def shaped(values: Any, *kinds: type) -> bool:
+    """Whether `values` is a tuple of exactly these types."""
+    return type(values) is tuple and tuple(map(type, values)) == kinds
+
+
+def taking(*signatures: tuple[type, ...]) -> Callable[..., Any]:
+    """A check that allows arguments of exactly these types."""
+
+    def call(gate: object, function: Any, *args: Any) -> Any:
+        expect(tuple(map(type, args)) in signatures)
+        return function(*args)
+
+    return call
+
+
+def is_sizes(sizes: Any) -> bool:
+    """Whether this could be an array's shape, or its strides."""
+    short = isinstance(sizes, tuple | list) and len(sizes) <= 64
+    return short and all(type(size) is int and size >= 0 for size in sizes)
+
+
+def raw(data: Any) -> Any:
+    """The bytes that a string of Python 2 stood for."""
+    return data.encode("latin-1") if type(data) is str else data

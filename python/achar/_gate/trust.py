@@ -1,0 +1,74 @@
+"""Which names a load may use, and the error that lists those it may not."""
+
+from collections.abc import Iterable
+from importlib import import_module
+
+from achar._errors import LoadError, UntrustedError
+from achar._gate import rebuild, standard
+from achar._gate.rule import Rule
+from achar._names import Name, dotted, name_of
+
+_LIBRARY_RULES = {"numpy": "achar._gate.numpy", "torch": "achar._torch.rules"}
+
+# Innocent objects need some of these, yet each lets a file reach whatever it likes.
+_MASTER_KEYS = (
+    *(f"builtins.{name}." for name in ("__import__", "eval", "exec", "getattr", "open", "setattr")),
+    *(f"{package}." for package in ("importlib", "os", "pickle", "posix", "subprocess", "sys")),
+    *(f"operator.{name}." for name in ("attrgetter", "methodcaller")),
+    "builtins.vars.",
+    "torch.storage._load_from_bytes.",
+)
+
+
+def trusted_names(trust: object) -> frozenset[str]:
+    """The dotted names in `trust=`, which is not `True`."""
+    if trust is False:
+        return frozenset()
+    if not isinstance(trust, Iterable) or isinstance(trust, str | bytes):
+        raise TypeError(f'trust is True, False or a list such as ["pkg.Class"], not {trust!r}')
+    names = list(trust)
+    if not all(isinstance(name, str) or hasattr(name, "__qualname__") for name in names):
+        raise TypeError(f"trust lists dotted names, classes and functions, not {names!r}")
+    return frozenset(name if isinstance(name, str) else name_of(name) for name in names)
+
+
+def rule_for(module: str, qualname: str) -> Rule | None:
+    """The rule of a name that needs no trust."""
+    library = module.partition(".")[0]
+    try:
+        if module == rebuild.MODULE:
+            return rebuild.rule_for(qualname)
+        rules = import_module(_LIBRARY_RULES[library]) if library in _LIBRARY_RULES else standard
+    except ModuleNotFoundError as error:
+        raise LoadError(
+            f"this file needs {error.name}, which is not installed; achar.open reads tensors "
+            "with NumPy alone"
+        ) from error
+    rule: Rule | None = rules.RULES.get(module, {}).get(qualname)
+    return rule
+
+
+def is_code(name: Name) -> bool:
+    """Whether only `trust=True` allows the name, wherever its dots are put."""
+    prefix = f"{rebuild.MODULE}."
+    return dotted(name).startswith(prefix) and rebuild.makes_code(dotted(name)[len(prefix) :])
+
+
+def check(label: str, names: Iterable[Name], trusted: frozenset[str]) -> None:
+    """Raises unless every name is trusted or needs no trust."""
+    needed = {dotted(name): name for name in names if rule_for(*name) is None}
+    others = sorted(text for text, name in needed.items() if not is_code(name))
+    lacking = [text for text in others if text not in trusted]
+    if len(others) < len(needed):
+        besides = f" It also needs {others!r}." if others else ""
+        raise UntrustedError(
+            f"{label} carries code, which runs when it is loaded.{besides} If you trust its "
+            "source, pass trust=True. achar.open and `achar info` read it without running anything."
+        )
+    if lacking:
+        keys = [text for text in lacking if f"{text}.".startswith(_MASTER_KEYS)]
+        caution = f" With {', '.join(map(repr, keys))} it can run any code." if keys else ""
+        raise UntrustedError(
+            f"{label} needs more than data. A load would import these names and call them as the "
+            f"file says.{caution} If you trust them, pass\n    trust={sorted({*others, *trusted})!r}"
+        )

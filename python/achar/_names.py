@@ -1,0 +1,53 @@
+"""From the name in a file to the name that it has today."""
+
+from collections.abc import Mapping
+
+from achar._unpickling import python3_name
+
+Name = tuple[str, str]
+"""A module, and a qualified name within it."""
+
+# Private homes that differ between the releases of a library.
+_MOVED_MODULES = {"pathlib._local": "pathlib", "torch.tensor": "torch._tensor"}
+_MOVED_NAMES = {("torch.storage", "_UntypedStorage"): ("torch.storage", "UntypedStorage")}
+
+
+def dotted(name: Name) -> str:
+    return ".".join(name)
+
+
+def name_of(obj: object) -> str:
+    """The dotted name of a class or function, or of any other object's class."""
+    named = obj if hasattr(type(obj), "__get__") or isinstance(obj, type) else type(obj)
+    if type(obj) is type(len):
+        named = obj
+    module = getattr(named, "__module__", None) or "builtins"
+    return f"{module}.{getattr(named, '__qualname__', type(obj).__qualname__)}"
+
+
+class Renaming:
+    """`rename=`. The longest key that is a name, or its leading words, applies."""
+
+    def __init__(self, moves: Mapping[str, str] | None = None) -> None:
+        moves = {} if moves is None else moves
+        if not isinstance(moves, Mapping) or not all(
+            isinstance(name, str) and name for move in moves.items() for name in move
+        ):
+            raise TypeError('rename= maps dotted names to dotted names, as {"old.Net": "new.Net"}')
+        self._moves = sorted(moves.items(), key=lambda move: -len(move[0]))
+
+    def moved(self, name: str) -> str:
+        """The new place of a dotted name."""
+        for old, new in self._moves:
+            if name == old or name.startswith(f"{old}."):
+                return new + name[len(old) :]
+        return name
+
+    def current(self, name: Name, protocol: int) -> Name:
+        """A moved name is split before its last word, since only an import can tell better."""
+        if (moved := self.moved(dotted(name))) != dotted(name):
+            module, _, word = moved.rpartition(".")
+            return module or "builtins", word
+        module, qualname = python3_name(*name) if protocol < 3 else _MOVED_NAMES.get(name, name)
+        name = _MOVED_MODULES.get(module, module), qualname
+        return _MOVED_NAMES.get(name, name)

@@ -1,0 +1,73 @@
+"""What `missing="placeholder"` puts where something could not be loaded."""
+
+import reprlib
+from collections.abc import Iterable
+from typing import Any, NoReturn
+
+from achar._errors import LoadError, SaveError
+
+_BRIEF = reprlib.Repr()
+_BRIEF.maxlevel, _BRIEF.maxdict, _BRIEF.maxstring, _BRIEF.maxother = 3, 20, 60, 80
+
+
+class _AttributeGoneError(LoadError, AttributeError):
+    """Also an `AttributeError`, so that other objects' loading code can probe a placeholder."""
+
+
+class Placeholder:
+    """Stands for a class, function, object or tensor that could not be loaded.
+
+    `name` is what it was and `reason` is why it is not here. `args`, `state` and `contents` are what
+    the file gave the object: its constructor's arguments, its attributes, and its items if it was a
+    list, dict or set. Any other use raises `LoadError`.
+    """
+
+    __module__ = "achar"
+
+    def __init__(self, name: str, reason: str, args: tuple[Any, ...] | None = None) -> None:
+        self.name, self.reason, self.args = name, reason, args
+        self.state: Any = None
+        self.contents: Any = None
+
+    @reprlib.recursive_repr()
+    def __repr__(self) -> str:
+        parts = {"args": self.args or None, "state": self.state, "contents": self.contents}
+        shown = (f" {key}={_BRIEF.repr(part)}" for key, part in parts.items() if part is not None)
+        return f"<placeholder for {self.name}{''.join(shown)}>"
+
+    def __getattr__(self, attribute: str) -> NoReturn:
+        raise _AttributeGoneError(f"cannot get {attribute!r}: {_complaint(self)}")
+
+    def __reduce_ex__(self, protocol: object) -> NoReturn:
+        raise SaveError(_complaint(self))
+
+    def _refuse(self, /, *args: object, **keywords: object) -> NoReturn:
+        raise LoadError(_complaint(self))
+
+    __call__ = __bool__ = __len__ = __iter__ = __next__ = __contains__ = _refuse
+    __getitem__ = __setitem__ = __delitem__ = __enter__ = __exit__ = __array__ = _refuse
+    __int__ = __float__ = __index__ = __neg__ = __lt__ = __le__ = __gt__ = __ge__ = _refuse
+    __add__ = __sub__ = __mul__ = __truediv__ = __matmul__ = __pow__ = _refuse
+    __radd__ = __rsub__ = __rmul__ = __rtruediv__ = __rmatmul__ = __rpow__ = _refuse
+
+
+def _complaint(placeholder: Placeholder) -> str:
+    return f"this is only a placeholder for {placeholder.name}, as {placeholder.reason}"
+
+
+def first_among(values: Iterable[Any]) -> Placeholder | None:
+    return next((value for value in values if isinstance(value, Placeholder)), None)
+
+
+def in_place_of(obj: object, name: str, reason: str) -> Placeholder:
+    """A placeholder for a half-built object: that very object, if its layout allows.
+
+    Whatever was loaded in a cycle with it then holds the placeholder too.
+    """
+    placeholder = Placeholder(name, reason)
+    try:
+        object.__setattr__(obj, "__class__", Placeholder)
+    except TypeError:
+        return placeholder
+    obj.__dict__ = placeholder.__dict__
+    return obj  # type: ignore[return-value]

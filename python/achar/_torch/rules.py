@@ -1,0 +1,171 @@
+"""What the trust gate allows of torch: the calls by which `torch.save` spells data."""
+
+import math
+from collections import OrderedDict
+from typing import TYPE_CHECKING, Any
+
+import torch
+from torch import Tensor
+from torch.storage import TypedStorage
+
+from achar._attributes import flatten_state
+from achar._errors import CorruptError
+from achar._gate.rebuild import set_tensor_attributes
+from achar._gate.rule import NONE, VALUE, Rule, expect, is_sizes, taking
+from achar._rebuild import tensor as rebuild
+from achar._torch.tensors import QUANTIZED_PACKING
+
+if TYPE_CHECKING:
+    from achar._gate.gate import Gate
+
+
+def _check_view(offset: Any, shape: Any, strides: Any, capacity: int) -> None:
+    """`capacity` counts the storage's elements."""
+    valid = is_sizes(shape) and is_sizes(strides) and len(shape) == len(strides)
+    if not (valid and type(offset) is int and offset >= 0):
+        raise CorruptError("a tensor has an invalid shape, strides or offset")
+    last = offset + sum([(size - 1) * step for size, step in zip(shape, strides, strict=True)])
+    if last >= capacity and 0 not in shape:
+        raise CorruptError(
+            f"a tensor of shape {tuple(shape)} reaches element {last} of a storage of {capacity}"
+        )
+
+
+def _bytes_in(storage: Any) -> int:
+    expect(type(storage) is TypedStorage, "something other than a storage")
+    size: int = storage._untyped_storage.nbytes()
+    return size
+
+
+def _check_autograd(requires_grad: Any, hooks: Any) -> None:
+    expect(type(requires_grad) is bool and (hooks is None or type(hooks) is OrderedDict))
+
+
+def _dense(
+    gate: "Gate", function: Any, storage: Any, offset: Any, shape: Any, strides: Any, *rest: Any
+) -> Any:
+    size = _bytes_in(storage)
+    dtype, metadata = storage.dtype, rest[2:]
+    if function is torch._utils._rebuild_tensor_v3:
+        dtype, *metadata = metadata
+    expect(type(dtype) is torch.dtype and dtype not in QUANTIZED_PACKING)
+    _check_view(offset, shape, strides, size // dtype.itemsize)
+    if rest:
+        _check_autograd(rest[0], rest[1])
+    if metadata:
+        gate.budget.weigh(metadata)
+        expect(type(metadata[0]) is dict and metadata[0].keys() <= {"conj", "neg"})
+    return function(storage, offset, shape, strides, *rest)
+
+
+def _quantized(gate: "Gate", function: Any, *args: Any) -> Any:
+    storage, offset, shape, strides, quantizer, requires_grad, hooks = args
+    size = _bytes_in(storage)
+    expect(storage.dtype in QUANTIZED_PACKING and type(quantizer) is tuple)
+    values, width = QUANTIZED_PACKING[storage.dtype]
+    _check_view(offset, shape, strides, size // width * values)
+    expect(math.prod(shape) <= size * values and (values == 1 or offset == 0))
+    for part in quantizer:
+        if isinstance(part, Tensor):
+            expect(rebuild.compact_part(part).ndim == 1)
+    _check_autograd(requires_grad, hooks)
+    return function(*args)
+
+
+def _sparse(gate: "Gate", function: Any, layout: Any, data: Any) -> Any:
+    expect(type(layout) is torch.layout and type(data) is tuple)
+    count = 2 if layout is torch.sparse_coo else 3
+    parts, (shape, *coalesced) = data[:count], data[count:]
+    name = str(layout).removeprefix("torch.")
+    return rebuild.tensor_sparse(name, tuple(shape), coalesced == [True], *parts)
+
+
+def _nested(gate: "Gate", function: Any, *parts: Any) -> Any:
+    buffer, shapes, strides, offsets = map(rebuild.compact_part, parts)
+    expect(buffer.ndim == 1 and buffer.is_contiguous() and buffer.storage_offset() == 0)
+    expect(shapes.ndim == strides.ndim == 2 and offsets.ndim == 1)
+    expect(len(shapes) == len(strides) == len(offsets))
+    gate.budget.spend(len(offsets))
+    for view in zip(offsets.tolist(), shapes.tolist(), strides.tolist(), strict=True):
+        _check_view(*view, len(buffer))
+    return function(*parts)
+
+
+def _meta(gate: "Gate", function: Any, dtype: Any, shape: Any, strides: Any, grad: Any) -> Any:
+    expect(type(dtype) is torch.dtype and dtype not in QUANTIZED_PACKING)
+    expect(is_sizes(shape) and is_sizes(strides))
+    return function(dtype, shape, strides, grad)
+
+
+def _moved(gate: "Gate", function: Any, data: Any, dtype: Any, device: Any, grad: Any) -> Any:
+    expect(type(dtype) is torch.dtype and type(device) is str)
+    return function(rebuild.compact_part(data), dtype, device, grad)
+
+
+def _parameter(
+    gate: "Gate", function: Any, data: Any, grad: Any = True, hooks: Any = None, state: Any = None
+) -> Any:
+    _check_autograd(grad, hooks)
+    parameter = rebuild.tensor_parameter(data, grad)
+    parameter._backward_hooks = hooks
+    return _with_state(gate, parameter, state)
+
+
+def _typed(gate: "Gate", function: Any, make: Any, cls: Any, args: Any, state: Any) -> Any:
+    expect(type(args) is tuple and isinstance(cls, type) and issubclass(cls, Tensor))
+    tensor = gate.call(make, args)
+    expect(isinstance(tensor, Tensor))
+    gate.check_made(tensor)
+    if type(tensor) is not cls:
+        tensor = rebuild.tensor_leaf(tensor, tensor.requires_grad, cls)
+    if cls.__setstate__ is not Tensor.__setstate__:
+        return gate.build(tensor, state)
+    return _with_state(gate, tensor, state)
+
+
+def _with_state(gate: "Gate", tensor: Tensor, state: Any) -> Tensor:
+    if state is not None:
+        parts = state if type(state) is tuple else (state,)
+        expect(all(type(part) in (dict, type(None)) for part in parts))
+        set_tensor_attributes(gate, rebuild.tensor_attributes, tensor, flatten_state(state))
+    return tensor
+
+
+def _size(gate: "Gate", cls: Any, sizes: Any) -> Any:
+    expect(type(sizes) in (tuple, list) and all(type(size) is int for size in sizes))
+    return cls(sizes)
+
+
+_DENSE = Rule(_dense, weighed=NONE)
+_PARAMETER = Rule(_parameter, weighed=NONE)
+_TYPED = Rule(_typed, weighed=NONE)
+_CONSTANTS = (torch.dtype, torch.layout, torch.memory_format, torch.qscheme)
+_STORAGES = {cls.__name__: VALUE for cls in torch._storage_classes}
+
+RULES: dict[str, dict[str, Rule]] = {
+    "torch": {
+        **{name: VALUE for name, value in vars(torch).items() if type(value) in _CONSTANTS},
+        **_STORAGES,
+        "Size": Rule(_size),
+        "Tensor": VALUE,
+        "device": Rule(taking((str,), (str, int))),
+    },
+    "torch._tensor": {"_rebuild_from_type": _TYPED, "_rebuild_from_type_v2": _TYPED},
+    "torch._utils": {
+        "_rebuild_device_tensor_from_cpu_tensor": Rule(_moved),
+        "_rebuild_meta_tensor_no_storage": Rule(_meta),
+        "_rebuild_nested_tensor": Rule(_nested),
+        "_rebuild_parameter": _PARAMETER,
+        "_rebuild_parameter_with_state": _PARAMETER,
+        "_rebuild_qtensor": Rule(_quantized),
+        "_rebuild_sparse_tensor": Rule(_sparse),
+        "_rebuild_tensor": _DENSE,
+        "_rebuild_tensor_v2": _DENSE,
+        "_rebuild_tensor_v3": _DENSE,
+    },
+    "torch.cuda": _STORAGES,
+    "torch.nn.parameter": {"Parameter": _PARAMETER},
+    "torch.serialization": {"_get_layout": Rule(taking((str,)))},
+    "torch.storage": _STORAGES,
+    "torch.torch_version": {"TorchVersion": Rule(new=taking((str,)))},
+}

@@ -1,0 +1,97 @@
+"""The storages that the persistent ids of a `torch.save` file stand for."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import torch
+from torch.storage import TypedStorage
+
+from achar import _arrays
+from achar._errors import CorruptError, LoadError
+from achar._native.archive import Block, Reader
+from achar._progress import quiet_report, reporting
+from achar._tensors import Placement
+from achar._torch import relies_on_internals
+
+# A storage up to this size is copied into torch's own memory, where it can be resized.
+_LARGEST_COPIED = 4096
+
+
+class Storages:
+    """Each storage is read once, and shared by all the tensors that name it."""
+
+    def __init__(self, reader: Reader, device: Any = None, mmap: bool = False) -> None:
+        self._reader, self._mmap = reader, mmap
+        self._members, self._big_endian = reader.storages()
+        self._placement = Placement(device, reader.devices())
+        self._blocks: dict[int, Block] = {}
+        self._made: dict[tuple[Any, ...], Any] = {}
+
+    def read_ahead(self, progress: bool) -> None:
+        """Reads them all in parallel, unless they would only wait in memory for an accelerator."""
+        targets = [self._placement(saved) for saved in ("cpu", *self._reader.devices())]
+        if all(target.type == "cpu" for target in targets):
+            members = list(self._members.values())
+            with reporting(progress, "load") as report:
+                blocks = self._reader.blocks(members, self._mmap, report)
+            self._blocks = dict(zip(members, blocks, strict=True))
+
+    def resolve(self, identifier: Any) -> Any:
+        """The reader has checked the form of every id, and the size of its storage."""
+        if identifier[0] == "module":
+            return identifier[1]
+        _, cls, key, location, count, view = (*identifier, None)[:6]
+        dtype = torch.uint8 if cls is torch.UntypedStorage else _dtype_of(cls)
+        if (key, dtype) not in self._made:
+            self._made[key, dtype] = _typed(self._untyped(key, location, dtype, count), dtype)
+        if view is None:
+            return self._made[key, dtype]
+        _, first, count = view
+        if (key, dtype, first, count) not in self._made:
+            whole, size = self._made[key,], dtype.itemsize
+            part = whole[first * size : (first + count) * size]
+            self._made[key, dtype, first, count] = _typed(part, dtype)
+        return self._made[key, dtype, first, count]
+
+    def _untyped(self, key: str, location: str, dtype: torch.dtype, count: int) -> Any:
+        if (key,) in self._made:
+            return self._made[key,]
+        member = self._members[key]
+        block = self._blocks.pop(member, None)
+        if block is None:
+            (block,) = self._reader.blocks([member], self._mmap, quiet_report())
+        if len(block) != count * dtype.itemsize:
+            raise CorruptError(
+                f"{self._reader.label}: storage {key!r} has {len(block)} bytes, "
+                f"but the pickle says {count * dtype.itemsize}"
+            )
+        storage = _arrays.storage_over(block)
+        if self._big_endian:
+            storage.byteswap(dtype)
+        device = self._placement(location)
+        if device.type != "cpu" or (len(block) <= _LARGEST_COPIED and not self._mmap):
+            storage = torch.UntypedStorage(len(block), device=device).copy_(storage)
+        self._made[key,] = storage
+        return storage
+
+
+@relies_on_internals(LoadError, "read a torch file")
+def _dtype_of(cls: Any) -> Any:
+    return cls._dtype
+
+
+def _typed(storage: Any, dtype: torch.dtype) -> TypedStorage:
+    return TypedStorage(wrap_storage=storage, dtype=dtype, _internal=True)
+
+
+@contextmanager
+def as_in_torch_load(device: Any) -> Iterator[None]:
+    """What torch's rebuilding functions expect to be done around them."""
+    settings = torch.serialization._serialization_tls
+    outer, settings.map_location = settings.map_location, device
+    try:
+        yield
+    finally:
+        settings.map_location = outer
+        torch._utils._validate_loaded_sparse_tensors()
