@@ -31,7 +31,7 @@ def test_dense_weights_have_their_state_dict_names(saved, kind):
         if isinstance(value, torch.Tensor):
             dense = value.int_repr() if value.is_quantized else value.to_dense()
             suffix = ".int_repr" if value.is_quantized else ""
-            assert np.array_equal(members[f"model.{name}{suffix}"], dense), name
+            assert np.array_equal(members[f"model.{name}{suffix}"], dense.detach()), name
 
 
 def test_a_quantized_linear_layer_is_unpacked(saved):

@@ -95,8 +95,8 @@ def calibrated(*layers, fuse=None):
 
 
 def static():
-    layers = nn.Conv1d(4, 4, 1), nn.ReLU(), nn.BatchNorm1d(4), nn.LayerNorm(4), nn.Linear(4, 3)
-    return quantization.convert(calibrated(*layers[:2], *layers[3:], fuse=["1", "2"]))
+    layers = nn.Conv1d(4, 4, 1), nn.ReLU(), nn.LayerNorm(4), nn.Linear(4, 3)
+    return quantization.convert(calibrated(*layers, fuse=["1", "2"]))
 
 
 def dynamic(*layers, dtype=torch.qint8):
@@ -104,7 +104,7 @@ def dynamic(*layers, dtype=torch.qint8):
 
 
 def embedding():
-    layers = nn.Sequential(Apply("long"), nn.Embedding(3, 4))
+    layers = nn.Sequential(nn.Flatten(), Apply("long"), nn.Embedding(3, 4))
     return quantization.quantize_dynamic(
         layers, {nn.Embedding: quantization.float_qparams_weight_only_qconfig}
     )

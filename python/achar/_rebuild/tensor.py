@@ -23,6 +23,7 @@ __all__ = [
     "tensor_quantized",
     "tensor_sparse",
     "tensor_uninitialized",
+    "tensor_wrapper",
 ]
 UNTRUSTED = frozenset(__all__)
 
@@ -41,6 +42,22 @@ def tensor_leaf(data: Tensor, requires_grad: bool, cls: type | None) -> Tensor:
         return Tensor.detach(data).requires_grad_(requires_grad)
     _check(isinstance(cls, type) and issubclass(cls, Tensor), "expected a class of Tensor")
     return internals.leaf_of_class(cls, data, requires_grad)
+
+
+def tensor_wrapper(
+    dtype: str,
+    shape: tuple[int, ...],
+    strides: tuple[int, ...],
+    offset: int,
+    place: Tensor | str,
+    requires_grad: bool,
+    cls: type,
+) -> Tensor:
+    """An instance of a subclass that has no data of its own, on a device or beside a tensor."""
+    _check(isinstance(cls, type) and internals.dispatches(cls), "expected a subclass of Tensor")
+    device = place.device if isinstance(place, Tensor) else torch.device(place)
+    layout = _sizes(shape), _sizes(strides), _sizes((offset,))[0]
+    return internals.wrapper_of_class(cls, *layout, _dtype(dtype), device, requires_grad)
 
 
 def tensor_attributes(tensor: Tensor, state: dict[str, Any]) -> Tensor:

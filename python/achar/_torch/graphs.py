@@ -9,13 +9,18 @@ from torch.fx import Graph, GraphModule
 from torch.nn import Module
 
 from achar._errors import LoadError, SaveError
-from achar._torch import relies_on_internals
+from achar._torch import inherits, relies_on_internals
 
 GRAPH = "_graph"
 
 # Generated from the graph, or left by the tracing that made it.
 _DERIVED = frozenset({"_code", "_lineno_map", "_prologue_start"})
 _OF_TRACING = {"_tracer_cls": None, "_tracer_extras": {}, "shape_env": None}
+
+
+def is_of_tracing(cls: type) -> bool:
+    """Whether instances mean something only to the trace that made them."""
+    return inherits(cls, "torch", "FakeTensor", "FakeTensorMode", "ShapeEnv", "SymNode", "Tracer")
 
 
 def declared_class(module: GraphModule) -> type:

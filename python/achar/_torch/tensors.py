@@ -44,9 +44,13 @@ def is_jagged_internal(attribute: str) -> bool:
     )
 
 
+def dispatches(cls: type) -> bool:
+    return issubclass(cls, Tensor) and definer(cls, "__torch_dispatch__") is not Tensor
+
+
 def is_wrapper(tensor: Tensor) -> bool:
     """Whether a subclass has no data of its own, and computes with its attributes instead."""
-    if definer(type(tensor), "__torch_dispatch__") is Tensor:
+    if not dispatches(type(tensor)):
         return False
     if inherits(type(tensor), "torch._subclasses", "FakeTensor", "FunctionalTensor"):
         return True
@@ -70,6 +74,21 @@ def plain_alias(tensor: Tensor) -> Tensor:
 @relies_on_internals(LoadError, "rebuild a subclass of Tensor")
 def leaf_of_class(cls: type, data: Tensor, requires_grad: bool) -> Tensor:
     return Tensor._make_subclass(cls, data, requires_grad)
+
+
+@relies_on_internals(LoadError, "rebuild a subclass of Tensor")
+def wrapper_of_class(
+    cls: type,
+    shape: tuple[int, ...],
+    strides: tuple[int, ...],
+    offset: int,
+    dtype: torch.dtype,
+    device: torch.device,
+    requires_grad: bool,
+) -> Tensor:
+    return Tensor._make_wrapper_subclass(
+        cls, shape, strides, offset, dtype=dtype, device=device, requires_grad=requires_grad
+    )
 
 
 def hooks_of(tensor: Tensor) -> dict[str, Any]:

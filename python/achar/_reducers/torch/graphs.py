@@ -9,6 +9,7 @@ from achar._code.naming import require_by_value
 from achar._native.walk import Global, Named, Recipe
 from achar._reducers.torch import module_data
 from achar._reducers.torch.modules import labelled
+from achar._reducers.torch.trial import can_save
 from achar._torch import graphs as internals
 
 if TYPE_CHECKING:
@@ -35,7 +36,11 @@ def _reduce_module(module: GraphModule, session: "Session") -> Recipe:
     require_by_value(session, "fx module", name)
     module_data.note(module, session)
     attributes = labelled(module, internals.attributes_of(module), session)
-    attributes["meta"] = _notes(attributes.get("meta", {}), session)
+    meta = attributes.get("meta", {})
+    if session.purpose == "fingerprint":
+        attributes["meta"] = _notes(meta, session)
+    else:
+        attributes["meta"] = {key: value for key, value in meta.items() if can_save(value, session)}
     return Recipe(_MODULE, (internals.declared_class(module), name), attributes, setter=_FILL)
 
 

@@ -42,5 +42,5 @@ def _reduce(optimizer: Optimizer, session: "Session") -> Any:
     if session.purpose == "fingerprint":
         for name in internals.MARKS_OF_USE:
             state.pop(name, None)
-    setter = _SCHEDULED if watched and session.purpose == "archive" else None
+    setter = _SCHEDULED if watched and session.purpose != "fingerprint" else None
     return Recipe(make, arguments, state, setter=setter)

@@ -9,8 +9,8 @@ from torch import Tensor
 from torch.nn import Module
 
 from achar._errors import SaveError
-from achar._native.walk import Named, Recipe, Walker
-from achar._reducers import Reducer
+from achar._native.walk import Named
+from achar._reducers.torch.trial import can_save
 from achar._session import Session
 from achar._torch import is_from
 from achar._torch import modules as internals
@@ -63,7 +63,7 @@ def _repacked_attributes(
     }
     if is_from(type(module), "torch.ao"):
         return [name for name, value in candidates.items() if isinstance(value, torch.ScriptObject)]
-    unsavable = [name for name, value in candidates.items() if not _can_save(value, session)]
+    unsavable = [name for name, value in candidates.items() if not can_save(value, session)]
     if not unsavable:
         return []
     # Rehearse the load on a copy: to leave out what it does not restore would lose it in silence.
@@ -90,22 +90,3 @@ def _cloned(tensor: Tensor) -> Tensor:
     clone = tensor.detach().clone()
     is_parameter = isinstance(tensor, torch.nn.Parameter)
     return torch.nn.Parameter(clone, tensor.requires_grad) if is_parameter else clone
-
-
-class _Trial(Session):
-    """A walk that looks for what cannot be saved. Modules and tensors answer for themselves."""
-
-    def reducers_for(self, cls: type) -> tuple[Reducer, ...]:
-        if issubclass(cls, Module | Tensor):
-            return (lambda obj, session: Recipe(tuple),)
-        return super().reducers_for(cls)
-
-
-def _can_save(value: object, session: Session) -> bool:
-    trial = _Trial()
-    trial.dispatch_table, trial.substitutes = session.dispatch_table, session.substitutes
-    try:
-        Walker(trial, write=lambda chunk: None).dump(value)
-    except SaveError:
-        return False
-    return True

@@ -10,9 +10,10 @@ from torch.nn import Parameter
 
 from achar._attributes import definer, flatten_state
 from achar._errors import SaveError
-from achar._native.walk import Global, Recipe
+from achar._native.walk import Global, Named, Recipe
 from achar._reducers.torch import hooks, layouts
 from achar._torch import tensors as internals
+from achar._torch.graphs import is_of_tracing
 
 if TYPE_CHECKING:
     from achar._reducers import Reducer
@@ -22,11 +23,14 @@ _ATTRIBUTES = Global("achar._rebuild", "tensor_attributes")
 _LEAF = Global("achar._rebuild", "tensor_leaf")
 _PARAMETER = Global("achar._rebuild", "tensor_parameter")
 _UNINITIALIZED = Global("achar._rebuild", "tensor_uninitialized")
+_WRAPPER = Global("achar._rebuild", "tensor_wrapper")
 
 
 def reducer_for(cls: type) -> "Reducer | None":
     if cls is Tensor:
         return _reduce_plain
+    if cls is torch.UntypedStorage:
+        return _reduce_storage
     if cls is Parameter:
         return _reduce_parameter
     if internals.is_shard(cls):
@@ -71,17 +75,44 @@ def _reduce_parameter(tensor: Tensor, session: "Session") -> Any:
 
 
 def _reduce_subclass(tensor: Tensor, session: "Session") -> Any:
-    cls = type(tensor)
-    if internals.is_wrapper(tensor):
+    cls, own_state = type(tensor), tensor.__getstate__()
+    if not internals.is_wrapper(tensor):
+        make, data = _LEAF, [layouts.reduce_data(tensor, session)]
+    elif session.purpose == "pickle" or is_of_tracing(cls):
         return NotImplemented
-    own_state = tensor.__getstate__()
-    data = layouts.reduce_data(tensor, session)
+    else:
+        make, data = _WRAPPER, _wrapper_form(tensor)
     with internals.without_overrides():
-        arguments = (data, tensor.requires_grad, cls)
-        if definer(cls, "__setstate__") is Tensor:
-            return _with_state(_LEAF, arguments, _state(tensor, flatten_state(own_state), session))
-        leaf = Recipe(_LEAF, arguments)
-        return Recipe(_ATTRIBUTES, (leaf, _state(tensor, {}, session)), own_state)
+        arguments = (*data, tensor.requires_grad, cls)
+        if definer(cls, "__setstate__") is not Tensor:
+            return Recipe(_ATTRIBUTES, (Recipe(make, arguments), _state(tensor, {}, session)), own_state)
+        attributes = flatten_state(own_state)
+        if make is _WRAPPER:
+            attributes = {name: _as_part(name, value) for name, value in attributes.items()}
+        return _with_state(make, arguments, _state(tensor, attributes, session))
+
+
+def _wrapper_form(tensor: Tensor) -> list[Any]:
+    """Its device is given by a tensor inside it if possible, so that `device=` moves both."""
+    with internals.without_overrides():
+        device, shape, strides = tensor.device, tuple(tensor.shape), tensor.stride()
+        form = (layouts.name_of(tensor.dtype), shape, strides, tensor.storage_offset())
+    inner = (
+        _as_part(name, value)
+        for name, value in vars(tensor).items()
+        if type(value) is Tensor and value.device == device
+    )
+    return [*form, next(inner, str(device))]
+
+
+def _as_part(name: str, value: Any) -> Any:
+    return Named(name, value, "part") if isinstance(value, Tensor) else value
+
+
+def _reduce_storage(storage: torch.UntypedStorage, session: "Session") -> Recipe:
+    """torch cannot load its own pickle of one."""
+    data = torch.empty(0, dtype=torch.uint8, device=storage.device).set_(storage)
+    return Recipe(methodcaller("untyped_storage"), (Named(None, data),))
 
 
 def _reduce_jagged(tensor: Tensor, session: "Session") -> Any:

@@ -1,0 +1,37 @@
+"""Finding out whether a value can be saved, before it is too late to leave it out."""
+
+from typing import Any
+
+from torch import Tensor
+from torch.nn import Module
+
+from achar._errors import SaveError
+from achar._native.walk import Recipe, Walker
+from achar._reducers import Reducer
+from achar._session import Session
+from achar._torch.graphs import is_of_tracing
+
+
+class _Trial(Session):
+    """A walk that writes nothing. Modules and tensors answer for themselves in the real one."""
+
+    def reducers_for(self, cls: type) -> tuple[Reducer, ...]:
+        if is_of_tracing(cls):
+            return (_refuse,)
+        if issubclass(cls, Module | Tensor):
+            return (lambda obj, session: Recipe(tuple),)
+        return super().reducers_for(cls)
+
+
+def _refuse(obj: object, session: Session) -> Any:
+    raise SaveError("this belongs to a trace")
+
+
+def can_save(value: object, session: Session) -> bool:
+    trial = _Trial()
+    trial.dispatch_table, trial.substitutes = session.dispatch_table, session.substitutes
+    try:
+        Walker(trial, write=lambda chunk: None).dump(value)
+    except SaveError:
+        return False
+    return True
