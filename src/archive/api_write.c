@@ -1,5 +1,6 @@
 /* The writing half of achar.h. */
 #include "archive/writer.h"
+#include "base/blame.h"
 #include "base/buffer.h"
 #include "base/error.h"
 #include "formats/json_read.h"
@@ -72,11 +73,9 @@ achar_status achar_writer_set_metadata(achar_writer *writer, const char *json, a
     if (achar_json_peek(&parser) != ACHAR_JSON_OBJECT)
         achar_json_reject(&parser, ACHAR_E_ARGUMENT, "an object is expected");
     (void)achar_json_skip(&parser);
-    if (achar_json_finish(&parser, "the metadata", ACHAR_NO_OFFSET, err) != ACHAR_OK) {
-        if (err)
-            err->status = ACHAR_E_ARGUMENT;
-        return ACHAR_E_ARGUMENT;
-    }
+    achar_status status = achar_json_finish(&parser, "the metadata", ACHAR_NO_OFFSET, err);
+    if (status != ACHAR_OK)
+        return achar_blame_caller(status, err);
     achar_buffer extra = {0};
     achar_buffer_put_text(&extra, "{\"metadata\":");
     achar_buffer_put_text(&extra, json);

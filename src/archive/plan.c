@@ -1,6 +1,7 @@
 /* From the contents of a save to its table, members and manifest. */
 #include "archive/plan.h"
 
+#include <inttypes.h>
 #include <string.h>
 
 #include "archive/plan_names.h"
@@ -8,13 +9,15 @@
 #include "base/checked.h"
 #include "base/error.h"
 #include "formats/layout.h"
+#include "formats/limits.h"
 #include "formats/manifest_write.h"
 #include "formats/npy_write.h"
 
 #define ATTACHMENT_LETTERS "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789_-."
 
 enum {
-    LONGEST_ATTACHMENT_NAME = 200
+    LONGEST_ATTACHMENT_NAME = 200,
+    LONGEST_DIRECTORY_FIELDS = 74, /* of one member, with ZIP64 */
 };
 
 typedef struct planner {
@@ -270,36 +273,42 @@ static achar_status check_attachments(const achar_contents *contents, achar_erro
     return status;
 }
 
-static void trim(const char **text, size_t *length)
-{
-    while (*length && strchr(" \t\r\n", (*text)[*length - 1]))
-        --*length;
-    for (; *length && strchr(" \t\r\n", **text); --*length)
-        ++*text;
-}
-
 static achar_status add_manifest(planner *p)
 {
+    const achar_contents *c = p->contents;
     achar_manifest_draft draft = {.table = &p->plan->table,
                                   .placements = p->placements,
-                                  .requirements = p->contents->requirements,
-                                  .requirement_count = p->contents->requirement_count,
-                                  .extra = p->contents->extra_json.data,
-                                  .extra_length = p->contents->extra_json.size};
-    trim(&draft.extra, &draft.extra_length);
-    if (draft.extra_length) {
-        if (draft.extra[0] != '{' || draft.extra[draft.extra_length - 1] != '}')
-            return achar_fail(p->err, ACHAR_E_ARGUMENT, ACHAR_NO_OFFSET,
-                              "the manifest's extra keys are not a JSON object");
-        draft.extra++;
-        draft.extra_length -= 2;
-        trim(&draft.extra, &draft.extra_length);
-    }
+                                  .requirements = c->requirements,
+                                  .requirement_count = c->requirement_count,
+                                  .extra = {c->extra_json.data, c->extra_json.size}};
     achar_buffer *text = &p->plan->manifest;
-    achar_manifest_put(text, &draft);
-    return !text->failed && fill_with_blob(p, 0, (achar_bytes){text->data, text->size})
-               ? ACHAR_OK
-               : achar_fail_memory(p->err);
+    achar_status status = achar_manifest_put(text, &draft, p->err);
+    if (status == ACHAR_OK && !fill_with_blob(p, 0, (achar_bytes){text->data, text->size}))
+        return achar_fail_memory(p->err);
+    return status;
+}
+
+/* A save must not succeed where a load would refuse. */
+static achar_status check_limits(const achar_plan *plan, achar_error *err)
+{
+    uint64_t directory_size = 0;
+    for (size_t i = 0; i < plan->table.member_count; i++) {
+        const achar_member *member = &plan->table.members[i];
+        directory_size += LONGEST_DIRECTORY_FIELDS + strlen(member->name);
+        if (member->data_offset > ACHAR_LIMIT_NPY_HEADER)
+            return achar_fail(err, ACHAR_E_LIMIT, ACHAR_NO_OFFSET,
+                              "the type of '%s' passes the limit of %" PRIu64
+                              " bytes for an NPY header",
+                              member->name, ACHAR_LIMIT_NPY_HEADER);
+    }
+    if (plan->table.entry_count > ACHAR_LIMIT_TENSORS ||
+        plan->manifest.size > ACHAR_LIMIT_MANIFEST || directory_size > ACHAR_LIMIT_ZIP_DIRECTORY)
+        return achar_fail(err, ACHAR_E_LIMIT, ACHAR_NO_OFFSET,
+                          "%zu tensors with a manifest of %zu bytes are too many: the limits are "
+                          "%u tensors, and %" PRIu64 " bytes of names and metadata",
+                          plan->table.entry_count, plan->manifest.size, ACHAR_LIMIT_TENSORS,
+                          ACHAR_LIMIT_MANIFEST);
+    return ACHAR_OK;
 }
 
 static achar_status count_blocks(achar_plan *plan, achar_error *err)
@@ -337,6 +346,8 @@ static achar_status build(planner *p)
         status = place_entry(p, i);
     if (status == ACHAR_OK)
         status = add_members(p) ? add_manifest(p) : achar_fail_memory(p->err);
+    if (status == ACHAR_OK)
+        status = check_limits(p->plan, p->err);
     return status == ACHAR_OK ? count_blocks(p->plan, p->err) : status;
 }
 

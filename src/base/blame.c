@@ -9,11 +9,21 @@ achar_status achar_blame(achar_status status, const char *what, const char *name
     return status;
 }
 
-achar_status achar_blame_damage(achar_status status, achar_error *err)
+static achar_status recast(achar_status status, achar_status verdict, achar_error *err)
 {
     if (!achar_blames_file(status))
         return status;
     if (err)
-        err->status = ACHAR_E_CORRUPT;
-    return ACHAR_E_CORRUPT;
+        err->status = verdict;
+    return verdict;
+}
+
+achar_status achar_blame_damage(achar_status status, achar_error *err)
+{
+    return recast(status, ACHAR_E_CORRUPT, err);
+}
+
+achar_status achar_blame_caller(achar_status status, achar_error *err)
+{
+    return recast(status, ACHAR_E_ARGUMENT, err);
 }

@@ -19,4 +19,7 @@ achar_status achar_blame(achar_status status, const char *what, const char *name
 /* For bytes that we wrote ourselves, where whatever looks foreign or too large is damage. */
 achar_status achar_blame_damage(achar_status status, achar_error *err);
 
+/* For bytes that the caller passed, where any such fault is a wrong argument. */
+achar_status achar_blame_caller(achar_status status, achar_error *err);
+
 #endif

@@ -2,6 +2,9 @@
 
 #include <string.h>
 
+#include "base/blame.h"
+#include "base/checked.h"
+#include "base/error.h"
 #include "formats/json_write.h"
 #include "formats/layout.h"
 
@@ -132,7 +135,27 @@ static void put_if_present(achar_buffer *out, const achar_table *table, const ch
             put_text(out, key, name);
 }
 
-void achar_manifest_put(achar_buffer *out, const achar_manifest_draft *draft)
+static achar_status put_extra(achar_buffer *out, achar_text extra, achar_error *err)
+{
+    static const char *const structural[] = {"format", "version", "requires", "pickle", "modules", "attachments", "spans", "checksums", "tensors"};
+    achar_arena arena = {0};
+    achar_json json = achar_json_over(extra, &arena);
+    achar_text key;
+    for (achar_json_object(&json); achar_json_key(&json, &key);) {
+        for (size_t i = 0; i < ACHAR_COUNT(structural); i++)
+            if (achar_text_is(key, structural[i]))
+                achar_json_reject(&json, ACHAR_E_ARGUMENT, "a key is reserved");
+        achar_text value = achar_json_skip(&json);
+        achar_buffer_put_byte(out, ',');
+        achar_json_put_string(out, key.data, key.size);
+        achar_buffer_put_byte(out, ':');
+        achar_buffer_put(out, value.data, value.size);
+    }
+    achar_arena_free(&arena);
+    return achar_blame_caller(achar_json_finish(&json, "the metadata", ACHAR_NO_OFFSET, err), err);
+}
+
+achar_status achar_manifest_put(achar_buffer *out, const achar_manifest_draft *draft, achar_error *err)
 {
     const achar_table *table = draft->table;
     achar_buffer_put_text(out, "{\"format\":\"achar\",\"version\":");
@@ -143,10 +166,9 @@ void achar_manifest_put(achar_buffer *out, const achar_manifest_draft *draft)
     put_text(out, "checksums", ACHAR_CHECKSUMS_MEMBER);
     put_members(out, table, "attachments", ACHAR_ATTACHMENT_PREFIX, put_attachment);
     put_members(out, table, "spans", ACHAR_SPAN_PREFIX, put_span);
-    if (draft->extra_length) {
-        achar_buffer_put_byte(out, ',');
-        achar_buffer_put(out, draft->extra, draft->extra_length);
-    }
+    achar_status status = draft->extra.size ? put_extra(out, draft->extra, err) : ACHAR_OK;
+    if (status != ACHAR_OK)
+        return status;
     put_key(out, "tensors");
     achar_buffer_put_byte(out, '[');
     for (size_t i = 0; i < table->entry_count; i++) {
@@ -155,4 +177,5 @@ void achar_manifest_put(achar_buffer *out, const achar_manifest_draft *draft)
         put_entry(out, table, &table->entries[i], &draft->placements[i]);
     }
     achar_buffer_put_text(out, "]}");
+    return out->failed ? achar_fail_memory(err) : ACHAR_OK;
 }

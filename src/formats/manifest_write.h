@@ -3,6 +3,7 @@
 #define ACHAR_FORMATS_MANIFEST_WRITE_H
 
 #include "base/buffer.h"
+#include "formats/json_read.h"
 #include "formats/table.h"
 
 /* How the manifest spells where an entry lies. */
@@ -17,10 +18,10 @@ typedef struct achar_manifest_draft {
     const achar_placement *placements; /* one for each entry */
     const char *const *requirements;
     size_t requirement_count;
-    const char *extra; /* "key":value pairs, joined by commas */
-    size_t extra_length;
+    achar_text extra; /* an object whose keys join the manifest's; may be empty */
 } achar_manifest_draft;
 
-void achar_manifest_put(achar_buffer *out, const achar_manifest_draft *draft);
+/* Fails with ACHAR_E_ARGUMENT if `extra` is not strict JSON or has a structural key. */
+achar_status achar_manifest_put(achar_buffer *out, const achar_manifest_draft *draft, achar_error *err);
 
 #endif

@@ -13,14 +13,14 @@ static bool stays_in_folder(const char *path)
     return true;
 }
 
-static achar_status add_placement(achar_shard_index *index, achar_placement placement,
+static achar_status add_placement(achar_shard_index *index, achar_shard_placement placement,
                                   achar_error *err)
 {
     if (!stays_in_folder(placement.file))
         return achar_fail(err, ACHAR_E_CORRUPT, ACHAR_NO_OFFSET,
                           "the shard index names '%.200s', which is not a file inside its folder",
                           placement.file);
-    achar_placement *grown =
+    achar_shard_placement *grown =
         achar_grow(index->placements, &index->capacity, index->count + 1, sizeof *grown);
     if (!grown)
         return achar_fail_memory(err);
@@ -42,7 +42,7 @@ static achar_status read_weight_map(achar_shard_index *index, achar_json *json, 
     achar_status status = ACHAR_OK;
     achar_text key;
     for (achar_json_object(json); status == ACHAR_OK && achar_json_key(json, &key);) {
-        achar_placement placement = {.tensor = achar_json_keep(json, key)};
+        achar_shard_placement placement = {.tensor = achar_json_keep(json, key)};
         placement.file = achar_json_name(json);
         if (json->status == ACHAR_OK)
             status = add_placement(index, placement, err);

@@ -5,14 +5,14 @@
 #include "base/map.h"
 #include "formats/json_read.h"
 
-typedef struct achar_placement {
+typedef struct achar_shard_placement {
     const char *tensor;
     const char *file; /* a relative path that stays within the index's folder */
-} achar_placement;
+} achar_shard_placement;
 
 /* Start from {0}. Text borrows from the index's text and from the arena that was given. */
 typedef struct achar_shard_index {
-    achar_placement *placements;
+    achar_shard_placement *placements;
     size_t count, capacity;
     achar_map by_tensor;
     achar_text metadata; /* `data` is NULL if there is none */
