@@ -4,6 +4,7 @@
 
 #include "walk.h"
 
+#include "digest_marks.h"
 #include "formats/pickle_opcodes.h"
 
 /* Writes `opcode`, then the low `width` bytes of `argument`. */
@@ -21,6 +22,11 @@ static inline int emit_with(walker *w, int opcode, uint64_t argument, size_t wid
 static inline int emit(walker *w, int opcode)
 {
     return emit_with(w, opcode, 0, 0);
+}
+
+static inline int emit_mark(walker *w, digest_mark mark)
+{
+    return emit_with(w, ACHAR_OP_EXT1, mark, 1);
 }
 
 /* Calls what lies under the top two items of the loader's stack with those two. */

@@ -18,7 +18,7 @@ static bool hashes_by_content(PyObject *key)
 void watch_key(walker *w, frame *f, PyObject *key)
 {
     bool can_be_named_later = f->slot != NONE || f->kind == FRAME_FROZENSET;
-    if (!can_be_named_later || !hashes_by_content(key))
+    if (w->for_digest || !can_be_named_later || !hashes_by_content(key))
         return;
     Py_XSETREF(f->key, Py_NewRef(key));
     f->key_watched = true;

@@ -112,7 +112,7 @@ outcome advance_instance(walker *w, frame *f)
             return made_already < 0 ? FAILED : DONE;
         bool private = PyDict_CheckExact(f->answer) && !w->persistent_id &&
                        sharing_of(f->answer, 1, MET_ONCE) == MET_ONCE;
-        result = private ? begin_dict(w, f->answer, MET_ONCE, false)
+        result = private ? begin_dict(w, f->answer, MET_ONCE, w->for_digest)
                          : visit_any(w, f->answer, MET_OFTEN);
         if (result != DONE)
             return result;
@@ -251,6 +251,8 @@ outcome advance_recipe(walker *w, frame *f)
     case PHASE_STATE:
         break;
     }
+    if (recipe->setter && w->for_digest)
+        return emit_mark(w, MARK_SET_STATE) < 0 ? FAILED : finish_recipe(w);
     bool failed = recipe->setter ? emit_call_of_two(w) < 0 || emit(w, ACHAR_OP_POP) < 0
                                  : emit(w, ACHAR_OP_BUILD) < 0;
     return failed ? FAILED : finish_recipe(w);

@@ -132,7 +132,11 @@ static outcome advance_named(walker *w, frame *f)
             return result;
     }
     w->open_captures -= captures;
-    return DONE;
+    if (!w->for_digest)
+        return DONE;
+    if ((named->label ? emit_str(w, named->label) : emit(w, ACHAR_OP_NONE)) < 0)
+        return FAILED;
+    return emit_mark(w, named->role == ROLE_WRAPPED ? MARK_WRAPPED : MARK_NAMED);
 }
 
 static outcome visit_by_type(walker *w, PyObject *obj, sharing met)

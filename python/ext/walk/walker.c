@@ -29,6 +29,12 @@ static int read_session(walker *w)
         return -1;
     w->inline_views = optional(inline_views);
     Py_DECREF(inline_views);
+    PyObject *purpose = PyObject_GetAttr(w->session, w->state->name_purpose);
+    if (!purpose)
+        return -1;
+    w->for_digest =
+        PyUnicode_Check(purpose) && PyUnicode_CompareWithASCIIString(purpose, "fingerprint") == 0;
+    Py_DECREF(purpose);
     w->substitutes = PyObject_GetAttr(w->session, w->state->name_substitutes);
     return w->substitutes ? index_substitutes(w) : -1;
 }

@@ -1,8 +1,11 @@
 /* Growable arrays whose items are counted in 32 bits. */
-#ifndef ACHAR_WALK_ARRAY_H
-#define ACHAR_WALK_ARRAY_H
+#ifndef ACHAR_EXT_ARRAY_H
+#define ACHAR_EXT_ARRAY_H
 
-#include "state.h"
+#include "compat.h"
+
+#include <stdbool.h>
+#include <stdint.h>
 
 /* No index, and no node. */
 #define NONE UINT32_MAX

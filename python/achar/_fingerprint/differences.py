@@ -1,0 +1,291 @@
+"""Walking two graphs side by side, and saying where they part."""
+
+import math
+import os
+from collections import defaultdict, deque
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+from achar._fingerprint import tensors, values
+from achar._fingerprint.nodes import (
+    DICT,
+    GLOBAL,
+    ITEMS,
+    LABELS,
+    OBJECTS,
+    PAIRS,
+    SETS,
+    SETTER,
+    STATE,
+    TENSOR,
+    TUPLE,
+    WRAPPED,
+    Nodes,
+)
+from achar._fingerprint.portrait import Portrait
+
+_STEPS_SHOWN_AT_EACH_END = 24
+_LONGEST_SHOWN_WHOLE = 50
+_ARGUMENT_NAMES = {
+    ("achar._rebuild", maker): {1: ".requires_grad"} for maker in ("tensor_leaf", "tensor_parameter")
+}
+
+
+class Place(NamedTuple):
+    """A path, as its last step and the place before it."""
+
+    before: "Place | None"
+    step: str
+
+    def then(self, step: str) -> "Place":
+        return Place(self, step) if step else self
+
+    def __str__(self) -> str:
+        steps: list[str] = []
+        place: Place | None = self
+        while place:
+            steps.append(place.step)
+            place = place.before
+        shown = _STEPS_SHOWN_AT_EACH_END
+        if len(steps) > 2 * shown + 1:
+            steps[shown:-shown] = [f".<{len(steps) - 2 * shown} more steps>"]
+        return "".join(reversed(steps))
+
+
+class Pair(NamedTuple):
+    """Two nodes to compare."""
+
+    place: Place
+    first: int
+    second: int
+    keys: str = "[{!r}]"
+    """How the string keys of a dict read here."""
+
+
+_ATTRIBUTE, _SILENT = ".{}", ""
+
+
+def differences(first: Portrait, second: Portrait) -> list[str]:
+    """The lines of `why_different`, nearest first, for portraits whose digests differ."""
+    comparison = Comparison(Nodes(first), Nodes(second))
+    return comparison.run() or ["obj: the members of its sets are linked differently"]
+
+
+def path_to(portrait: Portrait, node: int) -> str:
+    """The shortest path to a set."""
+    nodes = Nodes(portrait)
+    comparison = Comparison(nodes, nodes)
+    comparison.run()
+    return str(comparison.places.get(node, "obj"))
+
+
+class Comparison:
+    """Goes breadth first, so that a difference is named by the shortest path to it."""
+
+    def __init__(self, first: Nodes, second: Nodes) -> None:
+        self.a, self.b = first, second
+        self.places: dict[int, Place] = {}
+        """Where each of the first's containers and objects was first met."""
+        self._second_places: dict[int, Place] = {}
+        self._seen: set[tuple[int, int]] = set()
+        self._pending = deque([Pair(Place(None, "obj"), first.root, second.root)])
+        self._lines: list[str] = []
+
+    def run(self) -> list[str]:
+        while self._pending:
+            self._compare(self._pending.popleft())
+        return list(dict.fromkeys(self._lines))
+
+    def _say(self, place: Place, what: str) -> None:
+        self._lines.append(f"{place}: {what}")
+
+    def _contrast(self, place: Place, first: object, second: object, what: str = "") -> None:
+        self._say(place, f"{what}{first} in the first, {second} in the second")
+
+    def _unlike(self, pair: Pair) -> None:
+        self._contrast(pair.place, self.a.text(pair.first), self.b.text(pair.second))
+
+    def _descend(self, place: Place, step: str, first: int, second: int, keys: str = "") -> None:
+        """A label takes the place of the step that leads to it."""
+        is_labelled = self.a.is_label(first) and self.b.is_label(second)
+        pair = Pair(place if is_labelled else place.then(step), first, second)
+        pair = pair._replace(keys=keys) if keys else pair
+        if pair.place is place:
+            self._pending.appendleft(pair)
+        else:
+            self._pending.append(pair)
+
+    def _compare(self, pair: Pair) -> None:
+        (kind, first), (other_kind, second) = self.a.at(pair.first), self.b.at(pair.second)
+        if kind != other_kind:
+            self._unlike(pair)
+        elif type(first) is bytes:
+            if first != second:
+                self._compare_atoms(pair, kind, first, second)
+        elif kind == GLOBAL:
+            if self.a.name(pair.first) != self.b.name(pair.second):
+                self._unlike(pair)
+        elif (pair.first, pair.second) not in self._seen:
+            self._seen.add((pair.first, pair.second))
+            self._note_sharing(pair, is_entity=kind.islower())
+            if kind in LABELS:
+                self._compare_labelled(pair, kind)
+            elif kind in OBJECTS:
+                self._compare_objects(pair)
+            elif kind in SETS:
+                self._compare_members(pair.place, first, second)
+            elif kind == DICT:
+                self._compare_pairs(pair.place, first, second, pair.keys)
+            elif kind == "b":
+                self._descend(pair.place, "", *first, *second)
+            else:
+                self._compare_items(pair.place, first, second, "[{}]")
+
+    def _note_sharing(self, pair: Pair, *, is_entity: bool) -> None:
+        sides = ("first", self.places, pair.first), ("second", self._second_places, pair.second)
+        for side, places, index in sides:
+            if is_entity and index in places:
+                self._say(pair.place, f"the same object as {places[index]} only in the {side}")
+            places.setdefault(index, pair.place)
+
+    def _compare_atoms(self, pair: Pair, kind: str, first: bytes, second: bytes) -> None:
+        if kind == TENSOR:
+            self._compare_tensors(pair.place, first, second)
+        elif pair.place.step == ".<code>":
+            self._say(pair.place, "the code or the docstring differs")
+        elif kind in "SB" and max(len(first), len(second)) > _LONGEST_SHOWN_WHOLE:
+            one, other = self.a.atom(pair.first), self.b.atom(pair.second)
+            start = len(os.path.commonprefix([one, other]))
+            shown = (repr(text[start : start + _LONGEST_SHOWN_WHOLE]) for text in (one, other))
+            self._contrast(pair.place, next(shown), next(shown), f"from position {start}, ")
+        else:
+            self._unlike(pair)
+
+    def _compare_tensors(self, place: Place, first: bytes, second: bytes) -> None:
+        one, other = self.a.views[first], self.b.views[second]
+        facts, other_facts = tensors.facts_of(one), tensors.facts_of(other)
+        for name, fact in facts.items():
+            if fact != other_facts[name]:
+                self._contrast(place, fact, other_facts[name], f"{name} ")
+        is_comparable = (one.dtype, one.shape) == (other.dtype, other.shape)
+        if is_comparable and (count := tensors.count_differences(one, other)):
+            self._say(place, f"{count} of {math.prod(one.shape)} values differ")
+
+    def _compare_labelled(self, pair: Pair, kind: str) -> None:
+        reading, other_reading = self.a.reading(pair.first), self.b.reading(pair.second)
+        if reading != other_reading:
+            return self._unlike(pair)
+        if reading:
+            return self._compare_objects(pair, is_shown=reading != values.MARK)
+        (first, label), (second, other_label) = self.a.at(pair.first)[1], self.b.at(pair.second)[1]
+        name, other_name = self.a.atom(label), self.b.atom(other_label)
+        if name != other_name:
+            return self._contrast(pair.place, name, other_name)
+        place = pair.place.then(f".{name}" if name else "")
+        inner = Pair(place, first, second, _SILENT if kind == WRAPPED else _ATTRIBUTE)
+        return self._pending.append(inner) if name else self._pending.appendleft(inner)
+
+    def _compare_objects(self, pair: Pair, *, is_shown: bool = False) -> None:
+        place, one, other = pair.place, self.a.parts(pair.first), self.b.parts(pair.second)
+        maker = self.a.name(one.maker)
+        is_renamed = not is_shown and self.a.text(pair.first) != self.b.text(pair.second)
+        if is_renamed or (maker and maker != self.b.name(other.maker)):
+            return self._unlike(pair)
+        self._descend(place, ".<class>", one.maker, other.maker)
+        if len(one.arguments) != len(other.arguments):
+            self._contrast(place, len(one.arguments), len(other.arguments), "arguments: ")
+        names = _ARGUMENT_NAMES.get(maker, {})  # type: ignore[arg-type]
+        for at, (first, second) in enumerate(zip(one.arguments, other.arguments, strict=False)):
+            step = "" if self.a.kind(first) == TENSOR else names.get(at, f".<args>[{at}]")
+            self._descend(place, step, first, second)
+        items, pairs, setters, states = (
+            (one.later.get(heading, []), other.later.get(heading, []))
+            for heading in (ITEMS, PAIRS, SETTER, STATE)
+        )
+        self._compare_items(place, *items, "[{}]")
+        self._compare_pairs(place, *pairs, "[{!r}]")
+        for first, second in zip(*setters, strict=False):
+            self._descend(place, ".<setter>", first, second)
+        return self._compare_states(place, *states)
+
+    def _compare_states(self, place: Place, first: list[int], second: list[int]) -> None:
+        if not (first and second):
+            # An instance without attributes has no state at all.
+            nodes, side = (self.a, "first") if first else (self.b, "second")
+            for kind, content in map(nodes.at, first or second):
+                for key in content[::2] if kind == DICT else ():
+                    self._say(place.then(_key_step(nodes, key, _ATTRIBUTE)), f"only in the {side}")
+                if kind != DICT or not content:
+                    self._say(place, f"has a state only in the {side}")
+            return
+        (kind, one), (other_kind, other) = self.a.at(first[0]), self.b.at(second[0])
+        if kind == other_kind == TUPLE and len(one) == len(other):
+            for at, (part, other_part) in enumerate(zip(one, other, strict=True)):
+                step = "" if self.a.kind(part) in (DICT, TENSOR) else f".<state>[{at}]"
+                self._descend(place, step, part, other_part, _ATTRIBUTE)
+        else:
+            self._descend(place, "", first[0], second[0], _ATTRIBUTE)
+
+    def _compare_items(
+        self, place: Place, first: Sequence[int], second: Sequence[int], step: str
+    ) -> None:
+        if len(first) != len(second):
+            self._contrast(place, len(first), len(second), "length ")
+        for at, (one, other) in enumerate(zip(first, second, strict=False)):
+            self._descend(place, step.format(at), one, other)
+
+    def _compare_members(self, place: Place, first: Sequence[int], second: Sequence[int]) -> None:
+        for at, other_at in self._match(first, second):
+            if other_at is None:
+                self._say(place, f"{self.a.text(first[at or 0])} is only in the first")
+            elif at is None:
+                self._say(place, f"{self.b.text(second[other_at])} is only in the second")
+            else:
+                self._descend(place, f".<members>[{at}]", first[at], second[other_at])
+
+    def _compare_pairs(
+        self, place: Place, first: Sequence[int], second: Sequence[int], form: str
+    ) -> None:
+        keys, other_keys = first[::2], second[::2]
+        order = []
+        for at, other_at in self._match(keys, other_keys):
+            if other_at is None:
+                self._say(place.then(_key_step(self.a, keys[at or 0], form)), "only in the first")
+            elif at is None:
+                step = _key_step(self.b, other_keys[other_at], form)
+                self._say(place.then(step), "only in the second")
+            else:
+                order.append((at, other_at))
+                step = _key_step(self.a, keys[at], form)
+                if self.a.kind(keys[at]) in OBJECTS:
+                    step = f".<values>[{at}]"
+                self._descend(place, f".<keys>[{at}]", keys[at], other_keys[other_at])
+                self._descend(place, step, first[2 * at + 1], second[2 * other_at + 1])
+        if sorted(order) != sorted(order, key=lambda both: both[1]):
+            noun = "attributes" if form == _ATTRIBUTE else "keys"
+            self._say(place, f"the {noun} are in another order")
+
+    def _match(
+        self, first: Sequence[int], second: Sequence[int]
+    ) -> Iterator[tuple[int | None, int | None]]:
+        """Positions of nodes that look alike, then of the objects left over, then of the rest."""
+        waiting: defaultdict[int, deque[int]] = defaultdict(deque)
+        for at, index in enumerate(second):
+            waiting[self.b.likeness(index)].append(at)
+        unmatched = []
+        for at, index in enumerate(first):
+            if alike := waiting[self.a.likeness(index)]:
+                yield at, alike.popleft()
+            else:
+                unmatched.append(at)
+        left = sorted(at for alike in waiting.values() for at in alike)
+        objects = deque(at for at in left if self.b.kind(second[at]) in OBJECTS)
+        for at in unmatched:
+            is_paired = objects and self.a.kind(first[at]) in OBJECTS
+            yield at, objects.popleft() if is_paired else None
+        others = (at for at in left if self.b.kind(second[at]) not in OBJECTS)
+        yield from ((None, at) for at in (*objects, *others))
+
+
+def _key_step(nodes: Nodes, key: int, form: str) -> str:
+    return form.format(nodes.atom(key)) if nodes.kind(key) == "S" else f"[{nodes.text(key)}]"

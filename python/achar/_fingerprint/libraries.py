@@ -1,0 +1,125 @@
+"""Which modules belong to Python or an installed library, and which are the user's own."""
+
+import json
+import os
+import platform
+import re
+import sys
+from functools import cache
+from importlib.machinery import ModuleSpec
+from pathlib import Path
+from typing import Any
+
+from xxhash import xxh3_128_hexdigest
+
+import achar
+from achar._code.naming import SCRIPT_NAMES, attributes_of
+
+_PYTHON = f"Python {platform.python_version()}"
+_STANDARD_LIBRARY = os.path.join(os.path.dirname(os.__file__), "")
+_SITE_FOLDERS = {"site-packages", "dist-packages"}
+
+
+def library_of(module: str) -> str | None:
+    """The name and version of the library that has `module`, or `None`. Imports nothing."""
+    top = module.partition(".")[0]
+    if top in SCRIPT_NAMES:
+        return None
+    if top == "achar":
+        return f"achar {achar.__version__}"
+    package, file = _outermost_file(module)
+    if top in sys.stdlib_module_names or top in sys.builtin_module_names:
+        # The user may have a `queue.py` or a `code.py` too.
+        if file is None or file.startswith(_STANDARD_LIBRARY) or "lib-dynload" in file:
+            return _PYTHON
+    if file is None:
+        return None
+    if distribution := _distribution_of(package, file):
+        return distribution
+    version = stated_version(package)
+    is_copied_in = version and _is_in_site(Path(os.path.realpath(file)))
+    return f"{package} {version}" if is_copied_in else None
+
+
+def stated_version(module: str) -> str:
+    """What a loaded module calls its version, which may be older than that on the disk."""
+    version = attributes_of(sys.modules.get(module)).get("__version__")
+    return str(version) if isinstance(version, str) else ""
+
+
+def file_digest(module: str) -> str:
+    """Stands for the version of a module that the user has compiled."""
+    file = attributes_of(sys.modules.get(module)).get("__file__")
+    return xxh3_128_hexdigest(Path(file).read_bytes()) if file else ""
+
+
+def _outermost_file(module: str) -> tuple[str, str | None]:
+    """The first package on the way to `module` that is more than a namespace, and its file."""
+    name, path = "", None
+    for part in module.split("."):
+        name = f"{name}.{part}" if name else part
+        if isinstance(file := attributes_of(sys.modules.get(name)).get("__file__"), str):
+            return name, file
+        spec = _find_spec(name, path)
+        if spec and spec.has_location:
+            return name, spec.origin
+        if not (path := spec and spec.submodule_search_locations):
+            break
+    return name, None
+
+
+def _find_spec(name: str, path: Any) -> ModuleSpec | None:
+    for finder in sys.meta_path:
+        try:
+            if spec := finder.find_spec(name, path):
+                return spec
+        except Exception:  # Another library's finder may raise anything.
+            continue
+    return None
+
+
+def _is_in_site(path: Path) -> bool:
+    return not _SITE_FOLDERS.isdisjoint(path.parts)
+
+
+@cache
+def _distribution_of(package: str, file: str) -> str | None:
+    """The distribution that installed `file`, going by the records in the folder it lies under."""
+    path = Path(file).absolute()
+    depth = package.count(".") + path.name.startswith("__init__.")
+    if depth >= len(path.parents):
+        return None
+    folder = path.parents[depth]
+    records = sorted([*folder.glob("*.dist-info"), *folder.glob("*.egg-info")])
+    namesakes = [one for one in records if _plain(one.stem.partition("-")[0]) == _plain(package)]
+    entry = f"\n{path.relative_to(folder)},"
+    owners = (one for one in (*namesakes, *records) if entry in f"\n{_read(one / 'RECORD')}")
+    # A system's package manager may strip the list of files.
+    owner = next(owners, namesakes[0] if namesakes and _is_in_site(folder) else None)
+    return _name_and_version(owner) if owner else None
+
+
+def _name_and_version(record: Path) -> str | None:
+    origin = json.loads(_read(record / "direct_url.json") or "{}")
+    if origin.get("dir_info", {}).get("editable"):
+        return None
+    about = _read(record / "METADATA") or _read(record / "PKG-INFO") or _read(record)
+    name, version = (re.search(rf"^{key}: *(\S+)", about, re.M) for key in ("Name", "Version"))
+    if not (name and version):
+        return None
+    if not origin:
+        return f"{name[1]} {version[1]}"
+    # What comes from a folder or a repository is often installed again under the same version.
+    code = sorted(re.findall(r"^[^.\n].*\.(?:py|so),.*", _read(record / "RECORD"), re.M))
+    return f"{name[1]} {version[1]} {xxh3_128_hexdigest(ascii(code).encode())}"
+
+
+def _plain(name: str) -> str:
+    return re.sub(r"[-_.]+", "_", name).lower()
+
+
+def _read(path: Path) -> str:
+    try:
+        return path.read_text("utf-8", "replace")
+    except OSError:
+        return ""

@@ -1,0 +1,46 @@
+"""All that counts of one object, taken at one moment."""
+
+from xxhash import xxh3_128, xxh3_128_digest
+
+from achar._errors import SaveError
+from achar._fingerprint import tensors
+from achar._fingerprint.session import ADVICE, FingerprintSession
+from achar._native.digest import Graph
+from achar._native.walk import Walker
+
+
+class Portrait:
+    """An object's graph, its tensors by their descriptions, and the libraries that it names."""
+
+    def __init__(self, obj: object, *, shows_values: bool = False) -> None:
+        # An import adds to its package, of which the walk may have taken note already.
+        while True:
+            session = FingerprintSession(shows_values)
+            walker = Walker(session)
+            stream = walker.dump(obj)
+            if not session.has_imported:
+                break
+        views = walker.views()
+        descriptions = tensors.describe(views)
+        self.views = dict(zip(descriptions, views, strict=True))
+        self.versions = session.versions_of({name.module for name in walker.globals()})
+        self.graph = Graph(stream, descriptions)
+        if (stubborn := self.graph.order_sets()) is not None:
+            raise self._too_symmetric(stubborn)
+
+    def digest(self) -> str:
+        hasher = xxh3_128()
+        self.graph.encode(hasher.update, xxh3_128_digest)
+        if self.versions:
+            hasher.update(ascii(self.versions).encode())
+        return hasher.hexdigest()
+
+    def _too_symmetric(self, node: int) -> SaveError:
+        from achar._fingerprint.differences import path_to
+
+        error = SaveError(
+            "the members of this set are so many and so alike that no order was found for them. "
+            f"Give them something that tells them apart. {ADVICE}"
+        )
+        error.path = path_to(self, node)
+        return error

@@ -1,0 +1,31 @@
+"""The tokenizers of transformers, less what a call leaves in them."""
+
+from typing import TYPE_CHECKING, Any
+
+from achar._native.walk import Named, Recipe
+
+if TYPE_CHECKING:
+    from achar._session import Session
+
+_MARKS_OF_USE = ("deprecation_warnings", "_in_target_context_manager")
+# The backend's JSON begins with its truncation and padding, which each call sets afresh.
+_FIRST_LASTING_KEY = '"added_tokens":'
+
+
+def is_tokenizer(cls: type) -> bool:
+    return any(
+        base.__name__ == "PreTrainedTokenizerBase" and base.__module__.startswith("transformers.")
+        for base in cls.__mro__
+    )
+
+
+def reduce_tokenizer(tokenizer: Any, session: "Session") -> Any:
+    make, arguments, state, *rest = tokenizer.__reduce_ex__(5)
+    if type(state) is not dict:
+        return NotImplemented
+    state = {name: value for name, value in state.items() if name not in _MARKS_OF_USE}
+    if hasattr(backend := state.get("_tokenizer"), "to_str"):
+        text = backend.to_str()
+        lasting = text[max(text.find(_FIRST_LASTING_KEY), 0) :]
+        state["_tokenizer"] = Recipe(type(backend), (Named(None, lasting),))
+    return Recipe(make, arguments, state, *rest)

@@ -1,0 +1,98 @@
+"""Which modules some code imports, and which attributes it takes from each of its variables."""
+
+import dis
+from collections import defaultdict
+from itertools import takewhile
+from types import CodeType
+from typing import NamedTuple
+from weakref import WeakKeyDictionary
+
+from achar._code import bytecode
+from achar._code.packing import Facts, facts_of
+
+Chain = tuple[str, ...]
+"""Attributes taken one from another. Anything may be done with where it ends."""
+
+WHOLE: frozenset[Chain] = frozenset({()})
+
+_VARIABLE_LOADS = ("LOAD_FAST", "LOAD_GLOBAL", "LOAD_NAME", "LOAD_DEREF", "LOAD_CLASSDEREF")
+_LOCAL_STORES = ("STORE_FAST", "STORE_DEREF")
+_FILLERS = ("EXTENDED_ARG", "NOP", "PUSH_NULL")
+
+
+class Import(NamedTuple):
+    """An import statement, or one name of it."""
+
+    module: str
+    """With its leading dots."""
+    names: tuple[str, ...]
+    """Those after `from module import`."""
+    is_top: bool
+    """Whether the chains start from the top-level package, as after `import a.b`."""
+    chains: frozenset[Chain]
+
+
+class Usage(NamedTuple):
+    """What some code and all code within it does. Variables of one name count as one."""
+
+    chains: dict[str, frozenset[Chain]]
+    imports: list[Import]
+
+
+_known: WeakKeyDictionary[Facts, Usage] = WeakKeyDictionary()
+
+
+def usage_of(code: CodeType) -> Usage:
+    facts = facts_of(code)
+    if facts not in _known:
+        bodies = [
+            [step for step in dis.get_instructions(part) if step.opname not in _FILLERS]
+            for part in bytecode.nested(code)
+        ]
+        chains = _chains_in(bodies)
+        imports = [found for steps in bodies for found in _imports_in(steps, chains)]
+        _known[facts] = Usage(chains, imports)
+    return _known[facts]
+
+
+def _chains_in(bodies: list[list[dis.Instruction]]) -> dict[str, frozenset[Chain]]:
+    found: defaultdict[str, set[Chain]] = defaultdict(set)
+    for steps in bodies:
+        for at, step in enumerate(steps):
+            if not any(load in step.opname for load in (*_VARIABLE_LOADS, "LOAD_FROM_DICT")):
+                continue
+            # From Python 3.13 one instruction may do the work of two.
+            *others, name = step.argval if type(step.argval) is tuple else (step.argval,)
+            if others and step.opname.startswith("LOAD"):
+                found[others[0]].add(())
+            following = (steps[later] for later in range(at + 1, len(steps)))
+            taken = takewhile(lambda one: one.opname in ("LOAD_ATTR", "LOAD_METHOD"), following)
+            found[name].add(tuple(one.argval for one in taken))
+    return {name: frozenset(chains) for name, chains in found.items()}
+
+
+def _imports_in(steps: list[dis.Instruction], chains: dict[str, frozenset[Chain]]) -> list[Import]:
+    def chains_after(store: dis.Instruction) -> frozenset[Chain]:
+        name = store.argval[0] if type(store.argval) is tuple else store.argval
+        return chains.get(name, WHOLE) if store.opname.startswith(_LOCAL_STORES) else WHOLE
+
+    found = []
+    for at, step in enumerate(steps):
+        if step.opname == "IMPORT_NAME":
+            module = "." * steps[at - 2].argval + step.argval
+            names = steps[at - 1].argval or ()
+            stores = (one for one in steps[at + 1 :] if one.opname.startswith("STORE"))
+            if names == ("*",):
+                found.append(Import(module, names, False, WHOLE))
+            elif names:
+                for name, store in zip(names, stores, strict=False):
+                    taken = frozenset((name, *chain) for chain in chains_after(store))
+                    found.append(Import(module, (name,), False, taken))
+            else:
+                is_top = steps[at + 1].opname != "IMPORT_FROM"
+                found.append(Import(module, (), is_top, chains_after(next(stores))))
+        elif step.opname == "LOAD_CONST" and type(step.argval) is str:
+            caller = steps[at - 1].argval
+            if type(caller) is str and caller in ("import_module", "__import__"):
+                found.append(Import(step.argval, (), caller == "__import__", WHOLE))
+    return found

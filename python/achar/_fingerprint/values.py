@@ -1,0 +1,69 @@
+"""Immutable objects, for which it makes no difference whether equal ones are one object."""
+
+import enum
+from typing import TYPE_CHECKING, Any
+
+from achar._native.walk import Global, Named, Recipe
+
+if TYPE_CHECKING:
+    from achar._fingerprint.session import FingerprintSession
+
+MARK = "value"
+"""A value is a tuple headed by a global with no module: this, or else how the value reads."""
+
+# By top-level package and name. The first kind reads well, and holds nothing that is not shown.
+_SIMPLE = frozenset(
+    (
+        *("builtins.complex", "builtins.range", "decimal.Decimal", "fractions.Fraction"),
+        *(f"datetime.{name}" for name in ("date", "time", "timedelta", "timezone")),
+        *("numpy.dtype", "numpy.generic", "pathlib.PurePath", "re.Pattern", "uuid.UUID"),
+        *("torch.Size", "torch.device", "zoneinfo.ZoneInfo"),
+    )
+)
+_COMPOUND = frozenset(
+    (
+        *(f"builtins.{name}" for name in ("bytes", "float", "frozenset", "int", "str", "tuple")),
+        *(f"builtins.{name}" for name in ("builtin_function_or_method", "code", "method", "slice")),
+        *("builtins.method-wrapper", "builtins.method_descriptor", "builtins.wrapper_descriptor"),
+        *("types.GenericAlias", "types.UnionType", "typing.Union", "typing._BaseGenericAlias"),
+    )
+)
+_VALUE = Global("", MARK)
+_COMPLEX = Global("", "complex")
+
+
+def is_immutable(cls: type) -> bool:
+    names = _ancestry(cls)
+    return not (names.isdisjoint(_SIMPLE | _COMPOUND) or issubclass(cls, enum.Enum))
+
+
+def revise(obj: Any, answer: Any, session: "FingerprintSession") -> Any:
+    """The same parts as a tuple, which has no identity. An object with attributes keeps its own."""
+    cls = type(obj)
+    if answer is NotImplemented:
+        answer = (_COMPLEX, (obj.real, obj.imag)) if cls is complex else _own_answer(obj)
+    if type(answer) is tuple:
+        answer = Recipe(*answer)
+    if type(answer) is not Recipe or answer.items or answer.pairs:
+        return answer
+    state = answer.state
+    if state is not None and cls.__module__ != "uuid":
+        return answer
+    is_shown = session.shows_values and _is_simple(cls, session)
+    head = Global("", repr(obj)) if is_shown else _VALUE
+    return Named(None, (head, answer.make, *answer.args, *(state or {}).items()))
+
+
+def _own_answer(obj: object) -> Any:
+    try:
+        return obj.__reduce_ex__(5)
+    except Exception:  # The walk asks again, and knows what to do about that.
+        return NotImplemented
+
+
+def _is_simple(cls: type, session: "FingerprintSession") -> bool:
+    return not (_ancestry(cls).isdisjoint(_SIMPLE) or session.copies(cls.__module__))
+
+
+def _ancestry(cls: type) -> set[str]:
+    return {f"{str(base.__module__).partition('.')[0]}.{base.__name__}" for base in cls.__mro__}

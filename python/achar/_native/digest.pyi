@@ -1,0 +1,31 @@
+"""From the walk's stream to the bytes that a fingerprint is taken of."""
+
+from collections.abc import Callable
+from typing import Any, final
+
+from achar._view import View
+
+@final
+class Graph:
+    """What a fingerprint's walk wrote, as inert nodes. `graph.h` lists their kinds."""
+
+    def __new__(cls, stream: bytes, tensors: tuple[bytes, ...], /) -> Graph: ...
+    def order_sets(self) -> int | None:
+        """Must precede `encode`. Returns the node of a set if no order was found for it."""
+    def encode(
+        self, write: Callable[[memoryview], object], digest: Callable[[memoryview], bytes], /
+    ) -> None:
+        """Writes the canonical bytes. Neither function may keep the memory that it is shown."""
+    def root(self) -> int: ...
+    def node(self, index: int, /) -> tuple[str, Any]:
+        """Its kind's letter, and its bytes or a tuple of its children."""
+
+def read_values(
+    view: View, begin: int, size: int, read: Callable[[int, int], Any] | None, /
+) -> memoryview | bytes:
+    """Up to `size` bytes of the logical values in C order, valid while `view` lives.
+
+    `read(address, size)` fetches an accelerator's memory.
+    """
+
+def threads_for(nbytes: int, /) -> int: ...

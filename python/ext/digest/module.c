@@ -1,0 +1,136 @@
+/* The module achar._native.digest. digest.pyi states its contract. */
+#include "graph.h"
+#include "values.h"
+
+#include "base/parallel.h"
+
+typedef struct {
+    PyObject_HEAD
+    graph graph;
+    PyObject *stream, *tensors; /* which the graph borrows from */
+} graph_object;
+
+static PyObject *graph_new(PyTypeObject *type, PyObject *args, PyObject *keywords)
+{
+    static char *names[] = {"", "", NULL};
+    PyObject *stream, *tensors;
+    if (!PyArg_ParseTupleAndKeywords(args, keywords, "SO!:Graph", names, &stream, &PyTuple_Type,
+                                     &tensors))
+        return NULL;
+    graph_object *self = (graph_object *)type->tp_alloc(type, 0);
+    if (!self)
+        return NULL;
+    self->stream = Py_NewRef(stream);
+    self->tensors = Py_NewRef(tensors);
+    if (graph_read(&self->graph, stream, tensors) < 0)
+        Py_CLEAR(self);
+    return (PyObject *)self;
+}
+
+static void graph_dealloc(graph_object *self)
+{
+    PyTypeObject *type = Py_TYPE(self);
+    graph_free(&self->graph);
+    Py_DECREF(self->stream);
+    Py_DECREF(self->tensors);
+    type->tp_free(self);
+    Py_DECREF(type);
+}
+
+static PyObject *order_sets(graph_object *self, PyObject *Py_UNUSED(unused))
+{
+    uint32_t stubborn;
+    if (graph_order_sets(&self->graph, &stubborn) < 0)
+        return NULL;
+    return stubborn == NONE ? Py_NewRef(Py_None) : PyLong_FromUnsignedLong(stubborn);
+}
+
+static PyObject *encode(graph_object *self, PyObject *args)
+{
+    PyObject *write, *digest;
+    if (!PyArg_UnpackTuple(args, "encode", 2, 2, &write, &digest) ||
+        graph_encode(&self->graph, write, digest) < 0)
+        return NULL;
+    Py_RETURN_NONE;
+}
+
+static PyObject *root(graph_object *self, PyObject *Py_UNUSED(unused))
+{
+    return PyLong_FromUnsignedLong(self->graph.root);
+}
+
+static PyObject *node_at(graph_object *self, PyObject *position)
+{
+    size_t index = PyLong_AsSize_t(position);
+    if (index >= self->graph.nodes.count)
+        return PyErr_Format(PyExc_IndexError, "there is no node %R", position);
+    const node *n = &self->graph.nodes.items[index];
+    if (n->is_atom)
+        return Py_BuildValue("Cy#", n->kind, bytes_of(n), (Py_ssize_t)n->size);
+    PyObject *children = PyTuple_New((Py_ssize_t)n->size);
+    for (size_t i = 0; children && i < n->size; i++) {
+        PyObject *child = PyLong_FromUnsignedLong(children_of(&self->graph, n)[i]);
+        if (child)
+            PyTuple_SET_ITEM(children, (Py_ssize_t)i, child);
+        else
+            Py_CLEAR(children);
+    }
+    return Py_BuildValue("CN", n->kind, children);
+}
+
+static PyMethodDef graph_methods[] = {
+    {"order_sets", (PyCFunction)order_sets, METH_NOARGS, NULL},
+    {"encode", (PyCFunction)encode, METH_VARARGS, NULL},
+    {"root", (PyCFunction)root, METH_NOARGS, NULL},
+    {"node", (PyCFunction)node_at, METH_O, NULL},
+    {0},
+};
+
+static PyType_Slot graph_slots[] = {
+    {Py_tp_new, graph_new},
+    {Py_tp_dealloc, graph_dealloc},
+    {Py_tp_methods, graph_methods},
+    {0, NULL},
+};
+
+static PyType_Spec graph_spec = {
+    .name = "achar._native.digest.Graph",
+    .basicsize = sizeof(graph_object),
+    .flags = Py_TPFLAGS_DEFAULT | Py_TPFLAGS_IMMUTABLETYPE,
+    .slots = graph_slots,
+};
+
+static PyObject *threads_for(PyObject *Py_UNUSED(module), PyObject *amount)
+{
+    uint64_t bytes = PyLong_AsUnsignedLongLong(amount);
+    return PyErr_Occurred() ? NULL : PyLong_FromUnsignedLong(achar_threads_for(bytes));
+}
+
+static PyMethodDef functions[] = {
+    {"read_values", read_values, METH_VARARGS, NULL},
+    {"threads_for", threads_for, METH_O, NULL},
+    {0},
+};
+
+static int module_exec(PyObject *module)
+{
+    PyObject *type = PyType_FromModuleAndSpec(module, &graph_spec, NULL);
+    int status = type ? PyModule_AddType(module, (PyTypeObject *)type) : -1;
+    Py_XDECREF(type);
+    return status;
+}
+
+static PyModuleDef_Slot module_slots[] = {{Py_mod_exec, module_exec}, {0, NULL}};
+
+static PyModuleDef definition = {
+    PyModuleDef_HEAD_INIT,
+    .m_name = "achar._native.digest",
+    .m_doc = "From the walk's stream to the bytes that a fingerprint is taken of.",
+    .m_methods = functions,
+    .m_slots = module_slots,
+};
+
+PyMODINIT_FUNC PyInit_digest(void)
+{
+    return PyModuleDef_Init(&definition);
+}

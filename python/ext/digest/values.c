@@ -1,0 +1,71 @@
+#include "values.h"
+
+#include "base/error.h"
+#include "base/view.h"
+
+static achar_status read_from_device(void *read, uint64_t address, void *dst, size_t size,
+                                     achar_error *Py_UNUSED(err))
+{
+    Py_buffer got;
+    PyObject *answer =
+        PyObject_CallFunction(read, "Kn", (unsigned long long)address, (Py_ssize_t)size);
+    if (answer && PyObject_GetBuffer(answer, &got, PyBUF_SIMPLE) == 0) {
+        (void)PyBuffer_ToContiguous(dst, &got, (Py_ssize_t)size, 'C');
+        PyBuffer_Release(&got);
+    }
+    Py_XDECREF(answer);
+    return PyErr_Occurred() ? ACHAR_E_CANCELLED : ACHAR_OK;
+}
+
+static PyObject *gathered(const achar_view *view, uint64_t address, uint64_t begin, Py_ssize_t size,
+                          PyObject *read)
+{
+    PyObject *copy = PyBytes_FromStringAndSize(NULL, size);
+    if (!copy)
+        return NULL;
+    achar_error err;
+    achar_source device = {read_from_device, read};
+    PyThreadState *thread = read == Py_None ? PyEval_SaveThread() : NULL;
+    achar_status status = achar_gather(view, thread ? NULL : &device, address, begin,
+                                       PyBytes_AS_STRING(copy), (size_t)size, &err);
+    if (thread)
+        PyEval_RestoreThread(thread);
+    if (status == ACHAR_OK)
+        return copy;
+    Py_DECREF(copy);
+    return PyErr_Occurred() ? NULL : PyErr_NoMemory();
+}
+
+PyObject *read_values(PyObject *Py_UNUSED(module), PyObject *args)
+{
+    PyObject *owner, *kind, *shape, *strides, *device, *read;
+    const char *dtype;
+    unsigned long long address, nbytes, begin;
+    int conjugate, negative, read_only;
+    Py_ssize_t size;
+    if (!PyArg_ParseTuple(args, "(OOsKO!O!KOppp)KnO:read_values", &owner, &kind, &dtype, &address,
+                          &PyTuple_Type, &shape, &PyTuple_Type, &strides, &nbytes, &device,
+                          &conjugate, &negative, &read_only, &begin, &size, &read))
+        return NULL;
+    Py_ssize_t ndim = PyTuple_GET_SIZE(shape);
+    if (ndim > ACHAR_MAX_DIMS || ndim != PyTuple_GET_SIZE(strides) || size <= 0 || begin >= nbytes)
+        return PyErr_Format(PyExc_ValueError, "cannot read from byte %llu of shape %R", begin,
+                            shape);
+
+    uint64_t sizes[ACHAR_MAX_DIMS];
+    int64_t steps[ACHAR_MAX_DIMS];
+    achar_dtype opaque = {.type = ACHAR_OTHER, .size = nbytes};
+    for (Py_ssize_t i = 0; i < ndim; i++) {
+        sizes[i] = PyLong_AsUnsignedLongLong(PyTuple_GET_ITEM(shape, i));
+        steps[i] = PyLong_AsLongLong(PyTuple_GET_ITEM(strides, i));
+        opaque.size /= Py_MAX(sizes[i], 1);
+    }
+    if (PyErr_Occurred())
+        return NULL;
+    const achar_dtype *named = achar_dtype_named(dtype, strlen(dtype));
+    achar_view view = {named ? named : &opaque, (size_t)ndim, sizes, steps, conjugate, negative, 0};
+    size = (Py_ssize_t)Py_MIN((uint64_t)size, nbytes - begin);
+    if (read == Py_None && !achar_view_is_lazy(&view) && achar_view_is_dense(&view, false))
+        return PyMemoryView_FromMemory((char *)(uintptr_t)(address + begin), size, PyBUF_READ);
+    return gathered(&view, address, begin, size, read);
+}
