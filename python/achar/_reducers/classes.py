@@ -15,6 +15,7 @@ if TYPE_CHECKING:
     from achar._session import Session
 
 _BEGIN = Global("achar._rebuild", "cls_begin")
+_DESCRIBED = Global("", "class")
 _SET = Global("achar._rebuild", "cls_set")
 _GENERATE = Global("achar._rebuild", "cls_generate")
 _FINISH = Global("achar._rebuild", "cls_finish")
@@ -66,6 +67,8 @@ def _reduce_class(cls: type, session: "Session") -> Any:
     if key not in session.scratch:
         if _is_native(cls):
             return _find_alias(cls, session)
+        if session.purpose == "fingerprint":
+            return _described(cls)
         session.scratch[key] = cls, _by_value(cls, session)
     _, (arguments, state) = session.scratch[key]
     return Recipe(_BEGIN, (*arguments,), state, setter=_FINISH)
@@ -100,7 +103,6 @@ def _by_value(cls: type, session: "Session") -> tuple[tuple[Any, ...], tuple[Any
     naming.record(session, "class", cls.__qualname__, module, [])
     blueprint = Blueprint(cls)
     is_compared = session.purpose == "archive" and outline.is_top_level(cls)
-    is_loaded = session.purpose != "fingerprint"
     arguments = (
         blueprint.kind,
         None if blueprint.kind == "typeddict" else Named("__class__", _metaclass_of(cls)),
@@ -109,10 +111,28 @@ def _by_value(cls: type, session: "Session") -> tuple[tuple[Any, ...], tuple[Any
         Named(None, blueprint.layout),
         "__setstate__" in blueprint.attributes,
         outline.outline_of(cls) if is_compared else None,
-        lineage.stamp(cls, revision_of(cls, session)) if is_loaded else None,
+        lineage.stamp(cls, revision_of(cls, session)),
     )
     steps = tuple(Named(None, step) for step in _steps(cls, blueprint))
     return arguments, (Named(None, steps), tuple(blueprint.attributes))
+
+
+def _described(cls: type) -> Recipe:
+    """The parts of a class that nothing is to be built from, each under its name."""
+    from achar._classes import anatomy
+    from achar._classes.blueprint import Blueprint
+
+    blueprint = Blueprint(cls)
+    parts = {
+        "__class__": _metaclass_of(cls),
+        "__name__": cls.__name__,
+        "__bases__": cls.__bases__,
+        "__annotations__": blueprint.annotations,
+        "<layout>": (blueprint.kind, *blueprint.layout),
+        **{f"<{name}>": arguments for name, arguments in blueprint.generated.items()},
+    }
+    state = Named(None, parts), Named(None, blueprint.attributes)
+    return Recipe(_DESCRIBED, (anatomy.module_of(cls), cls.__qualname__), state)
 
 
 def _metaclass_of(cls: type) -> Any:

@@ -21,7 +21,7 @@
     X(hashes_alone)                                                                                \
     X(inline_views)                                                                                \
     X(prime)                                                                                       \
-    X(purpose) \
+    X(purpose)                                                                                     \
     X(reducers_for)                                                                                \
     X(rescue)                                                                                      \
     X(substitutes)

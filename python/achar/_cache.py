@@ -1,0 +1,164 @@
+"""Remembering a function's results on disk, under the fingerprint of the function and the call."""
+
+import functools
+import inspect
+import os
+import re
+import time
+import warnings
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+from pathlib import Path
+from typing import Any, ParamSpec, Protocol, TypeVar, cast
+
+from achar._errors import SaveError
+from achar._fingerprint import fingerprint
+from achar._load import load
+from achar._native.archive import sweep
+from achar._save import save
+
+_P = ParamSpec("_P")
+_R_co = TypeVar("_R_co", covariant=True)
+
+# A function's name, a digest of its module and full name, and the call's fingerprint.
+_ENTRY = re.compile(r"\w+-[0-9a-f]{8}-[0-9a-f]{32}\.npz")
+_ABSENT = object()
+
+
+class Cached(Protocol[_P, _R_co]):
+    """A function whose results are remembered."""
+
+    def __call__(self, *args: _P.args, **keywords: _P.kwargs) -> _R_co: ...
+
+    def clear(self) -> None:
+        """Removes this function's results, those of its earlier versions too."""
+
+
+class Cache:
+    """A folder of results, and the decorator that puts them there."""
+
+    def __init__(self, folder: Path, max_bytes: int | None) -> None:
+        self._folder, self._max_bytes = folder, max_bytes
+
+    def __call__(self, function: Callable[_P, _R_co]) -> Cached[_P, _R_co]:
+        lazy = inspect.iscoroutinefunction, inspect.isgeneratorfunction, inspect.isasyncgenfunction
+        if not callable(function) or any(is_lazy(function) for is_lazy in lazy):
+            raise TypeError(f"cache needs a function that returns its result, not {function!r}")
+        prefix = _prefix_of(function)
+
+        def cached(*args: Any, **keywords: Any) -> Any:
+            return self._call(function, prefix, args, keywords)
+
+        # The attributes of a callable object are its state, and must not be copied.
+        copied = functools.WRAPPER_UPDATES if inspect.isfunction(function) else ()
+        functools.update_wrapper(cached, function, updated=copied)
+        vars(cached)["clear"] = functools.partial(self._remove, prefix)
+        return cast(Cached[_P, _R_co], cached)
+
+    def clear(self) -> None:
+        """Removes the results of every function. Other files in the folder stay."""
+        self._remove("")
+
+    def __achar_fingerprint__(self) -> None:
+        """Where results are kept has no bearing on them."""
+
+    def _call(self, function: Any, prefix: str, args: Any, keywords: dict[str, Any]) -> Any:
+        key = fingerprint(_Call(function, _bound(function, args, keywords)))
+        path = self._folder / f"{prefix}{key}.npz"
+        if (result := _recall(path, key)) is not _ABSENT:
+            return result
+        result = function(*args, **keywords)
+        try:
+            self._store(path, {"key": key, "result": result})
+        except (OSError, SaveError) as error:  # The result may have taken hours.
+            warnings.warn(f"this result was not cached: {error}", RuntimeWarning, stacklevel=3)
+        return result
+
+    def _store(self, path: Path, entry: dict[str, Any]) -> None:
+        self._folder.mkdir(parents=True, exist_ok=True)
+        # What a power cut damages fails its checksums, so there is no need to wait for the disk.
+        save(entry, path, durable=False)
+        _mark_used(path)
+        if self._max_bytes is not None:
+            self._trim(self._max_bytes)
+
+    def _trim(self, max_bytes: int) -> None:
+        """Keeps the most recently used entries that fit."""
+        entries = []
+        for path in self._entries(""):
+            with suppress(FileNotFoundError):  # Another process may be trimming too.
+                status = path.stat()
+                entries.append((status.st_mtime_ns, status.st_size, path))
+        room = max_bytes
+        for _, size, path in sorted(entries, reverse=True):
+            # One that could never fit is no reason to drop the rest.
+            room -= size if size <= max_bytes else 0
+            if room < 0 or size > max_bytes:
+                path.unlink(missing_ok=True)
+
+    def _remove(self, prefix: str) -> None:
+        for path in self._entries(prefix):
+            path.unlink(missing_ok=True)
+
+    def _entries(self, prefix: str) -> Iterator[Path]:
+        """Lists them, after removing what killed writers left behind."""
+        with suppress(FileNotFoundError):
+            sweep(str(self._folder), prefix)
+            for name in os.listdir(self._folder):
+                if name.startswith(prefix) and _ENTRY.fullmatch(name):
+                    yield self._folder / name
+
+
+class _Call:
+    """Gives the paths in errors their first step."""
+
+    def __init__(self, function: object, arguments: object) -> None:
+        self.function, self.arguments = function, arguments
+
+
+def cache(folder: str | os.PathLike[str], *, max_bytes: int | None = None) -> Cache:
+    """A decorator that keeps a function's results in `folder`, until code or arguments change.
+
+    Reading a result may run code, so nobody untrusted may be able to write to the folder. Beyond
+    `max_bytes`, the results that were used longest ago are removed.
+    """
+    if not isinstance(folder, str | os.PathLike):
+        raise TypeError(f'cache needs a folder, as in @achar.cache("results"), not {folder!r}')
+    if max_bytes is not None and max_bytes < 0:
+        raise ValueError(f"max_bytes cannot be negative, and is {max_bytes}")
+    return Cache(Path(folder).expanduser().absolute(), max_bytes)
+
+
+def _prefix_of(function: Any) -> str:
+    named = function if hasattr(function, "__qualname__") else type(function)
+    module = str(named.__module__).replace("__mp_main__", "__main__")
+    name = re.sub(r"\W", "", named.__name__, flags=re.ASCII)[:64] or "_"
+    return f"{name}-{fingerprint((module, named.__qualname__))[:8]}-"
+
+
+def _bound(function: Any, args: tuple[Any, ...], keywords: dict[str, Any]) -> object:
+    """The arguments by name, so that it does not matter how a call spells them."""
+    try:
+        # A wrapper may pass on other arguments than it was given.
+        bound = inspect.signature(function, follow_wrapped=False).bind(*args, **keywords)
+    except (TypeError, ValueError):  # There is no signature, or the call is about to fail.
+        return args, keywords
+    bound.apply_defaults()
+    return bound.arguments
+
+
+def _recall(path: Path, key: str) -> Any:
+    try:
+        entry = load(path, trust=True)
+        result = entry["result"] if entry["key"] == key else _ABSENT
+    except Exception:  # Absent, damaged, or in need of code that has since changed.
+        return _ABSENT
+    _mark_used(path)
+    return result
+
+
+def _mark_used(path: Path) -> None:
+    # The file system's own clock is too coarse to put quick calls in order.
+    now = time.time_ns()
+    with suppress(OSError):
+        os.utime(path, ns=(now, now))

@@ -1,0 +1,53 @@
+"""Makes Hugging Face Datasets use achar's fingerprints for its cache and its pickler for workers."""
+
+from collections.abc import Iterable, Iterator
+from importlib import import_module
+from typing import Any
+
+from achar._fingerprint import fingerprint
+from achar._native.walk import Named
+from achar._wrap import wrap
+
+__all__ = ["disable", "enable"]
+
+# The library has no setting for either, so its own functions are replaced.
+_originals: dict[tuple[str, str], Any] = {}
+_MAP_IN_POOL = "datasets.arrow_dataset", "iflatmap_unordered"
+
+
+def enable() -> None:
+    """From now on, `map`, `filter` and the other transforms are cached by `achar.fingerprint`."""
+    replacements = {
+        ("datasets.fingerprint", "update_fingerprint"): _update_fingerprint,
+        ("datasets.arrow_dataset", "update_fingerprint"): _update_fingerprint,
+        _MAP_IN_POOL: _map_in_pool,
+    }
+    # All are looked up first, so that a version which lacks one is left as it was.
+    present = {(home, name): getattr(import_module(home), name) for home, name in replacements}
+    for (home, name), replacement in replacements.items():
+        _originals.setdefault((home, name), present[home, name])
+        setattr(import_module(home), name, replacement)
+
+
+def disable() -> None:
+    """Undoes `enable`."""
+    while _originals:
+        (home, name), original = _originals.popitem()
+        setattr(import_module(home), name, original)
+
+
+def _update_fingerprint(parent: str, transform: Any, arguments: dict[str, Any]) -> str:
+    """Raises where the library's own would make up a random fingerprint."""
+    datasets = import_module("datasets")
+    named = Named(None, dict(sorted(arguments.items())))
+    return fingerprint((datasets, parent, transform, named))
+
+
+def _map_in_pool(pool: Any, work: Any, *, kwargs_iterable: Iterable[Any]) -> Iterator[Any]:
+    jobs = map(_carried, kwargs_iterable)
+    return _originals[_MAP_IN_POOL](pool, work, kwargs_iterable=jobs)
+
+
+def _carried(job: dict[str, Any]) -> Any:
+    """The whole job, since a dataset's format and `fn_kwargs` may hold code as well."""
+    return wrap(job) if "function" in job else job
