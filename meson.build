@@ -6,6 +6,9 @@ project('achar', 'c',
 
 add_project_arguments('-D_GNU_SOURCE', '-D_FILE_OFFSET_BITS=64', language: 'c')
 add_project_arguments('-DACHAR_BUILD_VERSION="@0@"'.format(meson.project_version()), language: 'c')
+if get_option('fuzzers')
+  add_project_arguments('-fsanitize=fuzzer-no-link', '-fno-sanitize-recover=all', language: 'c')
+endif
 
 subdir('src')
 subdir('cli')
@@ -15,3 +18,4 @@ endif
 if get_option('tests')
   subdir('tests/c')
 endif
+subdir('fuzz')

@@ -139,14 +139,13 @@ static achar_text scan_string(achar_json *json, bool *has_escapes)
     expect(json, '"', "a string is expected");
     size_t start = json->position;
     for (int c; (c = current(json)) != '"';) {
-        size_t length = 1;
-        if (c < 0x20 || c >= 0x80 || c == '\\') {
+        size_t length = c >= 0x20;
+        if (c >= 0x80 || c == '\\') {
             const char *here = json->text.data + json->position;
             size_t left = json->text.size - json->position;
             uint32_t character;
             *has_escapes |= c == '\\';
-            length = c < 0x20    ? 0
-                     : c == '\\' ? read_escape(here, left, &character)
+            length = c == '\\' ? read_escape(here, left, &character)
                                  : achar_utf8_decode(here, left, &character);
         }
         if (!length) {

@@ -1,0 +1,62 @@
+#include <stdlib.h>
+
+#include "archive/verify.h"
+#include "base/checked.h"
+#include "base/crc32.h"
+#include "formats/zip_write.h"
+#include "fuzz.h"
+
+enum {
+    MOST_TENSORS = 64
+};
+
+static achar_status read_ends(const achar_reader *reader, const achar_entry *entry)
+{
+    unsigned char values[1000];
+    achar_error err;
+    uint64_t nbytes = achar_view_nbytes(&entry->view);
+    size_t size = achar_min(nbytes, sizeof values);
+    achar_status status = achar_read_values(reader, entry, 0, values, size, ACHAR_CHECK_ALL, NULL, &err);
+    if (status != ACHAR_OK)
+        return status;
+    return achar_read_values(reader, entry, nbytes - size / 2, values, size / 2, ACHAR_CHECK_NEARBY, NULL, &err);
+}
+
+bool exercise_reader(const achar_reader *reader)
+{
+    achar_verdict verdict;
+    achar_error err;
+    bool whole = achar_reader_verify(reader, &verdict, NULL, &err) == ACHAR_OK && !verdict.damaged_members;
+    achar_verdict_free(&verdict);
+    for (size_t i = 0; i < achar_min(reader->table.entry_count, MOST_TENSORS); i++) {
+        const achar_entry *entry = &reader->table.entries[i];
+        achar_status status = read_ends(reader, entry);
+        if (whole && status == ACHAR_E_CORRUPT && !achar_entry_is_absent(entry))
+            abort();
+    }
+    return whole;
+}
+
+void exercise_file(const void *data, size_t size)
+{
+    achar_reader *reader;
+    achar_error err;
+    if (achar_reader_open_memory(&reader, data, size, &err) == ACHAR_OK)
+        (void)exercise_reader(reader);
+    achar_reader_close(reader);
+}
+
+void exercise_zip(achar_member *members, size_t count)
+{
+    achar_buffer file = {0};
+    for (achar_member *member = members; member < members + count; member++) {
+        member->header_offset = file.size;
+        member->stored_size = member->size;
+        member->crc = achar_crc32(0, member->bytes, member->size);
+        achar_zip_put_local_header(&file, member);
+        achar_buffer_put(&file, member->bytes, member->size);
+    }
+    achar_zip_put_directory(&file, members, count, file.size);
+    exercise_file(file.data, file.size);
+    achar_buffer_free(&file);
+}

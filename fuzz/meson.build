@@ -1,0 +1,10 @@
+foreach target : ['file', 'json', 'pickle']
+  sources = ['fuzz_' + target + '.c', 'exercise.c']
+  if get_option('fuzzers')
+    executable('fuzz_' + target, sources, dependencies: achar, link_args: '-fsanitize=fuzzer')
+  endif
+  if get_option('tests')
+    test('replay_' + target, executable('replay_' + target, sources, 'replay.c', dependencies: achar),
+      args: corpus / target, env: test_env)
+  endif
+endforeach
