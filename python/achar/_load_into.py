@@ -46,6 +46,9 @@ def load_into(
         elif prefix := prefix and prefix.removesuffix(".") + ".":
             _check_prefix(prefix, weights)
         keys = match(weights.entries, prefix, live)
+        for name in weights.bystanders(prefix):
+            if keys[name] not in live:
+                del keys[name]
         found = {k: weights.entries[name] for name, k in keys.items() if not _matches(k, globs)}
         found |= _tied(expected, found)
         metadata = _metadata(module, weights, prefix, expected.keys() - found.keys())

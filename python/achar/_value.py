@@ -70,12 +70,13 @@ class _Inert(Gate):
 class Contents:
     """A file's object as a tree of plain data and placeholders, to look into many times."""
 
-    def __init__(self, reader: Reader) -> None:
+    def __init__(self, reader: Reader, stream: bytes | None = None) -> None:
+        """`stream` is another of the file's pickles to read instead."""
         self._reader = reader
         self._loading = _loading.Loading()
         self._loading.trusts_code = False
         tensors = [Stored(index) for index in range(len(reader))]
-        stream = reader.pickle()
+        stream = stream or reader.pickle()
         if stream is None:
             self.root: Any = {name: tensors[index] for name, index in reader.names().items()}
             return
@@ -96,7 +97,7 @@ class Contents:
                 pending += reversed(list(_steps(node, rest)))
         raise KeyError(path)
 
-    def realize(self, node: Any, framework: Framework) -> Any:
+    def realize(self, node: Any, framework: Framework | None) -> Any:
         """A copy of `node` with its tensors read, and each object as the dict of its attributes."""
         try:
             with self._loading.activated():

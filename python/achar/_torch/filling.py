@@ -63,12 +63,17 @@ def expected_state(root: Module) -> dict[str, Deferred]:
     expected = {}
     for prefix, module in _unwrapped(root):
         held = modules.own_tensors(module)
+        if modules.is_sharded(type(module)) or any(map(tensors.is_shard, map(type, held.values()))):
+            raise LoadError(
+                f"{prefix[:-1] or 'the module'} is sharded across ranks. Fill it before it is "
+                "sharded, or with torch.distributed.checkpoint and achar.integrations.dcp.Reader."
+            )
         state = modules.own_state(module) if modules.has_own_state(type(module)) else held
         for key, value in state.items():
             if value is held.get(key) is not None:
                 entry = Deferred(form_of(value), partial(held.get, key), id(value))
             else:
-                form = None if key == "_extra_state" else form_of(value)
+                form = None if key == modules.EXTRA_STATE else form_of(value)
                 entry = Deferred(form, partial(_own_entry, module, key), prefix + key)
             expected[prefix + key] = entry
     return expected

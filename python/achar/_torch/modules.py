@@ -15,11 +15,13 @@ from achar._errors import LoadError, SaveError
 from achar._torch import changed, inherits, is_from, relies_on_internals
 
 PARAMETERS, BUFFERS, CHILDREN = "_parameters", "_buffers", "_modules"
+TRANSIENT_BUFFERS = "_non_persistent_buffers_set"
+EXTRA_STATE, METADATA = "_extra_state", "_metadata"
 COMPILED_CALL = "_compiled_call_impl"
 MARKS_OF_USE = ("_is_torch_compile", "_flat_weight_refs")
 
 _BLANK = vars(Module())
-if not {PARAMETERS, BUFFERS, CHILDREN, "_non_persistent_buffers_set"} <= _BLANK.keys():
+if not {PARAMETERS, BUFFERS, CHILDREN, TRANSIENT_BUFFERS} <= _BLANK.keys():
     raise changed(SaveError, "look into a module", "its tables have other names")
 
 BOOKKEEPING = frozenset({*_BLANK, COMPILED_CALL})

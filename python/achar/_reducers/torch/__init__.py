@@ -20,7 +20,7 @@ def reducer_for(cls: type) -> "Reducer | None":
 
 
 def _kind_of(cls: type) -> str | None:
-    if issubclass(cls, torch.Tensor) or cls is torch.UntypedStorage:
+    if issubclass(cls, torch.Tensor) or cls in (torch.UntypedStorage, torch.memory_format):
         return "tensors"
     if cls is FunctionType or inherits(cls, "torch._dynamo", "OptimizedModule"):
         return "compiled"

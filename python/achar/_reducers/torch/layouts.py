@@ -34,7 +34,7 @@ _STRIDED = torch.strided
 _new_tuple = tuple.__new__
 
 
-def name_of(constant: torch.dtype | torch.layout) -> str:
+def name_of(constant: torch.dtype | torch.layout | torch.memory_format) -> str:
     return str(constant).removeprefix("torch.")
 
 

@@ -31,6 +31,8 @@ def reducer_for(cls: type) -> "Reducer | None":
         return _reduce_plain
     if cls is torch.UntypedStorage:
         return _reduce_storage
+    if cls is torch.memory_format:
+        return lambda constant, session: Global("torch", layouts.name_of(constant))
     if cls is Parameter:
         return _reduce_parameter
     if internals.is_shard(cls):

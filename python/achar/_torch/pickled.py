@@ -1,0 +1,39 @@
+"""How torch's objects look in a pickle that is read without running it."""
+
+from collections.abc import Callable, Iterator
+from typing import Any
+
+from achar._torch.modules import BUFFERS, CHILDREN, PARAMETERS, TRANSIENT_BUFFERS
+
+_TENSOR_MAKERS = ("achar._rebuild.tensor_", "torch._utils._rebuild_", "torch._tensor._rebuild_")
+# Modules that share their children can have exponentially many names.
+_MOST_MODULES = 1 << 18
+
+
+def is_tensor(maker: str) -> bool:
+    """Whether the function of this dotted name returns a tensor."""
+    return maker.startswith(_TENSOR_MAKERS) and not maker.endswith("_generator")
+
+
+def is_meta(maker: str) -> bool:
+    return "_meta" in maker
+
+
+def is_module(attributes: dict[Any, Any]) -> bool:
+    return all(isinstance(attributes.get(name), dict) for name in (PARAMETERS, BUFFERS, CHILDREN))
+
+
+def state_dict_keys(module: Any, attributes_of: Callable[[Any], dict[Any, Any]]) -> Iterator[str]:
+    pending = [("", module)]
+    for _ in range(_MOST_MODULES):
+        if not pending:
+            return
+        prefix, node = pending.pop()
+        attributes = attributes_of(node)
+        if is_module(attributes) and len(prefix) < 1024:
+            transient = attributes.get(TRANSIENT_BUFFERS)
+            keys = {*attributes[PARAMETERS], *attributes[BUFFERS]}
+            keys -= transient if type(transient) is set else set()
+            yield from (prefix + key for key in keys if type(key) is str)
+            children = attributes[CHILDREN].items()
+            pending += [(f"{prefix}{key}.", child) for key, child in children if type(key) is str]

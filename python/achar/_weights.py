@@ -1,0 +1,192 @@
+"""The `state_dict` entries in a file of any format, found without running any of its code.
+
+Dense tensors come from the tensor table. The rest (quantized and sparse tensors, extra state, the
+versions of modules) come from the file's pickles, read as trees of placeholders.
+"""
+
+from collections import deque
+from collections.abc import Collection, Iterable, Iterator
+from contextlib import suppress
+from functools import partial
+from typing import Any, NoReturn
+from urllib.parse import unquote
+
+import torch
+
+from achar import _arrays
+from achar._errors import CorruptError, LoadError, UntrustedError
+from achar._gate.trust import rule_for
+from achar._native.archive import Reader
+from achar._placeholder import Placeholder
+from achar._progress import quiet_report
+from achar._tensors import refuse
+from achar._torch import modules, pickled
+from achar._torch.filling import Deferred, Form, form_of
+from achar._value import Contents, Stored, attributes_of, children_of
+
+_LONGEST_NAME = 1024
+
+
+class Weights:
+    """A file's entries by their full names. `wanted` is the names of the module to be filled."""
+
+    def __init__(self, reader: Reader, wanted: Collection[str]) -> None:
+        self._reader = reader
+        self._last_words = {_last_word(key) for key in wanted}
+        self.entries = {
+            unquote(name) if reader.format == "achar" else name: self._dense(index)
+            for name, index in reader.names().items()
+        }
+        self.metadata: dict[str, dict[str, Any]] = {}
+        """torch's `_metadata` for each module, by its full name."""
+        self._modules: dict[str, set[str]] = {}
+        """By the prefix of each outermost module, the full names in its `state_dict`."""
+        self._composite: set[str] = set()
+        if (stream := reader.module_data()) is not None:
+            self._add_module_data(Contents(reader, stream))
+        if reader.format in ("achar", "torch", "torch-legacy"):
+            # What the gate refuses is no weight, and the tensor table stands without it.
+            with suppress(UntrustedError):
+                self._add_tree(Contents(reader))
+        for name in [name for name in self.entries if self._is_a_part(name)]:
+            del self.entries[name]
+
+    def bystanders(self, prefix: str) -> set[str]:
+        """The names under `prefix` that a `state_dict` would leave out, as those of a cache."""
+        names = [name for name in self.entries if name.startswith(prefix)]
+        if owners := [start for start in self._modules if prefix.startswith(start)]:
+            return set(names) - self._modules[max(owners, key=len)]
+        # A submodule that is held apart too has other names for the same tensors.
+        keys = set().union(*self._modules.values())
+        inside = {e.source for n, e in self.entries.items() if n.startswith(tuple(self._modules))}
+        idle = inside - {self.entries[key].source for key in keys & self.entries.keys()}
+        gradients = {f"{name}.grad" for name in names}
+        return {name for name in names if self.entries[name].source in idle or name in gradients}
+
+    @staticmethod
+    def verify(entries: Iterable[Deferred]) -> None:
+        """Reads each value and lets it go, which raises whatever reading it again would."""
+        for entry in {entry.source: entry for entry in entries}.values():
+            entry.read()
+
+    def _dense(self, index: int) -> Deferred:
+        entry = self._reader.entry(index)
+        # Without its scale, such a tensor must fit nothing.
+        kind = entry.dtype if entry.dtype.startswith("q") else ""
+        return Deferred(Form(entry.shape, kind), partial(self._read, index), index)
+
+    def _read(self, index: int) -> torch.Tensor:
+        entry = self._reader.entry(index)
+        if entry.member is None:
+            refuse(entry)
+        block = self._reader.values(index, None, quiet_report())
+        if entry.descr.startswith(("'>f", "'>i", "'>u", "'>c")):
+            array = _arrays.dense_over(block, entry, entry.shape, "numpy")
+            return torch.from_numpy(array.astype(array.dtype.newbyteorder()))
+        return _arrays.dense_over(block, entry, entry.shape, "torch")
+
+    def _add_module_data(self, contents: Contents) -> None:
+        try:
+            for name, data in contents.root.items():
+                prefix = f"{name}." if name else ""
+                self._modules[prefix] = keys = {prefix + key for key in data["keys"]}
+                self._add_metadata(prefix, data["metadata"])
+                for key, node in data["entries"].items():
+                    self._add(prefix + key, contents, node)
+                for key in keys - self.entries.keys():
+                    if _last_word(key) == modules.EXTRA_STATE:
+                        self.entries[key] = Deferred(None, partial(_refuse_object, key), key)
+        except (AttributeError, LookupError, TypeError) as error:
+            raise CorruptError(f"{self._reader.label} describes its modules wrongly") from error
+
+    def _add_tree(self, contents: Contents) -> None:
+        pending, seen = deque([("", contents.root)]), {id(contents.root)}
+        while pending:
+            prefix, node = pending.popleft()
+            if prefix in self._modules:
+                continue
+            if isinstance(node, dict):
+                self._add_metadata(prefix, attributes_of(node).get(modules.METADATA))
+            elif self._reader.format != "achar" and pickled.is_module(attributes_of(node)):
+                self._add_pickled_module(prefix, node)
+            for key, child in children_of(node):
+                if type(key) is not str and not _is_branch(child):
+                    continue
+                name = f"{prefix}{key}" if type(key) in (str, int) else None
+                if name is None or len(name) > _LONGEST_NAME or _is_dense(contents, child):
+                    continue
+                if type(key) is str and self._is_entry(node, name, child):
+                    self._add(name, contents, child)
+                elif _is_branch(child) and id(child) not in seen:
+                    seen.add(id(child))
+                    pending.append((f"{name}.", child))
+
+    def _is_entry(self, parent: Any, name: str, node: Any) -> bool:
+        """Whether a value that is no dense tensor is one entry, rather than a way to others."""
+        if type(node) is Placeholder and pickled.is_tensor(node.name):
+            return not pickled.is_meta(node.name)
+        word = _last_word(name)
+        if not isinstance(parent, dict) or word not in self._last_words:
+            return False
+        is_container = isinstance(node, dict | list) or bool(attributes_of(node))
+        return word == modules.EXTRA_STATE or not is_container
+
+    def _add_pickled_module(self, prefix: str, node: Any) -> None:
+        if not prefix.startswith(tuple(self._modules)):
+            keys = pickled.state_dict_keys(node, attributes_of)
+            self._modules[prefix] = {prefix + key for key in keys}
+
+    def _add_metadata(self, prefix: str, metadata: Any) -> None:
+        for name, data in metadata.items() if isinstance(metadata, dict) else ():
+            if type(name) is str and isinstance(data, dict):
+                # Only data: `assign_to_params_buffers` would replace what an optimizer holds.
+                plain = {key: value for key, value in data.items() if type(value) in (int, str)}
+                self.metadata[(prefix + name).removesuffix(".")] = plain
+
+    def _add(self, name: str, contents: Contents, node: Any) -> None:
+        if _holds_object(node):
+            self.entries[name] = Deferred(None, partial(_refuse_object, name), name)
+        else:
+            read = partial(contents.realize, node, None)
+            form = form_of(read()) if _last_word(name) in self._last_words else None
+            self.entries[name] = Deferred(form, read, name)
+        self._composite.add(name)
+
+    def _is_a_part(self, name: str) -> bool:
+        return bool(self._composite) and any(
+            name[:end] in self._composite for end, letter in enumerate(name) if letter == "."
+        )
+
+
+def _last_word(name: str) -> str:
+    return name.rpartition(".")[2]
+
+
+def _is_branch(node: Any) -> bool:
+    return isinstance(node, dict | list | tuple | Placeholder) or bool(attributes_of(node))
+
+
+def _is_dense(contents: Contents, node: Any) -> bool:
+    return isinstance(node, Placeholder) and contents.index_of(node) is not None
+
+
+def _holds_object(root: Any) -> bool:
+    """Whether it holds something that only code can rebuild."""
+    pending, seen = [root], set()
+    while pending:
+        node = pending.pop()
+        if isinstance(node, Placeholder):
+            module, _, word = node.name.rpartition(".")
+            if not isinstance(node, Stored) and not rule_for(module, word):
+                return True
+        elif id(node) not in seen:
+            seen.add(id(node))
+            pending += (child for _, child in children_of(node) if _is_branch(child))
+    return False
+
+
+def _refuse_object(name: str) -> NoReturn:
+    raise LoadError(
+        f"{name!r} holds an object that only the file's code can rebuild, so the module is "
+        "unchanged. Leave it out with exclude=, or use achar.load with trust=."
+    )
