@@ -5,6 +5,8 @@
 #include "archive/writer.h"
 #include "formats/json_read.h"
 
+#define ACHAR_INDEX_SUFFIX ".index.json"
+
 typedef enum achar_target {
     ACHAR_TARGET_ARCHIVE,
     ACHAR_TARGET_SAFETENSORS,

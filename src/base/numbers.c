@@ -210,6 +210,26 @@ static void from_floats(achar_type type, const float *values, size_t count, unsi
     }
 }
 
+void achar_view_make_little_endian(achar_view *view)
+{
+    if (view->dtype->big_endian && view->dtype->type < ACHAR_NAMED_TYPES) {
+        view->dtype = achar_dtype_of(view->dtype->type);
+        view->swapped = !view->swapped;
+    }
+}
+
+void achar_view_make_plain(achar_view *view)
+{
+    achar_view_make_little_endian(view);
+    achar_type type = view->dtype->type;
+    if (type == ACHAR_QINT8)
+        view->dtype = achar_dtype_of(ACHAR_INT8);
+    else if (type == ACHAR_QINT32)
+        view->dtype = achar_dtype_of(ACHAR_INT32);
+    else if (type == ACHAR_QUINT8 || type == ACHAR_QUINT4X2 || type == ACHAR_QUINT2X4)
+        view->dtype = achar_dtype_of(ACHAR_UINT8);
+}
+
 bool achar_can_cast(const achar_dtype *dtype)
 {
     return dtype->category == ACHAR_CATEGORY_FLOAT && dtype->type < ACHAR_NAMED_TYPES;

@@ -3,7 +3,13 @@
 #ifndef ACHAR_BASE_NUMBERS_H
 #define ACHAR_BASE_NUMBERS_H
 
-#include "base/dtype.h"
+#include "base/view.h"
+
+/* Has a view of big-endian numbers give the same numbers as little-endian ones. */
+void achar_view_make_little_endian(achar_view *view);
+
+/* The same, and has a quantized view give the integers that it stores. */
+void achar_view_make_plain(achar_view *view);
 
 /* How many numbers an element is: 1, or 2 if it is complex, or 0 if the type is not numeric. */
 unsigned achar_numbers_per_element(const achar_dtype *dtype);
