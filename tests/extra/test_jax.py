@@ -1,0 +1,65 @@
+import collections
+import pickle
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+
+import achar
+
+Moments = collections.namedtuple("Moments", "mean count")
+
+
+def tree(seed=0):
+    with jax.enable_x64(True):
+        wide = jnp.array([2**40, 1])
+    return {
+        "layers": [{"w": jnp.arange(6, dtype=jnp.bfloat16).reshape(2, 3)}],
+        "weak": jnp.asarray(2.0),
+        "wide": wide,
+        "key": jax.random.key(seed),
+        "keys": jax.random.split(jax.random.key(1, impl="rbg")),
+        "moments": Moments(jnp.ones(3), jnp.int32(4)),
+    }
+
+
+def plain(leaf):
+    is_key = jnp.issubdtype(leaf.dtype, jax.dtypes.prng_key)
+    return jax.typeof(leaf), np.asarray(jax.random.key_data(leaf) if is_key else leaf).tolist()
+
+
+@pytest.mark.parametrize("way", ["archive", "pickle"])
+def test_a_pytree_comes_back(tmp_path, way):
+    if way == "archive":
+        achar.save(tree(), tmp_path / "tree.npz")
+        loaded = achar.load(tmp_path / "tree.npz", trust=[f"{__name__}.Moments"])
+    else:
+        loaded = pickle.loads(achar.pickle.dumps(tree()))
+    assert jax.tree.structure(loaded) == jax.tree.structure(tree())
+    assert list(map(plain, jax.tree.leaves(loaded))) == list(map(plain, jax.tree.leaves(tree())))
+    assert jax.random.normal(loaded["key"]) == jax.random.normal(tree()["key"])
+    assert achar.fingerprint(loaded) == achar.fingerprint(tree())
+
+
+def test_leaves_are_named_members(tmp_path):
+    state = tree()
+    state["tied"] = state["layers"][0]["w"]
+    achar.save(state, tmp_path / "tree.npz")
+    with achar.open(tmp_path / "tree.npz") as archive:
+        assert {"layers.0.w", "tied", "weak", "wide", "key", "keys"} < set(archive)
+        assert archive["layers.0.w"].dtype == jnp.bfloat16
+        assert archive["key"].tolist() == [0, 0]
+
+
+def test_buffers_travel_out_of_band():
+    buffers = []
+    stream = achar.pickle.dumps(jnp.ones(10_000), buffer_callback=buffers.append)
+    assert len(stream) < 1000 and b"achar" not in stream
+    assert pickle.loads(stream, buffers=buffers).sum() == 10_000
+
+
+def test_fingerprints_follow_content():
+    assert achar.fingerprint(jnp.ones(3) * 2) == achar.fingerprint(jnp.ones(3) + 1)
+    others = [jnp.ones(3), jnp.ones(3, jnp.bfloat16), np.ones(3, "f4"), tree(0), tree(1)]
+    assert len(set(map(achar.fingerprint, others))) == len(others)

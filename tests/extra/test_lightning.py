@@ -1,0 +1,69 @@
+import pickle
+
+import lightning
+import numpy as np
+import pytest
+import torch
+
+import achar
+
+pytestmark = pytest.mark.filterwarnings("ignore")
+
+
+class Regression(lightning.LightningModule):
+    def __init__(self, activation=None):
+        super().__init__()
+        self.save_hyperparameters(logger=False)
+        self.head = torch.nn.Linear(3, 1)
+
+    def training_step(self, batch):
+        return (self.head(batch) - batch.sum(1, keepdim=True)).square().mean()
+
+    def configure_optimizers(self):
+        optimizer = torch.optim.Adam(self.parameters(), 0.1)
+        return [optimizer], [torch.optim.lr_scheduler.StepLR(optimizer, 1, 0.5)]
+
+
+def fit(folder, epochs, *, seed=0, activation=None, plugin=None, **options):
+    torch.manual_seed(seed)
+    model = Regression(activation)
+    trainer = lightning.Trainer(
+        accelerator="cpu",
+        max_epochs=epochs,
+        default_root_dir=folder,
+        logger=False,
+        enable_progress_bar=False,
+        enable_model_summary=False,
+        plugins=[plugin or achar.integrations.lightning.CheckpointIO()],
+    )
+    trainer.fit(model, torch.utils.data.DataLoader(torch.arange(24.0).view(8, 3), 2), **options)
+    return model.head.weight.detach(), trainer.checkpoint_callback.best_model_path
+
+
+def test_a_resumed_fit_ends_with_the_same_weights(tmp_path):
+    expected, _ = fit(tmp_path / "straight", 4)
+    halfway, path = fit(tmp_path / "cut", 2)
+    assert len(list((tmp_path / "cut" / "checkpoints").iterdir())) == 1
+    assert np.array_equal(np.load(path)["state_dict.head.weight"], halfway)
+    resumed, _ = fit(tmp_path / "cut", 4, seed=1, ckpt_path=path)
+    assert torch.equal(resumed, expected) and not torch.equal(halfway, expected)
+
+    model = Regression()
+    achar.load_into(model, tmp_path / "straight" / "checkpoints" / "epoch=3-step=16.ckpt", prefix="state_dict")
+    assert torch.equal(model.head.weight, expected)
+
+
+def test_it_resumes_from_lightnings_own_format(tmp_path):
+    expected, _ = fit(tmp_path / "straight", 2)
+    _, path = fit(tmp_path / "cut", 1, plugin=lightning.pytorch.plugins.TorchCheckpointIO())
+    assert torch.equal(fit(tmp_path / "cut", 2, seed=1, ckpt_path=path)[0], expected)
+
+
+def test_code_in_a_checkpoint_needs_trust(tmp_path):
+    _, path = fit(tmp_path, 1, activation=lambda x: x + 1)
+    with pytest.raises(achar.UntrustedError):
+        fit(tmp_path, 1, ckpt_path=path)
+    fit(tmp_path, 1, ckpt_path=path, weights_only=False)
+    # Spawning strategies pickle their plug-ins.
+    plugin = pickle.loads(pickle.dumps(achar.integrations.lightning.CheckpointIO(trust=True)))
+    assert plugin.load_checkpoint(path)["hyper_parameters"]["activation"](1) == 2
