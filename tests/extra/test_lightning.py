@@ -13,8 +13,12 @@ pytestmark = pytest.mark.filterwarnings("ignore")
 class Regression(lightning.LightningModule):
     def __init__(self, activation=None):
         super().__init__()
-        self.save_hyperparameters(logger=False)
+        self.save_hyperparameters({"width": 3}, logger=False)
+        self.activation = activation
         self.head = torch.nn.Linear(3, 1)
+
+    def on_save_checkpoint(self, checkpoint):
+        checkpoint["activation"] = self.activation
 
     def training_step(self, batch):
         return (self.head(batch) - batch.sum(1, keepdim=True)).square().mean()
@@ -66,4 +70,4 @@ def test_code_in_a_checkpoint_needs_trust(tmp_path):
     fit(tmp_path, 1, ckpt_path=path, weights_only=False)
     # Spawning strategies pickle their plug-ins.
     plugin = pickle.loads(pickle.dumps(achar.integrations.lightning.CheckpointIO(trust=True)))
-    assert plugin.load_checkpoint(path)["hyper_parameters"]["activation"](1) == 2
+    assert plugin.load_checkpoint(path)["activation"](1) == 2

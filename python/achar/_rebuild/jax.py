@@ -10,7 +10,6 @@ from achar._errors import LoadError
 __all__ = ["jax_array", "jax_key"]
 UNTRUSTED = frozenset(__all__)
 
-_PYTHON_TYPES = {"i": int, "f": float, "c": complex}
 
 
 def jax_array(values: Any, weak_type: bool) -> Any:
@@ -19,9 +18,8 @@ def jax_array(values: Any, weak_type: bool) -> Any:
         raise LoadError("the values of a JAX array are not an array")
     with jax.enable_x64(values.itemsize >= (16 if values.dtype.kind == "c" else 8)):
         array = jax.numpy.array(values)
-        if weak_type and values.dtype.kind in _PYTHON_TYPES:
-            weak = jax.lax.convert_element_type(array, _PYTHON_TYPES[values.dtype.kind])
-            return weak if weak.dtype == array.dtype else array
+    if weak_type:
+        array.aval = array.aval.update(weak_type=True)  # JAX has no public way.
     return array
 
 

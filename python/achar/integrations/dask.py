@@ -97,7 +97,7 @@ def _dumps(x: object, *, buffer_callback: Any = None, protocol: int | None = Non
 def _dumps_by_class(x: object, context: Any = None) -> Any:
     """Leaves torch's objects to the pickler: Dask's rules for them untie weights and refuse
     bfloat16."""
-    from distributed.protocol import dask_dumps
+    from distributed.protocol.serialize import dask_dumps
 
     if any(cls.__module__.partition(".")[0] == "torch" for cls in type(x).__mro__):
         raise NotImplementedError
