@@ -27,7 +27,8 @@ from achar._fingerprint.portrait import Portrait
 _STEPS_SHOWN_AT_EACH_END = 24
 _LONGEST_SHOWN_WHOLE = 50
 _ARGUMENT_NAMES = {
-    ("achar._rebuild", maker): {1: ".requires_grad"} for maker in ("tensor_leaf", "tensor_parameter")
+    ("achar._rebuild", maker): {1: ".requires_grad"}
+    for maker in ("tensor_leaf", "tensor_parameter")
 }
 
 
@@ -155,7 +156,7 @@ class Comparison:
             self._say(pair.place, "the code or the docstring differs")
         elif kind in "SB" and max(len(first), len(second)) > _LONGEST_SHOWN_WHOLE:
             one, other = self.a.atom(pair.first), self.b.atom(pair.second)
-            start = len(os.path.commonprefix([one, other]))
+            start = len(os.path.commonprefix([one, other]))  # noqa: RUF071
             shown = (repr(text[start : start + _LONGEST_SHOWN_WHOLE]) for text in (one, other))
             self._contrast(pair.place, next(shown), next(shown), f"from position {start}, ")
         else:

@@ -28,10 +28,10 @@ def library_of(module: str) -> str | None:
     if top == "achar":
         return f"achar {achar.__version__}"
     package, file = _outermost_file(module)
-    if top in sys.stdlib_module_names or top in sys.builtin_module_names:
-        # The user may have a `queue.py` or a `code.py` too.
-        if file is None or file.startswith(_STANDARD_LIBRARY) or "lib-dynload" in file:
-            return _PYTHON
+    # The user may have a `queue.py` or a `code.py` too.
+    is_in_python = file is None or file.startswith(_STANDARD_LIBRARY) or "lib-dynload" in file
+    if is_in_python and (top in sys.stdlib_module_names or top in sys.builtin_module_names):
+        return _PYTHON
     if file is None:
         return None
     if distribution := _distribution_of(package, file):

@@ -97,7 +97,7 @@ def _piece(view: View, begin: int) -> Any:
 
 
 def _bytes_in_use(dtype: Any) -> Any:
-    """255 for each byte of an element that holds a value, and 0 for padding, which holds anything."""
+    """255 for each byte of an element that holds a value; 0 for padding, which holds anything."""
     import numpy as np
 
     if dtype.subdtype:

@@ -24,7 +24,8 @@ def reduce_tokenizer(tokenizer: Any, session: "Session") -> Any:
     if type(state) is not dict:
         return NotImplemented
     state = {name: value for name, value in state.items() if name not in _MARKS_OF_USE}
-    if hasattr(backend := state.get("_tokenizer"), "to_str"):
+    backend: Any = state.get("_tokenizer")
+    if hasattr(backend, "to_str"):
         text = backend.to_str()
         lasting = text[max(text.find(_FIRST_LASTING_KEY), 0) :]
         state["_tokenizer"] = Recipe(type(backend), (Named(None, lasting),))

@@ -1,4 +1,4 @@
-"""Makes Hugging Face Datasets use achar's fingerprints for its cache and its pickler for workers."""
+"""Makes Hugging Face Datasets cache by achar's fingerprints, and reach workers by its pickler."""
 
 from collections.abc import Iterable, Iterator
 from importlib import import_module

@@ -79,7 +79,7 @@ static int reach(survey *s, uint32_t index)
 /* Counts each vertex's arcs; or, once `first_arc` holds where they end, puts them in place. */
 static void link_vertices(const survey *s, network *net, bool counting)
 {
-    for (uint32_t from = 0; from < net->count; from++) {
+    for (uint32_t from = 0; from < s->nodes.count; from++) {
         const node *n = &s->g->nodes.items[s->nodes.items[from]];
         for (uint32_t i = 0; i < n->size; i++) {
             uint32_t to = vertex_of(s, children_of(s->g, n)[i]);
@@ -111,7 +111,7 @@ static int build_network(survey *s, network *net)
     if (network_allocate(net, s->nodes.count, 2 * links) < 0)
         return -1;
     link_vertices(s, net, true);
-    for (uint32_t v = 0; v < net->count; v++) {
+    for (uint32_t v = 0; v < s->nodes.count; v++) {
         const node *n = &s->g->nodes.items[s->nodes.items[v]];
         net->colours[v] = mix(hash_children(s, n, true), v == 0);
         net->first_arc[v + 1] += net->first_arc[v];
