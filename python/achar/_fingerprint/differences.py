@@ -6,7 +6,7 @@ from collections import defaultdict, deque
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
-from achar._fingerprint import tensors, values
+from achar._fingerprint import values
 from achar._fingerprint.nodes import (
     DICT,
     GLOBAL,
@@ -163,14 +163,14 @@ class Comparison:
             self._unlike(pair)
 
     def _compare_tensors(self, place: Place, first: bytes, second: bytes) -> None:
-        one, other = self.a.views[first], self.b.views[second]
-        facts, other_facts = tensors.facts_of(one), tensors.facts_of(other)
+        one, other = self.a.tensors[first], self.b.tensors[second]
+        facts, other_facts = one.facts(), other.facts()
         for name, fact in facts.items():
             if fact != other_facts[name]:
                 self._contrast(place, fact, other_facts[name], f"{name} ")
-        is_comparable = (one.dtype, one.shape) == (other.dtype, other.shape)
-        if is_comparable and (count := tensors.count_differences(one, other)):
-            self._say(place, f"{count} of {math.prod(one.shape)} values differ")
+        is_comparable = all(facts[name] == other_facts[name] for name in ("dtype", "shape"))
+        if is_comparable and (count := one.count_differences(other)):
+            self._say(place, f"{count} of {math.prod(one.view.shape)} values differ")
 
     def _compare_labelled(self, pair: Pair, kind: str) -> None:
         reading, other_reading = self.a.reading(pair.first), self.b.reading(pair.second)

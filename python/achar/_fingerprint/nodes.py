@@ -35,7 +35,7 @@ class Nodes:
     def __init__(self, portrait: Portrait) -> None:
         self.at = portrait.graph.node
         self.root = portrait.graph.root()
-        self.views = portrait.views
+        self.tensors = portrait.tensors
         self._likenesses: dict[tuple[int, int], int] = {}
 
     def kind(self, index: int) -> str:
@@ -98,7 +98,7 @@ class Nodes:
     def text(self, index: int, depth: int = 2) -> str:
         kind, content = self.at(index)
         if kind == TENSOR:
-            view = self.views[content]
+            view = self.tensors[content].view
             return f"{'a tensor' if view.kind == 'torch' else 'an array'} of shape {view.shape}"
         if type(content) is bytes:
             value = self.atom(index)

@@ -3,8 +3,8 @@
 from xxhash import xxh3_128, xxh3_128_digest
 
 from achar._errors import SaveError
-from achar._fingerprint import tensors
 from achar._fingerprint.session import ADVICE, FingerprintSession
+from achar._fingerprint.tensors import describe, tensors_of
 from achar._native.digest import Graph
 from achar._native.walk import Walker
 
@@ -20,9 +20,9 @@ class Portrait:
             stream = walker.dump(obj)
             if not session.has_imported:
                 break
-        views = walker.views()
-        descriptions = tensors.describe(views)
-        self.views = dict(zip(descriptions, views, strict=True))
+        tensors = tensors_of(walker.views())
+        descriptions = describe(tensors)
+        self.tensors = dict(zip(descriptions, tensors, strict=True))
         self.versions = session.versions_of({name.module for name in walker.globals()})
         self.graph = Graph(stream, descriptions)
         if (stubborn := self.graph.order_sets()) is not None:

@@ -1,11 +1,13 @@
 """Tensors and arrays count by library, dtype, shape, device type and values in C order."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable
+from itertools import islice
 from typing import Any
 
 from xxhash import xxh3_128_digest
 
+from achar import _accelerators
 from achar._native.digest import read_values, threads_for
 from achar._view import View
 
@@ -15,62 +17,70 @@ _PIECE_BYTES = 4 << 20
 _EXTENDED_MANTISSA, _EXTENDED_BYTES = 63, 10
 
 
-def describe(views: Sequence[View]) -> tuple[bytes, ...]:
-    """For each view, a line of text and then the digest of each piece of its values."""
-    # Views that differ only in their owners are read once.
-    distinct = {view[1:]: view for view in views}
-    pieces = [(view, begin) for view in distinct.values() for begin in _starts(view)]
-    digests = iter(_digests(pieces, threads_for(sum(view.nbytes for view in distinct.values()))))
-    described = {
-        key: b"".join([_heading(view), *(next(digests) for _ in _starts(view))])
-        for key, view in distinct.items()
-    }
-    return tuple(described[view[1:]] for view in views)
+class Tensor:
+    """A view, and the way to read its values a piece at a time."""
+
+    def __init__(self, view: View, read: Callable[[int, int], Any] | None) -> None:
+        self.view, self._read = view, read
+        self.layout = (
+            *(view.dtype, view.address, view.shape, view.strides, view.nbytes),
+            *(view.conjugate, view.negative),
+        )
+        self._element_size = view.nbytes and view.nbytes // math.prod(view.shape)
+        step = _PIECE_BYTES - _PIECE_BYTES % (self._element_size or 1) or self._element_size
+        self.starts = range(0, view.nbytes, step)
+
+    def facts(self) -> dict[str, object]:
+        """All that counts beside the values."""
+        view, device = self.view, self.view.device.partition(":")[0]
+        return {"library": view.kind, "dtype": view.dtype, "shape": view.shape, "device": device}
+
+    def heading(self) -> bytes:
+        return " ".join(map(str, self.facts().values())).encode() + b"\n"
+
+    def piece(self, start: int) -> Any:
+        values = read_values(self.layout, start, self.starts.step, self._read)
+        # A type that is known by a plain name has no padding.
+        if self.view.kind == "torch" or self.view.dtype.isidentifier():
+            return values
+        import numpy as np
+
+        mask = _bytes_in_use(self.view.owner.dtype)
+        return values if mask.all() else np.frombuffer(values, "u1").reshape(-1, len(mask)) & mask
+
+    def count_differences(self, other: "Tensor") -> int:
+        """How many elements differ in their bits from those of one of the same dtype and shape."""
+        import numpy as np
+
+        def elements(tensor: Tensor, start: int) -> Any:
+            return np.frombuffer(tensor.piece(start), f"V{self._element_size}")
+
+        unequal = (elements(self, start) != elements(other, start) for start in self.starts)
+        return sum(int(np.count_nonzero(piece)) for piece in unequal)
 
 
-def facts_of(view: View) -> dict[str, object]:
-    """All that counts of a view beside its values."""
-    device = view.device.partition(":")[0]
-    return {"library": view.kind, "dtype": view.dtype, "shape": view.shape, "device": device}
+def tensors_of(views: list[View]) -> list[Tensor]:
+    """One for each view. Views that differ only in their owners share one, and are read once."""
+    views, memories = _accelerators.relocate(views)
+    distinct: dict[object, Tensor] = {}
+    tensors = (Tensor(view, memories.get(view.device)) for view in views)
+    return [distinct.setdefault((t.view.kind, t.view.device, t.layout), t) for t in tensors]
 
 
-def count_differences(first: View, second: View) -> int:
-    """How many elements differ in their bits, between views of one dtype and shape."""
-    import numpy as np
-
-    def elements(view: View, begin: int) -> Any:
-        return np.frombuffer(_piece(view, begin), f"V{_element_size(view)}")
-
-    return sum(
-        int(np.count_nonzero(elements(first, begin) != elements(second, begin)))
-        for begin in _starts(first)
-    )
+def describe(tensors: list[Tensor]) -> tuple[bytes, ...]:
+    """For each, a line of text and then the digest of each piece of its values."""
+    distinct = dict.fromkeys(tensors)
+    pieces = [(tensor, start) for tensor in distinct for start in tensor.starts]
+    digests = iter(_digests(pieces, threads_for(sum(tensor.view.nbytes for tensor in distinct))))
+    described = {one: one.heading() + b"".join(islice(digests, len(one.starts))) for one in distinct}
+    return tuple(described[tensor] for tensor in tensors)
 
 
-def _heading(view: View) -> bytes:
-    return " ".join(map(str, facts_of(view).values())).encode() + b"\n"
+def _digests(pieces: list[tuple[Tensor, int]], threads: int) -> list[bytes]:
+    def digests_of(share: list[tuple[Tensor, int]]) -> list[bytes]:
+        return [xxh3_128_digest(tensor.piece(start)) for tensor, start in share]
 
-
-def _element_size(view: View) -> int:
-    return view.nbytes // math.prod(view.shape)
-
-
-def _piece_size(view: View) -> int:
-    if view.nbytes <= _PIECE_BYTES:
-        return _PIECE_BYTES
-    size = _element_size(view)
-    return max(_PIECE_BYTES // size, 1) * size
-
-
-def _starts(view: View) -> range:
-    return range(0, view.nbytes, _piece_size(view))
-
-
-def _digests(pieces: list[tuple[View, int]], threads: int) -> list[bytes]:
-    def digests_of(share: list[tuple[View, int]]) -> list[bytes]:
-        return [xxh3_128_digest(_piece(view, begin)) for view, begin in share]
-
-    if threads == 1 or any(view.device != "cpu" for view, _ in pieces):
+    if threads == 1:
         return digests_of(pieces)
     from concurrent.futures import ThreadPoolExecutor
 
@@ -78,22 +88,6 @@ def _digests(pieces: list[tuple[View, int]], threads: int) -> list[bytes]:
     shares = [pieces[start : start + step] for start in range(0, len(pieces), step)]
     with ThreadPoolExecutor(threads) as pool:
         return [digest for share in pool.map(digests_of, shares) for digest in share]
-
-
-def _piece(view: View, begin: int) -> Any:
-    read = None
-    if view.device != "cpu":
-        from achar._accelerators import reader_for
-
-        read = reader_for(view.device)
-    values = read_values(view, begin, _piece_size(view), read)
-    # A type that is known by a plain name has no padding.
-    if view.kind == "torch" or view.dtype.isidentifier():
-        return values
-    import numpy as np
-
-    mask = _bytes_in_use(view.owner.dtype)
-    return values if mask.all() else np.frombuffer(values, np.uint8).reshape(-1, len(mask)) & mask
 
 
 def _bytes_in_use(dtype: Any) -> Any:

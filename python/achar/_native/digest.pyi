@@ -3,8 +3,6 @@
 from collections.abc import Callable
 from typing import Any, final
 
-from achar._view import View
-
 @final
 class Graph:
     """What a fingerprint's walk wrote, as inert nodes. `graph.h` lists their kinds."""
@@ -21,10 +19,11 @@ class Graph:
         """Its kind's letter, and its bytes or a tuple of its children."""
 
 def read_values(
-    view: View, begin: int, size: int, read: Callable[[int, int], Any] | None, /
+    layout: tuple[Any, ...], begin: int, size: int, read: Callable[[int, int], Any] | None, /
 ) -> memoryview | bytes:
-    """Up to `size` bytes of the logical values in C order, valid while `view` lives.
+    """Up to `size` bytes of the logical values in C order, valid while their owner lives.
 
+    `layout` is a view's dtype, address, shape, strides, nbytes, conjugate and negative.
     `read(address, size)` fetches an accelerator's memory.
     """
 

@@ -38,14 +38,14 @@ static PyObject *gathered(const achar_view *view, uint64_t address, uint64_t beg
 
 PyObject *read_values(PyObject *Py_UNUSED(module), PyObject *args)
 {
-    PyObject *owner, *kind, *shape, *strides, *device, *read;
+    PyObject *shape, *strides, *read;
     const char *dtype;
     unsigned long long address, nbytes, begin;
-    int conjugate, negative, read_only;
+    int conjugate, negative;
     Py_ssize_t size;
-    if (!PyArg_ParseTuple(args, "(OOsKO!O!KOppp)KnO:read_values", &owner, &kind, &dtype, &address,
-                          &PyTuple_Type, &shape, &PyTuple_Type, &strides, &nbytes, &device,
-                          &conjugate, &negative, &read_only, &begin, &size, &read))
+    if (!PyArg_ParseTuple(args, "(sKO!O!Kpp)KnO:read_values", &dtype, &address, &PyTuple_Type,
+                          &shape, &PyTuple_Type, &strides, &nbytes, &conjugate, &negative, &begin,
+                          &size, &read))
         return NULL;
     Py_ssize_t ndim = PyTuple_GET_SIZE(shape);
     if (ndim > ACHAR_MAX_DIMS || ndim != PyTuple_GET_SIZE(strides) || size <= 0 || begin >= nbytes)
