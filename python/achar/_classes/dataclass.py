@@ -42,17 +42,20 @@ def _wrote(value: object) -> bool:
 
 
 def _describe_field(field: Any) -> tuple[str, Any, dict[str, Any]]:
+    role = {"_FIELD_CLASSVAR": "class", "_FIELD_INITVAR": "init"}.get(repr(field._field_type))
+    return role or "field", field.type, {} if role == "class" else settings_of(field)
+
+
+def settings_of(field: Any) -> dict[str, Any]:
+    """The arguments of `dataclasses.field` that give this one."""
     from dataclasses import MISSING
 
-    role = {"_FIELD_CLASSVAR": "class", "_FIELD_INITVAR": "init"}.get(repr(field._field_type))
-    if role == "class":
-        return role, field.type, {}
     settings = {name: getattr(field, name, None) for name in _FIELD_OPTIONS}
     if settings["doc"] is None:
         del settings["doc"]
     if field.metadata:
         settings["metadata"] = dict(field.metadata)
-    return role or "field", field.type, {k: v for k, v in settings.items() if v is not MISSING}
+    return {name: value for name, value in settings.items() if value is not MISSING}
 
 
 def generate(

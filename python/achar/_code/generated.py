@@ -39,6 +39,12 @@ _DECORATORS: dict[int, tuple[Any, tuple[str, ...]]] = {
     )
 }
 
+MANAGER_DECORATORS: dict[int, Any] = {
+    id(type(decorator(_sample)(None))): decorator
+    for decorator in (contextlib.contextmanager, contextlib.asynccontextmanager)
+}
+"""By the class of what their functions return."""
+
 _DISPATCHER_ATTRIBUTES = ("register", "dispatch", "registry", "_clear_cache")
 _CACHE_ATTRIBUTES = ("cache_parameters",)
 
@@ -62,6 +68,15 @@ def recipe_for(function: Any) -> tuple[Any, tuple[Any, ...], dict[str, Any]] | N
         labels = {"func": "__wrapped__", "self": "<closure>"}
         return decorator, tuple(Named(labels[name], closure[name]) for name in names), {}
     return None
+
+
+def has_handlers_of_script(function: Any) -> bool:
+    """Whether a script has added to a `singledispatch` function what no import would bring back."""
+    return function.__code__ is _DISPATCHER and any(
+        getattr(part, "__module__", None) in naming.SCRIPT_NAMES
+        for entry in function.registry.items()
+        for part in entry
+    )
 
 
 def handlers_of(dispatcher: Any) -> Named:

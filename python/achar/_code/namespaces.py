@@ -41,12 +41,10 @@ def namespace_for(
     `copy` gives the recipe for a function that has to go by value although it has a name.
     """
     namespace, used = function.__globals__, used_globals(function)
-    name = namespace.get("__name__")
-    if name in SCRIPT_NAMES:
-        return _once(session, "copy", namespace, lambda: _blank(namespace)), used
-    if not (isinstance(name, str) and is_live(namespace) and naming.goes_by_name(name, session)):
-        blank = blank_module(namespace, session)
-        return _once(session, "copy", namespace, lambda: Recipe(vars, (blank,))), used
+    home = stand_in_for(namespace, session)
+    if not isinstance(home, Global):
+        return home, used
+    name = home.module
     if "<locals>" not in function.__code__.co_qualname and calls_copies(function):
         for key, value in used.items():
             if _is_own_function(value, namespace) and calls_copies(value):
@@ -59,7 +57,18 @@ def namespace_for(
         _is_spare(one, name, session) for one in used.values()
     ):
         return _globals_if_present(name, tuple(used)), used
-    return Global(name, "__dict__"), {}
+    return home, {}
+
+
+def stand_in_for(namespace: dict[str, Any], session: "Session") -> Any:
+    """An importable module's own globals, or else the one copy that its functions fill."""
+    name = namespace.get("__name__")
+    if name in SCRIPT_NAMES:
+        return _once(session, "copy", namespace, lambda: _blank(namespace))
+    if isinstance(name, str) and is_live(namespace) and naming.goes_by_name(name, session):
+        return Global(name, "__dict__")
+    blank = blank_module(namespace, session)
+    return _once(session, "copy", namespace, lambda: Recipe(vars, (blank,)))
 
 
 def blank_module(namespace: dict[str, Any], session: "Session") -> Recipe:

@@ -19,6 +19,10 @@ def module_import(name: str) -> ModuleType:
 def module_fill(module: ModuleType, state: dict[str, Any]) -> None:
     """Gives a new, plain module its contents and its class. It is not put in `sys.modules`."""
     attributes_of(module).update(state["__dict__"])
+    if "<borrowed>" in state:
+        name, keys = state["<borrowed>"]
+        real = attributes_of(import_module(name))
+        attributes_of(module).update((key, real[key]) for key in keys if key in real)
     if "__class__" in state:
         module.__class__ = state["__class__"]
     for name, value in state.get("__slots__", {}).items():

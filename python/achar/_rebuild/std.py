@@ -1,13 +1,14 @@
 """Objects of the standard library that no single public call makes."""
 
 import weakref
-from contextvars import ContextVar
+from collections import deque
+from contextvars import Context, ContextVar
 from types import GetSetDescriptorType, MemberDescriptorType
 from typing import Any
 
 from achar import _loading
 from achar._classes import anatomy
-from achar._code.naming import attributes_of
+from achar._code.naming import attributes_of, look_up
 from achar._errors import LoadError
 
 __all__ = [
@@ -19,6 +20,11 @@ __all__ = [
     "std_sentinel",
 ]
 UNTRUSTED = ["std_memoryview"]
+
+_HOMES = (
+    *("builtins", "collections", "_contextvars", "_weakrefset"),
+    *("threading", "queue", "_queue", "asyncio"),
+)
 
 
 def std_construct(
@@ -33,7 +39,7 @@ def std_construct(
 
 
 def std_fill(obj: Any, state: tuple[dict[str, Any], Any]) -> None:
-    """Stores attributes past any hook, then an event's flag or a queue's or weak set's items."""
+    """Stores attributes past any hook, then an event's flag or a container's items."""
     attributes, contents = state
     for name, value in attributes.items():
         slots = (anatomy.namespace_of(cls).get(name) for cls in type(obj).__mro__)
@@ -50,10 +56,17 @@ def std_fill(obj: Any, state: tuple[dict[str, Any], Any]) -> None:
 
 def _put_back(obj: Any, contents: Any) -> None:
     # A subclass's methods have already had their say.
-    homes = ("threading", "queue", "_queue", "asyncio", "_weakrefset")
-    base: Any = next(c for c in type(obj).__mro__ if c.__module__.partition(".")[0] in homes)
+    base: Any = next(c for c in type(obj).__mro__ if c.__module__.partition(".")[0] in _HOMES)
     if contents is True:
         base.set(obj)
+    elif issubclass(base, dict):
+        for key, value in contents.items():
+            base.__setitem__(obj, key, value)
+    elif base is list or base is deque:
+        base.extend(obj, contents)
+    elif base is Context:
+        for variable, value in contents.items():
+            obj.run(variable.set, value)
     elif base is weakref.WeakSet:
         base.update(obj, contents)
     elif base.__module__ == "queue":
@@ -101,5 +114,7 @@ def std_sentinel(name: str) -> object:
     """The loading script's `name = object()`, which its functions compare with; or a new one."""
     from achar._code.edits import script_object
 
-    current = None if _loading.current().code == "saved" else script_object(name)
+    top, _, attribute = name.partition(".")
+    current = None if _loading.current().code == "saved" else script_object(top)
+    current = look_up(current, attribute) if attribute else current
     return current if type(current) is object else object()

@@ -38,7 +38,7 @@ _LIBRARIES = {
 }
 
 # The rules that any class may meet, most specific first.
-_GENERAL = ("functions", "classes", "modules", "wrappers", "stdlib")
+_GENERAL = ("functions", "classes", "modules", "wrappers", "stdlib", "instances")
 
 # Nearly every small pickle meets these, and their rules are worth keeping between walks.
 _STEADY = {BuiltinFunctionType, FunctionType, ModuleType, type}

@@ -5,7 +5,7 @@ import types
 from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any
 
-from achar._code import bytecode, naming
+from achar._code import bytecode, namespaces, naming
 from achar._errors import SaveError
 from achar._native.walk import Global, Named, Recipe
 from achar._reducers import ADVICE, Reducer
@@ -19,6 +19,7 @@ _DESCRIBED = Global("", "class")
 _SET = Global("achar._rebuild", "cls_set")
 _GENERATE = Global("achar._rebuild", "cls_generate")
 _FINISH = Global("achar._rebuild", "cls_finish")
+_IMPORT = Global("achar._rebuild", "module_import")
 _GET_ITEM = Global("operator", "getitem")
 
 _IMMUTABLE_TYPE = 1 << 8
@@ -62,6 +63,8 @@ def _reduce_member(member: Any, session: "Session") -> Any:
 def _reduce_class(cls: type, session: "Session") -> Any:
     if name := _ALIASES.get(id(cls)) or naming.global_for(cls, session):
         return name
+    if cls.__base__ and cls.__base__.__module__ == "_ctypes" and (made := _ctypes_product(cls)):
+        return made
     # A subclass is met again, unfinished, if its base leads to it.
     key = _reduce_class, id(cls)
     if key not in session.scratch:
@@ -72,6 +75,17 @@ def _reduce_class(cls: type, session: "Session") -> Any:
         session.scratch[key] = cls, _by_value(cls, session)
     _, (arguments, state) = session.scratch[key]
     return Recipe(_BEGIN, (*arguments,), state, setter=_FINISH)
+
+
+def _ctypes_product(cls: Any) -> Recipe | None:
+    """The array or pointer type that ctypes makes of another, and keeps."""
+    import ctypes
+
+    if issubclass(cls, ctypes.Array) and cls.__name__.endswith(f"_Array_{cls._length_}"):
+        return Recipe(Global("operator", "mul"), (cls._type_, cls._length_))
+    if cls.__name__.startswith("LP_"):
+        return Recipe(Global("ctypes", "POINTER"), (cls._type_,))
+    return None
 
 
 def _is_native(cls: type) -> bool:
@@ -113,7 +127,8 @@ def _by_value(cls: type, session: "Session") -> tuple[tuple[Any, ...], tuple[Any
         outline.outline_of(cls) if is_compared else None,
         lineage.stamp(cls, revision_of(cls, session)),
     )
-    steps = tuple(Named(None, step) for step in _steps(cls, blueprint))
+    imports = _imports(cls, blueprint, session)
+    steps = tuple(Named(None, step) for step in (*imports, *_steps(cls, blueprint)))
     return arguments, (Named(None, steps), tuple(blueprint.attributes))
 
 
@@ -133,6 +148,16 @@ def _described(cls: type) -> Recipe:
     }
     state = Named(None, parts), Named(None, blueprint.attributes)
     return Recipe(_DESCRIBED, (anatomy.module_of(cls), cls.__qualname__), state)
+
+
+def _imports(cls: type, blueprint: "Blueprint", session: "Session") -> list[Recipe]:
+    """For the submodules that methods reach through a package that the class holds."""
+    from achar._classes.declarations import methods_of
+
+    held = [one for one in blueprint.attributes.values() if issubclass(type(one), types.ModuleType)]
+    methods = methods_of(cls) if held else ()
+    names = {name for method in methods for name in namespaces.submodules(method, held, session)}
+    return [Recipe(_IMPORT, (name,)) for name in sorted(names)]
 
 
 def _metaclass_of(cls: type) -> Any:

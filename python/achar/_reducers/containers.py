@@ -1,5 +1,6 @@
 """Views of other containers, named tuples, and the like."""
 
+import itertools
 import struct
 from collections import OrderedDict
 from types import GetSetDescriptorType, MemberDescriptorType
@@ -60,6 +61,17 @@ def _offset_in(buffer: bytearray, view: memoryview) -> int | None:
     return addressof(c_char.from_buffer(view)) - addressof(c_char.from_buffer(buffer))
 
 
+def _reduce_count(count: object, session: "Session") -> Any:
+    """Python 3.14 no longer pickles it, but its text still tells its place."""
+    import ast
+
+    try:
+        numbers = ast.literal_eval(f"[{itertools.count.__repr__(count).partition('(')[2][:-1]}]")
+    except ValueError:
+        return NotImplemented
+    return remade(count, itertools.count, tuple(numbers))
+
+
 def reduce_named_tuple(record: Any, session: "Session") -> Any:
     """As pickle would write it, but the fields have their names."""
     import copyreg
@@ -87,4 +99,5 @@ RULES: dict[str, Reducer] = {
     "_struct.Struct": lambda packer, session: remade(packer, struct.Struct, (packer.format,)),
     "builtins.mappingproxy": _reduce_mapping_proxy,
     "builtins.memoryview": _reduce_memory_view,
+    "itertools.count": _reduce_count,
 }

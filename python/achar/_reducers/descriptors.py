@@ -10,7 +10,7 @@ from achar._classes import anatomy
 from achar._code import naming
 from achar._native.walk import Global, Named, Recipe
 from achar._reducers import Reducer
-from achar._reducers.fresh import base_in, remade
+from achar._reducers.fresh import base_in, call_with, remade
 
 if TYPE_CHECKING:
     from achar._session import Session
@@ -56,6 +56,21 @@ def _reduce_partial(partial: Any, session: "Session") -> Recipe:
         return Recipe(make, (state[0],), state)
     # A subclass's constructor may take other arguments, or count its calls.
     return Recipe(functools.partial.__new__, (make, state[0]), state)
+
+
+def _reduce_dispatching(bound: Any, session: "Session") -> Recipe:
+    """A bound `singledispatchmethod`, which has a class of its own from Python 3.14."""
+    bind = Recipe(getattr, (bound._unbound, "__get__"))
+    return Recipe(bind, (Named("__self__", bound._obj), bound._cls))
+
+
+def _reduce_field(field: Any, session: "Session") -> Recipe:
+    import dataclasses
+
+    from achar._classes.dataclass import settings_of
+
+    identity = {name: getattr(field, name) for name in ("name", "type", "_field_type")}
+    return Recipe(call_with(dataclasses.field, (), settings_of(field)), (), (None, identity))
 
 
 def _reduce_slot(member: Any, session: "Session") -> Recipe:
@@ -119,6 +134,8 @@ RULES: dict[str, Reducer] = {
     "builtins.method": _reduce_bound,
     "builtins.property": _reduce_property,
     "builtins.staticmethod": _reduce_method_kind,
+    "dataclasses.Field": _reduce_field,
+    "functools._singledispatchmethod_get": _reduce_dispatching,
     "functools.cached_property": _reduce_cached_property,
     "functools.partial": _reduce_partial,
     "functools.partialmethod": _reduce_partial_method,

@@ -1,5 +1,6 @@
 """Objects that are made again by their public constructor, and their subclasses."""
 
+import functools
 import sys
 from collections.abc import Collection
 from typing import Any
@@ -18,15 +19,17 @@ def remade(
     arguments: tuple[Any, ...] = (),
     keywords: dict[str, Any] | None = None,
     *,
+    attributes: dict[str, Any] | None = None,
     internal: Collection[str] = (),
     contents: Any = None,
     pairs: Any = None,
 ) -> Recipe:
     """`base(*arguments, **keywords)` as an instance of `obj`'s class, with what was set on `obj`.
 
-    `internal` names the attributes that the constructor makes; `contents` is for `std_fill`.
+    `attributes` replaces those of `obj`, and `internal` names those that the constructor makes.
+    `contents` is for `std_fill`.
     """
-    state = attributes_of(obj) | (slots_of(obj) if type(obj) is not base else {})
+    state = {**(attributes or attributes_of(obj)), **(slots_of(obj) if type(obj) is not base else {})}
     extras = {name: value for name, value in state.items() if name not in internal}
     make: Any = _public_name(base)
     if type(obj) is not base or keywords:
@@ -36,6 +39,12 @@ def remade(
         return Recipe(make, arguments, pairs=pairs)
     filling = Named(None, extras), Named(None, contents)
     return Recipe(make, arguments, filling, pairs=pairs, setter=_FILL)
+
+
+def call_with(function: Any, arguments: tuple[Any, ...], keywords: dict[str, Any]) -> Recipe:
+    """What to call to pass `function` keywords, which a recipe has no place for."""
+    state = function, Named("args", arguments), Named("keywords", keywords), None
+    return Recipe(functools.partial, (function,), state)
 
 
 def _public_name(cls: type) -> Any:

@@ -54,7 +54,8 @@ def _twin(function: FunctionType) -> FunctionType:
 
 
 def _reduce_function(function: FunctionType, session: "Session") -> Any:
-    if found := naming.global_for(function, session):
+    found = naming.global_for(function, session)
+    if found and not generated.has_handlers_of_script(function):
         return found
     if function.__code__.co_name == "__annotate__" and sys.version_info >= (3, 14):
         # The compiler writes these, and leaves no source for another Python to rebuild them from.
@@ -88,7 +89,8 @@ def _parts(function: FunctionType, session: "Session") -> tuple[tuple[Any, ...],
         state["<closure>"] = Named("<closure>", closure)
     # Which submodules happen to be imported says nothing about what a function is.
     if session.purpose != "fingerprint":
-        reached = *values.values(), *closure.values()
+        defaults = *(function.__defaults__ or ()), *(function.__kwdefaults__ or {}).values()
+        reached = *values.values(), *closure.values(), *defaults
         if imports := namespaces.submodules(function, reached, session):
             state["<imports>"] = imports
     for name, default in (

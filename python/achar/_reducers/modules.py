@@ -13,6 +13,7 @@ if TYPE_CHECKING:
     from achar._reducers import Reducer
     from achar._session import Session
 
+_CONSTRUCT = Global("achar._rebuild", "std_construct")
 _FILL = Global("achar._rebuild", "module_fill")
 _IMPORT = Global("achar._rebuild", "module_import")
 
@@ -23,11 +24,18 @@ _LOCATION = ("__file__", "__path__")
 
 def reducer_for(cls: type) -> "Reducer | None":
     if not issubclass(cls, ModuleType):
-        return None
+        return _reduce_stand_in if type(sys.modules.get(str(cls.__module__))) is cls else None
     has_own = (
         cls.__reduce__ is not object.__reduce__ or cls.__reduce_ex__ is not object.__reduce_ex__
     )
     return None if has_own else reduce_module
+
+
+def _reduce_stand_in(obj: object, session: "Session") -> Any:
+    """A plain object that its own module has put in its place in `sys.modules`."""
+    name = type(obj).__module__
+    is_imported = sys.modules[name] is obj and naming.goes_by_name(name, session)
+    return Recipe(_IMPORT, (name,)) if is_imported else NotImplemented
 
 
 def reduce_module(module: ModuleType, session: "Session") -> Any:
@@ -35,11 +43,19 @@ def reduce_module(module: ModuleType, session: "Session") -> Any:
     name = str(attributes_of(module).get("__name__"))
     if name in SCRIPT_NAMES and sys.modules.get(name) is module:
         return Recipe(_IMPORT, ("__main__",))
-    return _by_name(module, name, session) or _by_value(module, name, session)
+    found = None if _is_of_script(module) else _by_name(module, name, session)
+    return found or _by_value(module, name, session)
+
+
+def _is_of_script(module: object) -> bool:
+    """Whatever name it has, no import gives an instance of a script's class."""
+    return type(module).__module__ in SCRIPT_NAMES
 
 
 def _by_name(module: ModuleType, name: str, session: "Session") -> Recipe | Global | None:
-    if sys.modules.get(name) is module and naming.is_importable(name):
+    current = sys.modules.get(name)
+    is_hidden = _is_of_script(current) and attributes_of(module).get("__spec__") is not None
+    if (current is module or is_hidden) and naming.is_importable(name):
         return Recipe(_IMPORT, (name,)) if naming.goes_by_name(name, session) else None
     loaded = list(sys.modules.items())
     for alias, candidate in loaded:
@@ -61,9 +77,22 @@ def _by_value(module: ModuleType, name: str, session: "Session") -> Recipe:
     naming.require_by_value(session, "module", name)
     namespace, cls = attributes_of(module), type(module)
     left_out = _IMPORT_STATE + (_LOCATION if session.purpose == "fingerprint" else ())
-    contents = {key: value for key, value in namespace.items() if key not in left_out}
+    has_getstate = cls.__getstate__ is not object.__getstate__
+    kept: Any = module.__getstate__() if has_getstate else namespace
+    if hasattr(cls, "__setstate__") and has_getstate:
+        return Recipe(_CONSTRUCT, (cls, ModuleType, (name,), {}), kept)
+    contents = {key: value for key, value in (kept or {}).items() if key not in left_out}
     naming.record(session, "module", name, name, sorted(key for key in contents if key[:2] != "__"))
+    borrowed = _borrowed(contents, module, name, session)
+    for key in borrowed:
+        del contents[key]
+    # A lazy module keeps its importer's `globals()`, to put the real module there.
+    for key, value in contents.items():
+        if type(value) is dict and namespaces.is_live(value):
+            contents[key] = namespaces.stand_in_for(value, session)
     state: dict[str, Any] = {"__dict__": Named(None, contents)}
+    if borrowed:
+        state["<borrowed>"] = name, borrowed
     if cls.__basicsize__ != ModuleType.__basicsize__:
         state["__slots__"] = Named(None, wrapping.slots_of(module))
         return Recipe(ModuleType.__new__, (cls,), state, setter=_FILL)
@@ -71,3 +100,12 @@ def _by_value(module: ModuleType, name: str, session: "Session") -> Recipe:
         state["__class__"] = cls
     blank = namespaces.blank_module(namespace, session)
     return Recipe(getitem, ((blank,), 0), state, setter=_FILL)
+
+
+def _borrowed(contents: dict[str, Any], module: object, name: str, session: "Session") -> list[str]:
+    """What a lazy module or a facade has copied from the real module of its name."""
+    real = sys.modules.get(name)
+    if real is module or not naming.goes_by_name(name, session):
+        return []
+    members = list(attributes_of(real).items())
+    return [key for key, value in members if key[:2] != "__" and contents.get(key, real) is value]

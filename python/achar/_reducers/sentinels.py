@@ -3,6 +3,7 @@
 import sys
 from typing import TYPE_CHECKING, Any
 
+from achar._classes import anatomy
 from achar._code import naming
 from achar._code.wrapping import slots_of
 from achar._native.walk import Global, Recipe
@@ -11,8 +12,10 @@ from achar._reducers import Reducer
 if TYPE_CHECKING:
     from achar._session import Session
 
+_Index = dict[int, tuple[str, str, object]]
+
 _SCRIPT_SENTINEL = Global("achar._rebuild", "std_sentinel")
-_DEFAULTS = ("__init__", "__reduce__", "__reduce_ex__", "__getstate__")
+_DEFAULTS = ("__reduce__", "__reduce_ex__", "__getstate__")
 
 
 def reducer_for(cls: type) -> Reducer | None:
@@ -20,31 +23,68 @@ def reducer_for(cls: type) -> Reducer | None:
         return _reduce_bare
     if any(getattr(cls, name) is not getattr(object, name) for name in _DEFAULTS):
         return None
-    home = naming.attributes_of(sys.modules.get(str(cls.__module__)))
-    has_instance = id(cls) in map(id, map(type, list(home.values())))
-    return _reduce_stateless if has_instance and cls.__module__ not in naming.SCRIPT_NAMES else None
+    home = str(cls.__module__)
+    if home in naming.SCRIPT_NAMES:
+        return None
+    if cls.__name__.lower().endswith("sentinel"):
+        return _reduce_declared
+    held = list(naming.attributes_of(sys.modules.get(home)).items())
+    if any(type(value) is cls and _is_only_a_name(value, home, name) for name, value in held):
+        return _reduce_at_home
+    return None
+
+
+def _is_only_a_name(obj: object, home: str, name: str) -> bool:
+    """Whether `obj` holds nothing but words for where it is kept, so that no state can be lost."""
+    cls = type(obj)
+    state = (*naming.attributes_of(obj).values(), *slots_of(obj).values())
+    if anatomy.native(cls, "__new__") is not object.__new__:
+        return False
+    word = name.strip("_").lower()
+    return (bool(state) or cls.__init__ is object.__init__) and all(
+        type(text) is str and (text == home or text.strip("<>_").lower() == word) for text in state
+    )
 
 
 def _reduce_bare(sentinel: object, session: "Session") -> Any:
     if name := find_name(sentinel, session):
         return name
-    if session.purpose == "archive":
-        for script in naming.SCRIPT_NAMES:
-            if attribute := _attribute_of(script, sentinel):
-                return Recipe(_SCRIPT_SENTINEL, (attribute,))
+    if _reduce_bare not in session.scratch:
+        session.scratch[_reduce_bare] = _index_of_the_users(session)
+    home, path, _ = session.scratch[_reduce_bare].get(id(sentinel), ("", "", None))
+    if home in naming.SCRIPT_NAMES:
+        return Recipe(_SCRIPT_SENTINEL, (path,)) if session.purpose == "archive" else NotImplemented
+    return Global(home, path) if home else NotImplemented
+
+
+def _index_of_the_users(session: "Session") -> _Index:
+    """The bare objects of the script, and of the classes in it and in the user's modules."""
+    index: _Index = {}
+    for home, module in list(sys.modules.items()):
+        if home not in naming.SCRIPT_NAMES and (
+            naming.is_installed(home) or not naming.goes_by_name(home, session)
+        ):
+            continue
+        for name, value in list(naming.attributes_of(module).items()):
+            is_own_class = issubclass(type(value), type) and value.__module__ == home
+            members = anatomy.namespace_of(value).items() if is_own_class else ()
+            for path, part in ((name, value), *((f"{name}.{key}", one) for key, one in members)):
+                if type(part) is object:
+                    index.setdefault(id(part), (home, path, part))
+    return index
+
+
+def _reduce_at_home(sentinel: object, session: "Session") -> Any:
+    home = type(sentinel).__module__
+    for name, value in list(naming.attributes_of(sys.modules.get(home)).items()):
+        if value is sentinel and _is_only_a_name(sentinel, home, name):
+            return Global(home, name) if naming.goes_by_name(home, session) else NotImplemented
     return NotImplemented
 
 
-def _reduce_stateless(sentinel: object, session: "Session") -> Any:
-    home = type(sentinel).__module__
-    if (
-        naming.attributes_of(sentinel)
-        or slots_of(sentinel)
-        or not naming.goes_by_name(home, session)
-    ):
-        return NotImplemented
-    attribute = _attribute_of(home, sentinel)
-    return Global(home, attribute) if attribute else NotImplemented
+def _reduce_declared(sentinel: object, session: "Session") -> Any:
+    """Its class says what it is for, and any module may have made it."""
+    return find_name(sentinel, session) or NotImplemented
 
 
 def find_name(obj: object, session: "Session") -> Global | None:
@@ -56,8 +96,8 @@ def find_name(obj: object, session: "Session") -> Global | None:
     return found and Global(*found[:2])
 
 
-def _index_of(cls: type, session: "Session") -> dict[int, tuple[str, str, object]]:
-    index: dict[int, tuple[str, str, object]] = {}
+def _index_of(cls: type, session: "Session") -> _Index:
+    index: _Index = {}
     for home, module in list(sys.modules.items()):
         attributes = list(naming.attributes_of(module).items())
         held = [(name, value) for name, value in attributes if type(value) is cls]
@@ -66,8 +106,3 @@ def _index_of(cls: type, session: "Session") -> dict[int, tuple[str, str, object
             for name, value in held:
                 index.setdefault(id(value), (home, name, value))
     return index
-
-
-def _attribute_of(home: str, obj: object) -> str | None:
-    attributes = list(naming.attributes_of(sys.modules.get(home)).items())
-    return next((name for name, value in attributes if value is obj), None)

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 from achar._errors import SaveError
 from achar._native.walk import Global, Recipe
 from achar._reducers import ADVICE, Reducer
+from achar._reducers.fresh import base_in, remade
 
 if TYPE_CHECKING:
     from achar._session import Session
@@ -63,6 +64,13 @@ def _reduce_process(process: Any, session: "Session") -> Any:
     return _PROCESS(process, session)
 
 
+def _reduce_logger(logger: Any, session: "Session") -> Any:
+    """One that `getLogger` does not know has no name to go by."""
+    if logger is logger.root or logger.manager.loggerDict.get(logger.name) is logger:
+        return NotImplemented
+    return remade(logger, base_in(logger, "logging"), (logger.name,), internal=("_cache", "manager"))
+
+
 def _refusal(what: str, fix: str) -> Reducer:
     def refuse(obj: object, session: "Session") -> Any:
         raise SaveError(f"cannot save {what}. {fix} {ADVICE}")
@@ -97,6 +105,7 @@ RULES: dict[str, Reducer] = {
     "builtins.generator": _refusal("a generator", _RESUMABLE),
     "builtins.traceback": _refusal("a traceback", _TRACE),
     "concurrent.Executor": _POOL,
+    "logging.Logger": _reduce_logger,
     "mmap.mmap": _refusal("a memory map", "Keep its file's path and map it again after loading."),
     "multiprocessing.BaseProcess": _reduce_process,
     "multiprocessing.Pool": _POOL,

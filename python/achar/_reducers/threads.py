@@ -1,7 +1,6 @@
 """Locks, events, queues and per-thread state: they come back fresh, with flags and items kept."""
 
 import copy
-import functools
 import gc
 import sys
 from typing import TYPE_CHECKING, Any
@@ -9,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 from achar._code.naming import attributes_of
 from achar._native.walk import Global, Named, Recipe
 from achar._reducers import Reducer, sentinels
-from achar._reducers.fresh import base_in, remade
+from achar._reducers.fresh import base_in, call_with, remade
 
 if TYPE_CHECKING:
     from achar._session import Session
@@ -84,7 +83,7 @@ def _reduce_local(local: object, session: "Session") -> Any:
     arguments = next((part for part in reversed(held) if type(part) is tuple), ())
     tables = (part for part in held if type(part) is dict and part)
     keywords = next((table for table in tables if all(type(key) is str for key in table)), {})
-    return Recipe(functools.partial(type(local), **keywords), arguments)
+    return Recipe(call_with(type(local), arguments, keywords))
 
 
 def _reduce_context_variable(variable: Any, session: "Session") -> Any:
@@ -99,7 +98,12 @@ def _reduce_context_variable(variable: Any, session: "Session") -> Any:
     return Recipe(_CONTEXT_VARIABLE, (variable.name, *default))
 
 
+def _reduce_context(context: Any, session: "Session") -> Recipe:
+    return remade(context, type(context), contents=dict(context))
+
+
 RULES: dict[str, Reducer] = {
+    "_contextvars.Context": _reduce_context,
     "_contextvars.ContextVar": _reduce_context_variable,
     "_queue.SimpleQueue": _reduce_simple_queue,
     "_thread.RLock": _reduce_reentrant_lock,

@@ -10,6 +10,7 @@ from achar._code import edits, generated, naming, script, wrapping
 from achar._errors import SaveError
 from achar._native.walk import Global, Named, Recipe
 from achar._reducers import modules
+from achar._reducers.fresh import call_with
 
 if TYPE_CHECKING:
     from achar._reducers import Reducer
@@ -26,6 +27,8 @@ def reducer_for(cls: type) -> "Reducer | None":
         return _reduce_cached
     if cls is functools.singledispatchmethod:
         return _reduce_dispatching_method
+    if id(cls) in generated.MANAGER_DECORATORS:
+        return _reduce_manager
     if wrapping.is_proxy_class(cls):
         # The C classes of wrapt 1 claim to come from builtins, so no library's rules found them.
         return import_module("achar._reducers.wrapt").reducer_for(cls)
@@ -80,6 +83,15 @@ def _reduce_cached(cached: Any, session: "Session") -> Any:
 def _reduce_dispatching_method(method: Any, session: "Session") -> Recipe:
     state = {"<handlers>": generated.handlers_of(method.dispatcher)}
     return Recipe(type(method), (Named("func", method.func),), state, setter=_FILL)
+
+
+def _reduce_manager(manager: Any, session: "Session") -> Any:
+    """What a `contextmanager` function returned. It knows its call until it is entered."""
+    if not hasattr(manager, "func"):
+        return NotImplemented
+    decorator = generated.MANAGER_DECORATORS[id(type(manager))]
+    function = Recipe(decorator, (Named("func", manager.func),))
+    return Recipe(call_with(function, manager.args, manager.kwds))
 
 
 def _is_wrapper(obj: object) -> bool:

@@ -187,8 +187,24 @@ static int add_closure(const code_state *state, const PyFunctionObject *function
     return result;
 }
 
+static bool has_module_for_default(const PyFunctionObject *function)
+{
+    PyObject *defaults = function->func_defaults, *value;
+    for (Py_ssize_t i = 0; defaults && i < PyTuple_GET_SIZE(defaults); i++)
+        if (PyModule_Check(PyTuple_GET_ITEM(defaults, i)))
+            return true;
+    Py_ssize_t cursor = 0;
+    while (function->func_kwdefaults &&
+           PyDict_Next(function->func_kwdefaults, &cursor, NULL, &value))
+        if (PyModule_Check(value))
+            return true;
+    return false;
+}
+
 static int add_signature(const code_state *state, PyFunctionObject *function, PyObject *saved)
 {
+    if (has_module_for_default(function))
+        return DECLINED;
     PyObject *defaults = function->func_defaults, *kwdefaults = function->func_kwdefaults;
     if ((defaults && PyDict_SetItem(saved, state->defaults, defaults) < 0) ||
         (kwdefaults && PyDict_SetItem(saved, state->kwdefaults, kwdefaults) < 0))

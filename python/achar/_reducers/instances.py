@@ -1,0 +1,140 @@
+"""Instances that pickle would write, but could not read back as they were.
+
+Pickle calls a class with its base's arguments, and runs its hooks on an instance that has no
+attributes yet. Where that would go wrong, the base makes and fills the instance. A class with
+pickling methods of its own is left to them.
+"""
+
+import sys
+from collections import Counter, OrderedDict, defaultdict, deque
+from functools import partial
+from types import FunctionType
+from typing import TYPE_CHECKING, Any
+
+from achar._classes import anatomy
+from achar._code.naming import attributes_of
+from achar._code.packing import facts_of
+from achar._code.wrapping import slots_of
+from achar._native.walk import Named, Recipe
+from achar._reducers import Reducer
+from achar._reducers.fresh import remade
+
+if TYPE_CHECKING:
+    from achar._session import Session
+
+_VALUES = (int, float, str, bytes, tuple)
+_SETS = (set, frozenset)
+# Pickle makes these by calling the class, and the others by its `__new__` alone.
+_CALLED = (*_SETS, Counter, OrderedDict, defaultdict, deque)
+_BASES = {id(base) for base in (object, list, dict, *_VALUES, *_CALLED)}
+
+_PICKLING = (
+    *("__reduce__", "__reduce_ex__", "__getstate__", "__setstate__"),
+    *("__getnewargs__", "__getnewargs_ex__"),
+)
+_FILLERS = ("__setitem__", "append", "extend")
+_HAS_STAR_ARGUMENTS = 0x04
+# A deeper recursion through `__getattr__` may overflow the C stack before it is stopped.
+_SAFE_RECURSION = 3000
+
+
+def reducer_for(cls: type) -> Reducer | None:
+    own: dict[str, Any] = {}
+    for base in cls.__mro__:
+        if id(base) in _BASES:
+            break
+        own = {**anatomy.namespace_of(base), **own}
+    if base is cls:
+        return _reduce_set if cls in _SETS else None
+    if base is object and "__new__" not in own and "__getattr__" not in own:
+        return None
+    is_compiled = anatomy.native(cls, "__new__") is not anatomy.native(base, "__new__")
+    hooks = (anatomy.inherited(cls, name) is anatomy.inherited(base, name) for name in _PICKLING)
+    if is_compiled or not all(hooks):
+        return None
+    trips = "__getattr__" in own and _trips_when_blank(cls, base)
+    return partial(_reduce, base, own, trips)
+
+
+def _trips_when_blank(cls: type, base: Any) -> bool:
+    """Whether the class's `__getattr__` fails, or answers, when a load asks for `__setstate__`."""
+    if hasattr(cls, "__del__") or sys.getrecursionlimit() > _SAFE_RECURSION:
+        return True
+    try:
+        base.__new__(cls).__setstate__  # noqa: B018
+    except Exception as error:
+        return not isinstance(error, AttributeError)
+    return True
+
+
+def _reduce(base: Any, own: dict[str, Any], trips: bool, obj: Any, session: "Session") -> Any:
+    attributes = attributes_of(obj)
+    names = attributes.keys() | slots_of(obj).keys()
+    if (
+        attributes is obj
+        or (names and (trips or base in (Counter, defaultdict)))  # Those two drop attributes.
+        or (names and base is not object and any(_reads(own.get(f), names) for f in _FILLERS))
+        or not _can_be_made(obj, base, own)
+    ):
+        return _made_by_base(obj, base)
+    return _reduce_set(obj, session) if base in _SETS else NotImplemented
+
+
+def _reads(hook: object, names: set[str]) -> bool:
+    return any(names & facts_of(f.__code__).attributes for f in anatomy.functions_in(hook))
+
+
+def _can_be_made(obj: Any, base: type, own: dict[str, Any]) -> bool:
+    """Whether the class's constructor takes the arguments that pickle would give it."""
+    if base is deque:
+        count = 0 if obj.maxlen is None else 2
+    elif base is defaultdict:
+        count = int(obj.default_factory is not None)
+    else:
+        count = int(base in (*_VALUES, *_SETS, Counter))
+    new = getattr(own.get("__new__"), "__func__", None)
+    if base is tuple and type(new) is FunctionType and new.__code__.co_flags & _HAS_STAR_ARGUMENTS:
+        return False  # It may take the one tuple for its only item.
+    return _takes(new, count) and (base not in _CALLED or _takes(own.get("__init__"), count))
+
+
+def _takes(method: object, count: int) -> bool:
+    if type(method) is not FunctionType:
+        return True
+    code = method.__code__
+    named = code.co_argcount - 1
+    return (
+        named - len(method.__defaults__ or ()) <= count
+        and (count <= named or bool(code.co_flags & _HAS_STAR_ARGUMENTS))
+        and code.co_kwonlyargcount == len(method.__kwdefaults__ or ())
+    )
+
+
+def _made_by_base(obj: Any, base: Any) -> Recipe:
+    arguments: tuple[Any, ...] = ()
+    contents: Any = None
+    if base in _VALUES:
+        arguments = (Named(None, base.__getnewargs__(obj)[0]),)
+    elif base in _SETS:
+        arguments = (Named(None, base(obj)),)
+    elif issubclass(base, dict):
+        arguments = (obj.default_factory,) if base is defaultdict else ()
+        contents = dict(base.items(obj))
+    elif base is not object:
+        arguments = ((), obj.maxlen) if base is deque else ()
+        contents = list(base.__iter__(obj))
+    own_dict = {"__dict__": obj} if attributes_of(obj) is obj else None
+    return remade(obj, base, arguments, attributes=own_dict, contents=contents)
+
+
+def _reduce_set(members: Any, session: "Session") -> Any:
+    """Pickle lists the members, but only as keys does the walk ready them to hash in a cycle."""
+    make, (listed,), state = members.__reduce__()
+    if session.purpose == "fingerprint" or all(map(_hashes_in_c, listed)):
+        return NotImplemented
+    return Recipe(make, (Recipe(list, (dict.fromkeys(listed),)),), state)
+
+
+def _hashes_in_c(member: object) -> bool:
+    cls = type(member)
+    return cls not in (tuple, frozenset) and anatomy.is_native(cls.__hash__)
