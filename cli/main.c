@@ -13,6 +13,7 @@ static const cli_command *const commands[] = {
     &cli_ls,
     &cli_info,
     &cli_verify,
+    &cli_convert,
 };
 
 static void print_help(FILE *stream)

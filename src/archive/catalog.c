@@ -103,10 +103,17 @@ achar_status achar_catalog_spend(const achar_catalog *catalog, const achar_entry
                                  uint64_t *total, achar_error *err)
 {
     achar_status status = achar_entry_check_expansion(entry, err);
-    accumulate(total, achar_view_nbytes(&entry->view));
-    if (status != ACHAR_OK || *total <= ACHAR_LIMIT_EXPANSION_FLOOR ||
-        *total / ACHAR_LIMIT_EXPANSION <= catalog->held)
-        return status;
+    return status == ACHAR_OK
+               ? achar_catalog_spend_bytes(catalog, achar_view_nbytes(&entry->view), total, err)
+               : status;
+}
+
+achar_status achar_catalog_spend_bytes(const achar_catalog *catalog, uint64_t size, uint64_t *total,
+                                       achar_error *err)
+{
+    accumulate(total, size);
+    if (*total <= ACHAR_LIMIT_EXPANSION_FLOOR || *total / ACHAR_LIMIT_EXPANSION <= catalog->held)
+        return ACHAR_OK;
     return achar_fail(err, ACHAR_E_LIMIT, ACHAR_NO_OFFSET,
                       "the tensors repeat %" PRIu64 " stored bytes to make %" PRIu64
                       " or more; past %" PRIu64 " bytes, the limit on expansion is %u times",

@@ -32,6 +32,8 @@ void achar_catalog_free(achar_catalog *catalog);
  * ACHAR_E_LIMIT if it, or the total, is far more than the file holds. */
 achar_status achar_catalog_spend(const achar_catalog *catalog, const achar_entry *entry,
                                  uint64_t *total, achar_error *err);
+achar_status achar_catalog_spend_bytes(const achar_catalog *catalog, uint64_t size, uint64_t *total,
+                                       achar_error *err);
 
 uint64_t achar_view_elements(const achar_view *view);
 

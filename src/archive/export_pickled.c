@@ -68,13 +68,11 @@ static bool make_state_dict(const achar_export_job *job, achar_pickle *pickle,
         size_t key = achar_ties_first(&ties, &tensor->view, tensor->source, tensor->address, i);
         storages[i] = *tensor;
         storages[i].absent = key != i;
-        int64_t strides[ACHAR_MAX_DIMS];
-        achar_view view = tensor->view;
-        view.strides = strides;
+        const achar_view *view = &tensor->view;
         achar_value *id = achar_torch_make_storage_id(
-            &maker, key, view.dtype, achar_view_nbytes(&tensor->view), achar_text_over("cpu"));
-        ok = key != ACHAR_NONE && achar_dense_strides(&view, NULL, false, strides) &&
-             add_pair(pickle, tensor, achar_torch_make_tensor(&maker, id, &view, 0, NULL));
+            &maker, key, view->dtype, achar_view_nbytes(view), achar_text_over("cpu"));
+        ok = key != ACHAR_NONE &&
+             add_pair(pickle, tensor, achar_torch_make_tensor(&maker, id, view));
     }
     achar_ties_free(&ties);
     return ok;

@@ -78,7 +78,8 @@ static achar_status read_pickle(achar_reader *reader, achar_torch_file *file, ac
                           "data.pkl is past the limit of %ju bytes for a pickle stored in %ju",
                           (uintmax_t)limit, (uintmax_t)member->stored_size);
     size_t size;
-    achar_status status = achar_read_member(reader, reader->pickle, &file->pickle_bytes, &size, err);
+    achar_status status =
+        achar_read_member(reader, reader->pickle, &file->pickle_bytes, &size, err);
     return status == ACHAR_OK ? achar_pickle_read(&file->pickle, file->pickle_bytes, size, err)
                               : status;
 }

@@ -203,8 +203,8 @@ static achar_status list_value(listing *l, achar_walk *walk, const achar_site *s
     achar_torch_call call;
     achar_torch_storage storage;
     bool is_array = achar_as_numpy_array(value, &array) && array.shape;
-    *listed = is_array || achar_as_torch_tensor(value, &call) ||
-              achar_as_torch_storage(value, &storage);
+    *listed =
+        is_array || achar_as_torch_tensor(value, &call) || achar_as_torch_storage(value, &storage);
     size_t *known = &l->made[value->id].entry;
     if (!*listed || (*known && site->aside))
         return ACHAR_OK;
@@ -258,7 +258,8 @@ static achar_status check_ids(const achar_reader *reader, const achar_pickle *pi
             continue;
         if (!achar_as_torch_storage(id, &storage))
             return achar_fail(err, ACHAR_E_CORRUPT, ACHAR_NO_OFFSET,
-                              "persistent id %zu of the pickle is not a storage of a known type", i);
+                              "persistent id %zu of the pickle is not a storage of a known type",
+                              i);
         size_t member = achar_torch_find_storage(reader, storage.key.data, storage.key.size);
         if (!reader->salvaging &&
             (member == ACHAR_NONE || reader->table.members[member].size < storage.size))

@@ -96,7 +96,8 @@ static void enter_pair(achar_walk *walk, achar_site site, achar_value *mapping, 
     descend(walk, site, key[1],
             (achar_path){.mapping = mapping, .slot = key + 1, .position = position});
     if (!achar_value_is_atom(*key))
-        descend(walk, set_aside(site), *key, (achar_path){.slot = key, .position = position});
+        descend(walk, set_aside(site), *key,
+                (achar_path){.slot = key, .position = position, .is_key = true});
 }
 
 static uint32_t count_pairs(achar_value *mapping)
@@ -201,14 +202,14 @@ static void enter_object(achar_walk *walk, achar_site site)
         enter_state(walk, site, achar_value_argument(object->effects.at[i], 1));
 }
 
-void achar_walk_enter(achar_walk *walk, const achar_site *site)
+bool achar_walk_enter(achar_walk *walk, const achar_site *site)
 {
     achar_value *value = site->value;
     if (value->kind < ACHAR_VALUE_TUPLE)
-        return;
+        return false;
     uint8_t *seen = &walk->progress[value->id];
     if (*seen != UNSEEN && (*seen != FRUITFUL || site->aside))
-        return;
+        return false;
     walk->steps += count_pairs(achar_value_state(value));
     bool is_module = achar_value_is_module(value);
     if (is_module)
@@ -224,6 +225,13 @@ void achar_walk_enter(achar_walk *walk, const achar_site *site)
     *seen = repeats ? OPEN : FINISHED;
     if (repeats)
         schedule(walk, (task){.site.value = value, .leaving = true, .found_before = walk->found});
+    return true;
+}
+
+bool achar_walk_spend(achar_walk *walk, size_t size)
+{
+    walk->steps += 1 + size / BYTES_PER_STEP;
+    return walk->steps <= walk->most_steps;
 }
 
 void achar_walk_found(achar_walk *walk)
@@ -309,7 +317,8 @@ achar_status achar_pickle_walk(const achar_pickle *pickle, bool wants_atoms, ach
         .wants_atoms = wants_atoms,
         .progress = achar_alloc_array(pickle->value_count, 1),
         .postponing = true,
-        .most_steps = ACHAR_LIMIT_PATH_STEPS_FLOOR + (uint64_t)pickle->size * ACHAR_LIMIT_PATH_STEPS,
+        .most_steps =
+            ACHAR_LIMIT_PATH_STEPS_FLOOR + (uint64_t)pickle->size * ACHAR_LIMIT_PATH_STEPS,
     };
     walk.out_of_memory = !walk.progress;
     achar_walk_into(&walk, &(achar_site){0}, pickle->root, NULL);

@@ -14,6 +14,7 @@ typedef struct achar_path {
     const char *part;
     uint32_t position;
     uint32_t depth;
+    bool is_key; /* the value is a mapping's key itself */
 } achar_path;
 
 typedef struct achar_site {
@@ -36,8 +37,9 @@ achar_status achar_pickle_walk(const achar_pickle *pickle, bool wants_atoms, ach
                                void *context, achar_error *err);
 
 /* Goes on to what the site's value holds. A value is entered once, except that a plain container or
- * a module in which something was found is entered under each path that does not lie inside it. */
-void achar_walk_enter(achar_walk *walk, const achar_site *site);
+ * a module in which something was found is entered under each path that does not lie inside it.
+ * Returns whether it was entered. */
+bool achar_walk_enter(achar_walk *walk, const achar_site *site);
 
 /* Marks the current site as worth reaching by other paths too. */
 void achar_walk_found(achar_walk *walk);
@@ -48,6 +50,10 @@ void achar_walk_into(achar_walk *walk, const achar_site *site, achar_value *inne
 
 /* Replaces the contents of `name` with the path's steps, joined by dots and not escaped. */
 void achar_walk_spell(achar_walk *walk, const achar_path *path, achar_buffer *name);
+
+/* Counts a visitor's own work on `size` bytes towards the limit, and is false once that is passed.
+ */
+bool achar_walk_spend(achar_walk *walk, size_t size);
 
 bool achar_value_is_module(const achar_value *value);
 

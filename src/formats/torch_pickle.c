@@ -247,46 +247,54 @@ achar_value *achar_torch_make_storage_id(achar_torch_maker *maker, size_t key,
     return achar_value_new_tuple(pickle, fields, ACHAR_COUNT(fields));
 }
 
-achar_value *achar_torch_make_ordered_dict(achar_torch_maker *maker)
+static achar_value *make_ordered_dict(achar_torch_maker *maker)
 {
     return achar_value_new_call(maker->pickle,
                                 global(maker, &maker->ordered_dict, "collections", "OrderedDict"),
                                 achar_value_new(maker->pickle, ACHAR_VALUE_TUPLE));
 }
 
-achar_value *achar_torch_make_tensor(achar_torch_maker *maker, achar_value *storage_id,
-                                     const achar_view *view, uint64_t offset,
-                                     const achar_torch_call *like)
+achar_value *achar_torch_retype_tensor(achar_torch_maker *maker, achar_value *storage_id,
+                                       const achar_dtype *dtype, const achar_torch_call *call)
 {
     achar_pickle *pickle = maker->pickle;
     achar_value *storage = achar_value_new(pickle, ACHAR_VALUE_PERSISTENT);
     if (!storage || !storage_id)
         return NULL;
     storage->persistent_id = storage_id;
-
-    int64_t unit = (int64_t)view->dtype->size;
-    achar_value *shape[ACHAR_MAX_DIMS], *strides[ACHAR_MAX_DIMS];
-    for (size_t i = 0; i < view->ndim; i++) {
-        shape[i] = achar_value_new_int(pickle, (int64_t)view->shape[i]);
-        strides[i] = achar_value_new_int(pickle, view->strides[i] / unit);
-    }
     achar_value *arguments[8] = {
         storage,
-        achar_value_new_int(pickle, (int64_t)offset / unit),
-        achar_value_new_tuple(pickle, shape, view->ndim),
-        achar_value_new_tuple(pickle, strides, view->ndim),
-        like && like->hooks ? like->requires_grad : achar_value_new(pickle, ACHAR_VALUE_BOOL),
-        like && like->hooks ? like->hooks : achar_torch_make_ordered_dict(maker),
+        call->offset,
+        call->shape,
+        call->strides,
+        call->hooks ? call->requires_grad : achar_value_new(pickle, ACHAR_VALUE_BOOL),
+        call->hooks ? call->hooks : make_ordered_dict(maker),
     };
     size_t count = 6;
-    bool untyped = !storage_classes[view->dtype->type];
+    bool untyped = !storage_classes[dtype->type];
     if (untyped)
-        arguments[count++] = achar_value_new_global(pickle, achar_text_over("torch"),
-                                                    achar_text_over(view->dtype->name));
-    if (like && like->metadata)
-        arguments[count++] = like->metadata;
+        arguments[count++] =
+            achar_value_new_global(pickle, achar_text_over("torch"), achar_text_over(dtype->name));
+    if (call->metadata)
+        arguments[count++] = call->metadata;
     return achar_value_new_call(pickle,
                                 global(maker, &maker->rebuilders[untyped], "torch._utils",
                                        untyped ? "_rebuild_tensor_v3" : "_rebuild_tensor_v2"),
                                 achar_value_new_tuple(pickle, arguments, count));
+}
+
+achar_value *achar_torch_make_tensor(achar_torch_maker *maker, achar_value *storage_id,
+                                     const achar_view *view)
+{
+    achar_pickle *pickle = maker->pickle;
+    achar_value *shape[ACHAR_MAX_DIMS], *strides[ACHAR_MAX_DIMS];
+    uint64_t stride = 1;
+    for (size_t i = view->ndim; i-- > 0; stride *= achar_max(view->shape[i], 1)) {
+        shape[i] = achar_value_new_int(pickle, (int64_t)view->shape[i]);
+        strides[i] = achar_value_new_int(pickle, (int64_t)(stride & INT64_MAX));
+    }
+    achar_torch_call call = {.offset = achar_value_new_int(pickle, 0),
+                             .shape = achar_value_new_tuple(pickle, shape, view->ndim),
+                             .strides = achar_value_new_tuple(pickle, strides, view->ndim)};
+    return achar_torch_retype_tensor(maker, storage_id, view->dtype, &call);
 }

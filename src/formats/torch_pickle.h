@@ -21,7 +21,7 @@ achar_value *achar_as_torch_class(const achar_value *value);
 
 /* The call that rebuilds a tensor over a storage. */
 typedef struct achar_torch_call {
-    achar_value **callable, **arguments; /* where they are held */
+    achar_value **callable, **arguments;             /* where they are held */
     achar_value *storage, *offset, *shape, *strides; /* unchecked, and NULL if left out */
     achar_value *dtype, *quantizer, *requires_grad, *hooks, *metadata;
 } achar_torch_call;
@@ -53,12 +53,12 @@ achar_value *achar_torch_make_storage_id(achar_torch_maker *maker, size_t key,
                                          const achar_dtype *dtype, uint64_t size,
                                          achar_text location);
 
-achar_value *achar_torch_make_ordered_dict(achar_torch_maker *maker);
-
-/* A call over the storage with that id. `like`, unless NULL, gives the rest of the arguments. The
- * offset and the view's strides are multiples of its element size. */
+/* A call over all of the storage with that id, whose elements are in C order. */
 achar_value *achar_torch_make_tensor(achar_torch_maker *maker, achar_value *storage_id,
-                                     const achar_view *view, uint64_t offset,
-                                     const achar_torch_call *like);
+                                     const achar_view *view);
+
+/* The same call, over another storage and with another type. */
+achar_value *achar_torch_retype_tensor(achar_torch_maker *maker, achar_value *storage_id,
+                                       const achar_dtype *dtype, const achar_torch_call *call);
 
 #endif

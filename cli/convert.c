@@ -1,0 +1,273 @@
+#include "archive/convert.h"
+
+#include <stdlib.h>
+#include <strings.h>
+#include <unistd.h>
+
+#include "archive/inventory.h"
+#include "base/blame.h"
+#include "base/checked.h"
+#include "base/numbers.h"
+#include "command.h"
+#include "formats/json_write.h"
+#include "input.h"
+#include "print.h"
+#include "progress.h"
+
+enum {
+    UNWRAP,
+    SELECT,
+    EXCLUDE,
+    STRIP_PREFIX,
+    DTYPE,
+    SHARD_SIZE,
+    WEIGHTS_ONLY,
+    COMPRESS,
+};
+
+enum {
+    NAMES_SHOWN = 8
+};
+
+static const achar_dtype *parse_dtype(const char *name)
+{
+    static const char *const nicknames[][2] = {
+        {"half", "float16"},  {"fp16", "float16"}, {"f16", "float16"}, {"bf16", "bfloat16"},
+        {"float", "float32"}, {"fp32", "float32"}, {"f32", "float32"}, {"double", "float64"},
+        {"fp64", "float64"},  {"f64", "float64"},
+    };
+    if (strncmp(name, "torch.", strlen("torch.")) == 0)
+        name += strlen("torch.");
+    for (size_t i = 0; i < ACHAR_COUNT(nicknames); i++)
+        if (strcasecmp(name, nicknames[i][0]) == 0)
+            name = nicknames[i][1];
+    const achar_dtype *dtype = achar_dtype_named(name, strlen(name));
+    return dtype && achar_can_cast(dtype) ? dtype : NULL;
+}
+
+/* Such as 500MB, 1.5G or 2GiB; 0 for any other text. */
+static uint64_t parse_size(const char *text)
+{
+    static const char prefixes[] = "kKmMgGtT";
+    char *unit;
+    double size = strtod(text, &unit);
+    unit += *unit == ' ';
+    const char *prefix = *unit ? strchr(prefixes, *unit) : NULL;
+    if (prefix) {
+        bool binary = *++unit == 'i' || *unit == 'I';
+        unit += binary;
+        for (ptrdiff_t power = (prefix - prefixes) / 2; power >= 0; power--)
+            size *= binary ? 1024 : 1000;
+    }
+    return (!*unit || strcasecmp(unit, "B") == 0) && size >= 1 && size < 0x1p63 ? (uint64_t)size
+                                                                                : 0;
+}
+
+static int parse_options(const cli_call *call, achar_convert_options *options)
+{
+    const char *dtype = cli_value(call, DTYPE), *shard_size = cli_value(call, SHARD_SIZE);
+    *options = (achar_convert_options){
+        .output.write = {.compress = cli_value(call, COMPRESS), .durable = true},
+        .select = {call->options[SELECT].at, call->options[SELECT].count},
+        .exclude = {call->options[EXCLUDE].at, call->options[EXCLUDE].count},
+        .unwrap = cli_value(call, UNWRAP),
+        .strip_prefix = cli_value(call, STRIP_PREFIX),
+        .weights_only = cli_value(call, WEIGHTS_ONLY),
+    };
+    achar_export_options *output = &options->output;
+    achar_error err;
+    if (achar_target_of(call->operands[1], &output->target, &err) != ACHAR_OK)
+        return cli_fail(NULL, &err);
+    if (dtype && !(output->dtype = parse_dtype(dtype)))
+        return cli_refuse("--dtype takes a floating-point type, such as float32, float16, bfloat16 "
+                          "or float8_e4m3fn, and not '%s'",
+                          dtype);
+    if (shard_size && !(output->shard_size = parse_size(shard_size)))
+        return cli_refuse("--shard-size takes a size, such as 500MB or 2GiB, and not '%s'",
+                          shard_size);
+    if (output->write.compress && output->target != ACHAR_TARGET_ARCHIVE)
+        return cli_refuse("only an .npz can be compressed");
+    if (call->options[STRIP_PREFIX].count > 1)
+        return cli_refuse("--strip-prefix can be given only once");
+    return CLI_FINE;
+}
+
+/* What the input has and the output has not, by name. */
+typedef struct leavings {
+    const char *key, *noun;
+    const char *const *names;
+    size_t count;
+} leavings;
+
+enum {
+    TENSORS,
+    VALUES,
+    CODE,
+    METADATA,
+    KINDS_OF_LEAVINGS
+};
+
+typedef struct report {
+    const char *path;
+    const achar_conversion *conversion;
+    leavings left[KINDS_OF_LEAVINGS];
+} report;
+
+/* The keys of a JSON object, or the names of an array's items. */
+static void list_names(leavings *list, achar_text text, achar_arena *arena)
+{
+    achar_buffer names = {0};
+    achar_json json = achar_json_over(text, arena);
+    bool is_object = achar_json_peek(&json) == ACHAR_JSON_OBJECT;
+    (is_object ? achar_json_object : achar_json_array)(&json);
+    for (achar_text name; is_object ? achar_json_key(&json, &name) : achar_json_item(&json);) {
+        achar_text item = achar_json_skip(&json);
+        achar_json inner = achar_json_over(achar_json_find(item, "name"), arena);
+        name = is_object ? name : achar_json_string(&inner);
+        const char *kept = achar_arena_text(arena, name.size ? name.data : "", name.size);
+        if (kept)
+            achar_buffer_put(&names, (const void *)&kept, sizeof kept);
+    }
+    list->names = names.failed ? NULL : achar_arena_copy(arena, names.data, names.size);
+    list->count = list->names ? names.size / sizeof *list->names : 0;
+    achar_buffer_free(&names);
+}
+
+static void list_contents(report *r, achar_inventory *inventory)
+{
+    const char **names =
+        achar_arena_array(&inventory->arena, inventory->value_count, sizeof *names);
+    for (size_t i = 0; names && i < inventory->value_count; i++)
+        names[r->left[VALUES].count++] = inventory->values[i].name;
+    r->left[VALUES].names = names;
+    list_names(&r->left[CODE], inventory->code, &inventory->arena);
+}
+
+static void put_names(achar_buffer *json, const char *key, const char *const *names, size_t count)
+{
+    achar_buffer_printf(json, "\"%s\":[", key);
+    for (size_t i = 0; i < count; i++) {
+        achar_buffer_put_text(json, i ? "," : "");
+        achar_json_put_text(json, names[i]);
+    }
+    achar_buffer_put_byte(json, ']');
+}
+
+static void print_json(const report *r)
+{
+    achar_buffer json = {0};
+    achar_buffer_put_text(&json, "{\"output\":");
+    achar_json_put_text(&json, r->path);
+    achar_buffer_printf(&json, ",\"tensors\":%zu,\"weights_only\":%s,\n ",
+                        r->conversion->tensor_count, r->conversion->kept_object ? "false" : "true");
+    put_names(&json, "notes", r->conversion->notes, r->conversion->note_count);
+    achar_buffer_put_text(&json, ",\n \"left_behind\":{");
+    for (size_t i = 0; i < KINDS_OF_LEAVINGS; i++) {
+        achar_buffer_put_text(&json, i ? ",\n  " : "");
+        put_names(&json, r->left[i].key, r->left[i].names, r->left[i].count);
+    }
+    achar_buffer_put_text(&json, "}}");
+    cli_say_json(&json);
+}
+
+static void print_text(const report *r, bool had_object)
+{
+    const achar_conversion *conversion = r->conversion;
+    cli_say("wrote %s: %s%s", r->path, cli_count(conversion->tensor_count, "tensor").text,
+            conversion->kept_object ? ", and the rest of the object"
+            : had_object            ? " alone, with no nesting, objects or code"
+                                    : "");
+    for (const leavings *left = r->left; left < r->left + KINDS_OF_LEAVINGS; left++) {
+        if (!left->count)
+            continue;
+        achar_buffer line = {0};
+        achar_buffer_printf(&line, "left behind %s: ", cli_count(left->count, left->noun).text);
+        for (size_t i = 0; i < left->count && i < NAMES_SHOWN; i++)
+            achar_buffer_printf(&line, "%s%s", i ? ", " : "", left->names[i]);
+        achar_buffer_put_text(&line, left->count > NAMES_SHOWN ? ", ..." : "");
+        cli_say_buffer(&line);
+    }
+    for (size_t i = 0; i < conversion->note_count; i++)
+        cli_say("note: %s", conversion->notes[i]);
+}
+
+static void print_report(const cli_call *call, const achar_reader *reader,
+                         const achar_export_options *output, const achar_conversion *conversion)
+{
+    achar_buffer path = {0};
+    achar_buffer_printf(&path, "%s%s", call->operands[1],
+                        output->shard_size ? ACHAR_INDEX_SUFFIX : "");
+    report r = {
+        .path = achar_buffer_text(&path) ? (const char *)path.data : call->operands[1],
+        .conversion = conversion,
+        .left = {[TENSORS] = {"tensors", "tensor", conversion->left_out,
+                              conversion->left_out_count},
+                 [VALUES] = {"values", "plain value"},
+                 [CODE] = {"code", "stored definition"},
+                 [METADATA] = {"metadata", "metadata key"}},
+    };
+    /* The tensors are written, even if the rest of the input turns out to be unreadable. */
+    achar_inventory inventory = {0};
+    if (!conversion->kept_object && achar_inventory_read(&inventory, reader, NULL) == ACHAR_OK)
+        list_contents(&r, &inventory);
+    if (output->target == ACHAR_TARGET_TORCH && reader->metadata.data && !reader->shard_count)
+        list_names(&r.left[METADATA], reader->metadata, &inventory.arena);
+    if (call->json)
+        print_json(&r);
+    else
+        print_text(&r, reader->pickle != ACHAR_NONE);
+    if (!call->json && output->shard_size && access(call->operands[1], F_OK) == 0)
+        cli_say("note: %s is still there, and transformers would load it rather than the shards",
+                call->operands[1]);
+    achar_inventory_free(&inventory);
+    achar_buffer_free(&path);
+}
+
+static int run(const cli_call *call)
+{
+    achar_convert_options options;
+    cli_input input = {0};
+    achar_conversion conversion = {0};
+    int status = parse_options(call, &options);
+    if (status == CLI_FINE)
+        status = cli_open(&input, call->operands[0]);
+    if (status == CLI_FINE) {
+        achar_error err;
+        options.output.write.meter = cli_progress_begin("converting");
+        achar_status result =
+            achar_convert(&input.catalog, call->operands[1], &options, &conversion, &err);
+        cli_progress_end();
+        if (result == ACHAR_OK)
+            print_report(call, input.reader, &options.output, &conversion);
+        else
+            status = cli_fail(achar_blames_file(result) ? input.path : NULL, &err);
+    }
+    achar_conversion_free(&conversion);
+    cli_close(&input);
+    return status;
+}
+
+const cli_command cli_convert = {
+    .name = "convert",
+    .operands = "IN OUT",
+    .summary = "write a file as .npz, .safetensors or .pt",
+    .details =
+        "Writes IN in the format that OUT's suffix names: .npz, .safetensors, or torch's .pt, "
+        ".pth,\n"
+        ".bin or .ckpt. From a torch file to a torch file, and from an achar archive to an .npz,\n"
+        "everything besides the tensors is kept. Otherwise it writes tensors alone, and says what\n"
+        "it leaves behind. OUT is replaced atomically, and may be IN.",
+    .options =
+        {
+            [UNWRAP] = {"unwrap", NULL, "remove `_orig_mod.` and DDP's `module.` from names"},
+            [SELECT] = {"select", "GLOB", "write only tensors whose names match; may be repeated"},
+            [EXCLUDE] = {"exclude", "GLOB", "leave out tensors whose names match; may be repeated"},
+            [STRIP_PREFIX] = {"strip-prefix", "P", "remove P from the start of names"},
+            [DTYPE] = {"dtype", "T", "round floating-point tensors to T, as torch does"},
+            [SHARD_SIZE] = {"shard-size", "N",
+                            "write shards of at most N bytes (500MB, 2GiB) and an index"},
+            [WEIGHTS_ONLY] = {"weights-only", NULL, "write tensors alone, with no code"},
+            [COMPRESS] = {"compress", NULL, "deflate an .npz"},
+        },
+    .run = run,
+};
