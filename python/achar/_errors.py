@@ -21,6 +21,10 @@ class SaveError(Error, pickle.PicklingError, TypeError):
         return f"{self.path}: {reason}" if self.path else reason
 
 
+class ArgumentError(SaveError, ValueError):
+    """A file cannot be written as asked, whatever the object is."""
+
+
 class LoadError(Error):
     """A file cannot be loaded."""
 

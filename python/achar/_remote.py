@@ -43,6 +43,7 @@ def replacing(url: str, size: int) -> Iterator[Any]:
         upload = _staged(filesystem, path, size)
     with upload as file:
         yield file
+    filesystem.invalidate_cache(path)
 
 
 @contextmanager

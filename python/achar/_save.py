@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from achar import _accelerators, _files, _manifest, _pending
+from achar._errors import ArgumentError
 from achar._native.archive import Pages, Plan
 from achar._pickling import pickle_for_archive
 from achar._progress import quiet_report, reporting
@@ -73,7 +74,7 @@ def check_target(file: _files.File) -> None:
     if location is None:
         _files.check_binary(file, "write")
     elif location.lower().endswith(".safetensors"):
-        raise ValueError(
+        raise ArgumentError(
             f"{location}: achar.save writes an .npz archive, whatever the suffix. "
             "For a safetensors file of the weights, use achar.export."
         )

@@ -14,6 +14,7 @@ from achar._view import View
 _Kind = Literal["numpy", "torch"]
 _Report = Callable[[int, int], object] | None
 _Read = Callable[[int, int], Buffer]
+_Target = str | tuple[Callable[[bytes], object], Callable[[int, bytes], object] | None]
 
 class Entry(NamedTuple):
     """One row of the tensor table."""
@@ -127,7 +128,7 @@ class Plan:
         """Copies the tensors' data, and lets go of the views."""
     def write(
         self,
-        target: str | tuple[Callable[[bytes], object], Callable[[int, bytes], object] | None],
+        target: _Target,
         label: str,
         compress: bool,
         durable: bool,
@@ -135,6 +136,19 @@ class Plan:
         /,
     ) -> None:
         """`target` is a path, or `write(data)` and perhaps `patch(offset, data)`."""
+
+def export_tensors(
+    views: list[View],
+    names: list[tuple[tuple[str, ...], int]],
+    devices: Mapping[str, _Read],
+    target: _Target,
+    label: str,
+    dtype: str | None,
+    metadata: bytes,
+    report: _Report,
+    /,
+) -> None:
+    """Writes tensors alone, durably, in the format that the suffix of `label` names."""
 
 def sweep(folder: str, prefix: str, /) -> int:
     """Removes and counts what dead writers left for files whose names begin with `prefix`."""

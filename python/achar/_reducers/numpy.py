@@ -94,6 +94,11 @@ def _reduce_array(array: _Array, session: "Session") -> Any:
     return view if exact else Recipe(_VIEW, (view, dtype, None))
 
 
+def plain_view(array: _Array) -> View:
+    """The values of an array that holds no references, without the finer points of its dtype."""
+    return _view(array, _stored_type(array.dtype)[0])
+
+
 def _view(array: _Array, dtype: str) -> View:
     address, read_only = array.__array_interface__["data"]
     return View(

@@ -89,7 +89,7 @@ int call_finish(achar_status status, const achar_error *err, PyObject *label, di
     else if (status == ACHAR_E_MEMORY)
         raise_about(PyExc_MemoryError, label, message);
     else if (way == WRITING)
-        raise_own("SaveError", label, message);
+        raise_own(status == ACHAR_E_ARGUMENT ? "ArgumentError" : "SaveError", label, message);
     else
         raise_own(status == ACHAR_E_CORRUPT ? "CorruptError" : "LoadError", label, message);
     Py_DECREF(message);
@@ -194,9 +194,13 @@ static achar_status patch_in_python(void *functions, uint64_t offset, const void
     return send(PyTuple_GET_ITEM(functions, 1), offset, bytes, size, err);
 }
 
-achar_sink sink_over(PyObject *functions)
+int destination_from_python(destination *to, PyObject *target)
 {
-    return (achar_sink){.write = write_to_python,
-                        .patch = PyTuple_GET_ITEM(functions, 1) == Py_None ? NULL : patch_in_python,
-                        .context = functions};
+    *to = (destination){0};
+    if (!PyTuple_Check(target) || PyTuple_GET_SIZE(target) != 2)
+        return PyUnicode_FSConverter(target, (void *)&to->path) ? 0 : -1;
+    to->sink = (achar_sink){.write = write_to_python,
+                            .patch = PyTuple_GET_ITEM(target, 1) == Py_None ? NULL : patch_in_python,
+                            .context = target};
+    return 0;
 }

@@ -33,7 +33,12 @@ typedef struct shared_source {
 
 void shared_source_init(shared_source *shared, PyObject *read);
 
-/* Calls the borrowed tuple's `write(data)` and, unless it is None, `patch(offset, data)`. */
-achar_sink sink_over(PyObject *functions);
+typedef struct destination {
+    PyObject *path; /* bytes, which the caller releases; NULL if the sink is to be used */
+    achar_sink sink;
+} destination;
+
+/* `target` is a path, or a borrowed tuple of `write(data)` and either `patch(offset, data)` or None. */
+int destination_from_python(destination *to, PyObject *target);
 
 #endif

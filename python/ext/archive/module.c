@@ -3,6 +3,7 @@
 #include "block.h"
 #include "call.h"
 #include "entry.h"
+#include "export_tensors.h"
 #include "plan_type.h"
 #include "reader_type.h"
 
@@ -27,6 +28,7 @@ static PyObject *sweep(PyObject *Py_UNUSED(module), PyObject *args)
 }
 
 static PyMethodDef functions[] = {
+    {"export_tensors", export_tensors, METH_VARARGS, NULL},
     {"sweep", sweep, METH_VARARGS, NULL},
     {NULL, NULL, 0, NULL},
 };

@@ -160,16 +160,14 @@ static PyObject *plan_snapshot(PyObject *object, PyObject *args)
 static PyObject *plan_write(PyObject *object, PyObject *args)
 {
     Plan *self = (Plan *)object;
-    PyObject *target, *label, *report, *path = NULL;
+    PyObject *target, *label, *report;
     int compress, durable;
     if (!PyArg_ParseTuple(args, "OUppO:write", &target, &label, &compress, &durable, &report))
         return NULL;
     if (self->busy)
         return refuse_second_user();
-    achar_sink sink;
-    if (PyTuple_Check(target) && PyTuple_GET_SIZE(target) == 2)
-        sink = sink_over(target);
-    else if (!PyUnicode_FSConverter(target, (void *)&path))
+    destination to;
+    if (destination_from_python(&to, target) < 0)
         return NULL;
     achar_meter meter;
     meter_init(&meter, report, 0);
@@ -178,11 +176,11 @@ static PyObject *plan_write(PyObject *object, PyObject *args)
     self->busy = true;
     PyThreadState *thread = PyEval_SaveThread();
     achar_status status =
-        path ? achar_plan_write_path(self->plan, PyBytes_AS_STRING(path), &options, &err)
-             : achar_plan_write_sink(self->plan, &sink, &options, &err);
+        to.path ? achar_plan_write_path(self->plan, PyBytes_AS_STRING(to.path), &options, &err)
+             : achar_plan_write_sink(self->plan, &to.sink, &options, &err);
     PyEval_RestoreThread(thread);
     self->busy = false;
-    Py_XDECREF(path);
+    Py_XDECREF(to.path);
     if (tensor_list_finish(&self->tensors, status, &err, label) < 0)
         return NULL;
     Py_RETURN_NONE;

@@ -1,0 +1,59 @@
+#include "export_tensors.h"
+
+#include "archive/export.h"
+#include "base/error.h"
+#include "base/numbers.h"
+#include "views.h"
+
+static achar_status choose_dtype(achar_export_options *options, const char *name, achar_error *err)
+{
+    options->dtype = achar_dtype_named(name, strlen(name));
+    if (options->dtype && achar_can_cast(options->dtype))
+        return ACHAR_OK;
+    return achar_fail(err, ACHAR_E_ARGUMENT, ACHAR_NO_OFFSET,
+                      "dtype= takes a floating-point type, such as bfloat16, and not '%s'", name);
+}
+
+static int choose(achar_export_options *options, PyObject *label, const char *dtype)
+{
+    PyObject *name = PyUnicode_EncodeFSDefault(label);
+    if (!name)
+        return -1;
+    achar_error err;
+    achar_status status = achar_target_of(PyBytes_AS_STRING(name), &options->target, &err);
+    if (status == ACHAR_OK && dtype)
+        status = choose_dtype(options, dtype, &err);
+    Py_DECREF(name);
+    return call_finish(status, &err, label, WRITING);
+}
+
+PyObject *export_tensors(PyObject *Py_UNUSED(module), PyObject *args)
+{
+    PyObject *views, *names, *readers, *target, *label, *report, *result = NULL;
+    const char *dtype, *metadata;
+    if (!PyArg_ParseTuple(args, "OOOOUzyO:export_tensors", &views, &names, &readers, &target,
+                          &label, &dtype, &metadata, &report))
+        return NULL;
+    achar_meter meter;
+    meter_init(&meter, report, 0);
+    achar_export_options options = {.metadata = {.data = metadata, .size = strlen(metadata)},
+                                    .write = {.durable = true, .meter = &meter}};
+    tensor_list list = {0};
+    destination to = {0};
+    if (choose(&options, label, dtype) < 0 || destination_from_python(&to, target) < 0 ||
+        tensor_list_fill(&list, views, names, readers) < 0)
+        goto done;
+
+    achar_error err;
+    PyThreadState *thread = PyEval_SaveThread();
+    achar_status status =
+        to.path ? achar_export(list.tensors, list.count, PyBytes_AS_STRING(to.path), &options, &err)
+                : achar_export_to_sink(list.tensors, list.count, &to.sink, &options, &err);
+    PyEval_RestoreThread(thread);
+    if (tensor_list_finish(&list, status, &err, label) == 0)
+        result = Py_NewRef(Py_None);
+done:
+    Py_XDECREF(to.path);
+    tensor_list_free(&list);
+    return result;
+}

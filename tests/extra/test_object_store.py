@@ -1,0 +1,211 @@
+"""URLs, against a real S3-compatible server on loopback. SeaweedFS's `weed` has to be on PATH."""
+
+import json
+import os
+import signal
+import socket
+import subprocess
+import sys
+import time
+from contextlib import ExitStack
+from pathlib import Path
+
+import fsspec
+import numpy as np
+import pytest
+import s3fs
+
+import achar
+
+sys.path.append(str(Path(__file__).parents[1] / "python"))
+
+from peak_memory import MB, peak_of
+
+KEY = "dummy"
+TABLE = np.arange(10_000_000, dtype="i4").reshape(10_000, 1000)
+
+
+def free_ports(count):
+    with ExitStack() as stack:
+        sockets = [stack.enter_context(socket.create_server(("127.0.0.1", 0))) for _ in range(count)]
+        return [each.getsockname()[1] for each in sockets]
+
+
+def start_server(folder):
+    """The process, and the port on which it will speak S3."""
+    identity = {"name": KEY, "credentials": [{"accessKey": KEY, "secretKey": KEY}]}
+    (folder / "s3.json").write_text(json.dumps({"identities": [{**identity, "actions": ["Admin"]}]}))
+    services = ("master", "volume", "filer", "s3")
+    flags = [f"{service}.port{kind}" for service in services for kind in ("", ".grpc")]
+    ports = dict(zip(flags, free_ports(len(flags)), strict=True))
+    command = [
+        *("weed", "server", "-s3", f"-dir={folder}", "-s3.config=s3.json"),
+        *("-ip=127.0.0.1", "-ip.bind=127.0.0.1", "-master.telemetry=false", "-s3.port.iceberg=0"),
+        *("-filer.localSocket=filer.sock", "-s3.localSocket=s3.sock"),
+        *("-master.peers=none", "-volume.max=100", "-volume.minFreeSpace=0"),
+        *(f"-{flag}={port}" for flag, port in ports.items()),
+    ]
+    with open(folder / "log", "wb") as log:
+        return subprocess.Popen(command, cwd=folder, stdout=log, stderr=log), ports["s3.port"]
+
+
+def wait_for(server, port, folder):
+    deadline = time.monotonic() + 120
+    while server.poll() is None and time.monotonic() < deadline:
+        with socket.socket() as probe:
+            if probe.connect_ex(("127.0.0.1", port)) == 0:
+                return
+        time.sleep(0.1)
+    pytest.fail((folder / "log").read_text())
+
+
+@pytest.fixture(scope="module")
+def store(tmp_path_factory):
+    """The file system behind `s3://`, which this process and its children find on loopback."""
+    folder = tmp_path_factory.mktemp("weed")
+    server, port = start_server(folder)
+    options = {"endpoint_url": f"http://127.0.0.1:{port}", "key": KEY, "secret": KEY}
+    with ExitStack() as cleanup, pytest.MonkeyPatch.context() as patch:
+        cleanup.callback(server.wait)
+        cleanup.callback(server.kill)
+        patch.setitem(fsspec.config.conf, "s3", options)
+        patch.setenv("FSSPEC_S3", json.dumps(options))
+        patch.setenv("AWS_EC2_METADATA_DISABLED", "true")
+        patch.setenv("AWS_DEFAULT_REGION", "us-east-1")
+        patch.setenv("no_proxy", "127.0.0.1")
+        wait_for(server, port, folder)
+        filesystem = s3fs.S3FileSystem(**options, use_listings_cache=False)
+        filesystem.mkdir("bucket")
+        yield filesystem
+
+
+@pytest.fixture
+def url(store, tmp_path):
+    return f"s3://bucket/{tmp_path.name}/saved.npz"
+
+
+@pytest.fixture
+def requests(monkeypatch):
+    """The method and size of each request from now on. `before` is called ahead of each."""
+
+    class Requests(list):
+        before = staticmethod(lambda method: None)
+
+        def fetched(self):
+            return [size for method, size in self if method == "get_object"]
+
+    async def call(self, method, *arguments, **options):
+        seen.before(method)
+        answer = await original(self, method, *arguments, **options)
+        seen.append((method, answer.get("ContentLength")))
+        return answer
+
+    seen, original = Requests(), s3fs.S3FileSystem._call_s3
+    monkeypatch.setattr(s3fs.S3FileSystem, "_call_s3", call)
+    monkeypatch.setattr(s3fs.S3FileSystem, "call_s3", fsspec.asyn.sync_wrapper(call))
+    s3fs.S3FileSystem.clear_instance_cache()
+    yield seen
+    s3fs.S3FileSystem.clear_instance_cache()
+
+
+def assert_only_the_old_object(store, url):
+    assert achar.load(url) == "old"
+    assert store.find(url.rpartition("/")[0]) == [url.removeprefix("s3://")]
+    assert store.list_multipart_uploads("bucket") == []
+
+
+@pytest.mark.parametrize("compress", [False, True])
+def test_save_load_and_open(store, url, compress):
+    for obj in ({"table": TABLE[:3], "step": 1}, {"table": TABLE[:3000], "step": 2}):
+        achar.save(obj, url, compress=compress, metadata={"step": obj["step"]})
+        loaded = achar.load(url)
+        assert loaded["step"] == obj["step"] and np.array_equal(loaded["table"], obj["table"])
+        with achar.open(url) as archive, store.open(url) as file:
+            assert archive.metadata == {"step": obj["step"]}
+            assert np.array_equal(archive["table"], np.load(file)["table"])
+
+
+def test_what_is_not_there(url):
+    with pytest.raises(FileNotFoundError):
+        achar.load(url)
+
+
+def test_open_fetches_only_what_it_needs(url, requests):
+    achar.save({"first": TABLE, "small": np.arange(5), "last": TABLE + 1}, url)
+    with achar.open(url) as archive:
+        assert list(archive) == ["first", "small", "last"]
+        assert archive["small"].tolist() == [0, 1, 2, 3, 4]
+        assert sum(requests.fetched()) < 100_000
+        assert np.array_equal(archive.slice("last")[5000:5010], TABLE[5000:5010] + 1)
+    assert sum(requests.fetched()) < 2.3 * MB and len(requests.fetched()) < 12
+
+
+def test_many_small_tensors_come_in_few_requests(url, requests):
+    achar.save(list(TABLE[:5000]), url)
+    assert np.array_equal(achar.load(url), TABLE[:5000])
+    assert len(requests.fetched()) < 15
+
+
+def test_an_object_that_is_replaced_while_open_gives_no_mixture(url):
+    achar.save(TABLE[:1000], url)
+    with achar.open(url) as archive:
+        achar.save(TABLE[1000:2000], url)
+        with pytest.raises((OSError, achar.CorruptError)):
+            archive["arr_0"]
+
+
+def test_memory_stays_bounded(url):
+    achar.save(TABLE, url)
+    ones = np.ones(32_000_000)
+    _, saving = peak_of(achar.save, ones, url)
+    loaded, loading = peak_of(achar.load, url)
+    assert saving < 64 * MB and loading < ones.nbytes + 64 * MB and loaded.all()
+
+
+@pytest.mark.parametrize(
+    ("rows", "failing", "earlier"),
+    [(3, "upload_part", 0), (10_000, "upload_part", 2), (10_000, "complete_multipart_upload", 0)],
+)
+def test_a_failed_upload_leaves_the_old_object(store, url, requests, rows, failing, earlier):
+    def fail(method):
+        if method == failing and [name for name, _ in requests].count(method) >= earlier:
+            raise ConnectionResetError
+
+    achar.save("old", url)
+    requests.before = fail
+    with pytest.raises(ConnectionResetError):
+        achar.save(TABLE[:rows], url)
+    assert_only_the_old_object(store, url)
+
+
+def test_ctrl_c_leaves_the_old_object(store, url, requests):
+    def interrupt(method):
+        if method == "upload_part" and [name for name, _ in requests].count(method) == 1:
+            os.kill(os.getpid(), signal.SIGINT)
+
+    achar.save("old", url)
+    requests.before = interrupt
+    with pytest.raises(KeyboardInterrupt):
+        achar.save(TABLE, url)
+    assert_only_the_old_object(store, url)
+
+
+def test_the_exit_waits_for_an_upload(url, run_script):
+    run_script(f"import achar, numpy; achar.save_async(numpy.ones(3_000_000), {url!r})")
+    assert achar.load(url).sum() == 3_000_000
+
+
+@pytest.mark.parametrize("suffix", [".safetensors", ".npz", ".pt"])
+def test_export(url, suffix):
+    achar.export({"table": TABLE[:3000]}, url + suffix)
+    with achar.open(url + suffix) as archive:
+        assert np.array_equal(archive.slice("table")[2990:], TABLE[2990:3000])
+
+
+def test_checkpoints(store, url):
+    checkpoints = achar.Checkpoints(url.removesuffix(".npz"), keep=2)
+    assert checkpoints.resume() is None
+    for step in range(4):
+        checkpoints.save(TABLE[step], step)
+    row, step = checkpoints.resume()
+    assert (step, checkpoints.steps()) == (3, [2, 3]) and np.array_equal(row, TABLE[3])
