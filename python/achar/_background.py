@@ -37,6 +37,7 @@ def submit(
     """`then` runs on the writing thread after a successful write, and before the future is done."""
     future: Future[None] = Future()
     file, label = _files.anchored(file), _files.label_of(file)
+    snapshot = ExitStack()
 
     def write() -> None:
         try:
@@ -52,11 +53,13 @@ def submit(
         else:
             future.set_result(None)
 
-    with ExitStack() as cleanup:
+    try:
         pages = _pending.borrow_pages()
-        cleanup.callback(_pending.return_pages, pages)
-        cleanup.callback(prepared.close)
+        snapshot.callback(_pending.return_pages, pages)
+        snapshot.callback(prepared.close)
         prepared.snapshot(pages)
-        snapshot = cleanup.pop_all()
-    _pending.enqueue(file, write)
+        _pending.enqueue(file, write)
+    except BaseException:
+        snapshot.close()
+        raise
     return future

@@ -90,6 +90,11 @@ def _source(file: Any, stack: ExitStack) -> Any:
     file.seek(0, os.SEEK_END)
     if type(file) is io.BytesIO:
         return memoryview(file.getvalue())[start:]
+    # By a path, threads can read it and it can be mapped.
+    if start == 0 and (descriptor := _descriptor(file)) is not None and file.readable():
+        file.flush()
+        if os.access(same_file := f"/proc/self/fd/{descriptor}", os.R_OK):
+            return same_file
     return _range_reader(file, start), max(file.tell() - start, 0)
 
 
@@ -168,9 +173,10 @@ def _writer(file: Any) -> Callable[[bytes], object]:
 
 
 def _descriptor(file: Any) -> int | None:
-    """The descriptor of a regular file that takes the bytes as they are, unlike a `GzipFile`'s."""
-    raw = file.raw if isinstance(file, io.BufferedWriter | io.BufferedRandom) else file
-    if isinstance(raw, io.FileIO) and stat.S_ISREG(os.fstat(raw.fileno()).st_mode):
+    """The descriptor of a regular file that has the bytes as they are, unlike a `GzipFile`'s."""
+    is_buffered = type(file) in (io.BufferedReader, io.BufferedWriter, io.BufferedRandom)
+    raw = file.raw if is_buffered else file
+    if type(raw) is io.FileIO and stat.S_ISREG(os.fstat(raw.fileno()).st_mode):
         return raw.fileno()
     return None
 

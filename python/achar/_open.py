@@ -6,7 +6,8 @@ from functools import cached_property, partial
 from itertools import islice
 from typing import Any, Self
 
-from achar import _arrays, _files, _tensors
+from achar import _arrays, _files
+from achar._errors import LoadError
 from achar._native.archive import Entry
 from achar._native.loader import survey
 from achar._progress import quiet_report
@@ -77,7 +78,7 @@ class Archive(Mapping[str, Any]):
     def _readable(self, index: int) -> Entry:
         entry = self._reader.entry(index)
         if entry.member is None:
-            _tensors.refuse(entry)
+            raise LoadError(f"{self._reader.label}: the data of {entry.name!r} is absent")
         return entry
 
     def _read_parts(self, index: int, entry: Entry, parts: list[Part], shape: tuple[int, ...]) -> Any:

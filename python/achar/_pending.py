@@ -4,6 +4,7 @@ import os
 import threading
 from collections import deque
 from collections.abc import Callable, Hashable
+from contextlib import suppress
 from typing import NamedTuple
 
 from achar import _files
@@ -34,7 +35,8 @@ class _Backlog:
 
     def work(self) -> None:
         while job := self._next_job():
-            job.run()
+            with suppress(SystemExit):  # from a future's callback; it must not strand the others
+                job.run()
             with self.changed:
                 self.jobs.popleft()
                 self.changed.notify_all()

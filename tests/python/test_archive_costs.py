@@ -45,8 +45,9 @@ def test_saving_and_loading_take_at_most_64_mb_more(path, make, compress):
 
 def test_the_same_holds_for_file_objects(path):
     with open(path, "w+b") as file:
+        file.write(b"head")
         assert peak_of(achar.save, dense(), file, durable=False)[1] < 64 * MB
-        file.seek(0)
+        file.seek(4)
         assert peak_of(achar.load, file)[1] < SIZE + 64 * MB
 
 
@@ -61,6 +62,14 @@ def test_a_map_copies_nothing_and_never_changes_the_file(path):
     assert achar.open(path).slice("0")[0] == 1
     achar.save(None, path)
     assert mapped[0][:2].tolist() == [2, 1]
+
+
+def test_an_open_file_is_mapped_though_its_name_is_gone(path):
+    achar.save(dense(), path, durable=False)
+    with open(path, "rb") as file:
+        achar.save(None, path)
+        mapped, peak = peak_of(achar.load, file, mmap=True)
+    assert peak < 16 * MB and mapped.all()
 
 
 def test_a_large_load_asks_for_huge_pages_and_frees_each_tensor_alone(path):

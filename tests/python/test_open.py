@@ -95,6 +95,14 @@ def test_other_formats(tmp_path):
             assert archive.needs == []
 
 
+def test_metadata_beyond_pythons_limits_is_a_load_error(tmp_path):
+    save_file({"a": np.ones(1)}, tmp_path / "a.safetensors")
+    index = f'{{"metadata": {{"n": {"1" * 5000}}}, "weight_map": {{"a": "a.safetensors"}}}}'
+    (tmp_path / "index.json").write_text(index)
+    with pytest.raises(achar.LoadError, match="too long a number"):
+        achar.open(tmp_path / "index.json").metadata  # noqa: B018
+
+
 def test_an_array_of_objects_is_listed_but_never_unpickled(tmp_path):
     np.savez(tmp_path / "a.npz", objects=np.array([{}]))
     with achar.open(tmp_path / "a.npz") as archive:

@@ -107,20 +107,29 @@ static PyObject *while_open(PyObject *object, PyObject *(*method)(Reader *, PyOb
     return result;
 }
 
-static PyObject *parse_json(achar_text text)
+/* The text is valid, but Python has limits of its own on depth and on digits. */
+static PyObject *parse_json(const Reader *self, achar_text text)
 {
     PyObject *json = PyImport_ImportModule("json");
     if (!json)
         return NULL;
     PyObject *value = PyObject_CallMethod(json, "loads", "s#", text.data, (Py_ssize_t)text.size);
     Py_DECREF(json);
+    if (!value && (PyErr_ExceptionMatches(PyExc_ValueError) ||
+                   PyErr_ExceptionMatches(PyExc_RecursionError))) {
+        PyErr_Clear();
+        achar_error err;
+        achar_status status = achar_fail(&err, ACHAR_E_LIMIT, ACHAR_NO_OFFSET,
+                                         "its JSON nests too deep or has too long a number");
+        (void)call_finish(status, &err, self->label, READING);
+    }
     return value;
 }
 
-static int put_parsed(PyObject *dict, achar_text key, achar_text text)
+static int put_parsed(const Reader *self, PyObject *dict, achar_text key, achar_text text)
 {
     PyObject *name = PyUnicode_DecodeUTF8(key.data, (Py_ssize_t)key.size, NULL);
-    PyObject *value = name ? parse_json(text) : NULL;
+    PyObject *value = name ? parse_json(self, text) : NULL;
     int outcome = value ? PyDict_SetItem(dict, name, value) : -1;
     Py_XDECREF(name);
     Py_XDECREF(value);
@@ -138,7 +147,7 @@ static PyObject *reader_manifest(Reader *self, PyObject *Py_UNUSED(nothing))
     for (achar_json_object(&json); achar_json_key(&json, &key);) {
         achar_text value = achar_json_skip(&json);
         if (json.status == ACHAR_OK && !achar_text_is(key, "tensors") &&
-            put_parsed(manifest, key, value) < 0)
+            put_parsed(self, manifest, key, value) < 0)
             break;
     }
     achar_error err;
@@ -151,7 +160,7 @@ static PyObject *reader_manifest(Reader *self, PyObject *Py_UNUSED(nothing))
 
 static PyObject *reader_metadata(Reader *self, PyObject *Py_UNUSED(nothing))
 {
-    return self->file->metadata.data ? parse_json(self->file->metadata) : PyDict_New();
+    return self->file->metadata.data ? parse_json(self, self->file->metadata) : PyDict_New();
 }
 
 static PyObject *data_of_member(Reader *self, size_t member)
