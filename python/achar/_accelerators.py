@@ -59,7 +59,9 @@ class DeviceMemory:
         if key not in self._start_of:
             self._start_of[key] = self._end
             self._starts.append(self._end)
-            self._storages.append(torch.empty(0, dtype=torch.uint8, device=self._device).set_(storage))
+            self._storages.append(
+                torch.empty(0, dtype=torch.uint8, device=self._device).set_(storage)
+            )
             self._end += (storage.nbytes() // _SPACING + 2) * _SPACING
         return self._start_of[key] + (view.address - storage.data_ptr() if view.nbytes else 0)
 

@@ -81,7 +81,9 @@ class Archive(Mapping[str, Any]):
             raise LoadError(f"{self._reader.label}: the data of {entry.name!r} is absent")
         return entry
 
-    def _read_parts(self, index: int, entry: Entry, parts: list[Part], shape: tuple[int, ...]) -> Any:
+    def _read_parts(
+        self, index: int, entry: Entry, parts: list[Part], shape: tuple[int, ...]
+    ) -> Any:
         blocks = (self._reader.values(index, part, quiet_report()) for part in parts)
         if len(parts) == 1:
             return _arrays.dense_over(next(blocks), entry, shape, self._framework)

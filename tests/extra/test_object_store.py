@@ -10,12 +10,11 @@ import time
 from contextlib import ExitStack
 from pathlib import Path
 
+import achar
 import fsspec
 import numpy as np
 import pytest
 import s3fs
-
-import achar
 
 sys.path.append(str(Path(__file__).parents[1] / "python"))
 
@@ -27,14 +26,18 @@ TABLE = np.arange(10_000_000, dtype="i4").reshape(10_000, 1000)
 
 def free_ports(count):
     with ExitStack() as stack:
-        sockets = [stack.enter_context(socket.create_server(("127.0.0.1", 0))) for _ in range(count)]
+        sockets = [
+            stack.enter_context(socket.create_server(("127.0.0.1", 0))) for _ in range(count)
+        ]
         return [each.getsockname()[1] for each in sockets]
 
 
 def start_server(folder):
     """The process, and the port on which it will speak S3."""
     identity = {"name": KEY, "credentials": [{"accessKey": KEY, "secretKey": KEY}]}
-    (folder / "s3.json").write_text(json.dumps({"identities": [{**identity, "actions": ["Admin"]}]}))
+    (folder / "s3.json").write_text(
+        json.dumps({"identities": [{**identity, "actions": ["Admin"]}]})
+    )
     services = ("master", "volume", "filer", "s3")
     flags = [f"{service}.port{kind}" for service in services for kind in ("", ".grpc")]
     ports = dict(zip(flags, free_ports(len(flags)), strict=True))

@@ -3,10 +3,9 @@
 import io
 import zipfile
 
+import achar
 import ml_dtypes
 import numpy as np
-
-import achar
 
 
 class Pipe:

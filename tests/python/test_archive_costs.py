@@ -4,11 +4,10 @@ import os
 import sys
 from pathlib import Path
 
+import achar
 import numpy as np
 import pytest
 from peak_memory import MB, peak_of, status
-
-import achar
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
 

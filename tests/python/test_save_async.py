@@ -6,10 +6,9 @@ import threading
 import weakref
 from concurrent.futures import Future, ThreadPoolExecutor, wait
 
+import achar
 import numpy as np
 import pytest
-
-import achar
 from achar import _background, _save
 
 
@@ -137,7 +136,8 @@ def test_a_failure_is_reported_though_nobody_asks(run_script):
 
 
 @pytest.mark.parametrize(
-    "call", ["save()", "atexit.register(save)", "t = Thread(None, save, daemon=True); t.start(); t.join()"]
+    "call",
+    ["save()", "atexit.register(save)", "t = Thread(None, save, daemon=True); t.start(); t.join()"],
 )
 def test_the_exit_waits(run_script, path, call):
     run_script(f"""

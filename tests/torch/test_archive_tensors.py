@@ -2,11 +2,10 @@
 
 import zipfile
 
+import achar
 import numpy as np
 import pytest
 import torch
-
-import achar
 from achar import _files, _tensors
 from achar._accelerators import relocate
 from achar._native.archive import Plan
@@ -106,7 +105,10 @@ def test_every_layout(path, mmap, compress):
     loaded, tensors = achar.load(path, mmap=mmap), achar.open(path, framework="torch")
     for name, tensor in saved.items():
         assert torch.equal(loaded[name], tensor) and torch.equal(tensors[name], tensor)
-        assert (loaded[name].is_conj(), loaded[name].is_neg()) == (tensor.is_conj(), tensor.is_neg())
+        assert (loaded[name].is_conj(), loaded[name].is_neg()) == (
+            tensor.is_conj(),
+            tensor.is_neg(),
+        )
         if tensor.ndim:
             assert torch.equal(tensors.slice(name)[1:, ..., None], tensor[1:, ..., None])
     for name in ("channels_last", "fortran", "expanded", "unfolded", "adjoint"):

@@ -69,7 +69,8 @@ static void raise_own(const char *class_name, PyObject *label, PyObject *message
 static void raise_system(int number, PyObject *label, PyObject *message)
 {
     /* Calling the class picks the subclass for the number. */
-    PyObject *error = PyObject_CallFunction(PyExc_OSError, "iOO", number, message, label ? label : Py_None);
+    PyObject *error =
+        PyObject_CallFunction(PyExc_OSError, "iOO", number, message, label ? label : Py_None);
     if (error)
         PyErr_SetObject((PyObject *)Py_TYPE(error), error);
     Py_XDECREF(error);
@@ -161,8 +162,8 @@ static achar_status read_on_any_thread(void *context, uint64_t offset, void *dst
 
 void shared_source_init(shared_source *shared, PyObject *read)
 {
-    *shared = (shared_source){.source = {.read = read_on_any_thread, .context = shared},
-                              .read = read};
+    *shared =
+        (shared_source){.source = {.read = read_on_any_thread, .context = shared}, .read = read};
 }
 
 /* The functions get copies, since a file object may keep what it is given. */
@@ -199,8 +200,9 @@ int destination_from_python(destination *to, PyObject *target)
     *to = (destination){0};
     if (!PyTuple_Check(target) || PyTuple_GET_SIZE(target) != 2)
         return PyUnicode_FSConverter(target, (void *)&to->path) ? 0 : -1;
-    to->sink = (achar_sink){.write = write_to_python,
-                            .patch = PyTuple_GET_ITEM(target, 1) == Py_None ? NULL : patch_in_python,
-                            .context = target};
+    to->sink =
+        (achar_sink){.write = write_to_python,
+                     .patch = PyTuple_GET_ITEM(target, 1) == Py_None ? NULL : patch_in_python,
+                     .context = target};
     return 0;
 }

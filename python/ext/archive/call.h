@@ -10,7 +10,8 @@
 #include "base/output.h"
 #include "base/view.h"
 
-/* Runs signal handlers and calls `report(done, total)`, which is borrowed; nothing if it is None. */
+/* Runs signal handlers and calls `report(done, total)`, which is borrowed; nothing if it is None.
+ */
 void meter_init(achar_meter *meter, PyObject *report, uint64_t total);
 
 typedef enum direction {
@@ -38,7 +39,8 @@ typedef struct destination {
     achar_sink sink;
 } destination;
 
-/* `target` is a path, or a borrowed tuple of `write(data)` and either `patch(offset, data)` or None. */
+/* `target` is a path, or a borrowed tuple of `write(data)` and either `patch(offset, data)` or
+ * None. */
 int destination_from_python(destination *to, PyObject *target);
 
 #endif

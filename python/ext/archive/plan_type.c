@@ -177,7 +177,7 @@ static PyObject *plan_write(PyObject *object, PyObject *args)
     PyThreadState *thread = PyEval_SaveThread();
     achar_status status =
         to.path ? achar_plan_write_path(self->plan, PyBytes_AS_STRING(to.path), &options, &err)
-             : achar_plan_write_sink(self->plan, &to.sink, &options, &err);
+                : achar_plan_write_sink(self->plan, &to.sink, &options, &err);
     PyEval_RestoreThread(thread);
     self->busy = false;
     Py_XDECREF(to.path);

@@ -337,8 +337,8 @@ static PyObject *get_label(PyObject *object, void *Py_UNUSED(closure))
     X(module_data, METH_NOARGS)                                                                    \
     X(names, METH_NOARGS)                                                                          \
     X(pickle, METH_NOARGS)                                                                         \
-    X(storages, METH_NOARGS) \
-    X(values, METH_VARARGS) \
+    X(storages, METH_NOARGS)                                                                       \
+    X(values, METH_VARARGS)                                                                        \
     X(verify, METH_O)
 
 #define DEFINE_METHOD(name, flags)                                                                 \
@@ -362,8 +362,8 @@ static PyGetSetDef properties[] = {
 };
 
 static PyType_Slot slots[] = {
-    {Py_tp_new, reader_new},       {Py_tp_dealloc, reader_dealloc}, {Py_tp_methods, methods},
-    {Py_tp_getset, properties},    {Py_mp_length, reader_length},   {0, NULL},
+    {Py_tp_new, reader_new},    {Py_tp_dealloc, reader_dealloc}, {Py_tp_methods, methods},
+    {Py_tp_getset, properties}, {Py_mp_length, reader_length},   {0, NULL},
 };
 
 PyType_Spec reader_spec = {

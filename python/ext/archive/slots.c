@@ -176,8 +176,7 @@ static achar_status gather_slot(const achar_reader *file, const slot *to, achar_
     transfer copy;
     follow_file(&copy, to);
     if (!to->size || achar_view_is_dense(&copy.to, false))
-        return achar_read_values(file, &copy.from, 0, to->data, to->size, to->checking, meter,
-                                 err);
+        return achar_read_values(file, &copy.from, 0, to->data, to->size, to->checking, meter, err);
 
     uint64_t width = copy.to.dtype->size;
     uint64_t step = achar_min(achar_max(SCATTER_BYTES / width, 1) * width, to->size);

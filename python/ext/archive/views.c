@@ -140,7 +140,8 @@ static int read_names(tensor_list *list, achar_tensor *tensor, PyObject *naming)
     if (!PyArg_Parse(naming, "(O!i)", &PyTuple_Type, &texts, &tensor->rank))
         return -1;
     tensor->name_count = (size_t)PyTuple_GET_SIZE(texts);
-    achar_bytes *names = checked(achar_arena_array(&list->arena, tensor->name_count, sizeof *names));
+    achar_bytes *names =
+        checked(achar_arena_array(&list->arena, tensor->name_count, sizeof *names));
     tensor->names = names;
     for (size_t i = 0; names && i < tensor->name_count; i++)
         if (read_name(list, &names[i], PyTuple_GET_ITEM(texts, (Py_ssize_t)i)) < 0)
