@@ -73,5 +73,5 @@ def _warn_of_captures(captured: list[tuple[str, int]]) -> None:
         warnings.warn(
             f"this save takes in {total / 1e6:.0f} MB that only a global or a closure leads to: "
             f'{listed}. To leave an object out, pass external={{"name": it}}.',
-            stacklevel=4,
+            stacklevel=5,
         )

@@ -96,7 +96,7 @@ def materialize(
         # Every entry is asked about, so that a missing device is found before anything is read.
         if not sum(map(leaves_cpu, entries)):
             return reader.load(wanted, framework, _arrays.maker_for, place, mmap, report)
-        arrays = {}
+        arrays: dict[int, Any] = {}
         for batch in _batches(wanted, entries, report):
             loaded = reader.load(batch, framework, None, place, mmap, quiet_report())
             arrays.update(zip(batch, loaded, strict=True))

@@ -133,3 +133,10 @@ def test_the_file_and_the_memory_grow_with_the_number_of_tensors(path, make):
     assert peak_of(achar.save, arrays, path, durable=False)[1] < 20_000 * 10_000
     assert path.stat().st_size < 11 * small_size
     assert len(achar.load(path)) == len(achar.open(path)) == 20_000
+
+
+def test_a_large_capture_is_warned_of_at_the_callers_line(path):
+    array = np.zeros(SIZE // 8)
+    with pytest.warns(UserWarning, match="128 MB .* closure") as warnings:
+        achar.save(lambda: array, path, durable=False)
+    assert warnings[0].filename == __file__

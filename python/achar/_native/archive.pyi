@@ -57,7 +57,7 @@ class Reader:
     def label(self) -> str: ...
     @property
     def format(self) -> str:
-        """`achar`, `npz`, `npy`, `safetensors`, `shards`, `distributed`, `torch` or `torch-legacy`."""
+        """One of achar, npz, npy, safetensors, shards, distributed, torch and torch-legacy."""
     def manifest(self) -> dict[str, Any]:
         """Our archives' manifest without its `tensors`; empty for other formats."""
     def metadata(self) -> dict[str, Any]: ...
@@ -83,7 +83,7 @@ class Reader:
     def values(
         self, index: int, part: tuple[int, Sequence[int], Sequence[int]] | None, report: _Report, /
     ) -> Block:
-        """The logical values of an entry in C order, or of its part: an offset, shape and strides."""
+        """In C order, the logical values of an entry or of a part: an offset, shape and strides."""
     def load(
         self,
         indexes: Sequence[int],
@@ -96,9 +96,9 @@ class Reader:
     ) -> list[Any]:
         """The arrays of these entries, all of one `kind` if that is given.
 
-        A small tensor that is in C order and alone in its member is read into `maker(entry)(shape)`;
+        A small tensor in C order that is alone in its member is read into `maker(entry)(shape)`;
         one answer of `maker` serves all entries of a kind and type. All others come from `place`,
-        which lays entries over their filled block. There is none for an entry without readable data.
+        which lays entries over their filled block. An entry without readable data has no block.
         """
 
 @final

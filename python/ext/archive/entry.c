@@ -1,10 +1,31 @@
 #include "entry.h"
 
-static PyStructSequence_Field fields[] = {
-    {.name = "name"},     {.name = "aliases"},   {.name = "kind"},    {.name = "dtype"},
-    {.name = "descr"},    {.name = "shape"},     {.name = "strides"}, {.name = "nbytes"},
-    {.name = "member"},   {.name = "offset"},    {.name = "device"},  {.name = "conjugate"},
-    {.name = "negative"}, {.name = "read_only"}, {.name = NULL},
+enum {
+    NAME,
+    ALIASES,
+    KIND,
+    DTYPE,
+    DESCR,
+    SHAPE,
+    STRIDES,
+    NBYTES,
+    MEMBER,
+    OFFSET,
+    DEVICE,
+    CONJUGATE,
+    NEGATIVE,
+    READ_ONLY,
+    FIELD_COUNT,
+};
+
+static PyStructSequence_Field fields[FIELD_COUNT + 1] = {
+    [NAME] = {.name = "name"},         [ALIASES] = {.name = "aliases"},
+    [KIND] = {.name = "kind"},         [DTYPE] = {.name = "dtype"},
+    [DESCR] = {.name = "descr"},       [SHAPE] = {.name = "shape"},
+    [STRIDES] = {.name = "strides"},   [NBYTES] = {.name = "nbytes"},
+    [MEMBER] = {.name = "member"},     [OFFSET] = {.name = "offset"},
+    [DEVICE] = {.name = "device"},     [CONJUGATE] = {.name = "conjugate"},
+    [NEGATIVE] = {.name = "negative"}, [READ_ONLY] = {.name = "read_only"},
 };
 
 PyTypeObject *entry_type_new(void)
@@ -12,7 +33,7 @@ PyTypeObject *entry_type_new(void)
     PyStructSequence_Desc description = {
         .name = "achar._native.archive.Entry",
         .fields = fields,
-        .n_in_sequence = (int)(sizeof fields / sizeof *fields) - 1,
+        .n_in_sequence = FIELD_COUNT,
     };
     return PyStructSequence_NewType(&description);
 }
@@ -58,23 +79,23 @@ PyObject *entry_to_python(module_state *state, const achar_entry *entry)
     const achar_view *view = &entry->view;
     const achar_traits *traits = &entry->traits;
     bool absent = achar_entry_is_absent(entry);
-    size_t i = 0;
     PyObject *row = PyStructSequence_New(state->entry_type);
     bool filled =
-        row && put(&row, i++, name_to_python(entry->name)) &&
-        put(&row, i++, aliases_to_python(entry)) &&
-        put(&row, i++, Py_NewRef(state->kind_names[traits->kind])) &&
-        put(&row, i++, name_to_python(view->dtype->name)) &&
-        put(&row, i++, name_to_python(view->dtype->descr)) &&
-        put(&row, i++, shape_to_python(view)) &&
-        put(&row, i++, integers_to_python(view->strides, view->strides ? view->ndim : 0)) &&
-        put(&row, i++, PyLong_FromUnsignedLongLong(achar_view_nbytes(view))) &&
-        put(&row, i++, absent ? Py_NewRef(Py_None) : PyLong_FromSize_t(entry->member)) &&
-        put(&row, i++, PyLong_FromUnsignedLongLong(entry->offset)) &&
-        put(&row, i++, traits->device ? name_to_python(traits->device) : Py_NewRef(state->cpu)) &&
-        put(&row, i++, PyBool_FromLong(traits->conj)) &&
-        put(&row, i++, PyBool_FromLong(traits->neg)) &&
-        put(&row, i, PyBool_FromLong(traits->readonly));
+        row && put(&row, NAME, name_to_python(entry->name)) &&
+        put(&row, ALIASES, aliases_to_python(entry)) &&
+        put(&row, KIND, Py_NewRef(state->kind_names[traits->kind])) &&
+        put(&row, DTYPE, name_to_python(view->dtype->name)) &&
+        put(&row, DESCR, name_to_python(view->dtype->descr)) &&
+        put(&row, SHAPE, shape_to_python(view)) &&
+        put(&row, STRIDES, integers_to_python(view->strides, view->strides ? view->ndim : 0)) &&
+        put(&row, NBYTES, PyLong_FromUnsignedLongLong(achar_view_nbytes(view))) &&
+        put(&row, MEMBER, absent ? Py_NewRef(Py_None) : PyLong_FromSize_t(entry->member)) &&
+        put(&row, OFFSET, PyLong_FromUnsignedLongLong(entry->offset)) &&
+        put(&row, DEVICE,
+            traits->device ? name_to_python(traits->device) : Py_NewRef(state->cpu)) &&
+        put(&row, CONJUGATE, PyBool_FromLong(traits->conj)) &&
+        put(&row, NEGATIVE, PyBool_FromLong(traits->neg)) &&
+        put(&row, READ_ONLY, PyBool_FromLong(traits->readonly));
     return filled ? row : NULL;
 }
 
