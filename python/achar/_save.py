@@ -42,19 +42,14 @@ def prepare(
     durable: bool = True,
     compress: bool = False,
     metadata: Mapping[str, Any] | None = None,
-    external: Mapping[str, object] | None = None,
-    by_value: bool = True,
-    grads: bool = False,
-    compile_cache: bool = False,
     progress: bool = False,
     manifest: Mapping[str, Any] | None = None,
     attachments: Mapping[str, bytes] | None = None,
+    **walk_options: Any,
 ) -> Prepared:
     """Takes the options of `save`, further keys for the manifest and further members."""
     described = _manifest.describe_save(metadata)
-    pickled = pickle_for_archive(
-        obj, external=external, by_value=by_value, grads=grads, compile_cache=compile_cache
-    )
+    pickled = pickle_for_archive(obj, **walk_options)
     views, memories = _accelerators.relocate(pickled.views)
     plan = Plan(
         views,

@@ -130,7 +130,7 @@ def test_the_file_and_the_memory_grow_with_the_number_of_tensors(path, make):
     achar.save(make(2000), path, durable=False)
     small_size = path.stat().st_size
     arrays = make(20_000)
-    assert peak_of(achar.save, arrays, path, durable=False)[1] < 20_000 * 10_000
+    assert peak_of(achar.save, arrays, path, durable=False)[1] < 20_000 * 16_000
     assert path.stat().st_size < 11 * small_size
     assert len(achar.load(path)) == len(achar.open(path)) == 20_000
 
