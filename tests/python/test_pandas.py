@@ -8,10 +8,10 @@ import pytest
 import achar
 
 
-def reloaded(obj, **options):
+def reloaded(obj):
     file = io.BytesIO()
     achar.save(obj, file)
-    return achar.load(io.BytesIO(file.getvalue()), **options)
+    return achar.load(io.BytesIO(file.getvalue()), trust=True)
 
 
 def mixed():
@@ -37,7 +37,7 @@ class Table(pd.DataFrame):
     _metadata = ["unit"]
 
 
-DATA = {
+SAMPLES = {
     "mixed": mixed,
     "empty": pd.DataFrame,
     "no columns": lambda: pd.DataFrame(index=range(2, 9, 3)),
@@ -49,8 +49,6 @@ DATA = {
     "daily": lambda: pd.Series([1, 2], pd.date_range("2020", periods=2, tz="UTC"), name=("a", 1)),
     "tuples": lambda: pd.Series([1], pd.Index([(1, 2)], tupleize_cols=False)),
     "many strings": lambda: pd.Series([f"é{i}" if i % 7 else None for i in range(3000)])[5:],
-}
-OTHERS = {
     "periods": lambda: pd.Series(pd.period_range("2020", periods=2, freq="M")),
     "intervals": lambda: pd.Series([1, 2], pd.interval_range(0, 2)),
     "bins": lambda: pd.cut(pd.Series([1, 5, 9]), 2),
@@ -60,19 +58,19 @@ OTHERS = {
 }
 
 
-@pytest.mark.parametrize("name", DATA | OTHERS)
+@pytest.mark.parametrize("name", SAMPLES)
 def test_it_comes_back(name):
-    make = (DATA | OTHERS)[name]
+    make = SAMPLES[name]
     saved = make()
     same = pd.testing.assert_frame_equal if saved.ndim == 2 else pd.testing.assert_series_equal
-    for loaded in reloaded(saved, trust=name in OTHERS), pickle.loads(achar.pickle.dumps(saved)):
+    for loaded in reloaded(saved), pickle.loads(achar.pickle.dumps(saved)):
         same(loaded, saved, check_exact=True, check_index_type=True)
         assert loaded.attrs == saved.attrs
         assert achar.fingerprint(loaded) == achar.fingerprint(make())
 
 
 def test_all_the_samples_have_different_fingerprints():
-    assert len({achar.fingerprint(make()) for make in (DATA | OTHERS).values()}) == len(DATA | OTHERS)
+    assert len({achar.fingerprint(make()) for make in SAMPLES.values()}) == len(SAMPLES)
 
 
 def test_columns_are_named_members(tmp_path):
@@ -88,7 +86,7 @@ def test_columns_are_named_members(tmp_path):
 def test_lazy_copies_stay_apart(cls):
     first = cls({"a": [1, 2], "b": pd.array([1, 2]), "c": pd.Categorical([1, 2])})
     both = first, first.iloc[:]
-    for one, other in reloaded(both, trust=True), pickle.loads(achar.pickle.dumps(both)):
+    for one, other in reloaded(both), pickle.loads(achar.pickle.dumps(both)):
         one.iloc[0, 0] = one.iloc[0, 1] = one.iloc[0, 2] = 2
         assert type(one) is cls and other.iloc[0].tolist() == [1, 1, 1]
 
@@ -115,5 +113,5 @@ def test_a_difference_is_named_by_its_column():
 def test_a_subclass_keeps_its_metadata():
     metres, feet = Table({"a": [1]}), Table({"a": [1]})
     metres.unit, feet.unit = "m", "ft"
-    assert reloaded(metres, trust=True).unit == "m"
+    assert reloaded(metres).unit == "m"
     assert achar.fingerprint(metres) != achar.fingerprint(feet)

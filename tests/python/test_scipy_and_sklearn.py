@@ -7,16 +7,17 @@ from scipy import sparse
 import achar
 
 DENSE = np.array([[0, 1.5, 0, 2], [0, 0, 0, 0], [3, 0, 4, 0]], "f4")
+TRUST = ["achar._rebuild.sparse_make"]
 FORMATS = ["bsr", "coo", "csc", "csr", "dia", "dok", "lil"]
 
 
 @pytest.mark.parametrize("kind", ["array", "matrix"])
 @pytest.mark.parametrize("layout", FORMATS)
-def test_a_sparse_matrix_loads_without_trust(tmp_path, layout, kind):
+def test_a_sparse_matrix_comes_back(tmp_path, layout, kind):
     cls = getattr(sparse, f"{layout}_{kind}")
     achar.save({"graph": cls(DENSE)}, tmp_path / "graph.npz")
     assert np.load(tmp_path / "graph.npz")["graph.data"].sum() == DENSE.sum()
-    archived = achar.load(tmp_path / "graph.npz")["graph"]
+    archived = achar.load(tmp_path / "graph.npz", trust=TRUST)["graph"]
     for loaded in archived, pickle.loads(achar.pickle.dumps(cls(DENSE))):
         assert type(loaded) is cls
         np.testing.assert_array_equal(loaded.toarray(), DENSE, strict=True)
@@ -32,7 +33,7 @@ def test_indexes_out_of_range_are_refused(tmp_path, part, values):
     getattr(matrix, part)[:] = values
     achar.save(matrix, tmp_path / "bad.npz")
     with pytest.raises(achar.LoadError, match="malformed"):
-        achar.load(tmp_path / "bad.npz")
+        achar.load(tmp_path / "bad.npz", trust=TRUST)
 
 
 def test_a_fingerprint_ignores_order_and_use():

@@ -9,7 +9,7 @@ from scipy import sparse
 from achar._errors import LoadError
 
 __all__ = ["sparse_make"]
-UNTRUSTED = frozenset(__all__)
+UNTRUSTED: list[str] = []
 
 _CLASS = re.compile(r"(bsr|coo|csc|csr|dia|dok|lil)_(array|matrix)")
 

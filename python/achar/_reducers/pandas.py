@@ -107,7 +107,7 @@ def _index(index: Any, hashing: bool) -> Recipe:
 
 
 def _frequency(index: Any) -> Any:
-    """As text if that says it all, so that it loads without trust."""
+    """As text if that says it all, since pandas' own pickles name its private modules."""
     if not isinstance(index, pd.DatetimeIndex | pd.TimedeltaIndex) or index.freq is None:
         return None
     try:
