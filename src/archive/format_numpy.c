@@ -52,6 +52,8 @@ achar_status achar_npy_read_index(achar_reader *reader, achar_error *err)
         status = add_array(&reader->table, member->name, 0, &header, err);
     if (status != ACHAR_OK)
         return status;
+    if (header.dtype->type == ACHAR_OBJECT) /* its pickle is as long as it is */
+        return ACHAR_OK;
     /* Like numpy.load, ignore whatever follows the array. */
     uint64_t size = member->data_offset + achar_view_nbytes(&reader->table.entries[0].view);
     member->size = member->stored_size = achar_min(size, member->size);

@@ -16,7 +16,7 @@ _MAKERS_OF_CODE = frozenset(
     ("cls", "compiled", "function", "graph", "hint", "module", "operator", "torchscript", "wrapper")
 )
 # These change their first argument.
-SETTERS = frozenset(("cycle_prime", "nn_join", "std_fill"))
+SETTERS = frozenset(("cycle_prime", "frame_annotate", "nn_join", "std_fill"))
 
 
 def makes_code(name: str) -> bool:
@@ -67,6 +67,14 @@ def _masked(gate: "Gate", function: Any, data: Any, *rest: Any) -> Any:
     return function(data, *rest)
 
 
+def _copied(gate: "Gate", function: Any, array: Any, *rest: Any) -> Any:
+    """Charges for what the copy holds beyond the memory of an array that repeats its values."""
+    steps = zip(array.shape, array.strides, strict=True)
+    span = array.itemsize + sum(max(size - 1, 0) * abs(step) for size, step in steps)
+    gate.budget.spend(max(array.nbytes - span, 0) // 8)
+    return function(array, *rest)
+
+
 def _external(gate: "Gate", function: Any, name: Any) -> Any:
     expect(type(name) is str)
     return gate.seal(function(name))
@@ -79,6 +87,8 @@ _PARTICULAR = {
     "array_masked": Rule(_masked, weighed=slice(2, None)),
     "array_view": Rule(_call, weighed=slice(1, None)),
     "external_object": Rule(_external),
+    "jax_array": Rule(_copied),
+    "jax_key": Rule(_copied),
     "nn_hooks": Rule(_call, weighed=slice(1, None)),
     "nn_repack": Rule(_set_state, weighed=NONE),
     "optimizer_scheduled": Rule(_set_state, weighed=NONE),

@@ -58,8 +58,8 @@ def _slice(gate: "Gate", cls: Any, *bounds: Any) -> Any:
     return cls(*bounds)
 
 
-def _type_of(gate: "Gate", cls: Any, value: Any) -> Any:
-    expect(value is None or value is Ellipsis or value is NotImplemented)
+def _type_of(gate: "Gate", cls: Any, value: Any, *rest: Any) -> Any:
+    expect(not rest and (value is None or value is Ellipsis or value is NotImplemented))
     return gate.seal(type(value))
 
 

@@ -47,7 +47,9 @@ def array_dtype(spec: Any) -> np.dtype[Any]:
             dtype = _ml_dtype(spec["ml_dtypes"], spec["order"])
         else:
             dtype = build(spec["base"])
-            dtype = np.dtype((dtype, tuple(spec["shape"]))) if "shape" in spec else dtype
+            if "shape" in spec:
+                _check(all(type(n) is int for n in spec["shape"]), "a dtype has an invalid shape")
+                dtype = np.dtype((dtype, tuple(spec["shape"])))
         return np.dtype(dtype, metadata=spec["metadata"]) if "metadata" in spec else dtype
 
     return build(spec)
