@@ -21,6 +21,9 @@ _DEFAULTS = ("__reduce__", "__reduce_ex__", "__getstate__")
 def reducer_for(cls: type) -> Reducer | None:
     if cls is object:
         return _reduce_bare
+    # Such an instance has a value, which the attribute may lack elsewhere: `torch.__version__`.
+    if issubclass(cls, str | bytes | int | float | complex | tuple | frozenset):
+        return None
     if any(getattr(cls, name) is not getattr(object, name) for name in _DEFAULTS):
         return None
     home = str(cls.__module__)
