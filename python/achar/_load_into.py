@@ -11,9 +11,9 @@ from torch.nn import Module
 
 from achar import _files
 from achar._errors import LoadError
-from achar._torch import filling
+from achar._torch import filling, packing
 from achar._torch.filling import Deferred
-from achar._weight_names import find_prefix, listing, match
+from achar._weight_names import best_prefixes, listing, match
 from achar._weights import Weights
 
 _Entries = dict[str, Deferred]
@@ -42,14 +42,10 @@ def load_into(
     with _files.reading(file) as reader:
         weights = Weights(reader, live)
         if prefix is None:
-            prefix = find_prefix(weights.entries, expected)
+            prefix = _find_prefix(weights, live, expected, globs, strict)
         elif prefix := prefix and prefix.removesuffix(".") + ".":
             _check_prefix(prefix, weights)
-        keys = match(weights.entries, prefix, live)
-        for name in weights.bystanders(prefix):
-            if keys[name] not in live:
-                del keys[name]
-        found = {k: weights.entries[name] for name, k in keys.items() if not _matches(k, globs)}
+        found = _under(prefix, weights, live, globs)
         found |= _tied(expected, found)
         metadata = _metadata(module, weights, prefix, expected.keys() - found.keys())
         faults = _compare(module, expected, found, metadata)
@@ -57,6 +53,7 @@ def load_into(
             raise LoadError(_describe(faults, reader.label, prefix))
         weights.verify(entry for key, entry in found.items() if key not in faults.unexpected)
         _check_ties(expected, found)
+        found = _with_packed_built(found, expected)
         # A module that loads itself may count on each of its names, so it gets back what it holds.
         kept = {key: live[key] for key in (*faults.missing, *(live.keys() - expected.keys()))}
         filled = expected.keys() - faults.missing
@@ -76,6 +73,32 @@ def _matches(key: str, globs: list[str]) -> bool:
     return any(fnmatchcase(key, glob) for glob in globs)
 
 
+def _under(prefix: str, weights: Weights, live: _Entries, globs: list[str]) -> _Entries:
+    """The file's entries under `prefix`, by the module's names for them."""
+    bystanders = weights.bystanders(prefix)
+    return {
+        key: weights.entries[name]
+        for name, key in match(weights.entries, prefix, live).items()
+        if not _matches(key, globs) and (key in live or name not in bystanders)
+    }
+
+
+def _find_prefix(
+    weights: Weights, live: _Entries, expected: _Entries, globs: list[str], strict: bool
+) -> str:
+    best = best_prefixes(weights.entries, expected)
+    if not best:
+        return weights.roots[0] if len(weights.roots) == 1 else ""
+    if len(best) > 1 and strict:
+        best = [p for p in best if _under(p, weights, live, globs).keys() <= live.keys()] or best
+    if len(best) > 1:
+        raise LoadError(
+            f"the module's names lie under several prefixes: {listing(map(repr, best))}. "
+            "Choose one with prefix=."
+        )
+    return best[0]
+
+
 def _check_prefix(prefix: str, weights: Weights) -> None:
     if not any(name.startswith(prefix) for name in weights.entries):
         firsts = dict.fromkeys(f"{name.partition('.')[0]!r}" for name in weights.entries)
@@ -89,6 +112,17 @@ def _tied(expected: _Entries, found: _Entries) -> _Entries:
         key: by_tensor[entry.source]
         for key, entry in expected.items()
         if key not in found and entry.source in by_tensor
+    }
+
+
+def _with_packed_built(found: _Entries, expected: _Entries) -> _Entries:
+    def built(entry: Deferred) -> Deferred:
+        return entry._replace(read=lambda: packing.build(entry.read()))
+
+    return found | {
+        key: built(found[key])
+        for key, entry in expected.items()
+        if type(entry.form) is packing.PackedForm and key in found and found[key].form == entry.form
     }
 
 

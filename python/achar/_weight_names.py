@@ -4,8 +4,6 @@ from collections import Counter, defaultdict
 from collections.abc import Collection, Iterable, Iterator, Mapping
 from typing import Any
 
-from achar._errors import LoadError
-
 # A file does not say whether a `module` is a wrapper's or the user's, so exact matches go first.
 _WRAPPER_STEPS = frozenset({"_checkpoint_wrapped_module", "_orig_mod", "module"})
 _LISTED = 10
@@ -42,8 +40,8 @@ def match(names: Iterable[str], prefix: str, expected: Collection[str]) -> dict[
     return rests
 
 
-def find_prefix(saved: Mapping[str, Any], expected: Mapping[str, Any]) -> str:
-    """The one prefix under which the most expected names lie, in the right shapes if any has them.
+def best_prefixes(saved: Mapping[str, Any], expected: Mapping[str, Any]) -> list[str]:
+    """The prefixes under which the most expected names lie, in the right shapes if any has them.
 
     The values of both mappings have a `form`, and those of `saved` a `source`.
     """
@@ -56,7 +54,7 @@ def find_prefix(saved: Mapping[str, Any], expected: Mapping[str, Any]) -> str:
                 forms[prefix] += wanted.form in (None, entry.form)
                 exact[prefix] += _uncompiled(rest) in expected
     if not names:
-        return ""
+        return []
     scores = {prefix: (len(found), min(forms[prefix], len(found))) for prefix, found in names.items()}
     best = max(scores.values())
     # Of prefixes that differ by a wrapper's step, or that lead to the same tensors, one will do.
@@ -64,12 +62,7 @@ def find_prefix(saved: Mapping[str, Any], expected: Mapping[str, Any]) -> str:
     for prefix in sorted(scores, key=lambda prefix: (-exact[prefix], len(prefix))):
         if scores[prefix] == best and all(names[prefix] != names[other] for other in distinct):
             distinct.append(prefix)
-    if len(distinct) > 1:
-        raise LoadError(
-            f"the module's names lie under several prefixes: {listing(map(repr, distinct))}. "
-            "Choose one with prefix=."
-        )
-    return distinct[0]
+    return distinct
 
 
 def _splits(name: str) -> Iterator[tuple[str, str]]:

@@ -5,7 +5,7 @@ versions of modules) come from the file's pickles, read as trees of placeholders
 """
 
 from collections import deque
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Collection, Iterable
 from contextlib import suppress
 from functools import partial
 from typing import Any, NoReturn
@@ -20,7 +20,7 @@ from achar._native.archive import Reader
 from achar._placeholder import Placeholder
 from achar._progress import quiet_report
 from achar._tensors import refuse
-from achar._torch import modules, pickled
+from achar._torch import modules, packing, pickled
 from achar._torch.filling import Deferred, Form, form_of
 from achar._value import Contents, Stored, attributes_of, children_of
 
@@ -41,6 +41,8 @@ class Weights:
         """torch's `_metadata` for each module, by its full name."""
         self._modules: dict[str, set[str]] = {}
         """By the prefix of each outermost module, the full names in its `state_dict`."""
+        self.roots: list[str] = []
+        """The prefix of each module or `state_dict` that says it is one."""
         self._composite: set[str] = set()
         if (stream := reader.module_data()) is not None:
             self._add_module_data(Contents(reader, stream))
@@ -108,7 +110,8 @@ class Weights:
             if isinstance(node, dict):
                 self._add_metadata(prefix, attributes_of(node).get(modules.METADATA))
             elif self._reader.format != "achar" and pickled.is_module(attributes_of(node)):
-                self._add_pickled_module(prefix, node)
+                self._add_pickled_module(prefix, contents, node)
+                continue
             for key, child in children_of(node):
                 if type(key) is not str and not _is_branch(child):
                     continue
@@ -124,33 +127,44 @@ class Weights:
     def _is_entry(self, parent: Any, name: str, node: Any) -> bool:
         """Whether a value that is no dense tensor is one entry, rather than a way to others."""
         if type(node) is Placeholder and pickled.is_tensor(node.name):
-            return not pickled.is_meta(node.name)
+            return True
         word = _last_word(name)
         if not isinstance(parent, dict) or word not in self._last_words:
             return False
         is_container = isinstance(node, dict | list) or bool(attributes_of(node))
-        return word == modules.EXTRA_STATE or not is_container
+        return word == modules.EXTRA_STATE or _is_packed(node) or not is_container
 
-    def _add_pickled_module(self, prefix: str, node: Any) -> None:
-        if not prefix.startswith(tuple(self._modules)):
-            keys = pickled.state_dict_keys(node, attributes_of)
-            self._modules[prefix] = {prefix + key for key in keys}
+    def _add_pickled_module(self, prefix: str, contents: Contents, module: Any) -> None:
+        state = {prefix + key: node for key, node in pickled.state_dict(module, attributes_of)}
+        self._modules[prefix] = set(state)
+        for name, node in state.items():
+            if (index := contents.index_of(node)) is not None:
+                self.entries[name] = self._dense(index)
+            elif node is not None:
+                self._add(name, contents, node)
 
     def _add_metadata(self, prefix: str, metadata: Any) -> None:
-        for name, data in metadata.items() if isinstance(metadata, dict) else ():
+        if not isinstance(metadata, dict):
+            return
+        self.roots.append(prefix)
+        for name, data in metadata.items():
             if type(name) is str and isinstance(data, dict):
                 # Only data: `assign_to_params_buffers` would replace what an optimizer holds.
                 plain = {key: value for key, value in data.items() if type(value) in (int, str)}
                 self.metadata[(prefix + name).removesuffix(".")] = plain
 
     def _add(self, name: str, contents: Contents, node: Any) -> None:
-        if _holds_object(node):
+        self._composite.add(name)
+        if _is_packed(node) and _last_word(name) != modules.EXTRA_STATE:
+            read = partial(_unbuilt, contents, node)
+        elif _holds_object(node):
             self.entries[name] = Deferred(None, partial(_refuse_object, name), name)
+            return
         else:
             read = partial(contents.realize, node, None)
-            form = form_of(read()) if _last_word(name) in self._last_words else None
-            self.entries[name] = Deferred(form, read, name)
-        self._composite.add(name)
+        value = read() if _last_word(name) in self._last_words else None
+        if not (isinstance(value, torch.Tensor) and value.is_meta):
+            self.entries[name] = Deferred(form_of(value), read, name)
 
     def _is_a_part(self, name: str) -> bool:
         return bool(self._composite) and any(
@@ -168,6 +182,26 @@ def _is_branch(node: Any) -> bool:
 
 def _is_dense(contents: Contents, node: Any) -> bool:
     return isinstance(node, Placeholder) and contents.index_of(node) is not None
+
+
+def _is_packed(node: Any) -> bool:
+    return type(node) is Placeholder and node.name == packing.PICKLED_NAME
+
+
+def _unbuilt(contents: Contents, root: Any) -> Any:
+    # A real state has a few dozen nodes; a file's could be a cycle.
+    allowance = iter(range(1000))
+
+    def copy(node: Any, depth: int) -> Any:
+        if depth > 16 or next(allowance, None) is None:
+            raise CorruptError("a packed weight has a malformed state")
+        if _is_packed(node):
+            return packing.Unbuilt(copy(node.state, depth + 1))
+        if type(node) in (list, tuple):
+            return type(node)(copy(item, depth + 1) for item in node)
+        return contents.realize(node, None) if isinstance(node, Placeholder) else node
+
+    return copy(root, 0)
 
 
 def _holds_object(root: Any) -> bool:

@@ -8,7 +8,7 @@ import pytest
 import safetensors.torch
 import torch
 from torch import nn
-from torch_samples import MODELS, Calibrated, X
+from torch_samples import MODELS, Calibrated, X, dynamic
 
 import achar
 
@@ -76,11 +76,12 @@ def test_either_side_may_be_wrapped_at_any_depth(form, theirs, ours):
     assert list(map(id, target.parameters())) == list(map(id, parameters))
 
 
-@pytest.mark.parametrize("form", ARCHIVES)
-@pytest.mark.parametrize("kind", MODELS)
+# torch cannot save an mkldnn tensor.
+PAIRS = [(k, f) for k in MODELS for f in ARCHIVES if k != "mkldnn" or not f.startswith("torch")]
+
+
+@pytest.mark.parametrize(("kind", "form"), PAIRS)
 def test_packed_and_quantized_modules(kind, form):
-    if kind == "mkldnn" and form.startswith("torch"):
-        pytest.skip("torch cannot save these")
     source, target = MODELS[kind](), MODELS[kind]()
     achar.load_into(target, ARCHIVES[form](source))
     assert torch.equal(target(X), source(X))
@@ -281,6 +282,12 @@ def test_a_sparse_buffer(form):
     target.register_buffer("graph", torch.zeros(3, 3).to_sparse())
     achar.load_into(target, ARCHIVES[form](source))
     assert torch.equal(target.graph.to_dense(), torch.eye(3))
+
+
+def test_a_packed_layer_of_another_size(saved):
+    source, target = (dynamic(nn.LSTM(4, size)) for size in (2, 3))
+    with pytest.raises(achar.LoadError, match=r"param is packed .*\(8, 4\).* in the file"):
+        achar.load_into(target, saved(source))
 
 
 def test_quantized_weights_do_not_pass_for_floats():

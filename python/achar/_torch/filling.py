@@ -16,7 +16,7 @@ from torch.nn.parameter import is_lazy
 
 from achar._attributes import definer
 from achar._errors import LoadError
-from achar._torch import modules, tensors
+from achar._torch import modules, packing, tensors
 
 
 class Deferred(NamedTuple):
@@ -41,6 +41,8 @@ class Form(NamedTuple):
 
 def form_of(value: Any) -> Form | tuple[Any, ...] | None:
     """The form of a tensor, or of the tuple in which a packed weight comes. `None` fits all."""
+    if packing.is_packed(value):
+        return packing.form_of(value)
     if type(value) is tuple:
         return tuple(map(form_of, value))
     if not isinstance(value, Tensor) or is_lazy(value) or value.is_nested:

@@ -1,5 +1,6 @@
 """How torch's objects look in a pickle that is read without running it."""
 
+from collections import deque
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -8,6 +9,7 @@ from achar._torch.modules import BUFFERS, CHILDREN, PARAMETERS, TRANSIENT_BUFFER
 _TENSOR_MAKERS = ("achar._rebuild.tensor_", "torch._utils._rebuild_", "torch._tensor._rebuild_")
 # Modules that share their children can have exponentially many names.
 _MOST_MODULES = 1 << 18
+_LONGEST_PREFIX = 1024
 
 
 def is_tensor(maker: str) -> bool:
@@ -15,25 +17,24 @@ def is_tensor(maker: str) -> bool:
     return maker.startswith(_TENSOR_MAKERS) and not maker.endswith("_generator")
 
 
-def is_meta(maker: str) -> bool:
-    return "_meta" in maker
-
-
 def is_module(attributes: dict[Any, Any]) -> bool:
     return all(isinstance(attributes.get(name), dict) for name in (PARAMETERS, BUFFERS, CHILDREN))
 
 
-def state_dict_keys(module: Any, attributes_of: Callable[[Any], dict[Any, Any]]) -> Iterator[str]:
-    pending = [("", module)]
+def state_dict(
+    module: Any, attributes_of: Callable[[Any], dict[Any, Any]]
+) -> Iterator[tuple[str, Any]]:
+    """The name and node of each parameter and persistent buffer."""
+    pending = deque([("", module)])
     for _ in range(_MOST_MODULES):
         if not pending:
             return
-        prefix, node = pending.pop()
+        prefix, node = pending.popleft()
         attributes = attributes_of(node)
-        if is_module(attributes) and len(prefix) < 1024:
+        if is_module(attributes) and len(prefix) < _LONGEST_PREFIX:
             transient = attributes.get(TRANSIENT_BUFFERS)
-            keys = {*attributes[PARAMETERS], *attributes[BUFFERS]}
-            keys -= transient if type(transient) is set else set()
-            yield from (prefix + key for key in keys if type(key) is str)
+            for key, tensor in (*attributes[PARAMETERS].items(), *attributes[BUFFERS].items()):
+                if type(key) is str and not (type(transient) is set and key in transient):
+                    yield prefix + key, tensor
             children = attributes[CHILDREN].items()
             pending += [(f"{prefix}{key}.", child) for key, child in children if type(key) is str]

@@ -30,6 +30,8 @@ def _kind_of(cls: type) -> str | None:
         return "graphs"
     if issubclass(cls, torch.nn.Module):
         return "modules"
+    if cls is torch.ScriptObject:
+        return "packed"
     if issubclass(cls, torch.optim.Optimizer):
         return "optimizers"
     if issubclass(cls, torch.Generator):

@@ -76,6 +76,7 @@ def _is_plain(value: Any) -> bool:
 
 def _reduce_program(program: Any, session: "Session") -> Recipe:
     require_by_value(session, "exported program", type(program.graph_module).__name__)
+    module_data.note_program(program, session)
     code = internals.program_json(program)
     arguments = (
         internals.meaning_of(code) if session.purpose == "fingerprint" else code,

@@ -14,8 +14,9 @@ import torch
 from torch import Tensor
 from torch.nn import Module
 
-from achar._native.walk import Walker
+from achar._native.walk import Recipe, Walker
 from achar._reducers.torch import layouts
+from achar._reducers.torch.packed import blank, script_states
 from achar._session import ArchiveSession, Session
 from achar._torch import modules as internals
 
@@ -34,6 +35,18 @@ def note(module: Module, session: Session, state: dict[str, Any] | None = None) 
             session.scratch[__name__] = catalogue = _Catalogue(session)
             session.after_walk.append(catalogue.finish)
         session.scratch[__name__].modules[id(module)] = (module, state)
+
+
+def note_program(program: Any, session: Session) -> None:
+    """Records an exported program, which has a `state_dict` and no modules."""
+
+    def finish(walker: Walker) -> None:
+        if (name := walker.name_of(program)) is not None:
+            data[name] = {"keys": list(program.state_dict), "metadata": {}, "entries": {}}
+
+    if isinstance(session, ArchiveSession):
+        data = session.module_data
+        session.after_walk.append(finish)
 
 
 class _Catalogue:
@@ -77,6 +90,8 @@ class _Catalogue:
             return cls(map(self._as_data, value))
         if cls in (dict, OrderedDict):
             return cls((self._as_data(key), self._as_data(item)) for key, item in value.items())
+        if cls is torch.ScriptObject and id(value) in (states := script_states(self.session)):
+            return Recipe(*blank(cls), self._as_data(states[id(value)][1]))
         if id(value) in self._stand_ins:
             return self._stand_ins[id(value)]
         raise _NotData

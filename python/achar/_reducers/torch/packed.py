@@ -9,7 +9,8 @@ from torch import Tensor
 from torch.nn import Module
 
 from achar._errors import SaveError
-from achar._native.walk import Named
+from achar._native.walk import Named, Recipe
+from achar._reducers import Reducer
 from achar._reducers.torch.trial import can_save
 from achar._session import Session
 from achar._torch import is_from
@@ -21,6 +22,21 @@ _ALWAYS_SAVED = (type(None), bool, int, float, str, Tensor, torch.nn.Parameter)
 def blank(cls: type) -> tuple[Any, tuple[type]]:
     """The call that makes an instance of `cls` without running its constructor."""
     return copyreg.__newobj__, (cls,)  # type: ignore[attr-defined]
+
+
+def reducer_for(cls: type) -> Reducer:
+    return _reduce_script_object
+
+
+def _reduce_script_object(packed: Any, session: Session) -> Recipe:
+    state = packed.__getstate__()
+    script_states(session)[id(packed)] = (packed, state)
+    return Recipe(*blank(type(packed)), state)
+
+
+def script_states(session: Session) -> dict[int, tuple[Any, Any]]:
+    """By id, each of torch's C++ objects that the walk has met, with the state that it gave."""
+    return session.scratch.setdefault(__name__, {})
 
 
 def unpack(
