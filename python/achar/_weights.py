@@ -109,7 +109,7 @@ class Weights:
                 continue
             if isinstance(node, dict):
                 self._add_metadata(prefix, attributes_of(node).get(modules.METADATA))
-            elif self._reader.format != "achar" and pickled.is_module(attributes_of(node)):
+            elif self._reader.format != "achar" and pickled.is_module(node):
                 self._add_pickled_module(prefix, contents, node)
                 continue
             for key, child in children_of(node):
@@ -135,7 +135,7 @@ class Weights:
         return word == modules.EXTRA_STATE or _is_packed(node) or not is_container
 
     def _add_pickled_module(self, prefix: str, contents: Contents, module: Any) -> None:
-        state = {prefix + key: node for key, node in pickled.state_dict(module, attributes_of)}
+        state = {prefix + key: node for key, node in pickled.state_dict(module)}
         self._modules[prefix] = set(state)
         for name, node in state.items():
             if (index := contents.index_of(node)) is not None:

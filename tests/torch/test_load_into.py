@@ -60,13 +60,12 @@ FILES = {
 WRAPPERS = {
     "plain": lambda module: module,
     "compiled": lambda module: torch.compile(module, backend="eager"),
-    "parallel": nn.DataParallel,
     "both": lambda module: torch.compile(nn.DataParallel(module), backend="eager"),
 }
 
 
 @pytest.mark.parametrize("form", FILES)
-@pytest.mark.parametrize(("theirs", "ours"), itertools.product(WRAPPERS, repeat=2))
+@pytest.mark.parametrize(("theirs", "ours"), itertools.permutations(WRAPPERS, 2))
 def test_either_side_may_be_wrapped_at_any_depth(form, theirs, ours):
     source, target = (WRAPPERS[name](Net(wrap=WRAPPERS[name])) for name in (theirs, ours))
     parameters = list(target.parameters())

@@ -27,6 +27,9 @@ def join(wrapper: Module, state: dict[str, Any]) -> None:
     ignored = state["parameters_to_ignore"]
     parameters = [tensor for name, tensor in inner.named_parameters() if name not in ignored]
     state = {**state, "_module_parameters": parameters, "_has_rebuilt_buckets": False}
+    if state.get("static_graph"):
+        # The new reducer has yet to learn the graph. Told otherwise, it averages no gradient.
+        state["_static_graph_delay_allreduce_enqueued"] = False
     if parameters and (device := parameters[0].device) != state["device"]:
         state.update(device=device, device_type=device.type)
         if state["device_ids"]:

@@ -1,11 +1,14 @@
 """How torch's objects look in a pickle that is read without running it."""
 
 from collections import deque
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from typing import Any
 
+from achar._placeholder import Placeholder
 from achar._torch.modules import BUFFERS, CHILDREN, PARAMETERS, TRANSIENT_BUFFERS
+from achar._value import attributes_of
 
+_COMPILED = "torch._dynamo.eval_frame.OptimizedModule"
 _TENSOR_MAKERS = ("achar._rebuild.tensor_", "torch._utils._rebuild_", "torch._tensor._rebuild_")
 # Modules that share their children can have exponentially many names.
 _MOST_MODULES = 1 << 18
@@ -17,21 +20,26 @@ def is_tensor(maker: str) -> bool:
     return maker.startswith(_TENSOR_MAKERS) and not maker.endswith("_generator")
 
 
-def is_module(attributes: dict[Any, Any]) -> bool:
-    return all(isinstance(attributes.get(name), dict) for name in (PARAMETERS, BUFFERS, CHILDREN))
+def is_module(node: Any) -> bool:
+    return _tables_of(node) is not None
 
 
-def state_dict(
-    module: Any, attributes_of: Callable[[Any], dict[Any, Any]]
-) -> Iterator[tuple[str, Any]]:
+def _tables_of(node: Any) -> dict[Any, Any] | None:
+    if type(node) is Placeholder and node.name == _COMPILED and node.args:
+        return {PARAMETERS: {}, BUFFERS: {}, CHILDREN: {"_orig_mod": node.args[0]}}
+    attributes = attributes_of(node)
+    tables = map(attributes.get, (PARAMETERS, BUFFERS, CHILDREN))
+    return attributes if all(isinstance(table, dict) for table in tables) else None
+
+
+def state_dict(module: Any) -> Iterator[tuple[str, Any]]:
     """The name and node of each parameter and persistent buffer."""
     pending = deque([("", module)])
     for _ in range(_MOST_MODULES):
         if not pending:
             return
         prefix, node = pending.popleft()
-        attributes = attributes_of(node)
-        if is_module(attributes) and len(prefix) < _LONGEST_PREFIX:
+        if (attributes := _tables_of(node)) and len(prefix) < _LONGEST_PREFIX:
             transient = attributes.get(TRANSIENT_BUFFERS)
             for key, tensor in (*attributes[PARAMETERS].items(), *attributes[BUFFERS].items()):
                 if type(key) is str and not (type(transient) is set and key in transient):
