@@ -55,6 +55,19 @@ static achar_text origin(const facts *f, const char *key)
     return f->reader->manifest.data ? achar_json_find(f->reader->manifest, key) : (achar_text){0};
 }
 
+static size_t count_kernels(const facts *f)
+{
+    achar_arena arena = {0};
+    achar_json json =
+        achar_json_over(achar_json_find(origin(f, "compile_cache"), "kernels"), &arena);
+    achar_text key;
+    size_t count = 0;
+    for (achar_json_object(&json); achar_json_key(&json, &key); count++)
+        (void)achar_json_skip(&json);
+    achar_arena_free(&arena);
+    return count;
+}
+
 static void put_member(achar_buffer *json, const char *key, achar_text value)
 {
     achar_buffer_printf(json, ",\n \"%s\":", key);
@@ -89,6 +102,7 @@ static void print_json(const facts *f)
     put_member(&json, "needs", inventory->needs);
     put_member(&json, "code", inventory->code);
     put_member(&json, "compiled", inventory->compiled);
+    achar_buffer_printf(&json, ",\n \"cached_kernels\":%zu", count_kernels(f));
     achar_buffer_put_text(&json, ",\n \"values\":{");
     for (size_t i = 0; i < inventory->value_count; i++) {
         achar_buffer_put_text(&json, i ? ",\n  " : "\n  ");
@@ -223,6 +237,9 @@ static void print_text(const facts *f, bool all)
     print_array("imports", inventory->needs, put_need);
     print_array("code", inventory->code, put_code);
     print_array("compiled", inventory->compiled, put_compiled);
+    if (count_kernels(f))
+        cli_say("%-11s%s, used only by a load with trust=True", "cache",
+                cli_count(count_kernels(f), "compiled kernel").text);
 }
 
 static int run(const cli_call *call)

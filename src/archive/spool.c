@@ -4,11 +4,6 @@
 #include "base/crc32.h"
 #include "base/error.h"
 
-/* Small enough to stay in the cache. A strided view gets more, since each piece of a transposed one
- * reads across all of its storage. */
-#define DENSE_PIECE ACHAR_MIB
-#define STRIDED_PIECE (32 * ACHAR_MIB)
-
 static achar_status flush(achar_spool *spool, achar_error *err)
 {
     achar_buffer *pending = &spool->pending;
@@ -26,7 +21,7 @@ achar_status achar_spool_values(achar_spool *spool, const achar_tensor *tensor, 
                                 achar_error *err)
 {
     uint64_t total = achar_view_nbytes(&tensor->view);
-    uint64_t piece = achar_view_is_dense(&tensor->view, false) ? DENSE_PIECE : STRIDED_PIECE;
+    uint64_t piece = achar_view_piece_size(&tensor->view);
     achar_status status = ACHAR_OK;
     for (uint64_t done = 0; done < total && status == ACHAR_OK; done += piece) {
         size_t size = achar_min(piece, total - done);
@@ -39,7 +34,7 @@ achar_status achar_spool_values(achar_spool *spool, const achar_tensor *tensor, 
         if (crc)
             *crc = achar_crc32(*crc, dst, size);
         achar_meter_add(spool->meter, size);
-        if (spool->pending.size >= DENSE_PIECE)
+        if (spool->pending.size >= ACHAR_MIB)
             status = flush(spool, err);
     }
     return status;

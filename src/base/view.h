@@ -41,6 +41,13 @@ static inline bool achar_view_is_lazy(const achar_view *view)
 /* Whether the elements follow each other without gaps, in C or in Fortran order. */
 bool achar_view_is_dense(const achar_view *view, bool fortran);
 
+/* How many bytes of values to gather at a time: few enough to stay in the cache, or more for a
+ * strided view, since each piece of a transposed one reads across all of its storage. */
+static inline size_t achar_view_piece_size(const achar_view *view)
+{
+    return (size_t)(achar_view_is_dense(view, false) ? 1 : 16) << 20;
+}
+
 /* Whether `order` names each of at most ACHAR_MAX_DIMS dimensions once. */
 bool achar_is_permutation(const uint8_t *order, size_t ndim);
 

@@ -1,0 +1,172 @@
+#include "archive/diff.h"
+
+#include <inttypes.h>
+#include <math.h>
+#include <stdlib.h>
+
+#include "base/checked.h"
+#include "command.h"
+#include "formats/json_write.h"
+#include "formats/pickle_json.h"
+#include "input.h"
+#include "print.h"
+#include "progress.h"
+
+enum {
+    ATOL,
+    RTOL,
+    UNWRAP,
+};
+
+static const char *const kinds[] = {
+    [ACHAR_REMOVED] = "removed",
+    [ACHAR_ADDED] = "added",
+    [ACHAR_RESHAPED] = "reshaped",
+    [ACHAR_CHANGED] = "changed",
+};
+
+static void put_side(achar_buffer *json, const char *key, const achar_entry *entry)
+{
+    if (!entry)
+        return;
+    achar_buffer_printf(json, ",\"%s\":{", key);
+    cli_put_type(json, &entry->view);
+    achar_buffer_printf(json, ",\"absent\":%s}", achar_entry_is_absent(entry) ? "true" : "false");
+}
+
+static void put_difference(achar_buffer *json, const achar_difference *difference)
+{
+    achar_buffer_put_text(json, "\n  {\"name\":");
+    achar_json_put_text(json, difference->name);
+    put_side(json, "a", difference->a);
+    put_side(json, "b", difference->b);
+    if (difference->kind == ACHAR_CHANGED) {
+        achar_buffer_printf(json,
+                            ",\"elements\":%" PRIu64 ",\"max_abs_diff\":", difference->elements);
+        if (isnan(difference->largest))
+            achar_buffer_put_text(json, "null");
+        else
+            achar_json_put_real(json, difference->largest);
+    }
+    achar_buffer_put_byte(json, '}');
+}
+
+static void print_json(const achar_diff *diff)
+{
+    achar_buffer json = {0};
+    achar_buffer_printf(&json, "{\"same\":%s,\"unchanged\":%zu", diff->count ? "false" : "true",
+                        diff->same_count);
+    for (size_t kind = 0; kind < ACHAR_COUNT(kinds); kind++) {
+        achar_buffer_printf(&json, ",\n \"%s\":[", kinds[kind]);
+        const char *separator = "";
+        for (size_t i = 0; i < diff->count; i++) {
+            if (diff->differences[i].kind != kind)
+                continue;
+            achar_buffer_put_text(&json, separator);
+            put_difference(&json, &diff->differences[i]);
+            separator = ",";
+        }
+        achar_buffer_put_byte(&json, ']');
+    }
+    achar_buffer_put_byte(&json, '}');
+    cli_say_json(&json);
+}
+
+static void describe_change(achar_buffer *line, const achar_difference *difference)
+{
+    const achar_entry *a = difference->a, *b = difference->b;
+    if (strcmp(a->view.dtype->name, b->view.dtype->name) != 0)
+        achar_buffer_printf(line, "%s -> %s; ", a->view.dtype->name, b->view.dtype->name);
+    if (achar_entry_is_absent(a) || achar_entry_is_absent(b))
+        achar_buffer_printf(line, "absent from %s", achar_entry_is_absent(a) ? "A" : "B");
+    else
+        achar_buffer_printf(line, "%" PRIu64 " of %s", difference->elements,
+                            cli_count(achar_view_elements(&a->view), "element").text);
+    if (!isnan(difference->largest))
+        achar_buffer_printf(line, "; largest difference %g", difference->largest);
+}
+
+static void print_text(const achar_diff *diff)
+{
+    size_t counts[ACHAR_COUNT(kinds)] = {0};
+    achar_buffer line = {0};
+    for (size_t i = 0; i < diff->count; i++) {
+        const achar_difference *difference = &diff->differences[i];
+        const achar_view *view = &(difference->a ? difference->a : difference->b)->view;
+        counts[difference->kind]++;
+        achar_buffer_printf(&line, "%-9s%s: ", kinds[difference->kind], difference->name);
+        if (difference->kind == ACHAR_CHANGED)
+            describe_change(&line, difference);
+        else
+            achar_buffer_printf(&line, "%s %s", view->dtype->name, cli_shape(view).text);
+        if (difference->kind == ACHAR_RESHAPED)
+            achar_buffer_printf(&line, " -> %s %s", difference->b->view.dtype->name,
+                                cli_shape(&difference->b->view).text);
+        cli_say_buffer(&line);
+    }
+    for (size_t kind = 0; kind < ACHAR_COUNT(kinds); kind++)
+        if (counts[kind])
+            achar_buffer_printf(&line, "%zu %s, ", counts[kind], kinds[kind]);
+    achar_buffer_printf(&line, "%s the same", cli_count(diff->same_count, "tensor").text);
+    cli_say_buffer(&line);
+}
+
+static bool parse_tolerance(const cli_call *call, int option, double *tolerance)
+{
+    const char *text = cli_value(call, option);
+    if (!text)
+        return true;
+    char *end;
+    *tolerance = strtod(text, &end);
+    if (end != text && !*end && *tolerance >= 0 && isfinite(*tolerance))
+        return true;
+    (void)cli_refuse("--%s takes a number that is not negative, and not '%s'",
+                     cli_diff.options[option].name, text);
+    return false;
+}
+
+static int run(const cli_call *call)
+{
+    achar_diff_options options = {.unwrap = cli_value(call, UNWRAP),
+                                  .tolerant = cli_value(call, ATOL) || cli_value(call, RTOL)};
+    if (!parse_tolerance(call, ATOL, &options.atol) || !parse_tolerance(call, RTOL, &options.rtol))
+        return CLI_FAILED;
+    cli_input a, b = {0};
+    achar_diff diff = {0};
+    int status = cli_open(&a, call->operands[0]);
+    if (status == CLI_FINE)
+        status = cli_open(&b, call->operands[1]);
+    if (status == CLI_FINE) {
+        achar_error err;
+        options.meter = cli_progress_begin("comparing");
+        achar_status result = achar_diff_files(&diff, &a.catalog, &b.catalog, &options, &err);
+        cli_progress_end();
+        if (result == ACHAR_OK) {
+            (call->json ? print_json : print_text)(&diff);
+            status = diff.count ? CLI_FAULTS : CLI_FINE;
+        } else {
+            status = cli_fail(call->operands[diff.failed_side], &err);
+        }
+    }
+    achar_diff_free(&diff);
+    cli_close(&a);
+    cli_close(&b);
+    return status;
+}
+
+const cli_command cli_diff = {
+    .name = "diff",
+    .operands = "A B",
+    .summary = "compare the tensors of two files",
+    .details =
+        "Lists the tensors that B adds, removes, reshapes and changes, whatever the formats are.\n"
+        "Elements agree if |a - b| <= atol + rtol * |b|, or if both are NaN. Two dtypes are a\n"
+        "change unless a tolerance is given. The exit status is 1 if anything differs.",
+    .options =
+        {
+            [ATOL] = {"atol", "X", "the absolute tolerance; 0 by default"},
+            [RTOL] = {"rtol", "X", "the relative tolerance; 0 by default"},
+            [UNWRAP] = {"unwrap", NULL, "ignore `_orig_mod.` and DDP's `module.` in names"},
+        },
+    .run = run,
+};

@@ -1,0 +1,208 @@
+#include <inttypes.h>
+#include <stdlib.h>
+
+#include "archive/scan.h"
+#include "archive/summary.h"
+#include "base/checked.h"
+#include "base/error.h"
+#include "command.h"
+#include "elements.h"
+#include "formats/json_write.h"
+#include "input.h"
+#include "print.h"
+#include "progress.h"
+
+enum {
+    COUNT
+};
+
+enum {
+    VALUES_SHOWN = 64,
+    VALUES_IN_A_LINE = 8,
+    LONGEST_BAR = 40,
+};
+
+typedef struct showing {
+    const achar_row *row;
+    achar_summary summary;
+    achar_scan scan;
+    size_t shown; /* the elements in the scan's batch */
+} showing;
+
+static void put_bound(achar_buffer *out, const achar_summary *summary, bool upper, bool json)
+{
+    if (summary->integral)
+        cli_put_integer(out, upper ? summary->greatest : summary->least);
+    else
+        cli_put_real(out, upper ? summary->max : summary->min, json);
+}
+
+static void put_statistics(achar_buffer *json, const achar_summary *summary)
+{
+    if (!summary->finite) {
+        achar_buffer_put_text(
+            json, "\"min\":null,\"max\":null,\"mean\":null,\"std\":null,\"histogram\":null");
+        return;
+    }
+    achar_buffer_put_text(json, "\"min\":");
+    put_bound(json, summary, false, true);
+    achar_buffer_put_text(json, ",\"max\":");
+    put_bound(json, summary, true, true);
+    achar_buffer_put_text(json, ",\"mean\":");
+    cli_put_real(json, summary->mean, true);
+    achar_buffer_put_text(json, ",\"std\":");
+    cli_put_real(json, summary->deviation, true);
+    achar_buffer_put_text(json, ",\n \"histogram\":{\"edges\":");
+    for (size_t i = 0; i <= summary->bin_count; i++) {
+        achar_buffer_put_byte(json, i ? ',' : '[');
+        cli_put_real(json, summary->edges[i], true);
+    }
+    achar_buffer_put_text(json, "],\"counts\":");
+    achar_json_put_unsigned_array(json, summary->bins, summary->bin_count);
+    achar_buffer_put_byte(json, '}');
+}
+
+static void print_json(const showing *s)
+{
+    const achar_view *view = &s->row->entry->view;
+    achar_buffer json = {0};
+    achar_buffer_put_text(&json, "{\"name\":");
+    achar_json_put_text(&json, s->row->name);
+    achar_buffer_put_byte(&json, ',');
+    cli_put_type(&json, view);
+    achar_buffer_printf(&json,
+                        ",\"nbytes\":%" PRIu64 ",\n \"nan\":%" PRIu64 ",\"inf\":%" PRIu64 ",",
+                        achar_view_nbytes(view), s->summary.nans, s->summary.infinities);
+    put_statistics(&json, &s->summary);
+    achar_buffer_put_text(&json, ",\n \"values\":[");
+    for (size_t i = 0; i < s->shown; i++) {
+        achar_buffer_put_text(&json, i ? "," : "");
+        cli_put_element(&json, s->scan.view.dtype, achar_scan_element(&s->scan, i), true);
+    }
+    achar_buffer_put_text(&json, "]}");
+    cli_say_json(&json);
+}
+
+static void print_values(const showing *s)
+{
+    const achar_view *view = &s->scan.view;
+    uint64_t row = view->ndim ? view->shape[view->ndim - 1] : 1;
+    size_t in_line = view->ndim > 1 && row < VALUES_IN_A_LINE ? row : VALUES_IN_A_LINE;
+    achar_buffer line = {0};
+    for (size_t first = 0; first < s->shown; first += in_line) {
+        achar_buffer_printf(&line, "%-10s", first ? "" : "values");
+        for (size_t i = first; i < first + in_line && i < s->shown; i++) {
+            achar_buffer_put_text(&line, i > first ? "  " : "");
+            cli_put_element(&line, view->dtype, achar_scan_element(&s->scan, i), false);
+        }
+        cli_say_buffer(&line);
+    }
+    if (s->scan.position < s->scan.end)
+        cli_say("%-10s... and %s", "",
+                cli_count(achar_view_elements(view) - s->shown, "more value").text);
+}
+
+static void print_histogram(const achar_summary *summary)
+{
+    uint64_t fullest = 1;
+    for (size_t i = 0; i < summary->bin_count; i++)
+        fullest = achar_max(fullest, summary->bins[i]);
+    for (size_t i = 0; i < summary->bin_count; i++) {
+        size_t bar = achar_divide_up(summary->bins[i] * LONGEST_BAR, fullest);
+        achar_buffer line = {0};
+        achar_buffer_printf(&line, "%-10s%11.4g  ", i ? "" : "histogram", summary->edges[i]);
+        achar_buffer_fill(&line, '#', bar);
+        achar_buffer_printf(&line, "%s%" PRIu64, bar ? " " : "", summary->bins[i]);
+        cli_say_buffer(&line);
+    }
+}
+
+static void print_text(const showing *s)
+{
+    const achar_view *view = &s->row->entry->view;
+    const achar_summary *summary = &s->summary;
+    cli_say("%s  %s  %s  %s", s->row->name, view->dtype->name, cli_shape(view).text,
+            cli_size(achar_view_nbytes(view)).text);
+    print_values(s);
+    if (summary->finite) {
+        achar_buffer line = {0};
+        achar_buffer_printf(&line, "%-10s", "range");
+        put_bound(&line, summary, false, false);
+        achar_buffer_put_text(&line, " to ");
+        put_bound(&line, summary, true, false);
+        achar_buffer_put_text(
+            &line, view->dtype->category == ACHAR_CATEGORY_COMPLEX ? " in magnitude" : "");
+        cli_say_buffer(&line);
+        cli_say("%-10s%.7g", "mean", summary->mean);
+        cli_say("%-10s%.7g", "std", summary->deviation);
+    }
+    if (achar_numbers_per_element(s->scan.view.dtype)) {
+        cli_say("%-10s%" PRIu64, "NaN", summary->nans);
+        cli_say("%-10s%" PRIu64, "infinite", summary->infinities);
+    }
+    print_histogram(summary);
+}
+
+static achar_status find_row(const achar_catalog *catalog, const char *name,
+                             const achar_row **found, achar_error *err)
+{
+    const achar_row *similar = NULL;
+    *found = NULL;
+    for (const achar_row *row = catalog->rows; row < catalog->rows + catalog->count; row++) {
+        if (strcmp(row->name, name) == 0 || (!*found && strcmp(row->key, name) == 0))
+            *found = row;
+        if (!similar && strstr(row->name, name))
+            similar = row;
+    }
+    if (*found)
+        return ACHAR_OK;
+    if (similar)
+        return achar_fail(err, ACHAR_E_RANGE, ACHAR_NO_OFFSET,
+                          "no tensor is named '%.200s'; there is '%.200s'", name, similar->name);
+    return achar_fail(err, ACHAR_E_RANGE, ACHAR_NO_OFFSET,
+                      "no tensor is named '%.200s'; `achar ls` lists them", name);
+}
+
+static achar_status study(showing *s, const cli_input *input, const char *name, size_t count,
+                          achar_error *err)
+{
+    achar_status status = find_row(&input->catalog, name, &s->row, err);
+    if (status != ACHAR_OK)
+        return status;
+    achar_meter *meter = cli_progress_begin("reading");
+    status = achar_summarize(input->reader, s->row->entry, &s->summary, meter, err);
+    cli_progress_end();
+    if (status == ACHAR_OK)
+        status = achar_scan_begin(&s->scan, input->reader, s->row->entry, err);
+    return status == ACHAR_OK ? achar_scan_next(&s->scan, count, &s->shown, NULL, err) : status;
+}
+
+static int run(const cli_call *call)
+{
+    const char *digits = cli_value(call, COUNT);
+    if (digits && (!*digits || digits[strspn(digits, "0123456789")]))
+        return cli_refuse("--count takes a whole number, and not '%s'", digits);
+    size_t count = digits ? strtoull(digits, NULL, 10) : VALUES_SHOWN;
+    cli_input input;
+    showing s = {0};
+    achar_error err;
+    int status = cli_open(&input, call->operands[0]);
+    if (status == CLI_FINE && study(&s, &input, call->operands[1], count, &err) != ACHAR_OK)
+        status = cli_fail(input.path, &err);
+    else if (status == CLI_FINE)
+        (call->json ? print_json : print_text)(&s);
+    achar_scan_free(&s.scan);
+    cli_close(&input);
+    return status;
+}
+
+const cli_command cli_show = {
+    .name = "show",
+    .operands = "FILE NAME",
+    .summary = "show one tensor's values and statistics",
+    .details =
+        "Shows a tensor's first values in C order, how many are NaN or infinite, and the range,\n"
+        "mean, standard deviation and histogram of the rest.",
+    .options = {[COUNT] = {"count", "N", "show this many values; 64 by default"}},
+    .run = run,
+};
