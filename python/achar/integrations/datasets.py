@@ -7,6 +7,7 @@ from typing import Any
 from achar._fingerprint import fingerprint
 from achar._native.walk import Named
 from achar._wrap import wrap
+from achar.integrations._extras import require
 
 __all__ = ["disable", "enable"]
 
@@ -17,6 +18,7 @@ _MAP_IN_POOL = "datasets.arrow_dataset", "iflatmap_unordered"
 
 def enable() -> None:
     """From now on, `map`, `filter` and the other transforms are cached by `achar.fingerprint`."""
+    require("datasets", "datasets")
     replacements = {
         ("datasets.fingerprint", "update_fingerprint"): _update_fingerprint,
         ("datasets.arrow_dataset", "update_fingerprint"): _update_fingerprint,
