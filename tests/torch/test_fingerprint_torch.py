@@ -35,7 +35,7 @@ def reloaded(obj):
 
 
 def test_the_digest_of_a_tensor_never_changes():
-    assert fingerprint(torch.arange(6, dtype=torch.bfloat16).reshape(2, 3)) == "PIN"
+    assert fingerprint(torch.arange(6, dtype=torch.bfloat16).reshape(2, 3)) == "00a8dbf9ef4e6334c9054f43013d05ce"
 
 
 def test_a_tensor_is_its_logical_values():

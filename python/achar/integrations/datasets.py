@@ -13,14 +13,15 @@ __all__ = ["disable", "enable"]
 
 # The library has no setting for either, so its own functions are replaced.
 _originals: dict[tuple[str, str], Any] = {}
+_UPDATE = "datasets.fingerprint", "update_fingerprint"
 _MAP_IN_POOL = "datasets.arrow_dataset", "iflatmap_unordered"
 
 
 def enable() -> None:
-    """From now on, `map`, `filter` and the other transforms are cached by `achar.fingerprint`."""
+    """From now on, `map` and `filter` are cached by `achar.fingerprint`, and use its pickler."""
     require("datasets", "datasets")
     replacements = {
-        ("datasets.fingerprint", "update_fingerprint"): _update_fingerprint,
+        _UPDATE: _update_fingerprint,
         ("datasets.arrow_dataset", "update_fingerprint"): _update_fingerprint,
         _MAP_IN_POOL: _map_in_pool,
     }
@@ -40,6 +41,9 @@ def disable() -> None:
 
 def _update_fingerprint(parent: str, transform: Any, arguments: dict[str, Any]) -> str:
     """Raises where the library's own would make up a random fingerprint."""
+    # The likes of `select` hold no code, and may be given a generator.
+    if not any(map(callable, arguments.values())):
+        return _originals[_UPDATE](parent, transform, arguments)
     datasets = import_module("datasets")
     named = Named(None, dict(sorted(arguments.items())))
     return fingerprint((datasets, parent, transform, named))
