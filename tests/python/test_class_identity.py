@@ -231,3 +231,28 @@ def test_what_a_spawned_worker_saves_loads_anywhere(run_script):
         assert (trainer.report(), type(trainer).__module__) == (12, "__main__")
         """
     )
+
+
+def test_rename_follows_a_scripts_code_into_a_module(run_script, write_module):
+    run_script(SCRIPT + "import achar\nachar.save((Trainer(), logged), 'run.npz')")
+    write_module("moved.py", "class Coach:\n    def step(self): return 5\ndef logged(): pass")
+    run_script(
+        """
+        import achar, moved, pytest
+        def load(**options): return achar.load("run.npz", trust=True, **options)
+        names = {"__main__.Trainer": "moved.Coach", "__main__": "moved"}
+        trainer, logged = load(rename=names)
+        assert (type(trainer), logged, trainer.momentum) == (moved.Coach, moved.logged, 0.8)
+        assert load(rename=names, code="saved")[0].step() == 1
+        class Tutor: pass
+        assert type(load(rename={"__main__.Trainer": "__main__.Tutor"})[0]) is Tutor
+        with pytest.raises(achar.LoadError, match="sends __main__.Trainer to moved.Absent"):
+            load(rename={"__main__.Trainer": "moved.Absent"})
+        """
+    )
+
+
+def test_a_sentinel_in_the_scripts_class_is_the_scripts_own(run_script):
+    script = "import achar\nclass Meter:\n    EMPTY = object()\n"
+    run_script(script + "achar.save([Meter.EMPTY], 'run.npz')")
+    run_script(script + "assert achar.load('run.npz', trust=True) == [Meter.EMPTY]")

@@ -273,3 +273,60 @@ if __name__ == "__main__":
 def test_a_sacred_experiment_runs_in_a_spawned_worker(run_script, write_module, opening):
     write_module("study.py", EXPERIMENT)
     run_script(opening + WORKER)
+
+
+def test_a_context_manager_that_has_not_been_entered(travel):
+    travel(
+        """
+        import contextlib
+        log = []
+        @contextlib.contextmanager
+        def noted(word, *, end):
+            log.append(word)
+            yield log
+            log.append(end)
+        @noted("in", end="out")
+        def work(): return list(log)
+        obj = work, noted("alone", end="")
+        """,
+        """
+        work, manager = obj
+        assert work() == ["in"] and work() == ["in", "out", "in"]
+        with manager as log:
+            assert log[-1] == "alone"
+        """,
+    )
+
+
+def test_handlers_that_a_script_adds_to_a_modules_function(travel, write_module):
+    write_module("shows.py", "import functools\n@functools.singledispatch\ndef show(x): return 0")
+    travel(
+        "from shows import show as obj\nobj.register(int, lambda x: 1)",
+        "import shows\nassert (obj(5), obj('a'), shows.show(5)) == (1, 0, 0)",
+    )
+
+
+def test_each_copy_of_an_experiment_that_has_run_gets_its_own_config(run_script):
+    quiet = """
+        import pickle, sacred, achar.pickle
+        host = sacred.SETTINGS.HOST_INFO
+        host.INCLUDE_CPU_INFO = host.INCLUDE_GPU_INFO = False
+    """
+    saver = """
+        ex = sacred.Experiment("study", save_git_info=False)
+        ex.add_config(rate=1)
+        class Trainer:
+            @ex.capture
+            def __init__(self, rate): self.rate = rate
+        @ex.main
+        def main(): return Trainer().rate
+        ex.run()
+        open("ex.pkl", "wb").write(achar.pickle.dumps(ex))
+    """
+    loader = """
+        copies = [pickle.load(open("ex.pkl", "rb")) for _ in range(2)]
+        runs = [ex.run(config_updates={"rate": rate}) for ex, rate in zip(copies, (2, 3))]
+        assert [run.result for run in runs] == [2, 3]
+    """
+    run_script(quiet + saver)
+    run_script(quiet + loader)

@@ -102,3 +102,81 @@ def test_its_own_reduce_comes_first(travel, write_module):
 def test_by_value_false_refuses_a_made_up_module(tmp_path):
     with pytest.raises(achar.SaveError, match="module made_up .*by_value=False"):
         achar.save(types.ModuleType("made_up"), tmp_path / "run.npz", by_value=False)
+
+
+def test_a_lazy_module_that_has_been_woken(travel):
+    travel(
+        """
+        import importlib, types
+        class Lazy(types.ModuleType):
+            def __init__(self, name, importer):
+                super().__init__(name)
+                self.importer = importer
+            def __getattr__(self, name):
+                real = importlib.import_module(self.__name__)
+                vars(self).update(vars(real))
+                return getattr(real, name)
+        unrelated = open(__file__)
+        obj = Lazy("json", globals())
+        obj.dumps
+        """,
+        "import json\nassert vars(obj)['_default_decoder'] is json._default_decoder",
+    )
+
+
+def test_a_scripts_facade_over_an_importable_module(travel):
+    travel(
+        """
+        import colorsys, sys, types
+        class Facade(types.ModuleType):
+            extra = 5
+            def __getattr__(self, name): return getattr(self.real, name)
+        obj = sys.modules["colorsys"] = Facade("colorsys")
+        obj.real = colorsys
+        """,
+        "import colorsys\nassert obj.extra == 5 and obj.real is colorsys",
+    )
+
+
+def test_a_plain_object_in_its_modules_place(travel, write_module):
+    write_module("constants.py", "import sys\nclass Table: pass\nsys.modules[__name__] = Table()")
+    travel("import constants as obj", "import constants\nassert obj is constants")
+
+
+def test_a_module_with_its_own_state_methods(travel):
+    travel(
+        """
+        import types
+        class Source(types.ModuleType):
+            def __getstate__(self): return self.file.tell()
+            def __setstate__(self, place): self.place = place
+        obj = Source("source")
+        obj.file = open(__file__)
+        obj.file.seek(3)
+        """,
+        "assert (obj.__name__, obj.place) == ('source', 3)",
+    )
+
+
+def test_submodules_reached_through_a_default_or_a_class(travel, write_module):
+    for name in ("__init__", "first", "second"):
+        write_module(f"package/{name}.py", f"NAME = {name!r}")
+    travel(
+        """
+        import package.first, package.second
+        class User:
+            library = package
+            def name(self): return self.library.first.NAME
+        obj = User(), lambda library=package: library.second.NAME
+        """,
+        "assert (obj[0].name(), obj[1]()) == ('first', 'second')",
+    )
+
+
+def test_a_class_whose_module_its_library_imports_lazily(run_script):
+    run_script(
+        """
+        import achar, numpy
+        achar.save(numpy.ones(2, "i2,f8").view(numpy.recarray), "records.npz", by_value=False)
+        """
+    )

@@ -233,3 +233,39 @@ def test_what_cannot_travel_is_refused_with_its_path(what):
 def test_a_process_of_multiprocessing_is_refused(tmp_path):
     with pytest.raises(achar.SaveError, match="cannot save a process"):
         achar.save(multiprocessing.Process(), tmp_path / "process.npz")
+
+
+def test_odds_and_ends(travel, write_module):
+    write_module(
+        "marks.py",
+        """
+        class Mark:
+            NONE = object()
+            def __init__(self, name): self.name = name
+        UNSET, OTHER = Mark("<unset>"), Mark("data")
+        """,
+    )
+    travel(
+        """
+        import contextvars, ctypes, dataclasses, itertools, logging, threading
+        from marks import Mark, OTHER, UNSET
+        ended = threading.Timer(0, int)
+        ended.start()
+        ended.join()
+        variable = contextvars.ContextVar("variable")
+        context = contextvars.Context()
+        context.run(variable.set, 3)
+        field, = dataclasses.fields(dataclasses.make_dataclass("Row", [("size", int, 4)]))
+        obj = (Mark.NONE, UNSET, OTHER), ended, (context, variable), field
+        obj += itertools.count(5, 2), logging.Logger("own", 10), (ctypes.c_int * 2)(1, 2)
+        """,
+        """
+        from marks import Mark, OTHER, UNSET
+        (none, unset, other), ended, (context, variable), field, count, logger, pair = obj
+        assert none is Mark.NONE and unset is UNSET and other is not OTHER
+        ended.join()
+        assert not ended.is_alive() and ended.finished.is_set() and context[variable] == 3
+        assert (field.name, field.type, field.default) == ("size", int, 4)
+        assert (next(count), next(count), logger.level, list(pair)) == (5, 7, 10, [1, 2])
+        """,
+    )

@@ -15,6 +15,9 @@ from achar._classes import anatomy
 
 Stamp = tuple[tuple[bytes, ...], bytes]
 
+SINGLE_USE = b"!"
+"""The revision of a class that belongs with the objects saved beside it: each load makes a copy."""
+
 _MOST_HOLDERS = 8
 
 lock = threading.RLock()
@@ -65,7 +68,8 @@ def stamp(thing: object, revision: bytes = b"") -> Stamp:
 def recall(saved: Stamp) -> Any:
     """What this process already has for the stamp, or `None`."""
     holders, revision = saved
-    for record in (*map(_by_mark.get, holders), _by_revision.get((holders[0], revision))):
+    copy = None if revision == SINGLE_USE else _by_revision.get((holders[0], revision))
+    for record in (*map(_by_mark.get, holders), copy):
         if record and record.is_current():
             return record.thing()
     return None
@@ -74,7 +78,7 @@ def recall(saved: Stamp) -> Any:
 def remember(thing: object, saved: Stamp) -> None:
     holders, revision = saved
     record = _by_revision[holders[0], revision] = _Record(thing, holders)
-    record.loaded_revision = revision
+    record.loaded_revision = None if revision == SINGLE_USE else revision
 
 
 def settle(thing: object) -> None:

@@ -15,8 +15,9 @@ from types import FunctionType, ModuleType
 from typing import TYPE_CHECKING, Any
 from zlib import crc32
 
-from achar._classes import anatomy, declarations
+from achar._classes import anatomy, declarations, lineage
 from achar._classes.blueprint import Blueprint
+from achar._code import wrapping
 from achar._code.naming import attributes_of, global_for
 from achar._code.packing import facts_of
 
@@ -27,6 +28,7 @@ _MOST_OBJECTS = 20_000
 _MOST_BYTES = 1 << 24
 _SCALARS = (type(None), bool, float, complex)
 _HEAP_TYPE = 1 << 9
+_NOT_STATE = {"__wrapped__", "__isabstractmethod__", "_synchronized_lock"}
 
 
 def revision_of(cls: type, session: "Session") -> bytes:
@@ -49,12 +51,23 @@ def revision_of(cls: type, session: "Session") -> bytes:
         elif kind is str:
             note(crc32(value.encode(errors="surrogatepass")) if len(value) > 64 else value)
         elif id(value) not in seen and id(value) not in left_out:
+            # Such a proxy is copied with each load, and a class from an earlier one would go on
+            # calling the earlier copy: for sacred, with an earlier run's config.
+            if _is_stateful_decorator(value):
+                return lineage.SINGLE_USE
             seen[id(value)] = value
             parts = list(islice(_parts_of(value, session, note), budget))
             note((kind.__name__, len(parts)))
             budget -= len(parts)
             pending += parts
     return digest.digest()
+
+
+def _is_stateful_decorator(value: Any) -> bool:
+    return (
+        wrapping.is_proxy_class(type(value))
+        and any(vars(function).keys() - _NOT_STATE for function in wrapping.functions_in(value)[:1])
+    )
 
 
 def _parts_of(value: Any, session: "Session", note: Callable[[object], None]) -> Iterable[Any]:

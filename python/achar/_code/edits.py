@@ -7,6 +7,7 @@ from hashlib import blake2b
 from types import CodeType, FunctionType
 from typing import Any
 
+from achar import _loading
 from achar._code import bytecode
 from achar._code.naming import SCRIPT_NAMES, attributes_of
 from achar._code.packing import Facts, facts_for, facts_of
@@ -56,6 +57,22 @@ def script_object(name: str) -> Any:
         if (value := attributes_of(sys.modules.get(script)).get(name)) is not None:
             return value
     return None
+
+
+def renamed(module: str, qualname: str) -> Any:
+    """What `rename=` puts in place of a definition that was saved by value, or `None`."""
+    moved, old = _loading.current().moved, f"{module}.{qualname}"
+    if "<" in qualname or (new := moved(old)) == old:
+        return None
+    from pkgutil import resolve_name
+
+    try:
+        return resolve_name(new)
+    except (ImportError, AttributeError, ValueError) as error:
+        # Not all of a script need have moved with it.
+        if isinstance(error, AttributeError) and new == f"{moved(module)}.{qualname}":
+            return None
+        raise LoadError(f"rename= sends {old} to {new}, which cannot be found ({error})") from error
 
 
 def edited_error(kind: str, name: str, detail: str = "") -> LoadError:

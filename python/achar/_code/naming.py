@@ -2,6 +2,8 @@
 
 import sys
 from collections.abc import Callable
+from contextlib import suppress
+from importlib import import_module
 from importlib.machinery import ExtensionFileLoader
 from types import ModuleType
 from typing import TYPE_CHECKING, Any
@@ -57,6 +59,8 @@ def global_for(obj: Any, session: "Session") -> Global | None:
         return _search(obj, qualname, lambda home: goes_by_name(home, session)) if is_class else None
     if module in SCRIPT_NAMES:
         return None
+    if module not in sys.modules and (top := module.partition(".")[0]) in sys.modules:
+        _import_lazy(module, top)
     if goes_by_name(module, session):
         found = look_up(sys.modules[module], qualname)
         if found is obj:
@@ -143,6 +147,13 @@ def _name_of_module(module: object) -> str:
     if not isinstance(module, ModuleType):
         raise ValueError(f"Input should be a module object, got {module} instead")
     return module.__name__
+
+
+def _import_lazy(module: str, package: str) -> None:
+    """A library may name as a thing's home a module that it has yet to import, as `numpy.rec`."""
+    if is_installed(package):
+        with suppress(ImportError):
+            import_module(module)
 
 
 def _is_registered(name: str) -> bool:

@@ -50,13 +50,15 @@ def choose(saved: Any, role: str, name: str, digest: str) -> Any:
         return saved
     if role == "copy":
         return _choose_code(saved, name, digest)
-    outer = edits.script_object(name)
-    current = _definition(outer, name)
-    if current is None:
-        return saved
-    if loading.code == "auto" and not edits.same_code(digest, edits.function_digest(current)):
-        raise edits.edited_error("function", name)
-    chosen = outer if role == "named" else current
+    chosen = edits.renamed("__main__", name) if role == "named" else None
+    if chosen is None:
+        outer = edits.script_object(name)
+        current = _definition(outer, name)
+        if current is None:
+            return saved
+        if loading.code == "auto" and not edits.same_code(digest, edits.function_digest(current)):
+            raise edits.edited_error("function", name)
+        chosen = outer if role == "named" else current
     loading.scratch.setdefault(choose, {})[id(chosen)] = chosen, None
     return chosen
 

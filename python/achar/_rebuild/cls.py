@@ -70,7 +70,7 @@ def cls_begin(
 ) -> type:
     """The script's class, one loaded before, or an empty one. `names`: module, name, qualname."""
     module, name, qualname = names
-    if outline is not None and (current := _from_script(qualname, outline)) is not None:
+    if (current := _in_its_place(module, qualname, outline)) is not None:
         return current
     with lineage.lock:
         known = lineage.recall(stamp)
@@ -124,13 +124,16 @@ def cls_method(owner: object, name: str, function: Any) -> Any:
     return getattr(owner, name)
 
 
-def _from_script(qualname: str, outline: dict[str, Any]) -> type | None:
+def _in_its_place(module: str, qualname: str, outline: dict[str, Any] | None) -> type | None:
+    """The class that `rename=` names, or the script's own, as `code=` decides."""
     choice = _loading.current().code
     if choice == "saved":
         return None
     from achar._classes.outline import counterpart, find_edit
-    from achar._code.edits import edited_error
+    from achar._code.edits import edited_error, renamed
 
+    if (moved := renamed(module, qualname)) is not None or outline is None:
+        return moved
     current = counterpart(qualname)
     if current is not None and choice == "auto" and (edit := find_edit(outline, current)):
         raise edited_error("class", qualname, edit)

@@ -1,5 +1,6 @@
 """Objects of the standard library that no single public call makes."""
 
+import io
 import weakref
 from collections import deque
 from contextvars import Context, ContextVar
@@ -12,9 +13,11 @@ from achar._code.naming import attributes_of, look_up
 from achar._errors import LoadError
 
 __all__ = [
+    "std_closed_file",
     "std_construct",
     "std_context_variable",
     "std_dead_reference",
+    "std_ended_thread",
     "std_fill",
     "std_memoryview",
     "std_sentinel",
@@ -84,6 +87,27 @@ def std_context_variable(name: str, default: object) -> ContextVar[Any]:
 def std_dead_reference(is_proxy: bool) -> Any:
     target: set[None] = set()
     return weakref.proxy(target) if is_proxy else weakref.ref(target)
+
+
+def std_closed_file(name: object, is_text: bool) -> io.IOBase:
+    file = io.StringIO() if is_text else io.BytesIO()
+    file.close()
+    if name is not None:
+        vars(file)["name"] = name
+    return file
+
+
+def std_ended_thread(cls: type, name: str, daemon: bool) -> Any:
+    """A thread of class `cls` that has run nothing, and ended."""
+    from threading import Thread
+
+    thread: Any = object.__new__(cls)
+    Thread.__init__(thread, name=name, daemon=daemon)
+    vars(thread)["run"] = tuple
+    Thread.start(thread)
+    Thread.join(thread)
+    del vars(thread)["run"]
+    return thread
 
 
 def std_memoryview(

@@ -54,10 +54,17 @@ def reducer_for(cls: type) -> Reducer | None:
 
 def _reduce_member(member: Any, session: "Session") -> Any:
     """By name, since a copy of the value may equal none of those in the loader's class."""
-    cls = type(member)
-    if naming.global_for(cls, session) or cls.__members__.get(member._name_) is not member:
+    cls, value = type(member), member._value_
+    if cls.__members__.get(member._name_) is not member:
+        return NotImplemented
+    is_found = bytecode.is_literal(value) and value == value  # noqa: PLR0124
+    if naming.global_for(cls, session) and (is_found or _has_own_reduce(cls)):
         return NotImplemented
     return Recipe(_GET_ITEM, (cls, member._name_))
+
+
+def _has_own_reduce(cls: type) -> bool:
+    return getattr(cls.__reduce_ex__, "__module__", None) != "enum"
 
 
 def _reduce_class(cls: type, session: "Session") -> Any:

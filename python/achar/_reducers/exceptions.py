@@ -6,13 +6,12 @@ from typing import TYPE_CHECKING, Any
 
 from achar._classes import anatomy
 from achar._code.wrapping import slots_of
-from achar._native.walk import Global, Named, Recipe
+from achar._native.walk import Named, Recipe
 from achar._reducers import Reducer
+from achar._reducers.fresh import FILL
 
 if TYPE_CHECKING:
     from achar._session import Session
-
-_FILL = Global("achar._rebuild", "std_fill")
 
 # Like the traceback and the cause, these tell of the moment of raising, and stay behind.
 _CIRCUMSTANCES = ("__suppress_context__", "obj")
@@ -38,7 +37,7 @@ def _reduce(error: BaseException, session: "Session") -> Recipe:
         isinstance(anatomy.inherited(cls, name), property) for name in state
     )
     if intercepts:
-        return Recipe(make, arguments, (Named(None, state), None), setter=_FILL)
+        return Recipe(make, arguments, (Named(None, state), None), setter=FILL)
     return Recipe(make, arguments, state)
 
 

@@ -9,8 +9,8 @@ from achar._code.naming import attributes_of
 from achar._code.wrapping import slots_of
 from achar._native.walk import Global, Named, Recipe
 
-_CONSTRUCT = Global("achar._rebuild", "std_construct")
-_FILL = Global("achar._rebuild", "std_fill")
+CONSTRUCT = Global("achar._rebuild", "std_construct")
+FILL = Global("achar._rebuild", "std_fill")
 
 
 def remade(
@@ -34,11 +34,11 @@ def remade(
     make: Any = _public_name(base)
     if type(obj) is not base or keywords:
         arguments = type(obj), make, Named(None, arguments), Named(None, keywords or {})
-        make = _CONSTRUCT
+        make = CONSTRUCT
     if not extras and contents is None:
         return Recipe(make, arguments, pairs=pairs)
     filling = Named(None, extras), Named(None, contents)
-    return Recipe(make, arguments, filling, pairs=pairs, setter=_FILL)
+    return Recipe(make, arguments, filling, pairs=pairs, setter=FILL)
 
 
 def call_with(function: Any, arguments: tuple[Any, ...], keywords: dict[str, Any]) -> Recipe:

@@ -8,6 +8,7 @@ pickling methods of its own is left to them.
 import sys
 from collections import Counter, OrderedDict, defaultdict, deque
 from functools import partial
+from opcode import opmap
 from types import FunctionType
 from typing import TYPE_CHECKING, Any
 
@@ -34,6 +35,7 @@ _PICKLING = (
 )
 _FILLERS = ("__setitem__", "append", "extend")
 _HAS_STAR_ARGUMENTS = 0x04
+_RAISE = opmap["RAISE_VARARGS"]
 # A deeper recursion through `__getattr__` may overflow the C stack before it is stopped.
 _SAFE_RECURSION = 3000
 
@@ -46,13 +48,16 @@ def reducer_for(cls: type) -> Reducer | None:
         own = {**anatomy.namespace_of(base), **own}
     if base is cls:
         return _reduce_set if cls in _SETS else None
-    if base is object and "__new__" not in own and "__getattr__" not in own:
+    if base is object and own.keys().isdisjoint(("__new__", "__getattr__", "__setattr__")):
         return None
     is_compiled = anatomy.native(cls, "__new__") is not anatomy.native(base, "__new__")
     hooks = (anatomy.inherited(cls, name) is anatomy.inherited(base, name) for name in _PICKLING)
     if is_compiled or not all(hooks):
         return None
     trips = "__getattr__" in own and _trips_when_blank(cls, base)
+    # Most classes are in no danger, and then their instances cost no call.
+    if base is object and not trips and _takes(_own_new(own), 0) and "__slots__" not in own:
+        return None
     return partial(_reduce, base, own, trips)
 
 
@@ -69,11 +74,13 @@ def _trips_when_blank(cls: type, base: Any) -> bool:
 
 def _reduce(base: Any, own: dict[str, Any], trips: bool, obj: Any, session: "Session") -> Any:
     attributes = attributes_of(obj)
-    names = attributes.keys() | slots_of(obj).keys()
+    slots = slots_of(obj)
+    names = attributes.keys() | slots.keys()
     if (
         attributes is obj
         or (names and (trips or base in (Counter, defaultdict)))  # Those two drop attributes.
         or (names and base is not object and any(_reads(own.get(f), names) for f in _FILLERS))
+        or (slots and _may_refuse(own.get("__setattr__"), names))  # Pickle assigns the slots.
         or not _can_be_made(obj, base, own)
     ):
         return _made_by_base(obj, base)
@@ -84,6 +91,12 @@ def _reads(hook: object, names: set[str]) -> bool:
     return any(names & facts_of(f.__code__).attributes for f in anatomy.functions_in(hook))
 
 
+def _may_refuse(hook: Any, names: set[str]) -> bool:
+    return type(hook) is FunctionType and (
+        _RAISE in hook.__code__.co_code[::2] or _reads(hook, names)
+    )
+
+
 def _can_be_made(obj: Any, base: type, own: dict[str, Any]) -> bool:
     """Whether the class's constructor takes the arguments that pickle would give it."""
     if base is deque:
@@ -92,10 +105,14 @@ def _can_be_made(obj: Any, base: type, own: dict[str, Any]) -> bool:
         count = int(obj.default_factory is not None)
     else:
         count = int(base in (*_VALUES, *_SETS, Counter))
-    new = getattr(own.get("__new__"), "__func__", None)
+    new = _own_new(own)
     if base is tuple and type(new) is FunctionType and new.__code__.co_flags & _HAS_STAR_ARGUMENTS:
         return False  # It may take the one tuple for its only item.
     return _takes(new, count) and (base not in _CALLED or _takes(own.get("__init__"), count))
+
+
+def _own_new(own: dict[str, Any]) -> object:
+    return getattr(own.get("__new__"), "__func__", None)
 
 
 def _takes(method: object, count: int) -> bool:

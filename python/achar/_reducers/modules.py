@@ -8,12 +8,12 @@ from typing import TYPE_CHECKING, Any
 from achar._code import namespaces, naming, wrapping
 from achar._code.naming import SCRIPT_NAMES, attributes_of
 from achar._native.walk import Global, Named, Recipe
+from achar._reducers.fresh import CONSTRUCT
 
 if TYPE_CHECKING:
     from achar._reducers import Reducer
     from achar._session import Session
 
-_CONSTRUCT = Global("achar._rebuild", "std_construct")
 _FILL = Global("achar._rebuild", "module_fill")
 _IMPORT = Global("achar._rebuild", "module_import")
 
@@ -80,7 +80,7 @@ def _by_value(module: ModuleType, name: str, session: "Session") -> Recipe:
     has_getstate = cls.__getstate__ is not object.__getstate__
     kept: Any = module.__getstate__() if has_getstate else namespace
     if hasattr(cls, "__setstate__") and has_getstate:
-        return Recipe(_CONSTRUCT, (cls, ModuleType, (name,), {}), kept)
+        return Recipe(CONSTRUCT, (cls, ModuleType, (name,), {}), kept)
     contents = {key: value for key, value in (kept or {}).items() if key not in left_out}
     naming.record(session, "module", name, name, sorted(key for key in contents if key[:2] != "__"))
     borrowed = _borrowed(contents, module, name, session)

@@ -6,12 +6,15 @@ import sys
 from typing import TYPE_CHECKING, Any
 
 from achar._errors import SaveError
-from achar._native.walk import Global, Recipe
+from achar._native.walk import Global, Named, Recipe
 from achar._reducers import ADVICE, Reducer
-from achar._reducers.fresh import base_in, remade
+from achar._reducers.fresh import FILL, base_in, remade
 
 if TYPE_CHECKING:
     from achar._session import Session
+
+_CLOSED_FILE = Global("achar._rebuild", "std_closed_file")
+_ENDED_THREAD = Global("achar._rebuild", "std_ended_thread")
 
 
 def stream_or(otherwise: Reducer | None) -> Reducer:
@@ -39,15 +42,29 @@ def _reduce_file(file: Any, session: "Session") -> Any:
     if name := _standard_name(file):
         return name
     try:
-        place = f" ({file.name!r})"
-        # cloudpickle's words, which programs look for.
-        remark = " Cannot pickle closed files either." if file.closed else ""
-    except (AttributeError, ValueError):
-        place = remark = ""
-    raise SaveError(
-        f"cannot save a file object{place}.{remark} Keep its path and open it again after loading. "
-        f"{ADVICE}"
-    )
+        path, is_closed = getattr(file, "name", None), file.closed
+    except ValueError:  # It has been detached from its buffer.
+        path, is_closed = None, True
+    if not is_closed:
+        place = "" if path is None else f" ({path!r})"
+        raise SaveError(
+            f"cannot save a file object{place}. Keep its path and open it again after loading. "
+            f"{ADVICE}"
+        )
+    if file is session.root:  # As cloudpickle says, and in its words.
+        raise SaveError("Cannot pickle closed files by themselves: nothing would arrive.")
+    return Recipe(_CLOSED_FILE, (path, isinstance(file, io.TextIOBase)))
+
+
+def _reduce_buffer(buffer: Any, session: "Session") -> Any:
+    return _reduce_file(buffer, session) if buffer.closed else NotImplemented
+
+
+def _reduce_closer(closer: Any, session: "Session") -> Any:
+    """A copy of what deletes a temporary file would delete it too."""
+    if closer.delete and not getattr(closer, "cleanup_called", closer.close_called):
+        raise SaveError(f"cannot save a temporary file ({closer.name!r}). {ADVICE}")
+    return NotImplemented
 
 
 def _reduce_environment(environment: object, session: "Session") -> Any:
@@ -62,6 +79,18 @@ def _reduce_process(process: Any, session: "Session") -> Any:
     if session.purpose == "pickle" and getattr(process, "_popen", None) is None:
         return NotImplemented
     return _PROCESS(process, session)
+
+
+def _reduce_thread(thread: Any, session: "Session") -> Any:
+    """One that has ended is only a record, which its owner seldom bothers to drop."""
+    import threading
+
+    if thread.ident is None or threading.Thread.is_alive(thread):
+        return _THREAD(thread, session)
+    internal = vars(threading.Thread())
+    extras = {name: value for name, value in vars(thread).items() if name not in internal}
+    arguments = type(thread), thread.name, thread.daemon
+    return Recipe(_ENDED_THREAD, arguments, (Named(None, extras), None), setter=FILL)
 
 
 def _reduce_logger(logger: Any, session: "Session") -> Any:
@@ -79,6 +108,7 @@ def _refusal(what: str, fix: str) -> Reducer:
 
 
 _PROCESS = _refusal("a process", "Start it again after loading.")
+_THREAD = _refusal("a thread that has not ended", "Start a new one after loading.")
 _POOL = _refusal("a pool of workers", "Make a new one after loading.")
 _SOCKET = _refusal("a socket", "Keep its address and connect again after loading.")
 _RESUMABLE = "Keep its position in an object with __next__, or its remaining items in a list."
@@ -97,6 +127,8 @@ RULES: dict[str, Reducer] = {
         )
     },
     "_asyncio.Future": _refusal("an asyncio task or future", _RUNNING),
+    "_io.BytesIO": _reduce_buffer,
+    "_io.StringIO": _reduce_buffer,
     "_socket.socket": _SOCKET,
     "asyncio.AbstractEventLoop": _refusal("an event loop", "Ask for the running one when needed."),
     "builtins.async_generator": _refusal("an asynchronous generator", _RESUMABLE),
@@ -112,5 +144,7 @@ RULES: dict[str, Reducer] = {
     "os._Environ": _reduce_environment,
     "socket.socket": _SOCKET,
     "subprocess.Popen": _PROCESS,
-    "threading.Thread": _refusal("a thread", "Start a new one after loading."),
+    "sys.version_info": lambda version, session: Global("sys", "version_info"),
+    "tempfile._TemporaryFileCloser": _reduce_closer,
+    "threading.Thread": _reduce_thread,
 }
