@@ -70,6 +70,7 @@ def test_scikit_learn_models(run_script, tmp_path):
 models, others = achar.load("models.npz", trust=True), fitted(~y)
 for name, model in fitted(y).items():
     assert (models[name].predict(x) == model.predict(x)).all()
+    model.predict(x[:5])
     assert not achar.why_different(model, models[name]), achar.why_different(model, models[name])
     assert achar.fingerprint(model) != achar.fingerprint(others[name])
 """

@@ -33,6 +33,7 @@ _LIBRARIES = {
     "pydantic": "pydantic",
     "pydantic_core": "pydantic",
     "scipy": "scipy",
+    "sklearn": "sklearn",
     "torch": "torch",
     "wrapt": "wrapt",
 }
