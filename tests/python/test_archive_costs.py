@@ -1,5 +1,7 @@
 """The memory that saving and loading take, and how the work grows."""
 
+import gc
+import io
 import os
 import sys
 from pathlib import Path
@@ -7,6 +9,7 @@ from pathlib import Path
 import achar
 import numpy as np
 import pytest
+from archive_checks import layout_samples
 from peak_memory import MB, peak_of, status
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
@@ -140,3 +143,29 @@ def test_a_large_capture_is_warned_of_at_the_callers_line(path):
     with pytest.warns(UserWarning, match="128 MB .* closure") as warnings:
         achar.save(lambda: array, path, durable=False)
     assert warnings[0].filename == __file__
+
+
+def test_nothing_leaks_whether_calls_succeed_or_fail(path):
+    arrays = {name: array for name, array in layout_samples().items() if array.size < 1000}
+
+    def use_everything():
+        achar.save(arrays, path, durable=False, metadata={"a": [1]})
+        achar.save_async(arrays, io.BytesIO(), compress=True).result()
+        achar.export(arrays, path.with_name("weights.npz"))
+        achar.load(path, mmap=True)
+        with achar.open(path) as archive:
+            assert archive.metadata and dict(archive) and archive.slice("base")[[0, 1]].any()
+        with pytest.raises(OSError):
+            achar.save(arrays, path / "below")
+        with pytest.raises(achar.CorruptError):
+            achar.load(io.BytesIO(path.read_bytes().replace(arrays["scalar"].tobytes(), bytes(8))))
+
+    def held_after(rounds):
+        for _ in range(rounds):
+            use_everything()
+        gc.collect()
+        return sys.getallocatedblocks(), len(os.listdir("/dev/fd")), sys.getrefcount(arrays["base"])
+
+    (blocks, *counts), (later_blocks, *later_counts) = held_after(30), held_after(100)
+    assert later_counts == counts
+    assert later_blocks - blocks < 500  # the interpreter's own caches are still filling

@@ -200,6 +200,18 @@ def test_a_url(tmp_path):
         achar.load(url + "x")
 
 
+def test_a_failed_save_to_a_url_leaves_the_old_object(tmp_path, monkeypatch):
+    def fail(self, data):
+        raise ConnectionResetError
+
+    achar.save("old", url := f"memory://{tmp_path.name}/saved.npz")
+    with monkeypatch.context() as patch, pytest.raises(ConnectionResetError):
+        patch.setattr("fsspec.implementations.memory.MemoryFile.write", fail)
+        achar.save(VALUES, url)
+    assert achar.load(url) == "old"
+    assert len(fsspec.filesystem("memory").ls(tmp_path.name)) == 1
+
+
 def test_a_url_without_fsspec_names_the_extra(monkeypatch):
     monkeypatch.setitem(sys.modules, "fsspec.core", None)
     with pytest.raises(ModuleNotFoundError, match=r"achar\[fsspec\]"):
