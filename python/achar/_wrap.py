@@ -19,6 +19,9 @@ class _Wrapped:
     def __reduce_ex__(self, protocol: SupportsIndex) -> tuple[Any, ...]:
         return pickle.loads, (dumps(self.__wrapped__),)
 
+    def __achar_fingerprint__(self) -> Any:
+        return self.__wrapped__
+
     def __getattr__(self, name: str) -> Any:
         return getattr(object.__getattribute__(self, "__wrapped__"), name)
 

@@ -152,6 +152,16 @@ def test_every_process_agrees_and_so_does_a_loaded_copy(run_script):
     assert run_script("obj = __import__('achar').load('f.npz', trust=True)" + show) == first
 
 
+def test_a_copy_loaded_beside_the_original_agrees(run_script):
+    check = """
+import achar
+both = obj, step, lambda: LIMIT
+achar.save(both, "f.npz")
+print(achar.why_different(both, achar.load("f.npz", trust=True)))
+"""
+    assert run_script(SCRIPT.replace("step.run, ", "") + check) == "[]\n"
+
+
 TOOLS = """
 import os
 STARTED_BY = os.urandom(8)
@@ -200,6 +210,8 @@ def edited(files, old, new):
         "def obj(x):\n    from tools import inner, helper\n    return helper(x)",
         "def obj(x):\n    import kit.deep.tools\n    return kit.deep.tools.helper(x)",
         "def obj(x):\n    import kit.deep.tools as t\n    return t.helper(x)",
+        "import achar, tools\nobj = achar.wrap(tools.helper)",
+        "import functools, tools\nobj = tools.helper = functools.cache(tools.helper)",
         "from kit.front import call as obj",
     ],
 )

@@ -106,6 +106,13 @@ def test_equal_tuples_in_sets_may_be_one_object_or_several():
     assert len({fingerprint(build(seed)) for seed in range(8)}) == 1
 
 
+@pytest.mark.parametrize("base", [set, frozenset])
+def test_the_order_in_a_subclass_does_not_count(base):
+    cls = type("Tags", (base,), {})
+    assert list(cls([0, 8])) != list(cls([8, 0]))
+    assert fingerprint(cls([0, 8])) == fingerprint(cls([8, 0])) != fingerprint(cls([0, 16]))
+
+
 class Keyed:
     def __init__(self, name):
         self.name, self.friends = name, {}

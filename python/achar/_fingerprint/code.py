@@ -46,6 +46,8 @@ def revise_function(function: FunctionType, answer: Any, session: "FingerprintSe
     state = dict(answer.state)
     if is_own:
         state |= _reached(function, state, session)
+        # The globals that it reads are in its state, and a load may give it a copy of the rest.
+        namespace = _plain_name(home.get("__name__"))
     parts = Named("<code>", code), Named("<module>", namespace), Named("<cells>", cells)
     return Recipe(answer.make, parts, state)
 
@@ -91,9 +93,11 @@ def _own_name(value: object, session: "FingerprintSession") -> str | None:
     name = naming.attributes_of(value).get("__name__")
     if not isinstance(name, str) or sys.modules.get(name) is not value:
         return None
-    if naming.goes_by_name(name, session):
-        return None
-    return "__main__" if name in naming.SCRIPT_NAMES else name
+    return None if naming.goes_by_name(name, session) else _plain_name(name)
+
+
+def _plain_name(module: Any) -> Any:
+    return "__main__" if module in naming.SCRIPT_NAMES else module
 
 
 def _contents(namespace: dict[str, Any]) -> dict[str, Any]:

@@ -42,6 +42,8 @@ class FingerprintSession(Session):
         if (owner := definer(cls, HOOK)) and vars(owner)[HOOK] is not None:
             return (_ask_hook,)
         general = super().reducers_for(cls)
+        if issubclass(cls, set | frozenset) and definer(cls, "__reduce__") in (set, frozenset):
+            general = *general, _reduce_set_subclass
         reducers: tuple[Any, ...] = general
         if cls is FunctionType:
             reducers = (_revised(general, code.revise_function),)
@@ -104,6 +106,14 @@ def _ask_hook(obj: Any, session: Session) -> Recipe:
     if identity is obj:
         raise SaveError(f"{HOOK} has to return what identifies the object, not the object itself")
     return Recipe(_IDENTIFIED, (Named("<class>", type(obj)),), Named(f"{HOOK}()", identity))
+
+
+def _reduce_set_subclass(members: Any, session: Session) -> Any:
+    """Its own answer lists the members in whatever order they lie."""
+    if definer(type(members), "__reduce_ex__") is not object:
+        return NotImplemented
+    make, (listed,), state = members.__reduce__()
+    return Recipe(make, (Named(None, frozenset(listed)),), state)
 
 
 def _is_compiled(module: str) -> bool:
