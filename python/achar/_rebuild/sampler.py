@@ -5,6 +5,7 @@ call with the values that its arguments have now.
 """
 
 import itertools
+import operator
 import warnings
 from collections.abc import Iterable, Iterator
 from typing import Any
@@ -18,6 +19,7 @@ __all__ = [
     "sampler_batches",
     "sampler_draws",
     "sampler_rank",
+    "sampler_ranked",
     "sampler_start",
     "sampler_workers",
 ]
@@ -75,6 +77,11 @@ def sampler_rank(rank: int, replicas: int, saved_at: tuple[int, int] | None) -> 
     return rank if foreign.fits() else foreign
 
 
+def sampler_ranked(rank: "int | ForeignRank", indices: Iterator[Any]) -> Iterator[Any]:
+    """The rest of an epoch that a `DistributedSampler` of this rank began."""
+    return ForeignIndices(rank, indices) if isinstance(rank, ForeignRank) else indices
+
+
 class ForeignRank:
     """Another process's rank, which raises when a sampler comes to use it."""
 
@@ -99,3 +106,17 @@ class ForeignRank:
 
     def __repr__(self) -> str:
         return f"<rank {self.rank} of another process>"
+
+
+class ForeignIndices:
+    """The rest of another process's epoch, which raises when a loader comes to use it."""
+
+    def __init__(self, rank: ForeignRank, indices: Iterator[Any]) -> None:
+        self.rank, self.indices = rank, indices
+
+    def __iter__(self) -> "ForeignIndices":
+        return self
+
+    def __next__(self) -> Any:
+        operator.index(self.rank)
+        return next(self.indices)

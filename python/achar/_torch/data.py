@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 import torch
-from torch.utils.data import BatchSampler, RandomSampler
+from torch.utils.data import BatchSampler, DistributedSampler, RandomSampler
 
 from achar._errors import SaveError
 from achar._rebuild.sampler import sampler_batches, sampler_draws, sampler_start
@@ -33,6 +33,12 @@ def is_iterator(cls: type) -> bool:
 
 def is_in_process(cls: type) -> bool:
     return inherits(cls, "torch.utils.data", "_SingleProcessDataLoaderIter")
+
+
+@relies_on_internals(SaveError, "find a DataLoader's sampler")
+def distributed_sampler_of(iterator: Any) -> DistributedSampler | None:
+    samplers = (iterator._index_sampler, getattr(iterator._index_sampler, "sampler", None))
+    return next((sampler for sampler in samplers if isinstance(sampler, DistributedSampler)), None)
 
 
 @relies_on_internals(SaveError, "find how far a DataLoader has come")

@@ -12,7 +12,7 @@ from achar._attributes import definer
 from achar._errors import SaveError
 from achar._native.walk import Global, Recipe
 from achar._ranks import place
-from achar._rebuild.sampler import FRESH_WORKERS, ForeignRank
+from achar._rebuild.sampler import FRESH_WORKERS, ForeignIndices, ForeignRank
 from achar._reducers.torch.packed import blank
 from achar._torch import data as internals
 
@@ -21,6 +21,7 @@ if TYPE_CHECKING:
     from achar._session import Session
 
 _RANK = Global("achar._rebuild", "sampler_rank")
+_RANKED = Global("achar._rebuild", "sampler_ranked")
 _WORKERS = Global("achar._rebuild", "sampler_workers")
 
 
@@ -54,8 +55,15 @@ def _refuse_workers(iterator: object, session: "Session") -> Any:
 
 def _reduce_iterator(iterator: Any, session: "Session") -> Recipe:
     state = vars(iterator)
-    indices = state[internals.INDICES] = internals.resumable(state[internals.INDICES])
-    return Recipe(*blank(type(iterator)), {**state, internals.INDICES: _position(indices)})
+    if isinstance(foreign := state[internals.INDICES], ForeignIndices):
+        indices = foreign.indices = internals.resumable(foreign.indices)
+    else:
+        indices = state[internals.INDICES] = internals.resumable(state[internals.INDICES])
+    position = _position(indices)
+    sampler = internals.distributed_sampler_of(iterator)
+    if sampler is not None and isinstance(rank := _rank(sampler, session), Recipe):
+        position = Recipe(_RANKED, (rank, position))
+    return Recipe(*blank(type(iterator)), {**state, internals.INDICES: position})
 
 
 def _position(indices: Iterator[Any]) -> Any:
@@ -75,14 +83,19 @@ def _position(indices: Iterator[Any]) -> Any:
 
 
 def _reduce_distributed_sampler(sampler: Any, session: "Session") -> Any:
+    if (rank := _rank(sampler, session)) is None:
+        return NotImplemented
+    return Recipe(*blank(type(sampler)), {**vars(sampler), "rank": rank})
+
+
+def _rank(sampler: Any, session: "Session") -> Recipe | int | None:
     rank = vars(sampler).get("rank")
     if isinstance(rank, ForeignRank):
         arguments = (rank.rank, rank.replicas, rank.saved_at)
     elif type(rank) is int:
         arguments = (rank, sampler.num_replicas, place())
     else:
-        return NotImplemented
+        return None
     # A pickle made outside a group is usually on its way to the rank that it is for.
     guarded = session.purpose == "archive" or (session.purpose == "pickle" and arguments[2])
-    rank = Recipe(_RANK, arguments) if guarded else arguments[0]
-    return Recipe(*blank(type(sampler)), {**vars(sampler), "rank": rank})
+    return Recipe(_RANK, arguments) if guarded else arguments[0]
