@@ -42,11 +42,11 @@ def _stand_behind_standard_pickler() -> None:
         except Exception:
             return dumps(obj)
 
-    ForkingPickler.dumps = staticmethod(dumps_either_way)  # type: ignore[assignment]
+    ForkingPickler.dumps = staticmethod(dumps_either_way)  # type: ignore[method-assign]
 
 
 def _reducers_of_handles() -> dict[type, Callable[[Any], Any]]:
-    """Those registered with `multiprocessing`, but for its ways with functions and plain tensors."""
+    """Those that `multiprocessing` has, less its ways with functions and plain tensors."""
     return {
         cls: _reduce_if_shared if hasattr(cls, "is_shared") else reducer
         for cls, reducer in vars(ForkingPickler)["_extra_reducers"].items()

@@ -14,8 +14,8 @@
 
 bool achar_distributed_probe(const achar_reader *reader)
 {
-    achar_json json =
-        achar_json_over((achar_text){(const char *)reader->head, ACHAR_HEAD_SIZE}, &(achar_arena){0});
+    achar_json json = achar_json_over((achar_text){(const char *)reader->head, ACHAR_HEAD_SIZE},
+                                      &(achar_arena){0});
     achar_text key;
     achar_json_object(&json);
     bool matches = achar_json_key(&json, &key) && achar_text_is(key, "format") &&
@@ -175,8 +175,8 @@ static achar_status add_tensor(achar_reader *reader, const char *name, achar_mos
     if ((status = achar_mosaic_assemble(mosaic, err)) != ACHAR_OK)
         return status;
     uint64_t size = mosaic->input.size;
-    *member =
-        (achar_member){.name = name, .stored_size = size, .size = size, .assembled = &mosaic->input};
+    *member = (achar_member){
+        .name = name, .stored_size = size, .size = size, .assembled = &mosaic->input};
     return check_expansion(reader, size, err);
 }
 

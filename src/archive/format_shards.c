@@ -41,7 +41,7 @@ static achar_status list_files(const achar_shard_index *index, achar_arena *aren
 }
 
 achar_status achar_shard_open(achar_reader **shard, const char *index_path, const char *file,
-                               achar_error *err)
+                              achar_error *err)
 {
     const char *slash = strrchr(index_path, '/');
     achar_buffer path = {0};
@@ -56,7 +56,8 @@ achar_status achar_shard_open(achar_reader **shard, const char *index_path, cons
         status = achar_reader_list_members(*shard, err);
     if (status == ACHAR_OK)
         status = achar_reader_recognize(*shard, &format, err);
-    if (status == ACHAR_OK && (format->read_index == achar_shards_read_index || format->read_index == achar_distributed_read_index))
+    if (status == ACHAR_OK && (format->read_index == achar_shards_read_index ||
+                               format->read_index == achar_distributed_read_index))
         status = achar_fail(err, ACHAR_E_FORMAT, 0, "it is JSON text, not a file of tensors");
     if (status == ACHAR_OK)
         status = achar_reader_index(*shard, format, err);
@@ -125,7 +126,8 @@ static achar_status join_shard(achar_reader *reader, size_t number, const achar_
 static achar_status check_placements(const achar_reader *reader, const achar_shard_index *index,
                                      const char *const *files, achar_error *err)
 {
-    for (const achar_shard_placement *p = index->placements; p < index->placements + index->count; p++) {
+    for (const achar_shard_placement *p = index->placements; p < index->placements + index->count;
+         p++) {
         const char *const *file = bsearch((const void *)&p->file, (const void *)files,
                                           reader->shard_count, sizeof *files, by_name);
         if (achar_reader_find(reader->shards[file - files], p->tensor, strlen(p->tensor)) ==
@@ -154,7 +156,8 @@ static achar_status open_shards(achar_reader *reader, const achar_shard_index *i
     reader->shard_count = count;
     achar_map unplaced = {0};
     for (size_t i = 0; status == ACHAR_OK && i < count; i++)
-        if ((status = achar_shard_open(&reader->shards[i], reader->path, files[i], err)) == ACHAR_OK)
+        if ((status = achar_shard_open(&reader->shards[i], reader->path, files[i], err)) ==
+            ACHAR_OK)
             status = join_shard(reader, i, index, files[i], &unplaced, err);
     achar_map_free(&unplaced);
     return status == ACHAR_OK ? check_placements(reader, index, files, err) : status;

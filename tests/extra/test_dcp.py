@@ -3,14 +3,13 @@ import os
 import subprocess
 import sys
 
+import achar
 import numpy as np
 import pytest
 import torch
 import torch.distributed.checkpoint as dcp
-from torch.distributed.checkpoint.format_utils import _EmptyStateDictLoadPlanner
-
-import achar
 from achar.integrations.dcp import Reader, Writer
+from torch.distributed.checkpoint.format_utils import _EmptyStateDictLoadPlanner
 
 pytestmark = pytest.mark.filterwarnings("ignore:torch.distributed is disabled")
 
@@ -146,7 +145,11 @@ def test_no_code_runs_without_trust(tmp_path):
 
 @pytest.mark.parametrize(
     "change",
-    [{"paths": {"betas": ["betas", 10**12]}}, {"values": {"betas": {"file": "/etc"}}}, {"values": 1}],
+    [
+        {"paths": {"betas": ["betas", 10**12]}},
+        {"values": {"betas": {"file": "/etc"}}},
+        {"values": 1},
+    ],
 )
 def test_a_wrong_index_is_refused(tmp_path, change):
     dcp.save({"betas": (1, 2)}, storage_writer=Writer(tmp_path))

@@ -1,11 +1,10 @@
 import pickle
 
+import achar
 import lightning
 import numpy as np
 import pytest
 import torch
-
-import achar
 
 pytestmark = pytest.mark.filterwarnings("ignore")
 
@@ -53,7 +52,9 @@ def test_a_resumed_fit_ends_with_the_same_weights(tmp_path):
     assert torch.equal(resumed, expected) and not torch.equal(halfway, expected)
 
     model = Regression()
-    achar.load_into(model, tmp_path / "straight" / "checkpoints" / "epoch=3-step=16.ckpt", prefix="state_dict")
+    achar.load_into(
+        model, tmp_path / "straight" / "checkpoints" / "epoch=3-step=16.ckpt", prefix="state_dict"
+    )
     assert torch.equal(model.head.weight, expected)
 
 

@@ -89,11 +89,23 @@ def test_it_installs_and_resumes_training(dist, tmp_path, run_script, way):
     home = tmp_path / "environment"
     venv.create(home, symlinks=True)
     python = home / "bin" / "python"
-    run(sys.executable, "-m", "pip", "--python", python, "install", "--no-compile", *source, cwd=home)
+    run(
+        sys.executable,
+        "-m",
+        "pip",
+        "--python",
+        python,
+        "install",
+        "--no-compile",
+        *source,
+        cwd=home,
+    )
 
     record = next(home.glob("lib/*/site-packages/achar-*.dist-info/RECORD"))
     installed = {line.partition(",")[0] for line in record.read_text().splitlines()}
-    tracked = run("git", "ls-tree", "-r", "--name-only", "HEAD", "achar", cwd=ROOT / "python").split()
+    tracked = run(
+        "git", "ls-tree", "-r", "--name-only", "HEAD", "achar", cwd=ROOT / "python"
+    ).split()
     assert {"achar/py.typed", "achar/_native/archive.pyi", *tracked} <= installed
     built = {name for name in installed.difference(tracked) if ".dist-info/" not in name}
     stubs = {name.removesuffix(".pyi") for name in tracked if name.endswith(".pyi")}

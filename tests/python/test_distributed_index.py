@@ -3,12 +3,11 @@
 import itertools
 import json
 
+import achar
 import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-
-import achar
 
 
 def write(folder, whole, cuts, edit=None):
@@ -36,7 +35,9 @@ def write(folder, whole, cuts, edit=None):
 def test_any_cutting_reads_as_the_whole(tmp_path_factory, data, shape, dtype):
     folder = tmp_path_factory.mktemp("cut")
     whole = np.arange(np.prod(shape, dtype=int)).reshape(shape).astype(dtype)
-    write(folder, whole, [sorted(data.draw(st.lists(st.integers(0, n), max_size=2))) for n in shape])
+    write(
+        folder, whole, [sorted(data.draw(st.lists(st.integers(0, n), max_size=2))) for n in shape]
+    )
     region = tuple(data.draw(st.slices(n)) for n in shape)
     with achar.open(folder) as archive:
         assert list(archive) == ["w"] and archive.metadata == {"step": 3}

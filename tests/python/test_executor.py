@@ -28,7 +28,8 @@ def test_it_does_what_the_standard_executor_does(run_script, method):
             context = multiprocessing.get_context(sys.argv[1])
             Executor = achar.integrations.futures.ProcessPoolExecutor
             with Executor(1, context, start, (5, context.Lock())) as pool:
-                assert list(pool.map(look_up, [2, 3], chunksize=2)) == [(4, ["started"]), (9, ["started"])]
+                found = pool.map(look_up, [2, 3], chunksize=2)
+                assert list(found) == [(4, ["started"]), (9, ["started"])]
                 assert pool.submit(lambda fn, self: fn + self, fn=1, self=2).result() == 3
 
                 ours, theirs = context.Pipe()

@@ -1,11 +1,10 @@
 import io
 import pickle
 
+import achar
 import numpy as np
 import pandas as pd
 import pytest
-
-import achar
 
 
 def reloaded(obj):
@@ -53,7 +52,9 @@ SAMPLES = {
     "intervals": lambda: pd.Series([1, 2], pd.interval_range(0, 2)),
     "bins": lambda: pd.cut(pd.Series([1, 5, 9]), 2),
     "sparse": lambda: pd.Series(pd.arrays.SparseArray([0, 1, 0])),
-    "zone": lambda: pd.Series(pd.date_range("2021-11-07", periods=4, freq="h", tz="America/Denver")),
+    "zone": lambda: pd.Series(
+        pd.date_range("2021-11-07", periods=4, freq="h", tz="America/Denver")
+    ),
     "holidays": lambda: pd.Series(0, pd.bdate_range("2021", periods=2, freq="C", weekmask="Mon")),
 }
 
@@ -100,7 +101,9 @@ def test_a_fingerprint_ignores_history():
 
     hidden = pd.array([1, 2])
     hidden[1] = None
-    assert achar.fingerprint(pd.Series(hidden, [0, 1])) == achar.fingerprint(pd.Series([1, None], dtype="Int64"))
+    assert achar.fingerprint(pd.Series(hidden, [0, 1])) == achar.fingerprint(
+        pd.Series([1, None], dtype="Int64")
+    )
 
 
 def test_a_difference_is_named_by_its_column():

@@ -1,10 +1,9 @@
 import pickle
 
+import achar
 import numpy as np
 import pytest
 from scipy import sparse
-
-import achar
 
 DENSE = np.array([[0, 1.5, 0, 2], [0, 0, 0, 0], [3, 0, 4, 0]], "f4")
 TRUST = ["achar._rebuild.sparse_make"]
@@ -26,7 +25,8 @@ def test_a_sparse_matrix_comes_back(tmp_path, layout, kind):
 
 
 @pytest.mark.parametrize(
-    "part, values", [("indices", [1, 3, 0, 99]), ("indptr", [0, 99, 2, 4]), ("indptr", [0, 99, 0, 0])]
+    "part, values",
+    [("indices", [1, 3, 0, 99]), ("indptr", [0, 99, 2, 4]), ("indptr", [0, 99, 0, 0])],
 )
 def test_indexes_out_of_range_are_refused(tmp_path, part, values):
     matrix = sparse.csr_array(DENSE)
@@ -51,8 +51,9 @@ x = np.random.default_rng(0).random((60, 3))
 y = x.sum(1) > 1.5
 
 def fitted(y):
+    steps = preprocessing.StandardScaler(), linear_model.Ridge()
     return {
-        "linear": pipeline.make_pipeline(preprocessing.StandardScaler(), linear_model.Ridge()).fit(x, y),
+        "linear": pipeline.make_pipeline(*steps).fit(x, y),
         "forest": ensemble.RandomForestClassifier(2, random_state=0).fit(x, y),
         "boosted": ensemble.HistGradientBoostingClassifier(max_iter=2, random_state=0).fit(x, y),
         "near": neighbors.KNeighborsClassifier().fit(x, y),
@@ -64,7 +65,7 @@ words = TfidfVectorizer(stop_words="english").fit(["green tea", "black tea"])
 
 
 def test_scikit_learn_models(run_script, tmp_path):
-    show = "\nprint({name: achar.fingerprint(one) for name, one in {**models, 'words': words}.items()})"
+    show = "\nprint(*map(achar.fingerprint, [*models.values(), words]))"
     first = run_script(f"{MODELS}\nmodels = fitted(y); achar.save(models, 'models.npz'){show}")
     check = """
 models, others = achar.load("models.npz", trust=True), fitted(~y)

@@ -85,7 +85,7 @@ def frame_strings(strings: list[str | None], storage: str, has_na: bool) -> Any:
 
 
 def frame_text(text: Any, offsets: Any, mask: Any, has_na: bool) -> Any:
-    """Strings in Arrow's layout: UTF-8, where each starts and the last ends, and which are missing."""
+    """Strings in Arrow's layout: UTF-8, the bounds of each, and which are missing."""
     import pyarrow
 
     present = np.packbits(~mask, bitorder="little")

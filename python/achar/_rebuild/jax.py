@@ -11,7 +11,6 @@ __all__ = ["jax_array", "jax_key"]
 UNTRUSTED = frozenset(__all__)
 
 
-
 def jax_array(values: Any, weak_type: bool) -> Any:
     """Keeps 64-bit values whole, even where JAX is set to narrow them."""
     if type(values) is not np.ndarray:

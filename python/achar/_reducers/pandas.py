@@ -51,7 +51,8 @@ def _reduce_table(table: Any, session: "Session") -> Any:
         make, values = _cells(table, hashing)
         parts = [index, Named("columns", _index(table.columns, hashing)), *values]
     if not is_plain:
-        parts += [cls, {name: getattr(table, name, None) for name in table._metadata}]
+        metadata = {name: getattr(table, name, None) for name in table._metadata}
+        parts += [Named("__class__", cls), Named(None, metadata)]
     if not table.attrs and table.flags.allows_duplicate_labels:
         return Recipe(make, tuple(parts))
     notes = Named("attrs", dict(table.attrs)), table.flags.allows_duplicate_labels
@@ -152,7 +153,9 @@ def _strings(array: Any, hashing: bool) -> Recipe:
     # The storage depends on what is installed.
     kind = None if hashing else dtype.storage, dtype.na_value is pd.NA
     if hashing or dtype.storage != "pyarrow" or len(array) < _FEWEST_PACKED_STRINGS:
-        return Recipe(_STRINGS, (Named(None, array.to_numpy(object, na_value=None).tolist()), *kind))
+        return Recipe(
+            _STRINGS, (Named(None, array.to_numpy(object, na_value=None).tolist()), *kind)
+        )
 
     import pyarrow
 

@@ -22,7 +22,10 @@ class CheckpointIO(io.CheckpointIO):  # type: ignore[misc]
         self._options = options
 
     def save_checkpoint(
-        self, checkpoint: dict[str, Any], path: Any, storage_options: Mapping[str, Any] | None = None
+        self,
+        checkpoint: dict[str, Any],
+        path: Any,
+        storage_options: Mapping[str, Any] | None = None,
     ) -> None:
         """`storage_options` are further options of `achar.save`."""
         system, place = url_to_fs(str(path))

@@ -22,7 +22,9 @@ def is_local(location: Location) -> bool:
 
 def path_of(location: Location) -> Path:
     if not is_local(location):
-        raise ValueError(f"{location}: a distributed checkpoint needs a folder that all ranks share")
+        raise ValueError(
+            f"{location}: a distributed checkpoint needs a folder that all ranks share"
+        )
     return Path(str(_files.location_of(location))).absolute()
 
 
