@@ -1,8 +1,16 @@
 /* Whole files: ZIP, deflate, NPY and its descr, safetensors, legacy torch files, and repair. */
+#include "archive/repair.h"
 #include "fuzz.h"
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 {
     exercise_file(data, size);
+
+    achar_input input = achar_input_over(data, size);
+    achar_reader *reader;
+    achar_error err;
+    if (achar_reader_salvage(&reader, &input, NULL, &err) == ACHAR_OK)
+        (void)exercise_reader(reader);
+    achar_reader_close(reader);
     return 0;
 }

@@ -60,15 +60,19 @@ achar_status achar_reader_recognize(achar_reader *reader, const achar_format **f
 
 /* What a format gives is checked here, once for all of them. */
 
-static achar_status check_member(const achar_reader *reader, const achar_member *member,
+static achar_status check_member(const achar_reader *reader, achar_member *member,
                                  achar_error *err)
 {
     uint64_t file_size = achar_reader_input(reader, member)->size;
     bool lies_in_file = member->bytes || member->in_zip ||
-                        (member->size == member->stored_size &&
-                         achar_within(member->offset, member->size, file_size));
+                        ((member->method != ACHAR_STORED || member->size == member->stored_size) &&
+                         achar_within(member->offset, member->stored_size, file_size));
     if (lies_in_file && member->data_offset <= member->size)
         return ACHAR_OK;
+    if (reader->salvaging) {
+        *member = (achar_member){.name = member->name}; /* no tensor fits, so each will be absent */
+        return ACHAR_OK;
+    }
     return achar_fail(err, ACHAR_E_CORRUPT, file_size,
                       "the file is cut short: it has %" PRIu64 " bytes, and '%s' needs %" PRIu64
                       " at byte %" PRIu64 " (`achar repair` can recover what is intact)",
@@ -190,6 +194,7 @@ void achar_reader_close(achar_reader *reader)
     for (size_t i = 0; i < reader->shard_count; i++)
         achar_reader_close(reader->shards[i]);
     achar_cache_free(reader->cache);
+    achar_free(reader->losses);
     achar_map_free(&reader->entry_names);
     achar_map_free(&reader->member_names);
     achar_table_free(&reader->table);

@@ -13,6 +13,11 @@
 
 #define ACHAR_HEAD_SIZE 1024
 
+typedef struct achar_finding {
+    const char *tensor; /* NULL for a member that holds none, such as the pickle */
+    const char *message;
+} achar_finding;
+
 /* A format's `read_index` fills the fields; after that they do not change. */
 typedef struct achar_reader {
     /* "achar", "npz", "npy", "safetensors", "shards", "distributed", "torch" or "torch-legacy". */
@@ -41,6 +46,8 @@ typedef struct achar_reader {
 
     /* Set for repair: a tensor whose bytes are missing is to be marked absent, not refused. */
     bool salvaging;
+    achar_finding *losses;
+    size_t loss_count, loss_capacity;
 
     /* Whatever else the format keeps, and how to free it. */
     void *state;

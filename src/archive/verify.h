@@ -4,11 +4,6 @@
 
 #include "archive/reader.h"
 
-typedef struct achar_finding {
-    const char *tensor; /* NULL for a member that holds none, such as the pickle */
-    const char *message;
-} achar_finding;
-
 /* Indexes and text borrow from the reader and from `arena`. */
 typedef struct achar_verdict {
     /* For each member of the table, what is wrong with it, or NULL. A tensor is damaged if its

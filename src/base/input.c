@@ -48,8 +48,10 @@ achar_status achar_input_open_callback(achar_input *input, achar_source callback
 
 void achar_input_close(achar_input *input)
 {
-    achar_file_close(input->fd);
-    achar_free(input->owned);
+    if (!input->borrowed) {
+        achar_file_close(input->fd);
+        achar_free(input->owned);
+    }
     *input = (achar_input){.fd = -1};
 }
 

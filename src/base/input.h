@@ -18,6 +18,7 @@ typedef struct achar_input {
         size_t size;
     } held[2];
     void *owned;
+    bool borrowed; /* a copy of another input, which closing leaves open */
 } achar_input;
 
 /* An input that failed to open needs no closing. */

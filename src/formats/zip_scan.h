@@ -1,0 +1,14 @@
+/* Finding the members of a damaged ZIP without its directory. */
+#ifndef ACHAR_FORMATS_ZIP_SCAN_H
+#define ACHAR_FORMATS_ZIP_SCAN_H
+
+#include "base/parallel.h"
+#include "formats/zip_read.h"
+
+/* Appends to `table`, in order, each member whose local header and extent are sound, with its
+ * `offset` and `end`. Checks no CRC, and leaves out a ZIP that lies in a damaged member's data.
+ * `*directory` is where the members end, or ACHAR_NO_OFFSET if the last ones may be missing. */
+achar_status achar_zip_scan(const achar_input *input, achar_table *table, uint64_t *directory,
+                            achar_meter *meter, achar_error *err);
+
+#endif
