@@ -242,9 +242,5 @@ achar_status achar_archive_verify(const achar_archive *archive, achar_fault_call
 
 int achar_archive_has_checksums(const achar_archive *archive)
 {
-    const achar_table *table = &archive->reader->table;
-    for (size_t i = 0; i < table->member_count; i++)
-        if (table->members[i].has_crc)
-            return 1;
-    return 0;
+    return achar_reader_has_checksums(archive->reader);
 }

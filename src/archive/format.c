@@ -1,13 +1,10 @@
 #include "archive/format.h"
 
 #include <inttypes.h>
-#include <stdarg.h>
-#include <stdio.h>
 
 #include "archive/torch.h"
 #include "base/checked.h"
 #include "base/error.h"
-#include "base/memory.h"
 
 /* The first match wins. The last three have no magic number. */
 static const achar_format formats[] = {
@@ -62,18 +59,3 @@ achar_status achar_reader_keep_text(achar_reader *reader, uint64_t offset, uint6
                 : achar_fail_memory(err);
 }
 
-achar_status achar_reader_note_loss(achar_reader *reader, const char *tensor, achar_error *err, const char *format, ...)
-{
-    char text[sizeof err->message];
-    va_list arguments;
-    va_start(arguments, format);
-    (void)vsnprintf(text, sizeof text, format, arguments);
-    va_end(arguments);
-    const char *message = achar_arena_text(&reader->table.arena, text, strlen(text));
-    achar_finding *losses = message ? achar_grow(reader->losses, &reader->loss_capacity, reader->loss_count + 1, sizeof *losses) : NULL;
-    if (!losses)
-        return achar_fail_memory(err);
-    reader->losses = losses;
-    losses[reader->loss_count++] = (achar_finding){tensor, message};
-    return ACHAR_OK;
-}

@@ -37,9 +37,6 @@ achar_status achar_reader_keep_text(achar_reader *reader, uint64_t offset, uint6
                                     uint64_t limit, const char *what, achar_text *text,
                                     achar_error *err);
 
-/* Adds to a salvaging reader's `losses`. `tensor` is NULL, or lives as long as the reader. */
-__attribute__((format(printf, 4, 5))) achar_status achar_reader_note_loss(achar_reader *reader, const char *tensor, achar_error *err, const char *format, ...);
-
 /* The steps of opening, for shards and for repair. A reader that fails in one is to be closed. */
 
 /* Takes over `input`, also on failure, and reads its head. `path` may be NULL. */

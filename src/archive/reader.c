@@ -2,6 +2,8 @@
 
 #include <errno.h>
 #include <inttypes.h>
+#include <stdarg.h>
+#include <stdio.h>
 
 #include "archive/format.h"
 #include "archive/parts.h"
@@ -200,6 +202,30 @@ void achar_reader_close(achar_reader *reader)
     achar_table_free(&reader->table);
     achar_input_close(&reader->input);
     achar_free(reader);
+}
+
+bool achar_reader_has_checksums(const achar_reader *reader)
+{
+    for (size_t i = 0; i < reader->table.member_count; i++)
+        if (reader->table.members[i].has_crc)
+            return true;
+    return false;
+}
+
+achar_status achar_reader_note_loss(achar_reader *reader, const char *tensor, achar_error *err, const char *format, ...)
+{
+    char text[sizeof err->message];
+    va_list arguments;
+    va_start(arguments, format);
+    (void)vsnprintf(text, sizeof text, format, arguments);
+    va_end(arguments);
+    const char *message = achar_arena_text(&reader->table.arena, text, strlen(text));
+    achar_finding *losses = message ? achar_grow(reader->losses, &reader->loss_capacity, reader->loss_count + 1, sizeof *losses) : NULL;
+    if (!losses)
+        return achar_fail_memory(err);
+    reader->losses = losses;
+    losses[reader->loss_count++] = (achar_finding){tensor, message};
+    return ACHAR_OK;
 }
 
 size_t achar_reader_find(const achar_reader *reader, const char *name, size_t length)

@@ -7,6 +7,7 @@
 #include <unistd.h>
 
 #include "base/checked.h"
+#include "base/system.h"
 
 #define HUGE_PAGE ((size_t)2 << 20)
 
@@ -80,9 +81,7 @@ bool achar_pages_reserve(achar_pages *pages, size_t size)
             (void)munmap(map, before);
         map += before;
         (void)munmap(map + size, slack - before);
-#ifdef MADV_HUGEPAGE
-        (void)madvise(map, size, MADV_HUGEPAGE);
-#endif
+        (void)achar_system.use_huge_pages(map, size);
     }
     *pages = (achar_pages){.data = map, .size = size};
     return true;

@@ -9,6 +9,7 @@
 #include "base/checked.h"
 #include "base/cpus.h"
 #include "base/error.h"
+#include "base/system.h"
 
 #define REPORT_INTERVAL_NS 20000000
 #define BYTES_PER_THREAD (2 * ACHAR_MIB)
@@ -123,7 +124,7 @@ static unsigned start_workers(worker *workers, unsigned wanted)
     (void)pthread_sigmask(SIG_BLOCK, &blocked, &previous);
     unsigned count = 1;
     while (count < wanted &&
-           pthread_create(&workers[count].thread, NULL, work, &workers[count]) == 0)
+           achar_system.start_thread(&workers[count].thread, work, &workers[count]) == 0)
         count++;
     (void)pthread_sigmask(SIG_SETMASK, &previous, NULL);
     return count;

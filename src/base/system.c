@@ -4,6 +4,7 @@
 #include <fcntl.h>
 #include <stdio.h>
 #include <sys/file.h>
+#include <sys/mman.h>
 #include <unistd.h>
 
 static int open_at(int folder, const char *path, int flags, mode_t mode)
@@ -25,6 +26,23 @@ static int sync_to_disk(int fd)
         return result;
 #endif
     return fsync(fd);
+}
+
+static int use_huge_pages(void *pages, size_t size)
+{
+#ifdef MADV_HUGEPAGE
+    return madvise(pages, size, MADV_HUGEPAGE);
+#else
+    (void)pages, (void)size;
+    errno = ENOTSUP;
+    return -1;
+#endif
+}
+
+static int start_thread(pthread_t *thread, void *(*run)(void *), void *argument)
+{
+    errno = pthread_create(thread, NULL, run, argument);
+    return errno ? -1 : 0;
 }
 
 #ifdef __linux__
@@ -91,6 +109,8 @@ achar_system_calls achar_system = {
     .unlink_at = unlinkat,
     .allocate = allocate,
     .bypass_cache = bypass_cache,
+    .use_huge_pages = use_huge_pages,
+    .start_thread = start_thread,
 #ifdef __linux__
     .start_writeback = start_writeback,
     .prefetch = prefetch,

@@ -1,8 +1,9 @@
-/* The system calls that the library makes on files. Tests replace entries, while no other thread
+/* The system calls that the library makes on files, and its speed-ups. Tests replace entries, while no other thread
  * runs, to watch calls or make them fail. Each returns -1 and sets errno on failure. */
 #ifndef ACHAR_BASE_SYSTEM_H
 #define ACHAR_BASE_SYSTEM_H
 
+#include <pthread.h>
 #include <stdbool.h>
 #include <stdint.h>
 #include <sys/stat.h>
@@ -30,6 +31,8 @@ typedef struct achar_system_calls {
     int (*bypass_cache)(int fd, bool bypass);
     int (*start_writeback)(int fd, off_t offset, off_t size);
     int (*prefetch)(int fd, off_t offset, off_t size);
+    int (*use_huge_pages)(void *pages, size_t size);
+    int (*start_thread)(pthread_t *thread, void *(*run)(void *), void *argument);
 } achar_system_calls;
 
 extern achar_system_calls achar_system;

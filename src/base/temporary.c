@@ -18,6 +18,8 @@
 
 #define MARK ".achar-"
 #define ENDING ".tmp"
+/* Nothing shows that such a file's writer lives, so no sweep takes it. */
+#define UNLOCKED_ENDING ".unlocked.tmp"
 
 enum {
     DIGITS = 16,
@@ -44,32 +46,32 @@ static size_t kept_length(const char *target)
     return length;
 }
 
-/* Until it is locked, a new file looks abandoned, and a sweep may take it. */
-static bool claim(int fd)
+/* Until it is locked, a new file looks abandoned, and a sweep may take it. Returns an errno. */
+static int claim(int fd)
 {
-    int result;
-    do
-        result = achar_system.lock(fd, LOCK_EX | LOCK_NB);
-    while (result != 0 && errno == EINTR);
-    if (result != 0)
-        return errno != EWOULDBLOCK; /* where there are no locks, a sweep removes nothing */
+    while (achar_system.lock(fd, LOCK_EX | LOCK_NB) != 0)
+        if (errno != EINTR)
+            return errno;
     struct stat info;
-    return achar_system.stat_fd(fd, &info) != 0 || info.st_nlink > 0;
+    return achar_system.stat_fd(fd, &info) == 0 && info.st_nlink == 0 ? EWOULDBLOCK : 0;
 }
 
 int achar_temporary_create(int folder, const char *target, mode_t mode,
                            char name[ACHAR_TEMPORARY_NAME_SIZE])
 {
+    bool has_locks = true;
     for (int attempt = 0; attempt < ATTEMPTS; attempt++) {
-        (void)snprintf(name, ACHAR_TEMPORARY_NAME_SIZE, ".%.*s" MARK "%016" PRIx64 ENDING,
-                       (int)kept_length(target), target, unusual_number());
+        (void)snprintf(name, ACHAR_TEMPORARY_NAME_SIZE, ".%.*s" MARK "%016" PRIx64 "%s",
+                       (int)kept_length(target), target, unusual_number(), has_locks ? ENDING : UNLOCKED_ENDING);
         int fd = achar_system.open_at(folder, name, O_RDWR | O_CREAT | O_EXCL, mode);
         if (fd < 0 && errno != EEXIST && errno != EINTR)
             return -1;
         if (fd < 0)
             continue;
-        if (claim(fd))
+        int cause = has_locks ? claim(fd) : 0;
+        if (!cause)
             return fd;
+        has_locks = cause == EWOULDBLOCK;
         (void)achar_system.unlink_at(folder, name, 0);
         achar_file_close(fd);
     }

@@ -1,5 +1,5 @@
 /* What a file may ask of a reader. Each limit is far above real use and is listed in
- * docs/formats.md. Past one, a file is refused with ACHAR_E_LIMIT and a message that names it. */
+ * docs/format.md. Past one, a file is refused with ACHAR_E_LIMIT and a message that names it. */
 #ifndef ACHAR_FORMATS_LIMITS_H
 #define ACHAR_FORMATS_LIMITS_H
 

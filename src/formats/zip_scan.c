@@ -27,6 +27,7 @@ typedef struct scanner {
     achar_stream stream;
     achar_zip_local local;
     unsigned char *window;
+    size_t window_size;
     uint64_t wasted;
     achar_meter *meter;
     achar_error *err;
@@ -44,7 +45,7 @@ static achar_status peek(const scanner *s, uint64_t offset, unsigned char bytes[
 /* Moves `*offset` on to the next `magic`, or to the end of the file. */
 static achar_status search(const scanner *s, const char *magic, uint64_t *offset)
 {
-    for (size_t most = FIRST_WINDOW; achar_within(*offset, MAGIC_SIZE, s->input->size); most = achar_min(2 * most, WINDOW)) {
+    for (size_t most = FIRST_WINDOW; achar_within(*offset, MAGIC_SIZE, s->input->size); most = achar_min(2 * most, s->window_size)) {
         size_t size = achar_min(most, s->input->size - *offset);
         achar_status status = achar_input_read(s->input, *offset, s->window, size, s->err);
         if (status != ACHAR_OK || (status = achar_meter_poll(s->meter, s->err)) != ACHAR_OK)
@@ -92,7 +93,7 @@ static achar_status measure_by_inflating(scanner *s, achar_member *member, uint6
     member->size = 0;
     achar_status status = achar_stream_start(stream, s->input, member, member->offset, s->err);
     for (size_t made = 0; status == ACHAR_OK && !stream->inflated_all; member->size += made)
-        if ((status = achar_stream_inflate(stream, s->window, WINDOW, &made, s->err)) == ACHAR_OK)
+        if ((status = achar_stream_inflate(stream, s->window, s->window_size, &made, s->err)) == ACHAR_OK)
             status = achar_meter_poll(s->meter, s->err);
     member->stored_size = stream->consumed - stream->inflater.avail_in;
     *reached = member->offset + member->stored_size;
@@ -163,7 +164,7 @@ static achar_status counts_from(const scanner *s, uint64_t start, uint64_t *offs
     return status;
 }
 
-/* For an inner ZIP that has lost its directory too: it begins as the outer one did, or it is by
+/* For an inner ZIP that has lost its end record: it begins as the outer one did, or it is by
  * another writer. */
 static bool seems_foreign(const scanner *s, size_t first)
 {
@@ -183,7 +184,7 @@ static achar_status scan_chain(scanner *s, uint64_t *offset, uint64_t *directory
     bool at_directory = memcmp(next, "PK\1\2", MAGIC_SIZE) == 0, inner = false;
     if (at_directory && start)
         status = counts_from(s, start, offset, &inner);
-    if (inner || (!at_directory && seems_foreign(s, first)))
+    if (inner || seems_foreign(s, first))
         s->table->member_count = first;
     else if (at_directory)
         *directory = *offset;
@@ -200,7 +201,8 @@ static achar_status scan_chain(scanner *s, uint64_t *offset, uint64_t *directory
 achar_status achar_zip_scan(const achar_input *input, achar_table *table, uint64_t *directory,
                             achar_meter *meter, achar_error *err)
 {
-    scanner s = {.input = input, .table = table, .window = achar_alloc(WINDOW), .meter = meter, .err = err};
+    scanner s = {.input = input, .table = table, .window_size = achar_min(input->size + FIRST_WINDOW, WINDOW), .meter = meter, .err = err};
+    s.window = achar_alloc(s.window_size);
     achar_status status = s.window ? ACHAR_OK : achar_fail_memory(err);
     *directory = ACHAR_NO_OFFSET;
     for (uint64_t offset = 0; status == ACHAR_OK && offset < input->size && *directory == ACHAR_NO_OFFSET; offset++)
