@@ -10,7 +10,7 @@
 #include "progress.h"
 
 static const cli_command *const commands[] = {
-    &cli_ls, &cli_info, &cli_show, &cli_verify, &cli_diff, &cli_convert,
+    &cli_ls, &cli_info, &cli_show, &cli_verify, &cli_diff, &cli_convert, &cli_repair,
 };
 
 static void print_help(FILE *stream)

@@ -3,36 +3,22 @@
 #include <inttypes.h>
 
 #include "command.h"
-#include "formats/json_write.h"
+#include "findings.h"
 #include "print.h"
 #include "progress.h"
-
-static void put_text_or_null(achar_buffer *json, const char *text)
-{
-    if (text)
-        achar_json_put_text(json, text);
-    else
-        achar_buffer_put_text(json, "null");
-}
 
 static void print_json(const char *format, const achar_verdict *verdict)
 {
     achar_buffer json = {0};
     achar_buffer_printf(&json, "{\"ok\":%s,\"format\":", verdict->finding_count ? "false" : "true");
-    put_text_or_null(&json, format);
+    cli_put_text_or_null(&json, format);
     achar_buffer_printf(&json,
                         ",\"checksums\":%s,\"checked_bytes\":%" PRIu64
-                        ",\"unchecked_bytes\":%" PRIu64 ",\"damaged\":[",
+                        ",\"unchecked_bytes\":%" PRIu64 ",\"damaged\":",
                         verdict->has_checksums ? "true" : "false", verdict->checked_bytes,
                         verdict->unchecked_bytes);
-    for (size_t i = 0; i < verdict->finding_count; i++) {
-        achar_buffer_put_text(&json, i ? ",\n {\"name\":" : "\n {\"name\":");
-        put_text_or_null(&json, verdict->findings[i].tensor);
-        achar_buffer_put_text(&json, ",\"message\":");
-        achar_json_put_text(&json, verdict->findings[i].message);
-        achar_buffer_put_byte(&json, '}');
-    }
-    achar_buffer_put_text(&json, "]}");
+    cli_put_findings(&json, verdict->findings, verdict->finding_count);
+    achar_buffer_put_byte(&json, '}');
     cli_say_json(&json);
 }
 

@@ -301,13 +301,10 @@ static achar_status check_limits(const achar_plan *plan, achar_error *err)
                               " bytes for an NPY header",
                               member->name, ACHAR_LIMIT_NPY_HEADER);
     }
-    if (plan->table.entry_count > ACHAR_LIMIT_TENSORS ||
-        plan->manifest.size > ACHAR_LIMIT_MANIFEST || directory_size > ACHAR_LIMIT_ZIP_DIRECTORY)
+    if (plan->manifest.size > ACHAR_LIMIT_MANIFEST || directory_size > ACHAR_LIMIT_ZIP_DIRECTORY)
         return achar_fail(err, ACHAR_E_LIMIT, ACHAR_NO_OFFSET,
-                          "%zu tensors with a manifest of %zu bytes are too many: the limits are "
-                          "%u tensors, and %" PRIu64 " bytes of names and metadata",
-                          plan->table.entry_count, plan->manifest.size, ACHAR_LIMIT_TENSORS,
-                          ACHAR_LIMIT_MANIFEST);
+                          "the names and metadata of %zu tensors pass the limit of %" PRIu64 " bytes",
+                          plan->table.entry_count, ACHAR_LIMIT_MANIFEST);
     return ACHAR_OK;
 }
 
@@ -353,6 +350,10 @@ static achar_status build(planner *p)
 
 achar_status achar_plan_new(achar_plan **plan, const achar_contents *contents, achar_error *err)
 {
+    *plan = NULL;
+    if (contents->tensor_count > ACHAR_LIMIT_TENSORS)
+        return achar_fail(err, ACHAR_E_LIMIT, ACHAR_NO_OFFSET, "%zu tensors pass the limit of %u",
+                          contents->tensor_count, ACHAR_LIMIT_TENSORS);
     if (!(*plan = achar_alloc_array(1, sizeof **plan)))
         return achar_fail_memory(err);
     size_t count = contents->tensor_count;

@@ -207,7 +207,7 @@ void achar_reader_close(achar_reader *reader)
 bool achar_reader_has_checksums(const achar_reader *reader)
 {
     for (size_t i = 0; i < reader->table.member_count; i++)
-        if (reader->table.members[i].has_crc)
+        if (achar_member_is_checked(&reader->table.members[i]))
             return true;
     return false;
 }

@@ -52,14 +52,24 @@ static achar_status list_by_directory(achar_reader *reader, achar_error *err)
 
 static achar_status list_by_scan(achar_reader *reader, achar_meter *meter, achar_error *err)
 {
-    const achar_table *table = &reader->table;
+    achar_table *table = &reader->table;
     uint64_t directory, covered = 0;
-    achar_status status = achar_zip_scan(&reader->input, &reader->table, &directory, meter, err);
-    for (size_t i = 0; status == ACHAR_OK && i < table->member_count; covered = table->members[i++].end)
-        if (table->members[i].header_offset != covered)
+    achar_status status = achar_zip_scan(&reader->input, table, &directory, meter, err);
+    size_t count = table->member_count;
+    table->member_count = 0;
+    for (size_t i = 0; status == ACHAR_OK && i < count; i++) {
+        const achar_member *member = &table->members[i];
+        if (!member->end) {
+            status = achar_reader_note_loss(reader, member->name, err, "its data is cut off or damaged");
+            continue;
+        }
+        if (member->header_offset != covered)
             status = achar_reader_note_loss(reader, NULL, err,
                                             "whatever bytes %" PRIu64 " to %" PRIu64 " held",
-                                            covered, table->members[i].header_offset);
+                                            covered, member->header_offset);
+        covered = member->end;
+        table->members[table->member_count++] = *member;
+    }
     if (status == ACHAR_OK && directory == ACHAR_NO_OFFSET)
         status = achar_reader_note_loss(reader, NULL, err, "whatever followed byte %" PRIu64, covered);
     return status;

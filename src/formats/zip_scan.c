@@ -131,23 +131,30 @@ static achar_status measure(scanner *s, achar_member *member)
     return status;
 }
 
-/* Adds members for as long as they follow each other, and moves `*offset` past them. */
+/* Adds members for as long as they follow each other, and moves `*offset` past them. A header that
+ * only a search led to, and that has no end, is taken for a chance match. */
 static achar_status follow_chain(scanner *s, uint64_t *offset)
 {
-    for (achar_member *found = &s->local.member;; *offset = found->end) {
+    achar_member *found = &s->local.member;
+    for (bool expected = *offset == 0;; expected = true) {
         achar_status status = achar_zip_read_local(s->input, *offset, &s->local, s->err);
-        if (status == ACHAR_OK)
-            status = measure(s, found);
-        if (status != ACHAR_OK || !found->end)
+        if (status != ACHAR_OK)
             return achar_blames_file(status) ? ACHAR_OK : status;
+        if ((status = measure(s, found)) != ACHAR_OK && !achar_blames_file(status))
+            return status;
+        *offset = found->end ? found->end : *offset;
         if (found->end > s->input->size)
-            continue;
+            found->end = 0;
+        if (!found->end && !expected)
+            return ACHAR_OK;
         achar_member *member = achar_table_add_member(s->table);
         if (!member)
             return achar_fail_memory(s->err);
         *member = *found;
         if (!(member->name = achar_arena_text(&s->table->arena, found->name, strlen(found->name))))
             return achar_fail_memory(s->err);
+        if (!member->end)
+            return ACHAR_OK;
     }
 }
 

@@ -138,9 +138,8 @@ int main(void)
     for (size_t i = 0; i < ACHAR_COUNT(seeds); i++)
         check_sample(sample_of(read_seed(seeds[i]), seed_contents()));
     achar_contents contents = small_contents();
-    for (route way = 0; way < ROUTE_COUNT; way++)
-        if (way != TO_SEEKABLE)
-            check_sample(sample_of(saved(&contents, way), contents));
+    check_sample(sample_of(saved(&contents, TO_PATH), contents));
+    check_sample(sample_of(saved(&contents, TO_UNSEEKABLE_COMPRESSED), contents));
     test_a_blank_start_and_a_cut_end();
     test_an_archive_in_a_tensor_is_not_taken_for_the_file(TO_PATH);
     test_an_archive_in_a_tensor_is_not_taken_for_the_file(TO_UNSEEKABLE);

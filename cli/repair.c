@@ -1,0 +1,133 @@
+#include "archive/repair.h"
+
+#include <sys/stat.h>
+
+#include "archive/convert.h"
+#include "archive/torch.h"
+#include "base/blame.h"
+#include "command.h"
+#include "findings.h"
+#include "input.h"
+#include "print.h"
+#include "progress.h"
+
+static bool are_one_file(const char *a, const char *b)
+{
+    struct stat left, right;
+    return stat(a, &left) == 0 && stat(b, &right) == 0 && left.st_dev == right.st_dev && left.st_ino == right.st_ino;
+}
+
+static achar_target target_for(const char *path, const achar_reader *reader)
+{
+    achar_target target;
+    if (achar_target_of(path, &target, NULL) == ACHAR_OK)
+        return target;
+    if (achar_torch_file_of(reader))
+        return ACHAR_TARGET_TORCH;
+    return strcmp(reader->format, "safetensors") == 0 ? ACHAR_TARGET_SAFETENSORS : ACHAR_TARGET_ARCHIVE;
+}
+
+/* What the output's format cannot hold, such as an array of Python objects, is lost too. */
+static achar_status note_left_out(achar_reader *reader, const achar_conversion *conversion, achar_error *err)
+{
+    achar_status status = ACHAR_OK;
+    for (size_t i = 0; status == ACHAR_OK && i < conversion->left_out_count; i++) {
+        const char *name = conversion->left_out[i];
+        size_t entry = achar_reader_find(reader, name, strlen(name));
+        if (entry != ACHAR_NONE && !achar_entry_is_absent(&reader->table.entries[entry]))
+            status = achar_reader_note_loss(reader, name, err, "the output cannot hold it");
+    }
+    return status;
+}
+
+static size_t count_recovered(const achar_reader *reader)
+{
+    size_t count = 0;
+    for (size_t i = 0; i < reader->table.entry_count; i++) {
+        const achar_entry *entry = &reader->table.entries[i];
+        if (achar_entry_check_readable(entry, NULL) == ACHAR_OK)
+            count += 1 + entry->alias_count;
+    }
+    return count;
+}
+
+/* Without a `path`, nothing was written. */
+static void print_json(const char *path, size_t recovered, bool checked, const achar_finding *losses, size_t count)
+{
+    achar_buffer json = {0};
+    achar_buffer_put_text(&json, "{\"output\":");
+    cli_put_text_or_null(&json, path);
+    achar_buffer_printf(&json, ",\"tensors\":%zu,\"checksums\":%s,\"lost\":", recovered, checked ? "true" : "false");
+    cli_put_findings(&json, losses, count);
+    achar_buffer_put_byte(&json, '}');
+    cli_say_json(&json);
+}
+
+static void print_text(const char *path, const achar_reader *reader, const achar_conversion *conversion)
+{
+    for (size_t i = 0; i < reader->loss_count; i++) {
+        const achar_finding *loss = &reader->losses[i];
+        cli_say("lost: %s%s%s", loss->tensor ? loss->tensor : "", loss->tensor ? ": " : "", loss->message);
+    }
+    cli_say("wrote %s: %s%s%s", path, cli_count(count_recovered(reader), "tensor").text,
+            reader->pickle == ACHAR_NONE ? "" : conversion->kept_object ? ", and the rest of the object" : " alone",
+            reader->loss_count ? "" : "; nothing was lost");
+    if (!achar_reader_has_checksums(reader))
+        cli_say("note: this %s file has no checksums, so damaged values would pass unnoticed", reader->format);
+}
+
+static achar_status write_salvage(const cli_call *call, cli_input *input, achar_error *err)
+{
+    const char *path = call->operands[1];
+    achar_reader *reader = input->reader;
+    achar_conversion conversion = {0};
+    achar_convert_options options = {
+        .output = {.target = target_for(path, reader), .write = {.durable = true, .meter = cli_progress_begin("writing")}},
+        .skips_absent = true};
+    achar_status status = achar_catalog_read(&input->catalog, reader, err);
+    if (status == ACHAR_OK)
+        status = achar_convert(&input->catalog, path, &options, &conversion, err);
+    cli_progress_end();
+    if (status == ACHAR_OK)
+        status = note_left_out(reader, &conversion, err);
+    if (status == ACHAR_OK && call->json)
+        print_json(path, count_recovered(reader), achar_reader_has_checksums(reader), reader->losses, reader->loss_count);
+    else if (status == ACHAR_OK)
+        print_text(path, reader, &conversion);
+    achar_conversion_free(&conversion);
+    return status;
+}
+
+static int run(const cli_call *call)
+{
+    cli_input input = {.path = call->operands[0]};
+    if (are_one_file(input.path, call->operands[1]))
+        return cli_refuse("repair never touches IN: name another file as OUT");
+    achar_input file;
+    achar_error err;
+    achar_status status = achar_input_open_path(&file, input.path, &err);
+    if (status == ACHAR_OK) {
+        status = achar_reader_salvage(&input.reader, &file, cli_progress_begin("checking"), &err);
+        cli_progress_end();
+    }
+    if (status == ACHAR_OK)
+        status = write_salvage(call, &input, &err);
+    if (status == ACHAR_E_CORRUPT && call->json)
+        print_json(NULL, 0, false, &(achar_finding){.message = err.message}, 1);
+    int result = status != ACHAR_OK ? cli_fail(achar_blames_file(status) ? input.path : NULL, &err)
+                 : input.reader->loss_count ? CLI_FAULTS : CLI_FINE;
+    cli_close(&input);
+    achar_input_close(&file);
+    return result;
+}
+
+const cli_command cli_repair = {
+    .name = "repair",
+    .operands = "IN OUT",
+    .summary = "recover what is intact in a cut-off or damaged file",
+    .details =
+        "Writes every intact tensor of IN to OUT, and lists what is lost. OUT has the format that\n"
+        "its suffix names, or else IN's. An achar archive or a torch file keeps the rest of its\n"
+        "object. IN is never touched. The exit status is 1 if anything is lost.",
+    .run = run,
+};
