@@ -7,6 +7,7 @@
 #include "archive/entry_tensor.h"
 #include "archive/rewrite.h"
 #include "archive/torch.h"
+#include "archive/unrounded.h"
 #include "base/error.h"
 
 enum {
@@ -20,7 +21,7 @@ typedef struct converter {
     achar_conversion *conversion;
     achar_renaming renaming;
     achar_selection selection;
-    bool *taken;
+    bool *taken, *unrounded;
     char (*notes)[LONGEST_NOTE];
 } converter;
 
@@ -121,6 +122,9 @@ static achar_status export_rows(converter *c, const char *path, achar_error *err
     options.metadata = reader->shard_count ? reader->shards[0]->metadata : reader->metadata;
     bool repeats_ties = options.target == ACHAR_TARGET_SAFETENSORS || options.shard_size;
 
+    achar_casting casting = {.to = options.dtype};
+    options.dtype = NULL;
+
     achar_arena arena = {0};
     achar_tensor *tensors = achar_arena_array(&arena, catalog->count, sizeof *tensors);
     achar_bytes *names = achar_arena_array(&arena, catalog->count, sizeof *names);
@@ -135,15 +139,20 @@ static achar_status export_rows(converter *c, const char *path, achar_error *err
         names[count] = (achar_bytes){c->renaming.names[i], strlen(c->renaming.names[i])};
         tensors[count] = achar_entry_tensor(reader, row->entry);
         tensors[count].names = &names[count];
-        tensors[count++].name_count = 1;
+        tensors[count].name_count = 1;
         size_t first = row->tied_to && !repeats_ties ? (size_t)(row->tied_to - catalog->rows) : i;
         status = achar_entry_check_readable(row->entry, err);
         if (status == ACHAR_OK && !counted[first])
             status = achar_catalog_spend(catalog, row->entry, &total, err);
         counted[first] = true;
+        if (status == ACHAR_OK && !c->unrounded[row->entry - reader->table.entries] &&
+            !achar_casting_apply(&casting, &tensors[count]))
+            status = achar_fail_memory(err);
+        count++;
     }
     if (status == ACHAR_OK)
         status = achar_export(tensors, count, path, &options, err);
+    achar_casting_free(&casting);
     achar_arena_free(&arena);
     return status;
 }
@@ -156,6 +165,7 @@ static achar_status write_rows(converter *c, const char *path, achar_error *err)
                              .renaming = &c->renaming,
                              .selection = &c->selection,
                              .taken = c->taken,
+                             .unrounded = c->unrounded,
                              .options = &c->options->output,
                              .path = path};
     return rewrite.options->target == ACHAR_TARGET_TORCH ? achar_rewrite_torch(&rewrite, err)
@@ -172,10 +182,11 @@ achar_status achar_convert(const achar_catalog *catalog, const char *path,
                    .options = options,
                    .conversion = conversion,
                    .taken = achar_arena_array(arena, catalog->count, sizeof(bool)),
+                   .unrounded = achar_arena_array(arena, catalog->count, sizeof(bool)),
                    .notes = achar_arena_array(arena, MOST_NOTES, LONGEST_NOTE)};
     conversion->left_out = achar_arena_array(arena, catalog->count, sizeof(char *));
     conversion->notes = achar_arena_array(arena, MOST_NOTES, sizeof(char *));
-    if (!c.taken || !c.notes || !conversion->left_out || !conversion->notes)
+    if (!c.taken || !c.unrounded || !c.notes || !conversion->left_out || !conversion->notes)
         return achar_fail_memory(err);
 
     achar_status status =
@@ -184,6 +195,8 @@ achar_status achar_convert(const achar_catalog *catalog, const char *path,
         status = achar_selection_plan(&c.selection, catalog, &c.renaming, options, arena, err);
     if (status == ACHAR_OK)
         status = choose_rows(&c, err);
+    if (status == ACHAR_OK && options->output.dtype)
+        status = achar_find_unrounded(catalog->reader, c.unrounded, err);
     if (status == ACHAR_OK) {
         note_surprises(&c);
         status = write_rows(&c, path, err);

@@ -12,9 +12,27 @@ enum {
     PREAMBLE_PICKLES = 3,
     FIRST_WINDOW = 4096,
     COUNT_SIZE = 8,
+    TAR_TYPE_AT = 156,
+    TAR_MAGIC_AT = 257,
+    TAR_BLOCK = 512,
 };
 
-bool achar_torch_legacy_probe(const achar_reader *reader)
+/* The format before that one is a tar file, which may begin with an extended header. */
+static bool is_oldest_format(const achar_reader *reader)
+{
+    static const char *const records[] = {"sys_info", "pickle", "tensors", "storages"};
+    char name[16];
+    if (memcmp(reader->head + TAR_MAGIC_AT, "ustar", strlen("ustar")) != 0 ||
+        achar_input_read(&reader->input, reader->head[TAR_TYPE_AT] == 'x' ? 2 * TAR_BLOCK : 0, name,
+                         sizeof name, NULL) != ACHAR_OK)
+        return false;
+    for (size_t i = 0; i < ACHAR_COUNT(records); i++)
+        if (memcmp(name, records[i], strlen(records[i]) + 1) == 0)
+            return true;
+    return false;
+}
+
+static bool has_magic_number(const achar_reader *reader)
 {
     static const char binary[] = "\x6c\xfc\x9c\x46\xf9\x20\x6a\xa8\x50\x19";
     achar_op_reader ops = achar_op_reader_over(reader->head, sizeof reader->head);
@@ -26,6 +44,11 @@ bool achar_torch_legacy_probe(const achar_reader *reader)
     achar_text magic = {(const char *)op.data, op.size};
     return (op.code == ACHAR_OP_LONG1 && achar_text_is(magic, binary)) ||
            (op.code == ACHAR_OP_LONG && achar_text_is(magic, "119547037146038801333356L"));
+}
+
+bool achar_torch_legacy_probe(const achar_reader *reader)
+{
+    return has_magic_number(reader) || is_oldest_format(reader);
 }
 
 /* Only a pickle's STOP tells its length, so this reads ever more until that appears. */
@@ -168,6 +191,10 @@ static achar_status add_storages(achar_reader *reader, const achar_pickle *objec
 
 achar_status achar_torch_legacy_read_index(achar_reader *reader, achar_error *err)
 {
+    if (!has_magic_number(reader))
+        return achar_fail(err, ACHAR_E_FORMAT, 0,
+                          "not a checkpoint that achar reads: the file is in the tar format of the "
+                          "first releases of torch (load it with torch.load and save it again)");
     achar_torch_file *file = achar_torch_attach(reader);
     if (!file)
         return achar_fail_memory(err);

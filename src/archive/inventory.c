@@ -60,10 +60,11 @@ static bool is_stored_function(const achar_value *value)
 static void note_function(survey *s, const achar_value *function)
 {
     achar_value *globals = achar_value_argument(function, 1);
-    begin_code(&s->code, "function", text_of(achar_value_argument(function, 2)),
+    achar_value *slots = achar_value_item(achar_value_state(function), 1);
+    achar_value *name = achar_value_get(slots, "__qualname__");
+    achar_value *captured = achar_value_get(slots, "__globals__");
+    begin_code(&s->code, "function", text_of(name ? name : achar_value_argument(function, 2)),
                text_of(achar_value_get(globals, "__name__")));
-    achar_value *captured =
-        achar_value_get(achar_value_item(achar_value_state(function), 1), "__globals__");
     const achar_values *pairs = achar_value_pairs(captured ? captured : globals);
     const char *separator = "";
     for (size_t i = 0; pairs && i < pairs->count && s->code.size < MOST_LISTED; i += 2) {
@@ -82,7 +83,12 @@ static void note_compiled(survey *s, achar_walk *walk, const achar_site *site)
     put_separator(&s->compiled);
     achar_buffer_put_text(&s->compiled, "{\"name\":");
     put_name(&s->compiled, (achar_text){(const char *)s->name.data, s->name.size});
-    achar_buffer_put_text(&s->compiled, ",\"arguments\":{}}");
+    achar_buffer_put_text(&s->compiled, ",\"arguments\":{");
+    const achar_value *dynamic =
+        achar_value_attribute(achar_value_argument(site->value, 1), "dynamic");
+    if (achar_value_is(dynamic, ACHAR_VALUE_BOOL))
+        achar_buffer_printf(&s->compiled, "\"dynamic\":%s", dynamic->integer ? "true" : "false");
+    achar_buffer_put_text(&s->compiled, "}}");
 }
 
 static bool add_value(survey *s, achar_walk *walk, const achar_site *site)
@@ -130,11 +136,8 @@ static achar_status visit(achar_walk *walk, const achar_site *site, void *contex
             note_function(s, value);
         return ACHAR_OK;
     }
-    if (achar_value_is_call_of(value, "torch._dynamo.eval_frame", "OptimizedModule")) {
+    if (achar_value_compiled_module(value) && s->compiled.size < MOST_LISTED)
         note_compiled(s, walk, site);
-        achar_walk_into(walk, site, achar_value_wrapped_module(value), NULL);
-        return ACHAR_OK;
-    }
     s->json.size = 0;
     if (!holds_tensors(value) && achar_json_put_plain(&s->json, value))
         return add_value(s, walk, site) ? ACHAR_OK : achar_fail_memory(err);

@@ -14,9 +14,10 @@ enum {
 
 /* Of a scope, which is a place where a state_dict may begin. */
 enum {
-    HAS_WRAPPED = 1 << 0,
-    HAS_BARE = 1 << 1,
-    BEGINS_KEYS = 1 << 2, /* it is a dict's own place, and not one after the prefix */
+    HAS_PARALLEL = 1 << 0, /* a name that goes on with `module.`, perhaps after `_orig_mod.` */
+    HAS_COMPILED = 1 << 1, /* one that goes on with `_orig_mod.` alone */
+    HAS_BARE = 1 << 2,
+    BEGINS_KEYS = 1 << 3, /* it is a dict's own place, and not one after the prefix */
 };
 
 typedef struct planner {
@@ -59,21 +60,24 @@ achar_renamed achar_rename(const achar_renaming *renaming, achar_text name, size
                            achar_buffer *out)
 {
     achar_renamed renamed = {0};
-    bool in_wrapper = false;
+    size_t wrappers = 0; /* of the scope whose first steps these are */
     out->size = 0;
     for (size_t start = 0, end; start < name.size; start = end) {
         size_t scope = scope_at(renaming, name, start);
-        in_wrapper |= scope != ACHAR_NONE && (scope & (HAS_WRAPPED | HAS_BARE)) == HAS_WRAPPED;
+        if (scope != ACHAR_NONE && !wrappers && !(scope & HAS_BARE))
+            wrappers = scope & (HAS_PARALLEL | HAS_COMPILED);
         end = next_step(name, start);
         achar_text step = {name.data + start, end - start};
         if (!renamed.stripped && strips_at(renaming, name, start, scope)) {
             renamed.stripped = true;
-            in_wrapper = false;
+            wrappers = 0;
             end = start + strlen(renaming->prefix);
-        } else if (in_wrapper && achar_text_is(step, PARALLEL) && end < name.size) {
-            in_wrapper = false;
-        } else if (!renaming->unwrap || !achar_text_is(step, COMPILED) || end == name.size) {
-            in_wrapper = false;
+        } else if (wrappers && achar_text_is(step, PARALLEL) && end < name.size) {
+            wrappers = 0;
+        } else if (renaming->unwrap && achar_text_is(step, COMPILED) && end < name.size) {
+            wrappers = wrappers == HAS_PARALLEL ? wrappers : 0;
+        } else {
+            wrappers = 0;
             achar_buffer_put(out, step.data, step.size);
             if (start < key_start)
                 renamed.key_start = out->size;
@@ -159,12 +163,15 @@ static void judge_scopes(achar_renaming *renaming, achar_text name)
 {
     for (size_t start = 0; start < name.size; start = next_step(name, start)) {
         achar_text rest = rest_of(name, start);
-        bool wrapped = achar_text_starts(rest, PARALLEL) || achar_text_starts(rest, COMPILED);
+        bool parallel =
+            achar_text_starts(rest, PARALLEL) || achar_text_starts(rest, COMPILED PARALLEL);
         size_t *scope = scope_at(renaming, name, start) == ACHAR_NONE
                             ? NULL
                             : achar_map_place(&renaming->scopes, name.data, start);
         if (scope)
-            *scope |= wrapped ? HAS_WRAPPED : HAS_BARE;
+            *scope |= parallel                            ? HAS_PARALLEL
+                      : achar_text_starts(rest, COMPILED) ? HAS_COMPILED
+                                                          : HAS_BARE;
     }
 }
 

@@ -9,7 +9,8 @@ typedef struct achar_rewrite {
     const achar_catalog *catalog;
     const achar_renaming *renaming;
     const achar_selection *selection;
-    const bool *taken; /* for each row */
+    const bool *taken;     /* for each row */
+    const bool *unrounded; /* for each entry */
     const achar_export_options *options;
     const char *path;
 } achar_rewrite;

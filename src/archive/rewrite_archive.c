@@ -7,7 +7,6 @@
 #include "base/error.h"
 #include "formats/json_write.h"
 #include "formats/layout.h"
-#include "formats/pickle_walk.h"
 #include "formats/pickle_write.h"
 
 enum {
@@ -17,7 +16,7 @@ enum {
 /* What becomes of an entry. */
 typedef struct fate {
     size_t first_row, names; /* how many of its rows are taken */
-    bool referenced, keeps_type;
+    bool referenced;
     size_t new_index; /* or ACHAR_NONE */
 } fate;
 
@@ -40,11 +39,8 @@ typedef struct rewriter {
 
 static fate *fate_of(const rewriter *r, const achar_value *value)
 {
-    const achar_value *id =
-        achar_value_is(value, ACHAR_VALUE_PERSISTENT) ? value->persistent_id : NULL;
-    bool valid =
-        achar_value_is(id, ACHAR_VALUE_INT) && (uint64_t)id->integer < r->reader->table.entry_count;
-    return valid ? &r->fates[id->integer] : NULL;
+    size_t entry = achar_value_entry(value, r->reader);
+    return entry == ACHAR_NONE ? NULL : &r->fates[entry];
 }
 
 static bool drops(void *context, achar_value *tensor, const char *name)
@@ -65,23 +61,6 @@ static bool drops(void *context, achar_value *tensor, const char *name)
         if (strcmp(rows[i].key, name) == 0)
             return !r->job->taken[i];
     return !f->names;
-}
-
-/* Scales, and bytes that stand for another type, are not numbers to round. */
-static achar_status visit_to_protect(achar_walk *walk, const achar_site *site, void *context,
-                                     achar_error *err)
-{
-    (void)err;
-    const achar_value *value = site->value, *part;
-    bool protects = achar_value_is_rebuilt(value, "tensor_quantized") ||
-                    (achar_value_is_rebuilt(value, "array_view") &&
-                     !achar_value_is(achar_value_argument(value, 1), ACHAR_VALUE_NONE));
-    if (!achar_walk_enter(walk, site) || !protects)
-        return ACHAR_OK;
-    for (size_t i = 0; (part = achar_value_argument(value, i)); i++)
-        if (fate_of(context, part))
-            fate_of(context, part)->keeps_type = true;
-    return ACHAR_OK;
 }
 
 /* The modules' data is keyed by their names. A module that the prefix cuts into has no name left.
@@ -172,8 +151,6 @@ static achar_status edit_pickles(rewriter *r, achar_error *err)
         achar_saved_object_read(&r->pickle.object, r->reader, r->reader->pickle, err);
     if (status == ACHAR_OK)
         status = achar_saved_object_read(&r->modules.object, r->reader, r->reader->modules, err);
-    if (status == ACHAR_OK && pickle->root && r->casting.to)
-        status = achar_pickle_walk(pickle, false, visit_to_protect, r, err);
     if (status == ACHAR_OK && pickle->root &&
         (renaming->unwrap || renaming->prefix || r->job->selection->count))
         status = achar_edit_keys(pickle, &editing, err);
@@ -207,7 +184,8 @@ static bool make_tensor(rewriter *r, const achar_entry *entry, const fate *f, ac
         if (r->job->taken[row] || !f->names)
             names[tensor->name_count++] = (achar_bytes){name, strlen(name)};
     }
-    return tensor->absent || f->keeps_type || achar_casting_apply(&r->casting, tensor);
+    return tensor->absent || r->job->unrounded[f - r->fates] ||
+           achar_casting_apply(&r->casting, tensor);
 }
 
 static achar_status make_tensors(rewriter *r, achar_error *err)

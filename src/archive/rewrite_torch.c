@@ -137,6 +137,8 @@ static achar_status cast_tensor(rewriter *r, achar_value *value, const achar_tor
         return achar_fail_memory(err);
     *call->callable = made->object->callable;
     *call->arguments = made->object->arguments;
+    if (call->by_state)
+        value->object = made->object;
     return ACHAR_OK;
 }
 

@@ -29,6 +29,15 @@ bool achar_value_is_mapping(const achar_value *value)
            achar_value_is_call_of(value, "collections", "defaultdict");
 }
 
+size_t achar_value_entry(const achar_value *value, const achar_reader *reader)
+{
+    const achar_value *id =
+        achar_value_is(value, ACHAR_VALUE_PERSISTENT) ? value->persistent_id : NULL;
+    bool valid =
+        achar_value_is(id, ACHAR_VALUE_INT) && (uint64_t)id->integer < reader->table.entry_count;
+    return valid ? (size_t)id->integer : ACHAR_NONE;
+}
+
 bool achar_value_is_rebuilt(const achar_value *value, const char *start)
 {
     if (!achar_value_is(value, ACHAR_VALUE_OBJECT))
@@ -53,12 +62,8 @@ bool achar_value_is_tensor(achar_value *value)
 
 achar_value *achar_value_wrapped_module(const achar_value *value)
 {
-    const char *child = "module";
-    if (achar_value_is_call_of(value, "torch._dynamo.eval_frame", "OptimizedModule"))
-        child = "_orig_mod";
-    else if (!achar_value_is_call_of(value, "torch.nn.parallel.data_parallel", "DataParallel") &&
-             !achar_value_is_call_of(value, "torch.nn.parallel.distributed",
-                                     "DistributedDataParallel"))
-        return NULL;
-    return achar_value_get(achar_value_attribute(value, "_modules"), child);
+    if (achar_value_is_module_of(value, "torch.nn.parallel.data_parallel", "DataParallel") ||
+        achar_value_is_module_of(value, "torch.nn.parallel.distributed", "DistributedDataParallel"))
+        return achar_value_get(achar_value_attribute(value, "_modules"), "module");
+    return achar_value_compiled_module(value);
 }

@@ -24,6 +24,9 @@ bool achar_value_is_mapping(const achar_value *value);
 /* A tensor, a storage or an array, as either torch or achar pickles it. */
 bool achar_value_is_tensor(achar_value *value);
 
+/* The entry that a persistent id in one of our archives stands for, or ACHAR_NONE. */
+size_t achar_value_entry(const achar_value *value, const achar_reader *reader);
+
 /* Whether it is a call of a function of achar._rebuild whose name begins so. */
 bool achar_value_is_rebuilt(const achar_value *value, const char *start);
 

@@ -118,6 +118,23 @@ bool achar_value_is_module(const achar_value *value)
     return achar_value_get(state, "_modules") && achar_value_get(state, "_parameters");
 }
 
+bool achar_value_is_module_of(const achar_value *value, const char *module, const char *name)
+{
+    const achar_value *class =
+        achar_value_is(value, ACHAR_VALUE_OBJECT) ? value->object->callable : NULL;
+    if (achar_value_is(class, ACHAR_VALUE_PERSISTENT))
+        class = achar_value_item(class->persistent_id, 1);
+    return achar_value_is_global(class, module, name);
+}
+
+achar_value *achar_value_compiled_module(const achar_value *value)
+{
+    if (!achar_value_is_module_of(value, "torch._dynamo.eval_frame", "OptimizedModule"))
+        return NULL;
+    achar_value *given = achar_value_argument(value, 0);
+    return given ? given : achar_value_get(achar_value_attribute(value, "_modules"), "_orig_mod");
+}
+
 /* Below protocol 4 a set is a call of `set` on a list. */
 static const achar_values *members_of(const achar_value *set)
 {
@@ -211,8 +228,11 @@ bool achar_walk_enter(achar_walk *walk, const achar_site *site)
     if (*seen != UNSEEN && (*seen != FRUITFUL || site->aside))
         return false;
     walk->steps += count_pairs(achar_value_state(value));
-    bool is_module = achar_value_is_module(value);
-    if (is_module)
+    achar_value *compiled = achar_value_compiled_module(value);
+    bool is_module = compiled || achar_value_is_module(value);
+    if (compiled)
+        achar_walk_into(walk, site, compiled, "_orig_mod");
+    else if (is_module)
         enter_module(walk, *site, achar_value_state(value));
     else if (value->kind == ACHAR_VALUE_OBJECT)
         enter_object(walk, *site);

@@ -57,4 +57,10 @@ bool achar_walk_spend(achar_walk *walk, size_t size);
 
 bool achar_value_is_module(const achar_value *value);
 
+/* Whether it is a torch module of this class, which the legacy format gives in a persistent id. */
+bool achar_value_is_module_of(const achar_value *value, const char *module, const char *name);
+
+/* The module inside what torch.compile made, or NULL. */
+achar_value *achar_value_compiled_module(const achar_value *value);
+
 #endif

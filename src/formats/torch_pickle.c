@@ -93,9 +93,26 @@ static bool has_own_type(const achar_value *value)
            achar_value_argument(value, 2);
 }
 
+/* Before 0.2, a tensor was a blank torch.FloatTensor or the like, with the arguments as its state.
+ */
+static bool is_blank_tensor(const achar_value *value)
+{
+    const achar_value *class = value->object->callable;
+    return class->kind == ACHAR_VALUE_GLOBAL &&
+           (achar_text_is(class->global->module, "torch") ||
+            achar_text_is(class->global->module, "torch.cuda")) &&
+           value->object->states.count == 1 &&
+           achar_value_is(achar_value_item(achar_value_state(value), 0), ACHAR_VALUE_PERSISTENT) &&
+           achar_value_state(value)->items.count == 4;
+}
+
 static achar_torch_call inner_call(achar_value *object)
 {
     achar_value **outer = object->object->arguments->items.at;
+    if (is_blank_tensor(object))
+        return (achar_torch_call){.callable = &object->object->callable,
+                                  .arguments = object->object->states.at,
+                                  .by_state = true};
     if (has_own_type(object))
         return (achar_torch_call){.callable = &outer[0], .arguments = &outer[2]};
     return (achar_torch_call){.callable = &object->object->callable,
@@ -110,7 +127,7 @@ bool achar_as_torch_tensor(achar_value *value, achar_torch_call *call)
     const achar_value *callable = *call->callable, *arguments = *call->arguments;
     bool untyped = is_utility(callable, "_rebuild_tensor_v3");
     bool quantized = is_utility(callable, "_rebuild_qtensor");
-    if (!untyped && !quantized && !is_utility(callable, "_rebuild_tensor_v2") &&
+    if (!call->by_state && !untyped && !quantized && !is_utility(callable, "_rebuild_tensor_v2") &&
         !is_utility(callable, "_rebuild_tensor"))
         return false;
     size_t next = 0;

@@ -24,6 +24,7 @@ typedef struct achar_torch_call {
     achar_value **callable, **arguments;             /* where they are held */
     achar_value *storage, *offset, *shape, *strides; /* unchecked, and NULL if left out */
     achar_value *dtype, *quantizer, *requires_grad, *hooks, *metadata;
+    bool by_state; /* `arguments` is not the call's own, but the state that follows it */
 } achar_torch_call;
 
 /* Also sees through the call that gives a tensor a subclass or attributes. */

@@ -96,6 +96,7 @@ def test_what_a_format_cannot_hold(convert, command, tmp_path):
         ("module._orig_mod.a _orig_mod.module.b", "--unwrap", "a b"),
         ("h.0._orig_mod.w my_orig_mod.w", "--unwrap", "h.0.w my_orig_mod.w"),
         ("module.a.module.w module.submodule.w", "--unwrap", "a.module.w submodule.w"),
+        ("_orig_mod.module.w _orig_mod.b", "--unwrap", "module.w b"),
         ("module.w n_averaged", "--unwrap", "module.w n_averaged"),
         ("net.a net.b other.net.c", "--strip-prefix net.", "a b other.net.c"),
         ("net.a net_ema.a", "--strip-prefix net", "a net_ema.a"),
