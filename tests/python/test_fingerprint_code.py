@@ -165,7 +165,7 @@ print(achar.why_different(both, achar.load("f.npz", trust=True)))
 TOOLS = """
 import os
 STARTED_BY = os.urandom(8)
-LOG = open(os.devnull); LOG.close()
+LOG = (line for line in ())
 SCALE = 2
 
 def inner(x):
@@ -341,7 +341,7 @@ def test_the_override_makes_a_library_count_by_its_code(digest_of):
 
 
 def test_an_error_names_the_global_that_is_to_blame(digest_of):
-    with pytest.raises(achar.SaveError, match="cannot fingerprint a file") as caught:
+    with pytest.raises(achar.SaveError, match="cannot fingerprint a generator") as caught:
         digest_of("import tools\nobj = lambda: tools.LOG", PACKAGE)
     assert caught.value.path == "obj.<globals>.tools.LOG"
 

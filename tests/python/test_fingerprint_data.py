@@ -36,7 +36,7 @@ class Box:
     [
         (None, "b74eb4add94c71f406daa6ff1e14b1a1"),
         ([True, False, 0, -1, 128, 2**70, 1.5, -0.0, math.nan], "9ba17de27ae5385ff498270ca9f23872"),
-        (("é\ud800", b"\0", bytearray(b"ab"), 1 + 2j), "7310a4604101081184e958426ddc8104"),
+        (("é\ud800", b"\0", bytearray(b"ab"), 1 + 2j), "31836a085ac7f2af4d894a189ceb04ab"),
         ({"a": {1, "b", (2,)}, "c": frozenset("xyz")}, "26f701c600a22bc08b873a9d0c2e6c93"),
         (["long" * 100, tuple(range(100)), list(range(2500))], "7fe2bb268a391cf533266632282f25e0"),
         (np.arange(6, dtype="int16").reshape(2, 3), "22995892ab2947fe653cb0579cdeea32"),

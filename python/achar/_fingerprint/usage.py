@@ -45,14 +45,22 @@ _known: WeakKeyDictionary[Facts, Usage] = WeakKeyDictionary()
 def usage_of(code: CodeType) -> Usage:
     facts = facts_of(code)
     if facts not in _known:
-        bodies = [
-            [step for step in dis.get_instructions(part) if step.opname not in _FILLERS]
-            for part in bytecode.nested(code)
-        ]
+        bodies = list(map(_steps_of, bytecode.nested(code)))
         chains = _chains_in(bodies)
         imports = [found for steps in bodies for found in _imports_in(steps, chains)]
         _known[facts] = Usage(chains, imports)
     return _known[facts]
+
+
+def _steps_of(code: CodeType) -> list[dis.Instruction]:
+    """Its instructions, less those that only pad, or that hand a cell on to nested code."""
+    cells = code.co_cellvars + code.co_freevars
+    return [
+        step
+        for step in dis.get_instructions(code)
+        if step.opname not in _FILLERS
+        and not (step.opname.startswith("LOAD_FAST") and step.argval in cells)
+    ]
 
 
 def _chains_in(bodies: list[list[dis.Instruction]]) -> dict[str, frozenset[Chain]]:

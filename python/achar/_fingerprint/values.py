@@ -40,8 +40,10 @@ def is_immutable(cls: type) -> bool:
 def revise(obj: Any, answer: Any, session: "FingerprintSession") -> Any:
     """The same parts as a tuple, which has no identity. An object with attributes keeps its own."""
     cls = type(obj)
-    if answer is NotImplemented:
-        answer = (_COMPLEX, (obj.real, obj.imag)) if cls is complex else _own_answer(obj)
+    if cls is complex:  # As plain data, it must not count Python's version.
+        answer = _COMPLEX, (obj.real, obj.imag)
+    elif answer is NotImplemented:
+        answer = _own_answer(obj)
     if type(answer) is tuple:
         answer = Recipe(*answer)
     if type(answer) is not Recipe or answer.items or answer.pairs:
