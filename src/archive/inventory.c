@@ -57,18 +57,18 @@ static bool is_stored_function(const achar_value *value)
            achar_value_is_call_of(value, "cloudpickle.cloudpickle", "_make_function");
 }
 
-static void note_function(survey *s, const achar_value *function)
+static void note_function(survey *s, achar_walk *walk, const achar_value *function)
 {
     achar_value *globals = achar_value_argument(function, 1);
     achar_value *slots = achar_value_item(achar_value_state(function), 1);
-    achar_value *name = achar_value_get(slots, "__qualname__");
-    achar_value *captured = achar_value_get(slots, "__globals__");
+    achar_value *name = achar_walk_get(walk, slots, "__qualname__");
+    achar_value *captured = achar_walk_get(walk, slots, "__globals__");
     begin_code(&s->code, "function", text_of(name ? name : achar_value_argument(function, 2)),
-               text_of(achar_value_get(globals, "__name__")));
+               text_of(achar_walk_get(walk, globals, "__name__")));
     const achar_values *pairs = achar_value_pairs(captured ? captured : globals);
     const char *separator = "";
     for (size_t i = 0; pairs && i < pairs->count && s->code.size < MOST_LISTED; i += 2) {
-        if (achar_text_starts(text_of(pairs->at[i]), "__"))
+        if (!achar_walk_spend(walk, 0) || achar_text_starts(text_of(pairs->at[i]), "__"))
             continue;
         achar_buffer_put_text(&s->code, separator);
         put_name(&s->code, text_of(pairs->at[i]));
@@ -85,7 +85,7 @@ static void note_compiled(survey *s, achar_walk *walk, const achar_site *site)
     put_name(&s->compiled, (achar_text){(const char *)s->name.data, s->name.size});
     achar_buffer_put_text(&s->compiled, ",\"arguments\":{");
     const achar_value *dynamic =
-        achar_value_attribute(achar_value_argument(site->value, 1), "dynamic");
+        achar_walk_get(walk, achar_value_state(achar_value_argument(site->value, 1)), "dynamic");
     if (achar_value_is(dynamic, ACHAR_VALUE_BOOL))
         achar_buffer_printf(&s->compiled, "\"dynamic\":%s", dynamic->integer ? "true" : "false");
     achar_buffer_put_text(&s->compiled, "}}");
@@ -133,15 +133,14 @@ static achar_status visit(achar_walk *walk, const achar_site *site, void *contex
         return ACHAR_OK;
     if (is_stored_function(value)) {
         if (s->code.size < MOST_LISTED)
-            note_function(s, value);
+            note_function(s, walk, value);
         return ACHAR_OK;
     }
-    if (achar_value_compiled_module(value) && s->compiled.size < MOST_LISTED)
-        note_compiled(s, walk, site);
     s->json.size = 0;
     if (!holds_tensors(value) && achar_json_put_plain(&s->json, value))
         return add_value(s, walk, site) ? ACHAR_OK : achar_fail_memory(err);
-    achar_walk_enter(walk, site);
+    if (achar_walk_enter(walk, site) && achar_value_compiled_module(value) && s->compiled.size < MOST_LISTED)
+        note_compiled(s, walk, site);
     return ACHAR_OK;
 }
 

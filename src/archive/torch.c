@@ -6,6 +6,10 @@
 #include "base/memory.h"
 #include "formats/torch_pickle.h"
 
+enum {
+    MOST_BITS = 64 /* in a tensor's metadata, which all the tensors of a file could share */
+};
+
 static void free_file(void *state)
 {
     achar_torch_file *file = state;
@@ -83,6 +87,9 @@ static achar_status lay_out_call(const achar_torch_call *call, achar_arena *aren
     }
     view->shape = shape;
     view->strides = strides;
+    const achar_values *bits = achar_value_pairs(call->metadata);
+    if (bits && bits->count > 2 * MOST_BITS)
+        return malformed("metadata", err);
     view->conj = entry->traits.conj = is_set(call->metadata, "conj");
     view->neg = entry->traits.neg = is_set(call->metadata, "neg");
     if (!is_count(call->offset) ||

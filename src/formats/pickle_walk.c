@@ -132,7 +132,7 @@ achar_value *achar_value_compiled_module(const achar_value *value)
     if (!achar_value_is_module_of(value, "torch._dynamo.eval_frame", "OptimizedModule"))
         return NULL;
     achar_value *given = achar_value_argument(value, 0);
-    return given ? given : achar_value_get(achar_value_attribute(value, "_modules"), "_orig_mod");
+    return given ? given : achar_value_get(achar_value_get(achar_value_state(value), "_modules"), "_orig_mod");
 }
 
 /* Below protocol 4 a set is a call of `set` on a list. */
@@ -252,6 +252,12 @@ bool achar_walk_spend(achar_walk *walk, size_t size)
 {
     walk->steps += 1 + size / BYTES_PER_STEP;
     return walk->steps <= walk->most_steps;
+}
+
+achar_value *achar_walk_get(achar_walk *walk, achar_value *mapping, const char *key)
+{
+    walk->steps += count_pairs(mapping);
+    return achar_value_get(mapping, key);
 }
 
 void achar_walk_found(achar_walk *walk)

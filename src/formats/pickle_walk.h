@@ -55,6 +55,9 @@ void achar_walk_spell(achar_walk *walk, const achar_path *path, achar_buffer *na
  */
 bool achar_walk_spend(achar_walk *walk, size_t size);
 
+/* achar_value_get, with the search counted towards the limit. */
+achar_value *achar_walk_get(achar_walk *walk, achar_value *mapping, const char *key);
+
 bool achar_value_is_module(const achar_value *value);
 
 /* Whether it is a torch module of this class, which the legacy format gives in a persistent id. */
