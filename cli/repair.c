@@ -14,7 +14,8 @@
 static bool are_one_file(const char *a, const char *b)
 {
     struct stat left, right;
-    return stat(a, &left) == 0 && stat(b, &right) == 0 && left.st_dev == right.st_dev && left.st_ino == right.st_ino;
+    return stat(a, &left) == 0 && stat(b, &right) == 0 && left.st_dev == right.st_dev &&
+           left.st_ino == right.st_ino;
 }
 
 static achar_target target_for(const char *path, const achar_reader *reader)
@@ -24,11 +25,13 @@ static achar_target target_for(const char *path, const achar_reader *reader)
         return target;
     if (achar_torch_file_of(reader))
         return ACHAR_TARGET_TORCH;
-    return strcmp(reader->format, "safetensors") == 0 ? ACHAR_TARGET_SAFETENSORS : ACHAR_TARGET_ARCHIVE;
+    return strcmp(reader->format, "safetensors") == 0 ? ACHAR_TARGET_SAFETENSORS
+                                                      : ACHAR_TARGET_ARCHIVE;
 }
 
 /* What the output's format cannot hold, such as an array of Python objects, is lost too. */
-static achar_status note_left_out(achar_reader *reader, const achar_conversion *conversion, achar_error *err)
+static achar_status note_left_out(achar_reader *reader, const achar_conversion *conversion,
+                                  achar_error *err)
 {
     achar_status status = ACHAR_OK;
     for (size_t i = 0; status == ACHAR_OK && i < conversion->left_out_count; i++) {
@@ -52,28 +55,35 @@ static size_t count_recovered(const achar_reader *reader)
 }
 
 /* Without a `path`, nothing was written. */
-static void print_json(const char *path, size_t recovered, bool checked, const achar_finding *losses, size_t count)
+static void print_json(const char *path, size_t recovered, bool checked,
+                       const achar_finding *losses, size_t count)
 {
     achar_buffer json = {0};
     achar_buffer_put_text(&json, "{\"output\":");
     cli_put_text_or_null(&json, path);
-    achar_buffer_printf(&json, ",\"tensors\":%zu,\"checksums\":%s,\"lost\":", recovered, checked ? "true" : "false");
+    achar_buffer_printf(&json, ",\"tensors\":%zu,\"checksums\":%s,\"lost\":", recovered,
+                        checked ? "true" : "false");
     cli_put_findings(&json, losses, count);
     achar_buffer_put_byte(&json, '}');
     cli_say_json(&json);
 }
 
-static void print_text(const char *path, const achar_reader *reader, const achar_conversion *conversion)
+static void print_text(const char *path, const achar_reader *reader,
+                       const achar_conversion *conversion)
 {
     for (size_t i = 0; i < reader->loss_count; i++) {
         const achar_finding *loss = &reader->losses[i];
-        cli_say("lost: %s%s%s", loss->tensor ? loss->tensor : "", loss->tensor ? ": " : "", loss->message);
+        cli_say("lost: %s%s%s", loss->tensor ? loss->tensor : "", loss->tensor ? ": " : "",
+                loss->message);
     }
     cli_say("wrote %s: %s%s%s", path, cli_count(count_recovered(reader), "tensor").text,
-            reader->pickle == ACHAR_NONE ? "" : conversion->kept_object ? ", and the rest of the object" : " alone",
+            reader->pickle == ACHAR_NONE ? ""
+            : conversion->kept_object    ? ", and the rest of the object"
+                                         : " alone",
             reader->loss_count ? "" : "; nothing was lost");
     if (!achar_reader_has_checksums(reader))
-        cli_say("note: this %s file has no checksums, so damaged values would pass unnoticed", reader->format);
+        cli_say("note: this %s file has no checksums, so damaged values would pass unnoticed",
+                reader->format);
 }
 
 static achar_status write_salvage(const cli_call *call, cli_input *input, achar_error *err)
@@ -82,7 +92,8 @@ static achar_status write_salvage(const cli_call *call, cli_input *input, achar_
     achar_reader *reader = input->reader;
     achar_conversion conversion = {0};
     achar_convert_options options = {
-        .output = {.target = target_for(path, reader), .write = {.durable = true, .meter = cli_progress_begin("writing")}},
+        .output = {.target = target_for(path, reader),
+                   .write = {.durable = true, .meter = cli_progress_begin("writing")}},
         .skips_absent = true};
     achar_status status = achar_catalog_read(&input->catalog, reader, err);
     if (status == ACHAR_OK)
@@ -91,7 +102,8 @@ static achar_status write_salvage(const cli_call *call, cli_input *input, achar_
     if (status == ACHAR_OK)
         status = note_left_out(reader, &conversion, err);
     if (status == ACHAR_OK && call->json)
-        print_json(path, count_recovered(reader), achar_reader_has_checksums(reader), reader->losses, reader->loss_count);
+        print_json(path, count_recovered(reader), achar_reader_has_checksums(reader),
+                   reader->losses, reader->loss_count);
     else if (status == ACHAR_OK)
         print_text(path, reader, &conversion);
     achar_conversion_free(&conversion);
@@ -115,7 +127,8 @@ static int run(const cli_call *call)
     if (status == ACHAR_E_CORRUPT && call->json)
         print_json(NULL, 0, false, &(achar_finding){.message = err.message}, 1);
     int result = status != ACHAR_OK ? cli_fail(achar_blames_file(status) ? input.path : NULL, &err)
-                 : input.reader->loss_count ? CLI_FAULTS : CLI_FINE;
+                 : input.reader->loss_count ? CLI_FAULTS
+                                            : CLI_FINE;
     cli_close(&input);
     achar_input_close(&file);
     return result;

@@ -1,5 +1,8 @@
 #include <stdlib.h>
 
+#include "archive/convert.h"
+#include "archive/inventory.h"
+#include "archive/torch.h"
 #include "archive/verify.h"
 #include "base/checked.h"
 #include "base/crc32.h"
@@ -7,7 +10,8 @@
 #include "fuzz.h"
 
 enum {
-    MOST_TENSORS = 64
+    MOST_TENSORS = 64,
+    MOST_CONVERTED = 4096, /* bytes in a tensor */
 };
 
 static achar_status read_ends(const achar_reader *reader, const achar_entry *entry)
@@ -16,17 +20,42 @@ static achar_status read_ends(const achar_reader *reader, const achar_entry *ent
     achar_error err;
     uint64_t nbytes = achar_view_nbytes(&entry->view);
     size_t size = achar_min(nbytes, sizeof values);
-    achar_status status = achar_read_values(reader, entry, 0, values, size, ACHAR_CHECK_ALL, NULL, &err);
+    achar_status status =
+        achar_read_values(reader, entry, 0, values, size, ACHAR_CHECK_ALL, NULL, &err);
     if (status != ACHAR_OK)
         return status;
-    return achar_read_values(reader, entry, nbytes - size / 2, values, size / 2, ACHAR_CHECK_NEARBY, NULL, &err);
+    return achar_read_values(reader, entry, nbytes - size / 2, values, size / 2, ACHAR_CHECK_NEARBY,
+                             NULL, &err);
 }
 
-bool exercise_reader(const achar_reader *reader)
+static void describe_and_convert(const achar_reader *reader)
+{
+    achar_error err;
+    achar_inventory inventory = {0};
+    (void)achar_inventory_read(&inventory, reader, &err);
+    achar_inventory_free(&inventory);
+
+    for (size_t i = 0; i < reader->table.entry_count; i++)
+        if (achar_view_nbytes(&reader->table.entries[i].view) > MOST_CONVERTED)
+            return;
+    achar_catalog catalog;
+    achar_conversion conversion = {0};
+    achar_convert_options options = {
+        .output.target = achar_torch_file_of(reader) ? ACHAR_TARGET_TORCH : ACHAR_TARGET_ARCHIVE,
+        .unwrap = true,
+        .skips_absent = true};
+    if (achar_catalog_read(&catalog, reader, &err) == ACHAR_OK)
+        (void)achar_convert(&catalog, "/dev/null", &options, &conversion, &err);
+    achar_conversion_free(&conversion);
+    achar_catalog_free(&catalog);
+}
+
+void exercise_reader(const achar_reader *reader)
 {
     achar_verdict verdict;
     achar_error err;
-    bool whole = achar_reader_verify(reader, &verdict, NULL, &err) == ACHAR_OK && !verdict.damaged_members;
+    bool whole =
+        achar_reader_verify(reader, &verdict, NULL, &err) == ACHAR_OK && !verdict.damaged_members;
     achar_verdict_free(&verdict);
     for (size_t i = 0; i < achar_min(reader->table.entry_count, MOST_TENSORS); i++) {
         const achar_entry *entry = &reader->table.entries[i];
@@ -34,7 +63,8 @@ bool exercise_reader(const achar_reader *reader)
         if (whole && status == ACHAR_E_CORRUPT && !achar_entry_is_absent(entry))
             abort();
     }
-    return whole;
+    if (whole)
+        describe_and_convert(reader);
 }
 
 void exercise_file(const void *data, size_t size)
@@ -42,7 +72,7 @@ void exercise_file(const void *data, size_t size)
     achar_reader *reader;
     achar_error err;
     if (achar_reader_open_memory(&reader, data, size, &err) == ACHAR_OK)
-        (void)exercise_reader(reader);
+        exercise_reader(reader);
     achar_reader_close(reader);
 }
 

@@ -6,9 +6,9 @@
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size);
 
-/* Verifies a file and reads the start and the end of each tensor. Returns whether it is whole, and
- * aborts if a tensor of a whole file turns out damaged. */
-bool exercise_reader(const achar_reader *reader);
+/* Verifies a file, reads the start and the end of each tensor, and converts it if it is whole.
+ * Aborts if a tensor of a whole file turns out damaged. */
+void exercise_reader(const achar_reader *reader);
 
 /* The same for a file in memory that may not open. */
 void exercise_file(const void *data, size_t size);

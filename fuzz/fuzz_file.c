@@ -10,7 +10,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
     achar_reader *reader;
     achar_error err;
     if (achar_reader_salvage(&reader, &input, NULL, &err) == ACHAR_OK)
-        (void)exercise_reader(reader);
+        exercise_reader(reader);
     achar_reader_close(reader);
     return 0;
 }

@@ -1,6 +1,7 @@
-/* JSON text, read as a value, a shard index, a safetensors header and an archive's manifest. */
+/* JSON text, read as a value, an index of shards, a safetensors header and a manifest. */
 #include <stdlib.h>
 
+#include "archive/format.h"
 #include "base/checked.h"
 #include "formats/json_write.h"
 #include "formats/layout.h"
@@ -35,6 +36,24 @@ static void read_as_shard_index(achar_text text, achar_arena *arena)
     achar_shard_index_free(&index);
 }
 
+/* The seeds of the other target serve as the shards. */
+static void open_as_index(achar_text text)
+{
+    const char *corpus = getenv("CORPUS");
+    achar_buffer path = {0};
+    achar_buffer_printf(&path, "%s/file/index.json", corpus ? corpus : "fuzz/corpus");
+    achar_reader *reader;
+    const achar_format *format;
+    achar_error err;
+    if (achar_reader_new(&reader, achar_input_over(text.data, text.size), achar_buffer_text(&path),
+                         &err) == ACHAR_OK &&
+        achar_reader_recognize(reader, &format, &err) == ACHAR_OK && !reader->is_zip &&
+        achar_reader_index(reader, format, &err) == ACHAR_OK)
+        exercise_reader(reader);
+    achar_reader_close(reader);
+    achar_buffer_free(&path);
+}
+
 static void read_as_safetensors(achar_text text)
 {
     achar_buffer file = {0};
@@ -50,7 +69,8 @@ static achar_member wrap(const char *name, achar_text bytes, achar_arena *arena)
     achar_buffer array = {0};
     achar_npy_put_header(&array, achar_dtype_of(ACHAR_UINT8), &(uint64_t){bytes.size}, 1, false);
     achar_buffer_put(&array, bytes.data, bytes.size);
-    achar_member member = {.name = name, .bytes = achar_arena_copy(arena, array.data, array.size), .size = array.size};
+    achar_member member = {
+        .name = name, .bytes = achar_arena_copy(arena, array.data, array.size), .size = array.size};
     achar_buffer_free(&array);
     return member;
 }
@@ -74,6 +94,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
     achar_arena arena = {0};
     read_as_value(text, &arena);
     read_as_shard_index(text, &arena);
+    open_as_index(text);
     read_as_safetensors(text);
     read_as_manifest(text, &arena);
     achar_arena_free(&arena);

@@ -4,7 +4,7 @@ foreach target : ['file', 'json', 'pickle']
     executable('fuzz_' + target, sources, dependencies: achar, link_args: '-fsanitize=fuzzer')
   endif
   if get_option('tests')
-    test('replay_' + target, executable('replay_' + target, sources, 'replay.c', dependencies: achar),
-      args: corpus / target, env: test_env)
+    replay = executable('replay_' + target, sources, 'replay.c', dependencies: achar)
+    test('replay_' + target, replay, args: corpus / target, env: test_env)
   endif
 endforeach

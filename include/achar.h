@@ -53,7 +53,8 @@ typedef struct achar_archive achar_archive;
 ACHAR_API achar_status achar_archive_open(achar_archive **archive, const char *path,
                                           achar_error *err);
 
-/* The same for a file in memory, which has to stay there, unchanged, until the archive is closed. */
+/* The same for a file in memory, which has to stay there, unchanged, until the archive is closed.
+ */
 ACHAR_API achar_status achar_archive_open_memory(achar_archive **archive, const void *data,
                                                  size_t size, achar_error *err);
 
@@ -69,7 +70,8 @@ ACHAR_API achar_status achar_archive_open_callback(achar_archive **archive,
 /* Ends the life of every pointer that the archive gave out. Accepts NULL. */
 ACHAR_API void achar_archive_close(achar_archive *archive);
 
-/* "achar", "torch", "torch-legacy", "safetensors", "shards", "distributed", "npz" or "npy". More may come. */
+/* "achar", "torch", "torch-legacy", "safetensors", "shards", "distributed", "npz" or "npy". More
+ * may come. */
 ACHAR_API const char *achar_archive_format(const achar_archive *archive);
 
 /* The file's metadata as a JSON object; "{}" if it has none. */
@@ -110,28 +112,29 @@ typedef struct achar_tensor_info {
 ACHAR_API achar_status achar_tensor_describe(const achar_archive *archive, size_t index,
                                              achar_tensor_info *info, achar_error *err);
 
-/* Copies `size` bytes of a tensor's values in C order, from byte `offset` of them, to `dst`. What is
- * read is checked against the file's checksums, if its format has any. Only achar archives have one
- * for each MiB: in a torch or npz file, the first read of a part goes through its whole storage.
- * Large reads use several threads. Fails with ACHAR_E_RANGE, ACHAR_E_CORRUPT, ACHAR_E_UNSUPPORTED,
- * ACHAR_E_LIMIT, ACHAR_E_MEMORY or ACHAR_E_IO. */
-ACHAR_API achar_status achar_tensor_read(const achar_archive *archive, size_t index, uint64_t offset,
-                                         void *dst, size_t size, achar_error *err);
+/* Copies `size` bytes of a tensor's values in C order, from byte `offset` of them, to `dst`. What
+ * is read is checked against the file's checksums, if its format has any. Only achar archives have
+ * one for each MiB: in a torch or npz file, the first read of a part goes through its whole
+ * storage. Large reads use several threads. Fails with ACHAR_E_RANGE, ACHAR_E_CORRUPT,
+ * ACHAR_E_UNSUPPORTED, ACHAR_E_LIMIT, ACHAR_E_MEMORY or ACHAR_E_IO. */
+ACHAR_API achar_status achar_tensor_read(const achar_archive *archive, size_t index,
+                                         uint64_t offset, void *dst, size_t size, achar_error *err);
 
 /* Gives the address of a tensor's values in a map of the file, without reading or checking them. In
  * an achar archive it is aligned for the type; in other formats it may not be. If the file is
  * overwritten in place meanwhile, reading there may raise SIGBUS; achar itself never does that.
  * Fails with ACHAR_E_UNSUPPORTED unless the tensor is ACHAR_TENSOR_MAPPABLE. */
-ACHAR_API achar_status achar_tensor_map(const achar_archive *archive, size_t index, const void **data,
-                                        achar_error *err);
+ACHAR_API achar_status achar_tensor_map(const achar_archive *archive, size_t index,
+                                        const void **data, achar_error *err);
 
 /* Told of each fault: `tensor` is a name, or NULL for a part of the file that is no tensor. */
 typedef void (*achar_fault_callback)(void *context, const char *tensor, const char *message);
 
 /* Checks every header and checksum. Calls `report`, unless NULL, on this thread for each damaged or
  * absent tensor and each other damaged part, and then fails with ACHAR_E_CORRUPT. */
-ACHAR_API achar_status achar_archive_verify(const achar_archive *archive, achar_fault_callback report,
-                                            void *context, achar_error *err);
+ACHAR_API achar_status achar_archive_verify(const achar_archive *archive,
+                                            achar_fault_callback report, void *context,
+                                            achar_error *err);
 
 /* 0 if there are no checksums, as in safetensors, so that damaged values would pass unnoticed. */
 ACHAR_API int achar_archive_has_checksums(const achar_archive *archive);
@@ -150,9 +153,9 @@ ACHAR_API achar_status achar_writer_new(achar_writer **writer, achar_error *err)
 ACHAR_API void achar_writer_free(achar_writer *writer);
 
 /* Adds a tensor whose little-endian values lie at `data` in C order. `data` is borrowed until the
- * last save; the other arguments are copied. `dtype` is a name such as "float32" or "bfloat16", or an
- * NPY descr with its quotes. Tensors that overlap in memory are stored once. Characters of `name`
- * that a ZIP cannot hold are escaped, and a name that is taken gets "~2". Fails with
+ * last save; the other arguments are copied. `dtype` is a name such as "float32" or "bfloat16", or
+ * an NPY descr with its quotes. Tensors that overlap in memory are stored once. Characters of
+ * `name` that a ZIP cannot hold are escaped, and a name that is taken gets "~2". Fails with
  * ACHAR_E_ARGUMENT or ACHAR_E_MEMORY. */
 ACHAR_API achar_status achar_writer_add(achar_writer *writer, const char *name, const char *dtype,
                                         const uint64_t *shape, size_t ndim, const void *data,
@@ -169,8 +172,8 @@ enum {
 
 /* Replaces `path` atomically and durably. After ACHAR_E_NOT_DURABLE the new file is in place, and
  * after any other failure the old one. May be called again. An unknown flag is ACHAR_E_ARGUMENT. */
-ACHAR_API achar_status achar_writer_save(const achar_writer *writer, const char *path, uint32_t flags,
-                                         achar_error *err);
+ACHAR_API achar_status achar_writer_save(const achar_writer *writer, const char *path,
+                                         uint32_t flags, achar_error *err);
 
 #ifdef __cplusplus
 }

@@ -34,7 +34,8 @@ static achar_status finish_opening(achar_archive **archive, achar_status status,
         achar_archive *made = *archive;
         achar_arena *arena = &made->reader->table.arena;
         achar_text metadata = made->reader->metadata;
-        made->metadata = metadata.data ? achar_arena_text(arena, metadata.data, metadata.size) : "{}";
+        made->metadata =
+            metadata.data ? achar_arena_text(arena, metadata.data, metadata.size) : "{}";
         made->mappings = achar_arena_array(arena, file_count(made->reader), sizeof *made->mappings);
         if (made->metadata && made->mappings)
             return ACHAR_OK;
@@ -62,7 +63,8 @@ achar_status achar_archive_open_memory(achar_archive **archive, const void *data
     return finish_opening(archive, status, err);
 }
 
-static achar_status call_back(void *context, uint64_t offset, void *dst, size_t size, achar_error *err)
+static achar_status call_back(void *context, uint64_t offset, void *dst, size_t size,
+                              achar_error *err)
 {
     const achar_archive *archive = context;
     int cause = archive->read(archive->context, offset, dst, size);
@@ -128,8 +130,9 @@ static achar_status get_entry(const achar_archive *archive, size_t index, const 
 {
     const achar_table *table = &archive->reader->table;
     if (index >= table->entry_count)
-        return achar_fail(err, ACHAR_E_RANGE, ACHAR_NO_OFFSET, "the file has %zu tensors, so none is number %zu",
-                          table->entry_count, index);
+        return achar_fail(err, ACHAR_E_RANGE, ACHAR_NO_OFFSET,
+                          "the file has %zu tensors, so none is number %zu", table->entry_count,
+                          index);
     *entry = &table->entries[index];
     return ACHAR_OK;
 }
@@ -142,13 +145,13 @@ static uint32_t flags_of(const achar_reader *reader, const achar_entry *entry)
         return flags | ACHAR_TENSOR_ABSENT;
     if (view->dtype->type == ACHAR_OBJECT)
         return flags | ACHAR_TENSOR_OBJECTS;
-    bool mappable = achar_member_is_mappable(reader, entry->member) && achar_view_is_dense(view, false) &&
-                    !achar_view_is_lazy(view);
+    bool mappable = achar_member_is_mappable(reader, entry->member) &&
+                    achar_view_is_dense(view, false) && !achar_view_is_lazy(view);
     return flags | (mappable ? ACHAR_TENSOR_MAPPABLE : 0);
 }
 
-achar_status achar_tensor_describe(const achar_archive *archive, size_t index, achar_tensor_info *info,
-                                   achar_error *err)
+achar_status achar_tensor_describe(const achar_archive *archive, size_t index,
+                                   achar_tensor_info *info, achar_error *err)
 {
     if (info->struct_size < FIRST_INFO_SIZE)
         return achar_fail(err, ACHAR_E_ARGUMENT, ACHAR_NO_OFFSET,
@@ -178,8 +181,8 @@ achar_status achar_tensor_describe(const achar_archive *archive, size_t index, a
     return ACHAR_OK;
 }
 
-achar_status achar_tensor_read(const achar_archive *archive, size_t index, uint64_t offset, void *dst,
-                               size_t size, achar_error *err)
+achar_status achar_tensor_read(const achar_archive *archive, size_t index, uint64_t offset,
+                               void *dst, size_t size, achar_error *err)
 {
     const achar_entry *entry;
     achar_status status = get_entry(archive, index, &entry, err);
@@ -215,7 +218,8 @@ achar_status achar_tensor_map(const achar_archive *archive, size_t index, const 
         return status;
     if (!(flags_of(reader, entry) & ACHAR_TENSOR_MAPPABLE))
         return achar_fail(err, ACHAR_E_UNSUPPORTED, ACHAR_NO_OFFSET,
-                          "tensor '%s' does not lie in a file uncompressed and in C order", entry->name);
+                          "tensor '%s' does not lie in a file uncompressed and in C order",
+                          entry->name);
     uint64_t offset;
     achar_mapping *mapping = NULL;
     status = achar_member_locate(reader, entry->member, &offset, err);

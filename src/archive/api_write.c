@@ -36,11 +36,13 @@ static achar_status parse_dtype(const achar_dtype **dtype, const char *text, ach
     achar_status status = achar_dtype_from_descr(dtype, arena, text, strlen(text), NULL, err);
     if (status == ACHAR_E_MEMORY || (status == ACHAR_OK && (*dtype)->type != ACHAR_OBJECT))
         return status;
-    return achar_fail(err, ACHAR_E_ARGUMENT, ACHAR_NO_OFFSET, "\"%s\" is not a tensor's type", text);
+    return achar_fail(err, ACHAR_E_ARGUMENT, ACHAR_NO_OFFSET, "\"%s\" is not a tensor's type",
+                      text);
 }
 
 achar_status achar_writer_add(achar_writer *writer, const char *name, const char *dtype,
-                              const uint64_t *shape, size_t ndim, const void *data, achar_error *err)
+                              const uint64_t *shape, size_t ndim, const void *data,
+                              achar_error *err)
 {
     achar_arena *arena = &writer->arena;
     achar_view view = {.ndim = ndim, .shape = shape};
@@ -50,12 +52,14 @@ achar_status achar_writer_add(achar_writer *writer, const char *name, const char
     int64_t strides[ACHAR_MAX_DIMS];
     if (ndim > ACHAR_MAX_DIMS || !achar_dense_strides(&view, NULL, false, strides))
         return achar_fail(err, ACHAR_E_ARGUMENT, ACHAR_NO_OFFSET,
-                          "tensor '%s' has more than %d dimensions or 2^63 bytes", name, ACHAR_MAX_DIMS);
+                          "tensor '%s' has more than %d dimensions or 2^63 bytes", name,
+                          ACHAR_MAX_DIMS);
     view.shape = achar_arena_copy(arena, shape, ndim * sizeof *shape);
     view.strides = achar_arena_copy(arena, strides, ndim * sizeof *strides);
     achar_bytes text = {achar_arena_text(arena, name, strlen(name)), strlen(name)};
     const achar_bytes *names = achar_arena_copy(arena, &text, sizeof text);
-    achar_tensor *tensors = achar_grow(writer->tensors, &writer->capacity, writer->count + 1, sizeof *tensors);
+    achar_tensor *tensors =
+        achar_grow(writer->tensors, &writer->capacity, writer->count + 1, sizeof *tensors);
     if (tensors)
         writer->tensors = tensors;
     if (!view.shape || !view.strides || !text.data || !names || !tensors)
@@ -93,8 +97,8 @@ achar_status achar_writer_save(const achar_writer *writer, const char *path, uin
                                achar_error *err)
 {
     if (flags & ~(uint32_t)(ACHAR_SAVE_COMPRESS | ACHAR_SAVE_NO_SYNC))
-        return achar_fail(err, ACHAR_E_ARGUMENT, ACHAR_NO_OFFSET, "achar %s does not know the flags %#x",
-                          achar_version(), (unsigned)flags);
+        return achar_fail(err, ACHAR_E_ARGUMENT, ACHAR_NO_OFFSET,
+                          "achar %s does not know the flags %#x", achar_version(), (unsigned)flags);
     achar_contents contents = {.tensors = writer->tensors,
                                .tensor_count = writer->count,
                                .extra_json = {writer->extra_json.data, writer->extra_json.size}};

@@ -258,7 +258,8 @@ static achar_status join_pieces(batch *b, achar_error *err)
 {
     achar_status status = ACHAR_OK;
     uint32_t crc = 0;
-    for (task *t = b->tasks; status == ACHAR_OK && t < b->tasks + b->task_count; t++) {
+    for (size_t i = 0; status == ACHAR_OK && i < b->task_count; i++) {
+        task *t = &b->tasks[i];
         if (t->count)
             continue;
         const item *it = &b->items[t->first];

@@ -58,4 +58,3 @@ achar_status achar_reader_keep_text(achar_reader *reader, uint64_t offset, uint6
     return room ? achar_input_read(&reader->input, offset, room, size, err)
                 : achar_fail_memory(err);
 }
-

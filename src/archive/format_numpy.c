@@ -116,7 +116,8 @@ achar_status achar_npz_read_index(achar_reader *reader, achar_error *err)
             status = add_member(reader, &stream, i, err);
         if (reader->salvaging && achar_blames_file(status)) {
             reader->table.entry_count = entry_count;
-            status = achar_reader_note_loss(reader, reader->table.members[i].name, err, "its NPY header cannot be read");
+            status = achar_reader_note_loss(reader, reader->table.members[i].name, err,
+                                            "its NPY header cannot be read");
         }
     }
     achar_stream_free(&stream);

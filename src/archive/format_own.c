@@ -44,8 +44,8 @@ static achar_status check_container(achar_reader *reader, achar_error *err)
         return achar_fail(err, ACHAR_E_CORRUPT, reader->directory.offset,
                           "the archive is damaged: two members have one name");
     uint64_t start = 0;
-    for (achar_member *member = table->members; member < table->members + table->member_count;
-         member++) {
+    for (size_t i = 0; i < table->member_count; i++) {
+        achar_member *member = &table->members[i];
         if (member->header_offset != start)
             return refuse(member, "is out of place", err);
         start = member->end;

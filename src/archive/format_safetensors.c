@@ -100,7 +100,8 @@ static achar_status add_tensor(achar_table *table, achar_map *names, const descr
     return ACHAR_OK;
 }
 
-static achar_status read_pairs(achar_reader *reader, achar_json *json, achar_map *names, achar_error *err)
+static achar_status read_pairs(achar_reader *reader, achar_json *json, achar_map *names,
+                               achar_error *err)
 {
     achar_status status = ACHAR_OK;
     achar_text key;
@@ -124,7 +125,10 @@ static bool resume(achar_json *json, size_t least)
 {
     static const char boundary[] = "},\"";
     size_t from = achar_max(json->position, least + 1) - 1;
-    const char *next = from < json->text.size ? memmem(json->text.data + from, json->text.size - from, boundary, strlen(boundary)) : NULL;
+    const char *next =
+        from < json->text.size
+            ? memmem(json->text.data + from, json->text.size - from, boundary, strlen(boundary))
+            : NULL;
     if (!next)
         return false;
     *json = achar_json_over(json->text, json->arena);
@@ -145,7 +149,8 @@ static achar_status read_header(achar_reader *reader, achar_text text, achar_err
         status = read_pairs(reader, &json, &names, &cause);
         if (!reader->salvaging || !achar_blames_file(status))
             break;
-        status = achar_reader_note_loss(reader, NULL, &cause, "a part of the header: %s", cause.message);
+        status =
+            achar_reader_note_loss(reader, NULL, &cause, "a part of the header: %s", cause.message);
     } while (status == ACHAR_OK && resume(&json, start));
     achar_map_free(&names);
     if (status != ACHAR_OK && err)
@@ -167,8 +172,10 @@ static achar_status check_gap(achar_reader *reader, uint64_t begin, uint64_t end
     if (begin >= end)
         return ACHAR_OK;
     if (reader->salvaging)
-        return achar_reader_note_loss(reader, NULL, err, "whatever bytes %" PRIu64 " to %" PRIu64 " held", begin, end);
-    return achar_fail(err, ACHAR_E_CORRUPT, begin, "bytes %" PRIu64 " to %" PRIu64 " belong to no tensor", begin, end);
+        return achar_reader_note_loss(reader, NULL, err,
+                                      "whatever bytes %" PRIu64 " to %" PRIu64 " held", begin, end);
+    return achar_fail(err, ACHAR_E_CORRUPT, begin,
+                      "bytes %" PRIu64 " to %" PRIu64 " belong to no tensor", begin, end);
 }
 
 /* That the data may be cut short is left to the reader, which names the tensor. */

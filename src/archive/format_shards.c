@@ -126,8 +126,8 @@ static achar_status join_shard(achar_reader *reader, size_t number, const achar_
 static achar_status check_placements(const achar_reader *reader, const achar_shard_index *index,
                                      const char *const *files, achar_error *err)
 {
-    for (const achar_shard_placement *p = index->placements; p < index->placements + index->count;
-         p++) {
+    for (size_t i = 0; i < index->count; i++) {
+        const achar_shard_placement *p = &index->placements[i];
         const char *const *file = bsearch((const void *)&p->file, (const void *)files,
                                           reader->shard_count, sizeof *files, by_name);
         if (achar_reader_find(reader->shards[file - files], p->tensor, strlen(p->tensor)) ==

@@ -303,7 +303,8 @@ static achar_status check_limits(const achar_plan *plan, achar_error *err)
     }
     if (plan->manifest.size > ACHAR_LIMIT_MANIFEST || directory_size > ACHAR_LIMIT_ZIP_DIRECTORY)
         return achar_fail(err, ACHAR_E_LIMIT, ACHAR_NO_OFFSET,
-                          "the names and metadata of %zu tensors pass the limit of %" PRIu64 " bytes",
+                          "the names and metadata of %zu tensors pass the limit of %" PRIu64
+                          " bytes",
                           plan->table.entry_count, ACHAR_LIMIT_MANIFEST);
     return ACHAR_OK;
 }

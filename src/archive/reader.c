@@ -62,8 +62,7 @@ achar_status achar_reader_recognize(achar_reader *reader, const achar_format **f
 
 /* What a format gives is checked here, once for all of them. */
 
-static achar_status check_member(const achar_reader *reader, achar_member *member,
-                                 achar_error *err)
+static achar_status check_member(const achar_reader *reader, achar_member *member, achar_error *err)
 {
     uint64_t file_size = achar_reader_input(reader, member)->size;
     bool lies_in_file = member->bytes || member->in_zip ||
@@ -212,7 +211,8 @@ bool achar_reader_has_checksums(const achar_reader *reader)
     return false;
 }
 
-achar_status achar_reader_note_loss(achar_reader *reader, const char *tensor, achar_error *err, const char *format, ...)
+achar_status achar_reader_note_loss(achar_reader *reader, const char *tensor, achar_error *err,
+                                    const char *format, ...)
 {
     char text[sizeof err->message];
     va_list arguments;
@@ -220,7 +220,9 @@ achar_status achar_reader_note_loss(achar_reader *reader, const char *tensor, ac
     (void)vsnprintf(text, sizeof text, format, arguments);
     va_end(arguments);
     const char *message = achar_arena_text(&reader->table.arena, text, strlen(text));
-    achar_finding *losses = message ? achar_grow(reader->losses, &reader->loss_capacity, reader->loss_count + 1, sizeof *losses) : NULL;
+    achar_finding *losses = message ? achar_grow(reader->losses, &reader->loss_capacity,
+                                                 reader->loss_count + 1, sizeof *losses)
+                                    : NULL;
     if (!losses)
         return achar_fail_memory(err);
     reader->losses = losses;

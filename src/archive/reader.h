@@ -71,7 +71,10 @@ void achar_reader_close(achar_reader *reader);
 bool achar_reader_has_checksums(const achar_reader *reader);
 
 /* Adds to a salvaging reader's `losses`. `tensor` is NULL, or lives as long as the reader. */
-__attribute__((format(printf, 4, 5))) achar_status achar_reader_note_loss(achar_reader *reader, const char *tensor, achar_error *err, const char *format, ...);
+__attribute__((format(printf, 4, 5))) achar_status achar_reader_note_loss(achar_reader *reader,
+                                                                          const char *tensor,
+                                                                          achar_error *err,
+                                                                          const char *format, ...);
 
 /* The entry with this name or alias, or ACHAR_NONE. */
 size_t achar_reader_find(const achar_reader *reader, const char *name, size_t length);

@@ -46,19 +46,23 @@ static achar_status index_members(achar_reader *reader, achar_error *err)
     if (status == ACHAR_OK)
         status = achar_reader_index(reader, format, err);
     /* Only these two formats know of tensors that they have no member for. */
-    bool describes_all = status == ACHAR_OK && (reader->manifest.data || achar_torch_file_of(reader));
+    bool describes_all =
+        status == ACHAR_OK && (reader->manifest.data || achar_torch_file_of(reader));
     if (describes_all)
         reader->loss_count = 0;
-    else if (reader->loss_count && (status == ACHAR_E_FORMAT || (status == ACHAR_OK && !reader->table.entry_count)))
-        return achar_fail(err, ACHAR_E_CORRUPT, ACHAR_NO_OFFSET,
-                          "nothing can be recovered: no tensor is intact together with what describes it");
+    else if (reader->loss_count &&
+             (status == ACHAR_E_FORMAT || (status == ACHAR_OK && !reader->table.entry_count)))
+        return achar_fail(
+            err, ACHAR_E_CORRUPT, ACHAR_NO_OFFSET,
+            "nothing can be recovered: no tensor is intact together with what describes it");
     for (size_t i = 0; status == ACHAR_OK && i < reader->loss_count; i++) {
         achar_finding *loss = &reader->losses[i];
         if (is_ours(loss->tensor))
             loss->tensor = NULL;
         else if (loss->tensor && achar_ends_with(loss->tensor, ACHAR_MEMBER_SUFFIX) &&
-                 !(loss->tensor = achar_arena_text(&reader->table.arena, loss->tensor,
-                                                   strlen(loss->tensor) - strlen(ACHAR_MEMBER_SUFFIX))))
+                 !(loss->tensor =
+                       achar_arena_text(&reader->table.arena, loss->tensor,
+                                        strlen(loss->tensor) - strlen(ACHAR_MEMBER_SUFFIX))))
             return achar_fail_memory(err);
     }
     return status;
@@ -69,9 +73,11 @@ static achar_status note_lost_blobs(achar_reader *reader, achar_error *err)
     achar_status status = ACHAR_OK;
     if (achar_json_find(reader->manifest, "pickle").data && reader->pickle == ACHAR_NONE)
         status = achar_reader_note_loss(reader, NULL, err, "the saved object, all but its tensors");
-    if (status == ACHAR_OK && achar_json_find(reader->manifest, "modules").data && reader->modules == ACHAR_NONE)
+    if (status == ACHAR_OK && achar_json_find(reader->manifest, "modules").data &&
+        reader->modules == ACHAR_NONE)
         status = achar_reader_note_loss(reader, NULL, err, "the modules' metadata and extra state");
-    achar_json json = achar_json_over(achar_json_find(reader->manifest, "attachments"), &reader->table.arena);
+    achar_json json =
+        achar_json_over(achar_json_find(reader->manifest, "attachments"), &reader->table.arena);
     for (achar_json_object(&json); status == ACHAR_OK && achar_json_key(&json, NULL);) {
         const char *member = achar_json_name(&json);
         if (!has_member(reader, member))
@@ -85,7 +91,8 @@ static achar_status note_absent_tensors(achar_reader *reader, achar_error *err)
     achar_status status = ACHAR_OK;
     for (size_t i = 0; i < reader->table.entry_count; i++) {
         const achar_entry *entry = &reader->table.entries[i];
-        for (size_t j = 0; status == ACHAR_OK && achar_entry_is_absent(entry) && j <= entry->alias_count; j++)
+        for (size_t j = 0;
+             status == ACHAR_OK && achar_entry_is_absent(entry) && j <= entry->alias_count; j++)
             status = achar_reader_note_loss(reader, j ? entry->aliases[j - 1] : entry->name, err,
                                             "its data is cut off or damaged");
     }
@@ -108,7 +115,8 @@ static achar_status attempt(achar_reader **made, const achar_input *input, achar
     } else {
         /* What is of no format may be a ZIP whose start is damaged. */
         status = achar_salvage_members(reader, witness, meter, err);
-        if (!reader->is_zip && !reader->table.member_count && (status == ACHAR_OK || achar_blames_file(status)))
+        if (!reader->is_zip && !reader->table.member_count &&
+            (status == ACHAR_OK || achar_blames_file(status)))
             return achar_format_refuse(reader, err);
         reader->is_zip = true;
         if (status == ACHAR_OK)
@@ -128,8 +136,8 @@ static size_t count_recovered(const achar_reader *reader)
     return count;
 }
 
-achar_status achar_reader_salvage(achar_reader **reader, const achar_input *input, achar_meter *meter,
-                                  achar_error *err)
+achar_status achar_reader_salvage(achar_reader **reader, const achar_input *input,
+                                  achar_meter *meter, achar_error *err)
 {
     achar_status status = ACHAR_OK;
     *reader = NULL;

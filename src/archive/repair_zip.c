@@ -23,7 +23,8 @@ static achar_status count_back(const achar_input *input, achar_member *member, a
     member->offset = member->end - member->stored_size;
     if (!(member->flags & ACHAR_ZIP_DESCRIPTOR_FLAG))
         return ACHAR_OK;
-    achar_status status = achar_input_read(input, member->end - LONG_DESCRIPTOR, magic, sizeof magic, err);
+    achar_status status =
+        achar_input_read(input, member->end - LONG_DESCRIPTOR, magic, sizeof magic, err);
     bool is_long = member->zip64 || memcmp(magic, ACHAR_ZIP_DESCRIPTOR_MAGIC, sizeof magic) == 0;
     member->offset -= is_long ? LONG_DESCRIPTOR : SHORT_DESCRIPTOR;
     return status;
@@ -39,10 +40,11 @@ static achar_status list_by_directory(achar_reader *reader, achar_error *err)
         achar_member *member = &table->members[i];
         status = achar_zip_read_local(&reader->input, member->header_offset, &local, err);
         member->exact = status == ACHAR_OK && strcmp(local.member.name, member->name) == 0;
-        if (status == ACHAR_OK && !member->exact && strlen(local.member.name) == strlen(member->name))
-            status = achar_reader_note_loss(reader, NULL, err,
-                                            "the name of member '%s' is in doubt: its own header says '%s'",
-                                            member->name, local.member.name);
+        if (status == ACHAR_OK && !member->exact &&
+            strlen(local.member.name) == strlen(member->name))
+            status = achar_reader_note_loss(
+                reader, NULL, err, "the name of member '%s' is in doubt: its own header says '%s'",
+                member->name, local.member.name);
         if (status == ACHAR_OK || achar_blames_file(status))
             status = count_back(&reader->input, member, err);
     }
@@ -60,7 +62,8 @@ static achar_status list_by_scan(achar_reader *reader, achar_meter *meter, achar
     for (size_t i = 0; status == ACHAR_OK && i < count; i++) {
         const achar_member *member = &table->members[i];
         if (!member->end) {
-            status = achar_reader_note_loss(reader, member->name, err, "its data is cut off or damaged");
+            status =
+                achar_reader_note_loss(reader, member->name, err, "its data is cut off or damaged");
             continue;
         }
         if (member->header_offset != covered)
@@ -71,7 +74,8 @@ static achar_status list_by_scan(achar_reader *reader, achar_meter *meter, achar
         table->members[table->member_count++] = *member;
     }
     if (status == ACHAR_OK && directory == ACHAR_NO_OFFSET)
-        status = achar_reader_note_loss(reader, NULL, err, "whatever followed byte %" PRIu64, covered);
+        status =
+            achar_reader_note_loss(reader, NULL, err, "whatever followed byte %" PRIu64, covered);
     return status;
 }
 
@@ -96,7 +100,8 @@ static achar_status fault_namesakes(const achar_table *table, char **faults, ach
     return ok ? ACHAR_OK : achar_fail_memory(err);
 }
 
-static achar_status find_faults(achar_reader *reader, char **faults, achar_meter *meter, achar_error *err)
+static achar_status find_faults(achar_reader *reader, char **faults, achar_meter *meter,
+                                achar_error *err)
 {
     achar_table *table = &reader->table;
     achar_request *requests = achar_alloc_array(table->member_count, sizeof *requests);
@@ -132,7 +137,8 @@ achar_status achar_salvage_members(achar_reader *reader, achar_witness witness, 
                                    achar_error *err)
 {
     achar_table *table = &reader->table;
-    achar_status status = witness == ACHAR_BY_DIRECTORY ? list_by_directory(reader, err) : list_by_scan(reader, meter, err);
+    achar_status status = witness == ACHAR_BY_DIRECTORY ? list_by_directory(reader, err)
+                                                        : list_by_scan(reader, meter, err);
     if (status != ACHAR_OK)
         return status;
     size_t count = table->member_count;

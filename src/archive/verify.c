@@ -31,16 +31,19 @@ static achar_status keep_faults(achar_verdict *verdict, char *const *faults, siz
     return ACHAR_OK;
 }
 
-static achar_status list_findings(const achar_table *table, achar_verdict *verdict, achar_error *err)
+static achar_status list_findings(const achar_table *table, achar_verdict *verdict,
+                                  achar_error *err)
 {
     if (!verdict->damaged_members && !verdict->absent_tensors)
         return ACHAR_OK;
-    bool *holds_tensor = achar_arena_array(&verdict->arena, table->member_count, sizeof *holds_tensor);
-    achar_finding *next = verdict->findings =
-        achar_arena_array(&verdict->arena, table->entry_count + verdict->damaged_members, sizeof *next);
+    bool *holds_tensor =
+        achar_arena_array(&verdict->arena, table->member_count, sizeof *holds_tensor);
+    achar_finding *next = verdict->findings = achar_arena_array(
+        &verdict->arena, table->entry_count + verdict->damaged_members, sizeof *next);
     if (!holds_tensor || !next)
         return achar_fail_memory(err);
-    for (const achar_entry *entry = table->entries; entry < table->entries + table->entry_count; entry++) {
+    for (size_t i = 0; i < table->entry_count; i++) {
+        const achar_entry *entry = &table->entries[i];
         if (achar_entry_is_absent(entry)) {
             *next++ = (achar_finding){entry->name, "the file has no data for the tensor"};
         } else if (verdict->faults[entry->member]) {

@@ -62,7 +62,8 @@ int achar_temporary_create(int folder, const char *target, mode_t mode,
     bool has_locks = true;
     for (int attempt = 0; attempt < ATTEMPTS; attempt++) {
         (void)snprintf(name, ACHAR_TEMPORARY_NAME_SIZE, ".%.*s" MARK "%016" PRIx64 "%s",
-                       (int)kept_length(target), target, unusual_number(), has_locks ? ENDING : UNLOCKED_ENDING);
+                       (int)kept_length(target), target, unusual_number(),
+                       has_locks ? ENDING : UNLOCKED_ENDING);
         int fd = achar_system.open_at(folder, name, O_RDWR | O_CREAT | O_EXCL, mode);
         if (fd < 0 && errno != EEXIST && errno != EINTR)
             return -1;

@@ -146,7 +146,7 @@ static achar_text scan_string(achar_json *json, bool *has_escapes)
             uint32_t character;
             *has_escapes |= c == '\\';
             length = c == '\\' ? read_escape(here, left, &character)
-                                 : achar_utf8_decode(here, left, &character);
+                               : achar_utf8_decode(here, left, &character);
         }
         if (!length) {
             malformed(json, "a string has a control character, a bad escape or invalid UTF-8");

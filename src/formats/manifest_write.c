@@ -137,7 +137,9 @@ static void put_if_present(achar_buffer *out, const achar_table *table, const ch
 
 static achar_status put_extra(achar_buffer *out, achar_text extra, achar_error *err)
 {
-    static const char *const structural[] = {"format", "version", "requires", "pickle", "modules", "attachments", "spans", "checksums", "tensors"};
+    static const char *const structural[] = {"format", "version",   "requires",
+                                             "pickle", "modules",   "attachments",
+                                             "spans",  "checksums", "tensors"};
     achar_arena arena = {0};
     achar_json json = achar_json_over(extra, &arena);
     achar_text key;
@@ -155,7 +157,8 @@ static achar_status put_extra(achar_buffer *out, achar_text extra, achar_error *
     return achar_blame_caller(achar_json_finish(&json, "the metadata", ACHAR_NO_OFFSET, err), err);
 }
 
-achar_status achar_manifest_put(achar_buffer *out, const achar_manifest_draft *draft, achar_error *err)
+achar_status achar_manifest_put(achar_buffer *out, const achar_manifest_draft *draft,
+                                achar_error *err)
 {
     const achar_table *table = draft->table;
     achar_buffer_put_text(out, "{\"format\":\"achar\",\"version\":");

@@ -22,6 +22,7 @@ typedef struct achar_manifest_draft {
 } achar_manifest_draft;
 
 /* Fails with ACHAR_E_ARGUMENT if `extra` is not strict JSON or has a structural key. */
-achar_status achar_manifest_put(achar_buffer *out, const achar_manifest_draft *draft, achar_error *err);
+achar_status achar_manifest_put(achar_buffer *out, const achar_manifest_draft *draft,
+                                achar_error *err);
 
 #endif

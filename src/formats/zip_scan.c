@@ -39,13 +39,15 @@ static achar_status peek(const scanner *s, uint64_t offset, unsigned char bytes[
     memset(bytes, 0, LONGEST_RECORD);
     if (offset >= s->input->size)
         return ACHAR_OK;
-    return achar_input_read(s->input, offset, bytes, achar_min(LONGEST_RECORD, s->input->size - offset), s->err);
+    return achar_input_read(s->input, offset, bytes,
+                            achar_min(LONGEST_RECORD, s->input->size - offset), s->err);
 }
 
 /* Moves `*offset` on to the next `magic`, or to the end of the file. */
 static achar_status search(const scanner *s, const char *magic, uint64_t *offset)
 {
-    for (size_t most = FIRST_WINDOW; achar_within(*offset, MAGIC_SIZE, s->input->size); most = achar_min(2 * most, s->window_size)) {
+    for (size_t most = FIRST_WINDOW; achar_within(*offset, MAGIC_SIZE, s->input->size);
+         most = achar_min(2 * most, s->window_size)) {
         size_t size = achar_min(most, s->input->size - *offset);
         achar_status status = achar_input_read(s->input, *offset, s->window, size, s->err);
         if (status != ACHAR_OK || (status = achar_meter_poll(s->meter, s->err)) != ACHAR_OK)
@@ -60,14 +62,16 @@ static achar_status search(const scanner *s, const char *magic, uint64_t *offset
 }
 
 /* Takes the CRC and the end from a descriptor at `offset`, if it has these sizes. */
-static achar_status take_descriptor(const scanner *s, achar_member *member, uint64_t offset, uint64_t size)
+static achar_status take_descriptor(const scanner *s, achar_member *member, uint64_t offset,
+                                    uint64_t size)
 {
     unsigned char bytes[LONGEST_RECORD];
     uint64_t stored_size = offset - member->offset;
     achar_status status = peek(s, offset, bytes);
     for (size_t width = 8; status == ACHAR_OK && width >= 4 && !member->end; width /= 2) {
         if (memcmp(bytes, ACHAR_ZIP_DESCRIPTOR_MAGIC, MAGIC_SIZE) != 0 ||
-            achar_load_le(bytes + 8, width) != stored_size || achar_load_le(bytes + 8 + width, width) != size)
+            achar_load_le(bytes + 8, width) != stored_size ||
+            achar_load_le(bytes + 8 + width, width) != size)
             continue;
         member->crc = (uint32_t)achar_load_le(bytes + MAGIC_SIZE, 4);
         member->stored_size = stored_size;
@@ -93,7 +97,8 @@ static achar_status measure_by_inflating(scanner *s, achar_member *member, uint6
     member->size = 0;
     achar_status status = achar_stream_start(stream, s->input, member, member->offset, s->err);
     for (size_t made = 0; status == ACHAR_OK && !stream->inflated_all; member->size += made)
-        if ((status = achar_stream_inflate(stream, s->window, s->window_size, &made, s->err)) == ACHAR_OK)
+        if ((status = achar_stream_inflate(stream, s->window, s->window_size, &made, s->err)) ==
+            ACHAR_OK)
             status = achar_meter_poll(s->meter, s->err);
     member->stored_size = stream->consumed - stream->inflater.avail_in;
     *reached = member->offset + member->stored_size;
@@ -108,7 +113,8 @@ static achar_status measure_by_inflating(scanner *s, achar_member *member, uint6
 /* Sets the member's `end`, or leaves it 0. It lies past the file's if the member is cut off. */
 static achar_status measure(scanner *s, achar_member *member)
 {
-    bool stored = member->method == ACHAR_STORED, deferred = member->flags & ACHAR_ZIP_DESCRIPTOR_FLAG;
+    bool stored = member->method == ACHAR_STORED,
+         deferred = member->flags & ACHAR_ZIP_DESCRIPTOR_FLAG;
     if (!deferred && achar_zip_sizes_are_possible(member)) {
         unsigned char next[LONGEST_RECORD];
         uint64_t end = member->offset + achar_min(member->stored_size, INT64_MAX);
@@ -176,8 +182,9 @@ static achar_status counts_from(const scanner *s, uint64_t start, uint64_t *offs
 static bool seems_foreign(const scanner *s, size_t first)
 {
     const achar_member *members = s->table->members, *leader = &members[first];
-    return first && (achar_map_get(&s->names, leader->name, strlen(leader->name)) != ACHAR_NONE ||
-                     (leader->size && (leader->flags ^ members->flags) & ACHAR_ZIP_DESCRIPTOR_FLAG));
+    return first &&
+           (achar_map_get(&s->names, leader->name, strlen(leader->name)) != ACHAR_NONE ||
+            (leader->size && (leader->flags ^ members->flags) & ACHAR_ZIP_DESCRIPTOR_FLAG));
 }
 
 static achar_status scan_chain(scanner *s, uint64_t *offset, uint64_t *directory)
@@ -186,7 +193,8 @@ static achar_status scan_chain(scanner *s, uint64_t *offset, uint64_t *directory
     uint64_t start = *offset;
     unsigned char next[LONGEST_RECORD];
     achar_status status = follow_chain(s, offset);
-    if (status != ACHAR_OK || first == s->table->member_count || (status = peek(s, *offset, next)) != ACHAR_OK)
+    if (status != ACHAR_OK || first == s->table->member_count ||
+        (status = peek(s, *offset, next)) != ACHAR_OK)
         return status;
     bool at_directory = memcmp(next, "PK\1\2", MAGIC_SIZE) == 0, inner = false;
     if (at_directory && start)
@@ -208,11 +216,16 @@ static achar_status scan_chain(scanner *s, uint64_t *offset, uint64_t *directory
 achar_status achar_zip_scan(const achar_input *input, achar_table *table, uint64_t *directory,
                             achar_meter *meter, achar_error *err)
 {
-    scanner s = {.input = input, .table = table, .window_size = achar_min(input->size + FIRST_WINDOW, WINDOW), .meter = meter, .err = err};
+    scanner s = {.input = input,
+                 .table = table,
+                 .window_size = achar_min(input->size + FIRST_WINDOW, WINDOW),
+                 .meter = meter,
+                 .err = err};
     s.window = achar_alloc(s.window_size);
     achar_status status = s.window ? ACHAR_OK : achar_fail_memory(err);
     *directory = ACHAR_NO_OFFSET;
-    for (uint64_t offset = 0; status == ACHAR_OK && offset < input->size && *directory == ACHAR_NO_OFFSET; offset++)
+    for (uint64_t offset = 0;
+         status == ACHAR_OK && offset < input->size && *directory == ACHAR_NO_OFFSET; offset++)
         if ((status = search(&s, ACHAR_ZIP_LOCAL_MAGIC, &offset)) == ACHAR_OK)
             status = scan_chain(&s, &offset, directory);
     achar_free(s.window);

@@ -21,7 +21,8 @@ static bool fails(const char *call)
         logged = (size_t)(stpcpy(stpcpy(log_of_calls + logged, call), " ") - log_of_calls);
     bool counts = plan.call ? strcmp(plan.call, call) == 0 : !is_memory;
     counted += counts;
-    bool due = counts && plan.number && (plan.lasting ? counted >= plan.number : counted == plan.number);
+    bool due =
+        counts && plan.number && (plan.lasting ? counted >= plan.number : counted == plan.number);
     if (due && !first_failed)
         first_failed = call;
     (void)pthread_mutex_unlock(&mutex);
@@ -88,9 +89,13 @@ void begin_fault(fault planned)
     first_failed = NULL;
     real = achar_system;
     achar_system = (achar_system_calls){
-        USE(open_at), USE(close), USE(duplicate), USE(stat_at), USE(stat_fd), USE(read_link), USE(read_at), USE(write_at),
-        USE(write), USE(sync), USE(set_mode), USE(set_owner), USE(lock), USE(rename_at), USE(allocate), USE(bypass_cache),
-        USE(start_writeback), USE(prefetch), USE(use_huge_pages), USE(start_thread), .unlink_at = real.unlink_at};
+        USE(open_at),        USE(close),           USE(duplicate),
+        USE(stat_at),        USE(stat_fd),         USE(read_link),
+        USE(read_at),        USE(write_at),        USE(write),
+        USE(sync),           USE(set_mode),        USE(set_owner),
+        USE(lock),           USE(rename_at),       USE(allocate),
+        USE(bypass_cache),   USE(start_writeback), USE(prefetch),
+        USE(use_huge_pages), USE(start_thread),    .unlink_at = real.unlink_at};
     achar_refuse_allocation = refuse_allocation;
 }
 

@@ -111,7 +111,8 @@ achar_tensor tensor_at(const char *name, const char *dtype, const void *data, si
                        .ndim = ndim,
                        .shape = achar_arena_copy(&arena, shape, ndim * sizeof *shape)};
     if (!view.dtype)
-        CHECK_OK(achar_dtype_from_descr(&view.dtype, &arena, dtype, strlen(dtype), NULL, &err), err);
+        CHECK_OK(achar_dtype_from_descr(&view.dtype, &arena, dtype, strlen(dtype), NULL, &err),
+                 err);
     int64_t dense[ACHAR_MAX_DIMS];
     CHECK(achar_dense_strides(&view, NULL, false, dense));
     view.strides = achar_arena_copy(&arena, strides ? strides : dense, ndim * sizeof *strides);
@@ -194,7 +195,8 @@ achar_buffer saved(const achar_contents *contents, route way)
     achar_write_options options = {.compress = way == TO_PATH_COMPRESSED ||
                                                way == TO_UNSEEKABLE_COMPRESSED};
     achar_buffer file = {0};
-    achar_sink sink = {.write = append, .patch = way == TO_SEEKABLE ? patch : NULL, .context = &file};
+    achar_sink sink = {
+        .write = append, .patch = way == TO_SEEKABLE ? patch : NULL, .context = &file};
     achar_plan *plan;
     CHECK_OK(achar_plan_new(&plan, contents, &err), err);
     if (way == TO_PATH || way == TO_PATH_COMPRESSED) {
@@ -233,7 +235,8 @@ achar_status check_tensor(const achar_reader *reader, const achar_entry *entry,
     size_t size = achar_view_nbytes(view);
     unsigned char *values = malloc(size + 1);
     CHECK(values);
-    achar_status status = achar_read_values(reader, entry, 0, values, size, ACHAR_CHECK_ALL, NULL, err);
+    achar_status status =
+        achar_read_values(reader, entry, 0, values, size, ACHAR_CHECK_ALL, NULL, err);
     if (status == ACHAR_OK)
         check_values(tensor, values);
     free(values);
@@ -246,7 +249,8 @@ static achar_status check_blob(const achar_reader *reader, size_t member, achar_
     CHECK((member == ACHAR_NONE) == !blob.data);
     unsigned char *data = NULL;
     size_t size = 0;
-    achar_status status = blob.data ? achar_read_member(reader, member, &data, &size, err) : ACHAR_OK;
+    achar_status status =
+        blob.data ? achar_read_member(reader, member, &data, &size, err) : ACHAR_OK;
     CHECK(!data || (size == blob.size && memcmp(data, blob.data, size) == 0));
     achar_free(data);
     return status;

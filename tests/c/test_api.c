@@ -38,15 +38,18 @@ static void check_sample(achar_archive *archive, bool mappable)
     CHECK_OK(achar_tensor_describe(archive, 1, &info, &err), err);
     CHECK(info.flags & ACHAR_TENSOR_BIG_ENDIAN && strcmp(info.dtype, "int16") == 0 && !info.ndim);
     CHECK_OK(achar_tensor_describe(archive, index, &info, &err), err);
-    CHECK(info.ndim == 2 && info.shape[1] == 3 && info.nbytes == sizeof weights && strcmp(info.device, "cpu") == 0);
+    CHECK(info.ndim == 2 && info.shape[1] == 3 && info.nbytes == sizeof weights &&
+          strcmp(info.device, "cpu") == 0);
     CHECK(info.flags == (mappable ? ACHAR_TENSOR_MAPPABLE : 0));
 
     float row[3];
     const void *mapped;
     CHECK_OK(achar_tensor_read(archive, index, sizeof row, row, sizeof row, &err), err);
     CHECK(row[0] == 4 && row[2] == 6);
-    CHECK(achar_tensor_read(archive, index, sizeof row + 1, row, sizeof row, NULL) == ACHAR_E_RANGE);
-    CHECK(achar_tensor_map(archive, index, &mapped, NULL) == (mappable ? ACHAR_OK : ACHAR_E_UNSUPPORTED));
+    CHECK(achar_tensor_read(archive, index, sizeof row + 1, row, sizeof row, NULL) ==
+          ACHAR_E_RANGE);
+    CHECK(achar_tensor_map(archive, index, &mapped, NULL) ==
+          (mappable ? ACHAR_OK : ACHAR_E_UNSUPPORTED));
     CHECK(!mappable || ((uintptr_t)mapped % 64 == 0 && ((const float *)mapped)[5] == 6));
     CHECK_OK(achar_archive_verify(archive, NULL, NULL, &err), err);
     CHECK(achar_archive_has_checksums(archive));
@@ -74,7 +77,8 @@ static void test_each_way_to_open(uint32_t flags)
     check_sample(archive, false);
     CHECK(achar_archive_open_callback(&archive, serve, NULL, file.size, &err) == ACHAR_E_IO);
     CHECK(!archive && err.system_errno == ETIMEDOUT);
-    CHECK(achar_archive_open(&archive, "missing", &err) == ACHAR_E_IO && err.system_errno == ENOENT);
+    CHECK(achar_archive_open(&archive, "missing", &err) == ACHAR_E_IO &&
+          err.system_errno == ENOENT);
     achar_buffer_free(&file);
 }
 

@@ -13,7 +13,8 @@ static bool reads_back(const achar_buffer *file, size_t size, const achar_conten
         CHECK(achar_text_is(reader->metadata, "{\"epoch\":3}"));
     achar_reader_close(reader);
     /* Four bytes tell a ZIP. */
-    CHECK(status == ACHAR_OK || status == ACHAR_E_CORRUPT || (status == ACHAR_E_FORMAT && size < 4));
+    CHECK(status == ACHAR_OK || status == ACHAR_E_CORRUPT ||
+          (status == ACHAR_E_FORMAT && size < 4));
     return status == ACHAR_OK;
 }
 
@@ -54,7 +55,9 @@ static void test_a_flip_under_a_slice(void)
     CHECK_OK(achar_reader_open_memory(&reader, file.data, file.size, &err), err);
     for (uint64_t block = 0; block < 3; block++) {
         unsigned char slice[16];
-        achar_status status = achar_read_values(reader, reader->table.entries, block * ACHAR_MIB, slice, sizeof slice, ACHAR_CHECK_NEARBY, NULL, &err);
+        achar_status status =
+            achar_read_values(reader, reader->table.entries, block * ACHAR_MIB, slice, sizeof slice,
+                              ACHAR_CHECK_NEARBY, NULL, &err);
         CHECK(status == (block == 1 ? ACHAR_E_CORRUPT : ACHAR_OK));
     }
     CHECK_CONTAINS(err.message, "tensor 't0'");

@@ -46,7 +46,8 @@ static void sweep_save(const achar_contents *contents, bool compress, fault plan
             check_failure(status, planned);
         if (status != ACHAR_OK && planned.cause == EINTR)
             CHECK(is_one_of(failed, "sync duplicate close"));
-        if (is_one_of(failed, "sync write_at rename_at memory") && planned.cause > 0 && planned.cause != EINTR)
+        if (is_one_of(failed, "sync write_at rename_at memory") && planned.cause > 0 &&
+            planned.cause != EINTR)
             CHECK(status != ACHAR_OK);
     }
     CHECK(planned.number > 1);
@@ -55,7 +56,11 @@ static void sweep_save(const achar_contents *contents, bool compress, fault plan
 static void test_saves(void)
 {
     static const fault faults[] = {
-        {.cause = ENOSPC, .lasting = true}, {.cause = EIO}, {.cause = EINTR}, {.cause = SHORT_COUNT}, {.call = "memory", .cause = ENOMEM},
+        {.cause = ENOSPC, .lasting = true},
+        {.cause = EIO},
+        {.cause = EINTR},
+        {.cause = SHORT_COUNT},
+        {.call = "memory", .cause = ENOMEM},
     };
     achar_contents small = small_contents(), large = plain_contents(2, 4 * ACHAR_MIB);
     for (size_t i = 0; i < ACHAR_COUNT(faults); i++) {
@@ -102,7 +107,8 @@ static achar_status read_everything(const achar_reader *reader)
         const achar_entry *entry = &reader->table.entries[i];
         unsigned char values[4];
         if (!achar_entry_is_absent(entry))
-            status = achar_read_values(reader, entry, 1, values, sizeof values, ACHAR_CHECK_ALL, NULL, &err);
+            status = achar_read_values(reader, entry, 1, values, sizeof values, ACHAR_CHECK_ALL,
+                                       NULL, &err);
     }
     return status;
 }
@@ -117,7 +123,8 @@ static void sweep_read(const char *path, bool salvage, fault planned)
         achar_reader *reader;
         planned.number++;
         begin_fault(planned);
-        achar_status status = salvage ? achar_reader_salvage(&reader, &input, NULL, &err) : achar_reader_open_path(&reader, path, &err);
+        achar_status status = salvage ? achar_reader_salvage(&reader, &input, NULL, &err)
+                                      : achar_reader_open_path(&reader, path, &err);
         if (status == ACHAR_OK)
             status = read_everything(reader);
         achar_reader_close(reader);
@@ -131,7 +138,8 @@ static void sweep_read(const char *path, bool salvage, fault planned)
 
 static void sweep_reads(achar_buffer file)
 {
-    static const fault faults[] = {{.call = "memory", .cause = ENOMEM}, {.cause = ESTALE}, {.cause = SHORT_COUNT}};
+    static const fault faults[] = {
+        {.call = "memory", .cause = ENOMEM}, {.cause = ESTALE}, {.cause = SHORT_COUNT}};
     write_file("whole", file.data, file.size);
     write_file("cut", file.data, file.size - 8);
     for (size_t i = 0; i < ACHAR_COUNT(faults); i++) {
@@ -146,7 +154,8 @@ static void test_reads(void)
     achar_contents contents = small_contents();
     sweep_reads(saved(&contents, TO_PATH));
     sweep_reads(saved(&contents, TO_UNSEEKABLE_COMPRESSED));
-    const char *seeds[] = {"deflated.npz", "zip.pt", "legacy.pt", "record.npy", "plain.safetensors"};
+    const char *seeds[] = {"deflated.npz", "zip.pt", "legacy.pt", "record.npy",
+                           "plain.safetensors"};
     for (size_t i = 0; i < ACHAR_COUNT(seeds); i++)
         sweep_reads(read_seed(seeds[i]));
     const char index[] = "{\"weight_map\":{\"a\":\"whole\"}}";

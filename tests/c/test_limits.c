@@ -77,7 +77,8 @@ static void test_header_sizes(void)
     check_refused(size, ACHAR_E_LIMIT, "directory has 1073741825 bytes; the limit");
 }
 
-static void check_npy_refused(const char *opening, const char *closing, size_t depth, size_t ndim, const char *words)
+static void check_npy_refused(const char *opening, const char *closing, size_t depth, size_t ndim,
+                              const char *words)
 {
     achar_buffer_put(&head, "\x93NUMPY\1\0\0\x10{'descr':", 19);
     put_repeated(&head, opening, depth);
@@ -102,16 +103,21 @@ static void test_nesting(void)
 
 static void check_pickle_refused(const char *step, size_t count, const char *words)
 {
-    achar_buffer_put_text(&head, "\x80\2ctorch._utils\n_rebuild_tensor\n((Vstorage\nctorch\nFloatStorage\nV0\nVcpu\nK\1tQI0\n))tR");
+    achar_buffer_put_text(&head, "\x80\2ctorch._utils\n_rebuild_tensor\n(("
+                                 "Vstorage\nctorch\nFloatStorage\nV0\nVcpu\nK\1tQI0\n))tR");
     put_repeated(&head, step, count);
     achar_buffer_put_text(&head, ".");
     achar_buffer data = head;
-    achar_member pickle = {.name = "a/data.pkl", .size = data.size, .stored_size = data.size, .crc = achar_crc32(0, data.data, data.size)};
+    achar_member pickle = {.name = "a/data.pkl",
+                           .size = data.size,
+                           .stored_size = data.size,
+                           .crc = achar_crc32(0, data.data, data.size)};
     head = (achar_buffer){0};
     achar_zip_put_local_header(&head, &pickle);
     achar_buffer_put(&head, data.data, data.size);
     achar_buffer_free(&data);
-    achar_member storage = {.name = "a/data/0", .header_offset = head.size, .size = 4, .stored_size = 4};
+    achar_member storage = {
+        .name = "a/data/0", .header_offset = head.size, .size = 4, .stored_size = 4};
     achar_zip_put_local_header(&head, &storage);
     achar_zip_put_directory(&tail, (achar_member[]){pickle, storage}, 2, head.size + storage.size);
     check_refused(storage.size, ACHAR_E_LIMIT, words);
@@ -122,7 +128,9 @@ static void test_pickles(void)
     check_pickle_refused("\x85", ACHAR_LIMIT_TORCH_DEPTH + 1, "limit");
     check_pickle_refused("2\x86", 60, "limit");
 
-    wrap_in_zip((achar_member){.name = "a/data.pkl", .method = ACHAR_DEFLATED, .size = 17 * ACHAR_MIB}, 20000);
+    wrap_in_zip(
+        (achar_member){.name = "a/data.pkl", .method = ACHAR_DEFLATED, .size = 17 * ACHAR_MIB},
+        20000);
     check_refused(20000, ACHAR_E_LIMIT, "limit of 16777216 bytes");
     wrap_in_zip((achar_member){.name = "a/data.pkl"}, ACHAR_LIMIT_TORCH_PICKLE + 1);
     check_refused(ACHAR_LIMIT_TORCH_PICKLE + 1, ACHAR_E_LIMIT, "limit of 4294967296 bytes");
@@ -130,11 +138,14 @@ static void test_pickles(void)
 
 static void test_expansion(void)
 {
-    achar_tensor tensor = tensor_at("wide", "int8", "x", SHAPE(ACHAR_LIMIT_EXPANSION_FLOOR + 1), STRIDES(0));
+    achar_tensor tensor =
+        tensor_at("wide", "int8", "x", SHAPE(ACHAR_LIMIT_EXPANSION_FLOOR + 1), STRIDES(0));
     achar_reader *reader;
-    CHECK_OK(save_to("file", &(achar_contents){.tensors = &tensor, .tensor_count = 1}, false, &err), err);
+    CHECK_OK(save_to("file", &(achar_contents){.tensors = &tensor, .tensor_count = 1}, false, &err),
+             err);
     CHECK_OK(achar_reader_open_path(&reader, "file", &err), err);
-    CHECK(achar_read_values(reader, reader->table.entries, 0, (char[1]){0}, 1, ACHAR_CHECK_ALL, NULL, &err) == ACHAR_E_LIMIT);
+    CHECK(achar_read_values(reader, reader->table.entries, 0, (char[1]){0}, 1, ACHAR_CHECK_ALL,
+                            NULL, &err) == ACHAR_E_LIMIT);
     CHECK_CONTAINS(err.message, "limit on expansion");
     achar_reader_close(reader);
 }
@@ -166,7 +177,8 @@ static void test_newer_archives(void)
     const char *manifests[] = {"{\"format\":\"achar\",\"version\":2,\"tensors\":0}",
                                "{\"format\":\"achar\",\"version\":1,\"requires\":[\"new\"]}"};
     for (size_t i = 0; i < ACHAR_COUNT(manifests); i++) {
-        achar_npy_put_header(&head, achar_dtype_of(ACHAR_UINT8), &(uint64_t){strlen(manifests[i])}, 1, false);
+        achar_npy_put_header(&head, achar_dtype_of(ACHAR_UINT8), &(uint64_t){strlen(manifests[i])},
+                             1, false);
         achar_buffer_put_text(&head, manifests[i]);
         wrap_in_zip((achar_member){.name = ACHAR_MANIFEST_MEMBER}, 0);
         check_refused(0, ACHAR_E_UNSUPPORTED, "upgrade achar");

@@ -10,7 +10,8 @@ static achar_reader *salvaged(const unsigned char *bytes, size_t size)
     achar_reader *reader;
     input = achar_input_over(bytes, size);
     achar_status status = achar_reader_salvage(&reader, &input, NULL, &err);
-    CHECK(status == ACHAR_OK || status == ACHAR_E_CORRUPT || status == ACHAR_E_FORMAT || status == ACHAR_E_LIMIT);
+    CHECK(status == ACHAR_OK || status == ACHAR_E_CORRUPT || status == ACHAR_E_FORMAT ||
+          status == ACHAR_E_LIMIT);
     return reader;
 }
 
@@ -18,13 +19,15 @@ static achar_contents seed_contents(void)
 {
     achar_tensor *tensors = lasting(3 * sizeof *tensors);
     for (int i = 0; i < 3; i++)
-        tensors[i] = tensor_at((char[]){(char)('a' + i), 0}, "float32", memset(lasting(16), 'A' + i, 16), SHAPE(2, 2), NULL);
+        tensors[i] = tensor_at((char[]){(char)('a' + i), 0}, "float32",
+                               memset(lasting(16), 'A' + i, 16), SHAPE(2, 2), NULL);
     return (achar_contents){.tensors = tensors, .tensor_count = 3};
 }
 
 static bool recovers(const achar_reader *reader, const achar_tensor *tensor)
 {
-    size_t index = reader ? achar_reader_find(reader, tensor->names->data, tensor->names->size) : ACHAR_NONE;
+    size_t index =
+        reader ? achar_reader_find(reader, tensor->names->data, tensor->names->size) : ACHAR_NONE;
     if (index == ACHAR_NONE || achar_entry_is_absent(&reader->table.entries[index])) {
         CHECK(!reader || reader->loss_count);
         return false;
@@ -49,16 +52,21 @@ static sample sample_of(achar_buffer file, achar_contents contents)
 static const achar_member *member_of(const sample *s, const achar_tensor *tensor)
 {
     const achar_table *table = &s->whole->table;
-    return &table->members[table->entries[achar_reader_find(s->whole, tensor->names->data, tensor->names->size)].member];
+    return &table->members[table
+                               ->entries[achar_reader_find(s->whole, tensor->names->data,
+                                                           tensor->names->size)]
+                               .member];
 }
 
 static void check_cuts(const sample *s)
 {
     for (size_t size = 0; size <= s->file.size; size++) {
         achar_reader *reader = salvaged(s->file.data, size);
-        for (const achar_tensor *t = s->contents.tensors; t < s->contents.tensors + s->contents.tensor_count; t++) {
+        for (const achar_tensor *t = s->contents.tensors;
+             t < s->contents.tensors + s->contents.tensor_count; t++) {
             const achar_member *member = member_of(s, t);
-            CHECK(recovers(reader, t) || size < (member->in_zip ? member->end : member->offset + member->size));
+            CHECK(recovers(reader, t) ||
+                  size < (member->in_zip ? member->end : member->offset + member->size));
         }
         CHECK(size < s->file.size || !reader->loss_count);
         achar_reader_close(reader);
@@ -73,10 +81,12 @@ static void check_flips(const sample *s)
     for (size_t at = 0; at < s->file.size; at++) {
         s->file.data[at] ^= 1 << at % 8;
         achar_reader *reader = salvaged(s->file.data, s->file.size);
-        for (const achar_tensor *t = s->contents.tensors; t < s->contents.tensors + s->contents.tensor_count; t++) {
+        for (const achar_tensor *t = s->contents.tensors;
+             t < s->contents.tensors + s->contents.tensor_count; t++) {
             const achar_member *member = member_of(s, t);
             bool hit = at < start || (at >= member->header_offset && at < member->end);
-            bool renamed = !start && at >= s->whole->directory.offset && reader && reader->loss_count;
+            bool renamed =
+                !start && at >= s->whole->directory.offset && reader && reader->loss_count;
             CHECK(recovers(reader, t) || hit || renamed);
         }
         achar_reader_close(reader);
@@ -99,7 +109,8 @@ static void test_a_blank_start_and_a_cut_end(void)
     achar_buffer file = saved(&contents, TO_PATH);
     memset(file.data, 0, position_of(&file, "t0.npy"));
     achar_reader *reader = salvaged(file.data, position_of(&file, "t2.npy") + 100);
-    CHECK(!recovers(reader, &contents.tensors[0]) && recovers(reader, &contents.tensors[1]) && !recovers(reader, &contents.tensors[2]));
+    CHECK(!recovers(reader, &contents.tensors[0]) && recovers(reader, &contents.tensors[1]) &&
+          !recovers(reader, &contents.tensors[2]));
     achar_reader_close(reader);
     achar_buffer_free(&file);
 }
@@ -108,12 +119,14 @@ static void test_an_archive_in_a_tensor_is_not_taken_for_the_file(route way)
 {
     achar_contents inner = plain_contents(3, 100), outer = plain_contents(3, 100);
     achar_buffer nested = saved(&inner, way);
-    ((achar_tensor *)outer.tensors)[0] = tensor_at("t0", "uint8", nested.data, SHAPE(nested.size), NULL);
+    ((achar_tensor *)outer.tensors)[0] =
+        tensor_at("t0", "uint8", nested.data, SHAPE(nested.size), NULL);
     achar_buffer file = saved(&outer, way);
     file.data[position_of(&file, "t0.npy") - ACHAR_ZIP_LOCAL_SIZE] = 0;
     for (size_t size = 0; size <= file.size; size += 7) {
         achar_reader *reader = salvaged(file.data, size);
-        CHECK(recovers(reader, &outer.tensors[1]) + recovers(reader, &outer.tensors[2]) == 2 || size < file.size - 400);
+        CHECK(recovers(reader, &outer.tensors[1]) + recovers(reader, &outer.tensors[2]) == 2 ||
+              size < file.size - 400);
         achar_reader_close(reader);
     }
     achar_buffer_free(&file);
@@ -126,7 +139,8 @@ static void test_a_damaged_safetensors_header(const char *place)
     achar_buffer file = read_seed("plain.safetensors");
     file.data[position_of(&file, place) + 1] = 0;
     achar_reader *reader = salvaged(file.data, file.size);
-    CHECK(recovers(reader, &contents.tensors[0]) && !recovers(reader, &contents.tensors[1]) && recovers(reader, &contents.tensors[2]));
+    CHECK(recovers(reader, &contents.tensors[0]) && !recovers(reader, &contents.tensors[1]) &&
+          recovers(reader, &contents.tensors[2]));
     achar_reader_close(reader);
     achar_buffer_free(&file);
 }
@@ -134,7 +148,8 @@ static void test_a_damaged_safetensors_header(const char *place)
 int main(void)
 {
     enter_scratch_folder();
-    const char *seeds[] = {"stored.npz", "deflated.npz", "piped.npz", "zip.pt", "legacy.pt", "plain.safetensors"};
+    const char *seeds[] = {"stored.npz", "deflated.npz", "piped.npz",
+                           "zip.pt",     "legacy.pt",    "plain.safetensors"};
     for (size_t i = 0; i < ACHAR_COUNT(seeds); i++)
         check_sample(sample_of(read_seed(seeds[i]), seed_contents()));
     achar_contents contents = small_contents();

@@ -112,12 +112,19 @@ static void test_sharing(void)
     };
     check_every_route(CONTENTS(tensors));
     achar_reader *reader = reopened(CONTENTS(tensors));
-    const char *members[] = {"whole.npy", "whole.npy", "whole.npy", "__achar__/spans/0.npy",
-                             "__achar__/spans/0.npy", "even.npy", "odd.npy", "__achar__/spans/1.npy"};
+    const char *members[] = {"whole.npy",
+                             "whole.npy",
+                             "whole.npy",
+                             "__achar__/spans/0.npy",
+                             "__achar__/spans/0.npy",
+                             "even.npy",
+                             "odd.npy",
+                             "__achar__/spans/1.npy"};
     const uint64_t sizes[] = {96, 96, 96, 24, 24, 32, 32, 8};
     for (size_t i = 0; i < ACHAR_COUNT(tensors); i++) {
         CHECK(strcmp(member_of(reader, i), members[i]) == 0);
-        CHECK(achar_member_data_size(&reader->table.members[reader->table.entries[i].member]) == sizes[i]);
+        CHECK(achar_member_data_size(&reader->table.members[reader->table.entries[i].member]) ==
+              sizes[i]);
     }
     achar_reader_close(reader);
 }
@@ -183,7 +190,8 @@ static void test_orders_and_lazy_bits(void)
     CHECK_OK(check_tensor(reader, &entries[1], &tensors[1], &err), err);
 
     float stored[2];
-    CHECK_OK(achar_read_members(reader, &(achar_request){entries[2].member, stored}, 1, NULL, &err), err);
+    CHECK_OK(achar_read_members(reader, &(achar_request){entries[2].member, stored}, 1, NULL, &err),
+             err);
     CHECK(stored[0] == 1 && stored[1] == -2 && entries[2].traits.conj);
     CHECK(check_tensor(reader, &entries[3], &tensors[3], &err) == ACHAR_E_CORRUPT);
     CHECK_CONTAINS(err.message, "'lost' is absent");
@@ -222,7 +230,8 @@ static void test_counts_that_need_zip64(void)
         achar_reader *reader = reopened(&contents);
         size_t last = contents.tensor_count - 1;
         CHECK(reader->table.member_count == contents.tensor_count + 2);
-        CHECK_OK(check_tensor(reader, &reader->table.entries[last], &contents.tensors[last], &err), err);
+        CHECK_OK(check_tensor(reader, &reader->table.entries[last], &contents.tensors[last], &err),
+                 err);
         achar_reader_close(reader);
     }
 }
@@ -254,7 +263,8 @@ static void test_what_could_not_be_read_back_is_not_written(void)
     achar_buffer_put_text(&descr, "[('");
     achar_buffer_fill(&descr, 'f', ACHAR_MIB);
     achar_buffer_put_text(&descr, "', '<i4')]");
-    achar_tensor tensors[] = {tensor_at("wide", achar_buffer_text(&descr), noise(4), SHAPE(1), NULL)};
+    achar_tensor tensors[] = {
+        tensor_at("wide", achar_buffer_text(&descr), noise(4), SHAPE(1), NULL)};
     CHECK(save_to("refused.npz", CONTENTS(tensors), false, &err) == ACHAR_E_LIMIT);
     achar_buffer_free(&descr);
 }

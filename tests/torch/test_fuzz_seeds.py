@@ -71,10 +71,14 @@ def texts():
         ],
     }
     header = safetensors.torch.save({"a": torch.ones(2, 2), "b": torch.ones(4).bfloat16()})
-    index = {"metadata": {"total_size": 8}, "weight_map": {"a": "1.bin", "b": "sub/..2.bin"}}
+    index = {"metadata": {"total_size": 8}, "weight_map": {"a": "zip.pt", "b": "./stored.npz"}}
+    parts = [{"file": 0, "name": "embed", "offsets": [row, 0]} for row in (0, 2)]
+    distributed = {"format": "achar-distributed", "version": 1, "files": ["achar-0.npz"]}
+    distributed["tensors"] = {"w": {"shape": [4, 3], "parts": parts}}
     return {
         "manifest": json.dumps(manifest).encode(),
         "safetensors": header[8:-24],
+        "distributed": json.dumps(distributed).encode(),
         "index": json.dumps(index, indent=1).encode("utf-8-sig"),
     }
 
