@@ -15,7 +15,6 @@ from achar._unpickling import Host, imported
 
 # These say nothing about the object that was being made, so no placeholder answers them.
 _FATAL = (CorruptError, UntrustedError, MemoryError, Warning)
-_MALFORMED = (pickle.UnpicklingError, EOFError)
 _TAKE_BYTES_AS_TEXT = ("numpy", "datetime")
 
 
@@ -68,7 +67,7 @@ class FileHost(Host):
         try:
             return [self._renaming.current(name, protocol) for name in survey(stream)]
         except (pickle.UnpicklingError, UnicodeError) as error:
-            raise self._explained(pickle.UnpicklingError(error)) from error
+            raise self._malformed(error) from error
 
     def run(self, stream: bytes, tensors: list[Any] | None = None, *, spend: bool = False) -> Any:
         """The stream's object. To `spend` the stream is to free it as it is read."""
@@ -87,12 +86,20 @@ class FileHost(Host):
         finally:
             policy.end()
 
+    def _malformed(self, error: Exception) -> CorruptError:
+        return CorruptError(f"{self.label} has a malformed pickle ({_told(error)})")
+
     def _explained(self, error: Exception) -> LoadError:
-        if self.culprit is None or isinstance(error, _MALFORMED):
-            return CorruptError(f"{self.label} has a malformed pickle: {_told(error)}")
+        """A file whose classes fail is not damaged, and must not be passed over as if it were."""
+        if self.culprit is None:
+            from_machine = error.__traceback__ is not None and error.__traceback__.tb_next is None
+            if from_machine:
+                return self._malformed(error)
+            return LoadError(f"{self.label} could not be loaded ({_told(error)})")
+        moved = " If code has moved, pass rename=." if isinstance(error, ImportError) else ""
         return LoadError(
-            f"{self.label}: {name_of(self.culprit)} could not be rebuilt ({_told(error)}). "
-            'To load the rest, pass missing="placeholder".'
+            f"{self.label}: {name_of(self.culprit)} failed while an object was rebuilt "
+            f'({_told(error)}).{moved} To load the rest, pass missing="placeholder".'
         )
 
     def find(self, module: str, qualname: str) -> Any:
@@ -219,6 +226,8 @@ def _stand_in(maker: Any, args: tuple[Any, ...], error: Exception) -> Placeholde
         return Placeholder(cause.name, cause.reason, args)
     if isinstance(error, (*_FATAL, LoadError)):
         raise error
+    if isinstance(error, ModuleNotFoundError) and [type(arg) for arg in args] == [str]:
+        return Placeholder(args[0], f"it cannot be imported ({_told(error)})")
     return Placeholder(name_of(maker), f"making it failed ({_told(error)})", args)
 
 

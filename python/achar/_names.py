@@ -1,11 +1,14 @@
 """From the name in a file to the name that it has today."""
 
 from collections.abc import Mapping
+from types import BuiltinFunctionType, FunctionType, MethodType
 
 from achar._unpickling import python3_name
 
 Name = tuple[str, str]
 """A module, and a qualified name within it."""
+
+NAMED = (type, FunctionType, BuiltinFunctionType, MethodType)
 
 # Private homes that differ between the releases of a library.
 _MOVED_MODULES = {"pathlib._local": "pathlib", "torch.tensor": "torch._tensor"}
@@ -18,11 +21,8 @@ def dotted(name: Name) -> str:
 
 def name_of(obj: object) -> str:
     """The dotted name of a class or function, or of any other object's class."""
-    named = obj if hasattr(type(obj), "__get__") or isinstance(obj, type) else type(obj)
-    if type(obj) is type(len):
-        named = obj
-    module = getattr(named, "__module__", None) or "builtins"
-    return f"{module}.{getattr(named, '__qualname__', type(obj).__qualname__)}"
+    named = obj if isinstance(obj, NAMED) else type(obj)
+    return f"{named.__module__ or 'builtins'}.{named.__qualname__}"
 
 
 class Renaming:

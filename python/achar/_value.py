@@ -4,7 +4,7 @@ The pickle is run behind the gate, with a placeholder for every tensor and for e
 not plain data. Only the part that is asked for is then made real.
 """
 
-from collections import OrderedDict, deque
+from collections import OrderedDict, defaultdict, deque
 from collections.abc import Iterator
 from functools import cached_property
 from typing import Any
@@ -65,6 +65,10 @@ class _Inert(Gate):
         if name in ("array_view", "array_masked") and isinstance(args[0], Placeholder):
             return Placeholder(f"{rebuild.MODULE}.{name}", _UNREAD, args)
         return super().call(function, args)
+
+    def _refusal(self, deed: str) -> Exception:
+        """Any error but a refusal leaves a placeholder, and the rest can still be read."""
+        return ValueError(f"the file {deed}")
 
 
 class Contents:
@@ -203,6 +207,10 @@ class _Copier:
         self._copies: dict[int, Any] = {}
         self._gate = Gate("the file")
 
+    @cached_property
+    def _as_saved(self) -> "_Copier":
+        return self if self._framework is None else _Copier(self._contents, None)
+
     def copy(self, node: Any) -> Any:
         if node is None or type(node) in (str, int, float, bool):
             return node
@@ -216,7 +224,7 @@ class _Copier:
             return tuple(map(self.copy, node))
         if isinstance(node, dict | list | deque):
             return self._filled(node, _emptied(node), node)
-        if type(node).__module__ in ("argparse", "types"):
+        if type(node).__module__ in ("argparse", "collections", "types"):
             blank = self._copies[id(node)] = type(node)()
             vars(blank).update({key: self.copy(value) for key, value in vars(node).items()})
             return blank
@@ -263,7 +271,7 @@ class _Copier:
         named = self._gate.find(module, word)
         if node.args is None:
             return named
-        parts = _Copier(self._contents, None).copy(node.args)
+        parts = self._as_saved.copy(node.args)
         if word == "TorchVersion":
             return self._gate.new(named, parts)
         return self._gate.call(named, parts)
@@ -272,8 +280,9 @@ class _Copier:
 def _emptied(container: Any) -> Any:
     if isinstance(container, deque):
         return deque(maxlen=container.maxlen)
-    factory = getattr(container, "default_factory", None) if type(container) is not OrderedDict else None
-    return type(container)(factory) if isinstance(factory, type) else type(container)()
+    if isinstance(container, defaultdict) and isinstance(container.default_factory, type):
+        return defaultdict(container.default_factory)
+    return type(container)()
 
 
 def value_at(reader: Reader, path: str, framework: Framework = "numpy") -> Any:

@@ -271,14 +271,32 @@ def test_a_bare_pickle_is_not_loaded(path):
         achar.load(path, trust=True)
 
 
-def test_large_bytes_are_not_held_twice(run_script):
-    run_script("import achar; achar.save([b'a' * (100 << 20), *(b'%9999d' % i for i in range(9999))], 'f')")
-    grown = run_script("""
-        import re, achar
-        peak = lambda: int(re.search(r"VmHWM:\\s*(\\d+)", open("/proc/self/status").read())[1]) >> 10
-        load, before = achar.load, peak()
-        first, *rest = load("f")
-        print(peak() - before)
-        assert first.count(b"a") == 100 << 20 and list(map(int, rest)) == list(range(9999))
+def test_a_failing_hash_is_not_taken_for_damage(install, path):
+    achar.save(frozenset({install("old_home", "class Key: pass").Key()}), path)
+    install("old_home", "class Key:\n def __hash__(self): raise EOFError")
+    with pytest.raises(achar.LoadError, match="EOFError") as failure:
+        achar.load(path, trust=True)
+    assert not isinstance(failure.value, achar.CorruptError)
+
+
+@pytest.mark.parametrize(
+    "obj",
+    [
+        "[b'a' * (100 << 20), *(b'%9999d' % i for i in range(9999))]",
+        "[types.SimpleNamespace(a=i, b=None) for i in range(500_000)]",
+    ],
+)
+def test_a_load_needs_little_memory_beyond_its_result(run_script, obj):
+    run_script(f"import achar, types; achar.save({obj}, 'saved')")
+    printed = run_script(f"""
+        import re, types, achar
+
+        def mebibytes(field):
+            return int(re.search(field + r":\\s*(\\d+)", open("/proc/self/status").read())[1]) >> 10
+
+        got = achar.load("saved", trust=True)
+        peak, loaded = mebibytes("VmHWM"), mebibytes("VmRSS")
+        print(peak - loaded, got == {obj})
     """)
-    assert int(grown) < 196 + 64
+    beyond, equal = printed.split()
+    assert (int(beyond) < 64, equal) == (True, "True")

@@ -173,6 +173,16 @@ def test_extension_codes():
         copyreg.remove_extension(__name__, "Plain", 240)
 
 
+@pytest.mark.parametrize("protocol", [0, 2, 5])
+def test_sharing_survives_the_pruning_of_a_long_memo(protocol):
+    many = [Plain([i]) for i in range(60_000)]
+    stream = pickle.dumps([many, {1}, Plain.Inner, many[::7], vars(many[-1])], protocol)
+    got, _, _, picked, state = loads(stream)
+    assert got == many
+    assert all(a is b for a, b in zip(got[::7], picked, strict=True))
+    assert state["x"] is got[-1].x
+
+
 def test_depth_costs_no_stack():
     got = loads(b"]" * 200_000 + b"a" * 199_999 + b".")
     depth = 1

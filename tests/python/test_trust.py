@@ -118,6 +118,11 @@ def test_data_in_a_standard_pickle_needs_no_trust(name, protocol):
     assert_same(load_data(stream, "file"), pickle.loads(stream))
 
 
+def test_objects_that_reduce_to_builtins_need_no_trust():
+    calls = [(dict, ([(1, 2)],)), (list, ((1,),)), (tuple, ([1],)), (int, ("7",)), (str, (1.5,))]
+    assert load(saved([Call(*call) for call in calls])) == [{1: 2}, [1], (1,), 7, "1.5"]
+
+
 def test_cycles_and_generators_need_no_trust():
     ring = [collections.deque(), np.empty(1, object), achar.RandomState()]
     ring[0].append(ring)

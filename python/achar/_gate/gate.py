@@ -1,19 +1,19 @@
 """The policy for a stream that is not trusted. It judges each step as the stream takes it."""
 
 from enum import Enum
-from types import BuiltinFunctionType, FunctionType, MethodType, ModuleType
+from types import ModuleType
 from typing import Any, TypeVar
 
 from achar._errors import UntrustedError
 from achar._file_host import Policy
 from achar._gate import costs, rebuild, trust
 from achar._gate.rule import VALUE, Rule, UnusualError, expect
-from achar._names import name_of
+from achar._names import NAMED, name_of
 from achar._unpickling import set_plain_state
 
 _T = TypeVar("_T")
 
-_SHARED = (type, FunctionType, BuiltinFunctionType, MethodType, ModuleType, Enum)
+_SHARED = (*NAMED, ModuleType, Enum)
 _MAKERS_OF_CALLABLES = ("functools", "operator")
 
 
@@ -124,7 +124,7 @@ class Gate(Policy):
                 return None
         return VALUE
 
-    def _refusal(self, deed: str) -> UntrustedError:
+    def _refusal(self, deed: str) -> Exception:
         return UntrustedError(f"{self._label} {deed}; only trust=True allows that")
 
     # For the rules.
@@ -168,4 +168,4 @@ def _is_plain_class(cls: Any) -> bool:
 
 
 def _described(obj: Any) -> str:
-    return name_of(obj) if isinstance(obj, _SHARED) else f"a {name_of(obj)}"
+    return name_of(obj) if isinstance(obj, NAMED) else f"a {name_of(obj)}"

@@ -21,6 +21,12 @@ def _attributes(gate: "Gate", obj: Any, state: Any) -> Any:
     return obj
 
 
+def _sequence(gate: "Gate", cls: Any, items: Any = ()) -> Any:
+    expect(type(items) in (list, tuple))
+    gate.budget.spend(len(items))
+    return cls(items)
+
+
 def _set(gate: "Gate", cls: Any, items: Any = ()) -> Any:
     expect(type(items) in (list, tuple))
     gate.budget.admit_keys(items)
@@ -33,7 +39,7 @@ def _mapping(gate: "Gate", cls: Any, items: Any = None) -> Any:
     if type(items) is dict:
         gate.budget.admit_keys(items)
         return cls(items)
-    expect(type(items) is list)
+    expect(type(items) in (list, tuple))
     expect(all(type(pair) in (list, tuple) and len(pair) == 2 for pair in items))
     gate.budget.admit_keys(key for key, _ in items)
     mapping = cls()
@@ -47,9 +53,8 @@ def _default_dict(gate: "Gate", cls: Any, factory: Any = None) -> Any:
 
 
 def _deque(gate: "Gate", cls: Any, items: Any = (), longest: Any = None) -> Any:
-    expect(type(items) in (list, tuple) and type(longest) in (int, type(None)))
-    gate.budget.spend(len(items))
-    return gate.watch(cls(items, longest))
+    expect(type(longest) in (int, type(None)))
+    return gate.watch(cls(_sequence(gate, list, items), longest))
 
 
 def _slice(gate: "Gate", cls: Any, *bounds: Any) -> Any:
@@ -124,17 +129,20 @@ def _reconstruct(gate: "Gate", function: Any, cls: Any, base: Any, state: Any) -
     return function(cls, base, state)
 
 
+_ATOM = Rule(taking((), (bool,), (float,), (int,), (str,)))
 _NAMESPACE = Rule(taking(()), _blank, _attributes)
 _PATH = Rule(_path)
 _SET = Rule(_set, weighed=NONE)
 
 RULES: dict[str, dict[str, Rule]] = {
     "builtins": {
-        **dict.fromkeys(("bool", "dict", "float", "int", "list", "str", "tuple"), VALUE),
+        **dict.fromkeys(("bool", "float", "int", "str"), _ATOM),
+        **dict.fromkeys(("list", "tuple"), Rule(_sequence, weighed=NONE)),
         **dict.fromkeys(("Ellipsis", "NotImplemented"), VALUE),
         "bytearray": Rule(_bytearray),
-        "bytes": Rule(taking(())),
+        "bytes": Rule(taking((), (bytes,))),
         "complex": Rule(taking((float, float)), taking((float, float))),
+        "dict": Rule(_mapping, weighed=NONE),
         "frozenset": _SET,
         "object": Rule(taking(()), _blank),
         "range": Rule(taking((int, int, int))),

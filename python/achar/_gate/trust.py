@@ -6,7 +6,7 @@ from importlib import import_module
 from achar._errors import LoadError, UntrustedError
 from achar._gate import rebuild, standard
 from achar._gate.rule import Rule
-from achar._names import Name, dotted, name_of
+from achar._names import Name, dotted
 
 _LIBRARY_RULES = {"numpy": "achar._gate.numpy", "torch": "achar._torch.rules"}
 
@@ -29,7 +29,7 @@ def trusted_names(trust: object) -> frozenset[str]:
     names = list(trust)
     if not all(isinstance(name, str) or hasattr(name, "__qualname__") for name in names):
         raise TypeError(f"trust lists dotted names, classes and functions, not {names!r}")
-    return frozenset(name if isinstance(name, str) else name_of(name) for name in names)
+    return frozenset(name if isinstance(name, str) else f"{name.__module__}.{name.__qualname__}" for name in names)
 
 
 def rule_for(module: str, qualname: str) -> Rule | None:

@@ -32,17 +32,22 @@ bool container_list(machine *m, size_t first)
     return machine_push(m, list);
 }
 
-static bool set_items(machine *m, PyObject *target, size_t first)
+static inline bool set_items(machine *m, PyObject *target, size_t first)
 {
     if ((m->height - first) % 2)
         return machine_malformed(m, "a key has no value");
-    bool exact = PyDict_CheckExact(target);
-    for (size_t i = first; i < m->height; i += 2) {
-        PyObject *key = m->stack[i], *value = m->stack[i + 1];
-        if (!admit(m, key, target, PyDict_Check(target) ? PyDict_GET_SIZE(target) : 0) ||
-            (exact ? PyDict_SetItem(target, key, value) : PyObject_SetItem(target, key, value)) < 0)
-            return false;
+    PyObject **item = m->stack + first, **end = m->stack + m->height;
+    if (!m->keys && PyDict_CheckExact(target)) {
+        while (item < end && PyDict_SetItem(target, item[0], item[1]) == 0)
+            item += 2;
+    } else {
+        while (item < end &&
+               admit(m, item[0], target, PyDict_Check(target) ? PyDict_GET_SIZE(target) : 0) &&
+               PyObject_SetItem(target, item[0], item[1]) == 0)
+            item += 2;
     }
+    if (item < end)
+        return false;
     machine_drop_to(m, first);
     return true;
 }

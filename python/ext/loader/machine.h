@@ -35,6 +35,8 @@ typedef struct machine {
     PyObject **memo; /* with gaps; set up to memo_end */
     size_t memo_end, memo_capacity;
     size_t memo_count;  /* of entries, which is the index that MEMOIZE uses */
+    uint8_t *wanted;    /* a bit for each index that is yet to be asked for; NULL to keep all */
+    size_t calls;
     PyObject *far_memo; /* a dict for indexes past the stream's size, or NULL */
 
     struct {
@@ -44,15 +46,19 @@ typedef struct machine {
 
 /* machine.c */
 bool machine_malformed(machine *m, const char *format, ...);
+void *machine_grow(void *array, size_t *capacity, size_t needed, size_t item_size);
 bool machine_grow_stack(machine *m);
 bool machine_grow_marks(machine *m);
-bool machine_put_anywhere(machine *m, uint64_t index, PyObject *value);
-PyObject *machine_get_far(machine *m, uint64_t index);
-bool machine_replace_top(machine *m, PyObject *replacement);
 int machine_set_has(PyObject *ids, const void *object);
 void machine_spend_stream(machine *m, const uint8_t *end);
 void machine_blame(machine *m, PyObject *culprit);
 void machine_clear(machine *m);
+
+/* memo.c */
+bool machine_prune_memo(machine *m, achar_op_reader reader);
+bool machine_put_anywhere(machine *m, uint64_t index, PyObject *value);
+PyObject *machine_get_far(machine *m, uint64_t index);
+bool machine_replace_top(machine *m, PyObject *replacement);
 
 /* scalars.c: each gives a new reference. */
 PyObject *scalar_text(const uint8_t *data, size_t size);
@@ -111,6 +117,11 @@ static inline bool machine_has(machine *m, size_t count)
     return false;
 }
 
+static inline bool machine_wants(const machine *m, uint64_t memo_index)
+{
+    return !m->wanted || (m->wanted[memo_index / 8] >> memo_index % 8 & 1);
+}
+
 /* Borrows the object that lies `depth` below the top. */
 static inline PyObject *machine_peek(const machine *m, size_t depth)
 {
@@ -119,8 +130,10 @@ static inline PyObject *machine_peek(const machine *m, size_t depth)
 
 static inline void machine_drop_to(machine *m, size_t height)
 {
-    while (m->height > height)
-        Py_DECREF(m->stack[--m->height]);
+    PyObject **item = m->stack + m->height, **bottom = m->stack + height;
+    m->height = height;
+    while (item > bottom)
+        Py_DECREF(*--item);
 }
 
 /* Steals `result`, as machine_push does, and puts it in place of all from `first` up. */

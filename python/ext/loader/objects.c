@@ -45,6 +45,7 @@ bool object_persistent(machine *m)
 /* Ends a call of the object at `first`. */
 static bool finish_call(machine *m, size_t first, PyObject *result)
 {
+    m->calls++;
     if (!result)
         machine_blame(m, m->stack[first]);
     return machine_collapse(m, first, result);

@@ -1,6 +1,11 @@
 /* The loop over opcodes. It never recurses, so depth costs no C stack. */
 #include "machine.h"
 
+/* What fewer calls leave in the memo is too small to be worth a second pass over the stream. */
+enum {
+    CALLS_BEFORE_PRUNING = 50000
+};
+
 static inline bool mark(machine *m)
 {
     if (m->mark_count == m->mark_capacity && !machine_grow_marks(m))
@@ -43,7 +48,7 @@ static inline bool put(machine *m, uint64_t index)
         return false;
     if (index != m->memo_end || index == m->memo_capacity || m->far_memo)
         return machine_put_anywhere(m, index, machine_peek(m, 0));
-    m->memo[m->memo_end++] = Py_NewRef(machine_peek(m, 0));
+    m->memo[m->memo_end++] = Py_NewRef(machine_wants(m, index) ? machine_peek(m, 0) : Py_None);
     m->memo_count++;
     return true;
 }
@@ -188,6 +193,8 @@ static bool rare_step(machine *m, const achar_op *op)
 static __attribute__((noinline)) bool decode_rare(machine *m, achar_op_reader *reader, int code)
 {
     achar_op op = {0};
+    if (m->calls > CALLS_BEFORE_PRUNING && !m->wanted && !machine_prune_memo(m, *reader))
+        return false;
     machine_spend_stream(m, reader->opcode);
     return achar_op_finish(reader, code, &op) ? rare_step(m, &op) : undecodable(m, *reader);
 }
