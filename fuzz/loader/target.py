@@ -1,8 +1,8 @@
 """A fuzz target for loading without trust. `run`, beside this file, builds and starts it.
 
-An input is one byte that picks a way to load, and then a pickle or, since a changed byte seldom gets
-past the decoder, a script of edits to a seed's opcodes. Whatever it holds, a load has to give an
-object whose memory can be read, or a `LoadError`, and to write no file and start no process.
+An input is one byte that picks a way to load, and then a pickle or, since a changed byte seldom
+gets past the decoder, a script of edits to a seed's opcodes. Whatever it holds, a load has to give
+an object whose memory can be read, or a `LoadError`, and to write no file and start no process.
 """
 
 import io
@@ -41,7 +41,11 @@ STORAGES = 6
 
 def table():
     return [
-        *(torch.arange(12.0).reshape(3, 4), torch.tensor([0, 1, 2]), torch.tensor([[0, 1], [1, 2]])),
+        *(
+            torch.arange(12.0).reshape(3, 4),
+            torch.tensor([0, 1, 2]),
+            torch.tensor([[0, 1], [1, 2]]),
+        ),
         *(np.arange(3), np.array([False, True, False]), torch.tensor(1), torch.tensor(0.5)),
     ]
 
@@ -110,7 +114,9 @@ def torch_pickle(obj):
 
 def seeds():
     def singly(samples):
-        return [v for group in samples.values() for v in (group if type(group) is list else [group])]
+        return [
+            v for group in samples.values() for v in (group if type(group) is list else [group])
+        ]
 
     data = singly(data_samples.standard() | data_samples.numpy())
     for obj in data:
@@ -135,7 +141,9 @@ def edited(script):
     """The seed that two bytes pick, after an edit of whole opcodes for each four that follow."""
     way, pieces = SEEDS[int.from_bytes(script[:2]) % len(SEEDS)]
     pieces = list(pieces)
-    for kind, place, choice in struct.iter_unpack("BBH", script[2 : 2 + (len(script) - 2) // 4 * 4]):
+    for kind, place, choice in struct.iter_unpack(
+        "BBH", script[2 : 2 + (len(script) - 2) // 4 * 4]
+    ):
         at = place % len(pieces)
         alike = ALIKE.get(pieces[at][0], PIECES)
         choices = (PIECES, alike, NUMBER_PIECES, OBJECT_PIECES)[kind % 4]

@@ -107,14 +107,17 @@ class FileHost(Host):
         if name in self._absent:
             return self._absent[name]
         try:
-            return self._find_moved(*name) if name != (module, qualname) else self.policy.find(*name)
+            return (
+                self._find_moved(*name) if name != (module, qualname) else self.policy.find(*name)
+            )
         except _FATAL:
             raise
         except Exception as error:
             if not self._lenient:
                 raise LoadError(
-                    f"{self.label} needs {dotted(name)}, which cannot be imported ({_told(error)}). "
-                    f'If it has moved, pass rename={{{dotted((module, qualname))!r}: "new.place"}}; '
+                    f"{self.label} needs {dotted(name)}, which cannot be imported "
+                    f"({_told(error)}). If it has moved, pass "
+                    f"rename={{{dotted((module, qualname))!r}: 'new.place'}}; "
                     'to load the rest without it, pass missing="placeholder".'
                 ) from error
             reason = f"it cannot be imported ({_told(error)})"
@@ -132,7 +135,9 @@ class FileHost(Host):
 
     def extension(self, code: int) -> Any:
         if self.policy.steps >= 0:
-            raise UntrustedError(f"{self.label} uses copyreg's extension codes; it needs trust=True")
+            raise UntrustedError(
+                f"{self.label} uses copyreg's extension codes; it needs trust=True"
+            )
         return super().extension(code)
 
     def persistent(self, identifier: Any) -> Any:
@@ -191,7 +196,7 @@ class FileHost(Host):
         return obj
 
     def popped(self, result: Any, below: Any) -> Any:
-        """What stands for `below` once `result` is dropped, perhaps that of a failed state setter."""
+        """What stands for `below` once `result`, perhaps of a failed state setter, is gone."""
         failed = self._failed_call
         if failed is None or result is not failed or len(failed.args or ()) != 2:
             return below

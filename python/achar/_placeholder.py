@@ -17,9 +17,9 @@ class _AttributeGoneError(LoadError, AttributeError):
 class Placeholder:
     """Stands for a class, function, object or tensor that could not be loaded.
 
-    `name` is what it was and `reason` is why it is not here. `args`, `state` and `contents` are what
-    the file gave the object: its constructor's arguments, its attributes, and its items if it was a
-    list, dict or set. Any other use raises `LoadError`.
+    `name` is what it was and `reason` is why it is not here. `args`, `state` and `contents` are
+    what the file gave the object: its constructor's arguments, its attributes, and its items if it
+    was a list, dict or set. Any other use raises `LoadError`.
     """
 
     __module__ = "achar"

@@ -125,7 +125,7 @@ class Contents:
         if name not in _DENSE:
             return None
         storage, offset, shape, strides, *rest = args
-        _, _, key, _, _, view = (*storage.args, None)[:6]
+        key, view = storage.args[2], storage.args[5] if len(storage.args) > 5 else None
         bits = rest[-1] if rest and type(rest[-1]) is dict else {}
         place = (offset + (view[1] if view else 0), *strides) if all(shape) else ()
         conjugate, negative = (bool(bits.get(bit)) for bit in ("conj", "neg"))
@@ -159,7 +159,9 @@ class Contents:
 
 
 def _storage(identifier: Any) -> Any:
-    return identifier[1] if identifier[0] == "module" else _Storage("a storage", _UNREAD, identifier)
+    return (
+        identifier[1] if identifier[0] == "module" else _Storage("a storage", _UNREAD, identifier)
+    )
 
 
 def attributes_of(node: Any) -> dict[Any, Any]:

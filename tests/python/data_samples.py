@@ -25,7 +25,9 @@ def standard():
         "ranges": [range(1, 9, 2), slice(None, 3, -1)],
         "ordered": annotated,
         "default": collections.defaultdict(list, a=[1]),
-        "nested default": collections.defaultdict(collections.Counter, a=collections.Counter("aab")),
+        "nested default": collections.defaultdict(
+            collections.Counter, a=collections.Counter("aab")
+        ),
         "deque": [collections.deque([1, collections.deque([2])], maxlen=5), collections.deque()],
         "wrappers": [
             collections.ChainMap({"a": 1}, {}),

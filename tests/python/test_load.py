@@ -9,11 +9,10 @@ import textwrap
 import zipfile
 import zlib
 
+import achar
 import numpy as np
 import pytest
 from data_samples import assert_same
-
-import achar
 
 OLD = """
     import collections, enum
@@ -257,7 +256,10 @@ def test_an_absent_tensor_is_named_or_stood_in_for(path, tmp_path, command):
 
 @pytest.mark.parametrize("write", [np.savez, np.savez_compressed])
 def test_an_npz_gives_a_dict_and_an_npy_its_array(path, write):
-    arrays = {"f": np.asfortranarray(np.eye(2, 3, dtype=">f4")), "Objects": np.ones(2, [("O", "i1")])}
+    arrays = {
+        "f": np.asfortranarray(np.eye(2, 3, dtype=">f4")),
+        "Objects": np.ones(2, [("O", "i1")]),
+    }
     write(path, **arrays)
     assert_same(achar.load(path), arrays)
     with path.open("wb") as file:

@@ -13,18 +13,17 @@ import subprocess
 import sys
 import types
 
+import achar
 import data_samples
 import numpy as np
 import pytest
-from data_samples import assert_same
-
-import achar
 from achar import _rebuild
 from achar._file_host import FileHost
 from achar._gate.gate import Gate
 from achar._load import load_data
 from achar._native.walk import Global, Recipe
 from achar._pickling import pickle_for_archive
+from data_samples import assert_same
 
 
 class Call:
@@ -248,7 +247,10 @@ MISUSES = {
     "large fraction": named("fractions.Fraction") + text("1e999999999") + b"\x85R.",
     "other codec": named("_codecs.encode") + text("a") + text("rot13") + b"\x86R.",
     "old instance": b"(K\x09ibuiltins\nbytearray\n.",
-    "objects from bytes": named("numpy.ndarray") + b"K\x01\x85" + text("O") + b"C\x08AAAAAAAA\x87R.",
+    "objects from bytes": named("numpy.ndarray")
+    + b"K\x01\x85"
+    + text("O")
+    + b"C\x08AAAAAAAA\x87R.",
     "new array": named("numpy.ndarray") + b"K\x01\x85\x81.",
     "extension code": b"\x82\x01.",
 }

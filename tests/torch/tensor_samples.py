@@ -16,7 +16,10 @@ def tensors():
             "types": [base.to(dtype) for dtype in (torch.bfloat16, torch.bool, torch.int16)],
             "newer types": [base.to(torch.float8_e4m3fn), base.to(torch.uint16)],
             "conjugate": torch.tensor([1 + 2j]).conj(),
-            "autograd": [torch.ones(1, requires_grad=True), torch.nn.Parameter(base.clone(), False)],
+            "autograd": [
+                torch.ones(1, requires_grad=True),
+                torch.nn.Parameter(base.clone(), False),
+            ],
             "attributes": [noted, parameter],
             "state_dict": torch.nn.BatchNorm1d(2).state_dict(),
             "sparse": [base.to_sparse(), base.to_sparse_csr()],

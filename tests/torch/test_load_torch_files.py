@@ -9,13 +9,12 @@ import pickle
 import pickletools
 import zipfile
 
+import achar
 import numpy as np
 import pytest
 import safetensors.torch
 import tensor_samples
 import torch
-
-import achar
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
 
@@ -53,7 +52,12 @@ def described(obj, layout=True):
         return type(obj), getattr(obj, "_metadata", None), described(list(obj.items()), layout)
     if isinstance(obj, list | tuple):
         return type(obj), [described(item, layout) for item in obj]
-    if layout and isinstance(obj, torch.Tensor) and obj.layout is torch.strided and not obj.is_nested:
+    if (
+        layout
+        and isinstance(obj, torch.Tensor)
+        and obj.layout is torch.strided
+        and not obj.is_nested
+    ):
         return repr(obj), obj.stride(), obj.storage_offset(), obj.is_conj(), vars(obj)
     return type(obj), repr(obj)
 
@@ -147,7 +151,8 @@ def test_value_does_not_import_torch(tmp_path, run_script):
         import sys, achar
         for name in ("zip", "achar"):
             whole = achar.open(name).value("")
-            print(whole["log"], whole["model"]["in_features"], whole["size"], "torch" in sys.modules)
+            print(whole["log"], whole["model"]["in_features"], whole["size"], end=" ")
+            print("torch" in sys.modules)
     """)
     assert printed == "[array(0.5, dtype=float32)] 1 (2,) False\n" * 2
 
@@ -222,7 +227,9 @@ def test_torchs_helpers_are_no_way_round_the_gate(tmp_path):
         Call(torch.storage._load_from_bytes, (written(Call(os.mkdir, (str(marker),))),)),
         Call(torch.Tensor, (1 << 30,)),
         Call(REBUILD, dense, (STORAGE, 9, (9,), (9,))),
-        Call(torch._utils._rebuild_sparse_tensor, (torch.sparse_coo, (indices, torch.ones(1), (2,)))),
+        Call(
+            torch._utils._rebuild_sparse_tensor, (torch.sparse_coo, (indices, torch.ones(1), (2,)))
+        ),
     ]:
         with pytest.raises(achar.LoadError):
             load(written(call))

@@ -14,7 +14,7 @@ _STEPS_FLOOR = 1_000_000
 _STEPS_PER_BYTE = 16
 _DEEPEST_ARGUMENT = 100
 _LONGEST_CHAIN = 1000
-_MOST_ROUNDS = 16
+_MOST_ROUNDS = 6
 
 _ATOMS = frozenset({type(None), bool, float, complex, type})
 _CONTAINERS = (tuple, list, dict, set, frozenset, deque, slice)
@@ -97,7 +97,11 @@ def _reachable(holders: list[Any]) -> dict[int, Any]:
     pending = list(holders)
     while pending:
         for part in parts_of(pending.pop()):
-            if type(part) not in _ATOMS and not isinstance(part, int | str) and id(part) not in seen:
+            if (
+                type(part) not in _ATOMS
+                and not isinstance(part, int | str)
+                and id(part) not in seen
+            ):
                 seen[id(part)] = part
                 pending.append(part)
     return seen

@@ -160,11 +160,8 @@ class Gate(Policy):
 
 
 def _is_plain_class(cls: Any) -> bool:
-    return (
-        isinstance(cls, type)
-        and cls.__new__ is object.__new__
-        and not hasattr(cls, "__setstate__")
-    )
+    is_blank = getattr(cls, "__new__", None) is object.__new__
+    return is_blank and isinstance(cls, type) and not hasattr(cls, "__setstate__")
 
 
 def _described(obj: Any) -> str:

@@ -28,7 +28,8 @@ def _dtype(gate: "Gate", cls: Any, code: Any, align: Any = False, copy: Any = Tr
 def _dtype_state(gate: "Gate", blank: Any, state: Any) -> Any:
     gate.budget.weigh((state,))
     expect(type(state) is tuple and len(state) in (8, 9) and state[1] in ("<", ">", "|", "="))
-    _, order, subarray, names, fields, size, _, flags, metadata = (*state, None)[:9]
+    _, order, subarray, names, fields, size, _, flags = state[:8]
+    metadata: Any = state[8] if len(state) == 9 else None
     if subarray is not None:
         expect(isinstance(subarray[0], np.dtype) and is_sizes(subarray[1]))
         dtype = np.dtype((subarray[0], subarray[1]))
@@ -37,7 +38,9 @@ def _dtype_state(gate: "Gate", blank: Any, state: Any) -> Any:
         dtype = _record(blank, names, [fields[name] for name in names], size, flags)
     elif blank.kind in "mM":
         metadata, (unit, count, *_) = metadata
-        expect(type(raw(unit)) is bytes and raw(unit).isalpha() and type(count) is int and count > 0)
+        expect(
+            type(raw(unit)) is bytes and raw(unit).isalpha() and type(count) is int and count > 0
+        )
         span = "" if raw(unit) == b"generic" else f"[{count}{raw(unit).decode()}]"
         dtype = np.dtype(f"{order}{blank.kind}8{span}")
     else:

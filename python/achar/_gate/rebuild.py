@@ -1,4 +1,4 @@
-"""The functions of `achar._rebuild`. Each submodule's `UNTRUSTED` lists those that make only data."""
+"""The functions of `achar._rebuild`. Each submodule's `UNTRUSTED` lists those that make data."""
 
 from importlib import import_module
 from importlib.util import find_spec

@@ -19,7 +19,7 @@ class Rule(NamedTuple):
     filled_as: type | None = None
     """`list` or `dict`, if instances may be filled as those are."""
     weighed: slice = EVERY
-    """The arguments that the call may look into. It only holds the others, or checks them itself."""
+    """The arguments that the call may look into. It holds the others, or checks them itself."""
 
 
 VALUE = Rule()

@@ -29,7 +29,10 @@ def trusted_names(trust: object) -> frozenset[str]:
     names = list(trust)
     if not all(isinstance(name, str) or hasattr(name, "__qualname__") for name in names):
         raise TypeError(f"trust lists dotted names, classes and functions, not {names!r}")
-    return frozenset(name if isinstance(name, str) else f"{name.__module__}.{name.__qualname__}" for name in names)
+    return frozenset(
+        name if isinstance(name, str) else f"{name.__module__}.{name.__qualname__}"
+        for name in names
+    )
 
 
 def rule_for(module: str, qualname: str) -> Rule | None:
@@ -70,5 +73,6 @@ def check(label: str, names: Iterable[Name], trusted: frozenset[str]) -> None:
         caution = f" With {', '.join(map(repr, keys))} it can run any code." if keys else ""
         raise UntrustedError(
             f"{label} needs more than data. A load would import these names and call them as the "
-            f"file says.{caution} If you trust them, pass\n    trust={sorted({*others, *trusted})!r}"
+            f"file says.{caution} If you trust them, pass\n"
+            f"    trust={sorted({*others, *trusted})!r}"
         )

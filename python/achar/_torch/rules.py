@@ -47,7 +47,7 @@ def _dense(
     size = _bytes_in(storage)
     dtype, metadata = storage.dtype, rest[2:]
     if function is torch._utils._rebuild_tensor_v3:
-        dtype, *metadata = metadata
+        dtype, metadata = rest[2], rest[3:]
     expect(type(dtype) is torch.dtype and dtype not in QUANTIZED_PACKING)
     _check_view(offset, shape, strides, size // dtype.itemsize)
     if rest:

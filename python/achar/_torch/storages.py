@@ -41,7 +41,8 @@ class Storages:
         """The reader has checked the form of every id, and the size of its storage."""
         if identifier[0] == "module":
             return identifier[1]
-        _, cls, key, location, count, view = (*identifier, None)[:6]
+        _, cls, key, location, count = identifier[:5]
+        view = identifier[5] if len(identifier) > 5 else None
         dtype = torch.uint8 if cls is torch.UntypedStorage else _dtype_of(cls)
         if (key, dtype) not in self._made:
             self._made[key, dtype] = _typed(self._untyped(key, location, dtype, count), dtype)

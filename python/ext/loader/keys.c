@@ -23,8 +23,9 @@ bool key_budget_spend(key_budget *budget, int64_t steps)
     budget->steps -= steps;
     if (budget->steps >= 0)
         return true;
-    PyErr_SetString(budget->refusal, "building the file's objects would take too long for its size; "
-                                     "only trust=True lifts this limit");
+    PyErr_SetString(budget->refusal,
+                    "building the file's objects would take too long for its size; "
+                    "only trust=True lifts this limit");
     return false;
 }
 
@@ -106,5 +107,6 @@ bool key_budget_admit(key_budget *budget, PyObject *key, const void *container, 
         is_small_integer(key))
         return true;
     Py_ssize_t collisions = count_collisions(budget, key, container);
-    return collisions >= 0 && key_budget_spend(budget, Py_MIN(collisions, size) * (before - budget->steps));
+    return collisions >= 0 &&
+           key_budget_spend(budget, Py_MIN(collisions, size) * (before - budget->steps));
 }

@@ -31,7 +31,8 @@ bool machine_grow_stack(machine *m)
 
 bool machine_grow_marks(machine *m)
 {
-    size_t *fences = machine_grow(m->outer_fences, &m->mark_capacity, m->mark_count, sizeof *fences);
+    size_t *fences =
+        machine_grow(m->outer_fences, &m->mark_capacity, m->mark_count, sizeof *fences);
     if (fences)
         m->outer_fences = fences;
     return fences != NULL;

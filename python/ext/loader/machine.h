@@ -23,8 +23,8 @@ typedef struct machine {
 
     /* NULL unless the host makes every call and sets every state. Both are sets of ids. */
     PyObject *foreign; /* objects that the load did not make */
-    PyObject *plain;   /* classes whose instances need no host: they are blank, and take attributes */
-    key_budget *keys;  /* NULL unless the stream is untrusted */
+    PyObject *plain; /* classes whose instances need no host: they are blank, and take attributes */
+    key_budget *keys; /* NULL unless the stream is untrusted */
 
     PyObject **stack;
     size_t height, stack_capacity;
@@ -34,8 +34,8 @@ typedef struct machine {
 
     PyObject **memo; /* with gaps; set up to memo_end */
     size_t memo_end, memo_capacity;
-    size_t memo_count;  /* of entries, which is the index that MEMOIZE uses */
-    uint8_t *wanted;    /* a bit for each index that is yet to be asked for; NULL to keep all */
+    size_t memo_count; /* of entries, which is the index that MEMOIZE uses */
+    uint8_t *wanted;   /* a bit for each index that is yet to be asked for; NULL to keep all */
     size_t calls;
     PyObject *far_memo; /* a dict for indexes past the stream's size, or NULL */
 

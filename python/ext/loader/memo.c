@@ -27,7 +27,8 @@ bool machine_put_anywhere(machine *m, uint64_t index, PyObject *value)
     if (index >= near_indexes(m))
         return put_far(m, index, value);
     if (index >= m->memo_capacity) {
-        PyObject **memo = machine_grow(m->memo, &m->memo_capacity, (size_t)index, sizeof(PyObject *));
+        PyObject **memo =
+            machine_grow(m->memo, &m->memo_capacity, (size_t)index, sizeof(PyObject *));
         if (!memo)
             return false;
         m->memo = memo;
@@ -78,8 +79,8 @@ bool machine_prune_memo(machine *m, achar_op_reader reader)
     achar_op op = {0};
     reader.at = reader.opcode;
     while (achar_op_finish(&reader, achar_op_begin(&reader), &op) && op.code != ACHAR_OP_STOP) {
-        bool is_get =
-            op.code == ACHAR_OP_BINGET || op.code == ACHAR_OP_LONG_BINGET || op.code == ACHAR_OP_GET;
+        bool is_get = op.code == ACHAR_OP_BINGET || op.code == ACHAR_OP_LONG_BINGET ||
+                      op.code == ACHAR_OP_GET;
         if (is_get && (uint64_t)op.number < near_indexes(m))
             m->wanted[op.number / 8] |= (uint8_t)(1 << op.number % 8);
     }

@@ -16,7 +16,7 @@ typedef enum name {
 #define ENUMERATOR(word) NAME_##word,
     LOADER_NAMES(ENUMERATOR)
 #undef ENUMERATOR
-        NAME_COUNT
+    NAME_COUNT
 } name;
 
 typedef struct module_state {

@@ -62,7 +62,7 @@ bool object_reduce(machine *m)
     }
     return finish_call(m, m->height - 2,
                        m->foreign ? machine_ask(m, call, callable, args)
-                                     : PyObject_Call(callable, args, NULL));
+                                  : PyObject_Call(callable, args, NULL));
 }
 
 bool object_new(machine *m, bool has_keywords)
@@ -224,7 +224,8 @@ bool object_discard(machine *m)
     if (!machine_has(m, 1))
         return false;
     bool watched = m->foreign && m->height - m->fence > 1;
-    PyObject *below = watched ? machine_ask(m, popped, machine_peek(m, 0), machine_peek(m, 1)) : NULL;
+    PyObject *below =
+        watched ? machine_ask(m, popped, machine_peek(m, 0), machine_peek(m, 1)) : NULL;
     machine_drop_to(m, m->height - 1);
     return !watched || (below && machine_replace_top(m, below));
 }
