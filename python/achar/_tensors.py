@@ -120,11 +120,3 @@ def _batches(indexes: Sequence[int], entries: list[Entry], report: Report) -> It
             batch, reported = [], done
             if report:
                 report(done, total)
-
-
-def read_storages(
-    reader: Reader, members: Sequence[int], *, mmap: bool = False, progress: bool = False
-) -> list[Any]:
-    """These members as they are stored, each as a `torch.UntypedStorage` on the CPU."""
-    with reporting(progress, "load") as report:
-        return [_arrays.storage_over(block) for block in reader.blocks(members, mmap, report)]

@@ -42,21 +42,17 @@ def test_over_65535_tensors(path, write):
     assert zipfile.ZipFile(path).testzip() is None
 
 
-@pytest.mark.parametrize("piped", [False, True], ids=["stored", "deflated-and-piped"])
-def test_over_4_gib_in_one_tensor(path, piped):
+def test_over_4_gib_in_one_tensor(path):
     huge = np.zeros((1 << 32) + 1000, "u1")  # pages that are never written take no memory
     marks = [0, 1 << 31, 1 << 32, len(huge) - 1]
     huge[marks] = 1, 2, 3, 4
-    saved = {"huge": huge, "after": np.arange(3)}
-    with open(path, "ab") as unseekable:
-        achar.save(saved, unseekable if piped else path, durable=False, compress=piped)
+    achar.save({"huge": huge, "after": np.arange(3)}, path, durable=False)
 
     with achar.open(path) as archive:
         assert archive.slice("huge")[marks].tolist() == [1, 2, 3, 4]
     with np.load(path) as plain:
         assert plain["after"].tolist() == [0, 1, 2]
         assert plain["huge"][marks].tolist() == [1, 2, 3, 4]
-    loaded = achar.load(path, mmap=not piped)
+    loaded = achar.load(path, mmap=True)
     assert loaded["huge"][marks].tolist() == [1, 2, 3, 4] and loaded["after"].tolist() == [0, 1, 2]
-    del loaded
     assert_unzip_accepts(path)

@@ -204,21 +204,6 @@ static PyObject *reader_member_data(Reader *self, PyObject *index)
     return member == ACHAR_NONE ? NULL : data_of_member(self, member);
 }
 
-static PyObject *reader_member_names(Reader *self, PyObject *Py_UNUSED(nothing))
-{
-    const achar_table *table = &self->file->table;
-    PyObject *names = PyList_New((Py_ssize_t)table->member_count);
-    for (size_t i = 0; names && i < table->member_count; i++) {
-        const char *text = table->members[i].name;
-        PyObject *name = text ? name_to_python(text) : Py_NewRef(Py_None);
-        if (name)
-            PyList_SET_ITEM(names, (Py_ssize_t)i, name);
-        else
-            Py_CLEAR(names);
-    }
-    return names;
-}
-
 static PyObject *reader_entry(Reader *self, PyObject *index)
 {
     const achar_table *table = &self->file->table;
@@ -332,7 +317,6 @@ static PyObject *get_label(PyObject *object, void *Py_UNUSED(closure))
     X(load, METH_VARARGS)                                                                          \
     X(manifest, METH_NOARGS)                                                                       \
     X(member_data, METH_O)                                                                         \
-    X(member_names, METH_NOARGS)                                                                   \
     X(metadata, METH_NOARGS)                                                                       \
     X(module_data, METH_NOARGS)                                                                    \
     X(names, METH_NOARGS)                                                                          \
