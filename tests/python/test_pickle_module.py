@@ -4,8 +4,6 @@ import copyreg
 import io
 import pickle
 import pickletools
-import subprocess
-import sys
 import weakref
 
 import pytest
@@ -65,17 +63,18 @@ def test_a_weak_proxy_brings_a_target_that_nothing_else_does():
     assert type(proxy) is weakref.ProxyType
 
 
-def test_a_class_is_sent_on_as_it_came():
-    class Local:
-        """With a docstring."""
-
-        def method(self):
-            return "method"
-
-    stream = achar.pickle.dumps(Local)
-    echo = "import sys, achar.pickle as p; p.dump(p.load(sys.stdin.buffer), sys.stdout.buffer)"
-    done = subprocess.run([sys.executable, "-c", echo], input=stream, capture_output=True)
-    assert done.stdout == stream
+def test_a_class_is_sent_on_as_it_came(run_script):
+    run_script(
+        """
+        import subprocess, sys, achar.pickle
+        class Sent:
+            "With a docstring."
+            def method(self): return "method"
+        stream = achar.pickle.dumps(Sent)
+        echo = "import sys, achar.pickle as p; p.dump(p.load(sys.stdin.buffer), sys.stdout.buffer)"
+        assert subprocess.check_output([sys.executable, "-c", echo], input=stream) == stream
+        """
+    )
 
 
 def test_endless_recursion_is_refused_in_cloudpickles_words():
