@@ -1,7 +1,7 @@
 """Code objects as bytes that any Python can read, and what is remembered about each.
 
 The bytes are the 4-byte magic number of the Python that wrote them, the length of the bytecode
-(4 bytes, little-endian), the marshalled bytecode, and a JSON object. `docs/code.md` lists its keys.
+(4 bytes, little-endian), the marshalled bytecode, and a JSON object. `docs/rebuilding.md` has its keys.
 """
 
 import json

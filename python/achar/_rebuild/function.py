@@ -1,4 +1,4 @@
-"""Functions and code objects saved by value. `docs/code.md` describes the arguments."""
+"""Functions and code objects saved by value. `docs/rebuilding.md` describes the arguments."""
 
 import builtins
 from collections.abc import Callable

@@ -127,7 +127,8 @@ def _by_value(cls: type, session: "Session") -> tuple[tuple[Any, ...], tuple[Any
     arguments = (
         blueprint.kind,
         None if blueprint.kind == "typeddict" else Named("__class__", _metaclass_of(cls)),
-        (module, cls.__name__, cls.__qualname__),
+        # A new string, so that the stream is the same whatever else holds the module's name.
+        (module.encode().decode(), cls.__name__, cls.__qualname__),
         Named("__bases__", cls.__bases__),
         Named(None, blueprint.layout),
         "__setstate__" in blueprint.attributes,
