@@ -4,9 +4,8 @@ import collections
 import enum
 import pickle
 
-import pytest
-
 import achar.pickle
+import pytest
 
 
 class Delegating:

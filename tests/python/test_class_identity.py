@@ -107,7 +107,9 @@ except achar.LoadError as error:
     errors = dict(map(json.loads, run_script(TRY_EACH).splitlines()))
     assert errors.keys() == EDITS.keys()
     for name, (_, _, cls, place) in EDITS.items():
-        assert f"the class {cls} in this script differs from the saved one ({place})" in errors[name]
+        assert (
+            f"the class {cls} in this script differs from the saved one ({place})" in errors[name]
+        )
         assert 'code="current"' in errors[name] and 'code="saved"' in errors[name]
 
 

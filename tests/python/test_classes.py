@@ -2,9 +2,8 @@
 
 import sys
 
-import pytest
-
 import achar
+import pytest
 
 
 def test_hooks_do_not_run_again(travel, write_module):

@@ -2,10 +2,9 @@
 
 import pickle
 
-import pytest
-
 import achar
 import achar.pickle
+import pytest
 
 
 def round_trip(obj):
@@ -54,7 +53,12 @@ def test_late_keys_keep_their_order_and_values():
     town = Town("a")
     town.roads = {"first": 1, (town, 0): [2], "third": 3, town: 4}
     loaded = round_trip(town)
-    assert list(loaded.roads.items()) == [("first", 1), ((loaded, 0), [2]), ("third", 3), (loaded, 4)]
+    assert list(loaded.roads.items()) == [
+        ("first", 1),
+        ((loaded, 0), [2]),
+        ("third", 3),
+        (loaded, 4),
+    ]
 
 
 def test_a_key_that_hashes_on_its_unfinished_owner():

@@ -117,7 +117,10 @@ def test_a_simple_lambda_outlives_its_module(travel, write_module):
 
 def test_a_global_that_its_module_binds_only_later(travel, write_module):
     write_module("late.py", "def make():\n global math\n import math\n return lambda: math.e")
-    travel("import late\nobj = late.make()", "import late\nassert obj() > 2 and 'math' not in vars(late)")
+    travel(
+        "import late\nobj = late.make()",
+        "import late\nassert obj() > 2 and 'math' not in vars(late)",
+    )
 
 
 def test_a_module_loaded_from_a_path_goes_by_value(travel, write_module):

@@ -22,9 +22,8 @@ import threading
 import types
 import weakref
 
-import pytest
-
 import achar
+import pytest
 
 MARKER = object()
 SETTING = contextvars.ContextVar("setting")

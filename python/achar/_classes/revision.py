@@ -64,9 +64,8 @@ def revision_of(cls: type, session: "Session") -> bytes:
 
 
 def _is_stateful_decorator(value: Any) -> bool:
-    return (
-        wrapping.is_proxy_class(type(value))
-        and any(vars(function).keys() - _NOT_STATE for function in wrapping.functions_in(value)[:1])
+    return wrapping.is_proxy_class(type(value)) and any(
+        vars(function).keys() - _NOT_STATE for function in wrapping.functions_in(value)[:1]
     )
 
 

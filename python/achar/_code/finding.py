@@ -144,7 +144,9 @@ def _running_module(code: CodeType) -> CodeType | None:
     """The code of the file that defined `code`. It lives only while it runs, as a script's does."""
     # No variable may keep a frame: this one would then keep itself, and all that is being saved.
     running = [
-        frame.f_code for top in sys._current_frames().values() for frame, _ in traceback.walk_stack(top)
+        frame.f_code
+        for top in sys._current_frames().values()
+        for frame, _ in traceback.walk_stack(top)
     ]
     for module in running:
         is_its_file = module.co_name == "<module>" and module.co_filename == code.co_filename

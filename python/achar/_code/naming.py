@@ -56,7 +56,9 @@ def global_for(obj: Any, session: "Session") -> Global | None:
     is_class = issubclass(type(obj), type)
     if not isinstance(module, str):
         # A proxy class makes `__module__` a property of its instances.
-        return _search(obj, qualname, lambda home: goes_by_name(home, session)) if is_class else None
+        return (
+            _search(obj, qualname, lambda home: goes_by_name(home, session)) if is_class else None
+        )
     if module in SCRIPT_NAMES:
         return None
     if module not in sys.modules and (top := module.partition(".")[0]) in sys.modules:

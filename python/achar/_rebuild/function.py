@@ -79,7 +79,9 @@ def function_choose(saved: Any, role: str, name: str, digest: str) -> Any:
     return script.choose(saved, role, name, digest)
 
 
-def function_namespace(module: str, names: tuple[str, ...], spare: dict[str, Any]) -> dict[str, Any]:
+def function_namespace(
+    module: str, names: tuple[str, ...], spare: dict[str, Any]
+) -> dict[str, Any]:
     """The globals of `module`; `spare` if it is absent here, or has yet to bind one of `names`."""
     try:
         namespace = vars(module_import(module))

@@ -57,7 +57,7 @@ def _reduce_member(member: Any, session: "Session") -> Any:
     cls, value = type(member), member._value_
     if cls.__members__.get(member._name_) is not member:
         return NotImplemented
-    is_found = bytecode.is_literal(value) and value == value  # noqa: PLR0124
+    is_found = bytecode.is_literal(value) and value == value
     if naming.global_for(cls, session) and (is_found or _has_own_reduce(cls)):
         return NotImplemented
     return Recipe(_GET_ITEM, (cls, member._name_))

@@ -29,7 +29,10 @@ def remade(
     `attributes` replaces those of `obj`, and `internal` names those that the constructor makes.
     `contents` is for `std_fill`.
     """
-    state = {**(attributes or attributes_of(obj)), **(slots_of(obj) if type(obj) is not base else {})}
+    state = {
+        **(attributes or attributes_of(obj)),
+        **(slots_of(obj) if type(obj) is not base else {}),
+    }
     extras = {name: value for name, value in state.items() if name not in internal}
     make: Any = _public_name(base)
     if type(obj) is not base or keywords:

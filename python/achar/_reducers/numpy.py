@@ -102,7 +102,14 @@ def plain_view(array: _Array) -> View:
 def _view(array: _Array, dtype: str) -> View:
     address, read_only = array.__array_interface__["data"]
     return View(
-        array, "numpy", dtype, address, array.shape, array.strides, array.nbytes, read_only=read_only
+        array,
+        "numpy",
+        dtype,
+        address,
+        array.shape,
+        array.strides,
+        array.nbytes,
+        read_only=read_only,
     )
 
 

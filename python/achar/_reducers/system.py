@@ -97,7 +97,9 @@ def _reduce_logger(logger: Any, session: "Session") -> Any:
     """One that `getLogger` does not know has no name to go by."""
     if logger is logger.root or logger.manager.loggerDict.get(logger.name) is logger:
         return NotImplemented
-    return remade(logger, base_in(logger, "logging"), (logger.name,), internal=("_cache", "manager"))
+    return remade(
+        logger, base_in(logger, "logging"), (logger.name,), internal=("_cache", "manager")
+    )
 
 
 def _refusal(what: str, fix: str) -> Reducer:
