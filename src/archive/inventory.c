@@ -136,10 +136,16 @@ static achar_status visit(achar_walk *walk, const achar_site *site, void *contex
             note_function(s, walk, value);
         return ACHAR_OK;
     }
+    if (achar_value_is_call_of(value, "torch.fx.graph_module", "reduce_graph_module") &&
+        s->code.size < MOST_LISTED) {
+        begin_code(&s->code, "source", achar_text_over("GraphModule"), achar_text_over("torch.fx"));
+        achar_buffer_put_text(&s->code, "]}");
+    }
     s->json.size = 0;
     if (!holds_tensors(value) && achar_json_put_plain(&s->json, value))
         return add_value(s, walk, site) ? ACHAR_OK : achar_fail_memory(err);
-    if (achar_walk_enter(walk, site) && achar_value_compiled_module(value) && s->compiled.size < MOST_LISTED)
+    if (achar_walk_enter(walk, site) && achar_value_compiled_module(value) &&
+        s->compiled.size < MOST_LISTED)
         note_compiled(s, walk, site);
     return ACHAR_OK;
 }

@@ -11,7 +11,10 @@
 
 /* What has been made of a value, so that sharing in the pickle costs no work twice. */
 typedef union made {
-    size_t entry;  /* of a tensor: one more than its index */
+    struct {
+        uint32_t entry; /* of a tensor: one more than its index */
+        bool owned;     /* it has a module's name for it */
+    };
     size_t member; /* of an array's bytes: likewise */
     const achar_dtype *dtype;
 } made;
@@ -73,7 +76,8 @@ static achar_status add_entry(listing *l, const achar_entry *entry, const char *
     return ACHAR_OK;
 }
 
-static achar_status add_alias(listing *l, achar_entry *entry, const char *name, achar_error *err)
+/* A module's name for a tensor outranks an optimizer's, whichever was met first. */
+static achar_status add_name(listing *l, achar_entry *entry, const char *name, bool outranks, achar_error *err)
 {
     size_t count = entry->alias_count;
     const char **aliases = (const char **)entry->aliases;
@@ -85,7 +89,8 @@ static achar_status add_alias(listing *l, achar_entry *entry, const char *name, 
     }
     if (!aliases || !name)
         return achar_fail_memory(err);
-    aliases[entry->alias_count++] = name;
+    aliases[entry->alias_count++] = outranks ? entry->name : name;
+    entry->name = outranks ? name : entry->name;
     entry->aliases = aliases;
     return ACHAR_OK;
 }
@@ -205,16 +210,18 @@ static achar_status list_value(listing *l, achar_walk *walk, const achar_site *s
     bool is_array = achar_as_numpy_array(value, &array) && array.shape;
     *listed =
         is_array || achar_as_torch_tensor(value, &call) || achar_as_torch_storage(value, &storage);
-    size_t *known = &l->made[value->id].entry;
-    if (!*listed || (*known && site->aside))
+    made *known = &l->made[value->id];
+    if (!*listed || (known->entry && site->aside))
         return ACHAR_OK;
     if (l->names.count >= ACHAR_LIMIT_TENSORS)
         return achar_fail(err, ACHAR_E_LIMIT, ACHAR_NO_OFFSET,
                           "the file is past the limit of %u tensors", ACHAR_LIMIT_TENSORS);
     achar_walk_found(walk);
     achar_walk_spell(walk, site->path, &l->path);
-    if (*known)
-        return add_alias(l, &l->table->entries[*known - 1], claim_name(l, site, ""), err);
+    bool outranks = site->owned && !known->owned;
+    known->owned |= site->owned;
+    if (known->entry)
+        return add_name(l, &l->table->entries[known->entry - 1], claim_name(l, site, ""), outranks, err);
 
     achar_entry entry = {0};
     achar_status status =
@@ -230,7 +237,7 @@ static achar_status list_value(listing *l, achar_walk *walk, const achar_site *s
     if (status != ACHAR_OK || !entry.view.dtype)
         return status;
     status = add_entry(l, &entry, claim_name(l, site, ""), err);
-    *known = l->table->entry_count;
+    known->entry = (uint32_t)l->table->entry_count;
     return status == ACHAR_OK ? add_quantizer(l, site, err) : status;
 }
 

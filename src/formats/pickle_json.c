@@ -188,6 +188,8 @@ bool achar_json_put_plain(achar_buffer *out, const achar_value *value)
         put_atom(out, value);
     else if (achar_value_is_call_of(value, "_codecs", "encode"))
         achar_json_put_text(out, "<bytes>");
+    else if (achar_value_is_global(achar_value_argument(value, 0), "numpy", "ndarray"))
+        achar_json_put_text(out, "<a NumPy array>");
     else if (value->kind == ACHAR_VALUE_OBJECT)
         return put_numpy_scalar(out, value) || put_call(out, value->object);
     else

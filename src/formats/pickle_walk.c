@@ -75,7 +75,7 @@ void achar_walk_into(achar_walk *walk, const achar_site *site, achar_value *inne
     if (part)
         descend(walk, *site, inner, (achar_path){.part = part});
     else if (is_wanted(walk, inner))
-        schedule(walk, (task){.site = {inner, site->path, site->aside}});
+        schedule(walk, (task){.site = {inner, site->path, site->aside, site->owned}});
 }
 
 static achar_site set_aside(achar_site site)
@@ -112,9 +112,16 @@ static void enter_pairs(achar_walk *walk, achar_site site, achar_value *mapping)
         enter_pair(walk, site, mapping, i);
 }
 
-bool achar_value_is_module(const achar_value *value)
+/* torch.fx gives them to a function, where other modules have them as their state. */
+static achar_value *attributes_of(const achar_value *value)
 {
-    achar_value *state = achar_value_state(value);
+    return achar_value_is_call_of(value, "torch.fx.graph_module", "reduce_graph_module")
+               ? achar_value_argument(value, 0)
+               : achar_value_state(value);
+}
+
+static bool is_module_state(achar_value *state)
+{
     return achar_value_get(state, "_modules") && achar_value_get(state, "_parameters");
 }
 
@@ -132,7 +139,9 @@ achar_value *achar_value_compiled_module(const achar_value *value)
     if (!achar_value_is_module_of(value, "torch._dynamo.eval_frame", "OptimizedModule"))
         return NULL;
     achar_value *given = achar_value_argument(value, 0);
-    return given ? given : achar_value_get(achar_value_get(achar_value_state(value), "_modules"), "_orig_mod");
+    return given ? given
+                 : achar_value_get(achar_value_get(achar_value_state(value), "_modules"),
+                                   "_orig_mod");
 }
 
 /* Below protocol 4 a set is a call of `set` on a list. */
@@ -172,8 +181,10 @@ static void enter_buffers(achar_walk *walk, achar_site site, achar_value *buffer
 
 static void enter_module(achar_walk *walk, achar_site site, achar_value *state)
 {
-    enter_pairs(walk, site, achar_value_get(state, "_parameters"));
-    enter_buffers(walk, site, achar_value_get(state, "_buffers"),
+    achar_site owner = site;
+    owner.owned = true;
+    enter_pairs(walk, owner, achar_value_get(state, "_parameters"));
+    enter_buffers(walk, owner, achar_value_get(state, "_buffers"),
                   members_of(achar_value_get(state, "_non_persistent_buffers_set")));
     enter_pairs(walk, site, achar_value_get(state, "_modules"));
     for (uint32_t i = 0; i < count_pairs(state); i++) {
@@ -227,13 +238,14 @@ bool achar_walk_enter(achar_walk *walk, const achar_site *site)
     uint8_t *seen = &walk->progress[value->id];
     if (*seen != UNSEEN && (*seen != FRUITFUL || site->aside))
         return false;
-    walk->steps += count_pairs(achar_value_state(value));
+    achar_value *attributes = attributes_of(value);
+    walk->steps += count_pairs(attributes);
     achar_value *compiled = achar_value_compiled_module(value);
-    bool is_module = compiled || achar_value_is_module(value);
+    bool is_module = compiled || is_module_state(attributes);
     if (compiled)
         achar_walk_into(walk, site, compiled, "_orig_mod");
     else if (is_module)
-        enter_module(walk, *site, achar_value_state(value));
+        enter_module(walk, *site, attributes);
     else if (value->kind == ACHAR_VALUE_OBJECT)
         enter_object(walk, *site);
     else if (value->kind == ACHAR_VALUE_DICT)

@@ -23,6 +23,7 @@ typedef struct achar_site {
     /* Reached through a dict's key, or through what a module keeps outside its state_dict. Such
      * sites come after all others. */
     bool aside;
+    bool owned; /* it is, or lies in, a parameter or buffer under its state_dict name */
 } achar_site;
 
 typedef struct achar_walk achar_walk;
@@ -57,8 +58,6 @@ bool achar_walk_spend(achar_walk *walk, size_t size);
 
 /* achar_value_get, with the search counted towards the limit. */
 achar_value *achar_walk_get(achar_walk *walk, achar_value *mapping, const char *key);
-
-bool achar_value_is_module(const achar_value *value);
 
 /* Whether it is a torch module of this class, which the legacy format gives in a persistent id. */
 bool achar_value_is_module_of(const achar_value *value, const char *module, const char *name);

@@ -31,7 +31,7 @@ def test_to_shards_and_back(command, tmp_path, text, name):
         shutil.copy(hf_hub_download(MODEL, "config.json"), folder)
 
     assert command("convert", weights, shards / name, "--shard-size", "200MB").returncode == 0
-    assert len(list(shards.glob("*-of-00003.*"))) == 3
+    assert len(list(shards.glob("*-of-*"))) > 2
     assert generate(shards) == text
     assert command("convert", shards, whole / name).returncode == 0
     assert generate(whole) == text

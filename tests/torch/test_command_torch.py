@@ -244,6 +244,16 @@ def test_a_whole_model(ask, save, listed, command, wrap):
     assert "--weights-only" in refusal.stderr
 
 
+def test_a_module_names_its_own_tensors(ask, save):
+    graph = torch.fx.symbolic_trace(nn.Sequential(nn.Linear(2, 2, bias=False)))
+    save({"optimizer": torch.optim.SGD(graph.parameters()), "graph": graph})
+    assert {row["name"]: row["tied_to"] for row in ask("ls", "a.pt")} == {
+        "graph.0.weight": None,
+        "optimizer.param_groups.0.params.0": "graph.0.weight",
+    }
+    assert "GraphModule" in [code["name"] for code in ask("info", "a.pt")["code"]]
+
+
 def test_an_archive_of_a_live_model(ask):
     net, _ = trained(lambda net: net)
     achar.save({"junk": torch.ones(3), "net": compiled(net.eval())}, "a.npz")
