@@ -54,8 +54,8 @@ static uint64_t parse_size(const char *text)
     unit += *unit == ' ';
     const char *prefix = *unit ? strchr(prefixes, *unit) : NULL;
     if (prefix) {
-        bool binary = *++unit == 'i' || *unit == 'I';
-        unit += binary;
+        bool binary = unit[1] == 'i' || unit[1] == 'I';
+        unit += 1 + binary;
         for (ptrdiff_t power = (prefix - prefixes) / 2; power >= 0; power--)
             size *= binary ? 1024 : 1000;
     }

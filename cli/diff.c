@@ -92,13 +92,14 @@ static void print_text(const achar_diff *diff)
     achar_buffer line = {0};
     for (size_t i = 0; i < diff->count; i++) {
         const achar_difference *difference = &diff->differences[i];
-        const achar_view *view = &(difference->a ? difference->a : difference->b)->view;
+        const achar_entry *entry = difference->kind == ACHAR_ADDED ? difference->b : difference->a;
         counts[difference->kind]++;
         achar_buffer_printf(&line, "%-9s%s: ", kinds[difference->kind], difference->name);
         if (difference->kind == ACHAR_CHANGED)
             describe_change(&line, difference);
         else
-            achar_buffer_printf(&line, "%s %s", view->dtype->name, cli_shape(view).text);
+            achar_buffer_printf(&line, "%s %s", entry->view.dtype->name,
+                                cli_shape(&entry->view).text);
         if (difference->kind == ACHAR_RESHAPED)
             achar_buffer_printf(&line, " -> %s %s", difference->b->view.dtype->name,
                                 cli_shape(&difference->b->view).text);

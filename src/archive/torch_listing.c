@@ -77,7 +77,8 @@ static achar_status add_entry(listing *l, const achar_entry *entry, const char *
 }
 
 /* A module's name for a tensor outranks an optimizer's, whichever was met first. */
-static achar_status add_name(listing *l, achar_entry *entry, const char *name, bool outranks, achar_error *err)
+static achar_status add_name(listing *l, achar_entry *entry, const char *name, bool outranks,
+                             achar_error *err)
 {
     size_t count = entry->alias_count;
     const char **aliases = (const char **)entry->aliases;
@@ -221,7 +222,8 @@ static achar_status list_value(listing *l, achar_walk *walk, const achar_site *s
     bool outranks = site->owned && !known->owned;
     known->owned |= site->owned;
     if (known->entry)
-        return add_name(l, &l->table->entries[known->entry - 1], claim_name(l, site, ""), outranks, err);
+        return add_name(l, &l->table->entries[known->entry - 1], claim_name(l, site, ""), outranks,
+                        err);
 
     achar_entry entry = {0};
     achar_status status =

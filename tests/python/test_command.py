@@ -10,11 +10,10 @@ import sys
 import time
 from pathlib import Path
 
+import achar
 import ml_dtypes
 import numpy as np
 import pytest
-
-import achar
 
 COMMANDS = ("ls", "info", "show", "verify", "diff", "convert")
 PROGRAM = Path(sys.executable).with_name("achar")
@@ -145,7 +144,12 @@ def test_info_shows_what_is_about_to_be_shared(command, run_script):
         achar.save(trainer, "a.npz", metadata={"note": "first run"})
     """)
     info = report(command("info", "--json", "a.npz"))
-    assert (info["format"], info["tensors"], info["elements"], info["nbytes"]) == ("achar", 1, 3, 12)
+    assert (info["format"], info["tensors"], info["elements"], info["nbytes"]) == (
+        "achar",
+        1,
+        3,
+        12,
+    )
     assert info["dtypes"] == {"float32": {"tensors": 1, "nbytes": 12}}
     assert info["metadata"] == {"note": "first run"}
     assert info["values"] == {
@@ -183,7 +187,11 @@ def test_verify_names_each_damaged_tensor(command, tmp_path):
     verdict = report(command("verify", "--json", "a.npz"), status=1)
     assert [fault["name"] for fault in verdict["damaged"]] == ["aaa", "ccc"]
     assert "damaged: ccc" in command("verify", "a.npz").stdout
-    for call in (["show", "a.npz", "aaa"], ["diff", "a.npz", "a.npz"], ["convert", "a.npz", "b.pt"]):
+    for call in (
+        ["show", "a.npz", "aaa"],
+        ["diff", "a.npz", "a.npz"],
+        ["convert", "a.npz", "b.pt"],
+    ):
         done = command(*call)
         assert done.returncode == 1
         assert "aaa" in done.stderr
@@ -261,7 +269,7 @@ def test_diff_sorts_the_differences(command, tmp_path):
     same = np.arange(6.0).reshape(2, 3)
     np.savez(tmp_path / "a.npz", same=same, gone=same, bent=same, moved=same)
     after = {"same": np.asfortranarray(same.astype(">f8")), "new": same, "bent": same.T}
-    achar.save({**after, "moved": same + [0, 0, 0.5]}, tmp_path / "b.npz")
+    achar.save({**after, "moved": same + np.array([0, 0, 0.5])}, tmp_path / "b.npz")
     found = report(command("diff", "--json", "a.npz", "b.npz"), status=1)
     kinds = ("removed", "added", "reshaped", "changed")
     assert [[item["name"] for item in found[kind]] for kind in kinds] == [

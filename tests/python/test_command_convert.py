@@ -7,13 +7,12 @@ import subprocess
 import sys
 from pathlib import Path
 
+import achar
 import ml_dtypes
 import numpy as np
 import pytest
 from safetensors import safe_open
 from safetensors.numpy import load_file, save_file
-
-import achar
 
 PROGRAM = Path(sys.executable).with_name("achar")
 
@@ -196,7 +195,9 @@ def test_a_field_of_a_record_can_be_cast(convert, tmp_path):
 @pytest.mark.parametrize("suffix", ["safetensors", "bin", "npz"])
 def test_shards_and_back(convert, command, tmp_path, suffix):
     sizes = {"a": 400, "b": 600, "c": 1500, "d": 1}
-    save_file({name: np.ones(size, "u1") for name, size in sizes.items()}, tmp_path / "a.safetensors")
+    save_file(
+        {name: np.ones(size, "u1") for name, size in sizes.items()}, tmp_path / "a.safetensors"
+    )
     (tmp_path / "out").mkdir()
     index = convert("a.safetensors", f"out/model.{suffix}", "--shard-size", "1kB")["output"]
     files = [f"model-0000{number}-of-00003.{suffix}" for number in (1, 1, 2, 3)]

@@ -10,13 +10,12 @@ import types
 import zipfile
 from collections import OrderedDict
 
+import achar
 import numpy as np
 import pytest
 import torch
 from safetensors.torch import load_file
 from torch import nn
-
-import achar
 
 pytestmark = pytest.mark.filterwarnings("ignore")
 
@@ -334,7 +333,11 @@ def test_info_finds_code_in_a_torch_file(ask):
     function = types.FunctionType((lambda: pytest).__code__, {"pytest": 1, "__name__": "script"})
     torch.save({"f": function}, "a.pt", pickle_module=cloudpickle)
     (code,) = ask("info", "a.pt")["code"]
-    assert (code["name"], code["module"], code["globals"]) == (function.__qualname__, "script", ["pytest"])
+    assert (code["name"], code["module"], code["globals"]) == (
+        function.__qualname__,
+        "script",
+        ["pytest"],
+    )
     torch.save([compiled(Net())], "a.pt", _use_new_zipfile_serialization=False)
     info = ask("info", "a.pt")
     assert {"kind": "source", "name": "Net", "module": __name__, "globals": []} in info["code"]
