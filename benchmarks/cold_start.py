@@ -42,10 +42,9 @@ def in_new_process(folder: str, scratch: str, *arguments: str) -> str:
 
 
 def prepare() -> None:
+    import achar
     import torch
     from torch import nn
-
-    import achar
 
     torch.manual_seed(0)
     layers = nn.Linear(64, 256), nn.LayerNorm(256), nn.GELU(), nn.Linear(256, 10), nn.Softmax(-1)
@@ -58,9 +57,8 @@ def prepare() -> None:
 
 
 def start(archive: str, artifacts: str | None = None) -> None:
-    import torch
-
     import achar
+    import torch
 
     began = time.perf_counter()
     if artifacts:

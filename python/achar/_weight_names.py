@@ -26,7 +26,7 @@ def _uncompiled(name: str) -> str:
 
 
 def match(names: Iterable[str], prefix: str, expected: Collection[str]) -> dict[str, str]:
-    """For each of the file's names under `prefix`, the expected name that it is, or else its rest."""
+    """For each name under `prefix`, the expected name that it is, or else its rest."""
     rests = {name: _uncompiled(name[len(prefix) :]) for name in names if name.startswith(prefix)}
     unclaimed = defaultdict(list)
     for key in set(expected) - set(rests.values()):
@@ -55,7 +55,9 @@ def best_prefixes(saved: Mapping[str, Any], expected: Mapping[str, Any]) -> list
                 exact[prefix] += _uncompiled(rest) in expected
     if not names:
         return []
-    scores = {prefix: (len(found), min(forms[prefix], len(found))) for prefix, found in names.items()}
+    scores = {
+        prefix: (len(found), min(forms[prefix], len(found))) for prefix, found in names.items()
+    }
     best = max(scores.values())
     # Of prefixes that differ by a wrapper's step, or that lead to the same tensors, one will do.
     distinct: list[str] = []

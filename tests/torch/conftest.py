@@ -3,9 +3,8 @@
 import io
 import pickle
 
-import pytest
-
 import achar
+import pytest
 
 
 def archive_of(obj, **options):

@@ -3,14 +3,13 @@
 import io
 import itertools
 
+import achar
 import numpy as np
 import pytest
 import safetensors.torch
 import torch
 from torch import nn
 from torch_samples import MODELS, Calibrated, X, dynamic
-
-import achar
 
 pytestmark = pytest.mark.filterwarnings("ignore")
 
@@ -231,7 +230,9 @@ def test_tied_weights(saved):
         assert achar.load_into(target, saved(obj)) == ([], [])
         assert target[0].weight is target[1].weight and values(target) == values(source)
     with pytest.raises(achar.LoadError, match="one tensor in the module but differ in the file"):
-        achar.load_into(target, saved({"0.weight": torch.ones(3, 2), "1.weight": torch.zeros(3, 2)}))
+        achar.load_into(
+            target, saved({"0.weight": torch.ones(3, 2), "1.weight": torch.zeros(3, 2)})
+        )
     assert values(target) == values(source)
 
 

@@ -3,13 +3,12 @@
 import functools
 import json
 
+import achar
 import numpy as np
 import pytest
 import torch
-from torch import nn
-
-import achar
 from achar._torch.compiled import arguments_of
+from torch import nn
 
 compilations = []
 
@@ -107,7 +106,10 @@ def test_arguments_take_effect_after_two_round_trips(restore, way):
         {"backend": "inductor", "mode": "reduce-overhead", "dynamic": False},
         {"backend": "inductor", "options": {"fallback_random": True, "cpp.simdlen": 256}},
         {"backend": "aot_eager", "fullgraph": True, "dynamic": True},
-        {"backend": "eager", "options": {"guard_filter_fn": torch.compiler.skip_guard_on_globals_unsafe}},
+        {
+            "backend": "eager",
+            "options": {"guard_filter_fn": torch.compiler.skip_guard_on_globals_unsafe},
+        },
     ],
 )
 def test_arguments_are_recovered(restore, arguments):
@@ -122,7 +124,12 @@ def _copy(value):
 
 @pytest.mark.skipif(torch.__version__ < "2.13", reason="torch.compile did not take these")
 def test_newer_arguments_are_recovered(restore):
-    arguments = {"backend": "inductor", "name": "n", "recompile_limit": 3, "isolate_recompiles": True}
+    arguments = {
+        "backend": "inductor",
+        "name": "n",
+        "recompile_limit": 3,
+        "isolate_recompiles": True,
+    }
     assert arguments_of(restore(torch.compile(Net(), **arguments))) == arguments
 
 

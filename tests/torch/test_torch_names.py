@@ -2,13 +2,12 @@
 
 import itertools
 
+import achar
 import numpy as np
 import pytest
 import torch
 from torch import nn
 from torch.distributed.algorithms._checkpoint.checkpoint_wrapper import checkpoint_wrapper
-
-import achar
 
 WRAPPERS = {
     "plain": lambda module: module,
@@ -80,7 +79,9 @@ def test_other_tensors_of_a_module(names):
     model.register_buffer("cache", torch.ones(1), persistent=False)
     model[0].mask = torch.ones(1)
     assert {*model.state_dict(), "cache", "0.mask"} <= names(torch.compile(model))
-    assert not any("_orig_mod" in name or "_modules" in name for name in names(torch.compile(model)))
+    assert not any(
+        "_orig_mod" in name or "_modules" in name for name in names(torch.compile(model))
+    )
 
 
 def test_a_model_inside_an_object_inside_a_model(names):

@@ -1,10 +1,9 @@
 """Tensors of every layout and class."""
 
+import achar
 import pytest
 import torch
 from torch import nn
-
-import achar
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
 
@@ -37,7 +36,9 @@ KINDS = {
     "nested": lambda: torch.nested.nested_tensor(ROWS),
     "nested leaf": lambda: torch.nested.nested_tensor(ROWS, requires_grad=True),
     "jagged": lambda: torch.nested.nested_tensor(ROWS, layout=torch.jagged),
-    "jagged leaf": lambda: torch.nested.nested_tensor(ROWS, layout=torch.jagged, requires_grad=True),
+    "jagged leaf": lambda: torch.nested.nested_tensor(
+        ROWS, layout=torch.jagged, requires_grad=True
+    ),
     "meta": lambda: torch.empty(10**6, 10**6, device="meta").T,
     "per tensor": lambda: torch.quantize_per_tensor(VALUES, 0.1, 3, torch.quint8),
     "per tensor, sliced": lambda: torch.quantize_per_tensor(VALUES, 0.1, 3, torch.qint32)[:, ::2],
@@ -161,7 +162,12 @@ def test_gradients_only_on_request(saved, names):
     assert [contents(p.grad) for p in loaded.parameters()] == [
         contents(p.grad) for p in model.parameters()
     ]
-    assert names({"m": model[1]}, grads=True) == {"m.weight", "m.weight.grad", "m.bias", "m.bias.grad"}
+    assert names({"m": model[1]}, grads=True) == {
+        "m.weight",
+        "m.weight.grad",
+        "m.bias",
+        "m.bias.grad",
+    }
 
 
 def test_hooks_on_a_tensor(restore):

@@ -1,10 +1,9 @@
 """Real architectures of transformers, small and with random weights."""
 
+import achar
 import pytest
 import torch
 import transformers
-
-import achar
 
 SIZES = {"hidden_size": 8, "num_hidden_layers": 1, "num_attention_heads": 2, "vocab_size": 16}
 CONFIGS = {
@@ -64,5 +63,6 @@ def test_hidden_states_in_a_process_that_built_no_model(saved, tmp_path, run_scr
         import achar, torch
         used, tokens, states = achar.load("used.npz", trust=True)
         for model in (used, achar.load("fresh.npz", trust=True)):
-            torch.testing.assert_close(model(tokens, output_hidden_states=True).hidden_states, states)
+            output = model(tokens, output_hidden_states=True)
+            torch.testing.assert_close(output.hidden_states, states)
     """)

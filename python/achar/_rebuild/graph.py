@@ -10,7 +10,7 @@ __all__ = ["graph_exported", "graph_fill", "graph_module", "graph_node", "graph_
 UNTRUSTED: frozenset[str] = frozenset()
 
 
-def graph_module(cls: type[GraphModule], name: str) -> GraphModule:
+def graph_module(cls: Any, name: str) -> GraphModule:
     """A blank module for `graph_fill`."""
     module = cls.__new__(cls)
     type(module).__name__ = name

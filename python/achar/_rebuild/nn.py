@@ -36,7 +36,7 @@ def nn_parametrized(cls: type, names: tuple[str, ...]) -> Module:
     """A blank instance of `cls` that computes the tensors with these names."""
     if not (isinstance(cls, type) and issubclass(cls, Module)):
         raise LoadError("only a module can be parametrized")
-    module = cls.__new__(cls)
+    module = _blank(cls)
     internals.parametrize(module, names)
     return module
 
@@ -45,9 +45,13 @@ def nn_transformer(cls: type) -> Module:
     """A blank model of transformers that can return its hidden states and attentions."""
     if not (isinstance(cls, type) and internals.is_transformer(cls)):
         raise LoadError("expected a class of PreTrainedModel")
-    model = cls.__new__(cls)
+    model = _blank(cls)
     internals.announce_transformer(model)
     return model
+
+
+def _blank(cls: Any) -> Module:
+    return cls.__new__(cls)
 
 
 def nn_repack(module: Module, state: tuple[dict[str, Any], dict[str, Any], Any]) -> None:

@@ -109,10 +109,14 @@ def tensor_sparse(layout: str, shape: tuple[int, ...], coalesced: bool, *parts: 
 
 def tensor_nested(dtype: str, *rows: Tensor) -> Tensor:
     device = _dense(rows[0]).device if rows else "cpu"
-    return torch.nested.nested_tensor(list(map(compact_part, rows)), dtype=_dtype(dtype), device=device)
+    return torch.nested.nested_tensor(
+        list(map(compact_part, rows)), dtype=_dtype(dtype), device=device
+    )
 
 
-def tensor_jagged(values: Tensor, offsets: Tensor, lengths: Tensor | None, dimension: int) -> Tensor:
+def tensor_jagged(
+    values: Tensor, offsets: Tensor, lengths: Tensor | None, dimension: int
+) -> Tensor:
     _check(type(dimension) is int and 1 <= dimension <= _dense(values).ndim, "no such dimension")
     _check(compact_part(offsets).ndim == 1 and len(offsets), "a jagged tensor lacks offsets")
     starts, ends = offsets[:-1], offsets[1:]
@@ -139,7 +143,9 @@ def tensor_quantized(
     channels = () if axis is None else (shape[axis],)
     fits = compact_part(scale).shape == compact_part(zero_point).shape == channels
     _check(fits, "a quantized tensor's scales do not fit its shape")
-    return internals.quantized(_dtype(dtype), shape, compact_part(integers), scale, zero_point, axis)
+    return internals.quantized(
+        _dtype(dtype), shape, compact_part(integers), scale, zero_point, axis
+    )
 
 
 def tensor_generator(device: str, state: bytes) -> torch.Generator:

@@ -11,7 +11,6 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 from torch.nn import Module
-
 from torch.nn.parameter import is_lazy
 
 from achar._attributes import definer
@@ -112,9 +111,7 @@ def _load_one(module: Module, state: _State, prefix: str, metadata: dict[str, An
     return errors
 
 
-def load(
-    root: Module, entries: dict[str, Deferred], metadata: dict[str, Any], result: Any
-) -> None:
+def load(root: Module, entries: dict[str, Deferred], metadata: dict[str, Any], result: Any) -> None:
     """Gives `entries` to each module's own loading method and hooks."""
     held = {prefix + key: t for prefix, m in _unwrapped(root) for key, t in _held(m).items()}
 

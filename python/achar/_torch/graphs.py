@@ -15,7 +15,7 @@ GRAPH = "_graph"
 
 # Generated from the graph, or left by the tracing that made it.
 _DERIVED = frozenset({"_code", "_lineno_map", "_prologue_start"})
-_OF_TRACING = {"_tracer_cls": None, "_tracer_extras": {}, "shape_env": None}
+_OF_TRACING: dict[str, Any] = {"_tracer_cls": None, "_tracer_extras": {}, "shape_env": None}
 
 
 def is_of_tracing(cls: type) -> bool:
@@ -52,7 +52,9 @@ def program_json(program: Any) -> bytes:
 
     takes = inspect.signature(serialize).parameters
     unwanted = ("serialize_state_dict", "serialize_constants", "serialize_example_inputs")
-    return serialize(program, **{name: False for name in unwanted if name in takes}).exported_program
+    return serialize(
+        program, **{name: False for name in unwanted if name in takes}
+    ).exported_program
 
 
 def meaning_of(program: bytes) -> Any:

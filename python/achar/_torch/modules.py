@@ -3,7 +3,6 @@
 import sys
 from collections import OrderedDict
 from collections.abc import Iterator
-from functools import lru_cache
 from typing import Any
 
 import torch
@@ -36,10 +35,12 @@ _WRAPPERS = {
 }
 
 
-@lru_cache(maxsize=1024)
 def wrapped_name(cls: type) -> str | None:
     """For a class that only wraps another module, the name of that child."""
-    return next((child for name, child in _WRAPPERS.items() if inherits(cls, "torch", name)), None)
+    for base in cls.__mro__:
+        if base.__name__ in _WRAPPERS and is_from(base, "torch"):
+            return _WRAPPERS[base.__name__]
+    return None
 
 
 def children(module: Module) -> list[tuple[str, Module]]:

@@ -17,7 +17,9 @@ HOOK_TABLES = tuple(
 def is_watched(optimizer: Optimizer) -> bool:
     """Whether `step` is the shim by which a scheduler sees that it was called first."""
     code = getattr(vars(optimizer).get("step"), "__code__", None)
-    return code is not None and code.co_qualname.startswith(("LRScheduler.__init__.", "watch_steps."))
+    return code is not None and code.co_qualname.startswith(
+        ("LRScheduler.__init__.", "watch_steps.")
+    )
 
 
 def watch_steps(optimizer: Optimizer) -> None:

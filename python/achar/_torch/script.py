@@ -39,7 +39,9 @@ def _hollow_copy(module: Any, prefix: str, tensors: dict[str, Any]) -> Any:
         # A recurrent layer computes with a list of its parameters.
         if tree_any(torch.is_tensor, value):
             tensors[prefix + name] = value
-            clone.setattr(name, tree_map_only(Tensor, lambda _: torch.empty(0, device="cpu"), value))
+            clone.setattr(
+                name, tree_map_only(Tensor, lambda _: torch.empty(0, device="cpu"), value)
+            )
     for name, child in torch._C.ModuleDict(module).items():
         clone.setattr(name, _hollow_copy(child, f"{prefix}{name}.", tensors))
     return clone
@@ -90,8 +92,9 @@ def meaning_of(saved: bytes) -> list[tuple[bytes, bytes]]:
         for path in archive.namelist():
             name = _MANGLING.sub(b"", path.partition("/")[2].encode())
             if name.endswith((b".py", b".pkl")) and not name.startswith(b"traced_inputs"):
-                yield name.replace(b"/", b"").removesuffix(b"py").rstrip(b"."), _MANGLING.sub(
-                    b"", archive.read(path)
+                yield (
+                    name.replace(b"/", b"").removesuffix(b"py").rstrip(b"."),
+                    _MANGLING.sub(b"", archive.read(path)),
                 )
             elif name.startswith((b"data/", b"constants/")):
                 yield name, archive.read(path)

@@ -1,5 +1,6 @@
 """A tensor's values, in whichever layout they lie."""
 
+from functools import lru_cache
 from typing import TYPE_CHECKING, Any
 
 import torch
@@ -45,6 +46,11 @@ _DENSE_DTYPES = {
 }
 
 
+@lru_cache(maxsize=256)
+def _in_bytes(strides: tuple[int, ...], size: int) -> tuple[int, ...]:
+    return tuple(stride * size for stride in strides)
+
+
 def dense_view(tensor: Tensor) -> View | None:
     """The view of a tensor whose memory holds its values; `None` for any other.
 
@@ -62,7 +68,7 @@ def dense_view(tensor: Tensor) -> View | None:
     address, nbytes = tensor.data_ptr(), tensor.nbytes
     if nbytes and address <= tensor.storage_offset() * size:
         return None
-    shape, strides = tuple(tensor.shape), tuple([stride * size for stride in tensor.stride()])
+    shape, strides = tuple(tensor.shape), _in_bytes(tensor.stride(), size)
     conjugate, negative = tensor.is_conj(), tensor.is_neg()
     fields = (tensor, "torch", dtype, address, shape, strides, nbytes, device, conjugate, negative)
     return _new_tuple(View, (*fields, False, tensor.untyped_storage()))
@@ -71,7 +77,7 @@ def dense_view(tensor: Tensor) -> View | None:
 def reduce_data(tensor: Tensor, session: "Session") -> Any:
     """What stands for the values of a subclass, or of a tensor that has no `dense_view`."""
     if internals.is_jagged(type(tensor)):
-        answer = _reduce_jagged(tensor)
+        answer: Any = _reduce_jagged(tensor)
     else:
         data = internals.plain_alias(tensor)
         answer = dense_view(data) or _reduce_undense(data, session)

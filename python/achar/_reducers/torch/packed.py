@@ -45,9 +45,7 @@ def unpack(
     """The attributes to save, and the `state_dict` entries that are no parameter or buffer."""
     tensors = internals.own_tensors(module)
     entries = {
-        key: value
-        for key, value in own_state.items()
-        if not _is_same(value, tensors.get(key))
+        key: value for key, value in own_state.items() if not _is_same(value, tensors.get(key))
     }
     state = dict(state)
     state.update(dict.fromkeys(_repacked_attributes(module, state, entries, session)))
@@ -61,7 +59,7 @@ def unpack(
     return state, entries
 
 
-def _is_same(value: object, tensor: Tensor | None) -> bool:
+def _is_same(value: Any, tensor: Tensor | None) -> bool:
     if tensor is None or type(value) is not Tensor or value is tensor:
         return value is tensor is not None
     strided = value.layout is tensor.layout is torch.strided and not tensor.is_quantized

@@ -87,7 +87,9 @@ def _reduce_subclass(tensor: Tensor, session: "Session") -> Any:
     with internals.without_overrides():
         arguments = (*data, tensor.requires_grad, cls)
         if definer(cls, "__setstate__") is not Tensor:
-            return Recipe(_ATTRIBUTES, (Recipe(make, arguments), _state(tensor, {}, session)), own_state)
+            return Recipe(
+                _ATTRIBUTES, (Recipe(make, arguments), _state(tensor, {}, session)), own_state
+            )
         attributes = flatten_state(own_state)
         if make is _WRAPPER:
             attributes = {name: _as_part(name, value) for name, value in attributes.items()}
