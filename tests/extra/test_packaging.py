@@ -79,13 +79,16 @@ def test_the_sdist_holds_the_tracked_files(dist):
     assert names == {"PKG-INFO", *tracked}
 
 
-@pytest.mark.parametrize("way", ["wheel", "sdist", "git"])
-def test_it_installs_and_resumes_training(dist, tmp_path, run_script, way):
-    source = {
-        "wheel": [next(dist.glob("*.whl"))],
-        "sdist": [next(dist.glob("*.tar.gz")), QUICKLY],
-        "git": [f"git+{ROOT.as_uri()}", QUICKLY],
-    }[way]
+@pytest.fixture(params=["wheel", "sdist", "git"])
+def source(request):
+    """What to tell `pip install`."""
+    if request.param == "git":
+        return f"git+{ROOT.as_uri()}", QUICKLY
+    dist = request.getfixturevalue("dist")
+    return [*dist.glob("*.whl")] if request.param == "wheel" else [*dist.glob("*.tar.gz"), QUICKLY]
+
+
+def test_it_installs_and_resumes_training(source, tmp_path, run_script):
     home = tmp_path / "environment"
     venv.create(home, symlinks=True)
     python = home / "bin" / "python"
