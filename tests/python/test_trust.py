@@ -324,7 +324,8 @@ def test_an_object_array_in_numpys_formats_is_a_pickle(write, tmp_path):
 
 
 SHARED_TUPLES = b")" + b"2\x86" * 60
-DEEP = 200_000
+DEEP = 200_000  # enough to overflow the stack
+CHAIN = 3000  # enough to be refused
 DEQUE = named("collections.deque") + b"q\x000"
 DEFAULT = named("collections.defaultdict") + b"q\x000"
 COLLIDING = b"".join(pickle.dumps(i * (2**61 - 1), 2)[2:-1] for i in range(8, 50_000))
@@ -336,10 +337,10 @@ BOMBS = {
     "shared tuples as an argument": named("achar._rebuild.array_dtype") + SHARED_TUPLES + b"\x85R.",
     "deep tuple as a key": b"})" + b"\x85" * DEEP + b"Ns.",
     "colliding keys": b"\x8f(" + COLLIDING + b"\x90.",
-    "deep deque": DEQUE + b"h\0)R" * DEEP + b"a" * (DEEP - 1) + b".",
+    "deep deque": DEQUE + b"h\0)R" * CHAIN + b"a" * (CHAIN - 1) + b".",
     "deep deque, then a fault": DEQUE + b"h\0)R" * DEEP + b"a" * (DEEP - 1) + b"R.",
-    "deep deque from the top": DEQUE + b"h\0)R2" + b"h\0)Rq\x01a0h\x01" * DEEP + b"0.",
-    "deep defaultdict": DEFAULT + b"h\0)RN" * DEEP + b"N" + b"s" * DEEP + b".",
+    "deep deque from the top": DEQUE + b"h\0)R2" + b"h\0)Rq\x01a0h\x01" * CHAIN + b"0.",
+    "deep defaultdict": DEFAULT + b"h\0)RN" * CHAIN + b"N" + b"s" * CHAIN + b".",
     "deep slice": named("builtins.slice") + b"2" * DEEP + b"\x85R" * DEEP + b".",
     "repeated copies": named("builtins.bytearray")
     + b"q\0B\0\0\x10\0"
