@@ -393,8 +393,8 @@ static bool spells(achar_text raw, const char *word)
         } else {
             i++;
         }
-        for (size_t j = 0; j < length; j++)
-            if (!*word || *word++ != bytes[j])
+        for (size_t j = 0; j < length; j++, word++)
+            if (!*word || *word != bytes[j])
                 return false;
     }
     return !*word;

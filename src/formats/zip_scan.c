@@ -127,13 +127,11 @@ static achar_status measure(scanner *s, achar_member *member)
     }
     achar_status status = ACHAR_OK;
     uint64_t reached = member->offset;
-    if (s->wasted / PASSES > s->input->size)
-        return ACHAR_OK;
     if (member->method == ACHAR_DEFLATED && !(member->flags & ACHAR_ZIP_ENCRYPTED_FLAG))
         status = measure_by_inflating(s, member, &reached);
     else if (stored && deferred)
         status = measure_by_search(s, member, &reached);
-    s->wasted += member->end ? 0 : reached - member->offset;
+    s->wasted += member->end ? 0 : reached - member->header_offset;
     return status;
 }
 
@@ -165,7 +163,7 @@ static achar_status follow_chain(scanner *s, uint64_t *offset)
 }
 
 /* Whether the directory at `*offset` counts from `start`. If so, moves `*offset` past it. */
-static achar_status counts_from(const scanner *s, uint64_t start, uint64_t *offset, bool *does)
+static achar_status counts_from(scanner *s, uint64_t start, uint64_t *offset, bool *does)
 {
     unsigned char record[LONGEST_RECORD];
     uint64_t end = *offset;
@@ -174,6 +172,7 @@ static achar_status counts_from(const scanner *s, uint64_t start, uint64_t *offs
         *does = achar_load_le(record + 16, 4) == *offset - start;
     if (*does)
         *offset = end;
+    s->wasted += end - *offset;
     return status;
 }
 
@@ -224,10 +223,12 @@ achar_status achar_zip_scan(const achar_input *input, achar_table *table, uint64
     s.window = achar_alloc(s.window_size);
     achar_status status = s.window ? ACHAR_OK : achar_fail_memory(err);
     *directory = ACHAR_NO_OFFSET;
-    for (uint64_t offset = 0;
-         status == ACHAR_OK && offset < input->size && *directory == ACHAR_NO_OFFSET; offset++)
+    for (uint64_t offset = 0; status == ACHAR_OK && offset < input->size; offset++) {
         if ((status = search(&s, ACHAR_ZIP_LOCAL_MAGIC, &offset)) == ACHAR_OK)
             status = scan_chain(&s, &offset, directory);
+        if (*directory != ACHAR_NO_OFFSET || s.wasted / PASSES > input->size)
+            break;
+    }
     achar_free(s.window);
     achar_map_free(&s.names);
     achar_stream_free(&s.stream);

@@ -1,6 +1,8 @@
 /* Each system call and each allocation fails in turn. The sanitizer reports any leak. */
 #include <errno.h>
+#include <fcntl.h>
 #include <sys/stat.h>
+#include <unistd.h>
 
 #include "archive/repair.h"
 #include "faults.h"
@@ -69,6 +71,26 @@ static void test_saves(void)
     }
     sweep_save(&large, false, (fault){.cause = EIO});
     sweep_save(&large, false, (fault){.call = "write_at", .cause = SHORT_COUNT});
+}
+
+/* A descriptor's path is written to in order, as a pipe is. */
+static void test_saves_in_order(int cause)
+{
+    achar_contents contents = plain_contents(2, ACHAR_MIB / 2);
+    int fd = open("piped.npz", O_WRONLY | O_CREAT, 0666);
+    char path[32];
+    (void)snprintf(path, sizeof path, "/dev/fd/%d", fd);
+    fault planned = {.call = "write", .cause = cause};
+    for (const char *failed = ""; failed;) {
+        planned.number++;
+        begin_fault(planned);
+        achar_status status = save_to(path, &contents, false, &err);
+        failed = end_fault();
+        CHECK(status == (failed && cause == ENOSPC ? ACHAR_E_IO : ACHAR_OK));
+        if (status == ACHAR_OK)
+            check_file("piped.npz", &contents);
+    }
+    CHECK(planned.number > 2 && close(fd) == 0);
 }
 
 static void test_writes_then_sync_then_rename_then_sync(void)
@@ -168,6 +190,9 @@ int main(void)
     enter_scratch_folder();
     CHECK(mkdir("folder", 0777) == 0 && setenv("ACHAR_THREADS", "2", 1) == 0);
     test_saves();
+    test_saves_in_order(ENOSPC);
+    test_saves_in_order(EINTR);
+    test_saves_in_order(SHORT_COUNT);
     test_writes_then_sync_then_rename_then_sync();
     test_a_failed_sync_is_never_retried(EIO);
     test_a_failed_sync_is_never_retried(EINTR);

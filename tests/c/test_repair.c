@@ -1,5 +1,6 @@
 /* A repair gives every tensor that the damage spared, never a wrong one, and lists the rest. */
 #include "archive/repair.h"
+#include "formats/zip_write.h"
 #include "support.h"
 
 static achar_error err;
@@ -145,6 +146,31 @@ static void test_a_damaged_safetensors_header(const char *place)
     achar_buffer_free(&file);
 }
 
+static achar_buffer maze;
+static uint64_t bytes_read;
+
+static achar_status read_maze(void *context, uint64_t offset, void *dst, size_t size,
+                              achar_error *cause)
+{
+    (void)context, (void)cause;
+    memcpy(dst, maze.data + offset, size);
+    bytes_read += size;
+    return ACHAR_OK;
+}
+
+/* Each header promises a descriptor, and sends the search to the end of the file. */
+static void test_work_follows_the_size_of_the_file(void)
+{
+    while (maze.size < ACHAR_MIB / 4)
+        achar_zip_put_local_header(
+            &maze, &(achar_member){.name = "a", .flags = ACHAR_ZIP_DESCRIPTOR_FLAG});
+    achar_input endless = {.size = maze.size, .fd = -1, .callback.read = read_maze};
+    achar_reader *reader;
+    CHECK(achar_reader_salvage(&reader, &endless, NULL, &err) == ACHAR_E_CORRUPT);
+    CHECK(bytes_read < 100 * maze.size);
+    achar_buffer_free(&maze);
+}
+
 int main(void)
 {
     enter_scratch_folder();
@@ -160,5 +186,6 @@ int main(void)
     test_an_archive_in_a_tensor_is_not_taken_for_the_file(TO_UNSEEKABLE);
     test_a_damaged_safetensors_header("\"b\"");
     test_a_damaged_safetensors_header("[16,32]");
+    test_work_follows_the_size_of_the_file();
     return 0;
 }
