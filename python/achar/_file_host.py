@@ -56,7 +56,7 @@ class FileHost(Host):
         self.policy = policy
         self.resolve_id: Callable[[Any], Any] = super().persistent
         self._renaming = renaming or Renaming()
-        self._lenient = lenient
+        self.lenient = lenient
         self._absent: dict[Name, Placeholder] = {}
         self._python2_bytes: dict[str, bytes] = {}
         self._failed_call: Placeholder | None = None
@@ -75,7 +75,7 @@ class FileHost(Host):
         policy.begin(len(stream))
         self.protocol, self.culprit = 0, None
         may_be_python2 = stream[:2] < b"\x80\x03"
-        supervised = self._lenient or policy.steps >= 0 or may_be_python2
+        supervised = self.lenient or policy.steps >= 0 or may_be_python2
         supervision = (policy.foreign, policy.plain, policy.steps) if supervised else None
         try:
             return run(stream, self, tensors, supervision, spend)
@@ -113,7 +113,7 @@ class FileHost(Host):
         except _FATAL:
             raise
         except Exception as error:
-            if not self._lenient:
+            if not self.lenient:
                 raise LoadError(
                     f"{self.label} needs {dotted(name)}, which cannot be imported "
                     f"({_told(error)}). If it has moved, pass "
@@ -161,12 +161,12 @@ class FileHost(Host):
     def call(self, function: Any, args: tuple[Any, ...]) -> Any:
         if self._python2_bytes:
             args = self._for(function, args)
-        if self._lenient:
+        if self.lenient:
             return self._attempt(self.policy.call, function, args)
         return self.policy.call(function, args)
 
     def new(self, cls: Any, args: tuple[Any, ...], keywords: dict[str, Any] | None = None) -> Any:
-        if self._lenient:
+        if self.lenient:
             return self._attempt(self.policy.new, cls, args, keywords)
         return self.policy.new(cls, args, keywords)
 
@@ -189,7 +189,7 @@ class FileHost(Host):
             try:
                 return self.policy.build(obj, state)
             except Exception as error:
-                if not self._lenient or isinstance(error, _FATAL):
+                if not self.lenient or isinstance(error, _FATAL):
                     raise
                 obj = self._give_up(obj, f"setting its state failed ({_told(error)})")
         obj.state = state

@@ -1,8 +1,9 @@
 """`load`: the object in a checkpoint of any format."""
 
 from collections.abc import Callable, Iterable, Mapping
+from contextlib import nullcontext
 from importlib.util import find_spec
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
 
 from achar import _arrays, _files, _loading, _tensors
 from achar._errors import LoadError, UntrustedError
@@ -38,14 +39,27 @@ def load(
     a device or a `{saved: new}` mapping. `rename={"old.module": "new.module"}` follows moved code,
     and `missing="placeholder"` puts a `Placeholder` where something cannot be rebuilt.
     """
-    options = dict(locals())
-    with _files.reading(options.pop("file")) as reader:
-        return load_from(reader, **options)
+    if code not in ("auto", "current", "saved"):
+        raise ValueError(f'code is "auto", "current" or "saved", not {code!r}')
+    if missing not in ("error", "placeholder"):
+        raise ValueError(f'missing is "error" or "placeholder", not {missing!r}')
+    if not isinstance(external, Mapping | None):
+        raise TypeError(f"external maps names to objects; it is a {type(external).__name__}")
+    trusted, renaming = None if trust is True else trusted_names(trust), Renaming(rename)
+    loading = _loading.Loading()
+    loading.code, loading.device, loading.trusts_code = code, device, trust is True
+    loading.external, loading.moved = external or {}, renaming.moved
+
+    with nullcontext(file) if isinstance(file, Reader) else _files.reading(file) as reader:
+        loading.manifest, loading.attachment = reader.manifest(), reader.attachment
+        policy = Policy() if trusted is None else Gate(reader.label, trusted)
+        host = FileHost(reader.label, policy, renaming, lenient=missing == "placeholder")
+        return _Load(reader, host, loading, trusted, mmap, progress).run()
 
 
-def load_from(reader: Reader, **options: Any) -> Any:
-    """`load`, for a file that is already open."""
-    return _Load(reader, **options).run()
+def load_from(reader: Any, **options: Any) -> Any:
+    """`load`, for a `Reader` that is already open. It stays open."""
+    return load(reader, **options)
 
 
 def load_data(stream: bytes, label: str, tensors: list[Any] | None = None) -> Any:
@@ -56,71 +70,49 @@ def load_data(stream: bytes, label: str, tensors: list[Any] | None = None) -> An
         return FileHost(label, Gate(label)).run(stream, tensors or [])
 
 
-class _Load:
-    def __init__(
-        self,
-        reader: Reader,
-        *,
-        trust: bool | Iterable[Any] = False,
-        code: Literal["auto", "current", "saved"] = "auto",
-        external: Mapping[str, Any] | None = None,
-        mmap: bool = False,
-        device: Any = None,
-        rename: Mapping[str, str] | None = None,
-        missing: Literal["error", "placeholder"] = "error",
-        progress: bool = False,
-    ) -> None:
-        if code not in ("auto", "current", "saved"):
-            raise ValueError(f'code is "auto", "current" or "saved", not {code!r}')
-        if missing not in ("error", "placeholder"):
-            raise ValueError(f'missing is "error" or "placeholder", not {missing!r}')
-        if not isinstance(external, Mapping | None):
-            raise TypeError(f"external maps names to objects; it is a {type(external).__name__}")
-        self._reader, self._mmap, self._progress = reader, mmap, progress
-        self._lenient = missing == "placeholder"
-        self._trusted = None if trust is True else trusted_names(trust)
-        policy = Policy() if self._trusted is None else Gate(reader.label, self._trusted)
-        renaming = Renaming(rename)
-        self._host = FileHost(reader.label, policy, renaming, self._lenient)
-        loading = self._loading = _loading.Loading()
-        loading.code, loading.device, loading.trusts_code = code, device, trust is True
-        loading.external, loading.moved = external or {}, renaming.moved
-        loading.manifest, loading.attachment = reader.manifest(), reader.attachment
+class _Load(NamedTuple):
+    reader: Reader
+    host: FileHost
+    loading: _loading.Loading
+    trusted: frozenset[str] | None
+    """`None` if everything is."""
+    mmap: bool
+    progress: bool
 
     def run(self) -> Any:
-        stream = self._reader.pickle()
-        with self._loading.activated():
+        stream = self.reader.pickle()
+        with self.loading.activated():
             if stream is None:
                 return self._arrays()
-            self._check_trust(lambda: self._host.names_in(stream))
-            return self._archive(stream) if self._reader.format == "achar" else self._torch(stream)
+            self._check_trust(lambda: self.host.names_in(stream))
+            return self._archive(stream) if self.reader.format == "achar" else self._torch(stream)
 
     def _check_trust(self, names: Callable[[], Iterable[Name]]) -> None:
         """Refuses early, and for all names at once. The gate still judges every step."""
-        if self._trusted is not None:
-            check(self._reader.label, names(), self._trusted)
+        if self.trusted is not None:
+            check(self.reader.label, names(), self.trusted)
 
     def _archive(self, stream: bytes) -> Any:
-        if "compile_cache" in self._loading.manifest:
-            if not self._loading.trusts_code:
+        if "compile_cache" in self.loading.manifest:
+            if not self.loading.trusts_code:
                 raise UntrustedError(
-                    f"{self._reader.label} carries compiled code. If you trust its source, pass "
+                    f"{self.reader.label} carries compiled code. If you trust its source, pass "
                     "trust=True."
                 )
             from achar._compile_cache import unpack
 
-            unpack(self._reader)
-        return self._host.run(stream, self._tensors(self._absent), spend=True)
+            unpack(self.reader)
+        return self.host.run(stream, self._tensors(self._absent), spend=True)
 
     def _torch(self, stream: bytes) -> Any:
         _arrays.import_torch()
         from achar._torch.storages import Storages, as_in_torch_load
 
-        storages = Storages(self._reader, self._loading.device, self._mmap)
-        storages.read_ahead(self._progress)
-        self._host.resolve_id = storages.resolve
-        with as_in_torch_load(self._loading.device):
-            return self._host.run(stream, spend=True)
+        storages = Storages(self.reader, self.loading.device, self.mmap)
+        storages.read_ahead(self.progress)
+        self.host.resolve_id = storages.resolve
+        with as_in_torch_load(self.loading.device):
+            return self.host.run(stream, spend=True)
 
     def _arrays(self) -> Any:
         """A file without a pickle gives a dict of its arrays, or its only one if it is an NPY."""
@@ -129,21 +121,21 @@ class _Load:
             lambda: (
                 name
                 for stream in pickles.values()
-                for name in (_OBJECT_ARRAYS, *self._host.names_in(stream))
+                for name in (_OBJECT_ARRAYS, *self.host.names_in(stream))
             )
         )
 
         def unreadable(entry: Entry) -> Any:
             stream = pickles.get(entry.member)
-            return self._absent(entry) if stream is None else self._host.run(stream)
+            return self._absent(entry) if stream is None else self.host.run(stream)
 
         arrays = self._tensors(unreadable, None if find_spec("torch") else "numpy")
-        if self._reader.format == "npy":
+        if self.reader.format == "npy":
             return arrays[0]
-        return {name: arrays[index] for name, index in self._reader.names().items()}
+        return {name: arrays[index] for name, index in self.reader.names().items()}
 
     def _object_arrays(self) -> dict[int | None, bytes]:
-        reader = self._reader
+        reader = self.reader
         if reader.format not in ("npy", "npz"):
             return {}
         entries = map(reader.entry, range(len(reader)))
@@ -154,24 +146,24 @@ class _Load:
         self, unreadable: Callable[[Entry], Any], framework: _tensors.Framework | None = None
     ) -> list[Any]:
         return _tensors.materialize(
-            self._reader,
+            self.reader,
             framework=framework,
-            mmap=self._mmap,
-            device=self._loading.device,
+            mmap=self.mmap,
+            device=self.loading.device,
             unreadable=unreadable,
-            progress=self._progress,
+            progress=self.progress,
         )
 
     def _absent(self, entry: Entry) -> Placeholder:
         if entry.member is not None:
             _tensors.refuse(entry)
-        if self._lenient:
+        if self.host.lenient:
             return Placeholder(entry.name, "its data is absent from the file")
-        entries = map(self._reader.entry, range(len(self._reader)))
+        entries = map(self.reader.entry, range(len(self.reader)))
         absent = [repr(other.name) for other in entries if other.member is None]
         more = f" and {len(absent) - 20} more" if len(absent) > 20 else ""
         raise LoadError(
-            f"the data of {', '.join(absent[:20])}{more} is absent from {self._reader.label}; "
+            f"the data of {', '.join(absent[:20])}{more} is absent from {self.reader.label}; "
             'pass missing="placeholder" to load the rest'
         )
 

@@ -107,6 +107,11 @@ def test_rename_follows_a_module_that_saved_code_uses(install, path):
     achar.save(lambda: helpers.schedule(2), path)
     install("new_home", OLD)
     assert achar.load(path, trust=True, rename={"old_home": "new_home"})() == 2
+    with pytest.raises(achar.LoadError, match=r"old_home.*rename="):
+        achar.load(path, trust=True)
+    function = achar.load(path, trust=True, missing="placeholder")
+    with pytest.raises(achar.LoadError, match="placeholder for old_home"):
+        function()
 
 
 @pytest.mark.parametrize("trust_all", [True, False])
