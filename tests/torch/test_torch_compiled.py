@@ -133,6 +133,19 @@ def test_newer_arguments_are_recovered(restore):
     assert arguments_of(restore(torch.compile(Net(), **arguments))) == arguments
 
 
+@pytest.mark.skipif(torch.__version__ < "2.14", reason="torch.compile did not take this")
+def test_dynamic_shapes_take_effect(restore):
+    from torch.fx.experimental.dynamic_spec import ShapeVar, TensorSpec, dynamic_spec
+
+    shapes = {"x": TensorSpec([ShapeVar("batch"), 4])}
+    given = torch.compile(lambda x: x + 1, backend=recording, dynamic_shapes=shapes)
+    declared = torch.compile(dynamic_spec(shapes)(lambda x: x + 2), backend=recording)
+    for loaded in restore((given, declared)):
+        loaded(torch.ones(3, 4))
+        loaded(torch.ones(5, 4))
+    assert len(compilations) == 2
+
+
 def test_the_manifest_lists_arguments(saved):
     def loss(x):
         return x.sum()

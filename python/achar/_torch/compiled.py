@@ -17,7 +17,7 @@ from achar._torch import changed, is_from, relies_on_internals
 _KEYWORDS = frozenset(
     {
         *("model", "backend", "mode", "options", "dynamic", "fullgraph", "disable", "name"),
-        *("recompile_limit", "isolate_recompiles", "shapes_spec"),
+        *("recompile_limit", "isolate_recompiles", "shapes_spec", "dynamic_shapes"),
     }
 )
 _DERIVED = frozenset(
@@ -107,8 +107,9 @@ def _arguments_in(context: Any) -> dict[str, Any]:
         arguments["recompile_limit"] = converter._recompile_limit
     if "isolate_recompiles" in keywords:
         arguments["isolate_recompiles"] = context._isolate_recompiles_id != -1 or None
-    if "shapes_spec" in keywords:
-        arguments["shapes_spec"] = context._shapes_spec
+    # torch 2.14 renamed this.
+    for name in keywords.keys() & {"shapes_spec", "dynamic_shapes"}:
+        arguments[name] = getattr(context, f"_{name}")
     if guard_filter := getattr(callback.hooks, "guard_filter_fn", None):
         arguments["options"] = {**arguments.get("options", {}), "guard_filter_fn": guard_filter}
     return {name: value for name, value in arguments.items() if value is not None}
@@ -165,9 +166,19 @@ def compile_again(target: Any, arguments: dict[str, Any]) -> Any:
             f"this was compiled with {', '.join(sorted(unknown))}, which torch.compile does not "
             f"take in torch {torch.__version__}"
         )
+    if "dynamic_shapes" in arguments and _declares_shapes(target):
+        arguments = arguments | {"dynamic_shapes": None}
     # torch.compile takes some of the options out of the dict that it is given.
     options = {"options": dict(arguments["options"])} if "options" in arguments else {}
     return torch.compile(target, **{**arguments, **options})
+
+
+@relies_on_internals(LoadError, "find a function's dynamic shapes")
+def _declares_shapes(target: Any) -> bool:
+    """Whether a decorator gave it its shapes, which torch.compile then refuses to be told."""
+    from torch.fx.experimental.dynamic_spec import _resolve_dynamic_shapes
+
+    return _resolve_dynamic_shapes(target, None) is not None
 
 
 @relies_on_internals(LoadError, "rebuild a compiled module")
