@@ -172,6 +172,25 @@ static void test_shards(void)
     }
 }
 
+/* One column is a single part, and each cell of the other is a part beside all the rest. */
+static void test_parts_of_a_distributed_tensor(void)
+{
+    const unsigned rows = 3 * ACHAR_LIMIT_TILE_STEPS;
+    achar_tensor parts[] = {tensor_at("column", "int8", noise(rows), SHAPE(rows, 1), NULL),
+                            tensor_at("cell", "int8", noise(1), SHAPE(1, 1), NULL)};
+    CHECK_OK(save_to("0.npz", &(achar_contents){.tensors = parts, .tensor_count = 2}, false, &err),
+             err);
+    achar_buffer_printf(&head,
+                        "{\"format\":\"achar-distributed\",\"version\":1,\"files\":[\"0.npz\"],"
+                        "\"tensors\":{\"w\":{\"shape\":[%u,2],\"parts\":["
+                        "{\"file\":0,\"name\":\"column\",\"offsets\":[0,0]}",
+                        rows);
+    for (unsigned row = 0; row < rows; row++)
+        achar_buffer_printf(&head, ",{\"file\":0,\"name\":\"cell\",\"offsets\":[%u,1]}", row);
+    achar_buffer_put_text(&head, "]}}}");
+    check_refused(0, ACHAR_E_LIMIT, "the limit is 1024 for each");
+}
+
 static void test_newer_archives(void)
 {
     const char *manifests[] = {"{\"format\":\"achar\",\"version\":2,\"tensors\":0}",
@@ -194,6 +213,7 @@ int main(void)
     test_expansion();
     test_tensor_count();
     test_shards();
+    test_parts_of_a_distributed_tensor();
     test_newer_archives();
     return 0;
 }
