@@ -11,6 +11,7 @@
 #include "command.h"
 #include "formats/json_write.h"
 #include "input.h"
+#include "output.h"
 #include "print.h"
 #include "progress.h"
 
@@ -75,9 +76,6 @@ static int parse_options(const cli_call *call, achar_convert_options *options)
         .weights_only = cli_value(call, WEIGHTS_ONLY),
     };
     achar_export_options *output = &options->output;
-    achar_error err;
-    if (achar_target_of(call->operands[1], &output->target, &err) != ACHAR_OK)
-        return cli_fail(NULL, &err);
     if (dtype && !(output->dtype = parse_dtype(dtype)))
         return cli_refuse("--dtype takes a floating-point type, such as float32, float16, bfloat16 "
                           "or float8_e4m3fn, and not '%s'",
@@ -85,10 +83,22 @@ static int parse_options(const cli_call *call, achar_convert_options *options)
     if (shard_size && !(output->shard_size = parse_size(shard_size)))
         return cli_refuse("--shard-size takes a size, such as 500MB or 2GiB, and not '%s'",
                           shard_size);
-    if (output->write.compress && output->target != ACHAR_TARGET_ARCHIVE)
-        return cli_refuse("only an .npz can be compressed");
     if (call->options[STRIP_PREFIX].count > 1)
         return cli_refuse("--strip-prefix can be given only once");
+    return CLI_FINE;
+}
+
+/* A file that replaces itself keeps its format whatever its suffix, or an archive called model.pt
+ * would lose all but its tensors for good. */
+static int choose_target(const cli_input *input, const char *path, achar_export_options *output)
+{
+    achar_error err;
+    bool keeps_format = !output->shard_size && cli_is_same_file(input->path, path) &&
+                        cli_own_target(input->reader, &output->target);
+    if (!keeps_format && achar_target_of(path, &output->target, &err) != ACHAR_OK)
+        return cli_fail(NULL, &err);
+    if (output->write.compress && output->target != ACHAR_TARGET_ARCHIVE)
+        return cli_refuse("only an .npz can be compressed");
     return CLI_FINE;
 }
 
@@ -231,6 +241,8 @@ static int run(const cli_call *call)
     int status = parse_options(call, &options);
     if (status == CLI_FINE)
         status = cli_open(&input, call->operands[0]);
+    if (status == CLI_FINE)
+        status = choose_target(&input, call->operands[1], &options.output);
     if (status == CLI_FINE) {
         achar_error err;
         options.output.write.meter = cli_progress_begin("converting");

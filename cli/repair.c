@@ -1,32 +1,20 @@
 #include "archive/repair.h"
 
-#include <sys/stat.h>
-
 #include "archive/convert.h"
-#include "archive/torch.h"
 #include "base/blame.h"
 #include "command.h"
 #include "findings.h"
 #include "input.h"
+#include "output.h"
 #include "print.h"
 #include "progress.h"
-
-static bool are_one_file(const char *a, const char *b)
-{
-    struct stat left, right;
-    return stat(a, &left) == 0 && stat(b, &right) == 0 && left.st_dev == right.st_dev &&
-           left.st_ino == right.st_ino;
-}
 
 static achar_target target_for(const char *path, const achar_reader *reader)
 {
     achar_target target;
-    if (achar_target_of(path, &target, NULL) == ACHAR_OK)
-        return target;
-    if (achar_torch_file_of(reader))
-        return ACHAR_TARGET_TORCH;
-    return strcmp(reader->format, "safetensors") == 0 ? ACHAR_TARGET_SAFETENSORS
-                                                      : ACHAR_TARGET_ARCHIVE;
+    bool known =
+        achar_target_of(path, &target, NULL) == ACHAR_OK || cli_own_target(reader, &target);
+    return known ? target : ACHAR_TARGET_ARCHIVE;
 }
 
 /* What the output's format cannot hold, such as an array of Python objects, is lost too. */
@@ -113,7 +101,7 @@ static achar_status write_salvage(const cli_call *call, cli_input *input, achar_
 static int run(const cli_call *call)
 {
     cli_input input = {.path = call->operands[0]};
-    if (are_one_file(input.path, call->operands[1]))
+    if (cli_is_same_file(input.path, call->operands[1]))
         return cli_refuse("repair never touches IN: name another file as OUT");
     achar_input file;
     achar_error err;

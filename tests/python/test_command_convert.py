@@ -172,6 +172,13 @@ def test_an_archive_keeps_its_code_through_every_option(convert, run_script):
     """)
 
 
+@pytest.mark.parametrize("name", ["model.pt", "model"])
+def test_a_file_that_replaces_itself_keeps_its_format(convert, tmp_path, name):
+    achar.save({"module.w": np.ones(1), "epoch": 3}, tmp_path / name)
+    convert(name, f"./{name}", "--unwrap")
+    assert achar.load(tmp_path / name) == {"w": 1, "epoch": 3}
+
+
 def test_a_prefix_can_take_a_level_of_nesting_away(convert, tmp_path):
     saved = {"state": numbered(["net.a", "net.b"]), "epoch": 3}
     achar.save(saved, tmp_path / "a.npz")
