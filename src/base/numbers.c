@@ -262,7 +262,7 @@ achar_integer achar_to_integer(const achar_dtype *dtype, const void *element)
     uint64_t bits = achar_load_le(element, dtype->size);
     if (dtype->category == ACHAR_CATEGORY_BOOLEAN)
         return (achar_integer){.magnitude = bits != 0};
-    uint64_t sign_bit = (uint64_t)0x80 << (dtype->size - 1) * 8;
+    uint64_t sign_bit = (uint64_t)1 << (dtype->size * 8 - 1) % 64;
     if (dtype->category == ACHAR_CATEGORY_SIGNED && bits & sign_bit)
         return (achar_integer){.negative = true, .magnitude = sign_bit - (bits ^ sign_bit)};
     return (achar_integer){.magnitude = bits};
