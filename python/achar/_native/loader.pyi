@@ -16,11 +16,11 @@ def run(
 ) -> Any:
     """The object of a pickle of any protocol. It fails as the standard unpickler does.
 
-    Persistent ids index `tensors`, if that is given. A `spendable` stream is the caller's alone, and
-    its memory is given back as it is read, which leaves it meaningless.
+    Persistent ids index `tensors`, if that is given. A `spendable` stream is the caller's alone,
+    and its memory is given back as it is read, which leaves it meaningless.
 
-    Under `supervision`, calls and states go through the host's `call`, `new`, `build`, `filling` and
-    `popped`. It holds two sets of ids, to which the host may add, and a number:
+    Under `supervision`, calls and states go through the host's `call`, `new`, `build`, `filling`
+    and `popped`. It holds two sets of ids, to which the host may add, and a number:
 
     - the objects that the load did not make. Any other list, dict or set is filled without asking;
     - the classes whose instances are made blank and given attributes without asking;
