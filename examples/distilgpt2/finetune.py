@@ -26,7 +26,7 @@ LENGTH, BATCH, STEPS = 32, 4, 4
 
 def passages():
     """Rows of tokens from Python's own manual."""
-    text = pydoc_data.topics.topics["compound"][:3000]
+    text = pydoc_data.topics.topics["compound"]
     tokens = AutoTokenizer.from_pretrained(MODEL)(text, verbose=False).input_ids
     return torch.tensor(tokens).unfold(0, LENGTH, LENGTH)
 

@@ -134,7 +134,7 @@ def mkldnn_settings(module: Module) -> dict[str, Any]:
 def mkldnn_module(cls: Any, dense: dict[str, Tensor], settings: dict[str, Any]) -> Module:
     """Converts dense weights again, since only the constructor packs them."""
     source = SimpleNamespace(**{name: tensor.cpu() for name, tensor in dense.items()}, **settings)
-    if cls is torch.utils.mkldnn.MkldnnBatchNorm:
+    if cls.__name__ == "MkldnnBatchNorm":
         vars(source).update(training=False, track_running_stats=True, affine=True)
         return cls(source)
     return cls(source, source.weight.dtype)

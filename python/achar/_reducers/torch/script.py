@@ -60,4 +60,6 @@ def _reduce_mkldnn(module: Module, session: "Session") -> Recipe:
     module_data.note(module, session)
     dense = {name: tensor.to_dense() for name, tensor in module.named_buffers()}
     settings = internals.mkldnn_settings(module)
-    return Recipe(_MKLDNN, (type(module), Named(None, dense, "owned"), settings, module.training))
+    # torch 2.14 defines these classes inside a function, and gives them out on demand.
+    cls = Global("torch.utils.mkldnn", type(module).__name__)
+    return Recipe(_MKLDNN, (cls, Named(None, dense, "owned"), settings, module.training))
