@@ -26,5 +26,6 @@ if standalone
     install: true)
   install_headers('../include/achar.h')
   import('pkgconfig').generate(shared,
+    libraries_private: system_libraries,
     description: 'Read, verify and write machine-learning checkpoints')
 endif
