@@ -43,10 +43,14 @@ SCRIPT = '''
 import abc, dataclasses, enum, functools, re, typing
 LIMIT = 3
 UNUSED = 1
+WEIGHTS = [11]
 T = typing.TypeVar("T")
 
 class Side(enum.Enum):
     LEFT = "l"
+
+    def __init__(self, letter):
+        self.weight = WEIGHTS.pop()
 
 class Pair(typing.NamedTuple):
     low: int = 4
@@ -109,6 +113,7 @@ obj = functools.partial(make(2), re.compile("a+"))
     [
         "LIMIT = 3 -> LIMIT = 4",
         '"l" -> "left"',
+        "[11] -> [12]",
         "int = 4 -> int = 5",
         "frozen=False -> frozen=True",
         '"the" -> "those"',
@@ -234,7 +239,7 @@ def test_helpers_in_the_users_modules_count_and_their_neighbours_do_not(digest_o
         "from tools import helper\nobj = lambda name: globals()[name]",
         "from tools import helper\nobj = lambda text: eval(text)",
         "import tools\nobj = tools.ONLY",
-        "import json, functools, tools\nobj = tools.patched",
+        "import tools\nobj = tools.patched",
     ],
 )
 def test_what_may_be_reached_in_other_ways_counts(digest_of, script, monkeypatch):
@@ -328,8 +333,9 @@ def test_a_module_named_like_a_standard_one_is_still_the_users(run_script, write
     assert len(digests) == 2
 
 
-def test_the_override_makes_a_library_count_by_its_code(digest_of):
-    script = "import achar.pickle, tools\nachar.pickle.register_pickle_by_value(tools)\nobj = tools"
+@pytest.mark.parametrize("use", ["obj = tools.helper", "def obj():\n    import tools"])
+def test_the_override_makes_a_library_count_by_its_code(digest_of, use):
+    script = f"import achar.pickle, tools\nachar.pickle.register_pickle_by_value(tools)\n{use}"
     try:
         digests = {
             digest_of(script, files, within="site-packages")

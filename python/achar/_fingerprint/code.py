@@ -37,7 +37,7 @@ def revise_function(function: FunctionType, answer: Any, session: "FingerprintSe
     """The general rules' answer, with what the function takes from the user's modules."""
     home = function.__globals__
     is_own = not naming.goes_by_name(str(home.get("__name__")), session)
-    if type(answer) is Global and function.__code__.co_filename == home.get("__file__") and is_own:
+    if type(answer) is Global and is_own and _is_written_out(function):
         # The user's function has been put in the place of a library's.
         return Named(None, functions.copy_of(function, session))
     if not _is_made_by(answer, "function_make"):
@@ -63,6 +63,13 @@ def reduce_module(module: ModuleType, session: "FingerprintSession") -> Any:
 def revise_module(module: ModuleType, answer: Any, session: "FingerprintSession") -> Any:
     """A library's module as a global, which makes its version count."""
     return Global(answer.args[0], "<module>") if _is_made_by(answer, "module_import") else answer
+
+
+def _is_written_out(function: FunctionType) -> bool:
+    """Whether it stands in a script or a module's file, unlike those that libraries generate."""
+    home = function.__globals__
+    is_in_script = home.get("__name__") in naming.SCRIPT_NAMES
+    return is_in_script or function.__code__.co_filename == home.get("__file__")
 
 
 def _is_made_by(answer: Any, name: str) -> bool:
@@ -133,6 +140,8 @@ def _imported(statement: Import, home: dict[str, Any], session: "FingerprintSess
 
 
 def _library_of(name: str, statement: Import) -> str | None:
+    if any(f"{name}.".startswith(f"{package}.") for package in naming.registered):
+        return None
     # After `from namespace import package`, only the second says whose it is.
     return libraries.library_of(".".join((name, *statement.names)))
 
