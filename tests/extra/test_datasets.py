@@ -3,9 +3,8 @@
 import importlib
 import threading
 
-import pytest
-
 import achar
+import pytest
 from achar.integrations import datasets as integration
 
 OFFLINE = {"HF_HUB_OFFLINE": "1", "HF_DATASETS_OFFLINE": "1", "HF_HUB_DISABLE_TELEMETRY": "1"}

@@ -6,9 +6,8 @@ import sys
 import textwrap
 import types
 
-import pytest
-
 import achar
+import pytest
 from achar import fingerprint
 
 
@@ -98,7 +97,8 @@ def _(value: int):
 def make(scale):
     def transform(row, pad=6, *, fill="."):
         """Transforms."""
-        return [stem(word) * scale for word in row if word in {"x", "y", "z"}], step.run, show, Settings
+        words = [stem(word) * scale for word in row if word in {"x", "y", "z"}]
+        return words, step.run, show, Settings
     transform.version = 7
     return transform
 

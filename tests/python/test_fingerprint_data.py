@@ -12,16 +12,16 @@ import re
 import struct
 import threading
 import uuid
+from functools import partial
 
+import achar
 import numpy as np
 import pytest
+from achar import fingerprint
 from hypothesis import given
 from hypothesis import strategies as st
 from hypothesis.extra import numpy as arrays
 from xxhash import xxh3_128_digest, xxh3_128_hexdigest
-
-import achar
-from achar import fingerprint
 
 Point = collections.namedtuple("Point", "x y")
 
@@ -96,7 +96,9 @@ atoms = st.one_of(
     st.binary(),
     st.text(min_size=250, max_size=260, alphabet="ab"),
 )
-keys = st.recursive(atoms, lambda inner: st.tuples(inner, inner) | st.frozensets(inner), max_leaves=4)
+keys = st.recursive(
+    atoms, lambda inner: st.tuples(inner, inner) | st.frozensets(inner), max_leaves=4
+)
 
 
 def nested(leaves, *more):
@@ -149,12 +151,12 @@ def changes_to(value):
     if kind in (list, collections.deque, bytearray):
         yield lambda: value.append(0)
         for at, item in enumerate(value):
-            yield lambda at=at: value.__delitem__(at)
-            yield lambda at=at, new=altered(item): value.__setitem__(at, new)
+            yield partial(value.__delitem__, at)
+            yield partial(value.__setitem__, at, altered(item))
     elif isinstance(value, dict):
         for key, item in value.items():
-            yield lambda key=key: value.pop(key)
-            yield lambda key=key, new=altered(item): value.update({key: new})
+            yield partial(value.pop, key)
+            yield partial(value.__setitem__, key, altered(item))
     elif kind is set:
         yield lambda: value.add(Box("new"))
         yield from [value.pop][: len(value)]
@@ -331,6 +333,8 @@ def test_a_class_says_what_identifies_it():
 
 @pytest.mark.parametrize("make", [lambda: (n for n in ()), threading.Thread])
 def test_what_cannot_be_hashed_raises_with_its_path(make):
-    with pytest.raises(achar.SaveError, match=r"cannot fingerprint.*__achar_fingerprint__") as caught:
+    with pytest.raises(
+        achar.SaveError, match=r"cannot fingerprint.*__achar_fingerprint__"
+    ) as caught:
         fingerprint({"steps": [0, Box(make())]})
     assert caught.value.path == "obj['steps'][1].content"

@@ -3,12 +3,11 @@
 import itertools
 import random
 
+import achar
 import pytest
+from achar import fingerprint
 from hypothesis import given
 from hypothesis import strategies as st
-
-import achar
-from achar import fingerprint
 
 
 class Node:
@@ -80,7 +79,11 @@ def test_there_are_as_many_digests_as_graphs():
     assert len(digests(3, list(itertools.product(range(3), repeat=2)), directed=True)) == 104
 
 
-@given(st.integers(2, 24).flatmap(lambda n: st.lists(st.permutations(range(n)), min_size=1, max_size=3)))
+@given(
+    st.integers(2, 24).flatmap(
+        lambda n: st.lists(st.permutations(range(n)), min_size=1, max_size=3)
+    )
+)
 def test_regular_graphs_have_one_digest(permutations):
     edges = [edge for permutation in permutations for edge in enumerate(permutation)]
     size = len(permutations[0])

@@ -7,7 +7,6 @@ import functools
 
 import numpy as np
 import pytest
-
 from achar import why_different
 
 Point = collections.namedtuple("Point", "x y")
@@ -105,11 +104,16 @@ obj = make(2)
         ("make(2)", "make(3)", contrast("obj.<closure>.scale", 2, 3)),
         ("pad=0", "pad=1", contrast("obj.__defaults__[0]", 0, 1)),
         ("width = 3", "width = 4", contrast("obj.<globals>.model.<class>.width", 3, 4)),
-        ("width = 3", "width = 3; more = 0", "obj.<globals>.model.<class>.more: only in the second"),
+        (
+            "width = 3",
+            "width = 3; more = 0",
+            "obj.<globals>.model.<class>.more: only in the second",
+        ),
         (
             "x + 1",
             "x - 1",
-            "obj.<globals>.model.<class>.run.<globals>.helper.<code>: the code or the docstring differs",
+            "obj.<globals>.model.<class>.run.<globals>.helper.<code>: "
+            "the code or the docstring differs",
         ),
         (
             "(640)",

@@ -4,16 +4,15 @@ import copy
 import io
 import tracemalloc
 
+import achar
 import pytest
 import torch
-from tokenizers import Tokenizer, models, pre_tokenizers
-from torch import nn
-from transformers import PreTrainedTokenizerFast
-
-import achar
 from achar import fingerprint, why_different
 from achar._fingerprint.tensors import Tensor, describe
 from achar._reducers.torch.layouts import dense_view
+from tokenizers import Tokenizer, models, pre_tokenizers
+from torch import nn
+from transformers import GPT2Config, GPT2Model, PreTrainedTokenizerFast
 
 
 class Net(nn.Module):
@@ -35,7 +34,10 @@ def reloaded(obj):
 
 
 def test_the_digest_of_a_tensor_never_changes():
-    assert fingerprint(torch.arange(6, dtype=torch.bfloat16).reshape(2, 3)) == "00a8dbf9ef4e6334c9054f43013d05ce"
+    assert (
+        fingerprint(torch.arange(6, dtype=torch.bfloat16).reshape(2, 3))
+        == "00a8dbf9ef4e6334c9054f43013d05ce"
+    )
 
 
 def test_a_tensor_is_its_logical_values():
@@ -73,12 +75,13 @@ def test_the_type_of_a_device_counts_and_its_index_does_not():
     assert first == second == here.replace(b"cpu", b"cuda") != here
 
 
-def test_a_large_tensor_is_never_copied_whole():
+def test_a_large_tensor_is_never_copied_whole(monkeypatch):
+    monkeypatch.setenv("ACHAR_THREADS", "2")
     values = torch.zeros(4096, 8192).t()
     tracemalloc.start()
     try:
         fingerprint(values)
-        assert tracemalloc.get_traced_memory()[1] < values.nbytes * 0.6
+        assert tracemalloc.get_traced_memory()[1] < values.nbytes / 8
     finally:
         tracemalloc.stop()
 
@@ -107,7 +110,9 @@ def transform_of(model):
     return eval("lambda row: model(row)", {"__name__": "__main__", "model": model})
 
 
-@pytest.mark.parametrize("prepare", [lambda net: net, lambda net: torch.compile(net, backend="eager")])
+@pytest.mark.parametrize(
+    "prepare", [lambda net: net, lambda net: torch.compile(net, backend="eager")]
+)
 def test_a_weight_is_named_as_in_the_state_dict(prepare):
     first, second = Net(), Net()
     second.head.weight.data[0, :3] += 1
@@ -130,13 +135,23 @@ def test_compiling_counts_and_having_run_does_not():
 
     in_place = Net().eval()
     in_place.compile(backend="eager")
-    for compiled in (*(torch.compile(f, backend="eager") for f in (Net().eval(), soften)), in_place):
+    for compiled in (
+        *(torch.compile(f, backend="eager") for f in (Net().eval(), soften)),
+        in_place,
+    ):
         before = fingerprint(compiled)
         compiled(torch.ones(2, 4)), compiled(torch.ones(3, 4))
         assert fingerprint(compiled) == fingerprint(reloaded(compiled)) == before
     options = {}, {"dynamic": True}, {"fullgraph": True}, {"backend": "aot_eager"}
     variants = [torch.compile(Net(), **{"backend": "eager", **one}) for one in options]
     assert len(set(map(fingerprint, [Net(), *variants]))) == 5
+
+
+def test_a_transformer_is_the_same_once_asked_for_its_hidden_states():
+    model = GPT2Model(GPT2Config(n_layer=1, n_embd=4, n_head=1, vocab_size=8)).eval()
+    unused = copy.deepcopy(model)
+    model(torch.tensor([[1, 2]]), output_hidden_states=True)
+    assert why_different(model, unused) == []
 
 
 def test_a_tokenizer_is_the_same_once_called():

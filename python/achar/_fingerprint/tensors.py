@@ -72,7 +72,9 @@ def describe(tensors: list[Tensor]) -> tuple[bytes, ...]:
     distinct = dict.fromkeys(tensors)
     pieces = [(tensor, start) for tensor in distinct for start in tensor.starts]
     digests = iter(_digests(pieces, threads_for(sum(tensor.view.nbytes for tensor in distinct))))
-    described = {one: one.heading() + b"".join(islice(digests, len(one.starts))) for one in distinct}
+    described = {
+        one: one.heading() + b"".join(islice(digests, len(one.starts))) for one in distinct
+    }
     return tuple(described[tensor] for tensor in tensors)
 
 

@@ -1,5 +1,6 @@
 """Tables of hooks, whose keys come from one counter for the whole process."""
 
+from collections import OrderedDict
 from collections.abc import Iterable
 from typing import TYPE_CHECKING, Any
 
@@ -24,10 +25,18 @@ def mend_tables(state: dict[str, Any], names: Iterable[str], session: "Session")
         if not table or not isinstance(table, dict):
             continue
         if session.purpose == "fingerprint":
+            kept = [pair for pair in table.items() if not _is_mark_of_use(pair[1])]
             # Flags such as `with_kwargs` lie in other tables under the same ids.
-            state[name] = {ranks.setdefault(key, len(ranks)): hook for key, hook in table.items()}
+            state[name] = OrderedDict(
+                (ranks.setdefault(key, len(ranks)), hook) for key, hook in kept
+            )
         elif ids := [key for key in table if type(key) is int]:
             state[name] = Recipe(_TABLE, (Named(None, table), max(ids)))
+
+
+def _is_mark_of_use(hook: object) -> bool:
+    """A model of transformers gets idle hooks when it is first asked for its hidden states."""
+    return getattr(hook, "__module__", None) == "transformers.utils.output_capturing"
 
 
 def _reduce_handle(handle: Any, session: "Session") -> Any:
