@@ -10,6 +10,7 @@
 enum {
     WINDOW = 1 << 20,       /* the most that is read from a source to pick elements out of */
     SKIPPED_GAP = 16 << 10, /* reading through a wider gap costs more than another read */
+    BAND = 32,              /* columns of a transpose that are copied together */
 };
 
 /* A view as a grid of runs: the longest stretches of bytes that are adjacent on both sides. */
@@ -61,16 +62,9 @@ static inline void copy_runs(unsigned char *dst, const unsigned char *src, uint6
         memcpy(dst + i * run, src + (int64_t)i * stride, run);
 }
 
-/* A box is the part of the grid from dimension `dim` inwards. */
-static void copy_box(const grid *g, size_t dim, unsigned char *dst, const unsigned char *src)
+static void copy_line(const grid *g, unsigned char *dst, const unsigned char *src, uint64_t count)
 {
-    uint64_t count = g->shape[dim];
-    int64_t stride = g->from[dim];
-    if (dim + 1 < g->ndim) {
-        for (uint64_t i = 0; i < count; i++)
-            copy_box(g, dim + 1, dst + i * g->to[dim], src + (int64_t)i * stride);
-        return;
-    }
+    int64_t stride = g->from[g->ndim - 1];
     switch (g->run) { /* with a constant size, each copy is one instruction */
     case 1:
         copy_runs(dst, src, count, stride, 1);
@@ -86,6 +80,26 @@ static void copy_box(const grid *g, size_t dim, unsigned char *dst, const unsign
         break;
     default:
         copy_runs(dst, src, count, stride, g->run);
+    }
+}
+
+/* A box is the part of the grid from dimension `dim` inwards. */
+static void copy_box(const grid *g, size_t dim, unsigned char *dst, const unsigned char *src)
+{
+    uint64_t count = g->shape[dim];
+    int64_t stride = g->from[dim];
+    if (dim + 1 == g->ndim) {
+        copy_line(g, dst, src, count);
+    } else if (dim + 2 == g->ndim && achar_magnitude(stride) < achar_magnitude(g->from[dim + 1])) {
+        /* A transpose goes in bands, so that what one row brings into the cache serves the next. */
+        for (uint64_t at = 0, width = g->shape[dim + 1]; at < width; at += BAND)
+            for (uint64_t i = 0; i < count; i++)
+                copy_line(g, dst + i * g->to[dim] + at * g->run,
+                          src + (int64_t)i * stride + (int64_t)at * g->from[dim + 1],
+                          width - at < BAND ? width - at : BAND);
+    } else {
+        for (uint64_t i = 0; i < count; i++)
+            copy_box(g, dim + 1, dst + i * g->to[dim], src + (int64_t)i * stride);
     }
 }
 
