@@ -339,11 +339,14 @@ def test_a_terminal_gets_a_progress_bar_and_a_pipe_none(command, tmp_path):
     for call in (["convert", "a.npy", "b.pt"], ["verify", "b.pt"], ["diff", "a.npy", "b.pt"]):
         ours, theirs = pty.openpty()
         subprocess.run([PROGRAM, *call], cwd=tmp_path, stderr=theirs, check=True)
-        drawn = os.read(ours, 1 << 16)
+        os.write(theirs, b"$")
+        drawn = b""
+        while not drawn.endswith(b"$"):
+            drawn += os.read(ours, 1 << 16)
         os.close(ours)
         os.close(theirs)
         assert b"#] 100% of " in drawn
-        assert drawn.endswith(b" \r")
+        assert drawn.endswith(b" \r$")
 
 
 def test_a_signal_leaves_the_old_file_and_no_litter(tmp_path):
