@@ -115,10 +115,11 @@ def test_a_repaired_archive_keeps_its_object(command, tmp_path):
 @pytest.mark.parametrize(("mark", "lost"), [(b'"tensors"', "manifest"), (b"epoch", "saved object")])
 def test_tensors_outlive_the_manifest_and_the_pickle(mark, lost, command, tmp_path):
     source = tmp_path / "run.npz"
-    achar.save({"epoch": 7, **TENSORS}, source)
+    achar.save({"epoch": 7, **TENSORS, "dense/50%": np.ones(1)}, source)
     flip(source, lambda content: content.index(mark))
     assert lost in str(repair(command, source, "fixed.npz")["lost"])
     check_holds(achar.load(tmp_path / "fixed.npz"), ["a", "b", "c"])
+    assert "dense%2F50%25" in np.load(tmp_path / "fixed.npz")
 
 
 def test_what_cannot_be_repaired_writes_nothing(command, tmp_path):
