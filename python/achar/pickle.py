@@ -139,7 +139,7 @@ class Pickler(_pickle.Pickler):
         self.__walker = Walker(self.__session, self.proto, file.write, buffer_callback)
         self.__memo = _Memo(self.__session, self.__walker)
 
-    @property  # type: ignore[override]
+    @property
     def memo(self) -> Any:
         """What has been written. It can be cleared, or set to another pickler's or to `{}`."""
         return self.__memo

@@ -167,7 +167,8 @@ def test_a_worker_keeps_one_copy_of_each_revision(run_script):
                 achar.pickle.dumps(Job)
                 with concurrent.futures.ProcessPoolExecutor(1, context) as pool:
                     def send():
-                        value, classes, back = pool.submit(serve, achar.pickle.dumps(Job())).result()
+                        sent = achar.pickle.dumps(Job())
+                        value, classes, back = pool.submit(serve, sent).result()
                         assert type(pickle.loads(back)) is Job
                         return value, classes
                     assert send() == send() == (2, 1)

@@ -129,7 +129,7 @@ def test_asyncio_objects_forget_their_loop():
 
 def test_state_of_a_thread_or_context_stays_behind():
     local, scratch = threading.local(), Scratch(2, fill="x")
-    variable = contextvars.ContextVar("own", default=[1])
+    variable = contextvars.ContextVar("own", default=[1])  # noqa: B039
     local.value = scratch.cells = variable.set([2])
     local, scratch, variable, bare, setting = copied(
         (local, scratch, variable, contextvars.ContextVar("bare"), SETTING)

@@ -13,6 +13,12 @@ from achar._code.naming import SCRIPT_NAMES
 namespace_of = vars(type)["__dict__"].__get__
 """The attributes of the class itself, whatever its metaclass would answer."""
 
+_HEAP_TYPE = 1 << 9
+
+
+def is_heap_type(cls: type) -> bool:
+    return bool(cls.__flags__ & _HEAP_TYPE)
+
 
 def module_of(cls: type) -> str:
     module = namespace_of(cls).get("__module__")

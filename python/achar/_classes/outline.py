@@ -16,8 +16,8 @@ from achar._classes.blueprint import Blueprint
 from achar._code import bytecode
 from achar._code.edits import function_digest, same_code, script_object
 from achar._code.naming import SCRIPT_NAMES, attributes_of, is_installed, look_up
+from achar._code.packing import PYTHON
 
-_PYTHON = "{}.{}".format(*sys.version_info)
 _DEEPEST = 6
 _LONGEST = 1000
 _UNSEEN = "<?>"
@@ -79,7 +79,7 @@ def outline_of(cls: type) -> dict[str, Any]:
             entries |= {f"{name} of base {position}": entry for name, entry in inherited.items()}
     hints = re.sub(r" at 0x\w+|__mp_main__\.|__main__\.", "", repr(blueprint.annotations))
     return {
-        "python": _PYTHON,
+        "python": PYTHON,
         "bases": tuple(base.__qualname__ for base in (*cls.__bases__, *_metaclass(cls))),
         "annotated": tuple(blueprint.annotations),
         "annotations": _digest(hints),
@@ -91,7 +91,7 @@ def outline_of(cls: type) -> dict[str, Any]:
 def find_edit(saved: dict[str, Any], cls: type) -> str | None:
     """Says in what `cls` differs from the class that had this outline, if in anything."""
     current = outline_of(cls)
-    same_python = saved["python"] == _PYTHON
+    same_python = saved["python"] == PYTHON
     if saved["bases"] != current["bases"]:
         return "in its bases"
     if saved["annotated"] != current["annotated"]:

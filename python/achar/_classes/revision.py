@@ -27,7 +27,6 @@ if TYPE_CHECKING:
 _MOST_OBJECTS = 20_000
 _MOST_BYTES = 1 << 24
 _SCALARS = (type(None), bool, float, complex)
-_HEAP_TYPE = 1 << 9
 _NOT_STATE = {"__wrapped__", "__isabstractmethod__", "_synchronized_lock"}
 
 
@@ -77,7 +76,7 @@ def _parts_of(value: Any, session: "Session", note: Callable[[object], None]) ->
         return (part for item in value.items() for part in item)
     if kind is FunctionType or issubclass(kind, type):
         note(value.__qualname__)
-        if global_for(value, session) or not (kind is FunctionType or value.__flags__ & _HEAP_TYPE):
+        if global_for(value, session) or not (kind is FunctionType or anatomy.is_heap_type(value)):
             return ()
         return _parts_of_function(value) if kind is FunctionType else _parts_of_class(value)
     logger = getattr(sys.modules.get("logging"), "Logger", ModuleType)
@@ -97,7 +96,7 @@ def _parts_of_function(function: FunctionType) -> list[Any]:
 
 def _parts_of_class(cls: type) -> list[Any]:
     blueprint = Blueprint(cls)
-    family = (base for base in (*cls.__mro__, type(cls)) if base.__flags__ & _HEAP_TYPE)
+    family = (base for base in (*cls.__mro__, type(cls)) if anatomy.is_heap_type(base))
     own = (base for base in family if base.__module__ == cls.__module__)
     counters = declarations.counted_in(f for base in own for f in declarations.methods_of(base))
     blueprint.drop(*[name for name in counters if type(blueprint.attributes.get(name)) is int])

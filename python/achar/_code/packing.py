@@ -1,7 +1,7 @@
 """Code objects as bytes that any Python can read, and what is remembered about each.
 
 The bytes are the 4-byte magic number of the Python that wrote them, the length of the bytecode
-(4 bytes, little-endian), the marshalled bytecode, and a JSON object. `docs/rebuilding.md` has its keys.
+(4 bytes, little-endian), the marshalled bytecode, and a JSON object. See `docs/rebuilding.md`.
 """
 
 import json
@@ -19,7 +19,7 @@ from achar._code import bytecode, finding
 from achar._code.source import Source
 from achar._errors import LoadError
 
-_PYTHON = "{}.{}".format(*sys.version_info)
+PYTHON = "{}.{}".format(*sys.version_info)
 
 
 class Plan(NamedTuple):
@@ -93,7 +93,7 @@ class Facts:
             marshalled = marshal.dumps(code, 2)
         except ValueError:
             marshalled = marshal.dumps(code)
-        about = {"python": _PYTHON, "name": code.co_qualname, "file": self.file}
+        about = {"python": PYTHON, "name": code.co_qualname, "file": self.file}
         written = {**about, "source": self.source._asdict()} if self.source else about
         text = json.dumps(written, separators=(",", ":")).encode()
         return MAGIC_NUMBER + len(marshalled).to_bytes(4, "little") + marshalled + text
@@ -149,7 +149,7 @@ def _recompile(saved: Source | None, about: dict[str, str], file: str) -> CodeTy
         except SyntaxError as error:
             problem, cause = f"its source does not compile here ({error.msg})", error
     raise LoadError(
-        f"cannot rebuild the function {about['name']} of {about['file']} on Python {_PYTHON}: it "
+        f"cannot rebuild the function {about['name']} of {about['file']} on Python {PYTHON}: it "
         f"was saved by Python {about['python']}, and {problem}. Load it with Python "
         f"{about['python']}."
     ) from cause

@@ -2,7 +2,7 @@
 
 import math
 from functools import lru_cache
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 
@@ -20,7 +20,7 @@ __all__ = [
 ]
 UNTRUSTED = frozenset(__all__)
 
-_Array = np.ndarray[Any, Any]
+_Array: TypeAlias = np.ndarray[Any, Any]
 
 # A spec may share its parts, so a few bytes can describe a tree that takes forever to visit.
 _MOST_DTYPE_PARTS = 1_000_000
@@ -124,7 +124,7 @@ def array_fill(array: _Array, state: tuple[Any, ...]) -> None:
     is_shape = type(shape) is tuple and all(type(n) is int and n >= 0 for n in shape)
     _check(is_shape and len(shape) <= 64 and not dtype.shape, "an array has an invalid shape")
     _check(type(items) is list and len(items) == math.prod(shape), "an array lacks items")
-    array.__setstate__((1, shape, dtype, bool(fortran), items))  # type: ignore[arg-type]
+    array.__setstate__((1, shape, dtype, bool(fortran), items))
     array.flags.writeable = not read_only
 
 

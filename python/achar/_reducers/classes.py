@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 from achar._code import bytecode, namespaces, naming
 from achar._errors import SaveError
 from achar._native.walk import Global, Named, Recipe
-from achar._reducers import ADVICE, Reducer
+from achar._reducers import ADVICE, Reducer, modules
 
 if TYPE_CHECKING:
     from achar._classes.blueprint import Blueprint
@@ -19,7 +19,6 @@ _DESCRIBED = Global("", "class")
 _SET = Global("achar._rebuild", "cls_set")
 _GENERATE = Global("achar._rebuild", "cls_generate")
 _FINISH = Global("achar._rebuild", "cls_finish")
-_IMPORT = Global("achar._rebuild", "module_import")
 _GET_ITEM = Global("operator", "getitem")
 
 _IMMUTABLE_TYPE = 1 << 8
@@ -165,7 +164,7 @@ def _imports(cls: type, blueprint: "Blueprint", session: "Session") -> list[Reci
     held = [one for one in blueprint.attributes.values() if issubclass(type(one), types.ModuleType)]
     methods = methods_of(cls) if held else ()
     names = {name for method in methods for name in namespaces.submodules(method, held, session)}
-    return [Recipe(_IMPORT, (name,)) for name in sorted(names)]
+    return [Recipe(modules.IMPORT, (name,)) for name in sorted(names)]
 
 
 def _metaclass_of(cls: type) -> Any:

@@ -4,6 +4,7 @@ from enum import Enum
 from typing import TYPE_CHECKING, Any
 
 from achar._code.naming import attributes_of
+from achar._code.wrapping import slots_of
 from achar._native.walk import Global, Recipe
 from achar._rebuild.cycle import cycle_prime
 
@@ -49,10 +50,7 @@ def _attributes_for_hash(key: object) -> dict[str, object] | None:
         return {}
     if hasattr(cls, "__del__"):  # It would run on the blank.
         return None
-    try:
-        attributes = _attributes(key)
-    except TypeError:  # It has state in C.
-        return None
+    attributes = {**attributes_of(key), **slots_of(key)}
     simple = {name: value for name, value in attributes.items() if _is_simple(value)}
     if not _hashes_alike(key, simple):
         return None
@@ -61,11 +59,6 @@ def _attributes_for_hash(key: object) -> dict[str, object] | None:
         if _hashes_alike(key, fewer := {n: v for n, v in simple.items() if n != name}):
             simple = fewer
     return simple
-
-
-def _attributes(obj: object) -> dict[str, object]:
-    state = object.__getstate__(obj) if hasattr(obj, "__slots__") else None
-    return {**attributes_of(obj), **(state[1] if isinstance(state, tuple) else {})}
 
 
 def _is_simple(value: Any, depth: int = 0) -> bool:

@@ -143,9 +143,8 @@ def _attributes(function: FunctionType) -> dict[str, Any]:
 def _annotations(function: FunctionType) -> dict[str, Any]:
     try:
         return function.__annotations__
-    except (
-        Exception
-    ):  # From Python 3.14 they are evaluated only now, and may name what is not there.
+    except Exception:
+        # From Python 3.14 they are evaluated only now, and may name what is not there.
         return _evaluate(function.__annotate__)  # type: ignore[attr-defined]
 
 

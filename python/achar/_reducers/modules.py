@@ -15,7 +15,7 @@ if TYPE_CHECKING:
     from achar._session import Session
 
 _FILL = Global("achar._rebuild", "module_fill")
-_IMPORT = Global("achar._rebuild", "module_import")
+IMPORT = Global("achar._rebuild", "module_import")
 
 # These describe an import, and the copy is not imported.
 _IMPORT_STATE = ("__builtins__", "__cached__", "__loader__", "__spec__", "__warningregistry__")
@@ -35,14 +35,14 @@ def _reduce_stand_in(obj: object, session: "Session") -> Any:
     """A plain object that its own module has put in its place in `sys.modules`."""
     name = type(obj).__module__
     is_imported = sys.modules[name] is obj and naming.goes_by_name(name, session)
-    return Recipe(_IMPORT, (name,)) if is_imported else NotImplemented
+    return Recipe(IMPORT, (name,)) if is_imported else NotImplemented
 
 
 def reduce_module(module: ModuleType, session: "Session") -> Any:
     """Reads only the module's dict, so a lazy module imports nothing."""
     name = str(attributes_of(module).get("__name__"))
     if name in SCRIPT_NAMES and sys.modules.get(name) is module:
-        return Recipe(_IMPORT, ("__main__",))
+        return Recipe(IMPORT, ("__main__",))
     found = None if _is_of_script(module) else _by_name(module, name, session)
     return found or _by_value(module, name, session)
 
@@ -56,11 +56,11 @@ def _by_name(module: ModuleType, name: str, session: "Session") -> Recipe | Glob
     current = sys.modules.get(name)
     is_hidden = _is_of_script(current) and attributes_of(module).get("__spec__") is not None
     if (current is module or is_hidden) and naming.is_importable(name):
-        return Recipe(_IMPORT, (name,)) if naming.goes_by_name(name, session) else None
+        return Recipe(IMPORT, (name,)) if naming.goes_by_name(name, session) else None
     loaded = list(sys.modules.items())
     for alias, candidate in loaded:
         if candidate is module and naming.goes_by_name(alias, session):
-            return Recipe(_IMPORT, (alias,))
+            return Recipe(IMPORT, (alias,))
     # A facade holds the module that it replaced, and an extension holds its submodules.
     holders = [name, name.rpartition(".")[0]]
     if type(module) is not ModuleType:

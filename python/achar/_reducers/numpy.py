@@ -2,7 +2,7 @@
 
 import sys
 from functools import lru_cache
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, TypeAlias
 
 import numpy as np
 from numpy.lib.format import descr_to_dtype, dtype_to_descr
@@ -15,7 +15,7 @@ if TYPE_CHECKING:
     from achar._reducers import Reducer
     from achar._session import Session
 
-_Array = np.ndarray[Any, Any]
+_Array: TypeAlias = np.ndarray[Any, Any]
 
 _ATTRIBUTES = Global("achar._rebuild", "array_attributes")
 _BLANK = Global("achar._rebuild", "array_blank")
@@ -199,7 +199,7 @@ def _spec(dtype: np.dtype[Any]) -> Any:
         }
     elif dtype.kind == "T":
         absent = {"na_object": dtype.na_object} if hasattr(dtype, "na_object") else {}
-        return {"string": {"coerce": dtype.coerce, **absent}}  # type: ignore[attr-defined]
+        return {"string": {"coerce": dtype.coerce, **absent}}
     elif dtype.type.__module__ == "ml_dtypes":
         spec = {"ml_dtypes": dtype.type.__name__, "order": dtype.str[0]}
     elif dtype.type in _NUMPY_TYPES:

@@ -6,6 +6,7 @@ from importlib import import_module
 from types import BuiltinFunctionType, ModuleType
 from typing import TYPE_CHECKING, Any
 
+from achar._classes import anatomy
 from achar._code import edits, generated, naming, script, wrapping
 from achar._errors import SaveError
 from achar._native.walk import Global, Named, Recipe
@@ -19,7 +20,6 @@ if TYPE_CHECKING:
 _CACHED = Global("achar._rebuild", "wrapper_cached")
 _FILL = Global("achar._rebuild", "wrapper_fill")
 _SINGLETON = Global("achar._rebuild", "wrapper_singleton")
-_HEAP_TYPE = 1 << 9
 
 
 def reducer_for(cls: type) -> "Reducer | None":
@@ -105,6 +105,6 @@ def _is_wrapper(obj: object) -> bool:
 def _is_written_in_python(cls: type) -> bool:
     """If so, its dict and its slots are all of its state."""
     return all(
-        base.__flags__ & _HEAP_TYPE and type(vars(base).get("__new__")) is not BuiltinFunctionType
+        anatomy.is_heap_type(base) and type(vars(base).get("__new__")) is not BuiltinFunctionType
         for base in cls.__mro__[:-1]
     )
