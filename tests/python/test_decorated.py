@@ -269,6 +269,15 @@ if __name__ == "__main__":
 """
 
 
+@pytest.fixture
+def importable_sacred(write_module, tmp_path, monkeypatch):
+    """sacred calls `pkgutil.find_loader`, which Python 3.14 has removed."""
+    restore = "import importlib.util, pkgutil\npkgutil.find_loader = importlib.util.find_spec"
+    write_module("startup/sitecustomize.py", restore)
+    monkeypatch.setenv("PYTHONPATH", str(tmp_path / "startup"), prepend=":")
+
+
+@pytest.mark.usefixtures("importable_sacred")
 @pytest.mark.parametrize("opening", [EXPERIMENT, "from study import ex"], ids=["script", "module"])
 def test_a_sacred_experiment_runs_in_a_spawned_worker(run_script, write_module, opening):
     write_module("study.py", EXPERIMENT)
@@ -306,6 +315,7 @@ def test_handlers_that_a_script_adds_to_a_modules_function(travel, write_module)
     )
 
 
+@pytest.mark.usefixtures("importable_sacred")
 def test_each_copy_of_an_experiment_that_has_run_gets_its_own_config(run_script):
     quiet = """
         import pickle, sacred, achar.pickle
