@@ -58,8 +58,9 @@ def submit(
         snapshot.callback(_pending.return_pages, pages)
         snapshot.callback(prepared.close)
         prepared.snapshot(pages)
-        _pending.enqueue(file, write)
+        _pending.enqueue(file, future, write)
     except BaseException:
-        snapshot.close()
+        if future.cancel():  # otherwise the writer has the snapshot already
+            snapshot.close()
         raise
     return future

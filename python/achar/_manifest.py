@@ -13,7 +13,7 @@ _DEEPEST_METADATA = 200
 
 
 def describe_save(metadata: Mapping[str, Any] | None) -> dict[str, Any]:
-    rank, world_size = _ranks.place() or (0, 1)
+    rank, world_size = _ranks.rank_and_size()
     return {
         "metadata": checked_metadata(metadata),
         "versions": _versions(),
@@ -37,7 +37,7 @@ def _versions() -> dict[str, str]:
 
 
 def checked_metadata(metadata: Mapping[str, Any] | None) -> Any:
-    """A copy as JSON data. What would come back as another value is refused."""
+    """A copy as JSON data. A tuple becomes a list; what JSON cannot hold is refused."""
     if metadata is None:
         return {}
     if not isinstance(metadata, Mapping):

@@ -1,11 +1,11 @@
-"""The writes that go on in the background: one thread takes them in the order they came."""
+"""The writes that go on in the background, one at a time and in the order they came."""
 
 import os
 import threading
 from collections import deque
-from collections.abc import Callable, Hashable
-from contextlib import suppress
-from typing import NamedTuple
+from collections.abc import Callable, Hashable, Iterable, Iterator
+from concurrent.futures import Future
+from contextlib import contextmanager, suppress
 
 from achar import _files
 from achar._native.archive import Pages
@@ -14,42 +14,49 @@ from achar._native.archive import Pages
 _MOST_SNAPSHOTS = 2
 
 
-class _Job(NamedTuple):
-    place: Hashable
-    run: Callable[[], None]
-
-
 class _Backlog:
+    """Nothing blocks while `changed` is held, since a signal handler that saves may interrupt."""
+
     def __init__(self) -> None:
         self.changed = threading.Condition()
-        self.jobs: deque[_Job] = deque()
-        """The first is running."""
-        self.writer: threading.Thread | None = None
+        self.places: dict[Future[None], Hashable] = {}
+        """Where each unfinished save goes."""
+        self.queue: deque[Callable[[], None]] = deque()
         self.lent = 0
         self.spare: list[Pages] = []
+        self._turn = threading.RLock()
+        self._writer: threading.Thread | None = None
 
-    def wait_until(self, holds: Callable[[], bool]) -> None:
-        # A future's callback runs on the writer, which would wait for itself.
-        if threading.current_thread() is not self.writer:
-            self.changed.wait_for(holds)
-
-    def work(self) -> None:
-        while job := self._next_job():
-            with suppress(SystemExit):  # from a future's callback; it must not strand the others
-                job.run()
-            with self.changed:
-                self.jobs.popleft()
-                self.changed.notify_all()
-
-    def _next_job(self) -> _Job | None:
+    @contextmanager
+    def once(self, holds: Callable[[], bool]) -> Iterator[None]:
+        # A future's callback runs on the writer, which has to do the work that it waits for.
+        is_writer = threading.current_thread() is self._writer
+        if is_writer and not any(future.running() for future in self.places.copy()):
+            self._write_until(holds)
         with self.changed:
-            if self.writer is not threading.current_thread():
-                return None  # Ctrl-C came while this thread was being started
-            if self.jobs:
-                return self.jobs[0]
-            self.writer = None
-            del self.spare[1:]
-            return None
+            self.changed.wait_for(lambda: is_writer or holds())
+            yield
+
+    def write_through(self, last: Callable[[], None]) -> None:
+        with self._turn:
+            earlier, self._writer = self._writer, threading.current_thread()
+            try:
+                self._write_until(lambda: last not in self.queue)
+            finally:
+                self._writer = earlier
+        with self.changed:
+            if not self.lent:
+                del self.spare[1:]
+
+    def forget(self, future: Future[None]) -> None:
+        with self.changed:
+            self.places.pop(future, None)
+            self.changed.notify_all()
+
+    def _write_until(self, holds: Callable[[], bool]) -> None:
+        while self.queue and not holds():
+            with suppress(SystemExit):  # from a future's callback; it must not strand the others
+                self.queue.popleft()()
 
 
 _backlog = _Backlog()
@@ -65,8 +72,7 @@ os.register_at_fork(after_in_child=_forget_parent)
 
 def borrow_pages() -> Pages:
     """Room for a snapshot. Waits while the most that are allowed exist."""
-    with _backlog.changed:
-        _backlog.wait_until(lambda: _backlog.lent < _MOST_SNAPSHOTS)
+    with _backlog.once(lambda: _backlog.lent < _MOST_SNAPSHOTS):
         pages = _backlog.spare.pop() if _backlog.spare else Pages()
         _backlog.lent += 1
         return pages
@@ -79,33 +85,34 @@ def return_pages(pages: Pages) -> None:
         _backlog.changed.notify_all()
 
 
-def enqueue(file: _files.File, run: Callable[[], None]) -> None:
-    """Has `run`, which writes to `file` and never raises, called after all earlier ones."""
-    job = _Job(_files.place_of(file), run)
-    with _backlog.changed:
-        if _backlog.writer is None:
-            _backlog.writer = _start_writer()
-        if _backlog.writer is not None:
-            _backlog.jobs.append(job)
+def enqueue(file: _files.File, future: Future[None], write: Callable[[], None]) -> None:
+    """Has `write` called after all earlier ones. It settles `future`, and never raises."""
+    future.add_done_callback(_backlog.forget)
+    _backlog.places[future] = _files.place_of(file)
+    _backlog.queue.append(write)
+    # Once the main thread has ended, the interpreter may not wait for a new one.
+    if threading.main_thread().is_alive():
+        with suppress(RuntimeError):
+            threading.Thread(
+                target=_backlog.write_through, args=[write], name="achar-writer", daemon=False
+            ).start()
             return
-    run()
+    _backlog.write_through(write)
 
 
-def _start_writer() -> threading.Thread | None:
-    """`None` if no thread can be had, or if the interpreter is too far gone to wait for one."""
-    if not threading.main_thread().is_alive():
-        return None
-    writer = threading.Thread(target=_backlog.work, name="achar-writer", daemon=False)
-    try:
-        writer.start()
-    except RuntimeError:
-        return None
-    return writer
+def unfinished(futures: Iterable[Future[None]]) -> bool:
+    """Whether this process is still to write any of these. A forked child never is."""
+    return any(future in _backlog.places and not future.done() for future in futures)
+
+
+def wait_for(futures: list[Future[None]]) -> None:
+    with _backlog.once(lambda: not unfinished(futures)):
+        return
 
 
 def wait(file: _files.File | None = None) -> None:
     """Returns once no write to `file`, or none at all, is pending."""
-    if _backlog.jobs:
+    if places := _backlog.places:
         place = None if file is None else _files.place_of(file)
-        with _backlog.changed:
-            _backlog.wait_until(lambda: all(place not in (None, j.place) for j in _backlog.jobs))
+        with _backlog.once(lambda: place not in places.values() if place else not places):
+            return

@@ -40,7 +40,7 @@ def capture() -> dict[str, Any]:
 
     version, words, gaussian = random.getstate()
     data = {
-        "rank": current_rank(),
+        "rank": _ranks.rank_and_size()[0],
         "python": [version, list(words), gaussian],
         "numpy": _with_lists(np.random.get_state(legacy=False)),
     }
@@ -53,14 +53,10 @@ def capture() -> dict[str, Any]:
     return data
 
 
-def current_rank() -> int:
-    return (_ranks.place() or (0, 1))[0]
-
-
 def restore(data: dict[str, Any]) -> None:
-    if data["rank"] != current_rank():
+    if data["rank"] != (rank := _ranks.rank_and_size()[0]):
         raise LoadError(
-            f"this RandomState is rank {data['rank']}'s, and would make rank {current_rank()} draw "
+            f"this RandomState is rank {data['rank']}'s, and would make rank {rank} draw "
             "the same numbers. Save one for each rank, as Checkpoints(per_rank=True) does."
         )
     if "torch" in data and find_spec("torch"):

@@ -13,6 +13,11 @@ def place() -> tuple[int, int] | None:
     return (int(rank), int(size)) if rank.isdecimal() and size.isdecimal() else None
 
 
+def rank_and_size() -> tuple[int, int]:
+    """The same, with a process that stands alone as rank 0 of 1."""
+    return place() or (0, 1)
+
+
 def job_token() -> str | None:
     """A text that the ranks of this job share and a restarted job does not. No rank waits."""
     group = _default_group()

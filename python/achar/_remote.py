@@ -1,5 +1,6 @@
 """Objects behind fsspec URLs."""
 
+import errno
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -20,6 +21,17 @@ def filesystem_of(url: str) -> tuple[Any, str]:
             f"{url} is a URL, which needs fsspec: pip install 'achar[fsspec]'", name="fsspec"
         ) from error
     return url_to_fs(url)
+
+
+def move(filesystem: Any, source: str, target: str) -> None:
+    from fsspec import AbstractFileSystem
+
+    # The inherited `mv` copies too, but takes a path with `[` or `*` in it for a pattern.
+    if type(filesystem).mv is AbstractFileSystem.mv:
+        filesystem.cp_file(source, target)
+        filesystem.rm_file(source)
+    else:
+        filesystem.mv(source, target)
 
 
 @contextmanager
@@ -64,12 +76,14 @@ def _staged(filesystem: Any, path: str, size: int) -> Iterator[Any]:
 
 @contextmanager
 def _renamed_into_place(filesystem: Any, path: str) -> Iterator[Any]:
+    if filesystem.isdir(path):  # a move would put the file inside it
+        raise IsADirectoryError(errno.EISDIR, os.strerror(errno.EISDIR), path)
     folder, slash, _ = path.rpartition("/")
     temporary = f"{folder}{slash}.achar-{os.urandom(8).hex()}.tmp"
     try:
         with filesystem.open(temporary, "wb") as file:
             yield file
-        filesystem.mv(temporary, path)
+        move(filesystem, temporary, path)
     except BaseException:
         with suppress(Exception):
             filesystem.rm_file(temporary)

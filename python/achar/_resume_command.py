@@ -55,18 +55,13 @@ def _is_folder(source: str) -> bool:
 
 def _newest_file(folder: str, step: int | None) -> tuple[_files.File, bool]:
     """This rank's file of the checkpoint that would be resumed, and whether each rank has one."""
-    place = folder_at(folder)
-    catalog = Catalog(place)
-    complete = [
-        each
-        for each in catalog.checkpoints()
-        if step in (None, each.step) and catalog.is_complete(each)
-    ]
+    catalog = Catalog(folder_at(folder))
+    complete = [each for each in catalog.complete() if step in (None, each.step)]
     if not complete:
         raise LoadError(f"{folder} has no {'checkpoint' if step is None else f'step {step}'}")
     newest = next(filter(catalog.is_whole, complete), complete[0])
-    file = newest.files.get((_ranks.place() or (0, 1))[0], newest.files[0])
-    return place.path(file.name), newest.ranks is not None
+    file = newest.files.get(_ranks.rank_and_size()[0], newest.files[0])
+    return catalog.folder.path(file.name), newest.ranks is not None
 
 
 def _load(arguments: argparse.Namespace) -> Any:

@@ -31,6 +31,7 @@ def flip_a_weight(path):
 DAMAGE = {
     "flipped": flip_a_weight,
     "cut": lambda path: os.truncate(path, 5000),
+    "stub": lambda path: os.truncate(path, 3),
     "empty": lambda path: os.truncate(path, 0),
     "zeroed": lambda path: path.write_bytes(bytes(path.stat().st_size)),
 }
@@ -167,9 +168,11 @@ def test_a_failed_save_removes_nothing(tmp_path):
     with pytest.raises(IsADirectoryError):
         store.save(state(2), 2)
     store.save(state(2), 2, background=True)
+    assert store.resume()[1] == 1
+    store.save(state(3), 3, background=True)
     with pytest.raises(IsADirectoryError):
         store.wait()
-    assert store.resume()[1] == 1
+    store.wait()
 
 
 def test_a_trainer_may_hold_its_store(tmp_path):
@@ -194,6 +197,18 @@ def test_a_signal_asks_for_one_save(tmp_path):
     assert answers == [None, signal.SIGTERM, None, signal.SIGUSR1]
     assert store.steps() == [1, 3]
     assert signal.getsignal(signal.SIGTERM) == signal.SIG_DFL
+
+
+def test_ctrl_c_can_be_watched_too(run_script):
+    printed = run_script("""
+        import achar, signal
+        signal.signal(signal.SIGINT, signal.default_int_handler)
+        store = achar.Checkpoints("run")
+        store.watch_signals(signal.SIGINT)
+        signal.raise_signal(signal.SIGINT)
+        print(store.save_if_signalled("state", 1).name)
+    """)
+    assert printed == "SIGINT\n"
 
 
 def test_sigterm_still_ends_a_forked_worker(run_script):
@@ -231,7 +246,7 @@ def test_a_step_counts_once_every_rank_has_it(tmp_path, monkeypatch):
 
 
 def test_the_folder_may_be_a_url(tmp_path):
-    store = filled(f"memory://{tmp_path.name}/run", 1, 2, 3, keep=2)
+    store = filled(f"memory://{tmp_path.name}/run[0]", 1, 2, 3, keep=2)
     fsspec.filesystem("memory").pipe(store.path(3), b"")
     with pytest.warns(UserWarning, match="step 3"):
         assert store.resume()[1] == 2

@@ -70,7 +70,9 @@ def test_saves_to_one_path_land_in_order(path):
         future = achar.save_async(np.full(1 + number % 2 * 500_000, number), path, durable=False)
         future.add_done_callback(lambda _, number=number: landed.append(number))
     achar.save("last", path)
-    assert landed == list(range(20)) and achar.load(path) == "last"
+    assert future.done() and achar.load(path) == "last"
+    achar.save_async("after the callbacks", path).result()
+    assert landed == list(range(20))
 
 
 def test_a_plain_save_waits_only_for_its_own_path(gate, path):
@@ -121,6 +123,55 @@ def test_a_callback_may_save(gate, path):
     assert achar.load(path) == 2
 
 
+def test_a_callbacks_plain_save_lands_after_those_that_wait(path):
+    gate = Gate()
+    achar.save_async("first", gate).add_done_callback(lambda _: achar.save("latest", path))
+    achar.save_async("earlier", path)
+    gate.opened.set()
+    achar.save_async("after the callback", io.BytesIO()).result()
+    achar.save_async("and again", io.BytesIO()).result()
+    assert achar.load(path) == "latest"
+
+
+def test_a_callback_may_use_a_store_whose_saves_wait(tmp_path):
+    gate, store, best = Gate(), achar.Checkpoints(tmp_path), Future()
+    achar.save_async("first", gate).add_done_callback(lambda _: best.set_result(store.best_step()))
+    store.save("waits", 7, metric=1, background=True)
+    gate.opened.set()
+    assert best.result(60) == 7
+
+
+def test_a_signal_handler_may_save_while_a_writer_starts(run_script):
+    run_script("""
+        import signal, sys, threading
+        import achar
+
+        def interrupt(frame, event, argument):
+            if frame.f_code is threading.Thread.start.__code__:
+                sys.setprofile(None)
+                signal.raise_signal(signal.SIGUSR1)
+
+        signal.signal(signal.SIGUSR1, lambda *_: achar.save_async("later", "saved").result(60))
+        sys.setprofile(interrupt)
+        achar.save_async("earlier", "saved").result()
+        assert achar.load("saved") == "later"
+    """)
+
+
+def test_ctrl_c_while_a_writer_starts_holds_nothing_up(path, monkeypatch):
+    def interrupt(thread):
+        raise KeyboardInterrupt
+
+    with monkeypatch.context() as patch:
+        patch.setattr(threading.Thread, "start", interrupt)
+        for _ in range(3):
+            with pytest.raises(KeyboardInterrupt):
+                achar.save_async("called off", path)
+    achar.save("plain", path)
+    achar.save_async("next", path.with_name("next")).result(60)
+    assert achar.load(path) == "plain"
+
+
 def test_then_runs_between_the_write_and_the_result(path):
     future = _background.submit(_save.prepare(0), path, then=lambda: 1 / achar.load(path))
     assert isinstance(future.exception(), ZeroDivisionError)
@@ -165,14 +216,17 @@ def test_a_fork_meanwhile_is_safe(run_script, tmp_path):
         os.mkfifo("fifo")
         ones = np.ones(1_000_000)
         achar.save_async(ones, "fifo")
-        waiting = achar.save_async(ones, "parent.npz")
+        store = achar.Checkpoints("run")
+        waiting = store.save(ones, 1, background=True)
         if not os.fork():
-            achar.save("child", "parent.npz")
+            store.wait()
+            assert store.resume() is None
+            achar.save("child", store.path(1))
             achar.save_async(ones + 1, "child.npz")
             sys.exit()
         assert os.wait()[1] == 0
         assert (achar.load("fifo") == 1).all()
         waiting.result()
-        assert (achar.load("parent.npz") == 1).all() and (achar.load("child.npz") == 2).all()
+        assert (store.resume()[0] == 1).all() and (achar.load("child.npz") == 2).all()
     """)
-    assert sorted(os.listdir(tmp_path)) == ["child.npz", "fifo", "parent.npz"]
+    assert sorted(os.listdir(tmp_path)) == ["child.npz", "fifo", "run"]

@@ -4,20 +4,16 @@ import json
 import operator
 import os
 import signal
-import time
-import warnings
-from concurrent.futures import Future, wait
+from concurrent.futures import Future
 from pathlib import Path
 from typing import Any, SupportsFloat, SupportsIndex
 
-from achar import _background, _files, _random_state, _ranks, _save
-from achar._checkpoints import rotation
-from achar._checkpoints.catalog import MANIFEST_KEY, PREFIX, Catalog, Checkpoint, File, file_name
-from achar._checkpoints.folders import SET_ASIDE, folder_at
-from achar._checkpoints.resuming import GENERATORS, resume_from
+from achar import _background, _files, _pending, _random_state, _ranks, _save
+from achar._checkpoints import resuming, rewinding, rotation
+from achar._checkpoints.catalog import MANIFEST_KEY, PREFIX, Catalog, Place, file_name
+from achar._checkpoints.folders import folder_at
 from achar._checkpoints.settings import numeric_settings
 from achar._checkpoints.signals import Watcher
-from achar._errors import CorruptError, LoadError, SaveError
 
 
 class Checkpoints:
@@ -51,7 +47,7 @@ class Checkpoints:
         self._folder = folder_at(location)
         self._catalog = Catalog(self._folder)
         self._watcher = Watcher()
-        self._pending: list[Future[None]] = []
+        self._futures: list[Future[None]] = []
         self._last_saved = -1
 
     def save(
@@ -69,11 +65,14 @@ class Checkpoints:
         A `background` save returns a future once a snapshot exists. Saving below the highest step
         raises `SaveError` unless `rewind`, which moves the later checkpoints to `set-aside/`.
         """
-        step = _checked_step(step)
+        step, place = _checked_step(step), self._place()
         if not background or rewind or step < self._last_saved:
-            wait(self._pending)
-        self._pending = [future for future in self._pending if not future.done()]
-        later = [] if self._pending else self._later_files(step, rewind)
+            _pending.wait_for(self._futures)
+        later: list[str] = []
+        if not _pending.unfinished(self._futures):
+            later = rewinding.later_files(
+                self._catalog, place, step, last_saved=self._last_saved, rewind=rewind
+            )
 
         notes: dict[str, Any] = {"step": step, "settings": numeric_settings()}
         if metric is not None:
@@ -83,22 +82,24 @@ class Checkpoints:
         prepared = _save.prepare(
             obj,
             manifest={MANIFEST_KEY: notes},
-            attachments={GENERATORS: json.dumps(_random_state.capture()).encode()},
+            attachments={resuming.GENERATORS: json.dumps(_random_state.capture()).encode()},
             **save_options,
         )
-        name = file_name(step, *self._place())
+        name = file_name(step, *place)
 
         def tidy() -> None:
             self._catalog.vouch_for(name, notes)
-            self._set_aside(later)
+            rewinding.set_aside(self._folder, later)
             if self._keep is not None:
-                rotation.rotate(self._folder, self._catalog, step, self._keep, self._best)
+                rotation.rotate(self._catalog, step, self._keep, self._best)
 
         self._folder.prepare(PREFIX)
         future = None
         if background:
             future = _background.submit(prepared, self._folder.path(name), then=tidy)
-            self._pending.append(future)
+            running = [each for each in self._futures if not each.done()]
+            failed = list(filter(_has_failed, self._futures))
+            self._futures = [*failed[:1], *running, future]
         else:
             prepared.write(self._folder.path(name))
             tidy()
@@ -113,36 +114,13 @@ class Checkpoints:
         It warns of each damaged checkpoint that it passes. It raises if all are damaged, or if
         the one it finds is whole but cannot be loaded.
         """
-        wait(self._pending)
-        candidates = self._complete() if step is None else [self._checkpoint(step)]
-        faults = []
-        for checkpoint in candidates:
-            own, *others = self._own_file_first(checkpoint)
-            fault = next(filter(None, map(self._catalog.fault, others)), None)
-            self._catalog.notes(own)
-            if not (fault := fault or own.fault):
-                try:
-                    return resume_from(self._folder.path(own.name), load_options), checkpoint.step
-                except Exception:
-                    # Any error may stem from damage, and a CorruptError from some other file.
-                    if not (fault := self._catalog.fault(own, afresh=True)):
-                        raise
-            if step is None and own.name not in self._folder.stamps():
-                return self.resume(**load_options)  # another process has rotated it away
-            faults.append(fault)
-            if step is None:
-                warnings.warn(f"step {checkpoint.step} is damaged: {fault}", stacklevel=2)
-        if faults:
-            which = "every checkpoint" if step is None else f"step {step}"
-            raise CorruptError(
-                f"{which} in {self._folder} is damaged; `achar repair` recovers what is intact.\n"
-                + "\n".join(faults)
-            )
-        return None
+        _pending.wait_for(self._futures)
+        wanted = None if step is None else _checked_step(step)
+        return resuming.resume(self._catalog, self._place(), wanted, load_options)
 
     def steps(self) -> list[int]:
         """The steps that all ranks have written, in rising order. No checksum is read."""
-        return sorted({checkpoint.step for checkpoint in self._complete()})
+        return sorted({checkpoint.step for checkpoint in self._catalog.complete()})
 
     def path(self, step: SupportsIndex) -> Path | str:
         """Where this rank's file for `step` is or would be; a `str` if the folder is a URL."""
@@ -150,15 +128,15 @@ class Checkpoints:
 
     def best_step(self) -> int | None:
         """The step of the whole checkpoint with the best metric; `None` if none has a metric."""
-        wait(self._pending)
-        champion = rotation.best_of(self._catalog, self._complete(), self._best)
+        _pending.wait_for(self._futures)
+        champion = rotation.best_of(self._catalog, self._catalog.complete(), self._best)
         return None if champion is None else champion.step
 
     def wait(self) -> None:
-        """Waits for the background saves in progress, and raises if one of them fails."""
-        pending, self._pending = self._pending, []
-        wait(pending)
-        for future in pending:
+        """Waits for the background saves, and raises if one has failed since the last `wait`."""
+        _pending.wait_for(self._futures)
+        futures, self._futures = self._futures, []
+        for future in filter(_has_failed, futures):
             future.result()
 
     def watch_signals(self, *signals: int) -> None:
@@ -195,61 +173,8 @@ class Checkpoints:
     def __repr__(self) -> str:
         return f"Checkpoints({self._location!r}, keep={self._keep}, per_rank={self._per_rank})"
 
-    def _place(self) -> tuple[int, int | None]:
-        return (_ranks.place() or (0, 1)) if self._per_rank else (0, None)
-
-    def _complete(self) -> list[Checkpoint]:
-        return list(filter(self._catalog.is_complete, self._catalog.checkpoints()))
-
-    def _checkpoint(self, step: SupportsIndex) -> Checkpoint:
-        for checkpoint in self._complete():
-            if checkpoint.step == _checked_step(step):
-                return checkpoint
-        raise LoadError(f"{self._folder} has no step {step}; it has {self.steps() or 'none'}")
-
-    def _own_file_first(self, checkpoint: Checkpoint) -> list[File]:
-        rank, ranks = self._place()
-        if checkpoint.ranks != ranks:
-            raise LoadError(
-                f"step {checkpoint.step} in {self._folder} was saved {_layout(checkpoint.ranks)} "
-                f"and cannot be resumed {_layout(ranks)}. achar.load reads a single file, and "
-                "achar.integrations.dcp serves jobs whose size changes."
-            )
-        return sorted(
-            checkpoint.files.values(), key=lambda file: file is not checkpoint.files[rank]
-        )
-
-    def _later_files(self, step: int, rewind: bool) -> list[str]:
-        """The files above `step` that this rank is to set aside, newest first."""
-        rank, ranks = self._place()
-        names = []
-        for checkpoint in self._catalog.checkpoints():
-            # Other ranks may be ahead of this one, and see to their own files.
-            files = list(checkpoint.files.values())
-            if checkpoint.ranks == ranks:
-                files = [checkpoint.files[rank]] if rank in checkpoint.files else []
-            if checkpoint.step <= step or not files:
-                continue
-            # A step that is damaged or lacks a rank is no reason to stop the run that passed it.
-            awaits_others = checkpoint.step == self._last_saved and len(checkpoint.files) < (
-                ranks or 1
-            )
-            counts = awaits_others or self._catalog.is_whole(checkpoint)
-            if counts and not rewind:
-                raise SaveError(
-                    f"{self._folder} already has step {checkpoint.step}, so a resume would pass "
-                    f"over step {step}. Resume from it, use another folder, or pass rewind=True "
-                    f"to move the later checkpoints to {SET_ASIDE}/."
-                )
-            names += [file.name for file in files if counts or file.is_ours]
-        return names
-
-    def _set_aside(self, names: list[str]) -> None:
-        subfolder = f"{time.strftime('%Y%m%d-%H%M%S', time.gmtime())}-{os.urandom(2).hex()}"
-        for name in names:
-            self._folder.set_aside(name, subfolder)
-        if names:
-            self._folder.sync([])
+    def _place(self) -> Place:
+        return Place(*_ranks.rank_and_size()) if self._per_rank else Place(0, None)
 
 
 def _checked_step(step: SupportsIndex) -> int:
@@ -258,5 +183,5 @@ def _checked_step(step: SupportsIndex) -> int:
     return number
 
 
-def _layout(ranks: int | None) -> str:
-    return "with per_rank=False" if ranks is None else f"with per_rank=True by {ranks} rank(s)"
+def _has_failed(future: Future[None]) -> bool:
+    return future.done() and not future.cancelled() and future.exception() is not None

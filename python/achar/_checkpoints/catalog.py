@@ -3,7 +3,7 @@
 import re
 from collections.abc import Hashable
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, NamedTuple
 
 from achar import _files
 from achar._checkpoints.folders import Folder
@@ -12,7 +12,16 @@ from achar._progress import quiet_report
 
 PREFIX = "step-"
 MANIFEST_KEY = "checkpoint"
+_ZIP_MAGIC = b"PK\x03\x04"
 _NAME = re.compile(rf"{PREFIX}([0-9]+)(?:\.rank-([0-9]+)-of-([0-9]+))?\.npz")
+
+
+class Place(NamedTuple):
+    """Which of a step's files is this process's."""
+
+    rank: int
+    ranks: int | None
+    """`None` if one file serves all."""
 
 
 def file_name(step: int, rank: int, ranks: int | None) -> str:
@@ -47,14 +56,14 @@ class Catalog:
     """Remembers what it has learnt of a file for as long as the file stays the same."""
 
     def __init__(self, folder: Folder) -> None:
-        self._folder = folder
+        self.folder = folder
         self._known: dict[str, File] = {}
 
     def checkpoints(self) -> list[Checkpoint]:
         """Every step that has a file, newest first."""
         found: dict[tuple[int, int | None], Checkpoint] = {}
         known = {}
-        for name, stamp in self._folder.stamps().items():
+        for name, stamp in self.folder.stamps().items():
             if not (match := _NAME.fullmatch(name)):
                 continue
             step, rank = int(match[1]), int(match[2] or 0)
@@ -66,9 +75,13 @@ class Catalog:
         self._known = known
         return sorted(found.values(), key=lambda each: (each.step, each.ranks or 0), reverse=True)
 
+    def complete(self) -> list[Checkpoint]:
+        """The steps that all ranks have written, newest first."""
+        return list(filter(self.is_complete, self.checkpoints()))
+
     def vouch_for(self, name: str, notes: dict[str, Any]) -> None:
         """Spares a file that was written a moment ago from being read back."""
-        self._known[name] = File(name, self._folder.stamps().get(name), notes, verified=True)
+        self._known[name] = File(name, self.folder.stamps().get(name), notes, verified=True)
 
     def is_complete(self, checkpoint: Checkpoint) -> bool:
         """Whether all ranks have written it, with none of the files left from an earlier job."""
@@ -92,7 +105,7 @@ class Catalog:
         return file.fault
 
     def _examine(self, file: File, verify: bool) -> None:
-        path = self._folder.path(file.name)
+        path = self.folder.path(file.name)
         try:
             with _files.reading(path) as reader:
                 if reader.format != "achar":
@@ -105,7 +118,7 @@ class Catalog:
             file.notes, file.fault = {}, str(error)
         except LoadError as error:
             # A refused ZIP is of a newer format: it is whole, and must not be passed over.
-            head = self._folder.head(file.name, 2)
-            file.notes, file.is_ours = {}, not head
-            file.fault = None if head == b"PK" else str(error)
+            head = self.folder.head(file.name, len(_ZIP_MAGIC))
+            file.notes, file.fault = {}, None if head == _ZIP_MAGIC else str(error)
+            file.is_ours = _ZIP_MAGIC[:-1].startswith(head)
         file.verified = verify

@@ -103,7 +103,7 @@ class RemoteFolder:
         filesystem, target = self._locate(f"{SET_ASIDE}/{subfolder}")
         filesystem.makedirs(target, exist_ok=True)
         with suppress(FileNotFoundError):
-            filesystem.mv(self._locate(name)[1], f"{target}/{name}")
+            _remote.move(filesystem, self._locate(name)[1], f"{target}/{name}")
 
     def _locate(self, name: str) -> tuple[Any, str]:
         return _remote.filesystem_of(self.path(name).rstrip("/"))

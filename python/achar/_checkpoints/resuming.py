@@ -1,18 +1,68 @@
-"""Loading one checkpoint file, with the state of the process that goes with it."""
+"""Loading the newest whole checkpoint, with the state of the process that goes with it."""
 
 import json
 import warnings
 from typing import Any
 
-from achar import _files, _random_state
-from achar._checkpoints.catalog import MANIFEST_KEY
+from achar import _files, _random_state, _ranks
+from achar._checkpoints.catalog import MANIFEST_KEY, Catalog, Checkpoint, Place
 from achar._checkpoints.settings import changes_since
-from achar._errors import CorruptError
+from achar._errors import CorruptError, LoadError
 from achar._load import load_from
 from achar._progress import quiet_report
 
 GENERATORS = "generators"
 """The attachment that holds the global generators, as JSON."""
+
+_USERS_FRAME = 3  # counted from `resume`
+
+
+def resume(
+    catalog: Catalog, place: Place, step: int | None, load_options: dict[str, Any]
+) -> tuple[Any, int] | None:
+    folder, faults = catalog.folder, []
+    for checkpoint in _candidates(catalog, step):
+        if checkpoint.ranks != place.ranks:
+            raise LoadError(
+                f"step {checkpoint.step} in {folder} was saved {_layout(checkpoint.ranks)} "
+                f"and cannot be resumed {_layout(place.ranks)}. achar.load reads a single file, "
+                "and achar.integrations.dcp serves jobs whose size changes."
+            )
+        own = checkpoint.files[place.rank]
+        others = (file for file in checkpoint.files.values() if file is not own)
+        catalog.notes(own)
+        if not (fault := own.fault or next(filter(None, map(catalog.fault, others)), None)):
+            try:
+                return resume_from(folder.path(own.name), load_options), checkpoint.step
+            except Exception:
+                # Any error may stem from damage, and a CorruptError from some other file.
+                if not (fault := catalog.fault(own, afresh=True)):
+                    raise
+        if step is None and own.name not in folder.stamps():
+            return resume(catalog, place, step, load_options)  # another process rotated it away
+        faults.append(fault)
+        if step is None:
+            warnings.warn(f"step {checkpoint.step} is damaged: {fault}", stacklevel=_USERS_FRAME)
+    if faults:
+        which = "every checkpoint" if step is None else f"step {step}"
+        raise CorruptError(
+            f"{which} in {folder} is damaged; `achar repair` recovers what is intact.\n"
+            + "\n".join(faults)
+        )
+    return None
+
+
+def _candidates(catalog: Catalog, step: int | None) -> list[Checkpoint]:
+    complete = catalog.complete()
+    chosen = [each for each in complete if step in (None, each.step)]
+    if step is not None and not chosen:
+        steps = sorted({each.step for each in complete})
+        raise LoadError(f"{catalog.folder} has no step {step}; it has {steps or 'none'}")
+    return chosen
+
+
+def _layout(ranks: int | None) -> str:
+    return "with per_rank=False" if ranks is None else f"with per_rank=True by {ranks} rank(s)"
 
 
 def resume_from(file: _files.File, load_options: dict[str, Any]) -> Any:
@@ -25,7 +75,8 @@ def resume_from(file: _files.File, load_options: dict[str, Any]) -> Any:
         obj = load_from(reader, **load_options)
     if changes := changes_since(notes.get("settings", {})):
         warnings.warn(
-            f"results may differ from an unbroken run's: {'; '.join(changes)}", stacklevel=3
+            f"results may differ from an unbroken run's: {'; '.join(changes)}",
+            stacklevel=_USERS_FRAME + 1,
         )
     if generators is not None:
         _restore(generators, _files.label_of(file))
@@ -35,7 +86,7 @@ def resume_from(file: _files.File, load_options: dict[str, Any]) -> Any:
 def _restore(generators: bytes, label: str) -> None:
     try:
         state = json.loads(generators)
-        if (saver := state["rank"]) == (rank := _random_state.current_rank()):
+        if (saver := state["rank"]) == (rank := _ranks.rank_and_size()[0]):
             _random_state.restore(state)
             return
     except (KeyError, TypeError, ValueError) as error:
@@ -43,5 +94,5 @@ def _restore(generators: bytes, label: str) -> None:
     warnings.warn(
         f"rank {saver} saved {label}, so rank {rank} keeps its own random generators. "
         "With Checkpoints(per_rank=True) every rank gets its own back.",
-        stacklevel=4,
+        stacklevel=_USERS_FRAME + 2,
     )

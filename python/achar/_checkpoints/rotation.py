@@ -4,12 +4,11 @@ import math
 from typing import Literal
 
 from achar._checkpoints.catalog import Catalog, Checkpoint
-from achar._checkpoints.folders import Folder
 
 Direction = Literal["min", "max"]
 
 
-def rotate(folder: Folder, catalog: Catalog, step: int, keep: int, best: Direction) -> None:
+def rotate(catalog: Catalog, step: int, keep: int, best: Direction) -> None:
     """Leaves the `keep` newest whole checkpoints up to `step`, and the best whole one."""
     checkpoints = [each for each in catalog.checkpoints() if each.step <= step]
     if len(checkpoints) <= keep or not catalog.is_complete(checkpoints[0]):
@@ -24,17 +23,17 @@ def rotate(folder: Folder, catalog: Catalog, step: int, keep: int, best: Directi
     ]
     if needless:
         # The newest may have been saved with durable=False, by this rank or by another.
-        folder.sync(file.name for file in kept[0].files.values())
+        catalog.folder.sync(file.name for file in kept[0].files.values())
     for file in reversed(needless):
         catalog.notes(file)
         if file.is_ours:
-            folder.remove(file.name)
+            catalog.folder.remove(file.name)
 
 
 def best_of(catalog: Catalog, checkpoints: list[Checkpoint], best: Direction) -> Checkpoint | None:
     """The whole checkpoint with the best metric; of equals, the earliest."""
     sign = 1 if best == "min" else -1
-    rated = [(metric_of(catalog, each), each) for each in checkpoints]
+    rated = [(_metric_of(catalog, each), each) for each in checkpoints]
     ranking = sorted(
         ((sign * metric, each) for metric, each in rated if not math.isnan(metric)),
         key=lambda pair: (pair[0], pair[1].step),
@@ -42,7 +41,7 @@ def best_of(catalog: Catalog, checkpoints: list[Checkpoint], best: Direction) ->
     return next((each for _, each in ranking if catalog.is_whole(each)), None)
 
 
-def metric_of(catalog: Catalog, checkpoint: Checkpoint) -> float:
+def _metric_of(catalog: Catalog, checkpoint: Checkpoint) -> float:
     """The metric of the lowest rank that gave one, or NaN."""
     for _, file in sorted(checkpoint.files.items()):
         if "metric" in (notes := catalog.notes(file)):

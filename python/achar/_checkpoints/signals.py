@@ -30,5 +30,6 @@ class Watcher:
             return
         if self.received != signal.SIGTERM:
             self.received = signal.Signals(number)
-        if callable(earlier := self._earlier.get(number)):
+        earlier = self._earlier.get(number)
+        if callable(earlier) and earlier is not signal.default_int_handler:
             earlier(number, frame)
