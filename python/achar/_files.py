@@ -8,17 +8,19 @@ import re
 import stat
 import threading
 from collections.abc import Callable, Hashable, Iterator
-from contextlib import ExitStack, closing, contextmanager
+from contextlib import ExitStack, closing, contextmanager, suppress
 from typing import IO, Any
 
 from achar import _remote
-from achar._native.archive import Reader
+from achar._native.archive import Reader, sweep
 
 File = str | bytes | os.PathLike[str] | os.PathLike[bytes] | IO[bytes]
 Target = str | tuple[Callable[[bytes], object], Callable[[int, bytes], object] | None]
 
 _URL = re.compile(r"(\w+::)*[A-Za-z][\w+.-]+://")
 _LONGEST_PATH = 4096
+# Finding what killed writers left means listing the folder, which a small save would feel.
+_WORTH_A_SWEEP = 64_000_000
 
 
 def is_url(location: str) -> bool:
@@ -148,13 +150,22 @@ def writing(file: File, size: int, durable: bool) -> Iterator[Target]:
     location = location_of(file)
     if location is None:
         check_binary(file, "write")
+        file = _unwrapped(file)
         yield _writer(file), _patcher(file)
         _flush(file, durable)
     elif is_url(location):
         with _remote.replacing(location, size) as upload:
             yield _writer(upload), None
     else:
+        if size >= _WORTH_A_SWEEP:
+            with suppress(OSError):  # if it matters, the write will say so
+                sweep(*os.path.split(os.path.realpath(location)))
         yield location
+
+
+def _unwrapped(file: Any) -> Any:
+    """The true file behind a `NamedTemporaryFile`, which can be patched and synced."""
+    return getattr(file, "file", file) if type(file).__module__ == "tempfile" else file
 
 
 def _writer(file: Any) -> Callable[[bytes], object]:

@@ -34,6 +34,8 @@ def pickle_for_archive(
     grads: bool = False,
     compile_cache: bool = False,
 ) -> Pickled:
+    if not isinstance(external, Mapping | None):
+        raise TypeError(f"external= takes a mapping, not {type(external).__name__}")
     session = ArchiveSession()
     session.by_value, session.grads, session.compile_cache = by_value, grads, compile_cache
     session.substitutes = tuple(_substitute(*item) for item in (external or {}).items())
@@ -60,7 +62,8 @@ def pickle_for_archive(
 def _substitute(name: str, value: object) -> tuple[object, Recipe]:
     if not isinstance(name, str):
         raise TypeError(f"the keys of external= are names, not {name!r}")
-    if value is None or type(value) in (bool, int, float):
+    # Python has one empty tuple, which is also the arguments of every call that takes none.
+    if value is None or type(value) in (bool, int, float) or (type(value) is tuple and not value):
         raise ValueError(f"external[{name!r}] is {value!r}, which has no identity to know it by")
     return value, Recipe(_EXTERNAL, (name,))
 

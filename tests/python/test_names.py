@@ -3,10 +3,9 @@
 import collections
 import warnings
 
+import achar
 import numpy as np
 import pytest
-
-import achar
 from walk_samples import Plain, Slotted
 
 
@@ -32,6 +31,8 @@ def array():
         (array(), "arr_0"),
         ({"a": [0, {7: array()}]}, "a.1.7"),
         (Plain(inner=Slotted(array())), "inner.content"),
+        ({np.int64(7): {2**64: {np.uint8(3): array()}}}, f"7.{2**64}.3"),
+        ({np.True_: {True: {10**5000: {np.timedelta64(5, "s"): array()}}}}, "0.0.0.0"),
         ({"x": 0, (1, 2): array()}, "1"),
         (collections.OrderedDict(a=collections.deque([array()])), "a.0"),
         ({"a/b%": array()}, "a%2Fb%25"),

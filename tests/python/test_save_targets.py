@@ -200,6 +200,28 @@ def test_a_url(tmp_path):
         achar.load(url + "x")
 
 
+def test_a_url_is_no_pattern_and_no_folder(tmp_path):
+    folder = f"memory://{tmp_path.name}/lr=[1]"
+    achar.save("saved", f"{folder}/a*.npz")
+    with pytest.raises(IsADirectoryError):
+        achar.save("lost", folder)
+    assert achar.load(f"{folder}/a*.npz") == "saved"
+    assert len(fsspec.filesystem("memory").ls(folder)) == 1
+
+
+def test_a_named_temporary_file_gets_complete_headers(path):
+    with tempfile.NamedTemporaryFile() as file:
+        achar.save("old", file)
+        file.seek(0)
+        assert file.read() == path.read_bytes()
+
+
+@pytest.mark.parametrize(("external", "error"), [([VALUES], TypeError), ({"a": ()}, ValueError)])
+def test_external_names_objects_that_have_an_identity(path, external, error):
+    with pytest.raises(error, match="external"):
+        achar.save(VALUES, path, external=external)
+
+
 def test_a_failed_save_to_a_url_leaves_the_old_object(tmp_path, monkeypatch):
     def fail(self, data):
         raise ConnectionResetError
@@ -288,3 +310,10 @@ def test_sweep_takes_only_what_a_dead_writer_left(path):
     path.with_name(f".saved.achar-{'0' * 16}.tmp").touch()
     assert [sweep(str(path.parent), prefix) for prefix in ("other", "sav")] == [0, 1]
     assert_untouched(path)
+
+
+def test_a_large_save_clears_what_a_killed_one_left(path):
+    path.with_name(f".saved.achar-{'0' * 16}.tmp").touch()
+    achar.save(np.zeros(8_000_000), path, durable=False)
+    assert os.listdir(path.parent) == [path.name]
+    path.unlink()

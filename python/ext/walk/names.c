@@ -78,6 +78,37 @@ static int prepend_text(spelling *name, PyObject *text)
     return 0;
 }
 
+static void prepend_position(spelling *name, Py_ssize_t position)
+{
+    char digits[24];
+    prepend_word(name, digits, (size_t)snprintf(digits, sizeof digits, "%zd", position));
+}
+
+/* Python's or NumPy's, as from numpy.unique. Asking any other type could run the user's code. */
+static bool is_integer(PyObject *key)
+{
+    if (PyLong_Check(key))
+        return !PyBool_Check(key);
+    const char *type = Py_TYPE(key)->tp_name;
+    return PyIndex_Check(key) && strncmp(type, "numpy.", strlen("numpy.")) == 0 &&
+           strncmp(type, "numpy.bool", strlen("numpy.bool")) != 0;
+}
+
+static int prepend_integer(spelling *name, PyObject *key, Py_ssize_t position)
+{
+    PyObject *digits = PyNumber_ToBase(key, 10);
+    if (digits) {
+        int status = prepend_text(name, digits);
+        Py_DECREF(digits);
+        return status;
+    }
+    if (!PyErr_ExceptionMatches(PyExc_ValueError))
+        return -1;
+    PyErr_Clear(); /* more digits than Python will spell */
+    prepend_position(name, position);
+    return 0;
+}
+
 static int prepend_step(spelling *name, step how)
 {
     if (how.form == STEP_SILENT)
@@ -88,14 +119,9 @@ static int prepend_step(spelling *name, step how)
     }
     if (how.key && PyUnicode_Check(how.key))
         return prepend_text(name, how.key);
-    long long number = how.position;
-    if (how.key && PyLong_Check(how.key) && !PyBool_Check(how.key)) {
-        int overflow;
-        long long key = PyLong_AsLongLongAndOverflow(how.key, &overflow);
-        number = overflow ? number : key;
-    }
-    char digits[24];
-    prepend_word(name, digits, (size_t)snprintf(digits, sizeof digits, "%lld", number));
+    if (how.key && is_integer(how.key))
+        return prepend_integer(name, how.key, how.position);
+    prepend_position(name, how.position);
     return 0;
 }
 
