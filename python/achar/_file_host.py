@@ -87,7 +87,7 @@ class FileHost(Host):
             policy.end()
 
     def _malformed(self, error: Exception) -> CorruptError:
-        return CorruptError(f"{self.label} has a malformed pickle ({_told(error)})")
+        return CorruptError(f"{self.label} has a malformed pickle ({told(error)})")
 
     def _explained(self, error: Exception) -> LoadError:
         """A file whose classes fail is not damaged, and must not be passed over as if it were."""
@@ -95,11 +95,11 @@ class FileHost(Host):
             from_machine = error.__traceback__ is not None and error.__traceback__.tb_next is None
             if from_machine:
                 return self._malformed(error)
-            return LoadError(f"{self.label} could not be loaded ({_told(error)})")
+            return LoadError(f"{self.label} could not be loaded ({told(error)})")
         moved = " If code has moved, pass rename=." if isinstance(error, ImportError) else ""
         return LoadError(
             f"{self.label}: {name_of(self.culprit)} failed while an object was rebuilt "
-            f'({_told(error)}).{moved} To load the rest, pass missing="placeholder".'
+            f'({told(error)}).{moved} To load the rest, pass missing="placeholder".'
         )
 
     def find(self, module: str, qualname: str) -> Any:
@@ -116,11 +116,11 @@ class FileHost(Host):
             if not self.lenient:
                 raise LoadError(
                     f"{self.label} needs {dotted(name)}, which cannot be imported "
-                    f"({_told(error)}). If it has moved, pass "
+                    f"({told(error)}). If it has moved, pass "
                     f"rename={{{dotted((module, qualname))!r}: 'new.place'}}; "
                     'to load the rest without it, pass missing="placeholder".'
                 ) from error
-            reason = f"it cannot be imported ({_told(error)})"
+            reason = f"it cannot be imported ({told(error)})"
             return self._absent.setdefault(name, Placeholder(dotted(name), reason))
 
     def _find_moved(self, module: str, qualname: str) -> Any:
@@ -191,7 +191,7 @@ class FileHost(Host):
             except Exception as error:
                 if not self.lenient or isinstance(error, _FATAL):
                     raise
-                obj = self._give_up(obj, f"setting its state failed ({_told(error)})")
+                obj = self._give_up(obj, f"setting its state failed ({told(error)})")
         obj.state = state
         return obj
 
@@ -232,11 +232,11 @@ def _stand_in(maker: Any, args: tuple[Any, ...], error: Exception) -> Placeholde
     if isinstance(error, (*_FATAL, LoadError)):
         raise error
     if isinstance(error, ModuleNotFoundError) and [type(arg) for arg in args] == [str]:
-        return Placeholder(args[0], f"it cannot be imported ({_told(error)})")
-    return Placeholder(name_of(maker), f"making it failed ({_told(error)})", args)
+        return Placeholder(args[0], f"it cannot be imported ({told(error)})")
+    return Placeholder(name_of(maker), f"making it failed ({told(error)})", args)
 
 
-def _told(error: BaseException) -> str:
+def told(error: BaseException) -> str:
     """An error's text, if that is cheap: a `KeyError` would print a key of any size."""
     cheap = all(isinstance(arg, str | int | bytes | BaseException | None) for arg in error.args)
     return f"{type(error).__name__}: {str(error)[:500]}" if cheap else type(error).__name__

@@ -11,8 +11,8 @@ from typing import Any
 from urllib.parse import unquote
 
 from achar import _arrays, _loading
-from achar._errors import CorruptError, LoadError
-from achar._file_host import FileHost
+from achar._errors import LoadError
+from achar._file_host import FileHost, told
 from achar._gate import rebuild, trust
 from achar._gate.gate import Gate
 from achar._native.archive import Reader
@@ -108,8 +108,12 @@ class Contents:
                 return _Copier(self, framework).copy(node)
         except RecursionError:
             raise LoadError(f"that part of {self._reader.label} is nested too deeply") from None
-        except (ArithmeticError, AttributeError, LookupError, TypeError, ValueError) as error:
-            raise CorruptError(f"{self._reader.label} has a malformed tensor") from error
+        except (LoadError, MemoryError, OSError, Warning):
+            raise
+        except Exception as error:
+            raise LoadError(
+                f"that part of {self._reader.label} cannot be rebuilt ({told(error)})"
+            ) from error
 
     def index_of(self, node: Any) -> int | None:
         """The entry that has the values of `node`, if that is a dense tensor or parameter."""

@@ -143,6 +143,14 @@ def test_value_gives_torchs_data(format, name):
         assert described(archive.value(name), False) == described(TENSORS[name], False)
 
 
+def test_a_value_that_torch_rejects_is_a_load_error():
+    data = written([Call(torch.device, ("no such",)), 1])
+    with achar.open(io.BytesIO(data), framework="torch") as archive:
+        assert archive.value("1") == 1
+        with pytest.raises(achar.LoadError, match="no such"):
+            archive.value("0")
+
+
 def test_value_does_not_import_torch(tmp_path, run_script):
     for format in ("zip", "achar"):
         obj = {"log": [torch.tensor(0.5)], "model": torch.nn.Linear(1, 1), "size": torch.Size([2])}
