@@ -9,6 +9,8 @@ enum {
 
 static PyObject *run_without_collector(machine *m, achar_op_reader *reader)
 {
+    if (!machine_grow_stack(m)) /* C allows no arithmetic on a null pointer, not even adding 0 */
+        return NULL;
     bool paused = m->stream_size >= LARGE_STREAM && PyGC_Disable();
     PyObject *result = machine_run(m, reader);
     machine_clear(m);
