@@ -13,6 +13,7 @@ import sysconfig
 import warnings
 from contextlib import suppress
 from itertools import takewhile
+from traceback import walk_stack
 from typing import Any
 
 from achar._errors import CorruptError, SaveError
@@ -136,4 +137,9 @@ def _difference(saved: dict[str, Any], here: dict[str, str]) -> str | None:
 
 
 def _warn(message: str) -> None:
-    warnings.warn(message, stacklevel=5)
+    """Blames the first caller outside achar, which may have come by way of `Checkpoints`."""
+    packages = (
+        frame.f_globals.get("__package__") or "" for frame, _ in walk_stack(sys._getframe())
+    )
+    ours = takewhile(lambda package: package.partition(".")[0] == "achar", packages)
+    warnings.warn(message, stacklevel=len(list(ours)) + 1)

@@ -87,8 +87,10 @@ def test_nothing_is_compiled_even_after_another_save(machine):
 
 def test_it_needs_full_trust(machine):
     machine.run("""
-        achar.load("weights.npz")
-        achar.load("weights.npz", trust=["torch.nn.Linear"])
+        import pytest
+        for trust in (False, ["torch.nn.Linear"]):
+            with pytest.raises(achar.UntrustedError, match="trust=True"):
+                achar.load("weights.npz", trust=trust)
         achar.load_into(torch.nn.Sequential(torch.nn.Linear(8, 16)), "run.npz")
     """)
     assert machine.libraries() == []

@@ -22,7 +22,7 @@ def changed(error: type[Error], task: str, detail: object) -> Error:
     """The error for a torch whose insides are not as expected."""
     return error(
         f"cannot {task}: torch {torch.__version__} has changed something that achar relies on "
-        f"({detail}). achar is tested with torch {TESTED_RELEASES}; use one of those, or a newer achar."
+        f"({detail}). achar is tested with torch {TESTED_RELEASES}; use one, or a newer achar."
     )
 
 
