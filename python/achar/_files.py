@@ -93,7 +93,7 @@ def _source(file: Any, stack: ExitStack) -> Any:
     if type(file) is io.BytesIO:
         return memoryview(file.getvalue())[start:]
     # By a path, threads can read it and it can be mapped.
-    if start == 0 and (descriptor := _descriptor(file)) is not None and file.readable():
+    if start == 0 and (descriptor := _descriptor(file)) is not None:
         file.flush()
         if os.access(same_file := f"/proc/self/fd/{descriptor}", os.R_OK):
             return same_file
@@ -103,6 +103,11 @@ def _source(file: Any, stack: ExitStack) -> Any:
 def check_binary(file: Any, method: str) -> None:
     if isinstance(file, io.TextIOBase) or not hasattr(file, method):
         raise TypeError(f'{label_of(file)} has to be opened in binary mode, as "{method[0]}b"')
+    if (
+        _descriptor(file) is not None
+        and not (file.readable if method == "read" else file.writable)()
+    ):
+        raise io.UnsupportedOperation(f'{label_of(file)} has to be opened as "{method[0]}b"')
 
 
 def _can_seek(file: Any) -> bool:

@@ -65,6 +65,8 @@ class Session:
 
     def explain(self, error: Exception, path: str, obj: object) -> Exception:
         """The exception to raise for `error`, which stopped the walk at `obj`."""
+        if _is_from_a_signal(error):
+            return error
         if not isinstance(error, SaveError):
             cause = error
             kind = "too deep recursion" if type(cause) is RecursionError else type(cause).__name__
@@ -89,3 +91,14 @@ class ArchiveSession(Session):
         """By module name, what `load_into` needs beside the tensors. Pickled apart."""
         self.after_walk: list[Callable[[Walker], None]] = []
         """Called once the names are known, in time to add to all of the above."""
+
+
+def _is_from_a_signal(error: Exception) -> bool:
+    """What a handler raises, as for a timeout or a pre-emption, is no fault of the object's."""
+    import signal
+    from traceback import walk_tb
+
+    handlers = (signal.getsignal(number) for number in signal.valid_signals())
+    codes = [getattr(getattr(handler, "func", handler), "__code__", None) for handler in handlers]
+    # The traceback starts at the walk, so a handler that is itself saving is not in it.
+    return any(frame.f_code in codes for frame, _ in walk_tb(error.__traceback__))

@@ -231,7 +231,8 @@ def test_a_step_counts_once_every_rank_has_it(tmp_path, monkeypatch):
 
     for step in (1, 2, 3, 4):
         on(0).save(state(step), step)
-    assert (on(0).steps(), on(0).resume()) == ([], None)
+    with pytest.warns(UserWarning, match="each of the 4 steps .* lacks some rank's file"):
+        assert (on(0).steps(), on(0).resume()) == ([], None)
     for step in (1, 2, 3):
         on(1).save(state(-step), step)
     assert on(0).steps() == [2, 3]
@@ -243,6 +244,21 @@ def test_a_step_counts_once_every_rank_has_it(tmp_path, monkeypatch):
         on(0, 3).resume()
     with pytest.raises(achar.LoadError, match="cannot be resumed with per_rank=False"):
         achar.Checkpoints(tmp_path).resume()
+
+
+def test_a_resumed_step_outlives_a_kill_between_two_ranks_saving_it_again(tmp_path, monkeypatch):
+    def on(rank, job):
+        monkeypatch.setattr("achar._ranks.place", lambda: (rank, 2))
+        monkeypatch.setattr("achar._ranks.job_token", lambda: job)
+        return achar.Checkpoints(tmp_path, keep=1, per_rank=True)
+
+    for rank in (0, 1):
+        on(rank, "first").save(state(5), 5)
+    on(1, "first").save(state(6), 6)
+    store = on(0, "second")
+    store.save(*store.resume())
+    store.save(state(6), 6)
+    assert on(0, "third").steps() == [5]
 
 
 def test_the_folder_may_be_a_url(tmp_path):

@@ -1,6 +1,7 @@
 """The names that arrays get in an archive, and what a save takes in through code."""
 
 import collections
+import dataclasses
 import warnings
 
 import achar
@@ -21,6 +22,12 @@ def names(tmp_path):
     return save
 
 
+@dataclasses.dataclass(frozen=True, slots=True)
+class Frozen:
+    first: object
+    second: object
+
+
 def array():
     return np.arange(3)
 
@@ -33,6 +40,7 @@ def array():
         (Plain(inner=Slotted(array())), "inner.content"),
         ({np.int64(7): {2**64: {np.uint8(3): array()}}}, f"7.{2**64}.3"),
         ({np.True_: {True: {10**5000: {np.timedelta64(5, "s"): array()}}}}, "0.0.0.0"),
+        (Frozen(0, {"a": Frozen(array(), 0)}), "second.a.first"),
         ({"x": 0, (1, 2): array()}, "1"),
         (collections.OrderedDict(a=collections.deque([array()])), "a.0"),
         ({"a/b%": array()}, "a%2Fb%25"),
@@ -40,6 +48,12 @@ def array():
 )
 def test_a_name_is_the_path(names, obj, name):
     assert names(obj) == ([name], [name])
+
+
+def test_naming_the_fields_of_a_frozen_dataclass_changes_nothing_that_loads(tmp_path):
+    achar.save(Frozen(shared := [1], shared), tmp_path / "a.npz")
+    loaded = achar.load(tmp_path / "a.npz", trust=[f"{__name__}.Frozen"])
+    assert loaded == Frozen([1], [1]) and loaded.first is loaded.second
 
 
 def test_the_shortest_route_names_a_holder_whichever_was_met_first(names):

@@ -209,6 +209,13 @@ def test_a_url_is_no_pattern_and_no_folder(tmp_path):
     assert len(fsspec.filesystem("memory").ls(folder)) == 1
 
 
+def test_a_file_opened_the_wrong_way_is_named(path):
+    with open(path, "rb") as file, pytest.raises(OSError, match='saved has to be opened as "wb"'):
+        achar.save(1, file)
+    with open(path, "ab") as file, pytest.raises(OSError, match='saved has to be opened as "rb"'):
+        achar.load(file)
+
+
 def test_a_named_temporary_file_gets_complete_headers(path):
     with tempfile.NamedTemporaryFile() as file:
         achar.save("old", file)

@@ -6,15 +6,15 @@ import gc
 import io
 import pickle
 import pickletools
+import signal
 import sys
 import tracemalloc
 
+import achar
+import achar.pickle
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-
-import achar
-import achar.pickle
 from walk_samples import Plain, Reduced, Slotted, Stateful, graphs, same_graph
 
 PROTOCOLS = [2, 3, 4, 5]
@@ -117,6 +117,23 @@ def test_an_error_gives_the_path_and_a_fix(holder, path):
     assert caught.value.path == path
     assert str(caught.value).startswith(f"{path}: ")
     assert isinstance(caught.value, pickle.PicklingError | TypeError)
+
+
+@pytest.mark.parametrize("entry", [lambda obj: achar.save(obj, io.BytesIO()), achar.fingerprint])
+def test_a_signal_handlers_exception_comes_through(entry):
+    class Interrupted:
+        def __reduce__(self):
+            signal.raise_signal(signal.SIGUSR1)
+
+    def time_out(number, frame):
+        raise TimeoutError
+
+    earlier = signal.signal(signal.SIGUSR1, time_out)
+    try:
+        with pytest.raises(TimeoutError):
+            entry([Interrupted()])
+    finally:
+        signal.signal(signal.SIGUSR1, earlier)
 
 
 def test_a_stream_keeps_the_reducers_own_exception():

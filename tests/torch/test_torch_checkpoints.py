@@ -64,6 +64,14 @@ dist.destroy_process_group()
 """
 
 
+@pytest.mark.filterwarnings("error")
+def test_a_metric_may_be_a_loss_with_its_graph(tmp_path):
+    store = achar.Checkpoints(tmp_path)
+    for step, loss in enumerate([2.0, 1.0, 3.0]):
+        store.save(None, step, metric=torch.ones((), requires_grad=True) * loss)
+    assert store.best_step() == 1
+
+
 def test_two_real_ranks(tmp_path, monkeypatch):
     monkeypatch.setenv("GLOO_SOCKET_IFNAME", "lo")
     command = [sys.executable, "-c", RANK]

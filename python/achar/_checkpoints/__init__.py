@@ -49,6 +49,7 @@ class Checkpoints:
         self._watcher = Watcher()
         self._futures: list[Future[None]] = []
         self._last_saved = -1
+        self._resumed: int | None = None
 
     def save(
         self,
@@ -76,8 +77,9 @@ class Checkpoints:
 
         notes: dict[str, Any] = {"step": step, "settings": numeric_settings()}
         if metric is not None:
-            notes["metric"] = repr(float(metric))  # as text, since JSON has no NaN or infinity
-        if self._per_rank and (job := _ranks.job_token()):
+            # As text, since JSON has no NaN or infinity. A loss may still be a tensor.
+            notes["metric"] = repr(float(metric.item() if hasattr(metric, "item") else metric))
+        if self._per_rank and (job := self._job_of(step)):
             notes["job"] = job
         prepared = _save.prepare(
             obj,
@@ -103,7 +105,7 @@ class Checkpoints:
         else:
             prepared.write(self._folder.path(name))
             tidy()
-        self._last_saved = step
+        self._last_saved, self._resumed = step, None
         return future
 
     def resume(
@@ -116,7 +118,9 @@ class Checkpoints:
         """
         _pending.wait_for(self._futures)
         wanted = None if step is None else _checked_step(step)
-        return resuming.resume(self._catalog, self._place(), wanted, load_options)
+        resumed = resuming.resume(self._catalog, self._place(), wanted, load_options)
+        self._resumed = None if resumed is None else resumed[1]
+        return resumed
 
     def steps(self) -> list[int]:
         """The steps that all ranks have written, in rising order. No checksum is read."""
@@ -175,6 +179,14 @@ class Checkpoints:
 
     def _place(self) -> Place:
         return Place(*_ranks.rank_and_size()) if self._per_rank else Place(0, None)
+
+    def _job_of(self, step: int) -> str | None:
+        """A step that is saved again as it was resumed stays complete while ranks replace it."""
+        place = self._place()
+        for checkpoint in self._catalog.complete() if step == self._resumed else ():
+            if (checkpoint.step, checkpoint.ranks) == (step, place.ranks):
+                return self._catalog.notes(checkpoint.files[place.rank]).get("job")
+        return _ranks.job_token()
 
 
 def _checked_step(step: SupportsIndex) -> int:

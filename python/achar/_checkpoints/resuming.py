@@ -49,6 +49,13 @@ def resume(
             f"{which} in {folder} is damaged; `achar repair` recovers what is intact.\n"
             + "\n".join(faults)
         )
+    # A job that dies in its first save leaves one such step.
+    if len(partial := catalog.checkpoints()) > 1:
+        warnings.warn(
+            f"there is nothing to resume: each of the {len(partial)} steps in {folder} lacks "
+            "some rank's file. With per_rank=True, every rank has to save, to a shared folder.",
+            stacklevel=_USERS_FRAME,
+        )
     return None
 
 

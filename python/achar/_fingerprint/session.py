@@ -71,6 +71,8 @@ class FingerprintSession(Session):
 
     def explain(self, error: Exception, path: str, obj: object) -> Exception:
         explained = super().explain(error, path, obj)
+        if not isinstance(explained, SaveError):
+            return explained
         reason = str(explained.args[0]).replace(_reducers.ADVICE, ADVICE)
         explained.args = (reason.replace("cannot save", "cannot fingerprint", 1),)
         return explained

@@ -48,6 +48,8 @@ def reducer_for(cls: type) -> Reducer | None:
         own = {**anatomy.namespace_of(base), **own}
     if base is cls:
         return _reduce_set if cls in _SETS else None
+    if base is object and _lists_its_fields(own):
+        return _reduce_fields
     if base is object and own.keys().isdisjoint(("__new__", "__getattr__", "__setattr__")):
         return None
     is_compiled = anatomy.native(cls, "__new__") is not anatomy.native(base, "__new__")
@@ -59,6 +61,23 @@ def reducer_for(cls: type) -> Reducer | None:
     if base is object and not trips and _takes(_own_new(own), 0) and "__slots__" not in own:
         return None
     return partial(_reduce, base, own, trips)
+
+
+def _lists_its_fields(own: dict[str, Any]) -> bool:
+    """Whether it is a frozen dataclass with slots, whose state is a list of bare values."""
+    is_generated = getattr(own.get("__getstate__"), "__module__", None) == "dataclasses"
+    return is_generated and own.keys().isdisjoint(("__reduce__", "__reduce_ex__"))
+
+
+def _reduce_fields(obj: Any, session: "Session") -> Any:
+    """The same pickle, in which paths and tensors' names have the fields' names."""
+    from dataclasses import fields
+
+    if session.purpose != "archive":
+        return NotImplemented
+    make, arguments, values, *_ = obj.__reduce_ex__(5)
+    named = [Named(field.name, value) for field, value in zip(fields(obj), values, strict=True)]
+    return Recipe(make, arguments, named)
 
 
 def _trips_when_blank(cls: type, base: Any) -> bool:
