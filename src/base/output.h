@@ -62,7 +62,8 @@ achar_status achar_output_commit(achar_output *output, achar_error *err);
 void achar_output_close(achar_output *output);
 
 /* Removes the temporary files that dead writers left in `folder`, for targets whose names begin
- * with `prefix`. A live writer holds a lock on its file, and a file that cannot be locked stays. */
+ * with `prefix`. A live writer holds a lock on its file, and a file that cannot be locked stays.
+ * So does one that another machine has written to within the hour. */
 achar_status achar_output_sweep(const char *folder, const char *prefix, size_t *removed,
                                 achar_error *err);
 

@@ -6,11 +6,13 @@
 #include <inttypes.h>
 #include <stdatomic.h>
 #include <stdio.h>
+#include <stdlib.h>
 #include <string.h>
 #include <sys/file.h>
 #include <time.h>
 #include <unistd.h>
 
+#include "base/crc32.h"
 #include "base/error.h"
 #include "base/file.h"
 #include "base/output.h"
@@ -26,7 +28,16 @@ enum {
     TAIL_LENGTH = sizeof MARK - 1 + DIGITS + sizeof ENDING - 1,
     KEPT_OF_TARGET = 100, /* some file systems allow only 143 bytes in a name */
     ATTEMPTS = 100,
+    HOST_SHIFT = 40,          /* the number's bits from here up tell machines apart */
+    LONGEST_SILENCE = 60 * 60 /* of a live writer, in seconds */
 };
+
+static uint64_t this_host(void)
+{
+    char name[256] = "";
+    (void)gethostname(name, sizeof name - 1);
+    return achar_crc32(0, name, strlen(name)) & UINT64_MAX >> HOST_SHIFT;
+}
 
 /* Only has to differ most of the time: O_EXCL settles the rest. */
 static uint64_t unusual_number(void)
@@ -34,8 +45,9 @@ static uint64_t unusual_number(void)
     static atomic_uint counter;
     struct timespec time = {0};
     (void)clock_gettime(CLOCK_REALTIME, &time);
-    return (uint64_t)getpid() << 40 ^ (uint64_t)time.tv_sec << 30 ^
-           ((uint64_t)time.tv_nsec + atomic_fetch_add(&counter, 1));
+    uint64_t number = (uint64_t)getpid() << 18 ^ (uint64_t)time.tv_sec << 30 ^
+                      ((uint64_t)time.tv_nsec + atomic_fetch_add(&counter, 1));
+    return this_host() << HOST_SHIFT | number % (UINT64_C(1) << HOST_SHIFT);
 }
 
 static size_t kept_length(const char *target)
@@ -90,11 +102,18 @@ static bool is_temporary(const char *name, const char *prefix)
            strcmp(digits + DIGITS, ENDING) == 0;
 }
 
+/* On many shared file systems, such as those over FUSE, a lock shows only on its own machine. */
+static bool may_be_written_elsewhere(const char *name, const struct stat *info)
+{
+    uint64_t number = strtoull(name + strlen(name) - strlen(ENDING) - DIGITS, NULL, 16);
+    return number >> HOST_SHIFT != this_host() && info->st_mtime > time(NULL) - LONGEST_SILENCE;
+}
+
 static bool remove_if_abandoned(int folder, const char *name)
 {
     struct stat info;
     if (achar_system.stat_at(folder, name, &info, AT_SYMLINK_NOFOLLOW) != 0 ||
-        !S_ISREG(info.st_mode))
+        !S_ISREG(info.st_mode) || may_be_written_elsewhere(name, &info))
         return false;
     int fd = achar_system.open_at(folder, name, O_RDONLY | O_NOFOLLOW | O_NONBLOCK, 0);
     bool removed = fd >= 0 && achar_system.lock(fd, LOCK_SH | LOCK_NB) == 0 &&

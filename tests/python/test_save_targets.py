@@ -11,6 +11,7 @@ import subprocess
 import sys
 import tempfile
 import threading
+import time
 from concurrent.futures import ThreadPoolExecutor
 
 import achar
@@ -313,14 +314,22 @@ def test_verify_finds_a_flipped_bit(path):
     assert "values" in str(caught.value)
 
 
+def leave_another_machines_file(path, seconds_ago):
+    left = path.with_name(f".{path.name}.achar-{'0' * 16}.tmp")
+    left.touch()
+    os.utime(left, (time.time() - seconds_ago,) * 2)
+
+
 def test_sweep_takes_only_what_a_dead_writer_left(path):
-    path.with_name(f".saved.achar-{'0' * 16}.tmp").touch()
+    leave_another_machines_file(path, 600)
+    assert sweep(str(path.parent), "sav") == 0
+    leave_another_machines_file(path, 4000)
     assert [sweep(str(path.parent), prefix) for prefix in ("other", "sav")] == [0, 1]
     assert_untouched(path)
 
 
 def test_a_large_save_clears_what_a_killed_one_left(path):
-    path.with_name(f".saved.achar-{'0' * 16}.tmp").touch()
+    leave_another_machines_file(path, 4000)
     achar.save(np.zeros(8_000_000), path, durable=False)
     assert os.listdir(path.parent) == [path.name]
     path.unlink()
