@@ -90,11 +90,12 @@ static int parse_options(const cli_call *call, achar_convert_options *options)
 
 /* A file that replaces itself keeps its format whatever its suffix, or an archive called model.pt
  * would lose all but its tensors for good. */
-static int choose_target(const cli_input *input, const char *path, achar_export_options *output)
+static int choose_target(const cli_input *input, const char *path, achar_convert_options *options)
 {
+    achar_export_options *output = &options->output;
     achar_error err;
-    bool keeps_format = !output->shard_size && cli_is_same_file(input->path, path) &&
-                        cli_own_target(input->reader, &output->target);
+    options->replaces_input = !output->shard_size && cli_is_same_file(input->reader->path, path);
+    bool keeps_format = options->replaces_input && cli_own_target(input->reader, &output->target);
     if (!keeps_format && achar_target_of(path, &output->target, &err) != ACHAR_OK)
         return cli_fail(NULL, &err);
     if (output->write.compress && output->target != ACHAR_TARGET_ARCHIVE)
@@ -242,7 +243,7 @@ static int run(const cli_call *call)
     if (status == CLI_FINE)
         status = cli_open(&input, call->operands[0]);
     if (status == CLI_FINE)
-        status = choose_target(&input, call->operands[1], &options.output);
+        status = choose_target(&input, call->operands[1], &options);
     if (status == CLI_FINE) {
         achar_error err;
         options.output.write.meter = cli_progress_begin("converting");

@@ -1,5 +1,6 @@
 #include "archive/convert.h"
 
+#include <inttypes.h>
 #include <stdarg.h>
 #include <stdio.h>
 
@@ -79,6 +80,25 @@ static achar_status choose_rows(converter *c, achar_error *err)
     return status;
 }
 
+/* What nobody asked to leave out must not be lost for good. */
+static achar_status check_replacement(const converter *c, achar_error *err)
+{
+    const achar_catalog *catalog = c->catalog;
+    if (catalog->reader->trailing)
+        return achar_fail(err, ACHAR_E_ARGUMENT, ACHAR_NO_OFFSET,
+                          "replacing the input would lose the %" PRIu64
+                          " bytes that follow its first object; name another output",
+                          catalog->reader->trailing);
+    for (size_t i = 0; i < catalog->count && !c->options->weights_only; i++)
+        if (catalog->rows[i].entry->view.dtype->type == ACHAR_OBJECT &&
+            achar_selection_takes(&c->selection, catalog->rows[i].key, c->renaming.names[i]))
+            return achar_fail(err, ACHAR_E_ARGUMENT, ACHAR_NO_OFFSET,
+                              "replacing the input would lose '%.200s', which holds Python "
+                              "objects; name another output, or --exclude it",
+                              catalog->rows[i].name);
+    return ACHAR_OK;
+}
+
 static void note_surprises(converter *c)
 {
     const achar_casting casting = {.to = c->options->output.dtype};
@@ -87,14 +107,13 @@ static void note_surprises(converter *c)
     const char *uncast = NULL, *counter = NULL, *objects = NULL;
     for (size_t i = c->catalog->count; i-- > 0;) {
         const achar_row *row = &c->catalog->rows[i];
-        const char *last = strrchr(row->name, '.');
         if (row->entry->view.dtype->type == ACHAR_OBJECT)
             objects = row->name;
         if (!c->taken[i] || !achar_casting_changes(&casting, row->entry->view.dtype))
             continue;
         if (torch_to_torch && row->entry->traits.kind == ACHAR_KIND_NUMPY)
             uncast = row->name;
-        else if (last && strcmp(last, ".step") == 0 && casting.to->size < sizeof(float))
+        else if (achar_is_step_count(row->entry))
             counter = row->name;
     }
     if (c->renaming.prefix && c->renaming.place == ACHAR_PREFIX_NOWHERE)
@@ -108,9 +127,14 @@ static void note_surprises(converter *c)
         note(c, "'%.200s' holds Python objects, which only unpickling could read", objects);
     if (uncast)
         note(c, "NumPy arrays inside a torch file, such as '%.200s', keep their type", uncast);
-    if (counter)
+    if (counter && c->conversion->kept_object)
+        note(c, "an optimizer's step counts, such as '%.200s', keep their type", counter);
+    else if (counter && casting.to->size < sizeof(float))
         note(c, "an optimizer's step counts, such as '%.200s', are rounded to %s too", counter,
              casting.to->name);
+    if (c->catalog->reader->trailing)
+        note(c, "the input's last %" PRIu64 " bytes follow its first object, and are left behind",
+             c->catalog->reader->trailing);
 }
 
 static achar_status export_rows(converter *c, const char *path, achar_error *err)
@@ -195,8 +219,10 @@ achar_status achar_convert(const achar_catalog *catalog, const char *path,
         status = achar_selection_plan(&c.selection, catalog, &c.renaming, options, arena, err);
     if (status == ACHAR_OK)
         status = choose_rows(&c, err);
+    if (status == ACHAR_OK && options->replaces_input)
+        status = check_replacement(&c, err);
     if (status == ACHAR_OK && options->output.dtype)
-        status = achar_find_unrounded(catalog->reader, c.unrounded, err);
+        status = achar_find_unrounded(catalog->reader, conversion->kept_object, c.unrounded, err);
     if (status == ACHAR_OK) {
         note_surprises(&c);
         status = write_rows(&c, path, err);

@@ -17,7 +17,8 @@ typedef struct achar_convert_options {
     bool unwrap;
     const char *strip_prefix;
     bool weights_only;
-    bool skips_absent; /* when tensors are written alone, an absent one is otherwise an error */
+    bool replaces_input; /* then leaving out what the output cannot hold is an error */
+    bool skips_absent;   /* when tensors are written alone, an absent one is otherwise an error */
 } achar_convert_options;
 
 /* Names borrow from the reader, and notes from `arena`. */

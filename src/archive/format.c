@@ -48,8 +48,9 @@ achar_status achar_reader_keep_text(achar_reader *reader, uint64_t offset, uint6
     if (!achar_within(offset, size, reader->input.size))
         return achar_fail(err, ACHAR_E_CORRUPT, reader->input.size,
                           "the file is cut short or damaged: it has %" PRIu64
-                          " bytes, and %s claims %" PRIu64,
-                          reader->input.size, what, size);
+                          " bytes, and %s claims %" PRIu64 "%s",
+                          reader->input.size, what, size,
+                          size > limit ? ", which is past the limit too" : "");
     if (size > limit)
         return achar_fail(err, ACHAR_E_LIMIT, offset,
                           "%s has %" PRIu64 " bytes; the limit is %" PRIu64, what, size, limit);

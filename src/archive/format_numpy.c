@@ -57,6 +57,7 @@ achar_status achar_npy_read_index(achar_reader *reader, achar_error *err)
     /* Like numpy.load, ignore whatever follows the array. */
     uint64_t size = member->data_offset + achar_view_nbytes(&reader->table.entries[0].view);
     member->size = member->stored_size = achar_min(size, member->size);
+    reader->trailing = reader->input.size - member->size;
     return ACHAR_OK;
 }
 

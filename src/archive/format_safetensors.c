@@ -30,7 +30,11 @@ bool achar_safetensors_probe(const achar_reader *reader)
     while (start < ACHAR_HEAD_SIZE - 1 && reader->head[start] &&
            strchr(" \t\r\n", reader->head[start]))
         start++;
-    return !reader->is_zip && reader->head[start] == '{' && achar_load_le(reader->head + 5, 3) == 0;
+    /* An absurd length is damage if what follows looks right, unless all of it is JSON. */
+    bool has_length = achar_load_le(reader->head + 5, 3) == 0 ||
+                      (reader->head[LENGTH_SIZE + 1] == '"' &&
+                       reader->head[achar_head_text_start(reader)] != '{');
+    return !reader->is_zip && reader->head[start] == '{' && has_length;
 }
 
 static void read_description(achar_json *json, description *tensor)

@@ -182,6 +182,8 @@ static achar_status add_storages(achar_reader *reader, const achar_pickle *objec
                                 "describes",
                                 i);
     }
+    if (status == ACHAR_OK)
+        reader->trailing = reader->input.size - offset;
     achar_map_free(&ids);
     achar_pickle_free(&keys);
     achar_free(bytes);

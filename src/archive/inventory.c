@@ -122,17 +122,39 @@ static bool holds_tensors(const achar_value *sequence)
     return first && achar_value_is_tensor(first);
 }
 
+/* The dense shape of a sparse tensor, which none of its parts tells; otherwise NULL. */
+static achar_value *sparse_shape(const achar_value *value)
+{
+    if (achar_value_is_rebuilt(value, "tensor_sparse"))
+        return achar_value_argument(value, 1);
+    if (!achar_value_is_call_of(value, "torch._utils", "_rebuild_sparse_tensor"))
+        return NULL;
+    /* It follows two parts, or the three of a compressed layout. */
+    achar_value *size = achar_value_item(achar_value_argument(value, 1), 2);
+    if (!achar_value_is_call_of(size, "torch", "Size"))
+        size = achar_value_item(achar_value_argument(value, 1), 3);
+    return achar_value_argument(size, 0);
+}
+
+/* Goes on into a value that has been summed up, since there may be code in it. */
+static bool enter_for_code(achar_walk *walk, achar_site site)
+{
+    site.aside = true;
+    return achar_walk_enter(walk, &site);
+}
+
 static achar_status visit(achar_walk *walk, const achar_site *site, void *context, achar_error *err)
 {
     survey *s = context;
     achar_value *value = site->value;
     const achar_path *path = site->path;
     bool is_bookkeeping = path && path->mapping && achar_value_spells(path->slot[-1], "_metadata");
+    achar_walk_into(walk, site, sparse_shape(value), "shape");
     if (is_bookkeeping || achar_value_is_tensor(value) ||
         (achar_value_is_rebuilt(value, "") && !achar_value_is_rebuilt(value, "array_scalar")))
         return ACHAR_OK;
     if (is_stored_function(value)) {
-        if (s->code.size < MOST_LISTED)
+        if (enter_for_code(walk, *site) && s->code.size < MOST_LISTED)
             note_function(s, walk, value);
         return ACHAR_OK;
     }
@@ -142,8 +164,11 @@ static achar_status visit(achar_walk *walk, const achar_site *site, void *contex
         achar_buffer_put_text(&s->code, "]}");
     }
     s->json.size = 0;
-    if (!holds_tensors(value) && achar_json_put_plain(&s->json, value))
+    if (!holds_tensors(value) && achar_json_put_plain(&s->json, value)) {
+        if (achar_value_item(value, 0) && !achar_value_is_atom(achar_value_item(value, 0)))
+            (void)enter_for_code(walk, *site);
         return add_value(s, walk, site) ? ACHAR_OK : achar_fail_memory(err);
+    }
     if (achar_walk_enter(walk, site) && achar_value_compiled_module(value) &&
         s->compiled.size < MOST_LISTED)
         note_compiled(s, walk, site);

@@ -145,11 +145,30 @@ static achar_status visit(achar_walk *walk, const achar_site *site, void *contex
     return ACHAR_OK;
 }
 
+/* Flattening a checkpoint hides where its dicts began, except for the customary name. */
+static bool add_flattened_scopes(planner *p)
+{
+    static const char ending[] = "state_dict.";
+    for (size_t i = 0; i < p->catalog->count; i++) {
+        achar_text name = achar_text_over(p->catalog->rows[i].key);
+        size_t size = next_step(name, 0);
+        if (size < strlen(ending) ||
+            !achar_text_starts(rest_of(name, size - strlen(ending)), ending) ||
+            scope_at(p->renaming, name, size) != ACHAR_NONE)
+            continue;
+        p->name.size = 0;
+        achar_buffer_put(&p->name, name.data, size);
+        if (!add_scopes(p))
+            return false;
+    }
+    return true;
+}
+
 static achar_status find_scopes(planner *p, achar_error *err)
 {
     const achar_reader *reader = p->catalog->reader;
     p->name.size = 0;
-    if (!add_scopes(p))
+    if (!add_scopes(p) || !add_flattened_scopes(p))
         return achar_fail_memory(err);
     achar_saved_object object;
     achar_status status = achar_saved_object_read(&object, reader, reader->pickle, err);

@@ -1,9 +1,11 @@
-/* From either torch format to the zip format. Storages are copied whole, so views stay views. */
+/* From either torch format to the zip format. Views stay views: a storage is copied whole, or after
+ * a selection as the ranges that are still in use. */
 #include "archive/casting.h"
 #include "archive/rewrite.h"
 #include "archive/saved_object.h"
 #include "archive/torch.h"
 #include "archive/torch_write.h"
+#include "archive/used_ranges.h"
 #include "base/checked.h"
 #include "base/error.h"
 #include "formats/pickle_write.h"
@@ -16,18 +18,26 @@ enum {
     MOST_PARTS = 256,
 };
 
+/* How many steps the name of a tensor's part can add to the tensor's own. */
+enum {
+    DEEPEST_PART = 4
+};
+
 typedef struct rewriter {
     const achar_rewrite *job;
     const achar_reader *reader;
     achar_pickle *pickle;
     achar_torch_maker maker;
     achar_casting casting;
-    uint32_t first_new_id; /* of the values that casting makes */
-    bool *has_tensor;      /* for each member, if some tensors are absent; otherwise NULL */
+    achar_used_ranges used; /* none without a selection */
+    achar_map wholes;       /* from the start of a listed name to whether any such is taken */
+    bool *has_unrounded;    /* for each member */
+    uint32_t first_new_id;  /* of the values that moving a tensor makes */
+    bool *has_tensor;       /* for each member, if some tensors are absent; otherwise NULL */
     achar_tensor *storages;
     size_t storage_count, storage_capacity;
     achar_map storage_keys;
-    achar_buffer name, new_name;
+    achar_buffer new_name;
 } rewriter;
 
 static size_t member_of(const rewriter *r, const achar_torch_storage *storage)
@@ -53,16 +63,15 @@ static bool lacks_data(const rewriter *r, const achar_value *value, unsigned dep
     return false;
 }
 
-static bool is_taken(rewriter *r, const char *name, const char *part)
+/* A sparse, nested or wrapper tensor is listed only by its parts, and stays if any of them does. */
+static bool is_taken(rewriter *r, const char *name, bool is_listed)
 {
-    r->name.size = 0;
-    achar_buffer_printf(&r->name, "%s%s", name, part);
-    const char *old_name = achar_buffer_text(&r->name);
-    if (!old_name)
-        return true;
-    (void)achar_rename(r->job->renaming, achar_text_over(old_name), 0, &r->new_name);
+    size_t has_taken_part = is_listed ? ACHAR_NONE : achar_map_get(&r->wholes, name, strlen(name));
+    if (has_taken_part != ACHAR_NONE)
+        return has_taken_part;
+    (void)achar_rename(r->job->renaming, achar_text_over(name), 0, &r->new_name);
     return r->new_name.failed ||
-           achar_selection_takes(r->job->selection, old_name, (const char *)r->new_name.data);
+           achar_selection_takes(r->job->selection, name, (const char *)r->new_name.data);
 }
 
 static bool drops(void *context, achar_value *tensor, const char *name)
@@ -73,18 +82,15 @@ static bool drops(void *context, achar_value *tensor, const char *name)
         ((entry != ACHAR_NONE && achar_entry_is_absent(&r->reader->table.entries[entry])) ||
          lacks_data(r, tensor, 0, &(unsigned){MOST_PARTS})))
         return true;
-    /* A sparse or nested tensor is listed only by its parts. */
-    bool has_parts = achar_value_is_call_of(tensor, "torch._utils", "_rebuild_sparse_tensor") ||
-                     achar_value_is_call_of(tensor, "torch._utils", "_rebuild_nested_tensor");
-    return r->job->selection->count && !is_taken(r, name, has_parts ? ".values" : "");
+    return r->job->selection->count && !is_taken(r, name, entry != ACHAR_NONE);
 }
 
-/* Adds the storage to the new file, once for each type that it is cast from. `cast_from` may be
- * NULL. Gives its persistent id there. */
-static achar_status add_storage(rewriter *r, const achar_torch_storage *storage,
-                                const achar_dtype *cast_from, achar_value **id, achar_error *err)
+/* Adds the storage to the new file, once as it is and once for each type that it is cast from.
+ * Gives its persistent id there. */
+static achar_status add_storage(rewriter *r, const achar_torch_storage *storage, bool casts,
+                                achar_value **id, achar_error *err)
 {
-    const achar_dtype *dtype = cast_from ? cast_from : storage->dtype;
+    const achar_dtype *dtype = storage->dtype, *cast_from = casts ? dtype : NULL;
     achar_arena *arena = &r->pickle->arena;
     size_t member = member_of(r, storage);
     /* The map's key, which begins with the shape and the stride of a view of the storage. */
@@ -99,7 +105,7 @@ static achar_status add_storage(rewriter *r, const achar_torch_storage *storage,
     if (!index || !storages)
         return achar_fail_memory(err);
     if (*index == ACHAR_NONE) {
-        bool swapped = cast_from && achar_torch_file_of(r->reader)->big_endian;
+        bool swapped = casts && achar_torch_file_of(r->reader)->big_endian;
         achar_tensor *data = &storages[ *index = r->storage_count++];
         *data = (achar_tensor){
             .view = {dtype, 1, &key[0], (const int64_t *)&key[1], .swapped = swapped},
@@ -107,17 +113,30 @@ static achar_status add_storage(rewriter *r, const achar_torch_storage *storage,
             .address = storage->view_offset,
             .absent = true, /* until the new pickle turns out to use it */
         };
-        if (cast_from && data->source && !achar_casting_apply(&r->casting, data))
+        if (casts && data->source && !achar_casting_apply(&r->casting, data))
             return achar_fail_memory(err);
         data->view.swapped = swapped;
     }
     const achar_view *view = &storages[*index].view;
-    *id = achar_torch_make_storage_id(&r->maker, *index, cast_from ? view->dtype : dtype,
+    *id = achar_torch_make_storage_id(&r->maker, *index, casts ? view->dtype : dtype,
                                       achar_view_nbytes(view), storage->location);
     return *id ? ACHAR_OK : achar_fail_memory(err);
 }
 
-static achar_status cast_tensor(rewriter *r, achar_value *value, const achar_torch_call *call,
+/* Narrows the storage to the range in use around the entry. False if that changes nothing. */
+static bool narrow(const rewriter *r, const achar_entry *entry, achar_torch_storage *storage)
+{
+    const achar_used_range *range = achar_used_range_around(&r->used, entry);
+    if (!range || range->end - range->begin >= storage->view_size ||
+        (entry->offset - range->begin) % entry->view.dtype->size)
+        return false;
+    storage->view_offset = range->begin;
+    storage->view_size = range->end - range->begin;
+    return true;
+}
+
+/* Gives the tensor a storage that is cast, narrowed or both, if it needs one. */
+static achar_status move_tensor(rewriter *r, achar_value *value, achar_torch_call *call,
                                 achar_error *err)
 {
     achar_torch_storage storage;
@@ -126,13 +145,21 @@ static achar_status cast_tensor(rewriter *r, achar_value *value, const achar_tor
         member_of(r, &storage) == ACHAR_NONE)
         return ACHAR_OK;
     achar_status status = achar_torch_describe(r->reader, value, &r->pickle->arena, &entry, err);
-    const achar_dtype *from = entry.view.dtype, *to = r->casting.to;
-    if (status != ACHAR_OK || !achar_casting_changes(&r->casting, from))
+    if (status != ACHAR_OK)
         return status;
+    storage.dtype = entry.view.dtype;
+    bool casts = achar_casting_changes(&r->casting, storage.dtype) &&
+                 (entry.view.ndim || !r->has_unrounded[entry.member]);
+    if (narrow(r, &entry, &storage))
+        call->offset = achar_value_new_int(
+            r->pickle, (int64_t)((entry.offset - storage.view_offset) / storage.dtype->size));
+    else if (!casts)
+        return ACHAR_OK;
     achar_value *id;
-    if ((status = add_storage(r, &storage, from, &id, err)) != ACHAR_OK)
+    if ((status = add_storage(r, &storage, casts, &id, err)) != ACHAR_OK)
         return status;
-    achar_value *made = achar_torch_retype_tensor(&r->maker, id, to, call);
+    achar_value *made =
+        achar_torch_retype_tensor(&r->maker, id, casts ? r->casting.to : storage.dtype, call);
     if (!made)
         return achar_fail_memory(err);
     *call->callable = made->object->callable;
@@ -142,8 +169,18 @@ static achar_status cast_tensor(rewriter *r, achar_value *value, const achar_tor
     return ACHAR_OK;
 }
 
-/* A quantized tensor's scales keep their type. */
-static achar_status visit_to_cast(achar_walk *walk, const achar_site *site, void *context,
+static achar_status retype_declaration(rewriter *r, achar_value *value, achar_error *err)
+{
+    achar_value **slot = achar_torch_declared_dtype(value);
+    const achar_dtype *dtype = slot ? achar_as_torch_dtype(*slot) : NULL;
+    if (!dtype || !achar_casting_changes(&r->casting, dtype))
+        return ACHAR_OK;
+    *slot = achar_torch_make_dtype(r->pickle, r->casting.to);
+    return *slot ? ACHAR_OK : achar_fail_memory(err);
+}
+
+/* A quantized tensor stays as it is, scales included. */
+static achar_status visit_to_move(achar_walk *walk, const achar_site *site, void *context,
                                   achar_error *err)
 {
     achar_torch_call call;
@@ -152,7 +189,8 @@ static achar_status visit_to_cast(achar_walk *walk, const achar_site *site, void
         return ACHAR_OK;
     if (!achar_walk_tensor_parts(walk, site))
         (void)achar_walk_enter(walk, site);
-    return dense ? cast_tensor(context, site->value, &call, err) : ACHAR_OK;
+    return dense ? move_tensor(context, site->value, &call, err)
+                 : retype_declaration(context, site->value, err);
 }
 
 /* The zip format has neither parts of storages nor classes among its persistent ids. */
@@ -167,7 +205,7 @@ static achar_status renew_ids(rewriter *r, achar_error *err)
             value->kind = ACHAR_VALUE_GLOBAL;
             value->global = class->global;
         } else if (achar_as_torch_storage(value, &storage)) {
-            status = add_storage(r, &storage, NULL, &value->persistent_id, err);
+            status = add_storage(r, &storage, false, &value->persistent_id, err);
         }
     }
     return status;
@@ -218,31 +256,55 @@ static achar_status write_file(const rewriter *r, const achar_buffer *bytes, ach
 }
 
 /* Where tensors are absent, a storage can be relied on only if one that is present lies in it. */
-static bool find_sound_members(rewriter *r)
+static bool study_members(rewriter *r)
 {
     const achar_table *table = &r->reader->table;
     bool *has_tensor = achar_arena_array(&r->pickle->arena, table->member_count, sizeof(bool));
-    for (size_t i = 0; has_tensor && i < table->entry_count; i++) {
-        if (achar_entry_is_absent(&table->entries[i]))
+    r->has_unrounded = achar_arena_array(&r->pickle->arena, table->member_count, sizeof(bool));
+    if (!has_tensor || !r->has_unrounded)
+        return false;
+    for (size_t i = 0; i < table->entry_count; i++) {
+        size_t member = table->entries[i].member;
+        if (member == ACHAR_NONE) {
             r->has_tensor = has_tensor;
-        else
-            has_tensor[table->entries[i].member] = true;
+        } else {
+            has_tensor[member] = true;
+            r->has_unrounded[member] |= r->job->unrounded[i];
+        }
     }
-    return has_tensor != NULL;
+    return true;
+}
+
+static bool study_selection(rewriter *r)
+{
+    const achar_catalog *catalog = r->job->catalog;
+    for (size_t i = 0; i < catalog->count; i++) {
+        const char *name = catalog->rows[i].name;
+        for (size_t size = strlen(name), steps = 0; size-- > 0 && steps < DEEPEST_PART;) {
+            if (name[size] != '.')
+                continue;
+            size_t *taken = achar_map_place(&r->wholes, name, size);
+            if (!taken)
+                return false;
+            *taken = *taken == true || r->job->taken[i];
+            steps++;
+        }
+    }
+    return achar_find_used_ranges(&r->used, catalog, r->job->taken, &r->pickle->arena);
 }
 
 static achar_status edit(rewriter *r, achar_error *err)
 {
     achar_key_editing editing = {
         .renaming = r->job->renaming, .drops = drops, .context = r, .owns_names = true};
-    if (!find_sound_members(r))
+    if (!study_members(r) || (r->job->selection->count && !study_selection(r)))
         return achar_fail_memory(err);
     achar_status status = achar_edit_keys(r->pickle, &editing, err);
-    if (status == ACHAR_OK && (r->name.failed || r->new_name.failed))
+    if (status == ACHAR_OK && r->new_name.failed)
         return achar_fail_memory(err);
     r->first_new_id = r->pickle->value_count;
-    if (status == ACHAR_OK && r->casting.to)
-        status = achar_pickle_walk(r->pickle, false, visit_to_cast, r, err);
+    if (status == ACHAR_OK && (r->casting.to || r->used.count))
+        status = achar_pickle_walk(r->pickle, false, visit_to_move, r, err);
     return status == ACHAR_OK ? renew_ids(r, err) : status;
 }
 
@@ -265,7 +327,7 @@ achar_status achar_rewrite_torch(const achar_rewrite *rewrite, achar_error *err)
     if (status == ACHAR_OK)
         status = write_file(&r, &bytes, err);
     achar_buffer_free(&bytes);
-    achar_buffer_free(&r.name);
+    achar_map_free(&r.wholes);
     achar_buffer_free(&r.new_name);
     achar_map_free(&r.storage_keys);
     achar_free(r.storages);

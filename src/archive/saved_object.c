@@ -25,6 +25,7 @@ void achar_saved_object_free(achar_saved_object *object)
 bool achar_value_is_mapping(const achar_value *value)
 {
     return achar_value_is(value, ACHAR_VALUE_DICT) ||
+           (achar_value_is(value, ACHAR_VALUE_OBJECT) && value->object->pairs.capacity) ||
            achar_value_is_call_of(value, "collections", "OrderedDict") ||
            achar_value_is_call_of(value, "collections", "defaultdict");
 }

@@ -18,7 +18,7 @@ achar_status achar_saved_object_read(achar_saved_object *object, const achar_rea
 
 void achar_saved_object_free(achar_saved_object *object);
 
-/* A dict, or one of the standard library's kinds of dict. */
+/* A dict, one of the standard library's kinds of dict, or an object that was filled like one. */
 bool achar_value_is_mapping(const achar_value *value);
 
 /* A tensor, a storage or an array, as either torch or achar pickles it. */

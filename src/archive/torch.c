@@ -108,6 +108,13 @@ static achar_status lay_out_storage(const achar_torch_storage *storage, achar_ar
     return achar_entry_pack(entry, arena, false, NULL, err);
 }
 
+/* Before 0.4 there were no scalars, and a tensor without dimensions was empty. */
+static bool is_old_empty_tensor(const achar_torch_call *call, const achar_torch_storage *storage)
+{
+    const achar_value *sizes = plain_sizes(call->shape);
+    return !call->requires_grad && !storage->view_size && sizes && !sizes->items.count;
+}
+
 achar_status achar_torch_describe(const achar_reader *reader, achar_value *value,
                                   achar_arena *arena, achar_entry *entry, achar_error *err)
 {
@@ -127,8 +134,9 @@ achar_status achar_torch_describe(const achar_reader *reader, achar_value *value
 
     /* The shape of these counts values that are smaller than a byte, so the bytes are listed. */
     bool sub_byte = dtype->type == ACHAR_QUINT4X2 || dtype->type == ACHAR_QUINT2X4;
-    achar_status status = is_tensor && !sub_byte ? lay_out_call(&call, arena, entry, err)
-                                                 : lay_out_storage(&storage, arena, entry, err);
+    bool is_view = is_tensor && !sub_byte && !is_old_empty_tensor(&call, &storage);
+    achar_status status = is_view ? lay_out_call(&call, arena, entry, err)
+                                  : lay_out_storage(&storage, arena, entry, err);
     if (status != ACHAR_OK)
         return status;
     achar_extent extent;

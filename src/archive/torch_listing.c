@@ -173,16 +173,18 @@ static achar_status lay_out_array(const achar_pickled_array *array, achar_arena 
     return ACHAR_OK;
 }
 
-static achar_status describe_array(listing *l, const achar_pickled_array *array, achar_entry *entry,
-                                   achar_error *err)
+static achar_status describe_array(listing *l, achar_walk *walk, const achar_pickled_array *array,
+                                   achar_entry *entry, achar_error *err)
 {
     achar_arena *arena = &l->table->arena;
     if (!achar_value_is_call_of(array->dtype, "numpy", "dtype"))
         return ACHAR_OK;
     made *type = &l->made[array->dtype->id], *data = &l->made[array->data->id];
     achar_status status = ACHAR_OK;
-    if (!type->dtype)
-        status = achar_pickled_dtype(array->dtype, arena, &type->dtype, err);
+    /* Records that share their fields spell out to far more than the pickle holds. */
+    if (!type->dtype &&
+        (status = achar_pickled_dtype(array->dtype, arena, &type->dtype, err)) == ACHAR_OK)
+        (void)achar_walk_spend(walk, strlen(type->dtype->descr));
     if (status == ACHAR_OK && !data->member) {
         achar_text bytes;
         status = achar_pickled_bytes(array->data, arena, &bytes, err);
@@ -227,7 +229,7 @@ static achar_status list_value(listing *l, achar_walk *walk, const achar_site *s
 
     achar_entry entry = {0};
     achar_status status =
-        is_array ? describe_array(l, &array, &entry, err)
+        is_array ? describe_array(l, walk, &array, &entry, err)
                  : achar_torch_describe(l->reader, value, &l->table->arena, &entry, err);
     if (status == ACHAR_OK && achar_entry_is_absent(&entry) && !l->reader->salvaging)
         status = achar_fail(err, ACHAR_E_CORRUPT, ACHAR_NO_OFFSET,

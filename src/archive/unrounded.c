@@ -1,5 +1,6 @@
 #include "archive/unrounded.h"
 
+#include "archive/format.h"
 #include "archive/saved_object.h"
 #include "formats/pickle_walk.h"
 
@@ -38,10 +39,18 @@ static bool is_part_of_quantized(const achar_reader *reader, const char *name)
     return type >= ACHAR_QINT8 && type <= ACHAR_QUINT2X4;
 }
 
-achar_status achar_find_unrounded(const achar_reader *reader, bool *unrounded, achar_error *err)
+bool achar_is_step_count(const achar_entry *entry)
+{
+    const char *state = strstr(entry->name, "state.");
+    return !entry->view.ndim && state && achar_ends_with(state + strlen("state."), ".step");
+}
+
+achar_status achar_find_unrounded(const achar_reader *reader, bool resumable, bool *unrounded,
+                                  achar_error *err)
 {
     for (size_t i = 0; i < reader->table.entry_count; i++)
-        unrounded[i] = is_part_of_quantized(reader, reader->table.entries[i].name);
+        unrounded[i] = is_part_of_quantized(reader, reader->table.entries[i].name) ||
+                       (resumable && achar_is_step_count(&reader->table.entries[i]));
     achar_saved_object object;
     achar_status status = achar_saved_object_read(
         &object, reader, reader->manifest.data ? reader->pickle : ACHAR_NONE, err);

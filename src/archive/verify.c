@@ -31,25 +31,27 @@ static achar_status keep_faults(achar_verdict *verdict, char *const *faults, siz
     return ACHAR_OK;
 }
 
-static achar_status list_findings(const achar_table *table, achar_verdict *verdict,
+static achar_status list_findings(const achar_reader *reader, achar_verdict *verdict,
                                   achar_error *err)
 {
+    const achar_table *table = &reader->table;
     if (!verdict->damaged_members && !verdict->absent_tensors)
         return ACHAR_OK;
     bool *holds_tensor =
         achar_arena_array(&verdict->arena, table->member_count, sizeof *holds_tensor);
     achar_finding *next = verdict->findings = achar_arena_array(
-        &verdict->arena, table->entry_count + verdict->damaged_members, sizeof *next);
+        &verdict->arena, reader->entry_names.count + verdict->damaged_members, sizeof *next);
     if (!holds_tensor || !next)
         return achar_fail_memory(err);
     for (size_t i = 0; i < table->entry_count; i++) {
         const achar_entry *entry = &table->entries[i];
-        if (achar_entry_is_absent(entry)) {
-            *next++ = (achar_finding){entry->name, "the file has no data for the tensor"};
-        } else if (verdict->faults[entry->member]) {
-            *next++ = (achar_finding){entry->name, verdict->faults[entry->member]};
+        bool absent = achar_entry_is_absent(entry);
+        const char *fault =
+            absent ? "the file has no data for the tensor" : verdict->faults[entry->member];
+        if (!absent)
             holds_tensor[entry->member] = true;
-        }
+        for (size_t j = 0; fault && j <= entry->alias_count; j++)
+            *next++ = (achar_finding){j ? entry->aliases[j - 1] : entry->name, fault};
     }
     for (size_t i = 0; i < table->member_count; i++)
         if (verdict->faults[i] && !holds_tensor[i])
@@ -78,7 +80,7 @@ achar_status achar_reader_verify(const achar_reader *reader, achar_verdict *verd
     if (status == ACHAR_OK)
         status = keep_faults(verdict, faults, count, err);
     if (status == ACHAR_OK)
-        status = list_findings(&reader->table, verdict, err);
+        status = list_findings(reader, verdict, err);
     for (size_t i = 0; faults && i < count; i++)
         achar_free(faults[i]);
     achar_free(faults);

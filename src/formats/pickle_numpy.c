@@ -37,7 +37,8 @@ static const achar_value *bytes_in(const achar_value *value)
     }
     if (achar_value_is_call_of(value, "__builtin__", "bytes") && !achar_value_argument(value, 0))
         return value->object->arguments;
-    bool plain = value && value->kind >= ACHAR_VALUE_OLD_STR && value->kind <= ACHAR_VALUE_BYTEARRAY;
+    bool plain =
+        value && value->kind >= ACHAR_VALUE_OLD_STR && value->kind <= ACHAR_VALUE_BYTEARRAY;
     return plain ? value : NULL;
 }
 
@@ -204,6 +205,15 @@ static bool put_record(achar_buffer *out, const achar_value *state, unsigned dep
     return whole;
 }
 
+/* A type of another library, such as ml_dtypes.bfloat16, is given by its class. */
+static bool put_foreign(achar_buffer *out, const achar_global *class, int64_t size)
+{
+    achar_buffer_put_text(out, "[('");
+    bool fits = put_escaped(out, &(achar_value){.kind = ACHAR_VALUE_STR, .text = class->name});
+    achar_buffer_printf(out, "', '|V%" PRId64 "')]", size);
+    return fits;
+}
+
 static bool put_descr(achar_buffer *out, const achar_value *dtype, unsigned depth)
 {
     const achar_value *state = achar_value_state(dtype);
@@ -211,7 +221,9 @@ static bool put_descr(achar_buffer *out, const achar_value *dtype, unsigned dept
         return false;
     if (achar_value_is(achar_value_item(state, NAMES_AT), ACHAR_VALUE_TUPLE))
         return put_record(out, state, depth);
-    return put_simple(out, dtype, state);
+    const achar_value *code = achar_value_argument(dtype, 0);
+    return achar_value_is(code, ACHAR_VALUE_GLOBAL) ? put_foreign(out, code->global, size_of(dtype))
+                                                    : put_simple(out, dtype, state);
 }
 
 achar_status achar_pickled_dtype(const achar_value *value, achar_arena *arena,

@@ -211,6 +211,13 @@ static void enter_state(achar_walk *walk, achar_site site, achar_value *state)
     }
 }
 
+/* A dict whose keys can be used as attributes may hold each item in both places. */
+static bool mirrors(achar_value *state, achar_value *mapping)
+{
+    return count_pairs(state) && count_pairs(state) == count_pairs(mapping) &&
+           achar_value_pairs(state)->at[0] == achar_value_pairs(mapping)->at[0];
+}
+
 static void enter_object(achar_walk *walk, achar_site site)
 {
     achar_object *object = site.value->object;
@@ -224,8 +231,10 @@ static void enter_object(achar_walk *walk, achar_site site)
     achar_walk_into(walk, &site, object->keywords, NULL);
     enter_items(walk, site, &object->items);
     enter_pairs(walk, site, site.value);
-    for (size_t i = 0; i < object->states.count; i++)
-        enter_state(walk, site, object->states.at[i]);
+    for (size_t i = 0; i < object->states.count; i++) {
+        achar_value *state = object->states.at[i];
+        enter_state(walk, mirrors(state, site.value) ? set_aside(site) : site, state);
+    }
     for (size_t i = 0; i < object->effects.count; i++)
         enter_state(walk, site, achar_value_argument(object->effects.at[i], 1));
 }

@@ -189,6 +189,19 @@ bool achar_is_torch_tensor(achar_value *value)
            is_utility(*call.callable, "_rebuild_meta_tensor_no_storage");
 }
 
+achar_value **achar_torch_declared_dtype(achar_value *value)
+{
+    if (value->kind != ACHAR_VALUE_OBJECT)
+        return NULL;
+    achar_torch_call call = inner_call(value);
+    bool is_wrapper = is_utility(*call.callable, "_rebuild_wrapper_subclass");
+    size_t position = is_wrapper ? 1 : 0;
+    bool declares = is_wrapper || is_utility(*call.callable, "_rebuild_meta_tensor_no_storage");
+    return declares && achar_value_item(*call.arguments, position)
+               ? &(*call.arguments)->items.at[position]
+               : NULL;
+}
+
 bool achar_walk_tensor_parts(achar_walk *walk, const achar_site *site)
 {
     static const char *const nested[] = {"values", "sizes", "strides", "offsets", NULL};
@@ -264,6 +277,11 @@ achar_value *achar_torch_make_storage_id(achar_torch_maker *maker, size_t key,
     return achar_value_new_tuple(pickle, fields, ACHAR_COUNT(fields));
 }
 
+achar_value *achar_torch_make_dtype(achar_pickle *pickle, const achar_dtype *dtype)
+{
+    return achar_value_new_global(pickle, achar_text_over("torch"), achar_text_over(dtype->name));
+}
+
 static achar_value *make_ordered_dict(achar_torch_maker *maker)
 {
     return achar_value_new_call(maker->pickle,
@@ -290,8 +308,7 @@ achar_value *achar_torch_retype_tensor(achar_torch_maker *maker, achar_value *st
     size_t count = 6;
     bool untyped = !storage_classes[dtype->type];
     if (untyped)
-        arguments[count++] =
-            achar_value_new_global(pickle, achar_text_over("torch"), achar_text_over(dtype->name));
+        arguments[count++] = achar_torch_make_dtype(pickle, dtype);
     if (call->metadata)
         arguments[count++] = call->metadata;
     return achar_value_new_call(pickle,

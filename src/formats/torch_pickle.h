@@ -36,6 +36,9 @@ bool achar_is_torch_tensor(achar_value *value);
 /* The type that a global such as torch.bfloat16 names, or NULL. */
 const achar_dtype *achar_as_torch_dtype(const achar_value *value);
 
+/* Where a meta or wrapper tensor, which has no storage, holds its dtype; otherwise NULL. */
+achar_value **achar_torch_declared_dtype(achar_value *value);
+
 /* For a visitor: goes on to the tensors that a parameter, or a sparse, nested, quantized or
  * subclassed tensor, is made of. False if the value is no kind of tensor. */
 bool achar_walk_tensor_parts(achar_walk *walk, const achar_site *site);
@@ -48,6 +51,8 @@ typedef struct achar_torch_maker {
 
 /* Whether torch.load can rebuild a dense tensor of this type from its elements alone. */
 bool achar_torch_has_dtype(const achar_dtype *dtype);
+
+achar_value *achar_torch_make_dtype(achar_pickle *pickle, const achar_dtype *dtype);
 
 /* The tuple that is the persistent id of storage number `key`. */
 achar_value *achar_torch_make_storage_id(achar_torch_maker *maker, size_t key,

@@ -201,6 +201,22 @@ def test_verify_names_each_damaged_tensor(command, tmp_path):
     assert report(command("verify", "--json", "a.npz"), status=1)["ok"] is False
 
 
+def test_verify_names_a_tied_tensor_under_each_name(command, tmp_path):
+    weight = np.frombuffer(b"w" * 64, "u1")
+    achar.save({"embed": weight, "head": weight}, tmp_path / "a.npz")
+    flip(tmp_path / "a.npz", b"w" * 64)
+    verdict = report(command("verify", "--json", "a.npz"), status=1)
+    assert [fault["name"] for fault in verdict["damaged"]] == ["embed", "head"]
+
+
+@pytest.mark.parametrize("length", [200_000_000, 1 << 40, (1 << 64) - 1])
+def test_an_absurd_header_length_is_named(command, tmp_path, length):
+    (tmp_path / "a").write_bytes(struct.pack("<Q", length) + b'{"__metadata__":{}}')
+    done = command("ls", "a")
+    assert done.returncode == 1
+    assert f"safetensors header claims {length}, which is past the limit" in done.stderr
+
+
 def test_verify_says_when_there_is_nothing_to_check(command, tmp_path):
     np.save(tmp_path / "a.npy", np.ones(3))
     assert "has no checksums" in command("verify", "a.npy").stdout

@@ -97,6 +97,8 @@ def test_what_a_format_cannot_hold(convert, command, tmp_path):
         ("module.a.module.w module.submodule.w", "--unwrap", "a.module.w submodule.w"),
         ("_orig_mod.module.w _orig_mod.b", "--unwrap", "module.w b"),
         ("module.w n_averaged", "--unwrap", "module.w n_averaged"),
+        ("state_dict.module.w best", "--unwrap", "state_dict.w best"),
+        ("encoder.module.w best", "--unwrap", "encoder.module.w best"),
         ("net.a net.b other.net.c", "--strip-prefix net.", "a b other.net.c"),
         ("net.a net_ema.a", "--strip-prefix net", "a net_ema.a"),
         ("net.module.a step", "--strip-prefix net. --unwrap", "a step"),
@@ -177,6 +179,20 @@ def test_a_file_that_replaces_itself_keeps_its_format(convert, tmp_path, name):
     achar.save({"module.w": np.ones(1), "epoch": 3}, tmp_path / name)
     convert(name, f"./{name}", "--unwrap")
     assert achar.load(tmp_path / name) == {"w": 1, "epoch": 3}
+
+
+def test_replacing_the_input_loses_nothing_unasked(convert, command, tmp_path):
+    np.savez(tmp_path / "objects.npz", w=np.ones(2), config=np.array({}))
+    with (tmp_path / "two.npz").open("wb") as file:
+        np.save(file, np.ones(2))
+        np.save(file, np.zeros(2))
+    for name, words in (("objects.npz", "lose 'config'"), ("two.npz", "lose the 144 bytes")):
+        before = (tmp_path / name).read_bytes()
+        done = command("convert", name, name, "--dtype", "float16")
+        assert (done.returncode, (tmp_path / name).read_bytes()) == (2, before)
+        assert words in done.stderr
+    assert "last 144 bytes" in convert("two.npz", "one.npz")["notes"][0]
+    assert convert("objects.npz", "objects.npz", "--exclude", "config")["tensors"] == 1
 
 
 def test_a_prefix_can_take_a_level_of_nesting_away(convert, tmp_path):

@@ -11,6 +11,7 @@ import zipfile
 from collections import OrderedDict
 
 import achar
+import ml_dtypes
 import numpy as np
 import pytest
 import torch
@@ -47,6 +48,31 @@ class Net(nn.Module):
 
 
 class Marked(torch.Tensor):
+    pass
+
+
+class Wrapper(torch.Tensor):
+    """Holds its data in an attribute, as DTensor and torchao's tensors do."""
+
+    def __new__(cls, inner):
+        self = torch.Tensor._make_wrapper_subclass(cls, inner.shape, dtype=inner.dtype)
+        self.inner = inner
+        return self
+
+    @classmethod
+    def __torch_dispatch__(cls, *arguments, **options):
+        raise NotImplementedError
+
+
+class Attributes(dict):
+    """Holds each item as an attribute too, as EasyDict does."""
+
+    def __init__(self, **items):
+        super().__init__(items)
+        vars(self).update(items)
+
+
+class Weights(dict):
     pass
 
 
@@ -225,6 +251,65 @@ def test_selecting_drops_keys_and_their_bytes(ask, save, listed):
     assert listed("b.pt") == list(net.state_dict())
 
 
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float16, torch.float8_e5m2], ids=str)
+def test_selecting_a_view_leaves_its_neighbours_behind(ask, save, dtype):
+    flat = torch.arange(1000.0)
+    kept = {
+        "first": nn.Parameter(flat[10:16].view(2, 3).t()),
+        "overlapping": flat[14:20],
+        "far": flat[900:903],
+        "empty": flat[500:500],
+    }
+    save(kept | {"secret": flat[20:900]})
+    ask("convert", "a.pt", "a.pt", "--exclude", "secret", "--dtype", dtype)
+    back = torch.load("a.pt", weights_only=True)
+    assert list(back) == list(kept)
+    for name, tensor in kept.items():
+        assert (type(back[name]), back[name].stride()) == (type(tensor), tensor.stride())
+        assert_same(back[name].float(), tensor.to(dtype).float())
+    storages = [tensor.untyped_storage() for tensor in back.values()]
+    assert [storage.nbytes() // dtype.itemsize for storage in storages] == [10, 10, 3, 0]
+    assert storages[0].data_ptr() == storages[1].data_ptr()
+
+
+def test_selecting_a_part_keeps_the_tensor(ask):
+    sparse = nn.Parameter(torch.eye(2).to_sparse())
+    meta = torch.empty(2, device="meta")
+    torch.save({"w": Wrapper(torch.ones(2)), "s": sparse, "m": meta, "x": torch.ones(1)}, "a.pt")
+    ask("convert", "a.pt", "b.pt", "--select", "[ws].*")
+    assert list(torch.load("b.pt", weights_only=False)) == ["w", "s"]
+    ask("convert", "a.pt", "b.pt", "--dtype", "float16")
+    back = torch.load("b.pt", weights_only=False)
+    assert back["w"].dtype == back["w"].inner.dtype == back["m"].dtype == torch.float16
+
+
+def test_step_counts_are_not_rounded_where_training_can_go_on(ask):
+    _, checkpoint = trained(lambda net: net)
+    checkpoint["optimizer"]["state"][0]["step"].fill_(1001)
+    torch.save(checkpoint, "a.pt")
+    achar.save(checkpoint, "a.npz")
+    for path in ("a.pt", "a.npz"):
+        assert "keep their type" in ask("convert", path, path, "--dtype", "bfloat16")["notes"][0]
+        state = achar.load(path)["optimizer"]["state"][0]
+        assert (state["step"].item(), state["exp_avg"].dtype) == (1001, torch.bfloat16)
+
+
+def test_subclasses_of_dict(ask, listed):
+    torch.save(Attributes(model=Weights({"module.w": torch.ones(1)}), epoch=1), "a.pt")
+    assert listed("a.pt") == ["model.module.w"]
+    ask("convert", "a.pt", "a.pt", "--unwrap")
+    back = torch.load("a.pt", weights_only=False)
+    assert list(back["model"]) == list(back.model) == ["w"]
+
+
+def test_a_second_object_in_a_legacy_file_is_not_lost(ask, command):
+    with open("a.pt", "wb") as file:
+        for name in ("model", "optimizer"):
+            torch.save({name: torch.ones(1)}, file, _use_new_zipfile_serialization=False)
+    assert "follow its first object" in ask("convert", "a.pt", "b.pt")["notes"][0]
+    assert command("convert", "a.pt", "a.pt").returncode == 2
+
+
 @pytest.mark.parametrize("wrap", [lambda net: net, nn.DataParallel, compiled])
 def test_a_whole_model(ask, save, listed, command, wrap):
     net = Net().eval()
@@ -292,6 +377,9 @@ def test_tensors_that_are_made_of_parts(ask, save, listed):
     assert flat["whole.scale"].item() == 0.1
 
     achar.save(tensors, "a.npz")
+    for path in ("a.pt", "a.npz"):
+        values = ask("info", path)["values"]
+        assert values["coo.shape"] == values["csr.shape"] == [3, 3]
     ask("convert", "a.npz", "b.npz", "--dtype", "float16", "--exclude", "csr*")
     ask("convert", "a.pt", "b.pt", "--dtype", "float16", "--exclude", "csr*")
     for back in (torch.load("b.pt", weights_only=False), achar.load("b.npz", trust=True)):
@@ -327,6 +415,12 @@ def test_numpy_and_plain_values_inside(ask, save, protocol):
         np.testing.assert_array_equal(back[name], array, strict=array.dtype.isnative)
 
 
+def test_an_array_of_another_librarys_type(ask):
+    torch.save({"w": np.array([1.5, -2], ml_dtypes.bfloat16)}, "a.pt")
+    shown = ask("show", "a.pt", "w")
+    assert (shown["dtype"], shown["values"]) == ("bfloat16", [1.5, -2])
+
+
 def test_info_finds_code_in_a_torch_file(ask):
     import cloudpickle
 
@@ -338,6 +432,10 @@ def test_info_finds_code_in_a_torch_file(ask):
         "script",
         ["pytest"],
     )
+    inner = types.FunctionType((lambda: 0).__code__, {"__name__": "helpers"})
+    function.__globals__["pytest"] = inner
+    torch.save({"many": [function] * 40}, "a.pt", pickle_module=cloudpickle)
+    assert [code["module"] for code in ask("info", "a.pt")["code"]] == ["script", "helpers"]
     torch.save([compiled(Net())], "a.pt", _use_new_zipfile_serialization=False)
     info = ask("info", "a.pt")
     assert {"kind": "source", "name": "Net", "module": __name__, "globals": []} in info["code"]
@@ -366,6 +464,15 @@ def test_tensors_as_the_first_releases_pickled_them(ask):
     assert ask("show", "a.pt", "w")["values"] == expected.reshape(-1).tolist() == [1, 3, 2, 4]
     ask("convert", "a.pt", "b.pt", "--dtype", "float16")
     assert_same(torch.load("b.pt", weights_only=True)["w"], expected.half())
+
+
+def test_an_empty_tensor_from_before_there_were_scalars(ask):
+    class Old:
+        def __reduce__(self):
+            return torch._utils._rebuild_tensor, (torch.ones(0).storage(), 0, (), ())
+
+    torch.save({"w": Old()}, "a.pt", _use_new_zipfile_serialization=False)
+    assert ask("show", "a.pt", "w")["shape"] == [0]
 
 
 @pytest.mark.parametrize("mtime", [0, 0.5])
