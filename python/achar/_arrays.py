@@ -6,23 +6,12 @@ from typing import Any
 
 from achar._errors import CorruptError, LoadError
 from achar._native.archive import Block, Entry
-
-# The types that ml_dtypes encodes as the tensor table does.
-_ML_DTYPES = frozenset(
-    {
-        "bfloat16",
-        "float8_e4m3fn",
-        "float8_e4m3fnuz",
-        "float8_e5m2",
-        "float8_e5m2fnuz",
-        "float8_e8m0fnu",
-    }
-)
+from achar._view import ML_DTYPES
 
 
 def numpy_dtype(entry: Entry, *, or_opaque: bool = False) -> Any:
     """The entry's type. One that NumPy lacks comes from ml_dtypes, or is a named opaque record."""
-    if entry.dtype in _ML_DTYPES:
+    if entry.dtype in ML_DTYPES:
         import numpy as np
 
         try:

@@ -91,7 +91,9 @@ def _list_what_would_run(arguments: argparse.Namespace) -> None:
         file, _ = _newest_file(arguments.source, arguments.step)
     with _files.reading(file) as reader:
         imports = [".".join(name) for name in survey(reader.pickle() or b"N.")]
-        code = [f"{item['kind']} {item['name']}" for item in reader.manifest().get("code", [])]
+        listed = reader.manifest().get("code")
+    items = [item for item in listed if isinstance(item, dict)] if isinstance(listed, list) else []
+    code = [f"{item.get('kind')} {item.get('name')}" for item in items]
     print(f"{_files.label_of(file)} would import and call:")
     print(*(f"  {_printable(name)}" for name in imports or ["nothing"]), sep="\n")
     if code:

@@ -2,6 +2,18 @@
 
 from typing import Any, Literal, NamedTuple
 
+# The types that ml_dtypes encodes as the tensor table does.
+ML_DTYPES = frozenset(
+    {
+        "bfloat16",
+        "float8_e4m3fn",
+        "float8_e4m3fnuz",
+        "float8_e5m2",
+        "float8_e5m2fnuz",
+        "float8_e8m0fnu",
+    }
+)
+
 
 class View(NamedTuple):
     """What a reducer hands to the walk in place of an array's bytes.

@@ -9,6 +9,7 @@ import achar
 import fsspec
 import numpy as np
 import pytest
+from achar import _save
 
 
 def state(step):
@@ -303,3 +304,5 @@ def test_the_resume_command_needs_no_script(tmp_path, run_script):
     assert resume("run", "--trust", "--call", "other").stdout == "other\n"
     assert "no method 'fit'" in resume("run", "--trust", "--call", "fit").stderr
     assert resume(".", "--trust").returncode == 2
+    _save.prepare(None, manifest={"code": [1, {}]}).write(tmp_path / "odd.npz")
+    assert "pass --trust" in resume("odd.npz").stderr

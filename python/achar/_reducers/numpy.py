@@ -9,7 +9,7 @@ from numpy.lib.format import descr_to_dtype, dtype_to_descr
 
 from achar._attributes import attributes_of, definer
 from achar._native.walk import Global, Named, Recipe
-from achar._view import View
+from achar._view import ML_DTYPES, View
 
 if TYPE_CHECKING:
     from achar._reducers import Reducer
@@ -33,16 +33,6 @@ _NAMES = {
         *(f"{sign}int{bits}" for sign in ("", "u") for bits in (8, 16, 32, 64)),
     )
 }
-_ML_DTYPES_IN_TABLE = frozenset(
-    {
-        "bfloat16",
-        "float8_e4m3fn",
-        "float8_e4m3fnuz",
-        "float8_e5m2",
-        "float8_e5m2fnuz",
-        "float8_e8m0fnu",
-    }
-)
 _PICKLING_METHODS = ("__reduce_ex__", "__reduce__", "__getstate__", "__setstate__")
 _MASKED_INTERNALS = frozenset(
     {
@@ -141,7 +131,7 @@ _NUMPY_TYPES = tuple({np.dtype(code).type for code in np.typecodes["All"]})
 
 def _stored_foreign_type(dtype: np.dtype[Any]) -> tuple[str, bool]:
     name = dtype.type.__name__
-    if dtype.type.__module__ == "ml_dtypes" and name in _ML_DTYPES_IN_TABLE and dtype.isnative:
+    if dtype.type.__module__ == "ml_dtypes" and name in ML_DTYPES and dtype.isnative:
         return name, dtype.metadata is None
     # Qualified, since torch has types of the same names with other encodings.
     return repr([(f"{dtype.type.__module__}.{name}", f"|V{dtype.itemsize}")]), False
