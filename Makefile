@@ -45,6 +45,7 @@ lint: $(VENV)/has-lint
 
 bench: $(VENV)/has-bench $(VENV)/has-achar
 	$(BIN)/python benchmarks/run.py $(ARGS)
+	$(if $(ARGS),,$(BIN)/python benchmarks/costs.py)
 
 clean:
 	rm -rf build $(VENV)

@@ -10,16 +10,23 @@ import subprocess
 import sys
 import tempfile
 import time
+from collections.abc import Iterator
 from pathlib import Path
 
-BUNDLE, WARM = "achar's bundle", "warm cache"
+from harness import OURS, Row
+
+WARM = "warm cache"
 # The archive that each contestant loads, and the artifacts that it is given first.
 CONTESTANTS = {
     "no cache": ("plain.npz",),
     "torch's artifacts": ("plain.npz", "artifacts.bin"),
-    BUNDLE: ("bundled.npz",),
+    OURS: ("bundled.npz",),
     WARM: ("plain.npz",),
 }
+
+
+def cold_start(folder: Path) -> Iterator[Row]:
+    yield Row("a compiled model's first result, `compile_cache=True`", 1 / 1.5, measure())
 
 
 def measure(repeats: int = 3) -> dict[str, float]:
@@ -71,8 +78,4 @@ def start(archive: str, artifacts: str | None = None) -> None:
 
 
 if __name__ == "__main__":
-    if sys.argv[1:]:
-        {"prepare": prepare, "start": start}[sys.argv[1]](*sys.argv[2:])
-    else:
-        for contestant, median in measure().items():
-            print(f"{contestant:20}{median:6.1f} s")
+    {"prepare": prepare, "start": start}[sys.argv[1]](*sys.argv[2:])

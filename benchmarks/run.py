@@ -18,6 +18,7 @@ GROUPS = {
     "log_with_tensors": "objects",
     "hashing": "fingerprints",
     "listing": "weights",
+    "cold_start": "cold_start",
 }
 
 
