@@ -212,3 +212,6 @@ def test_checkpoints(store, url):
         checkpoints.save(TABLE[step], step)
     row, step = checkpoints.resume()
     assert (step, checkpoints.steps()) == (3, [2, 3]) and np.array_equal(row, TABLE[3])
+    checkpoints.save(TABLE[2], 2, rewind=True)
+    assert checkpoints.steps() == [2]
+    assert len(store.find(url.removesuffix(".npz") + "/set-aside")) == 1
