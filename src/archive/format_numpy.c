@@ -88,6 +88,11 @@ static bool is_listed(const achar_reader *reader, size_t index)
            achar_reader_find_member(reader, name, strlen(name)) == index;
 }
 
+static achar_status check_member(const achar_reader *reader, size_t index, achar_error *err)
+{
+    return achar_read_members(reader, &(achar_request){.member = index}, 1, NULL, err);
+}
+
 static achar_status add_member(achar_reader *reader, achar_stream *stream, size_t index,
                                achar_error *err)
 {
@@ -99,12 +104,17 @@ static achar_status add_member(achar_reader *reader, achar_stream *stream, size_
         header = (achar_npy_header){
             .dtype = achar_dtype_of(ACHAR_UINT8), .shape = {member->size}, .ndim = 1};
         status = achar_ends_with(member->name, ACHAR_MEMBER_SUFFIX)
-                     ? achar_read_members(reader, &(achar_request){.member = index}, 1, NULL, err)
+                     ? check_member(reader, index, err)
                      : ACHAR_OK;
     }
     if (status == ACHAR_OK)
         status = add_array(&reader->table, key_of(reader, member->name), index, &header, err);
-    return status;
+    if (status != ACHAR_OK)
+        return status;
+    /* Nothing reads an empty array, so damage that made it one would never meet the checksum. */
+    const achar_view *view = &reader->table.entries[reader->table.entry_count - 1].view;
+    bool is_suspect = !achar_view_nbytes(view) && achar_member_data_size(member);
+    return is_suspect ? check_member(reader, index, err) : ACHAR_OK;
 }
 
 achar_status achar_npz_read_index(achar_reader *reader, achar_error *err)

@@ -77,6 +77,20 @@ static void note_function(survey *s, achar_walk *walk, const achar_value *functi
     achar_buffer_put_text(&s->code, "]}");
 }
 
+/* Both take (metaclass, name, bases, namespace, ...). */
+static bool is_stored_class(const achar_value *value)
+{
+    return achar_value_is_call_of(value, "dill._dill", "_create_type") ||
+           achar_value_is_call_of(value, "cloudpickle.cloudpickle", "_make_skeleton_class");
+}
+
+static void note_class(survey *s, achar_walk *walk, const achar_value *class)
+{
+    begin_code(&s->code, "class", text_of(achar_value_argument(class, 1)),
+               text_of(achar_walk_get(walk, achar_value_argument(class, 3), "__module__")));
+    achar_buffer_put_text(&s->code, "]}");
+}
+
 static void note_compiled(survey *s, achar_walk *walk, const achar_site *site)
 {
     achar_walk_spell(walk, site->path, &s->name);
@@ -153,9 +167,11 @@ static achar_status visit(achar_walk *walk, const achar_site *site, void *contex
     if (is_bookkeeping || achar_value_is_tensor(value) ||
         (achar_value_is_rebuilt(value, "") && !achar_value_is_rebuilt(value, "array_scalar")))
         return ACHAR_OK;
-    if (is_stored_function(value)) {
+    if (value->kind == ACHAR_VALUE_OBJECT)
+        achar_walk_into(walk, &(achar_site){.aside = true}, value->object->callable, NULL);
+    if (is_stored_function(value) || is_stored_class(value)) {
         if (enter_for_code(walk, *site) && s->code.size < MOST_LISTED)
-            note_function(s, walk, value);
+            (is_stored_class(value) ? note_class : note_function)(s, walk, value);
         return ACHAR_OK;
     }
     if (achar_value_is_call_of(value, "torch.fx.graph_module", "reduce_graph_module") &&

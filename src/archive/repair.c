@@ -128,6 +128,9 @@ static achar_status attempt(achar_reader **made, const achar_input *input, achar
     achar_reader *reader = *made;
     reader->salvaging = true;
     const achar_format *format = reader->is_zip ? NULL : achar_format_of(reader);
+    if (format && (format->probe == achar_shards_probe || format->probe == achar_distributed_probe))
+        return achar_fail(err, ACHAR_E_UNSUPPORTED, ACHAR_NO_OFFSET,
+                          "it is JSON text; to repair a sharded model, name each damaged shard");
     if (format) {
         status = achar_reader_index(reader, format, err);
     } else {

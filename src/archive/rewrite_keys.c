@@ -162,9 +162,10 @@ static achar_status visit_tensor(editor *e, achar_walk *walk, const achar_site *
     achar_key_editing *editing = e->editing;
     achar_walk_found(walk);
     achar_walk_spell(walk, path, &e->name);
-    if (!path || !path->slot || path->is_key || e->name.failed)
+    achar_value **slot = slot_of(e, path);
+    if (!slot || (path && path->is_key) || e->name.failed)
         return ACHAR_OK;
-    const char *name = (const char *)e->name.data;
+    const char *name = path ? (const char *)e->name.data : "arr_0";
     bool drops = editing->drops(editing->context, site->value, name);
     if (!drops && editing->owns_names && editing->renaming->prefix && !site->aside &&
         achar_rename(editing->renaming, contents(&e->name), 0, &e->new_name).stripped &&
@@ -174,12 +175,12 @@ static achar_status visit_tensor(editor *e, achar_walk *walk, const achar_site *
             "cannot strip the prefix from '%.300s', which lies in an object or a list; "
             "--weights-only writes the tensors alone",
             name);
-    edit *change = edit_of(e, path->slot);
+    edit *change = edit_of(e, slot);
     if (!change)
         return achar_fail_memory(err);
     change->dropped |= drops;
     change->wanted |= !drops;
-    if (path->mapping && lies_in_plain(e, path))
+    if (path && path->mapping && lies_in_plain(e, path))
         change->mapping = path->mapping;
     else if (drops && editing->owns_names &&
              !(change->new_value = achar_value_new(e->pickle, ACHAR_VALUE_NONE)))

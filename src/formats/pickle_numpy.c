@@ -235,7 +235,8 @@ achar_status achar_pickled_dtype(const achar_value *value, achar_arena *arena,
     if (descr.failed)
         status = achar_fail_memory(err);
     else if (!spelled)
-        status = achar_fail(err, ACHAR_E_CORRUPT, ACHAR_NO_OFFSET, "its dtype is not understood");
+        status = achar_fail(err, ACHAR_E_UNSUPPORTED, ACHAR_NO_OFFSET,
+                            "its dtype is not one that an NPY header can describe");
     else
         status = achar_dtype_from_descr(dtype, arena, (char *)descr.data, descr.size, NULL, err);
     achar_buffer_free(&descr);

@@ -217,6 +217,21 @@ def test_an_absurd_header_length_is_named(command, tmp_path, length):
     assert f"safetensors header claims {length}, which is past the limit" in done.stderr
 
 
+def test_repair_of_an_index_points_to_the_shards(command, tmp_path):
+    (tmp_path / "index.json").write_text('{"weight_map": {"w": "shard"}}')
+    done = command("repair", "index.json", "b.npz")
+    assert done.returncode == 2
+    assert "name each damaged shard" in done.stderr
+
+
+def test_a_shape_that_damage_made_empty_is_found(command, tmp_path):
+    np.savez(tmp_path / "a.npz", w=np.ones((1, 5)))
+    flip(tmp_path / "a.npz", b"1, 5)")
+    done = command("convert", "a.npz", "b.safetensors")
+    assert done.returncode == 1
+    assert "'w.npy' is damaged" in done.stderr
+
+
 def test_verify_says_when_there_is_nothing_to_check(command, tmp_path):
     np.save(tmp_path / "a.npy", np.ones(3))
     assert "has no checksums" in command("verify", "a.npy").stdout

@@ -415,6 +415,21 @@ def test_numpy_and_plain_values_inside(ask, save, protocol):
         np.testing.assert_array_equal(back[name], array, strict=array.dtype.isnative)
 
 
+@pytest.mark.parametrize("pickler", ["cloudpickle", "dill"])
+def test_info_finds_the_class_of_a_model(ask, pickler):
+    forward = types.FunctionType((lambda self: 0).__code__, {"__name__": "script"})
+    model = type("Local", (nn.Module,), {"forward": forward, "__module__": "__main__"})()
+    torch.save(model, "a.pt", pickle_module=__import__(pickler))
+    found = [(code["kind"], code["name"].split(".")[-1]) for code in ask("info", "a.pt")["code"]]
+    assert found == [("class", "Local"), ("function", "<lambda>")]
+
+
+def test_a_tensor_that_is_the_whole_file_can_be_excluded(ask):
+    torch.save(torch.ones(2), "a.pt")
+    ask("convert", "a.pt", "b.pt", "--exclude", "arr_0")
+    assert torch.load("b.pt", weights_only=True) is None
+
+
 def test_an_array_of_another_librarys_type(ask):
     torch.save({"w": np.array([1.5, -2], ml_dtypes.bfloat16)}, "a.pt")
     shown = ask("show", "a.pt", "w")
