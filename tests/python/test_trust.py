@@ -3,6 +3,7 @@
 import ast
 import collections
 import dataclasses
+import datetime
 import enum
 import functools
 import io
@@ -69,6 +70,11 @@ REGISTRY = {}
 
 def registry():
     return REGISTRY
+
+
+def ours(name):
+    """A function of `achar._rebuild`, under the name by which a stream calls it."""
+    return Global("achar._rebuild", name)
 
 
 def saved(obj, **options):
@@ -267,7 +273,7 @@ def test_an_allowed_name_cannot_be_misused(misuse):
 
 
 def test_an_external_object_cannot_be_changed():
-    external = (Global("achar._rebuild", "external_object"), ("it",))
+    external = (ours("external_object"), ("it",))
     for mine, change in [
         ({}, (None, None, iter([(1, 2)]))),
         ([], (None, iter([1]))),
@@ -277,6 +283,52 @@ def test_an_external_object_cannot_be_changed():
         with pytest.raises(achar.UntrustedError, match="did not make"):
             load(saved(Call(*external, *change)), external={"it": mine})
         assert repr(mine) == before
+
+
+def test_an_external_object_is_only_held():
+    calls, items = [], iter([1, 2])
+    given = {"function": lambda: calls.append(1), "items": items}
+    function, held = (Call(ours("external_object"), (name,)) for name in given)
+    field = Call(collections.defaultdict, (function,))
+    for spec in ({"fields": [field]}, {"base": "f4", "shape": held}):
+        with pytest.raises(achar.UntrustedError, match="only trust=True"):
+            load(saved(Call(ours("array_dtype"), (spec,))), external=given)
+    assert (calls, list(items)) == ([], [1, 2])
+
+    zone = datetime.timezone(datetime.timedelta(hours=1))
+    obj = [datetime.time(1, tzinfo=zone), slice(zone)]
+    assert load(saved(obj, external={"zone": zone}), external={"zone": zone}) == obj
+
+
+def test_a_masked_array_is_no_way_to_attributes_or_to_an_external_one():
+    mine = np.ma.array([1, 2], fill_value=3)
+    matrix = Call(ours("array_view"), (np.zeros((1, 1)), None, np.matrix))
+    masked = Call(ours("array_masked"), (np.zeros(1), None, 5, False, None))
+
+    def having(array, attributes):
+        return Call(*array.reduced, attributes, None, None, ours("array_attributes"))
+
+    # NumPy copies these attributes to each array that it derives.
+    passed_on = having(masked, {"_optinfo": {"__cuda_array_interface__": {}}})
+    sources = Call(ours("external_object"), ("it",)), having(matrix, {"filled": np.ndarray})
+    calls = [Call(ours("array_masked"), (data, None, 5, False, None)) for data in sources]
+    for call in (passed_on, *calls):
+        with pytest.raises(achar.UntrustedError, match="only trust=True"):
+            load(saved(call), external={"it": mine})
+    assert mine.fill_value == 3
+
+
+def test_a_name_that_is_refused_imports_no_library(run_script):
+    script = """
+        import sys, achar
+        from achar._load import load_data
+        for name in ("frame_index", "sparse_make"):
+            try:
+                load_data(f"cachar._rebuild\\n{name}\\n.".encode(), "file")
+            except achar.UntrustedError:
+                print(name, sorted({"pandas", "scipy"} & sys.modules.keys()))
+    """
+    assert run_script(script).splitlines() == ["frame_index []", "sparse_make []"]
 
 
 SCALAR = np.float32(1).__reduce__()[0]
@@ -293,8 +345,8 @@ OBJECT = np.dtype("O")
         Call(*BLANK, (1, (9,), OBJECT, False, [1])),
         Call(*BLANK, (1, (9,), np.dtype("f8"), False, b"")),
         Call(np.zeros(1).__reduce_ex__(5)[0], (b"AAAAAAAA", OBJECT, (1,), "C")),
-        Call(_rebuild.array_scalar, ("O", b"AAAAAAAA")),
-        Call(_rebuild.array_view, (np.ones(1, "i8"), OBJECT, None)),
+        Call(ours("array_scalar"), ("O", b"AAAAAAAA")),
+        Call(ours("array_view"), (np.ones(1, "i8"), OBJECT, None)),
     ],
 )
 def test_bytes_never_become_references(call):
@@ -329,7 +381,22 @@ CHAIN = 3000  # enough to be refused
 DEQUE = named("collections.deque") + b"q\x000"
 DEFAULT = named("collections.defaultdict") + b"q\x000"
 COLLIDING = b"".join(pickle.dumps(i * (2**61 - 1), 2)[2:-1] for i in range(8, 50_000))
+ENDLESS = collections.UserList()
+ENDLESS.data = collections.Counter()
+VAST = {
+    "range": range(10**18),
+    "UserList": ENDLESS,
+    "empty array": Call(*BLANK, (1, (10**17, 0), np.dtype("u1"), False, b"")),
+}
 BOMBS = {
+    **{
+        f"{name} as {use}": pickle_for_archive(call).stream
+        for name, vast in VAST.items()
+        for use, call in {
+            "a shape": Call(ours("array_dtype"), ({"base": "f4", "shape": vast},)),
+            "a unit": Call(np.dtype, ("M8",), (4, "<", *[None] * 3, -1, -1, 0, (None, vast))),
+        }.items()
+    },
     "far memo index": b"Nr\xff\xff\xff\x0f.",
     "shared tuples as a key": b"}" + SHARED_TUPLES + b"Ns.",
     "shared tuples in a set": named("builtins.set") + b"]" + SHARED_TUPLES + b"a\x85R.",

@@ -15,6 +15,7 @@ import pytest
 import safetensors.torch
 import tensor_samples
 import torch
+from achar._native.walk import Global, Recipe
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
 
@@ -32,6 +33,14 @@ class Call:
 
     def __reduce__(self):
         return self.reduced
+
+
+achar.register(Call, lambda call: Recipe(*call.reduced))
+
+
+def ours(name):
+    """A function of `achar._rebuild`, under the name by which a stream calls it."""
+    return Global("achar._rebuild", name)
 
 
 def written(obj, format="zip", **options):
@@ -242,6 +251,37 @@ def test_torchs_helpers_are_no_way_round_the_gate(tmp_path):
         with pytest.raises(achar.LoadError):
             load(written(call))
     assert not marker.exists()
+
+
+def test_a_tensor_that_repeats_its_values_is_held_and_never_spelled_out():
+    vast = torch.zeros((), dtype=torch.int64).expand(1 << 40)
+    sparse = torch.sparse_coo, (torch.tensor([[0]]), torch.ones(1), vast)
+    for call in [
+        Call(torch._utils._rebuild_sparse_tensor, sparse),
+        Call(ours("array_dtype"), ({"base": "f4", "shape": vast},)),
+    ]:
+        with pytest.raises(achar.UntrustedError, match="only trust=True"):
+            load(written(call, "achar"))
+    large = [
+        torch.nn.Parameter(torch.zeros(()).expand(1 << 40)),
+        torch.empty(1 << 40, device="meta"),
+    ]
+    large.append(torch.nn.Parameter(large[1]))
+    for format in ("achar", "zip"):
+        assert [got.shape for got in load(written(large, format))] == [(1 << 40,)] * 3
+
+
+def test_torchs_helpers_change_nothing_that_the_load_did_not_make():
+    mine, next_id = torch.ones(1), torch.utils.hooks.RemovableHandle.next_id
+    external = Call(ours("external_object"), ("it",))
+    move = torch._utils._rebuild_device_tensor_from_cpu_tensor
+    for call in [
+        Call(move, (external, torch.float32, "cpu", True)),
+        Call(ours("nn_hooks"), ({}, 1 << 60)),
+    ]:
+        with pytest.raises(achar.UntrustedError, match="only trust=True"):
+            load(written(call, "achar"), external={"it": mine})
+    assert (mine.requires_grad, torch.utils.hooks.RemovableHandle.next_id) == (False, next_id)
 
 
 def test_safetensors_and_shards_give_a_dict_of_tensors(tmp_path):

@@ -1,8 +1,9 @@
 """Bounds on the time and the stack that an untrusted stream can ask for."""
 
 import gc
+import math
 import sys
-from collections import ChainMap, UserDict, UserList, deque
+from collections import ChainMap, UserDict, UserList, defaultdict, deque
 from collections.abc import Iterable
 from types import SimpleNamespace
 from typing import Any
@@ -28,7 +29,7 @@ def steps_for(stream_size: int) -> int:
 def parts_of(value: Any) -> Iterable[Any]:
     """What one of the containers that need no trust holds."""
     kind = type(value)
-    if isinstance(value, _CONTAINERS) or kind in _WRAPPERS or kind.__module__ == "argparse":
+    if isinstance(value, _CONTAINERS) or _is_wrapper(kind):
         return gc.get_referents(value)
     if np := sys.modules.get("numpy"):
         if isinstance(value, np.ndarray):
@@ -39,11 +40,36 @@ def parts_of(value: Any) -> Iterable[Any]:
     return ()
 
 
+def _is_wrapper(kind: type) -> bool:
+    return kind in _WRAPPERS or kind.__module__ == "argparse"
+
+
+def _steps_beyond_memory(value: Any) -> int:
+    """What it takes to go through the items that a range, array or tensor has but does not hold."""
+    np, torch = sys.modules.get("numpy"), sys.modules.get("torch")
+    if type(value) is range:
+        return max((value.stop - value.start) // value.step, 0)
+    if np and isinstance(value, np.ndarray):
+        shape, steps = value.shape, zip(value.shape, value.strides, strict=True)
+        held = value.size and value.itemsize + sum((size - 1) * abs(step) for size, step in steps)
+    elif torch and type(value) in (torch.Tensor, torch.nn.Parameter):
+        shape = (value.numel(),) if value.is_nested else value.shape
+        is_dense = value.layout is torch.strided and not value.is_meta
+        held = value.untyped_storage().nbytes() if is_dense else 0
+    else:
+        return 0
+    # An empty array may still have any number of rows.
+    spelled: int = math.prod(max(size, 1) for size in shape) * max(value.itemsize, 1)
+    return max(spelled - held, 0) // 8
+
+
 class Budget:
     """Shared references let a few bytes describe a vast tree, or be copied again and again."""
 
     def __init__(self, steps: int) -> None:
         self._steps = steps
+        self.externals: set[int] = set()
+        """The ids of the caller's objects, which a stream may hold but not have looked into."""
 
     def spend(self, steps: int) -> None:
         self._steps -= steps
@@ -63,6 +89,10 @@ class Budget:
             elif kind not in _ATOMS:
                 if depth == _DEEPEST_ARGUMENT:
                     raise _past_limit(f"an argument is nested more than {depth} deep")
+                # These could answer a look inside with a call, or with items that never end.
+                if kind is defaultdict or _is_wrapper(kind) or id(value) in self.externals:
+                    raise _past_limit(f"a {kind.__name__} stands where plain data belongs")
+                steps += _steps_beyond_memory(value)
                 self.weigh(parts_of(value), depth + 1)
         self.spend(steps)
 

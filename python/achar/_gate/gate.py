@@ -132,6 +132,9 @@ class Gate(Policy):
     def trusts(self, obj: object) -> bool:
         return id(obj) in self._trusted and id(obj) not in self._rules
 
+    def has_found_trusted(self) -> bool:
+        return bool(self._trusted)
+
     def seal(self, obj: _T) -> _T:
         """Keeps the stream from changing `obj`."""
         if id(obj) not in self.foreign:

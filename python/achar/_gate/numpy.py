@@ -1,4 +1,4 @@
-"""NumPy's own pickles, as torch files hold them.
+"""NumPy's own pickles, as torch files hold them, and the `array_` functions of our archives.
 
 NumPy believes whatever state it is given, so dtypes and arrays are made anew by its public
 constructors, and take the place of the blank ones.
@@ -9,13 +9,15 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from achar._gate.rule import NONE, VALUE, Rule, expect, is_sizes, raw, shaped
+from achar._gate.rule import NONE, VALUE, Rule, expect, is_sizes, raw, shaped, unchecked
 from achar._rebuild import array as rebuild
 
 if TYPE_CHECKING:
     from achar._gate.gate import Gate
 
 _ALIGNED_STRUCT = 0x80
+# From these a masked array takes the attributes and the class of each array that it derives.
+_INHERITED = frozenset({"_baseclass", "_basedict", "_optinfo"})
 
 
 def _dtype(gate: "Gate", cls: Any, code: Any, align: Any = False, copy: Any = True) -> Any:
@@ -77,7 +79,7 @@ def _array_state(gate: "Gate", blank: Any, state: Any) -> Any:
     expect(isinstance(dtype, np.dtype) and is_sizes(shape) and type(fortran) in (bool, int))
     if dtype.hasobject:
         array = rebuild.array_blank()
-        fill(gate, rebuild.array_fill, array, (dtype, shape, fortran, False, data))
+        _fill(gate, rebuild.array_fill, array, (dtype, shape, fortran, False, data))
     else:
         gate.budget.weigh((data,))
         array = _from_buffer(gate, None, bytearray(_bytes(data)), dtype, shape, "CF"[bool(fortran)])
@@ -103,7 +105,7 @@ def _from_buffer(
     return array.transpose(axes) if order == "K" and axes is not None else array
 
 
-def fill(gate: "Gate", function: Any, array: Any, state: Any) -> None:
+def _fill(gate: "Gate", function: Any, array: Any, state: Any) -> None:
     gate.check_made(array)
     expect(type(state) is tuple and len(state) == 5 and shaped(state[4:], list))
     dtype, *_, items = state
@@ -126,8 +128,31 @@ def _check_converted(gate: "Gate", dtype: Any, items: list[Any]) -> None:
         _check_converted(gate, dtype[name], [item[at] for item in items])
 
 
+def _attributes(gate: "Gate", function: Any, array: Any, attributes: Any) -> Any:
+    gate.check_attributes(array, attributes)
+    expect(_INHERITED.isdisjoint(attributes), "an attribute that NumPy passes on")
+    return function(array, attributes)
+
+
+def _masked(gate: "Gate", function: Any, data: Any, *rest: Any) -> Any:
+    # The result would share a masked array's fill value, and takes over any array's attributes.
+    expect(isinstance(data, np.ndarray) and not isinstance(data, np.ma.MaskedArray))
+    if attributes := getattr(data, "__dict__", None):
+        gate.check_attributes(np.ma.array(()), attributes)
+    # Its fill value takes room for one item, however few the array has.
+    gate.budget.spend(data.itemsize // 8)
+    return function(data, *rest)
+
+
+REBUILDERS = {
+    "array_attributes": Rule(_attributes, weighed=NONE),
+    "array_fill": Rule(_fill, weighed=NONE),
+    "array_masked": Rule(_masked, weighed=slice(2, None)),
+    "array_view": Rule(unchecked, weighed=slice(1, None)),
+}
+
 _MULTIARRAY = {"_reconstruct": Rule(_blank), "scalar": Rule(_scalar)}
-_NUMERIC = {"_frombuffer": Rule(_from_buffer, weighed=NONE)}
+_NUMERIC = {"_frombuffer": Rule(_from_buffer, weighed=slice(2, None))}
 _ARRAY = Rule(build=_array_state)
 _SCALAR_TYPES = {cls.__name__ for cls in np.sctypeDict.values() if cls.__module__ == "numpy"}
 

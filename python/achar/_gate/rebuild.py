@@ -1,10 +1,9 @@
 """The functions of `achar._rebuild`. Each submodule's `UNTRUSTED` lists those that make data."""
 
 from importlib import import_module
-from importlib.util import find_spec
 from typing import TYPE_CHECKING, Any
 
-from achar._gate.rule import NONE, Rule, expect
+from achar._gate.rule import NONE, Rule, expect, unchecked
 
 if TYPE_CHECKING:
     from achar._gate.gate import Gate
@@ -15,6 +14,10 @@ MODULE = "achar._rebuild"
 _MAKERS_OF_CODE = frozenset(
     ("cls", "compiled", "function", "graph", "hint", "module", "operator", "torchscript", "wrapper")
 )
+# To ask any other for its `UNTRUSTED` would be to import a library that only trust may.
+_MAKERS_OF_DATA = frozenset(
+    ("array", "external", "jax", "nn", "optimizer", "random", "sampler", "std", "tensor")
+)
 # These change their first argument.
 SETTERS = frozenset(("cycle_prime", "frame_annotate", "nn_join", "std_fill"))
 
@@ -24,26 +27,19 @@ def makes_code(name: str) -> bool:
 
 
 def rule_for(name: str) -> Rule | None:
-    home = f"{MODULE}.{name.partition('_')[0]}"
-    if makes_code(name) or name.startswith("_") or not find_spec(home):
+    home = name.partition("_")[0]
+    if home not in _MAKERS_OF_DATA or name not in import_module(f"{MODULE}.{home}").UNTRUSTED:
         return None
-    if name not in getattr(import_module(home), "UNTRUSTED", ()):
-        return None
+    if home == "array":
+        from achar._gate.numpy import REBUILDERS
+
+        return REBUILDERS.get(name, _SELF_CHECKING)
     return _PARTICULAR.get(name, _SELF_CHECKING)
-
-
-def _call(gate: "Gate", function: Any, *args: Any) -> Any:
-    return function(*args)
 
 
 def _set_state(gate: "Gate", function: Any, obj: Any, state: Any) -> Any:
     gate.check_made(obj)
     return function(obj, state)
-
-
-def _set_attributes(gate: "Gate", function: Any, obj: Any, attributes: Any) -> Any:
-    gate.check_attributes(obj, attributes)
-    return function(obj, attributes)
 
 
 def set_tensor_attributes(gate: "Gate", function: Any, tensor: Any, attributes: Any) -> Any:
@@ -55,43 +51,30 @@ def set_tensor_attributes(gate: "Gate", function: Any, tensor: Any, attributes: 
     return function(tensor, attributes)
 
 
-def _fill_array(gate: "Gate", function: Any, array: Any, state: Any) -> None:
-    from achar._gate.numpy import fill
-
-    fill(gate, function, array, state)
-
-
-def _masked(gate: "Gate", function: Any, data: Any, *rest: Any) -> Any:
-    # Its fill value takes room for one item, however few the array has.
-    gate.budget.spend(data.itemsize // 8)
-    return function(data, *rest)
-
-
-def _copied(gate: "Gate", function: Any, array: Any, *rest: Any) -> Any:
-    """Charges for what the copy holds beyond the memory of an array that repeats its values."""
-    steps = zip(array.shape, array.strides, strict=True)
-    span = array.itemsize + sum(max(size - 1, 0) * abs(step) for size, step in steps)
-    gate.budget.spend(max(array.nbytes - span, 0) // 8)
-    return function(array, *rest)
+def _hooks(gate: "Gate", function: Any, table: Any, highest: Any) -> Any:
+    # It moves torch's counter of hooks, and a real hook needs trust anyway.
+    expect(gate.has_found_trusted(), "hooks, though it has no trusted name")
+    return function(table, highest)
 
 
 def _external(gate: "Gate", function: Any, name: Any) -> Any:
     expect(type(name) is str)
-    return gate.seal(function(name))
+    given = gate.seal(function(name))
+    gate.budget.externals.add(id(given))
+    return given
 
 
-_SELF_CHECKING = Rule(_call)
+_SELF_CHECKING = Rule(unchecked)
+_HOLDING_FIRST = Rule(unchecked, weighed=slice(1, None))
 _PARTICULAR = {
-    "array_attributes": Rule(_set_attributes, weighed=NONE),
-    "array_fill": Rule(_fill_array, weighed=NONE),
-    "array_masked": Rule(_masked, weighed=slice(2, None)),
-    "array_view": Rule(_call, weighed=slice(1, None)),
     "external_object": Rule(_external),
-    "jax_array": Rule(_copied),
-    "jax_key": Rule(_copied),
-    "nn_hooks": Rule(_call, weighed=slice(1, None)),
+    "nn_hooks": Rule(_hooks, weighed=slice(1, None)),
     "nn_repack": Rule(_set_state, weighed=NONE),
     "optimizer_scheduled": Rule(_set_state, weighed=NONE),
-    "std_memoryview": Rule(_call, weighed=slice(1, None)),
+    "std_memoryview": _HOLDING_FIRST,
     "tensor_attributes": Rule(set_tensor_attributes, weighed=NONE),
+    "tensor_leaf": _HOLDING_FIRST,
+    "tensor_parameter": _HOLDING_FIRST,
+    "tensor_sparse": Rule(unchecked, weighed=slice(3)),
+    "tensor_wrapper": Rule(unchecked, weighed=slice(4)),
 }

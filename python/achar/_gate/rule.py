@@ -39,6 +39,11 @@ def shaped(values: Any, *kinds: type) -> bool:
     return type(values) is tuple and tuple(map(type, values)) == kinds
 
 
+def unchecked(gate: object, function: Any, *args: Any) -> Any:
+    """The check for a function that checks its own arguments."""
+    return function(*args)
+
+
 def taking(*signatures: tuple[type, ...]) -> Callable[..., Any]:
     """A check that allows arguments of exactly these types."""
 

@@ -147,7 +147,7 @@ RULES: dict[str, dict[str, Rule]] = {
         "object": Rule(taking(()), _blank),
         "range": Rule(taking((int, int, int))),
         "set": _SET,
-        "slice": Rule(_slice),
+        "slice": Rule(_slice, weighed=NONE),
         "type": Rule(_type_of),
     },
     "_codecs": {"encode": Rule(_from_latin1)},
@@ -167,7 +167,7 @@ RULES: dict[str, dict[str, Rule]] = {
         "_reconstructor": Rule(_reconstruct, weighed=NONE),
     },
     "datetime": {
-        **dict.fromkeys(("date", "datetime", "time"), Rule(_moment)),
+        **dict.fromkeys(("date", "datetime", "time"), Rule(_moment, weighed=slice(1))),
         "timedelta": Rule(taking((int, int, int))),
         "timezone": Rule(_time_zone),
     },

@@ -76,6 +76,7 @@ def _sparse(gate: "Gate", function: Any, layout: Any, data: Any) -> Any:
     expect(type(layout) is torch.layout and type(data) is tuple)
     count = 2 if layout is torch.sparse_coo else 3
     parts, (shape, *coalesced) = data[:count], data[count:]
+    expect(is_sizes(shape) and all(type(flag) in (bool, type(None)) for flag in coalesced))
     name = str(layout).removeprefix("torch.")
     return rebuild.tensor_sparse(name, tuple(shape), coalesced == [True], *parts)
 
@@ -99,6 +100,7 @@ def _meta(gate: "Gate", function: Any, dtype: Any, shape: Any, strides: Any, gra
 
 def _moved(gate: "Gate", function: Any, data: Any, dtype: Any, device: Any, grad: Any) -> Any:
     expect(type(dtype) is torch.dtype and type(device) is str)
+    gate.check_made(data)  # torch sets `requires_grad` on it, if it need not be copied.
     return function(rebuild.compact_part(data), dtype, device, grad)
 
 
@@ -152,13 +154,13 @@ RULES: dict[str, dict[str, Rule]] = {
     },
     "torch._tensor": {"_rebuild_from_type": _TYPED, "_rebuild_from_type_v2": _TYPED},
     "torch._utils": {
-        "_rebuild_device_tensor_from_cpu_tensor": Rule(_moved),
+        "_rebuild_device_tensor_from_cpu_tensor": Rule(_moved, weighed=slice(1, None)),
         "_rebuild_meta_tensor_no_storage": Rule(_meta),
         "_rebuild_nested_tensor": Rule(_nested),
         "_rebuild_parameter": _PARAMETER,
         "_rebuild_parameter_with_state": _PARAMETER,
         "_rebuild_qtensor": Rule(_quantized),
-        "_rebuild_sparse_tensor": Rule(_sparse),
+        "_rebuild_sparse_tensor": Rule(_sparse, weighed=NONE),
         "_rebuild_tensor": _DENSE,
         "_rebuild_tensor_v2": _DENSE,
         "_rebuild_tensor_v3": _DENSE,
