@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any
 from achar._code import naming
 from achar._code.packing import facts_of
 from achar._fingerprint import libraries
-from achar._fingerprint.usage import Chain, Import, usage_of
+from achar._fingerprint.usage import IMPORTERS, Chain, Import, Usage, usage_of
 from achar._native.walk import Global, Named, Recipe
 from achar._reducers import functions
 
@@ -21,7 +21,6 @@ if TYPE_CHECKING:
 
 _MODULE = Global("", "module")
 
-# Code that calls one of these may read any global.
 _DYNAMIC = ("globals", "eval", "exec")
 # These tell where and how a module was loaded.
 _CIRCUMSTANCES = frozenset(
@@ -88,11 +87,21 @@ def _reached(
         for label in ("<globals>", "<closure>")
         if label in state
     }
-    if any(name in facts_of(function.__code__).names and name not in home for name in _DYNAMIC):
+    if _may_read_any_global(function, usage):
         reached["<globals>"] = _contents(home)
     for statement in usage.imports:
         reached.setdefault("<imports>", []).append(_imported(statement, home, session))
     return {label: Named(label, values) for label, values in reached.items()}
+
+
+def _may_read_any_global(function: FunctionType, usage: Usage) -> bool:
+    """By a builtin that sees them all, by `f.__globals__`, or by looking up its own module."""
+    facts, home = facts_of(function.__code__), function.__globals__
+    if any(name in facts.names and name not in home for name in _DYNAMIC):
+        return True
+    lists_modules = any(chain[:1] == ("modules",) for chain in usage.chains.get("sys", ()))
+    finds_modules = lists_modules or not facts.attributes.isdisjoint(IMPORTERS)
+    return "__globals__" in facts.attributes or (finds_modules and "__name__" in usage.chains)
 
 
 def _own_name(value: object, session: "FingerprintSession") -> str | None:

@@ -14,6 +14,7 @@ Chain = tuple[str, ...]
 """Attributes taken one from another. Anything may be done with where it ends."""
 
 WHOLE: frozenset[Chain] = frozenset({()})
+IMPORTERS = ("import_module", "__import__")
 
 _VARIABLE_LOADS = ("LOAD_FAST", "LOAD_GLOBAL", "LOAD_NAME", "LOAD_DEREF", "LOAD_CLASSDEREF")
 _LOCAL_STORES = ("STORE_FAST", "STORE_DEREF")
@@ -100,7 +101,8 @@ def _imports_in(steps: list[dis.Instruction], chains: dict[str, frozenset[Chain]
                 is_top = steps[at + 1].opname != "IMPORT_FROM"
                 found.append(Import(module, (), is_top, chains_after(next(stores))))
         elif step.opname == "LOAD_CONST" and type(step.argval) is str:
-            caller = steps[at - 1].argval
-            if type(caller) is str and caller in ("import_module", "__import__"):
-                found.append(Import(step.argval, (), caller == "__import__", WHOLE))
+            taker = steps[at - 1].argval
+            is_listed = type(taker) is str and taker == "modules" and steps[at - 2].argval == "sys"
+            if is_listed or (type(taker) is str and taker in IMPORTERS):
+                found.append(Import(step.argval, (), taker == "__import__", WHOLE))
     return found

@@ -39,7 +39,7 @@ _LIBRARIES = {
 }
 
 # The rules that any class may meet, most specific first.
-_GENERAL = ("functions", "classes", "modules", "wrappers", "stdlib", "instances")
+_GENERAL = ("functions", "classes", "modules", "wrappers", "stdlib", "instances", "dropped")
 
 # Nearly every small pickle meets these, and their rules are worth keeping between walks.
 _STEADY = {BuiltinFunctionType, FunctionType, ModuleType, type}

@@ -1,0 +1,54 @@
+"""Attributes that a standard `__reduce__` leaves out, as on a subclass of `Path` or `Random`."""
+
+from functools import partial
+from operator import getitem
+from typing import TYPE_CHECKING, Any
+
+from achar._attributes import definer
+from achar._code.naming import attributes_of
+from achar._code.wrapping import slots_of
+from achar._native.walk import Named, Recipe
+from achar._reducers import Reducer
+from achar._reducers.fresh import FILL
+
+if TYPE_CHECKING:
+    from achar._session import Session
+
+# By top-level package and name, each with the attributes that it does keep.
+_FORGETFUL = {
+    **{f"datetime.{name}": () for name in ("date", "datetime", "time", "timedelta")},
+    **dict.fromkeys(("collections.Counter", "decimal.Decimal", "fractions.Fraction"), ()),
+    "pathlib.PurePath": (),
+    "random.Random": ("gauss_next",),
+}
+_PICKLING = ("__reduce__", "__reduce_ex__", "__getstate__", "__setstate__")
+
+
+def reducer_for(cls: type) -> Reducer | None:
+    base = next((base for base in cls.__mro__ if _name_of(base) in _FORGETFUL), None)
+    if base is None or any(definer(cls, name) not in (None, *base.__mro__) for name in _PICKLING):
+        return None
+    # Its relatives in the same package keep their caches in slots.
+    family = [one for one in cls.__mro__ if _package_of(one) == _package_of(base)]
+    if cls in family and not cls.__dictoffset__:
+        return None
+    slots = (name for one in family for name in vars(one).get("__slots__", ()))
+    return partial(_reduce, {*_FORGETFUL[_name_of(base)], *slots})
+
+
+def _name_of(cls: type) -> str:
+    return f"{_package_of(cls)}.{cls.__name__}"
+
+
+def _package_of(cls: type) -> str:
+    return str(cls.__module__).partition(".")[0]
+
+
+def _reduce(internal: set[str], obj: Any, session: "Session") -> Any:
+    attributes = attributes_of(obj) | slots_of(obj)
+    dropped = {name: value for name, value in attributes.items() if name not in internal}
+    if not dropped:
+        return NotImplemented
+    # The object's own answer may have a state already, so it is made first and then picked up.
+    bare = Named(None, Recipe(*obj.__reduce_ex__(5)))
+    return Recipe(getitem, (Named(None, (bare,)), 0), (Named(None, dropped), None), setter=FILL)
