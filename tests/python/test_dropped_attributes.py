@@ -9,6 +9,7 @@ import pickle
 import random
 
 import achar.pickle
+import numpy as np
 import pytest
 
 BASES = {
@@ -33,6 +34,7 @@ def subclass(base, **namespace):
     [
         *map(subclass, BASES),
         subclass(decimal.Decimal, __slots__=("unit", "itself")),
+        *(type("Mine", (base,), {})(1) for base in (np.float64, np.int8, np.str_)),
         collections.Counter("abb"),
         random.Random(7),
     ],

@@ -128,6 +128,11 @@ def test_objects_that_reduce_to_builtins_need_no_trust():
     assert load(saved([Call(*call) for call in calls])) == [{1: 2}, [1], (1,), 7, "1.5"]
 
 
+def test_wrappers_of_text_and_of_a_dict_need_no_trust():
+    obj = [{collections.UserString("a")}, types.MappingProxyType({"b": [1]})]
+    assert repr(load(saved(obj))) == repr(obj)
+
+
 def test_cycles_and_generators_need_no_trust():
     ring = [collections.deque(), np.empty(1, object), achar.RandomState()]
     ring[0].append(ring)
@@ -258,6 +263,7 @@ MISUSES = {
     + text("O")
     + b"C\x08AAAAAAAA\x87R.",
     "new array": named("numpy.ndarray") + b"K\x01\x85\x81.",
+    "text that is a tuple": named("collections.UserString") + b")\x81}" + text("data") + b")sb.",
     "extension code": b"\x82\x01.",
 }
 

@@ -5,7 +5,7 @@ import math
 import sys
 from collections import ChainMap, UserDict, UserList, defaultdict, deque
 from collections.abc import Iterable
-from types import SimpleNamespace
+from types import MappingProxyType, SimpleNamespace
 from typing import Any
 
 from achar._errors import UntrustedError
@@ -19,7 +19,7 @@ _MOST_ROUNDS = 6
 
 _ATOMS = frozenset({type(None), bool, float, complex, type})
 _CONTAINERS = (tuple, list, dict, set, frozenset, deque, slice)
-_WRAPPERS = frozenset({SimpleNamespace, ChainMap, UserDict, UserList})
+_WRAPPERS = frozenset({MappingProxyType, SimpleNamespace, ChainMap, UserDict, UserList})
 
 
 def steps_for(stream_size: int) -> int:

@@ -21,6 +21,12 @@ def _attributes(gate: "Gate", obj: Any, state: Any) -> Any:
     return obj
 
 
+def _text_state(gate: "Gate", obj: Any, state: Any) -> Any:
+    # Its hash is that of whatever it holds.
+    expect(type(state) is dict and type(state.get("data")) is str)
+    return _attributes(gate, obj, state)
+
+
 def _sequence(gate: "Gate", cls: Any, items: Any = ()) -> Any:
     expect(type(items) in (list, tuple))
     gate.budget.spend(len(items))
@@ -159,6 +165,7 @@ RULES: dict[str, dict[str, Rule]] = {
         "OrderedDict": Rule(_mapping, build=_attributes, filled_as=dict, weighed=NONE),
         "UserDict": _NAMESPACE,
         "UserList": _NAMESPACE,
+        "UserString": Rule(new=_blank, build=_text_state),
         "defaultdict": Rule(_default_dict, filled_as=dict, weighed=NONE),
         "deque": Rule(_deque, filled_as=list, weighed=NONE),
     },
@@ -174,6 +181,9 @@ RULES: dict[str, dict[str, Rule]] = {
     "decimal": {"Decimal": Rule(taking((str,)))},
     "fractions": {"Fraction": Rule(_fraction)},
     "pathlib": dict.fromkeys(("PosixPath", "PurePosixPath", "PureWindowsPath"), _PATH),
-    "types": {"SimpleNamespace": _NAMESPACE},
+    "types": {
+        "MappingProxyType": Rule(taking((dict,)), weighed=NONE),
+        "SimpleNamespace": _NAMESPACE,
+    },
     "uuid": {"UUID": Rule(new=_blank, build=_uuid_state)},
 }

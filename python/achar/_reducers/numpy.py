@@ -9,6 +9,7 @@ from numpy.lib.format import descr_to_dtype, dtype_to_descr
 
 from achar._attributes import attributes_of, definer
 from achar._native.walk import Global, Named, Recipe
+from achar._reducers.fresh import remade
 from achar._view import ML_DTYPES, View
 
 if TYPE_CHECKING:
@@ -54,7 +55,9 @@ def reducer_for(cls: type) -> "Reducer | None":
     if issubclass(cls, np.dtype):
         return _reduce_dtype
     if issubclass(cls, np.generic):
-        return _reduce_scalar if _is_builtin_scalar(cls) else None
+        if _is_builtin_scalar(cls):
+            return _reduce_scalar
+        return _reduce_scalar_subclass if _is_scalar_subclass(cls) else None
     if not issubclass(cls, np.ndarray):
         return None
     if cls is np.memmap:
@@ -68,6 +71,19 @@ def reducer_for(cls: type) -> "Reducer | None":
 
 def _is_builtin_scalar(cls: type) -> bool:
     return cls.__module__ in ("numpy", "ml_dtypes") and not issubclass(cls, np.flexible)
+
+
+def _is_scalar_subclass(cls: type) -> bool:
+    homes = {getattr(definer(cls, method), "__module__", None) for method in _PICKLING_METHODS}
+    is_left_to_numpy = homes <= {None, "builtins", "numpy"}
+    return is_left_to_numpy and cls.__module__ != "numpy" and not issubclass(cls, np.void)
+
+
+def _reduce_scalar_subclass(scalar: Any, session: "Session") -> Any:
+    """NumPy's own answer forgets the class and the attributes."""
+    base = next(cls for cls in type(scalar).__mro__ if cls.__module__ == "numpy")
+    make, arguments = scalar.__reduce__()
+    return remade(scalar, base, (make(*arguments),))
 
 
 def _reduce_array(array: _Array, session: "Session") -> Any:
