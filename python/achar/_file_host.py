@@ -226,7 +226,7 @@ class FileHost(Host):
 
 def _stand_in(maker: Any, args: tuple[Any, ...], error: Exception) -> Placeholder:
     """For a call that failed. A refusal of ours stands, unless a placeholder brought it about."""
-    cause = _placeholder.first_among(args)
+    cause = _placeholder.cause_of(error, args)
     if cause is not None and not isinstance(error, MemoryError):
         return Placeholder(cause.name, cause.reason, args)
     if isinstance(error, (*_FATAL, LoadError)):

@@ -10,7 +10,13 @@ _BRIEF = reprlib.Repr()
 _BRIEF.maxlevel, _BRIEF.maxdict, _BRIEF.maxstring, _BRIEF.maxother = 3, 20, 60, 80
 
 
-class _AttributeGoneError(LoadError, AttributeError):
+class _UseError(LoadError):
+    """A placeholder was used as if it were the real thing."""
+
+    placeholder: "Placeholder | None" = None
+
+
+class _AttributeGoneError(_UseError, AttributeError):
     """Also an `AttributeError`, so that other objects' loading code can probe a placeholder."""
 
 
@@ -36,13 +42,13 @@ class Placeholder:
         return f"<placeholder for {self.name}{''.join(shown)}>"
 
     def __getattr__(self, attribute: str) -> NoReturn:
-        raise _AttributeGoneError(f"cannot get {attribute!r}: {_complaint(self)}")
+        raise _blaming(self, _AttributeGoneError(f"cannot get {attribute!r}: {_complaint(self)}"))
 
     def __reduce_ex__(self, protocol: object) -> NoReturn:
         raise SaveError(_complaint(self))
 
     def _refuse(self, /, *args: object, **keywords: object) -> NoReturn:
-        raise LoadError(_complaint(self))
+        raise _blaming(self, _UseError(_complaint(self)))
 
     __call__ = __bool__ = __len__ = __iter__ = __next__ = __contains__ = _refuse
     __getitem__ = __setitem__ = __delitem__ = __enter__ = __exit__ = __array__ = _refuse
@@ -55,8 +61,16 @@ def _complaint(placeholder: Placeholder) -> str:
     return f"this is only a placeholder for {placeholder.name}, as {placeholder.reason}"
 
 
-def first_among(values: Iterable[Any]) -> Placeholder | None:
-    return next((value for value in values if isinstance(value, Placeholder)), None)
+def _blaming(placeholder: Placeholder, error: _UseError) -> _UseError:
+    error.placeholder = placeholder
+    return error
+
+
+def cause_of(error: Exception, args: Iterable[Any]) -> Placeholder | None:
+    """The placeholder that made a call fail: one that it used, or else one that it was given."""
+    if isinstance(error, _UseError):
+        return error.placeholder
+    return next((arg for arg in args if isinstance(arg, Placeholder)), None)
 
 
 def in_place_of(obj: object, name: str, reason: str) -> Placeholder:

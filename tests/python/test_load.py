@@ -307,3 +307,20 @@ def test_a_load_needs_little_memory_beyond_its_result(run_script, obj):
     """)
     beyond, equal = printed.split()
     assert (int(beyond) < 64, equal) == (True, "True")
+
+
+def test_a_class_whose_base_is_gone_gives_placeholders(run_script, write_module, tmp_path):
+    write_module("gone.py", "class Base: pass")
+    run_script("""
+        import achar, gone
+        class Net(gone.Base):
+            def forward(self): return super().forward()
+        net = Net()
+        net.width = 3
+        achar.save({"net": net, "step": 7}, "run.npz")
+    """)
+    (tmp_path / "gone.py").unlink()
+    got = achar.load(tmp_path / "run.npz", trust=True, missing="placeholder")
+    assert (got["step"], got["net"].state) == (7, {"width": 3})
+    with pytest.raises(achar.LoadError, match=r"gone\.Base"):
+        got["net"].forward()

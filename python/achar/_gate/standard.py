@@ -11,7 +11,7 @@ if TYPE_CHECKING:
 _FRACTION = re.compile(r"-?\d+(/\d+)?")
 
 
-def _blank(gate: "Gate", cls: Any) -> Any:
+def _blank(gate: "Gate", cls: Any, *ignored: Any) -> Any:
     return cls.__new__(cls)
 
 
