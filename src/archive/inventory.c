@@ -167,8 +167,9 @@ static achar_status visit(achar_walk *walk, const achar_site *site, void *contex
     if (is_bookkeeping || achar_value_is_tensor(value) ||
         (achar_value_is_rebuilt(value, "") && !achar_value_is_rebuilt(value, "array_scalar")))
         return ACHAR_OK;
-    if (value->kind == ACHAR_VALUE_OBJECT)
-        achar_walk_into(walk, &(achar_site){.aside = true}, value->object->callable, NULL);
+    achar_value *class =
+        value->kind == ACHAR_VALUE_OBJECT ? value->object->callable : achar_as_torch_class(value);
+    achar_walk_into(walk, &(achar_site){.aside = true}, class, NULL);
     if (is_stored_function(value) || is_stored_class(value)) {
         if (enter_for_code(walk, *site) && s->code.size < MOST_LISTED)
             (is_stored_class(value) ? note_class : note_function)(s, walk, value);
@@ -236,7 +237,7 @@ static void list_sources(survey *s, const achar_values *persistents)
 {
     for (size_t i = 0; i < persistents->count && s->code.size < MOST_LISTED; i++) {
         const achar_value *class = achar_as_torch_class(persistents->at[i]);
-        if (class && achar_value_is_text(achar_value_item(persistents->at[i]->persistent_id, 3))) {
+        if (achar_value_is(class, ACHAR_VALUE_GLOBAL) && achar_value_is_text(achar_value_item(persistents->at[i]->persistent_id, 3))) {
             begin_code(&s->code, "source", class->global->name, class->global->module);
             achar_buffer_put_text(&s->code, "]}");
         }

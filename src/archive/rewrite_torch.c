@@ -202,8 +202,7 @@ static achar_status renew_ids(rewriter *r, achar_error *err)
         const achar_value *class = achar_as_torch_class(value);
         achar_torch_storage storage;
         if (class) {
-            value->kind = ACHAR_VALUE_GLOBAL;
-            value->global = class->global;
+            *value = *class; /* with its id, so that the two are written as one */
         } else if (achar_as_torch_storage(value, &storage)) {
             status = add_storage(r, &storage, false, &value->persistent_id, err);
         }

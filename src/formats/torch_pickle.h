@@ -16,7 +16,8 @@ typedef struct achar_torch_storage {
 /* False unless the value is a well-formed persistent id of a storage. */
 bool achar_as_torch_storage(const achar_value *value, achar_torch_storage *storage);
 
-/* The class that a legacy persistent id stands for, or NULL. */
+/* The class that a legacy persistent id stands for, or NULL. It is a global, or a call if dill or
+ * cloudpickle stored it by value. */
 achar_value *achar_as_torch_class(const achar_value *value);
 
 /* The call that rebuilds a tensor over a storage. */

@@ -416,12 +416,17 @@ def test_numpy_and_plain_values_inside(ask, save, protocol):
 
 
 @pytest.mark.parametrize("pickler", ["cloudpickle", "dill"])
-def test_info_finds_the_class_of_a_model(ask, pickler):
+def test_a_model_whose_class_is_stored_with_it(ask, save, pickler):
     forward = types.FunctionType((lambda self: 0).__code__, {"__name__": "script"})
     model = type("Local", (nn.Module,), {"forward": forward, "__module__": "__main__"})()
-    torch.save(model, "a.pt", pickle_module=__import__(pickler))
+    model.w = nn.Parameter(torch.ones(1))
+    save([model, type(model)()], pickle_module=__import__(pickler))
     found = [(code["kind"], code["name"].split(".")[-1]) for code in ask("info", "a.pt")["code"]]
-    assert found == [("class", "Local"), ("function", "<lambda>")]
+    assert found[-2:] == [("class", "Local"), ("function", "<lambda>")]
+    ask("convert", "a.pt", "b.pt", "--dtype", "float16")
+    first, second = torch.load("b.pt", weights_only=False)
+    assert (first(), first.w.dtype, type(first)) == (0, torch.float16, type(second))
+    assert achar.load("a.pt", trust=True)[0]() == 0
 
 
 def test_a_tensor_that_is_the_whole_file_can_be_excluded(ask):
