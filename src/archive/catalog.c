@@ -34,8 +34,7 @@ static bool is_utf8(const char *text, size_t size)
     return true;
 }
 
-/* A name stays escaped if nothing else could spell it. */
-static const char *unescape(const char *name, achar_arena *arena)
+const char *achar_unescape_name(const char *name, achar_arena *arena)
 {
     if (!strchr(name, '%'))
         return name;
@@ -69,7 +68,8 @@ static bool add_rows(achar_catalog *catalog, const achar_entry *entry, achar_tie
         achar_row row = {.name = i ? entry->aliases[i - 1] : entry->name,
                          .entry = entry,
                          .tied_to = first < catalog->count ? &catalog->rows[first] : NULL};
-        if (!(row.key = reader->manifest.data ? unescape(row.name, &catalog->arena) : row.name))
+        if (!(row.key = reader->manifest.data ? achar_unescape_name(row.name, &catalog->arena)
+                                              : row.name))
             return false;
         catalog->tied_count += row.tied_to != NULL;
         catalog->rows[catalog->count++] = row;

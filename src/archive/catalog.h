@@ -37,4 +37,8 @@ achar_status achar_catalog_spend_bytes(const achar_catalog *catalog, uint64_t si
 
 uint64_t achar_view_elements(const achar_view *view);
 
+/* The key that a name in one of our archives stands for, or NULL when memory runs out. A name stays
+ * escaped if nothing else could spell it. */
+const char *achar_unescape_name(const char *name, achar_arena *arena);
+
 #endif

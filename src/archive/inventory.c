@@ -237,7 +237,8 @@ static void list_sources(survey *s, const achar_values *persistents)
 {
     for (size_t i = 0; i < persistents->count && s->code.size < MOST_LISTED; i++) {
         const achar_value *class = achar_as_torch_class(persistents->at[i]);
-        if (achar_value_is(class, ACHAR_VALUE_GLOBAL) && achar_value_is_text(achar_value_item(persistents->at[i]->persistent_id, 3))) {
+        if (achar_value_is(class, ACHAR_VALUE_GLOBAL) &&
+            achar_value_is_text(achar_value_item(persistents->at[i]->persistent_id, 3))) {
             begin_code(&s->code, "source", class->global->name, class->global->module);
             achar_buffer_put_text(&s->code, "]}");
         }

@@ -1,7 +1,6 @@
 #include "archive/repair.h"
 
-#include <stdlib.h>
-
+#include "archive/catalog.h"
 #include "archive/format.h"
 #include "archive/repair_zip.h"
 #include "archive/torch.h"
@@ -19,19 +18,6 @@ static bool has_member(const achar_reader *reader, const char *name)
     return achar_reader_find_member(reader, name, strlen(name)) != ACHAR_NONE;
 }
 
-/* A plain npz's names are escaped when they are written, so ours must not be already. */
-static const char *unescape(const char *name, achar_arena *arena)
-{
-    char *plain = achar_arena_text(arena, name, strlen(name));
-    for (char *next = plain; plain && (*next = *name); next++, name++) {
-        if (*name != '%' || strspn(name + 1, "0123456789ABCDEF") < 2 || !strncmp(name, "%00", 3))
-            continue;
-        *next = (char)strtol((char[]){name[1], name[2], '\0'}, NULL, 16);
-        name += 2;
-    }
-    return plain;
-}
-
 /* Without the manifest, the tensors that have members of their own are still a plain npz. */
 static achar_status do_without_manifest(achar_reader *reader, achar_error *err)
 {
@@ -46,8 +32,9 @@ static achar_status do_without_manifest(achar_reader *reader, achar_error *err)
             table->members[table->member_count++] = table->members[i];
     if (table->member_count == count && !achar_own_starts(reader))
         return ACHAR_OK;
+    /* A plain npz's names are escaped when they are written, so ours must not be already. */
     for (size_t i = 0; i < table->member_count; i++)
-        if (!(table->members[i].name = unescape(table->members[i].name, &table->arena)))
+        if (!(table->members[i].name = achar_unescape_name(table->members[i].name, &table->arena)))
             return achar_fail_memory(err);
     memset(reader->head, 0, sizeof reader->head);
     return achar_reader_note_loss(reader, NULL, err,

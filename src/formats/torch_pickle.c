@@ -68,7 +68,9 @@ achar_value *achar_as_torch_class(const achar_value *value)
         !achar_value_spells(achar_value_item(value->persistent_id, 0), "module"))
         return NULL;
     achar_value *class = achar_value_item(value->persistent_id, 1);
-    return achar_value_is(class, ACHAR_VALUE_GLOBAL) || achar_value_is(class, ACHAR_VALUE_OBJECT) ? class : NULL;
+    return achar_value_is(class, ACHAR_VALUE_GLOBAL) || achar_value_is(class, ACHAR_VALUE_OBJECT)
+               ? class
+               : NULL;
 }
 
 const achar_dtype *achar_as_torch_dtype(const achar_value *value)
