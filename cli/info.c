@@ -215,6 +215,24 @@ static void print_totals(const facts *f)
                     cli_size(f->type_bytes[type]).text);
 }
 
+static bool is_private(const char *name)
+{
+    return name[0] == '_' || strstr(name, "._");
+}
+
+static void print_values(const achar_inventory *inventory, bool all)
+{
+    size_t shown = 0;
+    for (size_t i = 0; i < inventory->value_count && (all || shown < VALUES_SHOWN); i++) {
+        const achar_plain_value *value = &inventory->values[i];
+        if (all || !is_private(value->name))
+            cli_say("%-11s%s = %s", shown++ ? "" : "values", value->name, value->json);
+    }
+    if (shown < inventory->value_count)
+        cli_say("%-11s%s%zu more, which --all shows", shown ? "" : "values", shown ? "and " : "",
+                inventory->value_count - shown);
+}
+
 static void print_text(const facts *f, bool all)
 {
     const achar_inventory *inventory = &f->inventory;
@@ -228,12 +246,7 @@ static void print_text(const facts *f, bool all)
     }
     if (f->reader->metadata.data)
         print_object("metadata", f->reader->metadata);
-    size_t shown = all ? inventory->value_count : achar_min(inventory->value_count, VALUES_SHOWN);
-    for (size_t i = 0; i < shown; i++)
-        cli_say("%-11s%s = %s", i ? "" : "values", inventory->values[i].name,
-                inventory->values[i].json);
-    if (shown < inventory->value_count)
-        cli_say("%-11sand %zu more, which --all shows", "", inventory->value_count - shown);
+    print_values(inventory, all);
     print_array("imports", inventory->needs, put_need);
     print_array("code", inventory->code, put_code);
     print_array("compiled", inventory->compiled, put_compiled);
@@ -269,6 +282,6 @@ const cli_command cli_info = {
     .details =
         "Shows what a file holds besides tensors: metadata, plain values such as the epoch, the\n"
         "imports that a load needs, and the code and captured globals that it carries.",
-    .options = {[ALL] = {"all", NULL, "show every plain value, not only the outermost"}},
+    .options = {[ALL] = {"all", NULL, "show every plain value, the inner and the private too"}},
     .run = run,
 };

@@ -1,5 +1,6 @@
 #include "archive/inventory.h"
 
+#include <inttypes.h>
 #include <stdlib.h>
 
 #include "archive/saved_object.h"
@@ -105,13 +106,22 @@ static void note_compiled(survey *s, achar_walk *walk, const achar_site *site)
     achar_buffer_put_text(&s->compiled, "}}");
 }
 
+/* An argument is no key, so `x.0` becomes `x(0)`. */
+static void spell_value(achar_buffer *name, achar_walk *walk, const achar_path *path)
+{
+    bool is_argument = path && path->is_argument;
+    achar_walk_spell(walk, is_argument ? path->parent : path, name);
+    if (is_argument)
+        achar_buffer_printf(name, "(%" PRIu32 ")", path->position);
+}
+
 static bool add_value(survey *s, achar_walk *walk, const achar_site *site)
 {
     achar_inventory *inventory = s->inventory;
     size_t depth = site->path ? site->path->depth : 0;
     if (site->aside || depth > DEEPEST_VALUE || s->listed > (depth > 1 ? 1U : 2U) * MOST_LISTED)
         return true;
-    achar_walk_spell(walk, site->path, &s->name);
+    spell_value(&s->name, walk, site->path);
     achar_plain_value *values = achar_grow(inventory->values, &inventory->value_capacity,
                                            inventory->value_count + 1, sizeof *values);
     if (!values)
@@ -162,7 +172,10 @@ static achar_status visit(achar_walk *walk, const achar_site *site, void *contex
     survey *s = context;
     achar_value *value = site->value;
     const achar_path *path = site->path;
-    bool is_bookkeeping = path && path->mapping && achar_value_spells(path->slot[-1], "_metadata");
+    /* A state_dict's versions, or a class such as a defaultdict's factory. */
+    bool is_bookkeeping =
+        path && ((path->mapping && achar_value_spells(path->slot[-1], "_metadata")) ||
+                 (path->is_argument && value->kind == ACHAR_VALUE_GLOBAL));
     achar_walk_into(walk, site, sparse_shape(value), "shape");
     if (is_bookkeeping || achar_value_is_tensor(value) ||
         (achar_value_is_rebuilt(value, "") && !achar_value_is_rebuilt(value, "array_scalar")))

@@ -90,6 +90,16 @@ static void enter_items(achar_walk *walk, achar_site site, const achar_values *i
         descend(walk, site, items->at[i], (achar_path){.slot = &items->at[i], .position = i});
 }
 
+static void enter_arguments(achar_walk *walk, achar_site site, const achar_object *object)
+{
+    const achar_values *arguments = &object->arguments->items;
+    achar_path step = {.is_argument = object->making != ACHAR_MADE_BY_NEW};
+    for (; step.position < arguments->count; step.position++) {
+        step.slot = &arguments->at[step.position];
+        descend(walk, site, *step.slot, step);
+    }
+}
+
 static void enter_pair(achar_walk *walk, achar_site site, achar_value *mapping, uint32_t position)
 {
     achar_value **key = &achar_value_pairs(mapping)->at[(size_t)position * 2];
@@ -227,7 +237,7 @@ static void enter_object(achar_walk *walk, achar_site site)
         (first->kind == ACHAR_VALUE_DICT || first->kind == ACHAR_VALUE_LIST))
         achar_walk_into(walk, &site, first, NULL);
     else
-        enter_items(walk, site, &object->arguments->items);
+        enter_arguments(walk, site, object);
     achar_walk_into(walk, &site, object->keywords, NULL);
     enter_items(walk, site, &object->items);
     enter_pairs(walk, site, site.value);

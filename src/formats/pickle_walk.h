@@ -14,7 +14,8 @@ typedef struct achar_path {
     const char *part;
     uint32_t position;
     uint32_t depth;
-    bool is_key; /* the value is a mapping's key itself */
+    bool is_key;      /* the value is a mapping's key itself */
+    bool is_argument; /* of a call; what __new__ is given counts as items, as in a named tuple */
 } achar_path;
 
 typedef struct achar_site {

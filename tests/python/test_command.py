@@ -1,5 +1,6 @@
 """The command as a whole, and the commands that only read."""
 
+import collections
 import json
 import os
 import pty
@@ -176,6 +177,17 @@ def test_info_puts_the_outermost_values_first(command, tmp_path):
     assert "epoch = 3" in brief
     assert "and 61 more" in brief
     assert "config.k99 = 99" in full
+
+
+def test_info_tells_keys_from_the_machinery(command, tmp_path):
+    state = collections.defaultdict(dict, lr=0.1, _hooks=3)
+    achar.save({"state": state, "part": slice([1], 2, None)}, tmp_path / "a.npz")
+    values = report(command("info", "--json", "a.npz"))["values"]
+    assert list(values) == ["state.lr", "state._hooks", "part(0)", "part(1)", "part(2)"]
+    text = command("info", "a.npz").stdout
+    assert "_hooks" not in text
+    assert "and 1 more" in text
+    assert "state._hooks = 3" in command("info", "--all", "a.npz").stdout
 
 
 def test_verify_names_each_damaged_tensor(command, tmp_path):
