@@ -35,14 +35,6 @@ class Call:
         return self.reduced
 
 
-achar.register(Call, lambda call: Recipe(*call.reduced))
-
-
-def ours(name):
-    """A function of `achar._rebuild`, under the name by which a stream calls it."""
-    return Global("achar._rebuild", name)
-
-
 def written(obj, format="zip", **options):
     file = io.BytesIO()
     if format == "achar":
@@ -258,7 +250,7 @@ def test_a_tensor_that_repeats_its_values_is_held_and_never_spelled_out():
     sparse = torch.sparse_coo, (torch.tensor([[0]]), torch.ones(1), vast)
     for call in [
         Call(torch._utils._rebuild_sparse_tensor, sparse),
-        Call(ours("array_dtype"), ({"base": "f4", "shape": vast},)),
+        Recipe(Global("achar._rebuild", "array_dtype"), ({"base": "f4", "shape": vast},)),
     ]:
         with pytest.raises(achar.UntrustedError, match="only trust=True"):
             load(written(call, "achar"))
@@ -273,11 +265,11 @@ def test_a_tensor_that_repeats_its_values_is_held_and_never_spelled_out():
 
 def test_torchs_helpers_change_nothing_that_the_load_did_not_make():
     mine, next_id = torch.ones(1), torch.utils.hooks.RemovableHandle.next_id
-    external = Call(ours("external_object"), ("it",))
+    external = Recipe(Global("achar._rebuild", "external_object"), ("it",))
     move = torch._utils._rebuild_device_tensor_from_cpu_tensor
     for call in [
         Call(move, (external, torch.float32, "cpu", True)),
-        Call(ours("nn_hooks"), ({}, 1 << 60)),
+        Recipe(Global("achar._rebuild", "nn_hooks"), ({}, 1 << 60)),
     ]:
         with pytest.raises(achar.UntrustedError, match="only trust=True"):
             load(written(call, "achar"), external={"it": mine})
