@@ -1,4 +1,18 @@
-sources = run_command('find', '.', '-name', '*.c', check: true).stdout().split()
-if sources.length() > 0
-  command = executable('achar', sources, dependencies: achar, install: true)
-endif
+sources = files(
+  'command.c',
+  'convert.c',
+  'diff.c',
+  'elements.c',
+  'findings.c',
+  'info.c',
+  'input.c',
+  'ls.c',
+  'main.c',
+  'output.c',
+  'print.c',
+  'progress.c',
+  'repair.c',
+  'show.c',
+  'verify.c',
+)
+command = executable('achar', sources, dependencies: achar, install: true)

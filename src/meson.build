@@ -1,4 +1,8 @@
-sources = files(run_command('find', '.', '-name', '*.c', check: true).stdout().split())
+sources = []
+subdir('base')
+subdir('formats')
+subdir('archive')
+
 includes = include_directories('.', '../include')
 system_libraries = [
   dependency('zlib'),

@@ -28,6 +28,16 @@ static inline void PyErr_SetRaisedException(PyObject *error)
 #define PyObject_GetOptionalAttr _PyObject_LookupAttr
 #endif
 
+#if PY_VERSION_HEX < 0x030E0000
+static inline PyObject *PyImport_ImportModuleAttrString(const char *module_name, const char *name)
+{
+    PyObject *module = PyImport_ImportModule(module_name);
+    PyObject *value = module ? PyObject_GetAttrString(module, name) : NULL;
+    Py_XDECREF(module);
+    return value;
+}
+#endif
+
 /* Writes an int that fits `size` bytes in two's complement. Negative on failure. */
 static inline int long_as_little_endian(PyObject *number, unsigned char *bytes, size_t size)
 {

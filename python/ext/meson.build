@@ -1,6 +1,61 @@
-foreach part : ['archive', 'code', 'digest', 'loader', 'walk']
-  sources = run_command('find', part, '-name', '*.c', check: false).stdout().split()
-  if sources.length() > 0
-    python.extension_module(part, sources, dependencies: achar, subdir: 'achar/_native', install: true)
-  endif
+extensions = {
+  'archive': files(
+    'archive/block.c',
+    'archive/blocks.c',
+    'archive/call.c',
+    'archive/entry.c',
+    'archive/export_tensors.c',
+    'archive/load.c',
+    'archive/module.c',
+    'archive/plan_type.c',
+    'archive/reader_type.c',
+    'archive/slots.c',
+    'archive/views.c',
+  ),
+  'code': files(
+    'code/module.c',
+  ),
+  'digest': files(
+    'digest/encode.c',
+    'digest/module.c',
+    'digest/order.c',
+    'digest/rank.c',
+    'digest/read.c',
+    'digest/refine.c',
+    'digest/values.c',
+  ),
+  'loader': files(
+    'loader/containers.c',
+    'loader/keys.c',
+    'loader/machine.c',
+    'loader/memo.c',
+    'loader/module.c',
+    'loader/objects.c',
+    'loader/run.c',
+    'loader/scalars.c',
+    'loader/survey.c',
+  ),
+  'walk': files(
+    'walk/buffers.c',
+    'walk/containers.c',
+    'walk/emit.c',
+    'walk/keys.c',
+    'walk/locate.c',
+    'walk/memo.c',
+    'walk/module.c',
+    'walk/names.c',
+    'walk/output.c',
+    'walk/path.c',
+    'walk/plans.c',
+    'walk/reduce.c',
+    'walk/terms.c',
+    'walk/trail.c',
+    'walk/walk.c',
+    'walk/walker.c',
+  ),
+}
+
+foreach name, sources : extensions
+  python.extension_module(name, sources,
+    dependencies: achar, subdir: 'achar/_native', install: true)
 endforeach

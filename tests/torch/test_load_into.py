@@ -64,7 +64,7 @@ WRAPPERS = {
 
 
 @pytest.mark.parametrize("form", FILES)
-@pytest.mark.parametrize(("theirs", "ours"), itertools.permutations(WRAPPERS, 2))
+@pytest.mark.parametrize(("theirs", "ours"), list(itertools.permutations(WRAPPERS, 2)))
 def test_either_side_may_be_wrapped_at_any_depth(form, theirs, ours):
     source, target = (WRAPPERS[name](Net(wrap=WRAPPERS[name])) for name in (theirs, ours))
     parameters = list(target.parameters())

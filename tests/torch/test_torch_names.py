@@ -21,7 +21,7 @@ def layer():
     return nn.Linear(2, 2, bias=False)
 
 
-@pytest.mark.parametrize(("outer", "inner"), itertools.permutations(WRAPPERS, 2))
+@pytest.mark.parametrize(("outer", "inner"), list(itertools.permutations(WRAPPERS, 2)))
 def test_wrappers_add_no_step(names, outer, inner):
     def wrap(module):
         return WRAPPERS[outer](WRAPPERS[inner](module))

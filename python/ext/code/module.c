@@ -279,14 +279,6 @@ static PyObject *follow_plan(PyObject *module, PyObject *const *args, Py_ssize_t
     return answer;
 }
 
-static PyObject *import_from(const char *module_name, const char *name)
-{
-    PyObject *module = PyImport_ImportModule(module_name);
-    PyObject *value = module ? PyObject_GetAttrString(module, name) : NULL;
-    Py_XDECREF(module);
-    return value;
-}
-
 static int module_exec(PyObject *module)
 {
     code_state *state = PyModule_GetState(module);
@@ -295,12 +287,13 @@ static int module_exec(PyObject *module)
         return -1;
     CODE_NAMES(INTERN_NAME)
 #undef INTERN_NAME
-    PyObject *global = import_from("achar._native.walk", "Global");
+    PyObject *global = PyImport_ImportModuleAttrString("achar._native.walk", "Global");
     bool ready =
-        global && (state->recipe_type = import_from("achar._native.walk", "Recipe")) &&
-        (state->named_type = import_from("achar._native.walk", "Named")) &&
-        (state->known = import_from("achar._code.packing", "known")) &&
-        (state->registered = import_from("achar._code.naming", "registered")) &&
+        global &&
+        (state->recipe_type = PyImport_ImportModuleAttrString("achar._native.walk", "Recipe")) &&
+        (state->named_type = PyImport_ImportModuleAttrString("achar._native.walk", "Named")) &&
+        (state->known = PyImport_ImportModuleAttrString("achar._code.packing", "known")) &&
+        (state->registered = PyImport_ImportModuleAttrString("achar._code.naming", "registered")) &&
         (state->make = PyObject_CallFunction(global, "ss", "achar._rebuild", "function_make")) &&
         (state->fill = PyObject_CallFunction(global, "ss", "achar._rebuild", "function_fill")) &&
         (state->cell_type = PyObject_CallFunction(global, "ss", "types", "CellType"));

@@ -5,14 +5,6 @@
 
 #define REFERENCE_COUNT (sizeof(walk_state) / sizeof(PyObject *))
 
-static PyObject *import_from(const char *module_name, const char *name)
-{
-    PyObject *module = PyImport_ImportModule(module_name);
-    PyObject *value = module ? PyObject_GetAttrString(module, name) : NULL;
-    Py_XDECREF(module);
-    return value;
-}
-
 static int add_type(PyObject *module, PyType_Spec *spec, PyTypeObject **type)
 {
     *type = (PyTypeObject *)PyType_FromModuleAndSpec(module, spec, NULL);
@@ -27,8 +19,9 @@ static int module_exec(PyObject *module)
         return -1;
     WALK_NAMES(INTERN_NAME)
 #undef INTERN_NAME
-    if (!(state->view_type = (PyTypeObject *)import_from("achar._view", "View")) ||
-        !(state->save_error = import_from("achar._errors", "SaveError")) ||
+    if (!(state->view_type =
+              (PyTypeObject *)PyImport_ImportModuleAttrString("achar._view", "View")) ||
+        !(state->save_error = PyImport_ImportModuleAttrString("achar._errors", "SaveError")) ||
         add_type(module, &global_spec, &state->global_type) < 0 ||
         add_type(module, &recipe_spec, &state->recipe_type) < 0 ||
         add_type(module, &named_spec, &state->named_type) < 0)
