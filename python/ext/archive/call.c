@@ -58,12 +58,10 @@ static void raise_about(PyObject *class, PyObject *label, PyObject *message)
 
 static void raise_own(const char *class_name, PyObject *label, PyObject *message)
 {
-    PyObject *errors = PyImport_ImportModule("achar._errors");
-    PyObject *class = errors ? PyObject_GetAttrString(errors, class_name) : NULL;
+    PyObject *class = PyImport_ImportModuleAttrString("achar._errors", class_name);
     if (class)
         raise_about(class, label, message);
     Py_XDECREF(class);
-    Py_XDECREF(errors);
 }
 
 static void raise_system(int number, PyObject *label, PyObject *message)

@@ -80,14 +80,6 @@ static PyObject *py_admit_keys(PyObject *module, PyObject *args)
     return fits ? PyLong_FromLongLong(budget.steps) : NULL;
 }
 
-static PyObject *imported(const char *home, const char *attribute)
-{
-    PyObject *module = PyImport_ImportModule(home);
-    PyObject *value = module ? PyObject_GetAttrString(module, attribute) : NULL;
-    Py_XDECREF(module);
-    return value;
-}
-
 static int execute(PyObject *module)
 {
 #define SPELLING(word) #word,
@@ -97,8 +89,10 @@ static int execute(PyObject *module)
     for (size_t i = 0; i < NAME_COUNT; i++)
         if (!(state->names[i] = PyUnicode_InternFromString(spellings[i])))
             return -1;
-    state->malformed = imported("pickle", "UnpicklingError");
-    state->refused = state->malformed ? imported("achar._errors", "UntrustedError") : NULL;
+    state->malformed = PyImport_ImportModuleAttrString("pickle", "UnpicklingError");
+    state->refused = state->malformed
+                         ? PyImport_ImportModuleAttrString("achar._errors", "UntrustedError")
+                         : NULL;
     return state->refused ? 0 : -1;
 }
 
