@@ -1,13 +1,14 @@
 """Times contestants side by side, and prints what came of it."""
 
 import gc
+import random
 import statistics
 import time
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 
 OURS = "achar"
-ROUNDS = 7
+ROUNDS = 9
 NEAR_THE_LIMIT = 0.85
 
 Contestants = Mapping[str, Callable[[], object]]
@@ -44,14 +45,15 @@ class Row:
 def race(
     contestants: Contestants, before: Callable[[], object] = lambda: None, rounds: int = ROUNDS
 ) -> dict[str, float]:
-    """Runs each in turn, round after round, so that a busy moment hits all alike.
+    """Runs each once in every round, so that a busy moment hits all alike.
 
+    The order is shuffled, because each inherits the memory that the one before it freed.
     The first round only warms up. Neither `before` nor freeing a result is timed.
     """
     times: dict[str, list[float]] = {name: [] for name in contestants}
-    names = list(contestants)
-    for turn in range(rounds + 1):
-        for name in names[turn % len(names) :] + names[: turn % len(names)]:
+    order = random.Random(0)
+    for _ in range(rounds + 1):
+        for name in order.sample(list(contestants), len(contestants)):
             before()
             gc.collect()
             start = time.perf_counter()

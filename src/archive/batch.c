@@ -12,7 +12,6 @@
 #include "base/crc32.h"
 #include "base/error.h"
 #include "base/memory.h"
-#include "base/system.h"
 #include "formats/npy_read.h"
 
 /* Sizes in bytes; `piece` is a multiple of ACHAR_CRC_BLOCK. */
@@ -56,6 +55,7 @@ typedef struct batch {
     worker *workers;
     char **faults; /* NULL unless this is a survey */
     bool cold;
+    size_t stretch; /* how many neighbouring tasks a thread takes at a time */
     achar_meter *meter;
     atomic_bool cancelled;
 } batch;
@@ -228,8 +228,6 @@ static achar_status read_piece(batch *b, worker *w, task *t, achar_error *err)
     const achar_input *input = achar_reader_input(b->reader, it->member);
     achar_input near = *input;
     uint64_t offset = it->offset + t->begin, size = t->end - t->begin;
-    if (b->cold)
-        (void)achar_system.prefetch(input->fd, (off_t)offset, (off_t)size);
     achar_status status =
         input->callback.read ? fetch(w, &near, input, offset, size, err) : ACHAR_OK;
     if (status == ACHAR_OK)
@@ -241,13 +239,18 @@ static achar_status read_piece(batch *b, worker *w, task *t, achar_error *err)
     return settle(b, it, status, &t->fault, err);
 }
 
-static achar_status do_task(void *context, size_t index, unsigned worker_index, achar_error *err)
+static achar_status do_stretch(void *context, size_t index, unsigned worker_index, achar_error *err)
 {
     batch *b = context;
-    task *t = &b->tasks[index];
+    task *t = &b->tasks[index * b->stretch];
+    const task *end = &b->tasks[achar_min((index + 1) * b->stretch, b->task_count)];
     worker *w = &b->workers[worker_index];
+    if (b->cold)
+        achar_input_expect_long_reads(achar_reader_input(b->reader, b->items[t->first].member));
     achar_error cause;
-    achar_status status = t->count ? read_run(b, w, t, &cause) : read_piece(b, w, t, &cause);
+    achar_status status = ACHAR_OK;
+    for (; status == ACHAR_OK && t < end; t++)
+        status = t->count ? read_run(b, w, t, &cause) : read_piece(b, w, t, &cause);
     if (status != ACHAR_OK && err)
         *err = cause;
     return status;
@@ -391,9 +394,9 @@ static bool is_cold(const batch *b)
 
 static achar_status run_tasks(batch *b, achar_error *err)
 {
-    /* Beside its bytes, a member costs about as much as this many more. */
     enum {
-        MEMBER_COST = 2048
+        MEMBER_COST = 2048, /* beside its bytes, a member costs about as much as this many more */
+        LONGEST_STRETCH = 12
     };
     uint64_t bytes = 0;
     for (size_t i = 0; i < b->item_count; i++)
@@ -404,7 +407,11 @@ static achar_status run_tasks(batch *b, achar_error *err)
                                                       : achar_threads_for(bytes);
     if (!(b->workers = achar_alloc_array(threads, sizeof *b->workers)))
         return achar_fail_memory(err);
-    achar_status status = achar_parallel_for(b->task_count, threads, do_task, b, b->meter, err);
+    /* A long sequential read makes the kernel read ahead into large pages, which also speeds up
+     * later loads and maps of the file. POSIX_FADV_WILLNEED fills small ones, and lost. */
+    b->stretch = b->cold ? achar_min(b->task_count / threads / 2 + 1, LONGEST_STRETCH) : 1;
+    achar_status status = achar_parallel_for(achar_divide_up(b->task_count, b->stretch), threads,
+                                             do_stretch, b, b->meter, err);
     for (unsigned i = 0; i < threads; i++) {
         achar_stream_free(&b->workers[i].stream);
         achar_buffer_free(&b->workers[i].fetched);

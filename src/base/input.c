@@ -1,6 +1,7 @@
 #include "base/input.h"
 
 #include <errno.h>
+#include <fcntl.h>
 #include <inttypes.h>
 #include <string.h>
 #include <sys/mman.h>
@@ -10,6 +11,7 @@
 #include "base/error.h"
 #include "base/file.h"
 #include "base/memory.h"
+#include "base/system.h"
 
 /* Of each end of a callback's input. A request costs far more than these bytes do. */
 #define END_SIZE ((size_t)16 << 10)
@@ -113,6 +115,16 @@ bool achar_input_is_cold(const achar_input *input, uint64_t offset)
 #endif
 }
 
+void achar_input_expect_long_reads(const achar_input *input)
+{
+#ifdef POSIX_FADV_SEQUENTIAL
+    if (input->fd >= 0)
+        (void)posix_fadvise(input->fd, 0, 0, POSIX_FADV_SEQUENTIAL);
+#else
+    (void)input;
+#endif
+}
+
 achar_status achar_input_map(const achar_input *input, achar_mapping *mapping, achar_error *err)
 {
     *mapping = (achar_mapping){0};
@@ -123,6 +135,8 @@ achar_status achar_input_map(const achar_input *input, achar_mapping *mapping, a
         mmap(NULL, input->size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_NORESERVE, input->fd, 0);
     if (data == MAP_FAILED)
         return achar_fail_system(err, errno, "cannot map the file");
+    /* What is not cached yet then comes in huge pages, and takes far fewer faults. */
+    (void)achar_system.use_huge_pages(data, input->size);
     *mapping = (achar_mapping){.data = data, .size = input->size};
     return ACHAR_OK;
 }

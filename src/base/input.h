@@ -48,6 +48,9 @@ achar_status achar_input_hold(achar_input *near, const achar_input *input, uint6
 /* Whether reading at `offset` would wait for a disk. False if the system does not say. */
 bool achar_input_is_cold(const achar_input *input, uint64_t offset);
 
+/* A hint that lets the system read further ahead. */
+void achar_input_expect_long_reads(const achar_input *input);
+
 /* A private, writable map of a whole file: writes never reach the file. It outlives the input. */
 typedef struct achar_mapping {
     unsigned char *data;

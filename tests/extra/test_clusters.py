@@ -113,7 +113,7 @@ def test_ray(run_script, tmp_path):
                     return Report(self.count, lock)
 
             counter = Counter.remote()
-            counter.add.remote(1)
+            ray.get(counter.add.remote(1))
             assert call(lambda actor: ray.get(actor.add.remote(2)).pid, counter) == 3
 
             achar.integrations.ray.disable()
