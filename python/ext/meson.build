@@ -25,6 +25,7 @@ extensions = {
     'digest/values.c',
   ),
   'loader': files(
+    'loader/arenas.c',
     'loader/containers.c',
     'loader/keys.c',
     'loader/machine.c',

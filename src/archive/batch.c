@@ -396,7 +396,7 @@ static achar_status run_tasks(batch *b, achar_error *err)
 {
     enum {
         MEMBER_COST = 2048, /* beside its bytes, a member costs about as much as this many more */
-        LONGEST_STRETCH = 12
+        LONGEST_STRETCH = 8
     };
     uint64_t bytes = 0;
     for (size_t i = 0; i < b->item_count; i++)
