@@ -11,9 +11,9 @@
 #include "base/error.h"
 #include "formats/zip_write.h"
 
-/* No smaller than a CRC block, so that a block is cut at most once. */
-#define CACHED_CHUNK ACHAR_CRC_BLOCK
-#define DIRECT_CHUNK (2 * ACHAR_CRC_BLOCK)
+/* No smaller than a CRC block, so that a block is cut at most once. It is also one huge page of the
+ * page cache. */
+#define CHUNK_SIZE (2 * ACHAR_CRC_BLOCK)
 
 #define LEAST_DIRECT_SIZE (8 * ACHAR_MIB)
 
@@ -22,7 +22,6 @@ typedef struct job {
     achar_output *output;
     achar_meter *meter;
     uint64_t body_size; /* of all that comes before the checksums */
-    uint64_t chunk_size;
     bool direct;
     uint32_t *second_halves; /* for each block, the CRC of what follows the cut */
     achar_pages buffers;
@@ -117,8 +116,8 @@ static achar_status render_chunk(job *j, const chunk *c, achar_buffer *header, a
 static achar_status write_chunk(void *context, size_t index, unsigned worker, achar_error *err)
 {
     job *j = context;
-    chunk c = {.start = index * j->chunk_size, .bytes = j->buffers.data + worker * j->chunk_size};
-    c.end = achar_min(c.start + j->chunk_size, j->body_size);
+    chunk c = {.start = index * CHUNK_SIZE, .bytes = j->buffers.data + worker * CHUNK_SIZE};
+    c.end = achar_min(c.start + CHUNK_SIZE, j->body_size);
     achar_status status = render_chunk(j, &c, &j->headers[worker], err);
     if (status != ACHAR_OK)
         return status;
@@ -131,17 +130,16 @@ static achar_status write_chunk(void *context, size_t index, unsigned worker, ac
 static achar_status write_body(job *j, achar_error *err)
 {
     achar_status status =
-        j->body_size > CACHED_CHUNK ? achar_output_reserve(j->output, j->body_size, err) : ACHAR_OK;
+        j->body_size > CHUNK_SIZE ? achar_output_reserve(j->output, j->body_size, err) : ACHAR_OK;
     if (status != ACHAR_OK)
         return status;
     j->direct = j->body_size >= LEAST_DIRECT_SIZE && achar_output_begin_direct(j->output);
-    j->chunk_size = j->direct ? DIRECT_CHUNK : CACHED_CHUNK;
     unsigned threads =
         j->direct ? achar_io_threads_for(j->body_size) : achar_threads_for(j->body_size);
-    if (!achar_pages_reserve(&j->buffers, threads * achar_min(j->chunk_size, j->body_size)))
+    if (!achar_pages_reserve(&j->buffers, threads * achar_min(CHUNK_SIZE, j->body_size)))
         return achar_fail_memory(err);
-    status = achar_parallel_for(achar_divide_up(j->body_size, j->chunk_size), threads, write_chunk,
-                                j, j->meter, err);
+    status = achar_parallel_for(achar_divide_up(j->body_size, CHUNK_SIZE), threads, write_chunk, j,
+                                j->meter, err);
     return status == ACHAR_OK ? achar_output_end_direct(j->output, err) : status;
 }
 
@@ -151,7 +149,7 @@ static void join_halves(job *j, size_t index)
     size_t block = j->plan->payloads[index].first_block;
     for (uint64_t at = member->offset; at < end_of(member); at += ACHAR_CRC_BLOCK, block++) {
         uint64_t end = achar_min(at + ACHAR_CRC_BLOCK, end_of(member));
-        uint64_t cut = achar_round_up(at + 1, j->chunk_size);
+        uint64_t cut = achar_round_up(at + 1, CHUNK_SIZE);
         if (cut < end)
             j->plan->block_crcs[block] =
                 achar_crc32_combine(j->plan->block_crcs[block], j->second_halves[block], end - cut);
@@ -159,9 +157,9 @@ static void join_halves(job *j, size_t index)
     achar_plan_sum_blocks(j->plan, index);
 }
 
-static bool needs_patch(const job *j, const achar_member *member)
+static bool needs_patch(const achar_member *member)
 {
-    return member->header_offset / j->chunk_size != (end_of(member) - 1) / j->chunk_size;
+    return member->header_offset / CHUNK_SIZE != (end_of(member) - 1) / CHUNK_SIZE;
 }
 
 static achar_status finish(job *j, achar_error *err)
@@ -171,7 +169,7 @@ static achar_status finish(job *j, achar_error *err)
         join_halves(j, i);
         /* A direct write left nothing in the cache; asking for all pages first overlaps the waits.
          */
-        if (j->direct && needs_patch(j, &members[i]))
+        if (j->direct && needs_patch(&members[i]))
             achar_output_expect_patch(j->output,
                                       members[i].header_offset + ACHAR_ZIP_LOCAL_CRC_OFFSET);
     }
@@ -183,7 +181,7 @@ static achar_status finish(job *j, achar_error *err)
         achar_output_write_at(j->output, offset, j->ending.data, j->ending.size, err);
 
     for (size_t i = 0; i < j->plan->payload_count && status == ACHAR_OK; i++) {
-        if (!needs_patch(j, &members[i]))
+        if (!needs_patch(&members[i]))
             continue;
         unsigned char crc[sizeof members[i].crc];
         achar_store_le(crc, members[i].crc, sizeof crc);
