@@ -35,8 +35,8 @@ test-extra: $(VENV)/has-extra $(VENV)/has-achar
 	$(BIN)/pytest -q -n auto --maxprocesses 2 --dist loadfile tests/extra
 
 lint: $(VENV)/has-lint
-	$(BIN)/clang-format --dry-run -Werror $(C_FILES)
-	echo $(filter %.c,$(C_FILES)) | xargs -n 8 -P $(JOBS) sh -c '$(BIN)/clang-tidy --quiet "$$@" -- \
+	@$(BIN)/clang-format --dry-run -Werror $(C_FILES)
+	@echo $(filter %.c,$(C_FILES)) | xargs -n 8 -P $(JOBS) sh -c '$(BIN)/clang-tidy --quiet "$$@" -- \
 	    -std=c11 -D_GNU_SOURCE -DACHAR_BUILD_VERSION=\"0\" -Iinclude -Isrc -Ipython/ext -isystem \
 	    $(shell $(PYTHON) -c "import sysconfig; print(sysconfig.get_path('include'))")' tidy
 	$(BIN)/ruff format --check $(PYTHON_FOLDERS)

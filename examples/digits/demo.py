@@ -8,9 +8,8 @@ import tempfile
 from contextlib import chdir
 from pathlib import Path
 
-import numpy as np
-
 import achar
+import numpy as np
 
 HERE = Path(__file__).resolve().parent
 COMMAND = Path(sys.executable).with_name("achar")

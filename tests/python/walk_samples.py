@@ -64,7 +64,9 @@ def graphs(draw):
 
     for kind in draw(st.lists(st.sampled_from([tuple, Reduced, set, frozenset]), max_size=5)):
         is_set = kind in (set, frozenset)
-        pool.append(kind(draw(st.sets(st.integers() | st.text(max_size=3))) if is_set else members()))
+        pool.append(
+            kind(draw(st.sets(st.integers() | st.text(max_size=3))) if is_set else members())
+        )
     for (_, fill), obj in zip(kinds, pool, strict=False):
         fill(obj, members())
     return draw(st.sampled_from(pool))

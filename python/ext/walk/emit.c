@@ -7,7 +7,8 @@ typedef struct {
 
 static int write_directly(walker *w, PyObject *owner, const void *data, size_t size)
 {
-    PyObject *payload = owner ? Py_NewRef(owner) : PyBytes_FromStringAndSize(data, (Py_ssize_t)size);
+    PyObject *payload =
+        owner ? Py_NewRef(owner) : PyBytes_FromStringAndSize(data, (Py_ssize_t)size);
     if (!payload)
         return -1;
     PyObject *result = flush_output(w) < 0 ? NULL : PyObject_CallOneArg(w->write, payload);
