@@ -49,9 +49,10 @@ def in_new_process(folder: str, scratch: str, *arguments: str) -> str:
 
 
 def prepare() -> None:
-    import achar
     import torch
     from torch import nn
+
+    import achar
 
     torch.manual_seed(0)
     layers = nn.Linear(64, 256), nn.LayerNorm(256), nn.GELU(), nn.Linear(256, 10), nn.Softmax(-1)
@@ -64,8 +65,9 @@ def prepare() -> None:
 
 
 def start(archive: str, artifacts: str | None = None) -> None:
-    import achar
     import torch
+
+    import achar
 
     began = time.perf_counter()
     if artifacts:

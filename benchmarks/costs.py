@@ -12,8 +12,9 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-import achar
 import numpy as np
+
+import achar
 
 MB = 1_000_000
 

@@ -4,13 +4,14 @@ from collections.abc import Iterator
 from functools import partial
 from pathlib import Path
 
-import achar
 import joblib
 import torch
 from dask.tokenize import tokenize
 from datasets.fingerprint import Hasher
 from harness import OURS, Row, race
 from objects import training_log
+
+import achar
 
 
 def hashing(folder: Path) -> Iterator[Row]:

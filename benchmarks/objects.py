@@ -8,10 +8,11 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-import achar
 import cloudpickle
 import torch
 from harness import OURS, Row, race
+
+import achar
 
 
 @dataclass

@@ -8,12 +8,13 @@ from concurrent.futures import Future, wait
 from functools import partial
 from pathlib import Path
 
-import achar
 import numpy as np
 import raw
 import torch
 from harness import OURS, Row, race
 from safetensors.torch import load_file, save_file
+
+import achar
 
 Weights = dict[str, torch.Tensor]
 

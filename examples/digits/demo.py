@@ -8,8 +8,9 @@ import tempfile
 from contextlib import chdir
 from pathlib import Path
 
-import achar
 import numpy as np
+
+import achar
 
 HERE = Path(__file__).resolve().parent
 COMMAND = Path(sys.executable).with_name("achar")

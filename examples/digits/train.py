@@ -5,10 +5,11 @@ usage: train.py FOLDER
 
 import sys
 
-import achar
 import torch
 from sklearn.datasets import load_digits
 from torch import nn
+
+import achar
 
 STEPS = 1200
 SAVE_EVERY = 100

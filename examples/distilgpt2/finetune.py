@@ -15,10 +15,11 @@ import sys
 import tempfile
 from pathlib import Path
 
-import achar
 import torch
 from torch.utils.data import DataLoader
 from transformers import AutoModelForCausalLM, AutoTokenizer
+
+import achar
 
 MODEL = "distilbert/distilgpt2"
 LENGTH, BATCH, STEPS = 32, 4, 4

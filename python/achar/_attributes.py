@@ -1,4 +1,4 @@
-"""The instance attributes of objects whose own `__setstate__` is taken, as arrays' and tensors' is."""
+"""The attributes of objects whose own `__setstate__` is taken, as arrays' and tensors' is."""
 
 from types import MemberDescriptorType
 from typing import Any

@@ -140,7 +140,7 @@ static void sweep(footprint *heap, size_t count, uint64_t extent)
     for (size_t i = 0; i < count; i++) {
         heap[i].start = heap[i].region->low;
         clear += !heap[i].region->overlaps;
-        shortest = achar_min(shortest, heap[i].run);
+        shortest = achar_max(1, achar_min(shortest, heap[i].run));
     }
     qsort(heap, count, sizeof *heap, compare_starts);
 

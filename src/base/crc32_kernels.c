@@ -44,7 +44,7 @@ NARROW static uint32_t crc32_pclmul(uint32_t crc, unsigned char *dst, const unsi
     for (size_t i = 0; i < LANES; i++, at += sizeof *sums)
         sums[i] = take_narrow(dst, src, at);
     sums[0] ^= _mm_cvtsi32_si128((int)~crc);
-    while (size - at >= sizeof sums) {
+    while (size - at >= LANES * sizeof *sums) {
 #pragma GCC unroll 4
         for (size_t i = 0; i < LANES; i++, at += sizeof *sums)
             sums[i] = fold_narrow(sums[i], FOLD_512_BITS, take_narrow(dst, src, at));
@@ -78,7 +78,7 @@ WIDE static uint32_t crc32_vpclmul(uint32_t crc, unsigned char *dst, const unsig
         sums[i] = take_wide(dst, src, at);
     sums[0] ^= _mm256_set_epi64x(0, 0, 0, ~crc);
     const __m256i by = _mm256_broadcastsi128_si256(FOLD_1024_BITS);
-    while (size - at >= sizeof sums) {
+    while (size - at >= LANES * sizeof *sums) {
 #pragma GCC unroll 4
         for (size_t i = 0; i < LANES; i++, at += sizeof *sums)
             sums[i] = _mm256_clmulepi64_epi128(sums[i], by, 0x00) ^

@@ -186,7 +186,7 @@ achar_status achar_npy_pass_header(achar_stream *stream, achar_error *err)
     const achar_member *member = stream->member;
     if (!member->array)
         return achar_stream_read(stream, NULL, member->data_offset, err);
-    achar_npy_header header;
+    achar_npy_header header = {0};
     achar_arena arena = {0};
     achar_status status = achar_npy_read_header(stream, &header, &arena, err);
     bool agrees = status == ACHAR_OK && stream->position == member->data_offset &&

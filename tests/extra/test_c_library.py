@@ -6,9 +6,10 @@ import subprocess
 import sys
 from pathlib import Path
 
-import achar
 import numpy as np
 import pytest
+
+import achar
 
 ROOT = Path(__file__).parents[2]
 

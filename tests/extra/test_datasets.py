@@ -3,8 +3,9 @@
 import importlib
 import threading
 
-import achar
 import pytest
+
+import achar
 from achar.integrations import datasets as integration
 
 OFFLINE = {"HF_HUB_OFFLINE": "1", "HF_DATASETS_OFFLINE": "1", "HF_HUB_DISABLE_TELEMETRY": "1"}

@@ -3,13 +3,14 @@ import os
 import subprocess
 import sys
 
-import achar
 import numpy as np
 import pytest
 import torch
 import torch.distributed.checkpoint as dcp
-from achar.integrations.dcp import Reader, Writer
 from torch.distributed.checkpoint.format_utils import _EmptyStateDictLoadPlanner
+
+import achar
+from achar.integrations.dcp import Reader, Writer
 
 pytestmark = pytest.mark.filterwarnings("ignore:torch.distributed is disabled")
 

@@ -1,11 +1,12 @@
 import collections
 import pickle
 
-import achar
 import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
+
+import achar
 
 Moments = collections.namedtuple("Moments", "mean count")
 

@@ -5,9 +5,10 @@ import sys
 import zipfile
 from pathlib import Path
 
-import achar
 import numpy as np
 import pytest
+
+import achar
 
 sys.path.append(str(Path(__file__).parents[1] / "python"))
 

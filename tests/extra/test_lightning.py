@@ -1,10 +1,11 @@
 import pickle
 
-import achar
 import lightning
 import numpy as np
 import pytest
 import torch
+
+import achar
 
 pytestmark = pytest.mark.filterwarnings("ignore")
 

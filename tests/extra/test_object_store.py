@@ -10,11 +10,12 @@ import time
 from contextlib import ExitStack
 from pathlib import Path
 
-import achar
 import fsspec
 import numpy as np
 import pytest
 import s3fs
+
+import achar
 
 sys.path.append(str(Path(__file__).parents[1] / "python"))
 

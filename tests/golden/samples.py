@@ -14,11 +14,12 @@ import typing
 import weakref
 from pathlib import Path
 
-import achar
 import numpy as np
 import torch
 import torch.distributed.checkpoint as dcp
 from torch import nn
+
+import achar
 
 SCALE = 3
 T = typing.TypeVar("T")

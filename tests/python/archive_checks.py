@@ -3,9 +3,10 @@
 import io
 import zipfile
 
-import achar
 import ml_dtypes
 import numpy as np
+
+import achar
 
 
 class Pipe:

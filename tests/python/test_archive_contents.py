@@ -6,10 +6,11 @@ import struct
 import types
 import zipfile
 
-import achar
 import numpy as np
 import pytest
 from archive_checks import WRITERS, assert_others_read, assert_same, dtype_samples, layout_samples
+
+import achar
 
 
 @pytest.fixture

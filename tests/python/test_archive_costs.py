@@ -6,11 +6,12 @@ import os
 import sys
 from pathlib import Path
 
-import achar
 import numpy as np
 import pytest
 from archive_checks import layout_samples
 from peak_memory import MB, peak_of, status
+
+import achar
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
 

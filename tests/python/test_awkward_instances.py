@@ -4,8 +4,9 @@ import collections
 import enum
 import pickle
 
-import achar.pickle
 import pytest
+
+import achar.pickle
 
 
 class Delegating:

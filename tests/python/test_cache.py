@@ -7,9 +7,10 @@ import subprocess
 import sys
 import time
 
-import achar
 import numpy as np
 import pytest
+
+import achar
 
 
 @pytest.fixture

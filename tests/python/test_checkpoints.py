@@ -5,10 +5,11 @@ import subprocess
 import sys
 import threading
 
-import achar
 import fsspec
 import numpy as np
 import pytest
+
+import achar
 from achar import _save
 
 

@@ -2,8 +2,9 @@
 
 import sys
 
-import achar
 import pytest
+
+import achar
 
 
 def test_hooks_do_not_run_again(travel, write_module):

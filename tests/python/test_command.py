@@ -11,10 +11,11 @@ import sys
 import time
 from pathlib import Path
 
-import achar
 import ml_dtypes
 import numpy as np
 import pytest
+
+import achar
 
 COMMANDS = ("ls", "info", "show", "verify", "diff", "convert")
 PROGRAM = Path(sys.executable).with_name("achar")

@@ -7,12 +7,13 @@ import subprocess
 import sys
 from pathlib import Path
 
-import achar
 import ml_dtypes
 import numpy as np
 import pytest
 from safetensors import safe_open
 from safetensors.numpy import load_file, save_file
+
+import achar
 
 PROGRAM = Path(sys.executable).with_name("achar")
 

@@ -2,9 +2,10 @@
 
 import pickle
 
+import pytest
+
 import achar
 import achar.pickle
-import pytest
 
 
 def round_trip(obj):

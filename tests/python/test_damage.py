@@ -2,9 +2,10 @@
 
 import io
 
-import achar
 import numpy as np
 import pytest
+
+import achar
 
 GRID = np.arange(12, dtype=np.int16).reshape(3, 4)
 OBJECT = {"grid": GRID, "row": GRID[1], "log": [0.5, "text"]}

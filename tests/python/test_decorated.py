@@ -1,7 +1,8 @@
 """What decorators leave under a function's name."""
 
-import achar
 import pytest
+
+import achar
 
 
 def test_the_standard_librarys_decorators(travel, tmp_path):

@@ -3,11 +3,12 @@
 import itertools
 import json
 
-import achar
 import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+
+import achar
 
 
 def write(folder, whole, cuts, edit=None):

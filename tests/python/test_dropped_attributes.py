@@ -8,9 +8,10 @@ import pathlib
 import pickle
 import random
 
-import achar.pickle
 import numpy as np
 import pytest
+
+import achar.pickle
 
 BASES = {
     collections.Counter: ("abb",),

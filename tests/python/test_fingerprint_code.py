@@ -6,8 +6,9 @@ import sys
 import textwrap
 import types
 
-import achar
 import pytest
+
+import achar
 from achar import fingerprint
 
 

@@ -14,14 +14,15 @@ import threading
 import uuid
 from functools import partial
 
-import achar
 import numpy as np
 import pytest
-from achar import fingerprint
 from hypothesis import given
 from hypothesis import strategies as st
 from hypothesis.extra import numpy as arrays
 from xxhash import xxh3_128_digest, xxh3_128_hexdigest
+
+import achar
+from achar import fingerprint
 
 Point = collections.namedtuple("Point", "x y")
 

@@ -3,11 +3,12 @@
 import itertools
 import random
 
-import achar
 import pytest
-from achar import fingerprint
 from hypothesis import given
 from hypothesis import strategies as st
+
+import achar
+from achar import fingerprint
 
 
 class Node:

@@ -6,8 +6,9 @@ import sys
 import textwrap
 from importlib.util import MAGIC_NUMBER
 
-import achar
 import pytest
+
+import achar
 
 SAVE = "\nimport achar\nopen('saved.bin', 'wb').write(achar.pickle.dumps(obj))\n"
 

@@ -7,8 +7,9 @@ import pickle
 import sys
 import types
 
-import achar
 import pytest
+
+import achar
 
 
 def again(obj):

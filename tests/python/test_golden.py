@@ -7,9 +7,10 @@ import inspect
 import random
 from pathlib import Path
 
-import achar
 import numpy as np
 import pytest
+
+import achar
 
 FIRST = Path(__file__).parents[1] / "golden" / "1"
 

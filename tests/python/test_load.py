@@ -9,10 +9,11 @@ import textwrap
 import zipfile
 import zlib
 
-import achar
 import numpy as np
 import pytest
 from data_samples import assert_same
+
+import achar
 
 OLD = """
     import collections, enum

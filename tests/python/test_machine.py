@@ -11,15 +11,16 @@ import pickletools
 import sys
 import tracemalloc
 
-import achar
 import data_samples
 import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+import achar
 from achar._file_host import FileHost, Policy
 from achar._gate.gate import Gate
 from achar._native.loader import run, survey
 from achar._unpickling import Host, loads
-from hypothesis import given, settings
-from hypothesis import strategies as st
 
 PROTOCOLS = range(6)
 

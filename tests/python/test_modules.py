@@ -5,8 +5,9 @@ import pickle
 import sys
 import types
 
-import achar
 import pytest
+
+import achar
 
 
 def test_importable_modules_go_by_name():

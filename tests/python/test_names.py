@@ -4,10 +4,11 @@ import collections
 import dataclasses
 import warnings
 
-import achar
 import numpy as np
 import pytest
 from walk_samples import Plain, Slotted
+
+import achar
 
 
 @pytest.fixture

@@ -5,7 +5,6 @@ import io
 import os
 from concurrent.futures import ThreadPoolExecutor
 
-import achar
 import numpy as np
 import pytest
 from archive_checks import assert_same, layout_samples
@@ -13,6 +12,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 from hypothesis.extra.numpy import basic_indices
 from safetensors.numpy import save_file
+
+import achar
 
 TABLE = np.arange(4_000_000, dtype="i4").reshape(4000, 1000)
 

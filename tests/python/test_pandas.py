@@ -1,10 +1,11 @@
 import io
 import pickle
 
-import achar
 import numpy as np
 import pandas as pd
 import pytest
+
+import achar
 
 
 def reloaded(obj):

@@ -6,9 +6,10 @@ import pickle
 import pickletools
 import weakref
 
-import achar.pickle
 import pytest
 from walk_samples import Plain
+
+import achar.pickle
 
 
 @pytest.mark.parametrize(("code", "opcode"), [(255, "EXT1"), (256, "EXT2"), (65536, "EXT4")])

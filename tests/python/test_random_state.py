@@ -2,9 +2,10 @@ import copy
 import pickle
 import random
 
-import achar
 import numpy as np
 import pytest
+
+import achar
 
 
 def draws():

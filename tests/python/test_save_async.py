@@ -6,9 +6,10 @@ import threading
 import weakref
 from concurrent.futures import Future, ThreadPoolExecutor, wait
 
-import achar
 import numpy as np
 import pytest
+
+import achar
 from achar import _background, _save
 
 

@@ -14,13 +14,14 @@ import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
 
-import achar
 import fsspec
 import numpy as np
 import pytest
+from archive_checks import Pipe, assert_others_read, assert_same
+
+import achar
 from achar import _files
 from achar._native.archive import sweep
-from archive_checks import Pipe, assert_others_read, assert_same
 
 VALUES = np.arange(1_000_000)
 

@@ -1,9 +1,10 @@
 import pickle
 
-import achar
 import numpy as np
 import pytest
 from scipy import sparse
+
+import achar
 
 DENSE = np.array([[0, 1.5, 0, 2], [0, 0, 0, 0], [3, 0, 4, 0]], "f4")
 TRUST = ["achar._rebuild.sparse_make"]

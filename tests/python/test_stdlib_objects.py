@@ -22,8 +22,9 @@ import threading
 import types
 import weakref
 
-import achar
 import pytest
+
+import achar
 
 MARKER = object()
 SETTING = contextvars.ContextVar("setting")

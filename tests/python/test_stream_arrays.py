@@ -3,9 +3,10 @@
 import io
 import pickle
 
-import achar.pickle
 import numpy as np
 import pytest
+
+import achar.pickle
 
 GRID = np.arange(24.0).reshape(2, 3, 4)
 LAYOUTS = {

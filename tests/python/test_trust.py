@@ -14,17 +14,18 @@ import subprocess
 import sys
 import types
 
-import achar
 import data_samples
 import numpy as np
 import pytest
+from data_samples import assert_same
+
+import achar
 from achar import _rebuild
 from achar._file_host import FileHost
 from achar._gate.gate import Gate
 from achar._load import load_data
 from achar._native.walk import Global, Recipe
 from achar._pickling import pickle_for_archive
-from data_samples import assert_same
 
 
 class Call:

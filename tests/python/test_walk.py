@@ -10,12 +10,13 @@ import signal
 import sys
 import tracemalloc
 
-import achar
-import achar.pickle
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from walk_samples import Plain, Reduced, Slotted, Stateful, graphs, same_graph
+
+import achar
+import achar.pickle
 
 PROTOCOLS = [2, 3, 4, 5]
 

@@ -7,6 +7,7 @@ import functools
 
 import numpy as np
 import pytest
+
 from achar import why_different
 
 Point = collections.namedtuple("Point", "x y")

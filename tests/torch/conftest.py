@@ -3,8 +3,9 @@
 import io
 import pickle
 
-import achar
 import pytest
+
+import achar
 
 
 def archive_of(obj, **options):

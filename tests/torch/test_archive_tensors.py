@@ -2,10 +2,11 @@
 
 import zipfile
 
-import achar
 import numpy as np
 import pytest
 import torch
+
+import achar
 from achar import _files, _tensors
 from achar._accelerators import relocate
 from achar._native.archive import Plan

@@ -10,13 +10,14 @@ import types
 import zipfile
 from collections import OrderedDict
 
-import achar
 import ml_dtypes
 import numpy as np
 import pytest
 import torch
 from safetensors.torch import load_file
 from torch import nn
+
+import achar
 
 pytestmark = pytest.mark.filterwarnings("ignore")
 

@@ -3,7 +3,6 @@
 import io
 from collections import OrderedDict
 
-import achar
 import ml_dtypes
 import numpy as np
 import pytest
@@ -11,6 +10,8 @@ import safetensors
 import safetensors.torch
 import torch
 from torch import nn
+
+import achar
 
 READERS = {
     ".safetensors": safetensors.torch.load_file,

@@ -4,15 +4,16 @@ import copy
 import io
 import tracemalloc
 
-import achar
 import pytest
 import torch
-from achar import fingerprint, why_different
-from achar._fingerprint.tensors import Tensor, describe
-from achar._reducers.torch.layouts import dense_view
 from tokenizers import Tokenizer, models, pre_tokenizers
 from torch import nn
 from transformers import GPT2Config, GPT2Model, PreTrainedTokenizerFast
+
+import achar
+from achar import fingerprint, why_different
+from achar._fingerprint.tensors import Tensor, describe
+from achar._reducers.torch.layouts import dense_view
 
 
 class Net(nn.Module):

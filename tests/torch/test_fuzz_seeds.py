@@ -12,10 +12,11 @@ import pickle
 import zipfile
 from pathlib import Path
 
-import achar
 import numpy as np
 import safetensors.torch
 import torch
+
+import achar
 
 CORPUS = Path(__file__).parents[2] / "fuzz" / "corpus"
 

@@ -3,13 +3,14 @@
 import io
 import itertools
 
-import achar
 import numpy as np
 import pytest
 import safetensors.torch
 import torch
 from torch import nn
 from torch_samples import MODELS, Calibrated, X, dynamic
+
+import achar
 
 pytestmark = pytest.mark.filterwarnings("ignore")
 

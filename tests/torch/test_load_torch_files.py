@@ -9,12 +9,13 @@ import pickle
 import pickletools
 import zipfile
 
-import achar
 import numpy as np
 import pytest
 import safetensors.torch
 import tensor_samples
 import torch
+
+import achar
 from achar._native.walk import Global, Recipe
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")

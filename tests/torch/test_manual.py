@@ -6,8 +6,9 @@ import subprocess
 import sys
 from pathlib import Path
 
-import achar
 import pytest
+
+import achar
 
 ROOT = Path(__file__).parents[2]
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]

@@ -2,11 +2,12 @@
 
 import json
 
-import achar
 import numpy as np
 import pytest
 import safetensors.torch
 import torch
+
+import achar
 
 TENSORS = {name: torch.full((300, 1000), float(i + 1)) for i, name in enumerate("abc")}
 ARRAYS = {name: tensor.numpy() for name, tensor in TENSORS.items()}

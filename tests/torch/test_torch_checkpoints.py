@@ -1,9 +1,10 @@
 import subprocess
 import sys
 
-import achar
 import pytest
 import torch
+
+import achar
 
 
 def test_torchs_generator_is_restored_and_changed_settings_are_named(tmp_path):

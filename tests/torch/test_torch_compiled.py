@@ -3,12 +3,13 @@
 import functools
 import json
 
-import achar
 import numpy as np
 import pytest
 import torch
-from achar._torch.compiled import arguments_of
 from torch import nn
+
+import achar
+from achar._torch.compiled import arguments_of
 
 compilations = []
 

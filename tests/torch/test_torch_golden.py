@@ -5,8 +5,9 @@ import pkgutil
 from importlib import import_module
 from pathlib import Path
 
-import achar
 import torch
+
+import achar
 from achar import _rebuild
 
 FIRST = Path(__file__).parents[1] / "golden" / "1"

@@ -1,10 +1,11 @@
 """Exported programs, TorchScript and fx modules, and custom operators."""
 
-import achar
 import numpy as np
 import pytest
 import torch
 from torch import nn
+
+import achar
 
 pytestmark = pytest.mark.filterwarnings("ignore::DeprecationWarning", "ignore::FutureWarning")
 

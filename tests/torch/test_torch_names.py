@@ -2,12 +2,13 @@
 
 import itertools
 
-import achar
 import numpy as np
 import pytest
 import torch
 from torch import nn
 from torch.distributed.algorithms._checkpoint.checkpoint_wrapper import checkpoint_wrapper
+
+import achar
 
 WRAPPERS = {
     "plain": lambda module: module,

@@ -2,12 +2,13 @@
 
 import socket
 
-import achar
 import numpy as np
 import pytest
 import torch
 from torch import nn
 from torch_samples import MODELS, Packed, X
+
+import achar
 
 pytestmark = pytest.mark.filterwarnings("ignore")
 

@@ -5,11 +5,12 @@ import subprocess
 import sys
 import warnings
 
-import achar
 import numpy as np
 import pytest
 import torch
 from torch import nn
+
+import achar
 
 JOB = """
 import os, pickle, sys, pytest, torch, torch.distributed as dist, achar

@@ -1,9 +1,10 @@
 """Tensors of every layout and class."""
 
-import achar
 import pytest
 import torch
 from torch import nn
+
+import achar
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
 

@@ -2,13 +2,14 @@
 
 import warnings
 
-import achar
 import pytest
 import torch
 from torch import nn, optim
 from torch.optim import lr_scheduler as schedules
 from torch.optim import swa_utils
 from torch.utils import data
+
+import achar
 
 X = torch.linspace(-1, 1, 12).reshape(3, 4)
 OPTIMIZERS = [

@@ -1,9 +1,10 @@
 """Real architectures of transformers, small and with random weights."""
 
-import achar
 import pytest
 import torch
 import transformers
+
+import achar
 
 SIZES = {"hidden_size": 8, "num_hidden_layers": 1, "num_attention_heads": 2, "vocab_size": 16}
 CONFIGS = {
