@@ -43,7 +43,10 @@ class Row:
 
 
 def race(
-    contestants: Contestants, before: Callable[[], object] = lambda: None, rounds: int = ROUNDS
+    contestants: Contestants,
+    before: Callable[[], object] = lambda: None,
+    rounds: int = ROUNDS,
+    rehearse: bool = False,
 ) -> dict[str, float]:
     """Runs each once in every round, so that a busy moment hits all alike.
 
@@ -54,13 +57,27 @@ def race(
     order = random.Random(0)
     for _ in range(rounds + 1):
         for name in order.sample(list(contestants), len(contestants)):
-            before()
             gc.collect()
+            if rehearse:
+                before()
+                contestants[name]()
+            before()
             start = time.perf_counter()
             result = contestants[name]()
             times[name].append(time.perf_counter() - start)
             del result
     return {name: statistics.median(each[1:]) for name, each in times.items()}
+
+
+def race_on_warm_memory(
+    contestants: Contestants, before: Callable[[], object] = lambda: None
+) -> dict[str, float]:
+    """For work on gigabytes. Each timed run follows an untimed one of the same contestant.
+
+    A virtual machine may hand memory that has lain free back to its host, and then takes many times
+    as long to touch it again. This way each contestant gets the memory that it has just freed.
+    """
+    return race(contestants, before, rounds=5, rehearse=True)
 
 
 HEADER = """\

@@ -11,7 +11,7 @@ from pathlib import Path
 import numpy as np
 import raw
 import torch
-from harness import OURS, Row, race
+from harness import OURS, Row, race, race_on_warm_memory
 from safetensors.torch import load_file, save_file
 
 import achar
@@ -80,7 +80,7 @@ def saves(folder: Path) -> Iterator[Row]:
         limits = {"raw": partial(write, threads=raw.CPUS, direct=False, sync=durable)}
         if raw.takes_direct(folder):
             limits["raw direct"] = partial(write, threads=8, direct=True, sync=durable)
-        seconds = race(files.savers(weights, durable) | limits, files.remove)
+        seconds = race_on_warm_memory(files.savers(weights, durable) | limits, files.remove)
         yield Row(f"save 1 GB, {work}", target, seconds)
 
 
@@ -91,7 +91,7 @@ def loads(folder: Path) -> Iterator[Row]:
     for path in paths:
         raw.cache(path)
     limits = {"raw": partial(raw.read, files.ours, threads=raw.CPUS)}
-    yield Row("load 1 GB from the page cache", 2.5, race(files.loaders() | limits))
+    yield Row("load 1 GB from the page cache", 2.5, race_on_warm_memory(files.loaders() | limits))
 
     def touched(weights: Weights) -> object:
         return weights, [tensor.numpy().ravel()[::1024].max() for tensor in weights.values()]
@@ -105,12 +105,12 @@ def loads(folder: Path) -> Iterator[Row]:
     yield Row("`mmap=True`, touching every page", 0.9, race(mappers, rounds=15))
 
     readers = {OURS: partial(achar.load, files.torch), "torch": partial(torch.load, files.torch)}
-    yield Row("load torch's own 1 GB file, with its CRCs checked", 1, race(readers))
+    yield Row("load torch's own 1 GB file, with its CRCs checked", 1, race_on_warm_memory(readers))
 
     limits = {"raw": partial(raw.read, files.ours, threads=8)}
     if raw.takes_direct(folder):
         limits["raw direct"] = partial(raw.read, files.ours, threads=8, direct=True)
-    seconds = race(files.loaders() | limits, lambda: list(map(raw.evict, paths)))
+    seconds = race_on_warm_memory(files.loaders() | limits, lambda: list(map(raw.evict, paths)))
     yield Row("load 1 GB evicted from the cache", 1.2, seconds)
 
 
