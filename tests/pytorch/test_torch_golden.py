@@ -1,8 +1,6 @@
 """What earlier releases stored of torch's objects keeps loading."""
 
-import inspect
-import pkgutil
-from importlib import import_module
+import ast
 from pathlib import Path
 
 import torch
@@ -39,14 +37,20 @@ def test_a_training_run():
 
 
 def rebuilding_functions():
-    """Each name that a stream may call, with its parameters. An optional one ends in `=`."""
+    """Each function of the package, with its parameters. An optional one ends in `=`.
+
+    Read from the source, since importing it all would need JAX.
+    """
     found = {}
-    for submodule in pkgutil.iter_modules(_rebuild.__path__):
-        for name in getattr(import_module(f"{_rebuild.__name__}.{submodule.name}"), "__all__", ()):
-            found[name] = [
-                p.name + "=" * (p.default is not p.empty)
-                for p in inspect.signature(getattr(_rebuild, name)).parameters.values()
-            ]
+    for path in Path(_rebuild.__file__).parent.glob("*.py"):
+        for node in ast.parse(path.read_text()).body:
+            if isinstance(node, ast.FunctionDef):
+                parameters = node.args
+                required = len(parameters.args) - len(parameters.defaults)
+                found[node.name] = [
+                    *(each.arg + "=" * (i >= required) for i, each in enumerate(parameters.args)),
+                    *(each.arg for each in (parameters.vararg, parameters.kwarg) if each),
+                ]
     return found
 
 
