@@ -28,6 +28,20 @@ def path_of(location: Location) -> Path:
     return Path(str(_files.location_of(location))).absolute()
 
 
+class InFolder:
+    """The methods by which torch points a reader or a writer at a folder."""
+
+    _folder: Path
+
+    @classmethod
+    def validate_checkpoint_id(cls, checkpoint_id: Location) -> bool:
+        return is_local(checkpoint_id)
+
+    def reset(self, checkpoint_id: Location | None = None) -> None:
+        if checkpoint_id is not None:
+            self._folder = path_of(checkpoint_id)
+
+
 def new_archive_name(rank: int) -> str:
     """Never a name that the committed checkpoint uses."""
     return f"rank-{rank:05}-{secrets.token_hex(8)}.npz"

@@ -27,7 +27,7 @@ from achar.integrations.dcp import _folder
 _MOST_ITEMS = 10_000_000
 
 
-class Reader(StorageReader):  # type: ignore[misc]
+class Reader(_folder.InFolder, StorageReader):  # type: ignore[misc]
     """Pass as `storage_reader=`. `trust` is that of `achar.load`, for what is not a tensor."""
 
     __module__ = "achar.integrations.dcp"
@@ -36,14 +36,6 @@ class Reader(StorageReader):  # type: ignore[misc]
         self._folder = _folder.path_of(folder)
         self._trust = trust if isinstance(trust, bool | str) else list(trust)
         self._index: dict[str, Any] = {}
-
-    @classmethod
-    def validate_checkpoint_id(cls, checkpoint_id: _folder.Location) -> bool:
-        return _folder.is_local(checkpoint_id)
-
-    def reset(self, checkpoint_id: _folder.Location | None = None) -> None:
-        if checkpoint_id is not None:
-            self._folder = _folder.path_of(checkpoint_id)
 
     def read_metadata(self) -> Any:
         path = self._folder / _folder.INDEX

@@ -16,7 +16,7 @@ from achar.integrations.dcp import _folder
 _LONGEST_INDEXED_TEXT = 1000
 
 
-class Writer(StorageWriter):  # type: ignore[misc]
+class Writer(_folder.InFolder, StorageWriter):  # type: ignore[misc]
     """Pass as `storage_writer=`. The folder keeps its checkpoint until all ranks have written."""
 
     __module__ = "achar.integrations.dcp"
@@ -25,14 +25,6 @@ class Writer(StorageWriter):  # type: ignore[misc]
         self._folder = _folder.path_of(folder)
         self._compress = compress
         self._rank = 0
-
-    @classmethod
-    def validate_checkpoint_id(cls, checkpoint_id: _folder.Location) -> bool:
-        return _folder.is_local(checkpoint_id)
-
-    def reset(self, checkpoint_id: _folder.Location | None = None) -> None:
-        if checkpoint_id is not None:
-            self._folder = _folder.path_of(checkpoint_id)
 
     def set_up_storage_writer(self, is_coordinator: bool, *args: Any, **kwargs: Any) -> None:
         if not kwargs.get("use_collectives", True):
