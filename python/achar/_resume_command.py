@@ -7,7 +7,7 @@ from typing import Any
 
 from achar import _files, _ranks, _remote
 from achar._checkpoints import Checkpoints
-from achar._checkpoints.catalog import Catalog
+from achar._checkpoints.catalog import Catalog, Checkpoint
 from achar._checkpoints.folders import folder_at
 from achar._checkpoints.resuming import resume_from
 from achar._errors import CorruptError, Error, LoadError
@@ -53,22 +53,37 @@ def _is_folder(source: str) -> bool:
     return filesystem.isdir(path)
 
 
-def _newest_file(folder: str, step: int | None) -> tuple[_files.File, bool]:
-    """This rank's file of the checkpoint that would be resumed, and whether each rank has one."""
-    catalog = Catalog(folder_at(folder))
+def _candidates(catalog: Catalog, folder: str, step: int | None) -> list[Checkpoint]:
     complete = [each for each in catalog.complete() if step in (None, each.step)]
     if not complete:
         raise LoadError(f"{folder} has no {'checkpoint' if step is None else f'step {step}'}")
-    newest = next(filter(catalog.is_whole, complete), complete[0])
-    file = newest.files.get(_ranks.rank_and_size()[0], newest.files[0])
-    return catalog.folder.path(file.name), newest.ranks is not None
+    return complete
+
+
+def _newest_whole(catalog: Catalog, candidates: list[Checkpoint]) -> Checkpoint:
+    return next(filter(catalog.is_whole, candidates), candidates[0])
+
+
+def _newest_file(folder: str, step: int | None) -> _files.File:
+    """This rank's file of the checkpoint that would be resumed."""
+    catalog = Catalog(folder_at(folder))
+    files = _newest_whole(catalog, _candidates(catalog, folder, step)).files
+    return catalog.folder.path(files.get(_ranks.rank_and_size()[0], files[0]).name)
+
+
+def _is_per_rank(folder: str, step: int | None) -> bool:
+    catalog = Catalog(folder_at(folder))
+    candidates = _candidates(catalog, folder, step)
+    # The load checks every byte anyway, so they are read here only if the steps disagree.
+    agree = len({each.ranks is None for each in candidates}) == 1
+    return (candidates[0] if agree else _newest_whole(catalog, candidates)).ranks is not None
 
 
 def _load(arguments: argparse.Namespace) -> Any:
     options: dict[str, Any] = {"trust": True, "code": "saved", "device": arguments.device}
     if not _is_folder(arguments.source):
         return resume_from(arguments.source, options)
-    _, per_rank = _newest_file(arguments.source, arguments.step)
+    per_rank = _is_per_rank(arguments.source, arguments.step)
     resumed = Checkpoints(arguments.source, per_rank=per_rank).resume(arguments.step, **options)
     if resumed is None:
         raise LoadError(f"{arguments.source} has no checkpoint")
@@ -88,7 +103,7 @@ def _find_method(obj: object, name: str) -> Any:
 def _list_what_would_run(arguments: argparse.Namespace) -> None:
     file: _files.File = arguments.source
     if _is_folder(arguments.source):
-        file, _ = _newest_file(arguments.source, arguments.step)
+        file = _newest_file(arguments.source, arguments.step)
     with _files.reading(file) as reader:
         imports = [".".join(name) for name in survey(reader.pickle() or b"N.")]
         listed = reader.manifest().get("code")
