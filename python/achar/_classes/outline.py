@@ -14,7 +14,7 @@ from typing import Any, NamedTuple
 from achar._classes import anatomy, declarations
 from achar._classes.blueprint import Blueprint
 from achar._code import bytecode
-from achar._code.edits import function_digest, same_code, script_object
+from achar._code.edits import check_version, function_digest, same_code, script_object
 from achar._code.naming import SCRIPT_NAMES, attributes_of, is_installed, look_up
 from achar._code.packing import PYTHON
 
@@ -90,6 +90,7 @@ def outline_of(cls: type) -> dict[str, Any]:
 
 def find_edit(saved: dict[str, Any], cls: type) -> str | None:
     """Says in what `cls` differs from the class that had this outline, if in anything."""
+    check_version(saved.get("version", 1))
     current = outline_of(cls)
     same_python = saved["python"] == PYTHON
     if saved["bases"] != current["bases"]:

@@ -41,13 +41,29 @@ def syntax_digest(node: ast.AST) -> str:
 
 def same_code(saved: str, current: str) -> bool:
     """Whether two digests stand for the same code: by source if both have it, else by bytecode."""
-    (saved_syntax, saved_bytecode), (syntax, compiled) = saved.split(":"), current.split(":")
+    (saved_syntax, saved_bytecode), (syntax, compiled) = _parts(saved), _parts(current)
     return saved_syntax == syntax if saved_syntax and syntax else saved_bytecode == compiled
 
 
 def has_syntax(digest: str, node: ast.AST) -> bool:
     """Whether `digest` stands for the definition `node`."""
-    return digest.partition(":")[0] == syntax_digest(node)
+    return _parts(digest)[0] == syntax_digest(node)
+
+
+def check_version(version: int | str) -> None:
+    """Digests are stored, so any change to how one is computed needs a new version."""
+    if str(version) != "1":
+        raise LoadError(
+            f"the saved code has digests of version {version}, which only a newer achar can "
+            'compare with this script. Upgrade, or pass code="saved".'
+        )
+
+
+def _parts(digest: str) -> list[str]:
+    """The digests of the syntax and the bytecode. Any version but the first follows them."""
+    parts = digest.split(":")
+    check_version(parts[2] if len(parts) > 2 else 1)
+    return parts[:2]
 
 
 def script_object(name: str) -> Any:
