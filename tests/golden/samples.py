@@ -9,6 +9,7 @@ import enum
 import functools
 import random
 import sys
+import tempfile
 import threading
 import typing
 import weakref
@@ -18,8 +19,10 @@ import numpy as np
 import torch
 import torch.distributed.checkpoint as dcp
 from torch import nn
+from torch.utils.data import DataLoader, DistributedSampler, RandomSampler
 
 import achar
+from achar import _rebuild
 
 SCALE = 3
 T = typing.TypeVar("T")
@@ -162,6 +165,119 @@ def distributed(path):
     dcp.save(state, storage_writer=achar.integrations.dcp.Writer(path), no_dist=True)
 
 
+class Halved(torch.Tensor):
+    def __new__(cls, inner):
+        self = torch.Tensor._make_wrapper_subclass(cls, inner.shape, dtype=inner.dtype)
+        self.inner = inner
+        return self
+
+    @classmethod
+    def __torch_dispatch__(cls, func, types, args=(), kwargs=None):
+        if func is torch.ops.aten.detach.default:
+            return Halved(args[0].inner)
+        return func(*(a.inner / 2 if isinstance(a, Halved) else a for a in args), **(kwargs or {}))
+
+
+def layouts():
+    rows = [torch.tensor([1.0]), torch.tensor([2.0, 3.0])]
+    return {
+        "jagged": torch.nested.nested_tensor(rows, layout=torch.jagged),
+        "nested": torch.nested.nested_tensor(rows),
+        "meta": torch.empty(2, 3, dtype=torch.float16, device="meta").T,
+        "mkldnn": torch.eye(2).to_mkldnn(),
+        "uninitialized": nn.UninitializedParameter(dtype=torch.float64),
+        "wrapper": Halved(torch.tensor([2.0, 6.0])),
+    }
+
+
+class Affine(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.weight = nn.Parameter(torch.tensor([2.0, 3.0]))
+
+    def forward(self, x):
+        return x * self.weight + 1
+
+
+def negate(x: torch.Tensor) -> torch.Tensor:
+    return -x
+
+
+def linear():
+    layer = nn.Linear(2, 1)
+    layer.load_state_dict({"weight": torch.tensor([[2.0, 3.0]]), "bias": torch.ones(1)})
+    return layer
+
+
+def programs():
+    from torch.utils.mkldnn import to_mkldnn
+
+    @torch.library.custom_op("golden::triple", mutates_args=())
+    def triple(x: torch.Tensor) -> torch.Tensor:
+        return x * 3
+
+    triple.register_fake(torch.empty_like)
+    triple.register_autograd(lambda context, grad: grad * 3)
+    exported = torch.export.export(Affine(), (torch.ones(2),))
+    for node in exported.graph.nodes:
+        node.meta.pop("stack_trace", None)  # It holds absolute paths.
+    return {
+        "compiled": torch.compile(lambda x: x + 5, backend="eager"),
+        "exported": exported,
+        "operator": triple,
+        "script module": torch.jit.script(Affine()),
+        "script function": torch.jit.script(negate),
+        "mkldnn": to_mkldnn(linear()).eval(),
+    }
+
+
+def scheduled():
+    optimizer = torch.optim.SGD(Affine().parameters(), lr=1.0)
+    scheduler = torch.optim.lr_scheduler.StepLR(optimizer, 1, 0.5)
+    optimizer.step(), scheduler.step()
+    return optimizer, scheduler
+
+
+def loaders():
+    items = list(range(8))
+    shuffled = RandomSampler(items, generator=torch.Generator().manual_seed(0))
+    ranked = DistributedSampler(items, 2, 1, shuffle=False)
+    begun = {
+        "shuffled": iter(DataLoader(items, 2, sampler=shuffled)),
+        "ranked": iter(DataLoader(items, 2, sampler=ranked)),
+    }
+    for batches in begun.values():
+        next(batches)
+    persistent = DataLoader(items, 4, num_workers=1, persistent_workers=True)
+    list(persistent)
+    unbegun = iter(DataLoader(items, 3))
+    return {**begun, "unbegun": unbegun, "sampler": ranked, "persistent": persistent}
+
+
+def foreign_rank(path):
+    """A program may copy the rank out of a sampler that another rank saved."""
+    rank = _rebuild.sampler_rank(1, 2, (1, 2))
+    achar.save({"rank": rank}, path)
+
+
+def parallel(path):
+    with tempfile.TemporaryDirectory() as folder:
+        store = f"file://{folder}/store"
+        torch.distributed.init_process_group("gloo", store, rank=0, world_size=1)
+        achar.save(nn.parallel.DistributedDataParallel(linear()), path)
+        torch.distributed.destroy_process_group()
+
+
+def transformer(path):
+    from transformers import GPT2Config, GPT2Model
+
+    torch.manual_seed(0)
+    sizes = {"vocab_size": 4, "n_positions": 4, "n_embd": 4, "n_layer": 1, "n_head": 1}
+    model = GPT2Model(GPT2Config(**sizes, bos_token_id=0, eos_token_id=0)).eval()
+    result = model(torch.tensor([[1, 2, 3]])).last_hidden_state.detach()
+    achar.save({"model": model, "result": result}, path, compress=True)
+
+
 WRITERS = {
     "data.npz": lambda path: achar.save(data(), path, metadata={"note": "golden"}),
     "compressed.npz": lambda path: achar.save(two_blocks(), path, compress=True),
@@ -170,6 +286,14 @@ WRITERS = {
     "run.npz": lambda path: achar.save(run(), path),
     "checkpoints": checkpoint,
     "distributed": distributed,
+    "layouts.npz": lambda path: achar.save(layouts(), path),
+    "programs.npz": lambda path: achar.save(programs(), path),
+    "scheduled.npz": lambda path: achar.save(scheduled(), path),
+    "loaders.npz": lambda path: achar.save(loaders(), path, compress=True),
+    "foreign-rank.npz": foreign_rank,
+    "load-into.npz": lambda path: achar.save(achar.load_into, path),
+    "parallel.npz": parallel,
+    "transformer.npz": transformer,
 }
 
 if __name__ == "__main__":

@@ -1,9 +1,13 @@
 """What earlier releases stored of torch's objects keeps loading."""
 
-import ast
+import inspect
+import operator
+import warnings
 from pathlib import Path
 
+import pytest
 import torch
+from torch.utils.data import DataLoader, RandomSampler
 
 import achar
 from achar import _rebuild
@@ -28,7 +32,9 @@ def test_a_training_run():
     run = achar.load(FIRST / "run.npz", trust=True)
     assert list(run["results"]) == ["fx", "quantized", "model"]
     for name, result in run["results"].items():
-        torch.testing.assert_close(run[name](run["batch"]), result, atol=0.02, rtol=0)
+        # Quantized kernels round their inputs differently from one processor to another.
+        tolerance = {"atol": 0.02, "rtol": 0} if name == "quantized" else {}
+        torch.testing.assert_close(run[name](run["batch"]), result, **tolerance)
     net = run["model"]._orig_mod
     assert run["optimizer"].state[net.head.weight]["step"] == 1
     head = torch.nn.Linear(2, 1)
@@ -36,26 +42,102 @@ def test_a_training_run():
     assert head.weight.equal(net.head.weight)
 
 
-def rebuilding_functions():
-    """Each function of the package, with its parameters. An optional one ends in `=`.
+@pytest.mark.filterwarnings("ignore:The PyTorch API of nested tensors")
+def test_layouts():
+    loaded = achar.load(FIRST / "layouts.npz", trust=True)
+    for name, layout in ("jagged", torch.jagged), ("nested", torch.strided):
+        assert loaded[name].layout is layout
+        assert [row.tolist() for row in loaded[name].unbind()] == [[1], [2, 3]]
+    meta, lazy = loaded["meta"], loaded["uninitialized"]
+    assert meta.is_meta and (meta.dtype, meta.shape, meta.stride()) == (torch.half, (3, 2), (1, 3))
+    assert loaded["mkldnn"].is_mkldnn and loaded["mkldnn"].to_dense().equal(torch.eye(2))
+    assert type(lazy) is torch.nn.UninitializedParameter
+    assert lazy.dtype is torch.float64 and lazy.requires_grad
+    assert (loaded["wrapper"] + 1).tolist() == [2, 4]
 
-    Read from the source, since importing it all would need JAX.
+
+def test_programs():
+    programs, x = achar.load(FIRST / "programs.npz", trust=True), torch.tensor([1.0, 2.0])
+    assert programs["compiled"](x).tolist() == [6, 7]
+    assert programs["exported"].module()(x).tolist() == [3, 7]
+    assert isinstance(programs["script module"], torch.jit.ScriptModule)
+    assert programs["script module"](x).tolist() == [3, 7]
+    assert isinstance(programs["script function"], torch.jit.ScriptFunction)
+    assert programs["script function"](x).tolist() == [-1, -2]
+    assert programs["mkldnn"](x[None]).tolist() == [[9]] and not programs["mkldnn"].training
+    tripled = programs["operator"](x.requires_grad_())
+    tripled.sum().backward()
+    assert (tripled.tolist(), x.grad.tolist()) == ([3, 6], [3, 3])
+    assert programs["operator"](x.to("meta")).shape == (2,)
+
+
+def test_a_scheduled_optimizer():
+    optimizer, scheduler = achar.load(FIRST / "scheduled.npz", trust=True)
+    # The scheduler warns unless it can watch the optimizer's steps.
+    with warnings.catch_warnings(action="error"):
+        optimizer.step(), scheduler.step()
+    assert scheduler.optimizer is optimizer and optimizer.param_groups[0]["lr"] == 0.25
+
+
+def test_loaders_go_on_where_they_stopped():
+    with pytest.warns(UserWarning, match="persistent workers"):
+        loaders = achar.load(FIRST / "loaders.npz", trust=True)
+
+    def rest(batches):
+        return [batch.tolist() for batch in batches]
+
+    shuffled = RandomSampler(range(8), generator=torch.Generator().manual_seed(0))
+    assert rest(loaders["shuffled"]) == rest(DataLoader(range(8), 2, sampler=shuffled))[1:]
+    assert rest(loaders["ranked"]) == [[5, 7]] and list(loaders["sampler"]) == [1, 3, 5, 7]
+    assert rest(loaders["unbegun"]) == [[0, 1, 2], [3, 4, 5], [6, 7]]
+    assert rest(loaders["persistent"]) == [[0, 1, 2, 3], [4, 5, 6, 7]]
+
+
+def test_the_rank_of_another_process():
+    rank = achar.load(FIRST / "foreign-rank.npz", trust=True)["rank"]
+    with pytest.raises(achar.LoadError, match="saved on rank 1 of 2"):
+        operator.index(rank)
+
+
+def test_a_parallel_model_without_a_group():
+    with pytest.warns(UserWarning, match="no process group"):
+        model = achar.load(FIRST / "parallel.npz", trust=True)
+    assert type(model) is torch.nn.Linear and model(torch.ones(2)).item() == 6
+
+
+def test_a_parallel_model_in_a_group(run_script):
+    script = """
+        import sys, torch, achar
+
+        torch.distributed.init_process_group(
+            "gloo", store=torch.distributed.HashStore(), rank=0, world_size=1
+        )
+        model = achar.load(sys.argv[1], trust=True)
+        result = model(torch.ones(2))
+        result.backward()
+        print(type(model).__name__, result.item(), model.module.weight.grad.tolist())
+        torch.distributed.destroy_process_group()
     """
-    found = {}
-    for path in Path(_rebuild.__file__).parent.glob("*.py"):
-        for node in ast.parse(path.read_text()).body:
-            if isinstance(node, ast.FunctionDef):
-                parameters = node.args
-                required = len(parameters.args) - len(parameters.defaults)
-                found[node.name] = [
-                    *(each.arg + "=" * (i >= required) for i, each in enumerate(parameters.args)),
-                    *(each.arg for each in (parameters.vararg, parameters.kwarg) if each),
-                ]
-    return found
+    printed = run_script(script, FIRST / "parallel.npz")
+    assert printed == "DistributedDataParallel 6.0 [[1.0, 1.0]]\n"
+
+
+def test_the_public_function_that_needs_torch():
+    assert achar.load(FIRST / "load-into.npz", trust=True) is achar.load_into
+
+
+def test_a_transformer():
+    loaded = achar.load(FIRST / "transformer.npz", trust=True)
+    output = loaded["model"](torch.tensor([[1, 2, 3]]), output_hidden_states=True)
+    torch.testing.assert_close(output.last_hidden_state, loaded["result"])
+    assert len(output.hidden_states) == 2
 
 
 def test_rebuilding_functions_only_ever_gain_optional_parameters():
-    current = rebuilding_functions()
     for name, *released in map(str.split, (FIRST / "rebuilding.txt").read_text().splitlines()):
-        assert current[name][: len(released)] == released, name
-        assert all(added.endswith("=") for added in current[name][len(released) :]), name
+        # Those of JAX are checked in tests/extra, where it is installed.
+        if not name.startswith("jax_"):
+            parameters = inspect.signature(getattr(_rebuild, name)).parameters.values()
+            current = [each.name + "=" * (each.default is not each.empty) for each in parameters]
+            assert current[: len(released)] == released, name
+            assert all(added.endswith("=") for added in current[len(released) :]), name

@@ -1,0 +1,33 @@
+"""What earlier releases stored of JAX's and Arrow's objects keeps loading."""
+
+import inspect
+from pathlib import Path
+
+import jax
+import pandas as pd
+
+import achar
+from achar import _rebuild
+
+FIRST = Path(__file__).parents[1] / "golden" / "1"
+
+
+def test_jax():
+    loaded = achar.load(FIRST / "jax.npz")
+    array, weak = loaded["array"], loaded["weak"]
+    assert isinstance(array, jax.Array) and array.dtype == "bfloat16" and not array.weak_type
+    assert array.tolist() == [0, 1, 2] and weak.weak_type and weak == 2
+    assert loaded["key"] == jax.random.key(5)
+
+
+def test_arrow_strings():
+    strings = achar.load(FIRST / "arrow.npz", trust=True)
+    assert strings.dtype == "string[pyarrow]"
+    assert strings.tolist() == ["né", pd.NA, "", "text"] * 256
+
+
+def test_the_rebuilding_functions_of_jax_only_ever_gain_optional_parameters():
+    for name, *released in map(str.split, (FIRST / "rebuilding.txt").read_text().splitlines()):
+        if name.startswith("jax_"):
+            signature = inspect.signature(getattr(_rebuild, name))
+            assert list(signature.bind(*released).arguments) == released, name
