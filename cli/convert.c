@@ -1,19 +1,19 @@
-#include "archive/convert.h"
+#include "ops/convert/convert.h"
 
 #include <stdlib.h>
 #include <strings.h>
 #include <unistd.h>
 
-#include "archive/inventory.h"
-#include "base/blame.h"
 #include "base/checked.h"
-#include "base/numbers.h"
+#include "base/error_context.h"
 #include "command.h"
-#include "formats/json_write.h"
 #include "input.h"
+#include "ops/object_info.h"
 #include "output.h"
 #include "print.h"
 #include "progress.h"
+#include "syntax/json/write.h"
+#include "tensor/numbers.h"
 
 enum {
     UNWRAP,

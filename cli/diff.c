@@ -1,4 +1,4 @@
-#include "archive/diff.h"
+#include "ops/diff.h"
 
 #include <inttypes.h>
 #include <math.h>
@@ -6,11 +6,11 @@
 
 #include "base/checked.h"
 #include "command.h"
-#include "formats/json_write.h"
-#include "formats/pickle_json.h"
 #include "input.h"
 #include "print.h"
 #include "progress.h"
+#include "syntax/json/write.h"
+#include "syntax/pickle/json.h"
 
 enum {
     ATOL,

@@ -7,8 +7,8 @@
 #include "base/checked.h"
 #include "base/cursor.h"
 #include "base/utf8_encode.h"
-#include "formats/json_write.h"
-#include "formats/pickle_json.h"
+#include "syntax/json/write.h"
+#include "syntax/pickle/json.h"
 
 enum {
     MOST_BYTES = 256 /* of one element that is no number */

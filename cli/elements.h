@@ -3,7 +3,7 @@
 #define ACHAR_CLI_ELEMENTS_H
 
 #include "base/buffer.h"
-#include "base/numbers.h"
+#include "tensor/numbers.h"
 
 /* JSON gets every digit, and people get enough to tell float32 values apart. */
 void cli_put_real(achar_buffer *out, double number, bool json);

@@ -1,6 +1,6 @@
 #include "findings.h"
 
-#include "formats/json_write.h"
+#include "syntax/json/write.h"
 
 void cli_put_text_or_null(achar_buffer *json, const char *text)
 {

@@ -2,7 +2,7 @@
 #ifndef ACHAR_CLI_FINDINGS_H
 #define ACHAR_CLI_FINDINGS_H
 
-#include "archive/reader.h"
+#include "read/reader.h"
 
 void cli_put_text_or_null(achar_buffer *json, const char *text);
 

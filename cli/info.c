@@ -1,11 +1,11 @@
 #include <inttypes.h>
 
-#include "archive/inventory.h"
 #include "base/checked.h"
 #include "command.h"
-#include "formats/json_write.h"
 #include "input.h"
+#include "ops/object_info.h"
 #include "print.h"
+#include "syntax/json/write.h"
 
 enum {
     ALL

@@ -2,7 +2,7 @@
 #ifndef ACHAR_CLI_INPUT_H
 #define ACHAR_CLI_INPUT_H
 
-#include "archive/catalog.h"
+#include "read/name_list.h"
 
 typedef struct cli_input {
     const char *path;

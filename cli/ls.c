@@ -2,9 +2,9 @@
 
 #include "base/checked.h"
 #include "command.h"
-#include "formats/json_write.h"
 #include "input.h"
 #include "print.h"
+#include "syntax/json/write.h"
 
 enum {
     WIDEST_COLUMN = 80 /* one long name does not push all the other rows apart */

@@ -2,7 +2,7 @@
 
 #include <sys/stat.h>
 
-#include "archive/torch.h"
+#include "formats/torch/read.h"
 
 bool cli_is_same_file(const char *a, const char *b)
 {

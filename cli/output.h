@@ -2,8 +2,8 @@
 #ifndef ACHAR_CLI_OUTPUT_H
 #define ACHAR_CLI_OUTPUT_H
 
-#include "archive/export.h"
-#include "archive/reader.h"
+#include "ops/export/export.h"
+#include "read/reader.h"
 
 bool cli_is_same_file(const char *a, const char *b);
 

@@ -10,7 +10,7 @@
 #include "base/checked.h"
 #include "base/utf8.h"
 #include "command.h"
-#include "formats/json_write.h"
+#include "syntax/json/write.h"
 
 static bool ran_out_of_memory;
 

@@ -4,7 +4,7 @@
 #define ACHAR_CLI_PRINT_H
 
 #include "base/buffer.h"
-#include "base/view.h"
+#include "tensor/view.h"
 
 #define CLI_PRINTF __attribute__((format(printf, 1, 2)))
 

@@ -2,7 +2,7 @@
 #ifndef ACHAR_CLI_PROGRESS_H
 #define ACHAR_CLI_PROGRESS_H
 
-#include "base/parallel.h"
+#include "io/parallel.h"
 
 /* From now on, Ctrl-C makes work on this meter fail with ACHAR_E_CANCELLED. */
 achar_meter *cli_progress_begin(const char *label);

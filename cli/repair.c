@@ -1,10 +1,10 @@
-#include "archive/repair.h"
+#include "ops/repair/repair.h"
 
-#include "archive/convert.h"
-#include "base/blame.h"
+#include "base/error_context.h"
 #include "command.h"
 #include "findings.h"
 #include "input.h"
+#include "ops/convert/convert.h"
 #include "output.h"
 #include "print.h"
 #include "progress.h"

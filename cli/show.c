@@ -1,16 +1,16 @@
 #include <inttypes.h>
 #include <stdlib.h>
 
-#include "archive/scan.h"
-#include "archive/summary.h"
 #include "base/checked.h"
 #include "base/error.h"
 #include "command.h"
 #include "elements.h"
-#include "formats/json_write.h"
 #include "input.h"
+#include "ops/stats.h"
 #include "print.h"
 #include "progress.h"
+#include "read/element_iter.h"
+#include "syntax/json/write.h"
 
 enum {
     COUNT

@@ -1,4 +1,4 @@
-#include "archive/verify.h"
+#include "read/verify.h"
 
 #include <inttypes.h>
 

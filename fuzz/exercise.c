@@ -1,13 +1,13 @@
 #include <stdlib.h>
 
-#include "archive/convert.h"
-#include "archive/inventory.h"
-#include "archive/torch.h"
-#include "archive/verify.h"
 #include "base/checked.h"
 #include "base/crc32.h"
-#include "formats/zip_write.h"
+#include "formats/torch/read.h"
 #include "fuzz.h"
+#include "ops/convert/convert.h"
+#include "ops/object_info.h"
+#include "read/verify.h"
+#include "syntax/zip/write.h"
 
 enum {
     MOST_TENSORS = 64,

@@ -2,7 +2,7 @@
 #ifndef ACHAR_FUZZ_FUZZ_H
 #define ACHAR_FUZZ_FUZZ_H
 
-#include "archive/reader.h"
+#include "read/reader.h"
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size);
 

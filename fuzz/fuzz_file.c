@@ -1,6 +1,6 @@
 /* Whole files: ZIP, deflate, NPY and its descr, safetensors, legacy torch files, and repair. */
-#include "archive/repair.h"
 #include "fuzz.h"
+#include "ops/repair/repair.h"
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 {

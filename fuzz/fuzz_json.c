@@ -1,13 +1,13 @@
 /* JSON text, read as a value, an index of shards, a safetensors header and a manifest. */
 #include <stdlib.h>
 
-#include "archive/format.h"
 #include "base/checked.h"
-#include "formats/json_write.h"
-#include "formats/layout.h"
-#include "formats/npy_write.h"
-#include "formats/shard_index.h"
+#include "formats/achar/constants.h"
+#include "formats/sharded/shard_index.h"
 #include "fuzz.h"
+#include "read/format.h"
+#include "syntax/json/write.h"
+#include "syntax/npy/write.h"
 
 static void read_as_value(achar_text text, achar_arena *arena)
 {

@@ -2,8 +2,8 @@
 #include <stdlib.h>
 
 #include "base/checked.h"
-#include "formats/pickle_write.h"
 #include "fuzz.h"
+#include "syntax/pickle/write.h"
 
 static void rewrite(const achar_pickle *pickle)
 {

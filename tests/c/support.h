@@ -2,11 +2,11 @@
 #ifndef ACHAR_TESTS_SUPPORT_H
 #define ACHAR_TESTS_SUPPORT_H
 
-#include "archive/verify.h"
-#include "archive/writer.h"
 #include "base/checked.h"
 #include "base/error.h"
 #include "check.h"
+#include "formats/achar/writer.h"
+#include "read/verify.h"
 
 /* Makes an empty folder the current one, and removes it when the test ends. */
 void enter_scratch_folder(void);

@@ -4,8 +4,8 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-#include "archive/repair.h"
 #include "faults.h"
+#include "ops/repair/repair.h"
 #include "support.h"
 
 static achar_error err;

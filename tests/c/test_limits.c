@@ -3,11 +3,11 @@
 #include <unistd.h>
 
 #include "base/crc32.h"
-#include "formats/layout.h"
-#include "formats/limits.h"
-#include "formats/npy_write.h"
-#include "formats/zip_write.h"
+#include "formats/achar/constants.h"
 #include "support.h"
+#include "syntax/limits.h"
+#include "syntax/npy/write.h"
+#include "syntax/zip/write.h"
 
 static achar_error err;
 static achar_buffer head, tail;

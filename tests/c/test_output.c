@@ -7,9 +7,9 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
-#include "base/cpus.h"
 #include "base/system.h"
 #include "faults.h"
+#include "io/cpus.h"
 #include "support.h"
 
 static achar_error err;

@@ -1,5 +1,5 @@
 #include "check.h"
-#include "formats/pickle_opcodes.h"
+#include "syntax/pickle/opcodes.h"
 
 static const char sample[] = "\x80\x05"
                              "J\xfe\xff\xff\xff"

@@ -1,6 +1,6 @@
 #include "base/memory.h"
 #include "check.h"
-#include "formats/pickle_write.h"
+#include "syntax/pickle/write.h"
 
 static achar_error err;
 

@@ -1,7 +1,7 @@
 /* A repair gives every tensor that the damage spared, never a wrong one, and lists the rest. */
-#include "archive/repair.h"
-#include "formats/zip_write.h"
+#include "ops/repair/repair.h"
 #include "support.h"
+#include "syntax/zip/write.h"
 
 static achar_error err;
 static achar_input input;

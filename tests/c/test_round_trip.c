@@ -1,6 +1,6 @@
 /* What the writer writes, the reader reads, and it is laid out as docs/format.md says. */
 #include "base/crc32.h"
-#include "formats/layout.h"
+#include "formats/achar/constants.h"
 #include "support.h"
 
 static achar_error err;

@@ -7,8 +7,8 @@
 
 #include "module.h"
 
-#include "base/input.h"
 #include "base/memory.h"
+#include "io/input.h"
 
 #define BLOCK_ALIGNMENT 64
 

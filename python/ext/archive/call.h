@@ -7,8 +7,8 @@
 
 #include "compat.h"
 
-#include "base/output.h"
-#include "base/view.h"
+#include "io/output.h"
+#include "tensor/view.h"
 
 /* Runs signal handlers and calls `report(done, total)`, which is borrowed; nothing if it is None.
  */

@@ -4,7 +4,7 @@
 
 #include "module.h"
 
-#include "formats/table.h"
+#include "tensor/table.h"
 
 PyTypeObject *entry_type_new(void);
 PyObject *entry_to_python(module_state *state, const achar_entry *entry);

@@ -1,8 +1,8 @@
 #include "export_tensors.h"
 
-#include "archive/export.h"
 #include "base/error.h"
-#include "base/numbers.h"
+#include "ops/export/export.h"
+#include "tensor/numbers.h"
 #include "views.h"
 
 static achar_status choose_dtype(achar_export_options *options, const char *name, achar_error *err)

@@ -1,11 +1,11 @@
 #include "reader_type.h"
 
-#include "archive/torch.h"
-#include "archive/verify.h"
 #include "base/error.h"
 #include "call.h"
 #include "entry.h"
-#include "formats/torch_pickle.h"
+#include "formats/torch/pickle.h"
+#include "formats/torch/read.h"
+#include "read/verify.h"
 
 size_t index_from_python(PyObject *index, size_t count)
 {

@@ -4,7 +4,7 @@
 
 #include "module.h"
 
-#include "archive/reader.h"
+#include "read/reader.h"
 
 typedef struct Reader {
     PyObject ob_base;

@@ -4,8 +4,8 @@
 
 #include "module.h"
 
-#include "archive/writer.h"
 #include "call.h"
+#include "formats/achar/writer.h"
 
 /* Start from {0}. */
 typedef struct tensor_list {

@@ -2,7 +2,7 @@
 #include "graph.h"
 #include "values.h"
 
-#include "base/parallel.h"
+#include "io/parallel.h"
 
 typedef struct {
     PyObject_HEAD

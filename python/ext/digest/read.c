@@ -3,7 +3,7 @@
 
 #include "base/cursor.h"
 #include "digest_marks.h"
-#include "formats/pickle_opcodes.h"
+#include "syntax/pickle/opcodes.h"
 
 #include <math.h>
 

@@ -1,7 +1,7 @@
 #include "values.h"
 
 #include "base/error.h"
-#include "base/view.h"
+#include "tensor/view.h"
 
 static achar_status read_from_device(void *read, uint64_t address, void *dst, size_t size,
                                      achar_error *Py_UNUSED(err))

@@ -8,7 +8,7 @@
 #include "keys.h"
 #include "module.h"
 
-#include "formats/pickle_opcodes.h"
+#include "syntax/pickle/opcodes.h"
 
 enum {
     INTERNED_SLOTS = 64

@@ -5,7 +5,7 @@
 #include "walk.h"
 
 #include "digest_marks.h"
-#include "formats/pickle_opcodes.h"
+#include "syntax/pickle/opcodes.h"
 
 /* Writes `opcode`, then the low `width` bytes of `argument`. */
 static inline int emit_with(walker *w, int opcode, uint64_t argument, size_t width)

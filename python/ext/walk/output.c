@@ -1,6 +1,6 @@
 #include "output.h"
 
-#include "formats/pickle_opcodes.h"
+#include "syntax/pickle/opcodes.h"
 
 #define FRAME_HEADER 9
 #define FRAME_MINIMUM 4 /* anything shorter is not worth a header */

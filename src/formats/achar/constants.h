@@ -1,0 +1,18 @@
+/* The fixed names and numbers of our archives; docs/format.md explains them. */
+#ifndef ACHAR_FORMATS_ACHAR_CONSTANTS_H
+#define ACHAR_FORMATS_ACHAR_CONSTANTS_H
+
+#define ACHAR_FORMAT_VERSION 1
+#define ACHAR_DATA_ALIGNMENT 64
+#define ACHAR_MAX_NAME 1024
+
+#define ACHAR_MEMBER_SUFFIX ".npy"
+#define ACHAR_OWN_PREFIX "__achar__/"
+#define ACHAR_MANIFEST_MEMBER ACHAR_OWN_PREFIX "manifest.npy"
+#define ACHAR_PICKLE_MEMBER ACHAR_OWN_PREFIX "pickle.npy"
+#define ACHAR_MODULES_MEMBER ACHAR_OWN_PREFIX "modules.npy"
+#define ACHAR_CHECKSUMS_MEMBER ACHAR_OWN_PREFIX "checksums.npy"
+#define ACHAR_ATTACHMENT_PREFIX ACHAR_OWN_PREFIX "attachments/"
+#define ACHAR_SPAN_PREFIX ACHAR_OWN_PREFIX "spans/"
+
+#endif

@@ -1,0 +1,26 @@
+/* Reading the manifest of one of our archives, and matching it with the ZIP directory. */
+#ifndef ACHAR_FORMATS_ACHAR_MANIFEST_READ_H
+#define ACHAR_FORMATS_ACHAR_MANIFEST_READ_H
+
+#include "syntax/json/read.h"
+#include "tensor/table.h"
+
+/* Members are indexes into the table, or ACHAR_NONE. Arrays live in its arena. */
+typedef struct achar_manifest {
+    size_t pickle, modules, checksums;
+    achar_named_member *attachments;
+    size_t attachment_count;
+    achar_text metadata; /* a part of the manifest's text; `data` is NULL if there is none */
+} achar_manifest;
+
+/* Adds the entries to `table`, whose members `member_names` maps, and gives each member of a tensor
+ * or a span its `array` and `data_offset`. A member that the directory lacks is an error, unless
+ * `lenient`: its tensors are then absent. */
+achar_status achar_manifest_read(achar_manifest *manifest, achar_text text, achar_table *table,
+                                 const achar_map *member_names, bool lenient, achar_error *err);
+
+/* Declares that a member wraps `size` bytes as a |u1 array. */
+achar_status achar_member_expect_bytes(achar_member *member, uint64_t size, achar_arena *arena,
+                                       achar_error *err);
+
+#endif

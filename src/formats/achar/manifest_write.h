@@ -1,0 +1,28 @@
+/* Appending the manifest's JSON to a buffer. */
+#ifndef ACHAR_FORMATS_ACHAR_MANIFEST_WRITE_H
+#define ACHAR_FORMATS_ACHAR_MANIFEST_WRITE_H
+
+#include "base/buffer.h"
+#include "syntax/json/read.h"
+#include "tensor/table.h"
+
+/* How the manifest spells where an entry lies. */
+typedef struct achar_placement {
+    bool packed; /* otherwise it is a view, with an offset and strides */
+    bool fortran;
+    const uint8_t *order; /* or NULL */
+} achar_placement;
+
+typedef struct achar_manifest_draft {
+    const achar_table *table;          /* our own members are told by their names */
+    const achar_placement *placements; /* one for each entry */
+    const char *const *requirements;
+    size_t requirement_count;
+    achar_text extra; /* an object whose keys join the manifest's; may be empty */
+} achar_manifest_draft;
+
+/* Fails with ACHAR_E_ARGUMENT if `extra` is not strict JSON or has a structural key. */
+achar_status achar_manifest_put(achar_buffer *out, const achar_manifest_draft *draft,
+                                achar_error *err);
+
+#endif

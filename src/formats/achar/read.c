@@ -1,0 +1,194 @@
+/* Our own archives, held to every rule of docs/format.md. Opening checks the directory against the
+ * manifest; a tensor's local and NPY headers are checked when it is read. */
+#include "read/format.h"
+
+#include <inttypes.h>
+
+#include "base/checked.h"
+#include "base/cursor.h"
+#include "base/error.h"
+#include "base/error_context.h"
+#include "base/memory.h"
+#include "formats/achar/constants.h"
+#include "formats/achar/manifest_read.h"
+#include "syntax/limits.h"
+#include "syntax/npy/read.h"
+
+#define MANIFEST_NAME_SIZE (sizeof ACHAR_MANIFEST_MEMBER - 1)
+
+bool achar_own_starts(const achar_reader *reader)
+{
+    return memcmp(reader->head + ACHAR_ZIP_LOCAL_SIZE, ACHAR_MANIFEST_MEMBER, MANIFEST_NAME_SIZE) ==
+           0;
+}
+
+bool achar_own_probe(const achar_reader *reader)
+{
+    return achar_own_starts(reader) || achar_reader_find_member(reader, ACHAR_MANIFEST_MEMBER,
+                                                                MANIFEST_NAME_SIZE) != ACHAR_NONE;
+}
+
+static achar_status refuse(const achar_member *member, const char *fault, achar_error *err)
+{
+    return achar_fail(err, ACHAR_E_CORRUPT, member->header_offset,
+                      "the archive is damaged: member '%s' %s", member->name, fault);
+}
+
+static achar_status check_container(achar_reader *reader, achar_error *err)
+{
+    achar_table *table = &reader->table;
+    if (!reader->directory.ends_file)
+        return achar_fail(err, ACHAR_E_CORRUPT, reader->input.size,
+                          "the archive is damaged: its end record does not end the file");
+    if (reader->member_names.count != table->member_count)
+        return achar_fail(err, ACHAR_E_CORRUPT, reader->directory.offset,
+                          "the archive is damaged: two members have one name");
+    uint64_t start = 0;
+    for (size_t i = 0; i < table->member_count; i++) {
+        achar_member *member = &table->members[i];
+        if (member->header_offset != start)
+            return refuse(member, "is out of place", err);
+        start = member->end;
+        /* There are no gaps, so the stored bytes are found by counting back from the next record.
+         */
+        member->offset = member->end - achar_zip_descriptor_size(member) - member->stored_size;
+        member->exact = true;
+    }
+    return ACHAR_OK;
+}
+
+/* Learns from its NPY header where the bytes that a member wraps begin. */
+static achar_status open_wrapped(achar_reader *reader, size_t index, achar_error *err)
+{
+    if (index == ACHAR_NONE)
+        return ACHAR_OK;
+    achar_member *member = &reader->table.members[index];
+    achar_stream stream = {0};
+    achar_npy_header header;
+    achar_status status = achar_stream_open(&stream, &reader->input, member, err);
+    if (status == ACHAR_OK)
+        status = achar_npy_read_header(&stream, &header, &reader->table.arena, err);
+    if (status == ACHAR_OK)
+        status = achar_member_expect_bytes(member, member->size - stream.position,
+                                           &reader->table.arena, err);
+    achar_stream_free(&stream);
+    return achar_blame_damage(status, err);
+}
+
+/* A repair goes on without a member that it cannot open. */
+static achar_status open_optional(achar_reader *reader, size_t *index, achar_error *err)
+{
+    achar_status status = open_wrapped(reader, *index, err);
+    if (status != ACHAR_E_CORRUPT || !reader->salvaging)
+        return status;
+    *index = ACHAR_NONE;
+    return ACHAR_OK;
+}
+
+static achar_status read_manifest_text(achar_reader *reader, achar_error *err)
+{
+    if (achar_reader_find_member(reader, ACHAR_MANIFEST_MEMBER, MANIFEST_NAME_SIZE) != 0)
+        return achar_fail(err, ACHAR_E_CORRUPT, 0,
+                          "the archive is damaged: its first member is not the manifest");
+    achar_status status = open_wrapped(reader, 0, err);
+    if (status != ACHAR_OK)
+        return status;
+    uint64_t size = achar_member_data_size(&reader->table.members[0]);
+    if (size > ACHAR_LIMIT_MANIFEST)
+        return achar_fail(err, ACHAR_E_LIMIT, 0,
+                          "the manifest has %" PRIu64 " bytes; the limit is %" PRIu64, size,
+                          ACHAR_LIMIT_MANIFEST);
+    unsigned char *text = NULL;
+    status = achar_read_member(reader, 0, &text, &reader->manifest.size, err);
+    reader->manifest.data = (const char *)text;
+    reader->state = text;
+    reader->free_state = achar_free;
+    return status;
+}
+
+static achar_status open_blobs(achar_reader *reader, achar_manifest *manifest, achar_error *err)
+{
+    achar_status status = open_optional(reader, &manifest->pickle, err);
+    if (status == ACHAR_OK)
+        status = open_optional(reader, &manifest->modules, err);
+    reader->pickle = manifest->pickle;
+    reader->modules = manifest->modules;
+    reader->attachments = manifest->attachments;
+    for (size_t i = 0; status == ACHAR_OK && i < manifest->attachment_count; i++) {
+        achar_named_member attachment = manifest->attachments[i];
+        status = open_optional(reader, &attachment.member, err);
+        if (attachment.member != ACHAR_NONE)
+            manifest->attachments[reader->attachment_count++] = attachment;
+    }
+    return status;
+}
+
+static achar_status read_block_crcs(achar_reader *reader, size_t checksums, achar_error *err)
+{
+    achar_table *table = &reader->table;
+    if (checksums != table->member_count - 1)
+        return achar_fail(err, ACHAR_E_CORRUPT, reader->directory.offset,
+                          "the archive is damaged: its last member does not hold the checksums");
+    uint64_t count = 0;
+    for (size_t i = 0; i < checksums; i++)
+        count += achar_block_crc_count(table->members[i].size);
+    achar_status status = achar_member_expect_bytes(&table->members[checksums],
+                                                    count * sizeof(uint32_t), &table->arena, err);
+    if (status != ACHAR_OK)
+        return status;
+    uint32_t *crcs = achar_arena_array(&table->arena, count, sizeof *crcs);
+    if (!crcs)
+        return achar_fail_memory(err);
+    status = achar_read_members(reader, &(achar_request){checksums, crcs}, 1, NULL, err);
+    for (size_t i = 0; i < count; i++)
+        crcs[i] = (uint32_t)achar_load_le(&crcs[i], sizeof *crcs);
+    for (size_t i = 0; status == ACHAR_OK && i < checksums; i++) {
+        uint64_t blocks = achar_block_crc_count(table->members[i].size);
+        table->members[i].block_crcs = blocks ? crcs : NULL;
+        crcs += blocks;
+    }
+    return status;
+}
+
+/* A later version may add members of its own, under keys that this one ignores. */
+static achar_status check_members_are_known(const achar_table *table, achar_error *err)
+{
+    for (size_t i = 0; i < table->member_count; i++) {
+        const achar_member *member = &table->members[i];
+        if (!member->array &&
+            strncmp(member->name, ACHAR_OWN_PREFIX, strlen(ACHAR_OWN_PREFIX)) != 0)
+            return refuse(member, "is not in the manifest", err);
+    }
+    return ACHAR_OK;
+}
+
+static achar_status check_views_have_arrays(const achar_table *table, achar_error *err)
+{
+    for (size_t i = 0; i < table->entry_count; i++) {
+        const achar_entry *entry = &table->entries[i];
+        if (!achar_entry_is_absent(entry) && !table->members[entry->member].array)
+            return refuse(&table->members[entry->member], "is neither a tensor's nor a span", err);
+    }
+    return ACHAR_OK;
+}
+
+achar_status achar_own_read_index(achar_reader *reader, achar_error *err)
+{
+    achar_manifest manifest;
+    achar_status status = reader->salvaging ? ACHAR_OK : check_container(reader, err);
+    if (status == ACHAR_OK)
+        status = read_manifest_text(reader, err);
+    if (status == ACHAR_OK)
+        status = achar_manifest_read(&manifest, reader->manifest, &reader->table,
+                                     &reader->member_names, reader->salvaging, err);
+    if (status != ACHAR_OK)
+        return status;
+    reader->metadata = manifest.metadata;
+    status = open_blobs(reader, &manifest, err);
+    if (status == ACHAR_OK)
+        status = check_views_have_arrays(&reader->table, err);
+    if (status != ACHAR_OK || reader->salvaging)
+        return status;
+    status = check_members_are_known(&reader->table, err);
+    return status == ACHAR_OK ? read_block_crcs(reader, manifest.checksums, err) : status;
+}

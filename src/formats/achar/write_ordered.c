@@ -1,0 +1,236 @@
+/* The archive goes out in waves of blocks. Threads copy, sum and perhaps deflate the blocks of a
+ * wave, each on its own; deflate streams that end on a byte boundary can simply be joined. */
+#include "formats/achar/plan.h"
+
+#include <zlib.h>
+
+#include "base/checked.h"
+#include "base/error.h"
+#include "syntax/zip/write.h"
+
+enum {
+    WAVE_SIZE = 17 << 20,    /* sixteen whole blocks, with the room that deflate may need */
+    WAVE_BLOCKS = 4096,      /* or this many small ones */
+    LARGE_WRITE = 256 << 10, /* smaller pieces are gathered before they go to the sink */
+    RAW_DEFLATE = -MAX_WBITS,
+    DEFLATE_MEMORY_LEVEL = 8,
+};
+
+typedef struct block {
+    size_t member;
+    uint64_t begin;
+    size_t size;
+    unsigned char *stored;
+    size_t stored_size; /* the room, until the block is ready */
+} block;
+
+typedef struct job {
+    achar_plan *plan;
+    const achar_sink *sink;
+    achar_meter *meter;
+    uint16_t flags;
+
+    size_t next_member;
+    uint64_t next_begin;
+    block *blocks;
+    achar_pages wave;
+
+    achar_pages inputs; /* a block for each worker to deflate from */
+    z_stream streams[ACHAR_MAX_THREADS];
+
+    uint64_t written;
+    achar_buffer pending; /* follows what is written */
+} job;
+
+static bool is_last(const job *j, const block *b)
+{
+    return b->begin + b->size == j->plan->table.members[b->member].size;
+}
+
+/* Well above deflateBound and a flush. */
+static size_t deflate_room(size_t size)
+{
+    return size + size / 256 + 64;
+}
+
+static size_t choose_wave(job *j)
+{
+    size_t count = 0, used = 0;
+    while (count < WAVE_BLOCKS && j->next_member < j->plan->payload_count) {
+        const achar_member *member = &j->plan->table.members[j->next_member];
+        size_t size = achar_min(ACHAR_CRC_BLOCK, member->size - j->next_begin);
+        size_t room = member->method == ACHAR_STORED ? size : deflate_room(size);
+        if (room > j->wave.size - used)
+            break;
+        j->blocks[count++] = (block){.member = j->next_member,
+                                     .begin = j->next_begin,
+                                     .size = size,
+                                     .stored = j->wave.data + used,
+                                     .stored_size = room};
+        used += room;
+        j->next_begin += size;
+        if (j->next_begin == member->size) {
+            j->next_member++;
+            j->next_begin = 0;
+        }
+    }
+    return count;
+}
+
+static void *allocate_for_zlib(void *unused, unsigned count, unsigned size)
+{
+    (void)unused;
+    return achar_alloc((size_t)count * size);
+}
+
+static void free_for_zlib(void *unused, void *memory)
+{
+    (void)unused;
+    achar_free(memory);
+}
+
+static achar_status deflate_block(z_stream *z, block *b, unsigned char *input, bool last,
+                                  achar_error *err)
+{
+    z->zalloc = allocate_for_zlib;
+    z->zfree = free_for_zlib;
+    if ((z->state ? deflateReset(z)
+                  : deflateInit2(z, Z_DEFAULT_COMPRESSION, Z_DEFLATED, RAW_DEFLATE,
+                                 DEFLATE_MEMORY_LEVEL, Z_DEFAULT_STRATEGY)) != Z_OK)
+        return achar_fail_memory(err);
+    z->next_in = input;
+    z->avail_in = (unsigned)b->size;
+    z->next_out = b->stored;
+    z->avail_out = (unsigned)b->stored_size;
+    int result = deflate(z, last ? Z_FINISH : Z_SYNC_FLUSH);
+    if (result != (last ? Z_STREAM_END : Z_OK) || z->avail_in || !z->avail_out)
+        return achar_fail(err, ACHAR_E_UNSUPPORTED, ACHAR_NO_OFFSET,
+                          "zlib %s could not deflate a block of %zu bytes into %zu", zlibVersion(),
+                          b->size, b->stored_size);
+    b->stored_size -= z->avail_out;
+    return ACHAR_OK;
+}
+
+static achar_status prepare_block(void *context, size_t index, unsigned worker, achar_error *err)
+{
+    job *j = context;
+    block *b = &j->blocks[index];
+    bool stored = j->plan->table.members[b->member].method == ACHAR_STORED;
+    unsigned char *bytes = stored ? b->stored : j->inputs.data + worker * ACHAR_CRC_BLOCK;
+    uint32_t crc = 0;
+    achar_status status =
+        achar_plan_render(j->plan, b->member, b->begin, bytes, b->size, &crc, err);
+    j->plan->block_crcs[j->plan->payloads[b->member].first_block + b->begin / ACHAR_CRC_BLOCK] =
+        crc;
+    if (status != ACHAR_OK || stored)
+        return status;
+    return deflate_block(&j->streams[worker], b, bytes, is_last(j, b), err);
+}
+
+static achar_status send(job *j, const void *bytes, size_t size, achar_error *err)
+{
+    j->written += size;
+    return size ? j->sink->write(j->sink->context, bytes, size, err) : ACHAR_OK;
+}
+
+static achar_status flush(job *j, achar_error *err)
+{
+    size_t size = j->pending.size;
+    j->pending.size = 0;
+    return j->pending.failed ? achar_fail_memory(err) : send(j, j->pending.data, size, err);
+}
+
+static uint64_t position(const job *j)
+{
+    return j->written + j->pending.size;
+}
+
+static achar_status emit(job *j, const void *bytes, size_t size, achar_error *err)
+{
+    if (size >= LARGE_WRITE) {
+        achar_status status = flush(j, err);
+        return status == ACHAR_OK ? send(j, bytes, size, err) : status;
+    }
+    achar_buffer_put(&j->pending, bytes, size);
+    return j->pending.size >= LARGE_WRITE ? flush(j, err) : ACHAR_OK;
+}
+
+static achar_status patch_header(job *j, const achar_member *member, achar_error *err)
+{
+    achar_status status = flush(j, err);
+    if (status != ACHAR_OK)
+        return status;
+    achar_zip_put_local_header(&j->pending, member);
+    size_t size = j->pending.size;
+    j->pending.size = 0;
+    if (j->pending.failed)
+        return achar_fail_memory(err);
+    return j->sink->patch(j->sink->context, member->header_offset, j->pending.data, size, err);
+}
+
+static achar_status emit_block(job *j, const block *b, achar_error *err)
+{
+    achar_member *member = &j->plan->table.members[b->member];
+    bool first = b->begin == 0, last = is_last(j, b);
+    member->stored_size += b->stored_size;
+    if (last)
+        achar_plan_sum_blocks(j->plan, b->member);
+    if (first) {
+        member->header_offset = position(j);
+        achar_zip_put_local_header(&j->pending, member);
+        member->offset = position(j);
+    }
+    achar_status status = emit(j, b->stored, b->stored_size, err);
+    if (status == ACHAR_OK && last) {
+        if (!j->sink->patch)
+            achar_zip_put_descriptor(&j->pending, member);
+        else if (!first)
+            status = patch_header(j, member, err);
+    }
+    achar_meter_add(j->meter, b->size);
+    return status == ACHAR_OK ? achar_meter_poll(j->meter, err) : status;
+}
+
+static achar_status write_waves(job *j, unsigned threads, achar_error *err)
+{
+    achar_status status = ACHAR_OK;
+    for (size_t count; status == ACHAR_OK && (count = choose_wave(j));) {
+        status = achar_parallel_for(count, threads, prepare_block, j, j->meter, err);
+        for (size_t i = 0; i < count && status == ACHAR_OK; i++)
+            status = emit_block(j, &j->blocks[i], err);
+    }
+    if (status != ACHAR_OK)
+        return status;
+    achar_plan_put_ending(j->plan, &j->pending, position(j), j->flags);
+    return flush(j, err);
+}
+
+achar_status achar_write_ordered(achar_plan *plan, const achar_sink *sink, bool compress,
+                                 achar_meter *meter, achar_error *err)
+{
+    job j = {.plan = plan,
+             .sink = sink,
+             .meter = meter,
+             .flags = sink->patch ? 0 : ACHAR_ZIP_DESCRIPTOR_FLAG,
+             .blocks = achar_alloc_array(achar_min(plan->block_count, WAVE_BLOCKS), sizeof(block))};
+    for (size_t i = 0; i < plan->payload_count; i++) {
+        achar_member *member = &plan->table.members[i];
+        member->method = compress && i > 0 ? ACHAR_DEFLATED : ACHAR_STORED;
+        member->flags = j.flags;
+        member->stored_size = member->crc = 0;
+    }
+    unsigned threads = achar_threads_for(plan->size);
+    size_t wave_size = achar_min(WAVE_SIZE, deflate_room(plan->size));
+    bool ready = j.blocks && achar_pages_reserve(&j.wave, wave_size) &&
+                 (!compress || achar_pages_reserve(&j.inputs, threads * ACHAR_CRC_BLOCK));
+    achar_status status = ready ? write_waves(&j, threads, err) : achar_fail_memory(err);
+
+    for (size_t i = 0; i < threads; i++)
+        if (j.streams[i].state)
+            (void)deflateEnd(&j.streams[i]);
+    achar_free(j.blocks);
+    achar_pages_free(&j.wave);
+    achar_pages_free(&j.inputs);
+    achar_buffer_free(&j.pending);
+    return status;
+}

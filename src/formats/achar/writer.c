@@ -1,0 +1,28 @@
+#include "formats/achar/plan.h"
+
+achar_status achar_plan_write_path(achar_plan *plan, const char *path,
+                                   const achar_write_options *options, achar_error *err)
+{
+    achar_meter_restart(options->meter, plan->size);
+    achar_output *output;
+    achar_status status = achar_output_open(&output, path, options->durable, options->meter, err);
+    if (status != ACHAR_OK)
+        return status;
+    if (achar_output_is_seekable(output) && !options->compress) {
+        status = achar_write_parallel(plan, output, options->meter, err);
+    } else {
+        achar_sink sink = achar_output_sink(output);
+        status = achar_write_ordered(plan, &sink, options->compress, options->meter, err);
+    }
+    if (status == ACHAR_OK)
+        status = achar_output_commit(output, err);
+    achar_output_close(output);
+    return status;
+}
+
+achar_status achar_plan_write_sink(achar_plan *plan, const achar_sink *sink,
+                                   const achar_write_options *options, achar_error *err)
+{
+    achar_meter_restart(options->meter, plan->size);
+    return achar_write_ordered(plan, sink, options->compress, options->meter, err);
+}

@@ -1,0 +1,90 @@
+/* Writing our archives: describe the contents, make a plan of them, and write the plan.
+ * No function here needs the caller's thread for anything but `report` and a sink. */
+#ifndef ACHAR_FORMATS_ACHAR_WRITER_H
+#define ACHAR_FORMATS_ACHAR_WRITER_H
+
+#include "base/memory.h"
+#include "io/output.h"
+#include "io/parallel.h"
+#include "tensor/table.h"
+
+typedef struct achar_bytes {
+    const void *data;
+    size_t size;
+} achar_bytes;
+
+typedef struct achar_tensor {
+    /* Raw paths of any length, the wanted one first; the writer escapes and shortens them and
+     * settles clashes. A tensor without any is called arr_0. */
+    const achar_bytes *names;
+    size_t name_count;
+    /* The lowest rank, and then the earliest tensor, keeps a name that clashes, and names a member
+     * that several tensors share. */
+    int rank;
+
+    achar_view view;
+    const achar_source *source; /* NULL for memory; only tensors of one source can overlap */
+    uint64_t address;           /* of the first element */
+    achar_traits traits;        /* for a live torch tensor, conj and neg are the view's */
+    const uint8_t *order; /* as an entry's, when the data is not in the order to restore; or NULL */
+    bool absent;          /* only name, dtype, shape and traits are used */
+} achar_tensor;
+
+typedef struct achar_attachment {
+    const char *name; /* letters, digits, '_', '-' and '.' */
+    achar_bytes bytes;
+} achar_attachment;
+
+/* Zero what is not wanted. */
+typedef struct achar_contents {
+    const achar_tensor *tensors; /* tensor i becomes entry i, so its persistent id is i */
+    size_t tensor_count;
+    bool names_are_escaped; /* they come from one of our archives, so '%' stays as it is */
+
+    achar_bytes pickle;  /* no member if `data` is NULL */
+    achar_bytes modules; /* likewise */
+    const achar_attachment *attachments;
+    size_t attachment_count;
+
+    const char *const *requirements; /* the manifest's `requires` */
+    size_t requirement_count;
+    /* A valid JSON object, such as {"metadata":{},"rank":0}, whose keys join the manifest's. They
+     * must not be among those that docs/format.md lists as structural. */
+    achar_bytes extra_json;
+} achar_contents;
+
+typedef struct achar_write_options {
+    bool compress;
+    bool durable;       /* for a path: wait for the disk */
+    achar_meter *meter; /* or NULL; the writer sets `total` and `done`, in bytes */
+} achar_write_options;
+
+typedef struct achar_plan achar_plan;
+
+/* Chooses names and members, and reads no tensor data. The plan goes on borrowing the tensors'
+ * data, sources and dtypes, the two pickles and the attachments' bytes; it copies all the rest.
+ * Fails with ACHAR_E_ARGUMENT, ACHAR_E_LIMIT or ACHAR_E_MEMORY. One thread uses a plan at a time.
+ */
+achar_status achar_plan_new(achar_plan **plan, const achar_contents *contents, achar_error *err);
+
+/* Accepts NULL. */
+void achar_plan_free(achar_plan *plan);
+
+/* The final names and the members. Offsets and CRCs are those of the latest write. */
+const achar_table *achar_plan_table(const achar_plan *plan);
+
+/* Copies the tensors' data into `pages`, which grow if they must and can serve one plan after
+ * another. The plan then borrows `pages` in place of that data and its sources. */
+achar_status achar_plan_snapshot(achar_plan *plan, achar_pages *pages, achar_meter *meter,
+                                 achar_error *err);
+
+/* Replaces `path` as io/output.h describes. If another thread changes a tensor meanwhile, the
+ * file may hold a mix of old and new values, but its checksums are right. */
+achar_status achar_plan_write_path(achar_plan *plan, const char *path,
+                                   const achar_write_options *options, achar_error *err);
+
+/* Writes from start to end, with data descriptors unless the sink can patch. */
+achar_status achar_plan_write_sink(achar_plan *plan, const achar_sink *sink,
+                                   const achar_write_options *options, achar_error *err);
+
+#endif

@@ -1,0 +1,82 @@
+/* Choosing the file that stands for a model's folder. */
+#include "read/format.h"
+
+#include <dirent.h>
+#include <errno.h>
+#include <fnmatch.h>
+#include <limits.h>
+#include <stdio.h>
+
+#include "base/buffer.h"
+#include "base/checked.h"
+#include "base/error.h"
+
+/* The best pattern that any file matches decides, and then only one file may match it. */
+static const char *const patterns[] = {
+    "achar.index.json",
+    "model.safetensors.index.json",
+    "model.safetensors",
+    "*.safetensors.index.json",
+    "pytorch_model.bin.index.json",
+    "pytorch_model.bin",
+    "*.index.json",
+    "*.safetensors",
+};
+
+typedef struct choice {
+    size_t pattern;
+    size_t matches;
+    char names[2][NAME_MAX + 1];
+} choice;
+
+static void consider(choice *best, const char *name)
+{
+    size_t pattern = 0;
+    while (pattern < ACHAR_COUNT(patterns) && fnmatch(patterns[pattern], name, FNM_PERIOD) != 0)
+        pattern++;
+    if (pattern == ACHAR_COUNT(patterns) || pattern > best->pattern)
+        return;
+    if (pattern < best->pattern)
+        *best = (choice){.pattern = pattern};
+    if (best->matches < ACHAR_COUNT(best->names))
+        (void)snprintf(best->names[best->matches], sizeof best->names[0], "%s", name);
+    best->matches++;
+}
+
+static achar_status choose(const char *folder, choice *best, achar_error *err)
+{
+    DIR *listing = opendir(folder);
+    if (!listing)
+        return achar_fail_system(err, errno, "cannot list '%s'", folder);
+    for (const struct dirent *file; (errno = 0, file = readdir(listing));)
+        consider(best, file->d_name);
+    int cause = errno;
+    (void)closedir(listing);
+    return cause ? achar_fail_system(err, cause, "cannot list '%s'", folder) : ACHAR_OK;
+}
+
+achar_status achar_folder_find_model(const char *folder, char **path, achar_error *err)
+{
+    choice best = {.pattern = ACHAR_COUNT(patterns)};
+    achar_status status = choose(folder, &best, err);
+    if (status != ACHAR_OK)
+        return status;
+    /* One shard is not the model, even if it is all that is there. */
+    if (best.matches == 0 || fnmatch("*-[0-9]*-of-[0-9]*.safetensors", best.names[0], 0) == 0)
+        return achar_fail(err, ACHAR_E_FORMAT, ACHAR_NO_OFFSET,
+                          "the folder has no shard index (*.index.json) and no single model file; "
+                          "name a file in it");
+    if (best.matches > 1)
+        return achar_fail(err, ACHAR_E_FORMAT, ACHAR_NO_OFFSET,
+                          "the folder has several models, such as '%s' and '%s'; name one of them",
+                          best.names[0], best.names[1]);
+    achar_buffer joined = {0};
+    achar_buffer_printf(&joined, "%s%s%s", folder, achar_ends_with(folder, "/") ? "" : "/",
+                        best.names[0]);
+    if (!achar_buffer_text(&joined)) {
+        achar_buffer_free(&joined);
+        return achar_fail_memory(err);
+    }
+    *path = (char *)joined.data;
+    return ACHAR_OK;
+}

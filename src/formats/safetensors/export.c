@@ -1,0 +1,100 @@
+#include <inttypes.h>
+
+#include "base/cursor.h"
+#include "base/error.h"
+#include "syntax/json/write.h"
+#include "syntax/limits.h"
+#include "write/buffered_sink.h"
+#include "write/export_job.h"
+
+enum {
+    LENGTH_SIZE = 8,
+    WIDEST = 8,
+};
+
+/* The format has no padding, so only putting wider types first keeps every tensor aligned. */
+static uint64_t alignment_of(const achar_tensor *tensor)
+{
+    uint64_t size = tensor->view.dtype->size;
+    return size & -size;
+}
+
+/* Its values have to be strings, so any other is given as its JSON text. */
+static void put_metadata(achar_buffer *out, achar_text metadata)
+{
+    achar_arena arena = {0};
+    const char *separator = "";
+    achar_buffer_put_text(out, "\"__metadata__\":{");
+    /* transformers refuses a file without this key. */
+    if (!metadata.data || !achar_json_find(metadata, "format").data) {
+        achar_buffer_put_text(out, "\"format\":\"pt\"");
+        separator = ",";
+    }
+    achar_json json = achar_json_over(metadata.data ? metadata : (achar_text){"{}", 2}, &arena);
+    achar_text key;
+    for (achar_json_object(&json); achar_json_key(&json, &key); separator = ",") {
+        achar_text value = achar_json_peek(&json) == ACHAR_JSON_STRING ? achar_json_string(&json)
+                                                                       : achar_json_skip(&json);
+        achar_buffer_put_text(out, separator);
+        achar_json_put_string(out, key.data, key.size);
+        achar_buffer_put_byte(out, ':');
+        achar_json_put_string(out, value.data, value.size);
+    }
+    achar_buffer_put_byte(out, '}');
+    out->failed |= json.status != ACHAR_OK;
+    achar_arena_free(&arena);
+}
+
+static void put_entry(achar_buffer *out, const achar_tensor *tensor, uint64_t *offset)
+{
+    const achar_view *view = &tensor->view;
+    uint64_t shape[ACHAR_MAX_DIMS], begin = *offset;
+    for (size_t i = 0; i < view->ndim; i++)
+        shape[i] = view->shape[i] * (i + 1 == view->ndim ? view->dtype->packed : 1);
+    *offset += achar_view_nbytes(view);
+    achar_buffer_put_byte(out, ',');
+    achar_json_put_string(out, tensor->names->data, tensor->names->size);
+    achar_buffer_printf(out, ":{\"dtype\":\"%s\",\"shape\":", view->dtype->safetensors);
+    achar_json_put_unsigned_array(out, shape, view->ndim);
+    achar_buffer_printf(out, ",\"data_offsets\":[%" PRIu64 ",%" PRIu64 "]}", begin, *offset);
+}
+
+static achar_status put_header(achar_buffer *out, const achar_export_job *job, achar_error *err)
+{
+    uint64_t offsets[WIDEST + 1] = {0}, total = 0; /* of the next tensor of each alignment */
+    for (size_t i = 0; i < job->count; i++) {
+        uint64_t size = achar_view_nbytes(&job->tensors[i].view);
+        for (uint64_t later = alignment_of(&job->tensors[i]) / 2; later; later /= 2)
+            offsets[later] += size;
+        total += size;
+    }
+    achar_meter_restart(job->options->write.meter, total);
+
+    achar_buffer_fill(out, 0, LENGTH_SIZE);
+    achar_buffer_put_byte(out, '{');
+    put_metadata(out, job->options->metadata);
+    for (size_t i = 0; i < job->count; i++)
+        put_entry(out, &job->tensors[i], &offsets[alignment_of(&job->tensors[i])]);
+    achar_buffer_put_byte(out, '}');
+    achar_buffer_fill(out, ' ', -out->size % WIDEST);
+    if (out->failed)
+        return achar_fail_memory(err);
+    if (out->size - LENGTH_SIZE > ACHAR_LIMIT_SAFETENSORS_HEADER)
+        return achar_fail(err, ACHAR_E_LIMIT, ACHAR_NO_OFFSET,
+                          "the safetensors header would pass the limit of %" PRIu64 " bytes",
+                          ACHAR_LIMIT_SAFETENSORS_HEADER);
+    achar_store_le(out->data, out->size - LENGTH_SIZE, LENGTH_SIZE);
+    return ACHAR_OK;
+}
+
+achar_status achar_export_safetensors(const achar_export_job *job, const achar_sink *sink,
+                                      achar_error *err)
+{
+    achar_spool spool = {.sink = sink, .meter = job->options->write.meter};
+    achar_status status = put_header(&spool.pending, job, err);
+    for (uint64_t alignment = WIDEST; alignment; alignment /= 2)
+        for (size_t i = 0; i < job->count && status == ACHAR_OK; i++)
+            if (alignment_of(&job->tensors[i]) == alignment)
+                status = achar_spool_values(&spool, &job->tensors[i], NULL, err);
+    return achar_spool_finish(&spool, status, err);
+}

@@ -1,0 +1,240 @@
+/* A distributed checkpoint: an archive from each rank, and an index that says how their tensors
+ * make up whole ones. docs/integrations.md describes the index. */
+#include "read/format.h"
+
+#include <inttypes.h>
+
+#include "base/error.h"
+#include "base/error_context.h"
+#include "formats/sharded/tiled_tensor.h"
+#include "syntax/limits.h"
+
+#define FORMAT_NAME "achar-distributed"
+#define FORMAT_VERSION 1
+
+bool achar_distributed_probe(const achar_reader *reader)
+{
+    achar_json json = achar_json_over((achar_text){(const char *)reader->head, ACHAR_HEAD_SIZE},
+                                      &(achar_arena){0});
+    achar_text key;
+    achar_json_object(&json);
+    bool matches = achar_json_key(&json, &key) && achar_text_is(key, "format") &&
+                   achar_text_is(achar_json_string(&json), FORMAT_NAME);
+    achar_arena_free(json.arena);
+    return matches;
+}
+
+/* How many items the array that comes next has. A fault is left for `json` itself to meet. */
+static size_t count_items(achar_json json)
+{
+    size_t count = 0;
+    for (achar_json_array(&json); achar_json_item(&json); count++)
+        (void)achar_json_skip(&json);
+    return count;
+}
+
+/* The files. */
+
+/* Lists the members that hold no tensor, such as the pickle, so that they too are verified. */
+static achar_status adopt_other_members(achar_reader *reader, size_t file, achar_error *err)
+{
+    const achar_table *own = &reader->shards[file]->table;
+    bool *holds_tensor = achar_arena_array(&reader->table.arena, own->member_count, sizeof(bool));
+    if (!holds_tensor)
+        return achar_fail_memory(err);
+    for (size_t i = 0; i < own->entry_count; i++)
+        if (!achar_entry_is_absent(&own->entries[i]))
+            holds_tensor[own->entries[i].member] = true;
+    for (size_t i = 0; i < own->member_count; i++) {
+        if (holds_tensor[i])
+            continue;
+        achar_member *member = achar_table_add_member(&reader->table);
+        if (!member)
+            return achar_fail_memory(err);
+        *member = own->members[i];
+        member->file = file;
+    }
+    return ACHAR_OK;
+}
+
+static achar_status open_file(achar_reader *reader, const char *name, achar_error *err)
+{
+    if (!*name || strchr(name, '/'))
+        return achar_fail(err, ACHAR_E_CORRUPT, ACHAR_NO_OFFSET,
+                          "the index names '%.200s', which is not a file in its folder", name);
+    size_t file = reader->shard_count++;
+    achar_status status = achar_shard_open(&reader->shards[file], reader->path, name, err);
+    if (status == ACHAR_OK && !reader->shards[file]->manifest.data)
+        return achar_fail(err, ACHAR_E_CORRUPT, ACHAR_NO_OFFSET,
+                          "shard '%s' is not an achar archive", name);
+    return status == ACHAR_OK ? adopt_other_members(reader, file, err) : status;
+}
+
+static achar_status open_files(achar_reader *reader, achar_json *json, achar_error *err)
+{
+    size_t count = count_items(*json);
+    if (count > ACHAR_LIMIT_SHARDS)
+        return achar_fail(err, ACHAR_E_LIMIT, ACHAR_NO_OFFSET,
+                          "the index names %zu shards; the limit is %u", count, ACHAR_LIMIT_SHARDS);
+    if (!(reader->shards = achar_arena_array(json->arena, count, sizeof(achar_reader *))))
+        return achar_fail_memory(err);
+    achar_status status = ACHAR_OK;
+    for (achar_json_array(json); status == ACHAR_OK && achar_json_item(json);) {
+        const char *name = achar_json_name(json);
+        if (json->status == ACHAR_OK)
+            status = open_file(reader, name, err);
+    }
+    return status;
+}
+
+/* The tensors. */
+
+static void read_tile(const achar_reader *reader, achar_json *json, achar_tile *tile)
+{
+    uint64_t file = UINT64_MAX;
+    achar_text key, name = {0};
+    for (achar_json_object(json); achar_json_key(json, &key);) {
+        if (achar_text_is(key, "file"))
+            file = achar_json_unsigned(json);
+        else if (achar_text_is(key, "name"))
+            name = achar_json_string(json);
+        else if (achar_text_is(key, "offsets"))
+            tile->corner = achar_json_shape(json, &tile->corner_ndim);
+        else
+            (void)achar_json_skip(json);
+    }
+    size_t entry = file < reader->shard_count && name.data
+                       ? achar_reader_find(reader->shards[file], name.data, name.size)
+                       : ACHAR_NONE;
+    if (entry == ACHAR_NONE) {
+        achar_json_reject(json, ACHAR_E_CORRUPT, "a part is in none of the files");
+        return;
+    }
+    tile->file = reader->shards[file];
+    tile->entry = &tile->file->table.entries[entry];
+}
+
+static void read_tiles(const achar_reader *reader, achar_json *json, achar_mosaic *mosaic)
+{
+    mosaic->tile_count = 0;
+    mosaic->tiles = achar_arena_array(json->arena, count_items(*json), sizeof *mosaic->tiles);
+    if (!mosaic->tiles)
+        achar_json_reject(json, ACHAR_E_MEMORY, "out of memory");
+    for (achar_json_array(json); mosaic->tiles && achar_json_item(json);)
+        read_tile(reader, json, &mosaic->tiles[mosaic->tile_count++]);
+}
+
+static void read_mosaic(const achar_reader *reader, achar_json *json, achar_mosaic *mosaic)
+{
+    achar_text key;
+    for (achar_json_object(json); achar_json_key(json, &key);) {
+        if (achar_text_is(key, "shape"))
+            mosaic->view.shape = achar_json_shape(json, &mosaic->view.ndim);
+        else if (achar_text_is(key, "parts"))
+            read_tiles(reader, json, mosaic);
+        else
+            (void)achar_json_skip(json);
+    }
+    if (!mosaic->view.shape || !mosaic->tile_count)
+        achar_json_reject(json, ACHAR_E_CORRUPT, "a tensor lacks its shape or its parts");
+}
+
+/* One stored tensor may serve as many parts, and may itself repeat its bytes. */
+static achar_status check_expansion(const achar_reader *reader, uint64_t size, achar_error *err)
+{
+    if (size <= ACHAR_LIMIT_EXPANSION_FLOOR)
+        return ACHAR_OK;
+    uint64_t stored = 0;
+    for (size_t i = 0; i < reader->shard_count; i++)
+        stored += reader->shards[i]->input.size;
+    if (size / ACHAR_LIMIT_EXPANSION <= stored)
+        return ACHAR_OK;
+    return achar_fail(err, ACHAR_E_LIMIT, ACHAR_NO_OFFSET,
+                      "it makes %" PRIu64 " bytes of files that have %" PRIu64
+                      "; the limit on expansion is %u times",
+                      size, stored, ACHAR_LIMIT_EXPANSION);
+}
+
+static achar_status add_tensor(achar_reader *reader, const char *name, achar_mosaic *mosaic,
+                               achar_error *err)
+{
+    achar_table *table = &reader->table;
+    achar_entry *entry = achar_table_add_entry(table);
+    achar_member *member = achar_table_add_member(table);
+    if (!entry || !member)
+        return achar_fail_memory(err);
+    mosaic->view.dtype = mosaic->tiles[0].entry->view.dtype;
+    *entry = (achar_entry){.name = name,
+                           .view = mosaic->view,
+                           .member = table->member_count - 1,
+                           .traits.kind = ACHAR_KIND_TORCH};
+    achar_status status = achar_entry_pack(entry, &table->arena, false, NULL, err);
+    if (status != ACHAR_OK)
+        return status;
+    mosaic->view = entry->view;
+    if ((status = achar_mosaic_assemble(mosaic, err)) != ACHAR_OK)
+        return status;
+    uint64_t size = mosaic->input.size;
+    *member = (achar_member){
+        .name = name, .stored_size = size, .size = size, .assembled = &mosaic->input};
+    return check_expansion(reader, size, err);
+}
+
+static achar_status read_tensors(achar_reader *reader, achar_json *json, achar_error *err)
+{
+    achar_status status = ACHAR_OK;
+    achar_text key;
+    for (achar_json_object(json); status == ACHAR_OK && achar_json_key(json, &key);) {
+        const char *name = achar_json_keep(json, key);
+        achar_mosaic *mosaic = achar_arena_array(json->arena, 1, sizeof *mosaic);
+        if (!mosaic)
+            return achar_fail_memory(err);
+        read_mosaic(reader, json, mosaic);
+        if (json->status == ACHAR_OK)
+            status = achar_blame(add_tensor(reader, name, mosaic, err), "tensor", name, err);
+    }
+    return status;
+}
+
+/* The keys that matter come in a fixed order, so that one pass will do. */
+static bool finds_key(achar_json *json, const char *wanted, const char *fault)
+{
+    achar_text key;
+    while (achar_json_key(json, &key)) {
+        if (achar_text_is(key, wanted))
+            return true;
+        (void)achar_json_skip(json);
+    }
+    achar_json_reject(json, ACHAR_E_CORRUPT, fault);
+    return false;
+}
+
+achar_status achar_distributed_read_index(achar_reader *reader, achar_error *err)
+{
+    if (!reader->path)
+        return achar_fail(err, ACHAR_E_UNSUPPORTED, ACHAR_NO_OFFSET,
+                          "a distributed checkpoint can be opened only by its path");
+    achar_text text, key;
+    achar_status status = achar_reader_keep_text(reader, 0, reader->input.size,
+                                                 ACHAR_LIMIT_MANIFEST, "the index", &text, err);
+    if (status != ACHAR_OK)
+        return status;
+    achar_json json = achar_json_over(text, &reader->table.arena);
+    achar_json_object(&json);
+    if (finds_key(&json, "version", "the version is missing") &&
+        achar_json_unsigned(&json) != FORMAT_VERSION)
+        achar_json_reject(&json, ACHAR_E_UNSUPPORTED, "this version needs a newer achar");
+    if (finds_key(&json, "files", "the files are missing"))
+        status = open_files(reader, &json, err);
+    if (status == ACHAR_OK && finds_key(&json, "tensors", "the tensors are missing"))
+        status = read_tensors(reader, &json, err);
+    if (status != ACHAR_OK)
+        return status;
+    while (achar_json_key(&json, &key)) {
+        bool is_object = achar_json_peek(&json) == ACHAR_JSON_OBJECT;
+        achar_text value = achar_json_skip(&json);
+        if (is_object && achar_text_is(key, "metadata"))
+            reader->metadata = value;
+    }
+    return achar_json_finish(&json, "the index", 0, err);
+}

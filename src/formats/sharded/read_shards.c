@@ -1,0 +1,179 @@
+/* A sharded model: each file that the index names has a reader, and their tables are joined. */
+#include "read/format.h"
+
+#include <stdlib.h>
+
+#include "base/buffer.h"
+#include "base/error.h"
+#include "base/error_context.h"
+#include "base/memory.h"
+#include "formats/sharded/shard_index.h"
+#include "syntax/limits.h"
+
+bool achar_shards_probe(const achar_reader *reader)
+{
+    return reader->head[achar_head_text_start(reader)] == '{';
+}
+
+static int by_name(const void *a, const void *b)
+{
+    return strcmp(*(const char *const *)a, *(const char *const *)b);
+}
+
+/* The distinct files, sorted by name, in the arena. */
+static achar_status list_files(const achar_shard_index *index, achar_arena *arena,
+                               const char ***files, size_t *count, achar_error *err)
+{
+    const char **names = *files = achar_arena_array(arena, index->count, sizeof *names);
+    if (!names)
+        return achar_fail_memory(err);
+    for (size_t i = 0; i < index->count; i++)
+        names[i] = index->placements[i].file;
+    qsort((void *)names, index->count, sizeof *names, by_name);
+    for (size_t i = 0; i < index->count; i++)
+        if (*count == 0 || strcmp(names[*count - 1], names[i]) != 0)
+            names[(*count)++] = names[i];
+    if (*count > ACHAR_LIMIT_SHARDS)
+        return achar_fail(err, ACHAR_E_LIMIT, ACHAR_NO_OFFSET,
+                          "the index names %zu shards; the limit is %u", *count,
+                          ACHAR_LIMIT_SHARDS);
+    return ACHAR_OK;
+}
+
+achar_status achar_shard_open(achar_reader **shard, const char *index_path, const char *file,
+                              achar_error *err)
+{
+    const char *slash = strrchr(index_path, '/');
+    achar_buffer path = {0};
+    achar_buffer_put(&path, index_path, slash ? (size_t)(slash + 1 - index_path) : 0);
+    achar_buffer_put_text(&path, file);
+    const char *text = achar_buffer_text(&path);
+    achar_status status = text ? achar_reader_new_file(shard, text, err) : achar_fail_memory(err);
+    achar_buffer_free(&path);
+
+    const achar_format *format = NULL;
+    if (status == ACHAR_OK)
+        status = achar_reader_list_members(*shard, err);
+    if (status == ACHAR_OK)
+        status = achar_reader_recognize(*shard, &format, err);
+    if (status == ACHAR_OK && (format->read_index == achar_shards_read_index ||
+                               format->read_index == achar_distributed_read_index))
+        status = achar_fail(err, ACHAR_E_FORMAT, 0, "it is JSON text, not a file of tensors");
+    if (status == ACHAR_OK)
+        status = achar_reader_index(*shard, format, err);
+    return achar_blame(status, "shard", file, err);
+}
+
+/* Keeps, of an entry's names, those that the index places in `file`. As transformers does, it also
+ * keeps those that the index leaves out, the first time that they are met. */
+static achar_status choose_names(achar_entry *entry, const achar_shard_index *index,
+                                 const char *file, achar_map *unplaced, achar_arena *arena,
+                                 achar_error *err)
+{
+    const char **kept = achar_arena_array(arena, entry->alias_count + 1, sizeof *kept);
+    if (!kept)
+        return achar_fail_memory(err);
+    size_t count = 0;
+    for (size_t i = 0; i <= entry->alias_count; i++) {
+        const char *name = i ? entry->aliases[i - 1] : entry->name;
+        size_t placement = achar_map_get(&index->by_tensor, name, strlen(name));
+        size_t *met =
+            placement == ACHAR_NONE ? achar_map_place(unplaced, name, strlen(name)) : NULL;
+        if (placement == ACHAR_NONE && !met)
+            return achar_fail_memory(err);
+        if (met ? *met == ACHAR_NONE : strcmp(index->placements[placement].file, file) == 0)
+            kept[count++] = name;
+        if (met)
+            *met = 0;
+    }
+    entry->name = kept[0];
+    entry->aliases = kept + 1;
+    entry->alias_count = count ? count - 1 : 0;
+    return ACHAR_OK;
+}
+
+/* The copied rows go on pointing into the shard's arena. */
+static achar_status join_shard(achar_reader *reader, size_t number, const achar_shard_index *index,
+                               const char *file, achar_map *unplaced, achar_error *err)
+{
+    achar_table *table = &reader->table;
+    const achar_table *own = &reader->shards[number]->table;
+    size_t first_member = table->member_count;
+    for (size_t i = 0; i < own->member_count; i++) {
+        achar_member *member = achar_table_add_member(table);
+        if (!member)
+            return achar_fail_memory(err);
+        *member = own->members[i];
+        member->file = number;
+    }
+    for (size_t i = 0; i < own->entry_count; i++) {
+        achar_entry entry = own->entries[i];
+        achar_status status = choose_names(&entry, index, file, unplaced, &table->arena, err);
+        if (status != ACHAR_OK)
+            return status;
+        if (!entry.name)
+            continue;
+        if (!achar_entry_is_absent(&entry))
+            entry.member += first_member;
+        achar_entry *row = achar_table_add_entry(table);
+        if (!row)
+            return achar_fail_memory(err);
+        *row = entry;
+    }
+    return ACHAR_OK;
+}
+
+static achar_status check_placements(const achar_reader *reader, const achar_shard_index *index,
+                                     const char *const *files, achar_error *err)
+{
+    for (size_t i = 0; i < index->count; i++) {
+        const achar_shard_placement *p = &index->placements[i];
+        const char *const *file = bsearch((const void *)&p->file, (const void *)files,
+                                          reader->shard_count, sizeof *files, by_name);
+        if (achar_reader_find(reader->shards[file - files], p->tensor, strlen(p->tensor)) ==
+            ACHAR_NONE)
+            return achar_fail(err, ACHAR_E_CORRUPT, ACHAR_NO_OFFSET,
+                              "the index places tensor '%s' in shard '%s', which lacks it",
+                              p->tensor, p->file);
+    }
+    return ACHAR_OK;
+}
+
+static achar_status open_shards(achar_reader *reader, const achar_shard_index *index,
+                                achar_error *err)
+{
+    const char **files;
+    size_t count = 0;
+    achar_status status = list_files(index, &reader->table.arena, &files, &count, err);
+    if (status != ACHAR_OK || count == 0)
+        return status;
+    if (!reader->path)
+        return achar_fail(
+            err, ACHAR_E_UNSUPPORTED, ACHAR_NO_OFFSET,
+            "a shard index can be opened only by its path, which leads to the shards");
+    if (!(reader->shards = achar_arena_array(&reader->table.arena, count, sizeof(achar_reader *))))
+        return achar_fail_memory(err);
+    reader->shard_count = count;
+    achar_map unplaced = {0};
+    for (size_t i = 0; status == ACHAR_OK && i < count; i++)
+        if ((status = achar_shard_open(&reader->shards[i], reader->path, files[i], err)) ==
+            ACHAR_OK)
+            status = join_shard(reader, i, index, files[i], &unplaced, err);
+    achar_map_free(&unplaced);
+    return status == ACHAR_OK ? check_placements(reader, index, files, err) : status;
+}
+
+achar_status achar_shards_read_index(achar_reader *reader, achar_error *err)
+{
+    achar_text text;
+    achar_shard_index index = {0};
+    achar_status status = achar_reader_keep_text(
+        reader, 0, reader->input.size, ACHAR_LIMIT_SHARD_INDEX, "the shard index", &text, err);
+    if (status == ACHAR_OK)
+        status = achar_shard_index_read(&index, text, &reader->table.arena, err);
+    if (status == ACHAR_OK)
+        status = open_shards(reader, &index, err);
+    reader->metadata = index.metadata;
+    achar_shard_index_free(&index);
+    return status;
+}

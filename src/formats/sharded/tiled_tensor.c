@@ -1,0 +1,186 @@
+#include "formats/sharded/tiled_tensor.h"
+
+#include <inttypes.h>
+#include <stdlib.h>
+
+#include "base/checked.h"
+#include "base/error.h"
+#include "base/error_context.h"
+#include "base/memory.h"
+#include "syntax/limits.h"
+
+/* Reading. C order is the same in a tile as in the whole, so whatever a tile has of a range of the
+ * whole is one range of the tile's own values. */
+
+/* How many of the tile's bytes come before `position` in the whole. */
+static uint64_t bytes_before(const achar_view *whole, const achar_tile *tile, uint64_t position)
+{
+    const uint64_t *shape = tile->entry->view.shape;
+    uint64_t count = 0, slab = achar_view_nbytes(&tile->entry->view);
+    for (size_t d = 0; d < whole->ndim; d++) {
+        uint64_t stride = (uint64_t)whole->strides[d], index = position / stride;
+        if (index < tile->corner[d])
+            return count;
+        if (index - tile->corner[d] >= shape[d])
+            return count + slab;
+        slab /= shape[d];
+        count += (index - tile->corner[d]) * slab;
+        position %= stride;
+    }
+    return count + position;
+}
+
+/* Where the tile's byte `count` lies in the whole. */
+static uint64_t position_of(const achar_view *whole, const achar_tile *tile, uint64_t count)
+{
+    const uint64_t *shape = tile->entry->view.shape;
+    uint64_t position = count % whole->dtype->size, element = count / whole->dtype->size;
+    for (size_t d = whole->ndim; d-- > 0; element /= shape[d])
+        position += (tile->corner[d] + element % shape[d]) * (uint64_t)whole->strides[d];
+    return position;
+}
+
+/* The size of the runs of bytes that lie together in both. */
+static uint64_t run_size(const achar_view *whole, const achar_tile *tile)
+{
+    const uint64_t *shape = tile->entry->view.shape;
+    for (size_t d = whole->ndim; d-- > 0;)
+        if (d == 0 || shape[d] != whole->shape[d])
+            return shape[d] * (uint64_t)whole->strides[d];
+    return whole->dtype->size;
+}
+
+static achar_status read_own(const achar_tile *tile, uint64_t begin, void *dst, size_t size,
+                             achar_error *err)
+{
+    achar_status status =
+        achar_read_values(tile->file, tile->entry, begin, dst, size, ACHAR_CHECK_ALL, NULL, err);
+    return achar_blame(status, "shard", tile->file->path, err);
+}
+
+/* Fills in the tile's share of the `size` bytes that start at `address` in the whole. */
+static achar_status read_tile(const achar_view *whole, const achar_tile *tile, uint64_t address,
+                              unsigned char *dst, size_t size, achar_error *err)
+{
+    uint64_t begin = bytes_before(whole, tile, address);
+    uint64_t end = bytes_before(whole, tile, address + size), run = run_size(whole, tile);
+    if (begin == end)
+        return ACHAR_OK;
+    if (begin / run == (end - 1) / run)
+        return read_own(tile, begin, dst + (position_of(whole, tile, begin) - address), end - begin,
+                        err);
+
+    unsigned char *values = achar_alloc(end - begin);
+    if (!values)
+        return achar_fail_memory(err);
+    achar_status status = read_own(tile, begin, values, end - begin, err);
+    for (uint64_t at = begin, stop; status == ACHAR_OK && at < end; at = stop) {
+        stop = achar_min((at / run + 1) * run, end);
+        memcpy(dst + (position_of(whole, tile, at) - address), values + (at - begin), stop - at);
+    }
+    achar_free(values);
+    return status;
+}
+
+static achar_status read_range(void *context, uint64_t address, void *dst, size_t size,
+                               achar_error *err)
+{
+    const achar_mosaic *mosaic = context;
+    achar_status status = ACHAR_OK;
+    for (size_t i = 0; status == ACHAR_OK && i < mosaic->tile_count; i++)
+        status = read_tile(&mosaic->view, &mosaic->tiles[i], address, dst, size, err);
+    return status;
+}
+
+/* Checking. Tiles that lie inside the whole, add up to its size and do not overlap, cover it. */
+
+static achar_status refuse_tile(const achar_tile *tile, const char *fault, achar_error *err)
+{
+    return achar_fail(err, ACHAR_E_CORRUPT, ACHAR_NO_OFFSET, "its part '%s' in '%s' %s",
+                      tile->entry->name, tile->file->path, fault);
+}
+
+static achar_status check_tile(const achar_view *whole, const achar_tile *tile, achar_error *err)
+{
+    const achar_view *view = &tile->entry->view;
+    if (!achar_dtype_equal(view->dtype, whole->dtype))
+        return refuse_tile(tile, "has another type than the first", err);
+    if (view->ndim != whole->ndim || tile->corner_ndim != whole->ndim)
+        return refuse_tile(tile, "has another number of dimensions", err);
+    for (size_t d = 0; d < whole->ndim; d++)
+        if (!achar_within(tile->corner[d], view->shape[d], whole->shape[d]))
+            return refuse_tile(tile, "lies outside it", err);
+    return achar_entry_check_readable(tile->entry, err);
+}
+
+static bool overlap(const achar_tile *a, const achar_tile *b)
+{
+    for (size_t d = 0; d < a->corner_ndim; d++)
+        if (a->corner[d] >= b->corner[d] + b->entry->view.shape[d] ||
+            b->corner[d] >= a->corner[d] + a->entry->view.shape[d])
+            return false;
+    return true;
+}
+
+/* The dimension that is cut most finely, in which a tile has the fewest others beside it. */
+static size_t finest_dimension(const achar_view *whole, const achar_view *tile)
+{
+    size_t finest = 0;
+    for (size_t d = 1; d < whole->ndim; d++)
+        if (whole->shape[d] / tile->shape[d] > whole->shape[finest] / tile->shape[finest])
+            finest = d;
+    return finest;
+}
+
+static int by_sort_key(const void *a, const void *b)
+{
+    return achar_compare(((const achar_tile *)a)->sort_key, ((const achar_tile *)b)->sort_key);
+}
+
+/* Sweeps along one dimension, comparing only the tiles that meet there. */
+static achar_status check_apart(achar_mosaic *mosaic, achar_error *err)
+{
+    achar_tile *tiles = mosaic->tiles, *end = tiles + mosaic->tile_count;
+    size_t d = finest_dimension(&mosaic->view, &tiles->entry->view);
+    for (achar_tile *tile = tiles; tile < end; tile++)
+        tile->sort_key = tile->corner[d];
+    qsort(tiles, mosaic->tile_count, sizeof *tiles, by_sort_key);
+
+    uint64_t steps = (uint64_t)mosaic->tile_count * ACHAR_LIMIT_TILE_STEPS;
+    for (const achar_tile *a = tiles; a < end; a++) {
+        uint64_t reach = a->corner[d] + a->entry->view.shape[d];
+        for (const achar_tile *b = a + 1; b < end && b->corner[d] < reach; b++) {
+            if (overlap(a, b))
+                return refuse_tile(b, "overlaps another", err);
+            if (steps-- == 0)
+                return achar_fail(err, ACHAR_E_LIMIT, ACHAR_NO_OFFSET,
+                                  "its parts lie beside too many others; the limit is %u for each",
+                                  ACHAR_LIMIT_TILE_STEPS);
+        }
+    }
+    return ACHAR_OK;
+}
+
+achar_status achar_mosaic_assemble(achar_mosaic *mosaic, achar_error *err)
+{
+    uint64_t size = achar_view_nbytes(&mosaic->view), missing = size;
+    size_t kept = 0;
+    for (size_t i = 0; i < mosaic->tile_count; i++) {
+        achar_tile tile = mosaic->tiles[i];
+        uint64_t tile_size = achar_view_nbytes(&tile.entry->view);
+        if (tile_size == 0)
+            continue;
+        achar_status status = check_tile(&mosaic->view, &tile, err);
+        if (status != ACHAR_OK)
+            return status;
+        if (!achar_sub(missing, tile_size, &missing))
+            return refuse_tile(&tile, "overlaps another", err);
+        mosaic->tiles[kept++] = tile;
+    }
+    if (missing)
+        return achar_fail(err, ACHAR_E_CORRUPT, ACHAR_NO_OFFSET,
+                          "its parts lack %" PRIu64 " of its %" PRIu64 " bytes", missing, size);
+    mosaic->tile_count = kept;
+    mosaic->input = (achar_input){.size = size, .fd = -1, .callback = {read_range, mosaic}};
+    return kept > 1 ? check_apart(mosaic, err) : ACHAR_OK;
+}

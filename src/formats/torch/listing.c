@@ -1,0 +1,297 @@
+/* Finding and naming the tensors in a torch file's pickle. */
+#include "base/checked.h"
+#include "base/cursor.h"
+#include "base/error.h"
+#include "base/memory.h"
+#include "base/utf8.h"
+#include "formats/torch/pickle.h"
+#include "formats/torch/read.h"
+#include "syntax/limits.h"
+#include "syntax/pickle/numpy.h"
+
+/* What has been made of a value, so that sharing in the pickle costs no work twice. */
+typedef union made {
+    struct {
+        uint32_t entry; /* of a tensor: one more than its index */
+        bool owned;     /* it has a module's name for it */
+    };
+    size_t member; /* of an array's bytes: likewise */
+    const achar_dtype *dtype;
+} made;
+
+typedef struct listing {
+    achar_reader *reader;
+    achar_table *table;
+    made *made; /* by value id */
+    achar_buffer path, name;
+    achar_map names; /* to the last number that told a clash with it apart */
+} listing;
+
+static void put_escaped(achar_buffer *name, const achar_buffer *path)
+{
+    for (size_t i = 0; i < path->size;) {
+        uint32_t character;
+        size_t width = achar_utf8_decode(path->data + i, path->size - i, &character);
+        if (width && character)
+            achar_buffer_put(name, path->data + i, width);
+        else
+            achar_buffer_printf(name, "%%%02X", path->data[i]);
+        i += width ? width : 1;
+    }
+}
+
+/* The path and then `suffix`, as a C string in UTF-8 that no other tensor has. */
+static const char *claim_name(listing *l, const achar_site *site, const char *suffix)
+{
+    achar_buffer *name = &l->name;
+    name->size = 0;
+    put_escaped(name, &l->path);
+    achar_buffer_put_text(name, site->path ? "" : "arr_0");
+    achar_buffer_put_text(name, suffix);
+    if (!achar_buffer_text(name))
+        return NULL;
+    size_t length = name->size, number = achar_map_get(&l->names, name->data, length);
+    while (!name->failed && achar_map_get(&l->names, name->data, name->size) != ACHAR_NONE) {
+        name->size = length;
+        achar_buffer_printf(name, "~%zu", ++number);
+    }
+    char *kept = achar_arena_text(&l->table->arena, (const char *)name->data, name->size);
+    size_t *place = kept && !name->failed ? achar_map_place(&l->names, kept, name->size) : NULL;
+    if (!place)
+        return NULL;
+    *place = 1;
+    if (name->size > length && (place = achar_map_place(&l->names, kept, length)))
+        *place = number;
+    return place ? kept : NULL;
+}
+
+static achar_status add_entry(listing *l, const achar_entry *entry, const char *name,
+                              achar_error *err)
+{
+    achar_entry *added = name ? achar_table_add_entry(l->table) : NULL;
+    if (!added)
+        return achar_fail_memory(err);
+    *added = *entry;
+    added->name = name;
+    return ACHAR_OK;
+}
+
+/* A module's name for a tensor outranks an optimizer's, whichever was met first. */
+static achar_status add_name(listing *l, achar_entry *entry, const char *name, bool outranks,
+                             achar_error *err)
+{
+    size_t count = entry->alias_count;
+    const char **aliases = (const char **)entry->aliases;
+    /* The array is full whenever its count is 0 or a power of two. */
+    if (!(count & (count - 1))) {
+        aliases = achar_arena_array(&l->table->arena, count ? count * 2 : 1, sizeof *aliases);
+        if (aliases && count)
+            memcpy(aliases, entry->aliases, count * sizeof *aliases);
+    }
+    if (!aliases || !name)
+        return achar_fail_memory(err);
+    aliases[entry->alias_count++] = outranks ? entry->name : name;
+    entry->name = outranks ? name : entry->name;
+    entry->aliases = aliases;
+    return ACHAR_OK;
+}
+
+/* Returns the member's index, or ACHAR_NONE when memory runs out. */
+static size_t add_bytes(achar_table *table, const void *bytes, size_t size)
+{
+    achar_member *member = bytes ? achar_table_add_member(table) : NULL;
+    if (!member)
+        return ACHAR_NONE;
+    *member = (achar_member){.bytes = bytes, .stored_size = size, .size = size};
+    return table->member_count - 1;
+}
+
+/* A quantized tensor's integers mean nothing without these numbers, so they are listed too. */
+static achar_status add_number(listing *l, const achar_site *site, const char *suffix,
+                               const achar_value *number, achar_error *err)
+{
+    bool real = achar_value_is(number, ACHAR_VALUE_FLOAT);
+    if (!real && !achar_value_is(number, ACHAR_VALUE_INT))
+        return ACHAR_OK;
+    unsigned char bytes[8];
+    achar_store_le(bytes, (uint64_t)number->integer, sizeof bytes); /* or the bits of `real` */
+    achar_entry entry = {
+        .view.dtype = achar_dtype_of(real ? ACHAR_FLOAT64 : ACHAR_INT64),
+        .member = add_bytes(l->table, achar_arena_copy(&l->table->arena, bytes, sizeof bytes),
+                            sizeof bytes),
+        .traits.kind = ACHAR_KIND_TORCH,
+    };
+    if (entry.member == ACHAR_NONE)
+        return achar_fail_memory(err);
+    achar_status status = achar_entry_pack(&entry, &l->table->arena, false, NULL, err);
+    return status == ACHAR_OK ? add_entry(l, &entry, claim_name(l, site, suffix), err) : status;
+}
+
+static achar_status add_quantizer(listing *l, const achar_site *site, achar_error *err)
+{
+    static const char *const suffixes[] = {".scale", ".zero_point", ".axis"};
+    achar_torch_call call;
+    achar_status status = ACHAR_OK;
+    if (achar_as_torch_tensor(site->value, &call))
+        for (size_t i = 0; i < ACHAR_COUNT(suffixes) && status == ACHAR_OK; i++)
+            status = add_number(l, site, suffixes[i], achar_value_item(call.quantizer, i + 1), err);
+    return status;
+}
+
+static achar_status lay_out_array(const achar_pickled_array *array, achar_arena *arena,
+                                  achar_entry *entry, achar_error *err)
+{
+    size_t ndim = array->shape->items.count;
+    if (ndim > ACHAR_MAX_DIMS)
+        return achar_fail(err, ACHAR_E_LIMIT, ACHAR_NO_OFFSET,
+                          "it has %zu dimensions, past the limit of %d", ndim, ACHAR_MAX_DIMS);
+    uint64_t *shape = achar_arena_array(arena, ndim, sizeof *shape), placed = 0;
+    int64_t *strides = achar_arena_array(arena, ndim, sizeof *strides);
+    if (!shape || !strides)
+        return achar_fail_memory(err);
+    uint8_t order[ACHAR_MAX_DIMS];
+    bool valid = true;
+    /* With an order, the sizes come in that order too. */
+    for (size_t i = 0; i < ndim && valid; i++) {
+        const achar_value *size = array->shape->items.at[i];
+        const achar_value *moved = achar_value_item(array->order, i);
+        uint64_t axis = achar_value_is(moved, ACHAR_VALUE_INT) ? (uint64_t)moved->integer : i;
+        valid = size->kind == ACHAR_VALUE_INT && size->integer >= 0 && axis < ndim &&
+                !(placed >> axis & 1);
+        if (valid) {
+            placed |= (uint64_t)1 << axis;
+            order[i] = (uint8_t)axis;
+            shape[axis] = (uint64_t)size->integer;
+        }
+    }
+    entry->view.ndim = ndim;
+    entry->view.shape = shape;
+    entry->view.strides = strides;
+    if (!valid ||
+        !achar_dense_strides(&entry->view, array->order ? order : NULL, array->fortran, strides))
+        return achar_fail(err, ACHAR_E_CORRUPT, ACHAR_NO_OFFSET, "its shape is malformed");
+    return ACHAR_OK;
+}
+
+static achar_status describe_array(listing *l, achar_walk *walk, const achar_pickled_array *array,
+                                   achar_entry *entry, achar_error *err)
+{
+    achar_arena *arena = &l->table->arena;
+    if (!achar_value_is_call_of(array->dtype, "numpy", "dtype"))
+        return ACHAR_OK;
+    made *type = &l->made[array->dtype->id], *data = &l->made[array->data->id];
+    achar_status status = ACHAR_OK;
+    /* Records that share their fields spell out to far more than the pickle holds. */
+    if (!type->dtype &&
+        (status = achar_pickled_dtype(array->dtype, arena, &type->dtype, err)) == ACHAR_OK)
+        (void)achar_walk_spend(walk, strlen(type->dtype->descr));
+    if (status == ACHAR_OK && !data->member) {
+        achar_text bytes;
+        status = achar_pickled_bytes(array->data, arena, &bytes, err);
+        if (status == ACHAR_OK && !(data->member = add_bytes(l->table, bytes.data, bytes.size) + 1))
+            status = achar_fail_memory(err);
+    }
+    if (status != ACHAR_OK)
+        return status;
+    *entry = (achar_entry){.view.dtype = type->dtype, .member = data->member - 1};
+    status = lay_out_array(array, arena, entry, err);
+    if (status == ACHAR_OK &&
+        !achar_view_fits(&entry->view, 0, l->table->members[entry->member].size))
+        return achar_fail(err, ACHAR_E_CORRUPT, ACHAR_NO_OFFSET,
+                          "it has too few bytes for its shape");
+    return status;
+}
+
+/* Adds the value under the site's name if it is a dense tensor, a bare storage or an array. */
+static achar_status list_value(listing *l, achar_walk *walk, const achar_site *site, bool *listed,
+                               achar_error *err)
+{
+    achar_value *value = site->value;
+    achar_pickled_array array;
+    achar_torch_call call;
+    achar_torch_storage storage;
+    bool is_array = achar_as_numpy_array(value, &array) && array.shape;
+    *listed =
+        is_array || achar_as_torch_tensor(value, &call) || achar_as_torch_storage(value, &storage);
+    made *known = &l->made[value->id];
+    if (!*listed || (known->entry && site->aside))
+        return ACHAR_OK;
+    if (l->names.count >= ACHAR_LIMIT_TENSORS)
+        return achar_fail(err, ACHAR_E_LIMIT, ACHAR_NO_OFFSET,
+                          "the file is past the limit of %u tensors", ACHAR_LIMIT_TENSORS);
+    achar_walk_found(walk);
+    achar_walk_spell(walk, site->path, &l->path);
+    bool outranks = site->owned && !known->owned;
+    known->owned |= site->owned;
+    if (known->entry)
+        return add_name(l, &l->table->entries[known->entry - 1], claim_name(l, site, ""), outranks,
+                        err);
+
+    achar_entry entry = {0};
+    achar_status status =
+        is_array ? describe_array(l, walk, &array, &entry, err)
+                 : achar_torch_describe(l->reader, value, &l->table->arena, &entry, err);
+    if (status == ACHAR_OK && achar_entry_is_absent(&entry) && !l->reader->salvaging)
+        status = achar_fail(err, ACHAR_E_CORRUPT, ACHAR_NO_OFFSET,
+                            "its storage is missing from the file, or is too short");
+    if (status != ACHAR_OK && status != ACHAR_E_MEMORY && err)
+        achar_error_set(err, status, 0, ACHAR_NO_OFFSET, "tensor '%.200s': %s",
+                        site->path && !l->path.failed ? (const char *)l->path.data : "arr_0",
+                        err->message);
+    if (status != ACHAR_OK || !entry.view.dtype)
+        return status;
+    status = add_entry(l, &entry, claim_name(l, site, ""), err);
+    known->entry = (uint32_t)l->table->entry_count;
+    return status == ACHAR_OK ? add_quantizer(l, site, err) : status;
+}
+
+static achar_status visit(achar_walk *walk, const achar_site *site, void *context, achar_error *err)
+{
+    if (site->path && site->path->depth > ACHAR_LIMIT_TORCH_DEPTH)
+        return achar_fail(err, ACHAR_E_LIMIT, ACHAR_NO_OFFSET,
+                          "the pickle's nesting is past the limit of %u levels",
+                          ACHAR_LIMIT_TORCH_DEPTH);
+    bool listed;
+    achar_status status = list_value(context, walk, site, &listed, err);
+    if (status == ACHAR_OK && !achar_walk_tensor_parts(walk, site) && !listed)
+        achar_walk_enter(walk, site);
+    return status;
+}
+
+/* A load meets every persistent id, including those that no name leads to. */
+static achar_status check_ids(const achar_reader *reader, const achar_pickle *pickle,
+                              achar_error *err)
+{
+    for (size_t i = 0; i < pickle->persistents.count; i++) {
+        const achar_value *id = pickle->persistents.at[i];
+        achar_torch_storage storage;
+        if (achar_as_torch_class(id))
+            continue;
+        if (!achar_as_torch_storage(id, &storage))
+            return achar_fail(err, ACHAR_E_CORRUPT, ACHAR_NO_OFFSET,
+                              "persistent id %zu of the pickle is not a storage of a known type",
+                              i);
+        size_t member = achar_torch_find_storage(reader, storage.key.data, storage.key.size);
+        if (!reader->salvaging &&
+            (member == ACHAR_NONE || reader->table.members[member].size < storage.size))
+            return achar_fail(err, ACHAR_E_CORRUPT, ACHAR_NO_OFFSET,
+                              "storage '%.*s' is missing from the file, or is too short",
+                              (int)achar_min(storage.key.size, 64), storage.key.data);
+    }
+    return ACHAR_OK;
+}
+
+achar_status achar_torch_list_tensors(achar_reader *reader, achar_error *err)
+{
+    const achar_pickle *pickle = &achar_torch_file_of(reader)->pickle;
+    listing l = {.reader = reader,
+                 .table = &reader->table,
+                 .made = achar_alloc_array(pickle->value_count, sizeof(made))};
+    achar_status status =
+        l.made ? achar_pickle_walk(pickle, false, visit, &l, err) : achar_fail_memory(err);
+    achar_free(l.made);
+    achar_buffer_free(&l.path);
+    achar_buffer_free(&l.name);
+    achar_map_free(&l.names);
+    return status == ACHAR_OK ? check_ids(reader, pickle, err) : status;
+}

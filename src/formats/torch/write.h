@@ -1,0 +1,19 @@
+/* Writing torch.save's zip format. */
+#ifndef ACHAR_FORMATS_TORCH_WRITE_H
+#define ACHAR_FORMATS_TORCH_WRITE_H
+
+#include "formats/achar/writer.h"
+
+typedef struct achar_torch_contents {
+    achar_bytes pickle;
+    /* The storage with the key N holds the values of tensor N, and is left out if that is absent.
+     */
+    const achar_tensor *storages;
+    size_t storage_count;
+    bool big_endian;
+} achar_torch_contents;
+
+achar_status achar_torch_write(const achar_torch_contents *contents, const achar_sink *sink,
+                               achar_meter *meter, achar_error *err);
+
+#endif

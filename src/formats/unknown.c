@@ -1,0 +1,155 @@
+/* Saying what a file is when it is no checkpoint that we read. */
+#include "read/format.h"
+
+#include <inttypes.h>
+#include <strings.h>
+
+#include "base/checked.h"
+#include "base/error.h"
+#include "base/error_context.h"
+#include "base/utf8.h"
+
+typedef struct signature {
+    size_t offset;
+    const char *magic;
+    size_t size;
+    const char *what;
+} signature;
+
+#define SIGNATURE(offset, magic, what) {offset, magic, sizeof(magic) - 1, what}
+
+static const signature signatures[] = {
+    SIGNATURE(0, "\x89HDF\r\n\x1A\n", "an HDF5 file, such as a Keras model"),
+    SIGNATURE(0, "GGUF", "a GGUF model"),
+    SIGNATURE(0, "lmgg", "a GGML model"),
+    SIGNATURE(0, "tjgg", "a GGML model"),
+    SIGNATURE(4, "TFL3", "a TensorFlow Lite model"),
+    SIGNATURE(4, "ET12", "an ExecuTorch program"),
+    SIGNATURE(4, "PTMF", "a PyTorch Mobile model"),
+    SIGNATURE(0, "MATLAB ", "a MATLAB file"),
+    SIGNATURE(0, "PAR1", "a Parquet file"),
+    SIGNATURE(0, "ARROW1", "an Arrow file"),
+    SIGNATURE(0, "SQLite format 3", "an SQLite database"),
+    SIGNATURE(257, "ustar", "a tar archive (unpack it first)"),
+    SIGNATURE(0, "\x1F\x8B", "compressed with gzip (decompress it first)"),
+    SIGNATURE(0, "BZh", "compressed with bzip2 (decompress it first)"),
+    SIGNATURE(0, "\3757zXZ", "compressed with xz (decompress it first)"),
+    SIGNATURE(0, "\x28\xB5\x2F\xFD", "compressed with Zstandard (decompress it first)"),
+    SIGNATURE(0, "\x04\x22\x4D\x18", "compressed with LZ4 (decompress it first)"),
+    SIGNATURE(0, "7z\xBC\xAF", "a 7-Zip archive (unpack it first)"),
+    SIGNATURE(0, "Rar!", "a RAR archive (unpack it first)"),
+    SIGNATURE(0, "\177ELF", "a program or a shared library"),
+    SIGNATURE(0, "\x89PNG", "a PNG image"),
+    SIGNATURE(0, "\xFF\xD8\xFF", "a JPEG image"),
+    SIGNATURE(0, "%PDF", "a PDF document"),
+    SIGNATURE(0, "\xFF\xFE", "UTF-16 text (a shard index has to be UTF-8)"),
+    SIGNATURE(0, "\xFE\xFF", "UTF-16 text (a shard index has to be UTF-8)"),
+    SIGNATURE(0, "\x80\2", "a plain Python pickle"),
+    SIGNATURE(0, "\x80\3", "a plain Python pickle"),
+    SIGNATURE(0, "\x80\4", "a plain Python pickle"),
+    SIGNATURE(0, "\x80\5", "a plain Python pickle"),
+};
+
+/* Each is told by how the name of one of its members ends. */
+static const struct {
+    const char *ending, *what;
+} zip_kinds[] = {
+    {"/constants.pkl", "a TorchScript module (read it with torch.jit.load)"},
+    {"/archive_format", "a torch.export program (read it with torch.export.load)"},
+    {"/extern_modules", "a torch.package archive"},
+    {"model.weights.h5", "a Keras model"},
+};
+
+static const struct {
+    const char *start, *what;
+} text_kinds[] = {
+    {"version https://git-lfs.", "a Git LFS pointer (fetch the real file with `git lfs pull`)"},
+    {"/annex/objects/", "a git-annex pointer (fetch the real file with `git annex get`)"},
+    {"<?xml", "an XML document (perhaps the error from a failed download)"},
+    {"<", "an HTML page (perhaps the error from a failed download)"},
+};
+
+static const char *describe_zip(const achar_table *table)
+{
+    for (size_t kind = 0; kind < ACHAR_COUNT(zip_kinds); kind++)
+        for (size_t i = 0; i < table->member_count; i++)
+            if (achar_ends_with(table->members[i].name, zip_kinds[kind].ending))
+                return zip_kinds[kind].what;
+    return "a ZIP archive with neither NumPy arrays nor a torch checkpoint (unpack it first)";
+}
+
+static bool is_text(const unsigned char *bytes, size_t size)
+{
+    for (size_t i = 0; i < size;) {
+        uint32_t character;
+        size_t length = achar_utf8_decode(bytes + i, size - i, &character);
+        if (!length)
+            return i + 4 > ACHAR_HEAD_SIZE;
+        if (character < '\t' || (character > '\r' && character < ' '))
+            return false;
+        i += length;
+    }
+    return true;
+}
+
+static const char *describe_text(const achar_reader *reader)
+{
+    size_t start = achar_head_text_start(reader);
+    for (size_t i = 0; i < ACHAR_COUNT(text_kinds); i++) {
+        size_t length = strlen(text_kinds[i].start);
+        if (achar_within(start, length, ACHAR_HEAD_SIZE) &&
+            strncasecmp((const char *)reader->head + start, text_kinds[i].start, length) == 0)
+            return text_kinds[i].what;
+    }
+    return "text";
+}
+
+static const char *describe(const achar_reader *reader)
+{
+    static const unsigned char zeros[ACHAR_HEAD_SIZE];
+    const unsigned char *head = reader->head;
+    if (reader->is_zip)
+        return describe_zip(&reader->table);
+    if (reader->input.size == 0)
+        return "empty";
+    if (memcmp(head, zeros, sizeof zeros) == 0)
+        return "blank at its start (perhaps an unfinished download)";
+    for (size_t i = 0; i < ACHAR_COUNT(signatures); i++)
+        if (memcmp(head + signatures[i].offset, signatures[i].magic, signatures[i].size) == 0)
+            return signatures[i].what;
+    /* A protocol buffer that starts with a small version and then a producer or a graph. */
+    if (head[0] == 0x08 && head[1] < 0x20 && (head[2] == 0x12 || head[2] == 0x3A))
+        return "probably an ONNX model";
+    return is_text(head, achar_min(reader->input.size, ACHAR_HEAD_SIZE)) ? describe_text(reader)
+                                                                         : NULL;
+}
+
+/* Whether a file with a foreign start ends as a ZIP whose first member should be at that start. */
+static achar_status refuse_beheaded_zip(const achar_reader *reader, achar_error *err)
+{
+    achar_table table = {0};
+    achar_zip_directory directory;
+    achar_status status = achar_zip_read_directory(&reader->input, &table, &directory, err);
+    bool beheaded = status == ACHAR_OK && table.member_count && !table.members[0].header_offset;
+    achar_table_free(&table);
+    if (beheaded)
+        return achar_fail(err, ACHAR_E_CORRUPT, 0,
+                          "the file is a ZIP archive whose start is damaged "
+                          "(`achar repair` can recover what is intact)");
+    return achar_blames_file(status) ? ACHAR_OK : status;
+}
+
+achar_status achar_format_refuse(const achar_reader *reader, achar_error *err)
+{
+    achar_status status = reader->is_zip ? ACHAR_OK : refuse_beheaded_zip(reader, err);
+    if (status != ACHAR_OK)
+        return status;
+    const char *what = describe(reader);
+    if (what)
+        return achar_fail(err, ACHAR_E_FORMAT, 0,
+                          "not a checkpoint that achar reads: the file is %s", what);
+    return achar_fail(err, ACHAR_E_FORMAT, 0,
+                      "not a checkpoint that achar reads: its %" PRIu64
+                      " bytes are no achar archive, torch file, safetensors file, npz or npy",
+                      reader->input.size);
+}

@@ -1,0 +1,53 @@
+#include "io/file.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <inttypes.h>
+
+#include "base/checked.h"
+#include "base/error.h"
+#include "base/system.h"
+
+achar_status achar_file_open(int *fd, uint64_t *size, const char *path, achar_error *err)
+{
+    /* Without O_NONBLOCK, opening a pipe would wait for a writer. */
+    do
+        *fd = achar_system.open_at(AT_FDCWD, path, O_RDONLY | O_NONBLOCK, 0);
+    while (*fd < 0 && errno == EINTR);
+    struct stat info;
+    int cause;
+    if (*fd < 0 || achar_system.stat_fd(*fd, &info) != 0) {
+        cause = errno;
+    } else if (!S_ISREG(info.st_mode)) {
+        cause = S_ISDIR(info.st_mode) ? EISDIR : ESPIPE;
+    } else {
+        *size = (uint64_t)info.st_size;
+        return ACHAR_OK;
+    }
+    achar_file_close(*fd);
+    *fd = -1;
+    return achar_fail_system(err, cause, "cannot open '%s'", path);
+}
+
+achar_status achar_file_read(int fd, uint64_t offset, void *dst, size_t size, achar_error *err)
+{
+    for (size_t done = 0; done < size;) {
+        ssize_t count =
+            achar_system.read_at(fd, (char *)dst + done, achar_min(size - done, 1024 * ACHAR_MIB),
+                                 (off_t)(offset + done));
+        if (count > 0)
+            done += (size_t)count;
+        else if (count == 0)
+            return achar_fail(err, ACHAR_E_CORRUPT, offset + done,
+                              "the file is cut short: it ends before byte %" PRIu64, offset + size);
+        else if (errno != EINTR)
+            return achar_fail_system(err, errno, "cannot read at byte %" PRIu64, offset + done);
+    }
+    return ACHAR_OK;
+}
+
+void achar_file_close(int fd)
+{
+    if (fd >= 0)
+        (void)achar_system.close(fd);
+}

@@ -1,0 +1,17 @@
+/* Reading files. Interrupted and short calls are resumed. */
+#ifndef ACHAR_IO_FILE_H
+#define ACHAR_IO_FILE_H
+
+#include "achar.h"
+
+/* Opens a regular file and gives its size. A folder fails with EISDIR, a pipe or device with
+ * ESPIPE; `*fd` is then -1. */
+achar_status achar_file_open(int *fd, uint64_t *size, const char *path, achar_error *err);
+
+/* Reads exactly `size` bytes; meeting the end first is ACHAR_E_CORRUPT. Threads may share `fd`. */
+achar_status achar_file_read(int fd, uint64_t offset, void *dst, size_t size, achar_error *err);
+
+/* Accepts -1. */
+void achar_file_close(int fd);
+
+#endif

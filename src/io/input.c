@@ -1,0 +1,149 @@
+#include "io/input.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <inttypes.h>
+#include <string.h>
+#include <sys/mman.h>
+#include <sys/uio.h>
+
+#include "base/checked.h"
+#include "base/error.h"
+#include "base/memory.h"
+#include "base/system.h"
+#include "io/file.h"
+
+/* Of each end of a callback's input. A request costs far more than these bytes do. */
+#define END_SIZE ((size_t)16 << 10)
+
+achar_status achar_input_open_path(achar_input *input, const char *path, achar_error *err)
+{
+    *input = (achar_input){.fd = -1};
+    return achar_file_open(&input->fd, &input->size, path, err);
+}
+
+achar_input achar_input_over(const void *data, size_t size)
+{
+    return (achar_input){.size = size, .fd = -1, .held = {{.data = data, .size = size}}};
+}
+
+achar_status achar_input_open_callback(achar_input *input, achar_source callback, uint64_t size,
+                                       achar_error *err)
+{
+    *input = (achar_input){.size = size, .fd = -1, .callback = callback};
+    size_t tail = size > 2 * END_SIZE ? END_SIZE : 0, head = tail ? END_SIZE : size;
+    unsigned char *ends = achar_alloc(head + tail);
+    if (!ends)
+        return achar_fail_memory(err);
+    achar_status status = achar_input_read(input, 0, ends, head, err);
+    if (status == ACHAR_OK)
+        status = achar_input_read(input, size - tail, ends + head, tail, err);
+    if (status != ACHAR_OK) {
+        achar_free(ends);
+        return status;
+    }
+    input->owned = ends;
+    input->held[0] = (struct achar_held){.data = ends, .size = head};
+    input->held[1] = (struct achar_held){.data = ends + head, .offset = size - tail, .size = tail};
+    return ACHAR_OK;
+}
+
+void achar_input_close(achar_input *input)
+{
+    if (!input->borrowed) {
+        achar_file_close(input->fd);
+        achar_free(input->owned);
+    }
+    *input = (achar_input){.fd = -1};
+}
+
+const unsigned char *achar_input_peek(const achar_input *input, uint64_t offset, uint64_t size)
+{
+    for (size_t i = 0; i < ACHAR_COUNT(input->held); i++) {
+        const struct achar_held *held = &input->held[i];
+        if (held->data && offset >= held->offset &&
+            achar_within(offset - held->offset, size, held->size))
+            return held->data + (offset - held->offset);
+    }
+    return NULL;
+}
+
+achar_status achar_input_read(const achar_input *input, uint64_t offset, void *dst, size_t size,
+                              achar_error *err)
+{
+    if (!achar_within(offset, size, input->size))
+        return achar_fail(err, ACHAR_E_CORRUPT, offset,
+                          "the file is cut short: it has %" PRIu64
+                          " bytes, and %zu are needed at byte %" PRIu64,
+                          input->size, size, offset);
+    if (size == 0)
+        return ACHAR_OK;
+    const unsigned char *held = achar_input_peek(input, offset, size);
+    if (held) {
+        memcpy(dst, held, size);
+        return ACHAR_OK;
+    }
+    if (input->callback.read)
+        return input->callback.read(input->callback.context, offset, dst, size, err);
+    return achar_file_read(input->fd, offset, dst, size, err);
+}
+
+achar_status achar_input_hold(achar_input *near, const achar_input *input, uint64_t offset,
+                              void *room, size_t size, achar_error *err)
+{
+    *near = *input;
+    if (achar_input_peek(input, offset, size))
+        return ACHAR_OK;
+    achar_status status = achar_input_read(input, offset, room, size, err);
+    if (status == ACHAR_OK) {
+        near->held[1] = input->held[0];
+        near->held[0] = (struct achar_held){.data = room, .offset = offset, .size = size};
+    }
+    return status;
+}
+
+bool achar_input_is_cold(const achar_input *input, uint64_t offset)
+{
+#ifdef RWF_NOWAIT
+    char byte;
+    struct iovec probe = {.iov_base = &byte, .iov_len = 1};
+    return input->fd >= 0 && preadv2(input->fd, &probe, 1, (off_t)offset, RWF_NOWAIT) < 0 &&
+           errno == EAGAIN;
+#else
+    (void)input, (void)offset;
+    return false;
+#endif
+}
+
+void achar_input_expect_long_reads(const achar_input *input)
+{
+#ifdef POSIX_FADV_SEQUENTIAL
+    if (input->fd >= 0)
+        (void)posix_fadvise(input->fd, 0, 0, POSIX_FADV_SEQUENTIAL);
+#else
+    (void)input;
+#endif
+}
+
+achar_status achar_input_map(const achar_input *input, achar_mapping *mapping, achar_error *err)
+{
+    *mapping = (achar_mapping){0};
+    if (input->fd < 0 || input->size > SIZE_MAX)
+        return achar_fail(err, ACHAR_E_UNSUPPORTED, ACHAR_NO_OFFSET, "only a file can be mapped");
+    /* Without NORESERVE, Linux refuses a private map that is larger than memory. */
+    void *data =
+        mmap(NULL, input->size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_NORESERVE, input->fd, 0);
+    if (data == MAP_FAILED)
+        return achar_fail_system(err, errno, "cannot map the file");
+    /* What is not cached yet then comes in huge pages, and takes far fewer faults. */
+    (void)achar_system.use_huge_pages(data, input->size);
+    *mapping = (achar_mapping){.data = data, .size = input->size};
+    return ACHAR_OK;
+}
+
+void achar_mapping_free(achar_mapping *mapping)
+{
+    if (mapping->data)
+        (void)munmap(mapping->data, mapping->size);
+    *mapping = (achar_mapping){0};
+}

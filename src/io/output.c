@@ -1,0 +1,323 @@
+#include "io/output.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <limits.h>
+#include <stdatomic.h>
+#include <string.h>
+
+#include "base/checked.h"
+#include "base/error.h"
+#include "base/memory.h"
+#include "base/system.h"
+#include "io/file.h"
+#include "io/temporary.h"
+
+enum {
+    MAX_LINKS = 40,
+    LEAST_WRITEBACK = 256 << 10,
+    LARGEST_WRITE = 1 << 30
+};
+
+struct achar_output {
+    int fd;
+    int folder; /* held open, so that a chdir meanwhile does no harm; -1 for a device or pipe */
+    bool durable;
+    bool has_temporary;
+    atomic_bool direct;
+    uint64_t position; /* of the next achar_output_write */
+    achar_meter *meter;
+    const char *name; /* the last part of `target` */
+    char temporary[ACHAR_TEMPORARY_NAME_SIZE];
+    char target[PATH_MAX]; /* `path` with its symlinks followed */
+    char path[];
+};
+
+static achar_status fail_to(const achar_output *output, const char *verb, int cause,
+                            achar_error *err)
+{
+    return achar_fail_system(err, cause, "cannot %s '%s'", verb, output->path);
+}
+
+static char *last_part(char *path)
+{
+    char *slash = strrchr(path, '/');
+    return slash ? slash + 1 : path;
+}
+
+/* Not realpath, because a link may lead to a file that does not exist yet. Returns an errno. */
+static int follow_links(char target[PATH_MAX])
+{
+    for (int links = 0; links < MAX_LINKS; links++) {
+        char link[PATH_MAX];
+        ssize_t length = achar_system.read_link(target, link, sizeof link);
+        if (length < 0 && errno == EINTR)
+            continue;
+        if (length < 0)
+            return errno == EINVAL || errno == ENOENT ? 0 : errno;
+        char *start = length && link[0] == '/' ? target : last_part(target);
+        if (length >= target + PATH_MAX - start)
+            return ENAMETOOLONG;
+        memcpy(start, link, (size_t)length);
+        start[length] = '\0';
+    }
+    return ELOOP;
+}
+
+/* A signal is the moment for the application to cancel, as when a pipe has no reader. */
+static achar_status open_patiently(achar_output *output, int *fd, const char *path, int flags,
+                                   achar_error *err)
+{
+    while ((*fd = achar_system.open_at(AT_FDCWD, path, flags, 0)) < 0) {
+        if (errno != EINTR)
+            return fail_to(output, "write", errno, err);
+        achar_status status = achar_meter_report(output->meter, err);
+        if (status != ACHAR_OK)
+            return status;
+    }
+    return ACHAR_OK;
+}
+
+static achar_status open_folder(achar_output *output, achar_error *err)
+{
+    size_t length = strlen(output->path);
+    if (length >= PATH_MAX)
+        return fail_to(output, "write", ENAMETOOLONG, err);
+    memcpy(output->target, output->path, length + 1);
+    int cause = follow_links(output->target);
+    output->name = last_part(output->target);
+    if (cause || !*output->name)
+        return fail_to(output, "write", cause ? cause : ENOENT, err);
+
+    char folder[PATH_MAX] = ".";
+    length = (size_t)(output->name - output->target);
+    memcpy(folder, output->target, length);
+    int access = O_RDONLY;
+#ifdef O_PATH
+    if (!output->durable)
+        access = O_PATH; /* only a sync needs the right to list the folder */
+#endif
+    return open_patiently(output, &output->folder, folder, access | O_DIRECTORY, err);
+}
+
+static achar_status inherit(achar_output *output, const struct stat *old, achar_error *err)
+{
+    /* Only root may give a file away, but a member may keep its group. */
+    if (achar_system.set_owner(output->fd, old->st_uid, old->st_gid) != 0)
+        (void)achar_system.set_owner(output->fd, (uid_t)-1, old->st_gid);
+    while (achar_system.set_mode(output->fd, old->st_mode & 0777) != 0) {
+        if (errno == EPERM || errno == ENOTSUP || errno == ENOSYS)
+            break; /* a file system without modes */
+        if (errno != EINTR)
+            return fail_to(output, "set the mode of", errno, err);
+    }
+    return ACHAR_OK;
+}
+
+/* Whoever opened the descriptor would never see a file that took its name, if it has one. */
+static bool names_a_descriptor(const char *path)
+{
+    return strcmp(path, "/dev/stdout") == 0 || strncmp(path, "/dev/fd/", 8) == 0 ||
+           strncmp(path, "/proc/self/fd/", 14) == 0;
+}
+
+static achar_status start(achar_output *output, achar_error *err)
+{
+    struct stat old;
+    int result;
+    do
+        result = achar_system.stat_at(AT_FDCWD, output->path, &old, 0);
+    while (result != 0 && errno == EINTR);
+    bool exists = result == 0;
+    if (!exists && errno != ENOENT)
+        return fail_to(output, "write", errno, err);
+    if (exists && S_ISDIR(old.st_mode))
+        return fail_to(output, "write", EISDIR, err);
+    if (exists && (!S_ISREG(old.st_mode) || names_a_descriptor(output->path)))
+        return open_patiently(output, &output->fd, output->path, O_WRONLY | O_NOCTTY | O_TRUNC,
+                              err);
+
+    achar_status status = open_folder(output, err);
+    if (status != ACHAR_OK)
+        return status;
+    output->fd = achar_temporary_create(output->folder, output->name, exists ? 0600 : 0666,
+                                        output->temporary);
+    if (output->fd < 0)
+        return fail_to(output, "create a file beside", errno, err);
+    output->has_temporary = true;
+    return exists ? inherit(output, &old, err) : ACHAR_OK;
+}
+
+achar_status achar_output_open(achar_output **output, const char *path, bool durable,
+                               achar_meter *meter, achar_error *err)
+{
+    size_t size = strlen(path) + 1;
+    achar_output *made = *output = achar_alloc_array(1, sizeof *made + size);
+    if (!made)
+        return achar_fail_memory(err);
+    made->fd = made->folder = -1;
+    made->durable = durable;
+    made->meter = meter;
+    memcpy(made->path, path, size);
+    achar_status status = start(made, err);
+    if (status != ACHAR_OK) {
+        achar_output_close(made);
+        *output = NULL;
+    }
+    return status;
+}
+
+bool achar_output_is_seekable(const achar_output *output)
+{
+    return output->folder >= 0;
+}
+
+static achar_status write_stream(achar_output *output, const char *bytes, size_t size,
+                                 achar_error *err)
+{
+    while (size) {
+        ssize_t count = achar_system.write(output->fd, bytes, achar_min(size, LARGEST_WRITE));
+        if (count == 0 || (count < 0 && errno != EINTR))
+            return fail_to(output, "write", count ? errno : ENOSPC, err);
+        if (count > 0) {
+            bytes += count;
+            size -= (size_t)count;
+        }
+        achar_status status = size ? achar_meter_report(output->meter, err) : ACHAR_OK;
+        if (status != ACHAR_OK)
+            return status;
+    }
+    return ACHAR_OK;
+}
+
+achar_status achar_output_write(achar_output *output, const void *bytes, size_t size,
+                                achar_error *err)
+{
+    if (!achar_output_is_seekable(output))
+        return write_stream(output, bytes, size, err);
+    output->position += size;
+    return achar_output_write_at(output, output->position - size, bytes, size, err);
+}
+
+achar_status achar_output_write_at(achar_output *output, uint64_t offset, const void *bytes,
+                                   size_t size, achar_error *err)
+{
+    for (size_t done = 0; done < size;) {
+        bool direct = atomic_load(&output->direct);
+        ssize_t count =
+            achar_system.write_at(output->fd, (const char *)bytes + done,
+                                  achar_min(size - done, LARGEST_WRITE), (off_t)(offset + done));
+        if (count > 0) {
+            done += (size_t)count;
+        } else if (count < 0 && errno == EINVAL && direct) {
+            /* The device wants larger blocks, or a short write has left the rest unaligned. */
+            achar_status status = achar_output_end_direct(output, err);
+            if (status != ACHAR_OK)
+                return status;
+        } else if (count == 0 || errno != EINTR) {
+            return fail_to(output, "write", count ? errno : ENOSPC, err);
+        }
+    }
+    /* The disk then works alongside us, and the commit finds little left to wait for. This only
+     * starts the writing, so any failure of it is still there for fsync to report. */
+    if (output->durable && size >= LEAST_WRITEBACK && !atomic_load(&output->direct))
+        (void)achar_system.start_writeback(output->fd, (off_t)offset, (off_t)size);
+    return ACHAR_OK;
+}
+
+static achar_status sink_write(void *output, const void *bytes, size_t size, achar_error *err)
+{
+    return achar_output_write(output, bytes, size, err);
+}
+
+static achar_status sink_patch(void *output, uint64_t offset, const void *bytes, size_t size,
+                               achar_error *err)
+{
+    return achar_output_write_at(output, offset, bytes, size, err);
+}
+
+achar_sink achar_output_sink(achar_output *output)
+{
+    return (achar_sink){.write = sink_write,
+                        .patch = achar_output_is_seekable(output) ? sink_patch : NULL,
+                        .context = output};
+}
+
+achar_status achar_output_reserve(achar_output *output, uint64_t size, achar_error *err)
+{
+    if (!achar_output_is_seekable(output) || achar_system.allocate(output->fd, (off_t)size) == 0)
+        return ACHAR_OK;
+    bool hopeless = errno == ENOSPC || errno == EDQUOT || errno == EFBIG || errno == EIO;
+    return hopeless ? fail_to(output, "make room for", errno, err) : ACHAR_OK;
+}
+
+bool achar_output_begin_direct(achar_output *output)
+{
+    bool direct = output->durable && achar_output_is_seekable(output) &&
+                  achar_system.bypass_cache(output->fd, true) == 0;
+    atomic_store(&output->direct, direct);
+    return direct;
+}
+
+achar_status achar_output_end_direct(achar_output *output, achar_error *err)
+{
+    while (atomic_load(&output->direct) && achar_system.bypass_cache(output->fd, false) != 0)
+        if (errno != EINTR)
+            return fail_to(output, "write", errno, err);
+    atomic_store(&output->direct, false);
+    return ACHAR_OK;
+}
+
+void achar_output_expect_patch(achar_output *output, uint64_t offset)
+{
+    (void)achar_system.prefetch(output->fd, (off_t)offset, 1);
+}
+
+/* Returns an errno. Never tried again: after a failure the kernel may have dropped the pages, and
+ * would then report success. EINVAL means that there is no such thing as a sync here. */
+static int sync_once(int fd)
+{
+    return achar_system.sync(fd) == 0 || errno == EINVAL || errno == ENOTSUP ? 0 : errno;
+}
+
+/* A network file system reports late write errors when any descriptor is closed. Closing a copy
+ * hears of them and keeps the lock. Returns an errno. */
+static int flush(int fd)
+{
+    int copy = achar_system.duplicate(fd);
+    return copy >= 0 && achar_system.close(copy) == 0 ? 0 : errno;
+}
+
+achar_status achar_output_commit(achar_output *output, achar_error *err)
+{
+    int cause = output->durable ? sync_once(output->fd) : 0;
+    if (cause)
+        return fail_to(output, "sync", cause, err);
+    if (!achar_output_is_seekable(output))
+        return ACHAR_OK;
+    if ((cause = flush(output->fd)))
+        return fail_to(output, "write", cause, err);
+    while (achar_system.rename_at(output->folder, output->temporary, output->folder, output->name))
+        if (errno != EINTR)
+            return fail_to(output, "replace", errno, err);
+    output->has_temporary = false;
+    (void)achar_system.lock(output->fd, LOCK_UN); /* or a child forked meanwhile would keep it */
+    if (!output->durable || !(cause = sync_once(output->folder)))
+        return ACHAR_OK;
+    achar_error_set(err, ACHAR_E_NOT_DURABLE, cause, ACHAR_NO_OFFSET,
+                    "'%s' is in place and whole, but may not be durable: cannot sync its folder",
+                    output->path);
+    return ACHAR_E_NOT_DURABLE;
+}
+
+void achar_output_close(achar_output *output)
+{
+    if (!output)
+        return;
+    while (output->has_temporary &&
+           achar_system.unlink_at(output->folder, output->temporary, 0) != 0 && errno == EINTR)
+        continue;
+    achar_file_close(output->fd);
+    achar_file_close(output->folder);
+    achar_free(output);
+}

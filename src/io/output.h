@@ -1,0 +1,70 @@
+/* Replacing a file atomically: the bytes go to a temporary file beside it, which a commit syncs
+ * and renames. Until then the old file is whole, and after that the new one is.
+ *
+ * A symlink is followed, not replaced. The mode is that of the file being replaced, or else follows
+ * the umask. A device or a pipe cannot be replaced, so it is written to directly, in order. */
+#ifndef ACHAR_IO_OUTPUT_H
+#define ACHAR_IO_OUTPUT_H
+
+#include <stdbool.h>
+
+#include "achar.h"
+#include "io/parallel.h"
+
+/* Takes bytes in order, and is called only on the thread that called the library. */
+typedef struct achar_sink {
+    /* Takes all of the bytes, or fails. */
+    achar_status (*write)(void *context, const void *bytes, size_t size, achar_error *err);
+    /* Overwrites earlier bytes, counted from the first that `write` took. NULL if it cannot. */
+    achar_status (*patch)(void *context, uint64_t offset, const void *bytes, size_t size,
+                          achar_error *err);
+    void *context;
+} achar_sink;
+
+typedef struct achar_output achar_output;
+
+/* Without `durable`, a commit does not wait for the disk. `meter`, unless NULL, is polled when a
+ * signal interrupts a wait for a pipe, and has to outlive the output. */
+achar_status achar_output_open(achar_output **output, const char *path, bool durable,
+                               achar_meter *meter, achar_error *err);
+
+/* False for a device or a pipe, which allow only achar_output_write. */
+bool achar_output_is_seekable(const achar_output *output);
+
+/* Writes after what this function wrote before. Nothing is buffered: pass large pieces. */
+achar_status achar_output_write(achar_output *output, const void *bytes, size_t size,
+                                achar_error *err);
+
+/* Threads may write disjoint ranges at once. */
+achar_status achar_output_write_at(achar_output *output, uint64_t offset, const void *bytes,
+                                   size_t size, achar_error *err);
+
+achar_sink achar_output_sink(achar_output *output);
+
+/* Sets aside room for a file that will have exactly `size` bytes, if the file system can. */
+achar_status achar_output_reserve(achar_output *output, uint64_t size, achar_error *err);
+
+#define ACHAR_DIRECT_ALIGNMENT 4096
+
+/* Sends a durable file's writes past the page cache, and returns whether the file system agreed.
+ * Until the matching end, addresses, offsets and sizes are multiples of ACHAR_DIRECT_ALIGNMENT. */
+bool achar_output_begin_direct(achar_output *output);
+achar_status achar_output_end_direct(achar_output *output, achar_error *err);
+
+/* A hint that a few bytes at `offset` will soon be overwritten. */
+void achar_output_expect_patch(achar_output *output, uint64_t offset);
+
+/* Call it at most once. After ACHAR_E_NOT_DURABLE the new file is in place; after any other
+ * failure, the old one. */
+achar_status achar_output_commit(achar_output *output, achar_error *err);
+
+/* Removes the temporary file unless it was committed. Accepts NULL. */
+void achar_output_close(achar_output *output);
+
+/* Removes the temporary files that dead writers left in `folder`, for targets whose names begin
+ * with `prefix`. A live writer holds a lock on its file, and a file that cannot be locked stays.
+ * So does one that another machine has written to within the hour. */
+achar_status achar_output_sweep(const char *folder, const char *prefix, size_t *removed,
+                                achar_error *err);
+
+#endif

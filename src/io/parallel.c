@@ -1,0 +1,158 @@
+#include "io/parallel.h"
+
+#include <pthread.h>
+#include <signal.h>
+#include <stdatomic.h>
+#include <stdlib.h>
+#include <time.h>
+
+#include "base/checked.h"
+#include "base/error.h"
+#include "base/system.h"
+#include "io/cpus.h"
+
+#define REPORT_INTERVAL_NS 20000000
+#define BYTES_PER_THREAD (2 * ACHAR_MIB)
+
+void achar_meter_add(achar_meter *meter, uint64_t amount)
+{
+    if (meter)
+        atomic_fetch_add_explicit(&meter->done, amount, memory_order_relaxed);
+}
+
+static uint64_t now(void)
+{
+    struct timespec time = {0};
+    (void)clock_gettime(CLOCK_MONOTONIC, &time);
+    return (uint64_t)time.tv_sec * 1000000000 + (uint64_t)time.tv_nsec;
+}
+
+achar_status achar_meter_report(achar_meter *meter, achar_error *err)
+{
+    if (!meter || !meter->report)
+        return ACHAR_OK;
+    meter->reported = atomic_load_explicit(&meter->done, memory_order_relaxed);
+    if (!meter->report(meter->context, meter->reported, meter->total))
+        return achar_fail(err, ACHAR_E_CANCELLED, ACHAR_NO_OFFSET, "cancelled");
+    meter->next_report = now() + REPORT_INTERVAL_NS;
+    return ACHAR_OK;
+}
+
+achar_status achar_meter_poll(achar_meter *meter, achar_error *err)
+{
+    if (!meter || !meter->report)
+        return ACHAR_OK;
+    uint64_t done = atomic_load_explicit(&meter->done, memory_order_relaxed);
+    bool just_finished = done == meter->total && meter->reported != done;
+    return just_finished || now() >= meter->next_report ? achar_meter_report(meter, err) : ACHAR_OK;
+}
+
+void achar_meter_restart(achar_meter *meter, uint64_t total)
+{
+    if (!meter)
+        return;
+    meter->total = total;
+    meter->done = meter->reported = meter->next_report = 0;
+}
+
+static unsigned threads_for(uint64_t bytes, unsigned per_cpu)
+{
+    uint64_t useful = achar_min(bytes / BYTES_PER_THREAD, ACHAR_MAX_THREADS);
+    if (useful <= 1)
+        return 1;
+    const char *setting = getenv("ACHAR_THREADS");
+    long wanted = setting ? strtol(setting, NULL, 10) : 0;
+    return (unsigned)achar_min(useful,
+                               wanted > 0 ? (uint64_t)wanted : achar_usable_cpus() * per_cpu);
+}
+
+unsigned achar_threads_for(uint64_t bytes)
+{
+    return threads_for(bytes, 1);
+}
+
+unsigned achar_io_threads_for(uint64_t bytes)
+{
+    return threads_for(bytes, 4);
+}
+
+typedef struct job {
+    achar_task task;
+    void *context;
+    size_t count;
+    atomic_size_t next;
+    atomic_bool stopped;
+} job;
+
+typedef struct worker {
+    job *job;
+    achar_meter *meter; /* only the calling thread has one */
+    pthread_t thread;
+    unsigned number;
+    achar_status status;
+    size_t index; /* of its latest task */
+    achar_error err;
+} worker;
+
+static void *work(void *argument)
+{
+    worker *self = argument;
+    job *job = self->job;
+    while (!atomic_load(&job->stopped)) {
+        self->status = achar_meter_poll(self->meter, &self->err);
+        if (self->status == ACHAR_OK) {
+            if ((self->index = atomic_fetch_add(&job->next, 1)) >= job->count)
+                break;
+            self->status = job->task(job->context, self->index, self->number, &self->err);
+        }
+        if (self->status != ACHAR_OK)
+            atomic_store(&job->stopped, true);
+    }
+    return NULL;
+}
+
+/* Returns how many workers there are, the caller included. The new threads take no signals but
+ * those of their own faults, so that Ctrl-C reaches the application's. */
+static unsigned start_workers(worker *workers, unsigned wanted)
+{
+    if (wanted == 1)
+        return 1;
+    sigset_t blocked, previous;
+    (void)sigfillset(&blocked);
+    (void)sigdelset(&blocked, SIGSEGV);
+    (void)sigdelset(&blocked, SIGBUS);
+    (void)pthread_sigmask(SIG_BLOCK, &blocked, &previous);
+    unsigned count = 1;
+    while (count < wanted &&
+           achar_system.start_thread(&workers[count].thread, work, &workers[count]) == 0)
+        count++;
+    (void)pthread_sigmask(SIG_SETMASK, &previous, NULL);
+    return count;
+}
+
+achar_status achar_parallel_for(size_t count, unsigned threads, achar_task task, void *context,
+                                achar_meter *meter, achar_error *err)
+{
+    job job = {.task = task, .context = context, .count = count};
+    worker workers[ACHAR_MAX_THREADS];
+    workers[0] = (worker){.job = &job, .meter = meter};
+    threads = (unsigned)achar_max(1, achar_min(achar_min(threads, count), ACHAR_MAX_THREADS));
+    for (unsigned i = 1; i < threads; i++)
+        workers[i] = (worker){.job = &job, .number = i};
+    threads = start_workers(workers, threads);
+    (void)work(&workers[0]);
+
+    const worker *first = &workers[0];
+    for (unsigned i = 1; i < threads; i++) {
+        (void)pthread_join(workers[i].thread, NULL);
+        /* A cancellation outranks any failure: its caller may have an exception pending. */
+        if (workers[i].status != ACHAR_OK && first->status != ACHAR_E_CANCELLED &&
+            (first->status == ACHAR_OK || workers[i].index < first->index))
+            first = &workers[i];
+    }
+    if (first->status == ACHAR_OK)
+        return achar_meter_poll(meter, err);
+    if (err)
+        *err = first->err;
+    return first->status;
+}

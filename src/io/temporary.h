@@ -1,0 +1,16 @@
+/* The temporary files behind io/output.h. One is called ".TARGET.achar-<16 hex digits>.tmp", and
+ * its writer holds a lock on it, which the system drops when the writer dies. */
+#ifndef ACHAR_IO_TEMPORARY_H
+#define ACHAR_IO_TEMPORARY_H
+
+#include <sys/types.h>
+
+enum {
+    ACHAR_TEMPORARY_NAME_SIZE = 256
+};
+
+/* Creates and locks one in the open `folder`. Returns its descriptor, or -1 with errno set. */
+int achar_temporary_create(int folder, const char *target, mode_t mode,
+                           char name[ACHAR_TEMPORARY_NAME_SIZE]);
+
+#endif

@@ -1,0 +1,61 @@
+#include "ops/convert/cast_exempt.h"
+
+#include "ops/saved_object.h"
+#include "read/format.h"
+#include "syntax/pickle/visit.h"
+
+typedef struct search {
+    const achar_reader *reader;
+    bool *unrounded;
+} search;
+
+/* In our archives, only the pickle tells what a tensor is a part of. */
+static achar_status visit(achar_walk *walk, const achar_site *site, void *context, achar_error *err)
+{
+    (void)err;
+    const search *s = context;
+    const achar_value *value = site->value, *part;
+    bool has_exact_parts = achar_value_is_rebuilt(value, "tensor_quantized") ||
+                           (achar_value_is_rebuilt(value, "array_view") &&
+                            !achar_value_is(achar_value_argument(value, 1), ACHAR_VALUE_NONE));
+    if (!achar_walk_enter(walk, site) || !has_exact_parts)
+        return ACHAR_OK;
+    for (size_t i = 0; (part = achar_value_argument(value, i)); i++) {
+        size_t entry = achar_value_entry(part, s->reader);
+        if (entry != ACHAR_NONE)
+            s->unrounded[entry] = true;
+    }
+    return ACHAR_OK;
+}
+
+/* In a torch file, the parts are named after the quantized tensor. */
+static bool is_part_of_quantized(const achar_reader *reader, const char *name)
+{
+    const char *dot = strrchr(name, '.');
+    size_t whole = dot ? achar_reader_find(reader, name, (size_t)(dot - name)) : ACHAR_NONE;
+    if (whole == ACHAR_NONE)
+        return false;
+    achar_type type = reader->table.entries[whole].view.dtype->type;
+    return type >= ACHAR_QINT8 && type <= ACHAR_QUINT2X4;
+}
+
+bool achar_is_step_count(const achar_entry *entry)
+{
+    const char *state = strstr(entry->name, "state.");
+    return !entry->view.ndim && state && achar_ends_with(state + strlen("state."), ".step");
+}
+
+achar_status achar_find_unrounded(const achar_reader *reader, bool resumable, bool *unrounded,
+                                  achar_error *err)
+{
+    for (size_t i = 0; i < reader->table.entry_count; i++)
+        unrounded[i] = is_part_of_quantized(reader, reader->table.entries[i].name) ||
+                       (resumable && achar_is_step_count(&reader->table.entries[i]));
+    achar_saved_object object;
+    achar_status status = achar_saved_object_read(
+        &object, reader, reader->manifest.data ? reader->pickle : ACHAR_NONE, err);
+    if (status == ACHAR_OK && object.pickle.root)
+        status = achar_pickle_walk(&object.pickle, false, visit, &(search){reader, unrounded}, err);
+    achar_saved_object_free(&object);
+    return status;
+}

@@ -1,0 +1,238 @@
+#include "ops/convert/convert.h"
+
+#include <inttypes.h>
+#include <stdarg.h>
+#include <stdio.h>
+
+#include "base/error.h"
+#include "formats/torch/read.h"
+#include "ops/convert/cast_exempt.h"
+#include "ops/convert/entry_tensor.h"
+#include "ops/convert/rewrite.h"
+#include "write/casting.h"
+
+enum {
+    MOST_NOTES = 8,
+    LONGEST_NOTE = 512,
+};
+
+typedef struct converter {
+    const achar_catalog *catalog;
+    const achar_convert_options *options;
+    achar_conversion *conversion;
+    achar_renaming renaming;
+    achar_selection selection;
+    bool *taken, *unrounded;
+    char (*notes)[LONGEST_NOTE];
+} converter;
+
+__attribute__((format(printf, 2, 3))) static void note(converter *c, const char *format, ...)
+{
+    char *text = c->notes[c->conversion->note_count];
+    va_list arguments;
+    va_start(arguments, format);
+    (void)vsnprintf(text, LONGEST_NOTE, format, arguments);
+    va_end(arguments);
+    c->conversion->notes[c->conversion->note_count++] = text;
+}
+
+static bool keeps_object(const achar_reader *reader, const achar_convert_options *options)
+{
+    if (options->weights_only || options->output.shard_size)
+        return false;
+    if (options->output.target == ACHAR_TARGET_TORCH)
+        return achar_torch_file_of(reader) != NULL;
+    return options->output.target == ACHAR_TARGET_ARCHIVE && strcmp(reader->format, "achar") == 0;
+}
+
+static bool can_write(const converter *c, const achar_entry *entry)
+{
+    if (!achar_entry_is_absent(entry))
+        return entry->view.dtype->type != ACHAR_OBJECT;
+    return c->conversion->kept_object ? c->options->output.target == ACHAR_TARGET_ARCHIVE
+                                      : !c->options->skips_absent;
+}
+
+static achar_status choose_rows(converter *c, achar_error *err)
+{
+    achar_conversion *conversion = c->conversion;
+    const achar_row *rows = c->catalog->rows;
+    achar_map new_names = {0};
+    achar_status status = ACHAR_OK;
+    for (size_t i = 0; i < c->catalog->count && status == ACHAR_OK; i++) {
+        const char *name = c->renaming.names[i];
+        c->taken[i] =
+            can_write(c, rows[i].entry) && achar_selection_takes(&c->selection, rows[i].key, name);
+        if (!c->taken[i]) {
+            conversion->left_out[conversion->left_out_count++] = rows[i].name;
+            continue;
+        }
+        size_t *earlier = achar_map_place(&new_names, name, strlen(name));
+        if (!earlier)
+            status = achar_fail_memory(err);
+        else if (*earlier != ACHAR_NONE)
+            status = achar_fail_collision(rows[*earlier].name, rows[i].name, name, err);
+        else
+            *earlier = i;
+        conversion->tensor_count++;
+    }
+    achar_map_free(&new_names);
+    return status;
+}
+
+/* What nobody asked to leave out must not be lost for good. */
+static achar_status check_replacement(const converter *c, achar_error *err)
+{
+    const achar_catalog *catalog = c->catalog;
+    if (catalog->reader->trailing)
+        return achar_fail(err, ACHAR_E_ARGUMENT, ACHAR_NO_OFFSET,
+                          "replacing the input would lose the %" PRIu64
+                          " bytes that follow its first object; name another output",
+                          catalog->reader->trailing);
+    for (size_t i = 0; i < catalog->count && !c->options->weights_only; i++)
+        if (catalog->rows[i].entry->view.dtype->type == ACHAR_OBJECT &&
+            achar_selection_takes(&c->selection, catalog->rows[i].key, c->renaming.names[i]))
+            return achar_fail(err, ACHAR_E_ARGUMENT, ACHAR_NO_OFFSET,
+                              "replacing the input would lose '%.200s', which holds Python "
+                              "objects; name another output, or --exclude it",
+                              catalog->rows[i].name);
+    return ACHAR_OK;
+}
+
+static void note_surprises(converter *c)
+{
+    const achar_casting casting = {.to = c->options->output.dtype};
+    bool torch_to_torch =
+        c->conversion->kept_object && c->options->output.target == ACHAR_TARGET_TORCH;
+    const char *uncast = NULL, *counter = NULL, *objects = NULL;
+    for (size_t i = c->catalog->count; i-- > 0;) {
+        const achar_row *row = &c->catalog->rows[i];
+        if (row->entry->view.dtype->type == ACHAR_OBJECT)
+            objects = row->name;
+        if (!c->taken[i] || !achar_casting_changes(&casting, row->entry->view.dtype))
+            continue;
+        if (torch_to_torch && row->entry->traits.kind == ACHAR_KIND_NUMPY)
+            uncast = row->name;
+        else if (achar_is_step_count(row->entry))
+            counter = row->name;
+    }
+    if (c->renaming.prefix && c->renaming.place == ACHAR_PREFIX_NOWHERE)
+        note(c, "no name starts with '%.200s'", c->renaming.prefix);
+    if (c->renaming.still_wrapped && c->renaming.place == ACHAR_PREFIX_NOWHERE)
+        note(c,
+             "'module.' stays in names such as '%.200s', since the tensors beside them lack it; "
+             "--strip-prefix removes it",
+             c->renaming.still_wrapped);
+    if (objects)
+        note(c, "'%.200s' holds Python objects, which only unpickling could read", objects);
+    if (uncast)
+        note(c, "NumPy arrays inside a torch file, such as '%.200s', keep their type", uncast);
+    if (counter && c->conversion->kept_object)
+        note(c, "an optimizer's step counts, such as '%.200s', keep their type", counter);
+    else if (counter && casting.to->size < sizeof(float))
+        note(c, "an optimizer's step counts, such as '%.200s', are rounded to %s too", counter,
+             casting.to->name);
+    if (c->catalog->reader->trailing)
+        note(c, "the input's last %" PRIu64 " bytes follow its first object, and are left behind",
+             c->catalog->reader->trailing);
+}
+
+static achar_status export_rows(converter *c, const char *path, achar_error *err)
+{
+    const achar_catalog *catalog = c->catalog;
+    const achar_reader *reader = catalog->reader;
+    achar_export_options options = c->options->output;
+    /* An index's own metadata is the size of its shards. */
+    options.metadata = reader->shard_count ? reader->shards[0]->metadata : reader->metadata;
+    bool repeats_ties = options.target == ACHAR_TARGET_SAFETENSORS || options.shard_size;
+
+    achar_casting casting = {.to = options.dtype};
+    options.dtype = NULL;
+
+    achar_arena arena = {0};
+    achar_tensor *tensors = achar_arena_array(&arena, catalog->count, sizeof *tensors);
+    achar_bytes *names = achar_arena_array(&arena, catalog->count, sizeof *names);
+    bool *counted = achar_arena_array(&arena, catalog->count, sizeof *counted);
+    achar_status status = tensors && names && counted ? ACHAR_OK : achar_fail_memory(err);
+    size_t count = 0;
+    uint64_t total = 0;
+    for (size_t i = 0; i < catalog->count && status == ACHAR_OK; i++) {
+        const achar_row *row = &catalog->rows[i];
+        if (!c->taken[i])
+            continue;
+        names[count] = (achar_bytes){c->renaming.names[i], strlen(c->renaming.names[i])};
+        tensors[count] = achar_entry_tensor(reader, row->entry);
+        tensors[count].names = &names[count];
+        tensors[count].name_count = 1;
+        size_t first = row->tied_to && !repeats_ties ? (size_t)(row->tied_to - catalog->rows) : i;
+        status = achar_entry_check_readable(row->entry, err);
+        if (status == ACHAR_OK && !counted[first])
+            status = achar_catalog_spend(catalog, row->entry, &total, err);
+        counted[first] = true;
+        if (status == ACHAR_OK && !c->unrounded[row->entry - reader->table.entries] &&
+            !achar_casting_apply(&casting, &tensors[count]))
+            status = achar_fail_memory(err);
+        count++;
+    }
+    if (status == ACHAR_OK)
+        status = achar_export(tensors, count, path, &options, err);
+    achar_casting_free(&casting);
+    achar_arena_free(&arena);
+    return status;
+}
+
+static achar_status write_rows(converter *c, const char *path, achar_error *err)
+{
+    if (!c->conversion->kept_object)
+        return export_rows(c, path, err);
+    achar_rewrite rewrite = {.catalog = c->catalog,
+                             .renaming = &c->renaming,
+                             .selection = &c->selection,
+                             .taken = c->taken,
+                             .unrounded = c->unrounded,
+                             .options = &c->options->output,
+                             .path = path};
+    return rewrite.options->target == ACHAR_TARGET_TORCH ? achar_rewrite_torch(&rewrite, err)
+                                                         : achar_rewrite_archive(&rewrite, err);
+}
+
+achar_status achar_convert(const achar_catalog *catalog, const char *path,
+                           const achar_convert_options *options, achar_conversion *conversion,
+                           achar_error *err)
+{
+    *conversion = (achar_conversion){.kept_object = keeps_object(catalog->reader, options)};
+    achar_arena *arena = &conversion->arena;
+    converter c = {.catalog = catalog,
+                   .options = options,
+                   .conversion = conversion,
+                   .taken = achar_arena_array(arena, catalog->count, sizeof(bool)),
+                   .unrounded = achar_arena_array(arena, catalog->count, sizeof(bool)),
+                   .notes = achar_arena_array(arena, MOST_NOTES, LONGEST_NOTE)};
+    conversion->left_out = achar_arena_array(arena, catalog->count, sizeof(char *));
+    conversion->notes = achar_arena_array(arena, MOST_NOTES, sizeof(char *));
+    if (!c.taken || !c.unrounded || !c.notes || !conversion->left_out || !conversion->notes)
+        return achar_fail_memory(err);
+
+    achar_status status =
+        achar_renaming_plan(&c.renaming, catalog, options->unwrap, options->strip_prefix, err);
+    if (status == ACHAR_OK)
+        status = achar_selection_plan(&c.selection, catalog, &c.renaming, options, arena, err);
+    if (status == ACHAR_OK)
+        status = choose_rows(&c, err);
+    if (status == ACHAR_OK && options->replaces_input)
+        status = check_replacement(&c, err);
+    if (status == ACHAR_OK && options->output.dtype)
+        status = achar_find_unrounded(catalog->reader, conversion->kept_object, c.unrounded, err);
+    if (status == ACHAR_OK) {
+        note_surprises(&c);
+        status = write_rows(&c, path, err);
+    }
+    achar_renaming_free(&c.renaming);
+    return status;
+}
+
+void achar_conversion_free(achar_conversion *conversion)
+{
+    achar_arena_free(&conversion->arena);
+    *conversion = (achar_conversion){0};
+}

@@ -1,0 +1,46 @@
+/* Writing an open file in another format, or in its own with changes. Tensors are streamed. */
+#ifndef ACHAR_OPS_CONVERT_CONVERT_H
+#define ACHAR_OPS_CONVERT_CONVERT_H
+
+#include "ops/export/export.h"
+#include "read/name_list.h"
+
+typedef struct achar_globs {
+    const char *const *at;
+    size_t count;
+} achar_globs;
+
+/* Zero what is not wanted. */
+typedef struct achar_convert_options {
+    achar_export_options output; /* without metadata, which is the file's */
+    achar_globs select, exclude;
+    bool unwrap;
+    const char *strip_prefix;
+    bool weights_only;
+    bool replaces_input; /* then leaving out what the output cannot hold is an error */
+    bool skips_absent;   /* when tensors are written alone, an absent one is otherwise an error */
+} achar_convert_options;
+
+/* Names borrow from the reader, and notes from `arena`. */
+typedef struct achar_conversion {
+    bool kept_object; /* rather than writing tensors alone */
+    size_t tensor_count;
+    const char **left_out; /* the tensors that were not written */
+    size_t left_out_count;
+    const char **notes; /* sentences on what the user may not expect */
+    size_t note_count;
+    achar_arena arena;
+} achar_conversion;
+
+/* From a torch file to a torch file, and from one of our archives to another, this keeps the whole
+ * object unless there are to be shards or weights only. A tensor that is left out, or is absent
+ * from a torch file, then loses its key in a plain dict; elsewhere it becomes None in a torch file
+ * and absent in an archive. `path` may be the reader's own. The caller frees the conversion,
+ * whatever the status. */
+achar_status achar_convert(const achar_catalog *catalog, const char *path,
+                           const achar_convert_options *options, achar_conversion *conversion,
+                           achar_error *err);
+
+void achar_conversion_free(achar_conversion *conversion);
+
+#endif

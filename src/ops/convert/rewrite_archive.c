@@ -1,0 +1,297 @@
+/* From one of our archives to another. A pickle is copied byte for byte unless it has to change. */
+#include "base/checked.h"
+#include "base/error.h"
+#include "formats/achar/constants.h"
+#include "ops/convert/entry_tensor.h"
+#include "ops/convert/rewrite.h"
+#include "ops/saved_object.h"
+#include "syntax/json/write.h"
+#include "syntax/pickle/write.h"
+#include "write/casting.h"
+
+enum {
+    MOST_WRAPPINGS = 4 /* calls around a tensor's persistent id */
+};
+
+/* What becomes of an entry. */
+typedef struct fate {
+    size_t first_row, names; /* how many of its rows are taken */
+    bool referenced;
+    size_t new_index; /* or ACHAR_NONE */
+} fate;
+
+typedef struct stream {
+    achar_saved_object object;
+    achar_buffer rewritten;
+    bool changed;
+} stream;
+
+typedef struct rewriter {
+    const achar_rewrite *job;
+    const achar_reader *reader;
+    fate *fates;
+    stream pickle, modules;
+    achar_contents contents;
+    achar_casting casting;
+    achar_buffer extra;
+    achar_arena arena;
+} rewriter;
+
+static fate *fate_of(const rewriter *r, const achar_value *value)
+{
+    size_t entry = achar_value_entry(value, r->reader);
+    return entry == ACHAR_NONE ? NULL : &r->fates[entry];
+}
+
+static bool drops(void *context, achar_value *tensor, const char *name)
+{
+    const rewriter *r = context;
+    /* The first part stands for a tensor that has several. */
+    const fate *f = fate_of(r, tensor);
+    for (unsigned depth = 0; !f && tensor && depth < MOST_WRAPPINGS; depth++) {
+        for (size_t i = 0; !f && achar_value_argument(tensor, i) && i < ACHAR_MAX_DIMS; i++)
+            f = fate_of(r, achar_value_argument(tensor, i));
+        tensor = achar_value_argument(tensor, 0);
+    }
+    if (!f)
+        return false;
+    const achar_row *rows = r->job->catalog->rows;
+    size_t count = rows[f->first_row].entry->alias_count + 1;
+    for (size_t i = f->first_row; f->names && f->names < count && i < f->first_row + count; i++)
+        if (strcmp(rows[i].key, name) == 0)
+            return !r->job->taken[i];
+    return !f->names;
+}
+
+/* The modules' data is keyed by their names. A module that the prefix cuts into has no name left.
+ */
+static achar_status rename_modules(rewriter *r, achar_error *err)
+{
+    const achar_renaming *renaming = r->job->renaming;
+    achar_pickle *pickle = &r->modules.object.pickle;
+    achar_values *pairs = achar_value_pairs(pickle->root);
+    if (!pairs || renaming->place == ACHAR_PREFIX_NOWHERE)
+        return ACHAR_OK;
+    achar_text prefix = achar_text_over(renaming->prefix);
+    uint32_t kept = 0;
+    for (size_t i = 0; i < pairs->count; i += 2) {
+        achar_value *key = pairs->at[i];
+        if (!achar_value_is_text(key))
+            continue;
+        achar_text name = key->text;
+        bool agrees = memcmp(name.data, prefix.data, achar_min(name.size, prefix.size)) == 0;
+        if (!name.size || (agrees && prefix.size > name.size + 1 && prefix.data[name.size] == '.'))
+            continue;
+        if (agrees && (prefix.size <= name.size || prefix.data[name.size] == '.')) {
+            size_t cut = achar_min(prefix.size, name.size);
+            if (!(key =
+                      achar_value_new_str(pickle, (achar_text){name.data + cut, name.size - cut})))
+                return achar_fail_memory(err);
+        }
+        pairs->at[kept++] = key;
+        pairs->at[kept++] = pairs->at[i + 1];
+    }
+    pairs->count = kept;
+    r->modules.changed = true;
+    return ACHAR_OK;
+}
+
+static void free_stream(stream *s)
+{
+    achar_saved_object_free(&s->object);
+    achar_buffer_free(&s->rewritten);
+}
+
+static achar_status write_stream(stream *s, achar_error *err)
+{
+    s->rewritten.size = 0;
+    return achar_pickle_write(&s->object.pickle, s->object.pickle.root, &s->rewritten, err);
+}
+
+/* Reading a changed pickle back is the one sure way to learn which tensors it still uses. */
+static achar_status mark_references(rewriter *r, stream *s, achar_error *err)
+{
+    achar_pickle reread = {0};
+    achar_status status = s->changed ? write_stream(s, err) : ACHAR_OK;
+    if (status == ACHAR_OK && s->changed)
+        status = achar_pickle_read(&reread, s->rewritten.data, s->rewritten.size, err);
+    const achar_values *ids = s->changed ? &reread.persistents : &s->object.pickle.persistents;
+    for (size_t i = 0; i < ids->count; i++)
+        if (fate_of(r, ids->at[i]))
+            fate_of(r, ids->at[i])->referenced = true;
+    achar_pickle_free(&reread);
+    return status;
+}
+
+static achar_status renumber(rewriter *r, stream *s, achar_bytes *bytes, achar_error *err)
+{
+    achar_pickle *pickle = &s->object.pickle;
+    bool moved = false;
+    for (size_t i = 0; i < pickle->persistents.count; i++) {
+        achar_value *id = pickle->persistents.at[i];
+        const fate *f = fate_of(r, id);
+        if (!f || f->new_index == ACHAR_NONE || f->new_index == (size_t)(f - r->fates))
+            continue;
+        if (!(id->persistent_id = achar_value_new_int(pickle, (int64_t)f->new_index)))
+            return achar_fail_memory(err);
+        moved = true;
+    }
+    achar_status status = moved ? write_stream(s, err) : ACHAR_OK;
+    *bytes = moved || s->changed ? (achar_bytes){s->rewritten.data, s->rewritten.size}
+                                 : (achar_bytes){s->object.bytes, s->object.size};
+    return status;
+}
+
+static achar_status edit_pickles(rewriter *r, achar_error *err)
+{
+    achar_pickle *pickle = &r->pickle.object.pickle;
+    const achar_renaming *renaming = r->job->renaming;
+    achar_key_editing editing = {.renaming = renaming, .drops = drops, .context = r};
+    achar_status status =
+        achar_saved_object_read(&r->pickle.object, r->reader, r->reader->pickle, err);
+    if (status == ACHAR_OK)
+        status = achar_saved_object_read(&r->modules.object, r->reader, r->reader->modules, err);
+    if (status == ACHAR_OK && pickle->root &&
+        (renaming->unwrap || renaming->prefix || r->job->selection->count))
+        status = achar_edit_keys(pickle, &editing, err);
+    r->pickle.changed = editing.changed;
+    if (status == ACHAR_OK)
+        status = rename_modules(r, err);
+    if (status == ACHAR_OK)
+        status = mark_references(r, &r->pickle, err);
+    return status == ACHAR_OK ? mark_references(r, &r->modules, err) : status;
+}
+
+/* So that the member which tied tensors share keeps its name. */
+static bool names_its_member(const achar_reader *reader, const achar_entry *entry)
+{
+    size_t size = strlen(entry->name);
+    const char *member = reader->table.members[entry->member].name;
+    return strncmp(member, entry->name, size) == 0 && !strcmp(member + size, ACHAR_MEMBER_SUFFIX);
+}
+
+static bool make_tensor(rewriter *r, const achar_entry *entry, const fate *f, achar_tensor *tensor)
+{
+    *tensor = achar_entry_tensor(r->reader, entry);
+    achar_bytes *names = achar_arena_array(&r->arena, entry->alias_count + 1, sizeof *names);
+    if (!names)
+        return false;
+    tensor->names = names;
+    tensor->absent |= !f->names;
+    tensor->rank = tensor->absent ? 2 : !names_its_member(r->reader, entry);
+    for (size_t row = f->first_row; row <= f->first_row + entry->alias_count; row++) {
+        const char *name = r->job->renaming->names[row];
+        if (r->job->taken[row] || !f->names)
+            names[tensor->name_count++] = (achar_bytes){name, strlen(name)};
+    }
+    return tensor->absent || r->job->unrounded[f - r->fates] ||
+           achar_casting_apply(&r->casting, tensor);
+}
+
+static achar_status make_tensors(rewriter *r, achar_error *err)
+{
+    const achar_table *table = &r->reader->table;
+    achar_tensor *tensors = achar_arena_array(&r->arena, table->entry_count, sizeof *tensors);
+    if (!(r->contents.tensors = tensors))
+        return achar_fail_memory(err);
+    for (size_t i = 0; i < table->entry_count; i++) {
+        fate *f = &r->fates[i];
+        f->new_index = f->names || f->referenced ? r->contents.tensor_count++ : ACHAR_NONE;
+        if (f->new_index != ACHAR_NONE &&
+            !make_tensor(r, &table->entries[i], f, &tensors[f->new_index]))
+            return achar_fail_memory(err);
+    }
+    achar_status status = renumber(r, &r->pickle, &r->contents.pickle, err);
+    return status == ACHAR_OK ? renumber(r, &r->modules, &r->contents.modules, err) : status;
+}
+
+static achar_status copy_attachments(rewriter *r, achar_error *err)
+{
+    const achar_reader *reader = r->reader;
+    achar_attachment *copies =
+        achar_arena_array(&r->arena, reader->attachment_count, sizeof *copies);
+    achar_status status = copies ? ACHAR_OK : achar_fail_memory(err);
+    for (size_t i = 0; i < reader->attachment_count && status == ACHAR_OK; i++) {
+        size_t member = reader->attachments[i].member;
+        size_t size = achar_member_data_size(&reader->table.members[member]);
+        void *data = achar_arena_array(&r->arena, size, 1);
+        copies[i] = (achar_attachment){reader->attachments[i].name, {data, size}};
+        status = data ? achar_read_members(reader, &(achar_request){member, data}, 1, NULL, err)
+                      : achar_fail_memory(err);
+    }
+    r->contents.attachments = copies;
+    r->contents.attachment_count = reader->attachment_count;
+    return status;
+}
+
+static bool is_structural(achar_text key)
+{
+    static const char *const keys[] = {"format",      "version", "requires",  "pickle", "modules",
+                                       "attachments", "spans",   "checksums", "tensors"};
+    for (size_t i = 0; i < ACHAR_COUNT(keys); i++)
+        if (achar_text_is(key, keys[i]))
+            return true;
+    return false;
+}
+
+static achar_status copy_manifest_keys(rewriter *r, achar_error *err)
+{
+    achar_json json = achar_json_over(r->reader->manifest, &r->arena);
+    achar_text key;
+    achar_buffer_put_byte(&r->extra, '{');
+    for (achar_json_object(&json); achar_json_key(&json, &key);) {
+        achar_text value = achar_json_skip(&json);
+        if (is_structural(key))
+            continue;
+        achar_buffer_put_text(&r->extra, r->extra.size > 1 ? "," : "");
+        achar_json_put_string(&r->extra, key.data, key.size);
+        achar_buffer_put_byte(&r->extra, ':');
+        achar_buffer_put(&r->extra, value.data, value.size);
+    }
+    achar_buffer_put_byte(&r->extra, '}');
+    r->contents.extra_json = (achar_bytes){r->extra.data, r->extra.size};
+    return r->extra.failed ? achar_fail_memory(err)
+                           : achar_json_check(&json, "the manifest", ACHAR_NO_OFFSET, err);
+}
+
+static achar_status gather_contents(rewriter *r, achar_error *err)
+{
+    const achar_table *table = &r->reader->table;
+    if (!(r->fates = achar_arena_array(&r->arena, table->entry_count, sizeof *r->fates)))
+        return achar_fail_memory(err);
+    for (size_t row = r->job->catalog->count; row-- > 0;) {
+        fate *f = &r->fates[r->job->catalog->rows[row].entry - table->entries];
+        f->first_row = row;
+        f->names += r->job->taken[row];
+    }
+    achar_status status = edit_pickles(r, err);
+    if (status == ACHAR_OK)
+        status = make_tensors(r, err);
+    if (status == ACHAR_OK)
+        status = copy_attachments(r, err);
+    return status == ACHAR_OK ? copy_manifest_keys(r, err) : status;
+}
+
+achar_status achar_rewrite_archive(const achar_rewrite *rewrite, achar_error *err)
+{
+    rewriter r = {
+        .job = rewrite, .reader = rewrite->catalog->reader, .casting.to = rewrite->options->dtype};
+    achar_plan *plan = NULL;
+    achar_status status = gather_contents(&r, err);
+    if (status == ACHAR_OK)
+        status = achar_plan_new(&plan, &r.contents, err);
+    /* Views of a span are stored as views, so only what is packed can expand. */
+    uint64_t total = 0;
+    const achar_table *table = plan ? achar_plan_table(plan) : &(achar_table){0};
+    for (size_t i = 0; i < table->member_count && status == ACHAR_OK; i++)
+        status = achar_catalog_spend_bytes(rewrite->catalog, table->members[i].size, &total, err);
+    if (status == ACHAR_OK)
+        status = achar_plan_write_path(plan, rewrite->path, &rewrite->options->write, err);
+    achar_plan_free(plan);
+    free_stream(&r.pickle);
+    free_stream(&r.modules);
+    achar_casting_free(&r.casting);
+    achar_buffer_free(&r.extra);
+    achar_arena_free(&r.arena);
+    return status;
+}

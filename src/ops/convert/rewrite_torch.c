@@ -1,0 +1,336 @@
+/* From either torch format to the zip format. Views stay views: a storage is copied whole, or after
+ * a selection as the ranges that are still in use. */
+#include "base/checked.h"
+#include "base/error.h"
+#include "formats/torch/pickle.h"
+#include "formats/torch/read.h"
+#include "formats/torch/write.h"
+#include "ops/convert/rewrite.h"
+#include "ops/convert/used_ranges.h"
+#include "ops/saved_object.h"
+#include "syntax/pickle/write.h"
+#include "write/casting.h"
+
+/* How far into a tensor's call its storages can lie. */
+enum {
+    DEEPEST_STORAGE = 8,
+    MOST_ARGUMENTS = 10,
+    MOST_PARTS = 256,
+};
+
+/* How many steps the name of a tensor's part can add to the tensor's own. */
+enum {
+    DEEPEST_PART = 4
+};
+
+typedef struct rewriter {
+    const achar_rewrite *job;
+    const achar_reader *reader;
+    achar_pickle *pickle;
+    achar_torch_maker maker;
+    achar_casting casting;
+    achar_used_ranges used; /* none without a selection */
+    achar_map wholes;       /* from the start of a listed name to whether any such is taken */
+    bool *has_unrounded;    /* for each member */
+    uint32_t first_new_id;  /* of the values that moving a tensor makes */
+    bool *has_tensor;       /* for each member, if some tensors are absent; otherwise NULL */
+    achar_tensor *storages;
+    size_t storage_count, storage_capacity;
+    achar_map storage_keys;
+    achar_buffer new_name;
+} rewriter;
+
+static size_t member_of(const rewriter *r, const achar_torch_storage *storage)
+{
+    size_t member = achar_torch_find_storage(r->reader, storage->key.data, storage->key.size);
+    bool whole = member != ACHAR_NONE && r->reader->table.members[member].size >= storage->size;
+    return whole && (!r->has_tensor || r->has_tensor[member]) ? member : ACHAR_NONE;
+}
+
+static bool lacks_data(const rewriter *r, const achar_value *value, unsigned depth,
+                       unsigned *budget)
+{
+    achar_torch_storage storage;
+    if (achar_as_torch_storage(value, &storage))
+        return member_of(r, &storage) == ACHAR_NONE;
+    if (achar_value_is_atom(value) || depth == DEEPEST_STORAGE || !*budget)
+        return false;
+    --*budget;
+    const achar_value *parts = value->kind == ACHAR_VALUE_OBJECT ? value->object->arguments : value;
+    for (size_t i = 0; i < MOST_ARGUMENTS && achar_value_item(parts, i); i++)
+        if (lacks_data(r, achar_value_item(parts, i), depth + 1, budget))
+            return true;
+    return false;
+}
+
+/* A sparse, nested or wrapper tensor is listed only by its parts, and stays if any of them does. */
+static bool is_taken(rewriter *r, const char *name, bool is_listed)
+{
+    size_t has_taken_part = is_listed ? ACHAR_NONE : achar_map_get(&r->wholes, name, strlen(name));
+    if (has_taken_part != ACHAR_NONE)
+        return has_taken_part;
+    (void)achar_rename(r->job->renaming, achar_text_over(name), 0, &r->new_name);
+    return r->new_name.failed ||
+           achar_selection_takes(r->job->selection, name, (const char *)r->new_name.data);
+}
+
+static bool drops(void *context, achar_value *tensor, const char *name)
+{
+    rewriter *r = context;
+    size_t entry = achar_reader_find(r->reader, name, strlen(name));
+    if (r->has_tensor &&
+        ((entry != ACHAR_NONE && achar_entry_is_absent(&r->reader->table.entries[entry])) ||
+         lacks_data(r, tensor, 0, &(unsigned){MOST_PARTS})))
+        return true;
+    return r->job->selection->count && !is_taken(r, name, entry != ACHAR_NONE);
+}
+
+/* Adds the storage to the new file, once as it is and once for each type that it is cast from.
+ * Gives its persistent id there. */
+static achar_status add_storage(rewriter *r, const achar_torch_storage *storage, bool casts,
+                                achar_value **id, achar_error *err)
+{
+    const achar_dtype *dtype = storage->dtype, *cast_from = casts ? dtype : NULL;
+    achar_arena *arena = &r->pickle->arena;
+    size_t member = member_of(r, storage);
+    /* The map's key, which begins with the shape and the stride of a view of the storage. */
+    const uint64_t fields[] = {storage->view_size / dtype->size, dtype->size, member,
+                               storage->view_offset, (uintptr_t)cast_from};
+    const uint64_t *key = achar_arena_copy(arena, fields, sizeof fields);
+    size_t *index = key ? achar_map_place(&r->storage_keys, key, sizeof fields) : NULL;
+    achar_tensor *storages =
+        achar_grow(r->storages, &r->storage_capacity, r->storage_count + 1, sizeof *storages);
+    if (storages)
+        r->storages = storages;
+    if (!index || !storages)
+        return achar_fail_memory(err);
+    if (*index == ACHAR_NONE) {
+        bool swapped = casts && achar_torch_file_of(r->reader)->big_endian;
+        achar_tensor *data = &storages[ *index = r->storage_count++];
+        *data = (achar_tensor){
+            .view = {dtype, 1, &key[0], (const int64_t *)&key[1], .swapped = swapped},
+            .source = member == ACHAR_NONE ? NULL : achar_member_source(r->reader, member),
+            .address = storage->view_offset,
+            .absent = true, /* until the new pickle turns out to use it */
+        };
+        if (casts && data->source && !achar_casting_apply(&r->casting, data))
+            return achar_fail_memory(err);
+        data->view.swapped = swapped;
+    }
+    const achar_view *view = &storages[*index].view;
+    *id = achar_torch_make_storage_id(&r->maker, *index, casts ? view->dtype : dtype,
+                                      achar_view_nbytes(view), storage->location);
+    return *id ? ACHAR_OK : achar_fail_memory(err);
+}
+
+/* Narrows the storage to the range in use around the entry. False if that changes nothing. */
+static bool narrow(const rewriter *r, const achar_entry *entry, achar_torch_storage *storage)
+{
+    const achar_used_range *range = achar_used_range_around(&r->used, entry);
+    if (!range || range->end - range->begin >= storage->view_size ||
+        (entry->offset - range->begin) % entry->view.dtype->size)
+        return false;
+    storage->view_offset = range->begin;
+    storage->view_size = range->end - range->begin;
+    return true;
+}
+
+/* Gives the tensor a storage that is cast, narrowed or both, if it needs one. */
+static achar_status move_tensor(rewriter *r, achar_value *value, achar_torch_call *call,
+                                achar_error *err)
+{
+    achar_torch_storage storage;
+    achar_entry entry;
+    if (!achar_as_torch_storage(call->storage, &storage) || call->storage->id >= r->first_new_id ||
+        member_of(r, &storage) == ACHAR_NONE)
+        return ACHAR_OK;
+    achar_status status = achar_torch_describe(r->reader, value, &r->pickle->arena, &entry, err);
+    if (status != ACHAR_OK)
+        return status;
+    storage.dtype = entry.view.dtype;
+    bool casts = achar_casting_changes(&r->casting, storage.dtype) &&
+                 (entry.view.ndim || !r->has_unrounded[entry.member]);
+    if (narrow(r, &entry, &storage))
+        call->offset = achar_value_new_int(
+            r->pickle, (int64_t)((entry.offset - storage.view_offset) / storage.dtype->size));
+    else if (!casts)
+        return ACHAR_OK;
+    achar_value *id;
+    if ((status = add_storage(r, &storage, casts, &id, err)) != ACHAR_OK)
+        return status;
+    achar_value *made =
+        achar_torch_retype_tensor(&r->maker, id, casts ? r->casting.to : storage.dtype, call);
+    if (!made)
+        return achar_fail_memory(err);
+    *call->callable = made->object->callable;
+    *call->arguments = made->object->arguments;
+    if (call->by_state)
+        value->object = made->object;
+    return ACHAR_OK;
+}
+
+static achar_status retype_declaration(rewriter *r, achar_value *value, achar_error *err)
+{
+    achar_value **slot = achar_torch_declared_dtype(value);
+    const achar_dtype *dtype = slot ? achar_as_torch_dtype(*slot) : NULL;
+    if (!dtype || !achar_casting_changes(&r->casting, dtype))
+        return ACHAR_OK;
+    *slot = achar_torch_make_dtype(r->pickle, r->casting.to);
+    return *slot ? ACHAR_OK : achar_fail_memory(err);
+}
+
+/* A quantized tensor stays as it is, scales included. */
+static achar_status visit_to_move(achar_walk *walk, const achar_site *site, void *context,
+                                  achar_error *err)
+{
+    achar_torch_call call;
+    bool dense = achar_as_torch_tensor(site->value, &call);
+    if (dense && call.quantizer)
+        return ACHAR_OK;
+    if (!achar_walk_tensor_parts(walk, site))
+        (void)achar_walk_enter(walk, site);
+    return dense ? move_tensor(context, site->value, &call, err)
+                 : retype_declaration(context, site->value, err);
+}
+
+/* The zip format has neither parts of storages nor classes among its persistent ids. */
+static achar_status renew_ids(rewriter *r, achar_error *err)
+{
+    achar_status status = ACHAR_OK;
+    for (size_t i = 0; i < r->pickle->persistents.count && status == ACHAR_OK; i++) {
+        achar_value *value = r->pickle->persistents.at[i];
+        const achar_value *class = achar_as_torch_class(value);
+        achar_torch_storage storage;
+        if (class) {
+            *value = *class; /* with its id, so that the two are written as one */
+        } else if (achar_as_torch_storage(value, &storage)) {
+            status = add_storage(r, &storage, false, &value->persistent_id, err);
+        }
+    }
+    return status;
+}
+
+/* Reading the new pickle back is the one sure way to learn which storages it uses. */
+static achar_status mark_used_storages(rewriter *r, const achar_buffer *bytes, achar_error *err)
+{
+    achar_pickle pickle;
+    achar_status status = achar_pickle_read(&pickle, bytes->data, bytes->size, err);
+    uint64_t total = 0;
+    for (size_t i = 0; status == ACHAR_OK && i < pickle.persistents.count; i++) {
+        achar_torch_storage storage;
+        if (!achar_as_torch_storage(pickle.persistents.at[i], &storage))
+            continue;
+        achar_json key = achar_json_over(storage.key, NULL);
+        achar_tensor *data = &r->storages[achar_json_unsigned(&key)];
+        if (!data->source)
+            status = achar_fail(err, ACHAR_E_CORRUPT, ACHAR_NO_OFFSET,
+                                "the object cannot do without a storage that is lost");
+        else if (data->absent)
+            status = achar_catalog_spend_bytes(r->job->catalog, achar_view_nbytes(&data->view),
+                                               &total, err);
+        data->absent = false;
+    }
+    achar_pickle_free(&pickle);
+    return status;
+}
+
+static achar_status write_file(const rewriter *r, const achar_buffer *bytes, achar_error *err)
+{
+    const achar_write_options *write = &r->job->options->write;
+    achar_torch_contents contents = {.pickle = {bytes->data, bytes->size},
+                                     .storages = r->storages,
+                                     .storage_count = r->storage_count,
+                                     .big_endian = achar_torch_file_of(r->reader)->big_endian};
+    achar_output *output;
+    achar_status status =
+        achar_output_open(&output, r->job->path, write->durable, write->meter, err);
+    if (status != ACHAR_OK)
+        return status;
+    achar_sink sink = achar_output_sink(output);
+    status = achar_torch_write(&contents, &sink, write->meter, err);
+    if (status == ACHAR_OK)
+        status = achar_output_commit(output, err);
+    achar_output_close(output);
+    return status;
+}
+
+/* Where tensors are absent, a storage can be relied on only if one that is present lies in it. */
+static bool study_members(rewriter *r)
+{
+    const achar_table *table = &r->reader->table;
+    bool *has_tensor = achar_arena_array(&r->pickle->arena, table->member_count, sizeof(bool));
+    r->has_unrounded = achar_arena_array(&r->pickle->arena, table->member_count, sizeof(bool));
+    if (!has_tensor || !r->has_unrounded)
+        return false;
+    for (size_t i = 0; i < table->entry_count; i++) {
+        size_t member = table->entries[i].member;
+        if (member == ACHAR_NONE) {
+            r->has_tensor = has_tensor;
+        } else {
+            has_tensor[member] = true;
+            r->has_unrounded[member] |= r->job->unrounded[i];
+        }
+    }
+    return true;
+}
+
+static bool study_selection(rewriter *r)
+{
+    const achar_catalog *catalog = r->job->catalog;
+    for (size_t i = 0; i < catalog->count; i++) {
+        const char *name = catalog->rows[i].name;
+        for (size_t size = strlen(name), steps = 0; size-- > 0 && steps < DEEPEST_PART;) {
+            if (name[size] != '.')
+                continue;
+            size_t *taken = achar_map_place(&r->wholes, name, size);
+            if (!taken)
+                return false;
+            *taken = *taken == true || r->job->taken[i];
+            steps++;
+        }
+    }
+    return achar_find_used_ranges(&r->used, catalog, r->job->taken, &r->pickle->arena);
+}
+
+static achar_status edit(rewriter *r, achar_error *err)
+{
+    achar_key_editing editing = {
+        .renaming = r->job->renaming, .drops = drops, .context = r, .owns_names = true};
+    if (!study_members(r) || (r->job->selection->count && !study_selection(r)))
+        return achar_fail_memory(err);
+    achar_status status = achar_edit_keys(r->pickle, &editing, err);
+    if (status == ACHAR_OK && r->new_name.failed)
+        return achar_fail_memory(err);
+    r->first_new_id = r->pickle->value_count;
+    if (status == ACHAR_OK && (r->casting.to || r->used.count))
+        status = achar_pickle_walk(r->pickle, false, visit_to_move, r, err);
+    return status == ACHAR_OK ? renew_ids(r, err) : status;
+}
+
+achar_status achar_rewrite_torch(const achar_rewrite *rewrite, achar_error *err)
+{
+    achar_saved_object object;
+    achar_buffer bytes = {0};
+    rewriter r = {.job = rewrite,
+                  .reader = rewrite->catalog->reader,
+                  .pickle = &object.pickle,
+                  .maker.pickle = &object.pickle,
+                  .casting.to = rewrite->options->dtype};
+    achar_status status = achar_saved_object_read(&object, r.reader, r.reader->pickle, err);
+    if (status == ACHAR_OK)
+        status = edit(&r, err);
+    if (status == ACHAR_OK)
+        status = achar_pickle_write(r.pickle, r.pickle->root, &bytes, err);
+    if (status == ACHAR_OK)
+        status = mark_used_storages(&r, &bytes, err);
+    if (status == ACHAR_OK)
+        status = write_file(&r, &bytes, err);
+    achar_buffer_free(&bytes);
+    achar_map_free(&r.wholes);
+    achar_buffer_free(&r.new_name);
+    achar_map_free(&r.storage_keys);
+    achar_free(r.storages);
+    achar_casting_free(&r.casting);
+    achar_saved_object_free(&object);
+    return status;
+}

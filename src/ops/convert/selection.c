@@ -1,0 +1,58 @@
+#include "ops/convert/selection.h"
+
+#include <fnmatch.h>
+
+#include "base/error.h"
+
+typedef struct achar_pattern {
+    const char *glob;
+    bool excludes, on_new_names;
+} pattern;
+
+/* A name with brackets in it can be given as it is. */
+static bool matches(const pattern *p, const char *old_name, const char *new_name)
+{
+    const char *name = p->on_new_names ? new_name : old_name;
+    return strcmp(p->glob, name) == 0 || fnmatch(p->glob, name, 0) == 0;
+}
+
+static bool matches_any(const pattern *p, const achar_catalog *catalog,
+                        const achar_renaming *renaming)
+{
+    for (size_t i = 0; i < catalog->count; i++)
+        if (matches(p, catalog->rows[i].key, renaming->names[i]))
+            return true;
+    return false;
+}
+
+achar_status achar_selection_plan(achar_selection *selection, const achar_catalog *catalog,
+                                  const achar_renaming *renaming,
+                                  const achar_convert_options *options, achar_arena *arena,
+                                  achar_error *err)
+{
+    size_t selecting = options->select.count;
+    *selection =
+        (achar_selection){.count = selecting + options->exclude.count, .takes_all = !selecting};
+    if (!(selection->patterns = achar_arena_array(arena, selection->count, sizeof(pattern))))
+        return achar_fail_memory(err);
+    for (size_t i = 0; i < selection->count; i++) {
+        pattern *p = &selection->patterns[i];
+        p->excludes = i >= selecting;
+        p->glob = p->excludes ? options->exclude.at[i - selecting] : options->select.at[i];
+        p->on_new_names = !matches_any(p, catalog, renaming);
+        if (p->on_new_names && !p->excludes && !matches_any(p, catalog, renaming))
+            return achar_fail(err, ACHAR_E_ARGUMENT, ACHAR_NO_OFFSET,
+                              "no tensor's name matches '%.300s'; `achar ls` lists them", p->glob);
+    }
+    return ACHAR_OK;
+}
+
+bool achar_selection_takes(const achar_selection *selection, const char *old_name,
+                           const char *new_name)
+{
+    bool taken = selection->takes_all;
+    for (const pattern *p = selection->patterns; p < selection->patterns + selection->count; p++)
+        if (matches(p, old_name, new_name))
+            taken = !p->excludes;
+    return taken;
+}

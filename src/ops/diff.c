@@ -1,0 +1,295 @@
+#include "ops/diff.h"
+
+#include <math.h>
+
+#include "base/checked.h"
+#include "base/error.h"
+#include "ops/renaming.h"
+#include "read/element_iter.h"
+#include "tensor/numbers.h"
+
+enum {
+    SIDES = 2,
+    RUN = 512,
+};
+
+typedef struct side {
+    const achar_catalog *catalog;
+    achar_renaming renaming;
+    achar_map by_name, by_key;
+    size_t *partners; /* for each row, the other side's, or ACHAR_NONE */
+    achar_scan scan;
+} side;
+
+typedef struct comparison {
+    achar_diff *diff;
+    const achar_diff_options *options;
+    side sides[SIDES];
+} comparison;
+
+/* Values. */
+
+static void judge(const achar_diff_options *options, double distance, double size,
+                  achar_difference *difference)
+{
+    difference->largest = fmax(difference->largest, distance);
+    difference->elements += isinf(distance) || distance > options->atol + options->rtol * size;
+}
+
+static double distance_between(double a, double b)
+{
+    if (a == b || (isnan(a) && isnan(b)))
+        return 0;
+    return isfinite(a) && isfinite(b) ? fabs(a - b) : INFINITY;
+}
+
+static void compare_integers(const comparison *c, size_t count, achar_difference *difference)
+{
+    const achar_scan *left = &c->sides[0].scan, *right = &c->sides[1].scan;
+    for (size_t i = 0; i < count; i++) {
+        achar_integer a = achar_to_integer(left->view.dtype, achar_scan_element(left, i));
+        achar_integer b = achar_to_integer(right->view.dtype, achar_scan_element(right, i));
+        uint64_t gap = achar_max(a.magnitude, b.magnitude) - achar_min(a.magnitude, b.magnitude);
+        judge(c->options,
+              a.negative == b.negative ? (double)gap : (double)a.magnitude + (double)b.magnitude,
+              (double)b.magnitude, difference);
+    }
+}
+
+static void compare_numbers(const comparison *c, size_t count, achar_difference *difference)
+{
+    const achar_scan *left = &c->sides[0].scan, *right = &c->sides[1].scan;
+    size_t a_parts = achar_numbers_per_element(left->view.dtype);
+    size_t b_parts = achar_numbers_per_element(right->view.dtype);
+    double a[2 * RUN], b[2 * RUN];
+    for (size_t done = 0; done < count; done += RUN) {
+        size_t run = achar_min(RUN, count - done);
+        achar_to_doubles(left->view.dtype, achar_scan_element(left, done), run, a);
+        achar_to_doubles(right->view.dtype, achar_scan_element(right, done), run, b);
+        for (size_t i = 0; i < run; i++) {
+            double distance = distance_between(a[i * a_parts], b[i * b_parts]);
+            double size = fabs(b[i * b_parts]);
+            if (a_parts + b_parts > 2) {
+                double imaginary = b_parts == 2 ? b[2 * i + 1] : 0;
+                distance =
+                    hypot(distance, distance_between(a_parts == 2 ? a[2 * i + 1] : 0, imaginary));
+                size = hypot(size, imaginary);
+            }
+            judge(c->options, distance, isfinite(size) ? size : 0, difference);
+        }
+    }
+}
+
+static void compare_batch(const comparison *c, size_t count, achar_difference *difference)
+{
+    const achar_scan *a = &c->sides[0].scan, *b = &c->sides[1].scan;
+    if (achar_dtype_equal(a->view.dtype, b->view.dtype) &&
+        memcmp(a->batch.data, b->batch.data, a->batch.size) == 0)
+        return;
+    if (achar_dtype_is_integral(a->view.dtype) && achar_dtype_is_integral(b->view.dtype))
+        compare_integers(c, count, difference);
+    else if (achar_numbers_per_element(a->view.dtype))
+        compare_numbers(c, count, difference);
+    else
+        for (size_t i = 0; i < count; i++)
+            difference->elements += memcmp(achar_scan_element(a, i), achar_scan_element(b, i),
+                                           a->view.dtype->size) != 0;
+}
+
+static achar_status compare_scans(comparison *c, achar_difference *difference, achar_error *err)
+{
+    const achar_scan *a = &c->sides[0].scan, *b = &c->sides[1].scan;
+    size_t most = achar_max(achar_scan_batch_count(a), achar_scan_batch_count(b));
+    for (size_t count = 0;;) {
+        for (size_t i = 0; i < SIDES; i++) {
+            c->diff->failed_side = i;
+            achar_status status =
+                achar_scan_next(&c->sides[i].scan, most, &count, c->options->meter, err);
+            if (status != ACHAR_OK || !count)
+                return status;
+        }
+        compare_batch(c, count, difference);
+    }
+}
+
+/* An array of Python objects is compared by its pickle. */
+static achar_entry as_readable(const achar_reader *reader, const achar_entry *entry, uint64_t *size)
+{
+    static const int64_t stride = 1;
+    achar_entry readable = *entry;
+    if (entry->view.dtype->type == ACHAR_OBJECT) {
+        *size = achar_member_data_size(&reader->table.members[entry->member]);
+        readable.offset = 0;
+        readable.view = (achar_view){
+            .dtype = achar_dtype_of(ACHAR_UINT8), .ndim = 1, .shape = size, .strides = &stride};
+    }
+    return readable;
+}
+
+static achar_status compare_values(comparison *c, achar_difference *difference, bool *same,
+                                   achar_error *err)
+{
+    const achar_entry *entries[] = {difference->a, difference->b};
+    uint64_t sizes[SIDES] = {0};
+    for (size_t i = 0; i < SIDES; i++) {
+        const achar_reader *reader = c->sides[i].catalog->reader;
+        achar_entry readable = as_readable(reader, entries[i], &sizes[i]);
+        c->diff->failed_side = i;
+        achar_status status = achar_scan_begin(&c->sides[i].scan, reader, &readable, err);
+        if (status != ACHAR_OK)
+            return status;
+    }
+    const achar_dtype *a = c->sides[0].scan.view.dtype, *b = c->sides[1].scan.view.dtype;
+    bool same_type = achar_dtype_equal(a, b), objects = sizes[0] || sizes[1];
+    bool numeric = achar_numbers_per_element(a) && achar_numbers_per_element(b) && !objects;
+    if (sizes[0] != sizes[1] || (!numeric && !same_type))
+        return ACHAR_OK;
+    uint64_t all = difference->elements;
+    difference->elements = 0;
+    difference->largest = 0;
+    achar_status status = compare_scans(c, difference, err);
+    *same = !difference->elements && (same_type || c->options->tolerant);
+    difference->largest = numeric ? difference->largest : NAN;
+    difference->elements = objects ? all : difference->elements;
+    return status;
+}
+
+/* Names. */
+
+static achar_status index_names(comparison *c, side *s, achar_error *err)
+{
+    const achar_catalog *catalog = s->catalog;
+    achar_status status = achar_renaming_plan(&s->renaming, catalog, c->options->unwrap, NULL, err);
+    if (status != ACHAR_OK)
+        return status;
+    if (!(s->partners = achar_arena_array(&c->diff->arena, catalog->count, sizeof *s->partners)))
+        return achar_fail_memory(err);
+    for (size_t i = 0; i < catalog->count; i++) {
+        const char *name = s->renaming.names[i], *key = catalog->rows[i].key;
+        size_t *by_name = achar_map_place(&s->by_name, name, strlen(name));
+        size_t *by_key = achar_map_place(&s->by_key, key, strlen(key));
+        if (!by_name || !by_key)
+            return achar_fail_memory(err);
+        if (*by_name != ACHAR_NONE)
+            return achar_fail_collision(catalog->rows[*by_name].name, catalog->rows[i].name, name,
+                                        err);
+        *by_name = *by_key = i;
+        s->partners[i] = ACHAR_NONE;
+    }
+    return ACHAR_OK;
+}
+
+/* Only a nested file shows where a state_dict starts, so its flat copy may keep a wrapper's step.
+ * Names that are equal as they stand therefore pair up too. */
+static void pair_rows(side *a, side *b, bool by_key)
+{
+    for (size_t i = 0; i < a->catalog->count; i++) {
+        const char *name = by_key ? a->catalog->rows[i].key : a->renaming.names[i];
+        size_t partner = achar_map_get(by_key ? &b->by_key : &b->by_name, name, strlen(name));
+        if (partner != ACHAR_NONE && a->partners[i] == ACHAR_NONE &&
+            b->partners[partner] == ACHAR_NONE) {
+            a->partners[i] = partner;
+            b->partners[partner] = i;
+        }
+    }
+}
+
+static achar_difference first_look(const comparison *c, size_t row)
+{
+    const side *a = &c->sides[0], *b = &c->sides[1];
+    achar_difference difference = {
+        .kind = ACHAR_REMOVED, .name = a->renaming.names[row], .a = a->catalog->rows[row].entry};
+    if (a->partners[row] == ACHAR_NONE)
+        return difference;
+    difference.b = b->catalog->rows[a->partners[row]].entry;
+    const achar_view *x = &difference.a->view, *y = &difference.b->view;
+    bool same_shape = x->ndim == y->ndim &&
+                      (!x->ndim || memcmp(x->shape, y->shape, x->ndim * sizeof *x->shape) == 0);
+    difference.kind = same_shape ? ACHAR_CHANGED : ACHAR_RESHAPED;
+    difference.elements = achar_view_elements(x);
+    difference.largest = NAN;
+    return difference;
+}
+
+static bool needs_reading(const achar_difference *difference)
+{
+    return difference->kind == ACHAR_CHANGED && !achar_entry_is_absent(difference->a) &&
+           !achar_entry_is_absent(difference->b);
+}
+
+/* Before anything is read, so that a refusal is quick. */
+static achar_status measure_work(comparison *c, achar_error *err)
+{
+    uint64_t totals[SIDES] = {0};
+    achar_status status = ACHAR_OK;
+    for (size_t row = 0; row < c->sides[0].catalog->count && status == ACHAR_OK; row++) {
+        achar_difference pair = first_look(c, row);
+        for (size_t i = 0; needs_reading(&pair) && i < SIDES && status == ACHAR_OK; i++) {
+            c->diff->failed_side = i;
+            status = achar_catalog_spend(c->sides[i].catalog, i ? pair.b : pair.a, &totals[i], err);
+        }
+    }
+    achar_meter_restart(c->options->meter, totals[0] + totals[1]);
+    return status;
+}
+
+static achar_status add_difference(achar_diff *diff, achar_difference difference, achar_error *err)
+{
+    difference.name = achar_arena_text(&diff->arena, difference.name, strlen(difference.name));
+    diff->differences[diff->count++] = difference;
+    return difference.name ? ACHAR_OK : achar_fail_memory(err);
+}
+
+static achar_status compare_rows(comparison *c, achar_error *err)
+{
+    achar_diff *diff = c->diff;
+    side *a = &c->sides[0], *b = &c->sides[1];
+    pair_rows(a, b, false);
+    pair_rows(a, b, true);
+    diff->differences = achar_arena_array(&diff->arena, a->catalog->count + b->catalog->count,
+                                          sizeof *diff->differences);
+    achar_status status = diff->differences ? measure_work(c, err) : achar_fail_memory(err);
+    for (size_t row = 0; row < a->catalog->count && status == ACHAR_OK; row++) {
+        achar_difference difference = first_look(c, row);
+        bool same = false;
+        if (needs_reading(&difference))
+            status = compare_values(c, &difference, &same, err);
+        diff->same_count += same;
+        if (status == ACHAR_OK && !same)
+            status = add_difference(diff, difference, err);
+    }
+    for (size_t row = 0; row < b->catalog->count && status == ACHAR_OK; row++) {
+        achar_difference added = {
+            .kind = ACHAR_ADDED, .name = b->renaming.names[row], .b = b->catalog->rows[row].entry};
+        if (b->partners[row] == ACHAR_NONE)
+            status = add_difference(diff, added, err);
+    }
+    return status;
+}
+
+achar_status achar_diff_files(achar_diff *diff, const achar_catalog *a, const achar_catalog *b,
+                              const achar_diff_options *options, achar_error *err)
+{
+    *diff = (achar_diff){0};
+    comparison c = {.diff = diff, .options = options, .sides = {{.catalog = a}, {.catalog = b}}};
+    achar_status status = ACHAR_OK;
+    for (size_t i = 0; i < SIDES && status == ACHAR_OK; i++) {
+        diff->failed_side = i;
+        status = index_names(&c, &c.sides[i], err);
+    }
+    if (status == ACHAR_OK)
+        status = compare_rows(&c, err);
+    for (side *s = c.sides; s < c.sides + SIDES; s++) {
+        achar_renaming_free(&s->renaming);
+        achar_map_free(&s->by_name);
+        achar_map_free(&s->by_key);
+        achar_scan_free(&s->scan);
+    }
+    return status;
+}
+
+void achar_diff_free(achar_diff *diff)
+{
+    achar_arena_free(&diff->arena);
+    *diff = (achar_diff){0};
+}

@@ -1,0 +1,47 @@
+/* Comparing the tensors of two files, of any formats, by name and by value. */
+#ifndef ACHAR_OPS_DIFF_H
+#define ACHAR_OPS_DIFF_H
+
+#include "read/name_list.h"
+
+typedef struct achar_diff_options {
+    bool unwrap;
+    /* Elements agree if |a - b| <= atol + rtol * |b|, or if both are NaN. Only with `tolerant` can
+     * tensors of two numeric types agree. */
+    bool tolerant;
+    double atol, rtol;
+    achar_meter *meter;
+} achar_diff_options;
+
+typedef enum achar_difference_kind {
+    ACHAR_REMOVED,
+    ACHAR_ADDED,
+    ACHAR_RESHAPED,
+    ACHAR_CHANGED,
+} achar_difference_kind;
+
+typedef struct achar_difference {
+    achar_difference_kind kind;
+    const char *name;
+    const achar_entry *a, *b; /* NULL in the file that lacks it */
+    /* For a changed tensor. `largest` is infinite if a NaN or an infinity is on one side only, and
+     * NaN if the elements are not numbers or are absent. */
+    uint64_t elements;
+    double largest;
+} achar_difference;
+
+/* Borrows from the catalogs' readers. */
+typedef struct achar_diff {
+    achar_difference *differences; /* in A's order, and then what B adds */
+    size_t count, same_count;
+    achar_arena arena;
+    size_t failed_side; /* after a failure: 0 if it arose in A, and 1 if in B */
+} achar_diff;
+
+/* The caller frees the diff, whatever the status. */
+achar_status achar_diff_files(achar_diff *diff, const achar_catalog *a, const achar_catalog *b,
+                              const achar_diff_options *options, achar_error *err);
+
+void achar_diff_free(achar_diff *diff);
+
+#endif

@@ -1,0 +1,307 @@
+#include "ops/object_info.h"
+
+#include <inttypes.h>
+#include <stdlib.h>
+
+#include "base/checked.h"
+#include "base/error.h"
+#include "base/memory.h"
+#include "formats/torch/pickle.h"
+#include "formats/torch/read.h"
+#include "ops/saved_object.h"
+#include "syntax/json/write.h"
+#include "syntax/pickle/json.h"
+
+enum {
+    DEEPEST_VALUE = 16,
+    LONGEST_NAME = 1024,
+    /* Shared references could repeat one text without end, so what lies deeper than the top stops
+     * being listed after this many bytes, and the top after twice as many. */
+    MOST_LISTED = 16 << 20,
+};
+
+typedef struct survey {
+    achar_inventory *inventory;
+    achar_buffer name, json, needs, code, compiled;
+    size_t listed;
+} survey;
+
+static void put_separator(achar_buffer *array)
+{
+    achar_buffer_put_byte(array, array->size ? ',' : '[');
+}
+
+static void put_name(achar_buffer *out, achar_text name)
+{
+    achar_json_put_string(out, name.data, achar_min(name.size, LONGEST_NAME));
+}
+
+static void begin_code(achar_buffer *out, const char *kind, achar_text name, achar_text module)
+{
+    put_separator(out);
+    achar_buffer_printf(out, "{\"kind\":\"%s\",\"name\":", kind);
+    put_name(out, name);
+    achar_buffer_put_text(out, ",\"module\":");
+    put_name(out, module);
+    achar_buffer_put_text(out, ",\"globals\":[");
+}
+
+static achar_text text_of(const achar_value *value)
+{
+    return achar_value_is_text(value) ? value->text : achar_text_over("");
+}
+
+/* torch.save takes a pickle_module, and these two store functions: (code, globals, name, ...). */
+static bool is_stored_function(const achar_value *value)
+{
+    return achar_value_is_call_of(value, "dill._dill", "_create_function") ||
+           achar_value_is_call_of(value, "cloudpickle.cloudpickle", "_make_function");
+}
+
+static void note_function(survey *s, achar_walk *walk, const achar_value *function)
+{
+    achar_value *globals = achar_value_argument(function, 1);
+    achar_value *slots = achar_value_item(achar_value_state(function), 1);
+    achar_value *name = achar_walk_get(walk, slots, "__qualname__");
+    achar_value *captured = achar_walk_get(walk, slots, "__globals__");
+    begin_code(&s->code, "function", text_of(name ? name : achar_value_argument(function, 2)),
+               text_of(achar_walk_get(walk, globals, "__name__")));
+    const achar_values *pairs = achar_value_pairs(captured ? captured : globals);
+    const char *separator = "";
+    for (size_t i = 0; pairs && i < pairs->count && s->code.size < MOST_LISTED; i += 2) {
+        if (!achar_walk_spend(walk, 0) || achar_text_starts(text_of(pairs->at[i]), "__"))
+            continue;
+        achar_buffer_put_text(&s->code, separator);
+        put_name(&s->code, text_of(pairs->at[i]));
+        separator = ",";
+    }
+    achar_buffer_put_text(&s->code, "]}");
+}
+
+/* Both take (metaclass, name, bases, namespace, ...). */
+static bool is_stored_class(const achar_value *value)
+{
+    return achar_value_is_call_of(value, "dill._dill", "_create_type") ||
+           achar_value_is_call_of(value, "cloudpickle.cloudpickle", "_make_skeleton_class");
+}
+
+static void note_class(survey *s, achar_walk *walk, const achar_value *class)
+{
+    begin_code(&s->code, "class", text_of(achar_value_argument(class, 1)),
+               text_of(achar_walk_get(walk, achar_value_argument(class, 3), "__module__")));
+    achar_buffer_put_text(&s->code, "]}");
+}
+
+static void note_compiled(survey *s, achar_walk *walk, const achar_site *site)
+{
+    achar_walk_spell(walk, site->path, &s->name);
+    put_separator(&s->compiled);
+    achar_buffer_put_text(&s->compiled, "{\"name\":");
+    put_name(&s->compiled, (achar_text){(const char *)s->name.data, s->name.size});
+    achar_buffer_put_text(&s->compiled, ",\"arguments\":{");
+    const achar_value *dynamic =
+        achar_walk_get(walk, achar_value_state(achar_value_argument(site->value, 1)), "dynamic");
+    if (achar_value_is(dynamic, ACHAR_VALUE_BOOL))
+        achar_buffer_printf(&s->compiled, "\"dynamic\":%s", dynamic->integer ? "true" : "false");
+    achar_buffer_put_text(&s->compiled, "}}");
+}
+
+/* An argument is no key, so `x.0` becomes `x(0)`. */
+static void spell_value(achar_buffer *name, achar_walk *walk, const achar_path *path)
+{
+    bool is_argument = path && path->is_argument;
+    achar_walk_spell(walk, is_argument ? path->parent : path, name);
+    if (is_argument)
+        achar_buffer_printf(name, "(%" PRIu32 ")", path->position);
+}
+
+static bool add_value(survey *s, achar_walk *walk, const achar_site *site)
+{
+    achar_inventory *inventory = s->inventory;
+    size_t depth = site->path ? site->path->depth : 0;
+    if (site->aside || depth > DEEPEST_VALUE || s->listed > (depth > 1 ? 1U : 2U) * MOST_LISTED)
+        return true;
+    spell_value(&s->name, walk, site->path);
+    achar_plain_value *values = achar_grow(inventory->values, &inventory->value_capacity,
+                                           inventory->value_count + 1, sizeof *values);
+    if (!values)
+        return false;
+    inventory->values = values;
+    if (s->name.failed || s->json.failed)
+        return false;
+    achar_plain_value value = {
+        .name = achar_arena_text(&inventory->arena, (const char *)s->name.data, s->name.size),
+        .json = achar_arena_text(&inventory->arena, (const char *)s->json.data, s->json.size),
+        .depth = depth,
+        .order = inventory->value_count,
+    };
+    values[inventory->value_count++] = value;
+    s->listed += s->name.size + s->json.size + sizeof value;
+    return value.name && value.json;
+}
+
+static bool holds_tensors(const achar_value *sequence)
+{
+    achar_value *first = achar_value_item(sequence, 0);
+    return first && achar_value_is_tensor(first);
+}
+
+/* The dense shape of a sparse tensor, which none of its parts tells; otherwise NULL. */
+static achar_value *sparse_shape(const achar_value *value)
+{
+    if (achar_value_is_rebuilt(value, "tensor_sparse"))
+        return achar_value_argument(value, 1);
+    if (!achar_value_is_call_of(value, "torch._utils", "_rebuild_sparse_tensor"))
+        return NULL;
+    /* It follows two parts, or the three of a compressed layout. */
+    achar_value *size = achar_value_item(achar_value_argument(value, 1), 2);
+    if (!achar_value_is_call_of(size, "torch", "Size"))
+        size = achar_value_item(achar_value_argument(value, 1), 3);
+    return achar_value_argument(size, 0);
+}
+
+/* Goes on into a value that has been summed up, since there may be code in it. */
+static bool enter_for_code(achar_walk *walk, achar_site site)
+{
+    site.aside = true;
+    return achar_walk_enter(walk, &site);
+}
+
+static achar_status visit(achar_walk *walk, const achar_site *site, void *context, achar_error *err)
+{
+    survey *s = context;
+    achar_value *value = site->value;
+    const achar_path *path = site->path;
+    /* A state_dict's versions, or a class such as a defaultdict's factory. */
+    bool is_bookkeeping =
+        path && ((path->mapping && achar_value_spells(path->slot[-1], "_metadata")) ||
+                 (path->is_argument && value->kind == ACHAR_VALUE_GLOBAL));
+    achar_walk_into(walk, site, sparse_shape(value), "shape");
+    if (is_bookkeeping || achar_value_is_tensor(value) ||
+        (achar_value_is_rebuilt(value, "") && !achar_value_is_rebuilt(value, "array_scalar")))
+        return ACHAR_OK;
+    achar_value *class =
+        value->kind == ACHAR_VALUE_OBJECT ? value->object->callable : achar_as_torch_class(value);
+    achar_walk_into(walk, &(achar_site){.aside = true}, class, NULL);
+    if (is_stored_function(value) || is_stored_class(value)) {
+        if (enter_for_code(walk, *site) && s->code.size < MOST_LISTED)
+            (is_stored_class(value) ? note_class : note_function)(s, walk, value);
+        return ACHAR_OK;
+    }
+    if (achar_value_is_call_of(value, "torch.fx.graph_module", "reduce_graph_module") &&
+        s->code.size < MOST_LISTED) {
+        begin_code(&s->code, "source", achar_text_over("GraphModule"), achar_text_over("torch.fx"));
+        achar_buffer_put_text(&s->code, "]}");
+    }
+    s->json.size = 0;
+    if (!holds_tensors(value) && achar_json_put_plain(&s->json, value)) {
+        if (achar_value_item(value, 0) && !achar_value_is_atom(achar_value_item(value, 0)))
+            (void)enter_for_code(walk, *site);
+        return add_value(s, walk, site) ? ACHAR_OK : achar_fail_memory(err);
+    }
+    if (achar_walk_enter(walk, site) && achar_value_compiled_module(value) &&
+        s->compiled.size < MOST_LISTED)
+        note_compiled(s, walk, site);
+    return ACHAR_OK;
+}
+
+static int by_depth(const void *left, const void *right)
+{
+    const achar_plain_value *a = left, *b = right;
+    return a->depth != b->depth ? achar_compare(a->depth, b->depth)
+                                : achar_compare(a->order, b->order);
+}
+
+static int by_text(const void *left, const void *right)
+{
+    return strcmp(*(const char *const *)left, *(const char *const *)right);
+}
+
+static void list_needs(survey *s, const achar_values *globals)
+{
+    achar_arena arena = {0};
+    const char **names = achar_arena_array(&arena, globals->count, sizeof *names);
+    size_t count = 0;
+    achar_map seen = {0};
+    for (size_t i = 0; names && i < globals->count && !s->needs.failed; i++) {
+        s->json.size = 0;
+        (void)achar_json_put_plain(&s->json, globals->at[i]);
+        if (achar_map_get(&seen, s->json.data, s->json.size) != ACHAR_NONE)
+            continue;
+        names[count] = achar_arena_text(&arena, (const char *)s->json.data, s->json.size);
+        size_t *place = names[count] ? achar_map_place(&seen, names[count], s->json.size) : NULL;
+        if (place)
+            *place = count++;
+        s->needs.failed |= !place || s->json.failed;
+    }
+    s->needs.failed |= !names;
+    if (count)
+        qsort((void *)names, count, sizeof *names, by_text);
+    for (size_t i = 0; i < count; i++) {
+        put_separator(&s->needs);
+        achar_buffer_put_text(&s->needs, names[i]);
+    }
+    achar_map_free(&seen);
+    achar_arena_free(&arena);
+}
+
+/* torch's legacy format stores the source of each module's class. */
+static void list_sources(survey *s, const achar_values *persistents)
+{
+    for (size_t i = 0; i < persistents->count && s->code.size < MOST_LISTED; i++) {
+        const achar_value *class = achar_as_torch_class(persistents->at[i]);
+        if (achar_value_is(class, ACHAR_VALUE_GLOBAL) &&
+            achar_value_is_text(achar_value_item(persistents->at[i]->persistent_id, 3))) {
+            begin_code(&s->code, "source", class->global->name, class->global->module);
+            achar_buffer_put_text(&s->code, "]}");
+        }
+    }
+}
+
+/* What the manifest says under `key`, or else what was found. */
+static bool settle(achar_text *array, achar_text manifest, const char *key, achar_buffer *found,
+                   achar_arena *arena)
+{
+    *array = manifest.data ? achar_json_find(manifest, key) : (achar_text){0};
+    if (!achar_text_starts(*array, "[")) {
+        achar_buffer_put_text(found, found->size ? "]" : "[]");
+        *array = (achar_text){
+            found->failed ? NULL : achar_arena_copy(arena, found->data, found->size), found->size};
+    }
+    achar_buffer_free(found);
+    return array->data != NULL;
+}
+
+achar_status achar_inventory_read(achar_inventory *inventory, const achar_reader *reader,
+                                  achar_error *err)
+{
+    *inventory = (achar_inventory){0};
+    survey s = {.inventory = inventory};
+    const achar_torch_file *torch = achar_torch_file_of(reader);
+    achar_saved_object object;
+    achar_status status =
+        achar_saved_object_read(&object, reader, torch ? ACHAR_NONE : reader->pickle, err);
+    const achar_pickle *pickle = torch ? &torch->pickle : &object.pickle;
+    if (status == ACHAR_OK && pickle->root) {
+        list_needs(&s, &pickle->globals);
+        list_sources(&s, &pickle->persistents);
+        status = achar_pickle_walk(pickle, true, visit, &s, err);
+    }
+    if (inventory->value_count)
+        qsort(inventory->values, inventory->value_count, sizeof *inventory->values, by_depth);
+    achar_arena *arena = &inventory->arena;
+    bool whole = settle(&inventory->needs, reader->manifest, "needs", &s.needs, arena);
+    whole &= settle(&inventory->code, reader->manifest, "code", &s.code, arena);
+    whole &= settle(&inventory->compiled, reader->manifest, "compiled", &s.compiled, arena);
+    achar_buffer_free(&s.name);
+    achar_buffer_free(&s.json);
+    achar_saved_object_free(&object);
+    return status == ACHAR_OK && !whole ? achar_fail_memory(err) : status;
+}
+
+void achar_inventory_free(achar_inventory *inventory)
+{
+    achar_free(inventory->values);
+    achar_arena_free(&inventory->arena);
+    *inventory = (achar_inventory){0};
+}

@@ -1,0 +1,169 @@
+#include "ops/repair/repair.h"
+
+#include "base/error.h"
+#include "base/error_context.h"
+#include "formats/achar/constants.h"
+#include "formats/torch/read.h"
+#include "ops/repair/repair_zip.h"
+#include "read/format.h"
+#include "read/name_list.h"
+
+static bool is_ours(const char *member)
+{
+    return member && strncmp(member, ACHAR_OWN_PREFIX, strlen(ACHAR_OWN_PREFIX)) == 0;
+}
+
+static bool has_member(const achar_reader *reader, const char *name)
+{
+    return achar_reader_find_member(reader, name, strlen(name)) != ACHAR_NONE;
+}
+
+/* Without the manifest, the tensors that have members of their own are still a plain npz. */
+static achar_status do_without_manifest(achar_reader *reader, achar_error *err)
+{
+    achar_table *table = &reader->table;
+    size_t count = table->member_count;
+    for (size_t i = 0; i < count; i++)
+        if (strcmp(table->members[i].name, ACHAR_MANIFEST_MEMBER) == 0)
+            return ACHAR_OK;
+    table->member_count = 0;
+    for (size_t i = 0; i < count; i++)
+        if (!is_ours(table->members[i].name))
+            table->members[table->member_count++] = table->members[i];
+    if (table->member_count == count && !achar_own_starts(reader))
+        return ACHAR_OK;
+    /* A plain npz's names are escaped when they are written, so ours must not be already. */
+    for (size_t i = 0; i < table->member_count; i++)
+        if (!(table->members[i].name = achar_unescape_name(table->members[i].name, &table->arena)))
+            return achar_fail_memory(err);
+    memset(reader->head, 0, sizeof reader->head);
+    return achar_reader_note_loss(reader, NULL, err,
+                                  "the manifest, and with it the saved object, the metadata, "
+                                  "tied names and tensors that overlapped");
+}
+
+static achar_status index_members(achar_reader *reader, achar_error *err)
+{
+    const achar_format *format = NULL;
+    achar_status status = do_without_manifest(reader, err);
+    if (status == ACHAR_OK)
+        status = achar_reader_recognize(reader, &format, err);
+    if (status == ACHAR_OK)
+        status = achar_reader_index(reader, format, err);
+    /* Only these two formats know of tensors that they have no member for. */
+    bool describes_all =
+        status == ACHAR_OK && (reader->manifest.data || achar_torch_file_of(reader));
+    if (describes_all)
+        reader->loss_count = 0;
+    else if (reader->loss_count &&
+             (status == ACHAR_E_FORMAT || (status == ACHAR_OK && !reader->table.entry_count)))
+        return achar_fail(
+            err, ACHAR_E_CORRUPT, ACHAR_NO_OFFSET,
+            "nothing can be recovered: no tensor is intact together with what describes it");
+    for (size_t i = 0; status == ACHAR_OK && i < reader->loss_count; i++) {
+        achar_finding *loss = &reader->losses[i];
+        if (is_ours(loss->tensor))
+            loss->tensor = NULL;
+        else if (loss->tensor && achar_ends_with(loss->tensor, ACHAR_MEMBER_SUFFIX) &&
+                 !(loss->tensor =
+                       achar_arena_text(&reader->table.arena, loss->tensor,
+                                        strlen(loss->tensor) - strlen(ACHAR_MEMBER_SUFFIX))))
+            return achar_fail_memory(err);
+    }
+    return status;
+}
+
+static achar_status note_lost_blobs(achar_reader *reader, achar_error *err)
+{
+    achar_status status = ACHAR_OK;
+    if (achar_json_find(reader->manifest, "pickle").data && reader->pickle == ACHAR_NONE)
+        status = achar_reader_note_loss(reader, NULL, err, "the saved object, all but its tensors");
+    if (status == ACHAR_OK && achar_json_find(reader->manifest, "modules").data &&
+        reader->modules == ACHAR_NONE)
+        status = achar_reader_note_loss(reader, NULL, err, "the modules' metadata and extra state");
+    achar_json json =
+        achar_json_over(achar_json_find(reader->manifest, "attachments"), &reader->table.arena);
+    for (achar_json_object(&json); status == ACHAR_OK && achar_json_key(&json, NULL);) {
+        const char *member = achar_json_name(&json);
+        if (!has_member(reader, member))
+            status = achar_reader_note_loss(reader, NULL, err, "the attachment '%s'", member);
+    }
+    return json.status == ACHAR_E_MEMORY ? achar_fail_memory(err) : status;
+}
+
+static achar_status note_absent_tensors(achar_reader *reader, achar_error *err)
+{
+    achar_status status = ACHAR_OK;
+    for (size_t i = 0; i < reader->table.entry_count; i++) {
+        const achar_entry *entry = &reader->table.entries[i];
+        for (size_t j = 0;
+             status == ACHAR_OK && achar_entry_is_absent(entry) && j <= entry->alias_count; j++)
+            status = achar_reader_note_loss(reader, j ? entry->aliases[j - 1] : entry->name, err,
+                                            "its data is cut off or damaged");
+    }
+    return status;
+}
+
+static achar_status attempt(achar_reader **made, const achar_input *input, achar_witness witness,
+                            achar_meter *meter, achar_error *err)
+{
+    achar_input borrowed = *input;
+    borrowed.borrowed = true;
+    achar_status status = achar_reader_new(made, borrowed, NULL, err);
+    if (status != ACHAR_OK)
+        return status;
+    achar_reader *reader = *made;
+    reader->salvaging = true;
+    const achar_format *format = reader->is_zip ? NULL : achar_format_of(reader);
+    if (format && (format->probe == achar_shards_probe || format->probe == achar_distributed_probe))
+        return achar_fail(err, ACHAR_E_UNSUPPORTED, ACHAR_NO_OFFSET,
+                          "it is JSON text; to repair a sharded model, name each damaged shard");
+    if (format) {
+        status = achar_reader_index(reader, format, err);
+    } else {
+        /* What is of no format may be a ZIP whose start is damaged. */
+        status = achar_salvage_members(reader, witness, meter, err);
+        if (!reader->is_zip && !reader->table.member_count &&
+            (status == ACHAR_OK || achar_blames_file(status)))
+            return achar_format_refuse(reader, err);
+        reader->is_zip = true;
+        if (status == ACHAR_OK)
+            status = index_members(reader, err);
+    }
+    if (status == ACHAR_OK)
+        status = note_absent_tensors(reader, err);
+    return status == ACHAR_OK ? note_lost_blobs(reader, err) : status;
+}
+
+static size_t count_recovered(const achar_reader *reader)
+{
+    size_t count = (reader->manifest.data != NULL) + (reader->pickle != ACHAR_NONE) +
+                   (reader->modules != ACHAR_NONE) + reader->attachment_count;
+    for (size_t i = 0; i < reader->table.entry_count; i++)
+        count += !achar_entry_is_absent(&reader->table.entries[i]);
+    return count;
+}
+
+achar_status achar_reader_salvage(achar_reader **reader, const achar_input *input,
+                                  achar_meter *meter, achar_error *err)
+{
+    achar_status status = ACHAR_OK;
+    *reader = NULL;
+    for (achar_witness witness = ACHAR_BY_DIRECTORY; witness <= ACHAR_BY_LOCAL_HEADERS; witness++) {
+        achar_reader *made, *best = *reader;
+        status = attempt(&made, input, witness, meter, err);
+        if (status == ACHAR_OK && (!best || count_recovered(made) > count_recovered(best))) {
+            *reader = made;
+            made = best;
+        }
+        achar_reader_close(made);
+        if (status != ACHAR_OK && !achar_blames_file(status)) {
+            achar_reader_close(*reader);
+            *reader = NULL;
+            break;
+        }
+        if (*reader && (!(*reader)->loss_count || !(*reader)->is_zip))
+            break;
+    }
+    return *reader ? ACHAR_OK : status;
+}

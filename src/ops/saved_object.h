@@ -1,0 +1,42 @@
+/* The object that a torch file or one of our archives holds, as inert values. */
+#ifndef ACHAR_OPS_SAVED_OBJECT_H
+#define ACHAR_OPS_SAVED_OBJECT_H
+
+#include "read/reader.h"
+#include "syntax/pickle/values.h"
+
+/* A copy of the caller's own, which it may change. */
+typedef struct achar_saved_object {
+    achar_pickle pickle; /* its `root` is NULL if there is no such member */
+    unsigned char *bytes;
+    size_t size;
+} achar_saved_object;
+
+/* `member` may be ACHAR_NONE. The caller frees the object, whatever the status. */
+achar_status achar_saved_object_read(achar_saved_object *object, const achar_reader *reader,
+                                     size_t member, achar_error *err);
+
+void achar_saved_object_free(achar_saved_object *object);
+
+/* A dict, one of the standard library's kinds of dict, or an object that was filled like one. */
+bool achar_value_is_mapping(const achar_value *value);
+
+/* A tensor, a storage or an array, as either torch or achar pickles it. */
+bool achar_value_is_tensor(achar_value *value);
+
+/* The entry that a persistent id in one of our archives stands for, or ACHAR_NONE. */
+size_t achar_value_entry(const achar_value *value, const achar_reader *reader);
+
+/* Whether it is a call of a function of achar._rebuild whose name begins so. */
+bool achar_value_is_rebuilt(const achar_value *value, const char *start);
+
+/* The module inside what torch.compile, DataParallel or DistributedDataParallel made, or NULL. */
+achar_value *achar_value_wrapped_module(const achar_value *value);
+
+static inline bool achar_text_starts(achar_text text, const char *start)
+{
+    size_t size = strlen(start);
+    return text.size >= size && (!size || !memcmp(text.data, start, size));
+}
+
+#endif

@@ -1,0 +1,27 @@
+/* The statistics of a tensor's values. A complex number counts as its magnitude. */
+#ifndef ACHAR_OPS_STATS_H
+#define ACHAR_OPS_STATS_H
+
+#include "read/reader.h"
+#include "tensor/numbers.h"
+
+#define ACHAR_MOST_BINS 10
+
+/* Everything after the first three counts is of the finite values, if there are any. */
+typedef struct achar_summary {
+    uint64_t nans, infinities, finite;
+    double min, max, mean, deviation;
+    bool integral; /* then these two are the range, exactly */
+    achar_integer least, greatest;
+
+    /* Bin i holds edges[i] <= x < edges[i + 1], and the last one its upper edge too. */
+    size_t bin_count;
+    double edges[ACHAR_MOST_BINS + 1];
+    uint64_t bins[ACHAR_MOST_BINS];
+} achar_summary;
+
+/* Reads the tensor twice. All is zero for a type that is not numeric. */
+achar_status achar_summarize(const achar_reader *reader, const achar_entry *entry,
+                             achar_summary *summary, achar_meter *meter, achar_error *err);
+
+#endif

@@ -1,0 +1,28 @@
+/* What verifying and reading parts share with the reading of whole members. */
+#ifndef ACHAR_READ_READ_MEMBERS_H
+#define ACHAR_READ_READ_MEMBERS_H
+
+#include "read/reader.h"
+#include "syntax/zip/stream.h"
+
+/* Like achar_read_members, but goes on after damage: sets `faults[i]` to a message for each request
+ * that met some, which the caller frees with achar_free, also after a failure. */
+achar_status achar_survey_members(const achar_reader *reader, const achar_request *requests,
+                                  size_t count, char **faults, achar_meter *meter,
+                                  achar_error *err);
+
+/* Whether each block of the member has a CRC of its own. */
+static inline bool achar_member_has_block_crcs(const achar_member *member)
+{
+    return member->block_crcs || (member->has_crc && member->size <= ACHAR_CRC_BLOCK);
+}
+
+/* Compares a block's CRC with the recorded one, if there is one. */
+achar_status achar_check_block(const achar_member *member, uint64_t block, uint32_t crc,
+                               achar_error *err);
+
+/* Adds the names of the member's tensor and shard to a failure's message. Returns `status`. */
+achar_status achar_blame_member(const achar_reader *reader, size_t member, achar_status status,
+                                achar_error *err);
+
+#endif

@@ -1,0 +1,153 @@
+/* Opening a checkpoint of any format as a tensor table, and reading from it with the checks on.
+ *
+ * Threads may share an open reader, and a forked child may go on using it. A callback runs only on
+ * the thread that called the library. A function that fails leaves its output unspecified. */
+#ifndef ACHAR_READ_READER_H
+#define ACHAR_READ_READER_H
+
+#include "io/input.h"
+#include "io/parallel.h"
+#include "syntax/json/read.h"
+#include "syntax/zip/read.h"
+#include "tensor/table.h"
+
+#define ACHAR_HEAD_SIZE 1024
+
+typedef struct achar_finding {
+    const char *tensor; /* NULL for a member that holds none, such as the pickle */
+    const char *message;
+} achar_finding;
+
+/* A format's `read_index` fills the fields; after that they do not change. */
+typedef struct achar_reader {
+    /* "achar", "npz", "npy", "safetensors", "shards", "distributed", "torch" or "torch-legacy". */
+    const char *format;
+    achar_table table; /* every entry has a name; a bare .npy's is arr_0 */
+
+    /* Members, or ACHAR_NONE. */
+    size_t pickle;
+    size_t modules;
+    const achar_named_member *attachments;
+    size_t attachment_count;
+
+    /* Valid JSON objects; `data` is NULL where the format has none. */
+    achar_text manifest; /* of our archives */
+    achar_text metadata; /* the manifest's, a safetensors file's or a shard index's */
+
+    const char *path; /* NULL unless it was opened by path */
+    achar_input input;
+    uint64_t trailing; /* bytes after an .npy or a legacy torch file, such as a second one */
+    struct achar_reader **shards; /* if there are any, a member's `file` is an index here */
+    size_t shard_count;
+
+    /* For formats: the file's first bytes, followed by zeros, and its directory if it is a ZIP. */
+    unsigned char head[ACHAR_HEAD_SIZE];
+    bool is_zip;
+    achar_zip_directory directory;
+
+    /* Set for repair: a tensor whose bytes are missing is to be marked absent, not refused. */
+    bool salvaging;
+    achar_finding *losses;
+    size_t loss_count, loss_capacity;
+
+    /* Whatever else the format keeps, and how to free it. */
+    void *state;
+    void (*free_state)(void *state);
+
+    achar_map entry_names, member_names;
+    struct achar_cache *cache;
+} achar_reader;
+
+/* Opening reads indexes and headers, and no tensor data. `*reader` is NULL after a failure.
+ * A path is a file, a shard index or a folder of shards. Memory is borrowed. */
+achar_status achar_reader_open_path(achar_reader **reader, const char *path, achar_error *err);
+achar_status achar_reader_open_memory(achar_reader **reader, const void *data, size_t size,
+                                      achar_error *err);
+achar_status achar_reader_open_callback(achar_reader **reader, achar_source callback, uint64_t size,
+                                        achar_error *err);
+
+/* Accepts NULL. */
+void achar_reader_close(achar_reader *reader);
+
+bool achar_reader_has_checksums(const achar_reader *reader);
+
+/* Adds to a salvaging reader's `losses`. `tensor` is NULL, or lives as long as the reader. */
+__attribute__((format(printf, 4, 5))) achar_status achar_reader_note_loss(achar_reader *reader,
+                                                                          const char *tensor,
+                                                                          achar_error *err,
+                                                                          const char *format, ...);
+
+/* The entry with this name or alias, or ACHAR_NONE. */
+size_t achar_reader_find(const achar_reader *reader, const char *name, size_t length);
+
+/* The last ZIP member with this name, or ACHAR_NONE. */
+size_t achar_reader_find_member(const achar_reader *reader, const char *name, size_t length);
+
+/* The member of an attachment, or ACHAR_NONE. */
+size_t achar_reader_find_attachment(const achar_reader *reader, const char *name);
+
+/* Fails for an entry that is absent (ACHAR_E_CORRUPT) or holds Python objects
+ * (ACHAR_E_UNSUPPORTED), with a message that names it. */
+achar_status achar_entry_check_readable(const achar_entry *entry, achar_error *err);
+
+static inline const achar_input *achar_reader_input(const achar_reader *reader,
+                                                    const achar_member *member)
+{
+    if (member->assembled)
+        return member->assembled;
+    return reader->shard_count ? &reader->shards[member->file]->input : &reader->input;
+}
+
+/* Whole members: the fast path. */
+
+typedef struct achar_request {
+    size_t member;
+    void
+        *dst; /* room for achar_member_data_size bytes; NULL to check the member and keep nothing */
+} achar_request;
+
+/* Reads each member's data as it is stored, in any order, and checks its headers and CRC. Needs a
+ * few MiB for each thread. Adds the data's size to the meter's `done`; the caller sets `total`.
+ * Large destinations fill fastest if they come from achar_pages_reserve. */
+achar_status achar_read_members(const achar_reader *reader, const achar_request *requests,
+                                size_t count, achar_meter *meter, achar_error *err);
+
+/* The same for one member, such as a pickle. The caller frees `*data` with achar_free. */
+achar_status achar_read_member(const achar_reader *reader, size_t member, unsigned char **data,
+                               size_t *size, achar_error *err);
+
+/* Parts of tensors. */
+
+/* Our archives have a CRC for each MiB, so any part is checked by reading about that part. Other
+ * ZIP files have one CRC for each member, which leaves a choice when a member is larger. */
+typedef enum achar_checking {
+    ACHAR_CHECK_ALL,    /* the first read of any part goes through the whole member to check it */
+    ACHAR_CHECK_NEARBY, /* a part of such a member goes unchecked */
+} achar_checking;
+
+/* Copies bytes [begin, begin + size) of an entry's logical values in C order, in the byte order of
+ * its dtype. `entry` may be a copy of a table's entry with a narrower view, such as a slice.
+ * Reading a deflated tensor piece after piece inflates it once. */
+achar_status achar_read_values(const achar_reader *reader, const achar_entry *entry, uint64_t begin,
+                               void *dst, size_t size, achar_checking checking, achar_meter *meter,
+                               achar_error *err);
+
+/* A member's data as an address space, read with ACHAR_CHECK_ALL: the source for achar_gather or
+ * for the writer, with an entry's `offset` as the address. It lives as long as the reader. Call
+ * achar_entry_check_expansion before gathering a view from a file. */
+const achar_source *achar_member_source(const achar_reader *reader, size_t member);
+
+/* Fails with ACHAR_E_LIMIT for a view that describes far more bytes than it spans. */
+achar_status achar_entry_check_expansion(const achar_entry *entry, achar_error *err);
+
+/* Mapping. */
+
+/* Whether the member's data lies in a file as it is, so that achar_input_map can serve it. */
+bool achar_member_is_mappable(const achar_reader *reader, size_t member);
+
+/* Where a mappable member's data starts in its file. Checks its headers, but not its CRC. In other
+ * formats than ours, that place may not be aligned for the tensor's type. */
+achar_status achar_member_locate(const achar_reader *reader, size_t member, uint64_t *offset,
+                                 achar_error *err);
+
+#endif

@@ -1,0 +1,34 @@
+/* Checking every checksum and header of an open file. */
+#ifndef ACHAR_READ_VERIFY_H
+#define ACHAR_READ_VERIFY_H
+
+#include "read/reader.h"
+
+/* Indexes and text borrow from the reader and from `arena`. */
+typedef struct achar_verdict {
+    /* For each member of the table, what is wrong with it, or NULL. A tensor is damaged if its
+     * member is. */
+    const char **faults;
+    size_t damaged_members;
+    size_t absent_tensors;
+
+    /* The same for people: each damaged or absent tensor, and then each other damaged member. */
+    achar_finding *findings;
+    size_t finding_count;
+
+    /* Bytes of data that a checksum covers, and bytes for which the format has none. */
+    uint64_t checked_bytes;
+    uint64_t unchecked_bytes;
+    bool has_checksums; /* false if there was only the structure to check */
+
+    achar_arena arena;
+} achar_verdict;
+
+/* Damage goes into the verdict and is not a failure. Sets the meter's `total`. The caller frees the
+ * verdict, whatever the status. */
+achar_status achar_reader_verify(const achar_reader *reader, achar_verdict *verdict,
+                                 achar_meter *meter, achar_error *err);
+
+void achar_verdict_free(achar_verdict *verdict);
+
+#endif

@@ -1,0 +1,244 @@
+#include "syntax/pickle/numpy.h"
+
+#include <inttypes.h>
+
+#include "base/buffer.h"
+#include "base/error.h"
+#include "base/utf8.h"
+#include "syntax/limits.h"
+
+enum {
+    DEEPEST_RECORD = 32
+};
+
+/* The positions in a dtype's state. */
+enum {
+    BYTE_ORDER_AT = 1,
+    SUBARRAY_AT,
+    NAMES_AT,
+    FIELDS_AT,
+    SIZE_AT,
+    METADATA_AT = 8,
+};
+
+static bool is_multiarray_call(const achar_value *value, const char *name)
+{
+    return achar_value_is_call_of(value, "numpy._core.multiarray", name) ||
+           achar_value_is_call_of(value, "numpy.core.multiarray", name);
+}
+
+/* The value that holds the bytes, if `value` stands for bytes; an empty tuple holds none. */
+static const achar_value *bytes_in(const achar_value *value)
+{
+    if (achar_value_is_call_of(value, "_codecs", "encode")) {
+        const achar_value *text = achar_value_argument(value, 0);
+        bool latin = achar_value_spells(achar_value_argument(value, 1), "latin1");
+        return latin && achar_value_is(text, ACHAR_VALUE_STR) ? text : NULL;
+    }
+    if (achar_value_is_call_of(value, "__builtin__", "bytes") && !achar_value_argument(value, 0))
+        return value->object->arguments;
+    bool plain =
+        value && value->kind >= ACHAR_VALUE_OLD_STR && value->kind <= ACHAR_VALUE_BYTEARRAY;
+    return plain ? value : NULL;
+}
+
+bool achar_as_numpy_array(const achar_value *value, achar_pickled_array *array)
+{
+    if (is_multiarray_call(value, "scalar")) {
+        *array = (achar_pickled_array){.dtype = achar_value_argument(value, 0),
+                                       .data = bytes_in(achar_value_argument(value, 1))};
+        return array->data != NULL;
+    }
+    if (is_multiarray_call(value, "_reconstruct")) {
+        const achar_value *state = achar_value_state(value), *fortran = achar_value_item(state, 3);
+        *array = (achar_pickled_array){
+            .shape = achar_value_item(state, 1),
+            .dtype = achar_value_item(state, 2),
+            .fortran = (achar_value_is(fortran, ACHAR_VALUE_BOOL) ||
+                        achar_value_is(fortran, ACHAR_VALUE_INT)) &&
+                       fortran->integer,
+            .data = bytes_in(achar_value_item(state, 4)),
+        };
+    } else if (achar_value_is_call_of(value, "numpy._core.numeric", "_frombuffer") ||
+               achar_value_is_call_of(value, "numpy.core.numeric", "_frombuffer")) {
+        const achar_value *order = achar_value_argument(value, 4);
+        *array = (achar_pickled_array){
+            .data = bytes_in(achar_value_argument(value, 0)),
+            .dtype = achar_value_argument(value, 1),
+            .shape = achar_value_argument(value, 2),
+            .fortran = achar_value_spells(achar_value_argument(value, 3), "F"),
+            .order = achar_value_is(order, ACHAR_VALUE_TUPLE) ? order : NULL,
+        };
+    } else {
+        return false;
+    }
+    return array->data && achar_value_is(array->shape, ACHAR_VALUE_TUPLE);
+}
+
+achar_status achar_pickled_bytes(const achar_value *data, achar_arena *arena, achar_text *bytes,
+                                 achar_error *err)
+{
+    if (data->kind != ACHAR_VALUE_STR) {
+        *bytes = data->kind == ACHAR_VALUE_TUPLE ? achar_text_over("") : data->text;
+        return ACHAR_OK;
+    }
+    char *decoded = achar_arena_array(arena, data->text.size, 1);
+    if (!decoded)
+        return achar_fail_memory(err);
+    size_t size = 0;
+    for (size_t at = 0; at < data->text.size;) {
+        uint32_t character;
+        size_t width = achar_utf8_decode(data->text.data + at, data->text.size - at, &character);
+        if (!width || character > UINT8_MAX)
+            return achar_fail(err, ACHAR_E_CORRUPT, ACHAR_NO_OFFSET, "its bytes are not Latin-1");
+        decoded[size++] = (char)character;
+        at += width;
+    }
+    *bytes = (achar_text){decoded, size};
+    return ACHAR_OK;
+}
+
+/* Spelling a dtype as the descr of an NPY header. Each returns false if the value is malformed. */
+
+static bool put_escaped(achar_buffer *out, const achar_value *value)
+{
+    if (!value || value->kind < ACHAR_VALUE_STR || value->kind > ACHAR_VALUE_BYTES)
+        return false;
+    for (size_t i = 0; i < value->text.size; i++) {
+        unsigned char byte = (unsigned char)value->text.data[i];
+        if (byte < ' ' || byte == '\'' || byte == '\\')
+            achar_buffer_printf(out, "\\x%02x", byte);
+        else
+            achar_buffer_put_byte(out, byte);
+    }
+    return out->size <= ACHAR_LIMIT_NPY_HEADER;
+}
+
+static bool put_simple(achar_buffer *out, const achar_value *dtype, const achar_value *state)
+{
+    achar_buffer_put_byte(out, '\'');
+    if (!put_escaped(out, achar_value_item(state, BYTE_ORDER_AT)) ||
+        !put_escaped(out, achar_value_argument(dtype, 0)))
+        return false;
+    const achar_value *time = achar_value_item(achar_value_item(state, METADATA_AT), 1);
+    const achar_value *unit = bytes_in(achar_value_item(time, 0));
+    const achar_value *multiple = achar_value_item(time, 1);
+    if (unit && unit->kind != ACHAR_VALUE_TUPLE && !achar_text_is(unit->text, "generic")) {
+        achar_buffer_put_byte(out, '[');
+        if (achar_value_is(multiple, ACHAR_VALUE_INT) && multiple->integer != 1)
+            achar_buffer_printf(out, "%" PRId64, multiple->integer);
+        if (!put_escaped(out, unit))
+            return false;
+        achar_buffer_put_byte(out, ']');
+    }
+    achar_buffer_put_byte(out, '\'');
+    return true;
+}
+
+static bool put_descr(achar_buffer *out, const achar_value *dtype, unsigned depth);
+
+static int64_t size_of(const achar_value *dtype)
+{
+    const achar_value *size = achar_value_item(achar_value_state(dtype), SIZE_AT);
+    if (achar_value_is(size, ACHAR_VALUE_INT) && size->integer >= 0)
+        return size->integer;
+    /* A number's size is in its code, such as "f8". */
+    const achar_value *code = achar_value_argument(dtype, 0);
+    int64_t digits = 0;
+    for (size_t i = 1; achar_value_is_text(code) && i < code->text.size && i < 3; i++)
+        digits = digits * 10 + (code->text.data[i] & 0xF);
+    return digits;
+}
+
+static bool put_padding(achar_buffer *out, int64_t end, const achar_value *next)
+{
+    if (!achar_value_is(next, ACHAR_VALUE_INT) || next->integer < end)
+        return false;
+    if (next->integer > end)
+        achar_buffer_printf(out, "('', '|V%" PRId64 "'), ", next->integer - end);
+    return true;
+}
+
+static bool put_field(achar_buffer *out, const achar_value *name, const achar_value *dtype,
+                      unsigned depth)
+{
+    const achar_value *subarray = achar_value_item(achar_value_state(dtype), SUBARRAY_AT);
+    const achar_value *element = achar_value_item(subarray, 0);
+    achar_buffer_put_text(out, "('");
+    if (!put_escaped(out, name))
+        return false;
+    achar_buffer_put_text(out, "', ");
+    if (!put_descr(out, element ? element : dtype, depth + 1))
+        return false;
+    if (element) {
+        const achar_value *shape = achar_value_item(subarray, 1), *size;
+        achar_buffer_put_text(out, ", (");
+        for (size_t i = 0; achar_value_is(size = achar_value_item(shape, i), ACHAR_VALUE_INT); i++)
+            achar_buffer_printf(out, "%" PRId64 ",", size->integer);
+        achar_buffer_put_byte(out, ')');
+    }
+    achar_buffer_put_text(out, "), ");
+    return true;
+}
+
+static bool put_record(achar_buffer *out, const achar_value *state, unsigned depth)
+{
+    const achar_values *fields = achar_value_pairs(achar_value_item(state, FIELDS_AT));
+    const achar_value *names = achar_value_item(state, NAMES_AT), *name;
+    int64_t end = 0;
+    size_t at = 0;
+    achar_buffer_put_byte(out, '[');
+    for (size_t i = 0; (name = achar_value_item(names, i)); i++) {
+        /* The fields come in the order of the names, perhaps with their titles in between. */
+        while (fields && at < fields->count && fields->at[at] != name)
+            at += 2;
+        if (!fields || at == fields->count)
+            return false;
+        const achar_value *dtype = achar_value_item(fields->at[at + 1], 0);
+        const achar_value *offset = achar_value_item(fields->at[at + 1], 1);
+        if (!put_padding(out, end, offset) || !put_field(out, name, dtype, depth) ||
+            __builtin_add_overflow(offset->integer, size_of(dtype), &end))
+            return false;
+    }
+    bool whole = put_padding(out, end, achar_value_item(state, SIZE_AT));
+    achar_buffer_put_byte(out, ']');
+    return whole;
+}
+
+/* A type of another library, such as ml_dtypes.bfloat16, is given by its class. */
+static bool put_foreign(achar_buffer *out, const achar_global *class, int64_t size)
+{
+    achar_buffer_put_text(out, "[('");
+    bool fits = put_escaped(out, &(achar_value){.kind = ACHAR_VALUE_STR, .text = class->name});
+    achar_buffer_printf(out, "', '|V%" PRId64 "')]", size);
+    return fits;
+}
+
+static bool put_descr(achar_buffer *out, const achar_value *dtype, unsigned depth)
+{
+    const achar_value *state = achar_value_state(dtype);
+    if (!achar_value_is_call_of(dtype, "numpy", "dtype") || depth > DEEPEST_RECORD || out->failed)
+        return false;
+    if (achar_value_is(achar_value_item(state, NAMES_AT), ACHAR_VALUE_TUPLE))
+        return put_record(out, state, depth);
+    const achar_value *code = achar_value_argument(dtype, 0);
+    return achar_value_is(code, ACHAR_VALUE_GLOBAL) ? put_foreign(out, code->global, size_of(dtype))
+                                                    : put_simple(out, dtype, state);
+}
+
+achar_status achar_pickled_dtype(const achar_value *value, achar_arena *arena,
+                                 const achar_dtype **dtype, achar_error *err)
+{
+    achar_buffer descr = {0};
+    bool spelled = put_descr(&descr, value, 0);
+    achar_status status;
+    if (descr.failed)
+        status = achar_fail_memory(err);
+    else if (!spelled)
+        status = achar_fail(err, ACHAR_E_UNSUPPORTED, ACHAR_NO_OFFSET,
+                            "its dtype is not one that an NPY header can describe");
+    else
+        status = achar_dtype_from_descr(dtype, arena, (char *)descr.data, descr.size, NULL, err);
+    achar_buffer_free(&descr);
+    return status;
+}

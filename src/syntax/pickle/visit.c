@@ -1,0 +1,393 @@
+#include "syntax/pickle/visit.h"
+
+#include <inttypes.h>
+
+#include "base/error.h"
+#include "base/map.h"
+#include "base/memory.h"
+#include "syntax/limits.h"
+
+enum {
+    BYTES_PER_STEP = 16 /* of a spelled name */
+};
+
+typedef enum progress {
+    UNSEEN,
+    OPEN,     /* on the current path */
+    FINISHED, /* not worth entering again */
+    FRUITFUL,
+} progress;
+
+typedef struct task {
+    achar_site site;
+    bool leaving;
+    uint64_t found_before;
+} task;
+
+typedef struct tasks {
+    task *at;
+    size_t count, capacity;
+} tasks;
+
+struct achar_walk {
+    bool wants_atoms;
+    uint8_t *progress; /* by value id */
+    tasks stack, postponed;
+    bool postponing;
+    uint64_t found, steps, most_steps;
+    bool out_of_memory;
+    achar_arena arena;
+};
+
+static void schedule(achar_walk *walk, task next)
+{
+    tasks *list = next.site.aside && walk->postponing ? &walk->postponed : &walk->stack;
+    task *at = achar_grow(list->at, &list->capacity, list->count + 1, sizeof *at);
+    if (!at) {
+        walk->out_of_memory = true;
+        return;
+    }
+    list->at = at;
+    at[list->count++] = next;
+}
+
+static bool is_wanted(achar_walk *walk, const achar_value *value)
+{
+    return ++walk->steps <= walk->most_steps && value &&
+           (walk->wants_atoms || !achar_value_is_atom(value));
+}
+
+static void descend(achar_walk *walk, achar_site site, achar_value *value, achar_path step)
+{
+    if (!is_wanted(walk, value))
+        return;
+    step.parent = site.path;
+    step.depth = site.path ? site.path->depth + 1 : 1;
+    site.value = value;
+    if ((site.path = achar_arena_copy(&walk->arena, &step, sizeof step)))
+        schedule(walk, (task){.site = site});
+    else
+        walk->out_of_memory = true;
+}
+
+void achar_walk_into(achar_walk *walk, const achar_site *site, achar_value *inner, const char *part)
+{
+    if (part)
+        descend(walk, *site, inner, (achar_path){.part = part});
+    else if (is_wanted(walk, inner))
+        schedule(walk, (task){.site = {inner, site->path, site->aside, site->owned}});
+}
+
+static achar_site set_aside(achar_site site)
+{
+    site.aside = true;
+    return site;
+}
+
+static void enter_items(achar_walk *walk, achar_site site, const achar_values *items)
+{
+    for (uint32_t i = 0; i < items->count; i++)
+        descend(walk, site, items->at[i], (achar_path){.slot = &items->at[i], .position = i});
+}
+
+static void enter_arguments(achar_walk *walk, achar_site site, const achar_object *object)
+{
+    const achar_values *arguments = &object->arguments->items;
+    achar_path step = {.is_argument = object->making != ACHAR_MADE_BY_NEW};
+    for (; step.position < arguments->count; step.position++) {
+        step.slot = &arguments->at[step.position];
+        descend(walk, site, *step.slot, step);
+    }
+}
+
+static void enter_pair(achar_walk *walk, achar_site site, achar_value *mapping, uint32_t position)
+{
+    achar_value **key = &achar_value_pairs(mapping)->at[(size_t)position * 2];
+    descend(walk, site, key[1],
+            (achar_path){.mapping = mapping, .slot = key + 1, .position = position});
+    if (!achar_value_is_atom(*key))
+        descend(walk, set_aside(site), *key,
+                (achar_path){.slot = key, .position = position, .is_key = true});
+}
+
+static uint32_t count_pairs(achar_value *mapping)
+{
+    const achar_values *pairs = achar_value_pairs(mapping);
+    return pairs ? pairs->count / 2 : 0;
+}
+
+static void enter_pairs(achar_walk *walk, achar_site site, achar_value *mapping)
+{
+    for (uint32_t i = 0; i < count_pairs(mapping); i++)
+        enter_pair(walk, site, mapping, i);
+}
+
+/* torch.fx gives them to a function, where other modules have them as their state. */
+static achar_value *attributes_of(const achar_value *value)
+{
+    return achar_value_is_call_of(value, "torch.fx.graph_module", "reduce_graph_module")
+               ? achar_value_argument(value, 0)
+               : achar_value_state(value);
+}
+
+static bool is_module_state(achar_value *state)
+{
+    return achar_value_get(state, "_modules") && achar_value_get(state, "_parameters");
+}
+
+bool achar_value_is_module_of(const achar_value *value, const char *module, const char *name)
+{
+    const achar_value *class =
+        achar_value_is(value, ACHAR_VALUE_OBJECT) ? value->object->callable : NULL;
+    if (achar_value_is(class, ACHAR_VALUE_PERSISTENT))
+        class = achar_value_item(class->persistent_id, 1);
+    return achar_value_is_global(class, module, name);
+}
+
+achar_value *achar_value_compiled_module(const achar_value *value)
+{
+    if (!achar_value_is_module_of(value, "torch._dynamo.eval_frame", "OptimizedModule"))
+        return NULL;
+    achar_value *given = achar_value_argument(value, 0);
+    return given ? given
+                 : achar_value_get(achar_value_get(achar_value_state(value), "_modules"),
+                                   "_orig_mod");
+}
+
+/* Below protocol 4 a set is a call of `set` on a list. */
+static const achar_values *members_of(const achar_value *set)
+{
+    const achar_value *list = achar_value_argument(set, 0);
+    if (achar_value_is(list, ACHAR_VALUE_LIST))
+        return &list->items;
+    return achar_value_is(set, ACHAR_VALUE_SET) ? &set->items : NULL;
+}
+
+static void enter_buffers(achar_walk *walk, achar_site site, achar_value *buffers,
+                          const achar_values *transient)
+{
+    achar_map names = {0};
+    for (size_t i = 0; transient && i < transient->count; i++) {
+        const achar_value *name = transient->at[i];
+        if (!achar_value_is_text(name))
+            continue;
+        walk->steps += 1 + name->text.size / BYTES_PER_STEP;
+        if (walk->steps > walk->most_steps)
+            break;
+        size_t *place = achar_map_place(&names, name->text.data, name->text.size);
+        if (place)
+            *place = i;
+        walk->out_of_memory |= !place;
+    }
+    for (uint32_t i = 0; i < count_pairs(buffers) && walk->steps <= walk->most_steps; i++) {
+        const achar_value *name = achar_value_pairs(buffers)->at[(size_t)i * 2];
+        achar_text text = achar_value_is_text(name) ? name->text : achar_text_over("");
+        walk->steps += text.size / BYTES_PER_STEP;
+        bool kept = achar_map_get(&names, text.data, text.size) == ACHAR_NONE;
+        enter_pair(walk, kept ? site : set_aside(site), buffers, i);
+    }
+    achar_map_free(&names);
+}
+
+static void enter_module(achar_walk *walk, achar_site site, achar_value *state)
+{
+    achar_site owner = site;
+    owner.owned = true;
+    enter_pairs(walk, owner, achar_value_get(state, "_parameters"));
+    enter_buffers(walk, owner, achar_value_get(state, "_buffers"),
+                  members_of(achar_value_get(state, "_non_persistent_buffers_set")));
+    enter_pairs(walk, site, achar_value_get(state, "_modules"));
+    for (uint32_t i = 0; i < count_pairs(state); i++) {
+        const achar_value *key = achar_value_pairs(state)->at[(size_t)i * 2];
+        if (!achar_value_spells(key, "_parameters") && !achar_value_spells(key, "_buffers") &&
+            !achar_value_spells(key, "_modules"))
+            enter_pair(walk, set_aside(site), state, i);
+    }
+}
+
+static bool is_dict_or_none(const achar_value *value)
+{
+    return achar_value_is(value, ACHAR_VALUE_DICT) || achar_value_is(value, ACHAR_VALUE_NONE);
+}
+
+static void enter_state(achar_walk *walk, achar_site site, achar_value *state)
+{
+    achar_value *attributes = achar_value_item(state, 0), *slots = achar_value_item(state, 1);
+    if (is_dict_or_none(attributes) && is_dict_or_none(slots) && state->items.count == 2) {
+        enter_pairs(walk, site, attributes);
+        enter_pairs(walk, site, slots);
+    } else {
+        achar_walk_into(walk, &site, state, NULL);
+    }
+}
+
+/* A dict whose keys can be used as attributes may hold each item in both places. */
+static bool mirrors(achar_value *state, achar_value *mapping)
+{
+    return count_pairs(state) && count_pairs(state) == count_pairs(mapping) &&
+           achar_value_pairs(state)->at[0] == achar_value_pairs(mapping)->at[0];
+}
+
+static void enter_object(achar_walk *walk, achar_site site)
+{
+    achar_object *object = site.value->object;
+    /* What a container class is given reads as its own contents. */
+    achar_value *first = achar_value_argument(site.value, 0);
+    if (object->arguments->items.count == 1 &&
+        (first->kind == ACHAR_VALUE_DICT || first->kind == ACHAR_VALUE_LIST))
+        achar_walk_into(walk, &site, first, NULL);
+    else
+        enter_arguments(walk, site, object);
+    achar_walk_into(walk, &site, object->keywords, NULL);
+    enter_items(walk, site, &object->items);
+    enter_pairs(walk, site, site.value);
+    for (size_t i = 0; i < object->states.count; i++) {
+        achar_value *state = object->states.at[i];
+        enter_state(walk, mirrors(state, site.value) ? set_aside(site) : site, state);
+    }
+    for (size_t i = 0; i < object->effects.count; i++)
+        enter_state(walk, site, achar_value_argument(object->effects.at[i], 1));
+}
+
+bool achar_walk_enter(achar_walk *walk, const achar_site *site)
+{
+    achar_value *value = site->value;
+    if (value->kind < ACHAR_VALUE_TUPLE)
+        return false;
+    uint8_t *seen = &walk->progress[value->id];
+    if (*seen != UNSEEN && (*seen != FRUITFUL || site->aside))
+        return false;
+    achar_value *attributes = attributes_of(value);
+    walk->steps += count_pairs(attributes);
+    achar_value *compiled = achar_value_compiled_module(value);
+    bool is_module = compiled || is_module_state(attributes);
+    if (compiled)
+        achar_walk_into(walk, site, compiled, "_orig_mod");
+    else if (is_module)
+        enter_module(walk, *site, attributes);
+    else if (value->kind == ACHAR_VALUE_OBJECT)
+        enter_object(walk, *site);
+    else if (value->kind == ACHAR_VALUE_DICT)
+        enter_pairs(walk, *site, value);
+    else
+        enter_items(walk, *site, &value->items);
+
+    bool repeats = is_module || value->kind != ACHAR_VALUE_OBJECT || value->object->pairs.count;
+    *seen = repeats ? OPEN : FINISHED;
+    if (repeats)
+        schedule(walk, (task){.site.value = value, .leaving = true, .found_before = walk->found});
+    return true;
+}
+
+bool achar_walk_spend(achar_walk *walk, size_t size)
+{
+    walk->steps += 1 + size / BYTES_PER_STEP;
+    return walk->steps <= walk->most_steps;
+}
+
+achar_value *achar_walk_get(achar_walk *walk, achar_value *mapping, const char *key)
+{
+    walk->steps += count_pairs(mapping);
+    return achar_value_get(mapping, key);
+}
+
+void achar_walk_found(achar_walk *walk)
+{
+    walk->found++;
+}
+
+static void reverse_bytes(achar_buffer *buffer, size_t first)
+{
+    for (size_t end = buffer->failed ? 0 : buffer->size; first + 1 < end; first++, end--) {
+        unsigned char byte = buffer->data[first];
+        buffer->data[first] = buffer->data[end - 1];
+        buffer->data[end - 1] = byte;
+    }
+}
+
+static void put_step(achar_buffer *name, const achar_path *step)
+{
+    const achar_value *key = step->mapping ? step->slot[-1] : NULL;
+    if (step->part)
+        achar_buffer_put_text(name, step->part);
+    else if (achar_value_is_text(key))
+        achar_buffer_put(name, key->text.data, key->text.size);
+    else if (achar_value_is(key, ACHAR_VALUE_INT))
+        achar_buffer_printf(name, "%" PRId64, key->integer);
+    else
+        achar_buffer_put_decimal(name, step->position);
+}
+
+void achar_walk_spell(achar_walk *walk, const achar_path *path, achar_buffer *name)
+{
+    /* The steps come last first, so each is written backwards and then the whole is turned. */
+    name->size = 0;
+    for (; path && walk->steps <= walk->most_steps; path = path->parent) {
+        size_t start = name->size;
+        put_step(name, path);
+        reverse_bytes(name, start);
+        if (path->parent)
+            achar_buffer_put_byte(name, '.');
+        walk->steps += 1 + (name->size - start) / BYTES_PER_STEP;
+    }
+    reverse_bytes(name, 0);
+    walk->out_of_memory |= !achar_buffer_text(name);
+}
+
+/* Tasks are scheduled in the order in which they are due, and taken from the end. */
+static void reverse_tasks(tasks *list, size_t first)
+{
+    for (size_t end = list->count; first + 1 < end; first++, end--) {
+        task swapped = list->at[first];
+        list->at[first] = list->at[end - 1];
+        list->at[end - 1] = swapped;
+    }
+}
+
+static achar_status drain(achar_walk *walk, achar_visitor visit, void *context, achar_error *err)
+{
+    while (walk->stack.count && !walk->out_of_memory) {
+        task next = walk->stack.at[--walk->stack.count];
+        if (next.leaving) {
+            walk->progress[next.site.value->id] =
+                walk->found > next.found_before ? FRUITFUL : FINISHED;
+            continue;
+        }
+        size_t first = walk->stack.count;
+        achar_status status = visit(walk, &next.site, context, err);
+        if (walk->steps > walk->most_steps)
+            return achar_fail(err, ACHAR_E_LIMIT, ACHAR_NO_OFFSET,
+                              "the pickle's shared references expand past the limit of %" PRIu64
+                              " steps",
+                              walk->most_steps);
+        if (status != ACHAR_OK)
+            return status;
+        reverse_tasks(&walk->stack, first);
+    }
+    return walk->out_of_memory ? achar_fail_memory(err) : ACHAR_OK;
+}
+
+achar_status achar_pickle_walk(const achar_pickle *pickle, bool wants_atoms, achar_visitor visit,
+                               void *context, achar_error *err)
+{
+    achar_walk walk = {
+        .wants_atoms = wants_atoms,
+        .progress = achar_alloc_array(pickle->value_count, 1),
+        .postponing = true,
+        .most_steps =
+            ACHAR_LIMIT_PATH_STEPS_FLOOR + (uint64_t)pickle->size * ACHAR_LIMIT_PATH_STEPS,
+    };
+    walk.out_of_memory = !walk.progress;
+    achar_walk_into(&walk, &(achar_site){0}, pickle->root, NULL);
+    achar_status status = drain(&walk, visit, context, err);
+    walk.postponing = false;
+    for (size_t i = 0; i < walk.postponed.count && status == ACHAR_OK; i++) {
+        schedule(&walk, walk.postponed.at[i]);
+        status = drain(&walk, visit, context, err);
+    }
+    achar_free(walk.progress);
+    achar_free(walk.stack.at);
+    achar_free(walk.postponed.at);
+    achar_arena_free(&walk.arena);
+    return status;
+}

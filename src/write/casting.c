@@ -1,0 +1,121 @@
+#include "write/casting.h"
+
+#include <string.h>
+
+#include "base/checked.h"
+#include "base/error.h"
+#include "tensor/numbers.h"
+
+enum {
+    BATCH = 8192,
+    WIDEST_REAL = 8,
+};
+
+/* Its address space is the values of `view`, in C order and in the new type. */
+typedef struct cast_source {
+    achar_source source;
+    achar_view view;
+    const achar_source *inner;
+    uint64_t address;
+    const achar_dtype *to;
+} cast_source;
+
+static achar_status read_cast(void *context, uint64_t address, void *dst, size_t size,
+                              achar_error *err)
+{
+    const cast_source *cast = context;
+    uint64_t from_size = cast->view.dtype->size, to_size = cast->to->size;
+    unsigned char *before = achar_alloc((size_t)2 * BATCH * WIDEST_REAL);
+    if (!before)
+        return achar_fail_memory(err);
+    unsigned char *after = before + BATCH * WIDEST_REAL;
+    achar_status status = ACHAR_OK;
+    for (size_t done = 0, length; done < size; done += length) {
+        uint64_t first = (address + done) / to_size, skipped = (address + done) % to_size;
+        size_t count = achar_min(BATCH, achar_divide_up(skipped + size - done, to_size));
+        status = achar_gather(&cast->view, cast->inner, cast->address, first * from_size, before,
+                              count * from_size, err);
+        if (status != ACHAR_OK)
+            break;
+        achar_cast(cast->view.dtype, before, cast->to, after, count);
+        length = achar_min(count * to_size - skipped, size - done);
+        memcpy((unsigned char *)dst + done, after + skipped, length);
+    }
+    achar_free(before);
+    return status;
+}
+
+static cast_source *new_source(achar_casting *casting, const achar_tensor *tensor)
+{
+    cast_source *cast = achar_arena_array(&casting->arena, 1, sizeof *cast);
+    if (cast)
+        *cast = (cast_source){.source = {read_cast, cast},
+                              .view = tensor->view,
+                              .inner = tensor->source,
+                              .address = tensor->address,
+                              .to = casting->to};
+    return cast;
+}
+
+/* One source for all the tensors whose elements lie on the same grid as this one's. */
+static const cast_source *grid_source(achar_casting *casting, const achar_tensor *tensor)
+{
+    static const uint64_t endless = INT64_MAX / WIDEST_REAL;
+    const achar_view *view = &tensor->view;
+    /* The map's key, whose first field is also the stride of the source's view. */
+    int64_t grid[] = {(int64_t)view->dtype->size,
+                      view->dtype->type,
+                      (intptr_t)tensor->source,
+                      (int64_t)(tensor->address % view->dtype->size),
+                      view->neg,
+                      view->swapped};
+    size_t known = achar_map_get(&casting->sources, grid, sizeof grid);
+    if (known != ACHAR_NONE)
+        return (const cast_source *)known;
+    const int64_t *key = achar_arena_copy(&casting->arena, grid, sizeof grid);
+    cast_source *cast = key ? new_source(casting, tensor) : NULL;
+    size_t *place = cast ? achar_map_place(&casting->sources, key, sizeof grid) : NULL;
+    if (!place)
+        return NULL;
+    cast->view.ndim = 1;
+    cast->view.shape = &endless;
+    cast->view.strides = key;
+    cast->address %= view->dtype->size;
+    *place = (uintptr_t)cast;
+    return cast;
+}
+
+bool achar_casting_changes(const achar_casting *casting, const achar_dtype *dtype)
+{
+    return casting->to && achar_can_cast(dtype) && dtype->type != casting->to->type;
+}
+
+bool achar_casting_apply(achar_casting *casting, achar_tensor *tensor)
+{
+    achar_view *view = &tensor->view;
+    if (!achar_casting_changes(casting, view->dtype))
+        return true;
+    achar_view_make_little_endian(view);
+    int64_t from_size = (int64_t)view->dtype->size, to_size = (int64_t)casting->to->size;
+    int64_t *strides = achar_arena_array(&casting->arena, view->ndim, sizeof *strides);
+    if (!strides)
+        return false;
+    bool on_grid = true; /* a field of a record is not */
+    for (size_t i = 0; i < view->ndim; i++)
+        on_grid &= view->strides[i] % from_size == 0 &&
+                   achar_mul(view->strides[i] / from_size, to_size, &strides[i]);
+    const cast_source *cast = on_grid ? grid_source(casting, tensor) : new_source(casting, tensor);
+    if (!cast)
+        return false;
+    *view = (achar_view){
+        .dtype = casting->to, .ndim = view->ndim, .shape = view->shape, .strides = strides};
+    tensor->source = &cast->source;
+    tensor->address = on_grid ? tensor->address / (uint64_t)from_size * (uint64_t)to_size : 0;
+    return on_grid || achar_dense_strides(view, NULL, false, strides);
+}
+
+void achar_casting_free(achar_casting *casting)
+{
+    achar_map_free(&casting->sources);
+    achar_arena_free(&casting->arena);
+}
