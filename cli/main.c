@@ -5,9 +5,9 @@
 
 #include "achar.h"
 #include "base/checked.h"
-#include "command.h"
-#include "print.h"
-#include "progress.h"
+#include "support/command.h"
+#include "support/print.h"
+#include "support/progress.h"
 
 static const cli_command *const commands[] = {
     &cli_ls, &cli_info, &cli_show, &cli_verify, &cli_diff, &cli_convert, &cli_repair,

@@ -1,4 +1,4 @@
-#include "progress.h"
+#include "support/progress.h"
 
 #include <signal.h>
 #include <stdio.h>
@@ -6,7 +6,7 @@
 #include <unistd.h>
 
 #include "base/checked.h"
-#include "print.h"
+#include "support/print.h"
 
 static const char FULL[] = "##############################";
 static const int stopping_signals[] = {SIGINT, SIGTERM, SIGHUP};

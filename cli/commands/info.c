@@ -1,10 +1,10 @@
 #include <inttypes.h>
 
 #include "base/checked.h"
-#include "command.h"
-#include "input.h"
 #include "ops/object_info.h"
-#include "print.h"
+#include "support/command.h"
+#include "support/input.h"
+#include "support/print.h"
 #include "syntax/json/write.h"
 
 enum {

@@ -2,10 +2,10 @@
 
 #include <inttypes.h>
 
-#include "command.h"
-#include "findings.h"
-#include "print.h"
-#include "progress.h"
+#include "support/command.h"
+#include "support/findings.h"
+#include "support/print.h"
+#include "support/progress.h"
 
 static void print_json(const char *format, const achar_verdict *verdict)
 {

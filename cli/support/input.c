@@ -1,7 +1,7 @@
-#include "input.h"
+#include "support/input.h"
 
-#include "command.h"
-#include "print.h"
+#include "support/command.h"
+#include "support/print.h"
 
 int cli_open(cli_input *input, const char *path)
 {

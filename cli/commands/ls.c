@@ -1,9 +1,9 @@
 #include <inttypes.h>
 
 #include "base/checked.h"
-#include "command.h"
-#include "input.h"
-#include "print.h"
+#include "support/command.h"
+#include "support/input.h"
+#include "support/print.h"
 #include "syntax/json/write.h"
 
 enum {

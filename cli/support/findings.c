@@ -1,4 +1,4 @@
-#include "findings.h"
+#include "support/findings.h"
 
 #include "syntax/json/write.h"
 

@@ -1,4 +1,4 @@
-#include "elements.h"
+#include "support/elements.h"
 
 #include <inttypes.h>
 #include <math.h>

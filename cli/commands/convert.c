@@ -6,12 +6,12 @@
 
 #include "base/checked.h"
 #include "base/error_context.h"
-#include "command.h"
-#include "input.h"
 #include "ops/object_info.h"
-#include "output.h"
-#include "print.h"
-#include "progress.h"
+#include "support/command.h"
+#include "support/input.h"
+#include "support/output.h"
+#include "support/print.h"
+#include "support/progress.h"
 #include "syntax/json/write.h"
 #include "tensor/numbers.h"
 

@@ -1,13 +1,13 @@
 #include "ops/repair/repair.h"
 
 #include "base/error_context.h"
-#include "command.h"
-#include "findings.h"
-#include "input.h"
 #include "ops/convert/convert.h"
-#include "output.h"
-#include "print.h"
-#include "progress.h"
+#include "support/command.h"
+#include "support/findings.h"
+#include "support/input.h"
+#include "support/output.h"
+#include "support/print.h"
+#include "support/progress.h"
 
 static achar_target target_for(const char *path, const achar_reader *reader)
 {

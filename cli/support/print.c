@@ -1,4 +1,4 @@
-#include "print.h"
+#include "support/print.h"
 
 #include <errno.h>
 #include <inttypes.h>
@@ -9,7 +9,7 @@
 
 #include "base/checked.h"
 #include "base/utf8.h"
-#include "command.h"
+#include "support/command.h"
 #include "syntax/json/write.h"
 
 static bool ran_out_of_memory;

@@ -3,13 +3,13 @@
 
 #include "base/checked.h"
 #include "base/error.h"
-#include "command.h"
-#include "elements.h"
-#include "input.h"
 #include "ops/stats.h"
-#include "print.h"
-#include "progress.h"
 #include "read/element_iter.h"
+#include "support/command.h"
+#include "support/elements.h"
+#include "support/input.h"
+#include "support/print.h"
+#include "support/progress.h"
 #include "syntax/json/write.h"
 
 enum {

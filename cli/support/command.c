@@ -1,12 +1,12 @@
 /* A command's options and help. */
-#include "command.h"
+#include "support/command.h"
 
 #include <getopt.h>
 #include <stdio.h>
 #include <string.h>
 
 #include "base/memory.h"
-#include "print.h"
+#include "support/print.h"
 
 enum {
     FIRST_OPTION = 256, /* past every short option */

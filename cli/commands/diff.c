@@ -5,10 +5,10 @@
 #include <stdlib.h>
 
 #include "base/checked.h"
-#include "command.h"
-#include "input.h"
-#include "print.h"
-#include "progress.h"
+#include "support/command.h"
+#include "support/input.h"
+#include "support/print.h"
+#include "support/progress.h"
 #include "syntax/json/write.h"
 #include "syntax/pickle/json.h"
 
