@@ -27,14 +27,14 @@ extensions = {
   'loader': files(
     'loader/arenas.c',
     'loader/containers.c',
-    'loader/keys.c',
+    'loader/key_budget.c',
+    'loader/list_imports.c',
     'loader/machine.c',
     'loader/memo.c',
     'loader/module.c',
     'loader/objects.c',
     'loader/run.c',
     'loader/scalars.c',
-    'loader/survey.c',
   ),
   'walk': files(
     'walk/buffers.c',

@@ -5,7 +5,7 @@
 #ifndef ACHAR_EXT_ARCHIVE_CALL_H
 #define ACHAR_EXT_ARCHIVE_CALL_H
 
-#include "compat.h"
+#include "common/compat.h"
 
 #include "io/output.h"
 #include "tensor/view.h"

@@ -2,7 +2,7 @@
 #ifndef ACHAR_EXT_ARCHIVE_MODULE_H
 #define ACHAR_EXT_ARCHIVE_MODULE_H
 
-#include "compat.h"
+#include "common/compat.h"
 
 typedef struct module_state {
     PyTypeObject *block_type;

@@ -3,7 +3,7 @@
  * _reducers/functions.py holds the rules. Once it has saved one function of some code, it leaves
  * a plan, and this repeats its answer for the others. Whatever a plan does not settle goes back.
  */
-#include "compat.h"
+#include "common/compat.h"
 
 #include <stdbool.h>
 

@@ -5,7 +5,7 @@
 #ifndef ACHAR_DIGEST_GRAPH_H
 #define ACHAR_DIGEST_GRAPH_H
 
-#include "array.h"
+#include "common/array.h"
 
 /* These letters are hashed, and so can never change. */
 typedef enum {

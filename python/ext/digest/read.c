@@ -2,7 +2,7 @@
 #include "graph.h"
 
 #include "base/cursor.h"
-#include "digest_marks.h"
+#include "common/digest_marks.h"
 #include "syntax/pickle/opcodes.h"
 
 #include <math.h>

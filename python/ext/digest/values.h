@@ -2,7 +2,7 @@
 #ifndef ACHAR_DIGEST_VALUES_H
 #define ACHAR_DIGEST_VALUES_H
 
-#include "compat.h"
+#include "common/compat.h"
 
 /* digest.pyi states its contract. */
 PyObject *read_values(PyObject *module, PyObject *args);

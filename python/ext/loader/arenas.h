@@ -2,7 +2,7 @@
 #ifndef ACHAR_LOADER_ARENAS_H
 #define ACHAR_LOADER_ARENAS_H
 
-#include "compat.h"
+#include "common/compat.h"
 
 #include <stdbool.h>
 

@@ -5,7 +5,7 @@
 #ifndef ACHAR_LOADER_MACHINE_H
 #define ACHAR_LOADER_MACHINE_H
 
-#include "keys.h"
+#include "key_budget.h"
 #include "module.h"
 
 #include "syntax/pickle/opcodes.h"

@@ -1,7 +1,7 @@
 /* achar._native.loader. Its stub, loader.pyi, documents the functions. */
 #include "arenas.h"
+#include "list_imports.h"
 #include "machine.h"
-#include "survey.h"
 
 /* From this size on, a load makes so many objects that collections and page faults would take much
  * of its time. */

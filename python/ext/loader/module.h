@@ -2,7 +2,7 @@
 #ifndef ACHAR_LOADER_MODULE_H
 #define ACHAR_LOADER_MODULE_H
 
-#include "compat.h"
+#include "common/compat.h"
 
 /* The attributes that the loader looks up: on objects first, then on its host. */
 /* clang-format off */

@@ -4,7 +4,7 @@
 
 #include "walk.h"
 
-#include "digest_marks.h"
+#include "common/digest_marks.h"
 #include "syntax/pickle/opcodes.h"
 
 /* Writes `opcode`, then the low `width` bytes of `argument`. */

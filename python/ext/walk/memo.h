@@ -2,7 +2,7 @@
 #ifndef ACHAR_WALK_MEMO_H
 #define ACHAR_WALK_MEMO_H
 
-#include "array.h"
+#include "common/array.h"
 
 typedef struct {
     PyObject *obj;

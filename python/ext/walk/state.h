@@ -2,7 +2,7 @@
 #ifndef ACHAR_WALK_STATE_H
 #define ACHAR_WALK_STATE_H
 
-#include "compat.h"
+#include "common/compat.h"
 
 #include <stdbool.h>
 #include <stddef.h>

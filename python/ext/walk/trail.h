@@ -5,7 +5,7 @@
 #ifndef ACHAR_WALK_TRAIL_H
 #define ACHAR_WALK_TRAIL_H
 
-#include "array.h"
+#include "common/array.h"
 #include "terms.h"
 
 /* How a reference reads in a path. */

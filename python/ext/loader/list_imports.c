@@ -1,7 +1,7 @@
 /* STACK_GLOBAL takes its names from the stack, where every pickler puts them just before it. So
  * the survey follows only the top two objects, and of those only strings. A name that a stream
  * hides in some other way is missed here, and meets the gate when the stream runs. */
-#include "survey.h"
+#include "list_imports.h"
 
 #include "machine.h"
 

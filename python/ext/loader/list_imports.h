@@ -1,6 +1,6 @@
 /* Lists the names in a pickle without running any of it. */
-#ifndef ACHAR_LOADER_SURVEY_H
-#define ACHAR_LOADER_SURVEY_H
+#ifndef ACHAR_LOADER_LIST_IMPORTS_H
+#define ACHAR_LOADER_LIST_IMPORTS_H
 
 #include "module.h"
 

@@ -3,10 +3,10 @@
  * Python hashes a tuple by recursion and remembers nothing, so a deep one overflows the C stack
  * and one that shares its parts takes forever. Numbers hash predictably, so a stream can also make
  * all its keys collide. */
-#ifndef ACHAR_LOADER_KEYS_H
-#define ACHAR_LOADER_KEYS_H
+#ifndef ACHAR_LOADER_KEY_BUDGET_H
+#define ACHAR_LOADER_KEY_BUDGET_H
 
-#include "compat.h"
+#include "common/compat.h"
 
 #include <stdbool.h>
 #include <stdint.h>

@@ -1,4 +1,4 @@
-#include "keys.h"
+#include "key_budget.h"
 
 enum {
     DEEPEST_KEY = 100,
