@@ -26,12 +26,6 @@ achar_status achar_format_refuse(const achar_reader *reader, achar_error *err);
 /* Where text would start in `head`: after a UTF-8 byte order mark and white space. */
 size_t achar_head_text_start(const achar_reader *reader);
 
-static inline bool achar_ends_with(const char *text, const char *ending)
-{
-    size_t length = strlen(text), size = strlen(ending);
-    return length >= size && memcmp(text + length - size, ending, size) == 0;
-}
-
 /* Reads the text at `offset` into the table's arena, if it is no longer than `limit`. */
 achar_status achar_reader_keep_text(achar_reader *reader, uint64_t offset, uint64_t size,
                                     uint64_t limit, const char *what, achar_text *text,

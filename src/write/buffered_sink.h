@@ -3,7 +3,8 @@
 #define ACHAR_WRITE_BUFFERED_SINK_H
 
 #include "base/buffer.h"
-#include "formats/achar/writer.h"
+#include "io/output.h"
+#include "tensor/tensor.h"
 
 /* Start from {.sink = ..., .meter = ...}. Headers are appended straight to `pending`. */
 typedef struct achar_spool {

@@ -2,7 +2,7 @@
 #ifndef ACHAR_WRITE_CASTING_H
 #define ACHAR_WRITE_CASTING_H
 
-#include "formats/achar/writer.h"
+#include "tensor/tensor.h"
 
 typedef struct achar_casting {
     const achar_dtype *to; /* NULL changes nothing */

@@ -2,11 +2,11 @@
 #ifndef ACHAR_FORMATS_ACHAR_CONSTANTS_H
 #define ACHAR_FORMATS_ACHAR_CONSTANTS_H
 
+#include "syntax/npz.h"
+
 #define ACHAR_FORMAT_VERSION 1
-#define ACHAR_DATA_ALIGNMENT 64
 #define ACHAR_MAX_NAME 1024
 
-#define ACHAR_MEMBER_SUFFIX ".npy"
 #define ACHAR_OWN_PREFIX "__achar__/"
 #define ACHAR_MANIFEST_MEMBER ACHAR_OWN_PREFIX "manifest.npy"
 #define ACHAR_PICKLE_MEMBER ACHAR_OWN_PREFIX "pickle.npy"

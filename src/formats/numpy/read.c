@@ -4,8 +4,8 @@
 #include "base/checked.h"
 #include "base/error.h"
 #include "base/error_context.h"
-#include "formats/achar/constants.h"
 #include "syntax/npy/read.h"
+#include "syntax/npz.h"
 
 static achar_status add_array(achar_table *table, const char *name, size_t member,
                               const achar_npy_header *header, achar_error *err)

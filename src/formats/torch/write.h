@@ -2,7 +2,8 @@
 #ifndef ACHAR_FORMATS_TORCH_WRITE_H
 #define ACHAR_FORMATS_TORCH_WRITE_H
 
-#include "formats/achar/writer.h"
+#include "io/output.h"
+#include "tensor/tensor.h"
 
 typedef struct achar_torch_contents {
     achar_bytes pickle;

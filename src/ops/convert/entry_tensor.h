@@ -2,8 +2,8 @@
 #ifndef ACHAR_OPS_CONVERT_ENTRY_TENSOR_H
 #define ACHAR_OPS_CONVERT_ENTRY_TENSOR_H
 
-#include "formats/achar/writer.h"
 #include "read/reader.h"
+#include "tensor/tensor.h"
 
 /* Borrows from the reader, and has no names yet. */
 static inline achar_tensor achar_entry_tensor(const achar_reader *reader, const achar_entry *entry)

@@ -2,6 +2,7 @@
 #include "base/checked.h"
 #include "base/error.h"
 #include "formats/achar/constants.h"
+#include "formats/achar/writer.h"
 #include "ops/convert/entry_tensor.h"
 #include "ops/convert/rewrite.h"
 #include "ops/saved_object.h"

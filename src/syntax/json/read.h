@@ -13,22 +13,9 @@
 #ifndef ACHAR_SYNTAX_JSON_READ_H
 #define ACHAR_SYNTAX_JSON_READ_H
 
-#include <stdbool.h>
-#include <string.h>
-
 #include "achar.h"
 #include "base/arena.h"
-
-/* Borrowed, and not followed by a NUL. */
-typedef struct achar_text {
-    const char *data;
-    size_t size;
-} achar_text;
-
-static inline bool achar_text_is(achar_text text, const char *word)
-{
-    return text.size == strlen(word) && (!text.size || !memcmp(text.data, word, text.size));
-}
+#include "base/text.h"
 
 typedef enum achar_json_kind {
     ACHAR_JSON_INVALID,

@@ -3,7 +3,7 @@
 #include <string.h>
 
 #include "base/cursor.h"
-#include "formats/achar/constants.h"
+#include "syntax/npz.h"
 
 enum {
     MAGIC_SIZE = 8,

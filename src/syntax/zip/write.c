@@ -3,7 +3,7 @@
 #include <string.h>
 
 #include "base/checked.h"
-#include "formats/achar/constants.h"
+#include "syntax/npz.h"
 
 enum {
     LOCAL_HEADER_SIZE = 30,
