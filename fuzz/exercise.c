@@ -2,6 +2,7 @@
 
 #include "base/checked.h"
 #include "base/crc32.h"
+#include "formats/open.h"
 #include "formats/torch/read.h"
 #include "fuzz.h"
 #include "ops/convert/convert.h"

@@ -3,9 +3,9 @@
 
 #include "base/checked.h"
 #include "formats/achar/constants.h"
+#include "formats/open.h"
 #include "formats/sharded/shard_index.h"
 #include "fuzz.h"
-#include "read/format.h"
 #include "syntax/json/write.h"
 #include "syntax/npy/write.h"
 

@@ -2,6 +2,7 @@
 
 #include <inttypes.h>
 
+#include "formats/open.h"
 #include "support/command.h"
 #include "support/findings.h"
 #include "support/print.h"

@@ -1,5 +1,6 @@
 #include "support/input.h"
 
+#include "formats/open.h"
 #include "support/command.h"
 #include "support/print.h"
 

@@ -4,6 +4,7 @@
 #include "base/checked.h"
 #include "base/error.h"
 #include "base/memory.h"
+#include "formats/open.h"
 #include "read/verify.h"
 
 /* Where the first version of achar_tensor_info ends. */

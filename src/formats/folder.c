@@ -1,5 +1,5 @@
 /* Choosing the file that stands for a model's folder. */
-#include "read/format.h"
+#include "formats/open.h"
 
 #include <dirent.h>
 #include <errno.h>

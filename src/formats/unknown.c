@@ -1,5 +1,5 @@
 /* Saying what a file is when it is no checkpoint that we read. */
-#include "read/format.h"
+#include "formats/open.h"
 
 #include <inttypes.h>
 #include <strings.h>

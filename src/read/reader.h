@@ -1,4 +1,5 @@
-/* Opening a checkpoint of any format as a tensor table, and reading from it with the checks on.
+/* An open checkpoint of any format as a tensor table, and reading from it with the checks on.
+ * formats/open.h opens one.
  *
  * Threads may share an open reader, and a forked child may go on using it. A callback runs only on
  * the thread that called the library. A function that fails leaves its output unspecified. */
@@ -45,6 +46,11 @@ typedef struct achar_reader {
     bool is_zip;
     achar_zip_directory directory;
 
+    /* Opens a file that an index names. The folder is the one in the index's path as given, even if
+     * the index is a symlink. It is a pointer because only the layer above knows every format. */
+    achar_status (*open_shard)(struct achar_reader **shard, const char *index_path,
+                               const char *file, achar_error *err);
+
     /* Set for repair: a tensor whose bytes are missing is to be marked absent, not refused. */
     bool salvaging;
     achar_finding *losses;
@@ -57,14 +63,6 @@ typedef struct achar_reader {
     achar_map entry_names, member_names;
     struct achar_cache *cache;
 } achar_reader;
-
-/* Opening reads indexes and headers, and no tensor data. `*reader` is NULL after a failure.
- * A path is a file, a shard index or a folder of shards. Memory is borrowed. */
-achar_status achar_reader_open_path(achar_reader **reader, const char *path, achar_error *err);
-achar_status achar_reader_open_memory(achar_reader **reader, const void *data, size_t size,
-                                      achar_error *err);
-achar_status achar_reader_open_callback(achar_reader **reader, achar_source callback, uint64_t size,
-                                        achar_error *err);
 
 /* Accepts NULL. */
 void achar_reader_close(achar_reader *reader);

@@ -6,6 +6,7 @@
 #include "base/error.h"
 #include "check.h"
 #include "formats/achar/writer.h"
+#include "formats/open.h"
 #include "read/verify.h"
 
 /* Makes an empty folder the current one, and removes it when the test ends. */

@@ -3,6 +3,7 @@
 #include "base/error.h"
 #include "call.h"
 #include "entry.h"
+#include "formats/open.h"
 #include "formats/torch/pickle.h"
 #include "formats/torch/read.h"
 #include "read/verify.h"

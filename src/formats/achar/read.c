@@ -1,6 +1,6 @@
 /* Our own archives, held to every rule of docs/format.md. Opening checks the directory against the
  * manifest; a tensor's local and NPY headers are checked when it is read. */
-#include "read/format.h"
+#include "formats/achar/read.h"
 
 #include <inttypes.h>
 

@@ -1,5 +1,5 @@
 /* NumPy's own files: .npy, and .npz with stored or deflated members. */
-#include "read/format.h"
+#include "formats/numpy/read.h"
 
 #include "base/checked.h"
 #include "base/error.h"

@@ -1,5 +1,5 @@
 /* safetensors: the length of a JSON header, the header, and data that its ranges cover exactly. */
-#include "read/format.h"
+#include "formats/safetensors/read.h"
 
 #include <inttypes.h>
 #include <stdlib.h>

@@ -1,6 +1,6 @@
 /* A distributed checkpoint: an archive from each rank, and an index that says how their tensors
  * make up whole ones. docs/integrations.md describes the index. */
-#include "read/format.h"
+#include "formats/sharded/read.h"
 
 #include <inttypes.h>
 
@@ -63,7 +63,7 @@ static achar_status open_file(achar_reader *reader, const char *name, achar_erro
         return achar_fail(err, ACHAR_E_CORRUPT, ACHAR_NO_OFFSET,
                           "the index names '%.200s', which is not a file in its folder", name);
     size_t file = reader->shard_count++;
-    achar_status status = achar_shard_open(&reader->shards[file], reader->path, name, err);
+    achar_status status = reader->open_shard(&reader->shards[file], reader->path, name, err);
     if (status == ACHAR_OK && !reader->shards[file]->manifest.data)
         return achar_fail(err, ACHAR_E_CORRUPT, ACHAR_NO_OFFSET,
                           "shard '%s' is not an achar archive", name);

@@ -1,9 +1,8 @@
 /* A sharded model: each file that the index names has a reader, and their tables are joined. */
-#include "read/format.h"
+#include "formats/sharded/read.h"
 
 #include <stdlib.h>
 
-#include "base/buffer.h"
 #include "base/error.h"
 #include "base/error_context.h"
 #include "base/memory.h"
@@ -38,30 +37,6 @@ static achar_status list_files(const achar_shard_index *index, achar_arena *aren
                           "the index names %zu shards; the limit is %u", *count,
                           ACHAR_LIMIT_SHARDS);
     return ACHAR_OK;
-}
-
-achar_status achar_shard_open(achar_reader **shard, const char *index_path, const char *file,
-                              achar_error *err)
-{
-    const char *slash = strrchr(index_path, '/');
-    achar_buffer path = {0};
-    achar_buffer_put(&path, index_path, slash ? (size_t)(slash + 1 - index_path) : 0);
-    achar_buffer_put_text(&path, file);
-    const char *text = achar_buffer_text(&path);
-    achar_status status = text ? achar_reader_new_file(shard, text, err) : achar_fail_memory(err);
-    achar_buffer_free(&path);
-
-    const achar_format *format = NULL;
-    if (status == ACHAR_OK)
-        status = achar_reader_list_members(*shard, err);
-    if (status == ACHAR_OK)
-        status = achar_reader_recognize(*shard, &format, err);
-    if (status == ACHAR_OK && (format->read_index == achar_shards_read_index ||
-                               format->read_index == achar_distributed_read_index))
-        status = achar_fail(err, ACHAR_E_FORMAT, 0, "it is JSON text, not a file of tensors");
-    if (status == ACHAR_OK)
-        status = achar_reader_index(*shard, format, err);
-    return achar_blame(status, "shard", file, err);
 }
 
 /* Keeps, of an entry's names, those that the index places in `file`. As transformers does, it also
@@ -156,7 +131,7 @@ static achar_status open_shards(achar_reader *reader, const achar_shard_index *i
     reader->shard_count = count;
     achar_map unplaced = {0};
     for (size_t i = 0; status == ACHAR_OK && i < count; i++)
-        if ((status = achar_shard_open(&reader->shards[i], reader->path, files[i], err)) ==
+        if ((status = reader->open_shard(&reader->shards[i], reader->path, files[i], err)) ==
             ACHAR_OK)
             status = join_shard(reader, i, index, files[i], &unplaced, err);
     achar_map_free(&unplaced);

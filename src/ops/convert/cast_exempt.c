@@ -1,7 +1,7 @@
 #include "ops/convert/cast_exempt.h"
 
+#include "base/text.h"
 #include "ops/saved_object.h"
-#include "read/format.h"
 #include "syntax/pickle/visit.h"
 
 typedef struct search {

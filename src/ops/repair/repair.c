@@ -3,9 +3,11 @@
 #include "base/error.h"
 #include "base/error_context.h"
 #include "formats/achar/constants.h"
+#include "formats/achar/read.h"
+#include "formats/open.h"
+#include "formats/sharded/read.h"
 #include "formats/torch/read.h"
 #include "ops/repair/repair_zip.h"
-#include "read/format.h"
 #include "read/name_list.h"
 
 static bool is_ours(const char *member)

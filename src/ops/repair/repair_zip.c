@@ -5,7 +5,7 @@
 #include "base/error.h"
 #include "base/error_context.h"
 #include "base/memory.h"
-#include "read/format.h"
+#include "base/text.h"
 #include "read/read_members.h"
 #include "syntax/zip/scan.h"
 #include "syntax/zip/write.h"

@@ -1,0 +1,213 @@
+#include "formats/open.h"
+
+#include <errno.h>
+#include <inttypes.h>
+
+#include "base/buffer.h"
+#include "base/checked.h"
+#include "base/error.h"
+#include "base/error_context.h"
+#include "base/memory.h"
+#include "formats/achar/read.h"
+#include "formats/sharded/read.h"
+#include "read/read_range.h"
+#include "syntax/limits.h"
+
+static achar_status open_shard(achar_reader **shard, const char *index_path, const char *file,
+                               achar_error *err)
+{
+    const char *slash = strrchr(index_path, '/');
+    achar_buffer path = {0};
+    achar_buffer_put(&path, index_path, slash ? (size_t)(slash + 1 - index_path) : 0);
+    achar_buffer_put_text(&path, file);
+    const char *text = achar_buffer_text(&path);
+    achar_status status = text ? achar_reader_new_file(shard, text, err) : achar_fail_memory(err);
+    achar_buffer_free(&path);
+
+    const achar_format *format = NULL;
+    if (status == ACHAR_OK)
+        status = achar_reader_list_members(*shard, err);
+    if (status == ACHAR_OK)
+        status = achar_reader_recognize(*shard, &format, err);
+    if (status == ACHAR_OK && (format->read_index == achar_shards_read_index ||
+                               format->read_index == achar_distributed_read_index))
+        status = achar_fail(err, ACHAR_E_FORMAT, 0, "it is JSON text, not a file of tensors");
+    if (status == ACHAR_OK)
+        status = achar_reader_index(*shard, format, err);
+    return achar_blame(status, "shard", file, err);
+}
+
+achar_status achar_reader_new(achar_reader **reader, achar_input input, const char *path,
+                              achar_error *err)
+{
+    achar_reader *made = *reader = achar_alloc_array(1, sizeof *made);
+    if (!made) {
+        achar_input_close(&input);
+        return achar_fail_memory(err);
+    }
+    made->input = input;
+    made->open_shard = open_shard;
+    made->pickle = made->modules = ACHAR_NONE;
+    if (path && !(made->path = achar_arena_text(&made->table.arena, path, strlen(path))))
+        return achar_fail_memory(err);
+    achar_status status =
+        achar_input_read(&input, 0, made->head, achar_min(input.size, ACHAR_HEAD_SIZE), err);
+    made->is_zip = memcmp(made->head, ACHAR_ZIP_LOCAL_MAGIC, 4) == 0 ||
+                   memcmp(made->head, ACHAR_ZIP_END_MAGIC, 4) == 0 || achar_own_starts(made);
+    return status;
+}
+
+achar_status achar_reader_new_file(achar_reader **reader, const char *path, achar_error *err)
+{
+    achar_input input;
+    *reader = NULL;
+    achar_status status = achar_input_open_path(&input, path, err);
+    return status == ACHAR_OK ? achar_reader_new(reader, input, path, err) : status;
+}
+
+achar_status achar_reader_list_members(achar_reader *reader, achar_error *err)
+{
+    if (!reader->is_zip)
+        return ACHAR_OK;
+    return achar_zip_read_directory(&reader->input, &reader->table, &reader->directory, err);
+}
+
+achar_status achar_reader_recognize(achar_reader *reader, const achar_format **format,
+                                    achar_error *err)
+{
+    for (size_t i = 0; i < reader->table.member_count; i++) {
+        const char *name = reader->table.members[i].name;
+        size_t *place = achar_map_place(&reader->member_names, name, strlen(name));
+        if (!place)
+            return achar_fail_memory(err);
+        *place = i;
+    }
+    *format = achar_format_of(reader);
+    return *format ? ACHAR_OK : achar_format_refuse(reader, err);
+}
+
+/* What a format gives is checked here, once for all of them. */
+
+static achar_status check_member(const achar_reader *reader, achar_member *member, achar_error *err)
+{
+    uint64_t file_size = achar_reader_input(reader, member)->size;
+    bool lies_in_file = member->bytes || member->in_zip ||
+                        ((member->method != ACHAR_STORED || member->size == member->stored_size) &&
+                         achar_within(member->offset, member->stored_size, file_size));
+    if (lies_in_file && member->data_offset <= member->size)
+        return ACHAR_OK;
+    if (reader->salvaging) {
+        *member = (achar_member){.name = member->name}; /* no tensor fits, so each will be absent */
+        return ACHAR_OK;
+    }
+    return achar_fail(err, ACHAR_E_CORRUPT, file_size,
+                      "the file is cut short: it has %" PRIu64 " bytes, and '%s' needs %" PRIu64
+                      " at byte %" PRIu64 " (`achar repair` can recover what is intact)",
+                      file_size, member->name ? member->name : "a storage", member->size,
+                      member->offset);
+}
+
+static achar_status check_entry(const achar_reader *reader, achar_entry *entry, achar_error *err)
+{
+    achar_extent extent;
+    if (!achar_view_measure(&entry->view, &extent))
+        return achar_fail(err, ACHAR_E_CORRUPT, ACHAR_NO_OFFSET,
+                          "the shape of tensor '%s' describes more than 2^63 bytes", entry->name);
+    if (achar_entry_is_absent(entry) || entry->view.dtype->type == ACHAR_OBJECT)
+        return ACHAR_OK;
+    const achar_member *member = &reader->table.members[entry->member];
+    if (achar_view_fits(&entry->view, entry->offset, achar_member_data_size(member)))
+        return ACHAR_OK;
+    if (reader->salvaging) {
+        entry->member = ACHAR_NONE;
+        return ACHAR_OK;
+    }
+    return achar_fail(err, ACHAR_E_CORRUPT, member->offset,
+                      "tensor '%s' spans %" PRIu64 " bytes from offset %" PRIu64
+                      ", but its storage has %" PRIu64,
+                      entry->name, extent.size, entry->offset, achar_member_data_size(member));
+}
+
+static achar_status map_names(achar_reader *reader, size_t index, achar_error *err)
+{
+    const achar_entry *entry = &reader->table.entries[index];
+    for (size_t i = 0; i <= entry->alias_count; i++) {
+        const char *name = i ? entry->aliases[i - 1] : entry->name;
+        size_t *place = achar_map_place(&reader->entry_names, name, strlen(name));
+        if (!place)
+            return achar_fail_memory(err);
+        if (*place != ACHAR_NONE)
+            return achar_fail(err, ACHAR_E_CORRUPT, ACHAR_NO_OFFSET, "two tensors are named '%s'",
+                              name);
+        *place = index;
+    }
+    return ACHAR_OK;
+}
+
+achar_status achar_reader_index(achar_reader *reader, const achar_format *format, achar_error *err)
+{
+    achar_table *table = &reader->table;
+    reader->format = format->name;
+    achar_status status = format->read_index(reader, err);
+    if (status == ACHAR_OK && table->entry_count > ACHAR_LIMIT_TENSORS)
+        return achar_fail(err, ACHAR_E_LIMIT, ACHAR_NO_OFFSET,
+                          "the file has %zu tensors; the limit is %u", table->entry_count,
+                          ACHAR_LIMIT_TENSORS);
+    for (size_t i = 0; status == ACHAR_OK && i < table->member_count; i++)
+        status = check_member(reader, &table->members[i], err);
+    for (size_t i = 0; status == ACHAR_OK && i < table->entry_count; i++)
+        if ((status = check_entry(reader, &table->entries[i], err)) == ACHAR_OK)
+            status = map_names(reader, i, err);
+    return status == ACHAR_OK ? achar_cache_new(&reader->cache, reader, err) : status;
+}
+
+/* Takes the reader on from achar_reader_new, whose result is `status`. */
+static achar_status finish_opening(achar_reader **reader, achar_status status, achar_error *err)
+{
+    const achar_format *format = NULL;
+    if (status == ACHAR_OK)
+        status = achar_reader_list_members(*reader, err);
+    if (status == ACHAR_OK)
+        status = achar_reader_recognize(*reader, &format, err);
+    if (status == ACHAR_OK)
+        status = achar_reader_index(*reader, format, err);
+    if (status != ACHAR_OK) {
+        achar_reader_close(*reader);
+        *reader = NULL;
+    }
+    return status;
+}
+
+achar_status achar_reader_open_path(achar_reader **reader, const char *path, achar_error *err)
+{
+    achar_error cause;
+    achar_status status = achar_reader_new_file(reader, path, &cause);
+    if (status == ACHAR_E_IO && cause.system_errno == EISDIR && !*reader) {
+        char *model = NULL;
+        status = achar_folder_find_model(path, &model, err);
+        if (status == ACHAR_OK)
+            status = achar_reader_new_file(reader, model, err);
+        achar_free(model);
+    } else if (status != ACHAR_OK && err) {
+        *err = cause;
+    }
+    return finish_opening(reader, status, err);
+}
+
+achar_status achar_reader_open_memory(achar_reader **reader, const void *data, size_t size,
+                                      achar_error *err)
+{
+    return finish_opening(reader, achar_reader_new(reader, achar_input_over(data, size), NULL, err),
+                          err);
+}
+
+achar_status achar_reader_open_callback(achar_reader **reader, achar_source callback, uint64_t size,
+                                        achar_error *err)
+{
+    achar_input input;
+    *reader = NULL;
+    achar_status status = achar_input_open_callback(&input, callback, size, err);
+    if (status == ACHAR_OK)
+        status = achar_reader_new(reader, input, NULL, err);
+    return finish_opening(reader, status, err);
+}
