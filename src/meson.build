@@ -33,6 +33,7 @@ sources = files(
   'formats/sharded/read_shards.c',
   'formats/sharded/shard_index.c',
   'formats/sharded/tiled_tensor.c',
+  'formats/torch/export.c',
   'formats/torch/listing.c',
   'formats/torch/pickle.c',
   'formats/torch/read_legacy.c',

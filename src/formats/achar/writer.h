@@ -4,9 +4,7 @@
 #define ACHAR_FORMATS_ACHAR_WRITER_H
 
 #include "base/memory.h"
-#include "io/output.h"
-#include "io/parallel.h"
-#include "tensor/tensor.h"
+#include "write/export_job.h"
 
 typedef struct achar_attachment {
     const char *name; /* letters, digits, '_', '-' and '.' */
@@ -30,12 +28,6 @@ typedef struct achar_contents {
      * must not be among those that docs/format.md lists as structural. */
     achar_bytes extra_json;
 } achar_contents;
-
-typedef struct achar_write_options {
-    bool compress;
-    bool durable;       /* for a path: wait for the disk */
-    achar_meter *meter; /* or NULL; the writer sets `total` and `done`, in bytes */
-} achar_write_options;
 
 typedef struct achar_plan achar_plan;
 
@@ -64,5 +56,9 @@ achar_status achar_plan_write_path(achar_plan *plan, const char *path,
 /* Writes from start to end, with data descriptors unless the sink can patch. */
 achar_status achar_plan_write_sink(achar_plan *plan, const achar_sink *sink,
                                    const achar_write_options *options, achar_error *err);
+
+/* Writes to the sink if there is one, and otherwise to the path. */
+achar_status achar_export_archive(const achar_export_job *job, const achar_sink *sink,
+                                  const char *path, achar_error *err);
 
 #endif

@@ -2,10 +2,11 @@
 
 #include "base/cursor.h"
 #include "base/error.h"
+#include "formats/safetensors/export.h"
+#include "syntax/json/read.h"
 #include "syntax/json/write.h"
 #include "syntax/limits.h"
 #include "write/buffered_sink.h"
-#include "write/export_job.h"
 
 enum {
     LENGTH_SIZE = 8,

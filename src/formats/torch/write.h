@@ -2,8 +2,7 @@
 #ifndef ACHAR_FORMATS_TORCH_WRITE_H
 #define ACHAR_FORMATS_TORCH_WRITE_H
 
-#include "io/output.h"
-#include "tensor/tensor.h"
+#include "write/export_job.h"
 
 typedef struct achar_torch_contents {
     achar_bytes pickle;
@@ -16,5 +15,8 @@ typedef struct achar_torch_contents {
 
 achar_status achar_torch_write(const achar_torch_contents *contents, const achar_sink *sink,
                                achar_meter *meter, achar_error *err);
+
+achar_status achar_export_torch(const achar_export_job *job, const achar_sink *sink,
+                                achar_error *err);
 
 #endif

@@ -2,6 +2,7 @@
  * a selection as the ranges that are still in use. */
 #include "base/checked.h"
 #include "base/error.h"
+#include "base/memory.h"
 #include "formats/torch/pickle.h"
 #include "formats/torch/read.h"
 #include "formats/torch/write.h"

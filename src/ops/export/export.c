@@ -4,10 +4,13 @@
 
 #include "base/checked.h"
 #include "base/error.h"
+#include "formats/achar/writer.h"
+#include "formats/safetensors/export.h"
 #include "formats/torch/pickle.h"
+#include "formats/torch/write.h"
+#include "ops/export/shards.h"
 #include "tensor/numbers.h"
 #include "write/casting.h"
-#include "write/export_job.h"
 
 static const struct {
     const char *suffix;

@@ -3,9 +3,11 @@
 
 #include "base/buffer.h"
 #include "base/error.h"
+#include "base/memory.h"
+#include "ops/export/export.h"
+#include "ops/export/shards.h"
 #include "syntax/json/write.h"
 #include "syntax/limits.h"
-#include "write/export_job.h"
 
 /* As many tensors from `first` on as fit, and at least one. */
 static achar_export_job shard_from(const achar_export_job *job, size_t first)

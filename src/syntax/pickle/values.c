@@ -157,3 +157,9 @@ bool achar_values_add(achar_pickle *pickle, achar_values *values, achar_value *c
     values->count = needed;
     return true;
 }
+
+bool achar_pickle_add_item(achar_pickle *pickle, achar_text key, achar_value *value)
+{
+    achar_value *pair[] = {achar_value_new_str(pickle, key), value};
+    return achar_values_add(pickle, &pickle->root->items, pair, 2);
+}
