@@ -216,7 +216,8 @@ achar_status achar_convert(const achar_catalog *catalog, const char *path,
     achar_status status =
         achar_renaming_plan(&c.renaming, catalog, options->unwrap, options->strip_prefix, err);
     if (status == ACHAR_OK)
-        status = achar_selection_plan(&c.selection, catalog, &c.renaming, options, arena, err);
+        status = achar_selection_plan(&c.selection, catalog, &c.renaming, options->select,
+                                      options->exclude, arena, err);
     if (status == ACHAR_OK)
         status = choose_rows(&c, err);
     if (status == ACHAR_OK && options->replaces_input)

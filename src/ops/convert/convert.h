@@ -2,13 +2,9 @@
 #ifndef ACHAR_OPS_CONVERT_CONVERT_H
 #define ACHAR_OPS_CONVERT_CONVERT_H
 
+#include "ops/convert/selection.h"
 #include "ops/export/export.h"
 #include "read/name_list.h"
-
-typedef struct achar_globs {
-    const char *const *at;
-    size_t count;
-} achar_globs;
 
 /* Zero what is not wanted. */
 typedef struct achar_convert_options {

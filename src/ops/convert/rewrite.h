@@ -4,6 +4,7 @@
 
 #include "ops/convert/selection.h"
 #include "syntax/pickle/values.h"
+#include "write/export_job.h"
 
 typedef struct achar_rewrite {
     const achar_catalog *catalog;

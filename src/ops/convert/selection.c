@@ -26,19 +26,17 @@ static bool matches_any(const pattern *p, const achar_catalog *catalog,
 }
 
 achar_status achar_selection_plan(achar_selection *selection, const achar_catalog *catalog,
-                                  const achar_renaming *renaming,
-                                  const achar_convert_options *options, achar_arena *arena,
-                                  achar_error *err)
+                                  const achar_renaming *renaming, achar_globs select,
+                                  achar_globs exclude, achar_arena *arena, achar_error *err)
 {
-    size_t selecting = options->select.count;
-    *selection =
-        (achar_selection){.count = selecting + options->exclude.count, .takes_all = !selecting};
+    size_t selecting = select.count;
+    *selection = (achar_selection){.count = selecting + exclude.count, .takes_all = !selecting};
     if (!(selection->patterns = achar_arena_array(arena, selection->count, sizeof(pattern))))
         return achar_fail_memory(err);
     for (size_t i = 0; i < selection->count; i++) {
         pattern *p = &selection->patterns[i];
         p->excludes = i >= selecting;
-        p->glob = p->excludes ? options->exclude.at[i - selecting] : options->select.at[i];
+        p->glob = p->excludes ? exclude.at[i - selecting] : select.at[i];
         p->on_new_names = !matches_any(p, catalog, renaming);
         if (p->on_new_names && !p->excludes && !matches_any(p, catalog, renaming))
             return achar_fail(err, ACHAR_E_ARGUMENT, ACHAR_NO_OFFSET,

@@ -2,8 +2,12 @@
 #ifndef ACHAR_OPS_CONVERT_SELECTION_H
 #define ACHAR_OPS_CONVERT_SELECTION_H
 
-#include "ops/convert/convert.h"
 #include "ops/renaming.h"
+
+typedef struct achar_globs {
+    const char *const *at;
+    size_t count;
+} achar_globs;
 
 typedef struct achar_selection {
     struct achar_pattern *patterns;
@@ -14,9 +18,8 @@ typedef struct achar_selection {
 /* A pattern is matched with the old names, or with the new ones if it matches none of those. Fails
  * with ACHAR_E_ARGUMENT if one of `select` matches neither. */
 achar_status achar_selection_plan(achar_selection *selection, const achar_catalog *catalog,
-                                  const achar_renaming *renaming,
-                                  const achar_convert_options *options, achar_arena *arena,
-                                  achar_error *err);
+                                  const achar_renaming *renaming, achar_globs select,
+                                  achar_globs exclude, achar_arena *arena, achar_error *err);
 
 bool achar_selection_takes(const achar_selection *selection, const char *old_name,
                            const char *new_name);
