@@ -1,4 +1,4 @@
-/* What a command is: one source file, and one row in main.c. */
+/* What a command is: one file in commands/, and one row in main.c. */
 #ifndef ACHAR_CLI_COMMAND_H
 #define ACHAR_CLI_COMMAND_H
 
