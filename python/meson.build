@@ -1,27 +1,15 @@
 python = import('python').find_installation(pure: false)
 
 # Meson has no pattern for leaving a folder out at every depth.
-subpackages = [
-  '_checkpoints',
-  '_classes',
-  '_code',
-  '_fingerprint',
-  '_gate',
-  '_native',
-  '_rebuild',
-  '_reducers',
-  '_reducers/torch',
-  '_torch',
-  'integrations',
-  'integrations/dcp',
-]
-caches = ['__pycache__']
-foreach package : subpackages
-  caches += package / '__pycache__'
-endforeach
+list_caches = '''
+import pathlib, sys
+root = pathlib.Path(sys.argv[1])
+print(*(path.parent.relative_to(root) / "__pycache__" for path in root.rglob("__init__.py")))
+'''
+caches = run_command(python, '-c', list_caches, meson.current_source_dir() / 'achar', check: true)
 
 install_subdir('achar',
   install_dir: python.get_install_dir(),
   install_tag: 'python-runtime',
-  exclude_directories: caches)
+  exclude_directories: caches.stdout().split())
 subdir('ext')

@@ -24,13 +24,13 @@ import torch
 
 with atheris.instrument_imports(include=["achar"]):
     import achar
-    import achar._gate.numpy
-    import achar._torch.rules
-    import achar._value
-    from achar._file_host import FileHost
-    from achar._gate.gate import Gate
-    from achar._load import load_data
-    from achar._pickling import pickle_for_archive
+    import achar._libraries.numpy.trust
+    import achar._libraries.torch.trust
+    import achar._load.inert_tree
+    from achar._load.api import load_data
+    from achar._load.recovery import FileHost
+    from achar._save.collect import pickle_for_archive
+    from achar._trust.gate import Gate
 
 ARCHIVE, LENIENT, TORCH, VALUE = range(4)
 SCRIPTED, ANOTHER_WAY = 4, 8

@@ -1,6 +1,9 @@
 """The exceptions. System failures are not among them: those stay `OSError`."""
 
 import pickle
+from collections.abc import Iterable
+
+_LISTED = 10
 
 
 class Error(Exception):
@@ -24,6 +27,8 @@ class SaveError(Error, pickle.PicklingError, TypeError):
 class ArgumentError(SaveError, ValueError):
     """A file cannot be written as asked, whatever the object is."""
 
+    __module__ = "achar._rebuild"
+
 
 class LoadError(Error):
     """A file cannot be loaded."""
@@ -41,3 +46,10 @@ class UntrustedError(LoadError):
     """A file needs names or code that `trust=` does not allow."""
 
     __module__ = "achar"
+
+
+def listing(items: Iterable[str], separator: str = ", ") -> str:
+    """The first few items, for a message."""
+    items = list(items)
+    more = [f"and {len(items) - _LISTED} more"] if len(items) > _LISTED else []
+    return separator.join(items[:_LISTED] + more)

@@ -10,17 +10,14 @@ import warnings
 from collections import ChainMap
 from collections.abc import Callable, Mapping
 from pickle import load
+from types import ModuleType
 from typing import Any, ClassVar, Protocol
 
-from achar import _reducers
-from achar._code.naming import (
-    list_registry_pickle_by_value,
-    register_pickle_by_value,
-    unregister_pickle_by_value,
-)
 from achar._errors import SaveError
 from achar._native.walk import Global, Walker
-from achar._session import Session
+from achar._objects import Reducer
+from achar._objects.functions.importability import registered
+from achar._objects.walk.session import Session
 
 __all__ = [
     "DEFAULT_PROTOCOL",
@@ -56,11 +53,11 @@ class _StreamSession(Session):
     override: Callable[[Any], Any] | None = None
 
     def inline_views(self, items: list[Any], protocol: int) -> list[Any]:
-        from achar._inline import inline_views
+        from achar._arrays.inline import inline_views
 
         return inline_views(items, protocol)
 
-    def reducers_for(self, cls: type) -> tuple[_reducers.Reducer, ...]:
+    def reducers_for(self, cls: type) -> tuple[Reducer, ...]:
         reducers = super().reducers_for(cls)
         if (override := self.override) is None:
             return reducers
@@ -214,9 +211,40 @@ def loads(data: Any, /, **options: Any) -> Any:
     """The object of a pickle. The options are those of `pickle.loads`."""
     if memoryview(data).nbytes < _LONG_STREAM:
         return _pickle.loads(data, **options)
-    from achar import _unpickling
+    from achar._trust import host
 
-    return _unpickling.loads(data, **options)
+    return host.loads(data, **options)
+
+
+def register_pickle_by_value(module: ModuleType) -> None:
+    """Save the functions and classes of `module` by value, so that a load need not import it."""
+    name = _name_of_module(module)
+    if name not in sys.modules:
+        raise ValueError(
+            f"{module} was not imported correctly, have you used an `import` statement to "
+            "access it?"
+        )
+    registered.add(name)
+
+
+def unregister_pickle_by_value(module: ModuleType) -> None:
+    """Undo `register_pickle_by_value`."""
+    name = _name_of_module(module)
+    if name not in registered:
+        raise ValueError(f"{module} is not registered for pickle by value")
+    registered.remove(name)
+
+
+def list_registry_pickle_by_value() -> set[str]:
+    """The names of the modules given to `register_pickle_by_value`."""
+    return set(registered)
+
+
+def _name_of_module(module: object) -> str:
+    # The registry's errors are part of cloudpickle's interface, down to their words.
+    if not isinstance(module, ModuleType):
+        raise ValueError(f"Input should be a module object, got {module} instead")
+    return module.__name__
 
 
 def is_tornado_coroutine(func: object) -> bool:

@@ -125,7 +125,8 @@ def test_a_key_cannot_lead_out_of_the_cache(machine, monkeypatch, key):
         text = archive.read("__achar__/manifest.npy")
     contents = json.loads(text[text.index(b"\n") + 1 :])["compile_cache"] | {"probes": [key]}
     monkeypatch.setattr(
-        "achar._compile_cache.bundle", lambda s: s.manifest.update(compile_cache=contents)
+        "achar._libraries.torch.compile_cache.bundle",
+        lambda s: s.manifest.update(compile_cache=contents),
     )
     save(0, machine.folder / "bad.npz", compile_cache=True)
     with pytest.raises(CorruptError, match="malformed"):

@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 
 import achar
-from achar import _save
+from achar._save.api import prepare
 
 
 def state(step):
@@ -250,8 +250,8 @@ def test_a_step_counts_once_every_rank_has_it(tmp_path, monkeypatch):
 
 def test_a_resumed_step_outlives_a_kill_between_two_ranks_saving_it_again(tmp_path, monkeypatch):
     def on(rank, job):
-        monkeypatch.setattr("achar._ranks.place", lambda: (rank, 2))
-        monkeypatch.setattr("achar._ranks.job_token", lambda: job)
+        monkeypatch.setattr("achar._io.ranks.place", lambda: (rank, 2))
+        monkeypatch.setattr("achar._io.ranks.job_token", lambda: job)
         return achar.Checkpoints(tmp_path, keep=1, per_rank=True)
 
     for rank in (0, 1):
@@ -305,5 +305,5 @@ def test_the_resume_command_needs_no_script(tmp_path, run_script):
     assert resume("run", "--trust", "--call", "other").stdout == "other\n"
     assert "no method 'fit'" in resume("run", "--trust", "--call", "fit").stderr
     assert resume(".", "--trust").returncode == 2
-    _save.prepare(None, manifest={"code": [1, {}]}).write(tmp_path / "odd.npz")
+    prepare(None, manifest={"code": [1, {}]}).write(tmp_path / "odd.npz")
     assert "pass --trust" in resume("odd.npz").stderr

@@ -516,7 +516,7 @@ def test_saving_leaves_a_class_as_it_was():
 
 
 def test_by_value_false_refuses_a_class_and_the_manifest_lists_one():
-    from achar._pickling import pickle_for_archive
+    from achar._save.collect import pickle_for_archive
 
     class Local:
         pass

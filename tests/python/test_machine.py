@@ -17,10 +17,10 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import achar
-from achar._file_host import FileHost, Policy
-from achar._gate.gate import Gate
+from achar._load.recovery import FileHost
 from achar._native.loader import run, survey
-from achar._unpickling import Host, loads
+from achar._trust.gate import Gate
+from achar._trust.host import Host, Policy, loads
 
 PROTOCOLS = range(6)
 

@@ -10,7 +10,8 @@ import numpy as np
 import pytest
 
 import achar
-from achar import _background, _save
+from achar._save.api import prepare
+from achar._save.background import submit
 
 
 class Gate(io.BytesIO):
@@ -174,7 +175,7 @@ def test_ctrl_c_while_a_writer_starts_holds_nothing_up(path, monkeypatch):
 
 
 def test_then_runs_between_the_write_and_the_result(path):
-    future = _background.submit(_save.prepare(0), path, then=lambda: 1 / achar.load(path))
+    future = submit(prepare(0), path, then=lambda: 1 / achar.load(path))
     assert isinstance(future.exception(), ZeroDivisionError)
 
 

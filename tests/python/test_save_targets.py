@@ -20,7 +20,7 @@ import pytest
 from archive_checks import Pipe, assert_others_read, assert_same
 
 import achar
-from achar import _files
+from achar._io import files
 from achar._native.archive import sweep
 
 VALUES = np.arange(1_000_000)
@@ -107,7 +107,11 @@ def test_a_failed_write_leaves_the_old_file(path, compress):
     assert_untouched(path)
 
 
-def test_ctrl_c_stops_a_save_while_other_threads_run(path):
+def test_ctrl_c_stops_a_save_while_other_threads_run(path, request):
+    # A background job inherits the signal as ignored, and Python then sets no handler.
+    inherited = signal.signal(signal.SIGINT, signal.default_int_handler)
+    request.addfinalizer(lambda: signal.signal(signal.SIGINT, inherited))
+
     def interrupt():
         while len(os.listdir(path.parent)) < 2:
             pass
@@ -306,11 +310,11 @@ def test_eight_processes_save_to_one_path_while_two_load_it(run_script, tmp_path
 
 def test_verify_finds_a_flipped_bit(path):
     achar.save({"values": VALUES}, path)
-    with _files.reading(path) as reader:
+    with files.reading(path) as reader:
         reader.verify(None)
     data = bytearray(path.read_bytes())
     data[len(data) // 2] ^= 1
-    with _files.reading(io.BytesIO(data)) as reader, pytest.raises(achar.CorruptError) as caught:
+    with files.reading(io.BytesIO(data)) as reader, pytest.raises(achar.CorruptError) as caught:
         reader.verify(None)
     assert "values" in str(caught.value)
 

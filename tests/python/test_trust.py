@@ -21,11 +21,11 @@ from data_samples import assert_same
 
 import achar
 from achar import _rebuild
-from achar._file_host import FileHost
-from achar._gate.gate import Gate
-from achar._load import load_data
+from achar._load.api import load_data
+from achar._load.recovery import FileHost
 from achar._native.walk import Global, Recipe
-from achar._pickling import pickle_for_archive
+from achar._save.collect import pickle_for_archive
+from achar._trust.gate import Gate
 
 
 class Call:
@@ -188,7 +188,7 @@ def test_nothing_is_called_or_imported(tmp_path, monkeypatch):
 
 def test_the_manifest_has_no_say(monkeypatch):
     monkeypatch.setattr(
-        "achar._save.pickle_for_archive",
+        "achar._save.api.pickle_for_archive",
         lambda *args, **options: pickle_for_archive(*args, **options)._replace(
             manifest={"needs": []}
         ),
@@ -210,7 +210,7 @@ def test_code_needs_more_than_a_list():
     [
         ("achar._rebuild", "module_import"),
         ("achar", "_rebuild.module_import"),
-        ("achar._rebuild.module", "module_import"),
+        ("achar._objects.functions.rebuild_modules", "module_import"),
     ],
 )
 def test_a_maker_of_code_is_refused_under_any_spelling(module, name):
@@ -328,7 +328,7 @@ def test_a_masked_array_is_no_way_to_attributes_or_to_an_external_one():
 def test_a_name_that_is_refused_imports_no_library(run_script):
     script = """
         import sys, achar
-        from achar._load import load_data
+        from achar._load.api import load_data
         for name in ("frame_index", "sparse_make"):
             try:
                 load_data(f"cachar._rebuild\\n{name}\\n.".encode(), "file")
@@ -428,7 +428,7 @@ BOMBS = {
 def test_small_files_cannot_hang_or_crash_a_load():
     script = """if True:
         import pickle, resource, sys, achar
-        from achar._load import load_data
+        from achar._load.api import load_data
         resource.setrlimit(resource.RLIMIT_AS, (1 << 30, 1 << 30))
         for name, stream in pickle.load(sys.stdin.buffer).items():
             try:

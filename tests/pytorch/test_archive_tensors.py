@@ -7,10 +7,11 @@ import pytest
 import torch
 
 import achar
-from achar import _files, _tensors
-from achar._accelerators import relocate
+from achar._arrays.materialize import materialize
+from achar._arrays.view import relocate
+from achar._io import files
+from achar._libraries.torch.reducers.layouts import dense_view
 from achar._native.archive import Plan
-from achar._reducers.torch.layouts import dense_view
 
 pytestmark = pytest.mark.filterwarnings("ignore:ComplexHalf")
 
@@ -124,8 +125,8 @@ def test_arrays_open_as_tensors_whatever_their_byte_order(path):
     achar.save({"big": np.arange(4, dtype=">f4"), "complex": np.array([1 + 2j], ">c8")}, path)
     expected = [[0, 1, 2, 3], [1 + 2j]]
     assert [tensor.tolist() for tensor in achar.open(path, framework="torch").values()] == expected
-    with _files.reading(path) as reader:
-        assert [t.tolist() for t in _tensors.materialize(reader, framework="torch")] == expected
+    with files.reading(path) as reader:
+        assert [t.tolist() for t in materialize(reader, framework="torch")] == expected
     achar.save(np.array(["text"]), path)
     with pytest.raises(achar.LoadError, match="no type"):
         achar.open(path, framework="torch")["arr_0"]

@@ -13,7 +13,7 @@ from transformers import GPT2Config, GPT2Model, PreTrainedTokenizerFast
 import achar
 from achar import fingerprint, why_different
 from achar._fingerprint.tensors import Tensor, describe
-from achar._reducers.torch.layouts import dense_view
+from achar._libraries.torch.reducers.layouts import dense_view
 
 
 class Net(nn.Module):

@@ -9,7 +9,7 @@ import torch
 from torch import nn
 
 import achar
-from achar._torch.compiled import arguments_of
+from achar._libraries.torch.internals.compiled import arguments_of
 
 compilations = []
 

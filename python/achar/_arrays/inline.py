@@ -11,20 +11,13 @@ from typing import Any
 
 import numpy as np
 
+from achar import _libraries
+from achar._arrays.view import View
 from achar._native.walk import Global, Recipe
-from achar._view import View
 
 _NDARRAY = Global("numpy", "ndarray")
 _SET_WRITEABLE = Global("numpy", "ndarray.setflags")
 _BYTE = Recipe(Global("numpy", "dtype"), ("u1",))
-_TENSOR = Global("torch", "tensor")
-_EMPTY = Global("torch", "empty")
-_TO = Global("torch", "Tensor.to")
-_SET = Global("torch", "Tensor.set_")
-_STORAGE = Global("torch", "Tensor.untyped_storage")
-_AS_ARRAY = Global("torch", "Tensor.numpy")
-_CONJUGATE = Global("torch", "conj")
-_NEGATE = Global("torch", "_neg_view")
 
 # Up to this many interleaved views are compared pair by pair; more are taken to overlap.
 _MOST_COMPARED = 32
@@ -135,13 +128,7 @@ def _span(group: list[View]) -> tuple[Any, int]:
         frozen = all(view.read_only for view in group)
         span = _memory(group, low - before, (size + before,), None, 1, frozen)
         return span.view(np.uint8), low - before
-
-    import torch
-
-    storage = first.owner.untyped_storage()
-    start = (low - storage.data_ptr()) // 16 * 16
-    whole = torch.empty(0, dtype=torch.uint8, device=first.device).set_(storage)
-    return whole[start : low - storage.data_ptr() + size].cpu().numpy(), storage.data_ptr() + start
+    return _libraries.hook("torch", "inline").device_span(first, low, size)
 
 
 def _recipes_for(group: list[View], protocol: int) -> list[Recipe]:
@@ -157,13 +144,14 @@ def _recipes_for(group: list[View], protocol: int) -> list[Recipe]:
 
     buffer: Any = PickleBuffer(data) if protocol >= 5 else bytearray(data)
     if any(view.kind == "torch" for view in group):
-        # torch.tensor copies, so the storage is torch's own whatever buffer the load is given.
-        owned = Recipe(_TENSOR, (Recipe(_NDARRAY, (data.shape, _BYTE, buffer)),))
-        if first.device != "cpu":
-            owned = Recipe(_TO, (owned, first.device))
-        storage, buffer = Recipe(_STORAGE, (owned,)), Recipe(_AS_ARRAY, (owned,))
+        tensors = _libraries.hook("torch", "inline")
+        storage, buffer = tensors.storage_of(
+            Recipe(_NDARRAY, (data.shape, _BYTE, buffer)), first.device
+        )
     return [
-        _tensor(view, storage, *place) if view.kind == "torch" else _array(view, buffer, *place)
+        tensors.tensor_over(view, storage, *place)
+        if view.kind == "torch"
+        else _array(view, buffer, *place)
         for view, place in zip(group, places, strict=True)
     ]
 
@@ -173,13 +161,3 @@ def _array(view: View, buffer: Any, offset: int, strides: tuple[int, ...]) -> Re
     if view.read_only:
         return Recipe(_NDARRAY, arguments, False, setter=_SET_WRITEABLE)
     return Recipe(_NDARRAY, arguments)
-
-
-def _tensor(view: View, storage: Recipe, offset: int, strides: tuple[int, ...]) -> Recipe:
-    size = _item_size(view)
-    blank = Recipe(_TO, (Recipe(_EMPTY, (0,)), view.device, Global("torch", view.dtype)))
-    steps = tuple(stride // size for stride in strides)
-    tensor = Recipe(_SET, (blank, storage, offset // size, view.shape, steps))
-    if view.conjugate:
-        tensor = Recipe(_CONJUGATE, (tensor,))
-    return Recipe(_NEGATE, (tensor,)) if view.negative else tensor

@@ -3,10 +3,10 @@
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any, Literal, NoReturn
 
-from achar import _arrays
+from achar._arrays import backends
 from achar._errors import LoadError
+from achar._io.progress import Report, quiet_report, reporting
 from achar._native.archive import Block, Entry, Reader
-from achar._progress import Report, quiet_report, reporting
 
 Framework = Literal["numpy", "torch"]
 
@@ -47,9 +47,9 @@ class Placement:
         """The `torch.device` for a tensor from `saved`; a `LoadError` if this machine lacks it."""
         if saved not in self._checked:
             wanted = self._moves.get(saved, self._moves.get(saved.partition(":")[0], saved))
-            torch = _arrays.import_torch()
+            arrays = backends.of("torch")
             try:
-                self._checked[saved] = torch.empty(0, device=wanted).device
+                self._checked[saved] = arrays.available_device(wanted)
             except (AssertionError, ImportError, RuntimeError) as error:
                 raise LoadError(
                     f"tensors saved on {saved!r} are to load on {str(wanted)!r}, which is not "
@@ -82,9 +82,9 @@ def materialize(
             return [unreadable(entry) for entry in entries]
         storages: dict[Any, Any] = {}
         return [
-            _arrays.tensor_over(block, entry, placement(entry.device), storages)
+            backends.of("torch").tensor_over(block, entry, placement(entry.device), storages)
             if entry.kind == "torch"
-            else _arrays.array_over(block, entry)
+            else backends.of("numpy").array_over(block, entry)
             for entry in entries
         ]
 
@@ -95,7 +95,7 @@ def materialize(
     with reporting(progress, "load") as report:
         # Every entry is asked about, so that a missing device is found before anything is read.
         if not sum(map(leaves_cpu, entries)):
-            return reader.load(wanted, framework, _arrays.maker_for, place, mmap, report)
+            return reader.load(wanted, framework, backends.maker_for, place, mmap, report)
         arrays: dict[int, Any] = {}
         for batch in _batches(wanted, entries, report):
             loaded = reader.load(batch, framework, None, place, mmap, quiet_report())

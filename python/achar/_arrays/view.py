@@ -2,6 +2,8 @@
 
 from typing import Any, Literal, NamedTuple
 
+from achar import _libraries
+
 # The types that ml_dtypes encodes as the tensor table does.
 ML_DTYPES = frozenset(
     {
@@ -40,3 +42,17 @@ class View(NamedTuple):
     read_only: bool = False
     storage: Any = None
     """A tensor's storage, which `tensor.data = ...` would free before it is written."""
+
+
+def relocate(views: list[View]) -> tuple[list[View], dict[str, Any]]:
+    """Gives each accelerator's views addresses in a `DeviceMemory`, which it returns by name."""
+    memories: dict[str, Any] = {}
+
+    def relocated(view: View) -> View:
+        if view.device not in memories:
+            memories[view.device] = _libraries.hook(view.kind, "accelerators").DeviceMemory(
+                view.device
+            )
+        return view._replace(address=memories[view.device].admit(view))
+
+    return [view if view.device == "cpu" else relocated(view) for view in views], memories

@@ -9,13 +9,15 @@ import warnings
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from pathlib import Path
+from types import FunctionType
 from typing import Any, ParamSpec, Protocol, TypeVar, cast
 
+import achar
 from achar._errors import SaveError
 from achar._fingerprint import fingerprint
-from achar._load import load
+from achar._load.api import load
 from achar._native.archive import sweep
-from achar._save import save
+from achar._save.api import save
 
 _P = ParamSpec("_P")
 _R_co = TypeVar("_R_co", covariant=True)
@@ -37,6 +39,8 @@ class Cached(Protocol[_P, _R_co]):
 class Cache:
     """A folder of results, and the decorator that puts them there."""
 
+    __module__ = "achar._rebuild"
+
     def __init__(self, folder: Path, max_bytes: int | None) -> None:
         self._folder, self._max_bytes = folder, max_bytes
 
@@ -48,6 +52,9 @@ class Cache:
 
         def cached(*args: Any, **keywords: Any) -> Any:
             return self._call(function, prefix, args, keywords)
+
+        # A saved function names the module of its globals, which must not be a private one.
+        cached = FunctionType(cached.__code__, vars(achar), closure=cached.__closure__)
 
         # The attributes of a callable object are its state, and must not be copied.
         copied = functools.WRAPPER_UPDATES if inspect.isfunction(function) else ()

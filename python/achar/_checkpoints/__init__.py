@@ -8,12 +8,16 @@ from concurrent.futures import Future
 from pathlib import Path
 from typing import Any, SupportsFloat, SupportsIndex
 
-from achar import _background, _files, _pending, _random_state, _ranks, _save
 from achar._checkpoints import resuming, rewinding, rotation
 from achar._checkpoints.catalog import MANIFEST_KEY, PREFIX, Catalog, Place, file_name
 from achar._checkpoints.folders import folder_at
-from achar._checkpoints.settings import numeric_settings
 from achar._checkpoints.signals import Watcher
+from achar._io import files, ranks
+from achar._save import pending
+from achar._save.api import prepare
+from achar._save.background import submit
+from achar._state import random_state
+from achar._state.settings import numeric_settings
 
 
 class Checkpoints:
@@ -36,7 +40,7 @@ class Checkpoints:
         per_rank: bool = False,
         best: rotation.Direction = "min",
     ) -> None:
-        location = _files.location_of(folder)
+        location = files.location_of(folder)
         if location is None:
             raise TypeError("checkpoints need a folder's path or URL, not a file object")
         if keep is not None and operator.index(keep) < 1:
@@ -68,9 +72,9 @@ class Checkpoints:
         """
         step, place = _checked_step(step), self._place()
         if not background or rewind or step < self._last_saved:
-            _pending.wait_for(self._futures)
+            pending.wait_for(self._futures)
         later: list[str] = []
-        if not _pending.unfinished(self._futures):
+        if not pending.unfinished(self._futures):
             later = rewinding.later_files(
                 self._catalog, place, step, last_saved=self._last_saved, rewind=rewind
             )
@@ -81,10 +85,10 @@ class Checkpoints:
             notes["metric"] = repr(float(metric.item() if hasattr(metric, "item") else metric))
         if self._per_rank and (job := self._job_of(step)):
             notes["job"] = job
-        prepared = _save.prepare(
+        prepared = prepare(
             obj,
             manifest={MANIFEST_KEY: notes},
-            attachments={resuming.GENERATORS: json.dumps(_random_state.capture()).encode()},
+            attachments={resuming.GENERATORS: json.dumps(random_state.capture()).encode()},
             **save_options,
         )
         name = file_name(step, *place)
@@ -98,7 +102,7 @@ class Checkpoints:
         self._folder.prepare(PREFIX)
         future = None
         if background:
-            future = _background.submit(prepared, self._folder.path(name), then=tidy)
+            future = submit(prepared, self._folder.path(name), then=tidy)
             running = [each for each in self._futures if not each.done()]
             failed = list(filter(_has_failed, self._futures))
             self._futures = [*failed[:1], *running, future]
@@ -116,7 +120,7 @@ class Checkpoints:
         It warns of each damaged checkpoint that it passes. It raises if all are damaged, or if
         the one it finds is whole but cannot be loaded.
         """
-        _pending.wait_for(self._futures)
+        pending.wait_for(self._futures)
         wanted = None if step is None else _checked_step(step)
         resumed = resuming.resume(self._catalog, self._place(), wanted, load_options)
         self._resumed = None if resumed is None else resumed[1]
@@ -132,13 +136,13 @@ class Checkpoints:
 
     def best_step(self) -> int | None:
         """The step of the whole checkpoint with the best metric; `None` if none has a metric."""
-        _pending.wait_for(self._futures)
+        pending.wait_for(self._futures)
         champion = rotation.best_of(self._catalog, self._catalog.complete(), self._best)
         return None if champion is None else champion.step
 
     def wait(self) -> None:
         """Waits for the background saves, and raises if one has failed since the last `wait`."""
-        _pending.wait_for(self._futures)
+        pending.wait_for(self._futures)
         futures, self._futures = self._futures, []
         for future in filter(_has_failed, futures):
             future.result()
@@ -178,7 +182,7 @@ class Checkpoints:
         return f"Checkpoints({self._location!r}, keep={self._keep}, per_rank={self._per_rank})"
 
     def _place(self) -> Place:
-        return Place(*_ranks.rank_and_size()) if self._per_rank else Place(0, None)
+        return Place(*ranks.rank_and_size()) if self._per_rank else Place(0, None)
 
     def _job_of(self, step: int) -> str | None:
         """A step that is saved again as it was resumed stays complete while ranks replace it."""
@@ -186,7 +190,7 @@ class Checkpoints:
         for checkpoint in self._catalog.complete() if step == self._resumed else ():
             if (checkpoint.step, checkpoint.ranks) == (step, place.ranks):
                 return self._catalog.notes(checkpoint.files[place.rank]).get("job")
-        return _ranks.job_token()
+        return ranks.job_token()
 
 
 def _checked_step(step: SupportsIndex) -> int:

@@ -5,10 +5,10 @@ from collections.abc import Hashable
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
-from achar import _files
 from achar._checkpoints.folders import Folder
 from achar._errors import CorruptError, LoadError
-from achar._progress import quiet_report
+from achar._io import files
+from achar._io.progress import quiet_report
 
 PREFIX = "step-"
 MANIFEST_KEY = "checkpoint"
@@ -107,7 +107,7 @@ class Catalog:
     def _examine(self, file: File, verify: bool) -> None:
         path = self.folder.path(file.name)
         try:
-            with _files.reading(path) as reader:
+            with files.reading(path) as reader:
                 if reader.format != "achar":
                     file.fault, file.is_ours = f"{path} is a file of another format", False
                 elif verify:

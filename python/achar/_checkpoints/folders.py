@@ -7,7 +7,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from achar import _files, _remote
+from achar._io import files, remote
 from achar._native.archive import sweep
 
 SET_ASIDE = "set-aside"
@@ -83,7 +83,7 @@ class RemoteFolder:
         return {info["name"].rpartition("/")[2]: repr(info) for info in files}
 
     def head(self, name: str, size: int) -> bytes:
-        with _remote.open_for_ranges(self.path(name)) as file:
+        with remote.open_for_ranges(self.path(name)) as file:
             return file.read(size)
 
     def prepare(self, prefix: str) -> None:
@@ -103,17 +103,17 @@ class RemoteFolder:
         filesystem, target = self._locate(f"{SET_ASIDE}/{subfolder}")
         filesystem.makedirs(target, exist_ok=True)
         with suppress(FileNotFoundError):
-            _remote.move(filesystem, self._locate(name)[1], f"{target}/{name}")
+            remote.move(filesystem, self._locate(name)[1], f"{target}/{name}")
 
     def _locate(self, name: str) -> tuple[Any, str]:
-        return _remote.filesystem_of(self.path(name).rstrip("/"))
+        return remote.filesystem_of(self.path(name).rstrip("/"))
 
 
 Folder = LocalFolder | RemoteFolder
 
 
 def folder_at(location: str) -> Folder:
-    return RemoteFolder(location) if _files.is_url(location) else LocalFolder(location)
+    return RemoteFolder(location) if files.is_url(location) else LocalFolder(location)
 
 
 def _sync(path: Path) -> None:

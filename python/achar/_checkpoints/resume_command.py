@@ -5,12 +5,12 @@ import os
 import sys
 from typing import Any
 
-from achar import _files, _ranks, _remote
 from achar._checkpoints import Checkpoints
 from achar._checkpoints.catalog import Catalog, Checkpoint
 from achar._checkpoints.folders import folder_at
 from achar._checkpoints.resuming import resume_from
 from achar._errors import CorruptError, Error, LoadError
+from achar._io import files, ranks, remote
 from achar._native.loader import survey
 
 _DAMAGED, _REFUSED = 1, 2
@@ -47,9 +47,9 @@ def _parser() -> argparse.ArgumentParser:
 
 
 def _is_folder(source: str) -> bool:
-    if not _files.is_url(source):
+    if not files.is_url(source):
         return os.path.isdir(source)
-    filesystem, path = _remote.filesystem_of(source)
+    filesystem, path = remote.filesystem_of(source)
     return filesystem.isdir(path)
 
 
@@ -64,11 +64,11 @@ def _newest_whole(catalog: Catalog, candidates: list[Checkpoint]) -> Checkpoint:
     return next(filter(catalog.is_whole, candidates), candidates[0])
 
 
-def _newest_file(folder: str, step: int | None) -> _files.File:
+def _newest_file(folder: str, step: int | None) -> files.File:
     """This rank's file of the checkpoint that would be resumed."""
     catalog = Catalog(folder_at(folder))
-    files = _newest_whole(catalog, _candidates(catalog, folder, step)).files
-    return catalog.folder.path(files.get(_ranks.rank_and_size()[0], files[0]).name)
+    by_rank = _newest_whole(catalog, _candidates(catalog, folder, step)).files
+    return catalog.folder.path(by_rank.get(ranks.rank_and_size()[0], by_rank[0]).name)
 
 
 def _is_per_rank(folder: str, step: int | None) -> bool:
@@ -101,15 +101,15 @@ def _find_method(obj: object, name: str) -> Any:
 
 
 def _list_what_would_run(arguments: argparse.Namespace) -> None:
-    file: _files.File = arguments.source
+    file: files.File = arguments.source
     if _is_folder(arguments.source):
         file = _newest_file(arguments.source, arguments.step)
-    with _files.reading(file) as reader:
+    with files.reading(file) as reader:
         imports = [".".join(name) for name in survey(reader.pickle() or b"N.")]
         listed = reader.manifest().get("code")
     items = [item for item in listed if isinstance(item, dict)] if isinstance(listed, list) else []
     code = [f"{item.get('kind')} {item.get('name')}" for item in items]
-    print(f"{_files.label_of(file)} would import and call:")
+    print(f"{files.label_of(file)} would import and call:")
     print(*(f"  {_printable(name)}" for name in imports or ["nothing"]), sep="\n")
     if code:
         print("and by its own account holds the code of (see `achar info`):")

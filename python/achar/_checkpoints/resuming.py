@@ -4,12 +4,13 @@ import json
 import warnings
 from typing import Any
 
-from achar import _files, _random_state, _ranks
 from achar._checkpoints.catalog import MANIFEST_KEY, Catalog, Checkpoint, Place
-from achar._checkpoints.settings import changes_since
 from achar._errors import CorruptError, LoadError
-from achar._load import load_from
-from achar._progress import quiet_report
+from achar._io import files, ranks
+from achar._io.progress import quiet_report
+from achar._load.api import load_from
+from achar._state import random_state
+from achar._state.settings import changes_since
 
 GENERATORS = "generators"
 """The attachment that holds the global generators, as JSON."""
@@ -72,9 +73,9 @@ def _layout(ranks: int | None) -> str:
     return "with per_rank=False" if ranks is None else f"with per_rank=True by {ranks} rank(s)"
 
 
-def resume_from(file: _files.File, load_options: dict[str, Any]) -> Any:
+def resume_from(file: files.File, load_options: dict[str, Any]) -> Any:
     """The file's object. The global generators are restored last, since loading may draw."""
-    with _files.reading(file) as reader:
+    with files.reading(file) as reader:
         if load_options.get("mmap"):
             reader.verify(quiet_report())
         generators = reader.attachment(GENERATORS)
@@ -86,15 +87,15 @@ def resume_from(file: _files.File, load_options: dict[str, Any]) -> Any:
             stacklevel=_USERS_FRAME + 1,
         )
     if generators is not None:
-        _restore(generators, _files.label_of(file))
+        _restore(generators, files.label_of(file))
     return obj
 
 
 def _restore(generators: bytes, label: str) -> None:
     try:
         state = json.loads(generators)
-        if (saver := state["rank"]) == (rank := _ranks.rank_and_size()[0]):
-            _random_state.restore(state)
+        if (saver := state["rank"]) == (rank := ranks.rank_and_size()[0]):
+            random_state.restore(state)
             return
     except (KeyError, TypeError, ValueError) as error:
         raise CorruptError(f"{label}: its generators cannot be restored: {error!r}") from error

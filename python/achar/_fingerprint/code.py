@@ -9,12 +9,11 @@ from importlib.util import resolve_name
 from types import FunctionType, ModuleType
 from typing import TYPE_CHECKING, Any
 
-from achar._code import naming
-from achar._code.packing import facts_of
 from achar._fingerprint import libraries
 from achar._fingerprint.usage import IMPORTERS, Chain, Import, Usage, usage_of
 from achar._native.walk import Global, Named, Recipe
-from achar._reducers import functions
+from achar._objects.functions import importability, reducers
+from achar._objects.functions.packing import facts_of
 
 if TYPE_CHECKING:
     from achar._fingerprint.session import FingerprintSession
@@ -35,10 +34,10 @@ _CIRCUMSTANCES = frozenset(
 def revise_function(function: FunctionType, answer: Any, session: "FingerprintSession") -> Any:
     """The general rules' answer, with what the function takes from the user's modules."""
     home = function.__globals__
-    is_own = not naming.goes_by_name(str(home.get("__name__")), session)
+    is_own = not importability.goes_by_name(str(home.get("__name__")), session)
     if type(answer) is Global and is_own and _is_written_out(function):
         # The user's function has been put in the place of a library's.
-        return Named(None, functions.copy_of(function, session))
+        return Named(None, reducers.copy_of(function, session))
     if not _is_made_by(answer, "function_make"):
         return answer
     code, namespace, cells = answer.args
@@ -55,7 +54,7 @@ def reduce_module(module: ModuleType, session: "FingerprintSession") -> Any:
     """All of one of the user's modules, since there is no telling what will be taken from it."""
     if not (name := _own_name(module, session)):
         return NotImplemented
-    contents = _contents(naming.attributes_of(module))
+    contents = _contents(importability.attributes_of(module))
     return Recipe(_MODULE, (name, Named("<class>", type(module))), contents)
 
 
@@ -67,7 +66,7 @@ def revise_module(module: ModuleType, answer: Any, session: "FingerprintSession"
 def _is_written_out(function: FunctionType) -> bool:
     """Whether it stands in a script or a module's file, unlike those that libraries generate."""
     home = function.__globals__
-    is_in_script = home.get("__name__") in naming.SCRIPT_NAMES
+    is_in_script = home.get("__name__") in importability.SCRIPT_NAMES
     return is_in_script or function.__code__.co_filename == home.get("__file__")
 
 
@@ -106,14 +105,14 @@ def _may_read_any_global(function: FunctionType, usage: Usage) -> bool:
 
 def _own_name(value: object, session: "FingerprintSession") -> str | None:
     """The name of `value`, if it is an imported module of the user's."""
-    name = naming.attributes_of(value).get("__name__")
+    name = importability.attributes_of(value).get("__name__")
     if not isinstance(name, str) or sys.modules.get(name) is not value:
         return None
-    return None if naming.goes_by_name(name, session) else _plain_name(name)
+    return None if importability.goes_by_name(name, session) else _plain_name(name)
 
 
 def _plain_name(module: Any) -> Any:
-    return "__main__" if module in naming.SCRIPT_NAMES else module
+    return "__main__" if module in importability.SCRIPT_NAMES else module
 
 
 def _contents(namespace: dict[str, Any]) -> dict[str, Any]:
@@ -149,7 +148,7 @@ def _imported(statement: Import, home: dict[str, Any], session: "FingerprintSess
 
 
 def _library_of(name: str, statement: Import) -> str | None:
-    if any(f"{name}.".startswith(f"{package}.") for package in naming.registered):
+    if any(f"{name}.".startswith(f"{package}.") for package in importability.registered):
         return None
     # After `from namespace import package`, only the second says whose it is.
     return libraries.library_of(".".join((name, *statement.names)))

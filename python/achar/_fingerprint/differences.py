@@ -22,7 +22,7 @@ from achar._fingerprint.nodes import (
     WRAPPED,
     Nodes,
 )
-from achar._fingerprint.portrait import Portrait
+from achar._fingerprint.object_graph import ObjectGraph
 
 _STEPS_SHOWN_AT_EACH_END = 24
 _LONGEST_SHOWN_WHOLE = 50
@@ -66,15 +66,15 @@ class Pair(NamedTuple):
 _ATTRIBUTE, _SILENT = ".{}", ""
 
 
-def differences(first: Portrait, second: Portrait) -> list[str]:
+def differences(first: ObjectGraph, second: ObjectGraph) -> list[str]:
     """The lines of `why_different`, nearest first, for portraits whose digests differ."""
     comparison = Comparison(Nodes(first), Nodes(second))
     return comparison.run() or ["obj: the members of its sets are linked differently"]
 
 
-def path_to(portrait: Portrait, node: int) -> str:
+def path_to(graph: ObjectGraph, node: int) -> str:
     """The shortest path to a set."""
-    nodes = Nodes(portrait)
+    nodes = Nodes(graph)
     comparison = Comparison(nodes, nodes)
     comparison.run()
     return str(comparison.places.get(node, "obj"))

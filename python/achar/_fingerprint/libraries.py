@@ -13,7 +13,7 @@ from typing import Any
 from xxhash import xxh3_128_hexdigest
 
 import achar
-from achar._code.naming import SCRIPT_NAMES, attributes_of
+from achar._objects.functions.importability import SCRIPT_NAMES, attributes_of
 
 _PYTHON = f"Python {platform.python_version()}"
 _STANDARD_LIBRARY = os.path.join(os.path.dirname(os.__file__), "")

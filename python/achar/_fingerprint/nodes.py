@@ -5,7 +5,7 @@ import struct
 from typing import Any, NamedTuple
 
 from achar._fingerprint import values
-from achar._fingerprint.portrait import Portrait
+from achar._fingerprint.object_graph import ObjectGraph
 
 # The letters of `graph.h`.
 TENSOR, TUPLE, GLOBAL, NAMED, WRAPPED, DICT, CALL = "AUGLWdc"
@@ -30,12 +30,12 @@ class Parts(NamedTuple):
 
 
 class Nodes:
-    """One portrait's nodes, by their indexes."""
+    """One graph's nodes, by their indexes."""
 
-    def __init__(self, portrait: Portrait) -> None:
-        self.at = portrait.graph.node
-        self.root = portrait.graph.root()
-        self.tensors = portrait.tensors
+    def __init__(self, object_graph: ObjectGraph) -> None:
+        self.at = object_graph.graph.node
+        self.root = object_graph.graph.root()
+        self.tensors = object_graph.tensors
         self._likenesses: dict[tuple[int, int], int] = {}
 
     def kind(self, index: int) -> str:

@@ -6,10 +6,21 @@ from achar._errors import SaveError
 from achar._fingerprint.session import ADVICE, FingerprintSession
 from achar._fingerprint.tensors import describe, tensors_of
 from achar._native.digest import Graph
-from achar._native.walk import Walker
+from achar._native.walk import Global, Walker
+from achar._rebuild import FORMER_NAMES
+
+_FIRST_NAMES = {
+    (home, former.rpartition(".")[2]): Global(*former.rsplit(".", 1))
+    for former, home in FORMER_NAMES.items()
+}
 
 
-class Portrait:
+def _first_name(name: Global) -> Global:
+    """achar's own functions and classes count by their first names, so a move changes no digest."""
+    return _FIRST_NAMES.get((name.module, name.qualname), name)
+
+
+class ObjectGraph:
     """An object's graph, its tensors by their descriptions, and the libraries that it names."""
 
     def __init__(self, obj: object, *, shows_values: bool = False) -> None:
@@ -17,7 +28,7 @@ class Portrait:
         while True:
             session = FingerprintSession(shows_values)
             walker = Walker(session)
-            stream = walker.dump(obj)
+            stream = walker.dump(obj, None, _first_name)
             if not session.has_imported:
                 break
         tensors = tensors_of(walker.views())

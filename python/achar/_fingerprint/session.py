@@ -6,14 +6,14 @@ from importlib.machinery import EXTENSION_SUFFIXES
 from types import FunctionType, ModuleType
 from typing import Any
 
-from achar import _reducers
-from achar._attributes import definer
-from achar._code import naming, wrapping
+from achar import _libraries, _objects
 from achar._errors import SaveError
-from achar._fingerprint import code, libraries, tokenizers, values
+from achar._fingerprint import code, libraries, values
 from achar._native.walk import Global, Named, Recipe
-from achar._reducers import Reducer
-from achar._session import Session
+from achar._objects import Reducer
+from achar._objects.attributes import definer
+from achar._objects.functions import importability, wrapping
+from achar._objects.walk.session import Session
 
 HOOK = "__achar_fingerprint__"
 ADVICE = (
@@ -51,8 +51,9 @@ class FingerprintSession(Session):
             reducers = code.reduce_module, _revised(general, code.revise_module)
         elif values.is_immutable(cls):
             reducers = (_revised(general, values.revise),)
-        elif tokenizers.is_tokenizer(cls):
-            reducers = *general, tokenizers.reduce_tokenizer
+        else:
+            found = (rules.reducer_for(cls) for rules in _libraries.of_class(cls, "fingerprint"))
+            reducers = *general, *filter(None, found)
         return reducers
 
     def copies(self, module: str) -> bool:
@@ -64,7 +65,7 @@ class FingerprintSession(Session):
         if type(answer) is not Global or not self.copies(answer.module):
             return answer
         cls = type(obj)
-        state = naming.attributes_of(obj) | wrapping.slots_of(obj)
+        state = importability.attributes_of(obj) | wrapping.slots_of(obj)
         if not state and not self.copies(cls.__module__):
             raise SaveError(f"this {cls.__qualname__} shows nothing of itself but a name. {ADVICE}")
         return Recipe(_SINGLETON, (answer.module, answer.qualname, Named("<class>", cls)), state)
@@ -73,7 +74,7 @@ class FingerprintSession(Session):
         explained = super().explain(error, path, obj)
         if not isinstance(explained, SaveError):
             return explained
-        reason = str(explained.args[0]).replace(_reducers.ADVICE, ADVICE)
+        reason = str(explained.args[0]).replace(_objects.ADVICE, ADVICE)
         explained.args = (reason.replace("cannot save", "cannot fingerprint", 1),)
         return explained
 
@@ -119,5 +120,5 @@ def _reduce_set_subclass(members: Any, session: Session) -> Any:
 
 
 def _is_compiled(module: str) -> bool:
-    file = naming.attributes_of(sys.modules.get(module)).get("__file__")
+    file = importability.attributes_of(sys.modules.get(module)).get("__file__")
     return isinstance(file, str) and file.endswith(tuple(EXTENSION_SUFFIXES))

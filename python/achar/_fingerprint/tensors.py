@@ -7,9 +7,8 @@ from typing import Any
 
 from xxhash import xxh3_128_digest
 
-from achar import _accelerators
+from achar._arrays.view import View, relocate
 from achar._native.digest import read_values, threads_for
-from achar._view import View
 
 # Each piece is hashed alone, so that threads can share a tensor. Its size is part of the digest.
 _PIECE_BYTES = 4 << 20
@@ -61,7 +60,7 @@ class Tensor:
 
 def tensors_of(views: list[View]) -> list[Tensor]:
     """One for each view. Views that differ only in their owners share one, and are read once."""
-    views, memories = _accelerators.relocate(views)
+    views, memories = relocate(views)
     distinct: dict[object, Tensor] = {}
     tensors = (Tensor(view, memories.get(view.device)) for view in views)
     return [distinct.setdefault((t.view.kind, t.view.device, t.layout), t) for t in tensors]

@@ -7,8 +7,8 @@ from types import CodeType
 from typing import NamedTuple
 from weakref import WeakKeyDictionary
 
-from achar._code import bytecode
-from achar._code.packing import Facts, facts_of
+from achar._objects.functions import bytecode
+from achar._objects.functions.packing import Facts, facts_of
 
 Chain = tuple[str, ...]
 """Attributes taken one from another. Anything may be done with where it ends."""

@@ -11,7 +11,7 @@ from collections.abc import Callable, Hashable, Iterator
 from contextlib import ExitStack, closing, contextmanager, suppress
 from typing import IO, Any
 
-from achar import _remote
+from achar._io import remote
 from achar._native.archive import Reader, sweep
 
 File = str | bytes | os.PathLike[str] | os.PathLike[bytes] | IO[bytes]
@@ -80,7 +80,7 @@ def _source(file: Any, stack: ExitStack) -> Any:
     if location is None:
         check_binary(file, "read")
     elif is_url(location):
-        file = stack.enter_context(_remote.open_for_ranges(location))
+        file = stack.enter_context(remote.open_for_ranges(location))
     elif stat.S_ISFIFO(os.stat(location).st_mode):
         file = stack.enter_context(open(location, "rb"))  # noqa: SIM115
     else:
@@ -159,7 +159,7 @@ def writing(file: File, size: int, durable: bool) -> Iterator[Target]:
         yield _writer(file), _patcher(file)
         _flush(file, durable)
     elif is_url(location):
-        with _remote.replacing(location, size) as upload:
+        with remote.replacing(location, size) as upload:
             yield _writer(upload), None
     else:
         if size >= _WORTH_A_SWEEP:

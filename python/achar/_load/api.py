@@ -5,21 +5,25 @@ from contextlib import nullcontext
 from importlib.util import find_spec
 from typing import Any, Literal, NamedTuple
 
-from achar import _arrays, _files, _loading, _tensors
+from achar import _libraries
+from achar._arrays import backends, materialize
 from achar._errors import LoadError, UntrustedError
-from achar._file_host import FileHost, Policy
-from achar._gate.gate import Gate
-from achar._gate.trust import check, trusted_names
-from achar._names import Name, Renaming
+from achar._io import files
+from achar._load.recovery import FileHost
+from achar._load.renames import Renaming
 from achar._native.archive import Entry, Reader
-from achar._placeholder import Placeholder
+from achar._objects import load_context
+from achar._objects.placeholder import Placeholder
+from achar._trust.gate import Gate
+from achar._trust.host import Name, Policy
+from achar._trust.trust import check, trusted_names
 
 # In NumPy's formats an array of objects is a whole pickle, so it is never loaded unasked.
 _OBJECT_ARRAYS = ("numpy", "object_arrays")
 
 
 def load(
-    file: _files.File,
+    file: files.File,
     *,
     trust: bool | Iterable[Any] = False,
     code: Literal["auto", "current", "saved"] = "auto",
@@ -46,11 +50,11 @@ def load(
     if not isinstance(external, Mapping | None):
         raise TypeError(f"external maps names to objects; it is a {type(external).__name__}")
     trusted, renaming = None if trust is True else trusted_names(trust), Renaming(rename)
-    loading = _loading.Loading()
+    loading = load_context.Loading()
     loading.code, loading.device, loading.trusts_code = code, device, trust is True
     loading.external, loading.moved = external or {}, renaming.moved
 
-    with nullcontext(file) if isinstance(file, Reader) else _files.reading(file) as reader:
+    with nullcontext(file) if isinstance(file, Reader) else files.reading(file) as reader:
         loading.manifest, loading.attachment = reader.manifest(), reader.attachment
         policy = Policy() if trusted is None else Gate(reader.label, trusted)
         host = FileHost(reader.label, policy, renaming, lenient=missing == "placeholder")
@@ -64,7 +68,7 @@ def load_from(reader: Any, **options: Any) -> Any:
 
 def load_data(stream: bytes, label: str, tensors: list[Any] | None = None) -> Any:
     """The object of a pickle that a file carries beside its main one, loaded without trust."""
-    loading = _loading.Loading()
+    loading = load_context.Loading()
     loading.trusts_code = False
     with loading.activated():
         return FileHost(label, Gate(label)).run(stream, tensors or [])
@@ -73,7 +77,7 @@ def load_data(stream: bytes, label: str, tensors: list[Any] | None = None) -> An
 class _Load(NamedTuple):
     reader: Reader
     host: FileHost
-    loading: _loading.Loading
+    loading: load_context.Loading
     trusted: frozenset[str] | None
     """`None` if everything is."""
     mmap: bool
@@ -99,19 +103,15 @@ class _Load(NamedTuple):
                     f"{self.reader.label} carries compiled code. If you trust its source, pass "
                     "trust=True."
                 )
-            from achar._compile_cache import unpack
-
-            unpack(self.reader)
+            _libraries.hook("torch", "compile_cache").unpack(self.reader)
         return self.host.run(stream, self._tensors(self._absent), spend=True)
 
     def _torch(self, stream: bytes) -> Any:
-        _arrays.import_torch()
-        from achar._torch.storages import Storages, as_in_torch_load
-
-        storages = Storages(self.reader, self.loading.device, self.mmap)
+        torch_files = backends.of("torch", "files")
+        storages = torch_files.Storages(self.reader, self.loading.device, self.mmap)
         storages.read_ahead(self.progress)
         self.host.resolve_id = storages.resolve
-        with as_in_torch_load(self.loading.device):
+        with torch_files.as_in_torch_load(self.loading.device):
             return self.host.run(stream, spend=True)
 
     def _arrays(self) -> Any:
@@ -143,9 +143,9 @@ class _Load(NamedTuple):
         return {member: reader.member_data(member) for member in members if member is not None}
 
     def _tensors(
-        self, unreadable: Callable[[Entry], Any], framework: _tensors.Framework | None = None
+        self, unreadable: Callable[[Entry], Any], framework: materialize.Framework | None = None
     ) -> list[Any]:
-        return _tensors.materialize(
+        return materialize.materialize(
             self.reader,
             framework=framework,
             mmap=self.mmap,
@@ -156,7 +156,7 @@ class _Load(NamedTuple):
 
     def _absent(self, entry: Entry) -> Placeholder:
         if entry.member is not None:
-            _tensors.refuse(entry)
+            materialize.refuse(entry)
         if self.host.lenient:
             return Placeholder(entry.name, "its data is absent from the file")
         entries = map(self.reader.entry, range(len(self.reader)))

@@ -6,14 +6,15 @@ from functools import cached_property, partial
 from itertools import islice
 from typing import Any, Self
 
-from achar import _arrays, _files
+from achar._arrays import backends
+from achar._arrays.materialize import Framework
+from achar._arrays.slicing import Part, Slice
 from achar._errors import LoadError
+from achar._io import files
+from achar._io.progress import quiet_report
 from achar._native.archive import Entry
 from achar._native.loader import survey
-from achar._progress import quiet_report
-from achar._slicing import Part, Slice
-from achar._tensors import Framework
-from achar._unpickling import python3_name
+from achar._trust.host import python3_name
 
 _ROWS_SHOWN = 500
 
@@ -31,12 +32,12 @@ class Archive(Mapping[str, Any]):
     __eq__ = object.__eq__
     __hash__ = object.__hash__
 
-    def __init__(self, file: _files.File, *, framework: Framework = "numpy") -> None:
+    def __init__(self, file: files.File, *, framework: Framework = "numpy") -> None:
         if framework not in ("numpy", "torch"):
             raise ValueError(f'framework is "numpy" or "torch", not {framework!r}')
         self._framework = framework
         self._resources = ExitStack()
-        self._reader = self._resources.enter_context(_files.reading(file))
+        self._reader = self._resources.enter_context(files.reading(file))
         self._closed = False
 
     @cached_property
@@ -65,7 +66,7 @@ class Archive(Mapping[str, Any]):
 
     def value(self, path: str = "") -> Any:
         """The plain data at a dotted path in the saved object, even if its classes are gone."""
-        from achar._value import value_at
+        from achar._load.inert_tree import value_at
 
         return value_at(self._reader, path, self._framework)
 
@@ -73,7 +74,7 @@ class Archive(Mapping[str, Any]):
         index = self._indexes[name]
         entry = self._readable(index)
         block = self._reader.values(index, None, quiet_report())
-        return _arrays.dense_over(block, entry, entry.shape, self._framework)
+        return backends.dense_over(block, entry, entry.shape, self._framework)
 
     def _readable(self, index: int) -> Entry:
         entry = self._reader.entry(index)
@@ -86,11 +87,11 @@ class Archive(Mapping[str, Any]):
     ) -> Any:
         blocks = (self._reader.values(index, part, quiet_report()) for part in parts)
         if len(parts) == 1:
-            return _arrays.dense_over(next(blocks), entry, shape, self._framework)
+            return backends.dense_over(next(blocks), entry, shape, self._framework)
         joined = bytearray()
         for block in blocks:
             joined += block
-        return _arrays.dense_over(joined, entry, shape, self._framework)
+        return backends.dense_over(joined, entry, shape, self._framework)
 
     def __contains__(self, name: object) -> bool:
         return name in self._indexes
@@ -145,7 +146,7 @@ def _escaped(text: str) -> str:
     return html.escape("".join(c if c.isprintable() else ascii(c)[1:-1] for c in text))
 
 
-def open(file: _files.File, *, framework: Framework = "numpy") -> Archive:
+def open(file: files.File, *, framework: Framework = "numpy") -> Archive:
     """Opens a checkpoint of any format, running none of its code and reading no tensor yet.
 
     `file` is a path, a binary file object or an fsspec URL. `framework` is the library whose arrays

@@ -10,15 +10,16 @@ from functools import cached_property
 from typing import Any
 from urllib.parse import unquote
 
-from achar import _arrays, _loading
+from achar._arrays import backends
+from achar._arrays.materialize import Framework
 from achar._errors import LoadError
-from achar._file_host import FileHost, told
-from achar._gate import rebuild, trust
-from achar._gate.gate import Gate
+from achar._io.progress import quiet_report
+from achar._load.recovery import FileHost, told
 from achar._native.archive import Reader
-from achar._placeholder import Placeholder
-from achar._progress import quiet_report
-from achar._tensors import Framework
+from achar._objects import load_context
+from achar._objects.placeholder import Placeholder
+from achar._trust import rebuilders, trust
+from achar._trust.gate import Gate
 
 _UNREAD = "nothing was imported or run to read this"
 _NEEDS_NO_TORCH = ("array_", "random_", "std_")
@@ -51,7 +52,7 @@ class _Inert(Gate):
     """Gives a placeholder for every name that is not plain data."""
 
     def find(self, module: str, qualname: str) -> Any:
-        is_rebuilder = module == rebuild.MODULE
+        is_rebuilder = module == rebuilders.MODULE
         needs_torch = module.partition(".")[0] == "torch" or (
             is_rebuilder and not qualname.startswith(_NEEDS_NO_TORCH)
         )
@@ -63,7 +64,7 @@ class _Inert(Gate):
         # An array's data has yet to be read, so a call that needs it is put off.
         name = getattr(function, "__name__", None)
         if name in ("array_view", "array_masked") and isinstance(args[0], Placeholder):
-            return Placeholder(f"{rebuild.MODULE}.{name}", _UNREAD, args)
+            return Placeholder(f"{rebuilders.MODULE}.{name}", _UNREAD, args)
         return super().call(function, args)
 
     def _refusal(self, deed: str) -> Exception:
@@ -77,7 +78,7 @@ class Contents:
     def __init__(self, reader: Reader, stream: bytes | None = None) -> None:
         """`stream` is another of the file's pickles to read instead."""
         self._reader = reader
-        self._loading = _loading.Loading()
+        self._loading = load_context.Loading()
         self._loading.trusts_code = False
         tensors = [Stored(index) for index in range(len(reader))]
         stream = stream or reader.pickle()
@@ -145,7 +146,7 @@ class Contents:
         views = {}
         for index in range(len(self._reader)):
             entry = self._reader.entry(index)
-            size = _arrays.numpy_dtype(entry, or_opaque=True).itemsize
+            size = backends.of("numpy").numpy_dtype(entry, or_opaque=True).itemsize
             place = tuple(n // size for n in (entry.offset, *entry.strides)) if entry.nbytes else ()
             views[entry.member, entry.shape, place, entry.conjugate, entry.negative] = index
         return views
@@ -154,12 +155,10 @@ class Contents:
         """An entry's values, in the library that it was saved from unless one is named."""
         entry = self._reader.entry(index)
         block = self._reader.values(index, None, quiet_report())
-        return _arrays.dense_over(block, entry, entry.shape, framework or entry.kind)
+        return backends.dense_over(block, entry, entry.shape, framework or entry.kind)
 
     def storage(self, identifier: tuple[Any, ...]) -> Any:
-        from achar._torch.storages import Storages
-
-        return Storages(self._reader, "cpu").resolve(identifier)
+        return backends.of("torch", "files").Storages(self._reader, "cpu").resolve(identifier)
 
 
 def _storage(identifier: Any) -> Any:
@@ -250,7 +249,7 @@ class _Copier:
     def _object(self, node: Placeholder) -> Any:
         if (index := self._contents.index_of(node)) is not None:
             return self._contents.read(index, self._framework)
-        if node.name.startswith(f"{rebuild.MODULE}.array_"):
+        if node.name.startswith(f"{rebuilders.MODULE}.array_"):
             return self._rebuilt(node)
         if node.name == "torch.Size" and node.args and self._framework == "numpy":
             return self.copy(node.args[0])

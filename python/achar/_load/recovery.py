@@ -6,43 +6,16 @@ from enum import Enum
 from types import FunctionType, ModuleType
 from typing import Any
 
-from achar import _placeholder
 from achar._errors import CorruptError, LoadError, UntrustedError
-from achar._names import Name, Renaming, dotted, name_of
+from achar._load.renames import Renaming
 from achar._native.loader import run, survey
-from achar._placeholder import Placeholder
-from achar._unpickling import Host, imported
+from achar._objects import placeholder
+from achar._objects.placeholder import Placeholder
+from achar._trust.host import Host, Name, Policy, dotted, name_of
 
 # These say nothing about the object that was being made, so no placeholder answers them.
 _FATAL = (CorruptError, UntrustedError, MemoryError, Warning)
 _TAKE_BYTES_AS_TEXT = ("numpy", "datetime")
-
-
-class Policy(Host):
-    """Decides what a stream may do. This one lets it do anything."""
-
-    steps = -1
-    """What hashing keys may take; -1 for no limit."""
-
-    def __init__(self) -> None:
-        super().__init__()
-        self.foreign: set[int] = set()
-        """The ids of the objects that the load did not make."""
-        self.plain: set[int] = set()
-        """The ids of the classes whose instances the machine may make and fill by itself."""
-
-    def begin(self, stream_size: int) -> None:
-        """Called before each stream runs."""
-
-    def end(self) -> None:
-        """Called after each stream, however it ended."""
-
-    def find(self, module: str, qualname: str) -> Any:
-        return imported(module, qualname)
-
-    def filling(self, target: Any, usual: type) -> Any:
-        """What to fill, as a list, dict or set is filled, when the stream fills `target`."""
-        return target
 
 
 class FileHost(Host):
@@ -212,7 +185,7 @@ class FileHost(Host):
         shared = isinstance(obj, type | FunctionType | ModuleType | Enum)
         if shared or id(obj) in self.policy.foreign:
             return Placeholder(name_of(obj), reason)
-        return _placeholder.in_place_of(obj, name_of(type(obj)), reason)
+        return placeholder.in_place_of(obj, name_of(type(obj)), reason)
 
     def filling(self, target: Any, usual: type) -> Any:
         if not isinstance(target, Placeholder):
@@ -226,7 +199,7 @@ class FileHost(Host):
 
 def _stand_in(maker: Any, args: tuple[Any, ...], error: Exception) -> Placeholder:
     """For a call that failed. A refusal of ours stands, unless a placeholder brought it about."""
-    cause = _placeholder.cause_of(error, args)
+    cause = placeholder.cause_of(error, args)
     if cause is not None and not isinstance(error, MemoryError):
         return Placeholder(cause.name, cause.reason, args)
     if isinstance(error, (*_FATAL, LoadError)):

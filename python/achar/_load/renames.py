@@ -1,28 +1,12 @@
 """From the name in a file to the name that it has today."""
 
 from collections.abc import Mapping
-from types import BuiltinFunctionType, FunctionType, MethodType
 
-from achar._unpickling import python3_name
-
-Name = tuple[str, str]
-"""A module, and a qualified name within it."""
-
-NAMED = (type, FunctionType, BuiltinFunctionType, MethodType)
+from achar._trust.host import Name, dotted, python3_name
 
 # Private homes that differ between the releases of a library.
 _MOVED_MODULES = {"pathlib._local": "pathlib", "torch.tensor": "torch._tensor"}
 _MOVED_NAMES = {("torch.storage", "_UntypedStorage"): ("torch.storage", "UntypedStorage")}
-
-
-def dotted(name: Name) -> str:
-    return ".".join(name)
-
-
-def name_of(obj: object) -> str:
-    """The dotted name of a class or function, or of any other object's class."""
-    named = obj if isinstance(obj, NAMED) else type(obj)
-    return f"{named.__module__ or 'builtins'}.{named.__qualname__}"
 
 
 class Renaming:

@@ -9,7 +9,7 @@ from typing import Any, Literal, NamedTuple, final
 
 from typing_extensions import Buffer
 
-from achar._view import View
+from achar._arrays.view import View
 
 _Kind = Literal["numpy", "torch"]
 _Report = Callable[[int, int], object] | None

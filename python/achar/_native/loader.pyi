@@ -4,7 +4,7 @@ from typing import Any
 
 from typing_extensions import Buffer
 
-from achar._unpickling import Host
+from achar._trust.host import Host
 
 def run(
     stream: Buffer,

@@ -3,8 +3,8 @@
 from collections.abc import Callable, Iterator
 from typing import Any, Final, final
 
-from achar._session import Session
-from achar._view import View
+from achar._arrays.view import View
+from achar._objects.walk.session import Session
 
 @final
 class Global:

@@ -5,6 +5,9 @@ from contextlib import contextmanager
 from contextvars import ContextVar
 from typing import Any, Literal
 
+from achar import _libraries
+from achar._errors import LoadError
+
 
 class Loading:
     """One load. The defaults describe a load by some other unpickler."""
@@ -39,3 +42,17 @@ active: ContextVar[Loading] = ContextVar("achar.loading")
 def current() -> Loading:
     """The load in progress. Under another unpickler each call gives a fresh one."""
     return active.get(None) or Loading()
+
+
+def external_object(name: str) -> Any:
+    given = current().external
+    if name not in given:
+        raise LoadError(
+            f"{name!r} was left out of the file as external; pass external={{{name!r}: ...}}"
+        )
+    return given[name]
+
+
+def forward(obj: object) -> None:
+    """Has multiprocessing send `obj`, a rebuilt function, class, module or wrapper, by value."""
+    _libraries.hook("multiprocessing", "forwarding").forward(obj)

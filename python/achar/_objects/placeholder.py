@@ -13,11 +13,15 @@ _BRIEF.maxlevel, _BRIEF.maxdict, _BRIEF.maxstring, _BRIEF.maxother = 3, 20, 60, 
 class _UseError(LoadError):
     """A placeholder was used as if it were the real thing."""
 
+    __module__ = "achar._rebuild"
+
     placeholder: "Placeholder | None" = None
 
 
 class _AttributeGoneError(_UseError, AttributeError):
     """Also an `AttributeError`, so that other objects' loading code can probe a placeholder."""
+
+    __module__ = "achar._rebuild"
 
 
 class Placeholder:

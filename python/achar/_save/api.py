@@ -3,11 +3,14 @@
 from collections.abc import Mapping
 from typing import Any
 
-from achar import _accelerators, _files, _manifest, _pending
+from achar._arrays.view import relocate
 from achar._errors import ArgumentError
+from achar._io import files
+from achar._io.progress import quiet_report, reporting
 from achar._native.archive import Pages, Plan
-from achar._pickling import pickle_for_archive
-from achar._progress import quiet_report, reporting
+from achar._save import pending
+from achar._save.collect import pickle_for_archive
+from achar._save.manifest import describe_save, encode
 
 
 class Prepared:
@@ -21,13 +24,13 @@ class Prepared:
         """Copies the tensors' data to `pages`, which are in use until `close`."""
         self._plan.snapshot(pages, quiet_report())
 
-    def write(self, file: _files.File) -> None:
+    def write(self, file: files.File) -> None:
         """Writes the archive, after any earlier save to `file` that is still in the background."""
-        _pending.wait(file)
-        label = _files.label_of(file)
+        pending.wait(file)
+        label = files.label_of(file)
         with (
             reporting(self._progress, "save") as report,
-            _files.writing(file, self._plan.nbytes, self._durable) as target,
+            files.writing(file, self._plan.nbytes, self._durable) as target,
         ):
             self._plan.write(target, label, self._compress, self._durable, report)
 
@@ -48,9 +51,9 @@ def prepare(
     **walk_options: Any,
 ) -> Prepared:
     """Takes the options of `save`, further keys for the manifest and further members."""
-    described = _manifest.describe_save(metadata)
+    described = describe_save(metadata)
     pickled = pickle_for_archive(obj, **walk_options)
-    views, memories = _accelerators.relocate(pickled.views)
+    views, memories = relocate(pickled.views)
     plan = Plan(
         views,
         pickled.names,
@@ -58,16 +61,16 @@ def prepare(
         pickled.stream,
         pickled.module_data,
         {**pickled.attachments, **(attachments or {})},
-        _manifest.encode({**described, **pickled.manifest, **(manifest or {})}),
+        encode({**described, **pickled.manifest, **(manifest or {})}),
     )
     return Prepared(plan, durable=durable, compress=compress, progress=progress)
 
 
-def check_target(file: _files.File) -> None:
+def check_target(file: files.File) -> None:
     """Refuses, before any work is done, what cannot take an archive."""
-    location = _files.location_of(file)
+    location = files.location_of(file)
     if location is None:
-        _files.check_binary(file, "write")
+        files.check_binary(file, "write")
     elif location.lower().endswith(".safetensors"):
         raise ArgumentError(
             f"{location}: achar.save writes an .npz archive, whatever the suffix. "
@@ -77,7 +80,7 @@ def check_target(file: _files.File) -> None:
 
 def save(
     obj: object,
-    file: _files.File,
+    file: files.File,
     *,
     durable: bool = True,
     compress: bool = False,

@@ -8,8 +8,9 @@ from contextlib import ExitStack, suppress
 from importlib import import_module
 from typing import Any
 
-from achar import _files, _pending
-from achar._save import Prepared, check_target, prepare
+from achar._io import files
+from achar._save import pending
+from achar._save.api import Prepared, check_target, prepare
 
 _log = logging.getLogger("achar")
 
@@ -17,10 +18,10 @@ _log = logging.getLogger("achar")
 # names, are shut down before that. If the hook is gone or has run, the join is what remains.
 with suppress(AttributeError, RuntimeError):
     import_module("concurrent.futures.thread")  # whoever registers first is called last
-    threading._register_atexit(_pending.wait)  # type: ignore[attr-defined]
+    threading._register_atexit(pending.wait)  # type: ignore[attr-defined]
 
 
-def save_async(obj: object, file: _files.File, **options: Any) -> Future[None]:
+def save_async(obj: object, file: files.File, **options: Any) -> Future[None]:
     """Like `save`, but returns once it has a copy of `obj`, which may then change.
 
     Saves land in the order of the calls. If one is being written and another waits, this waits too.
@@ -32,11 +33,11 @@ def save_async(obj: object, file: _files.File, **options: Any) -> Future[None]:
 
 
 def submit(
-    prepared: Prepared, file: _files.File, *, then: Callable[[], object] | None = None
+    prepared: Prepared, file: files.File, *, then: Callable[[], object] | None = None
 ) -> Future[None]:
     """`then` runs on the writing thread after a successful write, and before the future is done."""
     future: Future[None] = Future()
-    file, label = _files.anchored(file), _files.label_of(file)
+    file, label = files.anchored(file), files.label_of(file)
     snapshot = ExitStack()
 
     def write() -> None:
@@ -54,11 +55,11 @@ def submit(
             future.set_result(None)
 
     try:
-        pages = _pending.borrow_pages()
-        snapshot.callback(_pending.return_pages, pages)
+        pages = pending.borrow_pages()
+        snapshot.callback(pending.return_pages, pages)
         snapshot.callback(prepared.close)
         prepared.snapshot(pages)
-        _pending.enqueue(file, future, write)
+        pending.enqueue(file, future, write)
     except BaseException:
         if future.cancel():  # otherwise the writer has the snapshot already
             snapshot.close()

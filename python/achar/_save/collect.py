@@ -4,9 +4,10 @@ import warnings
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
+from achar import _libraries
+from achar._arrays.view import View
 from achar._native.walk import Global, Recipe, Walker
-from achar._session import ArchiveSession
-from achar._view import View
+from achar._objects.walk.session import ArchiveSession
 
 _EXTERNAL = Global("achar._rebuild", "external_object")
 _CAPTURE_WARNING_BYTES = 64_000_000
@@ -46,9 +47,7 @@ def pickle_for_archive(
     for finish in session.after_walk:
         finish(walker)
     if compile_cache:
-        from achar._compile_cache import bundle
-
-        bundle(session)
+        _libraries.hook("torch", "compile_cache").bundle(session)
     module_data = None
     if session.module_data:
         walker.clear_memo()

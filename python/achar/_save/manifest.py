@@ -5,15 +5,15 @@ import sys
 from collections.abc import Mapping
 from typing import Any
 
-from achar import __version__, _ranks
+from achar import __version__, _libraries
 from achar._errors import SaveError
+from achar._io import ranks
 
-_LIBRARIES = ("numpy", "torch")
 _DEEPEST_METADATA = 200
 
 
 def describe_save(metadata: Mapping[str, Any] | None) -> dict[str, Any]:
-    rank, world_size = _ranks.rank_and_size()
+    rank, world_size = ranks.rank_and_size()
     return {
         "metadata": checked_metadata(metadata),
         "versions": _versions(),
@@ -30,7 +30,7 @@ def encode(keys: Mapping[str, Any]) -> bytes:
 
 def _versions() -> dict[str, str]:
     versions = {"achar": __version__, "python": "{}.{}.{}".format(*sys.version_info)}
-    for library in _LIBRARIES:
+    for library in _libraries.offering("arrays"):
         if version := getattr(sys.modules.get(library), "__version__", None):
             versions[library] = str(version)
     return versions

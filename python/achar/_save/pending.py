@@ -7,7 +7,7 @@ from collections.abc import Callable, Hashable, Iterable, Iterator
 from concurrent.futures import Future
 from contextlib import contextmanager, suppress
 
-from achar import _files
+from achar._io import files
 from achar._native.archive import Pages
 
 # One snapshot is being written, and one waits.
@@ -85,10 +85,10 @@ def return_pages(pages: Pages) -> None:
         _backlog.changed.notify_all()
 
 
-def enqueue(file: _files.File, future: Future[None], write: Callable[[], None]) -> None:
+def enqueue(file: files.File, future: Future[None], write: Callable[[], None]) -> None:
     """Has `write` called after all earlier ones. It settles `future`, and never raises."""
     future.add_done_callback(_backlog.forget)
-    _backlog.places[future] = _files.place_of(file)
+    _backlog.places[future] = files.place_of(file)
     _backlog.queue.append(write)
     # Once the main thread has ended, the interpreter may not wait for a new one.
     if threading.main_thread().is_alive():
@@ -110,9 +110,9 @@ def wait_for(futures: list[Future[None]]) -> None:
         return
 
 
-def wait(file: _files.File | None = None) -> None:
+def wait(file: files.File | None = None) -> None:
     """Returns once no write to `file`, or none at all, is pending."""
     if places := _backlog.places:
-        place = None if file is None else _files.place_of(file)
+        place = None if file is None else files.place_of(file)
         with _backlog.once(lambda: place not in places.values() if place else not places):
             return

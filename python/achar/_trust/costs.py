@@ -8,6 +8,7 @@ from collections.abc import Iterable
 from types import MappingProxyType, SimpleNamespace
 from typing import Any
 
+from achar import _libraries
 from achar._errors import UntrustedError
 from achar._native.loader import admit_keys
 
@@ -46,18 +47,11 @@ def _is_wrapper(kind: type) -> bool:
 
 def _steps_beyond_memory(value: Any) -> int:
     """What it takes to go through the items that a range, array or tensor has but does not hold."""
-    np, torch = sys.modules.get("numpy"), sys.modules.get("torch")
     if type(value) is range:
         return max((value.stop - value.start) // value.step, 0)
-    if np and isinstance(value, np.ndarray):
-        shape, steps = value.shape, zip(value.shape, value.strides, strict=True)
-        held = value.size and value.itemsize + sum((size - 1) * abs(step) for size, step in steps)
-    elif torch and type(value) in (torch.Tensor, torch.nn.Parameter):
-        shape = (value.numel(),) if value.is_nested else value.shape
-        is_dense = value.layout is torch.strided and not value.is_meta
-        held = value.untyped_storage().nbytes() if is_dense else 0
-    else:
+    if type(value) in _CONTAINERS or not (extent := _libraries.ask("arrays", "extent_of", value)):
         return 0
+    shape, held = extent
     # An empty array may still have any number of rows.
     spelled: int = math.prod(max(size, 1) for size in shape) * max(value.itemsize, 1)
     return max(spelled - held, 0) // 8

@@ -5,11 +5,9 @@ from types import ModuleType
 from typing import Any, TypeVar
 
 from achar._errors import UntrustedError
-from achar._file_host import Policy
-from achar._gate import costs, rebuild, trust
-from achar._gate.rule import VALUE, Rule, UnusualError, expect
-from achar._names import NAMED, name_of
-from achar._unpickling import set_plain_state
+from achar._trust import costs, rebuilders, trust
+from achar._trust.host import NAMED, Policy, name_of, set_plain_state
+from achar._trust.rule import VALUE, Rule, UnusualError, expect
 
 _T = TypeVar("_T")
 
@@ -50,7 +48,7 @@ class Gate(Policy):
         self._trusted.add(id(found))
         if _is_plain_class(found):
             self.plain.add(id(found))
-        if module == rebuild.MODULE and qualname in rebuild.SETTERS:
+        if module == rebuilders.MODULE and rebuilders.is_setter(qualname):
             self._setters.add(id(found))
         return found
 

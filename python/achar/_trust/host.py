@@ -4,9 +4,16 @@ import copyreg
 import sys
 from collections.abc import Iterable
 from pickle import UnpicklingError
+from types import BuiltinFunctionType, FunctionType, MethodType
 from typing import Any
 
 from achar._native.loader import run
+from achar._rebuild import FORMER_NAMES
+
+Name = tuple[str, str]
+"""A module, and a qualified name within it."""
+
+NAMED = (type, FunctionType, BuiltinFunctionType, MethodType)
 
 
 class Host:
@@ -75,6 +82,43 @@ class Host:
         return obj
 
 
+class Policy(Host):
+    """Decides what a stream may do. This one lets it do anything."""
+
+    steps = -1
+    """What hashing keys may take; -1 for no limit."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.foreign: set[int] = set()
+        """The ids of the objects that the load did not make."""
+        self.plain: set[int] = set()
+        """The ids of the classes whose instances the machine may make and fill by itself."""
+
+    def begin(self, stream_size: int) -> None:
+        """Called before each stream runs."""
+
+    def end(self) -> None:
+        """Called after each stream, however it ended."""
+
+    def find(self, module: str, qualname: str) -> Any:
+        return imported(module, qualname)
+
+    def filling(self, target: Any, usual: type) -> Any:
+        """What to fill, as a list, dict or set is filled, when the stream fills `target`."""
+        return target
+
+
+def dotted(name: Name) -> str:
+    return ".".join(name)
+
+
+def name_of(obj: object) -> str:
+    """The dotted name of a class or function, or of any other object's class."""
+    named = obj if isinstance(obj, NAMED) else type(obj)
+    return f"{named.__module__ or 'builtins'}.{named.__qualname__}"
+
+
 def set_plain_state(obj: Any, state: Any) -> None:
     """Sets the state of an object that has no `__setstate__`."""
     slots = None
@@ -100,6 +144,7 @@ def python3_name(module: str, qualname: str) -> tuple[str, str]:
 
 def imported(module: str, qualname: str) -> Any:
     sys.audit("pickle.find_class", module, qualname)
+    module = FORMER_NAMES.get(f"{module}.{qualname}", module)
     __import__(module)
     found = sys.modules[module]
     for word in qualname.split("."):

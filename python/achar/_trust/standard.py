@@ -3,10 +3,10 @@
 import re
 from typing import TYPE_CHECKING, Any
 
-from achar._gate.rule import NONE, VALUE, Rule, expect, raw, shaped, taking
+from achar._trust.rule import NONE, VALUE, Rule, expect, raw, shaped, taking
 
 if TYPE_CHECKING:
-    from achar._gate.gate import Gate
+    from achar._trust.gate import Gate
 
 _FRACTION = re.compile(r"-?\d+(/\d+)?")
 

@@ -1,14 +1,12 @@
 """Which names a load may use, and the error that lists those it may not."""
 
 from collections.abc import Iterable
-from importlib import import_module
 
+from achar import _libraries
 from achar._errors import LoadError, UntrustedError
-from achar._gate import rebuild, standard
-from achar._gate.rule import Rule
-from achar._names import Name, dotted
-
-_LIBRARY_RULES = {"numpy": "achar._gate.numpy", "torch": "achar._torch.rules"}
+from achar._trust import rebuilders, standard
+from achar._trust.host import Name, dotted
+from achar._trust.rule import Rule
 
 # Innocent objects need some of these, yet each lets a file reach whatever it likes.
 _MASTER_KEYS = (
@@ -38,10 +36,11 @@ def trusted_names(trust: object) -> frozenset[str]:
 def rule_for(module: str, qualname: str) -> Rule | None:
     """The rule of a name that needs no trust."""
     library = module.partition(".")[0]
+    has_rules = library in _libraries.offering("trust")
     try:
-        if module == rebuild.MODULE:
-            return rebuild.rule_for(qualname)
-        rules = import_module(_LIBRARY_RULES[library]) if library in _LIBRARY_RULES else standard
+        if module == rebuilders.MODULE:
+            return rebuilders.rule_for(qualname)
+        rules = _libraries.hook(library, "trust") if has_rules else standard
     except ModuleNotFoundError as error:
         raise LoadError(
             f"this file needs {error.name}, which is not installed; achar.open reads tensors "
@@ -51,16 +50,10 @@ def rule_for(module: str, qualname: str) -> Rule | None:
     return rule
 
 
-def is_code(name: Name) -> bool:
-    """Whether only `trust=True` allows the name, wherever its dots are put."""
-    prefix = f"{rebuild.MODULE}."
-    return dotted(name).startswith(prefix) and rebuild.makes_code(dotted(name)[len(prefix) :])
-
-
 def check(label: str, names: Iterable[Name], trusted: frozenset[str]) -> None:
     """Raises unless every name is trusted or needs no trust."""
-    needed = {dotted(name): name for name in names if rule_for(*name) is None}
-    others = sorted(text for text, name in needed.items() if not is_code(name))
+    needed = {dotted(name) for name in names if rule_for(*name) is None}
+    others = sorted(text for text in needed if not rebuilders.makes_code(text))
     lacking = [text for text in others if text not in trusted]
     if len(others) < len(needed):
         besides = f" It also needs {others!r}." if others else ""

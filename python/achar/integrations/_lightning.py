@@ -7,8 +7,8 @@ from typing import Any
 from fsspec.core import url_to_fs
 from lightning.pytorch.plugins import io
 
-from achar._load import load
-from achar._save import save
+from achar._load.api import load
+from achar._save.api import save
 
 
 class CheckpointIO(io.CheckpointIO):  # type: ignore[misc]

@@ -5,8 +5,8 @@ from importlib import import_module
 from typing import Any
 
 from achar._fingerprint import fingerprint
+from achar._libraries.multiprocessing.wrap import wrap
 from achar._native.walk import Named
-from achar._wrap import wrap
 from achar.integrations._extras import require
 
 __all__ = ["disable", "enable"]

@@ -9,7 +9,7 @@ from multiprocessing.context import BaseContext
 from types import FunctionType
 from typing import Any, ParamSpec, SupportsIndex, TypeVar
 
-from achar._pipes import dumps
+from achar._libraries.multiprocessing.pipes import dumps
 
 __all__ = ["ProcessPoolExecutor"]
 

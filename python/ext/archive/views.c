@@ -2,7 +2,7 @@
 
 #include "entry.h"
 
-/* The fields of achar._view.View. */
+/* The fields of achar._arrays.view.View. */
 enum {
     VIEW_OWNER,
     VIEW_KIND,

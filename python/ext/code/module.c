@@ -1,7 +1,8 @@
 /* The module achar._native.code: the recipe for an ordinary closure, made with no Python call.
  *
- * _reducers/functions.py holds the rules. Once it has saved one function of some code, it leaves
- * a plan, and this repeats its answer for the others. Whatever a plan does not settle goes back.
+ * _objects/functions/reducers.py holds the rules. Once it has saved one function of some code, it
+ * leaves a plan, and this repeats its answer for the others. Whatever a plan does not settle goes
+ * back.
  */
 #include "common/compat.h"
 
@@ -25,7 +26,7 @@
 typedef struct {
     PyObject *recipe_type, *named_type;
     PyObject *make, *fill, *cell_type; /* each a Global */
-    PyObject *known, *registered;      /* from _code/packing.py and _code/naming.py */
+    PyObject *known, *registered;      /* from packing.py and importability.py */
 #define DECLARE_NAME(field, text) PyObject *field;
     CODE_NAMES(DECLARE_NAME)
 #undef DECLARE_NAME
@@ -33,7 +34,7 @@ typedef struct {
 
 #define REFERENCE_COUNT (sizeof(code_state) / sizeof(PyObject *))
 
-/* The fields of Plan in _code/packing.py. */
+/* The fields of Plan in _objects/functions/packing.py. */
 enum {
     PLAN_PACKED,
     PLAN_NAMES,
@@ -292,8 +293,10 @@ static int module_exec(PyObject *module)
         global &&
         (state->recipe_type = PyImport_ImportModuleAttrString("achar._native.walk", "Recipe")) &&
         (state->named_type = PyImport_ImportModuleAttrString("achar._native.walk", "Named")) &&
-        (state->known = PyImport_ImportModuleAttrString("achar._code.packing", "known")) &&
-        (state->registered = PyImport_ImportModuleAttrString("achar._code.naming", "registered")) &&
+        (state->known =
+             PyImport_ImportModuleAttrString("achar._objects.functions.packing", "known")) &&
+        (state->registered = PyImport_ImportModuleAttrString(
+             "achar._objects.functions.importability", "registered")) &&
         (state->make = PyObject_CallFunction(global, "ss", "achar._rebuild", "function_make")) &&
         (state->fill = PyObject_CallFunction(global, "ss", "achar._rebuild", "function_fill")) &&
         (state->cell_type = PyObject_CallFunction(global, "ss", "types", "CellType"));

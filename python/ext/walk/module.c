@@ -20,7 +20,7 @@ static int module_exec(PyObject *module)
     WALK_NAMES(INTERN_NAME)
 #undef INTERN_NAME
     if (!(state->view_type =
-              (PyTypeObject *)PyImport_ImportModuleAttrString("achar._view", "View")) ||
+              (PyTypeObject *)PyImport_ImportModuleAttrString("achar._arrays.view", "View")) ||
         !(state->save_error = PyImport_ImportModuleAttrString("achar._errors", "SaveError")) ||
         add_type(module, &global_spec, &state->global_type) < 0 ||
         add_type(module, &recipe_spec, &state->recipe_type) < 0 ||

@@ -6,10 +6,10 @@ Before version 25.4 attrs kept no record of the options; such a class travels wi
 import inspect
 from typing import TYPE_CHECKING, Any
 
-from achar._classes import anatomy
+from achar._objects.classes import introspect
 
 if TYPE_CHECKING:
-    from achar._classes.blueprint import Blueprint
+    from achar._objects.classes.blueprint import Blueprint
 
 _TABLES = ("__attrs_attrs__", "__attrs_props__")
 _FIELD_OPTIONS = ("default", "validator", "repr", "hash", "init", "converter", "kw_only", "alias")
@@ -21,7 +21,7 @@ def describe(cls: Any, blueprint: "Blueprint") -> None:
     blueprint.drop(*methods, *_TABLES)
     made = cls.__attrs_props__
     caches_hash = made.hashability.name == "HASHABLE_CACHED"
-    inherits_slots = any(anatomy.slots_of(base) for base in cls.__mro__)
+    inherits_slots = any(introspect.slots_of(base) for base in cls.__mro__)
     options = {
         "auto_exc": made.is_exception,
         "slots": made.is_slotted or (inherits_slots and not caches_hash),
@@ -81,11 +81,11 @@ def generate(
         name: (lambda self, *args, **keywords: None) if takes_arguments else (lambda self: None)
         for name, takes_arguments in hooks.items()
     }
-    bare = anatomy.stand_in_for(cls, namespace, Exception if options["auto_exc"] else object)
+    bare = introspect.stand_in_for(cls, namespace, Exception if options["auto_exc"] else object)
     these = {name: attr.ib(type=hint, **settings) for name, (_, hint, settings) in fields.items()}
     stand_in: Any = attr.s(bare, these=these, **options)
     made = stand_in.__attrs_attrs__
     stand_in.__attrs_attrs__ = type(made)(
         field.evolve(inherited=fields[field.name][0]) for field in made
     )
-    anatomy.adopt(cls, stand_in, (*_TABLES, *methods, "__replace__"))
+    introspect.adopt(cls, stand_in, (*_TABLES, *methods, "__replace__"))

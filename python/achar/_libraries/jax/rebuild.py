@@ -7,9 +7,6 @@ import numpy as np
 
 from achar._errors import LoadError
 
-__all__ = ["jax_array", "jax_key"]
-UNTRUSTED = frozenset(__all__)
-
 
 def jax_array(values: Any, weak_type: bool) -> Any:
     """Keeps 64-bit values whole, even where JAX is set to narrow them."""

@@ -4,7 +4,7 @@ import pickle
 from multiprocessing.reduction import ForkingPickler
 from typing import Any, SupportsIndex, TypeVar, cast
 
-from achar._pipes import reduce_task
+from achar._libraries.multiprocessing.pipes import reduce_task
 from achar.pickle import dumps
 
 _T = TypeVar("_T")

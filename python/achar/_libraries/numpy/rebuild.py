@@ -6,19 +6,8 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from achar._attributes import set_attributes
 from achar._errors import LoadError
-
-__all__ = [
-    "array_attributes",
-    "array_blank",
-    "array_dtype",
-    "array_fill",
-    "array_masked",
-    "array_scalar",
-    "array_view",
-]
-UNTRUSTED = frozenset(__all__)
+from achar._objects.attributes import set_attributes
 
 _Array: TypeAlias = np.ndarray[Any, Any]
 

@@ -7,14 +7,14 @@ from typing import TYPE_CHECKING, Any, TypeAlias
 import numpy as np
 from numpy.lib.format import descr_to_dtype, dtype_to_descr
 
-from achar._attributes import attributes_of, definer
+from achar._arrays.view import ML_DTYPES, View
 from achar._native.walk import Global, Named, Recipe
-from achar._reducers.fresh import remade
-from achar._view import ML_DTYPES, View
+from achar._objects.attributes import attributes_of, definer
+from achar._objects.stdlib.fresh import remade
 
 if TYPE_CHECKING:
-    from achar._reducers import Reducer
-    from achar._session import Session
+    from achar._objects import Reducer
+    from achar._objects.walk.session import Session
 
 _Array: TypeAlias = np.ndarray[Any, Any]
 

@@ -9,11 +9,11 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from achar._gate.rule import NONE, VALUE, Rule, expect, is_sizes, raw, shaped, unchecked
-from achar._rebuild import array as rebuild
+from achar._libraries.numpy import rebuild
+from achar._trust.rule import NONE, VALUE, Rule, expect, is_sizes, raw, shaped, unchecked
 
 if TYPE_CHECKING:
-    from achar._gate.gate import Gate
+    from achar._trust.gate import Gate
 
 _ALIGNED_STRUCT = 0x80
 # From these a masked array takes the attributes and the class of each array that it derives.

@@ -8,22 +8,6 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-__all__ = [
-    "frame_annotate",
-    "frame_categorical",
-    "frame_columns",
-    "frame_index",
-    "frame_levels",
-    "frame_masked",
-    "frame_matrix",
-    "frame_range",
-    "frame_series",
-    "frame_strings",
-    "frame_text",
-    "frame_zoned",
-]
-UNTRUSTED: list[str] = []
-
 _MASKED = {
     "b": pd.arrays.BooleanArray,
     "f": pd.arrays.FloatingArray,

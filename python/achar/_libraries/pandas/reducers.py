@@ -8,8 +8,8 @@ import pandas as pd
 from achar._native.walk import Global, Named, Recipe
 
 if TYPE_CHECKING:
-    from achar._reducers import Reducer
-    from achar._session import Session
+    from achar._objects import Reducer
+    from achar._objects.walk.session import Session
 
 _ANNOTATE = Global("achar._rebuild", "frame_annotate")
 _CATEGORICAL = Global("achar._rebuild", "frame_categorical")

@@ -5,12 +5,12 @@ import re
 import sys
 from typing import TYPE_CHECKING, Any
 
-from achar._classes import anatomy
-from achar._code.naming import attributes_of
-from achar._code.wrapping import slots_of
+from achar._objects.classes import introspect
+from achar._objects.functions.importability import attributes_of
+from achar._objects.functions.wrapping import slots_of
 
 if TYPE_CHECKING:
-    from achar._classes.blueprint import Blueprint
+    from achar._objects.classes.blueprint import Blueprint
 
 _COMPILED = (
     "__pydantic_complete__",
@@ -61,8 +61,8 @@ def generate(cls: type) -> None:
     """Leaves the class to compile itself at first use, when all that it mentions has loaded."""
     from pydantic._internal import _mock_val_ser
 
-    anatomy.assign(cls, "__pydantic_complete__", False)
-    if "__is_pydantic_dataclass__" in anatomy.namespace_of(cls):
+    introspect.assign(cls, "__pydantic_complete__", False)
+    if "__is_pydantic_dataclass__" in introspect.namespace_of(cls):
         _mock_val_ser.set_dataclass_mocks(cls)
     else:
         _mock_val_ser.set_model_mocks(cls)

@@ -4,10 +4,10 @@ from operator import getitem
 from typing import TYPE_CHECKING, Any
 
 from achar._native.walk import Recipe
-from achar._reducers import Reducer
+from achar._objects import Reducer
 
 if TYPE_CHECKING:
-    from achar._session import Session
+    from achar._objects.walk.session import Session
 
 
 def reducer_for(cls: type) -> Reducer | None:

@@ -8,9 +8,6 @@ from scipy import sparse
 
 from achar._errors import LoadError
 
-__all__ = ["sparse_make"]
-UNTRUSTED: list[str] = []
-
 _CLASS = re.compile(r"(bsr|coo|csc|csr|dia|dok|lil)_(array|matrix)")
 
 

@@ -8,8 +8,8 @@ import numpy as np
 from achar._native.walk import Global, Named, Recipe
 
 if TYPE_CHECKING:
-    from achar._reducers import Reducer
-    from achar._session import Session
+    from achar._objects import Reducer
+    from achar._objects.walk.session import Session
 
 _MAKE = Global("achar._rebuild", "sparse_make")
 

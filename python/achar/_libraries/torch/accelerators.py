@@ -10,22 +10,12 @@ from bisect import bisect_right
 from contextlib import AbstractContextManager
 from typing import Any
 
-from achar._view import View
+import torch
+
+from achar._arrays.view import View
 
 _SMALLEST_BUFFER = 1 << 20
 _SPACING = 4096
-
-
-def relocate(views: list[View]) -> tuple[list[View], dict[str, "DeviceMemory"]]:
-    """Gives each accelerator's views addresses in a `DeviceMemory`, which it returns by name."""
-    memories: dict[str, DeviceMemory] = {}
-
-    def relocated(view: View) -> View:
-        if view.device not in memories:
-            memories[view.device] = DeviceMemory(view.device)
-        return view._replace(address=memories[view.device].admit(view))
-
-    return [view if view.device == "cpu" else relocated(view) for view in views], memories
 
 
 class DeviceMemory:
@@ -35,8 +25,6 @@ class DeviceMemory:
     """
 
     def __init__(self, name: str) -> None:
-        import torch
-
         self._device = torch.device(name)
         self._start_of: dict[tuple[int, int], int] = {}
         self._starts: list[int] = []
@@ -52,8 +40,6 @@ class DeviceMemory:
 
     def admit(self, view: View) -> int:
         """The view's address here."""
-        import torch
-
         storage = view.storage
         key = (storage.data_ptr(), storage.nbytes())
         if key not in self._start_of:
@@ -81,15 +67,11 @@ class _Lane:
     """A buffer in the host's memory, and the context in which to copy to it."""
 
     def __init__(self, device: Any, one_at_a_time: AbstractContextManager[Any]) -> None:
-        import torch
-
         self._pinned = device.type == "cuda"
         self._turn = torch.cuda.stream(torch.cuda.Stream(device)) if self._pinned else one_at_a_time
         self._buffer: Any = ()
 
     def fetch(self, storage: Any, offset: int, size: int) -> Any:
-        import torch
-
         # The mode is each thread's own, and only within it can all of them write to one tensor.
         with torch.inference_mode(), self._turn:
             if len(self._buffer) < size:

@@ -18,7 +18,7 @@ from typing import Any
 
 from achar._errors import CorruptError, SaveError
 from achar._native.archive import Reader
-from achar._session import ArchiveSession
+from achar._objects.walk.session import ArchiveSession
 
 _ARTIFACTS = "compile_cache.artifacts"
 _AS_USUAL = "The model will compile as usual."
@@ -31,7 +31,7 @@ def bundle(session: ArchiveSession) -> None:
     """Adds all that inductor has compiled in this process, if there is any."""
     if "torch._inductor.codecache" not in sys.modules:
         return
-    from achar._torch import inductor
+    from achar._libraries.torch.internals import inductor
 
     artifacts, kernels = inductor.artifacts(), inductor.kernels()
     if not artifacts and not kernels:
@@ -56,7 +56,7 @@ def bundle(session: ArchiveSession) -> None:
 def unpack(reader: Reader) -> None:
     """Hands the bundle to inductor, which will run it: only for a file that is trusted."""
     try:
-        from achar._torch import inductor
+        from achar._libraries.torch.internals import inductor
     except ModuleNotFoundError:
         _warn(f"the compiled code in {reader.label} is left unused: torch is not installed.")
         return
@@ -107,7 +107,7 @@ def _environment() -> dict[str, str]:
     """What the machine code depends on. A kernel's key hashes the folders of its headers."""
     import torch
 
-    from achar._torch import inductor
+    from achar._libraries.torch.internals import inductor
 
     return {
         "torch": f"{torch.__version__} ({str(torch.version.git_version)[:10]})",

@@ -7,12 +7,12 @@ from typing import Any
 import torch
 from torch.storage import TypedStorage
 
-from achar import _arrays
+from achar._arrays.materialize import Placement
 from achar._errors import CorruptError, LoadError
+from achar._io.progress import quiet_report, reporting
+from achar._libraries.torch.arrays import storage_over
+from achar._libraries.torch.internals import relies_on_internals
 from achar._native.archive import Block, Reader
-from achar._progress import quiet_report, reporting
-from achar._tensors import Placement
-from achar._torch import relies_on_internals
 
 # A storage up to this size is copied into torch's own memory, where it can be resized.
 _LARGEST_COPIED = 4096
@@ -67,7 +67,7 @@ class Storages:
                 f"{self._reader.label}: storage {key!r} has {len(block)} bytes, "
                 f"but the pickle says {count * dtype.itemsize}"
             )
-        storage = _arrays.storage_over(block)
+        storage = storage_over(block)
         if self._big_endian:
             storage.byteswap(dtype)
         device = self._placement(location)

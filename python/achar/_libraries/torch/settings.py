@@ -1,9 +1,10 @@
 """The process-wide settings of torch on which the last bit of a result depends."""
 
-import sys
 from contextlib import suppress
 from functools import reduce
 from typing import Any
+
+import torch
 
 # Public names under `torch`, each a value or a function that gives one.
 _SETTINGS = (
@@ -34,20 +35,10 @@ _SETTINGS = (
 
 
 def numeric_settings() -> dict[str, str]:
-    """The settings as text. There are none while torch is not in use."""
     settings = {}
-    for name in _SETTINGS if "torch" in sys.modules else ():
+    for name in _SETTINGS:
         # Releases differ in which they have, and the older ones raise once a newer one is set.
         with suppress(AttributeError, RuntimeError):
-            value: Any = reduce(getattr, name.split("."), sys.modules["torch"])
+            value: Any = reduce(getattr, name.split("."), torch)
             settings[f"torch.{name}"] = str(value() if callable(value) else value)
     return settings
-
-
-def changes_since(saved: dict[str, str]) -> list[str]:
-    now = numeric_settings()
-    return [
-        f"{name} was {value} and is {now[name]}"
-        for name, value in saved.items()
-        if now.get(name, value) != value
-    ]

@@ -1,4 +1,4 @@
-"""What the trust gate allows of torch: the calls by which `torch.save` spells data."""
+"""What the trust gate allows of torch: the data in `torch.save` files and in our archives."""
 
 import math
 from collections import OrderedDict
@@ -8,15 +8,14 @@ import torch
 from torch import Tensor
 from torch.storage import TypedStorage
 
-from achar._attributes import flatten_state
 from achar._errors import CorruptError
-from achar._gate.rebuild import set_tensor_attributes
-from achar._gate.rule import NONE, VALUE, Rule, expect, is_sizes, taking
-from achar._rebuild import tensor as rebuild
-from achar._torch.tensors import QUANTIZED_PACKING
+from achar._libraries.torch.internals.tensors import QUANTIZED_PACKING
+from achar._libraries.torch.rebuild import tensors as rebuild
+from achar._objects.attributes import flatten_state
+from achar._trust.rule import NONE, VALUE, Rule, expect, is_sizes, taking, unchecked
 
 if TYPE_CHECKING:
-    from achar._gate.gate import Gate
+    from achar._trust.gate import Gate
 
 
 def _check_view(offset: Any, shape: Any, strides: Any, capacity: int) -> None:
@@ -129,7 +128,7 @@ def _with_state(gate: "Gate", tensor: Tensor, state: Any) -> Tensor:
     if state is not None:
         parts = state if type(state) is tuple else (state,)
         expect(all(type(part) in (dict, type(None)) for part in parts))
-        set_tensor_attributes(gate, rebuild.tensor_attributes, tensor, flatten_state(state))
+        _set_attributes(gate, rebuild.tensor_attributes, tensor, flatten_state(state))
     return tensor
 
 
@@ -137,6 +136,38 @@ def _size(gate: "Gate", cls: Any, sizes: Any) -> Any:
     expect(type(sizes) in (tuple, list) and all(type(size) is int for size in sizes))
     return cls(sizes)
 
+
+def _set_state(gate: "Gate", function: Any, obj: Any, state: Any) -> Any:
+    gate.check_made(obj)
+    return function(obj, state)
+
+
+def _set_attributes(gate: "Gate", function: Any, tensor: Any, attributes: Any) -> Any:
+    gate.check_attributes(tensor, attributes)
+    if (grad := attributes.get("grad")) is not None:
+        # torch frees a chain of gradients by recursion.
+        expect(not grad.is_leaf or grad.grad is None, "a gradient that has a gradient")
+        gate.seal(grad)
+    return function(tensor, attributes)
+
+
+def _hooks(gate: "Gate", function: Any, table: Any, highest: Any) -> Any:
+    # It moves torch's counter of hooks, and a real hook needs trust anyway.
+    expect(gate.has_found_trusted(), "hooks, though it has no trusted name")
+    return function(table, highest)
+
+
+_HOLDING_FIRST = Rule(unchecked, weighed=slice(1, None))
+REBUILDERS = {
+    "nn_hooks": Rule(_hooks, weighed=slice(1, None)),
+    "nn_repack": Rule(_set_state, weighed=NONE),
+    "optimizer_scheduled": Rule(_set_state, weighed=NONE),
+    "tensor_attributes": Rule(_set_attributes, weighed=NONE),
+    "tensor_leaf": _HOLDING_FIRST,
+    "tensor_parameter": _HOLDING_FIRST,
+    "tensor_sparse": Rule(unchecked, weighed=slice(3)),
+    "tensor_wrapper": Rule(unchecked, weighed=slice(4)),
+}
 
 _DENSE = Rule(_dense, weighed=NONE)
 _PARAMETER = Rule(_parameter, weighed=NONE)

@@ -5,21 +5,20 @@ from typing import TYPE_CHECKING, Any
 from achar._native.walk import Named, Recipe
 
 if TYPE_CHECKING:
-    from achar._session import Session
+    from achar._objects import Reducer
+    from achar._objects.walk.session import Session
 
 _MARKS_OF_USE = ("deprecation_warnings", "_in_target_context_manager")
 # The backend's JSON begins with its truncation and padding, which each call sets afresh.
 _FIRST_LASTING_KEY = '"added_tokens":'
 
 
-def is_tokenizer(cls: type) -> bool:
-    return any(
-        base.__name__ == "PreTrainedTokenizerBase" and base.__module__.startswith("transformers.")
-        for base in cls.__mro__
-    )
+def reducer_for(cls: type) -> "Reducer | None":
+    is_tokenizer = any(base.__name__ == "PreTrainedTokenizerBase" for base in cls.__mro__)
+    return _reduce_tokenizer if is_tokenizer else None
 
 
-def reduce_tokenizer(tokenizer: Any, session: "Session") -> Any:
+def _reduce_tokenizer(tokenizer: Any, session: "Session") -> Any:
     make, arguments, state, *rest = tokenizer.__reduce_ex__(5)
     if type(state) is not dict:
         return NotImplemented

@@ -6,13 +6,12 @@ from typing import TYPE_CHECKING, Any
 
 import wrapt
 
-from achar._code import naming, wrapping
 from achar._native.walk import Global, Named, Recipe
-from achar._reducers import functions
+from achar._objects.functions import importability, reducers, wrapping
 
 if TYPE_CHECKING:
-    from achar._reducers import Reducer
-    from achar._session import Session
+    from achar._objects import Reducer
+    from achar._objects.walk.session import Session
 
 _FILL = Global("achar._rebuild", "wrapper_proxy_fill")
 _PROXY = Global("achar._rebuild", "wrapper_proxy")
@@ -53,7 +52,9 @@ def _reduce_proxy(proxy: Any, session: "Session") -> Any:
         special = dict.fromkeys(name for name in vars(cls) if callable(vars(cls)[name]))
         keywords["interface"] = Recipe(type, ("Interface", (), special))
     else:
-        if not wrapping.carries_state(proxy) and (found := naming.global_for(proxy, session)):
+        if not wrapping.carries_state(proxy) and (
+            found := importability.global_for(proxy, session)
+        ):
             return found
         args = (Named("__wrapped__", _wrapped(proxy, session)),)
         if base == "LazyObjectProxy":
@@ -72,7 +73,7 @@ def _wrapped(proxy: Any, session: "Session") -> Any:
     """What is set on a proxy lands on its function, which must then be copied to keep it."""
     wrapped = proxy.__wrapped__
     if type(wrapped) is FunctionType and vars(wrapped).keys() - {"__wrapped__"}:
-        return functions.copy_of(wrapped, session)
+        return reducers.copy_of(wrapped, session)
     return wrapped
 
 
@@ -91,6 +92,8 @@ def _reduce_bound(bound: Any, session: "Session") -> Recipe:
     parent, instance = bound._self_parent, bound._self_instance
     owner = getattr(bound, "_self_owner", None) or type(instance)
     name = getattr(bound, "__name__", "")
-    if inspect.getattr_static(owner, name, None) is parent and naming.global_for(owner, session):
+    if inspect.getattr_static(owner, name, None) is parent and importability.global_for(
+        owner, session
+    ):
         return Recipe(getattr, (Named("__self__", owner if instance is None else instance), name))
     return Recipe(Recipe(getattr, (parent, "__get__")), (Named("__self__", instance), owner))

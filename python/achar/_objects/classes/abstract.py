@@ -5,10 +5,10 @@ import sys
 import types
 from typing import TYPE_CHECKING, Any
 
-from achar._classes import anatomy
+from achar._objects.classes import introspect
 
 if TYPE_CHECKING:
-    from achar._classes.blueprint import Blueprint
+    from achar._objects.classes.blueprint import Blueprint
 
 _TYPING = ("typing", "typing_extensions")
 _PROTOCOL_FLAGS = (
@@ -27,13 +27,13 @@ def describe_abc(cls: type, blueprint: "Blueprint") -> None:
     # No public function lists what was given to `register`.
     references = abc._get_dump(cls)[0]  # type: ignore[attr-defined]
     registered = [known for reference in references if (known := reference()) is not None]
-    registered.sort(key=lambda known: (anatomy.module_of(known), known.__qualname__))
+    registered.sort(key=lambda known: (introspect.module_of(known), known.__qualname__))
     blueprint.generated["abc"] = (tuple(sorted(abstract)), tuple(registered))
 
 
 def prepare_abc(cls: type) -> None:
     """Gives a class the registry of its own that `ABCMeta.__new__` would have."""
-    anatomy.assign(cls, "_abc_impl", vars(abc.ABCMeta("Empty", (), {}))["_abc_impl"])
+    introspect.assign(cls, "_abc_impl", vars(abc.ABCMeta("Empty", (), {}))["_abc_impl"])
 
 
 def generate_abc(cls: Any, abstract: tuple[str, ...], registered: tuple[type, ...]) -> None:
@@ -50,13 +50,13 @@ def protocol_base(cls: type) -> Any:
 
 
 def describe_protocol(cls: type, blueprint: "Blueprint") -> None:
-    own = anatomy.namespace_of(cls)
+    own = introspect.namespace_of(cls)
     blueprint.drop(*_PROTOCOL_FLAGS)
     for name in _PROTOCOL_HOOKS:
-        if any(hook.__module__ in _TYPING for hook in anatomy.functions_in(own.get(name))):
+        if any(hook.__module__ in _TYPING for hook in introspect.functions_in(own.get(name))):
             blueprint.drop(name)
     # The first instance of a class that follows a protocol copies the inherited __init__ to it.
-    bases = map(anatomy.namespace_of, cls.__mro__[1:])
+    bases = map(introspect.namespace_of, cls.__mro__[1:])
     if any(own.get("__init__") is base.get("__init__") for base in bases):
         blueprint.drop("__init__")
     checkable = bool(getattr(cls, "_is_runtime_protocol", False))
@@ -65,13 +65,13 @@ def describe_protocol(cls: type, blueprint: "Blueprint") -> None:
 
 def generate_protocol(cls: type, is_protocol: bool, checkable: bool) -> None:
     base = protocol_base(cls)
-    own = anatomy.namespace_of(cls)
+    own = introspect.namespace_of(cls)
     members: dict[str, Any] = {}
     if is_protocol:
         annotations: dict[str, Any] = {}
         for ancestor in reversed(cls.__mro__[: cls.__mro__.index(base)]):
-            annotations |= anatomy.annotations_of(ancestor)
-            for name, value in anatomy.namespace_of(ancestor).items():
+            annotations |= introspect.annotations_of(ancestor)
+            for name, value in introspect.namespace_of(ancestor).items():
                 if _is_member(name):
                     members[name] = _look_alike(value)
         members["__annotations__"] = annotations
@@ -81,7 +81,7 @@ def generate_protocol(cls: type, is_protocol: bool, checkable: bool) -> None:
     if not is_protocol:
         stand_in = types.new_class(cls.__name__, (stand_in,))
     missing = tuple(name for name in _PROTOCOL_HOOKS if name not in own)
-    anatomy.adopt(cls, stand_in, _PROTOCOL_FLAGS + missing)
+    introspect.adopt(cls, stand_in, _PROTOCOL_FLAGS + missing)
 
 
 def _is_member(name: str) -> bool:

@@ -5,7 +5,8 @@ import enum
 from types import GetSetDescriptorType, MemberDescriptorType
 from typing import Any
 
-from achar._classes import anatomy
+from achar import _libraries
+from achar._objects.classes import introspect
 
 _INTERPRETER_STATE = frozenset(
     (
@@ -18,6 +19,8 @@ _INTERPRETER_STATE = frozenset(
         "__static_attributes__",
     )
 )
+# The attribute that shows that a library generated parts of a class.
+_MARKS = {"__attrs_props__": "attrs", "__pydantic_decorators__": "pydantic"}
 
 
 class Blueprint:
@@ -26,19 +29,19 @@ class Blueprint:
     def __init__(self, cls: type) -> None:
         self.kind = "plain"
         """Which sort of empty class to begin with."""
-        self.layout: tuple[Any, ...] = (anatomy.slots_of(cls),)
+        self.layout: tuple[Any, ...] = (introspect.slots_of(cls),)
         """What that sort needs from the start."""
         self.generated: dict[str, tuple[Any, ...]] = {}
         """The arguments of each generator that adds to the class."""
         self.attributes = {
             name: value
-            for name, value in anatomy.namespace_of(cls).items()
+            for name, value in introspect.namespace_of(cls).items()
             if name not in _INTERPRETER_STATE and not _comes_with_layout(cls, value)
         }
         """All that the above do not bring back."""
         self.fields: dict[str, Any] = {}
         """Settings that only an edit can change, each under the name it has in the class body."""
-        self.annotations = anatomy.annotations_of(cls)
+        self.annotations = introspect.annotations_of(cls)
 
         if type(self.attributes.get("__module__")) is str:
             self.drop("__module__")
@@ -59,9 +62,9 @@ def _comes_with_layout(cls: type, value: Any) -> bool:
 
 
 def _describers(cls: type) -> list[Any]:
-    from achar._classes import abstract, attrs, dataclass, enums, pydantic, records
+    from achar._objects.classes import abstract, dataclass, enums, records
 
-    own = anatomy.namespace_of(cls)
+    own = introspect.namespace_of(cls)
     applies = {
         enums.describe: isinstance(cls, enum.EnumType),
         records.describe_named_tuple: records.is_named_tuple(cls),
@@ -69,7 +72,9 @@ def _describers(cls: type) -> list[Any]:
         abstract.describe_abc: isinstance(cls, abc.ABCMeta),
         abstract.describe_protocol: "_is_protocol" in own and abstract.protocol_base(cls),
         dataclass.describe: "__dataclass_params__" in own,
-        attrs.describe: "__attrs_props__" in own,
-        pydantic.describe: "__pydantic_decorators__" in own,
     }
-    return [describe for describe, wanted in applies.items() if wanted]
+    libraries = (library for mark, library in _MARKS.items() if mark in own)
+    return [
+        *(describe for describe, wanted in applies.items() if wanted),
+        *(_libraries.hook(library, "classes").describe for library in libraries),
+    ]

@@ -15,14 +15,15 @@ from types import FunctionType, ModuleType
 from typing import TYPE_CHECKING, Any
 from zlib import crc32
 
-from achar._classes import anatomy, declarations, lineage
-from achar._classes.blueprint import Blueprint
-from achar._code import wrapping
-from achar._code.naming import attributes_of, global_for
-from achar._code.packing import facts_of
+from achar import _libraries
+from achar._objects.classes import declarations, identity, introspect
+from achar._objects.classes.blueprint import Blueprint
+from achar._objects.functions import wrapping
+from achar._objects.functions.importability import attributes_of, global_for
+from achar._objects.functions.packing import facts_of
 
 if TYPE_CHECKING:
-    from achar._session import Session
+    from achar._objects.walk.session import Session
 
 _MOST_OBJECTS = 20_000
 _MOST_BYTES = 1 << 24
@@ -53,7 +54,7 @@ def revision_of(cls: type, session: "Session") -> bytes:
             # Such a proxy is copied with each load, and a class from an earlier one would go on
             # calling the earlier copy: for sacred, with an earlier run's config.
             if _is_stateful_decorator(value):
-                return lineage.SINGLE_USE
+                return identity.SINGLE_USE
             seen[id(value)] = value
             parts = list(islice(_parts_of(value, session, note), budget))
             note((kind.__name__, len(parts)))
@@ -76,7 +77,9 @@ def _parts_of(value: Any, session: "Session", note: Callable[[object], None]) ->
         return (part for item in value.items() for part in item)
     if kind is FunctionType or issubclass(kind, type):
         note(value.__qualname__)
-        if global_for(value, session) or not (kind is FunctionType or anatomy.is_heap_type(value)):
+        if global_for(value, session) or not (
+            kind is FunctionType or introspect.is_heap_type(value)
+        ):
             return ()
         return _parts_of_function(value) if kind is FunctionType else _parts_of_class(value)
     logger = getattr(sys.modules.get("logging"), "Logger", ModuleType)
@@ -96,7 +99,7 @@ def _parts_of_function(function: FunctionType) -> list[Any]:
 
 def _parts_of_class(cls: type) -> list[Any]:
     blueprint = Blueprint(cls)
-    family = (base for base in (*cls.__mro__, type(cls)) if anatomy.is_heap_type(base))
+    family = (base for base in (*cls.__mro__, type(cls)) if introspect.is_heap_type(base))
     own = (base for base in family if base.__module__ == cls.__module__)
     counters = declarations.counted_in(f for base in own for f in declarations.methods_of(base))
     blueprint.drop(*[name for name in counters if type(blueprint.attributes.get(name)) is int])
@@ -109,14 +112,12 @@ def _parts_of_instance(value: Any, note: Callable[[object], None]) -> list[Any]:
         is_cheap = buffer.nbytes <= _MOST_BYTES
         note((buffer.shape, crc32(buffer.tobytes()) if is_cheap else id(value)))
         return [kind]
-    if issubclass(kind, getattr(sys.modules.get("torch"), "Tensor", ())):
-        with suppress(RuntimeError):  # A tensor made in inference mode counts no changes.
-            note(value._version)
-        note(id(value))
+    if (changes := _libraries.ask("arrays", "changes_to", value)) is not None:
+        note((changes, id(value)))
         return []
     attributes = attributes_of(value)
     if "__wrapped__" in attributes or (
-        attributes and anatomy.native(kind, "__new__") is object.__new__
+        attributes and introspect.native(kind, "__new__") is object.__new__
     ):
         return [kind, attributes]
     held = [part for part in gc.get_referents(value) if part is not kind]

@@ -3,10 +3,10 @@
 import inspect
 from typing import TYPE_CHECKING, Any, ClassVar
 
-from achar._classes import anatomy
+from achar._objects.classes import introspect
 
 if TYPE_CHECKING:
-    from achar._classes.blueprint import Blueprint
+    from achar._objects.classes.blueprint import Blueprint
 
 _OPTIONS = ("init", "repr", "eq", "order", "unsafe_hash", "frozen")
 _FIELD_OPTIONS = ("default", "default_factory", "init", "repr", "hash", "compare", "kw_only", "doc")
@@ -70,7 +70,7 @@ def generate(
 
     marks = {"class": ClassVar, "init": dataclasses.InitVar}
     annotations = {name: marks.get(role, hint) for name, (role, hint, _) in fields.items()}
-    stand_in: Any = anatomy.stand_in_for(cls, {"__annotations__": annotations})
+    stand_in: Any = introspect.stand_in_for(cls, {"__annotations__": annotations})
     if has_post_init:
         stand_in.__post_init__ = None
     known = inspect.signature(dataclasses.field).parameters
@@ -78,8 +78,8 @@ def generate(
         if role != "class":
             field = dataclasses.field(**{k: v for k, v in settings.items() if k in known})
             setattr(stand_in, name, field)
-    has_slots = "__slots__" in anatomy.namespace_of(cls)
+    has_slots = "__slots__" in introspect.namespace_of(cls)
     stand_in = dataclasses.dataclass(stand_in, slots=has_slots, **options)
     for name, (_, hint, _) in fields.items():
         stand_in.__dataclass_fields__[name].type = hint
-    anatomy.adopt(cls, stand_in, (*_TABLES, *methods, "__replace__"))
+    introspect.adopt(cls, stand_in, (*_TABLES, *methods, "__replace__"))

@@ -11,9 +11,9 @@ from itertools import pairwise
 from types import CodeType, FrameType, FunctionType
 from typing import Any
 
-from achar._classes import anatomy
-from achar._code import bytecode
-from achar._code.naming import attributes_of
+from achar._objects.classes import introspect
+from achar._objects.functions import bytecode
+from achar._objects.functions.importability import attributes_of
 
 _LOOKUPS = ("LOAD_NAME", "LOAD_GLOBAL")
 _WORDS = ("LOAD_ATTR", "LOAD_METHOD")
@@ -90,8 +90,8 @@ def _running(scope: dict[str, Any]) -> Iterator[CodeType]:
 
 
 def methods_of(cls: type) -> list[FunctionType]:
-    attributes = list(anatomy.namespace_of(cls).values())
-    return [function for value in attributes for function in anatomy.functions_in(value)]
+    attributes = list(introspect.namespace_of(cls).values())
+    return [function for value in attributes for function in introspect.functions_in(value)]
 
 
 def changed_in(functions: Iterable[FunctionType]) -> set[str]:

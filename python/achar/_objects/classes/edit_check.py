@@ -11,12 +11,17 @@ from hashlib import blake2b
 from types import FunctionType
 from typing import Any, NamedTuple
 
-from achar._classes import anatomy, declarations
-from achar._classes.blueprint import Blueprint
-from achar._code import bytecode
-from achar._code.edits import check_version, function_digest, same_code, script_object
-from achar._code.naming import SCRIPT_NAMES, attributes_of, is_installed, look_up
-from achar._code.packing import PYTHON
+from achar._objects.classes import declarations, introspect
+from achar._objects.classes.blueprint import Blueprint
+from achar._objects.functions import bytecode
+from achar._objects.functions.edits import check_version, function_digest, same_code, script_object
+from achar._objects.functions.importability import (
+    SCRIPT_NAMES,
+    attributes_of,
+    is_installed,
+    look_up,
+)
+from achar._objects.functions.packing import PYTHON
 
 _DEEPEST = 6
 _LONGEST = 1000
@@ -50,7 +55,7 @@ def counterpart(qualname: str) -> type | None:
     if not issubclass(type(found), type):
         found = look_up(found, "__wrapped__")
     if issubclass(type(found), type) and found.__qualname__ == qualname:
-        return None if is_installed(anatomy.module_of(found)) else found
+        return None if is_installed(introspect.module_of(found)) else found
     return None
 
 
@@ -137,7 +142,7 @@ def _entries(cls: type, blueprint: Blueprint, statements: dict[str, Any]) -> dic
     entries = {}
     for name, value in (blueprint.attributes | blueprint.fields).items():
         statement = _digest(statements[name]) if name in statements else ""
-        written = list(filter(_is_users, anatomy.functions_in(value)))
+        written = list(filter(_is_users, introspect.functions_in(value)))
         if name in blueprint.fields:
             role, written = "field", []
             digest = _digest(_describe(value, written))

@@ -3,11 +3,11 @@
 import enum
 from typing import TYPE_CHECKING, Any
 
-from achar._classes import anatomy, plain
-from achar._code.naming import attributes_of
+from achar._objects.classes import introspect, plain
+from achar._objects.functions.importability import attributes_of
 
 if TYPE_CHECKING:
-    from achar._classes.blueprint import Blueprint
+    from achar._objects.classes.blueprint import Blueprint
 
 _HOOKS = ("_generate_next_value_", "_missing_", "_numeric_repr_")
 _FORMATTERS = ("__repr__", "__str__", "__format__")
@@ -32,7 +32,7 @@ def describe(cls: Any, blueprint: "Blueprint") -> None:
 
 def _wrote(name: str, value: object) -> bool:
     """Whether `enum` put this in the class. It reserves names like `_this_` for its tables."""
-    function = next(anatomy.functions_in(value), None)
+    function = next(introspect.functions_in(value), None)
     if name[0] == name[-1] == "_" and name[1:2] != "_" and name not in _HOOKS:
         return not name.startswith("_repr_")
     if type(value) is enum.property or name in _FORMATTERS:
@@ -73,7 +73,7 @@ def begin(
         value, arguments = next(pending)
         member = cls._member_type_.__new__(cls, *arguments)
         if issubclass(cls, list | dict | set):
-            anatomy.native(cls, "__init__")(member, value)
+            introspect.native(cls, "__init__")(member, value)
         attributes_of(member)["_value_"] = value
         return member
 
@@ -88,7 +88,7 @@ def begin(
     options: Any = {"boundary": enum.FlagBoundary[boundary]} if boundary else {}
     cls = enum.EnumType.__new__(metaclass, name, quiet, body, **options)
     for temporary in ("__new_member__", "__init__", "__setattr__"):
-        anatomy.discard(cls, temporary)
+        introspect.discard(cls, temporary)
     if quiet is not bases:
         vars(type)["__bases__"].__set__(cls, bases)
     return cls

@@ -2,12 +2,12 @@
 
 from typing import TYPE_CHECKING, Any
 
-from achar._code import naming
 from achar._native.walk import Global, Named, Recipe
-from achar._reducers import Reducer
+from achar._objects import Reducer
+from achar._objects.functions import importability
 
 if TYPE_CHECKING:
-    from achar._session import Session
+    from achar._objects.walk.session import Session
 
 _VARIABLE = Global("achar._rebuild", "hint_variable")
 _ALIAS = Global("achar._rebuild", "hint_alias")
@@ -19,7 +19,11 @@ _FLAGS = ("covariant", "contravariant", "infer_variance")
 
 def _home_of(hint: object) -> str:
     module = getattr(hint, "__module__", None)
-    return module if isinstance(module, str) and module not in naming.SCRIPT_NAMES else "__main__"
+    return (
+        module
+        if isinstance(module, str) and module not in importability.SCRIPT_NAMES
+        else "__main__"
+    )
 
 
 def _evaluated(hint: object, name: str, default: Any = None) -> Any:
@@ -31,9 +35,9 @@ def _evaluated(hint: object, name: str, default: Any = None) -> Any:
 
 
 def _reduce_variable(variable: Any, session: "Session") -> Any:
-    from achar._classes import lineage
+    from achar._objects.classes import identity
 
-    if name := naming.global_for(variable, session):
+    if name := importability.global_for(variable, session):
         return name
     options = {flag: True for flag in _FLAGS if getattr(variable, f"__{flag}__", False)}
     if (bound := _evaluated(variable, "__bound__")) not in (None, type(None)):
@@ -41,7 +45,7 @@ def _reduce_variable(variable: Any, session: "Session") -> Any:
     if hasattr(variable, "has_default") and variable.has_default():
         options["default"] = _evaluated(variable, "__default__", Any)
     constraints = _evaluated(variable, "__constraints__", ())
-    stamp = None if session.purpose == "fingerprint" else lineage.stamp(variable)
+    stamp = None if session.purpose == "fingerprint" else identity.stamp(variable)
     names = type(variable).__name__, _home_of(variable), variable.__name__
     return Recipe(_VARIABLE, (*names, constraints, Named(None, options), stamp))
 
@@ -52,14 +56,14 @@ def _reduce_parameter_part(part: Any, session: "Session") -> Recipe:
 
 
 def _reduce_new_type(new_type: Any, session: "Session") -> Any:
-    if name := naming.global_for(new_type, session):
+    if name := importability.global_for(new_type, session):
         return name
     state = {"__module__": _home_of(new_type), "__qualname__": new_type.__qualname__}
     return Recipe(Global("typing", "NewType"), (new_type.__name__, new_type.__supertype__), state)
 
 
 def _reduce_alias(alias: Any, session: "Session") -> Any:
-    if name := naming.global_for(alias, session):
+    if name := importability.global_for(alias, session):
         return name
     heading = _home_of(alias), alias.__name__, alias.__type_params__
     value = Named("__value__", _evaluated(alias, "__value__", Any))
@@ -87,7 +91,7 @@ def _is_recursive(alias: object) -> bool:
 def _reduce_forward(reference: Any, session: "Session") -> Recipe:
     """Its text alone: the rest is compiled code and what evaluating it has cached."""
     module = reference.__forward_module__
-    module = "__main__" if module in naming.SCRIPT_NAMES else module
+    module = "__main__" if module in importability.SCRIPT_NAMES else module
     return Recipe(_FORWARD, (reference.__forward_arg__, module, reference.__forward_is_class__))
 
 

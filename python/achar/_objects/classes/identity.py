@@ -11,7 +11,7 @@ import weakref
 from types import CodeType
 from typing import Any
 
-from achar._classes import anatomy
+from achar._objects.classes import introspect
 
 Stamp = tuple[tuple[bytes, ...], bytes]
 
@@ -89,11 +89,11 @@ def settle(thing: object) -> None:
 def _code_of(thing: object) -> list[CodeType]:
     if not isinstance(thing, type):
         return []
-    values = list(anatomy.namespace_of(thing).items())
+    values = list(introspect.namespace_of(thing).items())
     # Only the outermost function is sure to be in place when a load within a cycle ends. An
     # inherited __init__ is copied into a class that follows a protocol, at its first use.
     functions = (
-        next(anatomy.functions_in(value), None)
+        next(introspect.functions_in(value), None)
         for name, value in values
         if name != "__init__" or not any(value is base.__init__ for base in thing.__mro__[1:])  # type: ignore[misc]
     )

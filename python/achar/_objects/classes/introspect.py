@@ -7,8 +7,8 @@ from contextlib import suppress
 from types import BuiltinFunctionType, FunctionType, WrapperDescriptorType
 from typing import Any
 
-from achar._code import wrapping
-from achar._code.naming import SCRIPT_NAMES
+from achar._objects.functions import wrapping
+from achar._objects.functions.importability import SCRIPT_NAMES
 
 namespace_of = vars(type)["__dict__"].__get__
 """The attributes of the class itself, whatever its metaclass would answer."""

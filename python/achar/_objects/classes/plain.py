@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from achar._classes import anatomy
+from achar._objects.classes import introspect
 
 
 class _Interruption:
@@ -25,14 +25,14 @@ def begin(
     if any(map(has_subclass_hook, bases)):
         namespace["__achar__"] = interruption
     try:
-        cls = anatomy.native(metaclass, "__new__")(metaclass, name, bases, namespace)
+        cls = introspect.native(metaclass, "__new__")(metaclass, name, bases, namespace)
     except (StopIteration, RuntimeError):  # Python 3.11 turns the first into the second.
         if (cls := interruption.cls) is None:
             raise
-        anatomy.discard(cls, "__achar__")
-    anatomy.native(metaclass, "__init__")(cls, name, bases, namespace)
+        introspect.discard(cls, "__achar__")
+    introspect.native(metaclass, "__init__")(cls, name, bases, namespace)
     return cls
 
 
 def has_subclass_hook(base: type) -> bool:
-    return anatomy.inherited(base, "__init_subclass__") is not vars(object)["__init_subclass__"]
+    return introspect.inherited(base, "__init_subclass__") is not vars(object)["__init_subclass__"]

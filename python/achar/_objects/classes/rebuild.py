@@ -9,23 +9,11 @@ from collections.abc import Callable
 from types import MethodType
 from typing import Any
 
-from achar import _loading
-from achar._classes import (
-    abstract,
-    anatomy,
-    attrs,
-    dataclass,
-    enums,
-    lineage,
-    plain,
-    pydantic,
-    records,
-)
-from achar._code.forwarding import forward
+from achar import _libraries
 from achar._errors import LoadError
-
-__all__ = ["cls_begin", "cls_finish", "cls_generate", "cls_method", "cls_set"]
-UNTRUSTED: list[str] = []
+from achar._objects import load_context
+from achar._objects.classes import abstract, dataclass, enums, identity, introspect, plain, records
+from achar._objects.load_context import forward
 
 _KINDS: dict[str, Callable[..., type]] = {
     "enum": enums.begin,
@@ -36,12 +24,10 @@ _KINDS: dict[str, Callable[..., type]] = {
 
 _GENERATORS: dict[str, Callable[..., None]] = {
     "abc": abstract.generate_abc,
-    "annotations": anatomy.annotate,
-    "attrs": attrs.generate,
+    "annotations": introspect.annotate,
     "dataclass": dataclass.generate,
     "members": enums.generate_members,
     "protocol": abstract.generate_protocol,
-    "pydantic": pydantic.generate,
     "typeddict": records.generate_typed_dict,
 }
 
@@ -66,14 +52,14 @@ def cls_begin(
     layout: tuple[Any, ...],
     has_setstate: bool,
     outline: dict[str, Any] | None,
-    stamp: lineage.Stamp,
+    stamp: identity.Stamp,
 ) -> type:
     """The script's class, one loaded before, or an empty one. `names`: module, name, qualname."""
     module, name, qualname = names
     if (current := _in_its_place(module, qualname, outline)) is not None:
         return current
-    with lineage.lock:
-        known = lineage.recall(stamp)
+    with identity.lock:
+        known = identity.recall(stamp)
         if known is not None and list(map(id, known.__bases__)) == list(map(id, bases)):
             return known
         cls = _look_up(_KINDS, kind)(metaclass, name, bases, module, *layout)
@@ -81,20 +67,20 @@ def cls_begin(
         if isinstance(cls, abc.ABCMeta):
             abstract.prepare_abc(cls)
         if has_setstate:
-            anatomy.assign(cls, "__setstate__", _Postponed())
+            introspect.assign(cls, "__setstate__", _Postponed())
         _unfinished[id(cls)] = cls
-        lineage.remember(cls, stamp)
+        identity.remember(cls, stamp)
     forward(cls)
     return cls
 
 
 def cls_set(cls: type, attributes: dict[str, Any]) -> None:
-    with lineage.lock:
+    with identity.lock:
         if id(cls) not in _unfinished:
             return
-        postponed = anatomy.namespace_of(cls).get("__setstate__")
+        postponed = introspect.namespace_of(cls).get("__setstate__")
         for name, value in attributes.items():
-            anatomy.assign(cls, name, value)
+            introspect.assign(cls, name, value)
             if type(value) is property and hasattr(value, "__set_name__"):
                 value.__set_name__(cls, name)  # For its error messages.
     if "__setstate__" in attributes and isinstance(postponed, _Postponed):
@@ -103,17 +89,21 @@ def cls_set(cls: type, attributes: dict[str, Any]) -> None:
 
 
 def cls_generate(cls: type, generator: str, arguments: tuple[Any, ...]) -> None:
-    with lineage.lock:
-        if id(cls) in _unfinished:
+    with identity.lock:
+        if id(cls) not in _unfinished:
+            return
+        if generator in _libraries.offering("classes"):
+            _libraries.hook(generator, "classes").generate(cls, *arguments)
+        else:
             _look_up(_GENERATORS, generator)(cls, *arguments)
 
 
 def cls_finish(cls: type, state: tuple[Any, tuple[str, ...]]) -> None:
     """`state` is the steps, which have run by now, and the attributes' names in their order."""
-    with lineage.lock:
+    with identity.lock:
         if _unfinished.pop(id(cls), None) is not None:
-            anatomy.reorder(cls, state[1])
-            lineage.settle(cls)
+            introspect.reorder(cls, state[1])
+            identity.settle(cls)
 
 
 def cls_method(owner: object, name: str, function: Any) -> Any:
@@ -126,11 +116,11 @@ def cls_method(owner: object, name: str, function: Any) -> Any:
 
 def _in_its_place(module: str, qualname: str, outline: dict[str, Any] | None) -> type | None:
     """The class that `rename=` names, or the script's own, as `code=` decides."""
-    choice = _loading.current().code
+    choice = load_context.current().code
     if choice == "saved":
         return None
-    from achar._classes.outline import counterpart, find_edit
-    from achar._code.edits import edited_error, renamed
+    from achar._objects.classes.edit_check import counterpart, find_edit
+    from achar._objects.functions.edits import edited_error, renamed
 
     if (moved := renamed(module, qualname)) is not None or outline is None:
         return moved

@@ -5,12 +5,9 @@ import typing
 from collections.abc import Sequence
 from typing import Any
 
-from achar._classes import lineage
-from achar._code.forwarding import forward
 from achar._errors import LoadError
-
-__all__ = ["hint_alias", "hint_alias_fill", "hint_forward", "hint_variable"]
-UNTRUSTED: list[str] = []
+from achar._objects.classes import identity
+from achar._objects.load_context import forward
 
 _INTRODUCED = {"infer_variance": (3, 12), "default": (3, 13)}
 _STARS = {"TypeVar": "", "TypeVarTuple": "*", "ParamSpec": "**"}
@@ -22,16 +19,16 @@ def hint_variable(
     name: str,
     constraints: tuple[Any, ...],
     options: dict[str, Any],
-    stamp: lineage.Stamp,
+    stamp: identity.Stamp,
 ) -> Any:
     """Options that this Python's `typing` lacks are left out: only type checkers read them."""
-    with lineage.lock:
-        if (variable := lineage.recall(stamp)) is not None:
+    with identity.lock:
+        if (variable := identity.recall(stamp)) is not None:
             return variable
         known = {k: v for k, v in options.items() if sys.version_info >= _INTRODUCED.get(k, ())}
         variable = getattr(typing, kind)(name, *constraints, **known)
         variable.__module__ = module
-        lineage.remember(variable, stamp)
+        identity.remember(variable, stamp)
     forward(variable)
     return variable
 

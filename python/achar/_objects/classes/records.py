@@ -7,23 +7,23 @@ import typing
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
-from achar._classes import anatomy
+from achar._objects.classes import introspect
 
 if TYPE_CHECKING:
-    from achar._classes.blueprint import Blueprint
+    from achar._objects.classes.blueprint import Blueprint
 
 _FACTORIES = ("collections", "typing", "typing_extensions")
 
 
 def is_named_tuple(cls: type) -> bool:
     """Whether `namedtuple` made this very class."""
-    own = anatomy.namespace_of(cls)
+    own = introspect.namespace_of(cls)
     return tuple in cls.__bases__ and "_fields" in own and "_field_defaults" in own
 
 
 def is_field_constructor(new: object) -> bool:
     """Whether this is a `__new__` that `namedtuple` wrote."""
-    return any("_tuple_new" in function.__globals__ for function in anatomy.functions_in(new))
+    return any("_tuple_new" in function.__globals__ for function in introspect.functions_in(new))
 
 
 def describe_named_tuple(cls: Any, blueprint: "Blueprint") -> None:
@@ -32,7 +32,7 @@ def describe_named_tuple(cls: Any, blueprint: "Blueprint") -> None:
         defaults = cls.__new__.__defaults__ or ()
         blueprint.drop("__new__")
     for name, value in list(blueprint.attributes.items()):
-        function = next(anatomy.functions_in(value), None)
+        function = next(introspect.functions_in(value), None)
         if function and function.__globals__.get("__name__") in _FACTORIES:
             blueprint.drop(name)
     blueprint.drop(*cls._fields, "_fields", "_field_defaults", "__match_args__", "__slots__")
@@ -56,7 +56,7 @@ def begin_named_tuple(
     if typing.Generic in bases:
         cls.__bases__ = bases
         stand_in = _empty_class(name, module, typing.NamedTuple, is_generic=True)
-        anatomy.adopt(cls, stand_in, ("__class_getitem__",))
+        introspect.adopt(cls, stand_in, ("__class_getitem__",))
     return cls
 
 

@@ -5,14 +5,14 @@ import types
 from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any
 
-from achar._code import bytecode, namespaces, naming
 from achar._errors import SaveError
 from achar._native.walk import Global, Named, Recipe
-from achar._reducers import ADVICE, Reducer, modules
+from achar._objects import ADVICE, Reducer
+from achar._objects.functions import bytecode, importability, modules, namespaces
 
 if TYPE_CHECKING:
-    from achar._classes.blueprint import Blueprint
-    from achar._session import Session
+    from achar._objects.classes.blueprint import Blueprint
+    from achar._objects.walk.session import Session
 
 _BEGIN = Global("achar._rebuild", "cls_begin")
 _DESCRIBED = Global("", "class")
@@ -57,7 +57,7 @@ def _reduce_member(member: Any, session: "Session") -> Any:
     if cls.__members__.get(member._name_) is not member:
         return NotImplemented
     is_found = bytecode.is_literal(value) and value == value
-    if naming.global_for(cls, session) and (is_found or _has_own_reduce(cls)):
+    if importability.global_for(cls, session) and (is_found or _has_own_reduce(cls)):
         return NotImplemented
     return Recipe(_GET_ITEM, (cls, member._name_))
 
@@ -67,7 +67,7 @@ def _has_own_reduce(cls: type) -> bool:
 
 
 def _reduce_class(cls: type, session: "Session") -> Any:
-    if name := _ALIASES.get(id(cls)) or naming.global_for(cls, session):
+    if name := _ALIASES.get(id(cls)) or importability.global_for(cls, session):
         return name
     if cls.__base__ and cls.__base__.__module__ == "_ctypes" and (made := _ctypes_product(cls)):
         return made
@@ -103,7 +103,7 @@ def _is_native(cls: type) -> bool:
 
 def _find_alias(cls: type, session: "Session") -> Global:
     """A compiled class has no value to save, but some module may hold it under another name."""
-    from achar._reducers.sentinels import find_name
+    from achar._objects.classes.sentinels import find_name
 
     if name := find_name(cls, session):
         return name
@@ -114,15 +114,15 @@ def _find_alias(cls: type, session: "Session") -> Global:
 
 
 def _by_value(cls: type, session: "Session") -> tuple[tuple[Any, ...], tuple[Any, ...]]:
-    from achar._classes import anatomy, lineage, outline
-    from achar._classes.blueprint import Blueprint
-    from achar._classes.revision import revision_of
+    from achar._objects.classes import edit_check, identity, introspect
+    from achar._objects.classes.blueprint import Blueprint
+    from achar._objects.classes.change_digest import revision_of
 
-    module = anatomy.module_of(cls)
-    naming.require_by_value(session, "class", cls.__qualname__)
-    naming.record(session, "class", cls.__qualname__, module, [])
+    module = introspect.module_of(cls)
+    importability.require_by_value(session, "class", cls.__qualname__)
+    importability.record(session, "class", cls.__qualname__, module, [])
     blueprint = Blueprint(cls)
-    is_compared = session.purpose == "archive" and outline.is_top_level(cls)
+    is_compared = session.purpose == "archive" and edit_check.is_top_level(cls)
     arguments = (
         blueprint.kind,
         None if blueprint.kind == "typeddict" else Named("__class__", _metaclass_of(cls)),
@@ -131,8 +131,8 @@ def _by_value(cls: type, session: "Session") -> tuple[tuple[Any, ...], tuple[Any
         Named("__bases__", cls.__bases__),
         Named(None, blueprint.layout),
         "__setstate__" in blueprint.attributes,
-        outline.outline_of(cls) if is_compared else None,
-        lineage.stamp(cls, revision_of(cls, session)),
+        edit_check.outline_of(cls) if is_compared else None,
+        identity.stamp(cls, revision_of(cls, session)),
     )
     imports = _imports(cls, blueprint, session)
     steps = tuple(Named(None, step) for step in (*imports, *_steps(cls, blueprint)))
@@ -141,8 +141,8 @@ def _by_value(cls: type, session: "Session") -> tuple[tuple[Any, ...], tuple[Any
 
 def _described(cls: type) -> Recipe:
     """The parts of a class that nothing is to be built from, each under its name."""
-    from achar._classes import anatomy
-    from achar._classes.blueprint import Blueprint
+    from achar._objects.classes import introspect
+    from achar._objects.classes.blueprint import Blueprint
 
     blueprint = Blueprint(cls)
     parts = {
@@ -154,12 +154,12 @@ def _described(cls: type) -> Recipe:
         **{f"<{name}>": arguments for name, arguments in blueprint.generated.items()},
     }
     state = Named(None, parts), Named(None, blueprint.attributes)
-    return Recipe(_DESCRIBED, (anatomy.module_of(cls), cls.__qualname__), state)
+    return Recipe(_DESCRIBED, (introspect.module_of(cls), cls.__qualname__), state)
 
 
 def _imports(cls: type, blueprint: "Blueprint", session: "Session") -> list[Recipe]:
     """For the submodules that methods reach through a package that the class holds."""
-    from achar._classes.declarations import methods_of
+    from achar._objects.classes.declarations import methods_of
 
     held = [one for one in blueprint.attributes.values() if issubclass(type(one), types.ModuleType)]
     methods = methods_of(cls) if held else ()

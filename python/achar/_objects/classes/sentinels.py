@@ -3,14 +3,14 @@
 import sys
 from typing import TYPE_CHECKING, Any
 
-from achar._classes import anatomy
-from achar._code import naming
-from achar._code.wrapping import slots_of
 from achar._native.walk import Global, Recipe
-from achar._reducers import Reducer
+from achar._objects import Reducer
+from achar._objects.classes import introspect
+from achar._objects.functions import importability
+from achar._objects.functions.wrapping import slots_of
 
 if TYPE_CHECKING:
-    from achar._session import Session
+    from achar._objects.walk.session import Session
 
 _Index = dict[int, tuple[str, str, object]]
 
@@ -27,11 +27,11 @@ def reducer_for(cls: type) -> Reducer | None:
     if any(getattr(cls, name) is not getattr(object, name) for name in _DEFAULTS):
         return None
     home = str(cls.__module__)
-    if home in naming.SCRIPT_NAMES:
+    if home in importability.SCRIPT_NAMES:
         return None
     if cls.__name__.lower().endswith("sentinel"):
         return _reduce_declared
-    held = list(naming.attributes_of(sys.modules.get(home)).items())
+    held = list(importability.attributes_of(sys.modules.get(home)).items())
     if any(type(value) is cls and _is_only_a_name(value, home, name) for name, value in held):
         return _reduce_at_home
     return None
@@ -40,8 +40,8 @@ def reducer_for(cls: type) -> Reducer | None:
 def _is_only_a_name(obj: object, home: str, name: str) -> bool:
     """Whether `obj` holds nothing but words for where it is kept, so that no state can be lost."""
     cls = type(obj)
-    state = (*naming.attributes_of(obj).values(), *slots_of(obj).values())
-    if anatomy.native(cls, "__new__") is not object.__new__:
+    state = (*importability.attributes_of(obj).values(), *slots_of(obj).values())
+    if introspect.native(cls, "__new__") is not object.__new__:
         return False
     word = name.strip("_").lower()
     return (bool(state) or cls.__init__ is object.__init__) and all(
@@ -55,7 +55,7 @@ def _reduce_bare(sentinel: object, session: "Session") -> Any:
     if _reduce_bare not in session.scratch:
         session.scratch[_reduce_bare] = _index_of_the_users(session)
     home, path, _ = session.scratch[_reduce_bare].get(id(sentinel), ("", "", None))
-    if home in naming.SCRIPT_NAMES:
+    if home in importability.SCRIPT_NAMES:
         return Recipe(_SCRIPT_SENTINEL, (path,)) if session.purpose == "archive" else NotImplemented
     return Global(home, path) if home else NotImplemented
 
@@ -64,13 +64,13 @@ def _index_of_the_users(session: "Session") -> _Index:
     """The bare objects of the script, and of the classes in it and in the user's modules."""
     index: _Index = {}
     for home, module in list(sys.modules.items()):
-        if home not in naming.SCRIPT_NAMES and (
-            naming.is_installed(home) or not naming.goes_by_name(home, session)
+        if home not in importability.SCRIPT_NAMES and (
+            importability.is_installed(home) or not importability.goes_by_name(home, session)
         ):
             continue
-        for name, value in list(naming.attributes_of(module).items()):
+        for name, value in list(importability.attributes_of(module).items()):
             is_own_class = issubclass(type(value), type) and value.__module__ == home
-            members = anatomy.namespace_of(value).items() if is_own_class else ()
+            members = introspect.namespace_of(value).items() if is_own_class else ()
             for path, part in ((name, value), *((f"{name}.{key}", one) for key, one in members)):
                 if type(part) is object:
                     index.setdefault(id(part), (home, path, part))
@@ -79,9 +79,11 @@ def _index_of_the_users(session: "Session") -> _Index:
 
 def _reduce_at_home(sentinel: object, session: "Session") -> Any:
     home = type(sentinel).__module__
-    for name, value in list(naming.attributes_of(sys.modules.get(home)).items()):
+    for name, value in list(importability.attributes_of(sys.modules.get(home)).items()):
         if value is sentinel and _is_only_a_name(sentinel, home, name):
-            return Global(home, name) if naming.goes_by_name(home, session) else NotImplemented
+            return (
+                Global(home, name) if importability.goes_by_name(home, session) else NotImplemented
+            )
     return NotImplemented
 
 
@@ -102,10 +104,10 @@ def find_name(obj: object, session: "Session") -> Global | None:
 def _index_of(cls: type, session: "Session") -> _Index:
     index: _Index = {}
     for home, module in list(sys.modules.items()):
-        attributes = list(naming.attributes_of(module).items())
+        attributes = list(importability.attributes_of(module).items())
         held = [(name, value) for name, value in attributes if type(value) is cls]
         # An interactive session keeps its last result in builtins._
-        if held and home != "builtins" and naming.goes_by_name(home, session):
+        if held and home != "builtins" and importability.goes_by_name(home, session):
             for name, value in held:
                 index.setdefault(id(value), (home, name, value))
     return index

@@ -2,9 +2,9 @@
 
 import sys
 
-from achar._code import naming
 from achar._errors import SaveError
 from achar._native.walk import Global
+from achar._objects.functions import importability
 
 
 def checked_global(obj: object, name: str | None) -> Global:
@@ -13,12 +13,12 @@ def checked_global(obj: object, name: str | None) -> Global:
     module = getattr(obj, "__module__", None)
     if not isinstance(module, str):
         module = _module_holding(obj, name)
-    if module is None or naming.look_up(sys.modules.get(module), name) is not obj:
+    if module is None or importability.look_up(sys.modules.get(module), name) is not obj:
         raise SaveError(
             f"this {type(obj).__qualname__} is saved by its name, but {module or '?'}.{name} "
             "does not lead back to it"
         )
-    if not naming.is_importable(module):
+    if not importability.is_importable(module):
         raise SaveError(
             f"this {type(obj).__qualname__} is saved by its name, {module}.{name}, which another "
             "process cannot import"
@@ -31,9 +31,9 @@ def _module_holding(obj: object, name: str) -> str | None:
     for home in ("builtins", *sys.modules):
         module = sys.modules.get(home)
         if (
-            home not in naming.SCRIPT_NAMES
-            and first in naming.attributes_of(module)
-            and naming.look_up(module, name) is obj
+            home not in importability.SCRIPT_NAMES
+            and first in importability.attributes_of(module)
+            and importability.look_up(module, name) is obj
         ):
             return home
     return None

@@ -7,12 +7,12 @@ from hashlib import blake2b
 from types import CodeType, FunctionType
 from typing import Any
 
-from achar import _loading
-from achar._code import bytecode
-from achar._code.naming import SCRIPT_NAMES, attributes_of
-from achar._code.packing import Facts, facts_for, facts_of
-from achar._code.source import Source
 from achar._errors import LoadError
+from achar._objects import load_context
+from achar._objects.functions import bytecode
+from achar._objects.functions.importability import SCRIPT_NAMES, attributes_of
+from achar._objects.functions.packing import Facts, facts_for, facts_of
+from achar._objects.functions.source import Source
 
 
 def function_digest(function: FunctionType) -> str:
@@ -77,7 +77,7 @@ def script_object(name: str) -> Any:
 
 def renamed(module: str, qualname: str) -> Any:
     """What `rename=` puts in place of a definition that was saved by value, or `None`."""
-    moved, old = _loading.current().moved, f"{module}.{qualname}"
+    moved, old = load_context.current().moved, f"{module}.{qualname}"
     if "<" in qualname or (new := moved(old)) == old:
         return None
     from pkgutil import resolve_name

@@ -14,8 +14,8 @@ from functools import lru_cache
 from types import CodeType, FunctionType
 from typing import Any, NamedTuple
 
-from achar._code import bytecode
-from achar._code.source import Definition, Source, parse_text, split_lines
+from achar._objects.functions import bytecode
+from achar._objects.functions.source import Definition, Source, parse_text, split_lines
 
 _FUTURE_FLAGS = __future__.annotations.compiler_flag | __future__.barry_as_FLUFL.compiler_flag
 _UNPARSABLE = (SyntaxError, ValueError, RecursionError)

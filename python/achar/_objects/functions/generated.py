@@ -9,8 +9,8 @@ import reprlib
 from types import FunctionType
 from typing import Any
 
-from achar._code import naming, wrapping
 from achar._native.walk import Named, Recipe
+from achar._objects.functions import importability, wrapping
 
 
 def _sample(argument: object) -> Any:
@@ -73,7 +73,7 @@ def recipe_for(function: Any) -> tuple[Any, tuple[Any, ...], dict[str, Any]] | N
 def has_handlers_of_script(function: Any) -> bool:
     """Whether a script has added to a `singledispatch` function what no import would bring back."""
     return function.__code__ is _DISPATCHER and any(
-        getattr(part, "__module__", None) in naming.SCRIPT_NAMES
+        getattr(part, "__module__", None) in importability.SCRIPT_NAMES
         for entry in function.registry.items()
         for part in entry
     )
@@ -88,10 +88,10 @@ def attributes_of(wrapper: object) -> dict[str, Any]:
 
     `functools.wraps` copies such attributes outwards; those are fetched from where they arise.
     """
-    attributes = dict(naming.attributes_of(wrapper))
+    attributes = dict(importability.attributes_of(wrapper))
     layers = [wrapper]
     for layer in layers:
-        own = naming.attributes_of(layer)
+        own = importability.attributes_of(layer)
         for name in _generated_on(layer):
             if layer is wrapper:
                 attributes.pop(name, None)

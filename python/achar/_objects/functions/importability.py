@@ -5,14 +5,13 @@ from collections.abc import Callable
 from contextlib import suppress
 from importlib import import_module
 from importlib.machinery import ExtensionFileLoader
-from types import ModuleType
 from typing import TYPE_CHECKING, Any
 
 from achar._errors import SaveError
 from achar._native.walk import Global
 
 if TYPE_CHECKING:
-    from achar._session import Session
+    from achar._objects.walk.session import Session
 
 # A spawned worker runs its parent's script under the second name.
 SCRIPT_NAMES = ("__main__", "__mp_main__")
@@ -21,30 +20,6 @@ registered: set[str] = set()
 """The modules and packages that go by value although they can be imported."""
 
 _findable: dict[str, tuple[object, bool]] = {}
-
-
-def register_pickle_by_value(module: ModuleType) -> None:
-    """Save the functions and classes of `module` by value, so that a load need not import it."""
-    name = _name_of_module(module)
-    if name not in sys.modules:
-        raise ValueError(
-            f"{module} was not imported correctly, have you used an `import` statement to "
-            "access it?"
-        )
-    registered.add(name)
-
-
-def unregister_pickle_by_value(module: ModuleType) -> None:
-    """Undo `register_pickle_by_value`."""
-    name = _name_of_module(module)
-    if name not in registered:
-        raise ValueError(f"{module} is not registered for pickle by value")
-    registered.remove(name)
-
-
-def list_registry_pickle_by_value() -> set[str]:
-    """The names of the modules given to `register_pickle_by_value`."""
-    return set(registered)
 
 
 def global_for(obj: Any, session: "Session") -> Global | None:
@@ -142,13 +117,6 @@ def record(session: "Session", kind: str, name: str, module: object, reads: list
         if (key := (kind, name, entry["module"], *reads)) not in listed:
             listed.add(key)
             manifest.setdefault("code", []).append(entry)
-
-
-def _name_of_module(module: object) -> str:
-    # The registry's errors are part of cloudpickle's interface, down to their words.
-    if not isinstance(module, ModuleType):
-        raise ValueError(f"Input should be a module object, got {module} instead")
-    return module.__name__
 
 
 def _import_lazy(module: str, package: str) -> None:

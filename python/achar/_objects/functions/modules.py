@@ -5,15 +5,15 @@ from operator import getitem
 from types import ModuleType
 from typing import TYPE_CHECKING, Any
 
-from achar._code import namespaces, naming, wrapping
-from achar._code.naming import SCRIPT_NAMES, attributes_of
 from achar._native.walk import Global, Named, Recipe
-from achar._reducers.fresh import CONSTRUCT
+from achar._objects.functions import importability, namespaces, wrapping
+from achar._objects.functions.importability import SCRIPT_NAMES, attributes_of
 
 if TYPE_CHECKING:
-    from achar._reducers import Reducer
-    from achar._session import Session
+    from achar._objects import Reducer
+    from achar._objects.walk.session import Session
 
+_CONSTRUCT = Global("achar._rebuild", "std_construct")
 _FILL = Global("achar._rebuild", "module_fill")
 IMPORT = Global("achar._rebuild", "module_import")
 
@@ -34,7 +34,7 @@ def reducer_for(cls: type) -> "Reducer | None":
 def _reduce_stand_in(obj: object, session: "Session") -> Any:
     """A plain object that its own module has put in its place in `sys.modules`."""
     name = type(obj).__module__
-    is_imported = sys.modules[name] is obj and naming.goes_by_name(name, session)
+    is_imported = sys.modules[name] is obj and importability.goes_by_name(name, session)
     return Recipe(IMPORT, (name,)) if is_imported else NotImplemented
 
 
@@ -55,34 +55,36 @@ def _is_of_script(module: object) -> bool:
 def _by_name(module: ModuleType, name: str, session: "Session") -> Recipe | Global | None:
     current = sys.modules.get(name)
     is_hidden = _is_of_script(current) and attributes_of(module).get("__spec__") is not None
-    if (current is module or is_hidden) and naming.is_importable(name):
-        return Recipe(IMPORT, (name,)) if naming.goes_by_name(name, session) else None
+    if (current is module or is_hidden) and importability.is_importable(name):
+        return Recipe(IMPORT, (name,)) if importability.goes_by_name(name, session) else None
     loaded = list(sys.modules.items())
     for alias, candidate in loaded:
-        if candidate is module and naming.goes_by_name(alias, session):
+        if candidate is module and importability.goes_by_name(alias, session):
             return Recipe(IMPORT, (alias,))
     # A facade holds the module that it replaced, and an extension holds its submodules.
     holders = [name, name.rpartition(".")[0]]
     if type(module) is not ModuleType:
         # A library's stand-in for a module that it has yet to import.
-        holders += filter(naming.is_installed, dict(loaded))
+        holders += filter(importability.is_installed, dict(loaded))
     for holder in holders:
         for key, value in list(attributes_of(sys.modules.get(holder)).items()):
-            if value is module and naming.goes_by_name(holder, session):
+            if value is module and importability.goes_by_name(holder, session):
                 return Global(holder, key)
     return None
 
 
 def _by_value(module: ModuleType, name: str, session: "Session") -> Recipe:
-    naming.require_by_value(session, "module", name)
+    importability.require_by_value(session, "module", name)
     namespace, cls = attributes_of(module), type(module)
     left_out = _IMPORT_STATE + (_LOCATION if session.purpose == "fingerprint" else ())
     has_getstate = cls.__getstate__ is not object.__getstate__
     kept: Any = module.__getstate__() if has_getstate else namespace
     if hasattr(cls, "__setstate__") and has_getstate:
-        return Recipe(CONSTRUCT, (cls, ModuleType, (name,), {}), kept)
+        return Recipe(_CONSTRUCT, (cls, ModuleType, (name,), {}), kept)
     contents = {key: value for key, value in (kept or {}).items() if key not in left_out}
-    naming.record(session, "module", name, name, sorted(key for key in contents if key[:2] != "__"))
+    importability.record(
+        session, "module", name, name, sorted(key for key in contents if key[:2] != "__")
+    )
     borrowed = _borrowed(contents, module, name, session)
     for key in borrowed:
         del contents[key]
@@ -105,7 +107,7 @@ def _by_value(module: ModuleType, name: str, session: "Session") -> Recipe:
 def _borrowed(contents: dict[str, Any], module: object, name: str, session: "Session") -> list[str]:
     """What a lazy module or a facade has copied from the real module of its name."""
     real = sys.modules.get(name)
-    if real is module or not naming.goes_by_name(name, session):
+    if real is module or not importability.goes_by_name(name, session):
         return []
     members = list(attributes_of(real).items())
     return [key for key, value in members if key[:2] != "__" and contents.get(key, real) is value]

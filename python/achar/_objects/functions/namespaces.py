@@ -12,13 +12,13 @@ from functools import cache
 from types import FunctionType, ModuleType
 from typing import TYPE_CHECKING, Any
 
-from achar._code import bytecode, naming, wrapping
-from achar._code.naming import SCRIPT_NAMES, attributes_of
-from achar._code.packing import facts_of
 from achar._native.walk import Global, Recipe
+from achar._objects.functions import bytecode, importability, wrapping
+from achar._objects.functions.importability import SCRIPT_NAMES, attributes_of
+from achar._objects.functions.packing import facts_of
 
 if TYPE_CHECKING:
-    from achar._session import Session
+    from achar._objects.walk.session import Session
 
 _MODULE = Global("types", "ModuleType")
 _NAMESPACE = Global("achar._rebuild", "function_namespace")
@@ -53,7 +53,7 @@ def namespace_for(
                 used[key] = Global(name, key)
         return _once(session, "private", namespace, lambda: _blank(namespace)), used
     # A worker may lack the user's own module, and a lambda seldom needs much of it.
-    if not naming.is_installed(name) and all(
+    if not importability.is_installed(name) and all(
         _is_spare(one, name, session) for one in used.values()
     ):
         return _globals_if_present(name, tuple(used)), used
@@ -65,7 +65,7 @@ def stand_in_for(namespace: dict[str, Any], session: "Session") -> Any:
     name = namespace.get("__name__")
     if name in SCRIPT_NAMES:
         return _once(session, "copy", namespace, lambda: _blank(namespace))
-    if isinstance(name, str) and is_live(namespace) and naming.goes_by_name(name, session):
+    if isinstance(name, str) and is_live(namespace) and importability.goes_by_name(name, session):
         return Global(name, "__dict__")
     blank = blank_module(namespace, session)
     return _once(session, "copy", namespace, lambda: Recipe(vars, (blank,)))
@@ -109,7 +109,7 @@ def submodules(function: FunctionType, values: Iterable[object], session: "Sessi
             member = members.get(attribute)
             if issubclass(type(member), ModuleType):
                 name = f"{members.get('__name__')}.{attribute}"
-                if sys.modules.get(name) is member and naming.goes_by_name(name, session):
+                if sys.modules.get(name) is member and importability.goes_by_name(name, session):
                     found.add(name)
                 if id(member) not in reached:
                     reached[id(member)] = member
@@ -147,7 +147,7 @@ def _is_own_function(value: Any, namespace: dict[str, Any]) -> bool:
     if type(value) is not FunctionType:
         return False
     home = value.__globals__
-    return home is namespace or not naming.is_installed(str(home.get("__name__")))
+    return home is namespace or not importability.is_installed(str(home.get("__name__")))
 
 
 def _is_spare(value: Any, home: str, session: "Session") -> bool:
@@ -159,10 +159,12 @@ def _is_spare(value: Any, home: str, session: "Session") -> bool:
     if cls is ModuleType:
         name = attributes_of(value).get("__name__", home)
         return (
-            name != home and sys.modules.get(name) is value and naming.goes_by_name(name, session)
+            name != home
+            and sys.modules.get(name) is value
+            and importability.goes_by_name(name, session)
         )
     if cls is FunctionType or cls is type(len) or issubclass(cls, type):
-        found = naming.global_for(value, session)
+        found = importability.global_for(value, session)
         return found is not None and found.module != home
     return _is_small_literal(value)
 

@@ -15,9 +15,9 @@ from types import CellType, CodeType, FunctionType, ModuleType
 from typing import NamedTuple
 from zlib import crc32
 
-from achar._code import bytecode, finding
-from achar._code.source import Source
 from achar._errors import LoadError
+from achar._objects.functions import bytecode, finding
+from achar._objects.functions.source import Source
 
 PYTHON = "{}.{}".format(*sys.version_info)
 

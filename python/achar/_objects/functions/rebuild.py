@@ -5,22 +5,12 @@ from collections.abc import Callable
 from types import CellType, CodeType, FunctionType
 from typing import Any
 
-from achar._code import script
-from achar._code.forwarding import forward
-from achar._code.namespaces import is_live
-from achar._code.packing import unpack
-from achar._code.wrapping import cells_of
-from achar._rebuild.module import module_import
-
-__all__ = [
-    "function_annotator",
-    "function_choose",
-    "function_code",
-    "function_fill",
-    "function_make",
-    "function_namespace",
-]
-UNTRUSTED: list[str] = []
+from achar._objects.functions import script
+from achar._objects.functions.namespaces import is_live
+from achar._objects.functions.packing import unpack
+from achar._objects.functions.rebuild_modules import module_import
+from achar._objects.functions.wrapping import cells_of
+from achar._objects.load_context import forward
 
 _ATTRIBUTES = (
     "__name__",

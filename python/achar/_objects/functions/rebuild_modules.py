@@ -4,16 +4,13 @@ from importlib import import_module
 from types import ModuleType
 from typing import Any
 
-from achar import _loading
-from achar._code.forwarding import forward
-from achar._code.naming import attributes_of
-
-__all__ = ["module_fill", "module_import"]
-UNTRUSTED: list[str] = []
+from achar._objects import load_context
+from achar._objects.functions.importability import attributes_of
+from achar._objects.load_context import forward
 
 
 def module_import(name: str) -> ModuleType:
-    return import_module(_loading.current().moved(name))
+    return import_module(load_context.current().moved(name))
 
 
 def module_fill(module: ModuleType, state: dict[str, Any]) -> None:

@@ -6,15 +6,15 @@ from operator import getitem
 from types import CellType, CodeType, FunctionType
 from typing import TYPE_CHECKING, Any
 
-from achar._code import generated, namespaces, naming, script, wrapping
-from achar._code.naming import SCRIPT_NAMES
-from achar._code.packing import Plan, facts_for, facts_of
 from achar._native.code import follow_plan
 from achar._native.walk import Global, Named, Recipe
+from achar._objects.functions import generated, importability, namespaces, script, wrapping
+from achar._objects.functions.importability import SCRIPT_NAMES
+from achar._objects.functions.packing import Plan, facts_for, facts_of
 
 if TYPE_CHECKING:
-    from achar._reducers import Reducer
-    from achar._session import Session
+    from achar._objects import Reducer
+    from achar._objects.walk.session import Session
 
 _ANNOTATOR = Global("achar._rebuild", "function_annotator")
 _CELL = Global("types", "CellType")
@@ -33,7 +33,7 @@ def reducer_for(cls: type) -> "Reducer | None":
 
 def copy_of(function: FunctionType, session: "Session") -> Any:
     """What stands for `function` by value, even if it has a name."""
-    if naming.global_for(function, session) is None:
+    if importability.global_for(function, session) is None:
         return function
     key = copy_of, function
     if key not in session.scratch:
@@ -54,7 +54,7 @@ def _twin(function: FunctionType) -> FunctionType:
 
 
 def _reduce_function(function: FunctionType, session: "Session") -> Any:
-    found = naming.global_for(function, session)
+    found = importability.global_for(function, session)
     if found and not generated.has_handlers_of_script(function):
         return found
     if function.__code__.co_name == "__annotate__" and sys.version_info >= (3, 14):
@@ -78,7 +78,7 @@ _FUNCTION_REDUCER = partial(follow_plan, _reduce_function)
 def _parts(function: FunctionType, session: "Session") -> tuple[tuple[Any, ...], dict[str, Any]]:
     """The arguments of `function_make`, and where the function differs from what that makes."""
     code, facts = function.__code__, facts_for(function)
-    naming.require_by_value(session, "function", function.__qualname__)
+    importability.require_by_value(session, "function", function.__qualname__)
     namespace, values = namespaces.namespace_for(function, session, copy_of)
     closure = wrapping.closure_of(function)
     cells = {name: _blank_cell(cell, session) for name, cell in wrapping.cells_of(function).items()}
@@ -105,7 +105,9 @@ def _parts(function: FunctionType, session: "Session") -> tuple[tuple[Any, ...],
     for name in ("__defaults__", "__kwdefaults__"):
         if (value := getattr(function, name)) is not None:
             state[name] = value
-    naming.record(session, "function", function.__qualname__, function.__module__, list(values))
+    importability.record(
+        session, "function", function.__qualname__, function.__module__, list(values)
+    )
     if not facts.is_plain:
         return (code, namespace, cells), state
     if session.purpose == "pickle":
@@ -120,8 +122,8 @@ def _leave_plan(function: FunctionType, home: object) -> None:
         is_settled = name == "__main__"
         home = dict(home)  # type: ignore[call-overload]
     else:
-        is_settled = "<locals>" in code.co_qualname and naming.is_importable(str(name))
-    if is_settled and not naming.registered and namespaces.is_live(function.__globals__):
+        is_settled = "<locals>" in code.co_qualname and importability.is_importable(str(name))
+    if is_settled and not importability.registered and namespaces.is_live(function.__globals__):
         facts = facts_of(code)
         names = () if isinstance(home, Global) else facts.names
         facts.plan = Plan(
@@ -164,8 +166,8 @@ def _packed(code: CodeType, session: "Session") -> bytes:
 
 
 def _reduce_code(code: CodeType, session: "Session") -> Recipe:
-    naming.require_by_value(session, "code object", code.co_qualname)
-    naming.record(session, "code", code.co_qualname, None, [])
+    importability.require_by_value(session, "code object", code.co_qualname)
+    importability.record(session, "code", code.co_qualname, None, [])
     constants = None if facts_of(code).is_plain else code.co_consts
     return Recipe(_CODE, (_packed(code, session), constants))
 

@@ -16,15 +16,15 @@ from collections.abc import Iterator
 from types import CellType, CodeType, FunctionType
 from typing import TYPE_CHECKING, Any
 
-from achar import _loading
-from achar._code import bytecode, edits, finding, namespaces, wrapping
-from achar._code.naming import SCRIPT_NAMES, attributes_of
-from achar._code.packing import facts_of
-from achar._code.source import Definition
 from achar._native.walk import Global, Recipe
+from achar._objects import load_context
+from achar._objects.functions import bytecode, edits, finding, namespaces, wrapping
+from achar._objects.functions.importability import SCRIPT_NAMES, attributes_of
+from achar._objects.functions.packing import facts_of
+from achar._objects.functions.source import Definition
 
 if TYPE_CHECKING:
-    from achar._session import Session
+    from achar._objects.walk.session import Session
 
 _CHOOSE = Global("achar._rebuild", "function_choose")
 _FROM_HEADER = ("__defaults__", "__kwdefaults__", "__annotations__", "__doc__")
@@ -41,7 +41,7 @@ def claimed(
 
 def choose(saved: Any, role: str, name: str, digest: str) -> Any:
     """`saved`, or what the loading script has in its place."""
-    loading = _loading.current()
+    loading = load_context.current()
     if loading.code == "saved":
         return saved
     if role == "unnamed":
@@ -65,7 +65,7 @@ def choose(saved: Any, role: str, name: str, digest: str) -> Any:
 
 def state_for(obj: object, state: dict[str, Any]) -> dict[str, Any] | None:
     """The part of `state` to apply to what `choose` returned: none, if it was the script's own."""
-    loading = _loading.active.get(None)
+    loading = load_context.active.get(None)
     if loading is None or id(obj) not in loading.scratch.get(choose, ()):
         return state
     header = loading.scratch[choose][id(obj)][1]
@@ -151,7 +151,7 @@ def _definitions(qualname: str) -> Iterator[tuple[CodeType, FunctionType | None]
 
 
 def _choose_code(saved: FunctionType, name: str, digest: str) -> FunctionType:
-    loading = _loading.current()
+    loading = load_context.current()
     # A list of closures repeats one claim.
     if (key := (name, digest)) not in loading.scratch.setdefault(_choose_code, {}):
         loading.scratch[_choose_code][key] = _edited_definitions(name, digest)
@@ -200,7 +200,7 @@ def _with_code(
         code, namespace, closure=tuple(cells[name] for name in code.co_freevars) or None
     )
     header = {name: getattr(model, name) for name in _FROM_HEADER} if model else {}
-    _loading.current().scratch.setdefault(choose, {})[id(function)] = function, header
+    load_context.current().scratch.setdefault(choose, {})[id(function)] = function, header
     return function
 
 
@@ -218,7 +218,7 @@ def _was_edited(saved: FunctionType, digest: str) -> bool:
     file = str(edits.script_object("__file__"))
     if facts.source is None or os.path.basename(facts.file) != os.path.basename(file):
         return False
-    verdicts = _loading.current().scratch.setdefault(_was_edited, {})
+    verdicts = load_context.current().scratch.setdefault(_was_edited, {})
     if digest not in verdicts:
         arguments = list(code.co_varnames[code.co_posonlyargcount : code.co_argcount])
         alike = [

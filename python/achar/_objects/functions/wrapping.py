@@ -7,7 +7,7 @@ from contextlib import suppress
 from types import CellType, FunctionType, MemberDescriptorType, MethodType, ModuleType
 from typing import Any
 
-from achar._code.naming import attributes_of
+from achar._objects.functions.importability import attributes_of
 
 CacheWrapper: type = type(functools.cache(len))
 

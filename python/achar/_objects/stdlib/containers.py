@@ -6,14 +6,14 @@ from collections import OrderedDict
 from types import GetSetDescriptorType, MemberDescriptorType
 from typing import TYPE_CHECKING, Any
 
-from achar._classes import anatomy
 from achar._errors import SaveError
 from achar._native.walk import Global, Named, Recipe
-from achar._reducers import Reducer
-from achar._reducers.fresh import remade
+from achar._objects import Reducer
+from achar._objects.classes import introspect
+from achar._objects.stdlib.fresh import remade
 
 if TYPE_CHECKING:
-    from achar._session import Session
+    from achar._objects.walk.session import Session
 
 _MEMORY_VIEW = Global("achar._rebuild", "std_memoryview")
 
@@ -21,15 +21,15 @@ _MEMORY_VIEW = Global("achar._rebuild", "std_memoryview")
 def _reduce_dict_view(view: object, session: "Session") -> Recipe:
     kind, _, method = type(view).__name__.partition("_")
     owner = OrderedDict if kind == "odict" else dict
-    return Recipe(getattr(owner, method), (Named("mapping", anatomy.dict_behind(view)),))
+    return Recipe(getattr(owner, method), (Named("mapping", introspect.dict_behind(view)),))
 
 
 def _reduce_mapping_proxy(proxy: object, session: "Session") -> Recipe:
-    mapping = anatomy.dict_behind(proxy)
+    mapping = introspect.dict_behind(proxy)
     for value in mapping.values() if type(mapping) is dict else ():
         if type(value) in (GetSetDescriptorType, MemberDescriptorType):
             owner = value.__objclass__
-            if anatomy.dict_behind(anatomy.namespace_of(owner)) is mapping:
+            if introspect.dict_behind(introspect.namespace_of(owner)) is mapping:
                 return Recipe(vars, (owner,))
     return Recipe(type(proxy), (Named(None, mapping),))
 
@@ -76,7 +76,7 @@ def reduce_named_tuple(record: Any, session: "Session") -> Any:
     """As pickle would write it, but the fields have their names."""
     import copyreg
 
-    from achar._classes.records import is_field_constructor
+    from achar._objects.classes.records import is_field_constructor
 
     cls = type(record)
     if len(record) != len(cls._fields) or cls.__getnewargs__.__module__ != "collections":
@@ -84,7 +84,7 @@ def reduce_named_tuple(record: Any, session: "Session") -> Any:
     fields = tuple(map(Named, cls._fields, tuple.__iter__(record)))
     state = object.__getstate__(record) if hasattr(record, "__dict__") else None
     makers: Any = copyreg
-    if is_field_constructor(anatomy.inherited(cls, "__new__")):
+    if is_field_constructor(introspect.inherited(cls, "__new__")):
         return Recipe(makers.__newobj__, (cls, *fields), state)
     # A subclass's own __new__ need not take the fields, and has already had its say about them.
     return Recipe(makers._reconstructor, (cls, tuple, Named(None, fields)), state)

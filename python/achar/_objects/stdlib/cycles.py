@@ -3,13 +3,12 @@
 from enum import Enum
 from typing import TYPE_CHECKING, Any
 
-from achar._code.naming import attributes_of
-from achar._code.wrapping import slots_of
 from achar._native.walk import Global, Recipe
-from achar._rebuild.cycle import cycle_prime
+from achar._objects.functions.importability import attributes_of
+from achar._objects.functions.wrapping import slots_of
 
 if TYPE_CHECKING:
-    from achar._session import Session
+    from achar._objects.walk.session import Session
 
 _PRIME = Global("achar._rebuild", "cycle_prime")
 _ATOMS = (type(None), bool, int, float, complex, str, bytes)
@@ -72,3 +71,10 @@ def _hashes_alike(key: object, attributes: dict[str, object]) -> bool:
         return hash(cycle_prime(object.__new__(type(key)), attributes)) == hash(key)
     except Exception:  # The user's __hash__ may raise anything on a blank.
         return False
+
+
+def cycle_prime(key: Any, attributes: dict[str, object]) -> Any:
+    """Sets the attributes that `key` hashes on, ahead of the rest of its state."""
+    for name, value in attributes.items():
+        object.__setattr__(key, name, value)
+    return key

@@ -6,14 +6,14 @@ from operator import getitem
 from types import MethodType, ModuleType
 from typing import TYPE_CHECKING, Any
 
-from achar._classes import anatomy
-from achar._code import naming
 from achar._native.walk import Global, Named, Recipe
-from achar._reducers import Reducer
-from achar._reducers.fresh import base_in, call_with, remade
+from achar._objects import Reducer
+from achar._objects.classes import introspect
+from achar._objects.functions import importability
+from achar._objects.stdlib.fresh import base_in, call_with, remade
 
 if TYPE_CHECKING:
-    from achar._session import Session
+    from achar._objects.walk.session import Session
 
 _METHOD = Global("achar._rebuild", "cls_method")
 _COPIED = (*functools.WRAPPER_ASSIGNMENTS, "__annotations__", "__wrapped__")
@@ -67,7 +67,7 @@ def _reduce_dispatching(bound: Any, session: "Session") -> Recipe:
 def _reduce_field(field: Any, session: "Session") -> Recipe:
     import dataclasses
 
-    from achar._classes.dataclass import settings_of
+    from achar._objects.classes.dataclass import settings_of
 
     identity = {name: getattr(field, name) for name in ("name", "type", "_field_type")}
     return Recipe(call_with(dataclasses.field, (), settings_of(field)), (), (None, identity))
@@ -85,7 +85,7 @@ def _reduce_bound(method: MethodType, session: "Session") -> Any:
     if holder is None:
         return Recipe(MethodType, (Named("__func__", function), Named("__self__", owner)))
     classes = holder, owner if issubclass(type(owner), type) else type(owner)
-    if all(naming.global_for(cls, session) for cls in classes):
+    if all(importability.global_for(cls, session) for cls in classes):
         return Recipe(getattr, (Named("__self__", owner), name))
     return Recipe(_METHOD, (Named("__self__", owner), name, Named("__func__", function)))
 
@@ -95,12 +95,12 @@ def _binding_of(method: MethodType) -> tuple[str, type | None]:
     owner: Any = method.__self__
     function = method.__func__
     is_class = issubclass(type(owner), type)
-    own = naming.attributes_of(owner)
+    own = importability.attributes_of(owner)
     hidden = {name for name, value in own.items() if value is not method}
     for cls in (*(owner.__mro__ if is_class else ()), *type(owner).__mro__):
         # A class binds its own class methods, and the plain methods of its metaclass.
         wants_classmethod = is_class and any(cls is base for base in owner.__mro__)
-        namespace = anatomy.namespace_of(cls)
+        namespace = introspect.namespace_of(cls)
         for name, value in namespace.items():
             if wants_classmethod:
                 value = value.__func__ if issubclass(type(value), classmethod) else None
@@ -121,8 +121,8 @@ def _exported(method: Any, session: "Session") -> Global | None:
     """`random.shuffle` and the like, which must stay bound to the loader's own generator."""
     name = getattr(method, "__name__", None)
     home = str(type(method.__self__).__module__)
-    if naming.attributes_of(sys.modules.get(home)).get(name) is method:  # type: ignore[arg-type]
-        return Global(home, name) if naming.goes_by_name(home, session) else None  # type: ignore[arg-type]
+    if importability.attributes_of(sys.modules.get(home)).get(name) is method:  # type: ignore[arg-type]
+        return Global(home, name) if importability.goes_by_name(home, session) else None  # type: ignore[arg-type]
     return None
 
 

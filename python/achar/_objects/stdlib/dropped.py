@@ -4,15 +4,15 @@ from functools import partial
 from operator import getitem
 from typing import TYPE_CHECKING, Any
 
-from achar._attributes import definer
-from achar._code.naming import attributes_of
-from achar._code.wrapping import slots_of
 from achar._native.walk import Named, Recipe
-from achar._reducers import Reducer
-from achar._reducers.fresh import FILL
+from achar._objects import Reducer
+from achar._objects.attributes import definer
+from achar._objects.functions.importability import attributes_of
+from achar._objects.functions.wrapping import slots_of
+from achar._objects.stdlib.fresh import FILL
 
 if TYPE_CHECKING:
-    from achar._session import Session
+    from achar._objects.walk.session import Session
 
 # By top-level package and name, each with the attributes that it does keep.
 _FORGETFUL = {

@@ -4,23 +4,23 @@ import copyreg
 from types import MemberDescriptorType
 from typing import TYPE_CHECKING, Any
 
-from achar._classes import anatomy
-from achar._code.wrapping import slots_of
 from achar._native.walk import Named, Recipe
-from achar._reducers import Reducer
-from achar._reducers.fresh import FILL
+from achar._objects import Reducer
+from achar._objects.classes import introspect
+from achar._objects.functions.wrapping import slots_of
+from achar._objects.stdlib.fresh import FILL
 
 if TYPE_CHECKING:
-    from achar._session import Session
+    from achar._objects.walk.session import Session
 
 # Like the traceback and the cause, these tell of the moment of raising, and stay behind.
 _CIRCUMSTANCES = ("__suppress_context__", "obj")
 
 
 def reducer_for(cls: type) -> Reducer | None:
-    constructors = (anatomy.inherited(cls, name) for name in ("__new__", "__init__"))
-    has_slots = any(map(anatomy.slots_of, cls.__mro__))
-    return _reduce if has_slots or not all(map(anatomy.is_native, constructors)) else None
+    constructors = (introspect.inherited(cls, name) for name in ("__new__", "__init__"))
+    has_slots = any(map(introspect.slots_of, cls.__mro__))
+    return _reduce if has_slots or not all(map(introspect.is_native, constructors)) else None
 
 
 def _reduce(error: BaseException, session: "Session") -> Recipe:
@@ -30,11 +30,11 @@ def _reduce(error: BaseException, session: "Session") -> Recipe:
     arguments: tuple[Any, ...] = (cls,)
     if isinstance(error, BaseExceptionGroup):
         arguments += state.pop("message"), Named("exceptions", state.pop("exceptions"))
-    new = anatomy.native(cls, "__new__")
-    make = copyreg.__newobj__ if anatomy.inherited(cls, "__new__") is new else new  # type: ignore[attr-defined]
+    new = introspect.native(cls, "__new__")
+    make = copyreg.__newobj__ if introspect.inherited(cls, "__new__") is new else new  # type: ignore[attr-defined]
     # BaseException.__setstate__ assigns each attribute, which a subclass may intercept.
-    intercepts = not anatomy.is_native(anatomy.inherited(cls, "__setattr__")) or any(
-        isinstance(anatomy.inherited(cls, name), property) for name in state
+    intercepts = not introspect.is_native(introspect.inherited(cls, "__setattr__")) or any(
+        isinstance(introspect.inherited(cls, name), property) for name in state
     )
     if intercepts:
         return Recipe(make, arguments, (Named(None, state), None), setter=FILL)

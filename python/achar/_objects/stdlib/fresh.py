@@ -5,9 +5,9 @@ import sys
 from collections.abc import Collection
 from typing import Any
 
-from achar._code.naming import attributes_of
-from achar._code.wrapping import slots_of
 from achar._native.walk import Global, Named, Recipe
+from achar._objects.functions.importability import attributes_of
+from achar._objects.functions.wrapping import slots_of
 
 CONSTRUCT = Global("achar._rebuild", "std_construct")
 FILL = Global("achar._rebuild", "std_fill")

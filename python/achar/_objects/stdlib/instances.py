@@ -12,16 +12,16 @@ from opcode import opmap
 from types import FunctionType
 from typing import TYPE_CHECKING, Any
 
-from achar._classes import anatomy
-from achar._code.naming import attributes_of
-from achar._code.packing import facts_of
-from achar._code.wrapping import slots_of
 from achar._native.walk import Named, Recipe
-from achar._reducers import Reducer
-from achar._reducers.fresh import remade
+from achar._objects import Reducer
+from achar._objects.classes import introspect
+from achar._objects.functions.importability import attributes_of
+from achar._objects.functions.packing import facts_of
+from achar._objects.functions.wrapping import slots_of
+from achar._objects.stdlib.fresh import remade
 
 if TYPE_CHECKING:
-    from achar._session import Session
+    from achar._objects.walk.session import Session
 
 _VALUES = (int, float, str, bytes, tuple)
 _SETS = (set, frozenset)
@@ -45,15 +45,17 @@ def reducer_for(cls: type) -> Reducer | None:
     for base in cls.__mro__:
         if id(base) in _BASES:
             break
-        own = {**anatomy.namespace_of(base), **own}
+        own = {**introspect.namespace_of(base), **own}
     if base is cls:
         return _reduce_set if cls in _SETS else None
     if base is object and _lists_its_fields(own):
         return _reduce_fields
     if base is object and own.keys().isdisjoint(("__new__", "__getattr__", "__setattr__")):
         return None
-    is_compiled = anatomy.native(cls, "__new__") is not anatomy.native(base, "__new__")
-    hooks = (anatomy.inherited(cls, name) is anatomy.inherited(base, name) for name in _PICKLING)
+    is_compiled = introspect.native(cls, "__new__") is not introspect.native(base, "__new__")
+    hooks = (
+        introspect.inherited(cls, name) is introspect.inherited(base, name) for name in _PICKLING
+    )
     if is_compiled or not all(hooks):
         return None
     trips = "__getattr__" in own and _trips_when_blank(cls, base)
@@ -107,7 +109,7 @@ def _reduce(base: Any, own: dict[str, Any], trips: bool, obj: Any, session: "Ses
 
 
 def _reads(hook: object, names: set[str]) -> bool:
-    return any(names & facts_of(f.__code__).attributes for f in anatomy.functions_in(hook))
+    return any(names & facts_of(f.__code__).attributes for f in introspect.functions_in(hook))
 
 
 def _may_refuse(hook: Any, names: set[str]) -> bool:
@@ -173,4 +175,4 @@ def _reduce_set(members: Any, session: "Session") -> Any:
 
 def _hashes_in_c(member: object) -> bool:
     cls = type(member)
-    return cls not in (tuple, frozenset) and anatomy.is_native(cls.__hash__)
+    return cls not in (tuple, frozenset) and introspect.is_native(cls.__hash__)

@@ -7,22 +7,10 @@ from contextvars import Context, ContextVar
 from types import GetSetDescriptorType, MemberDescriptorType
 from typing import Any
 
-from achar import _loading
-from achar._classes import anatomy
-from achar._code.naming import attributes_of, look_up
 from achar._errors import LoadError
-
-__all__ = [
-    "std_closed_file",
-    "std_construct",
-    "std_context_variable",
-    "std_dead_reference",
-    "std_ended_thread",
-    "std_fill",
-    "std_memoryview",
-    "std_sentinel",
-]
-UNTRUSTED = ["std_memoryview"]
+from achar._objects import load_context
+from achar._objects.classes import introspect
+from achar._objects.functions.importability import attributes_of, look_up
 
 _HOMES = (
     *("builtins", "collections", "_contextvars", "_weakrefset"),
@@ -45,7 +33,7 @@ def std_fill(obj: Any, state: tuple[dict[str, Any], Any]) -> None:
     """Stores attributes past any hook, then an event's flag or a container's items."""
     attributes, contents = state
     for name, value in attributes.items():
-        slots = (anatomy.namespace_of(cls).get(name) for cls in type(obj).__mro__)
+        slots = (introspect.namespace_of(cls).get(name) for cls in type(obj).__mro__)
         slot = next(
             (s for s in slots if type(s) in (MemberDescriptorType, GetSetDescriptorType)), None
         )
@@ -136,9 +124,9 @@ def std_memoryview(
 
 def std_sentinel(name: str) -> object:
     """The loading script's `name = object()`, which its functions compare with; or a new one."""
-    from achar._code.edits import script_object
+    from achar._objects.functions.edits import script_object
 
     top, _, attribute = name.partition(".")
-    current = None if _loading.current().code == "saved" else script_object(top)
+    current = None if load_context.current().code == "saved" else script_object(top)
     current = look_up(current, attribute) if attribute else current
     return current if type(current) is object else object()

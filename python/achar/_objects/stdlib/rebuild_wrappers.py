@@ -3,18 +3,9 @@
 import functools
 from typing import Any
 
-from achar._code import edits, script
-from achar._code.forwarding import forward
-from achar._code.naming import attributes_of
-
-__all__ = [
-    "wrapper_cached",
-    "wrapper_fill",
-    "wrapper_proxy",
-    "wrapper_proxy_fill",
-    "wrapper_singleton",
-]
-UNTRUSTED: list[str] = []
+from achar._objects.functions import edits, script
+from achar._objects.functions.importability import attributes_of
+from achar._objects.load_context import forward
 
 
 def wrapper_cached(function: Any, maxsize: int | None, typed: bool) -> Any:
@@ -37,21 +28,3 @@ def wrapper_singleton(name: str, copy: object) -> object:
     """The script's own object of that name if it is of the same class, or else the saved copy."""
     own = edits.script_object(name)
     return own if type(own) is type(copy) else copy
-
-
-def wrapper_proxy(cls: type, base: str, args: tuple[Any, ...], keywords: dict[str, Any]) -> Any:
-    """An instance of `cls`, set up as by the class of wrapt named `base`, and by no subclass."""
-    import wrapt
-
-    public = getattr(wrapt, base, wrapt.ObjectProxy)
-    proxy = public.__new__(cls, *args, **keywords)
-    public.__init__(proxy, *args, **keywords)
-    return proxy
-
-
-def wrapper_proxy_fill(proxy: Any, attributes: dict[str, Any]) -> None:
-    """Sets attributes on the proxy itself, where `setattr` might pass them to what it wraps."""
-    assign = getattr(type(proxy), "__self_setattr__", setattr)
-    for name, value in attributes.items():
-        assign(proxy, name, value)
-    forward(proxy)

@@ -3,17 +3,9 @@
 import sys
 from typing import Any
 
-from achar._reducers import (
-    Reducer,
-    containers,
-    descriptors,
-    exceptions,
-    hints,
-    sentinels,
-    system,
-    threads,
-    weak,
-)
+from achar._objects import Reducer
+from achar._objects.classes import hints, sentinels
+from achar._objects.stdlib import containers, descriptors, exceptions, system, threads, weak
 
 # By the top-level package and name of a class, so that no module is imported to recognise one.
 _RULES: dict[str, Reducer] = {

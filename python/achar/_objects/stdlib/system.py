@@ -7,11 +7,11 @@ from typing import TYPE_CHECKING, Any
 
 from achar._errors import SaveError
 from achar._native.walk import Global, Named, Recipe
-from achar._reducers import ADVICE, Reducer
-from achar._reducers.fresh import FILL, base_in, remade
+from achar._objects import ADVICE, Reducer
+from achar._objects.stdlib.fresh import FILL, base_in, remade
 
 if TYPE_CHECKING:
-    from achar._session import Session
+    from achar._objects.walk.session import Session
 
 _CLOSED_FILE = Global("achar._rebuild", "std_closed_file")
 _ENDED_THREAD = Global("achar._rebuild", "std_ended_thread")

@@ -5,13 +5,14 @@ import gc
 import sys
 from typing import TYPE_CHECKING, Any
 
-from achar._code.naming import attributes_of
 from achar._native.walk import Global, Named, Recipe
-from achar._reducers import Reducer, sentinels
-from achar._reducers.fresh import base_in, call_with, remade
+from achar._objects import Reducer
+from achar._objects.classes import sentinels
+from achar._objects.functions.importability import attributes_of
+from achar._objects.stdlib.fresh import base_in, call_with, remade
 
 if TYPE_CHECKING:
-    from achar._session import Session
+    from achar._objects.walk.session import Session
 
 _CONTEXT_VARIABLE = Global("achar._rebuild", "std_context_variable")
 

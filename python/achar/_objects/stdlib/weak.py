@@ -6,11 +6,11 @@ from types import FunctionType, ModuleType
 from typing import TYPE_CHECKING, Any
 
 from achar._native.walk import Global, Named, Recipe
-from achar._reducers import Reducer
-from achar._reducers.fresh import base_in, remade
+from achar._objects import Reducer
+from achar._objects.stdlib.fresh import base_in, remade
 
 if TYPE_CHECKING:
-    from achar._session import Session
+    from achar._objects.walk.session import Session
 
 _PROXY = Global("weakref", "proxy")
 _DEAD = Global("achar._rebuild", "std_dead_reference")

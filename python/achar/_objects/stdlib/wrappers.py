@@ -2,20 +2,19 @@
 
 import copyreg
 import functools
-from importlib import import_module
 from types import BuiltinFunctionType, ModuleType
 from typing import TYPE_CHECKING, Any
 
-from achar._classes import anatomy
-from achar._code import edits, generated, naming, script, wrapping
+from achar import _libraries
 from achar._errors import SaveError
 from achar._native.walk import Global, Named, Recipe
-from achar._reducers import modules
-from achar._reducers.fresh import call_with
+from achar._objects.classes import introspect
+from achar._objects.functions import edits, generated, importability, modules, script, wrapping
+from achar._objects.stdlib.fresh import call_with
 
 if TYPE_CHECKING:
-    from achar._reducers import Reducer
-    from achar._session import Session
+    from achar._objects import Reducer
+    from achar._objects.walk.session import Session
 
 _CACHED = Global("achar._rebuild", "wrapper_cached")
 _FILL = Global("achar._rebuild", "wrapper_fill")
@@ -31,7 +30,7 @@ def reducer_for(cls: type) -> "Reducer | None":
         return _reduce_manager
     if wrapping.is_proxy_class(cls):
         # The C classes of wrapt 1 claim to come from builtins, so no library's rules found them.
-        return import_module("achar._reducers.wrapt").reducer_for(cls)
+        return _libraries.hook("wrapt", "reducers").reducer_for(cls)
     return None
 
 
@@ -44,7 +43,7 @@ def rescue(obj: object, error: Exception, session: "Session") -> Any:
         return modules.reduce_module(obj, session)  # type: ignore[arg-type]
     is_copyable = _is_written_in_python(type(obj))
     if _is_wrapper(obj):
-        if answer := _copy(obj) if is_copyable else naming.global_for(obj, session):
+        if answer := _copy(obj) if is_copyable else importability.global_for(obj, session):
             return answer
     elif is_copyable and isinstance(error, SaveError) and (name := _name_in_script(obj)):
         return Recipe(_SINGLETON, (name, Named(None, _copy(obj))))
@@ -68,12 +67,12 @@ def _name_in_script(obj: object) -> str | None:
 
 def _reduce_cached(cached: Any, session: "Session") -> Any:
     """The settings travel; what the cache remembers does not."""
-    if found := naming.global_for(cached, session):
+    if found := importability.global_for(cached, session):
         return found
     settings = cached.cache_parameters()
     args = Named("__wrapped__", cached.__wrapped__), settings["maxsize"], settings["typed"]
     attributes = generated.attributes_of(cached)
-    if attributes.get("__module__") in naming.SCRIPT_NAMES:
+    if attributes.get("__module__") in importability.SCRIPT_NAMES:
         attributes["__module__"] = "__main__"
     return script.claimed(
         cached, session, _CACHED, args, {"__dict__": Named(None, attributes)}, _FILL
@@ -96,15 +95,15 @@ def _reduce_manager(manager: Any, session: "Session") -> Any:
 
 def _is_wrapper(obj: object) -> bool:
     """Whether `obj` says that it wraps something, or has taken the name of a function it holds."""
-    if "__wrapped__" in naming.attributes_of(obj) or wrapping.is_copied_wrapper(obj):
+    if "__wrapped__" in importability.attributes_of(obj) or wrapping.is_copied_wrapper(obj):
         return True
-    name = naming.attributes_of(obj).get("__name__")
+    name = importability.attributes_of(obj).get("__name__")
     return any(function.__name__ == name for function in wrapping.functions_in(obj))
 
 
 def _is_written_in_python(cls: type) -> bool:
     """If so, its dict and its slots are all of its state."""
     return all(
-        anatomy.is_heap_type(base) and type(vars(base).get("__new__")) is not BuiltinFunctionType
+        introspect.is_heap_type(base) and type(vars(base).get("__new__")) is not BuiltinFunctionType
         for base in cls.__mro__[:-1]
     )

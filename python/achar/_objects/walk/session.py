@@ -4,11 +4,12 @@ import copyreg
 from collections.abc import Callable, Mapping
 from typing import Any, Literal
 
-from achar import _reducers
 from achar._errors import SaveError
 from achar._native.walk import Recipe, Walker
-from achar._reducers import cycles
-from achar._reducers.by_name import checked_global
+from achar._objects import ADVICE, Reducer
+from achar._objects.functions.by_name import checked_global
+from achar._objects.stdlib import cycles
+from achar._objects.walk import registry
 
 Purpose = Literal["archive", "pickle", "fingerprint"]
 
@@ -33,9 +34,9 @@ class Session:
         self.scratch: dict[Any, Any] = {}
         """For reducers to remember things during the walk, each under a key of its own."""
 
-    def reducers_for(self, cls: type) -> tuple[_reducers.Reducer, ...]:
+    def reducers_for(self, cls: type) -> tuple[Reducer, ...]:
         """The reducers to try in turn on instances of `cls`. Asked once for each class."""
-        return _reducers.reducers_for(cls, self.dispatch_table)
+        return registry.reducers_for(cls, self.dispatch_table)
 
     def copies(self, module: str) -> bool:
         """Whether to take by value what an importable module defines."""
@@ -61,7 +62,7 @@ class Session:
 
     def rescue(self, obj: object, error: Exception) -> Any:
         """Another answer for an object whose own `__reduce__` failed with `error`."""
-        return _reducers.rescue(obj, error, self)
+        return registry.rescue(obj, error, self)
 
     def explain(self, error: Exception, path: str, obj: object) -> Exception:
         """The exception to raise for `error`, which stopped the walk at `obj`."""
@@ -71,7 +72,7 @@ class Session:
             cause = error
             kind = "too deep recursion" if type(cause) is RecursionError else type(cause).__name__
             error = SaveError(
-                f"cannot save this {type(obj).__qualname__} ({kind}: {cause}). {_reducers.ADVICE}"
+                f"cannot save this {type(obj).__qualname__} ({kind}: {cause}). {ADVICE}"
             )
             error.__cause__ = cause
         error.path = path

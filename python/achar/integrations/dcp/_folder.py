@@ -7,7 +7,7 @@ import secrets
 from pathlib import Path
 from typing import Any
 
-from achar import _files
+from achar._io.files import is_url, location_of, reading
 
 Location = str | os.PathLike[str]
 
@@ -17,7 +17,7 @@ _OURS = re.compile(r"\.?(rank-\d+|index)-[0-9a-f]{16}\.(npz|json)(\..*)?")
 
 
 def is_local(location: Location) -> bool:
-    return not _files.is_url(str(_files.location_of(location)))
+    return not is_url(str(location_of(location)))
 
 
 def path_of(location: Location) -> Path:
@@ -25,7 +25,7 @@ def path_of(location: Location) -> Path:
         raise ValueError(
             f"{location}: a distributed checkpoint needs a folder that all ranks share"
         )
-    return Path(str(_files.location_of(location))).absolute()
+    return Path(str(location_of(location))).absolute()
 
 
 class InFolder:
@@ -56,7 +56,7 @@ def commit(folder: Path, files: list[str], **contents: Any) -> None:
         file.flush()
         os.fsync(file.fileno())
     # Opening it shows that every archive can be seen from here and that every tensor is whole.
-    with _files.reading(draft):
+    with reading(draft):
         draft.replace(folder / INDEX)
     descriptor = os.open(folder, os.O_RDONLY)
     try:

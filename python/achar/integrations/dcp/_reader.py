@@ -18,10 +18,10 @@ from torch.distributed.checkpoint import (
 from torch.distributed.checkpoint.metadata import TensorProperties
 from torch.distributed.checkpoint.planner import LoadItemType
 
-from achar import _files
 from achar._errors import CorruptError, LoadError
-from achar._load import load
-from achar._open import Archive
+from achar._io import files
+from achar._load.api import load
+from achar._load.archive import Archive
 from achar.integrations.dcp import _folder
 
 _MOST_ITEMS = 10_000_000
@@ -40,7 +40,7 @@ class Reader(_folder.InFolder, StorageReader):  # type: ignore[misc]
     def read_metadata(self) -> Any:
         path = self._folder / _folder.INDEX
         # The C reader checks the files' names and all that concerns tensors.
-        with _files.reading(path) as reader:
+        with files.reading(path) as reader:
             if reader.format != "distributed":
                 raise LoadError(f"{path} is not the index of a distributed checkpoint")
             described = {name: _describe(reader.entry(i)) for name, i in reader.names().items()}

@@ -10,7 +10,7 @@ from torch.distributed.checkpoint import StorageWriter
 from torch.distributed.checkpoint.storage import WriteResult
 
 from achar._errors import SaveError
-from achar._save import save
+from achar._save.api import save
 from achar.integrations.dcp import _folder
 
 _LONGEST_INDEXED_TEXT = 1000

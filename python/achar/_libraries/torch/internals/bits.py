@@ -1,12 +1,19 @@
-"""The bits by which a tensor reads as the conjugates or the negatives of its memory."""
+"""A tensor's count of changes, and the bits by which it reads as conjugated or negated."""
 
 import torch
 
 from achar._errors import LoadError
-from achar._torch import relies_on_internals
+from achar._libraries.torch.internals import relies_on_internals
 
 
 @relies_on_internals(LoadError, "restore a tensor's conjugate or negative bit")
 def set_lazy_bits(tensor: torch.Tensor, conjugate: bool, negative: bool) -> None:
     torch._C._set_conj(tensor, conjugate)
     torch._C._set_neg(tensor, negative)
+
+
+def version_of(tensor: torch.Tensor) -> int:
+    try:
+        return tensor._version
+    except RuntimeError:  # A tensor made in inference mode counts no changes.
+        return 0

@@ -12,7 +12,7 @@ import torch
 from torch.nn import Module
 
 from achar._errors import LoadError, SaveError
-from achar._torch import changed, is_from, relies_on_internals
+from achar._libraries.torch.internals import changed, is_from, relies_on_internals
 
 _KEYWORDS = frozenset(
     {

@@ -14,8 +14,8 @@ import torch
 from torch.utils.data import BatchSampler, DistributedSampler, RandomSampler
 
 from achar._errors import SaveError
-from achar._rebuild.sampler import sampler_batches, sampler_draws, sampler_start
-from achar._torch import inherits, relies_on_internals
+from achar._libraries.torch.internals import inherits, relies_on_internals
+from achar._libraries.torch.internals.samplers import sampler_batches, sampler_draws, sampler_start
 
 INDICES = "_sampler_iter"
 WORKERS = "_iterator"

@@ -9,7 +9,7 @@ from torch.fx import Graph, GraphModule
 from torch.nn import Module
 
 from achar._errors import LoadError, SaveError
-from achar._torch import inherits, relies_on_internals
+from achar._libraries.torch.internals import inherits, relies_on_internals
 
 GRAPH = "_graph"
 

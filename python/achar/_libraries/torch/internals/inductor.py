@@ -13,7 +13,7 @@ from typing import Any
 import torch
 
 from achar._errors import LoadError, SaveError
-from achar._torch import relies_on_internals
+from achar._libraries.torch.internals import relies_on_internals
 
 KERNEL_KINDS = {
     "kernel": "CppPythonBindingsCodeCache",

@@ -9,9 +9,9 @@ import torch
 from torch import Tensor
 from torch.nn import Module
 
-from achar._attributes import definer
 from achar._errors import LoadError, SaveError
-from achar._torch import changed, inherits, is_from, relies_on_internals
+from achar._libraries.torch.internals import changed, inherits, is_from, relies_on_internals
+from achar._objects.attributes import definer
 
 PARAMETERS, BUFFERS, CHILDREN = "_parameters", "_buffers", "_modules"
 TRANSIENT_BUFFERS = "_non_persistent_buffers_set"

@@ -4,9 +4,9 @@ from typing import Any
 
 import torch
 
-from achar._code.wrapping import closure_of
 from achar._errors import SaveError
-from achar._torch import inherits, relies_on_internals
+from achar._libraries.torch.internals import inherits, relies_on_internals
+from achar._objects.functions.wrapping import closure_of
 
 _OPERATOR_CLASSES = ("_Ops", "_OpNamespace", "OpOverloadPacket", "OperatorBase")
 

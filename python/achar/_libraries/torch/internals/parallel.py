@@ -6,7 +6,7 @@ import torch
 from torch.nn import Module
 
 from achar._errors import LoadError
-from achar._torch import relies_on_internals
+from achar._libraries.torch.internals import relies_on_internals
 
 # Lists of the inner module's tensors, which would give each of them more names.
 _DERIVED = ("_module_parameters", "modules_buffers", "named_module_buffers")

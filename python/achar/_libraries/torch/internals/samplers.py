@@ -13,17 +13,7 @@ from typing import Any
 import torch
 
 from achar._errors import LoadError
-from achar._ranks import place
-
-__all__ = [
-    "sampler_batches",
-    "sampler_draws",
-    "sampler_rank",
-    "sampler_ranked",
-    "sampler_start",
-    "sampler_workers",
-]
-UNTRUSTED = frozenset({"sampler_rank", "sampler_workers"})
+from achar._io.ranks import place
 
 FRESH_WORKERS = (
     "a DataLoader's persistent workers cannot be saved and start afresh after a load, so the "
@@ -85,6 +75,8 @@ def sampler_ranked(rank: "int | ForeignRank", indices: Iterator[Any]) -> Iterato
 class ForeignRank:
     """Another process's rank, which raises when a sampler comes to use it."""
 
+    __module__ = "achar._rebuild"
+
     def __init__(self, rank: int, replicas: int, saved_at: tuple[int, int] | None) -> None:
         self.rank, self.replicas, self.saved_at = rank, replicas, saved_at
 
@@ -110,6 +102,8 @@ class ForeignRank:
 
 class ForeignIndices:
     """The rest of another process's epoch, which raises when a loader comes to use it."""
+
+    __module__ = "achar._rebuild"
 
     def __init__(self, rank: ForeignRank, indices: Iterator[Any]) -> None:
         self.rank, self.indices = rank, indices

@@ -14,8 +14,8 @@ from torch.nn import Module
 from torch.utils._pytree import tree_any, tree_map_only
 
 from achar._errors import LoadError, SaveError
-from achar._torch import relies_on_internals
-from achar._torch.modules import BOOKKEEPING
+from achar._libraries.torch.internals import relies_on_internals
+from achar._libraries.torch.internals.modules import BOOKKEEPING
 
 _WRAPPER_ATTRIBUTES = ("_actual_script_module", "_c", "_concrete_type", "_initializing", "_name")
 _MKLDNN_SETTINGS = ("stride", "padding", "dilation", "groups", "eps")

@@ -6,7 +6,7 @@ from typing import Any
 from torch.nn import Module
 
 from achar._errors import SaveError
-from achar._torch.modules import wrapped_name
+from achar._libraries.torch.internals.modules import wrapped_name
 
 _COMPILED = "_orig_mod"
 

@@ -6,9 +6,9 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from achar._attributes import definer
 from achar._errors import LoadError, SaveError
-from achar._torch import inherits, relies_on_internals
+from achar._libraries.torch.internals import inherits, relies_on_internals
+from achar._objects.attributes import definer
 
 HOOK_TABLES = ("_backward_hooks", "_post_accumulate_grad_hooks")
 

@@ -9,19 +9,20 @@ from typing import Any, NamedTuple
 import torch
 from torch.nn import Module
 
-from achar import _files
-from achar._errors import LoadError
-from achar._torch import filling, packing
-from achar._torch.filling import Deferred
-from achar._weight_names import best_prefixes, listing, match
-from achar._weights import Weights
+from achar._errors import LoadError, listing
+from achar._io import files
+from achar._libraries.torch.internals import packing
+from achar._libraries.torch.load_into import filling
+from achar._libraries.torch.load_into.filling import Deferred
+from achar._libraries.torch.load_into.key_matching import best_prefixes, match
+from achar._libraries.torch.load_into.weights import Weights
 
 _Entries = dict[str, Deferred]
 
 
 def load_into(
     module: Module,
-    file: _files.File,
+    file: files.File,
     *,
     prefix: str | None = None,
     exclude: str | Iterable[str] = (),
@@ -39,7 +40,7 @@ def load_into(
     globs = [exclude] if isinstance(exclude, str) else list(exclude)
     live = filling.expected_state(module)
     expected = {key: entry for key, entry in live.items() if not _matches(key, globs)}
-    with _files.reading(file) as reader:
+    with files.reading(file) as reader:
         weights = Weights(reader, live)
         if prefix is None:
             prefix = _find_prefix(weights, live, expected, globs, strict)

@@ -13,9 +13,9 @@ from torch import Tensor
 from torch.nn import Module
 from torch.nn.parameter import is_lazy
 
-from achar._attributes import definer
 from achar._errors import LoadError
-from achar._torch import modules, packing, tensors
+from achar._libraries.torch.internals import modules, packing, tensors
+from achar._objects.attributes import definer
 
 
 class Deferred(NamedTuple):

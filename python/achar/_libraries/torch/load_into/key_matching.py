@@ -6,13 +6,6 @@ from typing import Any
 
 # A file does not say whether a `module` is a wrapper's or the user's, so exact matches go first.
 _WRAPPER_STEPS = frozenset({"_checkpoint_wrapped_module", "_orig_mod", "module"})
-_LISTED = 10
-
-
-def listing(items: Iterable[str], separator: str = ", ") -> str:
-    items = list(items)
-    more = [f"and {len(items) - _LISTED} more"] if len(items) > _LISTED else []
-    return separator.join(items[:_LISTED] + more)
 
 
 def _bare(name: str) -> str:

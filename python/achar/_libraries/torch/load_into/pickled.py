@@ -4,9 +4,14 @@ from collections import deque
 from collections.abc import Iterator
 from typing import Any
 
-from achar._placeholder import Placeholder
-from achar._torch.modules import BUFFERS, CHILDREN, PARAMETERS, TRANSIENT_BUFFERS
-from achar._value import attributes_of
+from achar._libraries.torch.internals.modules import (
+    BUFFERS,
+    CHILDREN,
+    PARAMETERS,
+    TRANSIENT_BUFFERS,
+)
+from achar._load.inert_tree import attributes_of
+from achar._objects.placeholder import Placeholder
 
 _COMPILED = "torch._dynamo.eval_frame.OptimizedModule"
 _TENSOR_MAKERS = ("achar._rebuild.tensor_", "torch._utils._rebuild_", "torch._tensor._rebuild_")

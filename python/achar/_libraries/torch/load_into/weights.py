@@ -13,16 +13,17 @@ from urllib.parse import unquote
 
 import torch
 
-from achar import _arrays
+from achar._arrays import backends
+from achar._arrays.materialize import refuse
 from achar._errors import CorruptError, LoadError, UntrustedError
-from achar._gate.trust import rule_for
+from achar._io.progress import quiet_report
+from achar._libraries.torch.internals import modules, packing
+from achar._libraries.torch.load_into import pickled
+from achar._libraries.torch.load_into.filling import Deferred, Form, form_of
+from achar._load.inert_tree import Contents, Stored, attributes_of, children_of
 from achar._native.archive import Reader
-from achar._placeholder import Placeholder
-from achar._progress import quiet_report
-from achar._tensors import refuse
-from achar._torch import modules, packing, pickled
-from achar._torch.filling import Deferred, Form, form_of
-from achar._value import Contents, Stored, attributes_of, children_of
+from achar._objects.placeholder import Placeholder
+from achar._trust.trust import rule_for
 
 _LONGEST_NAME = 1024
 
@@ -83,9 +84,9 @@ class Weights:
             refuse(entry)
         block = self._reader.values(index, None, quiet_report())
         if entry.descr.startswith(("'>f", "'>i", "'>u", "'>c")):
-            array = _arrays.dense_over(block, entry, entry.shape, "numpy")
+            array = backends.dense_over(block, entry, entry.shape, "numpy")
             return torch.from_numpy(array.astype(array.dtype.newbyteorder()))
-        return _arrays.dense_over(block, entry, entry.shape, "torch")
+        return backends.dense_over(block, entry, entry.shape, "torch")
 
     def _add_module_data(self, contents: Contents) -> None:
         try:

@@ -4,10 +4,7 @@ from typing import Any
 
 from torch.nn import Identity, Module
 
-from achar._torch import compiled as internals
-
-__all__ = ["compiled_blank", "compiled_callable", "compiled_fill"]
-UNTRUSTED: frozenset[str] = frozenset()
+from achar._libraries.torch.internals import compiled as internals
 
 
 def compiled_callable(target: Any, arguments: dict[str, Any]) -> Any:

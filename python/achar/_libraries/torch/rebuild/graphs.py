@@ -4,10 +4,7 @@ from typing import Any
 
 from torch.fx import Graph, GraphModule, Node
 
-from achar._torch import graphs as internals
-
-__all__ = ["graph_exported", "graph_fill", "graph_module", "graph_node", "graph_nodes"]
-UNTRUSTED: frozenset[str] = frozenset()
+from achar._libraries.torch.internals import graphs as internals
 
 
 def graph_module(cls: Any, name: str) -> GraphModule:

@@ -9,19 +9,8 @@ from torch.nn import Module
 from torch.nn.parallel import DistributedDataParallel
 
 from achar._errors import LoadError
-from achar._torch import modules as internals
-from achar._torch import parallel
-
-__all__ = [
-    "nn_distributed",
-    "nn_hooks",
-    "nn_join",
-    "nn_parametrized",
-    "nn_repack",
-    "nn_transformer",
-]
-# Beside making data, these call only the loading methods of classes that are trusted already.
-UNTRUSTED = frozenset({"nn_hooks", "nn_parametrized", "nn_repack", "nn_transformer"})
+from achar._libraries.torch.internals import modules as internals
+from achar._libraries.torch.internals import parallel
 
 
 def nn_hooks(table: dict[int, Any], highest: int) -> dict[int, Any]:

@@ -4,9 +4,6 @@ from typing import Any
 
 import torch
 
-__all__ = ["operator_custom", "operator_register"]
-UNTRUSTED: frozenset[str] = frozenset()
-
 
 def operator_custom(name: str, function: Any, keywords: dict[str, Any]) -> Any:
     """An operator that has no kernel yet. Its tags are given by name."""

@@ -5,11 +5,7 @@ from typing import Any
 from torch.optim import Optimizer
 
 from achar._errors import LoadError
-from achar._torch import optimizers as internals
-
-__all__ = ["optimizer_scheduled"]
-# It calls only what BUILD would, on an instance of a class that is trusted already.
-UNTRUSTED = frozenset(__all__)
+from achar._libraries.torch.internals import optimizers as internals
 
 
 def optimizer_scheduled(optimizer: Optimizer, state: dict[str, Any]) -> None:

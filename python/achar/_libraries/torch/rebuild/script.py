@@ -7,15 +7,7 @@ import torch
 from torch import Tensor
 from torch.nn import Module
 
-from achar._torch import script as internals
-
-__all__ = [
-    "torchscript_fill",
-    "torchscript_function",
-    "torchscript_mkldnn",
-    "torchscript_module",
-]
-UNTRUSTED: frozenset[str] = frozenset()
+from achar._libraries.torch.internals import script as internals
 
 
 def torchscript_module(saved: bytes) -> Module:

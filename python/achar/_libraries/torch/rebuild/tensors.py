@@ -6,26 +6,10 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from achar import _loading
-from achar._attributes import set_attributes
 from achar._errors import LoadError
-from achar._torch import tensors as internals
-
-__all__ = [
-    "tensor_attributes",
-    "tensor_generator",
-    "tensor_jagged",
-    "tensor_leaf",
-    "tensor_meta",
-    "tensor_mkldnn",
-    "tensor_nested",
-    "tensor_parameter",
-    "tensor_quantized",
-    "tensor_sparse",
-    "tensor_uninitialized",
-    "tensor_wrapper",
-]
-UNTRUSTED = frozenset(__all__)
+from achar._libraries.torch.internals import tensors as internals
+from achar._objects import load_context
+from achar._objects.attributes import set_attributes
 
 _COMPRESSED_LAYOUTS = ("sparse_csr", "sparse_csc", "sparse_bsr", "sparse_bsc")
 
@@ -163,7 +147,7 @@ def tensor_generator(device: str, state: bytes) -> torch.Generator:
 
 def _generator_device(saved: torch.device) -> torch.device:
     """A generator follows its tensors to another device of the same kind, and no further."""
-    wanted = _loading.current().device
+    wanted = load_context.current().device
     if hasattr(wanted, "items"):
         wanted = {str(old): new for old, new in wanted.items()}.get(str(saved))
     moved = saved if wanted is None else torch.device(wanted)
@@ -193,7 +177,9 @@ def _dense(part: Tensor) -> Tensor:
 def compact_part(part: Tensor) -> Tensor:
     """A part that is about to be copied. Repeats could make a few bytes fill all memory."""
     repeats = _dense(part).nbytes > Tensor.untyped_storage(part).nbytes()
-    _check(not repeats or _loading.current().trusts_code, "a part of a tensor repeats its values")
+    _check(
+        not repeats or load_context.current().trusts_code, "a part of a tensor repeats its values"
+    )
     return part
 
 

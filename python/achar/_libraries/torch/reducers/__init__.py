@@ -7,11 +7,11 @@ from typing import TYPE_CHECKING
 import torch
 from torch.fx import Graph, GraphModule, Node
 
-from achar._torch import inherits, is_from
-from achar._torch.operators import is_custom, is_operator
+from achar._libraries.torch.internals import inherits, is_from
+from achar._libraries.torch.internals.operators import is_custom, is_operator
 
 if TYPE_CHECKING:
-    from achar._reducers import Reducer
+    from achar._objects import Reducer
 
 
 def reducer_for(cls: type) -> "Reducer | None":

@@ -6,15 +6,15 @@ from typing import TYPE_CHECKING, Any
 
 from torch.nn import Module
 
-from achar._code import naming
+from achar._libraries.torch.internals import compiled as internals
+from achar._libraries.torch.reducers import module_data
+from achar._libraries.torch.reducers.modules import labelled
 from achar._native.walk import Global, Named, Recipe, Walker
-from achar._reducers.torch import module_data
-from achar._reducers.torch.modules import labelled
-from achar._session import ArchiveSession, Session
-from achar._torch import compiled as internals
+from achar._objects.functions import importability
+from achar._objects.walk.session import ArchiveSession, Session
 
 if TYPE_CHECKING:
-    from achar._reducers import Reducer
+    from achar._objects import Reducer
 
 _BLANK = Global("achar._rebuild", "compiled_blank")
 _CALLABLE = Global("achar._rebuild", "compiled_callable")
@@ -37,7 +37,7 @@ def _reduce_module(wrapper: Module, session: Session) -> Recipe:
 def _reduce_function(function: Any, session: Session) -> Any:
     if not internals.is_compiled(function):
         return NotImplemented
-    if naming.global_for(function, session):
+    if importability.global_for(function, session):
         return NotImplemented
     target, arguments = internals.target_of(function), internals.arguments_of(function)
     owner = internals.compiled_in_place(target)

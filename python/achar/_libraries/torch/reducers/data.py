@@ -8,17 +8,17 @@ from typing import TYPE_CHECKING, Any
 
 from torch.utils.data import DataLoader, DistributedSampler
 
-from achar._attributes import definer
 from achar._errors import SaveError
+from achar._io.ranks import place
+from achar._libraries.torch.internals import data as internals
+from achar._libraries.torch.internals.samplers import FRESH_WORKERS, ForeignIndices, ForeignRank
+from achar._libraries.torch.reducers.packed import blank
 from achar._native.walk import Global, Recipe
-from achar._ranks import place
-from achar._rebuild.sampler import FRESH_WORKERS, ForeignIndices, ForeignRank
-from achar._reducers.torch.packed import blank
-from achar._torch import data as internals
+from achar._objects.attributes import definer
 
 if TYPE_CHECKING:
-    from achar._reducers import Reducer
-    from achar._session import Session
+    from achar._objects import Reducer
+    from achar._objects.walk.session import Session
 
 _RANK = Global("achar._rebuild", "sampler_rank")
 _RANKED = Global("achar._rebuild", "sampler_ranked")

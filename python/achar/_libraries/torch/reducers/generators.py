@@ -7,8 +7,8 @@ import torch
 from achar._native.walk import Global, Recipe
 
 if TYPE_CHECKING:
-    from achar._reducers import Reducer
-    from achar._session import Session
+    from achar._objects import Reducer
+    from achar._objects.walk.session import Session
 
 _GENERATOR = Global("achar._rebuild", "tensor_generator")
 

@@ -4,17 +4,17 @@ from typing import TYPE_CHECKING, Any
 
 from torch.fx import Graph, GraphModule, Node, map_arg
 
-from achar._code.bytecode import is_literal
-from achar._code.naming import require_by_value
+from achar._libraries.torch.internals import graphs as internals
+from achar._libraries.torch.reducers import module_data
+from achar._libraries.torch.reducers.modules import labelled
+from achar._libraries.torch.reducers.trial import can_save
 from achar._native.walk import Global, Named, Recipe
-from achar._reducers.torch import module_data
-from achar._reducers.torch.modules import labelled
-from achar._reducers.torch.trial import can_save
-from achar._torch import graphs as internals
+from achar._objects.functions.bytecode import is_literal
+from achar._objects.functions.importability import require_by_value
 
 if TYPE_CHECKING:
-    from achar._reducers import Reducer
-    from achar._session import Session
+    from achar._objects import Reducer
+    from achar._objects.walk.session import Session
 
 _EXPORTED = Global("achar._rebuild", "graph_exported")
 _FILL = Global("achar._rebuild", "graph_fill")

@@ -7,8 +7,8 @@ from typing import TYPE_CHECKING, Any
 from achar._native.walk import Global, Named, Recipe
 
 if TYPE_CHECKING:
-    from achar._reducers import Reducer
-    from achar._session import Session
+    from achar._objects import Reducer
+    from achar._objects.walk.session import Session
 
 _TABLE = Global("achar._rebuild", "nn_hooks")
 

@@ -6,13 +6,13 @@ from typing import TYPE_CHECKING, Any
 import torch
 from torch import Tensor
 
+from achar._arrays.view import View
 from achar._errors import SaveError
+from achar._libraries.torch.internals import tensors as internals
 from achar._native.walk import Global, Named, Recipe
-from achar._torch import tensors as internals
-from achar._view import View
 
 if TYPE_CHECKING:
-    from achar._session import Session
+    from achar._objects.walk.session import Session
 
 _JAGGED = Global("achar._rebuild", "tensor_jagged")
 _META = Global("achar._rebuild", "tensor_meta")

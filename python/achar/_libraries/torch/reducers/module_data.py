@@ -14,11 +14,11 @@ import torch
 from torch import Tensor
 from torch.nn import Module
 
+from achar._libraries.torch.internals import modules as internals
+from achar._libraries.torch.reducers import layouts
+from achar._libraries.torch.reducers.packed import blank, script_states
 from achar._native.walk import Recipe, Walker
-from achar._reducers.torch import layouts
-from achar._reducers.torch.packed import blank, script_states
-from achar._session import ArchiveSession, Session
-from achar._torch import modules as internals
+from achar._objects.walk.session import ArchiveSession, Session
 
 _ATOMS = (type(None), bool, int, float, complex, str, bytes, bytearray)
 _TORCH_ATOMS = (torch.dtype, torch.device, torch.Size, torch.qscheme)

@@ -5,16 +5,16 @@ from typing import TYPE_CHECKING, Any
 import torch
 from torch.nn import Module
 
-from achar._attributes import definer
+from achar._libraries.torch.internals import is_from, parallel
+from achar._libraries.torch.internals import modules as internals
+from achar._libraries.torch.reducers import hooks, module_data, packed
+from achar._libraries.torch.reducers.tensors import refuse_shard
 from achar._native.walk import Global, Named, Recipe
-from achar._reducers.torch import hooks, module_data, packed
-from achar._reducers.torch.tensors import refuse_shard
-from achar._torch import is_from, parallel
-from achar._torch import modules as internals
+from achar._objects.attributes import definer
 
 if TYPE_CHECKING:
-    from achar._reducers import Reducer
-    from achar._session import Session
+    from achar._objects import Reducer
+    from achar._objects.walk.session import Session
 
 _DISTRIBUTED = Global("achar._rebuild", "nn_distributed")
 _JOIN = Global("achar._rebuild", "nn_join")

@@ -3,13 +3,13 @@
 import sys
 from typing import TYPE_CHECKING, Any
 
-from achar._code import naming
+from achar._libraries.torch.internals import operators as internals
 from achar._native.walk import Global, Named, Recipe
-from achar._torch import operators as internals
+from achar._objects.functions import importability
 
 if TYPE_CHECKING:
-    from achar._reducers import Reducer
-    from achar._session import Session
+    from achar._objects import Reducer
+    from achar._objects.walk.session import Session
 
 _CUSTOM = Global("achar._rebuild", "operator_custom")
 _REGISTER = Global("achar._rebuild", "operator_register")
@@ -26,8 +26,8 @@ def _reduce_operator(operator: Any, session: "Session") -> Global:
 def _reduce_custom(custom: Any, session: "Session") -> Global | Recipe:
     function = internals.function_of(custom)
     module, qualname = function.__module__, function.__qualname__
-    importable = naming.goes_by_name(module, session)
-    if importable and naming.look_up(sys.modules[module], qualname) is custom:
+    importable = importability.goes_by_name(module, session)
+    if importable and importability.look_up(sys.modules[module], qualname) is custom:
         return Global(module, qualname)
     name, keywords = internals.definition_of(custom)
     arguments = (name, Named(None, function), keywords)

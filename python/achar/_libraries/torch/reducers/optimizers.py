@@ -4,16 +4,16 @@ from typing import TYPE_CHECKING, Any
 
 from torch.optim import Optimizer
 
-from achar._attributes import definer
+from achar._libraries.torch.internals import inherits
+from achar._libraries.torch.internals import optimizers as internals
+from achar._libraries.torch.reducers import hooks
+from achar._libraries.torch.reducers.tensors import refuse_shard
 from achar._native.walk import Global, Recipe
-from achar._reducers.torch import hooks
-from achar._reducers.torch.tensors import refuse_shard
-from achar._torch import inherits
-from achar._torch import optimizers as internals
+from achar._objects.attributes import definer
 
 if TYPE_CHECKING:
-    from achar._reducers import Reducer
-    from achar._session import Session
+    from achar._objects import Reducer
+    from achar._objects.walk.session import Session
 
 _SCHEDULED = Global("achar._rebuild", "optimizer_scheduled")
 

@@ -9,12 +9,12 @@ from torch import Tensor
 from torch.nn import Module
 
 from achar._errors import SaveError
+from achar._libraries.torch.internals import is_from
+from achar._libraries.torch.internals import modules as internals
+from achar._libraries.torch.reducers.trial import can_save
 from achar._native.walk import Named, Recipe
-from achar._reducers import Reducer
-from achar._reducers.torch.trial import can_save
-from achar._session import Session
-from achar._torch import is_from
-from achar._torch import modules as internals
+from achar._objects import Reducer
+from achar._objects.walk.session import Session
 
 _ALWAYS_SAVED = (type(None), bool, int, float, str, Tensor, torch.nn.Parameter)
 

@@ -5,15 +5,15 @@ from typing import TYPE_CHECKING, Any
 import torch
 from torch.nn import Module
 
-from achar._code.naming import require_by_value
+from achar._libraries.torch.internals import is_from, modules
+from achar._libraries.torch.internals import script as internals
+from achar._libraries.torch.reducers import module_data
 from achar._native.walk import Global, Named, Recipe
-from achar._reducers.torch import module_data
-from achar._torch import is_from, modules
-from achar._torch import script as internals
+from achar._objects.functions.importability import require_by_value
 
 if TYPE_CHECKING:
-    from achar._reducers import Reducer
-    from achar._session import Session
+    from achar._objects import Reducer
+    from achar._objects.walk.session import Session
 
 _FILL = Global("achar._rebuild", "torchscript_fill")
 _FUNCTION = Global("achar._rebuild", "torchscript_function")

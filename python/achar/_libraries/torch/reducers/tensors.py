@@ -8,16 +8,16 @@ import torch
 from torch import Tensor
 from torch.nn import Parameter
 
-from achar._attributes import definer, flatten_state
 from achar._errors import SaveError
+from achar._libraries.torch.internals import tensors as internals
+from achar._libraries.torch.internals.graphs import is_of_tracing
+from achar._libraries.torch.reducers import hooks, layouts
 from achar._native.walk import Global, Named, Recipe
-from achar._reducers.torch import hooks, layouts
-from achar._torch import tensors as internals
-from achar._torch.graphs import is_of_tracing
+from achar._objects.attributes import definer, flatten_state
 
 if TYPE_CHECKING:
-    from achar._reducers import Reducer
-    from achar._session import Session
+    from achar._objects import Reducer
+    from achar._objects.walk.session import Session
 
 _ATTRIBUTES = Global("achar._rebuild", "tensor_attributes")
 _LEAF = Global("achar._rebuild", "tensor_leaf")

@@ -6,10 +6,10 @@ from torch import Tensor
 from torch.nn import Module
 
 from achar._errors import SaveError
+from achar._libraries.torch.internals.graphs import is_of_tracing
 from achar._native.walk import Recipe, Walker
-from achar._reducers import Reducer
-from achar._session import Session
-from achar._torch.graphs import is_of_tracing
+from achar._objects import Reducer
+from achar._objects.walk.session import Session
 
 
 class _Trial(Session):

@@ -1,0 +1,1 @@
+"""Arrays and tensors as memory, whichever library owns them."""

@@ -1,0 +1,1 @@
+"""Paths, URLs and file objects, progress bars, and this process's rank."""

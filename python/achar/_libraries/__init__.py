@@ -1,0 +1,85 @@
+"""The registry of Python libraries, through which the layers below reach them.
+
+Each library has one package here and one row. A hook is a module of that package with an agreed
+name, imported when it is first asked for. docs/architecture.md says what each hook offers.
+"""
+
+import sys
+from functools import cache
+from importlib import import_module
+from types import FunctionType
+from typing import Any, NamedTuple
+
+
+class Library(NamedTuple):
+    hooks: str
+    """The names of its hooks, separated by spaces."""
+    other_packages: tuple[str, ...] = ()
+    """The top-level packages, beside the one of its own name, that its classes come from."""
+    function_maker: str | None = None
+    """A module of the library that returns plain functions which need the library's reducers."""
+
+
+LIBRARIES = {
+    "attrs": Library("classes"),
+    "jax": Library("reducers", ("jaxlib",)),
+    "multiprocessing": Library("forwarding"),
+    "numpy": Library("arrays generators reducers trust"),
+    "pandas": Library("reducers"),
+    "pydantic": Library("classes reducers", ("pydantic_core",)),
+    "scipy": Library("reducers"),
+    "sklearn": Library("reducers"),
+    "torch": Library(
+        "accelerators arrays compile_cache export files generators inline ranks reducers settings "
+        "trust",
+        function_maker="torch._dynamo",
+    ),
+    "transformers": Library("fingerprint"),
+    "wrapt": Library("reducers", ("_wrappers",)),
+}
+_BY_PACKAGE = {
+    package: name for name, row in LIBRARIES.items() for package in (name, *row.other_packages)
+}
+_FUNCTION_MAKERS = {
+    row.function_maker: name for name, row in LIBRARIES.items() if row.function_maker
+}
+
+
+@cache
+def hook(library: str, name: str) -> Any:
+    """One library's hook. This may import the library."""
+    return import_module(f"{__name__}.{library}.{name}")
+
+
+@cache
+def offering(name: str) -> tuple[str, ...]:
+    """The libraries that have this hook. This imports nothing."""
+    return tuple(library for library, row in LIBRARIES.items() if name in row.hooks.split())
+
+
+def imported(name: str) -> dict[str, Any]:
+    """This hook of each library that the program has imported already, by the library's name."""
+    return {library: hook(library, name) for library in offering(name) if sys.modules.get(library)}
+
+
+def ask(name: str, function: str, *args: Any) -> Any:
+    """The first answer other than `None` that a function of this hook gives in `imported`."""
+    for module in imported(name).values():
+        if hasattr(module, function) and (answer := getattr(module, function)(*args)) is not None:
+            return answer
+    return None
+
+
+def of_class(cls: type, name: str) -> list[Any]:
+    """This hook of each library that defines `cls` or one of its bases."""
+    if cls is FunctionType:
+        owners: Any = function_makers()
+    else:
+        packages = (str(getattr(base, "__module__", "")).partition(".")[0] for base in cls.__mro__)
+        owners = dict.fromkeys(map(_BY_PACKAGE.get, packages))
+    return [hook(library, name) for library in owners if library in offering(name)]
+
+
+def function_makers() -> tuple[str, ...]:
+    """The libraries that may have made a plain function by now."""
+    return tuple([name for module, name in _FUNCTION_MAKERS.items() if module in sys.modules])

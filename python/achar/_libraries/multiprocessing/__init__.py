@@ -1,0 +1,1 @@
+"""Sending objects through the pipes of `multiprocessing`, and through other picklers."""

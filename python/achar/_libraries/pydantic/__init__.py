@@ -1,0 +1,1 @@
+"""pydantic's models and dataclasses."""

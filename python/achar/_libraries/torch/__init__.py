@@ -1,0 +1,1 @@
+"""Everything about torch. Outside `integrations`, no other package imports it."""

@@ -1,0 +1,88 @@
+"""Laying torch tensors over memory that was read from a file."""
+
+from collections.abc import Callable
+from typing import Any
+
+import torch
+
+from achar._arrays import backends
+from achar._errors import CorruptError, LoadError
+from achar._libraries.torch.internals import bits
+from achar._native.archive import Block, Entry
+
+
+def torch_dtype(entry: Entry) -> Any:
+    dtype = vars(torch).get(entry.dtype)
+    if not isinstance(dtype, torch.dtype):
+        raise LoadError(f"torch {torch.__version__} has no type {entry.descr} for {entry.name!r}")
+    # Without its scale, a quantized tensor is just the integers.
+    return {
+        torch.qint8: torch.int8,
+        torch.qint32: torch.int32,
+        torch.quint8: torch.uint8,
+        torch.quint4x2: torch.uint8,
+        torch.quint2x4: torch.uint8,
+    }.get(dtype, dtype)
+
+
+def available_device(wanted: Any) -> Any:
+    """The `torch.device` that `wanted` means here. Raises if this machine lacks it."""
+    return torch.empty(0, device=wanted).device
+
+
+def maker_for(entry: Entry) -> Callable[[tuple[int, ...]], Any]:
+    return torch.empty(0, dtype=torch_dtype(entry), device="cpu").new_empty
+
+
+def storage_over(block: Block | bytearray, device: Any = "cpu", skipped: int = 0) -> Any:
+    """A `torch.UntypedStorage` that is the block, or on another device a copy of it."""
+    if len(block) == skipped:
+        return torch.UntypedStorage(0, device=device)
+    return torch.frombuffer(block, dtype=torch.uint8, offset=skipped).to(device).untyped_storage()
+
+
+def tensor_over(block: Block, entry: Entry, device: Any, storages: dict[Any, Any]) -> Any:
+    """A tensor that is no view of another. Those given the same `storages` share a storage."""
+    dtype = torch_dtype(entry)
+    size = dtype.itemsize
+    if any(stride < 0 or stride % size for stride in entry.strides):
+        raise CorruptError(f"no torch tensor has the strides {entry.strides} of {entry.name!r}")
+    strides = [stride // size for stride in entry.strides]
+    try:
+        if entry.nbytes:
+            # torch counts an offset in elements, so a tensor between them needs its own storage.
+            offset, skipped = divmod(entry.offset, size)
+            if (device, skipped) not in storages:
+                storages[device, skipped] = storage_over(block, device, skipped)
+            tensor = torch.empty(0, dtype=dtype, device=device)
+            tensor.set_(storages[device, skipped], offset, entry.shape, strides)
+        else:
+            tensor = torch.empty_strided(entry.shape, strides, dtype=dtype, device=device)
+    except torch.cuda.OutOfMemoryError:
+        raise
+    except RuntimeError as error:
+        raise LoadError(f"torch cannot make the tensor {entry.name!r}: {error}") from error
+    if entry.conjugate or entry.negative:
+        bits.set_lazy_bits(tensor, entry.conjugate, entry.negative)
+    return tensor
+
+
+def dense_over(values: Block | bytearray, entry: Entry, shape: tuple[int, ...]) -> Any:
+    tensor = torch.empty(0, dtype=torch_dtype(entry), device="cpu")
+    if entry.descr.startswith("'>"):
+        backends.dense_over(values, entry, shape, "numpy").byteswap(inplace=True)
+    return tensor.set_(storage_over(values), 0, shape) if len(values) else tensor.new_empty(shape)
+
+
+def extent_of(value: Any) -> tuple[tuple[int, ...], int] | None:
+    """The shape of a plain tensor, and the bytes of memory that it has."""
+    if type(value) not in (torch.Tensor, torch.nn.Parameter):
+        return None
+    is_dense = value.layout is torch.strided and not value.is_meta
+    shape = (value.numel(),) if value.is_nested else value.shape
+    return shape, value.untyped_storage().nbytes() if is_dense else 0
+
+
+def changes_to(value: Any) -> int | None:
+    """How often a tensor has been changed in place."""
+    return bits.version_of(value) if issubclass(type(value), torch.Tensor) else None

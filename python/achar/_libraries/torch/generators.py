@@ -1,0 +1,35 @@
+"""torch's global generators, as JSON data."""
+
+import warnings
+from typing import Any
+
+import torch
+
+_ACCELERATORS = ("cuda", "xpu")
+
+
+def capture() -> dict[str, list[str]]:
+    states = {"cpu": [bytes(torch.get_rng_state().numpy()).hex()]}
+    for name in _ACCELERATORS:
+        # Asking an unused accelerator for its state would start it up.
+        if (device := getattr(torch, name, None)) and device.is_initialized():
+            states[name] = [bytes(state.numpy()).hex() for state in device.get_rng_state_all()]
+    return states
+
+
+def restore(states: dict[str, list[str]]) -> None:
+    def tensor(state: str) -> Any:
+        return torch.frombuffer(bytearray.fromhex(state), dtype=torch.uint8)
+
+    for name in _ACCELERATORS:
+        saved = states.get(name, [])
+        count = getattr(torch, name).device_count() if saved else 0
+        if count < len(saved):
+            warnings.warn(
+                f"the generators of {len(saved)} {name} devices were saved and {count} are here, "
+                "so the rest are not restored",
+                stacklevel=4,
+            )
+        for index, state in enumerate(saved[:count]):
+            getattr(torch, name).set_rng_state(tensor(state), index)
+    torch.set_rng_state(tensor(states["cpu"][0]))

@@ -1,0 +1,1 @@
+"""Filling a live module with the weights in a file."""

@@ -1,0 +1,1 @@
+"""The functions that streams call to rebuild torch's objects."""

@@ -1,0 +1,1 @@
+"""The objects of the standard library, and instances of ordinary classes."""

@@ -1,0 +1,1 @@
+"""The Python side of the walk: its options, and the choice of reducers for a class."""

@@ -1,0 +1,1 @@
+"""Capturing the live state of a process, and restoring it."""

@@ -1,0 +1,18 @@
+"""The process-wide settings on which the last bit of a result depends."""
+
+from achar import _libraries
+
+
+def numeric_settings() -> dict[str, str]:
+    """The settings of the libraries in use, as text."""
+    hooks = _libraries.imported("settings").values()
+    return {name: value for hook in hooks for name, value in hook.numeric_settings().items()}
+
+
+def changes_since(saved: dict[str, str]) -> list[str]:
+    now = numeric_settings()
+    return [
+        f"{name} was {value} and is {now[name]}"
+        for name, value in saved.items()
+        if now.get(name, value) != value
+    ]
