@@ -4,7 +4,7 @@ import subprocess
 import sys
 from pathlib import Path
 
-EXAMPLE = Path(__file__).parents[2] / "examples" / "distilgpt2" / "finetune.py"
+EXAMPLE = Path(__file__).parents[3] / "examples" / "distilgpt2" / "finetune.py"
 
 
 def test_the_resumed_run_has_the_same_losses():

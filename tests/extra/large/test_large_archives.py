@@ -1,18 +1,13 @@
 """Archives as Info-ZIP's `unzip` sees them, also past the limits of a plain ZIP."""
 
 import subprocess
-import sys
 import zipfile
-from pathlib import Path
 
 import numpy as np
 import pytest
+from archive_checks import WRITERS, dtype_samples, layout_samples
 
 import achar
-
-sys.path.append(str(Path(__file__).parents[1] / "python"))
-
-from archive_checks import WRITERS, dtype_samples, layout_samples
 
 
 @pytest.fixture

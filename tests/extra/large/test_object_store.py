@@ -5,21 +5,16 @@ import os
 import signal
 import socket
 import subprocess
-import sys
 import time
 from contextlib import ExitStack
-from pathlib import Path
 
 import fsspec
 import numpy as np
 import pytest
 import s3fs
+from peak_memory import MB, peak_of
 
 import achar
-
-sys.path.append(str(Path(__file__).parents[1] / "python"))
-
-from peak_memory import MB, peak_of
 
 KEY = "dummy"
 TABLE = np.arange(10_000_000, dtype="i4").reshape(10_000, 1000)

@@ -9,7 +9,7 @@ import pandas as pd
 import achar
 from achar import _rebuild
 
-FIRST = Path(__file__).parents[1] / "golden" / "1"
+FIRST = Path(__file__).parents[2] / "golden" / "1"
 
 
 def test_jax():

@@ -11,7 +11,7 @@ import pytest
 
 import achar
 
-ROOT = Path(__file__).parents[2]
+ROOT = Path(__file__).parents[3]
 
 
 def run(*command, **env):

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 
-ROOT = Path(__file__).parents[2]
+ROOT = Path(__file__).parents[3]
 # The wheel is built as it is released. The other two only have to build.
 QUICKLY = "-Csetup-args=-Doptimization=0"
 

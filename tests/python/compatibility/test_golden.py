@@ -18,7 +18,7 @@ import pytest
 
 import achar
 
-FIRST = Path(__file__).parents[1] / "golden" / "1"
+FIRST = Path(__file__).parents[2] / "golden" / "1"
 
 
 @pytest.mark.parametrize("path", sorted(FIRST.glob("**/*.npz")), ids=lambda path: path.name)

@@ -9,7 +9,7 @@ import pytest
 import achar
 from achar import _rebuild
 
-GOLDEN = Path(__file__).parents[1] / "golden"
+GOLDEN = Path(__file__).parents[2] / "golden"
 SCRIPT = (GOLDEN / "training.py").read_text()
 RESUMED = "1 2.0 of 4 Config(rate=0.5, tags=['base']) 0.25 101\n"
 

@@ -9,7 +9,7 @@ import pytest
 import achar
 from achar._native.walk import Global
 
-FIRST = Path(__file__).parents[1] / "golden" / "1"
+FIRST = Path(__file__).parents[2] / "golden" / "1"
 
 
 def private_modules_in(obj):

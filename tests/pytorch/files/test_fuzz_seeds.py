@@ -18,7 +18,7 @@ import torch
 
 import achar
 
-CORPUS = Path(__file__).parents[2] / "fuzz" / "corpus"
+CORPUS = Path(__file__).parents[3] / "fuzz" / "corpus"
 
 
 class Pipe(io.BytesIO):

@@ -12,7 +12,7 @@ from torch.utils.data import DataLoader, RandomSampler
 import achar
 from achar import _rebuild
 
-FIRST = Path(__file__).parents[1] / "golden" / "1"
+FIRST = Path(__file__).parents[2] / "golden" / "1"
 
 
 def test_tensors():
