@@ -31,9 +31,11 @@ LAYERS = [
     "achar._save",
     "achar._fingerprint",
     "achar._state",
+    "achar._positions",
     "achar._libraries.*",
     "achar._cache",
     "achar._checkpoints",
+    "achar._run",
     "achar.integrations",
     "achar.__main__",
 ]

@@ -70,7 +70,19 @@ class Checkpoints:
         A `background` save returns a future once a snapshot exists. Saving below the highest step
         raises `SaveError` unless `rewind`, which moves the later checkpoints to `set-aside/`.
         """
-        step, place = _checked_step(step), self._place()
+        return self._save(obj, _checked_step(step), {}, metric, background, rewind, save_options)
+
+    def _save(
+        self,
+        obj: object,
+        step: int,
+        further_notes: dict[str, Any],
+        metric: SupportsFloat | None,
+        background: bool,
+        rewind: bool,
+        save_options: dict[str, Any],
+    ) -> Future[None] | None:
+        place = self._place()
         if not background or rewind or step < self._last_saved:
             pending.wait_for(self._futures)
         later: list[str] = []
@@ -85,6 +97,7 @@ class Checkpoints:
             notes["metric"] = repr(float(metric.item() if hasattr(metric, "item") else metric))
         if self._per_rank and (job := self._job_of(step)):
             notes["job"] = job
+        notes |= further_notes
         prepared = prepare(
             obj,
             manifest={MANIFEST_KEY: notes},

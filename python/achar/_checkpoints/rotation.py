@@ -9,7 +9,10 @@ Direction = Literal["min", "max"]
 
 
 def rotate(catalog: Catalog, step: int, keep: int, best: Direction) -> None:
-    """Leaves the `keep` newest whole checkpoints up to `step`, and the best whole one."""
+    """Leaves the `keep` newest whole checkpoints up to `step`, and the best whole one.
+
+    The steps on the `route` of a kept checkpoint stay too, since `Run` resumes through them.
+    """
     checkpoints = [each for each in catalog.checkpoints() if each.step <= step]
     if len(checkpoints) <= keep or not catalog.is_complete(checkpoints[0]):
         return
@@ -18,8 +21,13 @@ def rotate(catalog: Catalog, step: int, keep: int, best: Direction) -> None:
         if catalog.is_whole(candidate := checkpoints.pop(0)):
             kept.append(candidate)
     champion = best_of(catalog, kept + checkpoints, best)
+    routes = [catalog.notes(file).get("route", ()) for each in kept for file in each.files.values()]
+    spared = [each for each in checkpoints if any(each.step in route for route in routes)]
     needless = [
-        file for each in checkpoints if each is not champion for file in each.files.values()
+        file
+        for each in checkpoints
+        if each is not champion and each not in spared
+        for file in each.files.values()
     ]
     if needless:
         # The newest may have been saved with durable=False, by this rank or by another.

@@ -21,17 +21,19 @@ class Library(NamedTuple):
 
 
 LIBRARIES = {
+    "accelerate": Library("state"),
     "attrs": Library("classes"),
     "jax": Library("reducers", ("jaxlib",)),
     "multiprocessing": Library("forwarding"),
-    "numpy": Library("arrays generators reducers trust"),
-    "pandas": Library("reducers"),
+    "numpy": Library("arrays generators reducers state trust"),
+    "pandas": Library("reducers state"),
+    "pyarrow": Library("state"),
     "pydantic": Library("classes reducers", ("pydantic_core",)),
     "scipy": Library("reducers"),
     "sklearn": Library("reducers"),
     "torch": Library(
         "accelerators arrays compile_cache export files generators inline ranks reducers settings "
-        "trust",
+        "state trust",
         function_maker="torch._dynamo",
     ),
     "transformers": Library("fingerprint"),

@@ -9,7 +9,7 @@ from achar._io import files
 from achar._io.progress import quiet_report, reporting
 from achar._native.archive import Pages, Plan
 from achar._save import pending
-from achar._save.collect import pickle_for_archive
+from achar._save.collect import Pickled, pickle_for_archive
 from achar._save.manifest import describe_save, encode
 
 
@@ -50,9 +50,12 @@ def prepare(
     attachments: Mapping[str, bytes] | None = None,
     **walk_options: Any,
 ) -> Prepared:
-    """Takes the options of `save`, further keys for the manifest and further members."""
+    """Takes the options of `save`, further keys for the manifest and further members.
+
+    `obj` may be `Pickled` already.
+    """
     described = describe_save(metadata)
-    pickled = pickle_for_archive(obj, **walk_options)
+    pickled = obj if type(obj) is Pickled else pickle_for_archive(obj, **walk_options)
     views, memories = relocate(pickled.views)
     plan = Plan(
         views,

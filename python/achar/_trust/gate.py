@@ -42,15 +42,19 @@ class Gate(Policy):
         if rule is None:
             trust.check(self._label, [(module, qualname)], self._trusted_names)
         found = self.seal(super().find(module, qualname))
-        if rule is not None:
-            self._rules[id(found)] = rule
-            return found
-        self._trusted.add(id(found))
-        if _is_plain_class(found):
-            self.plain.add(id(found))
+        self.allow(found, rule)
         if module == rebuilders.MODULE and rebuilders.is_setter(qualname):
             self._setters.add(id(found))
         return found
+
+    def allow(self, found: Any, rule: Rule | None = None) -> None:
+        """Lets the stream use a sealed object by this rule or, with none, as a trusted name."""
+        if rule is not None:
+            self._rules[id(found)] = rule
+            return
+        self._trusted.add(id(found))
+        if _is_plain_class(found):
+            self.plain.add(id(found))
 
     def call(self, function: Any, args: tuple[Any, ...]) -> Any:
         rule = self._rules.get(id(function), VALUE)

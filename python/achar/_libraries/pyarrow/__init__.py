@@ -1,0 +1,1 @@
+"""Arrow's tables, which hold the data of Hugging Face's datasets."""

@@ -1,0 +1,42 @@
+"""Which kind each of torch's objects is of, as live state."""
+
+from typing import Any
+
+import torch
+
+from achar._libraries.torch.internals import is_from
+from achar._libraries.torch.state import objects, tensors
+from achar._state import kinds
+
+# Compilers, profilers, process groups, streams and the like, which belong to the process.
+_SERVICES = (
+    *("torch._C", "torch._dynamo", "torch._functorch", "torch._inductor", "torch._ops"),
+    *("torch.accelerator", "torch.amp.autocast_mode", "torch.autograd", "torch.cuda.graphs"),
+    *("torch.cuda.streams", "torch.distributed", "torch.fx", "torch.jit", "torch.profiler"),
+    *("torch.utils._contextlib", "torch.utils.tensorboard"),
+)
+_VALUES = (torch.Size, torch.device, torch.dtype, torch.layout, torch.memory_format, torch.qscheme)
+_BY_BASE = (
+    (torch.Tensor, tensors.TENSOR),
+    (torch.jit.ScriptModule, objects.ScriptModule()),
+    (torch.nn.Module, objects.Module()),
+    (torch.optim.Optimizer, objects.Optimizer()),
+    (torch.Generator, objects.Generator()),
+    (torch.utils.data.DataLoader, objects.Loader()),
+)
+
+REBUILDERS = tensors.REBUILDERS
+DIGESTERS = tensors.DIGESTERS
+ROOTS = {"hooks": (torch.utils.hooks.RemovableHandle, objects.HookCounter())}
+
+
+def kind_of_class(cls: type) -> Any:
+    if cls in _VALUES:
+        return None
+    for base, kind in _BY_BASE:
+        if issubclass(cls, base):
+            return kind
+    if any(base.__name__ == "_BaseDataLoaderIter" for base in cls.__mro__):
+        return kinds.ITERATOR
+    is_service = any(is_from(cls, package) for package in _SERVICES) and not issubclass(cls, tuple)
+    return kinds.LEFT_ALONE if is_service and not hasattr(cls, "state_dict") else NotImplemented

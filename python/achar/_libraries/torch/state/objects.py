@@ -1,0 +1,73 @@
+"""Modules, optimizers, generators and loaders as live state.
+
+They are restored attribute by attribute. That covers what a `state_dict` leaves out (modes, plain
+attributes, transient buffers), and `Optimizer.load_state_dict` would round state to each
+parameter's type.
+"""
+
+from collections.abc import Mapping
+from typing import Any
+
+from achar._libraries.torch.internals import modules
+from achar._state import kinds
+from achar._state.kinds import CONTENTS, Key, Kind, Parts
+
+
+class Module(kinds.Instance):
+    has_state_dict = True
+    ignored = (modules.COMPILED_CALL, "_is_torch_compile", "_flat_weight_refs")
+
+    def weights(self, obj: Any) -> Mapping[str, Any]:
+        return {
+            prefix + name: tensor
+            for prefix, module in modules.descend(obj)
+            for name, tensor in (*module._parameters.items(), *module._buffers.items())
+            if tensor is not None
+        }
+
+
+class ScriptModule(Module):
+    """Its tables are views of a C++ object."""
+
+    def parts(self, obj: Any) -> Parts:
+        tables = (obj._parameters, obj._buffers, obj._modules)
+        held: Parts = {(name,): value for table in tables for name, value in table.items()}
+        return {**held, "training": obj.training}
+
+    def assign(self, obj: Any, keys: list[Key], changed: Parts) -> None:
+        for key, value in changed.items():
+            setattr(obj, key[0] if type(key) is tuple else str(key), value)
+
+
+class Optimizer(kinds.Instance):
+    has_state_dict = True
+    # A scheduler puts a shim at `step`, only to warn of calls in the wrong order.
+    ignored = ("step", "_zero_grad_profile_name")
+
+
+class Generator(Kind):
+    holds_state = is_always_saved = True
+
+    def parts(self, obj: Any) -> Parts:
+        return {CONTENTS: obj.get_state().numpy().tobytes()}
+
+    def assign(self, obj: Any, keys: list[Key], changed: Parts) -> None:
+        state = obj.get_state()
+        obj.set_state(state.new_tensor(list(changed[CONTENTS])))
+
+
+class Loader(kinds.Instance):
+    is_always_saved = True
+    ignored = ("_iterator", "_IterableDataset_len_called")
+
+
+class HookCounter(Kind):
+    """The source of the keys in every table of hooks."""
+
+    holds_state = is_always_saved = True
+
+    def parts(self, obj: Any) -> Parts:
+        return {CONTENTS: obj.next_id}
+
+    def assign(self, obj: Any, keys: list[Key], changed: Parts) -> None:
+        modules.reserve_hook_ids(changed[CONTENTS] - 1)

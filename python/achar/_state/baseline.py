@@ -1,0 +1,240 @@
+"""The objects that a script's set-up has made, and what each of them held at that moment.
+
+A checkpoint stores what has changed since. A restarted script makes the same objects again, so
+their baseline is the key by which the changes find their way back into them.
+"""
+
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass, field
+from typing import Any
+
+from achar._arrays.view import View
+from achar._errors import SaveError
+from achar._native.walk import Global
+from achar._state import digests
+from achar._state.classify import Classifier
+from achar._state.kinds import CONTENTS, LEFT_ALONE, SIMPLE, Key, Kind, Parts, Unrestorable, is_bulk
+
+# A token stands for a part in comparisons. It is a number's own text, or it begins with one of:
+LINK = "@"
+"""The index of a node follows."""
+DIGEST = "#"
+UNKNOWN = "?"
+"""It equals nothing: the part is an object that the set-up did not make, or is always saved."""
+
+ROOT = 0
+_LARGE_BYTES = 1 << 20
+# A larger array that cannot be written, such as a mapped corpus, is never read.
+MOST_READ_ONLY_BYTES = 64 << 20
+
+
+@dataclass(eq=False, slots=True)
+class Node:
+    """One object of the set-up."""
+
+    index: int
+    obj: Any
+    kind: Kind
+    name: str
+    type_name: str = ""
+    is_in_state_dict: bool = False
+    """Whether it is, or was reached through, an object that has a `state_dict`."""
+    is_weight: bool = False
+    tokens: dict[Key, str] = field(default_factory=dict)
+    layout: tuple[Any, ...] | None = None
+    """Where an array's memory lay."""
+    changed: set[Key] = field(default_factory=set)
+    """The parts that the loop has ever been seen to change."""
+    inherited: set[Key] = field(default_factory=set)
+    """The parts that had changed before this baseline was taken, in an enclosing loop."""
+
+    @property
+    def form(self) -> str:
+        """What two arrays must agree on for one to be written into the other."""
+        return f"{self.layout[2]} {self.layout[3]}" if self.layout else ""
+
+    def name_of(self, key: Key) -> str:
+        if key == CONTENTS or key == "":
+            return self.name
+        word = key[0] if type(key) is tuple else key
+        return f"{self.name}.{word}" if self.name else str(word)
+
+
+def linked(token: str | None) -> int | None:
+    return int(token[1:]) if token and token[0] == LINK else None
+
+
+def layout_of(view: View | None) -> tuple[Any, ...] | None:
+    return view and (view.device, view.address, view.dtype, view.shape, view.strides)
+
+
+class Baseline:
+    """The nodes that can be reached from some roots, each of which is a scope of variables.
+
+    `is_excluded` is asked about each part by its node and key. An `outer` baseline, taken earlier
+    in an enclosing loop, lends its indexes, so that the tokens of the two can be compared.
+    """
+
+    def __init__(
+        self, is_excluded: Callable[[Node, Key], bool], outer: "Baseline | None" = None
+    ) -> None:
+        self.nodes = {ROOT: Node(ROOT, self, LEFT_ALONE, "")}
+        self.is_excluded = is_excluded
+        self.kind_of = Classifier().kind_of
+        self._outer = outer
+        self._next_index: int = outer._next_index if outer else ROOT + 1
+        self._by_id: dict[int, Node] = {}
+        self._exempt: dict[int, Any] = {}
+        self._unread: deque[Node] = deque()
+        self._unsealed: list[tuple[Node, Parts]] = []
+        self._substitutes: digests.Substitutes | None = None
+
+    def add(self, roots: Iterable[tuple[str, Any, Kind, str]]) -> None:
+        """Finds all that these lead to. Each root is a key, an object, its kind and its name."""
+        for key, obj, kind, name in roots:
+            node = self._by_id.get(id(obj)) or self._admit(obj, kind, name)
+            self.nodes[ROOT].tokens[key] = f"{LINK}{node.index}"
+        while self._unread:
+            self._read(self._unread.popleft())
+
+    def seal(self) -> None:
+        """Notes what the nodes that were added hold. Call it once no more are to come."""
+        unsealed, self._unsealed, self._substitutes = self._unsealed, [], None
+        for model in outermost_models(node for node, _ in unsealed):
+            for weight in model.kind.weights(model.obj).values():
+                if held := self.node_of(weight):
+                    held.is_weight = True
+        for node, parts in unsealed:
+            node.layout = layout_of(node.kind.view(node.obj))
+            if self._outer:
+                before = self._outer.node_of(node.obj)
+                node.inherited = before.changed | before.inherited if before else set()
+            node.tokens = self.tokens_of(node, parts)
+            if self._outer and node.kind.is_writable:
+                node.inherited |= _differences(node, before, parts)
+
+    def node_of(self, obj: object) -> Node | None:
+        return self._by_id.get(id(obj))
+
+    def parts_of(self, node: Node) -> Parts:
+        parts = node.kind.parts(node.obj)
+        return {key: value for key, value in parts.items() if not self.is_excluded(node, key)}
+
+    def tokens_of(self, node: Node, parts: Parts) -> dict[Key, str]:
+        return {
+            key: self._token_of_contents(node, value) if key == CONTENTS else self.token_of(value)
+            for key, value in parts.items()
+        }
+
+    def token_of(self, value: Any) -> str:
+        if node := self._by_id.get(id(value)):
+            return f"{LINK}{node.index}"
+        cls = type(value)
+        if cls is int and value.bit_length() > 64:
+            return DIGEST + digests.digest_of_simple([value])
+        if cls in SIMPLE and cls not in (str, bytes):
+            return repr(value)
+        if self.kind_of(value):
+            return UNKNOWN
+        if cls is tuple and not any(type(item) in (str, bytes) for item in value):
+            return repr(value)
+        return DIGEST + digests.digest_of_text(repr(value))
+
+    def release(self, nodes: Iterable[Node]) -> None:
+        """Lets go of objects that the script has dropped. Their tokens still lead to others."""
+        for node in nodes:
+            del self._by_id[id(node.obj)]
+            node.obj, node.kind, self._substitutes = None, LEFT_ALONE, None
+
+    def __iter__(self) -> Iterator[Node]:
+        """The nodes that have their objects, nearest the roots first."""
+        return iter(list(self._by_id.values()))
+
+    def _admit(self, obj: Any, kind: Kind, name: str) -> Node:
+        before = self._outer.node_of(obj) if self._outer else None
+        node = Node(before.index if before else self._next_index, obj, kind, name)
+        node.type_name = type(obj).__qualname__
+        self._next_index += before is None
+        self.nodes[node.index] = self._by_id[id(obj)] = node
+        self._unread.append(node)
+        return node
+
+    def _read(self, node: Node) -> None:
+        parts = {}
+        node.is_in_state_dict |= node.kind.has_state_dict
+        for key, value in node.kind.parts(node.obj).items():
+            if self.is_excluded(node, key):
+                self._exempt[id(value)] = value
+                continue
+            parts[key] = value
+            if key == CONTENTS or id(value) in self._by_id or not (kind := self.kind_of(value)):
+                continue
+            # Excluded data stays so behind a loader, but no variable or model loses its state.
+            is_owned = node.kind.holds_variables or node.is_in_state_dict
+            if id(value) in self._exempt and not is_owned:
+                kind = LEFT_ALONE
+            child = self._admit(value, kind, node.name_of(key))
+            child.is_in_state_dict = node.is_in_state_dict and not kind.holds_variables
+        self._unsealed.append((node, parts))
+
+    def _token_of_contents(self, node: Node, value: Any) -> str:
+        is_saved = node.is_weight or CONTENTS in node.changed or CONTENTS in node.inherited
+        if is_saved or node.kind.is_always_saved or type(value) is Unrestorable:
+            return UNKNOWN
+        if node.kind.is_constant and node.tokens:
+            return node.tokens[CONTENTS]
+        try:
+            return DIGEST + self._digest(value, is_opaque=value is node.obj)
+        except SaveError:
+            return UNKNOWN
+
+    def _digest(self, value: Any, is_opaque: bool) -> str:
+        cls = type(value)
+        if cls is View:
+            is_exempt = value.read_only and value.nbytes > MOST_READ_ONLY_BYTES
+            return repr(value.shape) if is_exempt else digests.digest_of_view(value)
+        if is_opaque or cls not in (list, dict, set):
+            return digests.digest_of(value)
+        items = [*value, *value.values()] if cls is dict else list(value)
+        if SIMPLE.issuperset(map(type, items)):
+            return digests.digest_of_simple(sorted(items, key=repr) if cls is set else items)
+        if cls is set or is_bulk(value.values() if cls is dict else value):
+            return digests.digest_of(value, self._named_nodes)
+        # The members that are nodes have tokens of their own.
+        return digests.digest_of_simple([x if type(x) in SIMPLE else ... for x in items])
+
+    def _named_nodes(self) -> digests.Substitutes:
+        if self._substitutes is None:
+            self._substitutes = tuple((node.obj, Global("", node.name)) for node in self)
+        return self._substitutes
+
+
+def outermost_models(nodes: Iterable[Node]) -> list[Node]:
+    """Those that have weights, and were not reached through another such."""
+    models: dict[str, Node] = {}
+    for node in nodes:
+        if node.kind.has_state_dict:
+            owners = (node.name[:end] for end, letter in enumerate(node.name) if letter == ".")
+            if models.keys().isdisjoint(owners) and node.kind.weights(node.obj):
+                models[node.name] = node
+    return list(models.values())
+
+
+def _differences(node: Node, before: Node | None, parts: Parts) -> set[Key]:
+    """What an enclosing loop has changed or made. Links and large data come back by its restore."""
+    earlier = before.tokens if before else {}
+    return {
+        key
+        for key, token in node.tokens.items()
+        if token != earlier.get(key)
+        and linked(token) is None
+        and type(key) is not int
+        and (before or key != CONTENTS or not is_large(parts[key]))
+    }
+
+
+def is_large(contents: Any) -> bool:
+    if type(contents) is View:
+        return contents.read_only or contents.nbytes > _LARGE_BYTES
+    return type(contents) in (list, dict, set) and is_bulk(contents)

@@ -1,0 +1,316 @@
+"""What has changed since a baseline, as the parts of an archive.
+
+The archive's own pickle is a plain dict of the tensors and numbers, for any reader. The attachment
+`changes` is the pickle of the changed values, and `baseline` says where each of them belongs.
+"""
+
+import sys
+from collections.abc import Callable, Collection, Iterator
+from dataclasses import dataclass, field
+from types import FunctionType
+from typing import Any, NamedTuple
+from urllib.parse import unquote
+
+from achar._arrays.view import View
+from achar._errors import SaveError, UntrustedError
+from achar._native.walk import Global, Named, Recipe, Walker
+from achar._objects import ADVICE
+from achar._save.collect import Pickled
+from achar._state import session as sessions
+from achar._state.baseline import ROOT, UNKNOWN, Baseline, Node, layout_of, linked, outermost_models
+from achar._state.classify import is_users
+from achar._state.kinds import CONTENTS, MOVED, SIMPLE, Key, Parts, Unrestorable, is_bulk
+from achar._state.session import StateSession
+from achar._trust import trust
+
+CHANGES, BASELINE = "changes", "baseline"
+
+# Unchanged data is stored up to this much in all, for `on_change="saved"`.
+_MOST_SPARE_BYTES = 1 << 20
+_FEWEST_DATA_ITEMS = 8
+
+
+class Row(NamedTuple):
+    """What a checkpoint says of one node. It is stored as a plain tuple."""
+
+    name: str
+    type_name: str
+    form: str
+    tokens: dict[Key, str]
+    role: str
+    """`weight`, `data`, `setting`, or `unused` for an object that the script had dropped."""
+    keys: list[Key] | None
+    """The parts that the object had at the checkpoint, unless they are those of `tokens`."""
+    changed: list[Key]
+    stored: dict[Key, int]
+    """For each part that is to be written, its place among the values."""
+    spare: int | None
+    """The place of its unchanged contents among the values, if they were small."""
+
+
+@dataclass
+class Rules:
+    """What the caller of a capture decides."""
+
+    trusted: frozenset[str] | None
+    """The names that a restore will trust; `None` for all."""
+    reduce_function: Callable[[FunctionType, StateSession], Any]
+    may_omit: Callable[[Node, Key], bool]
+    """Whether a part that cannot be saved may be left out, since nothing will read it."""
+    owned: Collection[int] = ()
+    """The ids of the iterators whose places the caller restores itself."""
+    omitted: set[str] = field(default_factory=set)
+    """The names of the parts that have been left out so far. A capture adds to them."""
+
+
+class _Change(NamedTuple):
+    node: Node
+    key: Key
+    value: Any
+
+
+def needs_no_trust(obj: object) -> bool:
+    """Whether a restore may make instances of this class, of which the set-up has made one."""
+    return isinstance(obj, type) and (is_users(obj.__module__) or hasattr(obj, "state_dict"))
+
+
+class Capture:
+    """Compares the live objects with their baseline. It raises if a restore could not follow."""
+
+    def __init__(self, baseline: Baseline, rules: Rules) -> None:
+        self._baseline, self._rules = baseline, rules
+        self._parts = {node: baseline.parts_of(node) for node in baseline}
+        self._tokens = {node: baseline.tokens_of(node, now) for node, now in self._parts.items()}
+        self._replaced: set[int] = set()
+        self._find_replaced()
+        self._changes = [change for node in self._parts for change in self._changes_of(node)]
+        self._spare = dict(self._small_data())
+        self._references = list(self._list_references())
+
+    def pickled(self) -> Pickled:
+        rules = self._rules
+        self._omit(c for c in self._changes if _name_of(c) in rules.omitted)
+        try:
+            walker, stream = self._dump(self._values())
+        except SaveError:
+            self._omit_or_raise()
+            walker, stream = self._dump(self._values())
+        names, views = walker.names(), walker.views()
+        table = self._table(walker)
+        shown = {unquote(name): view for view, (all, _) in zip(views, names) for name in all}
+        for change in self._changes:
+            if change.node.kind.holds_variables and type(change.value) in SIMPLE:
+                shown.setdefault(_name_of(change), change.value)
+        streams = []
+        for value in (table, shown):
+            walker.clear_memo()
+            streams.append(walker.dump(value))
+        attachments = {CHANGES: stream, BASELINE: streams[0]}
+        return Pickled(streams[1], views, names, None, attachments, {"needs": []})
+
+    def _differing(self, node: Node) -> list[Key]:
+        if id(node.obj) in self._rules.owned:
+            return []
+        return [
+            key
+            for key, token in self._tokens[node].items()
+            if token == UNKNOWN or token != node.tokens.get(key) or linked(token) in self._replaced
+        ]
+
+    def _find_replaced(self) -> None:
+        """What has changed and cannot be written in place, and the tuples that hold any of it."""
+        pending = [node for node in self._parts if not node.kind.is_writable]
+        pending += [n for n, parts in self._parts.items() if _is_unrestorable(parts)]
+        while found := {node.index for node in pending if self._differing(node)}:
+            self._replaced |= found
+            pending = [node for node in pending if node.index not in found]
+
+    def _changes_of(self, node: Node) -> Iterator[_Change]:
+        parts = self._parts[node]
+        if not node.kind.holds_state or node.index in self._replaced:
+            return
+        differing = self._differing(node)
+        if any(type(key) is int for key in differing):
+            differing.append(CONTENTS)
+        node.changed.update(key for key in differing if type(key) is not int)
+        if layout_of(node.kind.view(node.obj)) != node.layout:
+            yield _Change(node, MOVED, node.kind.alias(node.obj))
+            parts = {key: value for key, value in parts.items() if key != CONTENTS}
+        for key, value in parts.items():
+            is_wanted = key in node.changed or key in node.inherited
+            if is_wanted and not self._is_left_alone(node, key, value):
+                yield _Change(node, key, value)
+
+    def _is_left_alone(self, node: Node, key: Key, value: Any) -> bool:
+        """Whether a part names something new that holds no state, such as a progress bar."""
+        if key == CONTENTS or self._baseline.node_of(value):
+            return False
+        kind = self._baseline.kind_of(value)
+        is_service = kind is not None and not kind.holds_state and not callable(value)
+        return is_service or id(value) in self._rules.owned
+
+    def _small_data(self) -> Iterator[tuple[Node, Any]]:
+        room = _MOST_SPARE_BYTES
+        stored = {change.node for change in self._changes if change.key in (CONTENTS, MOVED)}
+        for node, parts in self._parts.items():
+            contents = parts.get(CONTENTS)
+            if type(contents) is View and not contents.read_only:
+                size = contents.nbytes + 1024
+            elif type(contents) is list and {bool, int, float}.issuperset(map(type, contents)):
+                size = 4 * len(contents)
+            else:
+                continue
+            if size <= room and node.kind.is_writable and node not in stored:
+                room -= size
+                yield node, contents
+
+    def _list_references(self) -> Iterator[tuple[object, Any]]:
+        stored = {change.node for change in self._changes if change.key == CONTENTS}
+        for node, parts in self._parts.items():
+            # A library's class goes by its name, under which the gate knows it.
+            is_named = isinstance(node.obj, type) and not needs_no_trust(node.obj)
+            if node.index not in self._replaced and not is_named:
+                yield node.obj, sessions.reference_to(node)
+            if type(parts.get(CONTENTS)) in (list, dict) and node not in stored:
+                yield from self._shared_items(node, parts[CONTENTS])
+
+    def _shared_items(self, node: Node, contents: Any) -> Iterator[tuple[object, Recipe]]:
+        """The items of a long, unchanged container that something else refers to as well."""
+        items = contents.values() if type(contents) is dict else contents
+        if not is_bulk(items) or node.index in self._replaced:
+            return
+        counts = list(map(sys.getrefcount, items))
+        maker = Global(sessions.REBUILD, "item")
+        # The container and its copy refer to each item, and so does the call that counts.
+        for at, item in ((at, item) for at, item in enumerate(items) if counts[at] > 3):
+            if type(item) not in (*SIMPLE, tuple) and not self._baseline.node_of(item):
+                yield item, Recipe(maker, (sessions.reference_to(node), at))
+
+    def _values(self) -> list[Any]:
+        """The changed values, then the spare ones, then the other names of the weights."""
+        views = {id(c.node.obj): c.value for c in self._changes if type(c.value) is View}
+        weights = [
+            (f"{node.name}.{name}", weight)
+            for node in outermost_models(self._parts)
+            for name, weight in node.kind.weights(node.obj).items()
+        ]
+        known = {id(weight): name for name, weight in reversed(weights)}
+
+        def label(node: Node, key: Key) -> str:
+            name = known.get(id(node.obj), node.name)
+            return name if key in (CONTENTS, MOVED) else name + node.name_of(key)[len(node.name) :]
+
+        return [
+            *(Named(label(c.node, c.key), c.value) for c in self._changes),
+            *(Named(node.name, contents) for node, contents in self._spare.items()),
+            *(Named(name, views[id(weight)]) for name, weight in weights if id(weight) in views),
+        ]
+
+    def _dump(self, values: list[Any]) -> tuple[Walker, bytes]:
+        session = StateSession(self._baseline, self._references, self._rules.reduce_function)
+        walker = Walker(session)
+        stream = walker.dump(values)
+        if self._rules.trusted is not None:
+            ours = (sessions.LIVE, sessions.REBUILD)
+            names = [(n.module, n.qualname) for n in walker.globals()]
+            names = [name for name in names if not name[0].startswith(ours)]
+            try:
+                trust.check("it", names, self._rules.trusted)
+            except UntrustedError:
+                raise _Untrusted(*names) from None
+        return walker, stream
+
+    def _omit(self, candidates: Iterator[_Change]) -> None:
+        omitted = {id(c): c for c in candidates if self._rules.may_omit(c.node, c.key)}
+        self._rules.omitted.update(map(_name_of, omitted.values()))
+        self._changes = [change for change in self._changes if id(change) not in omitted]
+
+    def _omit_or_raise(self) -> None:
+        """Tries each value alone, to leave out those that nothing will read and name the others."""
+        failures: dict[int, tuple[_Change, SaveError]] = {}
+        for change in self._changes:
+            if type(change.value) not in (*SIMPLE, View):
+                try:
+                    self._dump([Named(_name_of(change), change.value)])
+                except SaveError as error:
+                    failures[id(change)] = change, error
+        self._omit(change for change, _ in failures.values())
+        if left := [failures[id(change)] for change in self._changes if id(change) in failures]:
+            raise _refusal(left, self._rules.trusted or frozenset())
+
+    def _table(self, walker: Walker) -> tuple[dict[int, tuple[Any, ...]], list[int]]:
+        """A row for each node, and the entries of the tensor table that go into live arrays."""
+        stored: dict[Node, dict[Key, int]] = {}
+        for at, change in enumerate(self._changes):
+            stored.setdefault(change.node, {})[change.key] = at
+        spare = {node: at for at, node in enumerate(self._spare, len(self._changes))}
+        named = (int(name.qualname) for name in walker.globals() if name.module == sessions.LIVE)
+        in_use = self._reachable([ROOT, *named])
+        rows = {}
+        for node in self._baseline.nodes.values():
+            keys = list(self._tokens.get(node, node.tokens))
+            is_used = node.index in in_use and node.index not in self._replaced
+            is_listed = keys != list(node.tokens) and node.kind.holds_state and is_used
+            rows[node.index] = tuple(
+                Row(
+                    node.name,
+                    node.type_name,
+                    node.form,
+                    node.tokens,
+                    self._role_of(node) if is_used else "unused",
+                    keys if is_listed else None,
+                    [key for key in stored.get(node, ()) if key not in node.inherited],
+                    stored.get(node, {}),
+                    spare.get(node),
+                )
+            )
+        self._baseline.release(node for node in self._parts if node.index not in in_use)
+        in_place = {id(value) for value in (*(c.value for c in self._changes), *self._spare.values())}
+        return rows, [at for at, view in enumerate(walker.views()) if id(view) in in_place]
+
+    def _role_of(self, node: Node) -> str:
+        parts = self._parts.get(node, {})
+        contents = parts.get(CONTENTS, ())
+        is_short = type(contents) in (list, dict, set, tuple) and len(contents) < _FEWEST_DATA_ITEMS
+        return "weight" if node.is_weight else "setting" if is_short else "data"
+
+    def _reachable(self, pending: list[int]) -> set[int]:
+        nodes, found = self._baseline.nodes, set()
+        while pending:
+            if (index := pending.pop()) not in found:
+                found.add(index)
+                tokens = self._tokens.get(nodes[index], nodes[index].tokens).values()
+                pending += (child for token in tokens if (child := linked(token)) is not None)
+        return found
+
+
+class _Untrusted(SaveError):
+    """Its arguments are the names that a value needs."""
+
+
+def _is_unrestorable(parts: Parts) -> bool:
+    return type(parts.get(CONTENTS)) is Unrestorable
+
+
+def _name_of(change: _Change) -> str:
+    return change.node.name_of(change.key)
+
+
+def _refusal(failures: list[tuple[_Change, SaveError]], trusted: frozenset[str]) -> SaveError:
+    lines, needed = [], set()
+    for change, error in failures:
+        if isinstance(error, _Untrusted):
+            names = [name for name in error.args if trust.rule_for(*name) is None]
+            needed.update(names)
+            lines.append(f"{_name_of(change)}: it has to be built anew, which needs trust")
+        else:
+            reason = str(error.args[0]).replace(ADVICE, "").strip(" .")
+            lines.append(f"{error.path.removeprefix('obj.')}: {reason}")
+    if needed:
+        listed = sorted({*trusted, *map(".".join, needed)})
+        is_code = any(map(trust.is_code, needed))
+        lines.append(f"If you trust the folder, pass trust={is_code or listed!r} to Run.")
+    first = _name_of(failures[0][0])
+    lines.append(f"If no result depends on it, leave it out: exclude=[{first!r}].")
+    refusal = SaveError("\n  ".join(["a resume could not restore this state:", *lines]))
+    return refusal

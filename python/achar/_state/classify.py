@@ -1,0 +1,283 @@
+"""Which kind a live object is of."""
+
+import array
+import enum
+import functools
+import gc
+import io
+import os
+import random
+import sys
+import threading
+import weakref
+from collections import deque
+from collections.abc import Iterator
+from functools import cache
+from types import (
+    CellType,
+    CodeType,
+    FunctionType,
+    MappingProxyType,
+    ModuleType,
+    SimpleNamespace,
+    TracebackType,
+)
+from typing import TYPE_CHECKING, Any
+
+from achar import _libraries
+from achar._errors import SaveError
+from achar._fingerprint import libraries, values
+from achar._objects.classes import introspect
+from achar._objects.functions import importability
+from achar._state import kinds
+from achar._state.digests import digest_of
+from achar._state.kinds import CONTENTS, LEFT_ALONE, SIMPLE, Key, Kind, Parts, Unrestorable
+
+if TYPE_CHECKING:
+    from achar._state.session import StateSession
+
+# A longer tuple or text is data, and gets a node of its own.
+_LONGEST_SETTING = 7
+_LONGEST_TEXT = 4096
+
+# The modules and classes whose objects serve the process, and hold nothing that a result needs.
+_SERVICES = tuple(
+    f"{name}."
+    for group in (
+        "achar._checkpoints achar._run achar.Checkpoints achar.Run",
+        "_thread.RLock _thread.lock threading.Barrier threading.Condition threading.Event",
+        "threading.Semaphore multiprocessing.synchronize multiprocessing.context.BaseContext",
+        "concurrent.futures._base.Executor multiprocessing.pool.Pool _contextvars contextlib",
+        "argparse._ActionsContainer argparse.Action optparse.OptionContainer typing",
+        "logging loguru structlog warnings os._Environ signal weakref.finalize",
+        "_socket sqlite3 http requests httpx urllib3 botocore fsspec",
+        "tempfile.TemporaryDirectory cProfile _lsprof",
+        "tqdm rich alive_progress progressbar matplotlib seaborn IPython ipykernel ipywidgets",
+        "wandb mlflow tensorboard tensorboardX comet_ml neptune clearml aim dvclive trackio",
+        "sacred.run sacred.ingredient sacred.observers _pytest",
+    )
+    for name in group.split()
+)
+_STANDARD_LIBRARY = os.path.dirname(os.__file__) + os.sep
+_IMMUTABLE_TYPE = 1 << 8
+
+adopted: set[str] = set()
+"""The top-level packages that count as the user's even if they are installed."""
+
+
+def is_users(module: object) -> bool:
+    """Whether the module of this name is the script or a part of its project."""
+    if not isinstance(module, str):
+        return False
+    if module in importability.SCRIPT_NAMES or module.partition(".")[0] in adopted:
+        return True
+    file = importability.attributes_of(sys.modules.get(module)).get("__file__")
+    return isinstance(file, str) and _is_users_file(module, file)
+
+
+@cache
+def _is_users_file(module: str, file: str) -> bool:
+    is_installed = file.startswith(_STANDARD_LIBRARY) or "-packages/" in file
+    return not is_installed and os.path.isfile(file) and libraries.library_of(module) is None
+
+
+class Classifier:
+    """Remembers the answer for each class."""
+
+    def __init__(self) -> None:
+        self._known: dict[int, tuple[type, Kind | None]] = {}
+
+    def kind_of(self, obj: Any) -> Kind | None:
+        """`None` for a value that has no identity worth keeping, as a number or a path has none."""
+        cls = type(obj)
+        if cls in (str, bytes):
+            return kinds.CONSTANT if len(obj) > _LONGEST_TEXT else None
+        if cls is tuple and len(obj) <= _LONGEST_SETTING and SIMPLE.issuperset(map(type, obj)):
+            return None
+        if cls is FunctionType:
+            return _FUNCTION if is_users(obj.__globals__.get("__name__")) else kinds.WRAPPER
+        if issubclass(cls, type):
+            is_own = is_users(introspect.namespace_of(obj).get("__module__"))
+            return _CLASS if is_own and not issubclass(obj, enum.Enum) else LEFT_ALONE
+        if id(cls) not in self._known:
+            self._known[id(cls)] = cls, kind_of_class(cls)
+        return self._known[id(cls)][1]
+
+
+def kind_of_class(cls: type) -> Kind | None:
+    names = [f"{base.__module__}.{base.__qualname__}." for base in cls.__mro__]
+    if isinstance(own := introspect.inherited(cls, "_achar_kind"), Kind):
+        return own
+    for hook in _libraries.of_class(cls, "state"):
+        if (kind := hook.kind_of_class(cls)) is not NotImplemented:
+            return kind
+    # A class of the user's is a service by any of its bases, unless that is only a mix-in.
+    mixins = ("typing.", "contextlib.") if len(names) > 2 else ()
+    if any(name.startswith(_SERVICES) and not name.startswith(mixins) for name in names):
+        return LEFT_ALONE
+    if names[0].startswith(_SERVICES):
+        return LEFT_ALONE
+    if all(callable(getattr(cls, name, None)) for name in ("state_dict", "load_state_dict")):
+        return _STATE_DICT
+    if names[0].startswith("_csv.writer."):
+        return _CSV_WRITER
+    if any(name.startswith(_ELSEWHERE) for name in names):
+        return _PROCESS
+    for bases, kind in _BY_BASE:
+        if issubclass(cls, bases) and not issubclass(cls, enum.Enum):
+            return kind
+    is_code = any(introspect.inherited(cls, name) for name in ("__call__", "__get__"))
+    if not _is_native(cls):
+        return None if values.is_immutable(cls) or issubclass(cls, enum.Enum) else kinds.INSTANCE
+    if is_code:
+        return kinds.WRAPPER
+    if cls in SIMPLE or values.is_immutable(cls) or issubclass(cls, enum.Enum):
+        return None
+    return kinds.ITERATOR if issubclass(cls, Iterator) else kinds.OPAQUE
+
+
+def _is_native(cls: type) -> bool:
+    """Whether its instances may have state that their attributes do not show."""
+    return any(
+        base.__flags__ & _IMMUTABLE_TYPE or introspect.is_native(vars(base).get("__new__"))
+        for base in cls.__mro__[:-1]
+        if base.__module__ != "typing"
+    )
+
+
+class _StateDict(kinds.Instance):
+    """Its attributes are restored too, since a `state_dict` written by hand often omits some."""
+
+    has_state_dict = is_always_saved = True
+
+    def parts(self, obj: Any) -> Parts:
+        shown = {key: value for key, value in super().parts(obj).items() if not _is_hidden(value)}
+        return {**shown, CONTENTS: obj.state_dict()}
+
+    def finish(self, obj: Any, changed: Parts) -> None:
+        # Loading may round or copy, so it is done only where the attributes have not sufficed.
+        saved = changed[CONTENTS]
+        has_hidden = any(map(_is_hidden, super().parts(obj).values()))
+        if has_hidden or digest_of(obj.state_dict()) != digest_of(saved):
+            obj.load_state_dict(_copied(saved))
+
+
+def _is_hidden(value: Any) -> bool:
+    return Classifier().kind_of(value) in (kinds.ITERATOR, _PROCESS, _FILE, kinds.OPAQUE)
+
+
+def _copied(state: Any) -> Any:
+    """A loading method may clear a list of its own before it reads the very same one."""
+    if type(state) is dict:
+        return {key: _copied(value) for key, value in state.items()}
+    return state.copy() if type(state) in (list, set, deque) else state
+
+
+class _Process(Kind):
+    """A thread, or a way to another process, where the state is out of reach."""
+
+    holds_state, is_writable = True, False
+
+    def parts(self, obj: Any) -> Parts:
+        is_idle = hasattr(obj, "is_alive") and not obj.is_alive()
+        return {CONTENTS: "idle" if is_idle else Unrestorable()}
+
+    def reduce(self, obj: Any, session: "StateSession") -> Any:
+        raise SaveError(f"the state behind this {type(obj).__name__} cannot be restored")
+
+
+class _File(Kind):
+    """The place in a file that is being read. `Run` sees to those that are being written."""
+
+    holds_state = True
+
+    def parts(self, obj: Any) -> Parts:
+        try:
+            if obj.closed or obj.writable() or not obj.seekable() or obj is sys.stdin:
+                return {}
+            return {CONTENTS: obj.tell()}
+        except (OSError, ValueError):  # A text file cannot tell its place during `next`.
+            return {CONTENTS: Unrestorable()}
+
+    def assign(self, obj: Any, keys: list[Key], changed: Parts) -> None:
+        if CONTENTS in changed:
+            obj.seek(changed[CONTENTS])
+
+    def reduce(self, obj: Any, session: "StateSession") -> Any:
+        if obj.closed:
+            return session.recipe("closed_file")
+        raise SaveError(
+            "this file was opened inside the loop, or is read with next(). Open it before the "
+            "loop, and take its lines from run.stream(file)"
+        )
+
+
+class _CsvWriter(Kind):
+    def parts(self, obj: Any) -> Parts:
+        return {"write": next(filter(callable, gc.get_referents(obj)[::-1]), None)}
+
+
+class _Buffer(kinds.Instance):
+    def parts(self, obj: Any) -> Parts:
+        return {} if obj.closed else {CONTENTS: (obj.getvalue(), obj.tell())}
+
+    def assign(self, obj: Any, keys: list[Key], changed: Parts) -> None:
+        if CONTENTS in changed:
+            obj.seek(0)
+            obj.truncate()
+            obj.write(changed[CONTENTS][0])
+            obj.seek(changed[CONTENTS][1])
+
+
+class _Bytes(kinds.Instance):
+    def parts(self, obj: Any) -> Parts:
+        return {CONTENTS: obj[:]}
+
+    def assign(self, obj: Any, keys: list[Key], changed: Parts) -> None:
+        if CONTENTS in changed:
+            obj[:] = changed[CONTENTS]
+
+
+class _Random(kinds.Instance):
+    is_always_saved = True
+
+    def parts(self, obj: Any) -> Parts:
+        return {**super().parts(obj), CONTENTS: random.Random.getstate(obj)}
+
+    def assign(self, obj: Any, keys: list[Key], changed: Parts) -> None:
+        super().assign(obj, keys, changed)
+        random.Random.setstate(obj, changed[CONTENTS])
+
+    def reduce(self, obj: Any, session: "StateSession") -> Any:
+        is_plain = type(obj) is random.Random
+        return session.recipe("generator", obj.getstate()) if is_plain else NotImplemented
+
+
+class _Reference(Kind):
+    def reduce(self, obj: Any, session: "StateSession") -> Any:
+        is_plain = type(obj) is weakref.ref and obj() is not None and obj.__callback__ is None
+        return session.recipe("reference", obj()) if is_plain else NotImplemented
+
+
+_CLASS, _FUNCTION, _STATE_DICT = kinds.Class(), kinds.Function(), _StateDict()
+_PROCESS, _FILE, _CSV_WRITER = _Process(), _File(), _CsvWriter()
+
+_ELSEWHERE = ("threading.Thread.", "multiprocessing.", "subprocess.Popen.")
+_NO_STATE = (ModuleType, CodeType, TracebackType, MappingProxyType, BaseException)
+_BY_BASE: tuple[tuple[Any, Kind | None], ...] = (
+    ((*_NO_STATE, *weakref.ProxyTypes, random.SystemRandom), LEFT_ALONE),
+    ((type(...), type(NotImplemented)), None),
+    (weakref.ref, _Reference()),
+    (CellType, kinds.Cell()),
+    (functools.partial, kinds.WRAPPER),
+    (random.Random, _Random()),
+    (dict, kinds.Dict()),
+    ((list, deque), kinds.Sequence()),
+    (tuple, kinds.Tuple()),
+    (set, kinds.Set()),
+    (frozenset, kinds.CONSTANT),
+    ((bytearray, array.array), _Bytes()),
+    ((io.StringIO, io.BytesIO), _Buffer()),
+    ((io.FileIO, io.BufferedReader, io.BufferedWriter, io.BufferedRandom, io.TextIOBase), _FILE),
+    ((SimpleNamespace, threading.local), kinds.INSTANCE),
+)

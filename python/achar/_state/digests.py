@@ -1,0 +1,61 @@
+"""Digests of content, equal in every process, by which a change is noticed."""
+
+import marshal
+from collections.abc import Callable
+from hashlib import blake2b
+from types import FunctionType, ModuleType
+from typing import Any
+
+from xxhash import xxh3_128, xxh3_128_digest, xxh3_128_hexdigest
+
+from achar import _libraries
+from achar._arrays.view import View
+from achar._fingerprint.session import FingerprintSession
+from achar._fingerprint.tensors import describe, tensors_of
+from achar._native.digest import Graph
+from achar._native.walk import Global, Walker
+from achar._objects import Reducer
+
+Substitutes = tuple[tuple[object, Any], ...]
+
+
+def digest_of_text(text: str) -> str:
+    """A digest that does not give the text away, since it may be a credential."""
+    return blake2b(text.encode(errors="surrogatepass"), digest_size=12).hexdigest()
+
+
+def digest_of_simple(items: list[Any]) -> str:
+    """For a list of numbers and strings. This version of marshal ignores their identity."""
+    return xxh3_128_hexdigest(marshal.dumps(items, 2))
+
+
+def digest_of_view(view: View) -> str:
+    return xxh3_128_hexdigest(describe(tensors_of([view]))[0])
+
+
+def digest_of(value: object, substitutes: Callable[[], Substitutes] = tuple) -> str:
+    """Like a fingerprint, but code counts only by its name, and no library's version counts."""
+    session = _Session(shows_values=False)
+    session.substitutes = substitutes()
+    walker = Walker(session)
+    graph = Graph(walker.dump(value), describe(tensors_of(walker.views())))
+    graph.order_sets()
+    hasher = xxh3_128()
+    graph.encode(hasher.update, xxh3_128_digest)
+    return hasher.hexdigest()
+
+
+class _Session(FingerprintSession):
+    def copies(self, module: str) -> bool:
+        return False
+
+    def reducers_for(self, cls: type) -> tuple[Reducer, ...]:
+        if issubclass(cls, type | FunctionType | ModuleType):
+            return (_by_name,)
+        hooks = _libraries.of_class(cls, "state")
+        quick = (hook.DIGESTERS[cls] for hook in hooks if cls in getattr(hook, "DIGESTERS", ()))
+        return (*quick, *super().reducers_for(cls))
+
+
+def _by_name(code: Any, session: object) -> Global:
+    return Global("", getattr(code, "__qualname__", code.__name__))

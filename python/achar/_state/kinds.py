@@ -1,0 +1,292 @@
+"""How the state of each kind of live object is read, and written back in place.
+
+A kind shows one level of an object as its *parts*, a dict with four sorts of key:
+
+    "name"     an attribute or a variable
+    (key,)     an item of a dict
+    3          a member of a container that is only ever replaced as a whole
+    CONTENTS   the whole: a tensor's values, a list's items, a generator's state
+"""
+
+import inspect
+from collections import deque
+from collections.abc import Collection, Iterable, Mapping
+from types import FunctionType, GeneratorType, MethodType
+from typing import TYPE_CHECKING, Any, NoReturn
+
+from achar._arrays.view import View
+from achar._errors import SaveError
+from achar._objects.attributes import attributes_of, set_attributes
+from achar._objects.classes import introspect
+from achar._objects.functions import importability
+
+if TYPE_CHECKING:
+    from achar._state.session import StateSession
+
+Key = str | int | tuple[Any, ...]
+Parts = dict[Key, Any]
+
+CONTENTS: Key = ()
+MOVED: Key = "data"
+"""In place of the contents, for a tensor that has been given other memory."""
+SIMPLE = frozenset({type(None), bool, int, float, complex, str, bytes})
+
+# A longer container is hashed and saved as one value, by the walk, with no node for each item.
+_MOST_MEMBERS = 2000
+_PLAIN_KEYS = frozenset({type(None), bool, int, str})
+
+
+class Unrestorable:
+    """As the contents of an object, it says that the object has changed beyond restoring."""
+
+    def __reduce__(self) -> NoReturn:
+        raise SaveError("it has changed in a way that cannot be restored in place")
+
+
+class Kind:
+    """The base, and the kind of what is left alone: code, loggers, locks and the like."""
+
+    holds_state = False
+    holds_variables = False
+    """Whether its parts are the script's variables, whose set-up is free to change."""
+    has_state_dict = False
+    is_writable = True
+    """If not, an object that has changed is built anew."""
+    is_constant = False
+    """Whether its contents never change, so that they are hashed once."""
+    is_always_saved = False
+
+    def parts(self, obj: Any) -> Parts:
+        return {}
+
+    def prepare(self, obj: Any, changed: Parts) -> None:
+        """Called before any object is assigned, for work that has to see the set-up's state."""
+
+    def assign(self, obj: Any, keys: list[Key], changed: Parts) -> None:
+        """Writes the `changed` parts. `keys` lists all that the object is to have, in order."""
+
+    def finish(self, obj: Any, changed: Parts) -> None:
+        """Called once every object has been assigned."""
+
+    def weights(self, obj: Any) -> Mapping[str, Any]:
+        """A model's tensors by their `state_dict` names. They are saved even if unchanged."""
+        return {}
+
+    def view(self, obj: Any) -> View | None:
+        """The memory of an array."""
+        return None
+
+    def alias(self, obj: Any) -> Any:
+        """Another object over an array's memory, which `assign` takes as the part `MOVED`."""
+        return Unrestorable()
+
+    def reduce(self, obj: Any, session: "StateSession") -> Any:
+        """As a reducer, for an object that the set-up did not make."""
+        return NotImplemented
+
+
+class Instance(Kind):
+    """An object whose state is its attributes."""
+
+    holds_state = True
+    ignored: Collection[str] = ()
+    """The attributes that belong to the process."""
+
+    def parts(self, obj: Any) -> Parts:
+        if type(obj).__module__ == "builtins" or importability.attributes_of(obj) is obj:
+            return {}
+        attributes = attributes_of(obj).items()
+        parts: Parts = {k: v for k, v in attributes if type(k) is str and k not in self.ignored}
+        return {**parts, "__class__": type(obj)}
+
+    def assign(self, obj: Any, keys: list[Key], changed: Parts) -> None:
+        for name in Instance.parts(self, obj).keys() - set(keys):
+            object.__delattr__(obj, str(name))
+        attributes = {key: value for key, value in changed.items() if type(key) is str}
+        if (cls := attributes.pop("__class__", type(obj))) is not type(obj):
+            object.__setattr__(obj, "__class__", cls)
+        set_attributes(obj, attributes)
+
+
+class Sequence(Instance):
+    """A list or a deque."""
+
+    def parts(self, obj: Any) -> Parts:
+        base: Any = list if isinstance(obj, list) else deque
+        return {**super().parts(obj), **as_whole(list(base.__iter__(obj)))}
+
+    def assign(self, obj: Any, keys: list[Key], changed: Parts) -> None:
+        super().assign(obj, keys, changed)
+        if CONTENTS in changed:
+            base: Any = list if isinstance(obj, list) else deque
+            base.clear(obj)
+            base.extend(obj, changed[CONTENTS])
+
+
+class Tuple(Instance):
+    is_writable = False
+
+    def parts(self, obj: Any) -> Parts:
+        return {**super().parts(obj), **as_whole(list(tuple.__iter__(obj)))}
+
+
+class Set(Instance):
+    def parts(self, obj: Any) -> Parts:
+        return {**super().parts(obj), CONTENTS: set(obj)}
+
+    def assign(self, obj: Any, keys: list[Key], changed: Parts) -> None:
+        super().assign(obj, keys, changed)
+        if CONTENTS in changed:
+            set.clear(obj)
+            set.update(obj, changed[CONTENTS])
+
+
+class Dict(Instance):
+    """It is compared key by key if its keys are few and plain, and otherwise as a whole."""
+
+    def parts(self, obj: Any) -> Parts:
+        parts, items = super().parts(obj), dict(_base_of(obj).items(obj))
+        if callable(factory := getattr(type(obj), "default_factory", None) and obj.default_factory):
+            parts["default_factory"] = factory
+        if not is_bulk(items.values()) and _PLAIN_KEYS.issuperset(map(type, items)):
+            return parts | {(key,): value for key, value in items.items()}
+        return parts | {**members_of([*items, *items.values()], items.values()), CONTENTS: items}
+
+    def assign(self, obj: Any, keys: list[Key], changed: Parts) -> None:
+        super().assign(obj, keys, changed)
+        if CONTENTS in changed:
+            items = changed[CONTENTS]
+        elif CONTENTS not in keys:
+            parts = self.parts(obj) | changed
+            items = {key[0]: parts[key] for key in keys if type(key) is tuple}
+        else:
+            return
+        base = _base_of(obj)
+        base.clear(obj)
+        for key, value in items.items():
+            base.__setitem__(obj, key, value)
+
+
+def _base_of(mapping: Any) -> Any:
+    """A subclass's own methods may refuse a write, or count it."""
+    return introspect.native(type(mapping), "__setitem__").__objclass__
+
+
+def is_bulk(values: Collection[Any]) -> bool:
+    """Whether these are too many to be nodes. Objects with a `state_dict` never are."""
+    return len(values) > _MOST_MEMBERS and not hasattr(type(next(iter(values))), "state_dict")
+
+
+def members_of(members: Iterable[Any], values: Collection[Any]) -> Parts:
+    if is_bulk(values):
+        return {}
+    return {at: member for at, member in enumerate(members) if type(member) not in SIMPLE}
+
+
+def as_whole(items: list[Any]) -> Parts:
+    return {**members_of(items, items), CONTENTS: items}
+
+
+class Opaque(Kind):
+    """An object that shows its state only to a pickler."""
+
+    holds_state = True
+    is_writable = False
+
+    def parts(self, obj: Any) -> Parts:
+        return {CONTENTS: obj}
+
+
+class Constant(Opaque):
+    is_constant = True
+
+
+class Iterator(Kind):
+    holds_state, is_writable = True, False
+
+    def parts(self, obj: Any) -> Parts:
+        is_idle = type(obj) is GeneratorType and not obj.gi_suspended and not obj.gi_running
+        return {CONTENTS: inspect.getgeneratorstate(obj) if is_idle else Unrestorable()}
+
+    def reduce(self, obj: Any, session: "StateSession") -> Any:
+        raise SaveError(
+            f"the place of this {type(obj).__name__} cannot be restored. Make it with "
+            "run.stream(iterable) in place of iter(iterable)"
+        )
+
+
+class Variables(Kind):
+    holds_state = holds_variables = True
+
+    def namespace(self, obj: Any) -> Mapping[str, Any]:
+        return vars(obj)
+
+    def parts(self, obj: Any) -> Parts:
+        pairs = list(self.namespace(obj).items())
+        return {name: value for name, value in pairs if type(name) is str and not _is_special(name)}
+
+
+def _is_special(name: str) -> bool:
+    return name == "_abc_impl" or (name.startswith("__") and name.endswith("__"))
+
+
+class Class(Variables):
+    """One of the user's own."""
+
+    def assign(self, obj: Any, keys: list[Key], changed: Parts) -> None:
+        for name, value in changed.items():
+            introspect.assign(obj, str(name), value)
+
+
+class Cell(Variables):
+    def parts(self, obj: Any) -> Parts:
+        try:
+            return {"": obj.cell_contents}
+        except ValueError:  # The variable has yet to be bound.
+            return {}
+
+    def assign(self, obj: Any, keys: list[Key], changed: Parts) -> None:
+        if "" in changed:
+            obj.cell_contents = changed[""]
+
+
+class Function(Variables):
+    """One of the user's own. Its code is left alone; what it holds is not."""
+
+    def parts(self, obj: FunctionType) -> Parts:
+        cells = zip(obj.__code__.co_freevars, obj.__closure__ or (), strict=True)
+        defaults = (*(obj.__defaults__ or ()), *(obj.__kwdefaults__ or {}).values())
+        held = {(f"<default {at}>",): v for at, v in enumerate(defaults) if type(v) not in SIMPLE}
+        return {**WRAPPER.parts(obj), **super().parts(obj), **{(n,): c for n, c in cells}, **held}
+
+    def assign(self, obj: Any, keys: list[Key], changed: Parts) -> None:
+        vars(obj).update({key: value for key, value in changed.items() if type(key) is str})
+
+    def reduce(self, obj: Any, session: "StateSession") -> Any:
+        return session.reduce_function(obj)
+
+
+class Wrapper(Kind):
+    """Code that leads to other objects: a method, a partial, a property or a decorated function."""
+
+    _LINKS = ("__self__", "__func__", "func", "args", "keywords", "fget", "fset")
+
+    def parts(self, obj: Any) -> Parts:
+        names = (name for name in self._LINKS if hasattr(type(obj), name))
+        parts: Parts = {name: getattr(obj, name) for name in names}
+        if (wrapped := importability.attributes_of(obj).get("__wrapped__")) is not None:
+            parts["__wrapped__"] = wrapped
+        return parts
+
+    def reduce(self, obj: Any, session: "StateSession") -> Any:
+        if type(obj) is MethodType:
+            return session.recipe("method", obj.__func__, obj.__self__)
+        return NotImplemented
+
+
+LEFT_ALONE = Kind()
+INSTANCE = Instance()
+OPAQUE = Opaque()
+CONSTANT = Constant()
+ITERATOR = Iterator()
+WRAPPER = Wrapper()

@@ -1,0 +1,70 @@
+"""The functions that a checkpoint's changes call, as `achar.state.NAME`. None needs trust.
+
+Their names and signatures are part of the format.
+"""
+
+import enum
+import io
+import random
+import sys
+import weakref
+from collections.abc import Callable
+from itertools import islice
+from types import FunctionType, MethodType
+from typing import Any
+
+from achar._arrays.view import View
+from achar._errors import CorruptError, LoadError
+from achar._objects.functions.importability import look_up
+from achar._state.session import extent_of
+
+
+def closed_file() -> io.StringIO:
+    file = io.StringIO()
+    file.close()
+    return file
+
+
+def generator(state: Any) -> random.Random:
+    made = random.Random(0)
+    made.setstate(state)
+    return made
+
+
+def item(container: Any, position: int) -> Any:
+    """An item of a container of the set-up that is too long for its items to be nodes."""
+    items = container.values() if isinstance(container, dict) else container
+    return items[position] if type(items) is list else next(islice(items, position, None))
+
+
+def member(home: Any, name: Any) -> enum.Enum:
+    """`home` is the enum, or its module and name. Nothing is imported."""
+    cls = look_up(sys.modules.get(home[0]), home[1]) if type(home) is tuple else home
+    if not isinstance(cls, enum.EnumType):
+        raise LoadError(f"the checkpoint has a member of {home}, which the script has not imported")
+    found: enum.Enum = cls[name] if type(name) is str else cls(name[0])
+    return found
+
+
+def method(function: Any, owner: Any) -> MethodType:
+    if type(function) is not FunctionType:
+        raise CorruptError("the checkpoint has a method that is made of no function")
+    return MethodType(function, owner)
+
+
+def reference(target: Any) -> Any:
+    return weakref.ref(target)
+
+
+REBUILDERS: dict[str, Callable[..., Any]] = {
+    function.__name__: function
+    for function in (closed_file, generator, item, member, method, reference)
+}
+
+
+def check_within(view: View, base: View, strides: tuple[int, ...]) -> None:
+    """For a library that lays a saved view over an array of the set-up."""
+    (low, high), (first, last) = extent_of(view), extent_of(base)
+    axes = zip(base.shape, base.strides, strides, strict=False)
+    if low < first or high > last or any(size > 1 and a != b for size, a, b in axes):
+        raise LoadError("the checkpoint has a view of an array that now has another size or layout")

@@ -1,0 +1,268 @@
+"""Putting a checkpoint's changes into the objects of a new set-up."""
+
+import ast
+import datetime
+import os
+import time
+from collections import deque
+from collections.abc import Callable, Iterable, Mapping
+from typing import Any, Literal
+
+from achar import _libraries
+from achar._arrays import materialize
+from achar._errors import CorruptError, LoadError
+from achar._load.inert_tree import Stored
+from achar._load.recovery import FileHost
+from achar._native.archive import Reader
+from achar._objects import load_context
+from achar._state import rebuild, session
+from achar._state.baseline import DIGEST, ROOT, UNKNOWN, Baseline, Node, linked
+from achar._state.capture import BASELINE, CHANGES, Row, needs_no_trust
+from achar._state.kinds import CONTENTS, MOVED, Key
+from achar._state.writes import Write, Writes
+from achar._trust.gate import Gate
+from achar._trust.host import Policy
+from achar._trust.rule import NONE, Rule, unchecked
+
+OnChange = Literal["error", "current", "saved"]
+Rebuilders = Mapping[str, Callable[..., Any]]
+
+_FEWEST_DATA_ITEMS = 8
+
+
+class Restore:
+    """One checkpoint, matched with a baseline. Nothing has changed until `writes` are applied."""
+
+    def __init__(
+        self,
+        reader: Reader,
+        baseline: Baseline,
+        on_change: OnChange,
+        trusted: frozenset[str] | None,
+        rebuilders: Rebuilders,
+    ) -> None:
+        self._reader, self._baseline, self._on_change = reader, baseline, on_change
+        self._trusted, self._rebuilders = trusted, {**rebuild.REBUILDERS, **rebuilders}
+        self.new_settings: list[str] = []
+        """The names of the settings that differ from the checkpoint's, and keep their new value."""
+        self.has_new_numbers = False
+        """Whether any of those is a number, on which the end of a loop might depend."""
+        self._faults: list[str] = []
+        self._conflicts: list[str] = []
+        try:
+            rows, in_place = self._load(BASELINE, Gate(reader.label), [])
+            self._rows = {index: Row(*row) for index, row in rows.items()}
+            self._live = self._match()
+            self._taken_back = {index: self._compare(index) for index in self._rows}
+            self._find_new_weights()
+            self._raise_mismatches()
+            self.writes = self._plan(self._values(set(in_place)))
+        except (AttributeError, LookupError, TypeError, ValueError) as error:
+            raise CorruptError(f"{reader.label} describes its state wrongly ({error!r})") from error
+
+    def _load(self, name: str, policy: Policy, tensors: list[Any]) -> Any:
+        loading = load_context.Loading()
+        loading.code, loading.trusts_code = "auto", self._trusted is None
+        with loading.activated():
+            stream = self._reader.attachment(name) or b""
+            return FileHost(self._reader.label, policy).run(stream, tensors, spend=True)
+
+    def _match(self) -> dict[int, Node]:
+        """The live node for each saved one that the same keys lead to from the root."""
+        nodes = self._baseline.nodes
+        live, taken, pending = {ROOT: nodes[ROOT]}, {ROOT}, deque([ROOT])
+        while pending:
+            index = pending.popleft()
+            for key, token in self._rows[index].tokens.items():
+                child, twin = linked(token), linked(live[index].tokens.get(key))
+                if child is None or twin is None or child in live or twin in taken:
+                    continue
+                row, node = self._rows[child], nodes[twin]
+                if row.role == "unused" or row.type_name == node.type_name:
+                    live[child] = node
+                    taken.add(twin)
+                    pending.append(child)
+        return live
+
+    def _compare(self, index: int) -> list[Key]:
+        """Notes how a node's set-up differs, and returns the keys that get their old value back."""
+        row, node = self._rows[index], self._live.get(index)
+        if row.role == "unused" or index == ROOT:
+            return []
+        if node is None:
+            if row.changed:
+                self._conflicts.append(f"{row.name} is in the checkpoint but not in the script")
+            return []
+        if not node.kind.holds_state:
+            return []
+        if node.kind.holds_variables:
+            gone = (key for key in row.changed if key in row.tokens and key not in node.tokens)
+            self._conflicts += (f"{node.name_of(key)} is no longer set up" for key in gone)
+        if CONTENTS in row.stored and row.form != node.form:
+            self._faults.append(f"{row.name} is {row.form} in the checkpoint and {node.form} here")
+        differing = self._differing(row, node)
+        is_data = len(differing) >= _FEWEST_DATA_ITEMS and not node.kind.holds_variables
+        is_data &= isinstance(node.obj, dict)
+        is_restored = node.is_in_state_dict or bool(row.changed and not node.kind.holds_variables)
+        if is_data or (CONTENTS in differing and row.role == "data"):
+            return self._conflict(row, node, differing, f"the data in {node.name} is different")
+        taken_back = []
+        parts = node.kind.parts(node.obj) if differing else {}
+        for key in differing:
+            was, now = row.tokens.get(key, UNKNOWN), node.tokens.get(key, UNKNOWN)
+            name, is_shown = node.name_of(key), _is_literal(was) and _is_literal(now)
+            if _is_of_the_moment(parts.get(key)):
+                self.new_settings.append(name)
+            elif is_restored:
+                text = f"{name} was {was} and is {now}" if is_shown else f"{name} is different"
+                taken_back += self._conflict(row, node, [key], text)
+            else:
+                self.new_settings.append(name)
+                self.has_new_numbers |= is_shown
+        return taken_back
+
+    def _differing(self, row: Row, node: Node) -> list[Key]:
+        """The parts that the loop has left as they were, but that are now set up otherwise."""
+        kept = row.tokens.keys() if row.keys is None else row.tokens.keys() & row.keys
+        items = [key for key in node.tokens if type(key) is not str and key not in row.tokens]
+        differing: dict[Key, None] = {}
+        for key in (*(key for key in row.tokens if key in kept), *items):
+            whole = CONTENTS if type(key) is int else key
+            was, now = row.tokens.get(key), node.tokens.get(key)
+            is_gone = now is None and (type(key) is str or node.kind.holds_variables)
+            is_same = was == now != UNKNOWN if linked(was) is None else self._is_same(was, now)
+            if not (is_same or is_gone or whole in row.stored or UNKNOWN in (was, now)):
+                differing[whole] = None
+        return [] if CONTENTS in row.stored and isinstance(node.obj, dict) else list(differing)
+
+    def _is_same(self, was: str | None, now: str | None) -> bool:
+        """For a part that was a node. Code and services are the script's own to change."""
+        twin, index = self._live.get(linked(was) or ROOT), linked(now)
+        if index is None:
+            return False
+        node = self._baseline.nodes[index]
+        return node is twin or not node.kind.holds_state or node.kind.holds_variables
+
+    def _conflict(self, row: Row, node: Node, keys: list[Key], text: str) -> list[Key]:
+        def is_stored(key: Key) -> bool:
+            return row.spare is not None if key == CONTENTS else _is_literal(row.tokens.get(key))
+
+        if self._on_change == "current":
+            self.new_settings.append(node.name_of(keys[0]) if len(keys) == 1 else node.name)
+        elif self._on_change == "error":
+            self._conflicts.append(text)
+        elif all(map(is_stored, keys)) and row.form == node.form:
+            return keys
+        else:
+            self._faults.append(f"{text}, and the checkpoint has only its digest")
+        return []
+
+    def _find_new_weights(self) -> None:
+        matched = set(self._live.values())
+        new = (node for node in self._baseline if node.is_weight and node not in matched)
+        self._conflicts += (f"{node.name} is in the script but not in the checkpoint" for node in new)
+
+    def _raise_mismatches(self) -> None:
+        conflicts = self._conflicts if self._on_change != "current" else []
+        if lines := [*self._faults, *conflicts]:
+            more = [f"and {len(lines) - 20} more"] if len(lines) > 20 else []
+            advice = "Undo the edit, or start again with resume='never'."
+            if not self._faults:
+                advice += " on_change='current' goes on with the script's values"
+                advice += ", and 'saved' with the checkpoint's." * (self._on_change == "error")
+            heading = f"the script's set-up does not fit {self._reader.label}:"
+            raise LoadError("\n  ".join([heading, *lines[:20], *more]) + f"\n{advice}")
+
+    def _values(self, in_place: set[int]) -> list[Any]:
+        """The stored values. A tensor that goes into a live one stays in the file for now."""
+        count = len(self._reader)
+        wanted = [index for index in range(count) if index not in in_place]
+        tensors = dict(zip(wanted, materialize.materialize(self._reader, wanted), strict=True))
+        table = [tensors[index] if index in tensors else Stored(index) for index in range(count)]
+        policy = _Trusting() if self._trusted is None else _Gate(self._reader.label, self._trusted)
+        policy.resolve = self._resolve
+        return self._load(CHANGES, policy, table)
+
+    def _resolve(self, module: str, name: str) -> Any:
+        if module == session.LIVE:
+            if int(name) not in self._live:
+                raise LoadError(
+                    f"the checkpoint refers to {self._rows[int(name)].name}, which the script no "
+                    "longer sets up"
+                )
+            return self._live[int(name)].obj
+        library = module.removeprefix(session.REBUILD).removeprefix(".")
+        if library and library not in _libraries.offering("state"):
+            raise CorruptError(f"{self._reader.label} names the unknown library {library!r}")
+        return (_libraries.hook(library, "state").REBUILDERS if library else self._rebuilders)[name]
+
+    def _plan(self, values: list[Any]) -> Writes:
+        writes = []
+        for index, node in self._live.items():
+            row = self._rows[index]
+            changed = {key: values[at] for key, at in row.stored.items()}
+            for key in self._taken_back[index]:
+                is_whole = key == CONTENTS and row.spare is not None
+                changed[key] = values[row.spare or 0] if is_whole else _literal(row.tokens[key])
+            if row.role == "unused" or (not changed and row.keys is None):
+                continue
+            saved = list(row.tokens) if row.keys is None else row.keys
+            kept = [key for key in saved if key in changed or key in node.tokens]
+            new = [key for key in node.tokens if key not in row.tokens and key not in saved]
+            writes.append(Write(node.obj, node.kind, node.name, [*kept, *new], changed))
+            node.changed.update(key for key in row.changed if key != MOVED)
+        excluded = self._baseline.is_excluded
+        return Writes(self._reader, map(lambda w: _keeping(w, self._baseline, excluded), writes))
+
+
+def _keeping(write: Write, baseline: Baseline, is_excluded: Callable[[Node, Key], bool]) -> Write:
+    """An excluded part is in no checkpoint, and must not be taken for one that was deleted."""
+    node = baseline.node_of(write.obj)
+    parts: Iterable[Key] = write.kind.parts(write.obj) if node else ()
+    excluded = [key for key in parts if node and is_excluded(node, key)]
+    changed = {key: value for key, value in write.changed.items() if key not in excluded}
+    return write._replace(keys=[*dict.fromkeys([*write.keys, *excluded])], changed=changed)
+
+
+def _is_ours(module: str) -> bool:
+    return module == session.LIVE or f"{module}.".startswith(f"{session.REBUILD}.")
+
+
+class _Trusting(Policy):
+    resolve: Callable[[str, str], Any]
+
+    def find(self, module: str, qualname: str) -> Any:
+        return (self.resolve if _is_ours(module) else super().find)(module, qualname)
+
+
+class _Gate(Gate):
+    """A stream may hold the script's objects, but calls none of them except its classes."""
+
+    resolve: Callable[[str, str], Any]
+
+    def find(self, module: str, qualname: str) -> Any:
+        if not _is_ours(module):
+            return super().find(module, qualname)
+        found = self.seal(self.resolve(module, qualname))
+        if module != session.LIVE:
+            self.allow(found, Rule(unchecked, weighed=NONE))
+        elif needs_no_trust(found):
+            self.allow(found)
+        return found
+
+
+def _is_literal(token: str | None) -> bool:
+    return bool(token) and linked(token) is None and str(token)[0] not in (DIGEST, UNKNOWN)
+
+
+def _literal(token: str) -> Any:
+    return float(token) if token.lstrip("-") in ("inf", "nan") else ast.literal_eval(token)
+
+
+def _is_of_the_moment(value: Any) -> bool:
+    """Whether a value is a recent reading of a clock or a path, which each start makes anew."""
+    if type(value) is float and not value.is_integer():
+        readings = (time.time(), time.monotonic(), time.perf_counter())
+        return any(max(now - 86400, now / 2) < value <= now for now in readings)
+    is_path = isinstance(value, os.PathLike) or (type(value) is str and os.sep in value)
+    return is_path or isinstance(value, datetime.datetime)

@@ -1,0 +1,124 @@
+"""The walk that saves changed values. An object of the set-up is written as a reference to it."""
+
+import enum
+import math
+from bisect import bisect_right
+from collections.abc import Callable, Iterable
+from itertools import accumulate
+from types import FunctionType
+from typing import Any
+
+from achar._arrays.view import View
+from achar._native.walk import Global, Recipe
+from achar._objects import Reducer
+from achar._objects.walk.session import ArchiveSession
+from achar._state.baseline import Baseline, Node, layout_of
+from achar._state.classify import kind_of_class
+
+LIVE = "achar.live"
+"""The module that a stream names for a node, whose index is the name."""
+REBUILD = "achar.state"
+"""The module that a stream names for `_state/rebuild.py`, or with a suffix for a library's."""
+
+# Past this many tensors, small ones go into the pickle, where they cost no name and no member.
+_MOST_NAMED = 2000
+SMALL_BYTES = 64 << 10
+
+
+def extent_of(view: View) -> tuple[int, int]:
+    """The addresses of the first byte of a view that is not empty, and of the one past its last."""
+    reach = [(size - 1) * stride for size, stride in zip(view.shape, view.strides, strict=True)]
+    count = math.prod(view.shape)
+    low = view.address + sum(step for step in reach if step < 0)
+    return low, view.address + sum(step for step in reach if step > 0) + view.nbytes // count
+
+
+class StateSession(ArchiveSession):
+    grads = True
+
+    def __init__(
+        self,
+        baseline: Baseline,
+        references: Iterable[tuple[object, Any]],
+        reduce_function: Callable[[FunctionType, "StateSession"], Any],
+    ) -> None:
+        super().__init__()
+        self.substitutes = tuple(references)
+        self._baseline, self._reduce_function = baseline, reduce_function
+        self._named: set[object] = set()
+        self._makers: dict[str, Global] = {}
+        self._extents: dict[str, tuple[list[int], list[tuple[int, int]]]] | None = None
+
+    def reducers_for(self, cls: type) -> tuple[Reducer, ...]:
+        if issubclass(cls, enum.Enum):
+            return (_reduce_member,)
+        if cls is FunctionType:
+            return (_reduce_by_kind, *super().reducers_for(cls))
+        kind = None if issubclass(cls, type) else kind_of_class(cls)
+        own: tuple[Any, ...] = (kind.reduce,) if kind and _overrides_reduce(type(kind)) else ()
+        return (*own, *super().reducers_for(cls))
+
+    def recipe(self, name: str, *args: Any) -> Recipe:
+        """A call of a rebuilding function, named as `view` or, for a library's, `torch.view`."""
+        if name not in self._makers:
+            module, _, word = f"{REBUILD}.{name}".rpartition(".")
+            self._makers[name] = Global(module, word)
+        return Recipe(self._makers[name], args)
+
+    def reduce_function(self, function: FunctionType) -> Any:
+        return self._reduce_function(function, self)
+
+    def is_named(self, memory: object, nbytes: int) -> bool:
+        """Whether the arrays over this memory go into the tensor table. All of them do, or none."""
+        if len(self._named) < _MOST_NAMED:
+            self._named.add(memory)
+            return True
+        return nbytes > SMALL_BYTES or memory in self._named
+
+    def base_of(self, view: View) -> tuple[Any, tuple[int, ...], int] | None:
+        """The set-up's array in whose memory `view` lies, its strides, and the offset from it."""
+        if self._extents is None:
+            self._extents = _index_extents(self._baseline)
+        if not view.nbytes or view.device not in self._extents:
+            return None
+        (low, high), (starts, farthest) = extent_of(view), self._extents[view.device]
+        if (at := bisect_right(starts, low) - 1) < 0 or farthest[at][0] < high:
+            return None
+        node = self._baseline.nodes[farthest[at][1]]
+        _, address, _, _, strides = node.layout or ()
+        return node.obj, strides, view.address - address
+
+
+def _overrides_reduce(kind: type) -> bool:
+    return any("reduce" in vars(base) for base in kind.__mro__[:-2])
+
+
+def _reduce_by_kind(obj: Any, session: Any) -> Any:
+    return session._baseline.kind_of(obj).reduce(obj, session)
+
+
+def _reduce_member(member: Any, session: Any) -> Recipe:
+    cls = type(member)
+    home = cls if session._baseline.node_of(cls) else (cls.__module__, cls.__qualname__)
+    is_named = cls.__members__.get(member._name_) is member
+    return session.recipe("member", home, member._name_ if is_named else (member._value_,))
+
+
+def _index_extents(baseline: Baseline) -> dict[str, tuple[list[int], list[tuple[int, int]]]]:
+    """For each device, where the arrays start, and which of those so far reaches farthest."""
+    extents: dict[str, list[tuple[int, int, int]]] = {}
+    for node in baseline:
+        view = node.layout and node.kind.view(node.obj)
+        if view and view.nbytes and layout_of(view) == node.layout:
+            extents.setdefault(view.device, []).append((*extent_of(view), node.index))
+    return {
+        device: (
+            [low for low, _, _ in sorted(found)],
+            list(accumulate(((high, index) for _, high, index in sorted(found)), max)),
+        )
+        for device, found in extents.items()
+    }
+
+
+def reference_to(node: Node) -> Global:
+    return Global(LIVE, str(node.index))
