@@ -21,21 +21,23 @@ class Library(NamedTuple):
 
 
 LIBRARIES = {
-    "accelerate": Library("state"),
+    "accelerate": Library("positions state"),
     "attrs": Library("classes"),
+    "datasets": Library("positions"),
     "jax": Library("reducers", ("jaxlib",)),
     "multiprocessing": Library("forwarding"),
-    "numpy": Library("arrays generators reducers state trust"),
+    "numpy": Library("arrays generators positions reducers state trust"),
     "pandas": Library("reducers state"),
     "pyarrow": Library("state"),
     "pydantic": Library("classes reducers", ("pydantic_core",)),
     "scipy": Library("reducers"),
     "sklearn": Library("reducers"),
     "torch": Library(
-        "accelerators arrays compile_cache export files generators inline ranks reducers settings "
-        "state trust",
+        "accelerators arrays compile_cache export files generators inline positions ranks reducers "
+        "settings state trust",
         function_maker="torch._dynamo",
     ),
+    "tqdm": Library("positions"),
     "transformers": Library("fingerprint"),
     "wrapt": Library("reducers", ("_wrappers",)),
 }

@@ -6,9 +6,10 @@ parameter's type.
 """
 
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, NoReturn
 
-from achar._libraries.torch.internals import modules
+from achar._errors import SaveError
+from achar._libraries.torch.internals import loaders, modules
 from achar._state import kinds
 from achar._state.kinds import CONTENTS, Key, Kind, Parts
 
@@ -59,6 +60,30 @@ class Generator(Kind):
 class Loader(kinds.Instance):
     is_always_saved = True
     ignored = ("_iterator", "_IterableDataset_len_called")
+
+    def parts(self, obj: Any) -> Parts:
+        if not obj.persistent_workers:
+            return super().parts(obj)
+        workers: object
+        try:
+            workers = loaders.workers_state(obj)
+        except SaveError as error:
+            workers = _Refused(error)
+        return {**super().parts(obj), CONTENTS: workers}
+
+    def finish(self, obj: Any, changed: Parts) -> None:
+        if CONTENTS in changed:
+            loaders.set_workers_state(obj, changed[CONTENTS])
+
+
+class _Refused:
+    """Raises only when it is saved, so that a loader can still be excluded, or restored into."""
+
+    def __init__(self, error: SaveError) -> None:
+        self._reason = str(error)
+
+    def __reduce__(self) -> NoReturn:
+        raise SaveError(self._reason)
 
 
 class HookCounter(Kind):

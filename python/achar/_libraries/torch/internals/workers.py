@@ -1,0 +1,148 @@
+"""A DataLoader's worker process, which sends its state home with each batch.
+
+torch's own loop runs as ever, between two queues of ours. The state rides in place of the batch's
+number, which nothing on the way looks at, so the batch itself is untouched.
+"""
+
+import inspect
+import os
+import signal
+import threading
+import time
+from collections.abc import Callable
+from functools import cache
+from typing import Any, NamedTuple
+
+import torch
+from torch.utils.data import _utils
+
+from achar._positions.holdings import Holdings
+from achar._positions.tape import States, Tape
+
+_NEEDED = {"base_seed", "collate_fn", "data_queue", "index_queue", "init_fn", "worker_id"}
+_SECONDS_BETWEEN_LOOKS = 0.2
+
+
+class Restore(NamedTuple):
+    """An order to a worker, which takes effect after the tasks that it has been sent."""
+
+    states: States
+
+
+def is_supported() -> bool:
+    loop = getattr(_utils.worker, "_worker_loop", None)
+    return loop is not None and inspect.signature(loop).parameters.keys() >= _NEEDED
+
+
+class Context:
+    """Stands in for the `multiprocessing` context from which a loader makes its workers."""
+
+    def __init__(
+        self, context: Any, seed: int | None, states: list[States], forget: Callable[[], None]
+    ) -> None:
+        """`forget` has torch stop reporting the deaths of these workers."""
+        self._context = context or torch.multiprocessing
+        self._seed, self._states, self._forget = seed, states, forget
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._context, name)
+
+    def Process(self, target: Any, args: tuple[Any, ...]) -> Any:
+        arguments = dict(inspect.signature(target).bind(*args).arguments)
+        if self._seed is not None:
+            arguments["base_seed"] = self._seed
+        states = self._states[arguments["worker_id"]] if self._states else {}
+        is_child = self._context.get_start_method() != "forkserver"
+        parent = os.getpid() if is_child else None
+        process = self._context.Process(target=_work, args=(target, arguments, states, parent))
+        return _Starter(process, is_child, self._forget)
+
+
+class _Starter:
+    """A worker ignores SIGTERM, so whoever means to end it has to kill it."""
+
+    def __init__(self, process: Any, is_child: bool, forget: Callable[[], None]) -> None:
+        vars(self).update(_process=process, _is_child=is_child, _forget=forget)
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._process, name)
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        setattr(self._process, name, value)
+
+    def start(self) -> None:
+        Tape.forks += 1
+        # The worker inherits the mask, which protects it until it has a handler. A fork server
+        # would pass it on to processes that are not ours.
+        mask = signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGTERM] * self._is_child)
+        try:
+            self._process.start()
+        finally:
+            signal.pthread_sigmask(signal.SIG_SETMASK, mask)
+        self._process._popen.__class__ = _killed_to_terminate(type(self._process._popen))
+        self._process._popen.forget = self._forget
+
+
+def _terminate(popen: Any) -> None:
+    popen.forget()
+    popen.kill()
+
+
+@cache
+def _killed_to_terminate(cls: type) -> type:
+    """`multiprocessing` goes to this object, past the process, when the interpreter exits."""
+    return type(cls.__name__, (cls,), {"terminate": _terminate})
+
+
+def _work(loop: Any, arguments: dict[str, Any], states: States, parent: int | None) -> None:
+    threading.Thread(target=_end_with, args=(parent or os.getppid(),), daemon=True).start()
+    worker = _Worker(arguments, states)
+    loop(**arguments | {"index_queue": worker, "data_queue": worker, "init_fn": worker.start})
+
+
+def _end_with(parent: int) -> None:
+    """torch looks only between batches, and then waits to flush a queue that nobody reads."""
+    while os.getppid() == parent:
+        time.sleep(_SECONDS_BETWEEN_LOOKS)
+    os._exit(0)
+
+
+class _Worker:
+    """Both queues, as torch's loop sees them."""
+
+    def __init__(self, arguments: dict[str, Any], states: States) -> None:
+        self._tasks, self._results = arguments["index_queue"], arguments["data_queue"]
+        self._init, self._collate = arguments["init_fn"], arguments["collate_fn"]
+        self._id, self._states = arguments["worker_id"], states
+        self._start: States | None = None
+        """The state before the dataset was touched, until it has been sent."""
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._results, name)
+
+    def start(self, worker_id: int) -> None:
+        # A scheduler signals the whole group, and the main process needs batches until it has
+        # saved. Unlike SIG_IGN, a handler is not inherited by programs that the dataset runs.
+        signal.signal(signal.SIGTERM, lambda number, frame: None)
+        signal.siginterrupt(signal.SIGTERM, False)
+        signal.pthread_sigmask(signal.SIG_UNBLOCK, [signal.SIGTERM])
+        try:
+            if self._init is not None:
+                self._init(worker_id)
+        finally:
+            dataset = torch.utils.data.get_worker_info().dataset
+            self._holdings = Holdings((dataset, self._collate))
+            self._holdings.restore(self._states)
+            self._start = self._holdings.news()
+
+    def get(self, *args: Any, **kwargs: Any) -> Any:
+        while type(task := self._tasks.get(*args, **kwargs)) is Restore:
+            self._holdings.restore(task.states)
+        return task
+
+    def put(self, result: tuple[Any, Any]) -> None:
+        task, batch = result
+        if type(task) is not int:
+            self._holdings.begin_pass()
+        start, self._start = self._start, None
+        self._results.put(((task, self._id, start, self._holdings.news()), batch))

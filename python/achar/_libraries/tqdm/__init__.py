@@ -1,0 +1,1 @@
+"""tqdm: progress bars around an iterable."""

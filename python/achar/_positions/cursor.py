@@ -1,0 +1,78 @@
+"""An iterator that can tell its place, and the choice of how it finds that place again."""
+
+from collections.abc import Iterable, Iterator
+from typing import Any
+
+from achar import _libraries
+from achar._errors import LoadError
+from achar._positions import builtin, reach, stateful
+from achar._positions.place import Place, Position, elsewhere
+from achar._positions.replay import Replay
+from achar._positions.tape import Tape
+
+_INERT = (range, list, tuple, str, bytes)
+
+
+class Cursor:
+    """The items of `iterable`. Like a `for` statement, it calls `iter` at once."""
+
+    __slots__ = ("_place", "count")
+
+    def __init__(self, iterable: Iterable[Any]) -> None:
+        self._place = place_of(iterable)
+        self.count = 0
+        """The number of items handed out so far."""
+
+    def __iter__(self) -> "Cursor":
+        return self
+
+    def __next__(self) -> Any:
+        item = self._place.fetch()
+        self.count += 1
+        return item
+
+    def position(self) -> Position:
+        """Plain data for `seek`. It disturbs nothing, and raises if a seek could not be exact."""
+        return {"count": self.count, "place": self._place.tell()}
+
+    def seek(self, position: Position) -> None:
+        """Goes forward to a position. The caller has to restore all generators afterwards."""
+        if position["count"] < self.count:
+            raise LoadError(f"cannot go back from item {self.count} to item {position['count']}")
+        try:
+            self._place.find(position["place"])
+        except StopIteration:
+            raise elsewhere(f"it ends before item {position['count']}") from None
+        self.count = position["count"]
+
+    def share(self, generators: Iterable[Any]) -> None:
+        """Adds generators from which both the iterable and the loop's body may draw."""
+        self._place.share(list(generators))
+
+    @property
+    def sources(self) -> list[Any]:
+        """The objects under the wrappers, whose attributes the caller has to restore."""
+        return self._place.sources()
+
+    @property
+    def iterators(self) -> list[Any]:
+        """The iterators whose places a seek restores."""
+        return self._place.iterators()
+
+
+def place_of(iterable: Iterable[Any]) -> Place:
+    """Calls `iter`, and chooses the quickest way to return to a place that is exact."""
+    tape = None
+    if type(iterable) in _INERT or (isinstance(iterable, Iterator) and reach.is_native(iterable)):
+        iterator = iter(iterable)
+    else:
+        tape = Tape(iterable)
+        iterator = tape.call(lambda: iter(iterable))
+    owner = reach.owner_of(iterator) if iterable is iterator else iterable
+    source = iterable if owner is None else owner
+    place: Place | None = _libraries.ask("positions", "place_of", source, iterator)
+    if place is None and stateful.suits(source):
+        place = stateful.Stateful(source, iterator, tape)
+    if place is None and not (tape and tape.has_drawn):
+        place = builtin.place_of(source, iterator, place_of)
+    return place or Replay(source, iterator, tape)

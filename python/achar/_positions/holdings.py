@@ -1,0 +1,146 @@
+"""The state of a worker's own copy of a dataset, as it changes from one batch to the next.
+
+Generators and numbers can be carried to another process. Any other change is only noticed.
+"""
+
+from collections import deque
+from contextlib import suppress
+from itertools import islice
+from typing import Any
+
+from achar._positions import reach
+from achar._positions.generators import global_handles
+from achar._positions.tape import States
+from achar._state.classify import is_users
+
+CHANGES = "changes"
+"""How many batches have changed something that cannot be carried."""
+LOST = "lost"
+"""The name of such a thing, if it is more than a cache that fills or a file opened late."""
+
+_NUMBER = "="
+_NUMBERS = (bool, int, float)
+_CONTAINERS = (list, dict, set, deque)
+_MOST_OBJECTS = 16
+_MOST_MEMBERS = 4096
+_MOST_BYTES = 1 << 16
+
+
+class Holdings:
+    """What `root` leads to. Only instances of the user's classes have their attributes watched."""
+
+    def __init__(self, root: Any) -> None:
+        self._root = root
+        found = reach.walk(root)
+        self._handles = global_handles() | reach.handles_in(found)
+        owners = ((path, obj) for path, obj in found.items() if _is_watched(obj))
+        self._owners = {path: vars(obj) for path, obj in islice(owners, _MOST_OBJECTS)}
+        self._attributes = self._read_attributes()
+        self._contents = self._read_contents()
+        self._sent: States = {}
+        self._unsent: States = {}
+        self._changes = self._batches = 0
+        self._number = self._restless = ""
+
+    def _read_attributes(self) -> dict[tuple[str, str], tuple[Any, int]]:
+        return {
+            (path, name): (value, len(value) if type(value) in _CONTAINERS else 0)
+            for path, attributes in self._owners.items()
+            for name, value in attributes.items()
+        }
+
+    def _read_contents(self) -> dict[tuple[str, str], Any]:
+        return {key: _contents_of(value) for key, (value, _) in self._attributes.items()}
+
+    def drift(self) -> States:
+        """The first values of the numbers that have changed, for a copy that did not follow."""
+        return {
+            f"{path}{_NUMBER}{name}": value
+            for (path, name), (value, _) in self._attributes.items()
+            if _is_number(value) and _differs(self._owners[path].get(name), value)
+        }
+
+    def begin_pass(self) -> None:
+        self._batches = 0
+
+    def news(self) -> States:
+        """What has changed since the last call."""
+        self._batches += 1
+        has_changed = self._compare_attributes()
+        # Looking inside containers costs too much to do at every batch.
+        if not self._batches & (self._batches - 1):
+            self._compare_contents()
+        if has_changed or self._restless:
+            self._changes += 1
+            self._unsent[CHANGES] = self._changes
+        # A number may only make sense beside the rest, as the index of a cached shard does.
+        if self._changes and (lost := self._restless or self._number):
+            self._unsent[LOST] = lost
+        news, self._unsent = self._unsent, {}
+        for key, handle in self._handles.items():
+            if (state := handle.read()) != self._sent.get(key):
+                news[key] = self._sent[key] = state
+        return news
+
+    def _compare_attributes(self) -> bool:
+        before, self._attributes = self._attributes, self._read_attributes()
+        has_changed = is_rebound = len(before) > len(self._attributes)
+        for key, (value, length) in self._attributes.items():
+            old, old_length = before.get(key, (None, 0))
+            if value is old:
+                has_changed |= length != old_length
+            elif not _is_number(value):
+                has_changed = is_rebound = True
+                if old is not None:
+                    self._unsent[LOST] = key[1]
+            elif _differs(old, value):
+                self._unsent[_NUMBER.join(key)], self._number = value, key[1]
+        if is_rebound:
+            handles = global_handles() | reach.handles_in(reach.walk(self._root))
+            for path in handles.keys() - self._handles.keys():
+                self._unsent[LOST] = path.rpartition(".")[2]
+            self._handles = handles
+        return has_changed
+
+    def _compare_contents(self) -> None:
+        before, self._contents = self._contents, self._read_contents()
+        for key, contents in self._contents.items():
+            if (old := before.get(key)) and contents and contents[: len(old)] != old:
+                self._restless = key[1]
+
+    def restore(self, states: States) -> None:
+        for key, state in states.items():
+            path, _, name = key.rpartition(_NUMBER)
+            if key in self._handles:
+                self._handles[key].write(state)
+            elif _NUMBER in key and path in self._owners:
+                self._owners[path][name] = self._unsent[key] = state
+        self._attributes = self._read_attributes()
+        self._sent = {}
+
+
+def _is_watched(obj: Any) -> bool:
+    cls = type(obj)
+    return bool(cls.__dictoffset__) and not issubclass(cls, type) and is_users(cls.__module__)
+
+
+def _is_number(value: Any) -> bool:
+    return type(value) in _NUMBERS
+
+
+def _differs(old: Any, number: Any) -> bool:
+    return old is not number and (type(old) is not type(number) or old != number)
+
+
+def _contents_of(value: Any) -> Any:
+    """The beginning of a container or an array, which growing leaves as it is."""
+    if isinstance(value, list | dict | deque):
+        members = value.values() if isinstance(value, dict) else value
+        return list(map(id, islice(members, _MOST_MEMBERS)))
+    if hasattr(type(value), "__array__"):
+        # What lies in shared memory is not the copy's own.
+        with suppress(AttributeError, TypeError, ValueError, RuntimeError):
+            if not (hasattr(value, "is_shared") and value.is_shared()):
+                array: Any = value.numpy() if hasattr(value, "numpy") else value
+                return bytes(memoryview(array).cast("B")[:_MOST_BYTES])
+    return None

@@ -1,0 +1,36 @@
+"""Digests of items, by which landing in another place is noticed."""
+
+import dataclasses
+from collections.abc import Mapping
+from itertools import islice
+from typing import Any
+
+from achar._errors import SaveError
+from achar._state.digests import digest_of
+from achar._state.kinds import SIMPLE
+
+_MOST_MEMBERS = 64
+_DEEPEST = 4
+
+
+def mark_of(item: Any) -> str:
+    """Only data counts: an item may lead to a model, which a seek has yet to see restored."""
+    try:
+        return digest_of(_data_in(item, _DEEPEST))
+    except SaveError:
+        return ""
+
+
+def _data_in(item: Any, depth: int) -> Any:
+    cls = type(item)
+    if cls in SIMPLE or (hasattr(cls, "__array__") and not getattr(item, "requires_grad", False)):
+        return item
+    if isinstance(item, Mapping):
+        members: Any = item.values()
+    elif dataclasses.is_dataclass(cls):
+        members = (getattr(item, field.name, None) for field in dataclasses.fields(cls))
+    elif isinstance(item, list | tuple):
+        members = item
+    else:
+        return cls.__name__
+    return [_data_in(member, depth - 1) for member in islice(members, _MOST_MEMBERS * bool(depth))]

@@ -1,0 +1,127 @@
+"""Finding a place in any repeatable iterable, by taking and dropping the items before it."""
+
+from time import perf_counter
+from typing import Any
+
+from achar import _libraries
+from achar._errors import SaveError
+from achar._positions import reach
+from achar._positions.marks import mark_of
+from achar._positions.place import Place, Position, elsewhere, expect, expect_end, length_of
+from achar._positions.tape import Tape
+
+# Items are digested as they are handed out, since the body may change them, and for no more than
+# one part in this many of the time.
+_TIME_PER_DIGEST = 100
+
+
+class Replay(Place):
+    kind = "an iterable that is replayed"
+
+    def __init__(self, source: Any, iterator: Any, tape: Tape | None = None) -> None:
+        """`tape` holds the call of `iter`, if that was ours to make."""
+        super().__init__(source, iterator)
+        self._can_restart = tape is not None
+        self._tape = tape or Tape(iterator)
+        self._count, self._has_ended = 0, False
+        self._marks: dict[int, str] = {}
+        self._next_mark = 0.0
+        self._fault = ""
+        chain = reach.chain_of(iterator)
+        self._sources = [obj for obj in chain if _is_source(obj)]
+        # These drew before the tape could see it, and know themselves how they began.
+        places = (_libraries.ask("positions", "begun", obj) for obj in chain)
+        self._begun: list[Place] = [place for place in places if place]
+        try:
+            self._beginnings = [place.tell() for place in self._begun]
+        except SaveError as error:
+            self._fault = str(error)
+
+    def fetch(self) -> Any:
+        item = self._take()
+        count, start = self._count, perf_counter()
+        if start >= self._next_mark or not count & (count - 1):
+            early = {at: mark for at, mark in self._marks.items() if at <= 2}
+            self._marks = {**early, count: mark_of(item)}
+            self._next_mark = start + _TIME_PER_DIGEST * (perf_counter() - start)
+        return item
+
+    def _take(self) -> Any:
+        if self._has_ended:
+            return next(self.iterator)
+        try:
+            item = self._tape.call(self.iterator.__next__)
+        except StopIteration:
+            self._has_ended = True
+            raise
+        except BaseException as error:
+            self._fault = (
+                f"the iterable raised {type(error).__name__} at item {self._count}, so it cannot "
+                "be replayed. Handle the error inside the iterable."
+            )
+            raise
+        self._count += 1
+        return item
+
+    def position(self) -> Position:
+        if self._fault:
+            raise SaveError(self._fault)
+        for obj in reach.chain_of(self.iterator):
+            _libraries.ask("positions", "check_repeatable", obj)
+        return {
+            "count": self._count,
+            "has_ended": self._has_ended,
+            "length": self._length(),
+            "marks": self._marks,
+            "beginnings": self._beginnings,
+            "tape": self._tape_position(),
+            # The caller cannot reach a generator that only a suspended frame holds.
+            "held": {key: handle.read() for key, handle in self._tape.held.items()},
+        }
+
+    def _tape_position(self) -> Position | None:
+        return self._tape.position()
+
+    def _length(self) -> int | None:
+        """A loader that has been asked for its length warns of items beyond it."""
+        is_plain = not self._begun and self.source is not self.iterator
+        return length_of(self.source) if is_plain and not hasattr(self.source, "dataset") else None
+
+    def seek(self, position: Position) -> None:
+        expect("its length", position["length"], self._length())
+        is_on_course = self._tape.leads_to(position["tape"])
+        self._tape.load(position["tape"])
+        if self._count == 0 and not self._has_ended:
+            expect("its number of loaders", len(position["beginnings"]), len(self._begun))
+            for place, beginning in zip(self._begun, position["beginnings"], strict=True):
+                place.find(beginning)
+            self._beginnings = position["beginnings"]
+            if not is_on_course and self._can_restart and not self._begun:
+                self._tape.rewind()
+                self.iterator = self._tape.call(lambda: iter(self.source))
+        self._marks = position["marks"]
+        while self._count < position["count"]:
+            item = self._take()
+            if self._count in self._marks and mark_of(item) != self._marks[self._count]:
+                raise elsewhere(f"item {self._count - 1} is different")
+        if position["has_ended"]:
+            expect_end(self._take)
+        self._tape.write(position["held"])
+
+    def share(self, generators: list[Any]) -> None:
+        self._tape.share(generators)
+
+    def sources(self) -> list[Any]:
+        return super().sources() or [*self._sources, *(s for p in self._begun for s in p.sources())]
+
+    def iterators(self) -> list[Any]:
+        chain = reach.chain_of(self.iterator)
+        return [obj for obj in chain if hasattr(type(obj), "__next__") and not _is_source(obj)]
+
+
+def _is_source(obj: Any) -> bool:
+    """Whether it is an iterable whose attributes are its state. The body may change those too."""
+    cls = type(obj)
+    if hasattr(cls, "__next__"):
+        return not reach.is_native(obj) and not _libraries.ask("positions", "begun", obj)
+    return hasattr(cls, "__iter__") and cls.__module__ != "builtins"
