@@ -5,6 +5,7 @@ extensions = {
     'archive/call.c',
     'archive/entry.c',
     'archive/export_tensors.c',
+    'archive/fill.c',
     'archive/load.c',
     'archive/module.c',
     'archive/plan_type.c',

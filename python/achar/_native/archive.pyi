@@ -14,6 +14,8 @@ from achar._arrays.view import View
 _Kind = Literal["numpy", "torch"]
 _Report = Callable[[int, int], object] | None
 _Read = Callable[[int, int], Buffer]
+# An entry's index, and then the address, shape, strides and size of an array of its type.
+_Memory = tuple[int, int, tuple[int, ...], tuple[int, ...], int]
 _Target = str | tuple[Callable[[bytes], object], Callable[[int, bytes], object] | None]
 
 class Entry(NamedTuple):
@@ -77,6 +79,10 @@ class Reader:
         """Where tensors were saved from, other than the CPU."""
     def verify(self, report: _Report, /) -> None:
         """Checks every checksum and header. An absent tensor is no damage."""
+    def check(self, indexes: tuple[int, ...], report: _Report, /) -> None:
+        """Raises whatever reading these entries would, and keeps none of their data."""
+    def fill(self, targets: tuple[_Memory, ...], report: _Report, /) -> None:
+        """Reads entries' logical values into the caller's memory, in which no two may overlap."""
     def blocks(self, members: Sequence[int], mmap: bool, report: _Report, /) -> list[Block]:
         """The data of each member."""
     def values(

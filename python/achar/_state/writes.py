@@ -1,13 +1,19 @@
 """The last step of every restore: writing into live objects, once all has been checked."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from typing import Any, NamedTuple
 
+from achar import _libraries
 from achar._arrays import backends
+from achar._arrays.view import View
 from achar._io.progress import quiet_report
 from achar._load.inert_tree import Stored
-from achar._native.archive import Reader
+from achar._native.archive import Entry, Reader
 from achar._state.kinds import CONTENTS, Key, Kind, Parts
+from achar._state.session import extent_of
+
+# How much of a tensor waits in memory, where it cannot be read straight into its place.
+_PIECE_BYTES = 8 << 20
 
 
 class Write(NamedTuple):
@@ -21,22 +27,92 @@ class Write(NamedTuple):
 
 
 class Writes:
-    def __init__(self, reader: Reader, writes: Iterable[Write]) -> None:
-        self._reader, self._writes = reader, list(writes)
+    """`is_verified` says that the caller has checked the stored tensors' checksums already."""
+
+    def __init__(self, reader: Reader, writes: Iterable[Write], is_verified: bool = False) -> None:
+        self._reader, self._writes, self._is_verified = reader, list(writes), is_verified
+        self._stored = [
+            (write, stored.index)
+            for write in self._writes
+            if type(stored := write.changed.get(CONTENTS)) is Stored
+        ]
+
+    def check(self) -> None:
+        """Raises if a tensor that is to be written is damaged or absent. It changes nothing."""
+        if not self._is_verified:
+            self._reader.check(tuple(index for _, index in self._stored), quiet_report())
+            self._is_verified = True
 
     def prepare(self) -> None:
         """Does what runs the user's code, such as replaying a stream. It precedes `apply`."""
+        self.check()
         for write in self._writes:
             write.kind.prepare(write.obj, write.changed)
 
     def apply(self) -> None:
-        for write in self._writes:
-            changed = write.changed
-            if type(stored := changed.get(CONTENTS)) is Stored:
-                entry = self._reader.entry(stored.index)
-                block = self._reader.values(stored.index, None, quiet_report())
-                values = backends.dense_over(block, entry, entry.shape, entry.kind)
-                changed = {**changed, CONTENTS: values}
-            write.kind.assign(write.obj, write.keys, changed)
+        self.check()
+        self._copy_tensors()
+        for obj, kind, _, keys, changed in self._writes:
+            kind.assign(obj, keys, {k: v for k, v in changed.items() if type(v) is not Stored})
         for write in self._writes:
             write.kind.finish(write.obj, write.changed)
+
+    def _copy_tensors(self) -> None:
+        direct, indirect = [], []
+        for write, index in self._stored:
+            view = write.kind.view(write.obj)
+            if view and _takes_bytes_of(view, self._reader.entry(index)):
+                direct.append((extent_of(view), view, write, index))
+            else:
+                indirect.append((write, index))
+        targets, reached = [], 0
+        for (low, high), view, write, index in sorted(direct, key=lambda each: each[0]):
+            # Threads that wrote the same memory would spoil each other's checksums.
+            if low < reached:
+                indirect.append((write, index))
+                continue
+            reached = high
+            targets.append((index, view.address, view.shape, view.strides, view.nbytes))
+            _libraries.ask("arrays", "note_change", view.owner)
+        self._reader.fill(tuple(targets), quiet_report())
+        for write, index in indirect:
+            self._copy_in_pieces(write, index)
+
+    def _copy_in_pieces(self, write: Write, index: int) -> None:
+        view = write.kind.view(write.obj)
+        is_divisible = view is not None and view.shape == self._reader.entry(index).shape
+        for place, values in pieces_of(self._reader, index, is_divisible, view and view.kind):
+            target = view.owner[place] if view and place else write.obj
+            write.kind.assign(target, list(write.kind.parts(target)), {CONTENTS: values})
+
+
+def has_type_of(view: View, entry: Entry) -> bool:
+    return view.dtype == entry.descr or (view.dtype == entry.dtype and entry.descr[1] != ">")
+
+
+def _takes_bytes_of(view: View, entry: Entry) -> bool:
+    is_plain = view.device == "cpu" and not (view.conjugate or view.negative or view.read_only)
+    return is_plain and view.nbytes > 0 and view.shape == entry.shape and has_type_of(view, entry)
+
+
+def pieces_of(
+    reader: Reader, index: int, is_divisible: bool = True, library: str | None = None
+) -> Iterator[tuple[tuple[slice, ...], Any]]:
+    """An entry's values in arrays of bounded size, each with the slices that it is of the whole."""
+    entry = reader.entry(index)
+
+    def read(part: Any, shape: tuple[int, ...]) -> Any:
+        block = reader.values(index, part, quiet_report())
+        return backends.dense_over(block, entry, shape, library or entry.kind)
+
+    if not is_divisible or entry.nbytes <= _PIECE_BYTES or not entry.shape:
+        yield (), read(None, entry.shape)
+        return
+    # Cut along the outermost axis in the file, so that each byte is read and inflated once.
+    axis = max(range(len(entry.shape)), key=lambda i: (entry.shape[i] > 1, abs(entry.strides[i])))
+    size = entry.shape[axis]
+    step = max(_PIECE_BYTES * size // entry.nbytes, 1)
+    for start in range(0, size, step):
+        shape = (*entry.shape[:axis], min(step, size - start), *entry.shape[axis + 1 :])
+        values = read((entry.offset + start * entry.strides[axis], shape, entry.strides), shape)
+        yield (*[slice(None)] * axis, slice(start, start + step)), values

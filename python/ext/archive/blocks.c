@@ -64,13 +64,6 @@ static int narrow(const achar_table *table, achar_entry *entry, PyObject *part, 
     return -1;
 }
 
-static bool is_whole_member(const achar_entry *entry, uint64_t member_size)
-{
-    const achar_view *view = &entry->view;
-    return !view->conj && !view->neg && !view->swapped && achar_view_is_dense(view, false) &&
-           achar_view_nbytes(view) == member_size;
-}
-
 PyObject *reader_values(Reader *self, PyObject *args)
 {
     PyObject *index, *part, *report;
@@ -90,7 +83,7 @@ PyObject *reader_values(Reader *self, PyObject *args)
         return NULL;
 
     slot values = slot_for_member(table, entry.member);
-    if (!is_whole_member(&entry, values.size)) {
+    if (!is_whole_member(table, &entry)) {
         (void)achar_dense_strides(&entry.view, NULL, false, dense); /* only an empty one can fail */
         values.size = achar_view_nbytes(&entry.view);
         values.gathered = &entry;

@@ -313,8 +313,10 @@ static PyObject *get_label(PyObject *object, void *Py_UNUSED(closure))
 #define FILE_METHODS(X)                                                                            \
     X(attachment, METH_O)                                                                          \
     X(blocks, METH_VARARGS)                                                                        \
+    X(check, METH_VARARGS)                                                                         \
     X(devices, METH_NOARGS)                                                                        \
     X(entry, METH_O)                                                                               \
+    X(fill, METH_VARARGS)                                                                          \
     X(load, METH_VARARGS)                                                                          \
     X(manifest, METH_NOARGS)                                                                       \
     X(member_data, METH_O)                                                                         \

@@ -11,6 +11,13 @@
 
 #define SCATTER_BYTES ((uint64_t)4 << 20)
 
+bool is_whole_member(const achar_table *table, const achar_entry *entry)
+{
+    const achar_view *view = &entry->view;
+    return !view->conj && !view->neg && !view->swapped && achar_view_is_dense(view, false) &&
+           achar_view_nbytes(view) == achar_member_data_size(&table->members[entry->member]);
+}
+
 static int give(slot *to, Block *block)
 {
     if (!block)

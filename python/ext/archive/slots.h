@@ -11,15 +11,18 @@ typedef struct slot {
     uint64_t size;
     uint64_t alignment; /* that a mapped file has to offer */
 
-    /* If not NULL, its values are laid out by `strides`, without gaps. */
+    /* If not NULL, its values are laid out by `strides`. */
     const achar_entry *gathered;
     const int64_t *strides;
     achar_checking checking;
 
-    PyObject *owner; /* a Block, unless the caller brought memory of its own */
-    unsigned char *data;
+    PyObject *owner;     /* a Block, unless the caller brought memory of its own */
+    unsigned char *data; /* NULL beside an owner, to check the member and keep nothing */
     bool mapped;
 } slot;
+
+/* Whether the entry's values in C order are exactly its member's data, and need no gathering. */
+bool is_whole_member(const achar_table *table, const achar_entry *entry);
 
 /* Gives blocks in a copy-on-write map of the file to the slots that can have one. */
 int slots_map(Reader *reader, slot *slots, size_t count);

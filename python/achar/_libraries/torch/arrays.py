@@ -86,3 +86,9 @@ def extent_of(value: Any) -> tuple[tuple[int, ...], int] | None:
 def changes_to(value: Any) -> int | None:
     """How often a tensor has been changed in place."""
     return bits.version_of(value) if issubclass(type(value), torch.Tensor) else None
+
+
+def note_change(value: Any) -> None:
+    """Tells autograd that a tensor's memory is written behind its back."""
+    if isinstance(value, torch.Tensor):
+        torch.autograd.graph.increment_version(value)

@@ -61,7 +61,7 @@ def load_into(
         kept = _not_tied_to(filled, kept, live)
         result = filling.incompatible_keys(faults.missing, faults.unexpected)
         filling.give_memory(module, filled)
-        filling.load(module, found | kept, metadata, result)
+        filling.load(module, reader, found | kept, metadata, result)
     if left := filling.left_on_meta(module):
         warnings.warn(
             f"the file has no values for these, which stay on the meta device: {listing(left)}",

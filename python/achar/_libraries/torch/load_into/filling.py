@@ -15,7 +15,12 @@ from torch.nn.parameter import is_lazy
 
 from achar._errors import LoadError
 from achar._libraries.torch.internals import modules, packing, tensors
+from achar._libraries.torch.state.tensors import TENSOR
+from achar._load.inert_tree import Stored
+from achar._native.archive import Reader
 from achar._objects.attributes import definer
+from achar._state.kinds import CONTENTS
+from achar._state.writes import Write, Writes
 
 
 class Deferred(NamedTuple):
@@ -26,6 +31,8 @@ class Deferred(NamedTuple):
     read: Callable[[], Any]
     source: object
     """Equal for two names of one tensor."""
+    stored: Stored | None = None
+    """The place in the file's table of a dense tensor."""
 
 
 class Form(NamedTuple):
@@ -111,8 +118,18 @@ def _load_one(module: Module, state: _State, prefix: str, metadata: dict[str, An
     return errors
 
 
-def load(root: Module, entries: dict[str, Deferred], metadata: dict[str, Any], result: Any) -> None:
-    """Gives `entries` to each module's own loading method and hooks."""
+def _loads_as_usual(module: Module) -> bool:
+    is_inherited = definer(type(module), "_load_from_state_dict") is Module
+    return is_inherited and not module._load_state_dict_pre_hooks
+
+
+def load(
+    root: Module, reader: Reader, entries: dict[str, Deferred], metadata: Any, result: Any
+) -> None:
+    """Gives `entries`, which have been verified, to each module's own loading method and hooks.
+
+    Where that method would only copy a tensor, the tensor is read straight into its place.
+    """
     held = {prefix + key: t for prefix, m in _unwrapped(root) for key, t in _held(m).items()}
 
     def read(key: str, entry: Deferred) -> Any:
@@ -122,19 +139,45 @@ def load(root: Module, entries: dict[str, Deferred], metadata: dict[str, Any], r
         return value
 
     state = _State(entries, read)
+    pending: dict[int, Write] = {}
+
+    def flush() -> None:
+        """Precedes a module's own code, which may look at what has been loaded so far."""
+        Writes(reader, pending.values(), is_verified=True).apply()
+        pending.clear()
+
+    def defer(key: str, tensor: Tensor) -> bool:
+        entry: Any = state.data.get(key)
+        is_plain = type(tensor) in (Tensor, torch.nn.Parameter) and TENSOR.view(tensor)
+        is_dense = type(entry) is Deferred and entry.stored is not None
+        if not (is_plain and is_dense and entry.form == form_of(tensor)):
+            return key not in state.data
+        keys = list(TENSOR.parts(tensor))
+        pending[id(tensor)] = Write(tensor, TENSOR, key, keys, {CONTENTS: entry.stored})
+        return True
+
+    def fill(module: Module, prefix: str) -> None:
+        only_copies = _loads_as_usual(module) and definer(type(module), "set_extra_state") is Module
+        own = modules.own_tensors(module)
+        if only_copies and all(defer(prefix + key, tensor) for key, tensor in own.items()):
+            return
+        flush()
+        if errors := _load_one(module, state, prefix, metadata):
+            raise LoadError(f"the module is only partly filled: {' '.join(errors)}")
 
     def visit(module: Module, prefix: str) -> None:
         wrapped = modules.wrapped_name(type(module))
         # A wrapper's own hook may put its step back into the names.
-        loads = not wrapped or modules.own_tensors(module)
-        if loads and (errors := _load_one(module, state, prefix, metadata)):
-            raise LoadError(f"the module is only partly filled: {' '.join(errors)}")
+        if not wrapped or modules.own_tensors(module):
+            fill(module, prefix)
         for name, child in modules.children(module):
             visit(child, prefix if name == wrapped else f"{prefix}{name}.")
         for hook in module._load_state_dict_post_hooks.values():
+            flush()
             hook(module, result)
 
     visit(root, "")
+    flush()
 
 
 def _held(module: Module) -> dict[str, Tensor]:
@@ -169,10 +212,7 @@ def rehearse(root: Module, entries: dict[str, Deferred], metadata: dict[str, Any
     state = _State(entries, read)
     resized = {}
     for prefix, module in _unwrapped(_shadow(root)):
-        is_usual = definer(type(module), "_load_from_state_dict") is Module
-        if isinstance(module, torch.jit.ScriptModule) or (
-            is_usual and not module._load_state_dict_pre_hooks
-        ):
+        if isinstance(module, torch.jit.ScriptModule) or _loads_as_usual(module):
             continue
         # One that needs real values tells nothing more than it has changed so far.
         with suppress(Exception):

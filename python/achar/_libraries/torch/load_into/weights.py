@@ -14,9 +14,9 @@ from urllib.parse import unquote
 import torch
 
 from achar._arrays import backends
-from achar._arrays.materialize import refuse
 from achar._errors import CorruptError, LoadError, UntrustedError
 from achar._io.progress import quiet_report
+from achar._libraries.torch.arrays import torch_dtype
 from achar._libraries.torch.internals import modules, packing
 from achar._libraries.torch.load_into import pickled
 from achar._libraries.torch.load_into.filling import Deferred, Form, form_of
@@ -66,26 +66,26 @@ class Weights:
         gradients = {f"{name}.grad" for name in names}
         return {name for name in names if self.entries[name].source in idle or name in gradients}
 
-    @staticmethod
-    def verify(entries: Iterable[Deferred]) -> None:
-        """Reads each value and lets it go, which raises whatever reading it again would."""
+    def verify(self, entries: Iterable[Deferred]) -> None:
+        """Raises whatever reading these values would."""
+        dense = []
         for entry in {entry.source: entry for entry in entries}.values():
-            entry.read()
+            if entry.stored is None:
+                entry.read()
+            else:
+                torch_dtype(self._reader.entry(entry.stored.index))
+                dense.append(entry.stored.index)
+        self._reader.check(tuple(dense), quiet_report())
 
     def _dense(self, index: int) -> Deferred:
         entry = self._reader.entry(index)
         # Without its scale, such a tensor must fit nothing.
         kind = entry.dtype if entry.dtype.startswith("q") else ""
-        return Deferred(Form(entry.shape, kind), partial(self._read, index), index)
+        return Deferred(Form(entry.shape, kind), partial(self._read, index), index, Stored(index))
 
     def _read(self, index: int) -> torch.Tensor:
         entry = self._reader.entry(index)
-        if entry.member is None:
-            refuse(entry)
         block = self._reader.values(index, None, quiet_report())
-        if entry.descr.startswith(("'>f", "'>i", "'>u", "'>c")):
-            array = backends.dense_over(block, entry, entry.shape, "numpy")
-            return torch.from_numpy(array.astype(array.dtype.newbyteorder()))
         return backends.dense_over(block, entry, entry.shape, "torch")
 
     def _add_module_data(self, contents: Contents) -> None:
