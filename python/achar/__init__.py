@@ -22,6 +22,7 @@ if TYPE_CHECKING:
     from achar._load.archive import open as open
     from achar._objects.placeholder import Placeholder as Placeholder
     from achar._objects.walk.registry import register as register
+    from achar._run import Run as Run
     from achar._save.api import save as save
     from achar._save.background import save_async as save_async
     from achar._save.export import export as export
@@ -38,6 +39,7 @@ _HOMES = {
     "LoadError": "_errors",
     "Placeholder": "_objects.placeholder",
     "RandomState": "_state.random_state",
+    "Run": "_run",
     "SaveError": "_errors",
     "UntrustedError": "_errors",
     "cache": "_cache.decorator",

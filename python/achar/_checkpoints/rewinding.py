@@ -33,8 +33,12 @@ def later_files(
     return names
 
 
+def new_subfolder() -> str:
+    return f"{time.strftime('%Y%m%d-%H%M%S', time.gmtime())}-{os.urandom(2).hex()}"
+
+
 def set_aside(folder: Folder, names: list[str]) -> None:
-    subfolder = f"{time.strftime('%Y%m%d-%H%M%S', time.gmtime())}-{os.urandom(2).hex()}"
+    subfolder = new_subfolder()
     for name in names:
         folder.set_aside(name, subfolder)
     if names:

@@ -7,7 +7,9 @@ from typing import Any
 
 
 class Watcher:
-    def __init__(self) -> None:
+    def __init__(self, forwards: bool = True) -> None:
+        """It `forwards` each signal at once to the handler that it has replaced."""
+        self._forwards = forwards
         self.received: signal.Signals | None = None
         self._earlier: dict[int, Any] = {}
         self._pid = os.getpid()
@@ -31,5 +33,5 @@ class Watcher:
         if self.received != signal.SIGTERM:
             self.received = signal.Signals(number)
         earlier = self._earlier.get(number)
-        if callable(earlier) and earlier is not signal.default_int_handler:
+        if self._forwards and callable(earlier) and earlier is not signal.default_int_handler:
             earlier(number, frame)

@@ -24,6 +24,10 @@ UNKNOWN = "?"
 """It equals nothing: the part is an object that the set-up did not make, or is always saved."""
 
 ROOT = 0
+Root = tuple[str, Any, Kind, str]
+"""A key that is the same after a restart, an object, its kind and its name."""
+
+_ID = "id"
 _LARGE_BYTES = 1 << 20
 # A larger array that cannot be written, such as a mapped corpus, is never read.
 MOST_READ_ONLY_BYTES = 64 << 20
@@ -55,10 +59,14 @@ class Node:
         return f"{self.layout[2]} {self.layout[3]}" if self.layout else ""
 
     def name_of(self, key: Key) -> str:
-        if key == CONTENTS or key == "":
-            return self.name
-        word = key[0] if type(key) is tuple else key
-        return f"{self.name}.{word}" if self.name else str(word)
+        return name_of(self.name, key)
+
+
+def name_of(owner: str, key: Key) -> str:
+    if key in (CONTENTS, ""):
+        return owner
+    word = key[0] if type(key) is tuple else key
+    return f"{owner}.{word}" if owner else str(word)
 
 
 def linked(token: str | None) -> int | None:
@@ -90,16 +98,16 @@ class Baseline:
         self._unsealed: list[tuple[Node, Parts]] = []
         self._substitutes: digests.Substitutes | None = None
 
-    def add(self, roots: Iterable[tuple[str, Any, Kind, str]]) -> None:
-        """Finds all that these lead to. Each root is a key, an object, its kind and its name."""
+    def add(self, roots: Iterable[Root]) -> None:
+        """Finds all that these lead to."""
         for key, obj, kind, name in roots:
             node = self._by_id.get(id(obj)) or self._admit(obj, kind, name)
             self.nodes[ROOT].tokens[key] = f"{LINK}{node.index}"
         while self._unread:
             self._read(self._unread.popleft())
 
-    def seal(self) -> None:
-        """Notes what the nodes that were added hold. Call it once no more are to come."""
+    def seal(self, is_late: bool = False) -> None:
+        """Notes what the added nodes hold. If it `is_late`, the loop may have changed any of it."""
         unsealed, self._unsealed, self._substitutes = self._unsealed, [], None
         for model in outermost_models(node for node, _ in unsealed):
             for weight in model.kind.weights(model.obj).values():
@@ -107,11 +115,11 @@ class Baseline:
                     held.is_weight = True
         for node, parts in unsealed:
             node.layout = layout_of(node.kind.view(node.obj))
-            if self._outer:
-                before = self._outer.node_of(node.obj)
-                node.inherited = before.changed | before.inherited if before else set()
+            before = self._outer.node_of(node.obj) if self._outer else None
+            node.inherited = before.changed | before.inherited if before else set()
+            parts = self._portable(node, parts)
             node.tokens = self.tokens_of(node, parts)
-            if self._outer and node.kind.is_writable:
+            if (self._outer or is_late) and node.kind.is_writable:
                 node.inherited |= _differences(node, before, parts)
 
     def node_of(self, obj: object) -> Node | None:
@@ -119,7 +127,20 @@ class Baseline:
 
     def parts_of(self, node: Node) -> Parts:
         parts = node.kind.parts(node.obj)
-        return {key: value for key, value in parts.items() if not self.is_excluded(node, key)}
+        covered = {key: value for key, value in parts.items() if not self.is_excluded(node, key)}
+        return self._portable(node, covered)
+
+    def _portable(self, node: Node, parts: Parts) -> Parts:
+        """A dict's key that is an object's `id` becomes that object's name, which lasts."""
+        if not isinstance(node.obj, dict) or self._by_id.keys().isdisjoint(node.obj):
+            return parts
+        owners = ((key, type(key) is tuple and key and self._by_id.get(key[0])) for key in parts)
+        return {(owner.name, _ID) if owner else key: parts[key] for key, owner in owners}
+
+    def live_key(self, key: Key) -> Key:
+        if type(key) is not tuple or key[1:] != (_ID,):
+            return key
+        return next((id(node.obj),) for node in self._by_id.values() if node.name == key[0])
 
     def tokens_of(self, node: Node, parts: Parts) -> dict[Key, str]:
         return {
@@ -154,6 +175,7 @@ class Baseline:
     def _admit(self, obj: Any, kind: Kind, name: str) -> Node:
         before = self._outer.node_of(obj) if self._outer else None
         node = Node(before.index if before else self._next_index, obj, kind, name)
+        node.name = before.name if before else name
         node.type_name = type(obj).__qualname__
         self._next_index += before is None
         self.nodes[node.index] = self._by_id[id(obj)] = node
@@ -231,6 +253,7 @@ def _differences(node: Node, before: Node | None, parts: Parts) -> set[Key]:
         and linked(token) is None
         and type(key) is not int
         and (before or key != CONTENTS or not is_large(parts[key]))
+        and (before or not node.kind.holds_variables or type(parts[key]) is not str)
     }
 
 

@@ -21,7 +21,7 @@ from achar._state.baseline import ROOT, UNKNOWN, Baseline, Node, layout_of, link
 from achar._state.classify import is_users
 from achar._state.kinds import CONTENTS, MOVED, SIMPLE, Key, Parts, Unrestorable, is_bulk
 from achar._state.session import StateSession
-from achar._trust import trust
+from achar._trust import rebuilders, trust
 
 CHANGES, BASELINE = "changes", "baseline"
 
@@ -97,7 +97,9 @@ class Capture:
             walker, stream = self._dump(self._values())
         names, views = walker.names(), walker.views()
         table = self._table(walker)
-        shown = {unquote(name): view for view, (all, _) in zip(views, names) for name in all}
+        shown = {
+            unquote(name): view for view, (own, _) in zip(views, names, strict=True) for name in own
+        }
         for change in self._changes:
             if change.node.kind.holds_variables and type(change.value) in SIMPLE:
                 shown.setdefault(_name_of(change), change.value)
@@ -107,6 +109,10 @@ class Capture:
             streams.append(walker.dump(value))
         attachments = {CHANGES: stream, BASELINE: streams[0]}
         return Pickled(streams[1], views, names, None, attachments, {"needs": []})
+
+    def names(self) -> set[str]:
+        """Those of the parts that have changed."""
+        return set(map(_name_of, self._changes))
 
     def _differing(self, node: Node) -> list[Key]:
         if id(node.obj) in self._rules.owned:
@@ -265,7 +271,9 @@ class Capture:
                 )
             )
         self._baseline.release(node for node in self._parts if node.index not in in_use)
-        in_place = {id(value) for value in (*(c.value for c in self._changes), *self._spare.values())}
+        in_place = {
+            id(value) for value in (*(c.value for c in self._changes), *self._spare.values())
+        }
         return rows, [at for at, view in enumerate(walker.views()) if id(view) in in_place]
 
     def _role_of(self, node: Node) -> str:
@@ -308,7 +316,7 @@ def _refusal(failures: list[tuple[_Change, SaveError]], trusted: frozenset[str])
             lines.append(f"{error.path.removeprefix('obj.')}: {reason}")
     if needed:
         listed = sorted({*trusted, *map(".".join, needed)})
-        is_code = any(map(trust.is_code, needed))
+        is_code = any(rebuilders.makes_code(".".join(name)) for name in needed)
         lines.append(f"If you trust the folder, pass trust={is_code or listed!r} to Run.")
     first = _name_of(failures[0][0])
     lines.append(f"If no result depends on it, leave it out: exclude=[{first!r}].")

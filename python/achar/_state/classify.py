@@ -61,15 +61,20 @@ _SERVICES = tuple(
 _STANDARD_LIBRARY = os.path.dirname(os.__file__) + os.sep
 _IMMUTABLE_TYPE = 1 << 8
 
-adopted: set[str] = set()
-"""The top-level packages that count as the user's even if they are installed."""
+_adopted: set[str] = set()
+
+
+def adopt(module: object) -> None:
+    """Makes the package of this module count as the user's, even if it is installed."""
+    if isinstance(module, str):
+        _adopted.add(module.partition(".")[0])
 
 
 def is_users(module: object) -> bool:
     """Whether the module of this name is the script or a part of its project."""
     if not isinstance(module, str):
         return False
-    if module in importability.SCRIPT_NAMES or module.partition(".")[0] in adopted:
+    if module in importability.SCRIPT_NAMES or module.partition(".")[0] in _adopted:
         return True
     file = importability.attributes_of(sys.modules.get(module)).get("__file__")
     return isinstance(file, str) and _is_users_file(module, file)
@@ -163,7 +168,7 @@ class _StateDict(kinds.Instance):
 
 
 def _is_hidden(value: Any) -> bool:
-    return Classifier().kind_of(value) in (kinds.ITERATOR, _PROCESS, _FILE, kinds.OPAQUE)
+    return Classifier().kind_of(value) in (kinds.ITERATOR, _PROCESS, FILE, kinds.OPAQUE)
 
 
 def _copied(state: Any) -> Any:
@@ -239,7 +244,7 @@ class _Bytes(kinds.Instance):
 
 
 class _Random(kinds.Instance):
-    is_always_saved = True
+    is_always_saved = is_generator = True
 
     def parts(self, obj: Any) -> Parts:
         return {**super().parts(obj), CONTENTS: random.Random.getstate(obj)}
@@ -260,7 +265,7 @@ class _Reference(Kind):
 
 
 _CLASS, _FUNCTION, _STATE_DICT = kinds.Class(), kinds.Function(), _StateDict()
-_PROCESS, _FILE, _CSV_WRITER = _Process(), _File(), _CsvWriter()
+_PROCESS, FILE, _CSV_WRITER = _Process(), _File(), _CsvWriter()
 
 _ELSEWHERE = ("threading.Thread.", "multiprocessing.", "subprocess.Popen.")
 _NO_STATE = (ModuleType, CodeType, TracebackType, MappingProxyType, BaseException)
@@ -278,6 +283,6 @@ _BY_BASE: tuple[tuple[Any, Kind | None], ...] = (
     (frozenset, kinds.CONSTANT),
     ((bytearray, array.array), _Bytes()),
     ((io.StringIO, io.BytesIO), _Buffer()),
-    ((io.FileIO, io.BufferedReader, io.BufferedWriter, io.BufferedRandom, io.TextIOBase), _FILE),
+    ((io.FileIO, io.BufferedReader, io.BufferedWriter, io.BufferedRandom, io.TextIOBase), FILE),
     ((SimpleNamespace, threading.local), kinds.INSTANCE),
 )

@@ -55,6 +55,8 @@ class Kind:
     is_constant = False
     """Whether its contents never change, so that they are hashed once."""
     is_always_saved = False
+    is_generator = False
+    """Whether it is a generator of random numbers."""
 
     def parts(self, obj: Any) -> Parts:
         return {}
@@ -249,6 +251,9 @@ class Cell(Variables):
         if "" in changed:
             obj.cell_contents = changed[""]
 
+    def reduce(self, obj: Any, session: "StateSession") -> Any:
+        return session.recipe("cell", *self.parts(obj).values())
+
 
 class Function(Variables):
     """One of the user's own. Its code is left alone; what it holds is not."""
@@ -256,8 +261,11 @@ class Function(Variables):
     def parts(self, obj: FunctionType) -> Parts:
         cells = zip(obj.__code__.co_freevars, obj.__closure__ or (), strict=True)
         defaults = (*(obj.__defaults__ or ()), *(obj.__kwdefaults__ or {}).values())
-        held = {(f"<default {at}>",): v for at, v in enumerate(defaults) if type(v) not in SIMPLE}
-        return {**WRAPPER.parts(obj), **super().parts(obj), **{(n,): c for n, c in cells}, **held}
+        held: Parts = {
+            (f"<default {at}>",): v for at, v in enumerate(defaults) if type(v) not in SIMPLE
+        }
+        held.update(((name,), cell) for name, cell in cells)
+        return WRAPPER.parts(obj) | super().parts(obj) | held
 
     def assign(self, obj: Any, keys: list[Key], changed: Parts) -> None:
         vars(obj).update({key: value for key, value in changed.items() if type(key) is str})

@@ -10,13 +10,17 @@ import sys
 import weakref
 from collections.abc import Callable
 from itertools import islice
-from types import FunctionType, MethodType
+from types import CellType, FunctionType, MethodType
 from typing import Any
 
 from achar._arrays.view import View
 from achar._errors import CorruptError, LoadError
 from achar._objects.functions.importability import look_up
 from achar._state.session import extent_of
+
+
+def cell(*contents: Any) -> CellType:
+    return CellType(*contents)
 
 
 def closed_file() -> io.StringIO:
@@ -58,7 +62,7 @@ def reference(target: Any) -> Any:
 
 REBUILDERS: dict[str, Callable[..., Any]] = {
     function.__name__: function
-    for function in (closed_file, generator, item, member, method, reference)
+    for function in (cell, closed_file, generator, item, member, method, reference)
 }
 
 

@@ -5,7 +5,7 @@ import datetime
 import os
 import time
 from collections import deque
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Collection, Mapping
 from typing import Any, Literal
 
 from achar import _libraries
@@ -16,9 +16,10 @@ from achar._load.recovery import FileHost
 from achar._native.archive import Reader
 from achar._objects import load_context
 from achar._state import rebuild, session
-from achar._state.baseline import DIGEST, ROOT, UNKNOWN, Baseline, Node, linked
+from achar._state.baseline import DIGEST, ROOT, UNKNOWN, Baseline, Node, linked, name_of
 from achar._state.capture import BASELINE, CHANGES, Row, needs_no_trust
-from achar._state.kinds import CONTENTS, MOVED, Key
+from achar._state.classify import is_users
+from achar._state.kinds import CONTENTS, MOVED, Key, Parts
 from achar._state.writes import Write, Writes
 from achar._trust.gate import Gate
 from achar._trust.host import Policy
@@ -31,7 +32,7 @@ _FEWEST_DATA_ITEMS = 8
 
 
 class Restore:
-    """One checkpoint, matched with a baseline. Nothing has changed until `writes` are applied."""
+    """A verified checkpoint, matched with a baseline. Nothing changes until `writes` are applied."""
 
     def __init__(
         self,
@@ -40,7 +41,15 @@ class Restore:
         on_change: OnChange,
         trusted: frozenset[str] | None,
         rebuilders: Rebuilders,
+        overwritten: Collection[str] = (),
+        spoiled: Collection[str] = (),
     ) -> None:
+        """The last two name parts whose set-up is no setting, and that get their old values back.
+
+        A later restore will write those that are `overwritten`, so they may stay as they are if
+        the checkpoint has only their digests. An earlier loop has changed the `spoiled` ones.
+        """
+        self._overwritten, self._spoiled = overwritten, spoiled
         self._reader, self._baseline, self._on_change = reader, baseline, on_change
         self._trusted, self._rebuilders = trusted, {**rebuild.REBUILDERS, **rebuilders}
         self.new_settings: list[str] = []
@@ -50,8 +59,7 @@ class Restore:
         self._faults: list[str] = []
         self._conflicts: list[str] = []
         try:
-            rows, in_place = self._load(BASELINE, Gate(reader.label), [])
-            self._rows = {index: Row(*row) for index, row in rows.items()}
+            self._rows, in_place = _table_of(reader)
             self._live = self._match()
             self._taken_back = {index: self._compare(index) for index in self._rows}
             self._find_new_weights()
@@ -59,13 +67,6 @@ class Restore:
             self.writes = self._plan(self._values(set(in_place)))
         except (AttributeError, LookupError, TypeError, ValueError) as error:
             raise CorruptError(f"{reader.label} describes its state wrongly ({error!r})") from error
-
-    def _load(self, name: str, policy: Policy, tensors: list[Any]) -> Any:
-        loading = load_context.Loading()
-        loading.code, loading.trusts_code = "auto", self._trusted is None
-        with loading.activated():
-            stream = self._reader.attachment(name) or b""
-            return FileHost(self._reader.label, policy).run(stream, tensors, spend=True)
 
     def _match(self) -> dict[int, Node]:
         """The live node for each saved one that the same keys lead to from the root."""
@@ -100,18 +101,34 @@ class Restore:
             self._conflicts += (f"{node.name_of(key)} is no longer set up" for key in gone)
         if CONTENTS in row.stored and row.form != node.form:
             self._faults.append(f"{row.name} is {row.form} in the checkpoint and {node.form} here")
-        differing = self._differing(row, node)
+        differing, taken_back = [], []
+        for key in self._differing(row, node):
+            if (
+                name := name_of(row.name, key)
+            ) not in self._overwritten and name not in self._spoiled:
+                differing.append(key)
+            elif _can_take_back(row, node, key):
+                taken_back.append(key)
+            elif name not in self._overwritten:
+                self._faults.append(f"{name} has changed since; run the set-up again")
         is_data = len(differing) >= _FEWEST_DATA_ITEMS and not node.kind.holds_variables
         is_data &= isinstance(node.obj, dict)
         is_restored = node.is_in_state_dict or bool(row.changed and not node.kind.holds_variables)
         if is_data or (CONTENTS in differing and row.role == "data"):
-            return self._conflict(row, node, differing, f"the data in {node.name} is different")
-        taken_back = []
-        parts = node.kind.parts(node.obj) if differing else {}
+            text = f"the data in {node.name} is different"
+            return taken_back + self._conflict(row, node, differing, text)
+        parts = self._baseline.parts_of(node) if differing else {}
         for key in differing:
             was, now = row.tokens.get(key, UNKNOWN), node.tokens.get(key, UNKNOWN)
             name, is_shown = node.name_of(key), _is_literal(was) and _is_literal(now)
-            if _is_of_the_moment(parts.get(key)):
+            value, is_inner = parts.get(key), _is_inner(node, key)
+            if (
+                is_inner
+                and type(value) is int
+                and (value >> 32 not in (0, -1) or value == os.getpid())
+            ):
+                continue  # An address, a hash or a process.
+            if _is_of_the_moment(value) or (is_inner and type(value) is str):
                 self.new_settings.append(name)
             elif is_restored:
                 text = f"{name} was {was} and is {now}" if is_shown else f"{name} is different"
@@ -144,14 +161,11 @@ class Restore:
         return node is twin or not node.kind.holds_state or node.kind.holds_variables
 
     def _conflict(self, row: Row, node: Node, keys: list[Key], text: str) -> list[Key]:
-        def is_stored(key: Key) -> bool:
-            return row.spare is not None if key == CONTENTS else _is_literal(row.tokens.get(key))
-
         if self._on_change == "current":
             self.new_settings.append(node.name_of(keys[0]) if len(keys) == 1 else node.name)
         elif self._on_change == "error":
             self._conflicts.append(text)
-        elif all(map(is_stored, keys)) and row.form == node.form:
+        elif all(_can_take_back(row, node, key) for key in keys):
             return keys
         else:
             self._faults.append(f"{text}, and the checkpoint has only its digest")
@@ -160,7 +174,9 @@ class Restore:
     def _find_new_weights(self) -> None:
         matched = set(self._live.values())
         new = (node for node in self._baseline if node.is_weight and node not in matched)
-        self._conflicts += (f"{node.name} is in the script but not in the checkpoint" for node in new)
+        self._conflicts += (
+            f"{node.name} is in the script but not in the checkpoint" for node in new
+        )
 
     def _raise_mismatches(self) -> None:
         conflicts = self._conflicts if self._on_change != "current" else []
@@ -181,7 +197,7 @@ class Restore:
         table = [tensors[index] if index in tensors else Stored(index) for index in range(count)]
         policy = _Trusting() if self._trusted is None else _Gate(self._reader.label, self._trusted)
         policy.resolve = self._resolve
-        return self._load(CHANGES, policy, table)
+        return _load(self._reader, CHANGES, policy, table)
 
     def _resolve(self, module: str, name: str) -> Any:
         if module == session.LIVE:
@@ -209,19 +225,41 @@ class Restore:
             saved = list(row.tokens) if row.keys is None else row.keys
             kept = [key for key in saved if key in changed or key in node.tokens]
             new = [key for key in node.tokens if key not in row.tokens and key not in saved]
-            writes.append(Write(node.obj, node.kind, node.name, [*kept, *new], changed))
+            writes.append(self._write(node, [*kept, *new], changed))
             node.changed.update(key for key in row.changed if key != MOVED)
-        excluded = self._baseline.is_excluded
-        return Writes(self._reader, map(lambda w: _keeping(w, self._baseline, excluded), writes))
+            node.inherited.update(key for key in row.stored if key not in (MOVED, *row.changed))
+        return Writes(self._reader, writes, is_verified=True)
+
+    def _write(self, node: Node, keys: list[Key], changed: Parts) -> Write:
+        """An excluded part is in no checkpoint, and must not be taken for one that was deleted."""
+        baseline = self._baseline
+        excluded = [key for key in node.kind.parts(node.obj) if baseline.is_excluded(node, key)]
+        changed = {baseline.live_key(k): v for k, v in changed.items() if k not in excluded}
+        keys = [*dict.fromkeys([*map(baseline.live_key, keys), *excluded])]
+        return Write(node.obj, node.kind, node.name, keys, changed)
 
 
-def _keeping(write: Write, baseline: Baseline, is_excluded: Callable[[Node, Key], bool]) -> Write:
-    """An excluded part is in no checkpoint, and must not be taken for one that was deleted."""
-    node = baseline.node_of(write.obj)
-    parts: Iterable[Key] = write.kind.parts(write.obj) if node else ()
-    excluded = [key for key in parts if node and is_excluded(node, key)]
-    changed = {key: value for key, value in write.changed.items() if key not in excluded}
-    return write._replace(keys=[*dict.fromkeys([*write.keys, *excluded])], changed=changed)
+def stored_names(reader: Reader) -> set[str]:
+    """Those of the parts that a restore of this checkpoint writes."""
+    return {name_of(row.name, key) for row in _table_of(reader)[0].values() for key in row.stored}
+
+
+def _table_of(reader: Reader) -> tuple[dict[int, Row], list[int]]:
+    rows, in_place = _load(reader, BASELINE, Gate(reader.label), [])
+    return {index: Row(*row) for index, row in rows.items()}, in_place
+
+
+def _load(reader: Reader, name: str, policy: Policy, tensors: list[Any]) -> Any:
+    loading = load_context.Loading()
+    loading.code, loading.trusts_code = "auto", not isinstance(policy, Gate)
+    with loading.activated():
+        stream = reader.attachment(name) or b""
+        return FileHost(reader.label, policy).run(stream, tensors, spend=True)
+
+
+def _can_take_back(row: Row, node: Node, key: Key) -> bool:
+    is_stored = row.spare is not None if key == CONTENTS else _is_literal(row.tokens.get(key))
+    return is_stored and row.form == node.form
 
 
 def _is_ours(module: str) -> bool:
@@ -257,6 +295,12 @@ def _is_literal(token: str | None) -> bool:
 
 def _literal(token: str) -> Any:
     return float(token) if token.lstrip("-") in ("inf", "nan") else ast.literal_eval(token)
+
+
+def _is_inner(node: Node, key: Key) -> bool:
+    """Whether a part is a private attribute of a library's object, and so no user's setting."""
+    is_private = type(key) is str and key.startswith("_") and not node.kind.holds_variables
+    return is_private and not is_users(type(node.obj).__module__)
 
 
 def _is_of_the_moment(value: Any) -> bool:

@@ -108,7 +108,7 @@ def _index_extents(baseline: Baseline) -> dict[str, tuple[list[int], list[tuple[
     """For each device, where the arrays start, and which of those so far reaches farthest."""
     extents: dict[str, list[tuple[int, int, int]]] = {}
     for node in baseline:
-        view = node.layout and node.kind.view(node.obj)
+        view = node.kind.view(node.obj)
         if view and view.nbytes and layout_of(view) == node.layout:
             extents.setdefault(view.device, []).append((*extent_of(view), node.index))
     return {

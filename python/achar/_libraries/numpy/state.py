@@ -60,7 +60,7 @@ class _Array(kinds.Instance):
 class _Bits(Kind):
     """A bit generator, with the sequence from which it spawns others."""
 
-    holds_state = is_always_saved = True
+    holds_state = is_always_saved = is_generator = True
 
     def parts(self, obj: Any) -> Parts:
         return {CONTENTS: (generators.as_data(obj.state), _seeds_of(obj._seed_seq))}
@@ -69,7 +69,7 @@ class _Bits(Kind):
         state, seeds = changed[CONTENTS]
         obj.state = generators.checked(state)
         if seeds and isinstance(obj._seed_seq, SeedSequence):
-            obj._seed_seq.__init__(**seeds)  # type: ignore[misc]
+            obj._seed_seq.__init__(**seeds)
 
     def reduce(self, obj: Any, session: StateSession) -> Any:
         if vars(np.random).get(type(obj).__name__) is not type(obj):
@@ -92,7 +92,7 @@ class _Generator(Kind):
 
 
 class _RandomState(Kind):
-    holds_state = is_always_saved = True
+    holds_state = is_always_saved = is_generator = True
 
     def parts(self, obj: Any) -> Parts:
         return {CONTENTS: generators.as_data(obj.get_state(legacy=False))}

@@ -47,7 +47,7 @@ class Optimizer(kinds.Instance):
 
 
 class Generator(Kind):
-    holds_state = is_always_saved = True
+    holds_state = is_always_saved = is_generator = True
 
     def parts(self, obj: Any) -> Parts:
         return {CONTENTS: obj.get_state().numpy().tobytes()}

@@ -1,0 +1,77 @@
+"""Functions that the loop makes. A checkpoint names their code, which the script still has."""
+
+from collections.abc import Callable
+from types import CodeType, FunctionType
+from typing import Any
+
+from achar._errors import LoadError, SaveError
+from achar._objects.functions import bytecode
+from achar._run.flow import flow_of, variables_of
+from achar._run.scopes import Scope, code_of, module_name
+from achar._state.baseline import Baseline
+from achar._state.session import StateSession
+
+
+class Functions:
+    def __init__(self, baseline: Baseline) -> None:
+        self._baseline = baseline
+        self._known: dict[tuple[str, str], list[tuple[CodeType, dict[str, Any]]]] = {}
+
+    def reduce(self, function: FunctionType, session: StateSession) -> Any:
+        code = function.__code__
+        name = module_name(function.__globals__), code.co_qualname
+        twins = [twin for twin, _ in self._named(name)]
+        if code not in twins:
+            return NotImplemented
+        self._check_cells(code)
+        labels = function.__name__, function.__qualname__, vars(function)
+        defaults = function.__defaults__, function.__kwdefaults__
+        place = *name, twins.index(code), len(twins)
+        return session.recipe("function", place, function.__closure__, defaults, labels)
+
+    def rebuild(self, place: Any, cells: Any, defaults: Any, labels: Any) -> FunctionType:
+        module, qualname, index, count = place
+        twins = self._named((module, qualname))
+        if len(twins) != count or len(twins[index][0].co_freevars) != len(cells or ()):
+            raise LoadError(f"the checkpoint has a function {qualname}, which has been edited")
+        code, namespace = twins[index]
+        made = FunctionType(code, namespace, None, defaults[0], cells)
+        made.__kwdefaults__ = defaults[1]
+        made.__name__, made.__qualname__, attributes = labels
+        vars(made).update(attributes)
+        return made
+
+    def rebuilders(self) -> dict[str, Callable[..., Any]]:
+        return {"function": self.rebuild}
+
+    def _named(self, name: tuple[str, str]) -> list[tuple[CodeType, dict[str, Any]]]:
+        """The code of this name within the set-up's, in the order of the source."""
+        if name not in self._known:
+            found = {
+                code: namespace
+                for outer, namespace in code_of(self._baseline)
+                if module_name(namespace) == name[0]
+                for code in bytecode.nested(outer)
+                if code.co_qualname == name[1]
+            }
+            self._known[name] = sorted(found.items(), key=lambda pair: pair[0].co_firstlineno)
+        return self._known[name]
+
+    def _check_cells(self, code: CodeType) -> None:
+        """A rebuilt function has cells of its own, so a running frame must not bind them again."""
+        for node in self._baseline:
+            frame = node.kind.frame if isinstance(node.kind, Scope) else None
+            if not frame or code not in bytecode.nested(frame.f_code):
+                continue
+            flow = flow_of(frame.f_code)
+            place = flow.place_of(frame)
+            start = min((span.start for span in flow.loops_around(place)), default=place)
+            inner = list(bytecode.nested(frame.f_code))[1:]
+            steps = [*flow.steps[start:], *(s for each in inner for s in flow_of(each).steps)]
+            stores = (step for step in steps if step.opname == "STORE_DEREF")
+            bound = {name for step in stores for name in variables_of(step)}
+            if shared := bound.intersection(code.co_freevars, frame.f_code.co_cellvars):
+                raise SaveError(
+                    f"this function was made inside the loop, and shares the variable "
+                    f"{min(shared)} with {frame.f_code.co_name}. Define it above the loop"
+                )

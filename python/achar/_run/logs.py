@@ -1,0 +1,174 @@
+"""The files that a script writes as it goes, put back as they were at a checkpoint.
+
+Their bytes lie beside the checkpoints in pieces named by their digests, so that a growing log is
+stored once and a published checkpoint holds none of it.
+"""
+
+import io
+import json
+import os
+import stat
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from xxhash import xxh3_128_hexdigest
+
+from achar._checkpoints.folders import SET_ASIDE, folder_at
+from achar._checkpoints.rewinding import new_subfolder
+from achar._errors import CorruptError
+from achar._io import files, remote
+from achar._state.baseline import Node
+from achar._state.classify import FILE
+
+_PIECE_BYTES = 4 << 20
+_START = "start.json"
+
+Record = dict[str, Any]
+"""For each file's name, its `pieces` and its handle's `place`, or `None` if it did not exist."""
+
+
+class Log(NamedTuple):
+    name: str
+    """The variable that holds it open, or its path as `rewind_files` gives it."""
+    path: Path
+    handle: Any
+
+
+def logs_of(nodes: Iterable[Node], paths: dict[str, Path]) -> list[Log]:
+    """Each is flushed."""
+    logs = [Log(name, path, None) for name, path in paths.items()]
+    for node in nodes:
+        with suppress(io.UnsupportedOperation, ValueError):  # It has no descriptor, or is closed.
+            handle = node.obj
+            if node.kind is FILE and handle.writable() and (number := handle.fileno()) > 2:
+                handle.flush()
+                if stat.S_ISREG(os.fstat(number).st_mode):
+                    logs.append(Log(node.name, Path(f"/dev/fd/{number}"), handle))
+    return logs
+
+
+class Copies:
+    """One rank's copies."""
+
+    def __init__(self, location: str, rank: int) -> None:
+        self._root, self._prefix = folder_at(location), f"rank-{rank}-"
+        self._folder = folder_at(f"{self._root}/files")
+        self._kept: set[tuple[int, int]] = set()
+
+    def take(self, logs: list[Log]) -> Record:
+        present = set(self._folder.stamps()) if logs else set()
+        record: Record = {}
+        for log in logs:
+            record[log.name] = None
+            if log.path.exists():
+                pieces = []
+                for piece in _pieces_of(log.path):
+                    pieces.append(digest := xxh3_128_hexdigest(piece))
+                    if self._prefix + digest not in present:
+                        self._write(digest, piece)
+                record[log.name] = {"pieces": pieces, "place": log.handle and log.handle.tell()}
+        return record
+
+    def put_back(self, logs: list[Log], record: Record) -> None:
+        for log in (log for log in logs if log.name in record):
+            saved = record[log.name] or {"pieces": [], "place": None}
+            now = _pieces_of(log.path) if log.path.exists() else iter(())
+            pairs = zip(map(xxh3_128_hexdigest, now), saved["pieces"], strict=False)
+            same = next((at for at, (a, b) in enumerate([*pairs, (0, 1)]) if a != b))
+            same = min(same, max(len(saved["pieces"]) - 1, 0))
+            tail = b"".join(map(self._piece, saved["pieces"][same:]))
+            self._replace(log, same * _PIECE_BYTES, tail, exists=record[log.name] is not None)
+            if log.handle and saved["place"] is not None:
+                log.handle.seek(saved["place"])
+
+    def start(self, logs: list[Log]) -> None:
+        """Notes the files of a new run, or cuts what one that never saved has added to them."""
+        if not logs:
+            return
+        if self._prefix + _START not in self._folder.stamps():
+            self._write(_START, json.dumps({log.name: _summary(log.path) for log in logs}).encode())
+            return
+        noted = json.loads(self._read(_START))
+        for log in (log for log in logs if log.name in noted and log.path.exists()):
+            size = noted[log.name][0] if noted[log.name] else 0
+            # A file that the script has begun anew, or added its heading to, is as it wants it.
+            is_new = log.handle and "w" in log.handle.mode
+            if noted[log.name] and not is_new and _summary(log.path, size) == noted[log.name]:
+                self._replace(log, size, b"", exists=True)
+            elif not noted[log.name]:
+                self._replace(log, 0, b"", exists=False)
+
+    def tidy(self, records: Iterable[Record]) -> None:
+        """Removes the pieces that none of these needs."""
+        saved = (file for record in records for file in record.values() if file)
+        needed = {_START, *(digest for file in saved for digest in file["pieces"])}
+        for name in self._folder.stamps():
+            if name.startswith(self._prefix) and name.removeprefix(self._prefix) not in needed:
+                self._folder.remove(name)
+
+    def set_aside(self) -> None:
+        subfolder = new_subfolder()
+        for name in self._folder.stamps():
+            self._folder.set_aside(name, subfolder)
+
+    def _replace(self, log: Log, offset: int, tail: bytes, exists: bool) -> None:
+        """Makes `tail` the file's bytes from `offset` on. What that loses is kept in the folder."""
+        if not exists and not log.path.exists():
+            return
+        log.path.parent.mkdir(parents=True, exist_ok=True)
+        with open(os.open(log.path, os.O_RDWR | os.O_CREAT, 0o666), "r+b") as file:
+            file.seek(offset)
+            old, info = file.read(), os.fstat(file.fileno())
+            same = min(len(old), len(tail))
+            same = same if old[:same] == tail[:same] else 0
+            # A later restore of this process cuts only what the lines above a loop wrote again.
+            if old[same:] and (info.st_dev, info.st_ino) not in self._kept:
+                aside = folder_at(f"{self._root}/{SET_ASIDE}/{new_subfolder()}")
+                aside.prepare("")
+                _write(aside.path(log.path.resolve().name), old[same:])
+            self._kept.add((info.st_dev, info.st_ino))
+            file.seek(offset + same)
+            file.write(tail[same:])
+            file.truncate()
+        if not exists:
+            log.path.unlink(missing_ok=True)
+
+    def _piece(self, digest: str) -> bytes:
+        with suppress(FileNotFoundError):
+            if digest.isalnum() and xxh3_128_hexdigest(piece := self._read(digest)) == digest:
+                return piece
+        raise CorruptError(f"{self._folder} has lost a piece of a file that the script writes")
+
+    def _read(self, name: str) -> bytes:
+        return self._folder.head(self._prefix + name, _PIECE_BYTES)
+
+    def _write(self, name: str, data: bytes) -> None:
+        self._folder.prepare(self._prefix)
+        _write(self._folder.path(self._prefix + name), data)
+
+
+def _write(path: Path | str, data: bytes) -> None:
+    if files.is_url(str(path)):
+        with remote.replacing(str(path), len(data)) as upload:
+            upload.write(data)
+        return
+    with open(partial := f"{path}.partial", "wb") as file:
+        file.write(data)
+        file.flush()
+        os.fsync(file.fileno())
+    os.replace(partial, path)
+
+
+def _pieces_of(path: Path) -> Iterator[bytes]:
+    with open(path, "rb") as file:
+        yield from iter(lambda: file.read(_PIECE_BYTES), b"")
+
+
+def _summary(path: Path, size: int = -1) -> list[Any] | None:
+    if not path.exists():
+        return None
+    with open(path, "rb") as file:
+        data = file.read(size)
+    return [len(data), xxh3_128_hexdigest(data)]

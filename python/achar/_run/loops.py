@@ -1,0 +1,212 @@
+"""Driving a script's loops: where checkpoints fall, and how a restart finds its way to them."""
+
+import sys
+from collections.abc import Iterable, Iterator
+from contextlib import ExitStack, contextmanager, suppress
+from time import monotonic
+from types import FrameType
+from typing import Any
+
+from achar import _positions
+from achar._errors import LoadError, SaveError
+from achar._run import sites
+from achar._run.flow import is_at_plain_break
+from achar._run.level import Level
+from achar._run.options import Options
+from achar._run.routes import Ending, Path
+from achar._run.schedule import Schedule
+from achar._run.scopes import is_notebook
+from achar._run.sites import Stack
+from achar._run.store import Store
+from achar._run.streams import Stream
+
+# Each of these may leave a checkpoint that has to be kept until the enclosing iteration ends.
+_MOST_ENTRIES = 16
+
+
+class Loops:
+    def __init__(self, options: Options) -> None:
+        self.step = 0
+        self._schedule = Schedule(options.every_steps, options.every_seconds)
+        self.store = Store(options, self._schedule)
+        self._innermost: Level | None = None
+        self._outermost: list[Stack] = []
+        self._interrupted: sites.Site | None = None
+        self._spelled_well: set[Stack] = set()
+        self._tried: set[Stack] = set()
+
+    def iterate(self, iterable: Iterable[Any]) -> Iterator[Any]:
+        schedule, watcher = self._schedule, self._schedule.watcher
+        with self._entered(iterable, sys._getframe()) as level:
+            fetch = level.stream.cursor.__next__
+            while True:
+                step, now = self.step, monotonic()
+                is_due = step >= schedule.next_step or now >= schedule.next_time
+                if is_due or level.needs_pause or watcher.received:
+                    self._pause(level)
+                    step, now = self.step, monotonic()
+                try:
+                    if level.ending == "break":
+                        break
+                    item = fetch()
+                except StopIteration:
+                    break
+                if level.ending:
+                    level.ending = None
+                    self.store.leave_route()
+                level.began = step, now
+                try:
+                    yield item
+                except GeneratorExit:
+                    self.step += self.step == step
+                    self._left(level)
+                    raise
+                self.step += self.step == step
+            self._end(level, "exhausted")
+
+    @contextmanager
+    def _entered(self, iterable: Any, generator: FrameType) -> Iterator[Level]:
+        parent, frame = self._innermost, sites.consumer_of(generator)
+        stack = sites.stack_of(frame)
+        if stack not in self._spelled_well:
+            sites.check_spelling(generator)
+            self._spelled_well.add(stack)
+        is_again = not parent and self._interrupted == sites.site_at(stack)
+        entries = parent.inner if parent else self._outermost
+        del entries[len(entries) - is_again :]
+        if entries.count(stack) >= (_MOST_ENTRIES if parent else 1):
+            raise SaveError(
+                f"the loop at {sites.line_at(stack)} is entered again and again, so a restart "
+                f"could not tell which time to resume. Put run.loop around the loop at "
+                f"{sites.line_to_wrap(stack)} too, or make a Run with its own folder each time."
+            )
+        loop = (*parent.path, len(entries)) if parent else (len(entries),)
+        entries.append(stack)
+        with ExitStack() as held:
+            if parent:
+                parent.needs_pause = True
+            else:
+                self._interrupted = None
+                held.enter_context(self._schedule.running())
+                held.enter_context(self.store.opened(loop, is_again))
+                self._schedule.reset(self.step)
+            _positions.watch()
+            now, size = (self.step, monotonic()), _size_of(iterable)
+            level = Level(parent, loop, frame, stack, Stream(iterable), size, now, now)
+            self._innermost = level
+            try:
+                yield level
+            finally:
+                if self._innermost and level in (self._innermost, *self._innermost.enclosing()):
+                    self._innermost = parent
+
+    def _pause(self, level: Level) -> None:
+        """Before an item: restores the checkpoint that was saved here, or saves one that is due."""
+        self._innermost = level
+        if self.store.ahead:
+            self._follow(level)
+        elif level.count:
+            self._between(level)
+        else:
+            self._begin(level)
+        level.inner_before = len(level.inner) if level.count else None
+        level.inner.clear()
+        is_ready = level.baseline and level.stack in self._tried
+        level.needs_pause = not is_ready or bool(self.store.ahead)
+
+    def _begin(self, level: Level) -> None:
+        if all(each.is_open for each in level.enclosing()):
+            self.store.baseline_of(level)
+        if level.loop == (0,):
+            self.store.save_start(level)
+        elif not level.parent:
+            self.store.rehearse(level)
+
+    def _between(self, level: Level) -> None:
+        schedule = self._schedule
+        if level.loop == (0,) and level.count == 1 and not level.inner:
+            self.store.drop_start()
+        is_long = bool(level.inner) and schedule.is_long(level.began, self.step)
+        is_allowed, is_due, is_signalled, level.is_open = self._agreed(level, is_long)
+        if not is_allowed:
+            return
+        self.store.baseline_of(level)
+        # After the last item, the end of the loop sees to it.
+        if is_signalled or ((is_due or level.is_open) and level.count != level.size):
+            self._save(level, None, is_signalled)
+        elif level.stack not in self._tried:
+            self.store.rehearse(level)
+        self._tried.add(level.stack)
+
+    def _end(self, level: Level, ending: Ending) -> None:
+        self._check_not_past(level, level.loop)
+        if level.ending and not self.store.ahead and not level.parent:
+            self.store.check_command()
+        if self.store.ahead or level.ending or not level.count:
+            return
+        parent = level.parent
+        is_last = parent and parent.inner_before == len(parent.inner)
+        is_passed = not is_last and self._schedule.is_long(level.entered, self.step)
+        is_allowed, is_due, is_signalled, is_passed = self._agreed(level, is_passed)
+        if level.baseline and is_allowed and (is_due or is_signalled or is_passed or not parent):
+            self._save(level, ending, is_signalled)
+
+    def _left(self, level: Level) -> None:
+        """The script has left the loop early. Unless by a `break`, a restart goes back inside."""
+        is_running = level.frame in sites.frames_from(sys._getframe())
+        if is_running and not sites.is_generator(level.frame) and is_at_plain_break(level.frame):
+            self._end(level, "break")
+        elif not level.parent and is_notebook(level.frame.f_globals):
+            self._interrupted = sites.site_at(level.stack)
+            self.store.note_interruption(level)
+
+    def _agreed(self, level: Level, claim: bool) -> list[bool]:
+        """Whether a checkpoint may fall here, whether one is due or signalled for, and `claim`."""
+        schedule, step = self._schedule, self.step
+        is_allowed = not level.parent or (
+            bool(self.store.route)
+            and all(
+                each.is_open or schedule.is_long(each.began, step) for each in level.enclosing()
+            )
+        )
+        claims = is_allowed, schedule.is_due(step), bool(schedule.watcher.received), claim
+        return schedule.agree(level.path, *claims)
+
+    def _save(self, level: Level, ending: Ending, is_signalled: bool) -> None:
+        self.store.save(level, self.step, ending)
+        self._schedule.reset(self.step)
+        if is_signalled:
+            self.store.checkpoints.wait()
+            self._schedule.agree(level.path)
+            self._schedule.end_process()
+
+    def _follow(self, level: Level) -> None:
+        """On the way to the newest checkpoint, nothing is saved."""
+        if self._schedule.watcher.received:
+            self._schedule.end_process()
+        ahead = self.store.ahead[0]
+        if ahead.loop == level.loop and ahead.since == level.count:
+            if not (stop := self.store.restore(level)):
+                self._pause(level)
+                return
+            self.step, level.ending, level.is_open = stop.step, stop.ending, True
+            self._schedule.reset(self.step)
+        elif ahead.loop != level.loop:
+            self._check_not_past(level, level.path)
+            if not level.count and all(each.is_open for each in level.enclosing()):
+                self.store.baseline_of(level)
+            level.is_open = not level.count
+
+    def _check_not_past(self, level: Level, passed: Path) -> None:
+        if self.store.ahead and (stop := self.store.ahead[0]).path[: len(passed)] <= passed:
+            raise LoadError(
+                f"step {stop.step} was saved in the loop at {stop.line}, but the script has gone "
+                f"past that place, in the loop at {sites.line_at(level.stack)}. Undo the edit to "
+                "its loops, or start again with resume='never'."
+            )
+
+
+def _size_of(iterable: Any) -> int | None:
+    with suppress(TypeError, OverflowError):  # A loader has `__len__` even if its dataset has none.
+        return len(iterable)
+    return None

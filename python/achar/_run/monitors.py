@@ -1,0 +1,63 @@
+"""Modules that only watch the process, as a heartbeat or a watchdog does.
+
+Their counts are of this process, and no result can depend on them, so they are left alone.
+"""
+
+import dis
+import sys
+from collections.abc import Iterator, Mapping
+from itertools import pairwise
+from types import CodeType, FrameType, FunctionType, ModuleType
+from typing import Any
+
+from achar._fingerprint.usage import usage_of
+from achar._run.sites import frames_from, is_users_frame
+from achar._state.kinds import SIMPLE
+
+_OUTSIDE = ("logging", "os", "resource", "signal", "sys", "time")
+
+
+def is_monitor(name: str, modules: Mapping[str, dict[str, Any]], frame: FrameType) -> bool:
+    """Whether no value can pass between this module and the rest of the user's code."""
+    namespace = modules[name]
+    variables = {key: value for key, value in namespace.items() if not key.startswith("__")}
+    procedures = {key for key, value in variables.items() if _is_procedure(value, namespace)}
+    if not procedures or not all(
+        key in procedures or type(value) in SIMPLE or _is_outside(value)
+        for key, value in variables.items()
+    ):
+        return False
+    module = sys.modules.get(name)
+    aliases = {key for each in modules.values() for key, value in each.items() if value is module}
+    for usage in map(usage_of, _all_code(modules, frame)):
+        chains = [chain for alias in {name, *aliases} for chain in usage.chains.get(alias, ())]
+        chains += ((key,) for found in usage.imports if found.module == name for key in found.names)
+        if not all(len(chain) == 1 and chain[0] in procedures for chain in chains):
+            return False
+    return "." not in name
+
+
+def _is_outside(value: Any) -> bool:
+    return type(value) is ModuleType and value.__name__ in _OUTSIDE
+
+
+def _is_procedure(value: Any, namespace: dict[str, Any]) -> bool:
+    """Whether it is a function that takes nothing, returns nothing, and raises nothing."""
+    if type(value) is not FunctionType or value.__globals__ is not namespace:
+        return False
+    code = value.__code__
+    steps = list(dis.get_instructions(code))
+    for before, step in pairwise(steps):
+        result = {"RETURN_VALUE": before, "RETURN_CONST": step}.get(step.opname)
+        if result and not ("CONST" in result.opname and result.argval is None):
+            return False
+        if step.opname in ("IMPORT_NAME", "RAISE_VARARGS", "YIELD_VALUE"):
+            return False
+    return not code.co_argcount and not code.co_kwonlyargcount and not code.co_flags & 0xC
+
+
+def _all_code(modules: Mapping[str, dict[str, Any]], frame: FrameType) -> Iterator[CodeType]:
+    yield from (each.f_code for each in frames_from(frame) if is_users_frame(each))
+    for namespace in modules.values():
+        if (spec := namespace.get("__spec__")) and hasattr(spec.loader, "get_code"):
+            yield from filter(None, [spec.loader.get_code(spec.name)])

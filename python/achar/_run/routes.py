@@ -1,0 +1,96 @@
+"""The checkpoints that a restarted script passes through on its way back to the newest."""
+
+import warnings
+from typing import Any, Literal, NamedTuple
+
+from achar._checkpoints.catalog import Catalog, Checkpoint, Place
+from achar._errors import CorruptError, LoadError
+from achar._run.sites import Site
+
+Path = tuple[int, ...]
+"""For each loop from the outermost in: which it is of those in a row, then its items so far."""
+Ending = Literal["exhausted", "break"] | None
+
+
+class Stop(NamedTuple):
+    """What the manifest of a `Run`'s checkpoint says under `checkpoint.run`."""
+
+    step: int
+    path: Path
+    since: int
+    """How many items the loop had given when its baseline was taken."""
+    ending: Ending
+    site: Site
+    line: str
+    command: str | None
+    """A digest of the script's arguments."""
+    modules: list[str]
+    """The user's modules that were first imported inside the loop."""
+    omitted: list[str]
+    files: dict[str, Any]
+
+    @property
+    def loop(self) -> Path:
+        return self.path[:-1]
+
+
+def extended(route: list[Stop], stop: Stop) -> list[Stop]:
+    """A checkpoint stands for the earlier ones of its loop, and of the loops inside that.
+
+    One at a `break` does not, since under other settings the loop may have to go on.
+    """
+    return [
+        each
+        for each in route
+        if each.step != stop.step
+        and (stop.ending == "break" or each.path[: len(stop.loop)] != stop.loop)
+    ] + [stop]
+
+
+def newest_route(catalog: Catalog, place: Place) -> list[Stop]:
+    """It ends at the newest checkpoint whose whole route is intact. It is empty for a new run."""
+    complete = {checkpoint.step: checkpoint for checkpoint in catalog.complete()}
+    faults: list[str] = []
+    for checkpoint in complete.values():
+        if checkpoint.ranks != place.ranks:
+            raise LoadError(
+                f"step {checkpoint.step} in {catalog.folder} was saved by {checkpoint.ranks or 1} "
+                f"rank(s), and cannot be resumed exactly by {place.ranks or 1}"
+            )
+        steps = [*catalog.notes(checkpoint.files[place.rank]).get("route", ()), checkpoint.step]
+        fault = next(filter(None, (_fault_of(catalog, complete.get(s), s) for s in steps)), None)
+        if not fault:
+            route = [_stop_of(catalog, complete[step], place) for step in steps]
+            # The state before the first step is only ever a way to a later one.
+            if checkpoint.step == 0 and not faults:
+                return []
+            for each in faults:
+                warnings.warn(each, stacklevel=2)
+            return route
+        faults.append(f"step {checkpoint.step} cannot be resumed: {fault}")
+    if faults:
+        heading = f"every checkpoint in {catalog.folder} is damaged; `achar repair` recovers what"
+        raise CorruptError("\n".join([f"{heading} is intact.", *faults]))
+    return []
+
+
+def _fault_of(catalog: Catalog, checkpoint: Checkpoint | None, step: int) -> str | None:
+    if checkpoint is None:
+        return (
+            f"it needs step {step}, from the start of its epoch or an earlier loop, which is gone"
+        )
+    return next(filter(None, map(catalog.fault, checkpoint.files.values())), None)
+
+
+def _stop_of(catalog: Catalog, checkpoint: Checkpoint, place: Place) -> Stop:
+    file = checkpoint.files[place.rank]
+    if "run" not in (notes := catalog.notes(file)):
+        raise LoadError(
+            f"{catalog.folder.path(file.name)} was not saved by a Run of this version of achar. "
+            "Use another folder, or start again with resume='never'."
+        )
+    try:
+        stop = Stop(**notes["run"])
+        return stop._replace(step=checkpoint.step, path=tuple(stop.path), site=Site(*stop.site))
+    except TypeError as error:
+        raise CorruptError(f"{file.name} describes its loops wrongly ({error})") from error

@@ -1,0 +1,87 @@
+"""When a checkpoint is due, as all ranks agree."""
+
+import math
+import os
+import signal
+import sys
+import threading
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any, NoReturn
+
+from achar import _libraries
+from achar._checkpoints.signals import Watcher
+from achar._errors import SaveError
+from achar._io import ranks
+
+_FEW_SECONDS = 5.0
+
+
+class Schedule:
+    def __init__(self, every_steps: int | None, every_seconds: float | None) -> None:
+        self._steps, self._seconds = (
+            every_steps or math.inf,
+            math.inf if every_seconds is None else every_seconds,
+        )
+        self.watcher = Watcher(forwards=False)
+        self.next_step = self.next_time = math.inf
+        """Before both of these, and with no signal, nothing is due."""
+        self._due_step = math.inf
+        self._channel: Any = None
+
+    @contextmanager
+    def running(self) -> Iterator[None]:
+        """For as long as an outermost loop runs."""
+        if ranks.rank_and_size()[1] > 1 and not self._channel:
+            self._channel = _libraries.ask("ranks", "open_channel")
+            if not self._channel:
+                raise SaveError("the ranks of a Run need a process group; start it before the loop")
+        is_main = threading.current_thread() is threading.main_thread()
+        if is_main and signal.getsignal(signal.SIGTERM) is not signal.SIG_IGN:
+            self.watcher.start([signal.SIGTERM])
+        try:
+            yield
+        finally:
+            self.watcher.stop()
+            if self.watcher.received:
+                self.end_process()
+
+    def reset(self, step: int) -> None:
+        """After a save or a restore."""
+        self._due_step = (step // self._steps + 1) * self._steps
+        # Ranks ask one another at every step.
+        self.next_step = 0 if self._channel else self._due_step
+        self.next_time = time.monotonic() + self._seconds
+
+    def is_due(self, step: int) -> bool:
+        return step >= self._due_step or time.monotonic() >= self.next_time
+
+    def is_long(self, since: tuple[int, float], step: int) -> bool:
+        """Whether an iteration that began then is worth a checkpoint of its own."""
+        seconds = time.monotonic() - since[1]
+        return step - since[0] >= self._steps or seconds >= min(self._seconds, _FEW_SECONDS)
+
+    def agree(self, place: tuple[int, ...], *claims: bool) -> list[bool]:
+        """Each claim holds if it does on any rank. It waits for all to come to the same `place`."""
+        if not self._channel:
+            return list(claims)
+        mark = hash(place) >> 2
+        highest, lowest, *agreed = self._channel([mark, -mark, *claims])
+        if highest != -lowest:
+            raise SaveError(
+                "the ranks have come to different places in their loops. Every rank has to take "
+                "the same number of items from each run.loop."
+            )
+        return list(map(bool, agreed))
+
+    def end_process(self) -> NoReturn:
+        """Lets SIGTERM take its course, with the script's own handler first."""
+        self.watcher.stop()
+        if callable(handler := signal.getsignal(signal.SIGTERM)):
+            handler(signal.SIGTERM, None)
+        sys.stdout.flush()
+        sys.stderr.flush()
+        signal.signal(signal.SIGTERM, signal.SIG_DFL)
+        signal.raise_signal(signal.SIGTERM)
+        os._exit(128 + signal.SIGTERM)  # The first process of a container outlives its signals.

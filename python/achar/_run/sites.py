@@ -1,0 +1,151 @@
+"""The `for` statement that consumes a `run.loop`: whether it can resume, and which one it is."""
+
+import gc
+import inspect
+from collections.abc import Iterator
+from itertools import takewhile
+from types import FrameType, GeneratorType
+from typing import NamedTuple
+
+from achar._errors import SaveError
+from achar._run.flow import Flow, flow_of, variables_of
+from achar._state.classify import is_users
+from achar._state.digests import digest_of_text
+
+_PROGRESS_BARS = ("tqdm", "rich", "alive_progress", "progressbar", "fastprogress")
+_COLLECTORS = ("LIST_APPEND", "SET_ADD", "MAP_ADD")
+_CLOSERS = ("JUMP_BACKWARD", "EXTENDED_ARG", "END_FOR", "POP_TOP", "POP_ITER")
+
+Stack = tuple[tuple[Flow, int], ...]
+"""The place of each of the user's running frames, innermost first."""
+
+
+class Site(NamedTuple):
+    """What tells a loop from the others after the script has been edited."""
+
+    heading: str
+    """The function and the loop's variables."""
+    number: int
+    """Which of the function's calls of `loop` it follows."""
+    total: int
+    """How many such calls the function has."""
+    body: str
+    """A digest."""
+
+
+def is_users_frame(frame: FrameType) -> bool:
+    """A namespace that is no module's, as `exec` and `runpy` make, is the user's too."""
+    if frame.f_code.co_filename.startswith("<frozen"):
+        return False
+    return "__name__" not in frame.f_globals or is_users(frame.f_globals["__name__"])
+
+
+def frames_from(frame: FrameType | None) -> Iterator[FrameType]:
+    while frame:
+        yield frame
+        frame = frame.f_back
+
+
+def stack_of(frame: FrameType) -> Stack:
+    flows = ((flow_of(each.f_code), each) for each in frames_from(frame) if is_users_frame(each))
+    return tuple((flow, flow.place_of(each)) for flow, each in flows)
+
+
+def line_at(stack: Stack) -> str:
+    return stack[0][0].line_at(stack[0][1])
+
+
+def is_generator(frame: FrameType) -> bool:
+    return bool(frame.f_code.co_flags & inspect.CO_GENERATOR)
+
+
+def consumer_of(generator: FrameType) -> FrameType:
+    """The frame whose `for` takes the items of a running generator, past any progress bars."""
+    return next(frame for frame in frames_from(generator.f_back) if not _is_progress_bar(frame))
+
+
+def _is_progress_bar(frame: FrameType) -> bool:
+    return str(frame.f_globals.get("__name__")).partition(".")[0] in _PROGRESS_BARS
+
+
+def check_spelling(generator: FrameType) -> None:
+    """Refuses whatever takes the items and has a count or a result that is in no variable."""
+    frame = generator
+    while is_generator(frame) and frame.f_back:
+        holder, frame = _holder_of(frame), frame.f_back
+        flow = flow_of(frame.f_code)
+        place = flow.place_of(frame)
+        where = line_at(stack_of(frame))
+        if holder:
+            raise SaveError(
+                f"{where}: {holder}() would start again after a resume. Put it inside, "
+                f"as in run.loop({holder}(...))."
+            )
+        is_statement = flow.steps[place].opname == "FOR_ITER" and not _collects(flow, place)
+        is_known = is_users_frame(frame) or _is_progress_bar(frame)
+        if not is_known or not (is_statement or flow.steps[place].opname == "SEND"):
+            raise SaveError(
+                f"{where}: only a for statement can resume a run.loop, as in "
+                "`for item in run.loop(items):`. For next(), use run.stream(items)."
+            )
+
+
+def _holder_of(frame: FrameType) -> str | None:
+    """The name of an iterator written in C that wraps the frame's generator. No frame shows it."""
+    generators = [held for held in gc.get_referrers(frame) if type(held) is GeneratorType]
+    holders = gc.get_referrers(*generators)
+    tuples = [holder for holder in holders if type(holder) is tuple]
+    for holder in (*holders, *(gc.get_referrers(*tuples) if tuples else ())):
+        if isinstance(holder, Iterator) and type(holder) is not GeneratorType:
+            return type(holder).__name__
+    return None
+
+
+def _collects(flow: Flow, place: int) -> bool:
+    """Whether the loop is a comprehension's."""
+    endings = (step.opname for step in reversed(flow.body_of(place)))
+    return next((name for name in endings if name not in _CLOSERS), "") in _COLLECTORS
+
+
+def site_at(stack: Stack) -> Site:
+    flow, place = stack[0]
+    calls = [
+        at
+        for at, step in enumerate(flow.steps)
+        if step.opname in ("LOAD_METHOD", "LOAD_ATTR") and step.argval == "loop"
+    ]
+    binding = takewhile(
+        lambda step: step.opname.startswith(("STORE", "UNPACK", "EXTENDED")), flow.body_of(place)
+    )
+    targets = [
+        name for step in binding for name in variables_of(step)[: 1 if "LOAD" in step.opname else 2]
+    ]
+    heading = f"for {', '.join(targets)} in {flow.code.co_name}"
+    return Site(heading, sum(at < place for at in calls), len(calls), _body_digest(flow, place))
+
+
+def _body_digest(flow: Flow, place: int) -> str:
+    """Of the names that the body uses, in order."""
+    words = (step.argval for step in flow.body_of(place) if type(step.argval) in (str, tuple))
+    return digest_of_text(ascii(list(words)))
+
+
+def is_same_site(saved: Site, stack: Stack) -> bool:
+    """A loop's body may be edited, or loops added after it, but no other may take its place."""
+    site, flow = site_at(stack), stack[0][0]
+    heads = (at for at, step in enumerate(flow.steps) if step.opname == "FOR_ITER")
+    copies = sum(_body_digest(flow, at) == saved.body for at in heads)
+    if saved[:2] != site[:2]:
+        return False
+    if saved.total == site.total:
+        return saved.body == site.body or not copies
+    return saved.body == site.body and copies == 1
+
+
+def line_to_wrap(stack: Stack) -> str:
+    """The innermost loop around this one."""
+    for flow, place in stack:
+        for span in flow.loops_around(place):
+            if place - span.start > 1:
+                return flow.line_at(span.start)
+    return stack[-1][0].line_at(stack[-1][1])

@@ -1,0 +1,270 @@
+"""A `Run`'s folder: saving the state at one place in the loops, and restoring it there."""
+
+import json
+import sys
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager, suppress
+from typing import Any, TypeVar
+
+from achar._checkpoints import Checkpoints, resuming, rewinding
+from achar._errors import Error, LoadError, listing
+from achar._io import files, ranks
+from achar._run import lock, routes, sites
+from achar._run.functions import Functions
+from achar._run.level import Level
+from achar._run.logs import Copies, Log, logs_of
+from achar._run.options import Options
+from achar._run.routes import Ending, Path, Stop
+from achar._run.schedule import Schedule
+from achar._run.scopes import Coverage, is_notebook, may_omit
+from achar._run.streams import Stream
+from achar._save.collect import Pickled
+from achar._state import random_state
+from achar._state.baseline import Baseline
+from achar._state.capture import Capture, Rules
+from achar._state.digests import digest_of_text
+from achar._state.restore import Restore, stored_names
+from achar._state.settings import changes_since
+
+S = TypeVar("S", bound=Stream[Any])
+
+_interrupted: dict[str, set[str]] = {}
+"""For each folder, what a loop had changed when it was interrupted in this notebook."""
+
+
+class Store:
+    def __init__(self, options: Options, schedule: Schedule) -> None:
+        self._options, self._schedule = options, schedule
+        self._coverage = Coverage(options.include, options.exclude)
+        self._checkpoints: Checkpoints | None = None
+        self._streams: list[Stream[Any]] = []
+        self.route: list[Stop] = []
+        """The checkpoints that a restart would need to come this far."""
+        self.ahead: list[Stop] = []
+        """Those that this restart has yet to restore."""
+        self.metric: float | None = None
+        self._last_metric: float | None = None
+        self._has_saved = self._is_new_command = False
+        self._restored: Stop | None = None
+        self._news: dict[str, None] = {}
+
+    @property
+    def checkpoints(self) -> Checkpoints:
+        is_group, keep = ranks.rank_and_size()[1] > 1, self._options.keep
+        if self._checkpoints is None or self._checkpoints._per_rank != is_group:
+            # Ranks may be killed while some have replaced a step's file and others have not.
+            keep = keep and max(keep, 1 + is_group)
+            self._checkpoints = Checkpoints(self._options.folder, keep=keep, per_rank=is_group)
+        return self._checkpoints
+
+    def adopt(self, stream: S) -> S:
+        """Under `include`, no covered variable may lead to a stream."""
+        if self._options.include is not None:
+            self._streams.append(stream)
+        return stream
+
+    @contextmanager
+    def opened(self, loop: Path, is_again: bool) -> Iterator[None]:
+        """Holds the folder while an outermost loop runs."""
+        folder, rank = self._options.folder, ranks.rank_and_size()[0]
+        with ExitStack() as held:
+            if not rank and not files.is_url(folder):
+                held.enter_context(lock.holding(folder))
+            if loop == (0,) or is_again:
+                self._copies = Copies(folder, rank)
+                self._find_route(loop, is_again)
+            held.callback(self.checkpoints.wait)
+            yield
+
+    def _find_route(self, loop: Path, is_again: bool) -> None:
+        catalog, place = self.checkpoints._catalog, self.checkpoints._place()
+        if self._options.resume == "never" and not is_again and not place.rank:
+            saved = (file for each in catalog.checkpoints() for file in each.files.values())
+            rewinding.set_aside(catalog.folder, [file.name for file in saved])
+            self._copies.set_aside()
+        self._schedule.agree(loop)
+        found = routes.newest_route(catalog, place)
+        self._schedule.agree(tuple(stop.step for stop in found))
+        if not found and self._options.resume == "must" and not is_again:
+            raise LoadError(f"{catalog.folder} has no checkpoint, and resume='must'")
+        self.route = [stop for stop in found if stop.path < loop]
+        self.ahead = found[len(self.route) :]
+
+    def baseline_of(self, level: Level) -> Baseline:
+        """It is taken now, unless the loop has one."""
+        if level.baseline:
+            return level.baseline
+        outer = next(filter(None, (each.baseline for each in level.enclosing())), None)
+        streams = {"<loop>": level.stream}
+        streams |= {f"<stream {at}>": stream for at, stream in enumerate(self._streams)}
+        roots = [(name, stream, stream._achar_kind, name) for name, stream in streams.items()]
+        baseline = level.baseline = self._coverage.baseline(level.frame, roots, outer)
+        level.since = level.count
+        if level.loop == (0,):
+            self._coverage.check_include(baseline)
+        generators = [node.obj for node in baseline if node.kind.is_generator]
+        for stream in _streams_of(baseline):
+            stream.share(generators)
+        return baseline
+
+    def rehearse(self, level: Level) -> Pickled:
+        """Raises if the state as it is now could not be restored."""
+        baseline = self.baseline_of(level)
+        level.late_modules += self._coverage.add_late_modules(baseline, level.frame)
+        return self._capture(level, baseline).pickled()
+
+    def _capture(self, level: Level, baseline: Baseline) -> Capture:
+        streams = [*_streams_of(baseline), *(each.stream for each in level.enclosing())]
+        owned = {id(iterator) for stream in streams for iterator in stream.cursor.iterators}
+        reduce, omitted = Functions(baseline).reduce, self._coverage.omitted
+        return Capture(baseline, Rules(self._options.trust, reduce, may_omit, owned, omitted))
+
+    def save_start(self, level: Level) -> None:
+        """The lines above an inner loop will need the first state too, which may be unseeded."""
+        logs = self._logs(level)
+        self._schedule.agree(level.path)
+        self._copies.start(logs)
+        self.save(level, 0, None)
+
+    def drop_start(self) -> None:
+        self.checkpoints.wait()
+        self.checkpoints._folder.remove(str(self.checkpoints.path(0)).rpartition("/")[2])
+        self.route.clear()
+
+    def save(self, level: Level, step: int, ending: Ending) -> None:
+        checkpoints, options = self.checkpoints, self._options
+        pickled = self.rehearse(level)
+        checkpoints.wait()
+        stop = Stop(
+            step,
+            level.path,
+            level.since,
+            ending,
+            sites.site_at(level.stack),
+            sites.line_at(level.stack),
+            _command(level),
+            level.late_modules,
+            sorted(self._coverage.omitted),
+            self._copy_files(level),
+        )
+        is_same_step = bool(self.route) and self.route[-1].step == step
+        metric = self._last_metric if is_same_step and self.metric is None else self.metric
+        route = routes.extended(self.route, stop)
+        notes: dict[str, Any] = {"run": stop._asdict(), "route": [each.step for each in route[:-1]]}
+        if checkpoints._per_rank:
+            notes["job"] = f"{ranks.job_token()} {level.path} {ending}"
+        # Checkpoints above this one are of a course that the run has not taken again.
+        rewind = not self._has_saved
+        checkpoints._save(
+            pickled, step, notes, metric, options.background, rewind, options.save_options
+        )
+        self.route, self._has_saved, self._last_metric, self.metric = route, True, metric, None
+
+    def _logs(self, level: Level) -> list[Log]:
+        return logs_of(level.baseline or (), self._options.rewind_files)
+
+    def _copy_files(self, level: Level) -> dict[str, Any]:
+        """Ranks may share a file, so none writes to it while another copies it."""
+        logs = self._logs(level)
+        if not any(self._schedule.agree(level.path, bool(logs))):
+            return {}
+        catalog, rank = self.checkpoints._catalog, self.checkpoints._place().rank
+        own = (each.files[rank] for each in catalog.checkpoints() if rank in each.files)
+        self._copies.tidy(catalog.notes(file).get("run", {}).get("files", {}) for file in own)
+        record = self._copies.take(logs)
+        self._schedule.agree(level.path)
+        return record
+
+    def restore(self, level: Level) -> Stop | None:
+        """Puts back this loop's last checkpoint that holds under the script's settings, if any."""
+        *earlier, stop = (each for each in self.ahead if each.loop == level.loop)
+        if not sites.is_same_site(stop.site, level.stack):
+            raise LoadError(
+                f"step {stop.step} was saved in the loop `{stop.site.heading}` at {stop.line}, and "
+                f"the loop at {sites.line_at(level.stack)} is not that one. Undo the edit to the "
+                "script's loops, or start again with resume='never'."
+            )
+        self._coverage.omitted.update(stop.omitted)
+        baseline = self.baseline_of(level)
+        self._coverage.import_again(stop.modules, baseline, self._options.trust is None)
+        level.late_modules += self._coverage.add_late_modules(baseline, level.frame)
+        passed = self.ahead.index(stop) + 1
+        with files.reading(self.checkpoints.path(stop.step)) as reader:
+            restore = Restore(
+                reader,
+                baseline,
+                self._options.on_change,
+                self._options.trust,
+                Functions(baseline).rebuilders() | {"stream": Stream.sought},
+                self._changed_in(self.ahead[passed:]),
+                _interrupted.get(self._options.folder, ()),
+            )
+            # The condition of a `break` may have changed, so its last steps are taken again.
+            is_doubtful = stop.ending == "break" and restore.has_new_numbers
+            if not any(self._schedule.agree(level.loop, is_doubtful)):
+                self._apply(level, stop, restore, reader)
+                self.route += self.ahead[:passed]
+                del self.ahead[:passed]
+                if not self.ahead:
+                    self.leave_route()
+                return stop
+        del self.ahead[passed - 1 :]
+        return self.restore(level) if earlier else None
+
+    def _apply(self, level: Level, stop: Stop, restore: Restore, reader: Any) -> None:
+        logs = self._logs(level)
+        restore.writes.prepare()
+        restore.writes.apply()
+        self._schedule.agree(level.loop)
+        self._copies.put_back(logs, stop.files)
+        self._schedule.agree(level.loop)
+        random_state.restore(json.loads(reader.attachment(resuming.GENERATORS) or b""))
+        settings = reader.manifest()["checkpoint"].get("settings", {})
+        self._news |= dict.fromkeys([*restore.new_settings, *changes_since(settings)])
+        self.metric, self._restored = None, stop
+        self._is_new_command = stop.command != _command(level)
+
+    def _changed_in(self, stops: list[Stop]) -> set[str]:
+        names: set[str] = set()
+        for stop in stops:
+            with files.reading(self.checkpoints.path(stop.step)) as reader:
+                names |= stored_names(reader)
+        return names
+
+    def leave_route(self) -> None:
+        """From here on the run takes new steps, and sets later checkpoints aside when it saves."""
+        self.ahead.clear()
+        _interrupted.pop(self._options.folder, None)
+        stop, self._restored = self._restored, None
+        if stop and not ranks.rank_and_size()[0]:
+            place = "at the end of" if stop.ending else f"after {stop.path[-1]} items of"
+            news = f"; new in this start: {listing(self._news)}" if self._news else ""
+            print(
+                f"achar: resumed {self._options.folder} at step {stop.step}, {place} the loop at "
+                f"{stop.line}{news}",
+                file=sys.stderr,
+            )
+
+    def check_command(self) -> None:
+        """A sweep that reuses a folder must not get the last model back."""
+        if self._is_new_command and self._options.on_change == "error":
+            raise LoadError(
+                f"the run in {self._options.folder} had finished, and was started with another "
+                "command line. Give this one a folder of its own, or pass resume='never' to start "
+                "again, or on_change='saved' to take that run's result."
+            )
+
+    def note_interruption(self, level: Level) -> None:
+        """If the cell is run again, its set-up is what this loop has left."""
+        if level.baseline:
+            with suppress(Error):
+                changed = self._capture(level, level.baseline).names()
+                _interrupted.setdefault(self._options.folder, set()).update(changed)
+
+
+def _streams_of(baseline: Baseline) -> list[Stream[Any]]:
+    return [node.obj for node in baseline if type(node.obj) is Stream]
+
+
+def _command(level: Level) -> str | None:
+    return None if is_notebook(level.frame.f_globals) else digest_of_text(ascii(sys.argv[1:]))
