@@ -133,9 +133,25 @@ class Checkpoints:
         It warns of each damaged checkpoint that it passes. It raises if all are damaged, or if
         the one it finds is whole but cannot be loaded.
         """
+        return self._resume(step, resuming.loading(load_options))
+
+    def restore(
+        self, obj: object, step: SupportsIndex | None = None, **load_options: Any
+    ) -> int | None:
+        """Puts the checkpoint that `resume` would take into the live `obj`, and returns its step.
+
+        It returns `None` if there is none. If the checkpoint does not fit, a `LoadError` lists
+        every mismatch and nothing has changed. Code is left alone, so data needs no `trust`.
+        """
+        from achar._state.in_place import restore_into
+
+        resumed = self._resume(step, lambda reader: restore_into(obj, reader, **load_options))
+        return None if resumed is None else resumed[1]
+
+    def _resume(self, step: SupportsIndex | None, use: resuming.Use) -> tuple[Any, int] | None:
         pending.wait_for(self._futures)
         wanted = None if step is None else _checked_step(step)
-        resumed = resuming.resume(self._catalog, self._place(), wanted, load_options)
+        resumed = resuming.resume(self._catalog, self._place(), wanted, use)
         self._resumed = None if resumed is None else resumed[1]
         return resumed
 

@@ -8,7 +8,7 @@ from typing import Any
 from achar._checkpoints import Checkpoints
 from achar._checkpoints.catalog import Catalog, Checkpoint
 from achar._checkpoints.folders import folder_at
-from achar._checkpoints.resuming import resume_from
+from achar._checkpoints.resuming import loading, resume_from
 from achar._errors import CorruptError, Error, LoadError
 from achar._io import files, ranks, remote
 from achar._native.loader import survey
@@ -82,7 +82,7 @@ def _is_per_rank(folder: str, step: int | None) -> bool:
 def _load(arguments: argparse.Namespace) -> Any:
     options: dict[str, Any] = {"trust": True, "code": "saved", "device": arguments.device}
     if not _is_folder(arguments.source):
-        return resume_from(arguments.source, options)
+        return resume_from(arguments.source, loading(options))
     per_rank = _is_per_rank(arguments.source, arguments.step)
     resumed = Checkpoints(arguments.source, per_rank=per_rank).resume(arguments.step, **options)
     if resumed is None:

@@ -2,6 +2,7 @@
 
 import json
 import warnings
+from collections.abc import Callable
 from typing import Any
 
 from achar._checkpoints.catalog import MANIFEST_KEY, Catalog, Checkpoint, Place
@@ -9,18 +10,29 @@ from achar._errors import CorruptError, LoadError
 from achar._io import files, ranks
 from achar._io.progress import quiet_report
 from achar._load.api import load_from
+from achar._native.archive import Reader
 from achar._state import random_state
 from achar._state.settings import changes_since
 
 GENERATORS = "generators"
 """The attachment that holds the global generators, as JSON."""
 
-_USERS_FRAME = 3  # counted from `resume`
+Use = Callable[[Reader], Any]
+"""What is done with the chosen file. If that is damaged, it raises and has changed nothing."""
+
+_USERS_FRAME = 4  # counted from `resume`
 
 
-def resume(
-    catalog: Catalog, place: Place, step: int | None, load_options: dict[str, Any]
-) -> tuple[Any, int] | None:
+def loading(load_options: dict[str, Any]) -> Use:
+    def load(reader: Reader) -> Any:
+        if load_options.get("mmap"):
+            reader.verify(quiet_report())
+        return load_from(reader, **load_options)
+
+    return load
+
+
+def resume(catalog: Catalog, place: Place, step: int | None, use: Use) -> tuple[Any, int] | None:
     folder, faults = catalog.folder, []
     for checkpoint in _candidates(catalog, step):
         if checkpoint.ranks != place.ranks:
@@ -34,13 +46,13 @@ def resume(
         catalog.notes(own)
         if not (fault := own.fault or next(filter(None, map(catalog.fault, others)), None)):
             try:
-                return resume_from(folder.path(own.name), load_options), checkpoint.step
+                return resume_from(folder.path(own.name), use), checkpoint.step
             except Exception:
                 # Any error may stem from damage, and a CorruptError from some other file.
                 if not (fault := catalog.fault(own, afresh=True)):
                     raise
         if step is None and own.name not in folder.stamps():
-            return resume(catalog, place, step, load_options)  # another process rotated it away
+            return resume(catalog, place, step, use)  # another process rotated it away
         faults.append(fault)
         if step is None:
             warnings.warn(f"step {checkpoint.step} is damaged: {fault}", stacklevel=_USERS_FRAME)
@@ -73,14 +85,12 @@ def _layout(ranks: int | None) -> str:
     return "with per_rank=False" if ranks is None else f"with per_rank=True by {ranks} rank(s)"
 
 
-def resume_from(file: files.File, load_options: dict[str, Any]) -> Any:
-    """The file's object. The global generators are restored last, since loading may draw."""
+def resume_from(file: files.File, use: Use) -> Any:
+    """What `use` returns. The global generators are restored last, since loading may draw."""
     with files.reading(file) as reader:
-        if load_options.get("mmap"):
-            reader.verify(quiet_report())
         generators = reader.attachment(GENERATORS)
         notes = reader.manifest().get(MANIFEST_KEY, {})
-        obj = load_from(reader, **load_options)
+        obj = use(reader)
     if changes := changes_since(notes.get("settings", {})):
         warnings.warn(
             f"results may differ from an unbroken run's: {'; '.join(changes)}",

@@ -26,15 +26,15 @@ LIBRARIES = {
     "datasets": Library("positions"),
     "jax": Library("reducers", ("jaxlib",)),
     "multiprocessing": Library("forwarding"),
-    "numpy": Library("arrays generators positions reducers state trust"),
+    "numpy": Library("arrays generators in_place positions reducers state trust"),
     "pandas": Library("reducers state"),
     "pyarrow": Library("state"),
     "pydantic": Library("classes reducers", ("pydantic_core",)),
     "scipy": Library("reducers"),
     "sklearn": Library("reducers"),
     "torch": Library(
-        "accelerators arrays compile_cache export files generators inline positions ranks reducers "
-        "settings state trust",
+        "accelerators arrays compile_cache export files generators in_place inline positions ranks "
+        "reducers settings state trust",
         function_maker="torch._dynamo",
     ),
     "tqdm": Library("positions"),

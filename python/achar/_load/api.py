@@ -43,22 +43,29 @@ def load(
     a device or a `{saved: new}` mapping. `rename={"old.module": "new.module"}` follows moved code,
     and `missing="placeholder"` puts a `Placeholder` where something cannot be rebuilt.
     """
-    if code not in ("auto", "current", "saved"):
-        raise ValueError(f'code is "auto", "current" or "saved", not {code!r}')
     if missing not in ("error", "placeholder"):
         raise ValueError(f'missing is "error" or "placeholder", not {missing!r}')
+    trusted, renaming, loading = settle_options(trust, code, external, device, rename)
+    with nullcontext(file) if isinstance(file, Reader) else files.reading(file) as reader:
+        loading.manifest, loading.attachment = reader.manifest(), reader.attachment
+        policy = Policy() if trusted is None else Gate(reader.label, trusted)
+        host = FileHost(reader.label, policy, renaming, lenient=missing == "placeholder")
+        return _Load(reader, host, loading, trusted, mmap, progress).run()
+
+
+def settle_options(
+    trust: Any, code: Any, external: Any, device: Any, rename: Any
+) -> tuple[frozenset[str] | None, Renaming, load_context.Loading]:
+    """Checks these options of `load`. The trusted names are `None` if everything is trusted."""
+    if code not in ("auto", "current", "saved"):
+        raise ValueError(f'code is "auto", "current" or "saved", not {code!r}')
     if not isinstance(external, Mapping | None):
         raise TypeError(f"external maps names to objects; it is a {type(external).__name__}")
     trusted, renaming = None if trust is True else trusted_names(trust), Renaming(rename)
     loading = load_context.Loading()
     loading.code, loading.device, loading.trusts_code = code, device, trust is True
     loading.external, loading.moved = external or {}, renaming.moved
-
-    with nullcontext(file) if isinstance(file, Reader) else files.reading(file) as reader:
-        loading.manifest, loading.attachment = reader.manifest(), reader.attachment
-        policy = Policy() if trusted is None else Gate(reader.label, trusted)
-        host = FileHost(reader.label, policy, renaming, lenient=missing == "placeholder")
-        return _Load(reader, host, loading, trusted, mmap, progress).run()
+    return trusted, renaming, loading
 
 
 def load_from(reader: Any, **options: Any) -> Any:

@@ -367,3 +367,25 @@ def test_there_is_no_second_copy(run_script):
             achar.load_into(model, name)
         assert peak() - before < 32 << 20, peak() - before
     """)
+
+
+@pytest.mark.parametrize("compress", [False, True])
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float64])
+@pytest.mark.parametrize("transposed", ["neither", "theirs", "ours"])
+def test_a_large_weight_in_any_layout_and_type(saved, compress, dtype, transposed):
+    source, target = nn.Embedding(2100, 1024), nn.Embedding(2100, 1024, dtype=dtype)
+    source.weight.data = torch.arange(2100.0)[:, None] % 7 + torch.arange(1024.0) % 5 * 8
+    for module in {"theirs": [source], "ours": [target]}.get(transposed, ()):
+        module.weight.data = module.weight.data.T.contiguous().T
+    address, version = target.weight.data_ptr(), target.weight._version
+    achar.load_into(target, saved(source, compress=compress))
+    assert torch.equal(target.weight, source.weight.to(dtype))
+    assert target.weight.data_ptr() == address and target.weight._version > version
+
+
+def test_a_flat_dict_of_dotted_names(saved):
+    source, target = Net(), Net()
+    flat = {f"{name}.{k}": v for name in ("model", "ema") for k, v in Net().state_dict().items()}
+    flat |= {f"model.{key}": value for key, value in source.state_dict().items()}
+    achar.load_into(target, saved(flat | {"step": 3}), prefix="model")
+    assert values(target) == values(source)

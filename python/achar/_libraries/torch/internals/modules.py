@@ -27,7 +27,7 @@ BOOKKEEPING = frozenset({*_BLANK, COMPILED_CALL})
 """The attributes that every module has."""
 HOOK_TABLES = tuple(name for name in _BLANK if "hooks" in name)
 
-_WRAPPERS = {
+WRAPPERS = {
     "ActivationWrapper": "_checkpoint_wrapped_module",
     "DataParallel": "module",
     "DistributedDataParallel": "module",
@@ -38,8 +38,8 @@ _WRAPPERS = {
 def wrapped_name(cls: type) -> str | None:
     """For a class that only wraps another module, the name of that child."""
     for base in cls.__mro__:
-        if base.__name__ in _WRAPPERS and is_from(base, "torch"):
-            return _WRAPPERS[base.__name__]
+        if base.__name__ in WRAPPERS and is_from(base, "torch"):
+            return WRAPPERS[base.__name__]
     return None
 
 

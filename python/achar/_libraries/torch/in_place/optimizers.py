@@ -1,0 +1,110 @@
+"""Optimizers, whose shapes torch does not check and whose state it would round."""
+
+from typing import Any
+
+import torch
+from torch.optim import Optimizer
+
+from achar._libraries.torch.internals import is_from
+from achar._libraries.torch.internals import optimizers as internals
+from achar._load.inert_tree import Stored
+from achar._state.in_place.instances import match_instance
+from achar._state.in_place.matching import Matching
+from achar._state.in_place.outline import outline_of
+from achar._state.in_place.pairs import Call, Pair
+from achar._state.kinds import CONTENTS
+
+
+def match(matching: Matching, pair: Pair) -> None:
+    """It comes after the modules, so that their parameters are paired by name."""
+    if not matching.is_free(pair):
+        return
+    outline = outline_of(pair.saved, type(pair.live))
+    if not (outline and matching.is_class(outline.cls, type(pair.live))):
+        return matching.misfit(pair)
+    matching.bind(pair)
+    groups, live = outline.state["param_groups"], pair.live.param_groups
+    _compare_groups(matching, pair, groups[: len(live)])
+    for at, group in enumerate(groups):
+        name = pair.name_of(f"param_groups[{at}]")
+        if at >= len(live):
+            if any(id(saved) not in matching.bound for saved in group["params"]):
+                matching.fault(name, "has parameters that nothing else in the object leads to")
+            continue
+        for i, (saved, now) in enumerate(zip(group["params"], live[at]["params"], strict=False)):
+            matching.visit(saved, now, f"{name}.params[{i}]", "weight")
+    # The state's keys are the parameters.
+    matching.postpone(lambda: match_instance(matching, pair, outline.state, internals.HOOK_TABLES))
+
+
+def _compare_groups(matching: Matching, pair: Pair, groups: list[Any]) -> bool:
+    was, now = ([len(g["params"]) for g in each] for each in (groups, pair.live.param_groups))
+    if was != now:
+        matching.fault(
+            pair.name, f"has groups of {was} parameters in the checkpoint and {now} here"
+        )
+    return was == now
+
+
+def match_state_dict(matching: Matching, pair: Pair) -> None:
+    saved, live = pair.saved, pair.live
+    if type(saved) is not dict or not {"param_groups", "state"} <= saved.keys():
+        return matching.misfit(pair)
+    if not _compare_groups(matching, pair, saved["param_groups"]):
+        return None
+    for group, twin in zip(saved["param_groups"], live.param_groups, strict=True):
+        # Neither is the same optimizer in another release of torch, which only adds options.
+        if group.keys() - {*twin, *_ADDED} and live.defaults.keys() - group.keys():
+            matching.fault(pair.name, "is another sort of optimizer in the checkpoint")
+    for key, parameter in _parameters(live, saved).items():
+        for word, value in saved["state"].get(key, {}).items():
+            if type(value) is Stored:
+                shape = matching.reader.entry(value.index).shape
+                if not _fits(live, parameter, word, shape):
+                    name = pair.name_of(f"state[{key!s:.20}].{word!s:.80}")
+                    text = f"is {shape} in the checkpoint, for a parameter of {(*parameter.shape,)}"
+                    matching.fault(name, text)
+    return matching.plan(pair, {CONTENTS: saved}, Call(_load))
+
+
+# What schedulers and named parameters add to a group.
+_ADDED = (
+    "initial_lr",
+    "max_lr",
+    "min_lr",
+    "base_momentum",
+    "max_momentum",
+    "swa_lr",
+    "param_names",
+)
+
+
+def _parameters(optimizer: Optimizer, state: dict[str, Any]) -> dict[Any, Any]:
+    """The live parameter for each key of a `state_dict`'s state."""
+    groups = zip(state["param_groups"], optimizer.param_groups, strict=True)
+    return {k: p for was, now in groups for k, p in zip(was["params"], now["params"], strict=True)}
+
+
+def _fits(optimizer: Optimizer, parameter: Any, word: Any, shape: tuple[int, ...]) -> bool:
+    """Only of torch's own optimizers is it known how their state is shaped."""
+    if isinstance(present := optimizer.state.get(parameter, {}).get(word), torch.Tensor):
+        return tuple(present.shape) == shape
+    is_known = is_from(type(optimizer).step, "torch.optim")
+    if not shape or not is_known or isinstance(optimizer, torch.optim.LBFGS):
+        return True
+    wanted = list(parameter.shape)
+    if word in _FACTORED and len(wanted) > 1:
+        wanted[_FACTORED[word]] = 1
+    return list(shape) == wanted
+
+
+_FACTORED = {"row_var": -1, "col_var": -2}
+
+
+def _load(optimizer: Optimizer, state: dict[str, Any]) -> None:
+    optimizer.load_state_dict(state)
+    for key, parameter in _parameters(optimizer, state).items():
+        for word, value in state["state"].get(key, {}).items():
+            loaded = optimizer.state[parameter].get(word)
+            if torch.is_tensor(value) and torch.is_tensor(loaded) and loaded.dtype != value.dtype:
+                optimizer.state[parameter][word] = value.to(loaded.device)

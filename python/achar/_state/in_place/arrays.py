@@ -1,0 +1,134 @@
+"""Which live arrays take their saved values in place, and the arrays that are made for the rest."""
+
+from bisect import bisect_left, insort
+from collections import defaultdict
+from collections.abc import Iterable
+from contextlib import suppress
+from typing import Any, Literal, NamedTuple
+
+from achar import _libraries
+from achar._arrays.materialize import materialize
+from achar._arrays.view import View
+from achar._errors import LoadError
+from achar._load.inert_tree import Stored
+from achar._native.archive import Entry, Reader
+from achar._state.in_place.comparing import has_values_of
+from achar._state.in_place.terms import Anew, Kept
+from achar._state.kinds import CONTENTS, MOVED, Kind, Parts
+from achar._state.session import extent_of
+from achar._state.writes import has_type_of
+
+Memory = Literal["own", "lent", "part"]
+"""Whether an array is all of its memory, may be part of something unknown, or is known to be."""
+
+
+class Array(NamedTuple):
+    """A live dense array, and the saved one that is in the same place."""
+
+    saved: Any
+    stored: Stored
+    live: Any
+    kind: Kind
+    view: View
+    memory: Memory
+    name: str
+    attributes: Parts
+
+
+class Arrays:
+    def __init__(self, reader: Reader) -> None:
+        self._reader = reader
+        self._written: list[tuple[int, int, tuple[Any, ...]]] = []
+        self._places: dict[tuple[Any, ...], int] = {}
+        self._bases: dict[int | None, list[tuple[Entry, Any]]] = defaultdict(list)
+        self._devices: dict[str, str] = {}
+
+    def misfit(self, array: Array) -> str | None:
+        entry, view = self._reader.entry(array.stored.index), array.view
+        if entry.member is None:
+            return "has no data in the checkpoint"
+        if view.shape == entry.shape and has_type_of(view, entry) and view.kind == entry.kind:
+            return None
+        was, now = f"{entry.dtype} {entry.shape}", f"{view.dtype} {view.shape}"
+        if view.kind != entry.kind:
+            was, now = f"{entry.kind}'s {was}", f"{view.kind}'s {now}"
+        return f"is {was} in the checkpoint and {now} here"
+
+    def is_tied_wrongly(self, array: Array) -> bool:
+        """Whether its memory is already to get other values."""
+        index = array.stored.index
+        first = self._places.get(_place(array.view), index)
+        one, other = self._reader.entry(index), self._reader.entry(first)
+        if (one.member, one.offset) == (other.member, other.offset):
+            return False
+        view: Any = array.kind.view(materialize(self._reader, [first], device="cpu")[0])
+        return not has_values_of(self._reader, index, view)
+
+    def write(self, array: Array) -> Parts:
+        """The parts that put the saved values into the live memory."""
+        entry, view = self._reader.entry(array.stored.index), array.view
+        if view.nbytes:
+            insort(self._written, (*extent_of(view), _origin(view, entry)))
+            self._places.setdefault(_place(view), array.stored.index)
+            self._devices.setdefault(entry.device, view.device)
+            if view.strides == entry.strides and not (entry.conjugate or entry.negative):
+                self._bases[entry.member].append((entry, array.live))
+        return {CONTENTS: Kept(array.stored)}
+
+    def choose(self, array: Array) -> Parts | None:
+        """The parts to write into an array that is no weight, or `None` to bind a new one.
+
+        Arrays have to come largest first, so that a view finds its base.
+        """
+        view = array.view
+        if (within := self._view_of(array.stored.index)) is not None:
+            wanted: Any = array.kind.view(within)
+            return {} if _place(wanted) == _place(view) else None
+        if view.nbytes and self._gets_other_values(view, self._reader.entry(array.stored.index)):
+            return None
+        if array.memory == "own" and not view.read_only:
+            return self.write(array)
+        # Writing through would change the dataset, say, of which this is a batch.
+        if has_values_of(self._reader, array.stored.index, view):
+            return {}
+        return {MOVED: Anew(array.stored)} if array.memory == "lent" else None
+
+    def make(self, indexes: Iterable[int], device: Any, **options: Any) -> dict[int, Any]:
+        """New arrays. By default each goes where the others from its device have gone."""
+        made = {index: self._view_of(index) for index in indexes}
+        wanted = [index for index, view in made.items() if view is None]
+        device = self._devices if device is None else device
+        arrays = materialize(self._reader, wanted, device=device, **options)
+        return made | dict(zip(wanted, arrays, strict=True))
+
+    def _gets_other_values(self, view: View, entry: Entry) -> bool:
+        """Whether some of its memory is to be written from elsewhere in the file."""
+        (low, high), own = extent_of(view), _origin(view, entry)
+        for at in reversed(range(bisect_left(self._written, (high,)))):
+            _, end, origin = self._written[at]
+            if end <= low or origin != own:
+                return end > low
+        return False
+
+    def _view_of(self, index: int) -> Any:
+        """If the entry was a view of one that goes into a live array, that view of the live one."""
+        entry = self._reader.entry(index)
+        if not entry.nbytes or entry.conjugate or entry.negative:
+            return None
+        dtype = entry.dtype if entry.kind == "torch" else entry.descr.strip("'")
+        for base, live in self._bases.get(entry.member, ()):
+            place = live, base.strides, entry.offset - base.offset
+            make = _libraries.hook(entry.kind, "state").REBUILDERS["view"]
+            with suppress(LoadError, TypeError):  # It lies elsewhere, or holds no numbers.
+                return make(*place, dtype, entry.shape, entry.strides)
+        return None
+
+
+def _origin(view: View, entry: Entry) -> tuple[Any, ...]:
+    """Equal for live arrays that lie against each other as the saved ones did."""
+    return entry.member, view.address - entry.offset, view.strides == entry.strides
+
+
+def _place(view: View) -> tuple[Any, ...]:
+    steps = [stride for size, stride in zip(view.shape, view.strides, strict=True) if size > 1]
+    return view.device, view.address, view.shape, *steps

@@ -1,0 +1,278 @@
+"""Making the saved values for which no live object stands, behind the gate."""
+
+import copyreg
+import enum
+import sys
+from collections.abc import Generator, Iterable
+from types import FunctionType
+from typing import Any
+
+from achar import _libraries
+from achar._errors import UntrustedError
+from achar._load.inert_tree import Stored
+from achar._load.recovery import FileHost
+from achar._load.renames import Renaming
+from achar._objects.attributes import attributes_of
+from achar._objects.classes import introspect
+from achar._objects.functions.importability import look_up
+from achar._state import rebuild
+from achar._state.classify import is_users
+from achar._state.in_place import terms
+from achar._state.in_place.matching import Matching
+from achar._state.in_place.terms import Anew, Kept, Symbol, Term
+from achar._state.kinds import SIMPLE
+from achar._trust import trust
+from achar._trust.gate import Gate
+from achar._trust.host import Name, Policy, dotted, name_of
+
+_CONSTRUCTORS = ("__new__", "__init__")
+_Making = Generator[Any, Any, Any]
+
+
+class _Gate(Gate):
+    """Lets a file have blank instances of some live classes, but not run their constructors."""
+
+    def __init__(self, label: str, trusted: frozenset[str]) -> None:
+        super().__init__(label, trusted)
+        self.never_called: set[int] = set()
+
+    def call(self, function: Any, args: tuple[Any, ...]) -> Any:
+        is_by_base = function is vars(copyreg)["_reconstructor"] and len(args) > 1
+        if id(called := args[1] if is_by_base else function) in self.never_called:
+            raise self._refusal(f"calls {name_of(called)}")
+        return super().call(function, args)
+
+
+class Builder:
+    """`survey` has to see each value before `build` does. `trusted` is `None` if everything is."""
+
+    def __init__(
+        self, matching: Matching, renaming: Renaming, trusted: frozenset[str] | None
+    ) -> None:
+        self._matching, self._renaming, self._trusted = matching, renaming, trusted
+        self._label = matching.reader.label
+        # With full trust the gate judges nothing.
+        self._gate = _Gate(self._label, trusted or frozenset())
+        self.policy = Policy() if trusted is None else self._gate
+        self._host = FileHost(self._label, self.policy, renaming)
+        self._host.protocol = 5
+        self._made = {key: self._gate.seal(live) for key, live in matching.bound.items()}
+        self._classes: dict[Name, type | None] = {}
+        self._surveyed: set[int] = set()
+        self._stand_ins: dict[int, Any] = {}
+        self.arrays: dict[int, Any] = {}
+        """The entries that have to be read. The caller fills it in between the two passes."""
+        self._lacking: dict[Name, str] = {}
+
+    def survey(self, root: Any, name: str) -> None:
+        """Finds the arrays and the trust that a value needs."""
+        fresh = root.value if type(root) is Anew else None
+        pending = [root if fresh is None else fresh]
+        while pending:
+            node = pending.pop()
+            if type(node) in SIMPLE or id(node) in self._surveyed:
+                continue
+            if id(node) in self._made and node is not fresh:
+                continue
+            self._surveyed.add(id(node))
+            if type(node) is Stored:
+                self.arrays[node.index] = None
+            elif type(node) in (Symbol, Term) and (simpler := self._simplified(node)) is not None:
+                self._stand_ins[id(node)] = simpler
+                pending.append(simpler)
+            else:
+                for needed in self._names_needed_by(node):
+                    self._lacking.setdefault(needed, name)
+                pending += terms.parts_of(node)
+
+    def check_trust(self) -> None:
+        try:
+            trust.check(self._label, self._lacking, self._trusted or frozenset())
+        except UntrustedError as error:
+            places = ", ".join(list(dict.fromkeys(self._lacking.values()))[:10])
+            raise UntrustedError(
+                f"nothing has changed, since {places} would have to be built anew. {error}"
+            ) from None
+
+    def check_attributes(self, obj: Any, names: Iterable[Any]) -> None:
+        """A file must not hide a method behind an attribute, nor set one that Python acts on."""
+        fields = getattr(type(obj), "__dataclass_fields__", ())
+        for name in names if self._trusted is not None else ():
+            is_special = type(name) is not str or (name.startswith("__") and name.endswith("__"))
+            if is_special or (name not in fields and callable(getattr(type(obj), name, None))):
+                raise self._gate._refusal(f"sets {name!r:.80} of a {name_of(obj)}")
+
+    def build(self, root: Any) -> Any:
+        """It keeps its own stack, so that a long chain of objects costs none of Python's."""
+        if type(root) in SIMPLE:
+            return root
+        is_fresh = type(root) is Anew
+        live = self._made.pop(id(root.value), self) if is_fresh else self
+        stack, value = [self._make(root.value if is_fresh else root)], None
+        while stack:
+            try:
+                node = stack[-1].send(value)
+            except StopIteration as done:
+                stack.pop()
+                value = done.value
+                continue
+            if type(node) not in SIMPLE:
+                stack.append(self._make(node))
+                node = None
+            value = node
+        if live is not self:
+            self._made[id(root.value)] = live
+        return value
+
+    def _make(self, node: Any) -> _Making:
+        """Yields each part that it needs, and is sent that part's value."""
+        made, cls = self._made, type(node)
+        if id(node) in made:
+            return made[id(node)]
+        if id(node) in self._stand_ins:
+            return made.setdefault(id(node), (yield self._stand_ins[id(node)]))
+        if cls is Kept:
+            return self._gate.seal(node.value)
+        if cls is bytearray:
+            return node
+        if cls is Stored:
+            return self.arrays[node.index]
+        if cls is Symbol:
+            return made.setdefault(id(node), self._host.find(node.module, node.qualname))
+        if cls is Term:
+            return (yield from self._call(node))
+        if cls in (list, dict):
+            made[id(node)] = cls()
+            return (yield from self._fill(made[id(node)], node))
+        items = yield from self._fill([], node)
+        if cls is not tuple:
+            self._admit(items)
+        return made.setdefault(id(node), cls(items))
+
+    def _fill(self, target: Any, items: Any) -> _Making:
+        values, is_dict = [], type(items) is dict
+        for part in terms.parts_of(items):
+            values.append(part if type(part) in SIMPLE else (yield part))
+        if not is_dict:
+            target.extend(values)
+            return target
+        self._admit(keys := values[: len(items)])
+        for key, value in zip(keys, values[len(items) :], strict=True):
+            target[key] = value
+        return target
+
+    def _admit(self, keys: list[Any]) -> None:
+        if self._trusted is not None and not SIMPLE.issuperset(map(type, keys)):
+            self._gate.budget.admit_keys(keys)
+
+    def _call(self, term: Term) -> _Making:
+        host, is_ours = self._host, type(term.maker) is FunctionType
+        maker = term.maker if is_ours else (yield term.maker)
+        args = yield term.args
+        keywords = (yield term.keywords) if term.keywords else None
+        if id(term) in self._made:  # Its arguments have led back to it.
+            return self._made[id(term)]
+        if is_ours:
+            obj = maker(*args)
+        else:
+            obj = (
+                host.call(maker, args) if term.keywords is None else host.new(maker, args, keywords)
+            )
+        self._made[id(term)] = obj
+        if term.items is not None:
+            yield from self._fill(host.filling(obj, type(term.items)), term.items)
+        if term.setter is not None:
+            host.call((yield term.setter), (obj, (yield term.state)))
+        elif term.state is not None:
+            state = yield term.state
+            obj = self._made[id(term)] = host.build(obj, state)
+        if term.state is not None and not self._is_trusted(name_of(obj)):
+            held = attributes_of(obj).items()
+            code = (name for name, value in held if id(value) in self._matching.code)
+            self.check_attributes(obj, code)
+        return obj
+
+    def _simplified(self, node: Symbol | Term) -> Any:
+        """A node that means the same and needs no trust, if there is one."""
+        if (cls := self._class_of(node)) is not None:
+            return Kept(cls)
+        if type(node) is Symbol:
+            # The live object holds this very function or class, so naming it gives nothing away.
+            name = self._current(node)
+            is_held = id(found := _loaded(name)) in self._matching.code
+            return Kept(found) if is_held and self._lacks(name) else None
+        assert type(node) is Term
+        maker, args = terms.maker_of(node), node.args
+        is_by_name = maker in ("operator.getitem", "builtins.getattr") and len(args) == 2
+        cls = self._class_of(args[0] if is_by_name else node.maker)
+        if isinstance(cls, enum.EnumType) and args:
+            return Term(rebuild.member, (Kept(cls), args[1] if is_by_name else args[:1]))
+        if maker == "random.Random" and node.setter is None:
+            return Term(rebuild.generator, (node.state,))
+        if maker.startswith("numpy.random."):
+            return _libraries.hook("numpy", "in_place").simplified(node)
+        return None
+
+    def _names_needed_by(self, node: Any) -> list[Name]:
+        name = self._current(node) if type(node) is Symbol else None
+        if type(node) is Term and (cls := self._class_of(node.maker)) is not None:
+            is_refused = node.keywords is None and id(cls) in self._gate.never_called
+            name = (cls.__module__, cls.__qualname__) if is_refused else None
+        elif type(node) is Term and type(node.maker) is Symbol:
+            name = self._current(node.maker)
+        return [name] if name and self._lacks(name) else []
+
+    def _current(self, node: Symbol) -> Name:
+        return self._renaming.current((node.module, node.qualname), 5)
+
+    def _is_trusted(self, name: str) -> bool:
+        return self._trusted is None or name in self._trusted
+
+    def _lacks(self, name: Name) -> bool:
+        return not self._is_trusted(dotted(name)) and trust.rule_for(*name) is None
+
+    def _class_of(self, node: Any) -> type | None:
+        """The live class of that name, if the file may have blank instances of it."""
+        if (name := terms.class_name(node)) is None:
+            return None
+        if name not in self._classes:
+            self._classes[name] = cls = self._find_class(self._renaming.current(name, 5))
+            if cls is not None:
+                self._gate.allow(self._gate.seal(cls))
+                is_native = all(introspect.is_native(getattr(cls, word)) for word in _CONSTRUCTORS)
+                if not (is_native or self._is_trusted(name_of(cls))):
+                    self._gate.never_called.add(id(cls))
+        return self._classes[name]
+
+    def _find_class(self, name: Name) -> type | None:
+        met = self._matching.classes
+        cls = _only(met, name) or _loaded(name)
+        if cls is None and is_users(name[0]):  # It may be defined inside a function.
+            cls = _only(_all_classes(), name)
+        if not isinstance(cls, type) or trust.rule_for(*name):
+            return None
+        has_twin = cls in met and (hasattr(cls, "state_dict") or issubclass(cls, tuple))
+        is_own = is_users(cls.__module__)
+        return cls if is_own or has_twin or isinstance(cls, enum.EnumType) else None
+
+
+def _loaded(name: Name) -> Any:
+    """What has that name, if its module is imported. No module's `__getattr__` is asked."""
+    first, _, rest = name[1].partition(".")
+    found = getattr(sys.modules.get(name[0]), "__dict__", {}).get(first)
+    return (look_up(found, rest) if isinstance(found, type) else None) if rest else found
+
+
+def _only(classes: Iterable[type], name: Name) -> type | None:
+    found = [cls for cls in classes if cls.__qualname__ == name[1] and cls.__module__ == name[0]]
+    return found[0] if len(found) == 1 else None
+
+
+def _all_classes() -> Iterable[type]:
+    found: dict[int, type] = {}
+    pending: list[type] = [object]
+    while pending:
+        if id(cls := pending.pop()) not in found:
+            found[id(cls)] = cls
+            pending += type.__subclasses__(cls)
+    return found.values()

@@ -1,0 +1,60 @@
+"""Whether a live object is as it was saved, in which case nothing has to be built or trusted."""
+
+from typing import Any
+
+from achar._arrays.view import View
+from achar._errors import SaveError
+from achar._load.inert_tree import Stored
+from achar._native.archive import Reader
+from achar._native.walk import Walker
+from achar._objects.walk.session import ArchiveSession
+from achar._state.classify import kind_of_class
+from achar._state.digests import digest_of_view
+from achar._state.in_place import terms
+from achar._state.in_place.terms import Symbol, Term
+from achar._state.writes import has_type_of, pieces_of
+
+
+def is_unchanged(reader: Reader, saved: Any, live: Any) -> bool:
+    """Saves `live` again, in memory, and compares the two streams as terms."""
+    walker = Walker(ArchiveSession())
+    try:
+        stream = walker.dump(live)
+    except SaveError:
+        return False
+    pending, seen = [(saved, terms.read(stream, reader.label, walker.views()))], set()
+    while pending:
+        was, now = pending.pop()
+        if (id(was), id(now)) in seen:
+            continue
+        seen.add((id(was), id(now)))
+        if type(was) is Stored and type(now) is View:
+            is_same = has_values_of(reader, was.index, now)
+        elif type(was) is not type(now):
+            is_same = False
+        elif type(was) is Symbol or terms.maker_of(was) == "cls_begin":
+            is_same = terms.class_name(was) == terms.class_name(now)
+        elif type(was) in (Term, dict, list, tuple):
+            parts = terms.parts_of(was), terms.parts_of(now)
+            is_same = len(parts[0]) == len(parts[1])
+            pending += zip(*parts, strict=False)
+        else:
+            is_same = was == now or (was != was and now != now)
+        if not is_same:
+            return False
+    return True
+
+
+def has_values_of(reader: Reader, index: int, view: View) -> bool:
+    entry = reader.entry(index)
+    if view.shape != entry.shape or not has_type_of(view, entry):
+        return False
+    return all(
+        _digest(values) == _digest(view.owner[place] if place else view.owner)
+        for place, values in pieces_of(reader, index, library=view.kind)
+    )
+
+
+def _digest(array: Any) -> str:
+    kind: Any = kind_of_class(type(array))
+    return digest_of_view(kind.view(array))

@@ -1,0 +1,53 @@
+"""What matching works on, and what it leaves to be written."""
+
+from collections.abc import Callable
+from typing import Any, Literal, NamedTuple
+
+from achar._state.kinds import CONTENTS, Kind, Parts
+
+WHOLE = ("whole",)
+"""The key of a step's only part, if that is an object whose own parts are to be assigned."""
+
+Role = Literal["loose", "named", "weight"]
+"""How firmly a live object has to stay. A `loose` one is replaced if the saved one does not fit it.
+
+A `named` one is reached from the root through dicts alone, so the caller probably has a variable
+for it, and a model or an array has to fit. A `weight` has to fit, and is always written through.
+"""
+
+
+class Pair(NamedTuple):
+    saved: Any
+    live: Any
+    kind: Kind
+    name: str
+    role: Role
+
+    def name_of(self, key: Any) -> str:
+        if type(key) is str and len(key) < 200:
+            return f"{self.name}.{key}" if self.name else key
+        return f"{self.name}[{key if type(key) is int and key.bit_length() < 64 else '...'}]"
+
+
+class Step(NamedTuple):
+    """A write whose values have yet to be built."""
+
+    live: Any
+    kind: Kind
+    name: str
+    parts: Parts
+
+
+class Call(Kind):
+    """Hands the contents to a method of the live object, once all else is in place."""
+
+    def __init__(self, function: Callable[[Any, Any], object]) -> None:
+        self._function = function
+
+    def finish(self, obj: Any, changed: Parts) -> None:
+        self._function(obj, changed[CONTENTS])
+
+
+def has_methods(pair: Pair) -> bool:
+    """Whether its kind is that of any object with a `state_dict`, which no library knows better."""
+    return pair.kind.has_state_dict and pair.kind.is_always_saved

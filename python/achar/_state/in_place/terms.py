@@ -1,0 +1,117 @@
+"""A pickle as the calls that it would make, none of which has been made.
+
+The inert tree of `_load` keeps what a person would look at. This keeps every step, so that any part
+can be compared with a live object, or built later just as a load would have built it.
+"""
+
+from typing import Any
+
+from achar._errors import CorruptError
+from achar._load.recovery import FileHost
+from achar._trust import costs, rebuilders
+from achar._trust.host import Policy
+
+
+class Symbol:
+    """A name that the stream would import."""
+
+    __slots__ = ("module", "qualname")
+
+    def __init__(self, module: str, qualname: str) -> None:
+        self.module, self.qualname = module, qualname
+
+
+class Term:
+    """`maker(*args)`, or with `keywords` its `__new__`; then the items, and then the state."""
+
+    __slots__ = ("args", "items", "keywords", "maker", "setter", "state")
+
+    def __init__(self, maker: Any, args: tuple[Any, ...], keywords: Any = None) -> None:
+        self.maker, self.args, self.keywords = maker, args, keywords
+        self.items: Any = None
+        self.state: Any = None
+        self.setter: Any = None
+
+
+class Kept:
+    """Stands among the saved values for one that is there already."""
+
+    __slots__ = ("value",)
+
+    def __init__(self, value: Any) -> None:
+        self.value = value
+
+
+class Anew(Kept):
+    """A saved value that is built even though a live object stands for it, to be copied there."""
+
+
+def name_of(node: Any) -> str:
+    """A symbol's dotted name, or for one of our rebuilding functions its last word."""
+    if type(node) is not Symbol:
+        return ""
+    return node.qualname if node.module == rebuilders.MODULE else f"{node.module}.{node.qualname}"
+
+
+def maker_of(node: Any) -> str:
+    return name_of(node.maker) if type(node) is Term else ""
+
+
+def parts_of(node: Any) -> tuple[Any, ...]:
+    if type(node) is Term:
+        return node.maker, node.args, node.keywords, node.items, node.state, node.setter
+    if type(node) is dict:
+        return (*node, *node.values())
+    return tuple(node) if type(node) in (list, tuple, set, frozenset) else ()
+
+
+def class_name(node: Any) -> tuple[str, str] | None:
+    """The module and qualified name of a class, whether it was saved by name or by value."""
+    if type(node) is Symbol:
+        return node.module, node.qualname
+    if maker_of(node) == "cls_begin":
+        module, _, qualname = node.args[2]
+        return (module, qualname) if type(module) is type(qualname) is str else None
+    return None
+
+
+def read(stream: bytes, label: str, tensors: list[Any]) -> Any:
+    return _Host(label, _Recorder()).run(stream, tensors)
+
+
+class _Recorder(Policy):
+    def begin(self, stream_size: int) -> None:
+        self.steps = costs.steps_for(stream_size)
+
+    def find(self, module: str, qualname: str) -> Any:
+        return Symbol(module, qualname)
+
+    def call(self, function: Any, args: tuple[Any, ...]) -> Any:
+        return Term(function, args)
+
+    def new(self, cls: Any, args: tuple[Any, ...], keywords: dict[str, Any] | None = None) -> Any:
+        return Term(cls, args, keywords or {})
+
+    def build(self, obj: Any, state: Any) -> Any:
+        _made(obj).state = state
+        return obj
+
+    def filling(self, target: Any, usual: type) -> Any:
+        if _made(target).items is None:
+            target.items = usual()
+        if type(target.items) is not usual or usual is set:
+            raise CorruptError("the checkpoint fills an object in an unusual way")
+        return target.items
+
+
+def _made(obj: Any) -> Term:
+    if type(obj) is not Term:
+        raise CorruptError("the checkpoint changes something that no call has made")
+    return obj
+
+
+class _Host(FileHost):
+    def popped(self, result: Any, below: Any) -> Any:
+        if type(result) is Term and len(result.args) == 2 and result.args[0] is below:
+            _made(below).setter, below.state = result.maker, result.args[1]
+        return below
