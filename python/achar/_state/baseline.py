@@ -132,7 +132,9 @@ class Baseline:
 
     def _portable(self, node: Node, parts: Parts) -> Parts:
         """A dict's key that is an object's `id` becomes that object's name, which lasts."""
-        if not isinstance(node.obj, dict) or self._by_id.keys().isdisjoint(node.obj):
+        # A tensor hashes as its `id` does, and would then be compared with it.
+        keys = node.obj if isinstance(node.obj, dict) else ()
+        if self._by_id.keys().isdisjoint(key for key in keys if type(key) is int):
             return parts
         owners = ((key, type(key) is tuple and key and self._by_id.get(key[0])) for key in parts)
         return {(owner.name, _ID) if owner else key: parts[key] for key, owner in owners}
