@@ -3,6 +3,7 @@
 Generators and numbers can be carried to another process. Any other change is only noticed.
 """
 
+import io
 from collections import deque
 from contextlib import suppress
 from itertools import islice
@@ -84,6 +85,7 @@ class Holdings:
 
     def _compare_attributes(self) -> bool:
         before, self._attributes = self._attributes, self._read_attributes()
+        numbers = {}
         has_changed = is_rebound = len(before) > len(self._attributes)
         for key, (value, length) in self._attributes.items():
             old, old_length = before.get(key, (None, 0))
@@ -94,6 +96,10 @@ class Holdings:
                 if old is not None:
                     self._unsent[LOST] = key[1]
             elif _differs(old, value):
+                numbers[key] = value
+        for key, value in numbers.items():
+            # A flag that says that a file is open must not reach a copy that has yet to open it.
+            if not (is_rebound and type(value) is bool):
                 self._unsent[_NUMBER.join(key)], self._number = value, key[1]
         if is_rebound:
             handles = global_handles() | reach.handles_in(reach.walk(self._root))
@@ -107,6 +113,10 @@ class Holdings:
         for key, contents in self._contents.items():
             if (old := before.get(key)) and contents and contents[: len(old)] != old:
                 self._restless = key[1]
+        for (_, name), (value, _) in self._attributes.items():
+            # An iterator does not show whether it has moved.
+            if hasattr(type(value), "__next__") and not isinstance(value, io.IOBase):
+                self._restless = name
 
     def restore(self, states: States) -> None:
         for key, state in states.items():
@@ -117,6 +127,10 @@ class Holdings:
                 self._owners[path][name] = self._unsent[key] = state
         self._attributes = self._read_attributes()
         self._sent = {}
+
+
+def generators_in(states: States) -> States:
+    return {k: v for k, v in states.items() if k not in (CHANGES, LOST) and _NUMBER not in k}
 
 
 def _is_watched(obj: Any) -> bool:
@@ -139,7 +153,7 @@ def _contents_of(value: Any) -> Any:
         return list(map(id, islice(members, _MOST_MEMBERS)))
     if hasattr(type(value), "__array__"):
         # What lies in shared memory is not the copy's own.
-        with suppress(AttributeError, TypeError, ValueError, RuntimeError):
+        with suppress(AttributeError, BufferError, TypeError, ValueError, RuntimeError):
             if not (hasattr(value, "is_shared") and value.is_shared()):
                 array: Any = value.numpy() if hasattr(value, "numpy") else value
                 return bytes(memoryview(array).cast("B")[:_MOST_BYTES])

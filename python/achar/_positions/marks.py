@@ -5,7 +5,6 @@ from collections.abc import Mapping
 from itertools import islice
 from typing import Any
 
-from achar._errors import SaveError
 from achar._state.digests import digest_of
 from achar._state.kinds import SIMPLE
 
@@ -17,7 +16,7 @@ def mark_of(item: Any) -> str:
     """Only data counts: an item may lead to a model, which a seek has yet to see restored."""
     try:
         return digest_of(_data_in(item, _DEEPEST))
-    except SaveError:
+    except Exception:  # An item that cannot be digested must not stop the loop.
         return ""
 
 

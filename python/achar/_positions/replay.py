@@ -10,8 +10,8 @@ from achar._positions.marks import mark_of
 from achar._positions.place import Place, Position, elsewhere, expect, expect_end, length_of
 from achar._positions.tape import Tape
 
-# Items are digested as they are handed out, since the body may change them, and for no more than
-# one part in this many of the time.
+# Items are digested as they are handed out, since the body may change them: at each power of two,
+# and between those for one part in this many of the time.
 _TIME_PER_DIGEST = 100
 
 
@@ -24,7 +24,8 @@ class Replay(Place):
         self._can_restart = tape is not None
         self._tape = tape or Tape(iterator)
         self._count, self._has_ended = 0, False
-        self._marks: dict[int, str] = {}
+        self._marks: dict[int, tuple[str, Any]] = {}
+        """By the count after them: the first two items, and a recent one."""
         self._next_mark = 0.0
         self._fault = ""
         chain = reach.chain_of(iterator)
@@ -38,13 +39,26 @@ class Replay(Place):
             self._fault = str(error)
 
     def fetch(self) -> Any:
+        if not self._is_mark_due():
+            return self._take()
+        start = perf_counter()
+        before = self._before_marked_item()
+        cost = perf_counter() - start
         item = self._take()
-        count, start = self._count, perf_counter()
-        if start >= self._next_mark or not count & (count - 1):
-            early = {at: mark for at, mark in self._marks.items() if at <= 2}
-            self._marks = {**early, count: mark_of(item)}
-            self._next_mark = start + _TIME_PER_DIGEST * (perf_counter() - start)
+        start = perf_counter()
+        early = {at: mark for at, mark in self._marks.items() if at <= 2}
+        self._marks = {**early, self._count: (self._mark_of(item), before)}
+        self._next_mark = start + _TIME_PER_DIGEST * (cost + perf_counter() - start)
         return item
+
+    def _mark_of(self, item: Any) -> str:
+        return mark_of(item)
+
+    def _is_mark_due(self) -> bool:
+        return not self._count & (self._count + 1) or perf_counter() >= self._next_mark
+
+    def _before_marked_item(self) -> Any:
+        return None
 
     def _take(self) -> Any:
         if self._has_ended:
@@ -79,7 +93,7 @@ class Replay(Place):
             "held": {key: handle.read() for key, handle in self._tape.held.items()},
         }
 
-    def _tape_position(self) -> Position | None:
+    def _tape_position(self) -> Position:
         return self._tape.position()
 
     def _length(self) -> int | None:
@@ -100,13 +114,17 @@ class Replay(Place):
                 self._tape.rewind()
                 self.iterator = self._tape.call(lambda: iter(self.source))
         self._marks = position["marks"]
+        self._leap(position)
         while self._count < position["count"]:
             item = self._take()
-            if self._count in self._marks and mark_of(item) != self._marks[self._count]:
+            if self._count in self._marks and self._mark_of(item) != self._marks[self._count][0]:
                 raise elsewhere(f"item {self._count - 1} is different")
         if position["has_ended"]:
             expect_end(self._take)
         self._tape.write(position["held"])
+
+    def _leap(self, position: Position) -> None:
+        """Spares a part of the replay, if there is a way."""
 
     def share(self, generators: list[Any]) -> None:
         self._tape.share(generators)

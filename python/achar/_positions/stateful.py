@@ -1,18 +1,18 @@
-"""Finding a place through an iterable's own `state_dict`.
+"""Sparing most of a replay through an iterable's own `state_dict`.
 
 Many are not exact: they count an item only once the next is asked for, or leave out a buffer. So
-a seek first tries the state that followed the first item, and replays unless that gives the second.
+the state that is loaded is one from before a recent item, and is used only if that item follows.
 """
 
 import copy
-from contextlib import suppress
+from itertools import islice
 from typing import Any
 
-from achar._errors import SaveError
 from achar._positions.marks import mark_of
 from achar._positions.place import Position, elsewhere
 from achar._positions.replay import Replay
-from achar._positions.tape import Tape
+from achar._positions.tape import MOST_BYTES, States, Tape
+from achar._state.digests import digest_of
 
 
 def suits(source: Any) -> bool:
@@ -24,52 +24,47 @@ class Stateful(Replay):
 
     def __init__(self, source: Any, iterator: Any, tape: Tape | None) -> None:
         super().__init__(source, iterator, tape)
-        self._first = self._state()
-        self._trial: Position = {}
-        self._has_jumped = False
+        self._first = copy.deepcopy(source.state_dict())
+        self._first_call = self._tape.calls
 
-    def _state(self) -> Any:
-        return copy.deepcopy(self.source.state_dict())
+    def _mark_of(self, item: Any) -> str:
+        """The state counts too, since neighbouring items may be equal."""
+        return mark_of(item) + mark_of(self.source.state_dict())
 
-    def fetch(self) -> Any:
-        if self._count == 1:
-            self._trial = {"state": self._state(), "generators": self._tape.read()}
-        return super().fetch()
+    def _is_mark_due(self) -> bool:
+        # With a state from before the very last item, a seek can do without the tape.
+        return self._tape.is_filling or super()._is_mark_due()
 
-    def _tape_position(self) -> Position | None:
-        """Only a replay needs the tape, and one that has jumped is known not to replay."""
-        with suppress(SaveError):
-            return None if self._has_jumped else super()._tape_position()
-        return None
+    def _before_marked_item(self) -> tuple[Any, States]:
+        return copy.deepcopy(self.source.state_dict()), self._tape.read()
+
+    def _can_tell(self) -> bool:
+        """Items whose digests are all alike would pass any trial."""
+        return 2 in self._marks and self._marks[1][0] != self._marks[2][0]
+
+    def _tape_position(self) -> Position:
+        return self._tape.position(must_be_whole=not self._can_tell())
 
     def position(self) -> Position:
-        states = {"first": self._first, "trial": self._trial, "state": self._state()}
-        return {**super().position(), **states}
+        return {**super().position(), "first": self._first}
 
-    def seek(self, position: Position) -> None:
-        if self._count == position["count"] > 0 and self._has_ended == position["has_ended"]:
+    def _leap(self, position: Position) -> None:
+        self._first, count = position["first"], max(self._marks, default=0)
+        if self._count < count and self._can_tell():
+            mark, (state, generators) = self._marks[count]
+            self._load(state)
+            self._tape.write(generators)
+            if [mark] == [self._mark_of(item) for item in islice(self.iterator, 1)]:
+                self._count = count
+                self._tape.rewind(self._first_call + count)
+                return
+            if position["tape"]["bytes"] > MOST_BYTES:
+                raise elsewhere("its load_state_dict does not undo what state_dict saw")
+        elif self._count or digest_of(self.source.state_dict()) == digest_of(self._first):
             return
-        self._first, self._trial = position["first"], position["trial"]
-        if self._count == 0 and position["count"] >= 2:
-            self._has_jumped = self._passes_trial(position["marks"][2])
-            if not self._has_jumped:
-                self._load(self._first)
-                self._tape.rewind(self._tape.calls)
-        if self._has_jumped:
-            self._load(position["state"])
-            self._count, self._has_ended = position["count"], position["has_ended"]
-            self._marks = position["marks"]
-            if self._has_ended:
-                self.iterator = iter(())
-        elif position["tape"] is None:
-            raise elsewhere("its load_state_dict does not return to where state_dict was called")
-        else:
-            super().seek(position)
-
-    def _passes_trial(self, mark: str) -> bool:
-        self._load(self._trial["state"])
-        self._tape.write(self._trial["generators"])
-        return any(mark_of(item) == mark for _, item in zip([0], self.iterator, strict=False))
+        self._count = 0
+        self._load(self._first)
+        self._tape.rewind(self._first_call)
 
     def _load(self, state: Any) -> None:
         is_own_iterator = self.source is self.iterator

@@ -36,6 +36,10 @@ class Tape:
     def has_drawn(self) -> bool:
         return self._bytes > 0
 
+    @property
+    def is_filling(self) -> bool:
+        return self._bytes > MOST_BYTES // 2
+
     def share(self, generators: Iterable[Any]) -> None:
         for generator in generators:
             if id(generator) not in self._shared and (handle := handle_of(generator)):
@@ -92,8 +96,8 @@ class Tape:
             ahead = stop - self.calls
             self._repeat(islice(iterator, ahead - 1, None).__next__, ahead)
 
-    def position(self) -> Position:
-        if self._bytes > MOST_BYTES:
+    def position(self, must_be_whole: bool = True) -> Position:
+        if must_be_whole and self._bytes > MOST_BYTES:
             raise SaveError(
                 "the iterable draws from a random generator that the loop's body also draws from, "
                 f"and the record that a replay needs has passed {MOST_BYTES >> 20} MiB. Give the "
@@ -116,5 +120,7 @@ class Tape:
         self._known_calls = position["calls"]
 
     def rewind(self, calls: int = 0) -> None:
+        """Goes on from another call. The generators have to be as the one before it left them."""
         self.calls = calls
-        self._left = {}
+        drawn = {key for at, note in self._notes.items() if at < calls for key in note}
+        self._left = {key: state for key, state in self.read().items() if key in drawn}

@@ -93,6 +93,13 @@ def test_iterables_with_a_state_dict(run_script):
                 for self.at in range(6):
                     yield self.at
 
+        class Buffered(Exact):
+            def __iter__(self):
+                while self.at < 6:
+                    first = self.at
+                    self.at += 1 if self.at < 2 else 4
+                    yield from range(first, self.at)
+
         class Own(Exact):
             def __iter__(self):
                 return self
@@ -103,7 +110,7 @@ def test_iterables_with_a_state_dict(run_script):
                 self.at += 1
                 return self.at
 
-        CASES = {cls.__name__: cls for cls in (Exact, Lagging, Forgetful, Own)}
+        CASES = {cls.__name__: cls for cls in (Exact, Lagging, Forgetful, Buffered, Own)}
         CASES["enumerate"] = lambda: enumerate(Exact())
         """,
     )

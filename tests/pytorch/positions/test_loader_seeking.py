@@ -67,7 +67,8 @@ def unseeded():
 
 def replacing():
     generator = unseeded()
-    return loader(batch_size=16, generator=generator, sampler=RandomSampler(range(26), True, 150, generator))
+    sampler = RandomSampler(range(26), True, 150, generator)
+    return loader(batch_size=16, generator=generator, sampler=sampler)
 
 CASES = {
     "shuffled": lambda: loader(shuffle=True),
@@ -101,6 +102,14 @@ class Remembering(Noisy):
         self.seen[index % 3] += 1
         return super().__getitem__(index) + self.seen[0]
 
+class Numbering(Noisy):
+    def __init__(self):
+        super().__init__()
+        self.numbers = itertools.count()
+
+    def __getitem__(self, index):
+        return super().__getitem__(index) + next(self.numbers)
+
 class Late(Noisy):
     late = None
 
@@ -120,6 +129,7 @@ CASES = {
     "lazy": lambda: loader(sampler=Lazy(), num_workers=2),
     "counter": lambda: loader(Counting, num_workers=2),
     "array": lambda: loader(Remembering, num_workers=2),
+    "iterator": lambda: loader(Numbering, num_workers=1),
     "late generator": lambda: loader(Late, num_workers=2),
     "stream": lambda: enumerate(loader(Stream, num_workers=2)),
     "islice": lambda: itertools.islice(loader(shuffle=True, num_workers=1), 7),
@@ -147,5 +157,24 @@ def stops(length):
     return 0, length - 3 | 1, length + 1 & ~1
 
 CASES = {"shuffled": lambda: enumerate(used(shuffle=True)), "stream": lambda: used(Stream)}
+"""
+    check_resumes(run_script, DATA + source)
+
+
+def test_with_a_spawned_worker(run_script):
+    source = """
+def stops(length):
+    return [8]
+
+class Plain(Dataset):
+    own = random.Random()
+
+    def __len__(self):
+        return 26
+
+    def __getitem__(self, index):
+        return np.array([index, self.own.random(), module_level.random(), torch.rand(()).item()])
+
+CASES = {"spawn": lambda: loader(Plain, 2, num_workers=1, multiprocessing_context="spawn")}
 """
     check_resumes(run_script, DATA + source)

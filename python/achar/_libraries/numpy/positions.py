@@ -1,5 +1,6 @@
 """Handles on NumPy's generators."""
 
+import ctypes
 from typing import Any
 
 import numpy as np
@@ -7,6 +8,8 @@ from numpy.random import MT19937, BitGenerator, Generator, RandomState
 
 from achar._libraries.numpy import generators
 from achar._positions.generators import Handle, fields_of
+
+_WORDS_AND_PLACE = 625
 
 
 def global_handles() -> dict[str, Handle]:
@@ -19,36 +22,30 @@ def handle_of(obj: Any) -> Handle | None:
     bits = obj.bit_generator if isinstance(obj, Generator) else obj
     if not isinstance(bits, BitGenerator):
         return None
-    return Handle(
-        lambda: _packed(bits.state),
-        lambda state: setattr(bits, "state", _unpacked(state)),
-        (lambda: fields_of(bits)) if type(bits) is MT19937 else None,
-    )
+    return Handle(lambda: _read(bits), lambda state: setattr(bits, "state", _unpacked(state)))
 
 
 def _handle_of_legacy(legacy: Any) -> Handle:
-    def stamp() -> object:
-        bits = legacy._bit_generator
-        return fields_of(legacy), fields_of(bits) if type(bits) is MT19937 else _packed(bits.state)
+    def read_gaussian() -> Any:
+        state = legacy.get_state(legacy=False)
+        return {key: state[key] for key in ("has_gauss", "gauss")}
 
-    return Handle(
-        lambda: _packed(legacy.get_state(legacy=False)),
-        lambda state: legacy.set_state(_unpacked(state)),
-        stamp,
-    )
+    def write(state: Any) -> None:
+        legacy.set_state(_unpacked(state[0]) | state[1])
 
-
-def _packed(state: dict[str, Any]) -> Any:
-    if state["bit_generator"] != "MT19937":
-        return generators.as_data(state)
-    return {
-        **state,
-        "state": (state["state"]["key"].astype("<u4").tobytes(), state["state"]["pos"]),
-    }
+    gaussian = Handle(read_gaussian, write, lambda: fields_of(legacy))
+    return Handle(lambda: (_read(legacy._bit_generator), gaussian.read()), write)
 
 
-def _unpacked(state: dict[str, Any]) -> Any:
-    if state["bit_generator"] == "MT19937":
-        words, at = state["state"]
-        state = {**state, "state": {"key": np.frombuffer(words, "<u4"), "pos": at}}
+def _read(bits: Any) -> Any:
+    """The `state` of an MT19937 is copied word by word, which takes a hundred times as long."""
+    if type(bits) is MT19937:
+        return ctypes.string_at(bits.ctypes.state_address, _WORDS_AND_PLACE * 4)
+    return generators.as_data(bits.state)
+
+
+def _unpacked(state: Any) -> dict[str, Any]:
+    if type(state) is bytes:
+        words = np.frombuffer(state, np.uint32)
+        state = {"bit_generator": "MT19937", "state": {"key": words[:-1], "pos": int(words[-1])}}
     return generators.checked(state)

@@ -17,9 +17,11 @@ __all__ = ["set_workers_state", "watch", "workers_state"]
 
 
 def global_handles() -> dict[str, Handle]:
-    # A device that has not been started has no generators yet.
-    devices = (*torch.cuda.default_generators, *getattr(torch.xpu, "default_generators", ()))
-    generators = (torch.default_generator, *devices)
+    generators = [torch.default_generator]
+    for device in (torch.cuda, torch.xpu):
+        # This is false in a forked worker too, which must not touch its parent's devices.
+        if device.is_initialized():
+            generators += device.default_generators
     return {f"torch {each.device}": _handle_of(each) for each in generators}
 
 
@@ -54,7 +56,9 @@ def can_seek(loader: Any) -> bool:
 def check_repeatable(obj: Any) -> None:
     if data.is_iterator(type(obj)):
         obj = loaders.pass_of(obj).loader
-    if isinstance(obj, DataLoader) and obj.num_workers > 1 and not getattr(obj, "in_order", True):
+    elif not isinstance(obj, DataLoader):
+        return
+    if obj.num_workers > 1 and not obj.in_order:
         raise SaveError(
             "a DataLoader with in_order=False hands out its batches in an order that cannot be "
             "repeated. Pass in_order=True."
@@ -99,6 +103,8 @@ class _Loader(Place):
         for key in ("count", "has_ended", "mark"):
             if now[key] != position[key]:
                 raise elsewhere("its sampler gives other indices")
+        if now["outcome"] != position["outcome"]:
+            raise elsewhere("its workers hold other generators, or had cached what they drew")
 
     def share(self, generators: list[Any]) -> None:
         if self._pass:

@@ -70,7 +70,7 @@ def position_of(iterator: Any) -> Position:
     current = pass_of(iterator)
     if isinstance(iterator, Prefetching):
         return {"workers": iterator._num_workers, **iterator.position(), **current.position()}
-    progress = {"count": current.indices, "has_ended": current.has_run_out}
+    progress = {"count": current.indices, "has_ended": current.has_run_out, "outcome": ""}
     return {"workers": 0, **progress, **current.position()}
 
 

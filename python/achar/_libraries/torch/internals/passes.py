@@ -4,6 +4,7 @@ import copy
 import weakref
 from collections import deque
 from collections.abc import Iterator
+from types import SimpleNamespace
 from typing import Any
 
 from torch.utils import data
@@ -13,6 +14,7 @@ from achar._positions.place import Position
 from achar._positions.tape import Tape
 
 _MARKED = 8
+_PROPERTIES = ("_auto_collation", "_index_sampler", "collate_fn", "multiprocessing_context")
 # These draw from the global generator only before their first index.
 _EAGER = (
     *(data.BatchSampler, data.DistributedSampler, data.RandomSampler, data.SequentialSampler),
@@ -20,11 +22,11 @@ _EAGER = (
 )
 
 
-def altered(loader: Any, **attributes: Any) -> Any:
-    """A shallow copy, made without the checks in the loader's `__setattr__`."""
-    twin = object.__new__(type(loader))
-    vars(twin).update(vars(loader), _iterator=None, **attributes)
-    return twin
+def altered(loader: Any, **changes: Any) -> Any:
+    """What an iterator reads of a loader. A real copy would run a subclass's `__del__`."""
+    names = (*vars(loader), *data.DataLoader.__annotations__, *_PROPERTIES)
+    settings = {name: getattr(loader, name) for name in names if name != "_iterator"}
+    return SimpleNamespace(**settings | changes)
 
 
 class Pass:
@@ -32,7 +34,7 @@ class Pass:
 
     def __init__(self, loader: Any) -> None:
         # A persistent loader holds its iterator, and a cycle would keep the workers alive.
-        self.loader, self._original = altered(loader), weakref.ref(loader)
+        self.loader, self.original = altered(loader), weakref.ref(loader)
         samplers = list(_nested(loader._index_sampler))
         is_eager = all(type(each) in _EAGER for each in samplers)
         self.tape = Tape((loader.generator, *(_generators(samplers) if is_eager else samplers)))
@@ -44,7 +46,7 @@ class Pass:
 
     @property
     def source(self) -> Any:
-        original = self._original()
+        original = self.original()
         return self.loader if original is None else original
 
     def next_index(self, sampler: Iterator[Any]) -> Any:

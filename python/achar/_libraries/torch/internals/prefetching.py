@@ -11,12 +11,12 @@ from torch.utils.data import IterableDataset, _utils, dataloader
 from achar._errors import SaveError
 from achar._libraries.torch.internals import workers
 from achar._libraries.torch.internals.passes import Pass, altered
-from achar._positions.holdings import CHANGES, LOST, Holdings
+from achar._positions.holdings import CHANGES, LOST, Holdings, generators_in
 from achar._positions.place import Position, expect
 from achar._positions.tape import States
+from achar._state.digests import digest_of
 
 _Base: Any = dataloader._MultiProcessingDataLoaderIter
-_CONTEXT = "_DataLoader__multiprocessing_context"
 
 restored: weakref.WeakKeyDictionary[Any, tuple[Position | None, Holdings]] = (
     weakref.WeakKeyDictionary()
@@ -39,6 +39,9 @@ def with_drift(state: Position | None, holdings: Holdings | None) -> Position | 
 class Prefetching(_Base):  # type: ignore[misc]
     """The workers' state is `{"seed": their base seed, "states": one dict for each}`."""
 
+    _profile_name: str
+    _task_info: dict[int, tuple[Any, ...]]
+
     def __init__(self, loader: Any) -> None:
         self._shutdown = True
         self._reset(loader)
@@ -48,7 +51,7 @@ class Prefetching(_Base):  # type: ignore[misc]
             super()._reset(loader, True)
             return
         self.current = Pass(loader)
-        if loader in restored:
+        if restored and loader in restored:
             state = with_drift(*restored.pop(loader))
             self._begin(state, is_reused=state is not None)
         else:
@@ -63,8 +66,7 @@ class Prefetching(_Base):  # type: ignore[misc]
         else:
             if state is not None:
                 # Workers that were there before drew nothing, and did not start the sampler.
-                idle = altered(loader, generator=torch.Generator(), sampler=())
-                vars(idle)["batch_sampler"] = None if loader.batch_sampler is None else ()
+                idle = altered(loader, generator=torch.Generator(), _index_sampler=())
                 self._start_workers(idle, state)
                 self._index_sampler = loader._index_sampler
                 self._send_states(state["states"])
@@ -91,7 +93,7 @@ class Prefetching(_Base):  # type: ignore[misc]
         self._latest: list[States] = [{} for _ in range(loader.num_workers)]
         self._answered = [-1] * loader.num_workers
         self._at_fork = holdings_of(loader) if loader.persistent_workers else None
-        super().__init__(altered(loader, **{_CONTEXT: context}))
+        super().__init__(altered(loader, multiprocessing_context=context))
         self._profile_name = self._profile_name.replace(type(self).__name__, _Base.__name__)
         if seed is not None:
             self._base_seed = seed
@@ -125,7 +127,8 @@ class Prefetching(_Base):  # type: ignore[misc]
         if self._is_prefetching:
             if start is not None:
                 self._starts[worker], self._handed[worker] = start, dict(start)
-            self._news[task] = worker, news
+            if self._in_order or self._num_workers == 1:
+                self._news[task] = worker, news
         self._latest[worker].update(news)
         if type(task) is int:
             # A worker whose stream has ended answers no more tasks in this pass.
@@ -150,10 +153,13 @@ class Prefetching(_Base):  # type: ignore[misc]
         self._settle()
         self._arrived.clear()
 
+    def _move_on(self) -> None:
+        """A restored state no longer holds once the pass that was under way has gone on."""
+        if restored and (loader := self.current.original()) is not None:
+            restored.pop(loader, None)
+
     def _next_data(self) -> Any:
-        if restored:
-            # The pass has moved on from the checkpoint, and its workers with it.
-            restored.pop(self.current.source, None)
+        self._move_on()
         try:
             return super()._next_data()
         except StopIteration:
@@ -172,39 +178,53 @@ class Prefetching(_Base):  # type: ignore[misc]
     def state(self) -> Position | None:
         """The state in which the workers would begin another pass."""
         self._settle()
-        return with_drift(self._checked(self._latest), self._at_fork)
+        return with_drift(self._as_state(self._latest, is_used=True), self._at_fork)
 
-    def _checked(self, states: list[States]) -> Position:
-        if lost := next((each[LOST] for each in states if LOST in each), None):
+    def _as_state(self, states: list[States], is_used: bool) -> Position:
+        if is_used and (lost := next((each[LOST] for each in states if LOST in each), None)):
             raise SaveError(
                 f"this DataLoader's persistent workers change {lost!r} in their copies of the "
-                "dataset, which cannot be restored. Pass persistent_workers=False, or make it "
-                "once, in __init__ or worker_init_fn."
+                "dataset, which cannot be restored. Pass persistent_workers=False or, if it is "
+                "only made late, make it in worker_init_fn."
             )
         return {"seed": self._base_seed, "states": [dict(each) for each in states]}
 
     def _beginning(self) -> Position:
         if not all(self._starts):
             self._settle()
-        return {**self._checked(self._starts), "is_reused": self._is_reused}
+        return {**self._as_state(self._starts, self._is_reused), "is_reused": self._is_reused}
 
     def position(self) -> Position:
         return {
             "beginning": self._beginning(),
             "handed": [dict(states) for states in self._handed],
+            "outcome": self._outcome(),
             "fetch_until": self._fetch_until,
             "count": self.count,
             "has_ended": self.has_ended,
         }
 
+    def _outcome(self) -> str:
+        """A digest of the last batch's worker, which a seek compares after fetching that again.
+
+        The states count only where the seek has to go without a cache that the workers had, since
+        a dataset that seeds itself from the clock would otherwise never be resumed.
+        """
+        worker, news = self._last
+        states = generators_in(self._handed[worker] | news)
+        return digest_of(sorted(states.items() if CHANGES in self._starts[worker] else states))
+
     def advance(self, position: Position, count: int) -> None:
-        restored.pop(self.current.source, None)
+        self._move_on()
         beginning, tape = position["beginning"], self.current.tape
         is_on_course = tape.leads_to(position["tape"]) and _alike(self._beginning(), beginning)
         tape.load(position["tape"])
         if not is_on_course or self.count > count:
             self.current.rewind()
             self._begin(beginning, beginning["is_reused"])
+        # Once the workers have reported, the old ones' record of their caches takes over.
+        self._beginning()
+        self._starts = list(beginning["states"])
         # What the workers did to their datasets comes about again only by fetching.
         target = position["count"] - 1
         self._fetch_to(min(position["fetch_until"], count))

@@ -79,8 +79,8 @@ class _Starter:
             self._process.start()
         finally:
             signal.pthread_sigmask(signal.SIG_SETMASK, mask)
-        self._process._popen.__class__ = _killed_to_terminate(type(self._process._popen))
-        self._process._popen.forget = self._forget
+        popen = self._process._popen
+        popen.__class__, popen.forget = _killed_to_terminate(popen.__class__), self._forget
 
 
 def _terminate(popen: Any) -> None:
