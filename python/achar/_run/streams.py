@@ -15,7 +15,9 @@ class _Place(Kind):
     holds_state = is_always_saved = True
 
     def parts(self, obj: Any) -> Parts:
-        sources: Parts = {(f"source{at or ''}",): one for at, one in enumerate(obj.cursor.sources)}
+        # A range holds no state, and may be made longer.
+        held = (source for source in obj.cursor.sources if type(source) is not range)
+        sources: Parts = {(f"source{at or ''}",): source for at, source in enumerate(held)}
         return {**sources, CONTENTS: obj.cursor.position()}
 
     def prepare(self, obj: Any, changed: Parts) -> None:

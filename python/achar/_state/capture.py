@@ -242,7 +242,7 @@ class Capture:
                     failures[id(change)] = change, error
         self._omit(change for change, _ in failures.values())
         if left := [failures[id(change)] for change in self._changes if id(change) in failures]:
-            raise _refusal(left, self._rules.trusted or frozenset())
+            raise _refusal(left, self._rules.trusted or frozenset()) from None
 
     def _table(self, walker: Walker) -> tuple[dict[int, tuple[Any, ...]], list[int]]:
         """A row for each node, and the entries of the tensor table that go into live arrays."""

@@ -18,6 +18,7 @@ from types import (
     CodeType,
     FunctionType,
     MappingProxyType,
+    MemberDescriptorType,
     ModuleType,
     SimpleNamespace,
     TracebackType,
@@ -143,7 +144,10 @@ def kind_of_class(cls: type) -> Kind | None:
 
 def _is_native(cls: type) -> bool:
     """Whether its instances may have state that their attributes do not show."""
-    return any(
+    members = (value for base in cls.__mro__ for value in vars(base).values())
+    pointers = sum(type(member) is MemberDescriptorType for member in members)
+    pointers += (cls.__dictoffset__ > 0) + (cls.__weakrefoffset__ > 0)
+    return cls.__basicsize__ > object.__basicsize__ + pointers * tuple.__itemsize__ or any(
         base.__flags__ & _IMMUTABLE_TYPE or introspect.is_native(vars(base).get("__new__"))
         for base in cls.__mro__[:-1]
         if base.__module__ != "typing"

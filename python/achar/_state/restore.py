@@ -32,7 +32,7 @@ _FEWEST_DATA_ITEMS = 8
 
 
 class Restore:
-    """A verified checkpoint, matched with a baseline. Nothing changes until `writes` are applied."""
+    """A verified checkpoint, matched with a baseline. Only its `writes` change anything."""
 
     def __init__(
         self,

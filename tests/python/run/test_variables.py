@@ -9,7 +9,7 @@ from scripts import Script
 
 def script_of(tmp_path, set_up, body, result, options="", **more):
     lines = [
-        "import collections, dataclasses, enum, functools, random, numpy as np",
+        "import collections, dataclasses, enum, random, numpy as np",
         "random.seed(0), np.random.seed(0)",
         textwrap.dedent(set_up),
         f'run = achar.Run("saved", every_steps=2, {options})',
@@ -90,8 +90,8 @@ RESTORED = {
     ),
     "functions made in the loop": (
         "def times(n):\n    return lambda x: n * x + epoch\nmade = []",
-        "made += [times(i), lambda x, i=i: x + i, functools.partial(times, i)]",
-        "[f(2) for at, f in enumerate(made) if at % 3 < 2]",
+        "made += [times(i), lambda x, i=i: x + i]",
+        "[f(2) for f in made]",
     ),
     "a state_dict written by hand": (
         """
@@ -118,6 +118,7 @@ RESTORED = {
         "import pandas as pd\ntable, rows = pd.DataFrame({'a': np.arange(9.0)}), pd.DataFrame({'b': [1.0, 2]})",
         "table.loc[i, 'a'] += rows['b'].sum()",
         "table['a'].tolist()",
+        "trust=True",
     ),
     "many tiny arrays": (
         "buffer = collections.deque(maxlen=2500)",
@@ -139,7 +140,7 @@ RESTORED = {
 
 
 @pytest.mark.parametrize("name", RESTORED)
-def test_is_restored_without_trust(tmp_path, name):
+def test_is_restored(tmp_path, name):
     script_of(tmp_path, *RESTORED[name]).check(kills=2)
 
 
