@@ -13,6 +13,7 @@ from achar._run import sites
 from achar._run.flow import is_at_plain_break
 from achar._run.level import Level
 from achar._run.options import Options
+from achar._run.peers import ENDED
 from achar._run.routes import Ending, Path
 from achar._run.schedule import Schedule
 from achar._run.scopes import is_notebook
@@ -38,7 +39,7 @@ class Loops:
     def iterate(self, iterable: Iterable[Any]) -> Iterator[Any]:
         schedule, watcher = self._schedule, self._schedule.watcher
         with self._entered(iterable, sys._getframe()) as level:
-            fetch = level.stream.cursor.__next__
+            fetch = schedule.peers.in_step(level.stream.cursor.__next__, level)
             while True:
                 step, now = self.step, monotonic()
                 is_due = step >= schedule.next_step or now >= schedule.next_time
@@ -88,6 +89,8 @@ class Loops:
             else:
                 self._interrupted = None
                 held.enter_context(self._schedule.running())
+            held.enter_context(self._schedule.peers.told_of_errors())
+            if not parent:
                 held.enter_context(self.store.opened(loop, is_again))
                 self._schedule.reset(self.step)
             _positions.watch()
@@ -147,7 +150,7 @@ class Loops:
         parent = level.parent
         is_last = parent and parent.inner_before == len(parent.inner)
         is_passed = not is_last and self._schedule.is_long(level.entered, self.step)
-        is_allowed, is_due, is_signalled, is_passed = self._agreed(level, is_passed)
+        is_allowed, is_due, is_signalled, is_passed = self._agreed(level, is_passed, ENDED)
         if level.baseline and is_allowed and (is_due or is_signalled or is_passed or not parent):
             self._save(level, ending, is_signalled)
 
@@ -160,7 +163,7 @@ class Loops:
             self._interrupted = sites.site_at(level.stack)
             self.store.note_interruption(level)
 
-    def _agreed(self, level: Level, claim: bool) -> list[bool]:
+    def _agreed(self, level: Level, claim: bool, *mark: int) -> list[bool]:
         """Whether a checkpoint may fall here, whether one is due or signalled for, and `claim`."""
         schedule, step = self._schedule, self.step
         is_allowed = not level.parent or (
@@ -170,7 +173,7 @@ class Loops:
             )
         )
         claims = is_allowed, schedule.is_due(step), bool(schedule.watcher.received), claim
-        return schedule.agree(level.path, *claims)
+        return schedule.agree(level.path + mark, *claims)
 
     def _save(self, level: Level, ending: Ending, is_signalled: bool) -> None:
         self.store.save(level, self.step, ending)

@@ -8,12 +8,10 @@ import threading
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import Any, NoReturn
+from typing import NoReturn
 
-from achar import _libraries
 from achar._checkpoints.signals import Watcher
-from achar._errors import SaveError
-from achar._io import ranks
+from achar._run.peers import Peers
 
 _FEW_SECONDS = 5.0
 
@@ -28,15 +26,13 @@ class Schedule:
         self.next_step = self.next_time = math.inf
         """Before both of these, and with no signal, nothing is due."""
         self._due_step = math.inf
-        self._channel: Any = None
+        self.peers = Peers()
+        self.agree = self.peers.agree
 
     @contextmanager
     def running(self) -> Iterator[None]:
         """For as long as an outermost loop runs."""
-        if ranks.rank_and_size()[1] > 1 and not self._channel:
-            self._channel = _libraries.ask("ranks", "open_channel")
-            if not self._channel:
-                raise SaveError("the ranks of a Run need a process group; start it before the loop")
+        self.peers.meet()
         is_main = threading.current_thread() is threading.main_thread()
         if is_main and signal.getsignal(signal.SIGTERM) is not signal.SIG_IGN:
             self.watcher.start([signal.SIGTERM])
@@ -51,7 +47,7 @@ class Schedule:
         """After a save or a restore."""
         self._due_step = (step // self._steps + 1) * self._steps
         # Ranks ask one another at every step.
-        self.next_step = 0 if self._channel else self._due_step
+        self.next_step = 0 if self.peers.exist else self._due_step
         self.next_time = time.monotonic() + self._seconds
 
     def is_due(self, step: int) -> bool:
@@ -61,19 +57,6 @@ class Schedule:
         """Whether an iteration that began then is worth a checkpoint of its own."""
         seconds = time.monotonic() - since[1]
         return step - since[0] >= self._steps or seconds >= min(self._seconds, _FEW_SECONDS)
-
-    def agree(self, place: tuple[int, ...], *claims: bool) -> list[bool]:
-        """Each claim holds if it does on any rank. It waits for all to come to the same `place`."""
-        if not self._channel:
-            return list(claims)
-        mark = hash(place) >> 2
-        highest, lowest, *agreed = self._channel([mark, -mark, *claims])
-        if highest != -lowest:
-            raise SaveError(
-                "the ranks have come to different places in their loops. Every rank has to take "
-                "the same number of items from each run.loop."
-            )
-        return list(map(bool, agreed))
 
     def end_process(self) -> NoReturn:
         """Lets SIGTERM take its course, with the script's own handler first."""

@@ -83,6 +83,8 @@ class Store:
             rewinding.set_aside(catalog.folder, [file.name for file in saved])
             self._copies.set_aside()
         self._schedule.agree(loop)
+        if place.rank and not files.is_url(self._options.folder):
+            lock.check_shared(self._options.folder)
         found = routes.newest_route(catalog, place)
         self._schedule.agree(tuple(stop.step for stop in found))
         if not found and self._options.resume == "must" and not is_again:
@@ -111,7 +113,9 @@ class Store:
         """Raises if the state as it is now could not be restored."""
         baseline = self.baseline_of(level)
         level.late_modules += self._coverage.add_late_modules(baseline, level.frame)
-        return self._capture(level, baseline).pickled()
+        pickled = self._capture(level, baseline).pickled()
+        self._schedule.agree(level.path)  # No rank goes on if another has refused.
+        return pickled
 
     def _capture(self, level: Level, baseline: Baseline) -> Capture:
         streams = [*_streams_of(baseline), *(each.stream for each in level.enclosing())]
@@ -158,6 +162,7 @@ class Store:
         checkpoints._save(
             pickled, step, notes, metric, options.background, rewind, options.save_options
         )
+        self._schedule.agree(level.path)
         self.route, self._has_saved, self._last_metric, self.metric = route, True, metric, None
 
     def _logs(self, level: Level) -> list[Log]:

@@ -1,7 +1,7 @@
 """The process group of a distributed job."""
 
 import sys
-from collections.abc import Callable
+from datetime import timedelta
 from typing import Any
 
 
@@ -12,21 +12,32 @@ def default_group() -> Any:
     return None
 
 
-def open_channel() -> Callable[[list[int]], list[int]] | None:
-    """A function that gives the ranks' highest of each number. All ranks have to call this.
+def open_channel() -> "Channel | None":
+    """All ranks have to call this."""
+    return None if default_group() is None else Channel()
 
-    It has a group of its own on the CPU, so that it never waits for an accelerator.
+
+class Channel:
+    """A group of its own on the CPU, which never waits for an accelerator.
+
+    It waits as long as the job's own group would, and then raises `RuntimeError`.
     """
-    if default_group() is None:
-        return None
-    torch = sys.modules["torch"]
-    group = torch.distributed.new_group(backend="gloo")
 
-    def highest(numbers: list[int]) -> list[int]:
-        # Ranks that have gone different ways must still send messages of one size.
-        message = torch.tensor([*numbers, *[0] * (8 - len(numbers))], device="cpu")
-        torch.distributed.all_reduce(message, torch.distributed.ReduceOp.MAX, group)
+    def __init__(self) -> None:
+        from achar._libraries.torch.internals.parallel import timeout_of
+
+        self._torch = sys.modules["torch"]
+        timeout = timeout_of(default_group())
+        self._group = self._torch.distributed.new_group(backend="gloo", timeout=timeout)
+
+    def highest(self, numbers: list[int], seconds: float | None = None) -> list[int]:
+        """The ranks' highest of each number."""
+        distributed = self._torch.distributed
+        options = distributed.AllreduceOptions()
+        options.reduceOp = distributed.ReduceOp.MAX
+        if seconds is not None:
+            options.timeout = timedelta(seconds=seconds)
+        message = self._torch.tensor(numbers, device="cpu")
+        self._group.allreduce([message], options).wait()
         agreed: list[int] = message.tolist()
-        return agreed[: len(numbers)]
-
-    return highest
+        return agreed

@@ -1,5 +1,6 @@
-"""The insides of `DistributedDataParallel`."""
+"""The insides of `DistributedDataParallel` and of process groups."""
 
+from datetime import timedelta
 from typing import Any
 
 import torch
@@ -9,15 +10,22 @@ from achar._errors import LoadError
 from achar._libraries.torch.internals import relies_on_internals
 
 # Lists of the inner module's tensors, which would give each of them more names.
-_DERIVED = ("_module_parameters", "modules_buffers", "named_module_buffers")
+DERIVED = ("_module_parameters", "modules_buffers", "named_module_buffers")
 
 
 def has_process_group() -> bool:
     return torch.distributed.is_available() and torch.distributed.is_initialized()
 
 
+def timeout_of(group: Any) -> timedelta | None:
+    """How long a group waits for a rank; `None` if its backends do not say."""
+    backends = (group._get_backend(device) for device in getattr(group, "_device_types", ()))
+    timeouts = (getattr(getattr(each, "options", None), "_timeout", None) for each in backends)
+    return max(filter(None, timeouts), default=None)
+
+
 def state_of(wrapper: Module) -> dict[str, Any]:
-    return {name: value for name, value in wrapper.__getstate__().items() if name not in _DERIVED}
+    return {name: value for name, value in wrapper.__getstate__().items() if name not in DERIVED}
 
 
 @relies_on_internals(LoadError, "rebuild DistributedDataParallel")

@@ -1,0 +1,115 @@
+"""The other ranks of a job: keeping in step with them, and telling them of a failure."""
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from typing import Any
+
+from achar import _libraries
+from achar._errors import SaveError
+from achar._io import ranks
+from achar._run import sites
+from achar._run.level import Level
+
+ENDED = -1
+"""After a loop's path, it makes the place at which that loop has been left."""
+_ENTERED, _FETCHED = -2, -3
+
+# Ranks that have gone different ways must still send messages of one size.
+_MOST_NUMBERS = 8
+# A rank that comes later than this finds the connection closed, which stops it as well.
+_PARTING_SECONDS = 5.0
+_RULE = (
+    "Every rank has to enter each run.loop, and take the same number of items from it. "
+    "Leave run.loop off a loop that only some ranks run, or whose length differs among them."
+)
+
+
+class Peers:
+    """For a process that stands alone, everything is agreed at once."""
+
+    def __init__(self) -> None:
+        self._channel: Any = None
+        self._is_broken = False
+
+    @property
+    def exist(self) -> bool:
+        return self._channel is not None
+
+    def meet(self) -> None:
+        """At the start of an outermost loop."""
+        if ranks.rank_and_size()[1] == 1:
+            self._channel = None
+        elif self._is_broken or not self._channel:
+            with self._reaching():
+                self._channel = _libraries.ask("ranks", "open_channel")
+            self._is_broken = False
+            if not self._channel:
+                raise SaveError("the ranks of a Run need a process group; start it before the loop")
+
+    def agree(self, place: tuple[int, ...], *claims: bool) -> list[bool]:
+        """Each claim holds if it does on any rank. It waits for all to come to the same `place`."""
+        return list(map(bool, self._highest(place, *claims)))
+
+    def in_step(self, fetch: Callable[[], Any], level: Level) -> Callable[[], Any]:
+        """A rank that ran out of items would leave the others waiting for its gradients."""
+        size = -1 if level.size is None else level.size
+        most, fewest = self._highest((*level.loop, _ENTERED), size, -size)
+        if most != -fewest and fewest <= 0:
+            raise SaveError(
+                f"the loop at {sites.line_at(level.stack)} has {-fewest} items on one rank and "
+                f"{most} on another. {_RULE}"
+            )
+        if fewest <= 0 or not self.exist:
+            return fetch
+
+        def fetch_together() -> Any:
+            try:
+                item = fetch()
+            except StopIteration:
+                self.agree((*level.loop, _FETCHED, ENDED))
+                raise
+            self.agree((*level.loop, _FETCHED))
+            return item
+
+        return fetch_together
+
+    @contextmanager
+    def told_of_errors(self) -> Iterator[None]:
+        """The others raise too, since this process may live on and never come to meet them."""
+        try:
+            yield
+        except Exception:
+            if self._channel and not self._is_broken:
+                self._is_broken = True
+                notice = [1 + ranks.rank_and_size()[0], *[0] * (_MOST_NUMBERS - 1)]
+                with suppress(RuntimeError):
+                    self._channel.highest(notice, _PARTING_SECONDS)
+            raise
+
+    def _highest(self, place: tuple[int, ...], *numbers: int) -> list[int]:
+        if not self._channel:
+            return list(numbers)
+        if self._is_broken:
+            raise SaveError("this loop cannot go on, since the ranks have parted over an error")
+        # The hashes of -1 and -2 are equal.
+        mark = hash(tuple(2 * number for number in place)) >> 2
+        message = [0, mark, -mark, *numbers]
+        with self._reaching():
+            answer = self._channel.highest(message + [0] * (_MOST_NUMBERS - len(message)))
+        failed, highest, lowest, *agreed = answer[: len(message)]
+        self._is_broken = bool(failed) or highest != -lowest
+        if failed:
+            raise SaveError(f"rank {failed - 1} has failed, and its own error says why")
+        if self._is_broken:
+            raise SaveError(f"the ranks have come to different places in their loops. {_RULE}")
+        return agreed
+
+    @contextmanager
+    def _reaching(self) -> Iterator[None]:
+        try:
+            yield
+        except RuntimeError as error:
+            self._is_broken = True
+            raise SaveError(
+                f"another rank has ended, or has not come to this place in time. {_RULE}"
+            ) from error
