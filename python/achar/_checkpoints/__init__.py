@@ -8,7 +8,7 @@ from concurrent.futures import Future
 from pathlib import Path
 from typing import Any, SupportsFloat, SupportsIndex
 
-from achar._checkpoints import resuming, rewinding, rotation
+from achar._checkpoints import indexes, resuming, rewinding, rotation
 from achar._checkpoints.catalog import MANIFEST_KEY, PREFIX, Catalog, Place, file_name
 from achar._checkpoints.folders import folder_at
 from achar._checkpoints.signals import Watcher
@@ -16,6 +16,7 @@ from achar._io import files, ranks
 from achar._save import pending
 from achar._save.api import prepare
 from achar._save.background import submit
+from achar._save.collect import Pickled
 from achar._state import random_state
 from achar._state.settings import numeric_settings
 
@@ -105,14 +106,19 @@ class Checkpoints:
             **save_options,
         )
         name = file_name(step, *place)
+        has_shards = type(obj) is Pickled and "shards" in obj.manifest
 
         def tidy() -> None:
             self._catalog.vouch_for(name, notes)
             rewinding.set_aside(self._folder, later)
             if self._keep is not None:
                 rotation.rotate(self._catalog, step, self._keep, self._best)
+            if has_shards:
+                indexes.refresh(self._catalog)
 
         self._folder.prepare(PREFIX)
+        if has_shards:
+            self._folder.remove(indexes.name_of(step))
         future = None
         if background:
             future = submit(prepared, self._folder.path(name), then=tidy)

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from typing import Any, TypeVar
 
-from achar._checkpoints import Checkpoints, resuming, rewinding
+from achar._checkpoints import Checkpoints, indexes, resuming, rewinding
 from achar._errors import Error, LoadError, listing
 from achar._io import files, ranks
 from achar._run import lock, routes, sites
@@ -25,6 +25,7 @@ from achar._state.capture import Capture, Rules
 from achar._state.digests import digest_of_text
 from achar._state.restore import Restore, stored_names
 from achar._state.settings import changes_since
+from achar._state.shards import at_rest
 
 S = TypeVar("S", bound=Stream[Any])
 
@@ -80,7 +81,8 @@ class Store:
         catalog, place = self.checkpoints._catalog, self.checkpoints._place()
         if self._options.resume == "never" and not is_again and not place.rank:
             saved = (file for each in catalog.checkpoints() for file in each.files.values())
-            rewinding.set_aside(catalog.folder, [file.name for file in saved])
+            listed = filter(indexes.NAME.fullmatch, catalog.folder.stamps())
+            rewinding.set_aside(catalog.folder, [*listed, *(file.name for file in saved)])
             self._copies.set_aside()
         self._schedule.agree(loop)
         if place.rank and not files.is_url(self._options.folder):
@@ -92,6 +94,7 @@ class Store:
         self.route = [stop for stop in found if stop.path < loop]
         self.ahead = found[len(self.route) :]
 
+    @at_rest()
     def baseline_of(self, level: Level) -> Baseline:
         """It is taken now, unless the loop has one."""
         if level.baseline:
@@ -109,6 +112,7 @@ class Store:
             stream.share(generators)
         return baseline
 
+    @at_rest()
     def rehearse(self, level: Level) -> Pickled:
         """Raises if the state as it is now could not be restored."""
         baseline = self.baseline_of(level)
@@ -133,6 +137,7 @@ class Store:
     def drop_start(self) -> None:
         self.checkpoints.wait()
         self.checkpoints._folder.remove(str(self.checkpoints.path(0)).rpartition("/")[2])
+        self.checkpoints._folder.remove(indexes.name_of(0))
         self.route.clear()
 
     def save(self, level: Level, step: int, ending: Ending) -> None:
@@ -259,6 +264,7 @@ class Store:
                 "again, or on_change='saved' to take that run's result."
             )
 
+    @at_rest()
     def note_interruption(self, level: Level) -> None:
         """If the cell is run again, its set-up is what this loop has left."""
         if level.baseline:

@@ -17,6 +17,7 @@ from achar._native.walk import Global, Named, Recipe, Walker
 from achar._objects import ADVICE
 from achar._save.collect import Pickled
 from achar._state import session as sessions
+from achar._state import shards
 from achar._state.baseline import ROOT, UNKNOWN, Baseline, Node, layout_of, linked, outermost_models
 from achar._state.classify import is_users
 from achar._state.kinds import CONTENTS, MOVED, SIMPLE, Key, Parts, Unrestorable, is_bulk
@@ -95,7 +96,8 @@ class Capture:
         except SaveError:
             self._omit_or_raise()
             walker, stream = self._dump(self._values())
-        names, views = walker.names(), walker.views()
+        views = walker.views()
+        names, manifest = shards.marked(views, walker.names())
         table = self._table(walker)
         shown = {
             unquote(name): view for view, (own, _) in zip(views, names, strict=True) for name in own
@@ -108,7 +110,7 @@ class Capture:
             walker.clear_memo()
             streams.append(walker.dump(value))
         attachments = {CHANGES: stream, BASELINE: streams[0]}
-        return Pickled(streams[1], views, names, None, attachments, {"needs": []})
+        return Pickled(streams[1], views, names, None, attachments, {"needs": [], **manifest})
 
     def names(self) -> set[str]:
         """Those of the parts that have changed."""

@@ -1,13 +1,13 @@
 """The files of a distributed checkpoint. Replacing the index is what commits one."""
 
-import json
 import os
 import re
 import secrets
 from pathlib import Path
 from typing import Any
 
-from achar._io.files import is_url, location_of, reading
+from achar._io.files import is_url, location_of
+from achar._io.index import write_index
 
 Location = str | os.PathLike[str]
 
@@ -49,15 +49,7 @@ def new_archive_name(rank: int) -> str:
 
 def commit(folder: Path, files: list[str], **contents: Any) -> None:
     """Makes `files` the folder's checkpoint, and removes those of earlier and unfinished saves."""
-    index = {"format": "achar-distributed", "version": 1, "files": files, **contents}
-    draft = folder / f"index-{secrets.token_hex(8)}.json"
-    with draft.open("x") as file:
-        json.dump(index, file)
-        file.flush()
-        os.fsync(file.fileno())
-    # Opening it shows that every archive can be seen from here and that every tensor is whole.
-    with reading(draft):
-        draft.replace(folder / INDEX)
+    write_index(folder / INDEX, files, **contents)
     descriptor = os.open(folder, os.O_RDONLY)
     try:
         os.fsync(descriptor)

@@ -28,7 +28,10 @@ _MOST_ITEMS = 10_000_000
 
 
 class Reader(_folder.InFolder, StorageReader):  # type: ignore[misc]
-    """Pass as `storage_reader=`. `trust` is that of `achar.load`, for what is not a tensor."""
+    """Pass as `storage_reader=`. `trust` is that of `achar.load`, for what is not a tensor.
+
+    `folder` may also be an index, such as a `Run` writes for each step of a sharded model.
+    """
 
     __module__ = "achar.integrations.dcp"
 
@@ -37,8 +40,12 @@ class Reader(_folder.InFolder, StorageReader):  # type: ignore[misc]
         self._trust = trust if isinstance(trust, bool | str) else list(trust)
         self._index: dict[str, Any] = {}
 
+    @property
+    def _path(self) -> Path:
+        return self._folder if self._folder.is_file() else self._folder / _folder.INDEX
+
     def read_metadata(self) -> Any:
-        path = self._folder / _folder.INDEX
+        path = self._path
         # The C reader checks the files' names and all that concerns tensors.
         with files.reading(path) as reader:
             if reader.format != "distributed":
@@ -63,8 +70,8 @@ class Reader(_folder.InFolder, StorageReader):  # type: ignore[misc]
 
     def read_data(self, plan: Any, planner: Any) -> Any:
         contents: dict[int, Any] = {}
-        with Archive(self._folder / _folder.INDEX, framework="torch") as tensors:
-            if _read_index(self._folder / _folder.INDEX)["files"] != self._index["files"]:
+        with Archive(self._path, framework="torch") as tensors:
+            if _read_index(self._path)["files"] != self._index["files"]:
                 raise LoadError(f"{self._folder}: the checkpoint was replaced during the load")
             for item in plan.items:
                 if item.type == LoadItemType.BYTE_IO:
@@ -91,7 +98,7 @@ class Reader(_folder.InFolder, StorageReader):  # type: ignore[misc]
         try:
             place = self._index["values"][name]
             if (file := place["file"]) not in contents:
-                contents[file] = load(self._folder / self._index["files"][file], mmap=True)
+                contents[file] = load(self._path.parent / self._index["files"][file], mmap=True)
             stored = io.BytesIO(contents[file][place["name"]])
         except (LookupError, TypeError):
             raise CorruptError(f"{self._folder}: no archive holds the value {name!r}") from None

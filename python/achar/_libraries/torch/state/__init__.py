@@ -4,8 +4,8 @@ from typing import Any
 
 import torch
 
-from achar._libraries.torch.internals import is_from
-from achar._libraries.torch.state import objects, tensors
+from achar._libraries.torch.internals import fsdp, is_from
+from achar._libraries.torch.state import objects, parallel, shards, tensors
 from achar._state import kinds
 
 # Compilers, profilers, process groups, streams and the like, which belong to the process.
@@ -25,14 +25,17 @@ _BY_BASE = (
     (torch.utils.data.DataLoader, objects.Loader()),
 )
 
-REBUILDERS = tensors.REBUILDERS
+REBUILDERS = {**tensors.REBUILDERS, "shard": shards.rebuild}
 DIGESTERS = tensors.DIGESTERS
 ROOTS = {"hooks": (torch.utils.hooks.RemovableHandle, objects.HookCounter())}
+at_rest, shard_of = fsdp.showing_shards, shards.shard_of
 
 
 def kind_of_class(cls: type) -> Any:
     if cls in _VALUES:
         return None
+    if spanning := parallel.kind_of_class(cls):
+        return spanning
     for base, kind in _BY_BASE:
         if issubclass(cls, base):
             return kind

@@ -16,7 +16,7 @@ from achar._state.kinds import CONTENTS, Key, Kind, Parts
 
 class Module(kinds.Instance):
     has_state_dict = True
-    ignored = (modules.COMPILED_CALL, "_is_torch_compile", "_flat_weight_refs")
+    ignored: tuple[str, ...] = (modules.COMPILED_CALL, "_is_torch_compile", "_flat_weight_refs")
 
     def weights(self, obj: Any) -> Mapping[str, Any]:
         return {
@@ -68,7 +68,7 @@ class Loader(kinds.Instance):
         try:
             workers = loaders.workers_state(obj)
         except SaveError as error:
-            workers = _Refused(error)
+            workers = Refused(error)
         return {**super().parts(obj), CONTENTS: workers}
 
     def finish(self, obj: Any, changed: Parts) -> None:
@@ -76,8 +76,8 @@ class Loader(kinds.Instance):
             loaders.set_workers_state(obj, changed[CONTENTS])
 
 
-class _Refused:
-    """Raises only when it is saved, so that a loader can still be excluded, or restored into."""
+class Refused:
+    """Raises only when it is saved, so that its owner can still be excluded, or restored into."""
 
     def __init__(self, error: SaveError) -> None:
         self._reason = str(error)

@@ -13,6 +13,7 @@ from achar._libraries.torch.internals import tensors as internals
 from achar._libraries.torch.reducers.layouts import dense_view, name_of
 from achar._native.walk import Global, Named, Recipe
 from achar._state import kinds
+from achar._state.classify import kind_of_class
 from achar._state.kinds import CONTENTS, MOVED, Key, Parts
 from achar._state.rebuild import check_within
 from achar._state.session import SMALL_BYTES, StateSession
@@ -21,7 +22,7 @@ _DIGESTED = Global("", "tensor")
 _PROPERTIES = ("requires_grad", "grad", *internals.HOOK_TABLES)
 
 
-class _Tensor(kinds.Instance):
+class TensorKind(kinds.Instance):
     ignored = internals.CACHES | internals.MARKS_OF_USE
 
     def parts(self, obj: Any) -> Parts:
@@ -73,7 +74,7 @@ class _Tensor(kinds.Instance):
         return session.recipe("torch.view", storages[key][1], (1,), view.address - key, *form)
 
 
-TENSOR = _Tensor()
+TENSOR = TensorKind()
 
 
 def _copy(target: Tensor, values: Tensor) -> None:
@@ -134,7 +135,7 @@ def _view(base: Any, strides: Any, offset: int, name: str, shape: Any, steps: An
         span = sum((count - 1) * step for count, step in zip(shape, steps, strict=True)) + size
         array = _libraries.hook("numpy", "state").view(base, strides, offset, "u1", (span,), (1,))
         base, strides, offset = torch.from_numpy(array), (1,), 0
-    if (whole := TENSOR.view(base)) is None:
+    if (whole := (kind_of_class(type(base)) or TENSOR).view(base)) is None:
         raise CorruptError("the checkpoint has a view of something that is no dense tensor")
     address, nbytes = whole.address + offset, size * torch.Size(shape).numel()
     check_within(View(None, "torch", name, address, shape, steps, nbytes), whole, strides)

@@ -1,0 +1,80 @@
+"""For each step that has shards, an index through which they are read as whole tensors.
+
+It is made from the ranks' manifests by whichever rank finishes last. A resume does not need it.
+"""
+
+import math
+import re
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+from achar._checkpoints.catalog import PREFIX, Catalog, Checkpoint
+from achar._checkpoints.folders import LocalFolder
+from achar._errors import CorruptError
+from achar._io import files
+from achar._io.index import write_index
+from achar._native.archive import Entry
+
+NAME = re.compile(rf"{PREFIX}[0-9]+\.index\.json")
+
+
+def name_of(step: int) -> str:
+    return f"{PREFIX}{step:09}.index.json"
+
+
+def refresh(catalog: Catalog) -> None:
+    """Leaves an index for each complete step, and for no other."""
+    if not isinstance(folder := catalog.folder, LocalFolder):
+        return
+    # They are listed first, so that one which another rank writes meanwhile is not taken for stale.
+    present = set(filter(NAME.fullmatch, folder.stamps()))
+    complete = {name_of(each.step): each for each in catalog.complete()}
+    for name in present.difference(complete):
+        folder.remove(name)
+    for name in complete.keys() - present:
+        with suppress(FileNotFoundError, CorruptError):  # The step is damaged, or on its way out.
+            _write(folder.path(name), complete[name])
+
+
+def _write(path: Path, checkpoint: Checkpoint) -> None:
+    names = [file.name for _, file in sorted(checkpoint.files.items())]
+    wholes: dict[str, _Whole] = {}
+    for at, file in enumerate(names):
+        with files.reading(path.with_name(file)) as reader:
+            shards = {row["tensor"]: row for row in reader.manifest().get("shards", ())}
+            # Of a tensor that each rank has for itself, the index shows the first rank's.
+            for index in shards if at else range(len(reader)):
+                entry = reader.entry(index)
+                for name in (entry.name, *entry.aliases) if entry.kind == "torch" else ():
+                    own = {"shape": entry.shape, "offsets": [0] * len(entry.shape)}
+                    row = shards.get(index, own)
+                    name = name.rpartition("@")[0] if index in shards else name
+                    wholes.setdefault(name, _Whole(entry, row)).add(at, entry, row)
+    tensors = {name: whole.described() for name, whole in wholes.items() if whole.is_covered()}
+    write_index(path, names, tensors=tensors, metadata={}, values={}, paths=None)
+
+
+class _Whole:
+    def __init__(self, entry: Entry, row: dict[str, Any]) -> None:
+        self._shape, self._form = row["shape"], _form_of(entry, row)
+        self._parts: dict[tuple[int, ...], dict[str, Any]] = {}
+        self._count = 0
+
+    def add(self, file: int, entry: Entry, row: dict[str, Any]) -> None:
+        """Of the replicas of one part, the first serves."""
+        offsets = row["offsets"]
+        is_ours = offsets is not None and _form_of(entry, row) == self._form
+        if is_ours and tuple(offsets) not in self._parts:
+            self._parts[tuple(offsets)] = {"file": file, "name": entry.name, "offsets": offsets}
+            self._count += math.prod(entry.shape)
+
+    def is_covered(self) -> bool:
+        return self._count == math.prod(self._shape) > 0
+
+    def described(self) -> dict[str, Any]:
+        return {"shape": self._shape, "parts": list(self._parts.values())}
+
+
+def _form_of(entry: Entry, row: dict[str, Any]) -> tuple[Any, ...]:
+    return entry.dtype, row["shape"], row.get("first_rank")

@@ -1,0 +1,77 @@
+"""Models that span the ranks of a job, as live state."""
+
+from collections.abc import Callable
+from typing import Any
+
+from achar._errors import SaveError
+from achar._libraries.torch.internals import buckets, fsdp, inherits, is_from, parallel
+from achar._libraries.torch.state import shards
+from achar._libraries.torch.state.objects import Module, Refused
+from achar._state import kinds
+from achar._state.kinds import CONTENTS, Kind, Parts
+
+
+class _Replicated(Module):
+    ignored = (*Module.ignored, *buckets.OF_THE_PROCESS, *parallel.DERIVED)
+
+    def parts(self, obj: Any) -> Parts:
+        return {**super().parts(obj), CONTENTS: _or_refused(buckets.progress_of, obj)}
+
+    def finish(self, obj: Any, changed: Parts) -> None:
+        if CONTENTS in changed:
+            buckets.advance(obj, buckets.Progress(*changed[CONTENTS]))
+
+
+class _FullySharded(Module):
+    def parts(self, obj: Any) -> Parts:
+        return {**super().parts(obj), CONTENTS: _or_refused(fsdp.progress_of, obj)}
+
+    def prepare(self, obj: Any, changed: Parts) -> None:
+        fsdp.begin(obj, changed.get(CONTENTS, ()))
+
+    def finish(self, obj: Any, changed: Parts) -> None:
+        fsdp.advance(obj, changed.get(CONTENTS, ()))
+
+
+def _or_refused(read: Callable[[Any], tuple[Any, ...]], module: Any) -> Any:
+    try:
+        return tuple(read(module))
+    except SaveError as error:
+        return Refused(error)
+
+
+class _Unsupported(Kind):
+    holds_state = is_always_saved = True
+
+    def __init__(self, what: str, instead: str) -> None:
+        self._error = SaveError(f"{what} cannot be resumed exactly. Use {instead}")
+
+    def parts(self, obj: Any) -> Parts:
+        return {CONTENTS: Refused(self._error)}
+
+    def reduce(self, obj: Any, session: Any) -> Any:
+        raise SaveError(*self._error.args)
+
+
+_FSDP1 = _Unsupported("FullyShardedDataParallel", "torch.distributed.fsdp.fully_shard")
+_BY_BASE = {
+    "DTensor": shards.SHARD,
+    "FSDPModule": _FullySharded(),
+    "FullyShardedDataParallel": _FSDP1,
+    "FlatParameter": _FSDP1,
+    "ShardedTensorBase": _Unsupported("a ShardedTensor", "a DTensor"),
+    "DDP": _Unsupported("a module under replicate()", "DistributedDataParallel"),
+}
+_REPLICATED = _Replicated()
+
+
+def kind_of_class(cls: type) -> Kind | None:
+    if inherits(cls, "torch.nn.parallel", "DistributedDataParallel"):
+        return _REPLICATED
+    for name, kind in _BY_BASE.items():
+        if inherits(cls, "torch.distributed", name):
+            return kind
+    # Unlike the rest of their package, communication hooks and averagers count and remember.
+    is_algorithm = is_from(cls, "torch.distributed.algorithms")
+    is_plain = not any(base.__name__ in ("Module", "Enum", "tuple") for base in cls.__mro__)
+    return kinds.INSTANCE if is_algorithm and is_plain else None
