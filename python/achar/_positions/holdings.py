@@ -1,4 +1,4 @@
-"""The state of a worker's own copy of a dataset, as it changes from one batch to the next.
+"""The state of a worker's own copy of a dataset, as it changes from one report to the next.
 
 Generators and numbers can be carried to another process. Any other change is only noticed.
 """
@@ -15,7 +15,7 @@ from achar._positions.tape import States
 from achar._state.classify import is_users
 
 CHANGES = "changes"
-"""How many batches have changed something that cannot be carried."""
+"""Present if something has changed that cannot be carried."""
 LOST = "lost"
 """The name of such a thing, if it is more than a cache that fills or a file opened late."""
 
@@ -23,8 +23,8 @@ _NUMBER = "="
 _NUMBERS = (bool, int, float)
 _CONTAINERS = (list, dict, set, deque)
 _MOST_OBJECTS = 16
-_MOST_MEMBERS = 4096
-_MOST_BYTES = 1 << 16
+_MOST_MEMBERS = 1024
+_MOST_BYTES = 1 << 15
 
 
 class Holdings:
@@ -40,8 +40,7 @@ class Holdings:
         self._contents = self._read_contents()
         self._sent: States = {}
         self._unsent: States = {}
-        self._changes = self._batches = 0
-        self._number = self._restless = ""
+        self._has_changed, self._number = False, ""
 
     def _read_attributes(self) -> dict[tuple[str, str], tuple[Any, int]]:
         return {
@@ -61,22 +60,13 @@ class Holdings:
             if _is_number(value) and _differs(self._owners[path].get(name), value)
         }
 
-    def begin_pass(self) -> None:
-        self._batches = 0
-
     def news(self) -> States:
         """What has changed since the last call."""
-        self._batches += 1
-        has_changed = self._compare_attributes()
-        # Looking inside containers costs too much to do at every batch.
-        if not self._batches & (self._batches - 1):
-            self._compare_contents()
-        if has_changed or self._restless:
-            self._changes += 1
-            self._unsent[CHANGES] = self._changes
+        if self._compare_attributes() | self._compare_contents():
+            self._unsent[CHANGES] = self._has_changed = True
         # A number may only make sense beside the rest, as the index of a cached shard does.
-        if self._changes and (lost := self._restless or self._number):
-            self._unsent[LOST] = lost
+        if self._has_changed and self._number:
+            self._unsent[LOST] = self._number
         news, self._unsent = self._unsent, {}
         for key, handle in self._handles.items():
             if (state := handle.read()) != self._sent.get(key):
@@ -108,15 +98,16 @@ class Holdings:
             self._handles = handles
         return has_changed
 
-    def _compare_contents(self) -> None:
+    def _compare_contents(self) -> bool:
         before, self._contents = self._contents, self._read_contents()
+        has_changed = False
         for key, contents in self._contents.items():
-            if (old := before.get(key)) and contents and contents[: len(old)] != old:
-                self._restless = key[1]
-        for (_, name), (value, _) in self._attributes.items():
+            value, old = self._attributes[key][0], before.get(key)
             # An iterator does not show whether it has moved.
-            if hasattr(type(value), "__next__") and not isinstance(value, io.IOBase):
-                self._restless = name
+            is_iterator = hasattr(type(value), "__next__") and not isinstance(value, io.IOBase)
+            if is_iterator or (old and contents and contents[: len(old)] != old):
+                self._unsent[LOST], has_changed = key[1], True
+        return has_changed
 
     def restore(self, states: States) -> None:
         for key, state in states.items():
@@ -126,7 +117,6 @@ class Holdings:
             elif _NUMBER in key and path in self._owners:
                 self._owners[path][name] = self._unsent[key] = state
         self._attributes = self._read_attributes()
-        self._sent = {}
 
 
 def generators_in(states: States) -> States:

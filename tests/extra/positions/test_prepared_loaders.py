@@ -51,7 +51,7 @@ def test_loaders_that_accelerate_has_prepared(run_script):
         CASES = {
             "plain": lambda: prepared(Noisy()),
             "one batch": lambda: prepared(Noisy(2)),
-            "workers": lambda: enumerate(tqdm(prepared(Noisy(), 2))),
+            "workers": lambda: enumerate(tqdm(prepared(Noisy(80), 2))),
             "seedable": seedable,
             "dispatched": lambda: prepared(Noisy(), dispatch_batches=True),
             "stream": lambda: prepared(Stream(), dispatch_batches=False),

@@ -107,7 +107,7 @@ def test_a_seek_fetches_only_a_few_batches(tmp_path, workers):
     resumed = Cursor(loader)
     resumed.seek(position)
     assert list(resumed) == rest
-    assert len((tmp_path / "fetched").read_text()) <= 12
+    assert len((tmp_path / "fetched").read_text()) <= 48
 
 
 def test_persistent_workers_outside_a_cursor_begin_their_next_pass_as_they_would_have():
@@ -170,7 +170,7 @@ def test_other_state_in_persistent_workers_is_refused():
     class Rotating(Noisy):
         def __init__(self):
             super().__init__()
-            self.order = [1, 2, 3]
+            self.order = list(range(101))
 
         def __getitem__(self, index):
             self.order.append(self.order.pop(0))

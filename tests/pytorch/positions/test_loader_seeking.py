@@ -16,7 +16,7 @@ class Noisy(Dataset):
         self.own = [np.random.default_rng(), torch.Generator()]
 
     def __len__(self):
-        return 26
+        return 90
 
     def __getitem__(self, index):
         noise = random.gauss(0, 1) + np.random.randn() + torch.rand(()).item()
@@ -27,7 +27,7 @@ class Noisy(Dataset):
 
 class Lazy(Sampler):
     def __init__(self):
-        self.epoch, self.order = 0, list(range(20))
+        self.epoch, self.order = 0, list(range(40))
 
     def __iter__(self):
         self.epoch += 1
@@ -41,7 +41,7 @@ class Stream(IterableDataset):
         for index in range(5 + 6 * (info.id if info else 1)):
             yield np.array([index, random.random(), torch.rand(()).item()])
 
-def loader(data=Noisy, batch_size=2, **options):
+def loader(data=Noisy, batch_size=8, **options):
     global last
     # Arrays travel from workers much more quickly than tensors.
     last = DataLoader(data(), batch_size, collate_fn=np.array, **options)
@@ -76,8 +76,8 @@ CASES = {
     "replacement": replacing,
     "lazy": lambda: enumerate(loader(sampler=Lazy())),
     "unbatched": lambda: enumerate(tqdm(loader(batch_size=None, sampler=Lazy()))),
-    "stream": lambda: enumerate(loader(Stream)),
-    "zip": lambda: zip(loader(shuffle=True), loader(Stream)),
+    "stream": lambda: enumerate(loader(Stream, 2)),
+    "zip": lambda: zip(loader(shuffle=True), loader(Stream, 2)),
     "tensor": lambda: loader() and torch.arange(8).view(4, 2),
 }
 """
@@ -117,6 +117,10 @@ class Late(Noisy):
         self.late = self.late or random.Random(random.random())
         return super().__getitem__(index) + self.late.random()
 
+def long(data=Noisy, **options):
+    "Long enough for the workers to report twice."
+    return loader(data, 1, **options)
+
 def forever(loader):
     while True:
         yield from loader
@@ -125,15 +129,15 @@ def stops(length):
     return 0, 2, length - 4 | 1, length + 1 & ~1
 
 CASES = {
-    "shuffled": lambda: tqdm(enumerate(loader(shuffle=True, num_workers=2))),
-    "lazy": lambda: loader(sampler=Lazy(), num_workers=2),
-    "counter": lambda: loader(Counting, num_workers=2),
-    "array": lambda: loader(Remembering, num_workers=2),
-    "iterator": lambda: loader(Numbering, num_workers=1),
-    "late generator": lambda: loader(Late, num_workers=2),
-    "stream": lambda: enumerate(loader(Stream, num_workers=2)),
+    "shuffled": lambda: tqdm(enumerate(long(shuffle=True, num_workers=2))),
+    "lazy": lambda: long(sampler=Lazy(), num_workers=2),
+    "counter": lambda: long(Counting, num_workers=2),
+    "array": lambda: long(Remembering, num_workers=2),
+    "iterator": lambda: long(Numbering, num_workers=1),
+    "late generator": lambda: long(Late, num_workers=2),
+    "stream": lambda: enumerate(loader(Stream, 2, num_workers=2)),
     "islice": lambda: itertools.islice(loader(shuffle=True, num_workers=1), 7),
-    "forever": lambda: itertools.islice(forever(loader(batch_size=8, num_workers=2)), 10),
+    "forever": lambda: itertools.islice(forever(loader(batch_size=24, num_workers=2)), 10),
 }
 """
     check_resumes(run_script, DATA + source)
@@ -142,7 +146,7 @@ CASES = {
 def test_with_persistent_workers(run_script):
     source = """
 def used(data=Noisy, **options):
-    made = loader(data, num_workers=2, persistent_workers=True, **options)
+    made = loader(data, 2, num_workers=2, persistent_workers=True, **options)
     if sys.argv[1] == "record":
         list(made), next(iter(made))
     return made
@@ -164,13 +168,13 @@ CASES = {"shuffled": lambda: enumerate(used(shuffle=True)), "stream": lambda: us
 def test_with_a_spawned_worker(run_script):
     source = """
 def stops(length):
-    return [8]
+    return [40]
 
 class Plain(Dataset):
     own = random.Random()
 
     def __len__(self):
-        return 26
+        return 90
 
     def __getitem__(self, index):
         return np.array([index, self.own.random(), module_level.random(), torch.rand(()).item()])

@@ -1,8 +1,14 @@
-"""The iterator of a DataLoader with workers, made to know their state at the batch handed out."""
+"""The iterator of a DataLoader with workers, made to know their state at a recent batch.
+
+Asking at every batch would slow a small network by several per cent. So the workers are asked now
+and then, and a seek fetches again the few batches that came after.
+"""
 
 import itertools
 import weakref
 from collections import deque
+from dataclasses import dataclass
+from time import monotonic
 from typing import Any
 
 import torch
@@ -12,11 +18,13 @@ from achar._errors import SaveError
 from achar._libraries.torch.internals import workers
 from achar._libraries.torch.internals.passes import Pass, altered
 from achar._positions.holdings import CHANGES, LOST, Holdings, generators_in
-from achar._positions.place import Position, expect
+from achar._positions.place import Position, elsewhere, expect
 from achar._positions.tape import States
 from achar._state.digests import digest_of
 
 _Base: Any = dataloader._MultiProcessingDataLoaderIter
+_MOST_BATCHES_BETWEEN_CUTS = 32
+_MOST_SECONDS_BETWEEN_CUTS = 0.25
 
 restored: weakref.WeakKeyDictionary[Any, tuple[Position | None, Holdings]] = (
     weakref.WeakKeyDictionary()
@@ -36,11 +44,25 @@ def with_drift(state: Position | None, holdings: Holdings | None) -> Position | 
     return {**state, "states": [drift | states for states in state["states"]]}
 
 
+@dataclass
+class _Cut:
+    """The state of each worker once all the tasks before `task` are done, and none after."""
+
+    task: int
+    states: list[States]
+    missing: int
+    """How many workers have yet to report."""
+    has_changes: bool = False
+
+
 class Prefetching(_Base):  # type: ignore[misc]
     """The workers' state is `{"seed": their base seed, "states": one dict for each}`."""
 
     _profile_name: str
     _task_info: dict[int, tuple[Any, ...]]
+    _rcvd_idx: int
+    _send_idx: int
+    _num_yielded: int
 
     def __init__(self, loader: Any) -> None:
         self._shutdown = True
@@ -61,6 +83,7 @@ class Prefetching(_Base):  # type: ignore[misc]
         """Does what `iter(loader)` does, to new workers or old, whose state may be given."""
         loader, tape = self.current.loader, self.current.tape
         self._is_reused, self._is_prefetching = is_reused, False
+        self._is_stream = isinstance(loader.dataset, IterableDataset)
         if not is_reused:
             tape.call(lambda: self._start_workers(loader, state))
         else:
@@ -69,89 +92,100 @@ class Prefetching(_Base):  # type: ignore[misc]
                 idle = altered(loader, generator=torch.Generator(), _index_sampler=())
                 self._start_workers(idle, state)
                 self._index_sampler = loader._index_sampler
-                self._send_states(state["states"])
-            self._drain()
+            self._start = self._order(0, state and state["states"])
             tape.call(lambda: _Base._reset(self, loader))
-        drift = self._at_fork.drift() if self._at_fork and is_reused else {}
-        self._starts = [drift | states for states in self._latest]
-        self._handed = [dict(states) for states in self._starts]
-        self._news: dict[int, tuple[int, States]] = {}
-        self._last: tuple[int, States] = 0, {}
-        self.count, self.has_ended, self._fetch_until = 0, False, 0
-        self._prefetch()
+        self._drift = self._at_fork.drift() if self._at_fork and is_reused else {}
+        self.has_ended, self._fetch_until = False, 0
+        self._prefetch(self._start)
 
     def _start_workers(self, loader: Any, state: Position | None) -> None:
         self._shutdown_workers()
         seed, states = (state["seed"], state["states"]) if state else (None, [])
+        count, reference = loader.num_workers, weakref.ref(self)
         if state:
-            expect("its number of workers", len(states), loader.num_workers)
-        reference = weakref.ref(self)
+            expect("its number of workers", len(states), count)
         context = workers.Context(
             loader.multiprocessing_context, seed, states, lambda: _forget_workers(reference())
         )
         self._arrived: deque[tuple[Any, Any]] = deque()
-        self._latest: list[States] = [{} for _ in range(loader.num_workers)]
-        self._answered = [-1] * loader.num_workers
+        self._latest: list[States] = [{} for _ in range(count)]
+        # A new worker reports unasked, before it touches the dataset.
+        self._start = _Cut(0, [{}] * count, count)
+        self._awaited = [deque([self._start]) for _ in range(count)]
         self._at_fork = holdings_of(loader) if loader.persistent_workers else None
         super().__init__(altered(loader, multiprocessing_context=context))
         self._profile_name = self._profile_name.replace(type(self).__name__, _Base.__name__)
         if seed is not None:
             self._base_seed = seed
 
-    def _prefetch(self) -> None:
+    def _prefetch(self, cut: _Cut) -> None:
+        self._cuts, self._cut_time = deque([cut]), monotonic()
         self._is_prefetching = True
         for _ in range(self._prefetch_factor * self._num_workers):
             self._try_put_index()
 
-    def _try_put_index(self) -> None:
-        if self._is_prefetching:
-            super()._try_put_index()
-
     def _next_index(self) -> Any:
-        return self.current.next_index(self._sampler_iter)
+        if not self._is_prefetching:
+            raise StopIteration
+        index = self.current.next_index(self._sampler_iter)
+        tasks, seconds = self._send_idx - self._cuts[-1].task, monotonic() - self._cut_time
+        is_due = tasks >= _MOST_BATCHES_BETWEEN_CUTS or seconds >= _MOST_SECONDS_BETWEEN_CUTS
+        if is_due and not self._is_stream:
+            self._cut()
+            self._recent_cut()
+        return index
 
-    def _send_states(self, states: list[States]) -> None:
-        for queue, each in zip(self._index_queues, states, strict=True):
-            queue.put(workers.Restore(each))
+    def _cut(self) -> _Cut:
+        self._cuts.append(self._order(self._send_idx))
+        self._cut_time = monotonic()
+        return self._cuts[-1]
+
+    def _recent_cut(self) -> _Cut:
+        """It precedes the last batch, which a seek has to fetch for a wrapper that reads ahead."""
+        cuts = self._cuts
+        while len(cuts) > 1 and cuts[1].task < self._count() and not cuts[1].missing:
+            cuts.popleft()
+            if cuts[0].has_changes:
+                self._fetch_until = cuts[0].task
+        return cuts[0]
+
+    def _count(self) -> int:
+        return self._num_yielded if self._is_stream else self._rcvd_idx
+
+    def _order(self, task: int, states: list[States] | None = None) -> _Cut:
+        cut = _Cut(task, [{}] * self._num_workers, self._num_workers)
+        for worker, queue in enumerate(self._index_queues):
+            queue.put(workers.Order(states[worker] if states else {}))
+            self._awaited[worker].append(cut)
+        return cut
 
     def _try_get_data(self, *args: Any) -> tuple[bool, Any]:
-        return (True, self._arrived.popleft()) if self._arrived else self._receive(*args)
+        if self._arrived:
+            return True, self._arrived.popleft()
+        while True:
+            has_arrived, result = super()._try_get_data(*args)
+            if not has_arrived or type(result[0]) is not workers.Report:
+                return has_arrived, result
+            self._note(*result[0])
 
-    def _receive(self, *args: Any) -> tuple[bool, Any]:
-        has_arrived, result = super()._try_get_data(*args)
-        if not has_arrived:
-            return False, None
-        (task, worker, start, news), batch = result
-        if start is not None:
-            self._latest[worker].update(start)
-        if self._is_prefetching:
-            if start is not None:
-                self._starts[worker], self._handed[worker] = start, dict(start)
-            if self._in_order or self._num_workers == 1:
-                self._news[task] = worker, news
-        self._latest[worker].update(news)
-        if type(task) is int:
-            # A worker whose stream has ended answers no more tasks in this pass.
-            has_ended = isinstance(batch, _utils.worker._IterableDatasetStopIteration)
-            self._answered[worker] = 1 << 62 if has_ended else task
-        else:
-            self._answered[worker] = -1
-        return True, (task, batch)
+    def _note(self, worker: int, news: States) -> None:
+        cut = self._awaited[worker].popleft()
+        cut.states[worker] = self._latest[worker] = self._latest[worker] | news
+        cut.has_changes |= CHANGES in news
+        cut.missing -= 1
 
-    def _settle(self) -> None:
-        """Waits for every task that has been sent, and keeps the results for their turn."""
-        while not self._shutdown and any(
-            task > self._answered[info[0]] for task, info in self._task_info.items()
-        ):
-            has_arrived, result = self._receive(self._timeout or _utils.MP_STATUS_CHECK_INTERVAL)
-            if has_arrived:
+    def _wait_for(self, cut: _Cut) -> list[States]:
+        """Batches that arrive meanwhile are kept for their turn."""
+        while cut.missing and not self._shutdown:
+            patience = self._timeout or _utils.MP_STATUS_CHECK_INTERVAL
+            has_arrived, result = super()._try_get_data(patience)
+            if has_arrived and type(result[0]) is workers.Report:
+                self._note(*result[0])
+            elif has_arrived:
                 self._arrived.append(result)
             elif self._timeout:
                 raise RuntimeError(f"DataLoader timed out after {self._timeout} seconds")
-
-    def _drain(self) -> None:
-        self._settle()
-        self._arrived.clear()
+        return list(cut.states)
 
     def _move_on(self) -> None:
         """A restored state no longer holds once the pass that was under way has gone on."""
@@ -166,19 +200,14 @@ class Prefetching(_Base):  # type: ignore[misc]
             self.has_ended = True
             raise
 
-    def _process_data(self, *args: Any) -> Any:
-        # The last batch is held back, so that a seek can fetch it for a wrapper that reads ahead.
-        self._handed[self._last[0]].update(self._last[1])
-        self._last = self._news.pop(self._rcvd_idx - 1, (0, {}))
-        self.count += 1
-        if CHANGES in self._last[1]:
-            self._fetch_until = self.count
-        return super()._process_data(*args)
-
     def state(self) -> Position | None:
         """The state in which the workers would begin another pass."""
-        self._settle()
-        return with_drift(self._as_state(self._latest, is_used=True), self._at_fork)
+        if self._shutdown:
+            return None
+        states = self._wait_for(self._cut())
+        if self._is_stream:
+            self._cuts.pop()
+        return with_drift(self._as_state(states, is_used=True), self._at_fork)
 
     def _as_state(self, states: list[States], is_used: bool) -> Position:
         if is_used and (lost := next((each[LOST] for each in states if LOST in each), None)):
@@ -187,79 +216,81 @@ class Prefetching(_Base):  # type: ignore[misc]
                 "dataset, which cannot be restored. Pass persistent_workers=False or, if it is "
                 "only made late, make it in worker_init_fn."
             )
-        return {"seed": self._base_seed, "states": [dict(each) for each in states]}
+        return {"seed": self._base_seed, "states": states}
 
     def _beginning(self) -> Position:
-        if not all(self._starts):
-            self._settle()
-        return {**self._as_state(self._starts, self._is_reused), "is_reused": self._is_reused}
+        states = [self._drift | each for each in self._wait_for(self._start)]
+        return {**self._as_state(states, self._is_reused), "is_reused": self._is_reused}
 
     def position(self) -> Position:
+        beginning, cut = self._beginning(), self._recent_cut()
         return {
-            "beginning": self._beginning(),
-            "handed": [dict(states) for states in self._handed],
+            "beginning": beginning,
+            "cut": (cut.task, list(cut.states)) if cut.task else None,
             "outcome": self._outcome(),
             "fetch_until": self._fetch_until,
-            "count": self.count,
+            "count": self._count(),
             "has_ended": self.has_ended,
         }
 
     def _outcome(self) -> str:
-        """A digest of the last batch's worker, which a seek compares after fetching that again.
+        """What a seek compares if it has to go without caches that the workers had filled.
 
-        The states count only where the seek has to go without a cache that the workers had, since
-        a dataset that seeds itself from the clock would otherwise never be resumed.
+        It is not compared otherwise, so that a dataset which seeds itself from the clock resumes.
         """
-        worker, news = self._last
-        states = generators_in(self._handed[worker] | news)
-        return digest_of(sorted(states.items() if CHANGES in self._starts[worker] else states))
+        has_caches = self._is_reused and any(CHANGES in each for each in self._start.states)
+        if self._is_stream or not has_caches:
+            return ""
+        return digest_of([sorted(generators_in(s).items()) for s in self._wait_for(self._cut())])
 
     def advance(self, position: Position, count: int) -> None:
         self._move_on()
         beginning, tape = position["beginning"], self.current.tape
         is_on_course = tape.leads_to(position["tape"]) and _alike(self._beginning(), beginning)
         tape.load(position["tape"])
-        if not is_on_course or self.count > count:
+        if not is_on_course or self._count() > count:
             self.current.rewind()
             self._begin(beginning, beginning["is_reused"])
-        # Once the workers have reported, the old ones' record of their caches takes over.
-        self._beginning()
-        self._starts = list(beginning["states"])
+        for ours, theirs in zip(self._wait_for(self._start), beginning["states"], strict=True):
+            if ours and (gone := generators_in(theirs).keys() - ours.keys()):
+                raise elsewhere(f"its workers lack the generator {min(gone).rpartition('.')[2]!r}")
+        if self._is_reused:
+            # Only the old workers' report tells of the caches that they had.
+            self._start.states = list(beginning["states"])
         # What the workers did to their datasets comes about again only by fetching.
-        target = position["count"] - 1
-        self._fetch_to(min(position["fetch_until"], count))
-        if self._send_idx <= target and not isinstance(self._dataset, IterableDataset):
-            self._jump(target, position["handed"])
+        self._fetch_to(position["fetch_until"])
+        if position["cut"] and self._send_idx <= position["cut"][0]:
+            self._jump(*position["cut"])
+            self._fetch_until = position["fetch_until"]
         self._fetch_to(count)
 
     def _fetch_to(self, count: int) -> None:
-        while (before := self.count) < count:
+        while (before := self._count()) < count:
             try:
                 next(self)
             except Exception:
                 # The script was handed this batch's error too, and went on.
-                if self.count == before:
+                if self._count() == before:
                     raise
 
-    def _jump(self, count: int, states: list[States]) -> None:
-        self._drain()
-        self.current.skip(self._sampler_iter, count)
-        self._send_states(states)
-        self._handed, self._last, self._news = [dict(each) for each in states], (0, {}), {}
-        self._latest = [dict(each) for each in states]
-        self.count = self._send_idx = self._rcvd_idx = self._num_yielded = count
+    def _jump(self, task: int, states: list[States]) -> None:
+        cut = self._order(task, states)
+        self.current.skip(self._sampler_iter, task)
+        self._wait_for(cut)
+        self._arrived.clear()
+        self._send_idx = self._rcvd_idx = self._num_yielded = task
         self._task_info, self._tasks_outstanding = {}, 0
         self._workers_num_tasks = [0] * self._num_workers
-        turns = [(count + at) % self._num_workers for at in range(self._num_workers)]
+        turns = [(task + at) % self._num_workers for at in range(self._num_workers)]
         self._worker_queue_idx_cycle = itertools.cycle(turns)
-        self._prefetch()
+        self._prefetch(cut)
 
 
 def _alike(ours: Position, theirs: Position) -> bool:
     """New workers have yet to fill the caches that the old ones had."""
 
     def essence(beginning: Position) -> Any:
-        return {**beginning, "states": [{**each, CHANGES: 0} for each in beginning["states"]]}
+        return {**beginning, "states": [each | {CHANGES: True} for each in beginning["states"]]}
 
     return essence(ours) == essence(theirs)
 

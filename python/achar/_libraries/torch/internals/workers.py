@@ -1,7 +1,7 @@
-"""A DataLoader's worker process, which sends its state home with each batch.
+"""A DataLoader's worker process, which reports its state when it is asked.
 
-torch's own loop runs as ever, between two queues of ours. The state rides in place of the batch's
-number, which nothing on the way looks at, so the batch itself is untouched.
+torch's own loop runs as ever. Orders come in by the queue of tasks, which that loop reads through
+a filter, and take effect after the tasks that were sent before them.
 """
 
 import inspect
@@ -23,10 +23,17 @@ _NEEDED = {"base_seed", "collate_fn", "data_queue", "index_queue", "init_fn", "w
 _SECONDS_BETWEEN_LOOKS = 0.2
 
 
-class Restore(NamedTuple):
-    """An order to a worker, which takes effect after the tasks that it has been sent."""
+class Order(NamedTuple):
+    """To take on these states, if there are any, and then to report."""
 
     states: States
+
+
+class Report(NamedTuple):
+    """It travels in place of a task's number, which nothing on the way looks at."""
+
+    worker: int
+    news: States
 
 
 def is_supported() -> bool:
@@ -97,7 +104,7 @@ def _killed_to_terminate(cls: type) -> type:
 def _work(loop: Any, arguments: dict[str, Any], states: States, parent: int | None) -> None:
     threading.Thread(target=_end_with, args=(parent or os.getppid(),), daemon=True).start()
     worker = _Worker(arguments, states)
-    loop(**arguments | {"index_queue": worker, "data_queue": worker, "init_fn": worker.start})
+    loop(**arguments | {"index_queue": worker, "init_fn": worker.start})
 
 
 def _end_with(parent: int) -> None:
@@ -108,17 +115,12 @@ def _end_with(parent: int) -> None:
 
 
 class _Worker:
-    """Both queues, as torch's loop sees them."""
+    """The queue of tasks, as torch's loop sees it."""
 
     def __init__(self, arguments: dict[str, Any], states: States) -> None:
         self._tasks, self._results = arguments["index_queue"], arguments["data_queue"]
         self._init, self._collate = arguments["init_fn"], arguments["collate_fn"]
         self._id, self._states = arguments["worker_id"], states
-        self._start: States | None = None
-        """The state before the dataset was touched, until it has been sent."""
-
-    def __getattr__(self, name: str) -> Any:
-        return getattr(self._results, name)
 
     def start(self, worker_id: int) -> None:
         # A scheduler signals the whole group, and the main process needs batches until it has
@@ -132,17 +134,16 @@ class _Worker:
         finally:
             dataset = torch.utils.data.get_worker_info().dataset
             self._holdings = Holdings((dataset, self._collate))
-            self._holdings.restore(self._states)
-            self._start = self._holdings.news()
+            self._obey(Order(self._states))
 
     def get(self, *args: Any, **kwargs: Any) -> Any:
-        while type(task := self._tasks.get(*args, **kwargs)) is Restore:
-            self._holdings.restore(task.states)
+        while type(task := self._tasks.get(*args, **kwargs)) is Order:
+            self._obey(task)
         return task
 
-    def put(self, result: tuple[Any, Any]) -> None:
-        task, batch = result
-        if type(task) is not int:
-            self._holdings.begin_pass()
-        start, self._start = self._start, None
-        self._results.put(((task, self._id, start, self._holdings.news()), batch))
+    def _obey(self, order: Order) -> None:
+        news = self._holdings.news()
+        if order.states:
+            self._holdings.restore(order.states)
+            news |= self._holdings.news()
+        self._results.put((Report(self._id, news), None))
