@@ -46,6 +46,7 @@ lint: $(VENV)/has-lint
 bench: $(VENV)/has-bench $(VENV)/has-achar
 	$(BIN)/python benchmarks/run.py $(ARGS)
 	$(if $(ARGS),,$(BIN)/python benchmarks/costs.py)
+	$(if $(ARGS),,$(BIN)/python benchmarks/resuming.py)
 
 clean:
 	rm -rf build $(VENV)

@@ -99,6 +99,8 @@ static void print_json(const facts *f)
             put_member(&json, origin_keys[i], origin(f, origin_keys[i]));
     put_member(&json, "metadata",
                f->reader->metadata.data ? f->reader->metadata : (achar_text){"{}", 2});
+    if (origin(f, "variables").data)
+        put_member(&json, "variables", origin(f, "variables"));
     put_member(&json, "needs", inventory->needs);
     put_member(&json, "code", inventory->code);
     put_member(&json, "compiled", inventory->compiled);
@@ -246,6 +248,12 @@ static void print_text(const facts *f, bool all)
     }
     if (f->reader->metadata.data)
         print_object("metadata", f->reader->metadata);
+    if (origin(f, "variables").data) {
+        achar_buffer line = {0};
+        achar_buffer_printf(&line, "%-11s", "variables");
+        put_readably(&line, origin(f, "variables"), true);
+        cli_say_buffer(&line);
+    }
     print_values(inventory, all);
     print_array("imports", inventory->needs, put_need);
     print_array("code", inventory->code, put_code);

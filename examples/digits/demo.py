@@ -14,7 +14,7 @@ import achar
 
 HERE = Path(__file__).resolve().parent
 COMMAND = Path(sys.executable).with_name("achar")
-SAVES_BEFORE_THE_KILL = 4
+LINES_BEFORE_THE_KILL = 6
 
 
 def heading(text: str) -> None:
@@ -25,7 +25,7 @@ def train_until_killed(folder: str) -> None:
     command = [sys.executable, "train.py", folder]
     with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as training:
         assert training.stdout
-        for _ in range(SAVES_BEFORE_THE_KILL):
+        for _ in range(LINES_BEFORE_THE_KILL):
             print(training.stdout.readline(), end="", flush=True)
         training.kill()
     if training.returncode != -signal.SIGKILL:
@@ -44,22 +44,20 @@ def tensors_of(path: str) -> dict[str, bytes]:
 
 
 def main() -> None:
-    for script in ("train.py", "carry_on.py"):
-        shutil.copy(HERE / script, script)
+    shutil.copy(HERE / "train.py", "train.py")
 
     heading("An unbroken run")
     subprocess.run([sys.executable, "train.py", "unbroken"], check=True)
-    heading("The same run, killed part way")
+    heading("The same run, killed in the middle of an epoch")
     train_until_killed("broken")
-    Path("train.py").unlink()
-    heading("train.py is deleted, and another script carries on")
-    subprocess.run([sys.executable, "carry_on.py", "broken"], check=True)
+    heading("The same command again")
+    subprocess.run([sys.executable, "train.py", "broken"], check=True)
 
     resumed = last_checkpoint("broken")
     heading(f"achar ls {resumed}")
     subprocess.run([COMMAND, "ls", resumed], check=True)
-    heading(f'numpy.load("{resumed}")["model.head.weight"][0, :4]')
-    print(np.load(resumed)["model.head.weight"][0, :4])
+    heading(f'numpy.load("{resumed}")["model.3.weight"][0, :4]')
+    print(np.load(resumed)["model.3.weight"][0, :4])
 
     heading("The two runs compared")
     expected, found = tensors_of(last_checkpoint("unbroken")), tensors_of(resumed)

@@ -54,7 +54,9 @@ def start(folder, arguments, env):
     with open(folder / "stdout", "w") as out, open(folder / "stderr", "w") as err:
         options = {"stdout": out, "stderr": err, "start_new_session": True, "timeout": 300}
         env = {**os.environ, **_QUIET, **env}
-        return subprocess.run([sys.executable, *arguments], cwd=folder, env=env, **options).returncode
+        return subprocess.run(
+            [sys.executable, *arguments], cwd=folder, env=env, **options
+        ).returncode
 
 
 def torch_starter():

@@ -16,8 +16,7 @@ from achar._native.loader import survey
 _DAMAGED, _REFUSED = 1, 2
 
 
-def main() -> int:
-    arguments = _parser().parse_args()
+def main(arguments: argparse.Namespace) -> int:
     try:
         if not arguments.trust:
             _list_what_would_run(arguments)
@@ -31,19 +30,14 @@ def main() -> int:
     return 0
 
 
-def _parser() -> argparse.ArgumentParser:
-    parser = argparse.ArgumentParser(
-        prog="python -m achar", epilog="ls, info, verify and the rest belong to the achar command."
-    )
-    resume = parser.add_subparsers(required=True, metavar="resume").add_parser(
-        "resume", help="load a saved main loop and continue it"
-    )
+def add_to(commands: Any) -> None:
+    resume = commands.add_parser("resume", help="load a saved main loop and continue it")
     resume.add_argument("source", metavar="FILE_OR_FOLDER")
     resume.add_argument("--trust", action="store_true", help="run the code in the checkpoint")
     resume.add_argument("--call", default="run", metavar="NAME", help="the method (default: run)")
     resume.add_argument("--step", type=int, help="in a folder, this step and not the newest")
     resume.add_argument("--device", help="where to put tensors, such as cpu")
-    return parser
+    resume.set_defaults(main=main)
 
 
 def _is_folder(source: str) -> bool:

@@ -6,6 +6,7 @@ import io
 import os
 import re
 import stat
+import sys
 import threading
 from collections.abc import Callable, Hashable, Iterator
 from contextlib import ExitStack, closing, contextmanager, suppress
@@ -165,6 +166,7 @@ def writing(file: File, size: int, durable: bool) -> Iterator[Target]:
         if size >= _WORTH_A_SWEEP:
             with suppress(OSError):  # if it matters, the write will say so
                 sweep(*os.path.split(os.path.realpath(location)))
+        sys.audit("achar.write", location)
         yield location
 
 

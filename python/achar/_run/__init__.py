@@ -7,6 +7,7 @@ from typing import Any, Generic, Literal, SupportsFloat, TypeVar
 
 from achar import _positions
 from achar._checkpoints import Checkpoints
+from achar._run.check.trial import loops_for
 from achar._run.loops import Loops
 from achar._run.options import Options
 from achar._run.streams import Stream
@@ -66,7 +67,7 @@ class Run:
             background=background,
             save_options=save_options,
         )
-        self._loops = Loops(self._options)
+        self._loops = loops_for(self._options)
         _positions.watch()
 
     def loop(self, iterable: Iterable[T]) -> "Loop[T]":
@@ -97,7 +98,7 @@ class Run:
         return self._options
 
     def __setstate__(self, options: Options) -> None:
-        self._options, self._loops = options, Loops(options)
+        self._options, self._loops = options, loops_for(options)
 
     def __repr__(self) -> str:
         return f"<achar.Run in {self._options.folder!r} at step {self.step}>"

@@ -26,10 +26,10 @@ _MOST_ENTRIES = 16
 
 
 class Loops:
-    def __init__(self, options: Options) -> None:
+    def __init__(self, options: Options, store: type[Store] = Store) -> None:
         self.step = 0
         self._schedule = Schedule(options.every_steps, options.every_seconds)
-        self.store = Store(options, self._schedule)
+        self.store = store(options, self._schedule)
         self._innermost: Level | None = None
         self._outermost: list[Stack] = []
         self._interrupted: sites.Site | None = None

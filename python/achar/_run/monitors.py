@@ -11,7 +11,7 @@ from types import CodeType, FrameType, FunctionType, ModuleType
 from typing import Any
 
 from achar._fingerprint.usage import usage_of
-from achar._run.sites import frames_from, is_users_frame
+from achar._run.sites import users_frames
 from achar._state.kinds import SIMPLE
 
 _OUTSIDE = ("logging", "os", "resource", "signal", "sys", "time")
@@ -57,7 +57,7 @@ def _is_procedure(value: Any, namespace: dict[str, Any]) -> bool:
 
 
 def _all_code(modules: Mapping[str, dict[str, Any]], frame: FrameType) -> Iterator[CodeType]:
-    yield from (each.f_code for each in frames_from(frame) if is_users_frame(each))
+    yield from (each.f_code for each in users_frames(frame))
     for namespace in modules.values():
         if (spec := namespace.get("__spec__")) and hasattr(spec.loader, "get_code"):
             yield from filter(None, [spec.loader.get_code(spec.name)])

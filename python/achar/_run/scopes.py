@@ -16,7 +16,7 @@ from achar._objects.functions import bytecode
 from achar._objects.functions.importability import SCRIPT_NAMES
 from achar._run import monitors
 from achar._run.flow import flow_of
-from achar._run.sites import frames_from, is_users_frame
+from achar._run.sites import users_frames
 from achar._state import kinds
 from achar._state.baseline import Baseline, Node, Root
 from achar._state.classify import is_users
@@ -120,7 +120,7 @@ class Coverage:
     def _running(self, frame: FrameType) -> Iterator[tuple[str, Any, Scope, str]]:
         """The scopes on the stack, outermost first. Their variables go by their bare names."""
         calls: Counter[str] = Counter()
-        for each in reversed(list(filter(is_users_frame, frames_from(frame)))):
+        for each in reversed(users_frames(frame)):
             code, namespace = each.f_code, each.f_globals
             module, is_top = module_name(namespace), code.co_name == "<module>"
             if is_top or module in SCRIPT_NAMES:

@@ -46,8 +46,15 @@ def frames_from(frame: FrameType | None) -> Iterator[FrameType]:
         frame = frame.f_back
 
 
+def users_frames(frame: FrameType) -> list[FrameType]:
+    """Innermost first. A launcher, such as a notebook's kernel, is called `__main__` too."""
+    frames = list(filter(is_users_frame, frames_from(frame)))
+    mains = [each for each in frames if each.f_globals.get("__name__") == "__main__"]
+    return [each for each in frames if each not in mains or each.f_globals is mains[0].f_globals]
+
+
 def stack_of(frame: FrameType) -> Stack:
-    flows = ((flow_of(each.f_code), each) for each in frames_from(frame) if is_users_frame(each))
+    flows = ((flow_of(each.f_code), each) for each in users_frames(frame))
     return tuple((flow, flow.place_of(each)) for flow, each in flows)
 
 

@@ -38,6 +38,7 @@ class Store:
         self._options, self._schedule = options, schedule
         self._coverage = Coverage(options.include, options.exclude)
         self._checkpoints: Checkpoints | None = None
+        self._copies: Copies
         self._streams: list[Stream[Any]] = []
         self.route: list[Stop] = []
         """The checkpoints that a restart would need to come this far."""
@@ -269,7 +270,7 @@ class Store:
         """If the cell is run again, its set-up is what this loop has left."""
         if level.baseline:
             with suppress(Error):
-                changed = self._capture(level, level.baseline).names()
+                changed = self._capture(level, level.baseline).values()
                 _interrupted.setdefault(self._options.folder, set()).update(changed)
 
 

@@ -198,7 +198,8 @@ class Baseline:
             is_owned = node.kind.holds_variables or node.is_in_state_dict
             if id(value) in self._exempt and not is_owned:
                 kind = LEFT_ALONE
-            child = self._admit(value, kind, node.name_of(key))
+            name = node.name if key in node.kind.tables else node.name_of(key)
+            child = self._admit(value, kind, name)
             child.is_in_state_dict = node.is_in_state_dict and not kind.holds_variables
         self._unsealed.append((node, parts))
 
@@ -224,11 +225,11 @@ class Baseline:
         if SIMPLE.issuperset(map(type, items)):
             return digests.digest_of_simple(sorted(items, key=repr) if cls is set else items)
         if cls is set or is_bulk(value.values() if cls is dict else value):
-            return digests.digest_of(value, self._named_nodes)
+            return digests.digest_of(value, self.named_nodes)
         # The members that are nodes have tokens of their own.
         return digests.digest_of_simple([x if type(x) in SIMPLE else ... for x in items])
 
-    def _named_nodes(self) -> digests.Substitutes:
+    def named_nodes(self) -> digests.Substitutes:
         if self._substitutes is None:
             self._substitutes = tuple((node.obj, Global("", node.name)) for node in self)
         return self._substitutes

@@ -110,11 +110,20 @@ class Capture:
             walker.clear_memo()
             streams.append(walker.dump(value))
         attachments = {CHANGES: stream, BASELINE: streams[0]}
-        return Pickled(streams[1], views, names, None, attachments, {"needs": [], **manifest})
+        manifest |= {"needs": [], "variables": self._variables()}
+        return Pickled(streams[1], views, names, None, attachments, manifest)
 
-    def names(self) -> set[str]:
-        """Those of the parts that have changed."""
-        return set(map(_name_of, self._changes))
+    def values(self) -> dict[str, Any]:
+        """The parts that have changed, by name."""
+        return {_name_of(change): change.value for change in self._changes}
+
+    def _variables(self) -> list[str]:
+        """Those that lead to a change. Names in brackets are achar's own."""
+        names = (
+            _name_of(change) if change.node.kind.holds_variables else change.node.name.split(".")[0]
+            for change in self._changes
+        )
+        return sorted({name for name in names if not name.startswith("<")})
 
     def _differing(self, node: Node) -> list[Key]:
         if id(node.obj) in self._rules.owned:
@@ -322,5 +331,4 @@ def _refusal(failures: list[tuple[_Change, SaveError]], trusted: frozenset[str])
         lines.append(f"If you trust the folder, pass trust={is_code or listed!r} to Run.")
     first = _name_of(failures[0][0])
     lines.append(f"If no result depends on it, leave it out: exclude=[{first!r}].")
-    refusal = SaveError("\n  ".join(["a resume could not restore this state:", *lines]))
-    return refusal
+    return SaveError("\n  ".join(["a resume could not restore this state:", *lines]))

@@ -237,6 +237,9 @@ class _Buffer(kinds.Instance):
             obj.write(changed[CONTENTS][0])
             obj.seek(changed[CONTENTS][1])
 
+    def reduce(self, obj: Any, session: "StateSession") -> Any:
+        return session.recipe("closed_file") if obj.closed else NotImplemented
+
 
 class _Bytes(kinds.Instance):
     def parts(self, obj: Any) -> Parts:

@@ -57,6 +57,8 @@ class Kind:
     is_always_saved = False
     is_generator = False
     """Whether it is a generator of random numbers."""
+    tables: Collection[Key] = ()
+    """The attributes whose items users know as the object's own, as in `model.weight`."""
 
     def parts(self, obj: Any) -> Parts:
         return {}

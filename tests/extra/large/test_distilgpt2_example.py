@@ -1,4 +1,4 @@
-"""The example downloads distilgpt2 and compiles it with inductor."""
+"""The example downloads distilgpt2."""
 
 import subprocess
 import sys
@@ -7,7 +7,16 @@ from pathlib import Path
 EXAMPLE = Path(__file__).parents[3] / "examples" / "distilgpt2" / "finetune.py"
 
 
-def test_the_resumed_run_has_the_same_losses():
-    printed = subprocess.check_output([sys.executable, EXAMPLE], text=True).splitlines()
-    before, unbroken, resumed = (line.partition(":")[2].strip() for line in printed[:3])
-    assert resumed == unbroken != before
+def test_it_ends_with_the_same_losses_after_a_kill(tmp_path):
+    def finish(folder):
+        command = [sys.executable, EXAMPLE, tmp_path / folder]
+        return subprocess.check_output(command, text=True).splitlines()
+
+    unbroken = finish("unbroken")
+    command = [sys.executable, EXAMPLE, tmp_path / "broken"]
+    with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as process:
+        next(line for line in process.stdout if "step 9 " in line)
+        process.kill()
+    resumed = finish("broken")
+    assert 1 < len(resumed) < len(unbroken)
+    assert resumed == unbroken[-len(resumed) :]

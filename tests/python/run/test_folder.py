@@ -51,7 +51,9 @@ def test_each_step_is_logged_once(tmp_path, mode):
 
 
 def test_a_long_log_is_copied_once(tmp_path):
-    script = Script(tmp_path, LOGGING.replace("MODE", "'a'").replace("[i, total]", "['x' * 500_000]"))
+    script = Script(
+        tmp_path, LOGGING.replace("MODE", "'a'").replace("[i, total]", "['x' * 500_000]")
+    )
     script.edit("print([open(name).read()", "print([hash(tuple(open(name, 'rb').read()[::997]))")
     script.check()
     copied = sum(path.stat().st_size for path in (tmp_path / "saved" / "files").iterdir())
@@ -123,7 +125,9 @@ def test_timed_saves_and_the_best_metric(tmp_path):
 def test_a_failed_background_save_raises(tmp_path):
     limit = "resource.setrlimit(resource.RLIMIT_FSIZE, (500, 500))"
     script = Script(tmp_path, "\n    import resource" + COUNTING.replace("tick()", limit))
-    script.source = f"import sys; sys.stderr = sys.__stderr__ = open('/dev/null', 'w')\n{script.source}"
+    script.source = (
+        f"import sys; sys.stderr = sys.__stderr__ = open('/dev/null', 'w')\n{script.source}"
+    )
     assert script.launch() == 1 and script.stdout == ""
 
 

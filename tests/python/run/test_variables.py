@@ -223,7 +223,9 @@ def test_trust_builds_a_library_object_anew(tmp_path):
 def test_include_and_exclude(tmp_path):
     set_up = "ids = iter(range(99)); kept = skipped = 0; box = {'a': 0, 'b': 0}"
     body = "next(ids); kept += 1; skipped += 1; box['a'] += 1; box['b'] += 1"
-    script = script_of(tmp_path, set_up, body, "kept, skipped, box", "exclude=['i?s', 'sk*', 'box.b']")
+    script = script_of(
+        tmp_path, set_up, body, "kept, skipped, box", "exclude=['i?s', 'sk*', 'box.b']"
+    )
     script.kill(11)
     assert script.finish() == "21 11 {'a': 21, 'b': 11}\n"
     script.edit("exclude=['i?s', 'sk*', 'box.b']", "include=['kept', 'epoch'], resume='never'")

@@ -154,7 +154,10 @@ CASES = {
 
 @pytest.mark.parametrize("name", CASES)
 def test_resumes_exactly(tmp_path, start, name):
-    script_of(tmp_path, start, **CASES[name]).check()
+    script = script_of(tmp_path, start, **CASES[name])
+    if "pruning" in name:
+        script.edit("every_steps=3", "every_steps=3, trust=['torch.nn.utils.prune.L1Unstructured']")
+    script.check()
 
 
 def test_an_unseeded_script_goes_on_as_it_would_have(tmp_path, start):
@@ -181,7 +184,7 @@ def test_an_unseeded_split_is_refused(tmp_path, start):
         ("nn.Linear(8, 1)", "nn.Linear(8, 1), nn.Linear(1, 1)", "model.4.weight is in the script"),
         ("nn.Dropout(0.3)", "nn.Dropout(0.4)", "model.2.p was 0.3 and is 0.4"),
         ("optim.AdamW", "optim.RMSprop", "optimizer"),
-        ("Noisy(), 4,", "Noisy(), 2,", "loader.batch_size"),
+        ("Noisy(), 4,", "Noisy(), 2,", "its sampler gives other indices"),
     ],
 )  # fmt: skip
 def test_another_set_up_is_named(tmp_path, start, old, new, message):
@@ -199,9 +202,22 @@ def test_a_graph_across_a_checkpoint_is_never_cut_in_silence(tmp_path, start):
     assert "autograd graph" in script.fail()
 
 
-def test_a_checkpoint_opens_by_parameter_name(tmp_path, start):
+def test_a_checkpoint_opens_by_parameter_name(tmp_path, start, command):
     script = script_of(tmp_path, start, below="torch.save(model.state_dict(), 'last.pt')")
     script.finish()
     path, weights = tmp_path / "saved" / "step-000000028.npz", torch.load(tmp_path / "last.pt")
     assert all(np.array_equal(np.load(path)[f"model.{name}"], t) for name, t in weights.items())
     assert torch.equal(achar.load(path)["model.3.bias"], weights["3.bias"])
+    assert "variables  epoch, i, loss, model, optimizer, x\n" in command("info", path).stdout
+
+
+def test_spawned_workers(tmp_path):
+    head, _, tail = script_of(tmp_path, None).source.partition("model = nn.Sequential")
+    options = (
+        "shuffle=True, num_workers=1, persistent_workers=True, multiprocessing_context='spawn'"
+    )
+    main = textwrap.indent(f"model = nn.Sequential{tail}".replace("shuffle=True", options), "    ")
+    script = Script(tmp_path, f"{head}if __name__ == '__main__':\n{main}")
+    expected = script.without_achar()
+    script.kill(12)
+    assert script.finish() == expected and script.ticks < 28

@@ -195,7 +195,7 @@ def test_a_position_that_cannot_be_known_is_refused(saved):
         return batches
 
     expected, batches = listed(start()), start()
-    with pytest.raises(achar.SaveError, match="StatefulDataLoader"):
+    with pytest.raises(achar.SaveError, match="achar.Run"):
         saved(batches)
     assert listed(batches) == expected
 
@@ -204,7 +204,7 @@ def test_workers_save_between_epochs_only(restore):
     loader = data.DataLoader(ITEMS, 4, shuffle=True, generator=seeded(), num_workers=1)
     batches = iter(loader)
     next(batches)
-    with pytest.raises(achar.SaveError, match="torchdata's StatefulDataLoader"):
+    with pytest.raises(achar.SaveError, match="achar.Run"):
         restore(batches)
     list(batches)
     with warnings.catch_warnings(action="error", category=UserWarning):

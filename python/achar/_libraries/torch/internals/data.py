@@ -22,7 +22,7 @@ WORKERS = "_iterator"
 MARKS_OF_USE = ("_IterableDataset_len_called",)
 RESUMABLE = {step.__code__: step for step in (sampler_batches, sampler_draws, sampler_start)}
 
-USE_STATEFUL = "Save between epochs, or use torchdata's StatefulDataLoader and save its state_dict."
+USE_RUN = "Save between epochs, or loop over it with achar.Run, which resumes it exactly."
 
 _REPLACEMENT_CHUNK = 32
 

@@ -49,7 +49,7 @@ def _reduce_loader(loader: Any, session: "Session") -> Recipe:
 def _refuse_workers(iterator: object, session: "Session") -> Any:
     raise SaveError(
         "a DataLoader with workers cannot be saved in the middle of an epoch, since they hold "
-        f"part of its position. {internals.USE_STATEFUL}"
+        f"part of its position. {internals.USE_RUN}"
     )
 
 
@@ -74,7 +74,7 @@ def _position(indices: Iterator[Any]) -> Any:
     if indices.gi_code not in internals.RESUMABLE:
         raise SaveError(
             "this DataLoader's sampler is a generator that has no length or that changes state as "
-            f"it runs, so its position cannot be saved. {internals.USE_STATEFUL}"
+            f"it runs, so its position cannot be saved. {internals.USE_RUN}"
         )
     step = internals.RESUMABLE[indices.gi_code]
     values = [indices.gi_frame.f_locals[name] for name in inspect.signature(step).parameters]

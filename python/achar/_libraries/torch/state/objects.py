@@ -17,6 +17,7 @@ from achar._state.kinds import CONTENTS, Key, Kind, Parts
 class Module(kinds.Instance):
     has_state_dict = True
     ignored: tuple[str, ...] = (modules.COMPILED_CALL, "_is_torch_compile", "_flat_weight_refs")
+    tables = ("_modules", "_parameters", "_buffers")
 
     def weights(self, obj: Any) -> Mapping[str, Any]:
         return {

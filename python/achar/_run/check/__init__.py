@@ -1,0 +1,1 @@
+"""`python -m achar check`: shows that a script resumes exactly, or names what does not."""

@@ -1,0 +1,75 @@
+"""The files that a checked script writes over, such as its best model, kept to be put back."""
+
+import os
+import shutil
+import sys
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+from achar._state.digests import digest_of_text
+
+_WRITING = os.O_WRONLY | os.O_RDWR
+_NATIVE_WRITERS = {
+    "torch": "save",
+    "safetensors.torch": "serialize_file",
+    "safetensors.numpy": "serialize_file",
+}
+
+
+def announce_native_writers() -> None:
+    """Makes the imported ones raise an audit event, as Python's own `open` does."""
+    for name, function in _NATIVE_WRITERS.items():
+        write = getattr(sys.modules.get(name), function, None)
+        if write and not isinstance(write, partial):
+            setattr(sys.modules[name], function, partial(_announced, write))
+
+
+def _announced(write: Any, /, *args: Any, **options: Any) -> Any:
+    sys.audit("achar.write", *args[1:], *options.values())
+    return write(*args, **options)
+
+
+class Originals:
+    """Each is a copy in `folder`, beside a link to where it belongs."""
+
+    def __init__(self, scratch: Path) -> None:
+        self._scratch, self._folder = scratch, scratch / "originals"
+        self._folder.mkdir(exist_ok=True)
+
+    def watch(self) -> None:
+        sys.addaudithook(self._audit)
+
+    def _audit(self, event: str, args: tuple[Any, ...]) -> None:
+        if event == "open" and args[2] & _WRITING:
+            self.keep(args[0], is_log=bool(args[2] & os.O_APPEND))
+        elif event in ("os.remove", "os.rename", "os.truncate", "achar.write"):
+            for path in args:
+                self.keep(path)
+        elif event == "shutil.rmtree":
+            for path in Path(os.fsdecode(args[0])).rglob("*"):
+                self.keep(path)
+
+    def keep(self, file: Any, is_log: bool = False) -> None:
+        """A new file stays, since it may be a download, unless it `is_log` that would only grow."""
+        if not isinstance(file, str | bytes | os.PathLike):
+            return
+        path = Path(os.fsdecode(file)).resolve()
+        is_kept = path.is_file() or (is_log and not path.exists())
+        if not is_kept or path.is_relative_to(self._scratch) or path.parts[1] in ("proc", "sys"):
+            return
+        link = self._folder / f"{digest_of_text(str(path))}.link"
+        if link.is_symlink():
+            return
+        if path.exists():
+            shutil.copy2(path, link.with_suffix(""))
+        link.symlink_to(path)
+
+    def put_back(self) -> None:
+        for link in self._folder.glob("*.link"):
+            path, copy = link.readlink(), link.with_suffix("")
+            if copy.exists():
+                path.parent.mkdir(parents=True, exist_ok=True)
+                shutil.copy2(copy, path)
+            else:
+                path.unlink(missing_ok=True)
