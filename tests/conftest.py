@@ -1,6 +1,7 @@
 """Fixtures that run code in real, separate processes."""
 
 import os
+import shutil
 import subprocess
 import sys
 import textwrap
@@ -83,3 +84,17 @@ def command(tmp_path):
         )
 
     return run
+
+
+@pytest.fixture
+def resume_golden(tmp_path):
+    """Runs a golden script in a copy of its stored folder, and in an empty one."""
+
+    def resume(name):
+        golden = Path(__file__).with_name("golden")
+        folders = shutil.copytree(golden / "1" / name, tmp_path / "resumed"), tmp_path
+        command = [sys.executable, golden / f"{name}.py"]
+        options = {"capture_output": True, "text": True, "check": True}
+        return [subprocess.run(command, cwd=folder, **options) for folder in folders]
+
+    return resume

@@ -36,7 +36,7 @@ log = open("log.txt", "a")  # noqa: SIM115
 run = achar.Run("saved", every_steps=4, keep=1, background=False)
 stream = run.stream(letters)
 for epoch in run.loop(range(3)):
-    order = random.sample(range(4), 4) + [0]
+    order = [*random.sample(range(4), 4), 0]
     for index, number in run.loop(enumerate(order)):
         if (epoch, index) == (1, 1):
             row, record, phase, tally = table[number], records[number], Phase.COOL, Tally(number)

@@ -227,3 +227,9 @@ def test_achars_own_errors():
         placeholder()
     with pytest.raises(on_attribute):
         placeholder.forward()
+
+
+def test_a_stopped_run_goes_on(resume_golden, tmp_path):
+    resumed, unbroken = resume_golden("script")
+    assert "at step 8" in resumed.stderr and resumed.stdout == unbroken.stdout
+    assert (tmp_path / "resumed/log.txt").read_text() == (tmp_path / "log.txt").read_text()

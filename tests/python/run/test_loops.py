@@ -1,5 +1,8 @@
 """Loops of every shape resume exactly, or are refused in the first run."""
 
+# Scripts are easier to compare with one statement to a line.
+# ruff: noqa: E501
+
 import textwrap
 
 import pytest

@@ -1,5 +1,8 @@
 """What a `Run` restores, what it leaves alone, and what it refuses."""
 
+# Scripts are easier to compare with one statement to a line.
+# ruff: noqa: E501
+
 import textwrap
 
 import numpy as np

@@ -141,3 +141,8 @@ def test_rebuilding_functions_only_ever_gain_optional_parameters():
             current = [each.name + "=" * (each.default is not each.empty) for each in parameters]
             assert current[: len(released)] == released, name
             assert all(added.endswith("=") for added in current[len(released) :]), name
+
+
+def test_a_stopped_run_goes_on(resume_golden):
+    resumed, unbroken = resume_golden("script_with_torch")
+    assert "at step 8" in resumed.stderr and resumed.stdout == unbroken.stdout

@@ -1,5 +1,8 @@
 """Scripts that train with torch resume to the bit."""
 
+# Scripts are easier to compare with one statement to a line.
+# ruff: noqa: C408, E501
+
 import textwrap
 
 import numpy as np
