@@ -3,7 +3,7 @@
 import argparse
 
 from achar._checkpoints import resume_command
-from achar._run.check import command as check_command
+from achar._run import check_command
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(

@@ -7,7 +7,7 @@ from typing import Any, Generic, Literal, SupportsFloat, TypeVar
 
 from achar import _positions
 from achar._checkpoints import Checkpoints
-from achar._run.check.trial import loops_for
+from achar._run.trial import loops_for
 from achar._run.loops import Loops
 from achar._run.options import Options
 from achar._run.streams import Stream

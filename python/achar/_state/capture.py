@@ -11,10 +11,12 @@ from types import FunctionType
 from typing import Any, NamedTuple
 from urllib.parse import unquote
 
+from achar import _libraries
 from achar._arrays.view import View
 from achar._errors import SaveError, UntrustedError
 from achar._native.walk import Global, Named, Recipe, Walker
 from achar._objects import ADVICE
+from achar._objects.functions.importability import attributes_of
 from achar._save.collect import Pickled
 from achar._state import session as sessions
 from achar._state import shards
@@ -73,6 +75,14 @@ class _Change(NamedTuple):
 def needs_no_trust(obj: object) -> bool:
     """Whether a restore may make instances of this class, of which the set-up has made one."""
     return isinstance(obj, type) and (is_users(obj.__module__) or hasattr(obj, "state_dict"))
+
+
+def is_ordinary(module: str, qualname: str) -> bool:
+    """Whether a name is that of an imported layer, optimizer or the like, which needs no trust."""
+    hooks = _libraries.imported("state").values()
+    is_listed = any(module.startswith(getattr(hook, "ORDINARY", ())) for hook in hooks)
+    found = attributes_of(sys.modules.get(module)).get(qualname) if is_listed else None
+    return needs_no_trust(found) and found.__module__ == module
 
 
 class Capture:
@@ -230,7 +240,7 @@ class Capture:
         if self._rules.trusted is not None:
             ours = (sessions.LIVE, sessions.REBUILD)
             names = [(n.module, n.qualname) for n in walker.globals()]
-            names = [name for name in names if not name[0].startswith(ours)]
+            names = [name for name in names if not (name[0].startswith(ours) or is_ordinary(*name))]
             try:
                 trust.check("it", names, self._rules.trusted)
             except UntrustedError:

@@ -17,7 +17,7 @@ from achar._native.archive import Reader
 from achar._objects import load_context
 from achar._state import rebuild, session
 from achar._state.baseline import DIGEST, ROOT, UNKNOWN, Baseline, Node, linked, name_of
-from achar._state.capture import BASELINE, CHANGES, Row, needs_no_trust
+from achar._state.capture import BASELINE, CHANGES, Row, is_ordinary, needs_no_trust
 from achar._state.classify import is_users
 from achar._state.kinds import CONTENTS, MOVED, Key, Parts
 from achar._state.writes import Write, Writes
@@ -279,6 +279,8 @@ class _Gate(Gate):
     resolve: Callable[[str, str], Any]
 
     def find(self, module: str, qualname: str) -> Any:
+        if is_ordinary(module, qualname):
+            self._trusted_names |= {f"{module}.{qualname}"}
         if not _is_ours(module):
             return super().find(module, qualname)
         found = self.seal(self.resolve(module, qualname))

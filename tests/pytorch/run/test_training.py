@@ -159,7 +159,9 @@ CASES = {
 def test_resumes_exactly(tmp_path, start, name):
     script = script_of(tmp_path, start, **CASES[name])
     if "pruning" in name:
-        script.edit("every_steps=3", "every_steps=3, trust=['torch.nn.utils.prune.L1Unstructured']")
+        script.edit(
+            "every_steps=3", "every_steps=3, trust=[prune.L1Unstructured, prune.PruningContainer]"
+        )
     script.check()
 
 

@@ -1,4 +1,4 @@
-"""Starts the script unbroken, then from a checkpoint of that start, and compares the steps."""
+"""`python -m achar check`: compares an unbroken start of a script with a resumed one."""
 
 import argparse
 import json
@@ -13,11 +13,11 @@ from pathlib import Path
 from typing import Any
 
 from achar._errors import Error, listing
-from achar._run.check.originals import Originals
-from achar._run.check.trial import GENERATORS, VARIABLE, Trial
+from achar._run.originals import Originals
+from achar._run.trial import GENERATORS, VARIABLE, Trial
 
 _DIFFERS, _FAILED = 1, 2
-_LAUNCHER = "import sys; from achar._run.check.trial import run_script; run_script(sys.argv[1:])"
+_LAUNCHER = "import sys; from achar._run.trial import run_script; run_script(sys.argv[1:])"
 
 Notes = dict[tuple[int, str], dict[str, str]]
 """For each step and place in the loops, the digest of each variable that has changed."""
