@@ -35,6 +35,7 @@ _FORKER = """
 __name__ = "site"
 import json, os, random, runpy, sys, threading, traceback
 import numpy, torch, torch._dynamo
+exec(sys.argv[1])
 for line in sys.stdin:
     folder, arguments, env = json.loads(line)
     if not os.fork():
@@ -59,11 +60,11 @@ def start(folder, arguments, env):
         ).returncode
 
 
-def torch_starter():
-    """For a fixture: yields a `start` whose processes have imported torch already."""
+def torch_starter(imports=""):
+    """For a fixture: yields a `start` whose processes have torch and these imports already."""
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
     env = {**os.environ, **_QUIET}
-    with subprocess.Popen([sys.executable, "-c", _FORKER], env=env, **pipes) as forker:
+    with subprocess.Popen([sys.executable, "-c", _FORKER, imports], env=env, **pipes) as forker:
 
         def start(folder, arguments, env):
             print(json.dumps([str(folder), arguments, env]), file=forker.stdin, flush=True)

@@ -5,9 +5,18 @@ from types import ModuleType
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
-    from achar.integrations import dask, datasets, dcp, futures, joblib, lightning, ray
+    from achar.integrations import (
+        dask,
+        datasets,
+        dcp,
+        futures,
+        joblib,
+        lightning,
+        ray,
+        transformers,
+    )
 
-__all__ = ["dask", "datasets", "dcp", "futures", "joblib", "lightning", "ray"]
+__all__ = ["dask", "datasets", "dcp", "futures", "joblib", "lightning", "ray", "transformers"]
 
 
 def __dir__() -> list[str]:

@@ -1,0 +1,1 @@
+"""Exact resuming inside the `Trainer` of transformers."""

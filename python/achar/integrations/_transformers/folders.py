@@ -1,0 +1,114 @@
+"""A `checkpoint-N` folder: achar's files in it, whether it is intact, and which is the newest."""
+
+import json
+import re
+import shutil
+import warnings
+from pathlib import Path
+
+from xxhash import xxh3_128
+
+from achar._errors import CorruptError, LoadError
+from achar._io import files
+from achar._io.progress import quiet_report
+from achar.integrations._trainers import disk
+
+STAGING = "_staging"
+"""The folder in which a checkpoint is written. Pushes to the Hub pass over such a name."""
+STATE = "trainer_state.json"
+
+_CHECKSUMS = "achar_checksums.json"
+_RECORDS = "achar_state_{}.npz"
+_NAME = re.compile(r"checkpoint-(\d+)")
+
+
+def write_record(folder: Path, rank: int, data: bytes) -> None:
+    folder.mkdir(parents=True, exist_ok=True)
+    _write(folder / _RECORDS.format(rank), data)
+
+
+def read_record(folder: Path, rank: int) -> bytes | None:
+    path = folder / _RECORDS.format(rank)
+    return path.read_bytes() if path.exists() else None
+
+
+def _write(path: Path, data: bytes) -> None:
+    draft = path.with_name(f".{path.name}.partial")
+    draft.write_bytes(data)
+    disk.publish(draft, path)
+
+
+def seal(folder: Path) -> None:
+    """Notes the checksum of each file. A record is an archive, and has its own."""
+    found = (path for path in sorted(folder.rglob("*")) if path.is_file())
+    checksums = {
+        str(path.relative_to(folder)): _checksum(path)
+        for path in found
+        if not path.match(_RECORDS.format("*")) and path.name != _CHECKSUMS
+    }
+    _write(folder / _CHECKSUMS, json.dumps(checksums, indent=1).encode())
+
+
+def _checksum(path: Path) -> str:
+    hasher = xxh3_128()
+    with path.open("rb") as file:
+        while block := file.read(1 << 22):
+            hasher.update(block)
+    return hasher.hexdigest()
+
+
+def commit(draft: Path, folder: Path) -> None:
+    """As when the trainer writes in place, what only an earlier folder of the name has is kept."""
+    seal(draft)
+    # The trainer reads this name as the same step, so a kill here still leaves a checkpoint.
+    earlier = folder.with_name(folder.name.replace("-", "-0"))
+    if folder.exists():
+        shutil.rmtree(earlier, ignore_errors=True)
+        folder.rename(earlier)
+    disk.publish(draft, folder)
+    for path in earlier.glob("*"):
+        if not (folder / path.name).exists() and not path.match(_RECORDS.format("*")):
+            path.rename(folder / path.name)
+    shutil.rmtree(earlier, ignore_errors=True)
+
+
+def damage_of(folder: Path) -> str | None:
+    """What is wrong with a checkpoint. Without checksums, only a missing last file shows."""
+    try:
+        json.loads((folder / STATE).read_bytes())
+        records = list(folder.glob(_RECORDS.format("*")))
+        if not records and not (folder / _CHECKSUMS).exists():
+            return None
+        checksums = json.loads((folder / _CHECKSUMS).read_bytes())
+        for name in checksums:
+            if _checksum(folder / name) != checksums[name]:
+                return f"{name} has changed"
+        for rank in range(max(len(records), 1)):
+            with files.reading(folder / _RECORDS.format(rank)) as reader:
+                reader.verify(quiet_report())
+    except (FileNotFoundError, LoadError, TypeError, ValueError) as error:
+        return str(error)
+    return None
+
+
+def newest_intact(run: Path) -> tuple[Path | None, list[Path]]:
+    """The newest checkpoint that is intact, and the damaged ones above it."""
+    numbered = [
+        (int(found[1]), path) for path in run.glob("*/") if (found := _NAME.fullmatch(path.name))
+    ]
+    damaged: list[Path] = []
+    for _, folder in sorted(numbered, reverse=True):
+        if not (damage := damage_of(folder)):
+            return folder, damaged
+        warnings.warn(f"passing over {folder}, which is damaged: {damage}", stacklevel=4)
+        damaged.append(folder)
+    if damaged:
+        raise CorruptError(f"every checkpoint in {run} is damaged. Start again without resuming.")
+    return None, damaged
+
+
+def set_aside(folder: Path) -> None:
+    """Rotation would take a damaged checkpoint for the newest, and delete an intact one."""
+    aside = folder.with_name(f"_damaged-{folder.name}")
+    shutil.rmtree(aside, ignore_errors=True)
+    folder.rename(aside)
