@@ -1,17 +1,19 @@
-"""Lightning's checkpoints as archives."""
+"""Exact resuming for Lightning, and its checkpoints as archives."""
 
 from typing import TYPE_CHECKING
 
 from achar.integrations._extras import require
 
 if TYPE_CHECKING:
-    from achar.integrations._lightning import CheckpointIO
+    from achar.integrations._lightning.callback import ExactResume
+    from achar.integrations._lightning.plugin import CheckpointIO
 
-__all__ = ["CheckpointIO"]
+__all__ = ["CheckpointIO", "ExactResume"]
 
 if not TYPE_CHECKING:
+    _HOMES = {"CheckpointIO": "plugin", "ExactResume": "callback"}
 
     def __getattr__(name: str) -> type:
         if name not in __all__:
             raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-        return require("achar.integrations._lightning", "lightning").CheckpointIO
+        return getattr(require(f"achar.integrations._lightning.{_HOMES[name]}", "lightning"), name)

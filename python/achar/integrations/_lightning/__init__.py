@@ -1,0 +1,1 @@
+"""Exact resuming inside Lightning, and its checkpoints as archives."""

@@ -1,0 +1,101 @@
+"""Lightning's checkpoint files: writing them atomically, and choosing one that is intact."""
+
+import sys
+import warnings
+import zipfile
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+from fsspec.core import url_to_fs
+
+from achar._errors import CorruptError
+from achar._io import files
+from achar._run.sites import frames_from
+from achar.integrations._trainers import disk
+from achar.integrations._trainers.hooks import base_names
+
+
+def _writer_of(trainer: Any) -> Any:
+    writer = trainer.strategy.checkpoint_io
+    while getattr(writer, "checkpoint_io", None):
+        writer = writer.checkpoint_io
+    return writer
+
+
+def make_atomic(trainer: Any) -> None:
+    """Lightning moves a file in from the temporary folder, which is a copy if that is elsewhere."""
+    if type(writer := _writer_of(trainer)).__name__ == "TorchCheckpointIO":
+        writer.save_checkpoint = partial(_save, writer)
+
+
+def _save(writer: Any, checkpoint: Any, path: Any, storage_options: Any = None) -> None:
+    if files.is_url(str(path)):
+        type(writer).save_checkpoint(writer, checkpoint, path, storage_options)
+        return
+    path = Path(path).expanduser()
+    draft = path.with_name(f".{path.name}.partial")
+    type(writer).save_checkpoint(writer, checkpoint, draft, storage_options)
+    disk.publish(draft, path)
+
+
+def _is_last_asked_for() -> bool:
+    """Lightning turns `ckpt_path="last"` into a path before it calls any hook."""
+    callers = ("_call_and_handle_interrupt", "_wrapping_function")
+    frames = (each for each in frames_from(sys._getframe()) if each.f_code.co_name in callers)
+    given = (value for frame in frames for value in frame.f_locals.get("args", ()))
+    return any(type(value) is str and value == "last" for value in given)
+
+
+def intact_choice(trainer: Any, path: Any) -> Any:
+    """Where Lightning has chosen a damaged file, the newest intact one of any name replaces it."""
+    writer = _writer_of(trainer)
+    if "TorchCheckpointIO" not in base_names(writer) and "achar" not in type(writer).__module__:
+        return path
+    if _is_last_asked_for():
+        return _newest_intact(trainer, path)
+    if path and (damage := _damage_of(str(path))):
+        raise CorruptError(
+            f"{path} is damaged ({damage}). ckpt_path='last' takes the newest intact checkpoint."
+        )
+    return path
+
+
+def _newest_intact(trainer: Any, chosen: str | None) -> str | None:
+    if chosen and _is_intact(chosen):
+        return chosen
+    times = {}
+    for saver in trainer.checkpoint_callbacks:
+        # A kill can leave the link of `save_last="link"` missing, or leading nowhere.
+        if getattr(saver, "dirpath", None) and (chosen or saver.save_last):
+            system, folder = url_to_fs(str(saver.dirpath))
+            for path in filter(system.exists, system.find(folder)):
+                if path.endswith(saver.FILE_EXTENSION):
+                    name = system.unstrip_protocol(path).removeprefix("file://")
+                    times[name] = system.modified(path)
+    for path in sorted(times, key=times.__getitem__, reverse=True):
+        if path != chosen and _is_intact(path):
+            return path
+    if chosen or times:
+        raise CorruptError(
+            f"{chosen or max(times)} is damaged, and so is any other checkpoint beside it. Start "
+            "again without ckpt_path."
+        )
+    return None
+
+
+def _is_intact(path: str) -> bool:
+    if damage := _damage_of(path):
+        warnings.warn(f"passing over {path}, which is damaged ({damage})", stacklevel=2)
+    return not damage
+
+
+def _damage_of(path: str) -> str | None:
+    """`torch.load` does not look at the checksums that its files have."""
+    system, place = url_to_fs(path)
+    with system.open(place, "rb") as file:
+        try:
+            member = zipfile.ZipFile(file).testzip()
+        except Exception as error:  # A damaged directory raises errors of many types.
+            return repr(error)
+    return member and f"{member} has changed"
