@@ -92,7 +92,7 @@ class Prefetching(_Base):  # type: ignore[misc]
                 idle = altered(loader, generator=torch.Generator(), _index_sampler=())
                 self._start_workers(idle, state)
                 self._index_sampler = loader._index_sampler
-            self._start = self._order(0, state and state["states"])
+            self._start = self._order(0, state["states"] if state else None)
             tape.call(lambda: _Base._reset(self, loader))
         self._drift = self._at_fork.drift() if self._at_fork and is_reused else {}
         self.has_ended, self._fetch_until = False, 0
