@@ -170,8 +170,11 @@ class Capture:
 
     def _is_left_alone(self, node: Node, key: Key, value: Any) -> bool:
         """Whether a part names something new that holds no state, such as a progress bar."""
-        if key == CONTENTS or self._baseline.node_of(value):
+        if key == CONTENTS:
             return False
+        if held := self._baseline.node_of(value):
+            # An earlier iteration of an enclosing loop may have made it, and a restart skips that.
+            return key not in node.changed and not held.kind.holds_state
         kind = self._baseline.kind_of(value)
         is_service = kind is not None and not kind.holds_state and not callable(value)
         return is_service or id(value) in self._rules.owned

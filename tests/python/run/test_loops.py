@@ -30,6 +30,12 @@ SHAPES = {
         for i in run.loop(range(40)):
             step(i)
         """,
+    "an import below the inner loop": """
+        for a in run.loop(range(4)):
+            for b in run.loop(range(10)):
+                step(a, b)
+            import json
+        """,
     "three levels": """
         for a in run.loop(range(2)):
             level += random.random()
