@@ -10,7 +10,8 @@ from achar._errors import LoadError, SaveError
 from achar._libraries.torch.internals import inherits, relies_on_internals
 from achar._objects.attributes import definer
 
-HOOK_TABLES = ("_backward_hooks", "_post_accumulate_grad_hooks")
+BACKWARD_HOOKS = "_backward_hooks"
+HOOK_TABLES = (BACKWARD_HOOKS, "_post_accumulate_grad_hooks")
 
 # Pointers into the tensor's own memory, which torch makes again on demand.
 CACHES = frozenset(

@@ -29,6 +29,8 @@ class TensorKind(kinds.Instance):
         parts = super().parts(obj)
         if obj.is_leaf:
             parts |= {name: getattr(obj, name) for name in _PROPERTIES}
+            # Unpickling leaves an empty table where a restore leaves none.
+            parts[internals.BACKWARD_HOOKS] = parts[internals.BACKWARD_HOOKS] or None
         # A wrapper keeps its values in its attributes.
         if not (is_lazy(obj) or obj.is_meta or internals.is_wrapper(obj)):
             parts[CONTENTS] = self.view(obj) or self.alias(obj)
