@@ -29,7 +29,8 @@ class Peers:
 
     def __init__(self) -> None:
         self._channel: Any = None
-        self._is_broken = False
+        self._fault = ""
+        """Why the ranks have parted. It is kept, since what a `break` raises is only printed."""
 
     @property
     def exist(self) -> bool:
@@ -39,10 +40,8 @@ class Peers:
         """At the start of an outermost loop."""
         if ranks.rank_and_size()[1] == 1:
             self._channel = None
-        elif self._is_broken or not self._channel:
-            with self._reaching():
-                self._channel = _libraries.ask("ranks", "open_channel")
-            self._is_broken = False
+        elif self._fault or not self._channel:
+            self._channel, self._fault = _libraries.ask("ranks", "open_channel"), ""
             if not self._channel:
                 raise SaveError("the ranks of a Run need a process group; start it before the loop")
 
@@ -79,8 +78,8 @@ class Peers:
         try:
             yield
         except Exception:
-            if self._channel and not self._is_broken:
-                self._is_broken = True
+            if self._channel and not self._fault:
+                self._fault = "this rank has failed earlier, so the others have stopped"
                 notice = [1 + ranks.rank_and_size()[0], *[0] * (_MOST_NUMBERS - 1)]
                 with suppress(RuntimeError):
                     self._channel.highest(notice, _PARTING_SECONDS)
@@ -89,27 +88,21 @@ class Peers:
     def _highest(self, place: tuple[int, ...], *numbers: int) -> list[int]:
         if not self._channel:
             return list(numbers)
-        if self._is_broken:
-            raise SaveError("this loop cannot go on, since the ranks have parted over an error")
+        if self._fault:
+            raise SaveError(self._fault)
         # The hashes of -1 and -2 are equal.
         mark = hash(tuple(2 * number for number in place)) >> 2
         message = [0, mark, -mark, *numbers]
-        with self._reaching():
-            answer = self._channel.highest(message + [0] * (_MOST_NUMBERS - len(message)))
-        failed, highest, lowest, *agreed = answer[: len(message)]
-        self._is_broken = bool(failed) or highest != -lowest
-        if failed:
-            raise SaveError(f"rank {failed - 1} has failed, and its own error says why")
-        if self._is_broken:
-            raise SaveError(f"the ranks have come to different places in their loops. {_RULE}")
-        return agreed
-
-    @contextmanager
-    def _reaching(self) -> Iterator[None]:
         try:
-            yield
+            answer = self._channel.highest(message + [0] * (_MOST_NUMBERS - len(message)))
         except RuntimeError as error:
-            self._is_broken = True
-            raise SaveError(
-                f"another rank has ended, or has not come to this place in time. {_RULE}"
-            ) from error
+            self._fault = f"another rank has ended, or has not come to this place in time. {_RULE}"
+            raise SaveError(self._fault) from error
+        failed, highest, lowest, *agreed = answer[: len(message)]
+        if failed:
+            self._fault = f"rank {failed - 1} has failed, and its own error says why"
+        elif highest != -lowest:
+            self._fault = f"the ranks have come to different places in their loops. {_RULE}"
+        else:
+            return agreed
+        raise SaveError(self._fault)

@@ -21,6 +21,12 @@ class _Replicated(Module):
         if CONTENTS in changed:
             buckets.advance(obj, buckets.Progress(*changed[CONTENTS]))
 
+    def reduce(self, obj: Any, session: Any) -> Any:
+        raise SaveError(
+            "a DistributedDataParallel that is made inside the loop cannot be resumed exactly. "
+            "Wrap the model above the loop"
+        )
+
 
 class _FullySharded(Module):
     def parts(self, obj: Any) -> Parts:
