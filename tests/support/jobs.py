@@ -1,6 +1,5 @@
 """Scripts that run on several ranks, as real processes on the loopback interface."""
 
-import signal
 import textwrap
 
 from scripts import Script
@@ -12,7 +11,7 @@ import torch, torch.distributed as dist
 import probe
 
 def join(size):
-    os.environ["GLOO_SOCKET_IFNAME"] = "lo"
+    os.environ.update(GLOO_SOCKET_IFNAME="lo", MASTER_ADDR="127.0.0.1")
     meeting = "file://" + tempfile.mkdtemp(dir=os.getcwd()) + "/meeting"
     children = []
     for rank in range(size):
@@ -84,6 +83,3 @@ class Job(Script):
         assert self.stdout.count("ended with 1") == self.size, self.stdout + self.stderr
         texts = [(self.folder / f"stderr-{rank}").read_text() for rank in range(self.size)]
         return [text[text.rindex("achar.") :] for text in texts]
-
-    def is_terminated(self):
-        return self.stdout.count(f"ended with {-signal.SIGTERM}") == self.size

@@ -66,7 +66,7 @@ def tallied(tally, bucket):
     return default_hooks.allreduce_hook(None, bucket)
 
 def zero(parameters, lr):
-    return ZeroRedundancyOptimizer(parameters, torch.optim.Adam, lr=lr)
+    return ZeroRedundancyOptimizer(parameters, torch.optim.Adam, lr=lr, parameters_as_bucket_view=True)
 
 small = {"bucket_cap_mb": 0.0005}
 views = {"gradient_as_bucket_view": True}
@@ -99,7 +99,7 @@ trainers["power"].model.register_comm_hook(state, power.powerSGD_hook)
 trainers["hook"].model.register_comm_hook(Tally(), tallied)
 trainers["builtin"].model._register_builtin_comm_hook(dist.BuiltinCommHookType.FP16_COMPRESS)
 del state
-SELECT
+trainers["compiled"].call = torch.compile(trainers["compiled"].model, backend="eager")
 torch.manual_seed(rank)
 run = achar.Run("runs", every_steps=1, save_options={"durable": False})
 for epoch in run.loop(range(2)):
@@ -109,17 +109,22 @@ for epoch in run.loop(range(2)):
             trainer.step(step)
     for trainer in trainers.values():
         trainer.validate()
+    trainers["zero"].optimizer.consolidate_state_dict()
 for name, trainer in trainers.items():
     print(name, digest(*trainer.model.state_dict().values()))
 """
 
 
 def test_every_sort_of_wrapper_resumes_exactly(tmp_path, start):
-    source = TRAINING.replace("SELECT", 'del trainers["compiled"]')
-    Job(tmp_path, source, start).resumes([], [1], [2, 1, 2, 2])
+    Job(tmp_path, TRAINING, start).resumes([1, 1, 3])
 
 
-def test_a_compiled_wrapper_resumes_exactly(tmp_path, start):
-    select = """trainers = {"compiled": (trainer := trainers["compiled"])}
-trainer.call = torch.compile(trainer.model, backend="eager")"""
-    Job(tmp_path, TRAINING.replace("SELECT", select), start).resumes([2])
+def test_a_wrapper_that_the_loop_makes_is_refused(tmp_path, start):
+    source = """
+    model = inner = nn.Linear(2, 2)
+    for step in achar.Run("runs", trust=True).loop(range(4)):
+        model(torch.ones(2))
+        model = nn.parallel.DistributedDataParallel(inner)
+    """
+    for error in Job(tmp_path, source, start).errors():
+        assert "model: a DistributedDataParallel that is made inside the loop" in error

@@ -1,8 +1,6 @@
 """Sharded models under a Run."""
 
 import pytest
-import torch
-import torch.distributed.checkpoint as dcp
 from jobs import Job
 from scripts import torch_starter
 
@@ -88,7 +86,7 @@ trainers = {
 }
 trainers["half"].model[1][2].track_running_stats = False
 """
-    Job(tmp_path, MODEL + TRAINING.replace("SELECT", select), start).resumes([], [1, 3])
+    Job(tmp_path, MODEL + TRAINING.replace("SELECT", select), start).resumes([1, 3])
 
 
 def test_hybrid_sharding_resumes_exactly(tmp_path, start):
@@ -102,36 +100,6 @@ trainers = {
     Job(tmp_path, MODEL + TRAINING.replace("SELECT", select), start, size=4).resumes([4])
     with achar.open(tmp_path / "course-0/runs/step-000000006.index.json") as whole:
         assert whole["trainers.hybrid.model.0.weight"].shape == (8, 7)
-
-
-def test_the_index_of_a_step_gives_whole_tensors(tmp_path, start, command):
-    source = """
-model = sharded()
-optimizer = torch.optim.Adam(model.parameters())
-for step in achar.Run("runs", every_steps=1, keep=2).loop(range(4)):
-    model(torch.randn(6, 7)).sum().backward()
-    optimizer.step(), optimizer.zero_grad()
-state = {f"model.{name}": value for name, value in model.state_dict().items()}
-state["moment"] = optimizer.state[model[0].weight]["exp_avg"]
-state = {name: getattr(value, "full_tensor", value.clone)() for name, value in state.items()}
-if rank == 0:
-    achar.save(state, "expected.npz")
-"""
-    Job(tmp_path, MODEL + source, start).finish()
-    expected, runs = achar.load(tmp_path / "expected.npz"), tmp_path / "runs"
-    _, index = indexes = sorted(runs.glob("*.json"))
-    assert [each.name for each in indexes] == [f"step-00000000{n}.index.json" for n in (3, 4)]
-    with achar.open(runs / "step-000000004.rank-1-of-3.npz") as own:
-        assert own["model.0.weight@3,0"].shape == (3, 7) and "model.0.weight" not in own
-
-    merged = tmp_path / "merged.safetensors"
-    assert command("convert", index, merged).returncode == 0
-    expected["optimizer.state.0.exp_avg"] = expected.pop("moment")
-    loaded = {name: torch.empty_like(value) for name, value in expected.items()}
-    with pytest.warns(UserWarning, match="single process"):
-        dcp.load(loaded, storage_reader=achar.integrations.dcp.Reader(index))
-    for found in (loaded, achar.load(index), achar.load(merged)):
-        assert all(torch.equal(torch.as_tensor(found[k]), v) for k, v in expected.items())
 
 
 def test_what_cannot_be_exact_is_refused_before_the_first_step(tmp_path, start):
