@@ -23,7 +23,7 @@ class Library(NamedTuple):
 LIBRARIES = {
     "accelerate": Library("positions state"),
     "attrs": Library("classes"),
-    "datasets": Library("positions"),
+    "datasets": Library("positions state"),
     "jax": Library("reducers", ("jaxlib",)),
     "multiprocessing": Library("forwarding"),
     "numpy": Library("arrays generators in_place positions reducers state trust"),
@@ -38,7 +38,7 @@ LIBRARIES = {
         function_maker="torch._dynamo",
     ),
     "tqdm": Library("positions"),
-    "transformers": Library("fingerprint"),
+    "transformers": Library("fingerprint state"),
     "wrapt": Library("reducers", ("_wrappers",)),
 }
 _BY_PACKAGE = {

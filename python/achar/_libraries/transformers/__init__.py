@@ -1,1 +1,1 @@
-"""The tokenizers of transformers."""
+"""The tokenizers and collators of transformers."""
