@@ -168,17 +168,17 @@ class _StateDict(kinds.Instance):
         saved = changed[CONTENTS]
         has_hidden = any(map(_is_hidden, super().parts(obj).values()))
         if has_hidden or digest_of(obj.state_dict()) != digest_of(saved):
-            obj.load_state_dict(_copied(saved))
+            obj.load_state_dict(copied_state(saved))
 
 
 def _is_hidden(value: Any) -> bool:
     return Classifier().kind_of(value) in (kinds.ITERATOR, _PROCESS, FILE, kinds.OPAQUE)
 
 
-def _copied(state: Any) -> Any:
+def copied_state(state: Any) -> Any:
     """A loading method may clear a list of its own before it reads the very same one."""
     if type(state) is dict:
-        return {key: _copied(value) for key, value in state.items()}
+        return {key: copied_state(value) for key, value in state.items()}
     return state.copy() if type(state) in (list, set, deque) else state
 
 

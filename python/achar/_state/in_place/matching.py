@@ -12,7 +12,7 @@ from achar._load.renames import Renaming
 from achar._native.archive import Reader
 from achar._objects.attributes import attributes_of
 from achar._state import kinds
-from achar._state.classify import Classifier, is_users
+from achar._state.classify import Classifier, copied_state, is_users
 from achar._state.in_place import terms
 from achar._state.in_place.arrays import Array, Arrays
 from achar._state.in_place.comparing import is_unchanged
@@ -274,7 +274,7 @@ class Matching:
         return is_state_dict
 
     def _match_state_dict(self, pair: Pair) -> None:
-        shown = _copied(pair.live.state_dict())
+        shown = copied_state(pair.live.state_dict())
         if "_metadata" not in attributes_of(shown):
             saved = pair.saved if type(pair.saved) is dict else pair.saved.items or {}
             self.compare_names(pair, (), [key for key in shown if key not in saved])
@@ -313,13 +313,6 @@ def _is_frozen(cls: Any) -> bool:
 
 def _is_data(saved: Term) -> bool:
     return type(saved.maker) is Symbol and bool(rule_for(saved.maker.module, saved.maker.qualname))
-
-
-def _copied(state: Any) -> Any:
-    """A `state_dict` may hand out the object's own containers, which its loading method clears."""
-    if type(state) is dict:
-        return {key: _copied(value) for key, value in state.items()}
-    return state.copy() if type(state) in (list, set, deque) else state
 
 
 def _described(saved: Any) -> str:
