@@ -66,7 +66,8 @@ def tallied(tally, bucket):
     return default_hooks.allreduce_hook(None, bucket)
 
 def zero(parameters, lr):
-    return ZeroRedundancyOptimizer(parameters, torch.optim.Adam, lr=lr, parameters_as_bucket_view=True)
+    options = {"lr": lr, "parameters_as_bucket_view": True}
+    return ZeroRedundancyOptimizer(parameters, torch.optim.Adam, **options)
 
 small = {"bucket_cap_mb": 0.0005}
 views = {"gradient_as_bucket_view": True}
