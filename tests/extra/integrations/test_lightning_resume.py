@@ -122,6 +122,16 @@ CASES = {
         """,
         7,
     ),
+    "kills during saves": (
+        """
+        import sys
+        def renaming(event, arguments):
+            if event == "os.rename" and str(arguments[1]).endswith(".ckpt"):
+                tick()
+        sys.addaudithook(renaming)
+        """,
+        12,
+    ),
     "the other name": ("", 7),
     "two ranks": (
         """

@@ -95,7 +95,21 @@ CASES = {
         """,
         3,
     ),
-    "lora": (LORA, 5),
+    "lora in mixed precision": (LORA + "settings.update(bf16=True)", 5),
+    "a seeded collator over a stream from datasets": (
+        """
+        import datasets, tokenizers
+        words = tokenizers.models.WordLevel({str(at): at for at in range(50)}, unk_token="1")
+        tokenizer = transformers.PreTrainedTokenizerFast(
+            tokenizer_object=tokenizers.Tokenizer(words), pad_token="0", mask_token="2"
+        )
+        collate = transformers.DataCollatorForLanguageModeling(tokenizer, seed=3)
+        rows = datasets.Dataset.from_dict({"input_ids": torch.stack(rows).tolist()})
+        rows = rows.to_iterable_dataset(2).shuffle(seed=1, buffer_size=4)
+        settings.update(max_steps=7)
+        """,
+        3,
+    ),
     "three ranks": (
         """
         fork_ranks(3)
@@ -109,7 +123,7 @@ CASES = {
 
 @pytest.fixture(scope="module")
 def start():
-    yield from torch_starter("import peft; from transformers import GPT2LMHeadModel, Trainer")
+    yield from torch_starter("import datasets, peft; from transformers import GPT2LMHeadModel, Trainer")
 
 
 @pytest.fixture

@@ -39,17 +39,18 @@ def _write(path: Path, data: bytes) -> None:
 
 
 def seal(folder: Path) -> None:
-    """Notes the checksum of each file. A record is an archive, and has its own."""
     found = (path for path in sorted(folder.rglob("*")) if path.is_file())
-    checksums = {
-        str(path.relative_to(folder)): _checksum(path)
-        for path in found
-        if not path.match(_RECORDS.format("*")) and path.name != _CHECKSUMS
-    }
+    checksums = {str(path.relative_to(folder)): _checksum(path) for path in found}
+    checksums.pop(_CHECKSUMS, None)
     _write(folder / _CHECKSUMS, json.dumps(checksums, indent=1).encode())
 
 
-def _checksum(path: Path) -> str:
+def _checksum(path: Path) -> str | None:
+    """A record may be written again after the seal, so it is checked against its own checksums."""
+    if path.match(_RECORDS.format("*")):
+        with files.reading(path) as reader:
+            reader.verify(quiet_report())
+        return None
     hasher = xxh3_128()
     with path.open("rb") as file:
         while block := file.read(1 << 22):
@@ -76,16 +77,11 @@ def damage_of(folder: Path) -> str | None:
     """What is wrong with a checkpoint. Without checksums, only a missing last file shows."""
     try:
         json.loads((folder / STATE).read_bytes())
-        records = list(folder.glob(_RECORDS.format("*")))
-        if not records and not (folder / _CHECKSUMS).exists():
+        if not (folder / _CHECKSUMS).exists() and not (folder / _RECORDS.format(0)).exists():
             return None
-        checksums = json.loads((folder / _CHECKSUMS).read_bytes())
-        for name in checksums:
-            if _checksum(folder / name) != checksums[name]:
+        for name, checksum in dict(json.loads((folder / _CHECKSUMS).read_bytes())).items():
+            if _checksum(folder / name) != checksum:
                 return f"{name} has changed"
-        for rank in range(max(len(records), 1)):
-            with files.reading(folder / _RECORDS.format(rank)) as reader:
-                reader.verify(quiet_report())
     except (FileNotFoundError, LoadError, TypeError, ValueError) as error:
         return str(error)
     return None

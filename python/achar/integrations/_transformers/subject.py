@@ -7,6 +7,7 @@ from typing import Any
 
 import transformers
 
+from achar._errors import SaveError
 from achar._objects.functions import bytecode
 from achar._state import kinds
 from achar.integrations._trainers.coverage import Attributes, Subject, named, stored_weights
@@ -25,6 +26,8 @@ _FIXED = ("per_device_train_batch_size", "gradient_accumulation_steps", "learnin
 
 
 def subject_of(trainer: Any) -> Subject:
+    _prepare_collator(trainer.data_collator, trainer.args)
+
     def roots() -> dict[str, Any]:
         given = {name: getattr(trainer, name) for name in _GIVEN}
         callbacks = named(trainer.callback_handler.callbacks)
@@ -42,6 +45,19 @@ def subject_of(trainer: Any) -> Subject:
         return [] if optimizer is None else [optimizer]
 
     return Subject(roots, lambda: _weights_of(trainer.model), optimizers, _kind_of)
+
+
+def _prepare_collator(collator: Any, args: Any) -> None:
+    """A seeded one would make its generator at the first batch, too late to be followed."""
+    if not hasattr(collator, "create_rng") or collator.seed is None:
+        return
+    if args.dataloader_persistent_workers:
+        raise SaveError(
+            "a collator with a seed cannot be resumed exactly in persistent workers. Leave its "
+            "seed out, and it draws from the trainer's seeded generator."
+        )
+    if collator.generator is None and not args.dataloader_num_workers:
+        collator.create_rng()
 
 
 def _weights_of(model: Any) -> dict[str, Any]:

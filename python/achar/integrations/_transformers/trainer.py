@@ -46,6 +46,7 @@ def _check_arguments(trainer: Any) -> None:
         "fsdp": trainer.is_fsdp_enabled or trainer.is_fsdp_xla_enabled,
         "deepspeed": trainer.is_deepspeed_enabled,
         "save_only_model": args.save_only_model,
+        "save_on_each_node": args.save_on_each_node,
         "ignore_data_skip": args.ignore_data_skip,
         "enable_jit_checkpoint": getattr(args, "enable_jit_checkpoint", False),
     }

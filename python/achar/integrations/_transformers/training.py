@@ -128,7 +128,9 @@ class Training:
         hooks.check("transformers", trainer, {"": " ".join(_SUMS)})
         loaders = {"train_dataloader": trainer.callback_handler.train_dataloader}
         loaders |= self._kept_loaders()
-        self._journal.start({**loaders, "wrapper": trainer.model_wrapped})
+        # For mixed precision, accelerate has wrapped this method.
+        forward = vars(trainer.model).get("forward")
+        self._journal.start({**loaders, "wrapper": trainer.model_wrapped, "forward": forward})
         self._has_started, self._covered = True, set(loaders)
         if self._pending:
             for name in self._place["loaders"]:
