@@ -7,10 +7,10 @@ from typing import Any, Generic, Literal, SupportsFloat, TypeVar
 
 from achar import _positions
 from achar._checkpoints import Checkpoints
-from achar._run.trial import loops_for
 from achar._run.loops import Loops
 from achar._run.options import Options
 from achar._run.streams import Stream
+from achar._run.trial import loops_for
 from achar._state import classify
 from achar._state.restore import OnChange
 

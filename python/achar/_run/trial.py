@@ -12,10 +12,10 @@ from typing import NamedTuple
 from achar._arrays.view import View
 from achar._errors import SaveError
 from achar._io import ranks
-from achar._run.originals import Originals, announce_native_writers
 from achar._run.level import Level
 from achar._run.loops import Loops
 from achar._run.options import Options
+from achar._run.originals import Originals, announce_native_writers
 from achar._run.routes import Ending
 from achar._run.schedule import Schedule
 from achar._run.store import Store

@@ -123,7 +123,9 @@ CASES = {
 
 @pytest.fixture(scope="module")
 def start():
-    yield from torch_starter("import datasets, peft; from transformers import GPT2LMHeadModel, Trainer")
+    yield from torch_starter(
+        "import datasets, peft; from transformers import GPT2LMHeadModel, Trainer"
+    )
 
 
 @pytest.fixture

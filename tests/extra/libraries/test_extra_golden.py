@@ -1,10 +1,11 @@
-"""What earlier releases stored of JAX's and Arrow's objects keeps loading."""
+"""What earlier releases stored of JAX's, Arrow's and the trainers' objects keeps loading."""
 
 import inspect
 from pathlib import Path
 
 import jax
 import pandas as pd
+import pytest
 
 import achar
 from achar import _rebuild
@@ -24,6 +25,13 @@ def test_arrow_strings():
     strings = achar.load(FIRST / "arrow.npz", trust=True)
     assert strings.dtype == "string[pyarrow]"
     assert strings.tolist() == ["né", pd.NA, "", "text"] * 256
+
+
+@pytest.mark.parametrize("trainer", ["lightning", "transformers"])
+def test_a_stopped_trainer_goes_on(resume_golden, trainer):
+    resumed, unbroken = resume_golden(f"script_with_{trainer}")
+    assert (resumed.stdout.count("step"), unbroken.stdout.count("step")) == (8, 15)
+    assert resumed.stdout.splitlines()[-1] == unbroken.stdout.splitlines()[-1]
 
 
 def test_the_rebuilding_functions_of_jax_only_ever_gain_optional_parameters():

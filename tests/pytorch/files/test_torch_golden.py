@@ -146,3 +146,10 @@ def test_rebuilding_functions_only_ever_gain_optional_parameters():
 def test_a_stopped_run_goes_on(resume_golden):
     resumed, unbroken = resume_golden("script_with_torch")
     assert "at step 8" in resumed.stderr and resumed.stdout == unbroken.stdout
+
+
+def test_a_stopped_run_on_two_ranks_goes_on(resume_golden):
+    resumed, unbroken = resume_golden("script_on_ranks")
+    assert "at step 3" in resumed.stderr and resumed.stdout == unbroken.stdout
+    whole = achar.load(FIRST / "script_on_ranks/saved/step-000000003.index.json")
+    assert whole["sharded.weight"].tolist() == whole["replicated.weight"].tolist()
