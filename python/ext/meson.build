@@ -37,6 +37,9 @@ extensions = {
     'loader/run.c',
     'loader/scalars.c',
   ),
+  'sets': files(
+    'sets/module.c',
+  ),
   'walk': files(
     'walk/buffers.c',
     'walk/containers.c',

@@ -44,6 +44,8 @@ for epoch in run.loop(range(3)):
             own, late, tiny = random.Random(number), run.stream(letters), {}
             tiny.update((count, np.full(2, count)) for count in range(2100))
             drawn, legacy = np.random.default_rng(number), np.random.RandomState(number)
+            pool, frozen = set(range(0, 900, 7)), frozenset([8, 0, 16])
+            pool -= set(range(800))
             with open(os.devnull) as file:
                 file.read()
         if (epoch, index) > (1, 0):
@@ -55,3 +57,4 @@ for epoch in run.loop(range(3)):
         if (epoch, index) == (1, 4) and "STOP" in os.environ:
             os._exit(0)
 print(weights, history, file.closed, np.shares_memory(row, table), record is records[record[0]])
+print(pool, frozen)

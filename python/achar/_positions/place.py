@@ -46,7 +46,8 @@ class Place:
 def elsewhere(reason: str) -> LoadError:
     return LoadError(
         f"cannot find the loop's place again, since its iterable is not as it was: {reason}. "
-        "Undo any edit to the data, seed whatever decides its order, or start the run again."
+        "Undo any edit to the data, seed whatever decides its order, or start the run again. An "
+        "iterable that reads what the loop changes needs a state_dict and a load_state_dict."
     )
 
 

@@ -32,9 +32,12 @@ class Flow:
             place += 1
         return place
 
-    def line_at(self, place: int) -> str:
+    def line_number_at(self, place: int) -> int | None:
         where = self.steps[place].positions
-        return f"{os.path.basename(self.code.co_filename)}:{where and where.lineno}"
+        return where.lineno if where else None
+
+    def line_at(self, place: int) -> str:
+        return f"{os.path.basename(self.code.co_filename)}:{self.line_number_at(place)}"
 
     def body_of(self, place: int) -> list[dis.Instruction]:
         """The instructions of the `for` loop whose head is at `place`."""

@@ -1,9 +1,11 @@
 """Functions that the loop makes. A checkpoint names their code, which the script still has."""
 
-from collections.abc import Callable
+import sys
+from collections.abc import Callable, Iterator
 from types import CodeType, FunctionType
 from typing import Any
 
+from achar import _libraries
 from achar._errors import LoadError, SaveError
 from achar._objects.functions import bytecode
 from achar._run.flow import flow_of, variables_of
@@ -45,11 +47,11 @@ class Functions:
         return {"function": self.rebuild}
 
     def _named(self, name: tuple[str, str]) -> list[tuple[CodeType, dict[str, Any]]]:
-        """The code of this name within the set-up's, in the order of the source."""
+        """The code of this name within the set-up's or a library's, in the order of the source."""
         if name not in self._known:
             found = {
                 code: namespace
-                for outer, namespace in code_of(self._baseline)
+                for outer, namespace in (*code_of(self._baseline), *_libraries_code())
                 if module_name(namespace) == name[0]
                 for code in bytecode.nested(outer)
                 if code.co_qualname == name[1]
@@ -75,3 +77,12 @@ class Functions:
                     f"this function was made inside the loop, and shares the variable "
                     f"{min(shared)} with {frame.f_code.co_name}. Define it above the loop"
                 )
+
+
+def _libraries_code() -> Iterator[tuple[CodeType, dict[str, Any]]]:
+    """That of the closures which a library makes during a step, and which need no trust."""
+    for hook in _libraries.imported("state").values():
+        for module, name in getattr(hook, "CLOSURE_MAKERS", ()):
+            if maker := getattr(sys.modules.get(module), name, None):
+                inner = (each for each in maker.__code__.co_consts if type(each) is CodeType)
+                yield from ((code, maker.__globals__) for code in inner)

@@ -6,12 +6,14 @@ stored once and a published checkpoint holds none of it.
 
 import io
 import json
+import logging
 import os
 import stat
-from collections.abc import Iterable, Iterator
+import sys
+from collections.abc import Container, Iterable, Iterator
 from contextlib import suppress
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 from xxhash import xxh3_128_hexdigest
 
@@ -19,8 +21,9 @@ from achar._checkpoints.folders import SET_ASIDE, folder_at
 from achar._checkpoints.rewinding import new_subfolder
 from achar._errors import CorruptError
 from achar._io import files, remote
+from achar._objects.attributes import attributes_of
 from achar._state.baseline import Node
-from achar._state.classify import FILE
+from achar._state.classify import FILE, Classifier, is_users
 
 _PIECE_BYTES = 4 << 20
 _START = "start.json"
@@ -36,17 +39,41 @@ class Log(NamedTuple):
     handle: Any
 
 
-def logs_of(nodes: Iterable[Node], paths: dict[str, Path]) -> list[Log]:
-    """Each is flushed."""
+def logs_of(nodes: Iterable[Node], paths: dict[str, Path], saved: Container[str] = ()) -> list[Log]:
+    """Each is flushed. A handler that has yet to open its file does so if that is `saved`."""
     logs = [Log(name, path, None) for name, path in paths.items()]
-    for node in nodes:
+    held = ((node.name, node.obj) for node in nodes if node.kind is FILE)
+    seen = set()
+    for name, handle in (*held, *_printed_to(), *_logged_to(saved)):
+        if id(handle) in seen or Classifier().kind_of(handle) is not FILE:
+            continue
+        seen.add(id(handle))
         with suppress(io.UnsupportedOperation, ValueError):  # It has no descriptor, or is closed.
-            handle = node.obj
-            if node.kind is FILE and handle.writable() and (number := handle.fileno()) > 2:
+            if handle.writable() and (number := handle.fileno()) > 2:
                 handle.flush()
                 if stat.S_ISREG(os.fstat(number).st_mode):
-                    logs.append(Log(node.name, Path(f"/dev/fd/{number}"), handle))
+                    logs.append(Log(name, Path(f"/dev/fd/{number}"), handle))
     return logs
+
+
+def _printed_to() -> Iterator[tuple[str, Any]]:
+    """The standard streams, and what a tee in the place of one holds."""
+    for name in ("stdout", "stderr"):
+        yield f"<{name}>", (stream := getattr(sys, name))
+        if is_users(type(stream).__module__):
+            yield from ((f"<{name}>.{key}", held) for key, held in attributes_of(stream).items())
+
+
+def _logged_to(saved: Container[str]) -> Iterator[tuple[str, Any]]:
+    """A handler that rotates is left out, since it may have moved the lines to another file."""
+    for logger in (logging.root, *logging.root.manager.loggerDict.values()):
+        handlers = getattr(logger, "handlers", ())
+        for at, handler in enumerate(h for h in handlers if isinstance(h, logging.FileHandler)):
+            name = f"<logger {cast(logging.Logger, logger).name}>.{at}"
+            if not hasattr(handler, "doRollover"):
+                if handler.stream is None and name in saved:
+                    handler.stream = handler._open()
+                yield name, handler.stream
 
 
 class Copies:

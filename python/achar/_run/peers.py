@@ -1,7 +1,9 @@
 """The other ranks of a job: keeping in step with them, and telling them of a failure."""
 
+import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
+from functools import cache
 from typing import Any
 
 from achar import _libraries
@@ -94,7 +96,8 @@ class Peers:
         mark = hash(tuple(2 * number for number in place)) >> 2
         message = [0, mark, -mark, *numbers]
         try:
-            answer = self._channel.highest(message + [0] * (_MOST_NUMBERS - len(message)))
+            padded = message + [0] * (_MOST_NUMBERS - len(message))
+            answer = self._channel.highest(padded, on_delay=_report_delay)
         except RuntimeError as error:
             self._fault = f"another rank has ended, or has not come to this place in time. {_RULE}"
             raise SaveError(self._fault) from error
@@ -106,3 +109,10 @@ class Peers:
         else:
             return agreed
         raise SaveError(self._fault)
+
+
+@cache
+def _report_delay() -> None:
+    """Only once, since the others may just be busy. They may also be waiting at a barrier."""
+    rank = ranks.rank_and_size()[0]
+    print(f"achar: rank {rank} is still waiting for the others. {_RULE}", file=sys.stderr)

@@ -2,6 +2,7 @@
 
 import gc
 import inspect
+import math
 from collections.abc import Iterator
 from itertools import takewhile
 from types import FrameType, GeneratorType
@@ -154,5 +155,7 @@ def line_to_wrap(stack: Stack) -> str:
     for flow, place in stack:
         for span in flow.loops_around(place):
             if place - span.start > 1:
-                return flow.line_at(span.start)
+                # A `while` jumps back from its own line, and a `for` to its own.
+                ends = span.start, span.stop - 1
+                return flow.line_at(min(ends, key=lambda at: flow.line_number_at(at) or math.inf))
     return stack[-1][0].line_at(stack[-1][1])

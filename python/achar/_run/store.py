@@ -2,7 +2,7 @@
 
 import json
 import sys
-from collections.abc import Iterator
+from collections.abc import Container, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from typing import Any, TypeVar
 
@@ -171,8 +171,8 @@ class Store:
         self._schedule.agree(level.path)
         self.route, self._has_saved, self._last_metric, self.metric = route, True, metric, None
 
-    def _logs(self, level: Level) -> list[Log]:
-        return logs_of(level.baseline or (), self._options.rewind_files)
+    def _logs(self, level: Level, saved: Container[str] = ()) -> list[Log]:
+        return logs_of(level.baseline or (), self._options.rewind_files, saved)
 
     def _copy_files(self, level: Level) -> dict[str, Any]:
         """Ranks may share a file, so none writes to it while another copies it."""
@@ -223,7 +223,7 @@ class Store:
         return self.restore(level) if earlier else None
 
     def _apply(self, level: Level, stop: Stop, restore: Restore, reader: Any) -> None:
-        logs = self._logs(level)
+        logs = self._logs(level, stop.files)
         restore.writes.prepare()
         restore.writes.apply()
         self._schedule.agree(level.loop)

@@ -7,6 +7,7 @@ import gc
 import io
 import os
 import random
+import re
 import sys
 import threading
 import weakref
@@ -29,7 +30,7 @@ from achar import _libraries
 from achar._errors import SaveError
 from achar._fingerprint import libraries, values
 from achar._objects.classes import introspect
-from achar._objects.functions import importability
+from achar._objects.functions import bytecode, importability
 from achar._state import kinds
 from achar._state.digests import digest_of
 from achar._state.kinds import CONTENTS, LEFT_ALONE, SIMPLE, Key, Kind, Parts, Unrestorable
@@ -61,6 +62,10 @@ _SERVICES = tuple(
 )
 _STANDARD_LIBRARY = os.path.dirname(os.__file__) + os.sep
 _IMMUTABLE_TYPE = 1 << 8
+_BINARY_FILES = io.FileIO, io.BufferedReader, io.BufferedWriter, io.BufferedRandom
+_DRAWING = re.compile(
+    r"^rand|rng$|^(normal|uniform|bernoulli|multinomial|shuffle|choice|sample)_?$"
+)
 
 _adopted: set[str] = set()
 
@@ -102,6 +107,8 @@ class Classifier:
             return None
         if cls is FunctionType:
             return _FUNCTION if is_users(obj.__globals__.get("__name__")) else kinds.WRAPPER
+        if cls is functools._lru_cache_wrapper and _draws(obj.__wrapped__):
+            return _CACHED
         if issubclass(cls, type):
             is_own = is_users(introspect.namespace_of(obj).get("__module__"))
             return _CLASS if is_own and not issubclass(obj, enum.Enum) else LEFT_ALONE
@@ -202,6 +209,8 @@ class _File(Kind):
 
     def parts(self, obj: Any) -> Parts:
         try:
+            if not obj.closed and _is_encoder(obj):
+                return {CONTENTS: Unrestorable()}
             if obj.closed or obj.writable() or not obj.seekable() or obj is sys.stdin:
                 return {}
             return {CONTENTS: obj.tell()}
@@ -215,10 +224,50 @@ class _File(Kind):
     def reduce(self, obj: Any, session: "StateSession") -> Any:
         if obj.closed:
             return session.recipe("closed_file")
+        if _is_encoder(obj):
+            raise SaveError(
+                f"text that goes through a {type(obj.buffer).__name__} cannot be cut back to a "
+                "checkpoint. Write a plain file"
+            )
         raise SaveError(
             "this file was opened inside the loop, or is read with next(). Open it before the "
             "loop, and take its lines from run.stream(file)"
         )
+
+
+def _is_encoder(file: Any) -> bool:
+    """Whether text is written to something that holds state of its own, as a compressor does."""
+    is_text = type(file) is io.TextIOWrapper and file.writable()
+    return is_text and not isinstance(file.buffer, _BINARY_FILES)
+
+
+class _DictView(Kind):
+    holds_state, is_writable = True, False
+
+    def parts(self, obj: Any) -> Parts:
+        return {"mapping": gc.get_referents(obj)[0]}
+
+
+class _Cached(kinds.Wrapper):
+    """A cache that starts empty changes a result only if its function draws random numbers."""
+
+    holds_state, is_writable = True, False
+
+    def parts(self, obj: Any) -> Parts:
+        return {**super().parts(obj), CONTENTS: obj.cache_info().misses}
+
+    def reduce(self, obj: Any, session: "StateSession") -> Any:
+        raise SaveError(
+            "its function draws random numbers, and functools does not show what it has cached. "
+            "Keep the results in a dict"
+        )
+
+
+def _draws(function: Any) -> bool:
+    if type(function) is not FunctionType or not is_users(function.__module__):
+        return False
+    names = (name for code in bytecode.nested(function.__code__) for name in code.co_names)
+    return any(map(_DRAWING.search, names))
 
 
 class _CsvWriter(Kind):
@@ -271,7 +320,7 @@ class _Reference(Kind):
         return session.recipe("reference", obj()) if is_plain else NotImplemented
 
 
-_CLASS, _FUNCTION, _STATE_DICT = kinds.Class(), kinds.Function(), _StateDict()
+_CLASS, _FUNCTION, _STATE_DICT, _CACHED = kinds.Class(), kinds.Function(), _StateDict(), _Cached()
 _PROCESS, FILE, _CSV_WRITER = _Process(), _File(), _CsvWriter()
 
 _ELSEWHERE = ("threading.Thread.", "multiprocessing.", "subprocess.Popen.")
@@ -284,12 +333,13 @@ _BY_BASE: tuple[tuple[Any, Kind | None], ...] = (
     (functools.partial, kinds.WRAPPER),
     (random.Random, _Random()),
     (dict, kinds.Dict()),
+    (tuple(map(type, ({}.keys(), {}.values(), {}.items()))), _DictView()),
     ((list, deque), kinds.Sequence()),
     (tuple, kinds.Tuple()),
     (set, kinds.Set()),
     (frozenset, kinds.CONSTANT),
     ((bytearray, array.array), _Bytes()),
     ((io.StringIO, io.BytesIO), _Buffer()),
-    ((io.FileIO, io.BufferedReader, io.BufferedWriter, io.BufferedRandom, io.TextIOBase), FILE),
+    ((*_BINARY_FILES, io.TextIOBase), FILE),
     ((SimpleNamespace, threading.local), kinds.INSTANCE),
 )

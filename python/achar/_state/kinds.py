@@ -19,6 +19,7 @@ from achar._errors import SaveError
 from achar._objects.attributes import attributes_of, set_attributes
 from achar._objects.classes import introspect
 from achar._objects.functions import importability
+from achar._state.sets import contents_of, fill_set
 
 if TYPE_CHECKING:
     from achar._state.session import StateSession
@@ -54,6 +55,8 @@ class Kind:
     """If not, an object that has changed is built anew."""
     is_constant = False
     """Whether its contents never change, so that they are hashed once."""
+    is_compared = True
+    """If not, a restart may set up otherwise what the loop has left unchanged."""
     is_always_saved = False
     is_generator = False
     """Whether it is a generator of random numbers."""
@@ -136,13 +139,12 @@ class Tuple(Instance):
 
 class Set(Instance):
     def parts(self, obj: Any) -> Parts:
-        return {**super().parts(obj), CONTENTS: set(obj)}
+        return {**super().parts(obj), CONTENTS: fill_set(set(), contents_of(obj))}
 
     def assign(self, obj: Any, keys: list[Key], changed: Parts) -> None:
         super().assign(obj, keys, changed)
         if CONTENTS in changed:
-            set.clear(obj)
-            set.update(obj, changed[CONTENTS])
+            fill_set(obj, contents_of(changed[CONTENTS]))
 
 
 class Dict(Instance):
@@ -291,7 +293,7 @@ class Wrapper(Kind):
     def reduce(self, obj: Any, session: "StateSession") -> Any:
         if type(obj) is MethodType:
             return session.recipe("method", obj.__func__, obj.__self__)
-        return NotImplemented
+        return session.reduce_function(obj) if type(obj) is FunctionType else NotImplemented
 
 
 LEFT_ALONE = Kind()

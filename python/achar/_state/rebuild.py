@@ -17,6 +17,7 @@ from achar._arrays.view import View
 from achar._errors import CorruptError, LoadError
 from achar._objects.functions.importability import look_up
 from achar._state.session import extent_of
+from achar._state.sets import fill_set, frozen_set
 
 
 def cell(*contents: Any) -> CellType:
@@ -27,6 +28,10 @@ def closed_file() -> io.StringIO:
     file = io.StringIO()
     file.close()
     return file
+
+
+def empty_set() -> set[Any]:
+    return set()
 
 
 def generator(state: Any) -> random.Random:
@@ -62,7 +67,10 @@ def reference(target: Any) -> Any:
 
 REBUILDERS: dict[str, Callable[..., Any]] = {
     function.__name__: function
-    for function in (cell, closed_file, generator, item, member, method, reference)
+    for function in (
+        *(cell, closed_file, empty_set, fill_set, frozen_set),
+        *(generator, item, member, method, reference),
+    )
 }
 
 

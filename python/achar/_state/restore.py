@@ -15,7 +15,7 @@ from achar._load.inert_tree import Stored
 from achar._load.recovery import FileHost
 from achar._native.archive import Reader
 from achar._objects import load_context
-from achar._state import rebuild, session
+from achar._state import rebuild, session, sets
 from achar._state.baseline import DIGEST, ROOT, UNKNOWN, Baseline, Node, linked, name_of
 from achar._state.capture import BASELINE, CHANGES, Row, is_ordinary, needs_no_trust
 from achar._state.classify import is_users
@@ -23,12 +23,13 @@ from achar._state.kinds import CONTENTS, MOVED, Key, Parts
 from achar._state.writes import Write, Writes
 from achar._trust.gate import Gate
 from achar._trust.host import Policy
-from achar._trust.rule import NONE, Rule, unchecked
+from achar._trust.rule import NONE, Rule, expect, unchecked
 
 OnChange = Literal["error", "current", "saved"]
 Rebuilders = Mapping[str, Callable[..., Any]]
 
 _FEWEST_DATA_ITEMS = 8
+_HASHING = sets.fill_set, sets.frozen_set
 
 
 class Restore:
@@ -94,7 +95,7 @@ class Restore:
             if row.changed:
                 self._conflicts.append(f"{row.name} is in the checkpoint but not in the script")
             return []
-        if not node.kind.holds_state:
+        if not node.kind.holds_state or not node.kind.is_compared:
             return []
         if node.kind.holds_variables:
             gone = (key for key in row.changed if key in row.tokens and key not in node.tokens)
@@ -285,10 +286,16 @@ class _Gate(Gate):
             return super().find(module, qualname)
         found = self.seal(self.resolve(module, qualname))
         if module != session.LIVE:
-            self.allow(found, Rule(unchecked, weighed=NONE))
+            self.allow(found, Rule(_hashing if found in _HASHING else unchecked, weighed=NONE))
         elif needs_no_trust(found):
             self.allow(found)
         return found
+
+
+def _hashing(gate: Gate, function: Any, *args: Any) -> Any:
+    expect(type(members := args[-1][0]) is tuple)
+    gate.budget.admit_keys(members)
+    return function(*args)
 
 
 def _is_literal(token: str | None) -> bool:

@@ -1,6 +1,7 @@
 """The walk that saves changed values. An object of the set-up is written as a reference to it."""
 
 import enum
+import functools
 import math
 from bisect import bisect_right
 from collections.abc import Callable, Iterable
@@ -14,6 +15,7 @@ from achar._objects import Reducer
 from achar._objects.walk.session import ArchiveSession
 from achar._state.baseline import Baseline, Node, layout_of
 from achar._state.classify import kind_of_class
+from achar._state.sets import contents_of
 
 LIVE = "achar.live"
 """The module that a stream names for a node, whose index is the name."""
@@ -34,7 +36,7 @@ def extent_of(view: View) -> tuple[int, int]:
 
 
 class StateSession(ArchiveSession):
-    grads = True
+    grads = reduces_sets = True
 
     def __init__(
         self,
@@ -52,7 +54,9 @@ class StateSession(ArchiveSession):
     def reducers_for(self, cls: type) -> tuple[Reducer, ...]:
         if issubclass(cls, enum.Enum):
             return (_reduce_member,)
-        if cls is FunctionType:
+        if cls in (set, frozenset):
+            return (_reduce_set,)
+        if cls in (FunctionType, functools._lru_cache_wrapper):
             return (_reduce_by_kind, *super().reducers_for(cls))
         kind = None if issubclass(cls, type) else kind_of_class(cls)
         own: tuple[Any, ...] = (kind.reduce,) if kind and _overrides_reduce(type(kind)) else ()
@@ -95,6 +99,14 @@ def _overrides_reduce(kind: type) -> bool:
 
 def _reduce_by_kind(obj: Any, session: Any) -> Any:
     return session._baseline.kind_of(obj).reduce(obj, session)
+
+
+def _reduce_set(members: Any, session: Any) -> Any:
+    if type(members) is frozenset:
+        return session.recipe("frozen_set", contents_of(members))
+    # The set exists before its members, which may lead back to it.
+    empty, fill = session.recipe("empty_set"), session.recipe("fill_set")
+    return Recipe(empty.make, state=contents_of(members), setter=fill.make)
 
 
 def _reduce_member(member: Any, session: Any) -> Recipe:

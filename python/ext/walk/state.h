@@ -22,6 +22,7 @@
     X(inline_views)                                                                                \
     X(prime)                                                                                       \
     X(purpose)                                                                                     \
+    X(reduces_sets)                                                                                \
     X(reducers_for)                                                                                \
     X(rescue)                                                                                      \
     X(substitutes)

@@ -170,7 +170,7 @@ static outcome visit_by_type(walker *w, PyObject *obj, sharing met)
         return begin_list(w, obj, met);
     if (type == &PyTuple_Type)
         return begin_tuple(w, obj, met);
-    if ((type == &PySet_Type || type == &PyFrozenSet_Type) && w->protocol >= 4)
+    if ((type == &PySet_Type || type == &PyFrozenSet_Type) && !w->reduces_sets)
         return begin_set(w, obj, met);
     if (type == &PyByteArray_Type && w->protocol >= 5)
         return visit_leaf(w, obj, true);

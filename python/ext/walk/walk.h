@@ -98,6 +98,7 @@ typedef struct {
     PyObject *persistent_id, *respell;                /* the hooks of one dump; each may be NULL */
     int protocol;
     bool busy;
+    bool reduces_sets;
     bool for_digest; /* the stream is never loaded; see digest_marks.h */
 
     output out;

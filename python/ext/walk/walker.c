@@ -35,6 +35,11 @@ static int read_session(walker *w)
     w->for_digest =
         PyUnicode_Check(purpose) && PyUnicode_CompareWithASCIIString(purpose, "fingerprint") == 0;
     Py_DECREF(purpose);
+    PyObject *reduces_sets = PyObject_GetAttr(w->session, w->state->name_reduces_sets);
+    if (!reduces_sets)
+        return -1;
+    w->reduces_sets = reduces_sets == Py_True || w->protocol < 4;
+    Py_DECREF(reduces_sets);
     w->substitutes = PyObject_GetAttr(w->session, w->state->name_substitutes);
     return w->substitutes ? index_substitutes(w) : -1;
 }

@@ -76,6 +76,15 @@ CASES = {
         "loading = dict(num_workers=2, persistent_workers=True); saving['every_n_train_steps'] = 4",
         5,
     ),
+    "a plain tensor over a weight's memory": (
+        """
+        class Model(Model):
+            def __init__(self):
+                super().__init__()
+                torch.nn.utils.spectral_norm(self.net[0])
+        """,
+        4,
+    ),
     "reloaded loaders": (
         """
         settings.update(reload_dataloaders_every_n_epochs=1)

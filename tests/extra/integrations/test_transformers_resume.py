@@ -3,6 +3,7 @@
 import shutil
 
 import pytest
+import scripts
 from scripts import torch_starter
 from trainers import TrainerScript
 
@@ -95,6 +96,15 @@ CASES = {
         """,
         3,
     ),
+    "hidden states": (
+        """
+        class Trainer(Trainer):
+            def compute_loss(self, model, inputs, **kwargs):
+                output = model(**inputs, output_hidden_states=True)
+                return output.loss + output.hidden_states[0].square().mean()
+        """,
+        3,
+    ),
     "lora in mixed precision": (LORA + "settings.update(bf16=True)", 5),
     "a seeded collator over a stream from datasets": (
         """
@@ -137,6 +147,17 @@ def script(tmp_path, start):
 def test_a_killed_run_ends_as_one_without_achar(script, case):
     changes, every = CASES[case]
     script(changes).check(every)
+
+
+def test_strings_may_hash_otherwise_after_a_restart(tmp_path):
+    changes = """
+        from transformers import default_data_collator as collate
+        rows = [{"input_ids": row, "labels": row, "source": "made up"} for row in rows]
+        settings.update(remove_unused_columns=True)
+        """
+    run = TrainerScript(tmp_path, scripts.start, SCRIPT, changes)
+    run.kill(4, env={"PYTHONHASHSEED": "1"})
+    assert run.finish(env={"PYTHONHASHSEED": "2"}) == run.without_achar()
 
 
 def test_a_finished_run_stays_so_and_a_longer_one_goes_on(script):

@@ -106,3 +106,10 @@ def test_all_ranks_raise_if_one_cannot_go_on(job, old, new, message):
     *others, last = job.errors(env={"TIMEOUT": "30"})
     assert message in last
     assert all("has failed" in error or message in error for error in others)
+
+
+def test_a_rank_that_waits_alone_says_why(job):
+    alone = "if rank == 0:\n        for _ in run.loop([1]): pass\n    dist.barrier()"
+    job.edit("total *= 0.5", alone)
+    assert job.launch(env={"TIMEOUT": "35"}) == 1
+    assert job.stderr.count("rank 0 is still waiting for the others. Every rank has to") == 1

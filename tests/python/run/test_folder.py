@@ -50,6 +50,35 @@ def test_each_step_is_logged_once(tmp_path, mode):
     assert len(list((tmp_path / "saved" / "files").iterdir())) <= 16
 
 
+@pytest.mark.parametrize(
+    "set_up",
+    [
+        "logging.basicConfig(filename='log')",
+        "logging.getLogger('a.b').addHandler(logging.FileHandler('log', 'w'))",
+        "logging.root.addHandler(logging.FileHandler('log', 'w', delay=True))",
+        "sys.stdout = open('log', 'w')",
+        "sys.stdout = Tee(open('log', 'a'))",
+    ],
+)
+def test_logs_that_no_variable_holds(tmp_path, set_up):
+    source = f"""
+        import logging, sys
+        class Tee:
+            def __init__(self, file):
+                self.file = file
+            def __getattr__(self, name):
+                return getattr(self.file, name)
+        {set_up}
+        say = logging.getLogger("a.b").error if sys.stdout is sys.__stdout__ else print
+        for i in achar.Run("saved", every_steps=4).loop(range(30)):
+            say(i)
+            tick()
+        sys.stdout.flush()
+        print(open("log").read(), file=sys.__stdout__)
+        """
+    Script(tmp_path, source).check(kills=2)
+
+
 def test_a_long_log_is_copied_once(tmp_path):
     script = Script(
         tmp_path, LOGGING.replace("MODE", "'a'").replace("[i, total]", "['x' * 500_000]")

@@ -130,6 +130,13 @@ SHAPES = {
             for i, letter in bar:
                 step(i, ord(letter))
         """,
+    "the items of a dict": """
+        totals = {name: [0] for name in "abcde"}
+        for name, total in run.loop(totals.items()):
+            for i in run.loop(range(6)):
+                total[0] += i
+                step(ord(name), total[0])
+        """,
     "a generator around the loop": """
         def counted(items):
             count = 0
@@ -258,7 +265,7 @@ def test_a_form_that_cannot_resume_is_refused(tmp_path, statement, advice):
 def test_an_unwrapped_outer_loop_is_named(tmp_path, outer):
     script = script_of(tmp_path, f"{outer}\n    for i in run.loop(range(4)):\n        step()\n")
     error = script.fail()
-    assert "around the loop at train.py:13" in error or "train.py:14 too" in error
+    assert "around the loop at train.py:13" in error
 
 
 @pytest.mark.parametrize(

@@ -31,6 +31,23 @@ RESTORED = {
         "add(i); b[epoch, i] = b.pop((0, i), 1); c.add(i * epoch); d.append(random.random())",
         "held, held[0] is a",
     ),
+    "the order of sets": (
+        "pool, grown, names, kept = set(range(300)), set(), set(), []; key = lambda: random.randrange(-2, 999)",
+        "pool -= set(random.sample(list(pool), 12)); pool.add(key()); grown.add((key(), -1 - i % 2))\n"
+        "kept.append([{key() for _ in range(9)}, frozenset(key() for _ in range(9))]); kept[0][0].add(key())\n"
+        "kept.append([pool.pop(), kept[0][0].pop()]); names.add(f'name {i}')",
+        "pool, grown, kept, sorted(names), 'name 3' in names",
+    ),
+    "sets in cycles": (
+        "class Peer: pass\npeers = []",
+        "peer = Peer(); peer.near = {peer, *peers}; peers.append(peer)",
+        "[(len(peer.near), peer in peer.near) for peer in peers]",
+    ),
+    "a view of a dict, and a cached function that draws nothing": (
+        "import functools; table = {'a': 0}; items = table.items(); square = functools.cache(lambda n: n * n)",
+        "table['a'] += square(i)",
+        "items",
+    ),
     "subclasses of containers": (
         "counts, lists = collections.Counter(), collections.defaultdict(list)\n"
         "recent = collections.OrderedDict.fromkeys(range(7))",
@@ -213,6 +230,18 @@ def test_what_cannot_be_restored_raises_early(tmp_path, set_up, body, words):
     error = script.fail()
     assert error.startswith("achar.SaveError") and all(word in error for word in words), error
     assert script.ticks <= 1
+
+
+@pytest.mark.parametrize(
+    ("set_up", "body", "words"),
+    [
+        ("import gzip; log = gzip.open('log.gz', 'wt')", "print(i, file=log)", "log: text that"),
+        ("import functools; f = functools.cache(lambda n: random.random())", "f(i)", "f: its func"),
+    ],
+)
+def test_state_that_a_library_hides_is_refused(tmp_path, set_up, body, words):
+    script = script_of(tmp_path, set_up, body, "")
+    assert words in script.fail() and script.ticks <= 1
 
 
 def test_trust_builds_a_library_object_anew(tmp_path):

@@ -65,6 +65,14 @@ CASES = {
     "a loader made each epoch": dict(
         above="loader = DataLoader(Noisy(), 4, shuffle=True, generator=torch.Generator().manual_seed(epoch))"
     ),
+    "numeric settings that the loop changes": dict(
+        below="""
+        if epoch == 0:
+            torch.set_default_dtype(torch.float64), model.double(), optimizer.state.clear()
+            torch.set_float32_matmul_precision("high"); torch.backends.cudnn.benchmark = True
+        """,
+        result="torch.get_float32_matmul_precision(), torch.backends.cudnn.benchmark",
+    ),
     "accumulated gradients": dict(
         body="model(x).square().mean().backward()\nif i % 4 == 3: optimizer.step(), optimizer.zero_grad(False)"
     ),

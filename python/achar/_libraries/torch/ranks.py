@@ -1,8 +1,12 @@
 """The process group of a distributed job."""
 
 import sys
+from collections.abc import Callable
+from contextlib import suppress
 from datetime import timedelta
 from typing import Any
+
+_DELAY = timedelta(seconds=30)
 
 
 def default_group() -> Any:
@@ -30,14 +34,21 @@ class Channel:
         timeout = timeout_of(default_group())
         self._group = self._torch.distributed.new_group(backend="gloo", timeout=timeout)
 
-    def highest(self, numbers: list[int], seconds: float | None = None) -> list[int]:
-        """The ranks' highest of each number."""
+    def highest(
+        self, numbers: list[int], seconds: float | None = None, on_delay: Callable[[], object] = int
+    ) -> list[int]:
+        """The ranks' highest of each number. `on_delay` is called if the others are slow."""
         distributed = self._torch.distributed
         options = distributed.AllreduceOptions()
         options.reduceOp = distributed.ReduceOp.MAX
         if seconds is not None:
             options.timeout = timedelta(seconds=seconds)
         message = self._torch.tensor(numbers, device="cpu")
-        self._group.allreduce([message], options).wait()
+        work = self._group.allreduce([message], options)
+        with suppress(RuntimeError):
+            work.wait(_DELAY)
+        if not work.is_completed():
+            on_delay()
+        work.wait()
         agreed: list[int] = message.tolist()
         return agreed

@@ -1,5 +1,6 @@
 """The process-wide settings of torch on which the last bit of a result depends."""
 
+from collections.abc import Callable
 from contextlib import suppress
 from functools import reduce
 from typing import Any
@@ -32,13 +33,38 @@ _SETTINGS = (
     "backends.cuda.math_sdp_enabled",
     "backends.cuda.cudnn_sdp_enabled",
 )
+_SETTERS: dict[str, Callable[[Any], object]] = {
+    "get_num_threads": torch.set_num_threads,
+    "get_default_dtype": torch.set_default_dtype,
+    "get_float32_matmul_precision": torch.set_float32_matmul_precision,
+    "are_deterministic_algorithms_enabled": torch.use_deterministic_algorithms,
+    "backends.cuda.flash_sdp_enabled": torch.backends.cuda.enable_flash_sdp,
+    "backends.cuda.mem_efficient_sdp_enabled": torch.backends.cuda.enable_mem_efficient_sdp,
+    "backends.cuda.math_sdp_enabled": torch.backends.cuda.enable_math_sdp,
+    "backends.cuda.cudnn_sdp_enabled": torch.backends.cuda.enable_cudnn_sdp,
+}
 
 
 def numeric_settings() -> dict[str, str]:
+    return {f"torch.{name}": str(value) for name, value in current().items()}
+
+
+def change(name: str, value: Any) -> None:
+    """One that another setting has brought about is left, since torch resents a mix of its APIs."""
+    if name not in _SETTINGS or current().get(name) == value:
+        return
+    if name in _SETTERS:
+        _SETTERS[name](value)
+    else:
+        *path, attribute = name.split(".")
+        setattr(reduce(getattr, path, torch), attribute, value)
+
+
+def current() -> dict[str, Any]:
     settings = {}
     for name in _SETTINGS:
         # Releases differ in which they have, and the older ones raise once a newer one is set.
         with suppress(AttributeError, RuntimeError):
             value: Any = reduce(getattr, name.split("."), torch)
-            settings[f"torch.{name}"] = str(value() if callable(value) else value)
+            settings[name] = value() if callable(value) else value
     return settings

@@ -22,6 +22,8 @@ class Session:
     """When false, a reducer raises `SaveError` rather than store code."""
     grads = False
     compile_cache = False
+    reduces_sets = False
+    """Whether sets go to the reducers, as they do under a protocol that has no opcode for them."""
     dispatch_table: Mapping[type, Callable[[Any], Any]] = copyreg.dispatch_table
     root: object = None
     """The object being written to a pickle stream."""

@@ -106,6 +106,7 @@ class Coverage:
         """The names that the covered code uses."""
         self.weight = _Weight()
         self._weights: dict[int, Any] = {}
+        self._storages: set[int] = set()
         self._globals: dict[str, Root] = {}
         self._modules = {
             id(namespace)
@@ -137,6 +138,7 @@ class Coverage:
     def add(self, objects: Mapping[str, Any]) -> None:
         baseline = self.baseline
         self._weights = {id(each): each for each in self._subject.weights().values()}
+        self._storages = set(filter(None, map(_storage_filled_by, self._weights.values())))
         roots: list[Root] = [
             (name, obj, kind, name)
             for name, obj in objects.items()
@@ -185,7 +187,8 @@ class Coverage:
 
     def _kind_of(self, obj: Any, general: Kind, first: Baseline | None) -> Kind:
         cls = type(obj)
-        if id(obj) in self._weights:
+        # `spectral_norm` keeps a plain tensor over a weight, and writing it would undo the load.
+        if id(obj) in self._weights or _storage_of(obj) in self._storages:
             return self.weight
         if cls.__module__ == "builtins" or issubclass(cls, type):
             return general
@@ -208,6 +211,16 @@ class Coverage:
             return False
         name = node.name_of(key)
         return name in self.omitted or any(fnmatchcase(name, each) for each in self._exclude)
+
+
+def _storage_of(obj: Any) -> int | None:
+    is_dense = type(obj) in (torch.Tensor, torch.nn.Parameter) and obj.layout is torch.strided
+    return obj.untyped_storage().data_ptr() if is_dense else None
+
+
+def _storage_filled_by(weight: Any) -> int | None:
+    address = _storage_of(weight)
+    return address if address and weight.nbytes == weight.untyped_storage().nbytes() else None
 
 
 def named(callbacks: Iterable[Any]) -> dict[str, Any]:

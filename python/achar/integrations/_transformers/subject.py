@@ -23,6 +23,7 @@ _LEFT_ALONE = frozenset(
 )
 # The place in an epoch depends on the first two, and the trainer would pass over a new rate.
 _FIXED = ("per_device_train_batch_size", "gradient_accumulation_steps", "learning_rate")
+_CACHES = ("_IterableDataset__hffs_cache",)
 
 
 def subject_of(trainer: Any) -> Subject:
@@ -44,7 +45,7 @@ def subject_of(trainer: Any) -> Subject:
             optimizer = optimizer.optimizer
         return [] if optimizer is None else [optimizer]
 
-    return Subject(roots, lambda: _weights_of(trainer.model), optimizers, _kind_of)
+    return Subject(roots, lambda: _weights_of(trainer.model), optimizers, _kind_of, _CACHES)
 
 
 def _prepare_collator(collator: Any, args: Any) -> None:
@@ -79,6 +80,9 @@ def _kind_of(obj: Any) -> kinds.Kind | None:
         return Attributes(lambda name: name in _GIVEN or name not in _trainers_names())
     if transformers.TrainingArguments in bases:
         return Attributes(_FIXED.__contains__, is_fixed=True)
+    if "RemoveColumnsCollator" in base_names(obj):
+        # Its columns are listed in the order of a set of strings, which differs in each start.
+        return Attributes("data_collator".__eq__)
     if not _LEFT_ALONE.isdisjoint(base_names(obj)):
         return kinds.LEFT_ALONE
     if transformers.TrainerCallback in bases:

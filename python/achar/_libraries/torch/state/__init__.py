@@ -29,7 +29,10 @@ REBUILDERS = {**tensors.REBUILDERS, "shard": shards.rebuild}
 ORDINARY = ("torch.nn.modules.", "torch.optim.")
 """A loop may make new objects of these packages' classes with a `state_dict`, without trust."""
 DIGESTERS = tensors.DIGESTERS
-ROOTS = {"hooks": (torch.utils.hooks.RemovableHandle, objects.HookCounter())}
+ROOTS = {
+    "hooks": (torch.utils.hooks.RemovableHandle, objects.HookCounter()),
+    "settings": (object(), objects.Settings()),
+}
 at_rest, shard_of = fsdp.showing_shards, shards.shard_of
 
 

@@ -9,6 +9,7 @@ from collections.abc import Mapping
 from typing import Any, NoReturn
 
 from achar._errors import SaveError
+from achar._libraries.torch import settings
 from achar._libraries.torch.internals import loaders, modules
 from achar._state import kinds
 from achar._state.kinds import CONTENTS, Key, Kind, Parts
@@ -85,6 +86,20 @@ class Refused:
 
     def __reduce__(self) -> NoReturn:
         raise SaveError(self._reason)
+
+
+class Settings(Kind):
+    """The numeric settings, which a loop may change as it changes a variable."""
+
+    holds_state = True
+    is_compared = False
+
+    def parts(self, obj: Any) -> Parts:
+        return {name: value for name, value in settings.current().items() if name != "__version__"}
+
+    def assign(self, obj: Any, keys: list[Key], changed: Parts) -> None:
+        for name, value in changed.items():
+            settings.change(str(name), value)
 
 
 class HookCounter(Kind):
