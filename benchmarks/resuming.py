@@ -22,7 +22,7 @@ from torch.utils.data import DataLoader, TensorDataset
 
 import achar
 
-PAIRS = 5
+PAIRS = 15
 
 
 def end_turn(start: float, items: int = 1) -> float:
@@ -92,7 +92,7 @@ ROWS = {
     with_workers: (
         "a batch of a small network fed by two workers, against a plain loop",
         PAIRS,
-        45,
+        20,
     ),
     blocked: ("a checkpoint of 300 MB blocks, against torch.save", 1, 5),
     blocked_with_data: ("the same, with 1 GB of training data in memory", 1, 5),

@@ -23,7 +23,7 @@ from achar._positions.tape import States
 from achar._state.digests import digest_of
 
 _Base: Any = dataloader._MultiProcessingDataLoaderIter
-_MOST_BATCHES_BETWEEN_CUTS = 32
+_MOST_BATCHES_BETWEEN_CUTS = 256
 _MOST_SECONDS_BETWEEN_CUTS = 0.25
 
 restored: weakref.WeakKeyDictionary[Any, tuple[Position | None, Holdings]] = (
