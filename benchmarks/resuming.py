@@ -22,8 +22,6 @@ from torch.utils.data import DataLoader, TensorDataset
 
 import achar
 
-PAIRS = 15
-
 
 def end_turn(start: float, items: int = 1) -> float:
     """Reports the seconds an item, waits for the next turn, and gives the time when that begins."""
@@ -88,10 +86,10 @@ def blocked_with_a_buffer(folder: str, is_ours: bool) -> None:
 
 # The title, the pairs of processes, and the turns of each.
 ROWS = {
-    over_a_range: ("an item of a range, against a plain loop", PAIRS, 9),
+    over_a_range: ("an item of a range, against a plain loop", 2, 9),
     with_workers: (
         "a batch of a small network fed by two workers, against a plain loop",
-        PAIRS,
+        20,
         20,
     ),
     blocked: ("a checkpoint of 300 MB blocks, against torch.save", 1, 5),
@@ -100,17 +98,17 @@ ROWS = {
 }
 
 
-def take_turns(work: Callable[..., None], turns: int) -> list[list[float]]:
+def take_turns(work: Callable[..., None], turns: int, order: int) -> list[list[float]]:
     """For each turn, the seconds with a `Run` and without. The first turn only warms up."""
     with ExitStack() as stack:
         processes: list[Any] = []
-        for argument in ("ours", ""):
+        for argument in ("ours", "")[::order]:
             folder = stack.enter_context(tempfile.TemporaryDirectory(dir="."))
             command = [sys.executable, __file__, work.__name__, folder, argument]
             process = subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE)
             processes.append(stack.enter_context(process))
             processes[-1].stdout.readline()
-        return [[one_turn(process) for process in processes] for _ in range(turns)]
+        return [[one_turn(process) for process in processes][::order] for _ in range(turns)]
 
 
 def one_turn(process: Any) -> float:
@@ -123,7 +121,7 @@ def main() -> None:
     print("| work | with `Run`, µs | without, µs | ratio of times | its quartiles |")
     print("| --- " * 5 + "|")
     for work, (title, pairs, turns) in ROWS.items():
-        times = [turn for _ in range(pairs) for turn in take_turns(work, turns)]
+        times = [turn for at in range(pairs) for turn in take_turns(work, turns, (-1) ** at)]
         medians = (statistics.median(column) * 1e6 for column in zip(*times, strict=True))
         cells = " | ".join(f"{value:,.{2 if value < 10 else 0}f}" for value in medians)
         low, ratio, high = statistics.quantiles(ours / plain for ours, plain in times)

@@ -98,16 +98,16 @@ def test_a_seek_fetches_only_a_few_batches(tmp_path, workers):
             return index
 
     watch()
-    loader = DataLoader(Logged(300), shuffle=True, num_workers=workers, collate_fn=list)
+    loader = DataLoader(Logged(1200), shuffle=True, num_workers=workers, collate_fn=list)
     cursor = Cursor(loader)
-    for _ in range(298):
+    for _ in range(1198):
         next(cursor)
     position, rest = cursor.position(), list(cursor)
     (tmp_path / "fetched").unlink()
     resumed = Cursor(loader)
     resumed.seek(position)
     assert list(resumed) == rest
-    assert len((tmp_path / "fetched").read_text()) <= 48
+    assert len((tmp_path / "fetched").read_text()) <= 256 + 16
 
 
 def test_persistent_workers_outside_a_cursor_begin_their_next_pass_as_they_would_have():

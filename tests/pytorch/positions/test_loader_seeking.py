@@ -6,8 +6,10 @@ DATA = """
 import itertools, torch, warnings
 from torch.utils.data import *
 from tqdm import tqdm
+from achar._libraries.torch.internals import prefetching
 from achar._libraries.torch.positions import set_workers_state, workers_state
 
+prefetching._MOST_BATCHES_BETWEEN_CUTS = 32
 warnings.simplefilter("error")
 module_level = np.random.default_rng()
 
