@@ -2,6 +2,7 @@
 
 import shutil
 import signal
+import signal
 import subprocess
 import sys
 import tempfile
@@ -23,11 +24,11 @@ def heading(text: str) -> None:
 
 def train_until_killed(folder: str) -> None:
     command = [sys.executable, "train.py", folder]
-    with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as training:
+    with subprocess.Popen(command, stdout=subprocess.PIPE, text=True, process_group=0) as training:
         assert training.stdout
         for _ in range(LINES_BEFORE_THE_KILL):
             print(training.stdout.readline(), end="", flush=True)
-        training.kill()
+        os.killpg(training.pid, signal.SIGKILL)  # Its workers too, as a scheduler does.
     if training.returncode != -signal.SIGKILL:
         sys.exit(f"the run ended by itself, with status {training.returncode}")
     print("killed with SIGKILL")

@@ -32,7 +32,8 @@ def test_a_cached_function(tmp_path):
 
 
 def test_every_public_name():
-    held = [getattr(module, name) for module in (achar, achar.pickle) for name in module.__all__]
+    held = [getattr(achar, name) for name in achar.__all__ if name != "load_into"]  # Needs torch.
+    held += [getattr(achar.pickle, name) for name in achar.pickle.__all__]
     assert private_modules_in(held) == set()
 
 
