@@ -1,7 +1,7 @@
 """Trains, kills and resumes a run, and checks that it ends exactly where an unbroken one does."""
 
+import os
 import shutil
-import signal
 import signal
 import subprocess
 import sys
