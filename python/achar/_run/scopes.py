@@ -108,7 +108,7 @@ class Coverage:
         roots = list(self._running(frame))
         notebooks = [(obj, scope) for _, obj, scope, _ in roots if scope.reached is not None]
         known = {id(obj) for _, obj, _, _ in roots}
-        others = [*further, *self.modules(known, frame), *_library_roots()]
+        others = [*further, *self.modules(known, frame), *library_roots()]
         while True:
             baseline = Baseline(self.is_excluded, outer)
             baseline.add(roots)
@@ -232,7 +232,7 @@ def _reach_further(baseline: Baseline, namespace: dict[str, Any], scope: Scope) 
     return scope.reached != reached
 
 
-def _library_roots() -> Iterator[Root]:
+def library_roots() -> Iterator[Root]:
     for library, hook in _libraries.imported("state").items():
         for name, (obj, kind) in getattr(hook, "ROOTS", {}).items():
             yield f"<{library}.{name}>", obj, kind, f"<{library}.{name}>"

@@ -30,7 +30,8 @@ CHANGES, BASELINE = "changes", "baseline"
 
 # Unchanged data is stored up to this much in all, for `on_change="saved"`.
 _MOST_SPARE_BYTES = 1 << 20
-_FEWEST_DATA_ITEMS = 8
+FEWEST_DATA_ITEMS = 8
+"""A container with fewer holds settings."""
 
 
 class Row(NamedTuple):
@@ -303,7 +304,7 @@ class Capture:
     def _role_of(self, node: Node) -> str:
         parts = self._parts.get(node, {})
         contents = parts.get(CONTENTS, ())
-        is_short = type(contents) in (list, dict, set, tuple) and len(contents) < _FEWEST_DATA_ITEMS
+        is_short = type(contents) in (list, dict, set, tuple) and len(contents) < FEWEST_DATA_ITEMS
         return "weight" if node.is_weight else "setting" if is_short else "data"
 
     def _reachable(self, pending: list[int]) -> set[int]:

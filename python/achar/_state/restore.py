@@ -17,7 +17,14 @@ from achar._native.archive import Reader
 from achar._objects import load_context
 from achar._state import rebuild, session, sets
 from achar._state.baseline import DIGEST, ROOT, UNKNOWN, Baseline, Node, linked, name_of
-from achar._state.capture import BASELINE, CHANGES, Row, is_ordinary, needs_no_trust
+from achar._state.capture import (
+    BASELINE,
+    CHANGES,
+    FEWEST_DATA_ITEMS,
+    Row,
+    is_ordinary,
+    needs_no_trust,
+)
 from achar._state.classify import is_users
 from achar._state.kinds import CONTENTS, MOVED, Key, Parts
 from achar._state.writes import Write, Writes
@@ -28,7 +35,6 @@ from achar._trust.rule import NONE, Rule, expect, unchecked
 OnChange = Literal["error", "current", "saved"]
 Rebuilders = Mapping[str, Callable[..., Any]]
 
-_FEWEST_DATA_ITEMS = 8
 _HASHING = sets.fill_set, sets.frozen_set
 
 
@@ -112,7 +118,7 @@ class Restore:
                 taken_back.append(key)
             elif name not in self._overwritten:
                 self._faults.append(f"{name} has changed since; run the set-up again")
-        is_data = len(differing) >= _FEWEST_DATA_ITEMS and not node.kind.holds_variables
+        is_data = len(differing) >= FEWEST_DATA_ITEMS and not node.kind.holds_variables
         is_data &= isinstance(node.obj, dict)
         is_restored = node.is_in_state_dict or bool(row.changed and not node.kind.holds_variables)
         if is_data or (CONTENTS in differing and row.role == "data"):

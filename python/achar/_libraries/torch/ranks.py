@@ -35,7 +35,10 @@ class Channel:
         self._group = self._torch.distributed.new_group(backend="gloo", timeout=timeout)
 
     def highest(
-        self, numbers: list[int], seconds: float | None = None, on_delay: Callable[[], object] = int
+        self,
+        numbers: list[int],
+        seconds: float | None = None,
+        on_delay: Callable[[], None] | None = None,
     ) -> list[int]:
         """The ranks' highest of each number. `on_delay` is called if the others are slow."""
         distributed = self._torch.distributed
@@ -47,7 +50,7 @@ class Channel:
         work = self._group.allreduce([message], options)
         with suppress(RuntimeError):
             work.wait(_DELAY)
-        if not work.is_completed():
+        if on_delay and not work.is_completed():
             on_delay()
         work.wait()
         agreed: list[int] = message.tolist()

@@ -9,7 +9,6 @@ from typing import Any, NamedTuple
 
 import torch
 
-from achar import _libraries
 from achar._io import ranks
 from achar._objects.functions import bytecode
 from achar._run import scopes
@@ -144,9 +143,7 @@ class Coverage:
             for name, obj in objects.items()
             if (kind := baseline.kind_of(obj))
         ]
-        for library, hook in _libraries.imported("state").items():
-            for name, (obj, kind) in getattr(hook, "ROOTS", {}).items():
-                roots.append((f"<{library}.{name}>", obj, kind, f"<{library}.{name}>"))
+        roots += scopes.library_roots()
         seen: set[int] = set()
         while roots:
             baseline.add(roots)
