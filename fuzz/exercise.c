@@ -32,23 +32,23 @@ static achar_status read_ends(const achar_reader *reader, const achar_entry *ent
 static void describe_and_convert(const achar_reader *reader)
 {
     achar_error err;
-    achar_inventory inventory = {0};
-    (void)achar_inventory_read(&inventory, reader, &err);
-    achar_inventory_free(&inventory);
+    achar_object_info object_info = {0};
+    (void)achar_object_info_read(&object_info, reader, &err);
+    achar_object_info_free(&object_info);
 
     for (size_t i = 0; i < reader->table.entry_count; i++)
         if (achar_view_nbytes(&reader->table.entries[i].view) > MOST_CONVERTED)
             return;
-    achar_catalog catalog;
+    achar_name_list name_list;
     achar_conversion conversion = {0};
     achar_convert_options options = {
         .output.target = achar_torch_file_of(reader) ? ACHAR_TARGET_TORCH : ACHAR_TARGET_ARCHIVE,
         .unwrap = true,
         .skips_absent = true};
-    if (achar_catalog_read(&catalog, reader, &err) == ACHAR_OK)
-        (void)achar_convert(&catalog, "/dev/null", &options, &conversion, &err);
+    if (achar_name_list_read(&name_list, reader, &err) == ACHAR_OK)
+        (void)achar_convert(&name_list, "/dev/null", &options, &conversion, &err);
     achar_conversion_free(&conversion);
-    achar_catalog_free(&catalog);
+    achar_name_list_free(&name_list);
 }
 
 void exercise_reader(const achar_reader *reader)

@@ -104,28 +104,28 @@ static int choose_target(const cli_input *input, const char *path, achar_convert
 }
 
 /* What the input has and the output has not, by name. */
-typedef struct leavings {
+typedef struct dropped_list {
     const char *key, *noun;
     const char *const *names;
     size_t count;
-} leavings;
+} dropped_list;
 
 enum {
     TENSORS,
     VALUES,
     CODE,
     METADATA,
-    KINDS_OF_LEAVINGS
+    KINDS_OF_DROPPED
 };
 
 typedef struct report {
     const char *path;
     const achar_conversion *conversion;
-    leavings left[KINDS_OF_LEAVINGS];
+    dropped_list left[KINDS_OF_DROPPED];
 } report;
 
 /* The keys of a JSON object, or the names of an array's items. */
-static void list_names(leavings *list, achar_text text, achar_arena *arena)
+static void list_names(dropped_list *list, achar_text text, achar_arena *arena)
 {
     achar_buffer names = {0};
     achar_json json = achar_json_over(text, arena);
@@ -144,14 +144,14 @@ static void list_names(leavings *list, achar_text text, achar_arena *arena)
     achar_buffer_free(&names);
 }
 
-static void list_contents(report *r, achar_inventory *inventory)
+static void list_contents(report *r, achar_object_info *object_info)
 {
     const char **names =
-        achar_arena_array(&inventory->arena, inventory->value_count, sizeof *names);
-    for (size_t i = 0; names && i < inventory->value_count; i++)
-        names[r->left[VALUES].count++] = inventory->values[i].name;
+        achar_arena_array(&object_info->arena, object_info->value_count, sizeof *names);
+    for (size_t i = 0; names && i < object_info->value_count; i++)
+        names[r->left[VALUES].count++] = object_info->values[i].name;
     r->left[VALUES].names = names;
-    list_names(&r->left[CODE], inventory->code, &inventory->arena);
+    list_names(&r->left[CODE], object_info->code, &object_info->arena);
 }
 
 static void put_names(achar_buffer *json, const char *key, const char *const *names, size_t count)
@@ -173,7 +173,7 @@ static void print_json(const report *r)
                         r->conversion->tensor_count, r->conversion->kept_object ? "false" : "true");
     put_names(&json, "notes", r->conversion->notes, r->conversion->note_count);
     achar_buffer_put_text(&json, ",\n \"left_behind\":{");
-    for (size_t i = 0; i < KINDS_OF_LEAVINGS; i++) {
+    for (size_t i = 0; i < KINDS_OF_DROPPED; i++) {
         achar_buffer_put_text(&json, i ? ",\n  " : "");
         put_names(&json, r->left[i].key, r->left[i].names, r->left[i].count);
     }
@@ -188,7 +188,7 @@ static void print_text(const report *r, bool had_object)
             conversion->kept_object ? ", and the rest of the object"
             : had_object            ? " alone, with no nesting, objects or code"
                                     : "");
-    for (const leavings *left = r->left; left < r->left + KINDS_OF_LEAVINGS; left++) {
+    for (const dropped_list *left = r->left; left < r->left + KINDS_OF_DROPPED; left++) {
         if (!left->count)
             continue;
         achar_buffer line = {0};
@@ -218,11 +218,11 @@ static void print_report(const cli_call *call, const achar_reader *reader,
                  [METADATA] = {"metadata", "metadata key"}},
     };
     /* The tensors are written, even if the rest of the input turns out to be unreadable. */
-    achar_inventory inventory = {0};
-    if (!conversion->kept_object && achar_inventory_read(&inventory, reader, NULL) == ACHAR_OK)
-        list_contents(&r, &inventory);
+    achar_object_info object_info = {0};
+    if (!conversion->kept_object && achar_object_info_read(&object_info, reader, NULL) == ACHAR_OK)
+        list_contents(&r, &object_info);
     if (output->target == ACHAR_TARGET_TORCH && reader->metadata.data && !reader->shard_count)
-        list_names(&r.left[METADATA], reader->metadata, &inventory.arena);
+        list_names(&r.left[METADATA], reader->metadata, &object_info.arena);
     if (call->json)
         print_json(&r);
     else
@@ -230,7 +230,7 @@ static void print_report(const cli_call *call, const achar_reader *reader,
     if (!call->json && output->shard_size && access(call->operands[1], F_OK) == 0)
         cli_say("note: %s is still there, and transformers would load it rather than the shards",
                 call->operands[1]);
-    achar_inventory_free(&inventory);
+    achar_object_info_free(&object_info);
     achar_buffer_free(&path);
 }
 
@@ -246,14 +246,14 @@ static int run(const cli_call *call)
         status = choose_target(&input, call->operands[1], &options);
     if (status == CLI_FINE) {
         achar_error err;
-        options.output.write.meter = cli_progress_begin("converting");
+        options.output.write.progress = cli_progress_begin("converting");
         achar_status result =
-            achar_convert(&input.catalog, call->operands[1], &options, &conversion, &err);
+            achar_convert(&input.name_list, call->operands[1], &options, &conversion, &err);
         cli_progress_end();
         if (result == ACHAR_OK)
             print_report(call, input.reader, &options.output, &conversion);
         else
-            status = cli_fail(achar_blames_file(result) ? input.path : NULL, &err);
+            status = cli_fail(achar_is_file_fault(result) ? input.path : NULL, &err);
     }
     achar_conversion_free(&conversion);
     cli_close(&input);

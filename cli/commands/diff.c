@@ -139,8 +139,8 @@ static int run(const cli_call *call)
         status = cli_open(&b, call->operands[1]);
     if (status == CLI_FINE) {
         achar_error err;
-        options.meter = cli_progress_begin("comparing");
-        achar_status result = achar_diff_files(&diff, &a.catalog, &b.catalog, &options, &err);
+        options.progress = cli_progress_begin("comparing");
+        achar_status result = achar_diff_files(&diff, &a.name_list, &b.name_list, &options, &err);
         cli_progress_end();
         if (result == ACHAR_OK) {
             (call->json ? print_json : print_text)(&diff);

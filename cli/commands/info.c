@@ -20,8 +20,8 @@ static const char *const origin_keys[] = {"versions", "rank", "world_size"};
 
 typedef struct facts {
     const achar_reader *reader;
-    const achar_catalog *catalog;
-    achar_inventory inventory;
+    const achar_name_list *name_list;
+    achar_object_info object_info;
     uint64_t file_bytes;
     size_t absent;
     /* By type; all that have no name of their own come last. */
@@ -34,8 +34,8 @@ static void add_up(facts *f)
     f->file_bytes = f->reader->input.size;
     for (size_t i = 0; i < f->reader->shard_count; i++)
         f->file_bytes += f->reader->shards[i]->input.size;
-    for (size_t i = 0; i < f->catalog->count; i++) {
-        const achar_row *row = &f->catalog->rows[i];
+    for (size_t i = 0; i < f->name_list->count; i++) {
+        const achar_row *row = &f->name_list->rows[i];
         size_t type = achar_min(row->entry->view.dtype->type, ACHAR_NAMED_TYPES);
         f->absent += achar_entry_is_absent(row->entry);
         f->type_counts[type]++;
@@ -76,15 +76,15 @@ static void put_member(achar_buffer *json, const char *key, achar_text value)
 
 static void print_json(const facts *f)
 {
-    const achar_catalog *catalog = f->catalog;
-    const achar_inventory *inventory = &f->inventory;
+    const achar_name_list *name_list = f->name_list;
+    const achar_object_info *object_info = &f->object_info;
     achar_buffer json = {0};
     achar_buffer_printf(&json,
                         "{\"format\":\"%s\",\"file_bytes\":%" PRIu64 ",\"shards\":%zu,"
                         "\"tensors\":%zu,\"tied\":%zu,\"absent\":%zu,\"elements\":%" PRIu64
                         ",\"nbytes\":%" PRIu64 ",\n \"dtypes\":{",
-                        f->reader->format, f->file_bytes, f->reader->shard_count, catalog->count,
-                        catalog->tied_count, f->absent, catalog->elements, catalog->nbytes);
+                        f->reader->format, f->file_bytes, f->reader->shard_count, name_list->count,
+                        name_list->tied_count, f->absent, name_list->elements, name_list->nbytes);
     const char *separator = "";
     for (achar_type type = 0; type <= ACHAR_NAMED_TYPES; type++) {
         if (!f->type_counts[type])
@@ -101,15 +101,15 @@ static void print_json(const facts *f)
                f->reader->metadata.data ? f->reader->metadata : (achar_text){"{}", 2});
     if (origin(f, "variables").data)
         put_member(&json, "variables", origin(f, "variables"));
-    put_member(&json, "needs", inventory->needs);
-    put_member(&json, "code", inventory->code);
-    put_member(&json, "compiled", inventory->compiled);
+    put_member(&json, "needs", object_info->needs);
+    put_member(&json, "code", object_info->code);
+    put_member(&json, "compiled", object_info->compiled);
     achar_buffer_printf(&json, ",\n \"cached_kernels\":%zu", count_kernels(f));
     achar_buffer_put_text(&json, ",\n \"values\":{");
-    for (size_t i = 0; i < inventory->value_count; i++) {
+    for (size_t i = 0; i < object_info->value_count; i++) {
         achar_buffer_put_text(&json, i ? ",\n  " : "\n  ");
-        achar_json_put_text(&json, inventory->values[i].name);
-        achar_buffer_printf(&json, ":%s", inventory->values[i].json);
+        achar_json_put_text(&json, object_info->values[i].name);
+        achar_buffer_printf(&json, ":%s", object_info->values[i].json);
     }
     achar_buffer_put_text(&json, "}}");
     cli_say_json(&json);
@@ -195,7 +195,7 @@ static void put_compiled(achar_buffer *line, achar_text item)
 
 static void print_totals(const facts *f)
 {
-    const achar_catalog *catalog = f->catalog;
+    const achar_name_list *name_list = f->name_list;
     achar_buffer line = {0};
     achar_buffer_printf(&line, "%-11s%s, %s", "format", f->reader->format,
                         cli_size(f->file_bytes).text);
@@ -203,10 +203,10 @@ static void print_totals(const facts *f)
         achar_buffer_printf(&line, " in %s", cli_count(f->reader->shard_count, "shard").text);
     cli_say_buffer(&line);
     achar_buffer_printf(
-        &line, "%-11s%s, %s, %s", "tensors", cli_count(catalog->count, "tensor").text,
-        cli_count(catalog->elements, "element").text, cli_size(catalog->nbytes).text);
-    if (catalog->tied_count)
-        achar_buffer_printf(&line, "; %zu tied", catalog->tied_count);
+        &line, "%-11s%s, %s, %s", "tensors", cli_count(name_list->count, "tensor").text,
+        cli_count(name_list->elements, "element").text, cli_size(name_list->nbytes).text);
+    if (name_list->tied_count)
+        achar_buffer_printf(&line, "; %zu tied", name_list->tied_count);
     if (f->absent)
         achar_buffer_printf(&line, "; %zu absent", f->absent);
     cli_say_buffer(&line);
@@ -222,22 +222,22 @@ static bool is_private(const char *name)
     return name[0] == '_' || strstr(name, "._");
 }
 
-static void print_values(const achar_inventory *inventory, bool all)
+static void print_values(const achar_object_info *object_info, bool all)
 {
     size_t shown = 0;
-    for (size_t i = 0; i < inventory->value_count && (all || shown < VALUES_SHOWN); i++) {
-        const achar_plain_value *value = &inventory->values[i];
+    for (size_t i = 0; i < object_info->value_count && (all || shown < VALUES_SHOWN); i++) {
+        const achar_plain_value *value = &object_info->values[i];
         if (all || !is_private(value->name))
             cli_say("%-11s%s = %s", shown++ ? "" : "values", value->name, value->json);
     }
-    if (shown < inventory->value_count)
+    if (shown < object_info->value_count)
         cli_say("%-11s%s%zu more, which --all shows", shown ? "" : "values", shown ? "and " : "",
-                inventory->value_count - shown);
+                object_info->value_count - shown);
 }
 
 static void print_text(const facts *f, bool all)
 {
-    const achar_inventory *inventory = &f->inventory;
+    const achar_object_info *object_info = &f->object_info;
     print_totals(f);
     for (size_t i = 0; i < ACHAR_COUNT(origin_keys); i++) {
         achar_text value = origin(f, origin_keys[i]);
@@ -254,10 +254,10 @@ static void print_text(const facts *f, bool all)
         put_readably(&line, origin(f, "variables"), true);
         cli_say_buffer(&line);
     }
-    print_values(inventory, all);
-    print_array("imports", inventory->needs, put_need);
-    print_array("code", inventory->code, put_code);
-    print_array("compiled", inventory->compiled, put_compiled);
+    print_values(object_info, all);
+    print_array("imports", object_info->needs, put_need);
+    print_array("code", object_info->code, put_code);
+    print_array("compiled", object_info->compiled, put_compiled);
     if (count_kernels(f))
         cli_say("%-11s%s, used only by a load with trust=True", "cache",
                 cli_count(count_kernels(f), "compiled kernel").text);
@@ -267,9 +267,9 @@ static int run(const cli_call *call)
 {
     cli_input input;
     int status = cli_open(&input, call->operands[0]);
-    facts f = {.reader = input.reader, .catalog = &input.catalog};
+    facts f = {.reader = input.reader, .name_list = &input.name_list};
     achar_error err;
-    if (status == CLI_FINE && achar_inventory_read(&f.inventory, f.reader, &err) != ACHAR_OK)
+    if (status == CLI_FINE && achar_object_info_read(&f.object_info, f.reader, &err) != ACHAR_OK)
         status = cli_fail(input.path, &err);
     if (status == CLI_FINE) {
         add_up(&f);
@@ -278,7 +278,7 @@ static int run(const cli_call *call)
         else
             print_text(&f, cli_value(call, ALL));
     }
-    achar_inventory_free(&f.inventory);
+    achar_object_info_free(&f.object_info);
     cli_close(&input);
     return status;
 }

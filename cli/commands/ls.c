@@ -10,13 +10,13 @@ enum {
     WIDEST_COLUMN = 80 /* one long name does not push all the other rows apart */
 };
 
-static void print_json(const achar_catalog *catalog)
+static void print_json(const achar_name_list *name_list)
 {
     achar_buffer json = {0};
     achar_buffer_put_byte(&json, '[');
-    for (const achar_row *row = catalog->rows; row < catalog->rows + catalog->count; row++) {
+    for (const achar_row *row = name_list->rows; row < name_list->rows + name_list->count; row++) {
         const achar_entry *entry = row->entry;
-        achar_buffer_put_text(&json, row == catalog->rows ? "{\"name\":" : ",\n {\"name\":");
+        achar_buffer_put_text(&json, row == name_list->rows ? "{\"name\":" : ",\n {\"name\":");
         achar_json_put_text(&json, row->name);
         achar_buffer_put_byte(&json, ',');
         cli_put_type(&json, &entry->view);
@@ -48,16 +48,16 @@ static void put_cell(achar_buffer *line, const char *text, int column)
     achar_buffer_printf(line, "%s%*s  ", text, width < column ? column - width : 0, "");
 }
 
-static void print_table(const achar_catalog *catalog)
+static void print_table(const achar_name_list *name_list)
 {
     int names = 0, dtypes = 0, shapes = 0;
-    const achar_row *end = catalog->rows + catalog->count;
-    for (const achar_row *row = catalog->rows; row < end; row++) {
+    const achar_row *end = name_list->rows + name_list->count;
+    for (const achar_row *row = name_list->rows; row < end; row++) {
         widen(&names, row->name);
         widen(&dtypes, row->entry->view.dtype->name);
         widen(&shapes, cli_shape(&row->entry->view).text);
     }
-    for (const achar_row *row = catalog->rows; row < end; row++) {
+    for (const achar_row *row = name_list->rows; row < end; row++) {
         const achar_view *view = &row->entry->view;
         achar_buffer line = {0};
         put_cell(&line, row->name, names);
@@ -77,7 +77,7 @@ static int run(const cli_call *call)
     cli_input input;
     int status = cli_open(&input, call->operands[0]);
     if (status == CLI_FINE)
-        (call->json ? print_json : print_table)(&input.catalog);
+        (call->json ? print_json : print_table)(&input.name_list);
     cli_close(&input);
     return status;
 }

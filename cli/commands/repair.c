@@ -81,11 +81,11 @@ static achar_status write_salvage(const cli_call *call, cli_input *input, achar_
     achar_conversion conversion = {0};
     achar_convert_options options = {
         .output = {.target = target_for(path, reader),
-                   .write = {.durable = true, .meter = cli_progress_begin("writing")}},
+                   .write = {.durable = true, .progress = cli_progress_begin("writing")}},
         .skips_absent = true};
-    achar_status status = achar_catalog_read(&input->catalog, reader, err);
+    achar_status status = achar_name_list_read(&input->name_list, reader, err);
     if (status == ACHAR_OK)
-        status = achar_convert(&input->catalog, path, &options, &conversion, err);
+        status = achar_convert(&input->name_list, path, &options, &conversion, err);
     cli_progress_end();
     if (status == ACHAR_OK)
         status = note_left_out(reader, &conversion, err);
@@ -114,7 +114,8 @@ static int run(const cli_call *call)
         status = write_salvage(call, &input, &err);
     if (status == ACHAR_E_CORRUPT && call->json)
         print_json(NULL, 0, false, &(achar_finding){.message = err.message}, 1);
-    int result = status != ACHAR_OK ? cli_fail(achar_blames_file(status) ? input.path : NULL, &err)
+    int result = status != ACHAR_OK
+                     ? cli_fail(achar_is_file_fault(status) ? input.path : NULL, &err)
                  : input.reader->loss_count ? CLI_FAULTS
                                             : CLI_FINE;
     cli_close(&input);

@@ -24,41 +24,41 @@ enum {
 
 typedef struct showing {
     const achar_row *row;
-    achar_summary summary;
-    achar_scan scan;
-    size_t shown; /* the elements in the scan's batch */
+    achar_stats stats;
+    achar_element_iter elements;
+    size_t shown; /* the elements in the iterator's batch */
 } showing;
 
-static void put_bound(achar_buffer *out, const achar_summary *summary, bool upper, bool json)
+static void put_bound(achar_buffer *out, const achar_stats *stats, bool upper, bool json)
 {
-    if (summary->integral)
-        cli_put_integer(out, upper ? summary->greatest : summary->least);
+    if (stats->integral)
+        cli_put_integer(out, upper ? stats->greatest : stats->least);
     else
-        cli_put_real(out, upper ? summary->max : summary->min, json);
+        cli_put_real(out, upper ? stats->max : stats->min, json);
 }
 
-static void put_statistics(achar_buffer *json, const achar_summary *summary)
+static void put_statistics(achar_buffer *json, const achar_stats *stats)
 {
-    if (!summary->finite) {
+    if (!stats->finite) {
         achar_buffer_put_text(
             json, "\"min\":null,\"max\":null,\"mean\":null,\"std\":null,\"histogram\":null");
         return;
     }
     achar_buffer_put_text(json, "\"min\":");
-    put_bound(json, summary, false, true);
+    put_bound(json, stats, false, true);
     achar_buffer_put_text(json, ",\"max\":");
-    put_bound(json, summary, true, true);
+    put_bound(json, stats, true, true);
     achar_buffer_put_text(json, ",\"mean\":");
-    cli_put_real(json, summary->mean, true);
+    cli_put_real(json, stats->mean, true);
     achar_buffer_put_text(json, ",\"std\":");
-    cli_put_real(json, summary->deviation, true);
+    cli_put_real(json, stats->deviation, true);
     achar_buffer_put_text(json, ",\n \"histogram\":{\"edges\":");
-    for (size_t i = 0; i <= summary->bin_count; i++) {
+    for (size_t i = 0; i <= stats->bin_count; i++) {
         achar_buffer_put_byte(json, i ? ',' : '[');
-        cli_put_real(json, summary->edges[i], true);
+        cli_put_real(json, stats->edges[i], true);
     }
     achar_buffer_put_text(json, "],\"counts\":");
-    achar_json_put_unsigned_array(json, summary->bins, summary->bin_count);
+    achar_json_put_unsigned_array(json, stats->bins, stats->bin_count);
     achar_buffer_put_byte(json, '}');
 }
 
@@ -72,12 +72,13 @@ static void print_json(const showing *s)
     cli_put_type(&json, view);
     achar_buffer_printf(&json,
                         ",\"nbytes\":%" PRIu64 ",\n \"nan\":%" PRIu64 ",\"inf\":%" PRIu64 ",",
-                        achar_view_nbytes(view), s->summary.nans, s->summary.infinities);
-    put_statistics(&json, &s->summary);
+                        achar_view_nbytes(view), s->stats.nans, s->stats.infinities);
+    put_statistics(&json, &s->stats);
     achar_buffer_put_text(&json, ",\n \"values\":[");
     for (size_t i = 0; i < s->shown; i++) {
         achar_buffer_put_text(&json, i ? "," : "");
-        cli_put_element(&json, s->scan.view.dtype, achar_scan_element(&s->scan, i), true);
+        cli_put_element(&json, s->elements.view.dtype, achar_element_iter_at(&s->elements, i),
+                        true);
     }
     achar_buffer_put_text(&json, "]}");
     cli_say_json(&json);
@@ -85,7 +86,7 @@ static void print_json(const showing *s)
 
 static void print_values(const showing *s)
 {
-    const achar_view *view = &s->scan.view;
+    const achar_view *view = &s->elements.view;
     uint64_t row = view->ndim ? view->shape[view->ndim - 1] : 1;
     size_t in_line = view->ndim > 1 && row < VALUES_IN_A_LINE ? row : VALUES_IN_A_LINE;
     achar_buffer line = {0};
@@ -93,26 +94,26 @@ static void print_values(const showing *s)
         achar_buffer_printf(&line, "%-10s", first ? "" : "values");
         for (size_t i = first; i < first + in_line && i < s->shown; i++) {
             achar_buffer_put_text(&line, i > first ? "  " : "");
-            cli_put_element(&line, view->dtype, achar_scan_element(&s->scan, i), false);
+            cli_put_element(&line, view->dtype, achar_element_iter_at(&s->elements, i), false);
         }
         cli_say_buffer(&line);
     }
-    if (s->scan.position < s->scan.end)
+    if (s->elements.position < s->elements.end)
         cli_say("%-10s... and %s", "",
                 cli_count(achar_view_elements(view) - s->shown, "more value").text);
 }
 
-static void print_histogram(const achar_summary *summary)
+static void print_histogram(const achar_stats *stats)
 {
     uint64_t fullest = 1;
-    for (size_t i = 0; i < summary->bin_count; i++)
-        fullest = achar_max(fullest, summary->bins[i]);
-    for (size_t i = 0; i < summary->bin_count; i++) {
-        size_t bar = achar_divide_up(summary->bins[i] * LONGEST_BAR, fullest);
+    for (size_t i = 0; i < stats->bin_count; i++)
+        fullest = achar_max(fullest, stats->bins[i]);
+    for (size_t i = 0; i < stats->bin_count; i++) {
+        size_t bar = achar_divide_up(stats->bins[i] * LONGEST_BAR, fullest);
         achar_buffer line = {0};
-        achar_buffer_printf(&line, "%-10s%11.4g  ", i ? "" : "histogram", summary->edges[i]);
+        achar_buffer_printf(&line, "%-10s%11.4g  ", i ? "" : "histogram", stats->edges[i]);
         achar_buffer_fill(&line, '#', bar);
-        achar_buffer_printf(&line, "%s%" PRIu64, bar ? " " : "", summary->bins[i]);
+        achar_buffer_printf(&line, "%s%" PRIu64, bar ? " " : "", stats->bins[i]);
         cli_say_buffer(&line);
     }
 }
@@ -120,35 +121,35 @@ static void print_histogram(const achar_summary *summary)
 static void print_text(const showing *s)
 {
     const achar_view *view = &s->row->entry->view;
-    const achar_summary *summary = &s->summary;
+    const achar_stats *stats = &s->stats;
     cli_say("%s  %s  %s  %s", s->row->name, view->dtype->name, cli_shape(view).text,
             cli_size(achar_view_nbytes(view)).text);
     print_values(s);
-    if (summary->finite) {
+    if (stats->finite) {
         achar_buffer line = {0};
         achar_buffer_printf(&line, "%-10s", "range");
-        put_bound(&line, summary, false, false);
+        put_bound(&line, stats, false, false);
         achar_buffer_put_text(&line, " to ");
-        put_bound(&line, summary, true, false);
+        put_bound(&line, stats, true, false);
         achar_buffer_put_text(
             &line, view->dtype->category == ACHAR_CATEGORY_COMPLEX ? " in magnitude" : "");
         cli_say_buffer(&line);
-        cli_say("%-10s%.7g", "mean", summary->mean);
-        cli_say("%-10s%.7g", "std", summary->deviation);
+        cli_say("%-10s%.7g", "mean", stats->mean);
+        cli_say("%-10s%.7g", "std", stats->deviation);
     }
-    if (achar_numbers_per_element(s->scan.view.dtype)) {
-        cli_say("%-10s%" PRIu64, "NaN", summary->nans);
-        cli_say("%-10s%" PRIu64, "infinite", summary->infinities);
+    if (achar_numbers_per_element(s->elements.view.dtype)) {
+        cli_say("%-10s%" PRIu64, "NaN", stats->nans);
+        cli_say("%-10s%" PRIu64, "infinite", stats->infinities);
     }
-    print_histogram(summary);
+    print_histogram(stats);
 }
 
-static achar_status find_row(const achar_catalog *catalog, const char *name,
+static achar_status find_row(const achar_name_list *name_list, const char *name,
                              const achar_row **found, achar_error *err)
 {
     const achar_row *similar = NULL;
     *found = NULL;
-    for (const achar_row *row = catalog->rows; row < catalog->rows + catalog->count; row++) {
+    for (const achar_row *row = name_list->rows; row < name_list->rows + name_list->count; row++) {
         if (strcmp(row->name, name) == 0 || (!*found && strcmp(row->key, name) == 0))
             *found = row;
         if (!similar && strstr(row->name, name))
@@ -166,15 +167,16 @@ static achar_status find_row(const achar_catalog *catalog, const char *name,
 static achar_status study(showing *s, const cli_input *input, const char *name, size_t count,
                           achar_error *err)
 {
-    achar_status status = find_row(&input->catalog, name, &s->row, err);
+    achar_status status = find_row(&input->name_list, name, &s->row, err);
     if (status != ACHAR_OK)
         return status;
-    achar_meter *meter = cli_progress_begin("reading");
-    status = achar_summarize(input->reader, s->row->entry, &s->summary, meter, err);
+    achar_progress *progress = cli_progress_begin("reading");
+    status = achar_stats_compute(input->reader, s->row->entry, &s->stats, progress, err);
     cli_progress_end();
     if (status == ACHAR_OK)
-        status = achar_scan_begin(&s->scan, input->reader, s->row->entry, err);
-    return status == ACHAR_OK ? achar_scan_next(&s->scan, count, &s->shown, NULL, err) : status;
+        status = achar_element_iter_begin(&s->elements, input->reader, s->row->entry, err);
+    return status == ACHAR_OK ? achar_element_iter_next(&s->elements, count, &s->shown, NULL, err)
+                              : status;
 }
 
 static int run(const cli_call *call)
@@ -191,7 +193,7 @@ static int run(const cli_call *call)
         status = cli_fail(input.path, &err);
     else if (status == CLI_FINE)
         (call->json ? print_json : print_text)(&s);
-    achar_scan_free(&s.scan);
+    achar_element_iter_free(&s.elements);
     cli_close(&input);
     return status;
 }

@@ -7,7 +7,7 @@
 typedef struct cli_input {
     const char *path;
     achar_reader *reader;
-    achar_catalog catalog;
+    achar_name_list name_list;
 } cli_input;
 
 /* Reports a failure, and returns the exit status. The caller closes the input in any case. */

@@ -14,7 +14,7 @@ static const int stopping_signals[] = {SIGINT, SIGTERM, SIGHUP};
 static volatile sig_atomic_t caught;
 
 static struct {
-    achar_meter meter;
+    achar_progress progress;
     const char *label;  /* NULL if there is no terminal */
     int percent, width; /* of what is drawn */
 } bar;
@@ -46,13 +46,13 @@ static bool draw(void *context, uint64_t done, uint64_t total)
     return !caught;
 }
 
-achar_meter *cli_progress_begin(const char *label)
+achar_progress *cli_progress_begin(const char *label)
 {
-    bar.meter = (achar_meter){.report = draw};
+    bar.progress = (achar_progress){.report = draw};
     bar.label = isatty(STDERR_FILENO) ? label : NULL;
     bar.percent = -1;
     handle_signals(note_signal);
-    return &bar.meter;
+    return &bar.progress;
 }
 
 void cli_progress_end(void)

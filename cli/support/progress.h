@@ -4,8 +4,8 @@
 
 #include "io/parallel.h"
 
-/* From now on, Ctrl-C makes work on this meter fail with ACHAR_E_CANCELLED. */
-achar_meter *cli_progress_begin(const char *label);
+/* From now on, Ctrl-C makes work on this progress fail with ACHAR_E_CANCELLED. */
+achar_progress *cli_progress_begin(const char *label);
 
 /* Erases the bar. Call it before printing anything. */
 void cli_progress_end(void);

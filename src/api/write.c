@@ -79,7 +79,7 @@ achar_status achar_writer_set_metadata(achar_writer *writer, const char *json, a
     (void)achar_json_skip(&parser);
     achar_status status = achar_json_finish(&parser, "the metadata", ACHAR_NO_OFFSET, err);
     if (status != ACHAR_OK)
-        return achar_blame_caller(status, err);
+        return achar_error_as_argument(status, err);
     achar_buffer extra = {0};
     achar_buffer_put_text(&extra, "{\"metadata\":");
     achar_buffer_put_text(&extra, json);

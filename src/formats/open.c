@@ -34,7 +34,7 @@ static achar_status open_shard(achar_reader **shard, const char *index_path, con
         status = achar_fail(err, ACHAR_E_FORMAT, 0, "it is JSON text, not a file of tensors");
     if (status == ACHAR_OK)
         status = achar_reader_index(*shard, format, err);
-    return achar_blame(status, "shard", file, err);
+    return achar_error_in(status, "shard", file, err);
 }
 
 achar_status achar_reader_new(achar_reader **reader, achar_input input, const char *path,

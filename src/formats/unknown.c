@@ -136,7 +136,7 @@ static achar_status refuse_beheaded_zip(const achar_reader *reader, achar_error 
         return achar_fail(err, ACHAR_E_CORRUPT, 0,
                           "the file is a ZIP archive whose start is damaged "
                           "(`achar repair` can recover what is intact)");
-    return achar_blames_file(status) ? ACHAR_OK : status;
+    return achar_is_file_fault(status) ? ACHAR_OK : status;
 }
 
 achar_status achar_format_refuse(const achar_reader *reader, achar_error *err)

@@ -26,7 +26,7 @@ struct achar_output {
     bool has_temporary;
     atomic_bool direct;
     uint64_t position; /* of the next achar_output_write */
-    achar_meter *meter;
+    achar_progress *progress;
     const char *name; /* the last part of `target` */
     char temporary[ACHAR_TEMPORARY_NAME_SIZE];
     char target[PATH_MAX]; /* `path` with its symlinks followed */
@@ -71,7 +71,7 @@ static achar_status open_patiently(achar_output *output, int *fd, const char *pa
     while ((*fd = achar_system.open_at(AT_FDCWD, path, flags, 0)) < 0) {
         if (errno != EINTR)
             return fail_to(output, "write", errno, err);
-        achar_status status = achar_meter_report(output->meter, err);
+        achar_status status = achar_progress_report(output->progress, err);
         if (status != ACHAR_OK)
             return status;
     }
@@ -149,7 +149,7 @@ static achar_status start(achar_output *output, achar_error *err)
 }
 
 achar_status achar_output_open(achar_output **output, const char *path, bool durable,
-                               achar_meter *meter, achar_error *err)
+                               achar_progress *progress, achar_error *err)
 {
     size_t size = strlen(path) + 1;
     achar_output *made = *output = achar_alloc_array(1, sizeof *made + size);
@@ -157,7 +157,7 @@ achar_status achar_output_open(achar_output **output, const char *path, bool dur
         return achar_fail_memory(err);
     made->fd = made->folder = -1;
     made->durable = durable;
-    made->meter = meter;
+    made->progress = progress;
     memcpy(made->path, path, size);
     achar_status status = start(made, err);
     if (status != ACHAR_OK) {
@@ -183,7 +183,7 @@ static achar_status write_stream(achar_output *output, const char *bytes, size_t
             bytes += count;
             size -= (size_t)count;
         }
-        achar_status status = size ? achar_meter_report(output->meter, err) : ACHAR_OK;
+        achar_status status = size ? achar_progress_report(output->progress, err) : ACHAR_OK;
         if (status != ACHAR_OK)
             return status;
     }

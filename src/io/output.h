@@ -23,10 +23,10 @@ typedef struct achar_sink {
 
 typedef struct achar_output achar_output;
 
-/* Without `durable`, a commit does not wait for the disk. `meter`, unless NULL, is polled when a
+/* Without `durable`, a commit does not wait for the disk. `progress`, unless NULL, is polled when a
  * signal interrupts a wait for a pipe, and has to outlive the output. */
 achar_status achar_output_open(achar_output **output, const char *path, bool durable,
-                               achar_meter *meter, achar_error *err);
+                               achar_progress *progress, achar_error *err);
 
 /* False for a device or a pipe, which allow only achar_output_write. */
 bool achar_output_is_seekable(const achar_output *output);

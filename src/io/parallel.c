@@ -14,10 +14,10 @@
 #define REPORT_INTERVAL_NS 20000000
 #define BYTES_PER_THREAD (2 * ACHAR_MIB)
 
-void achar_meter_add(achar_meter *meter, uint64_t amount)
+void achar_progress_add(achar_progress *progress, uint64_t amount)
 {
-    if (meter)
-        atomic_fetch_add_explicit(&meter->done, amount, memory_order_relaxed);
+    if (progress)
+        atomic_fetch_add_explicit(&progress->done, amount, memory_order_relaxed);
 }
 
 static uint64_t now(void)
@@ -27,32 +27,33 @@ static uint64_t now(void)
     return (uint64_t)time.tv_sec * 1000000000 + (uint64_t)time.tv_nsec;
 }
 
-achar_status achar_meter_report(achar_meter *meter, achar_error *err)
+achar_status achar_progress_report(achar_progress *progress, achar_error *err)
 {
-    if (!meter || !meter->report)
+    if (!progress || !progress->report)
         return ACHAR_OK;
-    meter->reported = atomic_load_explicit(&meter->done, memory_order_relaxed);
-    if (!meter->report(meter->context, meter->reported, meter->total))
+    progress->reported = atomic_load_explicit(&progress->done, memory_order_relaxed);
+    if (!progress->report(progress->context, progress->reported, progress->total))
         return achar_fail(err, ACHAR_E_CANCELLED, ACHAR_NO_OFFSET, "cancelled");
-    meter->next_report = now() + REPORT_INTERVAL_NS;
+    progress->next_report = now() + REPORT_INTERVAL_NS;
     return ACHAR_OK;
 }
 
-achar_status achar_meter_poll(achar_meter *meter, achar_error *err)
+achar_status achar_progress_poll(achar_progress *progress, achar_error *err)
 {
-    if (!meter || !meter->report)
+    if (!progress || !progress->report)
         return ACHAR_OK;
-    uint64_t done = atomic_load_explicit(&meter->done, memory_order_relaxed);
-    bool just_finished = done == meter->total && meter->reported != done;
-    return just_finished || now() >= meter->next_report ? achar_meter_report(meter, err) : ACHAR_OK;
+    uint64_t done = atomic_load_explicit(&progress->done, memory_order_relaxed);
+    bool just_finished = done == progress->total && progress->reported != done;
+    return just_finished || now() >= progress->next_report ? achar_progress_report(progress, err)
+                                                           : ACHAR_OK;
 }
 
-void achar_meter_restart(achar_meter *meter, uint64_t total)
+void achar_progress_restart(achar_progress *progress, uint64_t total)
 {
-    if (!meter)
+    if (!progress)
         return;
-    meter->total = total;
-    meter->done = meter->reported = meter->next_report = 0;
+    progress->total = total;
+    progress->done = progress->reported = progress->next_report = 0;
 }
 
 static unsigned threads_for(uint64_t bytes, unsigned per_cpu)
@@ -86,7 +87,7 @@ typedef struct job {
 
 typedef struct worker {
     job *job;
-    achar_meter *meter; /* only the calling thread has one */
+    achar_progress *progress; /* only the calling thread has one */
     pthread_t thread;
     unsigned number;
     achar_status status;
@@ -99,7 +100,7 @@ static void *work(void *argument)
     worker *self = argument;
     job *job = self->job;
     while (!atomic_load(&job->stopped)) {
-        self->status = achar_meter_poll(self->meter, &self->err);
+        self->status = achar_progress_poll(self->progress, &self->err);
         if (self->status == ACHAR_OK) {
             if ((self->index = atomic_fetch_add(&job->next, 1)) >= job->count)
                 break;
@@ -131,11 +132,11 @@ static unsigned start_workers(worker *workers, unsigned wanted)
 }
 
 achar_status achar_parallel_for(size_t count, unsigned threads, achar_task task, void *context,
-                                achar_meter *meter, achar_error *err)
+                                achar_progress *progress, achar_error *err)
 {
     job job = {.task = task, .context = context, .count = count};
     worker workers[ACHAR_MAX_THREADS];
-    workers[0] = (worker){.job = &job, .meter = meter};
+    workers[0] = (worker){.job = &job, .progress = progress};
     threads = (unsigned)achar_max(1, achar_min(achar_min(threads, count), ACHAR_MAX_THREADS));
     for (unsigned i = 1; i < threads; i++)
         workers[i] = (worker){.job = &job, .number = i};
@@ -151,7 +152,7 @@ achar_status achar_parallel_for(size_t count, unsigned threads, achar_task task,
             first = &workers[i];
     }
     if (first->status == ACHAR_OK)
-        return achar_meter_poll(meter, err);
+        return achar_progress_poll(progress, err);
     if (err)
         *err = first->err;
     return first->status;

@@ -8,7 +8,7 @@
 
 /* Counts work across any number of achar_parallel_for calls. Set `report`, `context` and `total`,
  * and zero the rest. Wherever one is taken, NULL will do. */
-typedef struct achar_meter {
+typedef struct achar_progress {
     /* Runs only on the thread that called the library: at the start, about every 20 ms, and when
      * `done` reaches `total`. Returning false stops the work with ACHAR_E_CANCELLED. May be NULL.
      */
@@ -18,19 +18,19 @@ typedef struct achar_meter {
     _Atomic uint64_t done;
     uint64_t reported;
     uint64_t next_report; /* on the monotonic clock, in nanoseconds */
-} achar_meter;
+} achar_progress;
 
 /* For any thread. */
-void achar_meter_add(achar_meter *meter, uint64_t amount);
+void achar_progress_add(achar_progress *progress, uint64_t amount);
 
 /* For the calling thread: reports if that is due. Fails with ACHAR_E_CANCELLED. */
-achar_status achar_meter_poll(achar_meter *meter, achar_error *err);
+achar_status achar_progress_poll(achar_progress *progress, achar_error *err);
 
 /* The same, whether due or not. */
-achar_status achar_meter_report(achar_meter *meter, achar_error *err);
+achar_status achar_progress_report(achar_progress *progress, achar_error *err);
 
 /* Begins counting a new piece of work. */
-void achar_meter_restart(achar_meter *meter, uint64_t total);
+void achar_progress_restart(achar_progress *progress, uint64_t total);
 
 /* How many threads should move `bytes`: 1 for a small job, and at most ACHAR_THREADS if that is
  * set, or else the CPUs that affinity and the cgroup's quota allow. */
@@ -49,6 +49,6 @@ typedef achar_status (*achar_task)(void *context, size_t index, unsigned worker,
  * worker 0; on fewer if the system refuses. After a failure no more start, and the failure of the
  * lowest task is returned. */
 achar_status achar_parallel_for(size_t count, unsigned threads, achar_task task, void *context,
-                                achar_meter *meter, achar_error *err);
+                                achar_progress *progress, achar_error *err);
 
 #endif

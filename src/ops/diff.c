@@ -14,11 +14,11 @@ enum {
 };
 
 typedef struct side {
-    const achar_catalog *catalog;
+    const achar_name_list *name_list;
     achar_renaming renaming;
     achar_map by_name, by_key;
     size_t *partners; /* for each row, the other side's, or ACHAR_NONE */
-    achar_scan scan;
+    achar_element_iter elements;
 } side;
 
 typedef struct comparison {
@@ -45,10 +45,10 @@ static double distance_between(double a, double b)
 
 static void compare_integers(const comparison *c, size_t count, achar_difference *difference)
 {
-    const achar_scan *left = &c->sides[0].scan, *right = &c->sides[1].scan;
+    const achar_element_iter *left = &c->sides[0].elements, *right = &c->sides[1].elements;
     for (size_t i = 0; i < count; i++) {
-        achar_integer a = achar_to_integer(left->view.dtype, achar_scan_element(left, i));
-        achar_integer b = achar_to_integer(right->view.dtype, achar_scan_element(right, i));
+        achar_integer a = achar_to_integer(left->view.dtype, achar_element_iter_at(left, i));
+        achar_integer b = achar_to_integer(right->view.dtype, achar_element_iter_at(right, i));
         uint64_t gap = achar_max(a.magnitude, b.magnitude) - achar_min(a.magnitude, b.magnitude);
         judge(c->options,
               a.negative == b.negative ? (double)gap : (double)a.magnitude + (double)b.magnitude,
@@ -58,14 +58,14 @@ static void compare_integers(const comparison *c, size_t count, achar_difference
 
 static void compare_numbers(const comparison *c, size_t count, achar_difference *difference)
 {
-    const achar_scan *left = &c->sides[0].scan, *right = &c->sides[1].scan;
+    const achar_element_iter *left = &c->sides[0].elements, *right = &c->sides[1].elements;
     size_t a_parts = achar_numbers_per_element(left->view.dtype);
     size_t b_parts = achar_numbers_per_element(right->view.dtype);
     double a[2 * RUN], b[2 * RUN];
     for (size_t done = 0; done < count; done += RUN) {
         size_t run = achar_min(RUN, count - done);
-        achar_to_doubles(left->view.dtype, achar_scan_element(left, done), run, a);
-        achar_to_doubles(right->view.dtype, achar_scan_element(right, done), run, b);
+        achar_to_doubles(left->view.dtype, achar_element_iter_at(left, done), run, a);
+        achar_to_doubles(right->view.dtype, achar_element_iter_at(right, done), run, b);
         for (size_t i = 0; i < run; i++) {
             double distance = distance_between(a[i * a_parts], b[i * b_parts]);
             double size = fabs(b[i * b_parts]);
@@ -82,7 +82,7 @@ static void compare_numbers(const comparison *c, size_t count, achar_difference 
 
 static void compare_batch(const comparison *c, size_t count, achar_difference *difference)
 {
-    const achar_scan *a = &c->sides[0].scan, *b = &c->sides[1].scan;
+    const achar_element_iter *a = &c->sides[0].elements, *b = &c->sides[1].elements;
     if (achar_dtype_equal(a->view.dtype, b->view.dtype) &&
         memcmp(a->batch.data, b->batch.data, a->batch.size) == 0)
         return;
@@ -92,19 +92,19 @@ static void compare_batch(const comparison *c, size_t count, achar_difference *d
         compare_numbers(c, count, difference);
     else
         for (size_t i = 0; i < count; i++)
-            difference->elements += memcmp(achar_scan_element(a, i), achar_scan_element(b, i),
+            difference->elements += memcmp(achar_element_iter_at(a, i), achar_element_iter_at(b, i),
                                            a->view.dtype->size) != 0;
 }
 
-static achar_status compare_scans(comparison *c, achar_difference *difference, achar_error *err)
+static achar_status compare_elements(comparison *c, achar_difference *difference, achar_error *err)
 {
-    const achar_scan *a = &c->sides[0].scan, *b = &c->sides[1].scan;
-    size_t most = achar_max(achar_scan_batch_count(a), achar_scan_batch_count(b));
+    const achar_element_iter *a = &c->sides[0].elements, *b = &c->sides[1].elements;
+    size_t most = achar_max(achar_element_iter_batch_count(a), achar_element_iter_batch_count(b));
     for (size_t count = 0;;) {
         for (size_t i = 0; i < SIDES; i++) {
             c->diff->failed_side = i;
-            achar_status status =
-                achar_scan_next(&c->sides[i].scan, most, &count, c->options->meter, err);
+            achar_status status = achar_element_iter_next(&c->sides[i].elements, most, &count,
+                                                          c->options->progress, err);
             if (status != ACHAR_OK || !count)
                 return status;
         }
@@ -132,14 +132,15 @@ static achar_status compare_values(comparison *c, achar_difference *difference, 
     const achar_entry *entries[] = {difference->a, difference->b};
     uint64_t sizes[SIDES] = {0};
     for (size_t i = 0; i < SIDES; i++) {
-        const achar_reader *reader = c->sides[i].catalog->reader;
+        const achar_reader *reader = c->sides[i].name_list->reader;
         achar_entry readable = as_readable(reader, entries[i], &sizes[i]);
         c->diff->failed_side = i;
-        achar_status status = achar_scan_begin(&c->sides[i].scan, reader, &readable, err);
+        achar_status status =
+            achar_element_iter_begin(&c->sides[i].elements, reader, &readable, err);
         if (status != ACHAR_OK)
             return status;
     }
-    const achar_dtype *a = c->sides[0].scan.view.dtype, *b = c->sides[1].scan.view.dtype;
+    const achar_dtype *a = c->sides[0].elements.view.dtype, *b = c->sides[1].elements.view.dtype;
     bool same_type = achar_dtype_equal(a, b), objects = sizes[0] || sizes[1];
     bool numeric = achar_numbers_per_element(a) && achar_numbers_per_element(b) && !objects;
     if (sizes[0] != sizes[1] || (!numeric && !same_type))
@@ -147,7 +148,7 @@ static achar_status compare_values(comparison *c, achar_difference *difference, 
     uint64_t all = difference->elements;
     difference->elements = 0;
     difference->largest = 0;
-    achar_status status = compare_scans(c, difference, err);
+    achar_status status = compare_elements(c, difference, err);
     *same = !difference->elements && (same_type || c->options->tolerant);
     difference->largest = numeric ? difference->largest : NAN;
     difference->elements = objects ? all : difference->elements;
@@ -158,21 +159,22 @@ static achar_status compare_values(comparison *c, achar_difference *difference, 
 
 static achar_status index_names(comparison *c, side *s, achar_error *err)
 {
-    const achar_catalog *catalog = s->catalog;
-    achar_status status = achar_renaming_plan(&s->renaming, catalog, c->options->unwrap, NULL, err);
+    const achar_name_list *name_list = s->name_list;
+    achar_status status =
+        achar_renaming_init(&s->renaming, name_list, c->options->unwrap, NULL, err);
     if (status != ACHAR_OK)
         return status;
-    if (!(s->partners = achar_arena_array(&c->diff->arena, catalog->count, sizeof *s->partners)))
+    if (!(s->partners = achar_arena_array(&c->diff->arena, name_list->count, sizeof *s->partners)))
         return achar_fail_memory(err);
-    for (size_t i = 0; i < catalog->count; i++) {
-        const char *name = s->renaming.names[i], *key = catalog->rows[i].key;
+    for (size_t i = 0; i < name_list->count; i++) {
+        const char *name = s->renaming.names[i], *key = name_list->rows[i].key;
         size_t *by_name = achar_map_place(&s->by_name, name, strlen(name));
         size_t *by_key = achar_map_place(&s->by_key, key, strlen(key));
         if (!by_name || !by_key)
             return achar_fail_memory(err);
         if (*by_name != ACHAR_NONE)
-            return achar_fail_collision(catalog->rows[*by_name].name, catalog->rows[i].name, name,
-                                        err);
+            return achar_fail_collision(name_list->rows[*by_name].name, name_list->rows[i].name,
+                                        name, err);
         *by_name = *by_key = i;
         s->partners[i] = ACHAR_NONE;
     }
@@ -183,8 +185,8 @@ static achar_status index_names(comparison *c, side *s, achar_error *err)
  * Names that are equal as they stand therefore pair up too. */
 static void pair_rows(side *a, side *b, bool by_key)
 {
-    for (size_t i = 0; i < a->catalog->count; i++) {
-        const char *name = by_key ? a->catalog->rows[i].key : a->renaming.names[i];
+    for (size_t i = 0; i < a->name_list->count; i++) {
+        const char *name = by_key ? a->name_list->rows[i].key : a->renaming.names[i];
         size_t partner = achar_map_get(by_key ? &b->by_key : &b->by_name, name, strlen(name));
         if (partner != ACHAR_NONE && a->partners[i] == ACHAR_NONE &&
             b->partners[partner] == ACHAR_NONE) {
@@ -198,10 +200,10 @@ static achar_difference first_look(const comparison *c, size_t row)
 {
     const side *a = &c->sides[0], *b = &c->sides[1];
     achar_difference difference = {
-        .kind = ACHAR_REMOVED, .name = a->renaming.names[row], .a = a->catalog->rows[row].entry};
+        .kind = ACHAR_REMOVED, .name = a->renaming.names[row], .a = a->name_list->rows[row].entry};
     if (a->partners[row] == ACHAR_NONE)
         return difference;
-    difference.b = b->catalog->rows[a->partners[row]].entry;
+    difference.b = b->name_list->rows[a->partners[row]].entry;
     const achar_view *x = &difference.a->view, *y = &difference.b->view;
     bool same_shape = x->ndim == y->ndim &&
                       (!x->ndim || memcmp(x->shape, y->shape, x->ndim * sizeof *x->shape) == 0);
@@ -222,14 +224,15 @@ static achar_status measure_work(comparison *c, achar_error *err)
 {
     uint64_t totals[SIDES] = {0};
     achar_status status = ACHAR_OK;
-    for (size_t row = 0; row < c->sides[0].catalog->count && status == ACHAR_OK; row++) {
+    for (size_t row = 0; row < c->sides[0].name_list->count && status == ACHAR_OK; row++) {
         achar_difference pair = first_look(c, row);
         for (size_t i = 0; needs_reading(&pair) && i < SIDES && status == ACHAR_OK; i++) {
             c->diff->failed_side = i;
-            status = achar_catalog_spend(c->sides[i].catalog, i ? pair.b : pair.a, &totals[i], err);
+            status =
+                achar_name_list_spend(c->sides[i].name_list, i ? pair.b : pair.a, &totals[i], err);
         }
     }
-    achar_meter_restart(c->options->meter, totals[0] + totals[1]);
+    achar_progress_restart(c->options->progress, totals[0] + totals[1]);
     return status;
 }
 
@@ -246,10 +249,10 @@ static achar_status compare_rows(comparison *c, achar_error *err)
     side *a = &c->sides[0], *b = &c->sides[1];
     pair_rows(a, b, false);
     pair_rows(a, b, true);
-    diff->differences = achar_arena_array(&diff->arena, a->catalog->count + b->catalog->count,
+    diff->differences = achar_arena_array(&diff->arena, a->name_list->count + b->name_list->count,
                                           sizeof *diff->differences);
     achar_status status = diff->differences ? measure_work(c, err) : achar_fail_memory(err);
-    for (size_t row = 0; row < a->catalog->count && status == ACHAR_OK; row++) {
+    for (size_t row = 0; row < a->name_list->count && status == ACHAR_OK; row++) {
         achar_difference difference = first_look(c, row);
         bool same = false;
         if (needs_reading(&difference))
@@ -258,20 +261,22 @@ static achar_status compare_rows(comparison *c, achar_error *err)
         if (status == ACHAR_OK && !same)
             status = add_difference(diff, difference, err);
     }
-    for (size_t row = 0; row < b->catalog->count && status == ACHAR_OK; row++) {
-        achar_difference added = {
-            .kind = ACHAR_ADDED, .name = b->renaming.names[row], .b = b->catalog->rows[row].entry};
+    for (size_t row = 0; row < b->name_list->count && status == ACHAR_OK; row++) {
+        achar_difference added = {.kind = ACHAR_ADDED,
+                                  .name = b->renaming.names[row],
+                                  .b = b->name_list->rows[row].entry};
         if (b->partners[row] == ACHAR_NONE)
             status = add_difference(diff, added, err);
     }
     return status;
 }
 
-achar_status achar_diff_files(achar_diff *diff, const achar_catalog *a, const achar_catalog *b,
+achar_status achar_diff_files(achar_diff *diff, const achar_name_list *a, const achar_name_list *b,
                               const achar_diff_options *options, achar_error *err)
 {
     *diff = (achar_diff){0};
-    comparison c = {.diff = diff, .options = options, .sides = {{.catalog = a}, {.catalog = b}}};
+    comparison c = {
+        .diff = diff, .options = options, .sides = {{.name_list = a}, {.name_list = b}}};
     achar_status status = ACHAR_OK;
     for (size_t i = 0; i < SIDES && status == ACHAR_OK; i++) {
         diff->failed_side = i;
@@ -283,7 +288,7 @@ achar_status achar_diff_files(achar_diff *diff, const achar_catalog *a, const ac
         achar_renaming_free(&s->renaming);
         achar_map_free(&s->by_name);
         achar_map_free(&s->by_key);
-        achar_scan_free(&s->scan);
+        achar_element_iter_free(&s->elements);
     }
     return status;
 }

@@ -10,7 +10,7 @@ typedef struct achar_diff_options {
      * tensors of two numeric types agree. */
     bool tolerant;
     double atol, rtol;
-    achar_meter *meter;
+    achar_progress *progress;
 } achar_diff_options;
 
 typedef enum achar_difference_kind {
@@ -30,7 +30,7 @@ typedef struct achar_difference {
     double largest;
 } achar_difference;
 
-/* Borrows from the catalogs' readers. */
+/* Borrows from the name lists' readers. */
 typedef struct achar_diff {
     achar_difference *differences; /* in A's order, and then what B adds */
     size_t count, same_count;
@@ -39,7 +39,7 @@ typedef struct achar_diff {
 } achar_diff;
 
 /* The caller frees the diff, whatever the status. */
-achar_status achar_diff_files(achar_diff *diff, const achar_catalog *a, const achar_catalog *b,
+achar_status achar_diff_files(achar_diff *diff, const achar_name_list *a, const achar_name_list *b,
                               const achar_diff_options *options, achar_error *err);
 
 void achar_diff_free(achar_diff *diff);

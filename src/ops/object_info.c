@@ -21,7 +21,7 @@ enum {
 };
 
 typedef struct survey {
-    achar_inventory *inventory;
+    achar_object_info *object_info;
     achar_buffer name, json, needs, code, compiled;
     size_t listed;
 } survey;
@@ -58,18 +58,18 @@ static bool is_stored_function(const achar_value *value)
            achar_value_is_call_of(value, "cloudpickle.cloudpickle", "_make_function");
 }
 
-static void note_function(survey *s, achar_walk *walk, const achar_value *function)
+static void note_function(survey *s, achar_visit *visit, const achar_value *function)
 {
     achar_value *globals = achar_value_argument(function, 1);
     achar_value *slots = achar_value_item(achar_value_state(function), 1);
-    achar_value *name = achar_walk_get(walk, slots, "__qualname__");
-    achar_value *captured = achar_walk_get(walk, slots, "__globals__");
+    achar_value *name = achar_visit_get(visit, slots, "__qualname__");
+    achar_value *captured = achar_visit_get(visit, slots, "__globals__");
     begin_code(&s->code, "function", text_of(name ? name : achar_value_argument(function, 2)),
-               text_of(achar_walk_get(walk, globals, "__name__")));
+               text_of(achar_visit_get(visit, globals, "__name__")));
     const achar_values *pairs = achar_value_pairs(captured ? captured : globals);
     const char *separator = "";
     for (size_t i = 0; pairs && i < pairs->count && s->code.size < MOST_LISTED; i += 2) {
-        if (!achar_walk_spend(walk, 0) || achar_text_starts(text_of(pairs->at[i]), "__"))
+        if (!achar_visit_spend(visit, 0) || achar_text_starts(text_of(pairs->at[i]), "__"))
             continue;
         achar_buffer_put_text(&s->code, separator);
         put_name(&s->code, text_of(pairs->at[i]));
@@ -85,57 +85,57 @@ static bool is_stored_class(const achar_value *value)
            achar_value_is_call_of(value, "cloudpickle.cloudpickle", "_make_skeleton_class");
 }
 
-static void note_class(survey *s, achar_walk *walk, const achar_value *class)
+static void note_class(survey *s, achar_visit *visit, const achar_value *class)
 {
     begin_code(&s->code, "class", text_of(achar_value_argument(class, 1)),
-               text_of(achar_walk_get(walk, achar_value_argument(class, 3), "__module__")));
+               text_of(achar_visit_get(visit, achar_value_argument(class, 3), "__module__")));
     achar_buffer_put_text(&s->code, "]}");
 }
 
-static void note_compiled(survey *s, achar_walk *walk, const achar_site *site)
+static void note_compiled(survey *s, achar_visit *visit, const achar_site *site)
 {
-    achar_walk_spell(walk, site->path, &s->name);
+    achar_visit_path_name(visit, site->path, &s->name);
     put_separator(&s->compiled);
     achar_buffer_put_text(&s->compiled, "{\"name\":");
     put_name(&s->compiled, (achar_text){(const char *)s->name.data, s->name.size});
     achar_buffer_put_text(&s->compiled, ",\"arguments\":{");
     const achar_value *dynamic =
-        achar_walk_get(walk, achar_value_state(achar_value_argument(site->value, 1)), "dynamic");
+        achar_visit_get(visit, achar_value_state(achar_value_argument(site->value, 1)), "dynamic");
     if (achar_value_is(dynamic, ACHAR_VALUE_BOOL))
         achar_buffer_printf(&s->compiled, "\"dynamic\":%s", dynamic->integer ? "true" : "false");
     achar_buffer_put_text(&s->compiled, "}}");
 }
 
 /* An argument is no key, so `x.0` becomes `x(0)`. */
-static void spell_value(achar_buffer *name, achar_walk *walk, const achar_path *path)
+static void spell_value(achar_buffer *name, achar_visit *visit, const achar_path *path)
 {
     bool is_argument = path && path->is_argument;
-    achar_walk_spell(walk, is_argument ? path->parent : path, name);
+    achar_visit_path_name(visit, is_argument ? path->parent : path, name);
     if (is_argument)
         achar_buffer_printf(name, "(%" PRIu32 ")", path->position);
 }
 
-static bool add_value(survey *s, achar_walk *walk, const achar_site *site)
+static bool add_value(survey *s, achar_visit *visit, const achar_site *site)
 {
-    achar_inventory *inventory = s->inventory;
+    achar_object_info *object_info = s->object_info;
     size_t depth = site->path ? site->path->depth : 0;
     if (site->aside || depth > DEEPEST_VALUE || s->listed > (depth > 1 ? 1U : 2U) * MOST_LISTED)
         return true;
-    spell_value(&s->name, walk, site->path);
-    achar_plain_value *values = achar_grow(inventory->values, &inventory->value_capacity,
-                                           inventory->value_count + 1, sizeof *values);
+    spell_value(&s->name, visit, site->path);
+    achar_plain_value *values = achar_grow(object_info->values, &object_info->value_capacity,
+                                           object_info->value_count + 1, sizeof *values);
     if (!values)
         return false;
-    inventory->values = values;
+    object_info->values = values;
     if (s->name.failed || s->json.failed)
         return false;
     achar_plain_value value = {
-        .name = achar_arena_text(&inventory->arena, (const char *)s->name.data, s->name.size),
-        .json = achar_arena_text(&inventory->arena, (const char *)s->json.data, s->json.size),
+        .name = achar_arena_text(&object_info->arena, (const char *)s->name.data, s->name.size),
+        .json = achar_arena_text(&object_info->arena, (const char *)s->json.data, s->json.size),
         .depth = depth,
-        .order = inventory->value_count,
+        .order = object_info->value_count,
     };
-    values[inventory->value_count++] = value;
+    values[object_info->value_count++] = value;
     s->listed += s->name.size + s->json.size + sizeof value;
     return value.name && value.json;
 }
@@ -161,13 +161,14 @@ static achar_value *sparse_shape(const achar_value *value)
 }
 
 /* Goes on into a value that has been summed up, since there may be code in it. */
-static bool enter_for_code(achar_walk *walk, achar_site site)
+static bool enter_for_code(achar_visit *visit, achar_site site)
 {
     site.aside = true;
-    return achar_walk_enter(walk, &site);
+    return achar_visit_enter(visit, &site);
 }
 
-static achar_status visit(achar_walk *walk, const achar_site *site, void *context, achar_error *err)
+static achar_status visit(achar_visit *visit, const achar_site *site, void *context,
+                          achar_error *err)
 {
     survey *s = context;
     achar_value *value = site->value;
@@ -176,16 +177,16 @@ static achar_status visit(achar_walk *walk, const achar_site *site, void *contex
     bool is_bookkeeping =
         path && ((path->mapping && achar_value_spells(path->slot[-1], "_metadata")) ||
                  (path->is_argument && value->kind == ACHAR_VALUE_GLOBAL));
-    achar_walk_into(walk, site, sparse_shape(value), "shape");
+    achar_visit_into(visit, site, sparse_shape(value), "shape");
     if (is_bookkeeping || achar_value_is_tensor(value) ||
         (achar_value_is_rebuilt(value, "") && !achar_value_is_rebuilt(value, "array_scalar")))
         return ACHAR_OK;
     achar_value *class =
         value->kind == ACHAR_VALUE_OBJECT ? value->object->callable : achar_as_torch_class(value);
-    achar_walk_into(walk, &(achar_site){.aside = true}, class, NULL);
+    achar_visit_into(visit, &(achar_site){.aside = true}, class, NULL);
     if (is_stored_function(value) || is_stored_class(value)) {
-        if (enter_for_code(walk, *site) && s->code.size < MOST_LISTED)
-            (is_stored_class(value) ? note_class : note_function)(s, walk, value);
+        if (enter_for_code(visit, *site) && s->code.size < MOST_LISTED)
+            (is_stored_class(value) ? note_class : note_function)(s, visit, value);
         return ACHAR_OK;
     }
     if (achar_value_is_call_of(value, "torch.fx.graph_module", "reduce_graph_module") &&
@@ -196,12 +197,12 @@ static achar_status visit(achar_walk *walk, const achar_site *site, void *contex
     s->json.size = 0;
     if (!holds_tensors(value) && achar_json_put_plain(&s->json, value)) {
         if (achar_value_item(value, 0) && !achar_value_is_atom(achar_value_item(value, 0)))
-            (void)enter_for_code(walk, *site);
-        return add_value(s, walk, site) ? ACHAR_OK : achar_fail_memory(err);
+            (void)enter_for_code(visit, *site);
+        return add_value(s, visit, site) ? ACHAR_OK : achar_fail_memory(err);
     }
-    if (achar_walk_enter(walk, site) && achar_value_compiled_module(value) &&
+    if (achar_visit_enter(visit, site) && achar_value_compiled_module(value) &&
         s->compiled.size < MOST_LISTED)
-        note_compiled(s, walk, site);
+        note_compiled(s, visit, site);
     return ACHAR_OK;
 }
 
@@ -272,11 +273,11 @@ static bool settle(achar_text *array, achar_text manifest, const char *key, acha
     return array->data != NULL;
 }
 
-achar_status achar_inventory_read(achar_inventory *inventory, const achar_reader *reader,
-                                  achar_error *err)
+achar_status achar_object_info_read(achar_object_info *object_info, const achar_reader *reader,
+                                    achar_error *err)
 {
-    *inventory = (achar_inventory){0};
-    survey s = {.inventory = inventory};
+    *object_info = (achar_object_info){0};
+    survey s = {.object_info = object_info};
     const achar_torch_file *torch = achar_torch_file_of(reader);
     achar_saved_object object;
     achar_status status =
@@ -285,23 +286,23 @@ achar_status achar_inventory_read(achar_inventory *inventory, const achar_reader
     if (status == ACHAR_OK && pickle->root) {
         list_needs(&s, &pickle->globals);
         list_sources(&s, &pickle->persistents);
-        status = achar_pickle_walk(pickle, true, visit, &s, err);
+        status = achar_pickle_visit(pickle, true, visit, &s, err);
     }
-    if (inventory->value_count)
-        qsort(inventory->values, inventory->value_count, sizeof *inventory->values, by_depth);
-    achar_arena *arena = &inventory->arena;
-    bool whole = settle(&inventory->needs, reader->manifest, "needs", &s.needs, arena);
-    whole &= settle(&inventory->code, reader->manifest, "code", &s.code, arena);
-    whole &= settle(&inventory->compiled, reader->manifest, "compiled", &s.compiled, arena);
+    if (object_info->value_count)
+        qsort(object_info->values, object_info->value_count, sizeof *object_info->values, by_depth);
+    achar_arena *arena = &object_info->arena;
+    bool whole = settle(&object_info->needs, reader->manifest, "needs", &s.needs, arena);
+    whole &= settle(&object_info->code, reader->manifest, "code", &s.code, arena);
+    whole &= settle(&object_info->compiled, reader->manifest, "compiled", &s.compiled, arena);
     achar_buffer_free(&s.name);
     achar_buffer_free(&s.json);
     achar_saved_object_free(&object);
     return status == ACHAR_OK && !whole ? achar_fail_memory(err) : status;
 }
 
-void achar_inventory_free(achar_inventory *inventory)
+void achar_object_info_free(achar_object_info *object_info)
 {
-    achar_free(inventory->values);
-    achar_arena_free(&inventory->arena);
-    *inventory = (achar_inventory){0};
+    achar_free(object_info->values);
+    achar_arena_free(&object_info->arena);
+    *object_info = (achar_object_info){0};
 }

@@ -15,17 +15,17 @@ typedef struct achar_plain_value {
 
 /* The three arrays are valid JSON, in the form that docs/format.md gives for the manifest's keys.
  * Text may borrow from the reader. */
-typedef struct achar_inventory {
+typedef struct achar_object_info {
     achar_plain_value *values; /* the outermost first */
     size_t value_count, value_capacity;
     achar_text needs, code, compiled;
     achar_arena arena;
-} achar_inventory;
+} achar_object_info;
 
-/* The caller frees the inventory, whatever the status. */
-achar_status achar_inventory_read(achar_inventory *inventory, const achar_reader *reader,
-                                  achar_error *err);
+/* The caller frees the object_info, whatever the status. */
+achar_status achar_object_info_read(achar_object_info *object_info, const achar_reader *reader,
+                                    achar_error *err);
 
-void achar_inventory_free(achar_inventory *inventory);
+void achar_object_info_free(achar_object_info *object_info);
 
 #endif

@@ -22,7 +22,7 @@ enum {
 
 typedef struct planner {
     achar_renaming *renaming;
-    const achar_catalog *catalog;
+    const achar_name_list *name_list;
     achar_buffer name;
 } planner;
 
@@ -127,17 +127,18 @@ static bool has_dotted_key(achar_value *mapping)
     return false;
 }
 
-static achar_status visit(achar_walk *walk, const achar_site *site, void *context, achar_error *err)
+static achar_status visit(achar_visit *visit, const achar_site *site, void *context,
+                          achar_error *err)
 {
     planner *p = context;
     if (achar_value_is_tensor(site->value)) {
-        achar_walk_found(walk);
+        achar_visit_found(visit);
         return ACHAR_OK;
     }
-    if (achar_walk_enter(walk, site) && site->path &&
+    if (achar_visit_enter(visit, site) && site->path &&
         (achar_value_wrapped_module(site->value) ||
          (achar_value_pairs(site->value) && has_dotted_key(site->value)))) {
-        achar_walk_spell(walk, site->path, &p->name);
+        achar_visit_path_name(visit, site->path, &p->name);
         achar_buffer_put_byte(&p->name, '.');
         if (!add_scopes(p))
             return achar_fail_memory(err);
@@ -149,8 +150,8 @@ static achar_status visit(achar_walk *walk, const achar_site *site, void *contex
 static bool add_flattened_scopes(planner *p)
 {
     static const char ending[] = "state_dict.";
-    for (size_t i = 0; i < p->catalog->count; i++) {
-        achar_text name = achar_text_over(p->catalog->rows[i].key);
+    for (size_t i = 0; i < p->name_list->count; i++) {
+        achar_text name = achar_text_over(p->name_list->rows[i].key);
         size_t size = next_step(name, 0);
         if (size < strlen(ending) ||
             !achar_text_starts(rest_of(name, size - strlen(ending)), ending) ||
@@ -166,14 +167,14 @@ static bool add_flattened_scopes(planner *p)
 
 static achar_status find_scopes(planner *p, achar_error *err)
 {
-    const achar_reader *reader = p->catalog->reader;
+    const achar_reader *reader = p->name_list->reader;
     p->name.size = 0;
     if (!add_scopes(p) || !add_flattened_scopes(p))
         return achar_fail_memory(err);
     achar_saved_object object;
     achar_status status = achar_saved_object_read(&object, reader, reader->pickle, err);
     if (status == ACHAR_OK && object.pickle.root)
-        status = achar_pickle_walk(&object.pickle, false, visit, p, err);
+        status = achar_pickle_visit(&object.pickle, false, visit, p, err);
     achar_saved_object_free(&object);
     return status;
 }
@@ -209,7 +210,7 @@ static achar_status check_kept_wrapper(planner *p, const char *key, achar_error 
         const char *bare = achar_buffer_text(&p->name);
         if (!bare)
             return achar_fail_memory(err);
-        if (achar_reader_find(p->catalog->reader, bare, p->name.size) != ACHAR_NONE)
+        if (achar_reader_find(p->name_list->reader, bare, p->name.size) != ACHAR_NONE)
             return achar_fail_collision(key, bare, bare, err);
     }
     return ACHAR_OK;
@@ -217,8 +218,8 @@ static achar_status check_kept_wrapper(planner *p, const char *key, achar_error 
 
 static bool strips_any(planner *p)
 {
-    for (size_t i = 0; i < p->catalog->count; i++)
-        if (achar_rename(p->renaming, achar_text_over(p->catalog->rows[i].key), 0, &p->name)
+    for (size_t i = 0; i < p->name_list->count; i++)
+        if (achar_rename(p->renaming, achar_text_over(p->name_list->rows[i].key), 0, &p->name)
                 .stripped)
             return true;
     return false;
@@ -229,8 +230,8 @@ static bool complete_prefix(planner *p)
 {
     achar_renaming *renaming = p->renaming;
     size_t size = strlen(renaming->prefix);
-    for (size_t i = 0; renaming->prefix[size - 1] != '.' && i < p->catalog->count; i++) {
-        const char *key = p->catalog->rows[i].key;
+    for (size_t i = 0; renaming->prefix[size - 1] != '.' && i < p->name_list->count; i++) {
+        const char *key = p->name_list->rows[i].key;
         if (strncmp(key, renaming->prefix, size) == 0 && key[size] == '.')
             return (renaming->prefix = achar_arena_text(&renaming->arena, key, size + 1));
     }
@@ -240,32 +241,32 @@ static bool complete_prefix(planner *p)
 static achar_status study(planner *p, achar_error *err)
 {
     achar_renaming *renaming = p->renaming;
-    const achar_catalog *catalog = p->catalog;
+    const achar_name_list *name_list = p->name_list;
     if (renaming->prefix && !complete_prefix(p))
         return achar_fail_memory(err);
     achar_status status = find_scopes(p, err);
-    for (size_t i = 0; renaming->unwrap && i < catalog->count; i++)
-        judge_scopes(renaming, achar_text_over(catalog->rows[i].key));
-    for (size_t i = 0; renaming->unwrap && i < catalog->count && status == ACHAR_OK; i++)
-        status = check_kept_wrapper(p, catalog->rows[i].key, err);
+    for (size_t i = 0; renaming->unwrap && i < name_list->count; i++)
+        judge_scopes(renaming, achar_text_over(name_list->rows[i].key));
+    for (size_t i = 0; renaming->unwrap && i < name_list->count && status == ACHAR_OK; i++)
+        status = check_kept_wrapper(p, name_list->rows[i].key, err);
     renaming->place = ACHAR_PREFIX_STARTS_NAMES;
     while (renaming->place != ACHAR_PREFIX_NOWHERE && !strips_any(p))
         renaming->place++;
     return status;
 }
 
-achar_status achar_renaming_plan(achar_renaming *renaming, const achar_catalog *catalog,
+achar_status achar_renaming_init(achar_renaming *renaming, const achar_name_list *name_list,
                                  bool unwrap, const char *prefix, achar_error *err)
 {
     *renaming = (achar_renaming){.unwrap = unwrap,
                                  .prefix = prefix && *prefix ? prefix : NULL,
                                  .place = ACHAR_PREFIX_NOWHERE};
-    if (!(renaming->names = achar_arena_array(&renaming->arena, catalog->count, sizeof(char *))))
+    if (!(renaming->names = achar_arena_array(&renaming->arena, name_list->count, sizeof(char *))))
         return achar_fail_memory(err);
-    planner p = {.renaming = renaming, .catalog = catalog};
+    planner p = {.renaming = renaming, .name_list = name_list};
     achar_status status = unwrap || renaming->prefix ? study(&p, err) : ACHAR_OK;
-    for (size_t i = 0; i < catalog->count && status == ACHAR_OK; i++) {
-        (void)achar_rename(renaming, achar_text_over(catalog->rows[i].key), 0, &p.name);
+    for (size_t i = 0; i < name_list->count && status == ACHAR_OK; i++) {
+        (void)achar_rename(renaming, achar_text_over(name_list->rows[i].key), 0, &p.name);
         if (p.name.failed || !(renaming->names[i] = achar_arena_text(
                                    &renaming->arena, (const char *)p.name.data, p.name.size)))
             status = achar_fail_memory(err);

@@ -20,7 +20,7 @@ typedef struct achar_renaming {
     bool unwrap;
     const char *prefix; /* or NULL */
     achar_prefix_place place;
-    const char **names;        /* the new key of each of the catalog's rows */
+    const char **names;        /* the new key of each of the name_list's rows */
     const char *still_wrapped; /* a name that keeps its `module.` as others lack it, or NULL */
     achar_map scopes;          /* from the start of a name to what is known of the dict there */
     achar_arena arena;
@@ -28,7 +28,7 @@ typedef struct achar_renaming {
 
 /* Fails with ACHAR_E_ARGUMENT if a `module.` that has to stay is all that tells two names apart.
  * The caller frees the renaming, whatever the status. */
-achar_status achar_renaming_plan(achar_renaming *renaming, const achar_catalog *catalog,
+achar_status achar_renaming_init(achar_renaming *renaming, const achar_name_list *name_list,
                                  bool unwrap, const char *prefix, achar_error *err);
 
 void achar_renaming_free(achar_renaming *renaming);

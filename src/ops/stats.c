@@ -10,7 +10,7 @@ enum {
 };
 
 typedef struct tally {
-    achar_summary *summary;
+    achar_stats *stats;
     long double sum, squares; /* the second, of distances from the mean */
 } tally;
 
@@ -18,7 +18,7 @@ typedef void (*pass)(tally *t, const double *numbers, size_t count);
 
 static void find_range(tally *t, const double *numbers, size_t count)
 {
-    achar_summary *s = t->summary;
+    achar_stats *s = t->stats;
     for (const double *x = numbers; x < numbers + count; x++) {
         if (isfinite(*x)) {
             s->min = !s->finite || *x < s->min ? *x : s->min;
@@ -33,7 +33,7 @@ static void find_range(tally *t, const double *numbers, size_t count)
 
 static void find_spread(tally *t, const double *numbers, size_t count)
 {
-    achar_summary *s = t->summary;
+    achar_stats *s = t->stats;
     for (const double *x = numbers; x < numbers + count; x++) {
         if (!isfinite(*x))
             continue;
@@ -53,32 +53,33 @@ static bool is_less(achar_integer a, achar_integer b)
     return a.negative ? a.magnitude > b.magnitude : a.magnitude < b.magnitude;
 }
 
-static void find_exact_range(achar_summary *s, const achar_scan *scan, size_t count)
+static void find_exact_range(achar_stats *s, const achar_element_iter *elements, size_t count)
 {
     for (size_t i = 0; i < count; i++) {
-        achar_integer x = achar_to_integer(scan->view.dtype, achar_scan_element(scan, i));
+        achar_integer x =
+            achar_to_integer(elements->view.dtype, achar_element_iter_at(elements, i));
         s->least = !s->integral || is_less(x, s->least) ? x : s->least;
         s->greatest = !s->integral || is_less(s->greatest, x) ? x : s->greatest;
         s->integral = true;
     }
 }
 
-static achar_status run_pass(tally *t, pass visit, achar_scan *scan, achar_meter *meter,
-                             achar_error *err)
+static achar_status run_pass(tally *t, pass visit, achar_element_iter *elements,
+                             achar_progress *progress, achar_error *err)
 {
-    const achar_dtype *dtype = scan->view.dtype;
+    const achar_dtype *dtype = elements->view.dtype;
     double numbers[2 * RUN];
-    for (scan->position = 0;;) {
+    for (elements->position = 0;;) {
         size_t count;
-        achar_status status =
-            achar_scan_next(scan, achar_scan_batch_count(scan), &count, meter, err);
+        achar_status status = achar_element_iter_next(
+            elements, achar_element_iter_batch_count(elements), &count, progress, err);
         if (status != ACHAR_OK || !count)
             return status;
         if (visit == find_range && achar_dtype_is_integral(dtype))
-            find_exact_range(t->summary, scan, count);
+            find_exact_range(t->stats, elements, count);
         for (size_t done = 0; done < count; done += RUN) {
             size_t run = achar_min(RUN, count - done);
-            achar_to_doubles(dtype, achar_scan_element(scan, done), run, numbers);
+            achar_to_doubles(dtype, achar_element_iter_at(elements, done), run, numbers);
             for (size_t i = 0; dtype->category == ACHAR_CATEGORY_COMPLEX && i < run; i++)
                 numbers[i] = hypot(numbers[2 * i], numbers[2 * i + 1]);
             visit(t, numbers, run);
@@ -87,7 +88,7 @@ static achar_status run_pass(tally *t, pass visit, achar_scan *scan, achar_meter
 }
 
 /* A few whole numbers get a bin each. */
-static void place_bins(achar_summary *s)
+static void place_bins(achar_stats *s)
 {
     long double span = (long double)s->max - s->min;
     bool each = s->integral && span < ACHAR_MOST_BINS;
@@ -96,22 +97,22 @@ static void place_bins(achar_summary *s)
         s->edges[i] = (double)(s->min + (each ? i : span * i / ACHAR_MOST_BINS));
 }
 
-achar_status achar_summarize(const achar_reader *reader, const achar_entry *entry,
-                             achar_summary *summary, achar_meter *meter, achar_error *err)
+achar_status achar_stats_compute(const achar_reader *reader, const achar_entry *entry,
+                                 achar_stats *stats, achar_progress *progress, achar_error *err)
 {
-    *summary = (achar_summary){0};
-    tally t = {.summary = summary};
-    achar_scan scan = {0};
-    achar_status status = achar_scan_begin(&scan, reader, entry, err);
-    achar_meter_restart(meter, 2 * scan.end);
-    if (status == ACHAR_OK && achar_numbers_per_element(scan.view.dtype))
-        status = run_pass(&t, find_range, &scan, meter, err);
-    if (status == ACHAR_OK && summary->finite) {
-        summary->mean = (double)(t.sum / summary->finite);
-        place_bins(summary);
-        status = run_pass(&t, find_spread, &scan, meter, err);
-        summary->deviation = (double)sqrtl(t.squares / summary->finite);
+    *stats = (achar_stats){0};
+    tally t = {.stats = stats};
+    achar_element_iter elements = {0};
+    achar_status status = achar_element_iter_begin(&elements, reader, entry, err);
+    achar_progress_restart(progress, 2 * elements.end);
+    if (status == ACHAR_OK && achar_numbers_per_element(elements.view.dtype))
+        status = run_pass(&t, find_range, &elements, progress, err);
+    if (status == ACHAR_OK && stats->finite) {
+        stats->mean = (double)(t.sum / stats->finite);
+        place_bins(stats);
+        status = run_pass(&t, find_spread, &elements, progress, err);
+        stats->deviation = (double)sqrtl(t.squares / stats->finite);
     }
-    achar_scan_free(&scan);
+    achar_element_iter_free(&elements);
     return status;
 }

@@ -8,7 +8,7 @@
 #define ACHAR_MOST_BINS 10
 
 /* Everything after the first three counts is of the finite values, if there are any. */
-typedef struct achar_summary {
+typedef struct achar_stats {
     uint64_t nans, infinities, finite;
     double min, max, mean, deviation;
     bool integral; /* then these two are the range, exactly */
@@ -18,10 +18,10 @@ typedef struct achar_summary {
     size_t bin_count;
     double edges[ACHAR_MOST_BINS + 1];
     uint64_t bins[ACHAR_MOST_BINS];
-} achar_summary;
+} achar_stats;
 
 /* Reads the tensor twice. All is zero for a type that is not numeric. */
-achar_status achar_summarize(const achar_reader *reader, const achar_entry *entry,
-                             achar_summary *summary, achar_meter *meter, achar_error *err);
+achar_status achar_stats_compute(const achar_reader *reader, const achar_entry *entry,
+                                 achar_stats *stats, achar_progress *progress, achar_error *err);
 
 #endif

@@ -51,71 +51,71 @@ const char *achar_unescape_name(const char *name, achar_arena *arena)
     return !key || is_utf8(key, size) ? key : name;
 }
 
-static bool add_rows(achar_catalog *catalog, const achar_entry *entry, achar_ties *ties)
+static bool add_rows(achar_name_list *name_list, const achar_entry *entry, achar_ties *ties)
 {
-    const achar_reader *reader = catalog->reader;
-    size_t first = catalog->count;
+    const achar_reader *reader = name_list->reader;
+    size_t first = name_list->count;
     if (!achar_entry_is_absent(entry))
         first = achar_ties_first(ties, &entry->view, achar_member_source(reader, entry->member),
                                  entry->offset, first);
     if (first == ACHAR_NONE)
         return false;
-    if (first == catalog->count) {
-        accumulate(&catalog->elements, achar_view_elements(&entry->view));
-        accumulate(&catalog->nbytes, achar_view_nbytes(&entry->view));
+    if (first == name_list->count) {
+        accumulate(&name_list->elements, achar_view_elements(&entry->view));
+        accumulate(&name_list->nbytes, achar_view_nbytes(&entry->view));
     }
     for (size_t i = 0; i <= entry->alias_count; i++) {
         achar_row row = {.name = i ? entry->aliases[i - 1] : entry->name,
                          .entry = entry,
-                         .tied_to = first < catalog->count ? &catalog->rows[first] : NULL};
-        if (!(row.key = reader->manifest.data ? achar_unescape_name(row.name, &catalog->arena)
+                         .tied_to = first < name_list->count ? &name_list->rows[first] : NULL};
+        if (!(row.key = reader->manifest.data ? achar_unescape_name(row.name, &name_list->arena)
                                               : row.name))
             return false;
-        catalog->tied_count += row.tied_to != NULL;
-        catalog->rows[catalog->count++] = row;
+        name_list->tied_count += row.tied_to != NULL;
+        name_list->rows[name_list->count++] = row;
     }
     return true;
 }
 
-achar_status achar_catalog_read(achar_catalog *catalog, const achar_reader *reader,
-                                achar_error *err)
+achar_status achar_name_list_read(achar_name_list *name_list, const achar_reader *reader,
+                                  achar_error *err)
 {
-    *catalog = (achar_catalog){.reader = reader};
-    catalog->rows =
-        achar_arena_array(&catalog->arena, reader->entry_names.count, sizeof *catalog->rows);
+    *name_list = (achar_name_list){.reader = reader};
+    name_list->rows =
+        achar_arena_array(&name_list->arena, reader->entry_names.count, sizeof *name_list->rows);
     for (size_t i = 0; i < reader->table.member_count; i++)
-        accumulate(&catalog->held, reader->table.members[i].size);
+        accumulate(&name_list->held, reader->table.members[i].size);
     achar_ties ties = {0};
-    bool ok = catalog->rows != NULL;
+    bool ok = name_list->rows != NULL;
     for (size_t i = 0; ok && i < reader->table.entry_count; i++)
-        ok = add_rows(catalog, &reader->table.entries[i], &ties);
+        ok = add_rows(name_list, &reader->table.entries[i], &ties);
     achar_ties_free(&ties);
     return ok ? ACHAR_OK : achar_fail_memory(err);
 }
 
-void achar_catalog_free(achar_catalog *catalog)
+void achar_name_list_free(achar_name_list *name_list)
 {
-    achar_arena_free(&catalog->arena);
-    *catalog = (achar_catalog){0};
+    achar_arena_free(&name_list->arena);
+    *name_list = (achar_name_list){0};
 }
 
-achar_status achar_catalog_spend(const achar_catalog *catalog, const achar_entry *entry,
-                                 uint64_t *total, achar_error *err)
+achar_status achar_name_list_spend(const achar_name_list *name_list, const achar_entry *entry,
+                                   uint64_t *total, achar_error *err)
 {
     achar_status status = achar_entry_check_expansion(entry, err);
     return status == ACHAR_OK
-               ? achar_catalog_spend_bytes(catalog, achar_view_nbytes(&entry->view), total, err)
+               ? achar_name_list_spend_bytes(name_list, achar_view_nbytes(&entry->view), total, err)
                : status;
 }
 
-achar_status achar_catalog_spend_bytes(const achar_catalog *catalog, uint64_t size, uint64_t *total,
-                                       achar_error *err)
+achar_status achar_name_list_spend_bytes(const achar_name_list *name_list, uint64_t size,
+                                         uint64_t *total, achar_error *err)
 {
     accumulate(total, size);
-    if (*total <= ACHAR_LIMIT_EXPANSION_FLOOR || *total / ACHAR_LIMIT_EXPANSION <= catalog->held)
+    if (*total <= ACHAR_LIMIT_EXPANSION_FLOOR || *total / ACHAR_LIMIT_EXPANSION <= name_list->held)
         return ACHAR_OK;
     return achar_fail(err, ACHAR_E_LIMIT, ACHAR_NO_OFFSET,
                       "the tensors repeat %" PRIu64 " stored bytes to make %" PRIu64
                       " or more; past %" PRIu64 " bytes, the limit on expansion is %u times",
-                      catalog->held, *total, ACHAR_LIMIT_EXPANSION_FLOOR, ACHAR_LIMIT_EXPANSION);
+                      name_list->held, *total, ACHAR_LIMIT_EXPANSION_FLOOR, ACHAR_LIMIT_EXPANSION);
 }

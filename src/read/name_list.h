@@ -13,27 +13,27 @@ typedef struct achar_row {
 } achar_row;
 
 /* Borrows from the reader. The rows of one entry are adjacent. Sums stop at UINT64_MAX. */
-typedef struct achar_catalog {
+typedef struct achar_name_list {
     const achar_reader *reader;
     achar_row *rows;
     size_t count, tied_count;
     uint64_t elements, nbytes; /* of the rows that are tied to no other */
     uint64_t held;             /* the bytes of all members, once inflated */
     achar_arena arena;
-} achar_catalog;
+} achar_name_list;
 
-/* The caller frees the catalog, whatever the status. */
-achar_status achar_catalog_read(achar_catalog *catalog, const achar_reader *reader,
-                                achar_error *err);
+/* The caller frees the name_list, whatever the status. */
+achar_status achar_name_list_read(achar_name_list *name_list, const achar_reader *reader,
+                                  achar_error *err);
 
-void achar_catalog_free(achar_catalog *catalog);
+void achar_name_list_free(achar_name_list *name_list);
 
 /* For reading out many tensors: adds this one to `*total`, which starts from 0. Fails with
  * ACHAR_E_LIMIT if it, or the total, is far more than the file holds. */
-achar_status achar_catalog_spend(const achar_catalog *catalog, const achar_entry *entry,
-                                 uint64_t *total, achar_error *err);
-achar_status achar_catalog_spend_bytes(const achar_catalog *catalog, uint64_t size, uint64_t *total,
-                                       achar_error *err);
+achar_status achar_name_list_spend(const achar_name_list *name_list, const achar_entry *entry,
+                                   uint64_t *total, achar_error *err);
+achar_status achar_name_list_spend_bytes(const achar_name_list *name_list, uint64_t size,
+                                         uint64_t *total, achar_error *err);
 
 uint64_t achar_view_elements(const achar_view *view);
 

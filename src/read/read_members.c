@@ -56,25 +56,25 @@ typedef struct batch {
     char **faults; /* NULL unless this is a survey */
     bool cold;
     size_t stretch; /* how many neighbouring tasks a thread takes at a time */
-    achar_meter *meter;
+    achar_progress *progress;
     atomic_bool cancelled;
 } batch;
 
-achar_status achar_blame_member(const achar_reader *reader, size_t member, achar_status status,
-                                achar_error *err)
+achar_status achar_error_in_member(const achar_reader *reader, size_t member, achar_status status,
+                                   achar_error *err)
 {
-    if (!achar_blames_file(status))
+    if (!achar_is_file_fault(status))
         return status;
     for (size_t i = 0; i < reader->table.entry_count; i++) {
         const achar_entry *entry = &reader->table.entries[i];
         if (entry->member == member && entry->name) {
-            (void)achar_blame(status, "tensor", entry->name, err);
+            (void)achar_error_in(status, "tensor", entry->name, err);
             break;
         }
     }
     if (reader->shard_count && !reader->table.members[member].assembled)
-        (void)achar_blame(status, "shard", reader->shards[reader->table.members[member].file]->path,
-                          err);
+        (void)achar_error_in(status, "shard",
+                             reader->shards[reader->table.members[member].file]->path, err);
     return status;
 }
 
@@ -112,11 +112,11 @@ static achar_status settle(const batch *b, const item *it, achar_status status, 
     if (status == ACHAR_OK)
         return status;
     if (!b->faults)
-        return achar_blame_member(b->reader, (size_t)(it->member - b->reader->table.members),
-                                  status, cause);
+        return achar_error_in_member(b->reader, (size_t)(it->member - b->reader->table.members),
+                                     status, cause);
     bool bad_sector =
         status == ACHAR_E_IO && cause->system_errno == EIO && !b->reader->input.callback.read;
-    if (!achar_blames_file(status) && !bad_sector)
+    if (!achar_is_file_fault(status) && !bad_sector)
         return status;
     return *fault || (*fault = achar_strdup(cause->message)) ? ACHAR_OK : achar_fail_memory(cause);
 }
@@ -129,9 +129,9 @@ static char **fault_of(const batch *b, const item *it)
 /* Reading. */
 
 /* Only a deflated member makes a task so long that it has to look up from its work. */
-static achar_status heed_meter(batch *b, bool is_caller, achar_error *err)
+static achar_status poll_progress(batch *b, bool is_caller, achar_error *err)
 {
-    if (is_caller && !b->cancelled && achar_meter_poll(b->meter, err) != ACHAR_OK)
+    if (is_caller && !b->cancelled && achar_progress_poll(b->progress, err) != ACHAR_OK)
         b->cancelled = true;
     return b->cancelled ? achar_fail(err, ACHAR_E_CANCELLED, ACHAR_NO_OFFSET, "cancelled")
                         : ACHAR_OK;
@@ -156,11 +156,11 @@ static achar_status read_blocks(batch *b, worker *w, const item *it, uint64_t en
         if (status == ACHAR_OK)
             status = achar_check_block(member, begin / ACHAR_CRC_BLOCK, stream->crc, err);
         if (status == ACHAR_OK && stop < end && member->method != ACHAR_STORED)
-            status = heed_meter(b, w == b->workers, err);
+            status = poll_progress(b, w == b->workers, err);
         if (status != ACHAR_OK)
             return status;
         *crc = begin == first ? stream->crc : achar_crc32_combine(*crc, stream->crc, stop - begin);
-        achar_meter_add(b->meter, size);
+        achar_progress_add(b->progress, size);
     } while (stream->position < end);
     return ACHAR_OK;
 }
@@ -187,7 +187,7 @@ static achar_status read_whole(batch *b, worker *w, const achar_input *input, co
     uint32_t crc = 0;
     achar_status status = open_item(b, &w->stream, input, it, err);
     if (status == ACHAR_OK && !is_worth_reading(it)) {
-        achar_meter_add(b->meter, achar_member_data_size(it->member));
+        achar_progress_add(b->progress, achar_member_data_size(it->member));
         return ACHAR_OK;
     }
     if (status == ACHAR_OK)
@@ -411,7 +411,7 @@ static achar_status run_tasks(batch *b, achar_error *err)
      * later loads and maps of the file. POSIX_FADV_WILLNEED fills small ones, and lost. */
     b->stretch = b->cold ? achar_min(b->task_count / threads / 2 + 1, LONGEST_STRETCH) : 1;
     achar_status status = achar_parallel_for(achar_divide_up(b->task_count, b->stretch), threads,
-                                             do_stretch, b, b->meter, err);
+                                             do_stretch, b, b->progress, err);
     for (unsigned i = 0; i < threads; i++) {
         achar_stream_free(&b->workers[i].stream);
         achar_buffer_free(&b->workers[i].fetched);
@@ -420,14 +420,15 @@ static achar_status run_tasks(batch *b, achar_error *err)
     return status;
 }
 
-achar_status achar_survey_members(const achar_reader *reader, const achar_request *requests,
-                                  size_t count, char **faults, achar_meter *meter, achar_error *err)
+achar_status achar_check_members(const achar_reader *reader, const achar_request *requests,
+                                 size_t count, char **faults, achar_progress *progress,
+                                 achar_error *err)
 {
     batch b = {.reader = reader,
                .sizes = reader->input.callback.read ? &for_callbacks : &for_files,
                .item_count = count,
                .faults = faults,
-               .meter = meter};
+               .progress = progress};
     achar_error cause;
     achar_status status = list_items(&b, requests, &cause);
     if (status == ACHAR_OK)
@@ -446,9 +447,9 @@ achar_status achar_survey_members(const achar_reader *reader, const achar_reques
 }
 
 achar_status achar_read_members(const achar_reader *reader, const achar_request *requests,
-                                size_t count, achar_meter *meter, achar_error *err)
+                                size_t count, achar_progress *progress, achar_error *err)
 {
-    return achar_survey_members(reader, requests, count, NULL, meter, err);
+    return achar_check_members(reader, requests, count, NULL, progress, err);
 }
 
 achar_status achar_read_member(const achar_reader *reader, size_t member, unsigned char **data,

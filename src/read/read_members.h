@@ -7,9 +7,9 @@
 
 /* Like achar_read_members, but goes on after damage: sets `faults[i]` to a message for each request
  * that met some, which the caller frees with achar_free, also after a failure. */
-achar_status achar_survey_members(const achar_reader *reader, const achar_request *requests,
-                                  size_t count, char **faults, achar_meter *meter,
-                                  achar_error *err);
+achar_status achar_check_members(const achar_reader *reader, const achar_request *requests,
+                                 size_t count, char **faults, achar_progress *progress,
+                                 achar_error *err);
 
 /* Whether each block of the member has a CRC of its own. */
 static inline bool achar_member_has_block_crcs(const achar_member *member)
@@ -22,7 +22,7 @@ achar_status achar_check_block(const achar_member *member, uint64_t block, uint3
                                achar_error *err);
 
 /* Adds the names of the member's tensor and shard to a failure's message. Returns `status`. */
-achar_status achar_blame_member(const achar_reader *reader, size_t member, achar_status status,
-                                achar_error *err);
+achar_status achar_error_in_member(const achar_reader *reader, size_t member, achar_status status,
+                                   achar_error *err);
 
 #endif

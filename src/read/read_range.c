@@ -20,7 +20,7 @@
 
 #define BLOCK ACHAR_CRC_BLOCK
 
-/* Of values, between two looks at the meter. */
+/* Of values, between two looks at the progress. */
 #define STEP (16 * ACHAR_MIB)
 
 enum {
@@ -293,7 +293,7 @@ static achar_status read_nearby(void *context, uint64_t address, void *dst, size
     achar_status status = check_headers(state, err);
     if (status == ACHAR_OK)
         status = member->method == ACHAR_STORED ? read_stored(&p, err) : read_deflated(&p, err);
-    return achar_blame_member(state->reader, index_of(state), status, err);
+    return achar_error_in_member(state->reader, index_of(state), status, err);
 }
 
 static achar_status read_checked(void *context, uint64_t address, void *dst, size_t size,
@@ -327,8 +327,8 @@ static achar_status check_request(const achar_entry *entry, const achar_member *
 }
 
 achar_status achar_read_values(const achar_reader *reader, const achar_entry *entry, uint64_t begin,
-                               void *dst, size_t size, achar_checking checking, achar_meter *meter,
-                               achar_error *err)
+                               void *dst, size_t size, achar_checking checking,
+                               achar_progress *progress, achar_error *err)
 {
     achar_status status = achar_entry_check_readable(entry, err);
     if (status != ACHAR_OK)
@@ -340,7 +340,7 @@ achar_status achar_read_values(const achar_reader *reader, const achar_entry *en
         return status;
     uint64_t data_size = achar_member_data_size(member);
     if (size == data_size && achar_view_is_dense(view, false) && !achar_view_is_lazy(view))
-        return achar_read_members(reader, &(achar_request){entry->member, dst}, 1, meter, err);
+        return achar_read_members(reader, &(achar_request){entry->member, dst}, 1, progress, err);
 
     /* Checking all of a member is about what is asked for, if most of it is. */
     achar_source source = *achar_member_source(reader, entry->member);
@@ -350,9 +350,9 @@ achar_status achar_read_values(const achar_reader *reader, const achar_entry *en
         size_t step = achar_min(size - done, STEP);
         status =
             achar_gather(view, &source, entry->offset, begin + done, (char *)dst + done, step, err);
-        achar_meter_add(meter, step);
+        achar_progress_add(progress, step);
         if (status == ACHAR_OK)
-            status = achar_meter_poll(meter, err);
+            status = achar_progress_poll(progress, err);
     }
     return status;
 }
@@ -372,7 +372,7 @@ achar_status achar_member_locate(const achar_reader *reader, size_t member, uint
     member_state *state = &reader->cache->members[member];
     achar_status status = check_headers(state, err);
     *offset = state->offset + reader->table.members[member].data_offset;
-    return achar_blame_member(reader, member, status, err);
+    return achar_error_in_member(reader, member, status, err);
 }
 
 static size_t flag_count(const achar_member *member)

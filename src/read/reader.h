@@ -105,10 +105,10 @@ typedef struct achar_request {
 } achar_request;
 
 /* Reads each member's data as it is stored, in any order, and checks its headers and CRC. Needs a
- * few MiB for each thread. Adds the data's size to the meter's `done`; the caller sets `total`.
+ * few MiB for each thread. Adds the data's size to the progress's `done`; the caller sets `total`.
  * Large destinations fill fastest if they come from achar_pages_reserve. */
 achar_status achar_read_members(const achar_reader *reader, const achar_request *requests,
-                                size_t count, achar_meter *meter, achar_error *err);
+                                size_t count, achar_progress *progress, achar_error *err);
 
 /* The same for one member, such as a pickle. The caller frees `*data` with achar_free. */
 achar_status achar_read_member(const achar_reader *reader, size_t member, unsigned char **data,
@@ -127,8 +127,8 @@ typedef enum achar_checking {
  * its dtype. `entry` may be a copy of a table's entry with a narrower view, such as a slice.
  * Reading a deflated tensor piece after piece inflates it once. */
 achar_status achar_read_values(const achar_reader *reader, const achar_entry *entry, uint64_t begin,
-                               void *dst, size_t size, achar_checking checking, achar_meter *meter,
-                               achar_error *err);
+                               void *dst, size_t size, achar_checking checking,
+                               achar_progress *progress, achar_error *err);
 
 /* A member's data as an address space, read with ACHAR_CHECK_ALL: the source for achar_gather or
  * for the writer, with an entry's `offset` as the address. It lives as long as the reader. Call

@@ -61,13 +61,13 @@ static achar_status list_findings(const achar_reader *reader, achar_verdict *ver
 }
 
 achar_status achar_reader_verify(const achar_reader *reader, achar_verdict *verdict,
-                                 achar_meter *meter, achar_error *err)
+                                 achar_progress *progress, achar_error *err)
 {
     size_t count = reader->table.member_count;
     *verdict = (achar_verdict){0};
     count_contents(&reader->table, verdict);
-    if (meter)
-        meter->total = verdict->checked_bytes + verdict->unchecked_bytes;
+    if (progress)
+        progress->total = verdict->checked_bytes + verdict->unchecked_bytes;
 
     achar_request *requests = achar_alloc_array(count, sizeof *requests);
     char **faults = achar_alloc_array(count, sizeof *faults);
@@ -76,7 +76,7 @@ achar_status achar_reader_verify(const achar_reader *reader, achar_verdict *verd
     for (size_t i = 0; requests && i < count; i++)
         requests[i].member = i;
     if (status == ACHAR_OK)
-        status = achar_survey_members(reader, requests, count, faults, meter, err);
+        status = achar_check_members(reader, requests, count, faults, progress, err);
     if (status == ACHAR_OK)
         status = keep_faults(verdict, faults, count, err);
     if (status == ACHAR_OK)

@@ -24,10 +24,10 @@ typedef struct achar_verdict {
     achar_arena arena;
 } achar_verdict;
 
-/* Damage goes into the verdict and is not a failure. Sets the meter's `total`. The caller frees the
- * verdict, whatever the status. */
+/* Damage goes into the verdict and is not a failure. Sets the progress's `total`. The caller frees
+ * the verdict, whatever the status. */
 achar_status achar_reader_verify(const achar_reader *reader, achar_verdict *verdict,
-                                 achar_meter *meter, achar_error *err);
+                                 achar_progress *progress, achar_error *err);
 
 void achar_verdict_free(achar_verdict *verdict);
 

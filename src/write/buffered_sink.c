@@ -4,28 +4,28 @@
 #include "base/crc32.h"
 #include "base/error.h"
 
-static achar_status flush(achar_spool *spool, achar_error *err)
+static achar_status flush(achar_buffered_sink *buffered, achar_error *err)
 {
-    achar_buffer *pending = &spool->pending;
+    achar_buffer *pending = &buffered->pending;
     if (pending->failed)
         return achar_fail_memory(err);
     achar_status status = ACHAR_OK;
     if (pending->size)
-        status = spool->sink->write(spool->sink->context, pending->data, pending->size, err);
-    spool->flushed += pending->size;
+        status = buffered->sink->write(buffered->sink->context, pending->data, pending->size, err);
+    buffered->flushed += pending->size;
     pending->size = 0;
-    return status == ACHAR_OK ? achar_meter_poll(spool->meter, err) : status;
+    return status == ACHAR_OK ? achar_progress_poll(buffered->progress, err) : status;
 }
 
-achar_status achar_spool_values(achar_spool *spool, const achar_tensor *tensor, uint32_t *crc,
-                                achar_error *err)
+achar_status achar_buffered_sink_values(achar_buffered_sink *buffered, const achar_tensor *tensor,
+                                        uint32_t *crc, achar_error *err)
 {
     uint64_t total = achar_view_nbytes(&tensor->view);
     uint64_t piece = achar_view_piece_size(&tensor->view);
     achar_status status = ACHAR_OK;
     for (uint64_t done = 0; done < total && status == ACHAR_OK; done += piece) {
         size_t size = achar_min(piece, total - done);
-        unsigned char *dst = achar_buffer_extend(&spool->pending, size);
+        unsigned char *dst = achar_buffer_extend(&buffered->pending, size);
         if (!dst)
             return achar_fail_memory(err);
         status = achar_gather(&tensor->view, tensor->source, tensor->address, done, dst, size, err);
@@ -33,17 +33,18 @@ achar_status achar_spool_values(achar_spool *spool, const achar_tensor *tensor, 
             return status;
         if (crc)
             *crc = achar_crc32(*crc, dst, size);
-        achar_meter_add(spool->meter, size);
-        if (spool->pending.size >= ACHAR_MIB)
-            status = flush(spool, err);
+        achar_progress_add(buffered->progress, size);
+        if (buffered->pending.size >= ACHAR_MIB)
+            status = flush(buffered, err);
     }
     return status;
 }
 
-achar_status achar_spool_finish(achar_spool *spool, achar_status status, achar_error *err)
+achar_status achar_buffered_sink_finish(achar_buffered_sink *buffered, achar_status status,
+                                        achar_error *err)
 {
     if (status == ACHAR_OK)
-        status = flush(spool, err);
-    achar_buffer_free(&spool->pending);
+        status = flush(buffered, err);
+    achar_buffer_free(&buffered->pending);
     return status;
 }

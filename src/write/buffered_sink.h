@@ -6,25 +6,26 @@
 #include "io/output.h"
 #include "tensor/tensor.h"
 
-/* Start from {.sink = ..., .meter = ...}. Headers are appended straight to `pending`. */
-typedef struct achar_spool {
+/* Start from {.sink = ..., .progress = ...}. Headers are appended straight to `pending`. */
+typedef struct achar_buffered_sink {
     const achar_sink *sink;
-    achar_meter *meter;
+    achar_progress *progress;
     achar_buffer pending;
     uint64_t flushed;
-} achar_spool;
+} achar_buffered_sink;
 
-static inline uint64_t achar_spool_position(const achar_spool *spool)
+static inline uint64_t achar_buffered_sink_position(const achar_buffered_sink *buffered)
 {
-    return spool->flushed + spool->pending.size;
+    return buffered->flushed + buffered->pending.size;
 }
 
 /* Appends a tensor's logical values in C order, and continues `*crc` over them unless it is NULL.
  */
-achar_status achar_spool_values(achar_spool *spool, const achar_tensor *tensor, uint32_t *crc,
-                                achar_error *err);
+achar_status achar_buffered_sink_values(achar_buffered_sink *buffered, const achar_tensor *tensor,
+                                        uint32_t *crc, achar_error *err);
 
 /* Writes the rest if `status` is ACHAR_OK, frees the buffer, and returns the final status. */
-achar_status achar_spool_finish(achar_spool *spool, achar_status status, achar_error *err);
+achar_status achar_buffered_sink_finish(achar_buffered_sink *buffered, achar_status status,
+                                        achar_error *err);
 
 #endif

@@ -13,8 +13,8 @@ typedef enum achar_target {
 
 typedef struct achar_write_options {
     bool compress;
-    bool durable;       /* for a path: wait for the disk */
-    achar_meter *meter; /* or NULL; the writer sets `total` and `done`, in bytes */
+    bool durable;             /* for a path: wait for the disk */
+    achar_progress *progress; /* or NULL; the writer sets `total` and `done`, in bytes */
 } achar_write_options;
 
 /* Zero what is not wanted. */

@@ -162,7 +162,7 @@ static bool stop_once_begun(void *context, uint64_t done, uint64_t total)
 static void test_a_cancelled_save_leaves_nothing(const achar_contents *contents)
 {
     achar_plan *plan;
-    achar_write_options options = {.meter = &(achar_meter){.report = stop_once_begun}};
+    achar_write_options options = {.progress = &(achar_progress){.report = stop_once_begun}};
     CHECK(mkdir("cancelled", 0777) == 0);
     CHECK_OK(achar_plan_new(&plan, contents, &err), err);
     CHECK(achar_plan_write_path(plan, "cancelled/x", &options, &err) == ACHAR_E_CANCELLED);

@@ -25,9 +25,9 @@ static bool report_to_python(void *report, uint64_t done, uint64_t total)
     return go_on;
 }
 
-void meter_init(achar_meter *meter, PyObject *report, uint64_t total)
+void progress_init(achar_progress *progress, PyObject *report, uint64_t total)
 {
-    *meter = (achar_meter){
+    *progress = (achar_progress){
         .report = report == Py_None ? NULL : report_to_python, .context = report, .total = total};
 }
 

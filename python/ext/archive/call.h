@@ -12,7 +12,7 @@
 
 /* Runs signal handlers and calls `report(done, total)`, which is borrowed; nothing if it is None.
  */
-void meter_init(achar_meter *meter, PyObject *report, uint64_t total);
+void progress_init(achar_progress *progress, PyObject *report, uint64_t total);
 
 typedef enum direction {
     READING,

@@ -34,10 +34,10 @@ PyObject *export_tensors(PyObject *Py_UNUSED(module), PyObject *args)
     if (!PyArg_ParseTuple(args, "OOOOUzyO:export_tensors", &views, &names, &readers, &target,
                           &label, &dtype, &metadata, &report))
         return NULL;
-    achar_meter meter;
-    meter_init(&meter, report, 0);
+    achar_progress progress;
+    progress_init(&progress, report, 0);
     achar_export_options options = {.metadata = {.data = metadata, .size = strlen(metadata)},
-                                    .write = {.durable = true, .meter = &meter}};
+                                    .write = {.durable = true, .progress = &progress}};
     tensor_list list = {0};
     destination to = {0};
     if (choose(&options, label, dtype) < 0 || destination_from_python(&to, target) < 0 ||

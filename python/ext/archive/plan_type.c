@@ -143,11 +143,11 @@ static PyObject *plan_snapshot(PyObject *object, PyObject *args)
         return refuse_second_user();
     self->snapshot = (Pages *)Py_NewRef(pages);
     self->busy = pages->lent = true;
-    achar_meter meter;
-    meter_init(&meter, report, 0);
+    achar_progress progress;
+    progress_init(&progress, report, 0);
     achar_error err;
     PyThreadState *thread = PyEval_SaveThread();
-    achar_status status = achar_plan_snapshot(self->plan, &pages->pages, &meter, &err);
+    achar_status status = achar_plan_snapshot(self->plan, &pages->pages, &progress, &err);
     PyEval_RestoreThread(thread);
     self->busy = false;
     if (tensor_list_finish(&self->tensors, status, &err, NULL) < 0)
@@ -169,9 +169,9 @@ static PyObject *plan_write(PyObject *object, PyObject *args)
     destination to;
     if (destination_from_python(&to, target) < 0)
         return NULL;
-    achar_meter meter;
-    meter_init(&meter, report, 0);
-    achar_write_options options = {.compress = compress, .durable = durable, .meter = &meter};
+    achar_progress progress;
+    progress_init(&progress, report, 0);
+    achar_write_options options = {.compress = compress, .durable = durable, .progress = &progress};
     achar_error err;
     self->busy = true;
     PyThreadState *thread = PyEval_SaveThread();

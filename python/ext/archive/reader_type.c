@@ -278,12 +278,12 @@ static PyObject *reader_devices(Reader *self, PyObject *Py_UNUSED(nothing))
 
 static PyObject *reader_verify(Reader *self, PyObject *report)
 {
-    achar_meter meter;
-    meter_init(&meter, report, 0);
+    achar_progress progress;
+    progress_init(&progress, report, 0);
     achar_verdict verdict;
     achar_error err;
     PyThreadState *thread = PyEval_SaveThread();
-    achar_status status = achar_reader_verify(self->file, &verdict, &meter, &err);
+    achar_status status = achar_reader_verify(self->file, &verdict, &progress, &err);
     PyEval_RestoreThread(thread);
     for (size_t i = 0; status == ACHAR_OK && i < self->file->table.member_count; i++)
         if (verdict.faults[i])

@@ -177,13 +177,14 @@ static void follow_file(transfer *copy, const slot *wanted)
 
 /* The file is read in its own order whatever the target's, so that a deflated member inflates once
  * and a remote one comes in few pieces. */
-static achar_status gather_slot(const achar_reader *file, const slot *to, achar_meter *meter,
+static achar_status gather_slot(const achar_reader *file, const slot *to, achar_progress *progress,
                                 achar_error *err)
 {
     transfer copy;
     follow_file(&copy, to);
     if (!to->size || achar_view_is_dense(&copy.to, false))
-        return achar_read_values(file, &copy.from, 0, to->data, to->size, to->checking, meter, err);
+        return achar_read_values(file, &copy.from, 0, to->data, to->size, to->checking, progress,
+                                 err);
 
     uint64_t width = copy.to.dtype->size;
     uint64_t step = achar_min(achar_max(SCATTER_BYTES / width, 1) * width, to->size);
@@ -192,7 +193,8 @@ static achar_status gather_slot(const achar_reader *file, const slot *to, achar_
     odometer next = {.place = to->data};
     for (uint64_t done = 0; status == ACHAR_OK && done < to->size; done += step) {
         size_t size = achar_min(step, to->size - done);
-        status = achar_read_values(file, &copy.from, done, values, size, to->checking, meter, err);
+        status =
+            achar_read_values(file, &copy.from, done, values, size, to->checking, progress, err);
         if (status == ACHAR_OK)
             scatter(&copy.to, &next, values, size);
     }
@@ -201,7 +203,7 @@ static achar_status gather_slot(const achar_reader *file, const slot *to, achar_
 }
 
 static achar_status read_slots(const achar_reader *file, const slot *slots, size_t count,
-                               achar_meter *meter, achar_error *err)
+                               achar_progress *progress, achar_error *err)
 {
     achar_request *requests = achar_alloc_array(count, sizeof *requests);
     if (!requests)
@@ -211,12 +213,12 @@ static achar_status read_slots(const achar_reader *file, const slot *slots, size
         if (!slots[i].mapped && !slots[i].gathered)
             requests[request_count++] =
                 (achar_request){.member = slots[i].member, .dst = slots[i].data};
-    achar_status status = achar_read_members(file, requests, request_count, meter, err);
+    achar_status status = achar_read_members(file, requests, request_count, progress, err);
     achar_free(requests);
     for (size_t i = 0; status == ACHAR_OK && i < count; i++)
         if (slots[i].gathered)
-            status = gather_slot(file, &slots[i], meter, err);
-    return status == ACHAR_OK ? achar_meter_poll(meter, err) : status;
+            status = gather_slot(file, &slots[i], progress, err);
+    return status == ACHAR_OK ? achar_progress_poll(progress, err) : status;
 }
 
 int slots_fill(Reader *reader, slot *slots, size_t count, PyObject *report)
@@ -227,11 +229,11 @@ int slots_fill(Reader *reader, slot *slots, size_t count, PyObject *report)
             return -1;
         total += slots[i].mapped ? 0 : slots[i].size;
     }
-    achar_meter meter;
-    meter_init(&meter, report, total);
+    achar_progress progress;
+    progress_init(&progress, report, total);
     achar_error err;
     PyThreadState *thread = PyEval_SaveThread();
-    achar_status status = read_slots(reader->file, slots, count, &meter, &err);
+    achar_status status = read_slots(reader->file, slots, count, &progress, &err);
     PyEval_RestoreThread(thread);
     return call_finish(status, &err, reader->label, READING);
 }

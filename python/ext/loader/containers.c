@@ -135,7 +135,7 @@ static bool append_to_list(machine *m, PyObject *list, size_t first)
 
 static bool blamed(machine *m, PyObject *target)
 {
-    machine_blame(m, (PyObject *)Py_TYPE(target));
+    machine_locate_error(m, (PyObject *)Py_TYPE(target));
     return false;
 }
 

@@ -64,7 +64,7 @@ void machine_spend_stream(machine *m, const uint8_t *end)
 }
 
 /* Tells the host what the pending exception came from. */
-void machine_blame(machine *m, PyObject *culprit)
+void machine_locate_error(machine *m, PyObject *culprit)
 {
     PyObject *error = PyErr_GetRaisedException();
     if (PyObject_SetAttr(m->host, m->module->names[NAME_culprit], culprit) < 0)

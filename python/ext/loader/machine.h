@@ -51,7 +51,7 @@ bool machine_grow_stack(machine *m);
 bool machine_grow_marks(machine *m);
 int machine_set_has(PyObject *ids, const void *object);
 void machine_spend_stream(machine *m, const uint8_t *end);
-void machine_blame(machine *m, PyObject *culprit);
+void machine_locate_error(machine *m, PyObject *culprit);
 void machine_clear(machine *m);
 
 /* memo.c */

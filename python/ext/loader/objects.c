@@ -47,7 +47,7 @@ static bool finish_call(machine *m, size_t first, PyObject *result)
 {
     m->calls++;
     if (!result)
-        machine_blame(m, m->stack[first]);
+        machine_locate_error(m, m->stack[first]);
     return machine_collapse(m, first, result);
 }
 
@@ -93,7 +93,7 @@ bool object_instantiate(machine *m, PyObject *cls, size_t first)
         return false;
     PyObject *instance = machine_ask(m, instantiate, cls, machine_peek(m, 0));
     if (!instance)
-        machine_blame(m, cls);
+        machine_locate_error(m, cls);
     return machine_collapse(m, first, instance);
 }
 
@@ -211,7 +211,7 @@ bool object_build(machine *m)
     else
         done = set_state(m, instance, state);
     if (!done) {
-        machine_blame(m, (PyObject *)Py_TYPE(instance));
+        machine_locate_error(m, (PyObject *)Py_TYPE(instance));
         return false;
     }
     machine_drop_to(m, m->height - 1);

@@ -154,7 +154,8 @@ static achar_status put_extra(achar_buffer *out, achar_text extra, achar_error *
         achar_buffer_put(out, value.data, value.size);
     }
     achar_arena_free(&arena);
-    return achar_blame_caller(achar_json_finish(&json, "the metadata", ACHAR_NO_OFFSET, err), err);
+    return achar_error_as_argument(achar_json_finish(&json, "the metadata", ACHAR_NO_OFFSET, err),
+                                   err);
 }
 
 achar_status achar_manifest_put(achar_buffer *out, const achar_manifest_draft *draft,

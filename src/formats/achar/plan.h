@@ -39,11 +39,11 @@ void achar_plan_sum_blocks(achar_plan *plan, size_t member);
 void achar_plan_put_ending(achar_plan *plan, achar_buffer *out, uint64_t offset, uint16_t flags);
 
 /* Stores every member in a seekable output, with threads on disjoint ranges of it. */
-achar_status achar_write_parallel(achar_plan *plan, achar_output *output, achar_meter *meter,
+achar_status achar_write_parallel(achar_plan *plan, achar_output *output, achar_progress *progress,
                                   achar_error *err);
 
 /* Threads prepare blocks, and the caller's thread hands them to the sink in order. */
 achar_status achar_write_ordered(achar_plan *plan, const achar_sink *sink, bool compress,
-                                 achar_meter *meter, achar_error *err);
+                                 achar_progress *progress, achar_error *err);
 
 #endif

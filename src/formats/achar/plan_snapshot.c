@@ -20,7 +20,7 @@ typedef struct job {
     size_t count;
     uint64_t *starts; /* of each payload in the snapshot, and then its size */
     unsigned char *snapshot;
-    achar_meter *meter;
+    achar_progress *progress;
 } job;
 
 /* One huge memcpy writes past the cache, which saves reading the destination first; given a chunk
@@ -69,11 +69,11 @@ static achar_status copy_chunk(void *context, size_t index, unsigned worker, ach
             status = achar_gather(&payload->view, payload->source, payload->address, begin,
                                   j->snapshot + from, size, err);
     }
-    achar_meter_add(j->meter, end - start);
+    achar_progress_add(j->progress, end - start);
     return status;
 }
 
-achar_status achar_plan_snapshot(achar_plan *plan, achar_pages *pages, achar_meter *meter,
+achar_status achar_plan_snapshot(achar_plan *plan, achar_pages *pages, achar_progress *progress,
                                  achar_error *err)
 {
     if (plan->has_snapshot)
@@ -91,11 +91,11 @@ achar_status achar_plan_snapshot(achar_plan *plan, achar_pages *pages, achar_met
     achar_status status = (size_t)size == size && achar_pages_reserve(pages, (size_t)size)
                               ? ACHAR_OK
                               : achar_fail_memory(err);
-    job j = {payloads, count, starts, pages->data, meter};
-    achar_meter_restart(meter, size);
+    job j = {payloads, count, starts, pages->data, progress};
+    achar_progress_restart(progress, size);
     if (status == ACHAR_OK)
         status = achar_parallel_for(achar_divide_up(size, CHUNK), achar_threads_for(size),
-                                    copy_chunk, &j, meter, err);
+                                    copy_chunk, &j, progress, err);
     plan->has_snapshot = status == ACHAR_OK;
     for (size_t i = 0; i < count && plan->has_snapshot; i++) {
         payloads[i].plain = true;

@@ -72,7 +72,7 @@ static achar_status open_wrapped(achar_reader *reader, size_t index, achar_error
         status = achar_member_expect_bytes(member, member->size - stream.position,
                                            &reader->table.arena, err);
     achar_stream_free(&stream);
-    return achar_blame_damage(status, err);
+    return achar_error_as_damage(status, err);
 }
 
 /* A repair goes on without a member that it cannot open. */

@@ -27,7 +27,7 @@ typedef struct block {
 typedef struct job {
     achar_plan *plan;
     const achar_sink *sink;
-    achar_meter *meter;
+    achar_progress *progress;
     uint16_t flags;
 
     size_t next_member;
@@ -187,15 +187,15 @@ static achar_status emit_block(job *j, const block *b, achar_error *err)
         else if (!first)
             status = patch_header(j, member, err);
     }
-    achar_meter_add(j->meter, b->size);
-    return status == ACHAR_OK ? achar_meter_poll(j->meter, err) : status;
+    achar_progress_add(j->progress, b->size);
+    return status == ACHAR_OK ? achar_progress_poll(j->progress, err) : status;
 }
 
 static achar_status write_waves(job *j, unsigned threads, achar_error *err)
 {
     achar_status status = ACHAR_OK;
     for (size_t count; status == ACHAR_OK && (count = choose_wave(j));) {
-        status = achar_parallel_for(count, threads, prepare_block, j, j->meter, err);
+        status = achar_parallel_for(count, threads, prepare_block, j, j->progress, err);
         for (size_t i = 0; i < count && status == ACHAR_OK; i++)
             status = emit_block(j, &j->blocks[i], err);
     }
@@ -206,11 +206,11 @@ static achar_status write_waves(job *j, unsigned threads, achar_error *err)
 }
 
 achar_status achar_write_ordered(achar_plan *plan, const achar_sink *sink, bool compress,
-                                 achar_meter *meter, achar_error *err)
+                                 achar_progress *progress, achar_error *err)
 {
     job j = {.plan = plan,
              .sink = sink,
-             .meter = meter,
+             .progress = progress,
              .flags = sink->patch ? 0 : ACHAR_ZIP_DESCRIPTOR_FLAG,
              .blocks = achar_alloc_array(achar_min(plan->block_count, WAVE_BLOCKS), sizeof(block))};
     for (size_t i = 0; i < plan->payload_count; i++) {

@@ -20,7 +20,7 @@
 typedef struct job {
     achar_plan *plan;
     achar_output *output;
-    achar_meter *meter;
+    achar_progress *progress;
     uint64_t body_size; /* of all that comes before the checksums */
     bool direct;
     uint32_t *second_halves; /* for each block, the CRC of what follows the cut */
@@ -85,7 +85,7 @@ static achar_status render_data(job *j, size_t index, const chunk *c, uint32_t *
         uint32_t *crcs = within ? j->second_halves : j->plan->block_crcs;
         crcs[j->plan->payloads[index].first_block + begin / ACHAR_CRC_BLOCK] = crc;
         *whole_crc = achar_crc32_combine(*whole_crc, crc, size);
-        achar_meter_add(j->meter, size);
+        achar_progress_add(j->progress, size);
     }
     return ACHAR_OK;
 }
@@ -139,7 +139,7 @@ static achar_status write_body(job *j, achar_error *err)
     if (!achar_pages_reserve(&j->buffers, threads * achar_min(CHUNK_SIZE, j->body_size)))
         return achar_fail_memory(err);
     status = achar_parallel_for(achar_divide_up(j->body_size, CHUNK_SIZE), threads, write_chunk, j,
-                                j->meter, err);
+                                j->progress, err);
     return status == ACHAR_OK ? achar_output_end_direct(j->output, err) : status;
 }
 
@@ -191,12 +191,12 @@ static achar_status finish(job *j, achar_error *err)
     return status;
 }
 
-achar_status achar_write_parallel(achar_plan *plan, achar_output *output, achar_meter *meter,
+achar_status achar_write_parallel(achar_plan *plan, achar_output *output, achar_progress *progress,
                                   achar_error *err)
 {
     job j = {.plan = plan,
              .output = output,
-             .meter = meter,
+             .progress = progress,
              .second_halves = achar_alloc_array(plan->block_count, sizeof *j.second_halves)};
     achar_status status =
         j.second_halves && lay_out(&j) ? write_body(&j, err) : achar_fail_memory(err);

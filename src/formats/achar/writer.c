@@ -3,16 +3,17 @@
 achar_status achar_plan_write_path(achar_plan *plan, const char *path,
                                    const achar_write_options *options, achar_error *err)
 {
-    achar_meter_restart(options->meter, plan->size);
+    achar_progress_restart(options->progress, plan->size);
     achar_output *output;
-    achar_status status = achar_output_open(&output, path, options->durable, options->meter, err);
+    achar_status status =
+        achar_output_open(&output, path, options->durable, options->progress, err);
     if (status != ACHAR_OK)
         return status;
     if (achar_output_is_seekable(output) && !options->compress) {
-        status = achar_write_parallel(plan, output, options->meter, err);
+        status = achar_write_parallel(plan, output, options->progress, err);
     } else {
         achar_sink sink = achar_output_sink(output);
-        status = achar_write_ordered(plan, &sink, options->compress, options->meter, err);
+        status = achar_write_ordered(plan, &sink, options->compress, options->progress, err);
     }
     if (status == ACHAR_OK)
         status = achar_output_commit(output, err);
@@ -23,6 +24,6 @@ achar_status achar_plan_write_path(achar_plan *plan, const char *path,
 achar_status achar_plan_write_sink(achar_plan *plan, const achar_sink *sink,
                                    const achar_write_options *options, achar_error *err)
 {
-    achar_meter_restart(options->meter, plan->size);
-    return achar_write_ordered(plan, sink, options->compress, options->meter, err);
+    achar_progress_restart(options->progress, plan->size);
+    return achar_write_ordered(plan, sink, options->compress, options->progress, err);
 }

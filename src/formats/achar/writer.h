@@ -45,7 +45,7 @@ const achar_table *achar_plan_table(const achar_plan *plan);
 
 /* Copies the tensors' data into `pages`, which grow if they must and can serve one plan after
  * another. The plan then borrows `pages` in place of that data and its sources. */
-achar_status achar_plan_snapshot(achar_plan *plan, achar_pages *pages, achar_meter *meter,
+achar_status achar_plan_snapshot(achar_plan *plan, achar_pages *pages, achar_progress *progress,
                                  achar_error *err);
 
 /* Replaces `path` as io/output.h describes. If another thread changes a tensor meanwhile, the

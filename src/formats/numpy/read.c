@@ -125,7 +125,7 @@ achar_status achar_npz_read_index(achar_reader *reader, achar_error *err)
         size_t entry_count = reader->table.entry_count;
         if (is_listed(reader, i))
             status = add_member(reader, &stream, i, err);
-        if (reader->salvaging && achar_blames_file(status)) {
+        if (reader->salvaging && achar_is_file_fault(status)) {
             reader->table.entry_count = entry_count;
             status = achar_reader_note_loss(reader, reader->table.members[i].name, err,
                                             "its NPY header cannot be read");

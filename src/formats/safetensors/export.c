@@ -69,7 +69,7 @@ static achar_status put_header(achar_buffer *out, const achar_export_job *job, a
             offsets[later] += size;
         total += size;
     }
-    achar_meter_restart(job->options->write.meter, total);
+    achar_progress_restart(job->options->write.progress, total);
 
     achar_buffer_fill(out, 0, LENGTH_SIZE);
     achar_buffer_put_byte(out, '{');
@@ -91,11 +91,11 @@ static achar_status put_header(achar_buffer *out, const achar_export_job *job, a
 achar_status achar_export_safetensors(const achar_export_job *job, const achar_sink *sink,
                                       achar_error *err)
 {
-    achar_spool spool = {.sink = sink, .meter = job->options->write.meter};
-    achar_status status = put_header(&spool.pending, job, err);
+    achar_buffered_sink buffered = {.sink = sink, .progress = job->options->write.progress};
+    achar_status status = put_header(&buffered.pending, job, err);
     for (uint64_t alignment = WIDEST; alignment; alignment /= 2)
         for (size_t i = 0; i < job->count && status == ACHAR_OK; i++)
             if (alignment_of(&job->tensors[i]) == alignment)
-                status = achar_spool_values(&spool, &job->tensors[i], NULL, err);
-    return achar_spool_finish(&spool, status, err);
+                status = achar_buffered_sink_values(&buffered, &job->tensors[i], NULL, err);
+    return achar_buffered_sink_finish(&buffered, status, err);
 }

@@ -151,7 +151,7 @@ static achar_status read_header(achar_reader *reader, achar_text text, achar_err
     do {
         start = json.position;
         status = read_pairs(reader, &json, &names, &cause);
-        if (!reader->salvaging || !achar_blames_file(status))
+        if (!reader->salvaging || !achar_is_file_fault(status))
             break;
         status =
             achar_reader_note_loss(reader, NULL, &cause, "a part of the header: %s", cause.message);

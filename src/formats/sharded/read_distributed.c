@@ -114,28 +114,29 @@ static void read_tile(const achar_reader *reader, achar_json *json, achar_tile *
     tile->entry = &tile->file->table.entries[entry];
 }
 
-static void read_tiles(const achar_reader *reader, achar_json *json, achar_mosaic *mosaic)
+static void read_tiles(const achar_reader *reader, achar_json *json, achar_tiled_tensor *tiled)
 {
-    mosaic->tile_count = 0;
-    mosaic->tiles = achar_arena_array(json->arena, count_items(*json), sizeof *mosaic->tiles);
-    if (!mosaic->tiles)
+    tiled->tile_count = 0;
+    tiled->tiles = achar_arena_array(json->arena, count_items(*json), sizeof *tiled->tiles);
+    if (!tiled->tiles)
         achar_json_reject(json, ACHAR_E_MEMORY, "out of memory");
-    for (achar_json_array(json); mosaic->tiles && achar_json_item(json);)
-        read_tile(reader, json, &mosaic->tiles[mosaic->tile_count++]);
+    for (achar_json_array(json); tiled->tiles && achar_json_item(json);)
+        read_tile(reader, json, &tiled->tiles[tiled->tile_count++]);
 }
 
-static void read_mosaic(const achar_reader *reader, achar_json *json, achar_mosaic *mosaic)
+static void read_tiled_tensor(const achar_reader *reader, achar_json *json,
+                              achar_tiled_tensor *tiled)
 {
     achar_text key;
     for (achar_json_object(json); achar_json_key(json, &key);) {
         if (achar_text_is(key, "shape"))
-            mosaic->view.shape = achar_json_shape(json, &mosaic->view.ndim);
+            tiled->view.shape = achar_json_shape(json, &tiled->view.ndim);
         else if (achar_text_is(key, "parts"))
-            read_tiles(reader, json, mosaic);
+            read_tiles(reader, json, tiled);
         else
             (void)achar_json_skip(json);
     }
-    if (!mosaic->view.shape || !mosaic->tile_count)
+    if (!tiled->view.shape || !tiled->tile_count)
         achar_json_reject(json, ACHAR_E_CORRUPT, "a tensor lacks its shape or its parts");
 }
 
@@ -155,7 +156,7 @@ static achar_status check_expansion(const achar_reader *reader, uint64_t size, a
                       size, stored, ACHAR_LIMIT_EXPANSION);
 }
 
-static achar_status add_tensor(achar_reader *reader, const char *name, achar_mosaic *mosaic,
+static achar_status add_tensor(achar_reader *reader, const char *name, achar_tiled_tensor *tiled,
                                achar_error *err)
 {
     achar_table *table = &reader->table;
@@ -163,20 +164,20 @@ static achar_status add_tensor(achar_reader *reader, const char *name, achar_mos
     achar_member *member = achar_table_add_member(table);
     if (!entry || !member)
         return achar_fail_memory(err);
-    mosaic->view.dtype = mosaic->tiles[0].entry->view.dtype;
+    tiled->view.dtype = tiled->tiles[0].entry->view.dtype;
     *entry = (achar_entry){.name = name,
-                           .view = mosaic->view,
+                           .view = tiled->view,
                            .member = table->member_count - 1,
                            .traits.kind = ACHAR_KIND_TORCH};
     achar_status status = achar_entry_pack(entry, &table->arena, false, NULL, err);
     if (status != ACHAR_OK)
         return status;
-    mosaic->view = entry->view;
-    if ((status = achar_mosaic_assemble(mosaic, err)) != ACHAR_OK)
+    tiled->view = entry->view;
+    if ((status = achar_tiled_tensor_assemble(tiled, err)) != ACHAR_OK)
         return status;
-    uint64_t size = mosaic->input.size;
-    *member = (achar_member){
-        .name = name, .stored_size = size, .size = size, .assembled = &mosaic->input};
+    uint64_t size = tiled->input.size;
+    *member =
+        (achar_member){.name = name, .stored_size = size, .size = size, .assembled = &tiled->input};
     return check_expansion(reader, size, err);
 }
 
@@ -186,12 +187,12 @@ static achar_status read_tensors(achar_reader *reader, achar_json *json, achar_e
     achar_text key;
     for (achar_json_object(json); status == ACHAR_OK && achar_json_key(json, &key);) {
         const char *name = achar_json_keep(json, key);
-        achar_mosaic *mosaic = achar_arena_array(json->arena, 1, sizeof *mosaic);
-        if (!mosaic)
+        achar_tiled_tensor *tiled = achar_arena_array(json->arena, 1, sizeof *tiled);
+        if (!tiled)
             return achar_fail_memory(err);
-        read_mosaic(reader, json, mosaic);
+        read_tiled_tensor(reader, json, tiled);
         if (json->status == ACHAR_OK)
-            status = achar_blame(add_tensor(reader, name, mosaic, err), "tensor", name, err);
+            status = achar_error_in(add_tensor(reader, name, tiled, err), "tensor", name, err);
     }
     return status;
 }

@@ -55,7 +55,7 @@ static achar_status read_own(const achar_tile *tile, uint64_t begin, void *dst, 
 {
     achar_status status =
         achar_read_values(tile->file, tile->entry, begin, dst, size, ACHAR_CHECK_ALL, NULL, err);
-    return achar_blame(status, "shard", tile->file->path, err);
+    return achar_error_in(status, "shard", tile->file->path, err);
 }
 
 /* Fills in the tile's share of the `size` bytes that start at `address` in the whole. */
@@ -85,10 +85,10 @@ static achar_status read_tile(const achar_view *whole, const achar_tile *tile, u
 static achar_status read_range(void *context, uint64_t address, void *dst, size_t size,
                                achar_error *err)
 {
-    const achar_mosaic *mosaic = context;
+    const achar_tiled_tensor *tiled = context;
     achar_status status = ACHAR_OK;
-    for (size_t i = 0; status == ACHAR_OK && i < mosaic->tile_count; i++)
-        status = read_tile(&mosaic->view, &mosaic->tiles[i], address, dst, size, err);
+    for (size_t i = 0; status == ACHAR_OK && i < tiled->tile_count; i++)
+        status = read_tile(&tiled->view, &tiled->tiles[i], address, dst, size, err);
     return status;
 }
 
@@ -138,15 +138,15 @@ static int by_sort_key(const void *a, const void *b)
 }
 
 /* Sweeps along one dimension, comparing only the tiles that meet there. */
-static achar_status check_apart(achar_mosaic *mosaic, achar_error *err)
+static achar_status check_apart(achar_tiled_tensor *tiled, achar_error *err)
 {
-    achar_tile *tiles = mosaic->tiles, *end = tiles + mosaic->tile_count;
-    size_t d = finest_dimension(&mosaic->view, &tiles->entry->view);
+    achar_tile *tiles = tiled->tiles, *end = tiles + tiled->tile_count;
+    size_t d = finest_dimension(&tiled->view, &tiles->entry->view);
     for (achar_tile *tile = tiles; tile < end; tile++)
         tile->sort_key = tile->corner[d];
-    qsort(tiles, mosaic->tile_count, sizeof *tiles, by_sort_key);
+    qsort(tiles, tiled->tile_count, sizeof *tiles, by_sort_key);
 
-    uint64_t steps = (uint64_t)mosaic->tile_count * ACHAR_LIMIT_TILE_STEPS;
+    uint64_t steps = (uint64_t)tiled->tile_count * ACHAR_LIMIT_TILE_STEPS;
     for (const achar_tile *a = tiles; a < end; a++) {
         uint64_t reach = a->corner[d] + a->entry->view.shape[d];
         for (const achar_tile *b = a + 1; b < end && b->corner[d] < reach; b++) {
@@ -161,26 +161,26 @@ static achar_status check_apart(achar_mosaic *mosaic, achar_error *err)
     return ACHAR_OK;
 }
 
-achar_status achar_mosaic_assemble(achar_mosaic *mosaic, achar_error *err)
+achar_status achar_tiled_tensor_assemble(achar_tiled_tensor *tiled, achar_error *err)
 {
-    uint64_t size = achar_view_nbytes(&mosaic->view), missing = size;
+    uint64_t size = achar_view_nbytes(&tiled->view), missing = size;
     size_t kept = 0;
-    for (size_t i = 0; i < mosaic->tile_count; i++) {
-        achar_tile tile = mosaic->tiles[i];
+    for (size_t i = 0; i < tiled->tile_count; i++) {
+        achar_tile tile = tiled->tiles[i];
         uint64_t tile_size = achar_view_nbytes(&tile.entry->view);
         if (tile_size == 0)
             continue;
-        achar_status status = check_tile(&mosaic->view, &tile, err);
+        achar_status status = check_tile(&tiled->view, &tile, err);
         if (status != ACHAR_OK)
             return status;
         if (!achar_sub(missing, tile_size, &missing))
             return refuse_tile(&tile, "overlaps another", err);
-        mosaic->tiles[kept++] = tile;
+        tiled->tiles[kept++] = tile;
     }
     if (missing)
         return achar_fail(err, ACHAR_E_CORRUPT, ACHAR_NO_OFFSET,
                           "its parts lack %" PRIu64 " of its %" PRIu64 " bytes", missing, size);
-    mosaic->tile_count = kept;
-    mosaic->input = (achar_input){.size = size, .fd = -1, .callback = {read_range, mosaic}};
-    return kept > 1 ? check_apart(mosaic, err) : ACHAR_OK;
+    tiled->tile_count = kept;
+    tiled->input = (achar_input){.size = size, .fd = -1, .callback = {read_range, tiled}};
+    return kept > 1 ? check_apart(tiled, err) : ACHAR_OK;
 }

@@ -12,16 +12,16 @@ typedef struct achar_tile {
     uint64_t sort_key;
 } achar_tile;
 
-typedef struct achar_mosaic {
+typedef struct achar_tiled_tensor {
     achar_view view; /* of the whole tensor, in C order */
     achar_tile *tiles;
     size_t tile_count;
     achar_input input; /* its values, read from the tiles with their checks on */
-} achar_mosaic;
+} achar_tiled_tensor;
 
 /* Takes `view` and the tiles as a file gave them. Checks that the tiles have the tensor's type and
- * cover each element exactly once, drops the empty ones, and makes `input`. The mosaic must not
+ * cover each element exactly once, drops the empty ones, and makes `input`. The tiled must not
  * move after that. */
-achar_status achar_mosaic_assemble(achar_mosaic *mosaic, achar_error *err);
+achar_status achar_tiled_tensor_assemble(achar_tiled_tensor *tiled, achar_error *err);
 
 #endif

@@ -41,7 +41,7 @@ achar_status achar_export_torch(const achar_export_job *job, const achar_sink *s
     achar_torch_contents contents = {
         .pickle = {bytes.data, bytes.size}, .storages = storages, .storage_count = job->count};
     if (status == ACHAR_OK)
-        status = achar_torch_write(&contents, sink, job->options->write.meter, err);
+        status = achar_torch_write(&contents, sink, job->options->write.progress, err);
     achar_buffer_free(&bytes);
     achar_free(storages);
     return status;

@@ -173,7 +173,7 @@ static achar_status lay_out_array(const achar_pickled_array *array, achar_arena 
     return ACHAR_OK;
 }
 
-static achar_status describe_array(listing *l, achar_walk *walk, const achar_pickled_array *array,
+static achar_status describe_array(listing *l, achar_visit *visit, const achar_pickled_array *array,
                                    achar_entry *entry, achar_error *err)
 {
     achar_arena *arena = &l->table->arena;
@@ -184,7 +184,7 @@ static achar_status describe_array(listing *l, achar_walk *walk, const achar_pic
     /* Records that share their fields spell out to far more than the pickle holds. */
     if (!type->dtype &&
         (status = achar_pickled_dtype(array->dtype, arena, &type->dtype, err)) == ACHAR_OK)
-        (void)achar_walk_spend(walk, strlen(type->dtype->descr));
+        (void)achar_visit_spend(visit, strlen(type->dtype->descr));
     if (status == ACHAR_OK && !data->member) {
         achar_text bytes;
         status = achar_pickled_bytes(array->data, arena, &bytes, err);
@@ -203,7 +203,7 @@ static achar_status describe_array(listing *l, achar_walk *walk, const achar_pic
 }
 
 /* Adds the value under the site's name if it is a dense tensor, a bare storage or an array. */
-static achar_status list_value(listing *l, achar_walk *walk, const achar_site *site, bool *listed,
+static achar_status list_value(listing *l, achar_visit *visit, const achar_site *site, bool *listed,
                                achar_error *err)
 {
     achar_value *value = site->value;
@@ -219,8 +219,8 @@ static achar_status list_value(listing *l, achar_walk *walk, const achar_site *s
     if (l->names.count >= ACHAR_LIMIT_TENSORS)
         return achar_fail(err, ACHAR_E_LIMIT, ACHAR_NO_OFFSET,
                           "the file is past the limit of %u tensors", ACHAR_LIMIT_TENSORS);
-    achar_walk_found(walk);
-    achar_walk_spell(walk, site->path, &l->path);
+    achar_visit_found(visit);
+    achar_visit_path_name(visit, site->path, &l->path);
     bool outranks = site->owned && !known->owned;
     known->owned |= site->owned;
     if (known->entry)
@@ -229,7 +229,7 @@ static achar_status list_value(listing *l, achar_walk *walk, const achar_site *s
 
     achar_entry entry = {0};
     achar_status status =
-        is_array ? describe_array(l, walk, &array, &entry, err)
+        is_array ? describe_array(l, visit, &array, &entry, err)
                  : achar_torch_describe(l->reader, value, &l->table->arena, &entry, err);
     if (status == ACHAR_OK && achar_entry_is_absent(&entry) && !l->reader->salvaging)
         status = achar_fail(err, ACHAR_E_CORRUPT, ACHAR_NO_OFFSET,
@@ -245,16 +245,17 @@ static achar_status list_value(listing *l, achar_walk *walk, const achar_site *s
     return status == ACHAR_OK ? add_quantizer(l, site, err) : status;
 }
 
-static achar_status visit(achar_walk *walk, const achar_site *site, void *context, achar_error *err)
+static achar_status visit(achar_visit *visit, const achar_site *site, void *context,
+                          achar_error *err)
 {
     if (site->path && site->path->depth > ACHAR_LIMIT_TORCH_DEPTH)
         return achar_fail(err, ACHAR_E_LIMIT, ACHAR_NO_OFFSET,
                           "the pickle's nesting is past the limit of %u levels",
                           ACHAR_LIMIT_TORCH_DEPTH);
     bool listed;
-    achar_status status = list_value(context, walk, site, &listed, err);
-    if (status == ACHAR_OK && !achar_walk_tensor_parts(walk, site) && !listed)
-        achar_walk_enter(walk, site);
+    achar_status status = list_value(context, visit, site, &listed, err);
+    if (status == ACHAR_OK && !achar_visit_tensor_parts(visit, site) && !listed)
+        achar_visit_enter(visit, site);
     return status;
 }
 
@@ -288,7 +289,7 @@ achar_status achar_torch_list_tensors(achar_reader *reader, achar_error *err)
                  .table = &reader->table,
                  .made = achar_alloc_array(pickle->value_count, sizeof(made))};
     achar_status status =
-        l.made ? achar_pickle_walk(pickle, false, visit, &l, err) : achar_fail_memory(err);
+        l.made ? achar_pickle_visit(pickle, false, visit, &l, err) : achar_fail_memory(err);
     achar_free(l.made);
     achar_buffer_free(&l.path);
     achar_buffer_free(&l.name);

@@ -145,14 +145,14 @@ bool achar_as_torch_tensor(achar_value *value, achar_torch_call *call)
     return true;
 }
 
-static void walk_named(achar_walk *walk, const achar_site *site, const achar_value *sequence,
+static void walk_named(achar_visit *visit, const achar_site *site, const achar_value *sequence,
                        const char *const *names)
 {
     for (size_t i = 0; names[i]; i++)
-        achar_walk_into(walk, site, achar_value_item(sequence, i), names[i]);
+        achar_visit_into(visit, site, achar_value_item(sequence, i), names[i]);
 }
 
-static void walk_sparse(achar_walk *walk, const achar_site *site, const achar_value *arguments)
+static void walk_sparse(achar_visit *visit, const achar_site *site, const achar_value *arguments)
 {
     static const char *const coordinates[] = {"indices", "values", NULL};
     static const char *const rows[] = {"crow_indices", "col_indices", "values", NULL};
@@ -165,7 +165,7 @@ static void walk_sparse(achar_walk *walk, const achar_site *site, const achar_va
     else if (achar_value_spells(layout, "torch.sparse_csc") ||
              achar_value_spells(layout, "torch.sparse_bsc"))
         names = columns;
-    walk_named(walk, site, achar_value_item(arguments, 1), names);
+    walk_named(visit, site, achar_value_item(arguments, 1), names);
 }
 
 static bool wraps_a_tensor(const achar_value *callable)
@@ -204,7 +204,7 @@ achar_value **achar_torch_declared_dtype(achar_value *value)
                : NULL;
 }
 
-bool achar_walk_tensor_parts(achar_walk *walk, const achar_site *site)
+bool achar_visit_tensor_parts(achar_visit *visit, const achar_site *site)
 {
     static const char *const nested[] = {"values", "sizes", "strides", "offsets", NULL};
     achar_value *value = site->value;
@@ -217,22 +217,22 @@ bool achar_walk_tensor_parts(achar_walk *walk, const achar_site *site)
     achar_site holder = {.path = site->path, .aside = true};
 
     if (dense) {
-        achar_walk_into(walk, site, achar_value_item(call.quantizer, 1), "scales");
-        achar_walk_into(walk, site, achar_value_item(call.quantizer, 2), "zero_points");
+        achar_visit_into(visit, site, achar_value_item(call.quantizer, 1), "scales");
+        achar_visit_into(visit, site, achar_value_item(call.quantizer, 2), "zero_points");
     } else if (wraps_a_tensor(callable)) {
         achar_value *data = achar_value_item(arguments, 0);
-        achar_walk_into(walk, site, data ? data : achar_value_item(achar_value_state(value), 0),
-                        NULL);
+        achar_visit_into(visit, site, data ? data : achar_value_item(achar_value_state(value), 0),
+                         NULL);
         if (is_utility(callable, "_rebuild_parameter_with_state"))
             attributes = achar_value_item(arguments, 3);
     } else if (is_utility(callable, "_rebuild_sparse_tensor")) {
-        walk_sparse(walk, site, arguments);
+        walk_sparse(visit, site, arguments);
     } else if (is_utility(callable, "_rebuild_nested_tensor")) {
-        walk_named(walk, site, arguments, nested);
+        walk_named(visit, site, arguments, nested);
     } else if (is_utility(callable, "_rebuild_wrapper_subclass")) {
         holder.aside = site->aside; /* its attributes are all the data it has */
     }
-    achar_walk_into(walk, &holder, attributes, NULL);
+    achar_visit_into(visit, &holder, attributes, NULL);
     return true;
 }
 

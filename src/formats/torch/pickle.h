@@ -42,7 +42,7 @@ achar_value **achar_torch_declared_dtype(achar_value *value);
 
 /* For a visitor: goes on to the tensors that a parameter, or a sparse, nested, quantized or
  * subclassed tensor, is made of. False if the value is no kind of tensor. */
-bool achar_walk_tensor_parts(achar_walk *walk, const achar_site *site);
+bool achar_visit_tensor_parts(achar_visit *visit, const achar_site *site);
 
 /* Making values. Start from {.pickle = ...}. Each function returns NULL when memory runs out. */
 typedef struct achar_torch_maker {

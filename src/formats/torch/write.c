@@ -10,7 +10,7 @@
 #define FOLDER "archive/"
 
 typedef struct writer {
-    achar_spool spool;
+    achar_buffered_sink buffered;
     achar_table table;
 } writer;
 
@@ -20,13 +20,13 @@ static achar_status put_record(writer *w, const char *name, const achar_tensor *
     achar_member *member = achar_table_add_member(&w->table);
     if (!member || !(member->name = achar_arena_text(&w->table.arena, name, strlen(name))))
         return achar_fail_memory(err);
-    member->header_offset = achar_spool_position(&w->spool);
+    member->header_offset = achar_buffered_sink_position(&w->buffered);
     member->size = member->stored_size = achar_view_nbytes(&data->view);
     member->flags = member->size ? ACHAR_ZIP_DESCRIPTOR_FLAG : 0;
-    achar_zip_put_local_header(&w->spool.pending, member);
-    achar_status status = achar_spool_values(&w->spool, data, &member->crc, err);
+    achar_zip_put_local_header(&w->buffered.pending, member);
+    achar_status status = achar_buffered_sink_values(&w->buffered, data, &member->crc, err);
     if (member->size)
-        achar_zip_put_descriptor(&w->spool.pending, member);
+        achar_zip_put_descriptor(&w->buffered.pending, member);
     return status;
 }
 
@@ -42,16 +42,16 @@ static achar_status put_bytes(writer *w, const char *name, const void *bytes, ui
 }
 
 achar_status achar_torch_write(const achar_torch_contents *contents, const achar_sink *sink,
-                               achar_meter *meter, achar_error *err)
+                               achar_progress *progress, achar_error *err)
 {
     static const char version[] = "3\n";
     const char *order = contents->big_endian ? "big" : "little";
     uint64_t total = contents->pickle.size + strlen(order) + strlen(version);
     for (size_t i = 0; i < contents->storage_count; i++)
         total += contents->storages[i].absent ? 0 : achar_view_nbytes(&contents->storages[i].view);
-    achar_meter_restart(meter, total);
+    achar_progress_restart(progress, total);
 
-    writer w = {.spool = {.sink = sink, .meter = meter}};
+    writer w = {.buffered = {.sink = sink, .progress = progress}};
     achar_status status =
         put_bytes(&w, FOLDER "data.pkl", contents->pickle.data, contents->pickle.size, err);
     if (status == ACHAR_OK)
@@ -65,8 +65,8 @@ achar_status achar_torch_write(const achar_torch_contents *contents, const achar
     if (status == ACHAR_OK)
         status = put_bytes(&w, FOLDER "version", version, strlen(version), err);
     if (status == ACHAR_OK)
-        achar_zip_put_directory(&w.spool.pending, w.table.members, w.table.member_count,
-                                achar_spool_position(&w.spool));
+        achar_zip_put_directory(&w.buffered.pending, w.table.members, w.table.member_count,
+                                achar_buffered_sink_position(&w.buffered));
     achar_table_free(&w.table);
-    return achar_spool_finish(&w.spool, status, err);
+    return achar_buffered_sink_finish(&w.buffered, status, err);
 }

@@ -14,7 +14,7 @@ typedef struct achar_torch_contents {
 } achar_torch_contents;
 
 achar_status achar_torch_write(const achar_torch_contents *contents, const achar_sink *sink,
-                               achar_meter *meter, achar_error *err);
+                               achar_progress *progress, achar_error *err);
 
 achar_status achar_export_torch(const achar_export_job *job, const achar_sink *sink,
                                 achar_error *err);

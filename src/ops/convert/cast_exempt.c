@@ -6,11 +6,12 @@
 
 typedef struct search {
     const achar_reader *reader;
-    bool *unrounded;
+    bool *cast_exempt;
 } search;
 
 /* In our archives, only the pickle tells what a tensor is a part of. */
-static achar_status visit(achar_walk *walk, const achar_site *site, void *context, achar_error *err)
+static achar_status visit(achar_visit *visit, const achar_site *site, void *context,
+                          achar_error *err)
 {
     (void)err;
     const search *s = context;
@@ -18,12 +19,12 @@ static achar_status visit(achar_walk *walk, const achar_site *site, void *contex
     bool has_exact_parts = achar_value_is_rebuilt(value, "tensor_quantized") ||
                            (achar_value_is_rebuilt(value, "array_view") &&
                             !achar_value_is(achar_value_argument(value, 1), ACHAR_VALUE_NONE));
-    if (!achar_walk_enter(walk, site) || !has_exact_parts)
+    if (!achar_visit_enter(visit, site) || !has_exact_parts)
         return ACHAR_OK;
     for (size_t i = 0; (part = achar_value_argument(value, i)); i++) {
         size_t entry = achar_value_entry(part, s->reader);
         if (entry != ACHAR_NONE)
-            s->unrounded[entry] = true;
+            s->cast_exempt[entry] = true;
     }
     return ACHAR_OK;
 }
@@ -45,17 +46,18 @@ bool achar_is_step_count(const achar_entry *entry)
     return !entry->view.ndim && state && achar_ends_with(state + strlen("state."), ".step");
 }
 
-achar_status achar_find_unrounded(const achar_reader *reader, bool resumable, bool *unrounded,
-                                  achar_error *err)
+achar_status achar_find_cast_exempt(const achar_reader *reader, bool resumable, bool *cast_exempt,
+                                    achar_error *err)
 {
     for (size_t i = 0; i < reader->table.entry_count; i++)
-        unrounded[i] = is_part_of_quantized(reader, reader->table.entries[i].name) ||
-                       (resumable && achar_is_step_count(&reader->table.entries[i]));
+        cast_exempt[i] = is_part_of_quantized(reader, reader->table.entries[i].name) ||
+                         (resumable && achar_is_step_count(&reader->table.entries[i]));
     achar_saved_object object;
     achar_status status = achar_saved_object_read(
         &object, reader, reader->manifest.data ? reader->pickle : ACHAR_NONE, err);
     if (status == ACHAR_OK && object.pickle.root)
-        status = achar_pickle_walk(&object.pickle, false, visit, &(search){reader, unrounded}, err);
+        status =
+            achar_pickle_visit(&object.pickle, false, visit, &(search){reader, cast_exempt}, err);
     achar_saved_object_free(&object);
     return status;
 }

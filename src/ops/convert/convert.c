@@ -17,12 +17,12 @@ enum {
 };
 
 typedef struct converter {
-    const achar_catalog *catalog;
+    const achar_name_list *name_list;
     const achar_convert_options *options;
     achar_conversion *conversion;
     achar_renaming renaming;
     achar_selection selection;
-    bool *taken, *unrounded;
+    bool *taken, *cast_exempt;
     char (*notes)[LONGEST_NOTE];
 } converter;
 
@@ -56,10 +56,10 @@ static bool can_write(const converter *c, const achar_entry *entry)
 static achar_status choose_rows(converter *c, achar_error *err)
 {
     achar_conversion *conversion = c->conversion;
-    const achar_row *rows = c->catalog->rows;
+    const achar_row *rows = c->name_list->rows;
     achar_map new_names = {0};
     achar_status status = ACHAR_OK;
-    for (size_t i = 0; i < c->catalog->count && status == ACHAR_OK; i++) {
+    for (size_t i = 0; i < c->name_list->count && status == ACHAR_OK; i++) {
         const char *name = c->renaming.names[i];
         c->taken[i] =
             can_write(c, rows[i].entry) && achar_selection_takes(&c->selection, rows[i].key, name);
@@ -83,19 +83,19 @@ static achar_status choose_rows(converter *c, achar_error *err)
 /* What nobody asked to leave out must not be lost for good. */
 static achar_status check_replacement(const converter *c, achar_error *err)
 {
-    const achar_catalog *catalog = c->catalog;
-    if (catalog->reader->trailing)
+    const achar_name_list *name_list = c->name_list;
+    if (name_list->reader->trailing)
         return achar_fail(err, ACHAR_E_ARGUMENT, ACHAR_NO_OFFSET,
                           "replacing the input would lose the %" PRIu64
                           " bytes that follow its first object; name another output",
-                          catalog->reader->trailing);
-    for (size_t i = 0; i < catalog->count && !c->options->weights_only; i++)
-        if (catalog->rows[i].entry->view.dtype->type == ACHAR_OBJECT &&
-            achar_selection_takes(&c->selection, catalog->rows[i].key, c->renaming.names[i]))
+                          name_list->reader->trailing);
+    for (size_t i = 0; i < name_list->count && !c->options->weights_only; i++)
+        if (name_list->rows[i].entry->view.dtype->type == ACHAR_OBJECT &&
+            achar_selection_takes(&c->selection, name_list->rows[i].key, c->renaming.names[i]))
             return achar_fail(err, ACHAR_E_ARGUMENT, ACHAR_NO_OFFSET,
                               "replacing the input would lose '%.200s', which holds Python "
                               "objects; name another output, or --exclude it",
-                              catalog->rows[i].name);
+                              name_list->rows[i].name);
     return ACHAR_OK;
 }
 
@@ -105,8 +105,8 @@ static void note_surprises(converter *c)
     bool torch_to_torch =
         c->conversion->kept_object && c->options->output.target == ACHAR_TARGET_TORCH;
     const char *uncast = NULL, *counter = NULL, *objects = NULL;
-    for (size_t i = c->catalog->count; i-- > 0;) {
-        const achar_row *row = &c->catalog->rows[i];
+    for (size_t i = c->name_list->count; i-- > 0;) {
+        const achar_row *row = &c->name_list->rows[i];
         if (row->entry->view.dtype->type == ACHAR_OBJECT)
             objects = row->name;
         if (!c->taken[i] || !achar_casting_changes(&casting, row->entry->view.dtype))
@@ -132,15 +132,15 @@ static void note_surprises(converter *c)
     else if (counter && casting.to->size < sizeof(float))
         note(c, "an optimizer's step counts, such as '%.200s', are rounded to %s too", counter,
              casting.to->name);
-    if (c->catalog->reader->trailing)
+    if (c->name_list->reader->trailing)
         note(c, "the input's last %" PRIu64 " bytes follow its first object, and are left behind",
-             c->catalog->reader->trailing);
+             c->name_list->reader->trailing);
 }
 
 static achar_status export_rows(converter *c, const char *path, achar_error *err)
 {
-    const achar_catalog *catalog = c->catalog;
-    const achar_reader *reader = catalog->reader;
+    const achar_name_list *name_list = c->name_list;
+    const achar_reader *reader = name_list->reader;
     achar_export_options options = c->options->output;
     /* An index's own metadata is the size of its shards. */
     options.metadata = reader->shard_count ? reader->shards[0]->metadata : reader->metadata;
@@ -150,26 +150,26 @@ static achar_status export_rows(converter *c, const char *path, achar_error *err
     options.dtype = NULL;
 
     achar_arena arena = {0};
-    achar_tensor *tensors = achar_arena_array(&arena, catalog->count, sizeof *tensors);
-    achar_bytes *names = achar_arena_array(&arena, catalog->count, sizeof *names);
-    bool *counted = achar_arena_array(&arena, catalog->count, sizeof *counted);
+    achar_tensor *tensors = achar_arena_array(&arena, name_list->count, sizeof *tensors);
+    achar_bytes *names = achar_arena_array(&arena, name_list->count, sizeof *names);
+    bool *counted = achar_arena_array(&arena, name_list->count, sizeof *counted);
     achar_status status = tensors && names && counted ? ACHAR_OK : achar_fail_memory(err);
     size_t count = 0;
     uint64_t total = 0;
-    for (size_t i = 0; i < catalog->count && status == ACHAR_OK; i++) {
-        const achar_row *row = &catalog->rows[i];
+    for (size_t i = 0; i < name_list->count && status == ACHAR_OK; i++) {
+        const achar_row *row = &name_list->rows[i];
         if (!c->taken[i])
             continue;
         names[count] = (achar_bytes){c->renaming.names[i], strlen(c->renaming.names[i])};
         tensors[count] = achar_entry_tensor(reader, row->entry);
         tensors[count].names = &names[count];
         tensors[count].name_count = 1;
-        size_t first = row->tied_to && !repeats_ties ? (size_t)(row->tied_to - catalog->rows) : i;
+        size_t first = row->tied_to && !repeats_ties ? (size_t)(row->tied_to - name_list->rows) : i;
         status = achar_entry_check_readable(row->entry, err);
         if (status == ACHAR_OK && !counted[first])
-            status = achar_catalog_spend(catalog, row->entry, &total, err);
+            status = achar_name_list_spend(name_list, row->entry, &total, err);
         counted[first] = true;
-        if (status == ACHAR_OK && !c->unrounded[row->entry - reader->table.entries] &&
+        if (status == ACHAR_OK && !c->cast_exempt[row->entry - reader->table.entries] &&
             !achar_casting_apply(&casting, &tensors[count]))
             status = achar_fail_memory(err);
         count++;
@@ -185,45 +185,46 @@ static achar_status write_rows(converter *c, const char *path, achar_error *err)
 {
     if (!c->conversion->kept_object)
         return export_rows(c, path, err);
-    achar_rewrite rewrite = {.catalog = c->catalog,
+    achar_rewrite rewrite = {.name_list = c->name_list,
                              .renaming = &c->renaming,
                              .selection = &c->selection,
                              .taken = c->taken,
-                             .unrounded = c->unrounded,
+                             .cast_exempt = c->cast_exempt,
                              .options = &c->options->output,
                              .path = path};
     return rewrite.options->target == ACHAR_TARGET_TORCH ? achar_rewrite_torch(&rewrite, err)
                                                          : achar_rewrite_archive(&rewrite, err);
 }
 
-achar_status achar_convert(const achar_catalog *catalog, const char *path,
+achar_status achar_convert(const achar_name_list *name_list, const char *path,
                            const achar_convert_options *options, achar_conversion *conversion,
                            achar_error *err)
 {
-    *conversion = (achar_conversion){.kept_object = keeps_object(catalog->reader, options)};
+    *conversion = (achar_conversion){.kept_object = keeps_object(name_list->reader, options)};
     achar_arena *arena = &conversion->arena;
-    converter c = {.catalog = catalog,
+    converter c = {.name_list = name_list,
                    .options = options,
                    .conversion = conversion,
-                   .taken = achar_arena_array(arena, catalog->count, sizeof(bool)),
-                   .unrounded = achar_arena_array(arena, catalog->count, sizeof(bool)),
+                   .taken = achar_arena_array(arena, name_list->count, sizeof(bool)),
+                   .cast_exempt = achar_arena_array(arena, name_list->count, sizeof(bool)),
                    .notes = achar_arena_array(arena, MOST_NOTES, LONGEST_NOTE)};
-    conversion->left_out = achar_arena_array(arena, catalog->count, sizeof(char *));
+    conversion->left_out = achar_arena_array(arena, name_list->count, sizeof(char *));
     conversion->notes = achar_arena_array(arena, MOST_NOTES, sizeof(char *));
-    if (!c.taken || !c.unrounded || !c.notes || !conversion->left_out || !conversion->notes)
+    if (!c.taken || !c.cast_exempt || !c.notes || !conversion->left_out || !conversion->notes)
         return achar_fail_memory(err);
 
     achar_status status =
-        achar_renaming_plan(&c.renaming, catalog, options->unwrap, options->strip_prefix, err);
+        achar_renaming_init(&c.renaming, name_list, options->unwrap, options->strip_prefix, err);
     if (status == ACHAR_OK)
-        status = achar_selection_plan(&c.selection, catalog, &c.renaming, options->select,
+        status = achar_selection_init(&c.selection, name_list, &c.renaming, options->select,
                                       options->exclude, arena, err);
     if (status == ACHAR_OK)
         status = choose_rows(&c, err);
     if (status == ACHAR_OK && options->replaces_input)
         status = check_replacement(&c, err);
     if (status == ACHAR_OK && options->output.dtype)
-        status = achar_find_unrounded(catalog->reader, conversion->kept_object, c.unrounded, err);
+        status =
+            achar_find_cast_exempt(name_list->reader, conversion->kept_object, c.cast_exempt, err);
     if (status == ACHAR_OK) {
         note_surprises(&c);
         status = write_rows(&c, path, err);

@@ -33,7 +33,7 @@ typedef struct achar_conversion {
  * from a torch file, then loses its key in a plain dict; elsewhere it becomes None in a torch file
  * and absent in an archive. `path` may be the reader's own. The caller frees the conversion,
  * whatever the status. */
-achar_status achar_convert(const achar_catalog *catalog, const char *path,
+achar_status achar_convert(const achar_name_list *name_list, const char *path,
                            const achar_convert_options *options, achar_conversion *conversion,
                            achar_error *err);
 

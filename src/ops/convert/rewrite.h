@@ -7,11 +7,11 @@
 #include "write/export_job.h"
 
 typedef struct achar_rewrite {
-    const achar_catalog *catalog;
+    const achar_name_list *name_list;
     const achar_renaming *renaming;
     const achar_selection *selection;
-    const bool *taken;     /* for each row */
-    const bool *unrounded; /* for each entry */
+    const bool *taken;       /* for each row */
+    const bool *cast_exempt; /* for each entry */
     const achar_export_options *options;
     const char *path;
 } achar_rewrite;

@@ -15,11 +15,11 @@ enum {
 };
 
 /* What becomes of an entry. */
-typedef struct fate {
+typedef struct outcome {
     size_t first_row, names; /* how many of its rows are taken */
     bool referenced;
     size_t new_index; /* or ACHAR_NONE */
-} fate;
+} outcome;
 
 typedef struct stream {
     achar_saved_object object;
@@ -30,7 +30,7 @@ typedef struct stream {
 typedef struct rewriter {
     const achar_rewrite *job;
     const achar_reader *reader;
-    fate *fates;
+    outcome *outcomes;
     stream pickle, modules;
     achar_contents contents;
     achar_casting casting;
@@ -38,25 +38,25 @@ typedef struct rewriter {
     achar_arena arena;
 } rewriter;
 
-static fate *fate_of(const rewriter *r, const achar_value *value)
+static outcome *outcome_of(const rewriter *r, const achar_value *value)
 {
     size_t entry = achar_value_entry(value, r->reader);
-    return entry == ACHAR_NONE ? NULL : &r->fates[entry];
+    return entry == ACHAR_NONE ? NULL : &r->outcomes[entry];
 }
 
 static bool drops(void *context, achar_value *tensor, const char *name)
 {
     const rewriter *r = context;
     /* The first part stands for a tensor that has several. */
-    const fate *f = fate_of(r, tensor);
+    const outcome *f = outcome_of(r, tensor);
     for (unsigned depth = 0; !f && tensor && depth < MOST_WRAPPINGS; depth++) {
         for (size_t i = 0; !f && achar_value_argument(tensor, i) && i < ACHAR_MAX_DIMS; i++)
-            f = fate_of(r, achar_value_argument(tensor, i));
+            f = outcome_of(r, achar_value_argument(tensor, i));
         tensor = achar_value_argument(tensor, 0);
     }
     if (!f)
         return false;
-    const achar_row *rows = r->job->catalog->rows;
+    const achar_row *rows = r->job->name_list->rows;
     size_t count = rows[f->first_row].entry->alias_count + 1;
     for (size_t i = f->first_row; f->names && f->names < count && i < f->first_row + count; i++)
         if (strcmp(rows[i].key, name) == 0)
@@ -118,8 +118,8 @@ static achar_status mark_references(rewriter *r, stream *s, achar_error *err)
         status = achar_pickle_read(&reread, s->rewritten.data, s->rewritten.size, err);
     const achar_values *ids = s->changed ? &reread.persistents : &s->object.pickle.persistents;
     for (size_t i = 0; i < ids->count; i++)
-        if (fate_of(r, ids->at[i]))
-            fate_of(r, ids->at[i])->referenced = true;
+        if (outcome_of(r, ids->at[i]))
+            outcome_of(r, ids->at[i])->referenced = true;
     achar_pickle_free(&reread);
     return status;
 }
@@ -130,8 +130,8 @@ static achar_status renumber(rewriter *r, stream *s, achar_bytes *bytes, achar_e
     bool moved = false;
     for (size_t i = 0; i < pickle->persistents.count; i++) {
         achar_value *id = pickle->persistents.at[i];
-        const fate *f = fate_of(r, id);
-        if (!f || f->new_index == ACHAR_NONE || f->new_index == (size_t)(f - r->fates))
+        const outcome *f = outcome_of(r, id);
+        if (!f || f->new_index == ACHAR_NONE || f->new_index == (size_t)(f - r->outcomes))
             continue;
         if (!(id->persistent_id = achar_value_new_int(pickle, (int64_t)f->new_index)))
             return achar_fail_memory(err);
@@ -171,7 +171,8 @@ static bool names_its_member(const achar_reader *reader, const achar_entry *entr
     return strncmp(member, entry->name, size) == 0 && !strcmp(member + size, ACHAR_MEMBER_SUFFIX);
 }
 
-static bool make_tensor(rewriter *r, const achar_entry *entry, const fate *f, achar_tensor *tensor)
+static bool make_tensor(rewriter *r, const achar_entry *entry, const outcome *f,
+                        achar_tensor *tensor)
 {
     *tensor = achar_entry_tensor(r->reader, entry);
     achar_bytes *names = achar_arena_array(&r->arena, entry->alias_count + 1, sizeof *names);
@@ -185,7 +186,7 @@ static bool make_tensor(rewriter *r, const achar_entry *entry, const fate *f, ac
         if (r->job->taken[row] || !f->names)
             names[tensor->name_count++] = (achar_bytes){name, strlen(name)};
     }
-    return tensor->absent || r->job->unrounded[f - r->fates] ||
+    return tensor->absent || r->job->cast_exempt[f - r->outcomes] ||
            achar_casting_apply(&r->casting, tensor);
 }
 
@@ -196,7 +197,7 @@ static achar_status make_tensors(rewriter *r, achar_error *err)
     if (!(r->contents.tensors = tensors))
         return achar_fail_memory(err);
     for (size_t i = 0; i < table->entry_count; i++) {
-        fate *f = &r->fates[i];
+        outcome *f = &r->outcomes[i];
         f->new_index = f->names || f->referenced ? r->contents.tensor_count++ : ACHAR_NONE;
         if (f->new_index != ACHAR_NONE &&
             !make_tensor(r, &table->entries[i], f, &tensors[f->new_index]))
@@ -258,10 +259,10 @@ static achar_status copy_manifest_keys(rewriter *r, achar_error *err)
 static achar_status gather_contents(rewriter *r, achar_error *err)
 {
     const achar_table *table = &r->reader->table;
-    if (!(r->fates = achar_arena_array(&r->arena, table->entry_count, sizeof *r->fates)))
+    if (!(r->outcomes = achar_arena_array(&r->arena, table->entry_count, sizeof *r->outcomes)))
         return achar_fail_memory(err);
-    for (size_t row = r->job->catalog->count; row-- > 0;) {
-        fate *f = &r->fates[r->job->catalog->rows[row].entry - table->entries];
+    for (size_t row = r->job->name_list->count; row-- > 0;) {
+        outcome *f = &r->outcomes[r->job->name_list->rows[row].entry - table->entries];
         f->first_row = row;
         f->names += r->job->taken[row];
     }
@@ -275,8 +276,9 @@ static achar_status gather_contents(rewriter *r, achar_error *err)
 
 achar_status achar_rewrite_archive(const achar_rewrite *rewrite, achar_error *err)
 {
-    rewriter r = {
-        .job = rewrite, .reader = rewrite->catalog->reader, .casting.to = rewrite->options->dtype};
+    rewriter r = {.job = rewrite,
+                  .reader = rewrite->name_list->reader,
+                  .casting.to = rewrite->options->dtype};
     achar_plan *plan = NULL;
     achar_status status = gather_contents(&r, err);
     if (status == ACHAR_OK)
@@ -285,7 +287,8 @@ achar_status achar_rewrite_archive(const achar_rewrite *rewrite, achar_error *er
     uint64_t total = 0;
     const achar_table *table = plan ? achar_plan_table(plan) : &(achar_table){0};
     for (size_t i = 0; i < table->member_count && status == ACHAR_OK; i++)
-        status = achar_catalog_spend_bytes(rewrite->catalog, table->members[i].size, &total, err);
+        status =
+            achar_name_list_spend_bytes(rewrite->name_list, table->members[i].size, &total, err);
     if (status == ACHAR_OK)
         status = achar_plan_write_path(plan, rewrite->path, &rewrite->options->write, err);
     achar_plan_free(plan);

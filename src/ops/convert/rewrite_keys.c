@@ -1,4 +1,5 @@
-/* Edits are collected during a walk and made after it, since the walk's paths use the old keys. */
+/* Edits are collected during a visit and made after it, since the visit's paths use the old keys.
+ */
 #include "base/checked.h"
 #include "base/error.h"
 #include "base/memory.h"
@@ -115,18 +116,18 @@ static bool rename_metadata(editor *e, achar_value *mapping, size_t start)
     return true;
 }
 
-static bool rename_pairs(editor *e, achar_walk *walk, const achar_site *site)
+static bool rename_pairs(editor *e, achar_visit *visit, const achar_site *site)
 {
     achar_value *mapping = site->value;
     achar_values *pairs = achar_value_pairs(mapping);
     e->marks[mapping->id] |= RENAMED;
-    achar_walk_spell(walk, site->path, &e->name);
+    achar_visit_path_name(visit, site->path, &e->name);
     achar_buffer_put_text(&e->name, site->path ? "." : "");
     size_t start = e->name.size;
     bool changed = false;
     for (size_t i = 0; i < pairs->count; i += 2) {
         const achar_value *key = pairs->at[i];
-        if (!achar_value_is_text(key) || !achar_walk_spend(walk, start + key->text.size))
+        if (!achar_value_is_text(key) || !achar_visit_spend(visit, start + key->text.size))
             continue;
         achar_renamed renamed;
         achar_text text = rename_key(e, start, key->text, "", &renamed);
@@ -155,13 +156,13 @@ static bool is_stripped(const editor *e, const achar_path *path)
     return false;
 }
 
-static achar_status visit_tensor(editor *e, achar_walk *walk, const achar_site *site,
+static achar_status visit_tensor(editor *e, achar_visit *visit, const achar_site *site,
                                  achar_error *err)
 {
     const achar_path *path = site->path;
     achar_key_editing *editing = e->editing;
-    achar_walk_found(walk);
-    achar_walk_spell(walk, path, &e->name);
+    achar_visit_found(visit);
+    achar_visit_path_name(visit, path, &e->name);
     achar_value **slot = slot_of(e, path);
     if (!slot || (path && path->is_key) || e->name.failed)
         return ACHAR_OK;
@@ -200,12 +201,13 @@ static bool unwrap_module(editor *e, achar_value **slot)
     return change != NULL;
 }
 
-static achar_status visit(achar_walk *walk, const achar_site *site, void *context, achar_error *err)
+static achar_status visit(achar_visit *visit, const achar_site *site, void *context,
+                          achar_error *err)
 {
     editor *e = context;
     achar_value *value = site->value, **slot = slot_of(e, site->path);
     if (achar_value_is_tensor(value))
-        return visit_tensor(e, walk, site, err);
+        return visit_tensor(e, visit, site, err);
     bool ok = true;
     /* Otherwise it is an object's state, or an argument that stands for its contents. */
     if (slot && *slot == value) {
@@ -216,11 +218,11 @@ static achar_status visit(achar_walk *walk, const achar_site *site, void *contex
             e->marks[value->id] |= PLAIN;
         if (is_mapping && !(e->marks[value->id] & RENAMED) && !site->aside &&
             (renaming->unwrap || renaming->prefix))
-            ok = rename_pairs(e, walk, site);
+            ok = rename_pairs(e, visit, site);
         else if (renaming->unwrap && e->editing->owns_names)
             ok = unwrap_module(e, slot);
     }
-    (void)achar_walk_enter(walk, site);
+    (void)achar_visit_enter(visit, site);
     return ok ? ACHAR_OK : achar_fail_memory(err);
 }
 
@@ -310,7 +312,7 @@ achar_status achar_edit_keys(achar_pickle *pickle, achar_key_editing *editing, a
     editor e = {
         .pickle = pickle, .editing = editing, .marks = achar_alloc_array(pickle->value_count, 1)};
     achar_status status =
-        e.marks ? achar_pickle_walk(pickle, false, visit, &e, err) : achar_fail_memory(err);
+        e.marks ? achar_pickle_visit(pickle, false, visit, &e, err) : achar_fail_memory(err);
     if (status == ACHAR_OK)
         status = apply_all(&e, err);
     achar_free(e.marks);

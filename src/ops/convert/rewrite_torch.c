@@ -32,7 +32,7 @@ typedef struct rewriter {
     achar_casting casting;
     achar_used_ranges used; /* none without a selection */
     achar_map wholes;       /* from the start of a listed name to whether any such is taken */
-    bool *has_unrounded;    /* for each member */
+    bool *has_cast_exempt;  /* for each member */
     uint32_t first_new_id;  /* of the values that moving a tensor makes */
     bool *has_tensor;       /* for each member, if some tensors are absent; otherwise NULL */
     achar_tensor *storages;
@@ -150,7 +150,7 @@ static achar_status move_tensor(rewriter *r, achar_value *value, achar_torch_cal
         return status;
     storage.dtype = entry.view.dtype;
     bool casts = achar_casting_changes(&r->casting, storage.dtype) &&
-                 (entry.view.ndim || !r->has_unrounded[entry.member]);
+                 (entry.view.ndim || !r->has_cast_exempt[entry.member]);
     if (narrow(r, &entry, &storage))
         call->offset = achar_value_new_int(
             r->pickle, (int64_t)((entry.offset - storage.view_offset) / storage.dtype->size));
@@ -181,15 +181,15 @@ static achar_status retype_declaration(rewriter *r, achar_value *value, achar_er
 }
 
 /* A quantized tensor stays as it is, scales included. */
-static achar_status visit_to_move(achar_walk *walk, const achar_site *site, void *context,
+static achar_status visit_to_move(achar_visit *visit, const achar_site *site, void *context,
                                   achar_error *err)
 {
     achar_torch_call call;
     bool dense = achar_as_torch_tensor(site->value, &call);
     if (dense && call.quantizer)
         return ACHAR_OK;
-    if (!achar_walk_tensor_parts(walk, site))
-        (void)achar_walk_enter(walk, site);
+    if (!achar_visit_tensor_parts(visit, site))
+        (void)achar_visit_enter(visit, site);
     return dense ? move_tensor(context, site->value, &call, err)
                  : retype_declaration(context, site->value, err);
 }
@@ -227,8 +227,8 @@ static achar_status mark_used_storages(rewriter *r, const achar_buffer *bytes, a
             status = achar_fail(err, ACHAR_E_CORRUPT, ACHAR_NO_OFFSET,
                                 "the object cannot do without a storage that is lost");
         else if (data->absent)
-            status = achar_catalog_spend_bytes(r->job->catalog, achar_view_nbytes(&data->view),
-                                               &total, err);
+            status = achar_name_list_spend_bytes(r->job->name_list, achar_view_nbytes(&data->view),
+                                                 &total, err);
         data->absent = false;
     }
     achar_pickle_free(&pickle);
@@ -244,11 +244,11 @@ static achar_status write_file(const rewriter *r, const achar_buffer *bytes, ach
                                      .big_endian = achar_torch_file_of(r->reader)->big_endian};
     achar_output *output;
     achar_status status =
-        achar_output_open(&output, r->job->path, write->durable, write->meter, err);
+        achar_output_open(&output, r->job->path, write->durable, write->progress, err);
     if (status != ACHAR_OK)
         return status;
     achar_sink sink = achar_output_sink(output);
-    status = achar_torch_write(&contents, &sink, write->meter, err);
+    status = achar_torch_write(&contents, &sink, write->progress, err);
     if (status == ACHAR_OK)
         status = achar_output_commit(output, err);
     achar_output_close(output);
@@ -260,8 +260,8 @@ static bool study_members(rewriter *r)
 {
     const achar_table *table = &r->reader->table;
     bool *has_tensor = achar_arena_array(&r->pickle->arena, table->member_count, sizeof(bool));
-    r->has_unrounded = achar_arena_array(&r->pickle->arena, table->member_count, sizeof(bool));
-    if (!has_tensor || !r->has_unrounded)
+    r->has_cast_exempt = achar_arena_array(&r->pickle->arena, table->member_count, sizeof(bool));
+    if (!has_tensor || !r->has_cast_exempt)
         return false;
     for (size_t i = 0; i < table->entry_count; i++) {
         size_t member = table->entries[i].member;
@@ -269,7 +269,7 @@ static bool study_members(rewriter *r)
             r->has_tensor = has_tensor;
         } else {
             has_tensor[member] = true;
-            r->has_unrounded[member] |= r->job->unrounded[i];
+            r->has_cast_exempt[member] |= r->job->cast_exempt[i];
         }
     }
     return true;
@@ -277,9 +277,9 @@ static bool study_members(rewriter *r)
 
 static bool study_selection(rewriter *r)
 {
-    const achar_catalog *catalog = r->job->catalog;
-    for (size_t i = 0; i < catalog->count; i++) {
-        const char *name = catalog->rows[i].name;
+    const achar_name_list *name_list = r->job->name_list;
+    for (size_t i = 0; i < name_list->count; i++) {
+        const char *name = name_list->rows[i].name;
         for (size_t size = strlen(name), steps = 0; size-- > 0 && steps < DEEPEST_PART;) {
             if (name[size] != '.')
                 continue;
@@ -290,7 +290,7 @@ static bool study_selection(rewriter *r)
             steps++;
         }
     }
-    return achar_find_used_ranges(&r->used, catalog, r->job->taken, &r->pickle->arena);
+    return achar_find_used_ranges(&r->used, name_list, r->job->taken, &r->pickle->arena);
 }
 
 static achar_status edit(rewriter *r, achar_error *err)
@@ -304,7 +304,7 @@ static achar_status edit(rewriter *r, achar_error *err)
         return achar_fail_memory(err);
     r->first_new_id = r->pickle->value_count;
     if (status == ACHAR_OK && (r->casting.to || r->used.count))
-        status = achar_pickle_walk(r->pickle, false, visit_to_move, r, err);
+        status = achar_pickle_visit(r->pickle, false, visit_to_move, r, err);
     return status == ACHAR_OK ? renew_ids(r, err) : status;
 }
 
@@ -313,7 +313,7 @@ achar_status achar_rewrite_torch(const achar_rewrite *rewrite, achar_error *err)
     achar_saved_object object;
     achar_buffer bytes = {0};
     rewriter r = {.job = rewrite,
-                  .reader = rewrite->catalog->reader,
+                  .reader = rewrite->name_list->reader,
                   .pickle = &object.pickle,
                   .maker.pickle = &object.pickle,
                   .casting.to = rewrite->options->dtype};

@@ -16,16 +16,16 @@ static bool matches(const pattern *p, const char *old_name, const char *new_name
     return strcmp(p->glob, name) == 0 || fnmatch(p->glob, name, 0) == 0;
 }
 
-static bool matches_any(const pattern *p, const achar_catalog *catalog,
+static bool matches_any(const pattern *p, const achar_name_list *name_list,
                         const achar_renaming *renaming)
 {
-    for (size_t i = 0; i < catalog->count; i++)
-        if (matches(p, catalog->rows[i].key, renaming->names[i]))
+    for (size_t i = 0; i < name_list->count; i++)
+        if (matches(p, name_list->rows[i].key, renaming->names[i]))
             return true;
     return false;
 }
 
-achar_status achar_selection_plan(achar_selection *selection, const achar_catalog *catalog,
+achar_status achar_selection_init(achar_selection *selection, const achar_name_list *name_list,
                                   const achar_renaming *renaming, achar_globs select,
                                   achar_globs exclude, achar_arena *arena, achar_error *err)
 {
@@ -37,8 +37,8 @@ achar_status achar_selection_plan(achar_selection *selection, const achar_catalo
         pattern *p = &selection->patterns[i];
         p->excludes = i >= selecting;
         p->glob = p->excludes ? exclude.at[i - selecting] : select.at[i];
-        p->on_new_names = !matches_any(p, catalog, renaming);
-        if (p->on_new_names && !p->excludes && !matches_any(p, catalog, renaming))
+        p->on_new_names = !matches_any(p, name_list, renaming);
+        if (p->on_new_names && !p->excludes && !matches_any(p, name_list, renaming))
             return achar_fail(err, ACHAR_E_ARGUMENT, ACHAR_NO_OFFSET,
                               "no tensor's name matches '%.300s'; `achar ls` lists them", p->glob);
     }

@@ -25,16 +25,16 @@ static bool reaches(const achar_used_range *range, const achar_used_range *later
            later->begin <= range->end;
 }
 
-bool achar_find_used_ranges(achar_used_ranges *ranges, const achar_catalog *catalog,
+bool achar_find_used_ranges(achar_used_ranges *ranges, const achar_name_list *name_list,
                             const bool *taken, achar_arena *arena)
 {
-    achar_used_range *at = achar_arena_array(arena, catalog->count, sizeof *at);
+    achar_used_range *at = achar_arena_array(arena, name_list->count, sizeof *at);
     if (!at)
         return false;
     size_t count = 0, merged = 0;
-    for (size_t i = 0; i < catalog->count; i++)
+    for (size_t i = 0; i < name_list->count; i++)
         if (taken[i])
-            at[count++] = range_of(catalog->rows[i].entry);
+            at[count++] = range_of(name_list->rows[i].entry);
     qsort(at, count, sizeof *at, by_start);
     for (size_t i = 0; i < count; i++) {
         if (merged && reaches(&at[merged - 1], &at[i]))

@@ -16,7 +16,7 @@ typedef struct achar_used_ranges {
 } achar_used_ranges;
 
 /* For the rows that are `taken`. False when memory runs out. */
-bool achar_find_used_ranges(achar_used_ranges *ranges, const achar_catalog *catalog,
+bool achar_find_used_ranges(achar_used_ranges *ranges, const achar_name_list *name_list,
                             const bool *taken, achar_arena *arena);
 
 /* The range that holds all of the entry, or NULL. */

@@ -114,7 +114,7 @@ achar_status achar_export_draft(const achar_export_job *job, const char *path,
                                 achar_output **output, achar_error *err)
 {
     const achar_write_options *write = &job->options->write;
-    achar_status status = achar_output_open(output, path, write->durable, write->meter, err);
+    achar_status status = achar_output_open(output, path, write->durable, write->progress, err);
     if (status != ACHAR_OK)
         return status;
     achar_sink sink = achar_output_sink(*output);

@@ -78,7 +78,7 @@ static achar_status draft_all(const achar_export_job *job, const char *path, ach
         status = achar_fail_memory(err);
     if (status == ACHAR_OK)
         status = achar_output_open(&outputs[count], (const char *)name.data, write->durable,
-                                   write->meter, err);
+                                   write->progress, err);
     if (status == ACHAR_OK)
         status = achar_output_write(outputs[count], index.data, index.size, err);
     achar_buffer_free(&index);

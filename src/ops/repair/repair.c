@@ -106,8 +106,8 @@ static achar_status note_absent_tensors(achar_reader *reader, achar_error *err)
     return status;
 }
 
-static achar_status attempt(achar_reader **made, const achar_input *input, achar_witness witness,
-                            achar_meter *meter, achar_error *err)
+static achar_status attempt(achar_reader **made, const achar_input *input,
+                            achar_member_record record, achar_progress *progress, achar_error *err)
 {
     achar_input borrowed = *input;
     borrowed.borrowed = true;
@@ -124,9 +124,9 @@ static achar_status attempt(achar_reader **made, const achar_input *input, achar
         status = achar_reader_index(reader, format, err);
     } else {
         /* What is of no format may be a ZIP whose start is damaged. */
-        status = achar_salvage_members(reader, witness, meter, err);
+        status = achar_salvage_members(reader, record, progress, err);
         if (!reader->is_zip && !reader->table.member_count &&
-            (status == ACHAR_OK || achar_blames_file(status)))
+            (status == ACHAR_OK || achar_is_file_fault(status)))
             return achar_format_refuse(reader, err);
         reader->is_zip = true;
         if (status == ACHAR_OK)
@@ -147,19 +147,20 @@ static size_t count_recovered(const achar_reader *reader)
 }
 
 achar_status achar_reader_salvage(achar_reader **reader, const achar_input *input,
-                                  achar_meter *meter, achar_error *err)
+                                  achar_progress *progress, achar_error *err)
 {
     achar_status status = ACHAR_OK;
     *reader = NULL;
-    for (achar_witness witness = ACHAR_BY_DIRECTORY; witness <= ACHAR_BY_LOCAL_HEADERS; witness++) {
+    for (achar_member_record record = ACHAR_BY_DIRECTORY; record <= ACHAR_BY_LOCAL_HEADERS;
+         record++) {
         achar_reader *made, *best = *reader;
-        status = attempt(&made, input, witness, meter, err);
+        status = attempt(&made, input, record, progress, err);
         if (status == ACHAR_OK && (!best || count_recovered(made) > count_recovered(best))) {
             *reader = made;
             made = best;
         }
         achar_reader_close(made);
-        if (status != ACHAR_OK && !achar_blames_file(status)) {
+        if (status != ACHAR_OK && !achar_is_file_fault(status)) {
             achar_reader_close(*reader);
             *reader = NULL;
             break;

@@ -9,6 +9,6 @@
  * missing. Fails with ACHAR_E_CORRUPT if nothing tells any longer what the bytes are.
  * `input` is borrowed until the reader is closed. `*reader` is NULL after a failure. */
 achar_status achar_reader_salvage(achar_reader **reader, const achar_input *input,
-                                  achar_meter *meter, achar_error *err);
+                                  achar_progress *progress, achar_error *err);
 
 #endif

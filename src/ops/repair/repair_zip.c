@@ -16,7 +16,7 @@ enum {
 };
 
 /* The local header may be gone, so the stored bytes are found by counting back from the next
- * record. Where a writer left a gap there, the CRC fails and the other witness does better. */
+ * record. Where a writer left a gap there, the CRC fails and the other record does better. */
 static achar_status count_back(const achar_input *input, achar_member *member, achar_error *err)
 {
     char magic[4] = {0};
@@ -45,18 +45,18 @@ static achar_status list_by_directory(achar_reader *reader, achar_error *err)
             status = achar_reader_note_loss(
                 reader, NULL, err, "the name of member '%s' is in doubt: its own header says '%s'",
                 member->name, local.member.name);
-        if (status == ACHAR_OK || achar_blames_file(status))
+        if (status == ACHAR_OK || achar_is_file_fault(status))
             status = count_back(&reader->input, member, err);
     }
     achar_buffer_free(&local.room);
     return status;
 }
 
-static achar_status list_by_scan(achar_reader *reader, achar_meter *meter, achar_error *err)
+static achar_status list_by_scan(achar_reader *reader, achar_progress *progress, achar_error *err)
 {
     achar_table *table = &reader->table;
     uint64_t directory, covered = 0;
-    achar_status status = achar_zip_scan(&reader->input, table, &directory, meter, err);
+    achar_status status = achar_zip_scan(&reader->input, table, &directory, progress, err);
     size_t count = table->member_count;
     table->member_count = 0;
     for (size_t i = 0; status == ACHAR_OK && i < count; i++) {
@@ -100,7 +100,7 @@ static achar_status fault_namesakes(const achar_table *table, char **faults, ach
     return ok ? ACHAR_OK : achar_fail_memory(err);
 }
 
-static achar_status find_faults(achar_reader *reader, char **faults, achar_meter *meter,
+static achar_status find_faults(achar_reader *reader, char **faults, achar_progress *progress,
                                 achar_error *err)
 {
     achar_table *table = &reader->table;
@@ -117,9 +117,9 @@ static achar_status find_faults(achar_reader *reader, char **faults, achar_meter
         total += member->size;
         requests[i].member = i;
     }
-    achar_meter_restart(meter, total);
+    achar_progress_restart(progress, total);
     if (status == ACHAR_OK)
-        status = achar_survey_members(reader, requests, table->member_count, faults, meter, err);
+        status = achar_check_members(reader, requests, table->member_count, faults, progress, err);
     achar_free(requests);
     return status;
 }
@@ -133,19 +133,19 @@ static bool restore_byte_order(achar_member *member)
     return true;
 }
 
-achar_status achar_salvage_members(achar_reader *reader, achar_witness witness, achar_meter *meter,
-                                   achar_error *err)
+achar_status achar_salvage_members(achar_reader *reader, achar_member_record record,
+                                   achar_progress *progress, achar_error *err)
 {
     achar_table *table = &reader->table;
-    achar_status status = witness == ACHAR_BY_DIRECTORY ? list_by_directory(reader, err)
-                                                        : list_by_scan(reader, meter, err);
+    achar_status status = record == ACHAR_BY_DIRECTORY ? list_by_directory(reader, err)
+                                                       : list_by_scan(reader, progress, err);
     if (status != ACHAR_OK)
         return status;
     size_t count = table->member_count;
     char **faults = achar_alloc_array(count, sizeof *faults);
     if (!faults)
         return achar_fail_memory(err);
-    status = find_faults(reader, faults, meter, err);
+    status = find_faults(reader, faults, progress, err);
     table->member_count = 0;
     for (size_t i = 0; i < count; i++) {
         if (!faults[i] || restore_byte_order(&table->members[i]))

@@ -140,7 +140,7 @@ static achar_status read_text(achar_stream *stream, size_t size, bool latin1,
     if (status == ACHAR_OK) {
         achar_cursor text = achar_cursor_over(room, latin1 ? widen_latin1(room, size) : size);
         status = parse(text, header, arena, err);
-        status = achar_blame(status, "the NPY header of", stream->member->name, err);
+        status = achar_error_in(status, "the NPY header of", stream->member->name, err);
     }
     if (room != small)
         achar_free(room);
@@ -192,7 +192,7 @@ achar_status achar_npy_pass_header(achar_stream *stream, achar_error *err)
     bool agrees = status == ACHAR_OK && stream->position == member->data_offset &&
                   describes(&header, member->array);
     achar_arena_free(&arena);
-    if (agrees || (status != ACHAR_OK && !achar_blames_file(status)))
+    if (agrees || (status != ACHAR_OK && !achar_is_file_fault(status)))
         return status;
     return achar_fail(err, ACHAR_E_CORRUPT, stream->offset,
                       "the NPY header of member '%s' disagrees with the manifest", member->name);

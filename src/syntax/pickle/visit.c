@@ -29,7 +29,7 @@ typedef struct tasks {
     size_t count, capacity;
 } tasks;
 
-struct achar_walk {
+struct achar_visit {
     bool wants_atoms;
     uint8_t *progress; /* by value id */
     tasks stack, postponed;
@@ -39,43 +39,44 @@ struct achar_walk {
     achar_arena arena;
 };
 
-static void schedule(achar_walk *walk, task next)
+static void schedule(achar_visit *visit, task next)
 {
-    tasks *list = next.site.aside && walk->postponing ? &walk->postponed : &walk->stack;
+    tasks *list = next.site.aside && visit->postponing ? &visit->postponed : &visit->stack;
     task *at = achar_grow(list->at, &list->capacity, list->count + 1, sizeof *at);
     if (!at) {
-        walk->out_of_memory = true;
+        visit->out_of_memory = true;
         return;
     }
     list->at = at;
     at[list->count++] = next;
 }
 
-static bool is_wanted(achar_walk *walk, const achar_value *value)
+static bool is_wanted(achar_visit *visit, const achar_value *value)
 {
-    return ++walk->steps <= walk->most_steps && value &&
-           (walk->wants_atoms || !achar_value_is_atom(value));
+    return ++visit->steps <= visit->most_steps && value &&
+           (visit->wants_atoms || !achar_value_is_atom(value));
 }
 
-static void descend(achar_walk *walk, achar_site site, achar_value *value, achar_path step)
+static void descend(achar_visit *visit, achar_site site, achar_value *value, achar_path step)
 {
-    if (!is_wanted(walk, value))
+    if (!is_wanted(visit, value))
         return;
     step.parent = site.path;
     step.depth = site.path ? site.path->depth + 1 : 1;
     site.value = value;
-    if ((site.path = achar_arena_copy(&walk->arena, &step, sizeof step)))
-        schedule(walk, (task){.site = site});
+    if ((site.path = achar_arena_copy(&visit->arena, &step, sizeof step)))
+        schedule(visit, (task){.site = site});
     else
-        walk->out_of_memory = true;
+        visit->out_of_memory = true;
 }
 
-void achar_walk_into(achar_walk *walk, const achar_site *site, achar_value *inner, const char *part)
+void achar_visit_into(achar_visit *visit, const achar_site *site, achar_value *inner,
+                      const char *part)
 {
     if (part)
-        descend(walk, *site, inner, (achar_path){.part = part});
-    else if (is_wanted(walk, inner))
-        schedule(walk, (task){.site = {inner, site->path, site->aside, site->owned}});
+        descend(visit, *site, inner, (achar_path){.part = part});
+    else if (is_wanted(visit, inner))
+        schedule(visit, (task){.site = {inner, site->path, site->aside, site->owned}});
 }
 
 static achar_site set_aside(achar_site site)
@@ -84,29 +85,29 @@ static achar_site set_aside(achar_site site)
     return site;
 }
 
-static void enter_items(achar_walk *walk, achar_site site, const achar_values *items)
+static void enter_items(achar_visit *visit, achar_site site, const achar_values *items)
 {
     for (uint32_t i = 0; i < items->count; i++)
-        descend(walk, site, items->at[i], (achar_path){.slot = &items->at[i], .position = i});
+        descend(visit, site, items->at[i], (achar_path){.slot = &items->at[i], .position = i});
 }
 
-static void enter_arguments(achar_walk *walk, achar_site site, const achar_object *object)
+static void enter_arguments(achar_visit *visit, achar_site site, const achar_object *object)
 {
     const achar_values *arguments = &object->arguments->items;
     achar_path step = {.is_argument = object->making != ACHAR_MADE_BY_NEW};
     for (; step.position < arguments->count; step.position++) {
         step.slot = &arguments->at[step.position];
-        descend(walk, site, *step.slot, step);
+        descend(visit, site, *step.slot, step);
     }
 }
 
-static void enter_pair(achar_walk *walk, achar_site site, achar_value *mapping, uint32_t position)
+static void enter_pair(achar_visit *visit, achar_site site, achar_value *mapping, uint32_t position)
 {
     achar_value **key = &achar_value_pairs(mapping)->at[(size_t)position * 2];
-    descend(walk, site, key[1],
+    descend(visit, site, key[1],
             (achar_path){.mapping = mapping, .slot = key + 1, .position = position});
     if (!achar_value_is_atom(*key))
-        descend(walk, set_aside(site), *key,
+        descend(visit, set_aside(site), *key,
                 (achar_path){.slot = key, .position = position, .is_key = true});
 }
 
@@ -116,10 +117,10 @@ static uint32_t count_pairs(achar_value *mapping)
     return pairs ? pairs->count / 2 : 0;
 }
 
-static void enter_pairs(achar_walk *walk, achar_site site, achar_value *mapping)
+static void enter_pairs(achar_visit *visit, achar_site site, achar_value *mapping)
 {
     for (uint32_t i = 0; i < count_pairs(mapping); i++)
-        enter_pair(walk, site, mapping, i);
+        enter_pair(visit, site, mapping, i);
 }
 
 /* torch.fx gives them to a function, where other modules have them as their state. */
@@ -163,7 +164,7 @@ static const achar_values *members_of(const achar_value *set)
     return achar_value_is(set, ACHAR_VALUE_SET) ? &set->items : NULL;
 }
 
-static void enter_buffers(achar_walk *walk, achar_site site, achar_value *buffers,
+static void enter_buffers(achar_visit *visit, achar_site site, achar_value *buffers,
                           const achar_values *transient)
 {
     achar_map names = {0};
@@ -171,37 +172,37 @@ static void enter_buffers(achar_walk *walk, achar_site site, achar_value *buffer
         const achar_value *name = transient->at[i];
         if (!achar_value_is_text(name))
             continue;
-        walk->steps += 1 + name->text.size / BYTES_PER_STEP;
-        if (walk->steps > walk->most_steps)
+        visit->steps += 1 + name->text.size / BYTES_PER_STEP;
+        if (visit->steps > visit->most_steps)
             break;
         size_t *place = achar_map_place(&names, name->text.data, name->text.size);
         if (place)
             *place = i;
-        walk->out_of_memory |= !place;
+        visit->out_of_memory |= !place;
     }
-    for (uint32_t i = 0; i < count_pairs(buffers) && walk->steps <= walk->most_steps; i++) {
+    for (uint32_t i = 0; i < count_pairs(buffers) && visit->steps <= visit->most_steps; i++) {
         const achar_value *name = achar_value_pairs(buffers)->at[(size_t)i * 2];
         achar_text text = achar_value_is_text(name) ? name->text : achar_text_over("");
-        walk->steps += text.size / BYTES_PER_STEP;
+        visit->steps += text.size / BYTES_PER_STEP;
         bool kept = achar_map_get(&names, text.data, text.size) == ACHAR_NONE;
-        enter_pair(walk, kept ? site : set_aside(site), buffers, i);
+        enter_pair(visit, kept ? site : set_aside(site), buffers, i);
     }
     achar_map_free(&names);
 }
 
-static void enter_module(achar_walk *walk, achar_site site, achar_value *state)
+static void enter_module(achar_visit *visit, achar_site site, achar_value *state)
 {
     achar_site owner = site;
     owner.owned = true;
-    enter_pairs(walk, owner, achar_value_get(state, "_parameters"));
-    enter_buffers(walk, owner, achar_value_get(state, "_buffers"),
+    enter_pairs(visit, owner, achar_value_get(state, "_parameters"));
+    enter_buffers(visit, owner, achar_value_get(state, "_buffers"),
                   members_of(achar_value_get(state, "_non_persistent_buffers_set")));
-    enter_pairs(walk, site, achar_value_get(state, "_modules"));
+    enter_pairs(visit, site, achar_value_get(state, "_modules"));
     for (uint32_t i = 0; i < count_pairs(state); i++) {
         const achar_value *key = achar_value_pairs(state)->at[(size_t)i * 2];
         if (!achar_value_spells(key, "_parameters") && !achar_value_spells(key, "_buffers") &&
             !achar_value_spells(key, "_modules"))
-            enter_pair(walk, set_aside(site), state, i);
+            enter_pair(visit, set_aside(site), state, i);
     }
 }
 
@@ -210,14 +211,14 @@ static bool is_dict_or_none(const achar_value *value)
     return achar_value_is(value, ACHAR_VALUE_DICT) || achar_value_is(value, ACHAR_VALUE_NONE);
 }
 
-static void enter_state(achar_walk *walk, achar_site site, achar_value *state)
+static void enter_state(achar_visit *visit, achar_site site, achar_value *state)
 {
     achar_value *attributes = achar_value_item(state, 0), *slots = achar_value_item(state, 1);
     if (is_dict_or_none(attributes) && is_dict_or_none(slots) && state->items.count == 2) {
-        enter_pairs(walk, site, attributes);
-        enter_pairs(walk, site, slots);
+        enter_pairs(visit, site, attributes);
+        enter_pairs(visit, site, slots);
     } else {
-        achar_walk_into(walk, &site, state, NULL);
+        achar_visit_into(visit, &site, state, NULL);
     }
 }
 
@@ -228,72 +229,72 @@ static bool mirrors(achar_value *state, achar_value *mapping)
            achar_value_pairs(state)->at[0] == achar_value_pairs(mapping)->at[0];
 }
 
-static void enter_object(achar_walk *walk, achar_site site)
+static void enter_object(achar_visit *visit, achar_site site)
 {
     achar_object *object = site.value->object;
     /* What a container class is given reads as its own contents. */
     achar_value *first = achar_value_argument(site.value, 0);
     if (object->arguments->items.count == 1 &&
         (first->kind == ACHAR_VALUE_DICT || first->kind == ACHAR_VALUE_LIST))
-        achar_walk_into(walk, &site, first, NULL);
+        achar_visit_into(visit, &site, first, NULL);
     else
-        enter_arguments(walk, site, object);
-    achar_walk_into(walk, &site, object->keywords, NULL);
-    enter_items(walk, site, &object->items);
-    enter_pairs(walk, site, site.value);
+        enter_arguments(visit, site, object);
+    achar_visit_into(visit, &site, object->keywords, NULL);
+    enter_items(visit, site, &object->items);
+    enter_pairs(visit, site, site.value);
     for (size_t i = 0; i < object->states.count; i++) {
         achar_value *state = object->states.at[i];
-        enter_state(walk, mirrors(state, site.value) ? set_aside(site) : site, state);
+        enter_state(visit, mirrors(state, site.value) ? set_aside(site) : site, state);
     }
     for (size_t i = 0; i < object->effects.count; i++)
-        enter_state(walk, site, achar_value_argument(object->effects.at[i], 1));
+        enter_state(visit, site, achar_value_argument(object->effects.at[i], 1));
 }
 
-bool achar_walk_enter(achar_walk *walk, const achar_site *site)
+bool achar_visit_enter(achar_visit *visit, const achar_site *site)
 {
     achar_value *value = site->value;
     if (value->kind < ACHAR_VALUE_TUPLE)
         return false;
-    uint8_t *seen = &walk->progress[value->id];
+    uint8_t *seen = &visit->progress[value->id];
     if (*seen != UNSEEN && (*seen != FRUITFUL || site->aside))
         return false;
     achar_value *attributes = attributes_of(value);
-    walk->steps += count_pairs(attributes);
+    visit->steps += count_pairs(attributes);
     achar_value *compiled = achar_value_compiled_module(value);
     bool is_module = compiled || is_module_state(attributes);
     if (compiled)
-        achar_walk_into(walk, site, compiled, "_orig_mod");
+        achar_visit_into(visit, site, compiled, "_orig_mod");
     else if (is_module)
-        enter_module(walk, *site, attributes);
+        enter_module(visit, *site, attributes);
     else if (value->kind == ACHAR_VALUE_OBJECT)
-        enter_object(walk, *site);
+        enter_object(visit, *site);
     else if (value->kind == ACHAR_VALUE_DICT)
-        enter_pairs(walk, *site, value);
+        enter_pairs(visit, *site, value);
     else
-        enter_items(walk, *site, &value->items);
+        enter_items(visit, *site, &value->items);
 
     bool repeats = is_module || value->kind != ACHAR_VALUE_OBJECT || value->object->pairs.count;
     *seen = repeats ? OPEN : FINISHED;
     if (repeats)
-        schedule(walk, (task){.site.value = value, .leaving = true, .found_before = walk->found});
+        schedule(visit, (task){.site.value = value, .leaving = true, .found_before = visit->found});
     return true;
 }
 
-bool achar_walk_spend(achar_walk *walk, size_t size)
+bool achar_visit_spend(achar_visit *visit, size_t size)
 {
-    walk->steps += 1 + size / BYTES_PER_STEP;
-    return walk->steps <= walk->most_steps;
+    visit->steps += 1 + size / BYTES_PER_STEP;
+    return visit->steps <= visit->most_steps;
 }
 
-achar_value *achar_walk_get(achar_walk *walk, achar_value *mapping, const char *key)
+achar_value *achar_visit_get(achar_visit *visit, achar_value *mapping, const char *key)
 {
-    walk->steps += count_pairs(mapping);
+    visit->steps += count_pairs(mapping);
     return achar_value_get(mapping, key);
 }
 
-void achar_walk_found(achar_walk *walk)
+void achar_visit_found(achar_visit *visit)
 {
-    walk->found++;
+    visit->found++;
 }
 
 static void reverse_bytes(achar_buffer *buffer, size_t first)
@@ -318,20 +319,20 @@ static void put_step(achar_buffer *name, const achar_path *step)
         achar_buffer_put_decimal(name, step->position);
 }
 
-void achar_walk_spell(achar_walk *walk, const achar_path *path, achar_buffer *name)
+void achar_visit_path_name(achar_visit *visit, const achar_path *path, achar_buffer *name)
 {
     /* The steps come last first, so each is written backwards and then the whole is turned. */
     name->size = 0;
-    for (; path && walk->steps <= walk->most_steps; path = path->parent) {
+    for (; path && visit->steps <= visit->most_steps; path = path->parent) {
         size_t start = name->size;
         put_step(name, path);
         reverse_bytes(name, start);
         if (path->parent)
             achar_buffer_put_byte(name, '.');
-        walk->steps += 1 + (name->size - start) / BYTES_PER_STEP;
+        visit->steps += 1 + (name->size - start) / BYTES_PER_STEP;
     }
     reverse_bytes(name, 0);
-    walk->out_of_memory |= !achar_buffer_text(name);
+    visit->out_of_memory |= !achar_buffer_text(name);
 }
 
 /* Tasks are scheduled in the order in which they are due, and taken from the end. */
@@ -344,50 +345,51 @@ static void reverse_tasks(tasks *list, size_t first)
     }
 }
 
-static achar_status drain(achar_walk *walk, achar_visitor visit, void *context, achar_error *err)
+static achar_status drain(achar_visit *visit, achar_visitor visitor, void *context,
+                          achar_error *err)
 {
-    while (walk->stack.count && !walk->out_of_memory) {
-        task next = walk->stack.at[--walk->stack.count];
+    while (visit->stack.count && !visit->out_of_memory) {
+        task next = visit->stack.at[--visit->stack.count];
         if (next.leaving) {
-            walk->progress[next.site.value->id] =
-                walk->found > next.found_before ? FRUITFUL : FINISHED;
+            visit->progress[next.site.value->id] =
+                visit->found > next.found_before ? FRUITFUL : FINISHED;
             continue;
         }
-        size_t first = walk->stack.count;
-        achar_status status = visit(walk, &next.site, context, err);
-        if (walk->steps > walk->most_steps)
+        size_t first = visit->stack.count;
+        achar_status status = visitor(visit, &next.site, context, err);
+        if (visit->steps > visit->most_steps)
             return achar_fail(err, ACHAR_E_LIMIT, ACHAR_NO_OFFSET,
                               "the pickle's shared references expand past the limit of %" PRIu64
                               " steps",
-                              walk->most_steps);
+                              visit->most_steps);
         if (status != ACHAR_OK)
             return status;
-        reverse_tasks(&walk->stack, first);
+        reverse_tasks(&visit->stack, first);
     }
-    return walk->out_of_memory ? achar_fail_memory(err) : ACHAR_OK;
+    return visit->out_of_memory ? achar_fail_memory(err) : ACHAR_OK;
 }
 
-achar_status achar_pickle_walk(const achar_pickle *pickle, bool wants_atoms, achar_visitor visit,
-                               void *context, achar_error *err)
+achar_status achar_pickle_visit(const achar_pickle *pickle, bool wants_atoms, achar_visitor visitor,
+                                void *context, achar_error *err)
 {
-    achar_walk walk = {
+    achar_visit visit = {
         .wants_atoms = wants_atoms,
         .progress = achar_alloc_array(pickle->value_count, 1),
         .postponing = true,
         .most_steps =
             ACHAR_LIMIT_PATH_STEPS_FLOOR + (uint64_t)pickle->size * ACHAR_LIMIT_PATH_STEPS,
     };
-    walk.out_of_memory = !walk.progress;
-    achar_walk_into(&walk, &(achar_site){0}, pickle->root, NULL);
-    achar_status status = drain(&walk, visit, context, err);
-    walk.postponing = false;
-    for (size_t i = 0; i < walk.postponed.count && status == ACHAR_OK; i++) {
-        schedule(&walk, walk.postponed.at[i]);
-        status = drain(&walk, visit, context, err);
+    visit.out_of_memory = !visit.progress;
+    achar_visit_into(&visit, &(achar_site){0}, pickle->root, NULL);
+    achar_status status = drain(&visit, visitor, context, err);
+    visit.postponing = false;
+    for (size_t i = 0; i < visit.postponed.count && status == ACHAR_OK; i++) {
+        schedule(&visit, visit.postponed.at[i]);
+        status = drain(&visit, visitor, context, err);
     }
-    achar_free(walk.progress);
-    achar_free(walk.stack.at);
-    achar_free(walk.postponed.at);
-    achar_arena_free(&walk.arena);
+    achar_free(visit.progress);
+    achar_free(visit.stack.at);
+    achar_free(visit.postponed.at);
+    achar_arena_free(&visit.arena);
     return status;
 }

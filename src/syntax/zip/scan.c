@@ -29,7 +29,7 @@ typedef struct scanner {
     unsigned char *window;
     size_t window_size;
     uint64_t wasted;
-    achar_meter *meter;
+    achar_progress *progress;
     achar_error *err;
 } scanner;
 
@@ -50,7 +50,7 @@ static achar_status search(const scanner *s, const char *magic, uint64_t *offset
          most = achar_min(2 * most, s->window_size)) {
         size_t size = achar_min(most, s->input->size - *offset);
         achar_status status = achar_input_read(s->input, *offset, s->window, size, s->err);
-        if (status != ACHAR_OK || (status = achar_meter_poll(s->meter, s->err)) != ACHAR_OK)
+        if (status != ACHAR_OK || (status = achar_progress_poll(s->progress, s->err)) != ACHAR_OK)
             return status;
         const unsigned char *found = memmem(s->window, size, magic, MAGIC_SIZE);
         *offset += found ? (size_t)(found - s->window) : size - (MAGIC_SIZE - 1);
@@ -99,7 +99,7 @@ static achar_status measure_by_inflating(scanner *s, achar_member *member, uint6
     for (size_t made = 0; status == ACHAR_OK && !stream->inflated_all; member->size += made)
         if ((status = achar_stream_inflate(stream, s->window, s->window_size, &made, s->err)) ==
             ACHAR_OK)
-            status = achar_meter_poll(s->meter, s->err);
+            status = achar_progress_poll(s->progress, s->err);
     member->stored_size = stream->consumed - stream->inflater.avail_in;
     *reached = member->offset + member->stored_size;
     if (status != ACHAR_OK)
@@ -143,8 +143,8 @@ static achar_status follow_chain(scanner *s, uint64_t *offset)
     for (bool expected = *offset == 0;; expected = true) {
         achar_status status = achar_zip_read_local(s->input, *offset, &s->local, s->err);
         if (status != ACHAR_OK)
-            return achar_blames_file(status) ? ACHAR_OK : status;
-        if ((status = measure(s, found)) != ACHAR_OK && !achar_blames_file(status))
+            return achar_is_file_fault(status) ? ACHAR_OK : status;
+        if ((status = measure(s, found)) != ACHAR_OK && !achar_is_file_fault(status))
             return status;
         *offset = found->end ? found->end : *offset;
         if (found->end > s->input->size)
@@ -213,12 +213,12 @@ static achar_status scan_chain(scanner *s, uint64_t *offset, uint64_t *directory
 }
 
 achar_status achar_zip_scan(const achar_input *input, achar_table *table, uint64_t *directory,
-                            achar_meter *meter, achar_error *err)
+                            achar_progress *progress, achar_error *err)
 {
     scanner s = {.input = input,
                  .table = table,
                  .window_size = achar_min(input->size + FIRST_WINDOW, WINDOW),
-                 .meter = meter,
+                 .progress = progress,
                  .err = err};
     s.window = achar_alloc(s.window_size);
     achar_status status = s.window ? ACHAR_OK : achar_fail_memory(err);

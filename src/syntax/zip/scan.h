@@ -10,6 +10,6 @@
  * out a ZIP that lies in a damaged member's data.
  * `*directory` is where the members end, or ACHAR_NO_OFFSET if the last ones may be missing. */
 achar_status achar_zip_scan(const achar_input *input, achar_table *table, uint64_t *directory,
-                            achar_meter *meter, achar_error *err);
+                            achar_progress *progress, achar_error *err);
 
 #endif
