@@ -11,7 +11,6 @@ sources = files(
   'support/elements.c',
   'support/findings.c',
   'support/input.c',
-  'support/output.c',
   'support/print.c',
   'support/progress.c',
 )

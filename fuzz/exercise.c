@@ -2,8 +2,8 @@
 
 #include "base/checked.h"
 #include "base/crc32.h"
+#include "formats/achar/writer.h"
 #include "formats/open.h"
-#include "formats/torch/read.h"
 #include "fuzz.h"
 #include "ops/convert/convert.h"
 #include "ops/object_info.h"
@@ -42,7 +42,7 @@ static void describe_and_convert(const achar_reader *reader)
     achar_name_list name_list;
     achar_conversion conversion = {0};
     achar_convert_options options = {
-        .output.target = achar_torch_file_of(reader) ? ACHAR_TARGET_TORCH : ACHAR_TARGET_ARCHIVE,
+        .output.target = reader->format->target ? reader->format->target : &achar_own_target,
         .unwrap = true,
         .skips_absent = true};
     if (achar_name_list_read(&name_list, reader, &err) == ACHAR_OK)

@@ -43,12 +43,11 @@ static void open_as_index(achar_text text)
     achar_buffer path = {0};
     achar_buffer_printf(&path, "%s/file/index.json", corpus ? corpus : "fuzz/corpus");
     achar_reader *reader;
-    const achar_format *format;
     achar_error err;
     if (achar_reader_new(&reader, achar_input_over(text.data, text.size), achar_buffer_text(&path),
                          &err) == ACHAR_OK &&
-        achar_reader_recognize(reader, &format, &err) == ACHAR_OK && !reader->is_zip &&
-        achar_reader_index(reader, format, &err) == ACHAR_OK)
+        achar_reader_recognize(reader, &err) == ACHAR_OK && !reader->is_zip &&
+        achar_reader_index(reader, &err) == ACHAR_OK)
         exercise_reader(reader);
     achar_reader_close(reader);
     achar_buffer_free(&path);

@@ -9,7 +9,6 @@
 #include "ops/object_info.h"
 #include "support/command.h"
 #include "support/input.h"
-#include "support/output.h"
 #include "support/print.h"
 #include "support/progress.h"
 #include "syntax/json/write.h"
@@ -95,10 +94,10 @@ static int choose_target(const cli_input *input, const char *path, achar_convert
     achar_export_options *output = &options->output;
     achar_error err;
     options->replaces_input = !output->shard_size && cli_is_same_file(input->reader->path, path);
-    bool keeps_format = options->replaces_input && cli_own_target(input->reader, &output->target);
-    if (!keeps_format && achar_target_of(path, &output->target, &err) != ACHAR_OK)
+    output->target = options->replaces_input ? input->reader->format->target : NULL;
+    if (!output->target && achar_target_of(path, &output->target, &err) != ACHAR_OK)
         return cli_fail(NULL, &err);
-    if (output->write.compress && output->target != ACHAR_TARGET_ARCHIVE)
+    if (output->write.compress && !output->target->compresses)
         return cli_refuse("only an .npz can be compressed");
     return CLI_FINE;
 }
@@ -221,7 +220,8 @@ static void print_report(const cli_call *call, const achar_reader *reader,
     achar_object_info object_info = {0};
     if (!conversion->kept_object && achar_object_info_read(&object_info, reader, NULL) == ACHAR_OK)
         list_contents(&r, &object_info);
-    if (output->target == ACHAR_TARGET_TORCH && reader->metadata.data && !reader->shard_count)
+    if (!output->target->stores_metadata && reader->metadata.data &&
+        !reader->format->metadata_in_shards)
         list_names(&r.left[METADATA], reader->metadata, &object_info.arena);
     if (call->json)
         print_json(&r);

@@ -83,8 +83,9 @@ static void print_json(const facts *f)
                         "{\"format\":\"%s\",\"file_bytes\":%" PRIu64 ",\"shards\":%zu,"
                         "\"tensors\":%zu,\"tied\":%zu,\"absent\":%zu,\"elements\":%" PRIu64
                         ",\"nbytes\":%" PRIu64 ",\n \"dtypes\":{",
-                        f->reader->format, f->file_bytes, f->reader->shard_count, name_list->count,
-                        name_list->tied_count, f->absent, name_list->elements, name_list->nbytes);
+                        f->reader->format->name, f->file_bytes, f->reader->shard_count,
+                        name_list->count, name_list->tied_count, f->absent, name_list->elements,
+                        name_list->nbytes);
     const char *separator = "";
     for (achar_type type = 0; type <= ACHAR_NAMED_TYPES; type++) {
         if (!f->type_counts[type])
@@ -197,7 +198,7 @@ static void print_totals(const facts *f)
 {
     const achar_name_list *name_list = f->name_list;
     achar_buffer line = {0};
-    achar_buffer_printf(&line, "%-11s%s, %s", "format", f->reader->format,
+    achar_buffer_printf(&line, "%-11s%s, %s", "format", f->reader->format->name,
                         cli_size(f->file_bytes).text);
     if (f->reader->shard_count)
         achar_buffer_printf(&line, " in %s", cli_count(f->reader->shard_count, "shard").text);

@@ -1,20 +1,19 @@
 #include "ops/repair/repair.h"
 
 #include "base/error_context.h"
+#include "formats/achar/writer.h"
 #include "ops/convert/convert.h"
 #include "support/command.h"
 #include "support/findings.h"
 #include "support/input.h"
-#include "support/output.h"
 #include "support/print.h"
 #include "support/progress.h"
 
-static achar_target target_for(const char *path, const achar_reader *reader)
+static const achar_target *target_for(const char *path, const achar_reader *reader)
 {
-    achar_target target;
-    bool known =
-        achar_target_of(path, &target, NULL) == ACHAR_OK || cli_own_target(reader, &target);
-    return known ? target : ACHAR_TARGET_ARCHIVE;
+    const achar_target *target = reader->format->target;
+    (void)achar_target_of(path, &target, NULL);
+    return target ? target : &achar_own_target;
 }
 
 /* What the output's format cannot hold, such as an array of Python objects, is lost too. */
@@ -71,7 +70,7 @@ static void print_text(const char *path, const achar_reader *reader,
             reader->loss_count ? "" : "; nothing was lost");
     if (!achar_reader_has_checksums(reader))
         cli_say("note: this %s file has no checksums, so damaged values would pass unnoticed",
-                reader->format);
+                reader->format->name);
 }
 
 static achar_status write_salvage(const cli_call *call, cli_input *input, achar_error *err)

@@ -42,7 +42,7 @@ static void print_text(const char *path, const achar_reader *reader, const achar
     else
         cli_say("%s: %s; the structure is sound, but this %s file has no checksums, so there is "
                 "nothing to check the values against",
-                path, tensors.text, reader->format);
+                path, tensors.text, reader->format->name);
     if (verdict->has_checksums && verdict->unchecked_bytes)
         cli_say("%s: %s more have no checksums", path, cli_size(verdict->unchecked_bytes).text);
 }
@@ -59,7 +59,7 @@ static int run(const cli_call *call)
         cli_progress_end();
     }
     if (status == ACHAR_OK && call->json)
-        print_json(reader->format, &verdict);
+        print_json(reader->format->name, &verdict);
     else if (status == ACHAR_OK)
         print_text(path, reader, &verdict);
     else if (status == ACHAR_E_CORRUPT && call->json)

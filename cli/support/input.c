@@ -1,5 +1,7 @@
 #include "support/input.h"
 
+#include <sys/stat.h>
+
 #include "formats/open.h"
 #include "support/command.h"
 #include "support/print.h"
@@ -18,4 +20,11 @@ void cli_close(cli_input *input)
 {
     achar_name_list_free(&input->name_list);
     achar_reader_close(input->reader);
+}
+
+bool cli_is_same_file(const char *a, const char *b)
+{
+    struct stat left, right;
+    return stat(a, &left) == 0 && stat(b, &right) == 0 && left.st_dev == right.st_dev &&
+           left.st_ino == right.st_ino;
 }

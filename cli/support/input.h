@@ -16,4 +16,6 @@ int cli_open(cli_input *input, const char *path);
 /* Accepts {0}. */
 void cli_close(cli_input *input);
 
+bool cli_is_same_file(const char *a, const char *b);
+
 #endif

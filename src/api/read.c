@@ -104,7 +104,7 @@ void achar_archive_close(achar_archive *archive)
 
 const char *achar_archive_format(const achar_archive *archive)
 {
-    return archive->reader->format;
+    return archive->reader->format->name;
 }
 
 const char *achar_archive_metadata(const achar_archive *archive)

@@ -9,7 +9,6 @@
 #include "base/error_context.h"
 #include "base/memory.h"
 #include "formats/achar/read.h"
-#include "formats/sharded/read.h"
 #include "read/read_range.h"
 #include "syntax/limits.h"
 
@@ -24,16 +23,14 @@ static achar_status open_shard(achar_reader **shard, const char *index_path, con
     achar_status status = text ? achar_reader_new_file(shard, text, err) : achar_fail_memory(err);
     achar_buffer_free(&path);
 
-    const achar_format *format = NULL;
     if (status == ACHAR_OK)
         status = achar_reader_list_members(*shard, err);
     if (status == ACHAR_OK)
-        status = achar_reader_recognize(*shard, &format, err);
-    if (status == ACHAR_OK && (format->read_index == achar_shards_read_index ||
-                               format->read_index == achar_distributed_read_index))
+        status = achar_reader_recognize(*shard, err);
+    if (status == ACHAR_OK && (*shard)->format->is_index)
         status = achar_fail(err, ACHAR_E_FORMAT, 0, "it is JSON text, not a file of tensors");
     if (status == ACHAR_OK)
-        status = achar_reader_index(*shard, format, err);
+        status = achar_reader_index(*shard, err);
     return achar_error_in(status, "shard", file, err);
 }
 
@@ -72,8 +69,7 @@ achar_status achar_reader_list_members(achar_reader *reader, achar_error *err)
     return achar_zip_read_directory(&reader->input, &reader->table, &reader->directory, err);
 }
 
-achar_status achar_reader_recognize(achar_reader *reader, const achar_format **format,
-                                    achar_error *err)
+achar_status achar_reader_recognize(achar_reader *reader, achar_error *err)
 {
     for (size_t i = 0; i < reader->table.member_count; i++) {
         const char *name = reader->table.members[i].name;
@@ -82,8 +78,8 @@ achar_status achar_reader_recognize(achar_reader *reader, const achar_format **f
             return achar_fail_memory(err);
         *place = i;
     }
-    *format = achar_format_of(reader);
-    return *format ? ACHAR_OK : achar_format_refuse(reader, err);
+    reader->format = achar_format_of(reader);
+    return reader->format ? ACHAR_OK : achar_format_refuse(reader, err);
 }
 
 /* What a format gives is checked here, once for all of them. */
@@ -144,11 +140,10 @@ static achar_status map_names(achar_reader *reader, size_t index, achar_error *e
     return ACHAR_OK;
 }
 
-achar_status achar_reader_index(achar_reader *reader, const achar_format *format, achar_error *err)
+achar_status achar_reader_index(achar_reader *reader, achar_error *err)
 {
     achar_table *table = &reader->table;
-    reader->format = format->name;
-    achar_status status = format->read_index(reader, err);
+    achar_status status = reader->format->read_index(reader, err);
     if (status == ACHAR_OK && table->entry_count > ACHAR_LIMIT_TENSORS)
         return achar_fail(err, ACHAR_E_LIMIT, ACHAR_NO_OFFSET,
                           "the file has %zu tensors; the limit is %u", table->entry_count,
@@ -164,13 +159,12 @@ achar_status achar_reader_index(achar_reader *reader, const achar_format *format
 /* Takes the reader on from achar_reader_new, whose result is `status`. */
 static achar_status finish_opening(achar_reader **reader, achar_status status, achar_error *err)
 {
-    const achar_format *format = NULL;
     if (status == ACHAR_OK)
         status = achar_reader_list_members(*reader, err);
     if (status == ACHAR_OK)
-        status = achar_reader_recognize(*reader, &format, err);
+        status = achar_reader_recognize(*reader, err);
     if (status == ACHAR_OK)
-        status = achar_reader_index(*reader, format, err);
+        status = achar_reader_index(*reader, err);
     if (status != ACHAR_OK) {
         achar_reader_close(*reader);
         *reader = NULL;

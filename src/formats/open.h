@@ -2,7 +2,7 @@
 #ifndef ACHAR_FORMATS_OPEN_H
 #define ACHAR_FORMATS_OPEN_H
 
-#include "read/format.h"
+#include "formats/registry.h"
 
 /* Opening reads indexes and headers, and no tensor data. `*reader` is NULL after a failure.
  * A path is a file, a shard index or a folder of shards. Memory is borrowed. */
@@ -22,18 +22,14 @@ achar_status achar_reader_new_file(achar_reader **reader, const char *path, acha
 /* Reads the directory if the file is a ZIP. */
 achar_status achar_reader_list_members(achar_reader *reader, achar_error *err);
 
-/* Has the format read its index, and checks the result. */
-achar_status achar_reader_index(achar_reader *reader, const achar_format *format, achar_error *err);
+/* Maps the names of the members that are listed, and sets `format`. */
+achar_status achar_reader_recognize(achar_reader *reader, achar_error *err);
 
-/* Maps the names of the members that are listed, and gives the file's format. */
-achar_status achar_reader_recognize(achar_reader *reader, const achar_format **format,
-                                    achar_error *err);
+/* Has the format read its index, and checks the result. */
+achar_status achar_reader_index(achar_reader *reader, achar_error *err);
 
 /* The file that stands for a folder: its shard index, or its one model. Free with achar_free. */
 achar_status achar_folder_find_model(const char *folder, char **path, achar_error *err);
-
-/* The first format whose probe accepts the file, or NULL. */
-const achar_format *achar_format_of(const achar_reader *reader);
 
 /* Fails with a message that says what a file of no known format is. */
 achar_status achar_format_refuse(const achar_reader *reader, achar_error *err);

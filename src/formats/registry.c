@@ -1,35 +1,42 @@
-/* Every format that achar reads. */
-#include "formats/open.h"
+/* Lists every format that achar reads or writes. */
+#include "formats/registry.h"
+
+#include <strings.h>
 
 #include "base/checked.h"
-#include "formats/achar/read.h"
-#include "formats/numpy/read.h"
-#include "formats/safetensors/read.h"
-#include "formats/sharded/read.h"
-#include "formats/torch/read.h"
+
+extern const achar_format achar_own_format, achar_torch_zip_format, achar_torch_legacy_format,
+    achar_npz_format, achar_npy_format, achar_safetensors_format, achar_distributed_format,
+    achar_shards_format;
 
 /* The first match wins. The last three have no magic number. */
-static const achar_format formats[] = {
-    {.name = "achar", .probe = achar_own_probe, .read_index = achar_own_read_index},
-    {.name = "torch", .probe = achar_torch_zip_probe, .read_index = achar_torch_zip_read_index},
-    {.name = "torch-legacy",
-     .probe = achar_torch_legacy_probe,
-     .read_index = achar_torch_legacy_read_index},
-    {.name = "npz", .probe = achar_npz_probe, .read_index = achar_npz_read_index},
-    {.name = "npy", .probe = achar_npy_probe, .read_index = achar_npy_read_index},
-    {.name = "safetensors",
-     .probe = achar_safetensors_probe,
-     .read_index = achar_safetensors_read_index},
-    {.name = "distributed",
-     .probe = achar_distributed_probe,
-     .read_index = achar_distributed_read_index},
-    {.name = "shards", .probe = achar_shards_probe, .read_index = achar_shards_read_index},
+static const achar_format *const formats[] = {
+    &achar_own_format, &achar_torch_zip_format,   &achar_torch_legacy_format, &achar_npz_format,
+    &achar_npy_format, &achar_safetensors_format, &achar_distributed_format,  &achar_shards_format,
 };
 
 const achar_format *achar_format_of(const achar_reader *reader)
 {
     for (size_t i = 0; i < ACHAR_COUNT(formats); i++)
-        if (formats[i].probe(reader))
-            return &formats[i];
+        if (formats[i]->probe(reader))
+            return formats[i];
     return NULL;
+}
+
+achar_status achar_target_of(const char *path, const achar_target **target, achar_error *err)
+{
+    const char *suffix = strrchr(path, '.');
+    for (size_t i = 0; suffix && i < ACHAR_COUNT(formats); i++) {
+        const achar_target *each = formats[i]->target;
+        for (size_t j = 0; each && each->suffixes[j]; j++) {
+            if (strcasecmp(suffix, each->suffixes[j]) == 0) {
+                *target = each;
+                return ACHAR_OK;
+            }
+        }
+    }
+    return achar_fail(err, ACHAR_E_ARGUMENT, ACHAR_NO_OFFSET,
+                      "the suffix of '%.300s' has to name a format: .npz, .safetensors, or torch's "
+                      ".pt, .pth, .bin or .ckpt",
+                      path);
 }

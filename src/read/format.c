@@ -1,4 +1,4 @@
-#include "read/format.h"
+#include "read/reader.h"
 
 #include <inttypes.h>
 

@@ -1,11 +1,28 @@
-/* What a file format gives the reader: one folder in formats/, and a row in formats/registry.c. */
+/* The interface of a file format. Each folder in formats/ defines an achar_format, which
+ * formats/registry.c lists. Callers test a format's properties, never its name. */
 #ifndef ACHAR_READ_FORMAT_H
 #define ACHAR_READ_FORMAT_H
 
-#include "read/reader.h"
+#include "base/error.h"
+#include "base/text.h"
+
+typedef struct achar_reader achar_reader;
+
+/* How a file's pickled object refers to its tensors. */
+typedef enum achar_pickle_kind {
+    ACHAR_NO_PICKLE,
+    ACHAR_PICKLE_OF_ENTRIES,  /* a persistent id is an index in the tensor table, as in ours */
+    ACHAR_PICKLE_OF_STORAGES, /* a persistent id describes a storage, as torch.save writes it */
+} achar_pickle_kind;
 
 typedef struct achar_format {
     const char *name;
+    achar_pickle_kind pickle_kind;
+    bool escapes_names;      /* its tensors' names are percent-escaped */
+    bool is_single_array;    /* its one tensor has no name in the file */
+    bool is_index;           /* it is JSON text that names the files which hold the tensors */
+    bool metadata_in_shards; /* the index's own metadata only describes its layout */
+    const struct achar_target *target; /* writes this format, or its successor; NULL if none does */
 
     /* Judges by `head`, the input's size and, for a ZIP, the members that are already listed. */
     bool (*probe)(const achar_reader *reader);

@@ -68,8 +68,9 @@ static bool add_rows(achar_name_list *name_list, const achar_entry *entry, achar
         achar_row row = {.name = i ? entry->aliases[i - 1] : entry->name,
                          .entry = entry,
                          .tied_to = first < name_list->count ? &name_list->rows[first] : NULL};
-        if (!(row.key = reader->manifest.data ? achar_unescape_name(row.name, &name_list->arena)
-                                              : row.name))
+        if (!(row.key = reader->format->escapes_names
+                            ? achar_unescape_name(row.name, &name_list->arena)
+                            : row.name))
             return false;
         name_list->tied_count += row.tied_to != NULL;
         name_list->rows[name_list->count++] = row;

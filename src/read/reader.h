@@ -8,6 +8,7 @@
 
 #include "io/input.h"
 #include "io/parallel.h"
+#include "read/format.h"
 #include "syntax/json/read.h"
 #include "syntax/zip/read.h"
 #include "tensor/table.h"
@@ -20,9 +21,8 @@ typedef struct achar_finding {
 } achar_finding;
 
 /* A format's `read_index` fills the fields; after that they do not change. */
-typedef struct achar_reader {
-    /* "achar", "npz", "npy", "safetensors", "shards", "distributed", "torch" or "torch-legacy". */
-    const char *format;
+struct achar_reader {
+    const achar_format *format;
     achar_table table; /* every entry has a name; a bare .npy's is arr_0 */
 
     /* Members, or ACHAR_NONE. */
@@ -62,7 +62,7 @@ typedef struct achar_reader {
 
     achar_map entry_names, member_names;
     struct achar_cache *cache;
-} achar_reader;
+};
 
 /* Accepts NULL. */
 void achar_reader_close(achar_reader *reader);

@@ -1,15 +1,11 @@
-/* What a format's writer is given: the options, and for an export the tensors. */
+/* The interface of a format's writer, and the options and tensors that it is given. */
 #ifndef ACHAR_WRITE_EXPORT_JOB_H
 #define ACHAR_WRITE_EXPORT_JOB_H
 
 #include "io/output.h"
 #include "tensor/tensor.h"
 
-typedef enum achar_target {
-    ACHAR_TARGET_ARCHIVE,
-    ACHAR_TARGET_SAFETENSORS,
-    ACHAR_TARGET_TORCH,
-} achar_target;
+typedef struct achar_target achar_target;
 
 typedef struct achar_write_options {
     bool compress;
@@ -19,13 +15,13 @@ typedef struct achar_write_options {
 
 /* Zero what is not wanted. */
 typedef struct achar_export_options {
-    achar_target target;
+    const achar_target *target;
     const achar_dtype *dtype; /* for every floating-point tensor; it has to pass achar_can_cast */
-    achar_text metadata;      /* a valid JSON object; a torch file has no place for it */
+    achar_text metadata;      /* a valid JSON object, if the target stores it */
     /* The most bytes of tensors in one file. The path DIR/STEM.SUFFIX then stands for the shards
      * DIR/STEM-00001-of-0000N.SUFFIX and their index, DIR/STEM.SUFFIX.index.json. */
     uint64_t shard_size;
-    achar_write_options write; /* only an archive can be compressed */
+    achar_write_options write;
 } achar_export_options;
 
 /* Each tensor has one name of its own, and a type that the target has. */
@@ -34,6 +30,20 @@ typedef struct achar_export_job {
     size_t count;
     const achar_export_options *options;
 } achar_export_job;
+
+/* Writes tensors alone in one format. */
+struct achar_target {
+    const char *const *suffixes; /* ends with NULL */
+    bool compresses;
+    bool stores_metadata;
+    bool stores_ties; /* identical views are written once */
+
+    /* Optional. Says why the format cannot hold the tensor, or returns NULL. */
+    const char *(*objection_to)(const achar_tensor *tensor);
+    achar_status (*write)(const achar_export_job *job, const achar_sink *sink, achar_error *err);
+    /* Optional, for a format that has a faster way to a path than `write`. */
+    achar_status (*write_path)(const achar_export_job *job, const char *path, achar_error *err);
+};
 
 static inline achar_text achar_exported_name(const achar_tensor *tensor)
 {

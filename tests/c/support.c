@@ -259,7 +259,7 @@ static achar_status check_blob(const achar_reader *reader, size_t member, achar_
 achar_status check_contents(const achar_reader *reader, const achar_contents *contents,
                             achar_error *err)
 {
-    CHECK(strcmp(reader->format, "achar") == 0);
+    CHECK(strcmp(reader->format->name, "achar") == 0);
     CHECK(reader->table.entry_count == contents->tensor_count);
     achar_status status = check_blob(reader, reader->pickle, contents->pickle, err);
     if (status == ACHAR_OK)

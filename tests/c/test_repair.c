@@ -78,7 +78,7 @@ static void check_cuts(const sample *s)
 static void check_flips(const sample *s)
 {
     const achar_member *first = s->whole->table.members;
-    size_t start = strcmp(s->whole->format, "npz") == 0 ? 0 : first->end;
+    size_t start = strcmp(s->whole->format->name, "npz") == 0 ? 0 : first->end;
     for (size_t at = 0; at < s->file.size; at++) {
         s->file.data[at] ^= 1 << at % 8;
         achar_reader *reader = salvaged(s->file.data, s->file.size);

@@ -108,7 +108,7 @@ class Catalog:
         path = self.folder.path(file.name)
         try:
             with files.reading(path) as reader:
-                if reader.format != "achar":
+                if reader.pickle_kind != "entries":
                     file.fault, file.is_ours = f"{path} is a file of another format", False
                 elif verify:
                     reader.verify(quiet_report())

@@ -96,7 +96,9 @@ class _Load(NamedTuple):
             if stream is None:
                 return self._arrays()
             self._check_trust(lambda: self.host.names_in(stream))
-            return self._archive(stream) if self.reader.format == "achar" else self._torch(stream)
+            if self.reader.pickle_kind == "storages":
+                return self._torch(stream)
+            return self._archive(stream)
 
     def _check_trust(self, names: Callable[[], Iterable[Name]]) -> None:
         """Refuses early, and for all names at once. The gate still judges every step."""
@@ -137,16 +139,14 @@ class _Load(NamedTuple):
             return self._absent(entry) if stream is None else self.host.run(stream)
 
         arrays = self._tensors(unreadable, None if find_spec("torch") else "numpy")
-        if self.reader.format == "npy":
+        if self.reader.is_single_array:
             return arrays[0]
         return {name: arrays[index] for name, index in self.reader.names().items()}
 
     def _object_arrays(self) -> dict[int | None, bytes]:
         reader = self.reader
-        if reader.format not in ("npy", "npz"):
-            return {}
         entries = map(reader.entry, range(len(reader)))
-        members = [entry.member for entry in entries if _holds_objects(entry)]
+        members = [entry.member for entry in entries if entry.holds_objects]
         return {member: reader.member_data(member) for member in members if member is not None}
 
     def _tensors(
@@ -173,14 +173,3 @@ class _Load(NamedTuple):
             f"the data of {', '.join(absent[:20])}{more} is absent from {self.reader.label}; "
             'pass missing="placeholder" to load the rest'
         )
-
-
-def _holds_objects(entry: Entry) -> bool:
-    from ast import literal_eval
-
-    from numpy.lib.format import descr_to_dtype
-
-    try:
-        return "O" in entry.descr and bool(descr_to_dtype(literal_eval(entry.descr)).hasobject)
-    except (TypeError, ValueError, SyntaxError):
-        return False

@@ -52,7 +52,7 @@ class Archive(Mapping[str, Any]):
     @property
     def needs(self) -> list[str]:
         """The classes and functions that a load would import, by their dotted names."""
-        if self._reader.format == "achar":
+        if self._reader.pickle_kind == "entries":
             listed = self._reader.manifest().get("needs")
             return list(map(str, listed)) if isinstance(listed, list) else []
         stream = self._reader.pickle()

@@ -40,6 +40,8 @@ class Entry(NamedTuple):
     conjugate: bool
     negative: bool
     read_only: bool
+    holds_objects: bool
+    """Whether it is a NumPy array of Python objects, whose member is then a pickle."""
 
 @final
 class Block:
@@ -60,6 +62,15 @@ class Reader:
     @property
     def format(self) -> str:
         """One of achar, npz, npy, safetensors, shards, distributed, torch and torch-legacy."""
+    @property
+    def pickle_kind(self) -> Literal["entries", "storages"] | None:
+        """What the pickle's persistent ids name: our entries, or torch's storages."""
+    @property
+    def escapes_names(self) -> bool:
+        """Whether tensors' names are percent-escaped."""
+    @property
+    def is_single_array(self) -> bool:
+        """Whether the file is one array without a name, as an `.npy` is."""
     def manifest(self) -> dict[str, Any]:
         """Our archives' manifest without its `tensors`; empty for other formats."""
     def metadata(self) -> dict[str, Any]: ...

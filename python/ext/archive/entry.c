@@ -15,17 +15,26 @@ enum {
     CONJUGATE,
     NEGATIVE,
     READ_ONLY,
+    HOLDS_OBJECTS,
     FIELD_COUNT,
 };
 
 static PyStructSequence_Field fields[FIELD_COUNT + 1] = {
-    [NAME] = {.name = "name"},         [ALIASES] = {.name = "aliases"},
-    [KIND] = {.name = "kind"},         [DTYPE] = {.name = "dtype"},
-    [DESCR] = {.name = "descr"},       [SHAPE] = {.name = "shape"},
-    [STRIDES] = {.name = "strides"},   [NBYTES] = {.name = "nbytes"},
-    [MEMBER] = {.name = "member"},     [OFFSET] = {.name = "offset"},
-    [DEVICE] = {.name = "device"},     [CONJUGATE] = {.name = "conjugate"},
-    [NEGATIVE] = {.name = "negative"}, [READ_ONLY] = {.name = "read_only"},
+    [NAME] = {.name = "name"},
+    [ALIASES] = {.name = "aliases"},
+    [KIND] = {.name = "kind"},
+    [DTYPE] = {.name = "dtype"},
+    [DESCR] = {.name = "descr"},
+    [SHAPE] = {.name = "shape"},
+    [STRIDES] = {.name = "strides"},
+    [NBYTES] = {.name = "nbytes"},
+    [MEMBER] = {.name = "member"},
+    [OFFSET] = {.name = "offset"},
+    [DEVICE] = {.name = "device"},
+    [CONJUGATE] = {.name = "conjugate"},
+    [NEGATIVE] = {.name = "negative"},
+    [READ_ONLY] = {.name = "read_only"},
+    [HOLDS_OBJECTS] = {.name = "holds_objects"},
 };
 
 PyTypeObject *entry_type_new(void)
@@ -95,7 +104,8 @@ PyObject *entry_to_python(module_state *state, const achar_entry *entry)
             traits->device ? name_to_python(traits->device) : Py_NewRef(state->cpu)) &&
         put(&row, CONJUGATE, PyBool_FromLong(traits->conj)) &&
         put(&row, NEGATIVE, PyBool_FromLong(traits->neg)) &&
-        put(&row, READ_ONLY, PyBool_FromLong(traits->readonly));
+        put(&row, READ_ONLY, PyBool_FromLong(traits->readonly)) &&
+        put(&row, HOLDS_OBJECTS, PyBool_FromLong(view->dtype->type == ACHAR_OBJECT));
     return filled ? row : NULL;
 }
 

@@ -298,11 +298,23 @@ static Py_ssize_t reader_length(PyObject *object)
     return check_open(self) < 0 ? -1 : (Py_ssize_t)self->file->table.entry_count;
 }
 
-static PyObject *get_format(PyObject *object, void *Py_UNUSED(closure))
-{
-    Reader *self = (Reader *)object;
-    return check_open(self) < 0 ? NULL : PyUnicode_FromString(self->file->format);
-}
+/* Defines the getter of a property that is an expression of `format`. */
+#define FORMAT_GETTER(name, value)                                                                 \
+    static PyObject *get_##name(PyObject *object, void *Py_UNUSED(closure))                        \
+    {                                                                                              \
+        if (check_open((Reader *)object) < 0)                                                      \
+            return NULL;                                                                           \
+        const achar_format *format = ((Reader *)object)->file->format;                             \
+        return value;                                                                              \
+    }
+
+static const char *const pickle_kinds[] = {[ACHAR_PICKLE_OF_ENTRIES] = "entries",
+                                           [ACHAR_PICKLE_OF_STORAGES] = "storages"};
+
+FORMAT_GETTER(format, PyUnicode_FromString(format->name))
+FORMAT_GETTER(pickle_kind, Py_BuildValue("z", pickle_kinds[format->pickle_kind]))
+FORMAT_GETTER(escapes_names, PyBool_FromLong(format->escapes_names))
+FORMAT_GETTER(is_single_array, PyBool_FromLong(format->is_single_array))
 
 static PyObject *get_label(PyObject *object, void *Py_UNUSED(closure))
 {
@@ -344,6 +356,9 @@ static PyMethodDef methods[] = {
 
 static PyGetSetDef properties[] = {
     {.name = "format", .get = get_format},
+    {.name = "pickle_kind", .get = get_pickle_kind},
+    {.name = "escapes_names", .get = get_escapes_names},
+    {.name = "is_single_array", .get = get_is_single_array},
     {.name = "label", .get = get_label},
     {.name = NULL},
 };

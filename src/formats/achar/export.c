@@ -18,8 +18,9 @@ static achar_status pickle_indexes(const achar_export_job *job, achar_buffer *ou
     return status;
 }
 
-achar_status achar_export_archive(const achar_export_job *job, const achar_sink *sink,
-                                  const char *path, achar_error *err)
+/* Writes to the sink if there is one, and otherwise to the path. */
+static achar_status export_to(const achar_export_job *job, const achar_sink *sink, const char *path,
+                              achar_error *err)
 {
     const achar_export_options *options = job->options;
     achar_buffer pickle = {0}, extra = {0};
@@ -46,3 +47,23 @@ achar_status achar_export_archive(const achar_export_job *job, const achar_sink 
     achar_buffer_free(&extra);
     return status;
 }
+
+static achar_status write_sink(const achar_export_job *job, const achar_sink *sink,
+                               achar_error *err)
+{
+    return export_to(job, sink, NULL, err);
+}
+
+static achar_status write_path(const achar_export_job *job, const char *path, achar_error *err)
+{
+    return export_to(job, NULL, path, err);
+}
+
+const achar_target achar_own_target = {
+    .suffixes = (const char *const[]){".npz", NULL},
+    .compresses = true,
+    .stores_metadata = true,
+    .stores_ties = true,
+    .write = write_sink,
+    .write_path = write_path,
+};

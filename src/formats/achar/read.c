@@ -11,6 +11,7 @@
 #include "base/memory.h"
 #include "formats/achar/constants.h"
 #include "formats/achar/manifest_read.h"
+#include "formats/achar/writer.h"
 #include "syntax/limits.h"
 #include "syntax/npy/read.h"
 
@@ -22,7 +23,7 @@ bool achar_own_starts(const achar_reader *reader)
            0;
 }
 
-bool achar_own_probe(const achar_reader *reader)
+static bool probe(const achar_reader *reader)
 {
     return achar_own_starts(reader) || achar_reader_find_member(reader, ACHAR_MANIFEST_MEMBER,
                                                                 MANIFEST_NAME_SIZE) != ACHAR_NONE;
@@ -172,7 +173,7 @@ static achar_status check_views_have_arrays(const achar_table *table, achar_erro
     return ACHAR_OK;
 }
 
-achar_status achar_own_read_index(achar_reader *reader, achar_error *err)
+static achar_status read_index(achar_reader *reader, achar_error *err)
 {
     achar_manifest manifest;
     achar_status status = reader->salvaging ? ACHAR_OK : check_container(reader, err);
@@ -192,3 +193,12 @@ achar_status achar_own_read_index(achar_reader *reader, achar_error *err)
     status = check_members_are_known(&reader->table, err);
     return status == ACHAR_OK ? read_block_crcs(reader, manifest.checksums, err) : status;
 }
+
+const achar_format achar_own_format = {
+    .name = "achar",
+    .pickle_kind = ACHAR_PICKLE_OF_ENTRIES,
+    .escapes_names = true,
+    .target = &achar_own_target,
+    .probe = probe,
+    .read_index = read_index,
+};

@@ -57,8 +57,6 @@ achar_status achar_plan_write_path(achar_plan *plan, const char *path,
 achar_status achar_plan_write_sink(achar_plan *plan, const achar_sink *sink,
                                    const achar_write_options *options, achar_error *err);
 
-/* Writes to the sink if there is one, and otherwise to the path. */
-achar_status achar_export_archive(const achar_export_job *job, const achar_sink *sink,
-                                  const char *path, achar_error *err);
+extern const achar_target achar_own_target;
 
 #endif

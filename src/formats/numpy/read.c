@@ -1,10 +1,9 @@
 /* NumPy's own files: .npy, and .npz with stored or deflated members. */
-#include "formats/numpy/read.h"
-
+#include "syntax/npy/read.h"
 #include "base/checked.h"
 #include "base/error.h"
 #include "base/error_context.h"
-#include "syntax/npy/read.h"
+#include "read/reader.h"
 #include "syntax/npz.h"
 
 static achar_status add_array(achar_table *table, const char *name, size_t member,
@@ -32,12 +31,12 @@ static achar_status read_header(achar_reader *reader, achar_stream *stream, acha
     return status;
 }
 
-bool achar_npy_probe(const achar_reader *reader)
+static bool npy_probe(const achar_reader *reader)
 {
     return memcmp(reader->head, ACHAR_NPY_MAGIC, ACHAR_NPY_MAGIC_SIZE) == 0;
 }
 
-achar_status achar_npy_read_index(achar_reader *reader, achar_error *err)
+static achar_status npy_read_index(achar_reader *reader, achar_error *err)
 {
     achar_member *member = achar_table_add_member(&reader->table);
     if (!member)
@@ -61,7 +60,7 @@ achar_status achar_npy_read_index(achar_reader *reader, achar_error *err)
     return ACHAR_OK;
 }
 
-bool achar_npz_probe(const achar_reader *reader)
+static bool npz_probe(const achar_reader *reader)
 {
     for (size_t i = 0; i < reader->table.member_count; i++)
         if (achar_ends_with(reader->table.members[i].name, ACHAR_MEMBER_SUFFIX))
@@ -117,7 +116,7 @@ static achar_status add_member(achar_reader *reader, achar_stream *stream, size_
     return is_suspect ? check_member(reader, index, err) : ACHAR_OK;
 }
 
-achar_status achar_npz_read_index(achar_reader *reader, achar_error *err)
+static achar_status npz_read_index(achar_reader *reader, achar_error *err)
 {
     achar_stream stream = {0};
     achar_status status = ACHAR_OK;
@@ -134,3 +133,16 @@ achar_status achar_npz_read_index(achar_reader *reader, achar_error *err)
     achar_stream_free(&stream);
     return status;
 }
+
+const achar_format achar_npy_format = {
+    .name = "npy",
+    .is_single_array = true,
+    .probe = npy_probe,
+    .read_index = npy_read_index,
+};
+
+const achar_format achar_npz_format = {
+    .name = "npz",
+    .probe = npz_probe,
+    .read_index = npz_read_index,
+};

@@ -88,8 +88,8 @@ static achar_status put_header(achar_buffer *out, const achar_export_job *job, a
     return ACHAR_OK;
 }
 
-achar_status achar_export_safetensors(const achar_export_job *job, const achar_sink *sink,
-                                      achar_error *err)
+static achar_status write_sink(const achar_export_job *job, const achar_sink *sink,
+                               achar_error *err)
 {
     achar_buffered_sink buffered = {.sink = sink, .progress = job->options->write.progress};
     achar_status status = put_header(&buffered.pending, job, err);
@@ -99,3 +99,20 @@ achar_status achar_export_safetensors(const achar_export_job *job, const achar_s
                 status = achar_buffered_sink_values(&buffered, &job->tensors[i], NULL, err);
     return achar_buffered_sink_finish(&buffered, status, err);
 }
+
+static const char *objection_to(const achar_tensor *tensor)
+{
+    const achar_view *view = &tensor->view;
+    if (!view->dtype->safetensors || (view->dtype->packed > 1 && !view->ndim))
+        return "safetensors has no such type; .npz has";
+    return achar_text_is(achar_exported_name(tensor), "__metadata__")
+               ? "safetensors reserves that name"
+               : NULL;
+}
+
+const achar_target achar_safetensors_target = {
+    .suffixes = (const char *const[]){".safetensors", NULL},
+    .stores_metadata = true,
+    .objection_to = objection_to,
+    .write = write_sink,
+};

@@ -4,7 +4,6 @@
 
 #include "write/export_job.h"
 
-achar_status achar_export_safetensors(const achar_export_job *job, const achar_sink *sink,
-                                      achar_error *err);
+extern const achar_target achar_safetensors_target;
 
 #endif

@@ -1,6 +1,4 @@
 /* safetensors: the length of a JSON header, the header, and data that its ranges cover exactly. */
-#include "formats/safetensors/read.h"
-
 #include <inttypes.h>
 #include <stdlib.h>
 
@@ -9,6 +7,8 @@
 #include "base/error.h"
 #include "base/error_context.h"
 #include "base/memory.h"
+#include "formats/safetensors/export.h"
+#include "read/reader.h"
 #include "syntax/limits.h"
 
 #define WHAT "the safetensors header"
@@ -24,7 +24,7 @@ typedef struct description {
     size_t ndim, range_count;
 } description;
 
-bool achar_safetensors_probe(const achar_reader *reader)
+static bool probe(const achar_reader *reader)
 {
     size_t start = LENGTH_SIZE;
     while (start < ACHAR_HEAD_SIZE - 1 && reader->head[start] &&
@@ -207,7 +207,7 @@ static achar_status check_coverage(achar_reader *reader, uint64_t position, acha
     return status == ACHAR_OK ? check_gap(reader, position, reader->input.size, err) : status;
 }
 
-achar_status achar_safetensors_read_index(achar_reader *reader, achar_error *err)
+static achar_status read_index(achar_reader *reader, achar_error *err)
 {
     achar_text text;
     achar_status status =
@@ -222,3 +222,10 @@ achar_status achar_safetensors_read_index(achar_reader *reader, achar_error *err
         reader->table.entries[i].traits.kind = from_numpy ? ACHAR_KIND_NUMPY : ACHAR_KIND_TORCH;
     return check_coverage(reader, LENGTH_SIZE + text.size, err);
 }
+
+const achar_format achar_safetensors_format = {
+    .name = "safetensors",
+    .target = &achar_safetensors_target,
+    .probe = probe,
+    .read_index = read_index,
+};

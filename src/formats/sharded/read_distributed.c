@@ -1,18 +1,17 @@
 /* A distributed checkpoint: an archive from each rank, and an index that says how their tensors
  * make up whole ones. docs/integrations.md describes the index. */
-#include "formats/sharded/read.h"
-
 #include <inttypes.h>
 
 #include "base/error.h"
 #include "base/error_context.h"
 #include "formats/sharded/tiled_tensor.h"
+#include "read/reader.h"
 #include "syntax/limits.h"
 
 #define FORMAT_NAME "achar-distributed"
 #define FORMAT_VERSION 1
 
-bool achar_distributed_probe(const achar_reader *reader)
+static bool probe(const achar_reader *reader)
 {
     achar_json json = achar_json_over((achar_text){(const char *)reader->head, ACHAR_HEAD_SIZE},
                                       &(achar_arena){0});
@@ -64,7 +63,7 @@ static achar_status open_file(achar_reader *reader, const char *name, achar_erro
                           "the index names '%.200s', which is not a file in its folder", name);
     size_t file = reader->shard_count++;
     achar_status status = reader->open_shard(&reader->shards[file], reader->path, name, err);
-    if (status == ACHAR_OK && !reader->shards[file]->manifest.data)
+    if (status == ACHAR_OK && reader->shards[file]->format->pickle_kind != ACHAR_PICKLE_OF_ENTRIES)
         return achar_fail(err, ACHAR_E_CORRUPT, ACHAR_NO_OFFSET,
                           "shard '%s' is not an achar archive", name);
     return status == ACHAR_OK ? adopt_other_members(reader, file, err) : status;
@@ -210,7 +209,7 @@ static bool finds_key(achar_json *json, const char *wanted, const char *fault)
     return false;
 }
 
-achar_status achar_distributed_read_index(achar_reader *reader, achar_error *err)
+static achar_status read_index(achar_reader *reader, achar_error *err)
 {
     if (!reader->path)
         return achar_fail(err, ACHAR_E_UNSUPPORTED, ACHAR_NO_OFFSET,
@@ -239,3 +238,10 @@ achar_status achar_distributed_read_index(achar_reader *reader, achar_error *err
     }
     return achar_json_finish(&json, "the index", 0, err);
 }
+
+const achar_format achar_distributed_format = {
+    .name = "distributed",
+    .is_index = true,
+    .probe = probe,
+    .read_index = read_index,
+};

@@ -1,15 +1,14 @@
 /* A sharded model: each file that the index names has a reader, and their tables are joined. */
-#include "formats/sharded/read.h"
-
 #include <stdlib.h>
 
 #include "base/error.h"
 #include "base/error_context.h"
 #include "base/memory.h"
 #include "formats/sharded/shard_index.h"
+#include "read/reader.h"
 #include "syntax/limits.h"
 
-bool achar_shards_probe(const achar_reader *reader)
+static bool probe(const achar_reader *reader)
 {
     return reader->head[achar_head_text_start(reader)] == '{';
 }
@@ -138,7 +137,7 @@ static achar_status open_shards(achar_reader *reader, const achar_shard_index *i
     return status == ACHAR_OK ? check_placements(reader, index, files, err) : status;
 }
 
-achar_status achar_shards_read_index(achar_reader *reader, achar_error *err)
+static achar_status read_index(achar_reader *reader, achar_error *err)
 {
     achar_text text;
     achar_shard_index index = {0};
@@ -152,3 +151,11 @@ achar_status achar_shards_read_index(achar_reader *reader, achar_error *err)
     achar_shard_index_free(&index);
     return status;
 }
+
+const achar_format achar_shards_format = {
+    .name = "shards",
+    .is_index = true,
+    .metadata_in_shards = true,
+    .probe = probe,
+    .read_index = read_index,
+};

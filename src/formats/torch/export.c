@@ -28,8 +28,8 @@ static bool make_state_dict(const achar_export_job *job, achar_pickle *pickle,
     return ok;
 }
 
-achar_status achar_export_torch(const achar_export_job *job, const achar_sink *sink,
-                                achar_error *err)
+static achar_status write_sink(const achar_export_job *job, const achar_sink *sink,
+                               achar_error *err)
 {
     achar_pickle pickle = {0};
     achar_buffer bytes = {0};
@@ -46,3 +46,15 @@ achar_status achar_export_torch(const achar_export_job *job, const achar_sink *s
     achar_free(storages);
     return status;
 }
+
+static const char *objection_to(const achar_tensor *tensor)
+{
+    return achar_torch_has_dtype(tensor->view.dtype) ? NULL : "torch has no such type; .npz has";
+}
+
+const achar_target achar_torch_target = {
+    .suffixes = (const char *const[]){".pt", ".pth", ".bin", ".ckpt", NULL},
+    .stores_ties = true,
+    .objection_to = objection_to,
+    .write = write_sink,
+};

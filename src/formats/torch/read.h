@@ -20,12 +20,6 @@ const achar_torch_file *achar_torch_file_of(const achar_reader *reader);
  * large enough, unless the reader is salvaging. */
 size_t achar_torch_find_storage(const achar_reader *reader, const char *key, size_t length);
 
-bool achar_torch_zip_probe(const achar_reader *reader);
-achar_status achar_torch_zip_read_index(achar_reader *reader, achar_error *err);
-
-bool achar_torch_legacy_probe(const achar_reader *reader);
-achar_status achar_torch_legacy_read_index(achar_reader *reader, achar_error *err);
-
 /* For the two formats: gives the reader an empty torch file, and later the entries for its pickle
  * and storages. */
 achar_torch_file *achar_torch_attach(achar_reader *reader);

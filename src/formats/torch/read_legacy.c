@@ -5,6 +5,7 @@
 #include "base/memory.h"
 #include "formats/torch/pickle.h"
 #include "formats/torch/read.h"
+#include "formats/torch/write.h"
 #include "syntax/limits.h"
 #include "syntax/pickle/opcodes.h"
 
@@ -46,7 +47,7 @@ static bool has_magic_number(const achar_reader *reader)
            (op.code == ACHAR_OP_LONG && achar_text_is(magic, "119547037146038801333356L"));
 }
 
-bool achar_torch_legacy_probe(const achar_reader *reader)
+static bool probe(const achar_reader *reader)
 {
     return has_magic_number(reader) || is_oldest_format(reader);
 }
@@ -191,7 +192,7 @@ static achar_status add_storages(achar_reader *reader, const achar_pickle *objec
     return reader->salvaging && status == ACHAR_E_CORRUPT ? ACHAR_OK : status;
 }
 
-achar_status achar_torch_legacy_read_index(achar_reader *reader, achar_error *err)
+static achar_status read_index(achar_reader *reader, achar_error *err)
 {
     if (!has_magic_number(reader))
         return achar_fail(err, ACHAR_E_FORMAT, 0,
@@ -216,3 +217,11 @@ achar_status achar_torch_legacy_read_index(achar_reader *reader, achar_error *er
     status = add_storages(reader, &file->pickle, offset, err);
     return status == ACHAR_OK ? achar_torch_list_tensors(reader, err) : status;
 }
+
+const achar_format achar_torch_legacy_format = {
+    .name = "torch-legacy",
+    .pickle_kind = ACHAR_PICKLE_OF_STORAGES,
+    .target = &achar_torch_target,
+    .probe = probe,
+    .read_index = read_index,
+};

@@ -4,6 +4,7 @@
 #include "base/error.h"
 #include "base/memory.h"
 #include "formats/torch/read.h"
+#include "formats/torch/write.h"
 #include "syntax/limits.h"
 
 /* Every member lies under one folder, which the first one shows. */
@@ -29,7 +30,7 @@ static size_t find_record(const achar_reader *reader, const char *name)
     return ACHAR_NONE;
 }
 
-bool achar_torch_zip_probe(const achar_reader *reader)
+static bool probe(const achar_reader *reader)
 {
     /* TorchScript has a data.pkl too, beside its constants. */
     return reader->is_zip && find_record(reader, "data.pkl") != ACHAR_NONE &&
@@ -101,7 +102,7 @@ static bool find_storages(const achar_reader *reader, achar_map *storages)
     return true;
 }
 
-achar_status achar_torch_zip_read_index(achar_reader *reader, achar_error *err)
+static achar_status read_index(achar_reader *reader, achar_error *err)
 {
     achar_torch_file *file = achar_torch_attach(reader);
     if (!file || !find_storages(reader, &file->storages))
@@ -112,3 +113,11 @@ achar_status achar_torch_zip_read_index(achar_reader *reader, achar_error *err)
         status = read_pickle(reader, file, err);
     return status == ACHAR_OK ? achar_torch_list_tensors(reader, err) : status;
 }
+
+const achar_format achar_torch_zip_format = {
+    .name = "torch",
+    .pickle_kind = ACHAR_PICKLE_OF_STORAGES,
+    .target = &achar_torch_target,
+    .probe = probe,
+    .read_index = read_index,
+};

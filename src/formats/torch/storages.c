@@ -28,7 +28,7 @@ achar_torch_file *achar_torch_attach(achar_reader *reader)
 
 const achar_torch_file *achar_torch_file_of(const achar_reader *reader)
 {
-    return reader->free_state == free_file ? reader->state : NULL;
+    return reader->format->pickle_kind == ACHAR_PICKLE_OF_STORAGES ? reader->state : NULL;
 }
 
 size_t achar_torch_find_storage(const achar_reader *reader, const char *key, size_t length)

@@ -16,7 +16,6 @@ typedef struct achar_torch_contents {
 achar_status achar_torch_write(const achar_torch_contents *contents, const achar_sink *sink,
                                achar_progress *progress, achar_error *err);
 
-achar_status achar_export_torch(const achar_export_job *job, const achar_sink *sink,
-                                achar_error *err);
+extern const achar_target achar_torch_target;
 
 #endif

@@ -54,7 +54,8 @@ achar_status achar_find_cast_exempt(const achar_reader *reader, bool resumable, 
                          (resumable && achar_is_step_count(&reader->table.entries[i]));
     achar_saved_object object;
     achar_status status = achar_saved_object_read(
-        &object, reader, reader->manifest.data ? reader->pickle : ACHAR_NONE, err);
+        &object, reader,
+        reader->format->pickle_kind == ACHAR_PICKLE_OF_ENTRIES ? reader->pickle : ACHAR_NONE, err);
     if (status == ACHAR_OK && object.pickle.root)
         status =
             achar_pickle_visit(&object.pickle, false, visit, &(search){reader, cast_exempt}, err);

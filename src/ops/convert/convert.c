@@ -5,7 +5,6 @@
 #include <stdio.h>
 
 #include "base/error.h"
-#include "formats/torch/read.h"
 #include "ops/convert/cast_exempt.h"
 #include "ops/convert/entry_tensor.h"
 #include "ops/convert/rewrite.h"
@@ -38,19 +37,22 @@ __attribute__((format(printf, 2, 3))) static void note(converter *c, const char 
 
 static bool keeps_object(const achar_reader *reader, const achar_convert_options *options)
 {
-    if (options->weights_only || options->output.shard_size)
-        return false;
-    if (options->output.target == ACHAR_TARGET_TORCH)
-        return achar_torch_file_of(reader) != NULL;
-    return options->output.target == ACHAR_TARGET_ARCHIVE && strcmp(reader->format, "achar") == 0;
+    return !options->weights_only && !options->output.shard_size &&
+           reader->format->pickle_kind != ACHAR_NO_PICKLE &&
+           reader->format->target == options->output.target;
+}
+
+static bool rewrites_torch_file(const converter *c)
+{
+    return c->conversion->kept_object &&
+           c->name_list->reader->format->pickle_kind == ACHAR_PICKLE_OF_STORAGES;
 }
 
 static bool can_write(const converter *c, const achar_entry *entry)
 {
     if (!achar_entry_is_absent(entry))
         return entry->view.dtype->type != ACHAR_OBJECT;
-    return c->conversion->kept_object ? c->options->output.target == ACHAR_TARGET_ARCHIVE
-                                      : !c->options->skips_absent;
+    return c->conversion->kept_object ? !rewrites_torch_file(c) : !c->options->skips_absent;
 }
 
 static achar_status choose_rows(converter *c, achar_error *err)
@@ -102,8 +104,6 @@ static achar_status check_replacement(const converter *c, achar_error *err)
 static void note_surprises(converter *c)
 {
     const achar_casting casting = {.to = c->options->output.dtype};
-    bool torch_to_torch =
-        c->conversion->kept_object && c->options->output.target == ACHAR_TARGET_TORCH;
     const char *uncast = NULL, *counter = NULL, *objects = NULL;
     for (size_t i = c->name_list->count; i-- > 0;) {
         const achar_row *row = &c->name_list->rows[i];
@@ -111,7 +111,7 @@ static void note_surprises(converter *c)
             objects = row->name;
         if (!c->taken[i] || !achar_casting_changes(&casting, row->entry->view.dtype))
             continue;
-        if (torch_to_torch && row->entry->traits.kind == ACHAR_KIND_NUMPY)
+        if (rewrites_torch_file(c) && row->entry->traits.kind == ACHAR_KIND_NUMPY)
             uncast = row->name;
         else if (achar_is_step_count(row->entry))
             counter = row->name;
@@ -142,9 +142,9 @@ static achar_status export_rows(converter *c, const char *path, achar_error *err
     const achar_name_list *name_list = c->name_list;
     const achar_reader *reader = name_list->reader;
     achar_export_options options = c->options->output;
-    /* An index's own metadata is the size of its shards. */
-    options.metadata = reader->shard_count ? reader->shards[0]->metadata : reader->metadata;
-    bool repeats_ties = options.target == ACHAR_TARGET_SAFETENSORS || options.shard_size;
+    bool from_shard = reader->format->metadata_in_shards && reader->shard_count;
+    options.metadata = from_shard ? reader->shards[0]->metadata : reader->metadata;
+    bool repeats_ties = !options.target->stores_ties || options.shard_size;
 
     achar_casting casting = {.to = options.dtype};
     options.dtype = NULL;
@@ -192,8 +192,8 @@ static achar_status write_rows(converter *c, const char *path, achar_error *err)
                              .cast_exempt = c->cast_exempt,
                              .options = &c->options->output,
                              .path = path};
-    return rewrite.options->target == ACHAR_TARGET_TORCH ? achar_rewrite_torch(&rewrite, err)
-                                                         : achar_rewrite_archive(&rewrite, err);
+    return rewrites_torch_file(c) ? achar_rewrite_torch(&rewrite, err)
+                                  : achar_rewrite_archive(&rewrite, err);
 }
 
 achar_status achar_convert(const achar_name_list *name_list, const char *path,

@@ -1,40 +1,11 @@
 #include "ops/export/export.h"
 
-#include <strings.h>
-
 #include "base/checked.h"
 #include "base/error.h"
-#include "formats/achar/writer.h"
-#include "formats/safetensors/export.h"
-#include "formats/torch/pickle.h"
-#include "formats/torch/write.h"
+#include "base/memory.h"
 #include "ops/export/shards.h"
 #include "tensor/numbers.h"
 #include "write/casting.h"
-
-static const struct {
-    const char *suffix;
-    achar_target target;
-} suffixes[] = {
-    {".npz", ACHAR_TARGET_ARCHIVE}, {".safetensors", ACHAR_TARGET_SAFETENSORS},
-    {".pt", ACHAR_TARGET_TORCH},    {".pth", ACHAR_TARGET_TORCH},
-    {".bin", ACHAR_TARGET_TORCH},   {".ckpt", ACHAR_TARGET_TORCH},
-};
-
-achar_status achar_target_of(const char *path, achar_target *target, achar_error *err)
-{
-    const char *suffix = strrchr(path, '.');
-    for (size_t i = 0; suffix && i < ACHAR_COUNT(suffixes); i++) {
-        if (strcasecmp(suffix, suffixes[i].suffix) == 0) {
-            *target = suffixes[i].target;
-            return ACHAR_OK;
-        }
-    }
-    return achar_fail(err, ACHAR_E_ARGUMENT, ACHAR_NO_OFFSET,
-                      "the suffix of '%.300s' has to name a format: .npz, .safetensors, or torch's "
-                      ".pt, .pth, .bin or .ckpt",
-                      path);
-}
 
 /* The tensors of a job, while they are being collected. */
 typedef struct collection {
@@ -44,23 +15,14 @@ typedef struct collection {
     achar_casting casting;
 } collection;
 
-static const char *objection_to(const achar_tensor *tensor, achar_target target)
+static const char *objection_to(const achar_tensor *tensor, const achar_target *target)
 {
-    const achar_view *view = &tensor->view;
     if (tensor->absent)
         return "it has no data";
-    if (target == ACHAR_TARGET_TORCH && !achar_torch_has_dtype(view->dtype))
-        return "torch has no such type; .npz has";
-    if (target != ACHAR_TARGET_SAFETENSORS)
-        return NULL;
-    if (!view->dtype->safetensors || (view->dtype->packed > 1 && !view->ndim))
-        return "safetensors has no such type; .npz has";
-    return achar_text_is(achar_exported_name(tensor), "__metadata__")
-               ? "safetensors reserves that name"
-               : NULL;
+    return target->objection_to ? target->objection_to(tensor) : NULL;
 }
 
-static achar_status add_name(collection *c, const achar_tensor *tensor, achar_target target,
+static achar_status add_name(collection *c, const achar_tensor *tensor, const achar_target *target,
                              achar_error *err)
 {
     achar_text name = achar_exported_name(tensor);
@@ -81,7 +43,7 @@ static achar_status add_name(collection *c, const achar_tensor *tensor, achar_ta
     return ACHAR_OK;
 }
 
-static achar_status add_tensor(collection *c, achar_tensor tensor, achar_target target,
+static achar_status add_tensor(collection *c, achar_tensor tensor, const achar_target *target,
                                achar_error *err)
 {
     static const achar_bytes unnamed = {"arr_0", sizeof "arr_0" - 1};
@@ -100,16 +62,6 @@ static achar_status add_tensor(collection *c, achar_tensor tensor, achar_target 
     return status;
 }
 
-static achar_status write_to_sink(const achar_export_job *job, const achar_sink *sink,
-                                  achar_error *err)
-{
-    if (job->options->target == ACHAR_TARGET_ARCHIVE)
-        return achar_export_archive(job, sink, NULL, err);
-    if (job->options->target == ACHAR_TARGET_TORCH)
-        return achar_export_torch(job, sink, err);
-    return achar_export_safetensors(job, sink, err);
-}
-
 achar_status achar_export_draft(const achar_export_job *job, const char *path,
                                 achar_output **output, achar_error *err)
 {
@@ -118,15 +70,15 @@ achar_status achar_export_draft(const achar_export_job *job, const char *path,
     if (status != ACHAR_OK)
         return status;
     achar_sink sink = achar_output_sink(*output);
-    return write_to_sink(job, &sink, err);
+    return job->options->target->write(job, &sink, err);
 }
 
 static achar_status write_to_path(const achar_export_job *job, const char *path, achar_error *err)
 {
     if (job->options->shard_size)
         return achar_export_shards(job, path, err);
-    if (job->options->target == ACHAR_TARGET_ARCHIVE)
-        return achar_export_archive(job, NULL, path, err);
+    if (job->options->target->write_path)
+        return job->options->target->write_path(job, path, err);
     achar_output *output = NULL;
     achar_status status = achar_export_draft(job, path, &output, err);
     if (status == ACHAR_OK)
@@ -145,7 +97,7 @@ static achar_status collect_and_write(const achar_tensor *tensors, size_t count,
         status = add_tensor(&c, tensors[i], options->target, err);
     achar_export_job job = {.tensors = c.tensors, .count = c.count, .options = options};
     if (status == ACHAR_OK)
-        status = path ? write_to_path(&job, path, err) : write_to_sink(&job, sink, err);
+        status = path ? write_to_path(&job, path, err) : options->target->write(&job, sink, err);
     achar_free(c.tensors);
     achar_map_free(&c.names);
     achar_casting_free(&c.casting);

@@ -2,17 +2,14 @@
 #ifndef ACHAR_OPS_EXPORT_EXPORT_H
 #define ACHAR_OPS_EXPORT_EXPORT_H
 
-#include "write/export_job.h"
+#include "formats/registry.h"
 
 #define ACHAR_INDEX_SUFFIX ".index.json"
 
-/* The format that a path's suffix names. Fails with ACHAR_E_ARGUMENT. */
-achar_status achar_target_of(const char *path, achar_target *target, achar_error *err);
-
 /* Writes each tensor's logical values under each of its names, which are UTF-8, for the CPU. Of
- * the traits only `kind` is used. Identical views are stored once, except in safetensors, which
- * cannot say so. The files are replaced as io/output.h describes, and none before all are
- * written. Fails with ACHAR_E_ARGUMENT for two equal names or a type that the format lacks. */
+ * the traits only `kind` is used. Identical views are stored once, if the target stores ties. The
+ * files are replaced as io/output.h describes, and none before all are written. Fails with
+ * ACHAR_E_ARGUMENT for two equal names or a type that the format lacks. */
 achar_status achar_export(const achar_tensor *tensors, size_t count, const char *path,
                           const achar_export_options *options, achar_error *err);
 

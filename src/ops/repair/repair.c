@@ -5,8 +5,6 @@
 #include "formats/achar/constants.h"
 #include "formats/achar/read.h"
 #include "formats/open.h"
-#include "formats/sharded/read.h"
-#include "formats/torch/read.h"
 #include "ops/repair/repair_zip.h"
 #include "read/name_list.h"
 
@@ -46,16 +44,13 @@ static achar_status do_without_manifest(achar_reader *reader, achar_error *err)
 
 static achar_status index_members(achar_reader *reader, achar_error *err)
 {
-    const achar_format *format = NULL;
     achar_status status = do_without_manifest(reader, err);
     if (status == ACHAR_OK)
-        status = achar_reader_recognize(reader, &format, err);
+        status = achar_reader_recognize(reader, err);
     if (status == ACHAR_OK)
-        status = achar_reader_index(reader, format, err);
-    /* Only these two formats know of tensors that they have no member for. */
-    bool describes_all =
-        status == ACHAR_OK && (reader->manifest.data || achar_torch_file_of(reader));
-    if (describes_all)
+        status = achar_reader_index(reader, err);
+    /* A format with a pickle lists its tensors itself, even those that have lost their member. */
+    if (status == ACHAR_OK && reader->format->pickle_kind != ACHAR_NO_PICKLE)
         reader->loss_count = 0;
     else if (reader->loss_count &&
              (status == ACHAR_E_FORMAT || (status == ACHAR_OK && !reader->table.entry_count)))
@@ -116,12 +111,12 @@ static achar_status attempt(achar_reader **made, const achar_input *input,
         return status;
     achar_reader *reader = *made;
     reader->salvaging = true;
-    const achar_format *format = reader->is_zip ? NULL : achar_format_of(reader);
-    if (format && (format->probe == achar_shards_probe || format->probe == achar_distributed_probe))
+    reader->format = reader->is_zip ? NULL : achar_format_of(reader);
+    if (reader->format && reader->format->is_index)
         return achar_fail(err, ACHAR_E_UNSUPPORTED, ACHAR_NO_OFFSET,
                           "it is JSON text; to repair a sharded model, name each damaged shard");
-    if (format) {
-        status = achar_reader_index(reader, format, err);
+    if (reader->format) {
+        status = achar_reader_index(reader, err);
     } else {
         /* What is of no format may be a ZIP whose start is damaged. */
         status = achar_salvage_members(reader, record, progress, err);

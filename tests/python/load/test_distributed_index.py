@@ -55,6 +55,8 @@ def test_a_large_tensor_is_listed_verified_merged_and_loaded(tmp_path, command):
     assert command("verify", ".").returncode == 0
     assert command("convert", ".", "merged.npz").returncode == 0
     np.testing.assert_array_equal(np.load(tmp_path / "merged.npz")["w"], LARGE)
+    with achar.open(tmp_path / "merged.npz") as merged:
+        assert merged.metadata == {"step": 3}
     for mmap in (False, True):
         np.testing.assert_array_equal(achar.load(tmp_path, mmap=mmap)["w"], LARGE)
 
