@@ -1,4 +1,4 @@
-"""`Run`, which resumes an ordinary script."""
+"""Defines `Run`, which checkpoints an ordinary training script and resumes it after a restart."""
 
 import os
 import sys
@@ -71,22 +71,22 @@ class Run:
         _positions.watch()
 
     def loop(self, iterable: Iterable[T]) -> "Loop[T]":
-        """The same items, for a `for` statement that goes on where it was after a restart."""
+        """Wrap the iterable of a `for` statement, so that the loop resumes after a restart."""
         classify.adopt(sys._getframe(1).f_globals.get("__name__"))
         return (SizedLoop if isinstance(iterable, Sized) else Loop)(self._loops, iterable)
 
     def stream(self, iterable: Iterable[T]) -> Iterator[T]:
-        """Like `iter(iterable)`, but its place is part of each checkpoint."""
+        """Return an iterator like `iter(iterable)` whose position is saved in each checkpoint."""
         _positions.watch()
         return self._loops.store.adopt(Stream(iterable))
 
     def report(self, metric: SupportsFloat) -> None:
-        """Gives the next checkpoint this metric. The checkpoint with the lowest is kept."""
+        """Attach a metric to the next checkpoint. The checkpoint with the lowest is kept."""
         self._loops.store.metric = float(metric.item() if hasattr(metric, "item") else metric)
 
     @property
     def step(self) -> int:
-        """The iterations so far of the loops that have none inside them."""
+        """The number of iterations so far, counting only innermost loops."""
         return self._loops.step
 
     @property
@@ -94,7 +94,7 @@ class Run:
         return self._loops.store.checkpoints
 
     def __getstate__(self) -> Options:
-        """Only the settings, so that an object that holds its run can be saved or sent."""
+        """Return only the options, so that an object that holds its `Run` can be pickled."""
         return self._options
 
     def __setstate__(self, options: Options) -> None:

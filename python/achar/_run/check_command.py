@@ -1,4 +1,4 @@
-"""`python -m achar check`: compares an unbroken start of a script with a resumed one."""
+"""Implements `python -m achar check`, which compares an unbroken run with a resumed one."""
 
 import argparse
 import json
@@ -20,7 +20,7 @@ _DIFFERS, _FAILED = 1, 2
 _LAUNCHER = "import sys; from achar._run.trial import run_script; run_script(sys.argv[1:])"
 
 Notes = dict[tuple[int, str], dict[str, str]]
-"""For each step and place in the loops, the digest of each variable that has changed."""
+"""Maps each step and loop position to the digests of the variables that have changed."""
 
 
 def add_to(commands: Any) -> None:
@@ -64,7 +64,7 @@ class _Check:
             raise Error(f"{script} took no step after step {at}; pass a lower --at")
         resumed = self._start("resumed")
         differing = _first_differences(unbroken, resumed)
-        # A reading of a clock differs between any two starts.
+        # A second resume reveals the values that differ in every run, such as timestamps.
         unsteady = _first_differences(resumed, self._start("resumed again")) if differing else {}
         if not self._arrays or self._arrays & differing.keys() or GENERATORS in differing:
             excused = []
@@ -117,7 +117,7 @@ class _Check:
 
 
 def _first_differences(ours: Notes, theirs: Notes) -> dict[str, int]:
-    """The first step after which each variable differs, earliest first."""
+    """Return the first step after which each variable differs, earliest first."""
     found: dict[str, int] = {}
     for place in sorted(ours.keys() & theirs.keys()):
         for name in ours[place] | theirs[place]:

@@ -1,4 +1,4 @@
-"""What a running function's bytecode says of its loops and its variables."""
+"""Analyzes bytecode to find a running function's loops and the variables that it may still read."""
 
 import ast
 import dis
@@ -11,12 +11,12 @@ _ENDS = ("RETURN_VALUE", "RETURN_CONST", "RAISE_VARARGS", "RERAISE")
 _ALWAYS_JUMPS = ("JUMP_FORWARD", "JUMP_BACKWARD", "JUMP_BACKWARD_NO_INTERRUPT")
 _JUMPS = frozenset((*dis.hasjrel, *dis.hasjabs))
 _VARIABLES = ("_FAST", "_NAME", "_GLOBAL", "_DEREF")
-# Code that names one of these may read any variable.
+# Code that uses one of these names may read any variable.
 _REFLECTION = frozenset({"locals", "globals", "eval"})
 
 
 class Flow:
-    """The instructions of one code object. A place is an index among them."""
+    """The control flow of one code object. A `place` is an index into its instructions."""
 
     def __init__(self, code: CodeType) -> None:
         bytecode = dis.Bytecode(code)
@@ -26,7 +26,7 @@ class Flow:
         self._handlers = bytecode.exception_entries  # type: ignore[attr-defined]
 
     def place_of(self, frame: FrameType) -> int:
-        # A frame may point into the caches that follow its instruction.
+        # `f_lasti` may point into the inline caches that follow the instruction.
         place = bisect_right(self._offsets, frame.f_lasti) - 1
         while self.steps[place].opname in ("EXTENDED_ARG", "PRECALL"):
             place += 1
@@ -40,11 +40,11 @@ class Flow:
         return f"{os.path.basename(self.code.co_filename)}:{self.line_number_at(place)}"
 
     def body_of(self, place: int) -> list[dis.Instruction]:
-        """The instructions of the `for` loop whose head is at `place`."""
+        """Return the instructions of the `for` loop whose FOR_ITER is at `place`."""
         return self.steps[place + 1 : self._places[self.steps[place].argval]]
 
     def loops_around(self, place: int) -> list[range]:
-        """The places within each `for` or `while` loop that holds `place`, innermost first."""
+        """Return the range of each `for` or `while` loop around `place`, innermost first."""
         spans = (
             range(self._places[step.argval], end + 1)
             for end, step in enumerate(self.steps)
@@ -53,7 +53,7 @@ class Flow:
         return sorted((span for span in spans if place in span), key=lambda span: -span.start)
 
     def may_read(self, name: str, place: int) -> bool:
-        """Whether the code, going on from `place`, can read a variable before it binds it."""
+        """Return whether some path from `place` reads the variable before assigning it."""
         pending, seen = [place], set()
         while pending:
             if (place := pending.pop()) in seen or place == len(self.steps):
@@ -81,21 +81,21 @@ _flows: dict[int, Flow] = {}
 
 
 def flow_of(code: CodeType) -> Flow:
-    """There is one for each code object, so a cell that is run again has another."""
+    """Return the code's `Flow`, cached by identity: a rerun notebook cell gets a new one."""
     if id(code) not in _flows:
         _flows[id(code)] = Flow(code)
     return _flows[id(code)]
 
 
 def variables_of(step: dis.Instruction) -> tuple[str, ...]:
-    """From Python 3.13 one instruction may name two."""
+    """Return the variables that an instruction names: up to two from Python 3.13."""
     if step.opname == "IMPORT_NAME" or not any(word in step.opname for word in _VARIABLES):
         return ()
     return step.argval if type(step.argval) is tuple else (step.argval,)
 
 
 def is_at_plain_break(frame: FrameType) -> bool:
-    """Whether the frame is leaving a loop by a `break` that goes where the loop's end would."""
+    """Return whether the frame is at a `break` that skips no `else` clause."""
     flow = flow_of(frame.f_code)
     where = flow.steps[flow.place_of(frame)].positions
     try:

@@ -1,4 +1,4 @@
-"""Functions that the loop makes. A checkpoint names their code, which the script still has."""
+"""Saves functions created inside the loop by naming their code, which the script still has."""
 
 import sys
 from collections.abc import Callable, Iterator
@@ -47,7 +47,7 @@ class Functions:
         return {"function": self.rebuild}
 
     def _named(self, name: tuple[str, str]) -> list[tuple[CodeType, dict[str, Any]]]:
-        """The code of this name within the set-up's or a library's, in the order of the source."""
+        """Find the code objects with this name in the set-up or a library, in source order."""
         if name not in self._known:
             found = {
                 code: namespace
@@ -60,7 +60,7 @@ class Functions:
         return self._known[name]
 
     def _check_cells(self, code: CodeType) -> None:
-        """A rebuilt function has cells of its own, so a running frame must not bind them again."""
+        """Refuse a closure over a variable that a running frame rebinds: a resume unlinks them."""
         for node in self._baseline:
             frame = node.kind.frame if isinstance(node.kind, Scope) else None
             if not frame or code not in bytecode.nested(frame.f_code):
@@ -80,7 +80,7 @@ class Functions:
 
 
 def _libraries_code() -> Iterator[tuple[CodeType, dict[str, Any]]]:
-    """That of the closures which a library makes during a step, and which need no trust."""
+    """Yield the code of closures that libraries create during a step. It needs no trust."""
     for hook in _libraries.imported("state").values():
         for module, name in getattr(hook, "CLOSURE_MAKERS", ()):
             if maker := getattr(sys.modules.get(module), name, None):

@@ -1,4 +1,4 @@
-"""One running loop."""
+"""Holds the state of one running `run.loop`."""
 
 from dataclasses import dataclass, field
 from types import FrameType
@@ -14,29 +14,29 @@ from achar._state.baseline import Baseline
 class Level:
     parent: "Level | None"
     loop: Path
-    """The path of the enclosing iteration, and which of its loops this is."""
+    """The path of the enclosing iteration, plus this loop's index among its inner loops."""
     frame: FrameType
-    """The one that runs the `for` statement."""
+    """The frame that runs the `for` statement."""
     stack: Stack
     stream: Stream[Any]
     size: int | None
     entered: tuple[int, float]
     """The step and the time at which the loop began."""
     began: tuple[int, float]
-    """The same for its current iteration."""
+    """The step and the time at which the current iteration began."""
     baseline: Baseline | None = None
-    """It is taken only once checkpoints may fall inside this loop."""
+    """`None` until checkpoints are allowed inside this loop."""
     since: int = 0
-    """The count of items at which it was taken."""
+    """The number of items consumed when the baseline was taken."""
     late_modules: list[str] = field(default_factory=list)
     is_open: bool = True
     """Whether the current iteration is expected to be long enough for checkpoints inside it."""
     inner: list[Stack] = field(default_factory=list)
     """The loops that the current iteration has entered."""
     inner_before: int | None = None
-    """How many the previous iteration entered."""
+    """The number of loops that the previous iteration entered."""
     needs_pause: bool = True
-    """Whether there is work before the next item even if no checkpoint is due."""
+    """Whether `Loops._pause` must run before the next item even if no checkpoint is due."""
     ending: Ending = None
     """How the loop had ended, if it has just been restored to its end."""
 
@@ -49,5 +49,5 @@ class Level:
         return *self.loop, self.count
 
     def enclosing(self) -> list["Level"]:
-        """Innermost first."""
+        """Return the loops around this one, innermost first."""
         return [self.parent, *self.parent.enclosing()] if self.parent else []

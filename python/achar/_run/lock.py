@@ -1,4 +1,4 @@
-"""One job at a time holds a folder."""
+"""Locks a run's folder, so that only one job uses it at a time."""
 
 import errno
 import fcntl
@@ -9,7 +9,7 @@ from contextlib import contextmanager
 from achar._errors import SaveError
 
 _NAME = ".lock"
-# A POSIX lock is one that a loader's workers do not inherit, but it does not bar its own process.
+# DataLoader workers do not inherit POSIX locks, but such a lock does not exclude its own process.
 _held: set[str] = set()
 
 
@@ -33,7 +33,7 @@ def holding(folder: str) -> Iterator[None]:
 
 
 def check_shared(folder: str) -> None:
-    """For the other ranks, once rank 0 holds its folder. Apart, no step would ever be complete."""
+    """Check that this rank sees rank 0's lock file. In separate folders no step would complete."""
     if not os.path.exists(os.path.join(folder, _NAME)):
         raise SaveError(
             f"{folder} is not the folder that rank 0 has. Give every rank the same one, on a disk "

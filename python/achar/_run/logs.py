@@ -1,7 +1,7 @@
-"""The files that a script writes as it goes, put back as they were at a checkpoint.
+"""Copies the files that a script writes, such as logs, and rewinds them on a resume.
 
-Their bytes lie beside the checkpoints in pieces named by their digests, so that a growing log is
-stored once and a published checkpoint holds none of it.
+The copies are stored beside the checkpoints, in pieces named by their digests. A growing log is
+thus stored once, and a published checkpoint contains none of it.
 """
 
 import io
@@ -29,7 +29,7 @@ _PIECE_BYTES = 4 << 20
 _START = "start.json"
 
 Record = dict[str, Any]
-"""For each file's name, its `pieces` and its handle's `place`, or `None` if it did not exist."""
+"""Maps each file's name to its `pieces` and its handle's `place`, or to `None` if it was absent."""
 
 
 class Log(NamedTuple):
@@ -40,7 +40,7 @@ class Log(NamedTuple):
 
 
 def logs_of(nodes: Iterable[Node], paths: dict[str, Path], saved: Container[str] = ()) -> list[Log]:
-    """Each is flushed. A handler that has yet to open its file does so if that is `saved`."""
+    """Flush and list the files to rewind. A delayed logging handler named in `saved` is opened."""
     logs = [Log(name, path, None) for name, path in paths.items()]
     held = ((node.name, node.obj) for node in nodes if node.kind is FILE)
     seen = set()
@@ -48,7 +48,7 @@ def logs_of(nodes: Iterable[Node], paths: dict[str, Path], saved: Container[str]
         if id(handle) in seen or Classifier().kind_of(handle) is not FILE:
             continue
         seen.add(id(handle))
-        with suppress(io.UnsupportedOperation, ValueError):  # It has no descriptor, or is closed.
+        with suppress(io.UnsupportedOperation, ValueError):  # No descriptor, or already closed.
             if handle.writable() and (number := handle.fileno()) > 2:
                 handle.flush()
                 if stat.S_ISREG(os.fstat(number).st_mode):
@@ -57,7 +57,7 @@ def logs_of(nodes: Iterable[Node], paths: dict[str, Path], saved: Container[str]
 
 
 def _printed_to() -> Iterator[tuple[str, Any]]:
-    """The standard streams, and what a tee in the place of one holds."""
+    """Yield stdout and stderr, and the attributes of a user's tee that replaces either."""
     for name in ("stdout", "stderr"):
         yield f"<{name}>", (stream := getattr(sys, name))
         if is_users(type(stream).__module__):
@@ -65,7 +65,7 @@ def _printed_to() -> Iterator[tuple[str, Any]]:
 
 
 def _logged_to(saved: Container[str]) -> Iterator[tuple[str, Any]]:
-    """A handler that rotates is left out, since it may have moved the lines to another file."""
+    """Yield `logging`'s files, except rotating ones, whose lines may have moved to another file."""
     for logger in (logging.root, *logging.root.manager.loggerDict.values()):
         handlers = getattr(logger, "handlers", ())
         for at, handler in enumerate(h for h in handlers if isinstance(h, logging.FileHandler)):
@@ -77,7 +77,7 @@ def _logged_to(saved: Container[str]) -> Iterator[tuple[str, Any]]:
 
 
 class Copies:
-    """One rank's copies."""
+    """Stores one rank's copies of its logs, and restores the logs from them."""
 
     def __init__(self, location: str, rank: int) -> None:
         self._root, self._prefix = folder_at(location), f"rank-{rank}-"
@@ -111,7 +111,7 @@ class Copies:
                 log.handle.seek(saved["place"])
 
     def start(self, logs: list[Log]) -> None:
-        """Notes the files of a new run, or cuts what one that never saved has added to them."""
+        """Record the files' initial state, or undo the writes of a run that died before saving."""
         if not logs:
             return
         if self._prefix + _START not in self._folder.stamps():
@@ -120,7 +120,7 @@ class Copies:
         noted = json.loads(self._read(_START))
         for log in (log for log in logs if log.name in noted and log.path.exists()):
             size = noted[log.name][0] if noted[log.name] else 0
-            # A file that the script has begun anew, or added its heading to, is as it wants it.
+            # Leave a file alone if the script has reopened it with "w", or changed its beginning.
             is_new = log.handle and "w" in log.handle.mode
             if noted[log.name] and not is_new and _summary(log.path, size) == noted[log.name]:
                 self._replace(log, size, b"", exists=True)
@@ -128,7 +128,7 @@ class Copies:
                 self._replace(log, 0, b"", exists=False)
 
     def tidy(self, records: Iterable[Record]) -> None:
-        """Removes the pieces that none of these needs."""
+        """Remove the pieces that none of these records refers to."""
         saved = (file for record in records for file in record.values() if file)
         needed = {_START, *(digest for file in saved for digest in file["pieces"])}
         for name in self._folder.stamps():
@@ -141,7 +141,7 @@ class Copies:
             self._folder.set_aside(name, subfolder)
 
     def _replace(self, log: Log, offset: int, tail: bytes, exists: bool) -> None:
-        """Makes `tail` the file's bytes from `offset` on. What that loses is kept in the folder."""
+        """Replace the file's bytes from `offset` on with `tail`, and set the old bytes aside."""
         if not exists and not log.path.exists():
             return
         log.path.parent.mkdir(parents=True, exist_ok=True)
@@ -150,7 +150,7 @@ class Copies:
             old, info = file.read(), os.fstat(file.fileno())
             same = min(len(old), len(tail))
             same = same if old[:same] == tail[:same] else 0
-            # A later restore of this process cuts only what the lines above a loop wrote again.
+            # Set aside only once: a later restore cuts only what the lines above a loop rewrote.
             if old[same:] and (info.st_dev, info.st_ino) not in self._kept:
                 aside = folder_at(f"{self._root}/{SET_ASIDE}/{new_subfolder()}")
                 aside.prepare("")

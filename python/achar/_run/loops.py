@@ -1,4 +1,4 @@
-"""Driving a script's loops: where checkpoints fall, and how a restart finds its way to them."""
+"""Drives a script's loops: decides where to save, and leads a restart back to that point."""
 
 import sys
 from collections.abc import Iterable, Iterator
@@ -21,7 +21,7 @@ from achar._run.sites import Stack
 from achar._run.store import Store
 from achar._run.streams import Stream
 
-# Each of these may leave a checkpoint that has to be kept until the enclosing iteration ends.
+# Limits how often an iteration enters one inner loop. Each entry may keep a checkpoint alive.
 _MOST_ENTRIES = 16
 
 
@@ -104,7 +104,7 @@ class Loops:
                     self._innermost = parent
 
     def _pause(self, level: Level) -> None:
-        """Before an item: restores the checkpoint that was saved here, or saves one that is due."""
+        """Run before an item: restore the checkpoint saved here, or save one if it is due."""
         self._innermost = level
         if self.store.ahead:
             self._follow(level)
@@ -134,7 +134,7 @@ class Loops:
         if not is_allowed:
             return
         self.store.baseline_of(level)
-        # After the last item, the end of the loop sees to it.
+        # After the last item, `_end` saves instead.
         if is_signalled or ((is_due or level.is_open) and level.count != level.size):
             self._save(level, None, is_signalled)
         elif level.stack not in self._tried:
@@ -155,7 +155,7 @@ class Loops:
             self._save(level, ending, is_signalled)
 
     def _left(self, level: Level) -> None:
-        """The script has left the loop early. Unless by a `break`, a restart goes back inside."""
+        """Handle an early exit. Only a `break` ends the loop; otherwise a restart re-enters it."""
         is_running = level.frame in sites.frames_from(sys._getframe())
         if is_running and not sites.is_generator(level.frame) and is_at_plain_break(level.frame):
             self._end(level, "break")
@@ -164,7 +164,7 @@ class Loops:
             self.store.note_interruption(level)
 
     def _agreed(self, level: Level, claim: bool, *mark: int) -> list[bool]:
-        """Whether a checkpoint may fall here, whether one is due or signalled for, and `claim`."""
+        """Agree with all ranks: is a save allowed, due, signalled for, and does `claim` hold?"""
         schedule, step = self._schedule, self.step
         is_allowed = not level.parent or (
             bool(self.store.route)
@@ -184,7 +184,7 @@ class Loops:
             self._schedule.end_process()
 
     def _follow(self, level: Level) -> None:
-        """On the way to the newest checkpoint, nothing is saved."""
+        """Advance a restart towards the newest checkpoint, restoring on the way and not saving."""
         if self._schedule.watcher.received:
             self._schedule.end_process()
         ahead = self.store.ahead[0]

@@ -1,6 +1,6 @@
-"""Modules that only watch the process, as a heartbeat or a watchdog does.
+"""Detects modules that only monitor the process, such as a heartbeat or a watchdog.
 
-Their counts are of this process, and no result can depend on them, so they are left alone.
+Their counters describe this process and cannot affect a result, so they are not saved.
 """
 
 import dis
@@ -18,7 +18,7 @@ _OUTSIDE = ("logging", "os", "resource", "signal", "sys", "time")
 
 
 def is_monitor(name: str, modules: Mapping[str, dict[str, Any]], frame: FrameType) -> bool:
-    """Whether no value can pass between this module and the rest of the user's code."""
+    """Return whether no value can pass between this module and the rest of the user's code."""
     namespace = modules[name]
     variables = {key: value for key, value in namespace.items() if not key.startswith("__")}
     procedures = {key for key, value in variables.items() if _is_procedure(value, namespace)}
@@ -42,7 +42,7 @@ def _is_outside(value: Any) -> bool:
 
 
 def _is_procedure(value: Any, namespace: dict[str, Any]) -> bool:
-    """Whether it is a function that takes nothing, returns nothing, and raises nothing."""
+    """Return whether `value` is this module's function with no parameter, result or `raise`."""
     if type(value) is not FunctionType or value.__globals__ is not namespace:
         return False
     code = value.__code__

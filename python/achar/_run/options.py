@@ -1,4 +1,4 @@
-"""The arguments of a `Run`, checked."""
+"""Validates and normalizes the arguments of a `Run`."""
 
 import operator
 import os
@@ -26,7 +26,7 @@ class Options(NamedTuple):
     exclude: list[str]
     rewind_files: dict[str, Path]
     trust: frozenset[str] | None
-    """`None` trusts all."""
+    """The trusted names; `None` trusts everything."""
     background: bool
     save_options: dict[str, Any]
 

@@ -1,4 +1,4 @@
-"""The files that a checked script writes over, such as its best model, kept to be put back."""
+"""Backs up the files that a script overwrites under `achar check`, such as its best model."""
 
 import os
 import shutil
@@ -18,7 +18,7 @@ _NATIVE_WRITERS = {
 
 
 def announce_native_writers() -> None:
-    """Makes the imported ones raise an audit event, as Python's own `open` does."""
+    """Patch the imported native writers to raise an audit event, as Python's `open` does."""
     for name, function in _NATIVE_WRITERS.items():
         write = getattr(sys.modules.get(name), function, None)
         if write and not isinstance(write, partial):
@@ -31,7 +31,7 @@ def _announced(write: Any, /, *args: Any, **options: Any) -> Any:
 
 
 class Originals:
-    """Each is a copy in `folder`, beside a link to where it belongs."""
+    """Keeps a copy of each overwritten file, beside a symlink to its original path."""
 
     def __init__(self, scratch: Path) -> None:
         self._scratch, self._folder = scratch, scratch / "originals"
@@ -51,7 +51,7 @@ class Originals:
                 self.keep(path)
 
     def keep(self, file: Any, is_log: bool = False) -> None:
-        """A new file stays, since it may be a download, unless it `is_log` that would only grow."""
+        """Back up a file. A new file stays, as it may be a download, but a new log is removed."""
         if not isinstance(file, str | bytes | os.PathLike):
             return
         path = Path(os.fsdecode(file)).resolve()

@@ -1,4 +1,4 @@
-"""The other ranks of a job: keeping in step with them, and telling them of a failure."""
+"""Keeps the ranks of a distributed job in lockstep, and tells them when one has failed."""
 
 import sys
 from collections.abc import Callable, Iterator
@@ -13,12 +13,12 @@ from achar._run import sites
 from achar._run.level import Level
 
 ENDED = -1
-"""After a loop's path, it makes the place at which that loop has been left."""
+"""Appended to a loop's path, it marks the point where that loop has ended."""
 _ENTERED, _FETCHED = -2, -3
 
-# Ranks that have gone different ways must still send messages of one size.
+# Messages are padded to this length, so that they match even if the ranks have diverged.
 _MOST_NUMBERS = 8
-# A rank that comes later than this finds the connection closed, which stops it as well.
+# How long a failed rank waits for the others. A later one finds the connection closed, and stops.
 _PARTING_SECONDS = 5.0
 _RULE = (
     "Every rank has to enter each run.loop, and take the same number of items from it. "
@@ -27,19 +27,19 @@ _RULE = (
 
 
 class Peers:
-    """For a process that stands alone, everything is agreed at once."""
+    """Runs collective operations over the ranks. In a single process they return at once."""
 
     def __init__(self) -> None:
         self._channel: Any = None
         self._fault = ""
-        """Why the ranks have parted. It is kept, since what a `break` raises is only printed."""
+        """Why the ranks diverged. It is kept because an error during a `break` is only printed."""
 
     @property
     def exist(self) -> bool:
         return self._channel is not None
 
     def meet(self) -> None:
-        """At the start of an outermost loop."""
+        """Open the channel to the other ranks, at the start of an outermost loop."""
         if ranks.rank_and_size()[1] == 1:
             self._channel = None
         elif self._fault or not self._channel:
@@ -48,11 +48,11 @@ class Peers:
                 raise SaveError("the ranks of a Run need a process group; start it before the loop")
 
     def agree(self, place: tuple[int, ...], *claims: bool) -> list[bool]:
-        """Each claim holds if it does on any rank. It waits for all to come to the same `place`."""
+        """Wait until all ranks reach `place`, and return the logical OR of each claim."""
         return list(map(bool, self._highest(place, *claims)))
 
     def in_step(self, fetch: Callable[[], Any], level: Level) -> Callable[[], Any]:
-        """A rank that ran out of items would leave the others waiting for its gradients."""
+        """Make all ranks run out of items together, or some would wait forever for gradients."""
         size = -1 if level.size is None else level.size
         most, fewest = self._highest((*level.loop, _ENTERED), size, -size)
         if most != -fewest and fewest <= 0:
@@ -76,7 +76,7 @@ class Peers:
 
     @contextmanager
     def told_of_errors(self) -> Iterator[None]:
-        """The others raise too, since this process may live on and never come to meet them."""
+        """Make the other ranks raise too, since this one may survive and never join them again."""
         try:
             yield
         except Exception:
@@ -92,7 +92,7 @@ class Peers:
             return list(numbers)
         if self._fault:
             raise SaveError(self._fault)
-        # The hashes of -1 and -2 are equal.
+        # Doubled because hash(-1) == hash(-2).
         mark = hash(tuple(2 * number for number in place)) >> 2
         message = [0, mark, -mark, *numbers]
         try:
@@ -113,6 +113,6 @@ class Peers:
 
 @cache
 def _report_delay() -> None:
-    """Only once, since the others may just be busy. They may also be waiting at a barrier."""
+    """Warn of a long wait, but only once: the others may be just busy, or at a barrier."""
     rank = ranks.rank_and_size()[0]
     print(f"achar: rank {rank} is still waiting for the others. {_RULE}", file=sys.stderr)

@@ -1,4 +1,4 @@
-"""The checkpoints that a restarted script passes through on its way back to the newest."""
+"""Finds the route: the checkpoints that a restart restores in turn to reach the newest one."""
 
 import warnings
 from typing import Any, Literal, NamedTuple
@@ -8,17 +8,17 @@ from achar._errors import CorruptError, LoadError
 from achar._run.sites import Site
 
 Path = tuple[int, ...]
-"""For each loop from the outermost in: which it is of those in a row, then its items so far."""
+"""Two numbers for each loop, outermost first: its index among its siblings, and its item count."""
 Ending = Literal["exhausted", "break"] | None
 
 
 class Stop(NamedTuple):
-    """What the manifest of a `Run`'s checkpoint says under `checkpoint.run`."""
+    """One checkpoint on a route, as stored in its manifest under `checkpoint.run`."""
 
     step: int
     path: Path
     since: int
-    """How many items the loop had given when its baseline was taken."""
+    """The number of items consumed when the loop's baseline was taken."""
     ending: Ending
     site: Site
     line: str
@@ -35,9 +35,9 @@ class Stop(NamedTuple):
 
 
 def extended(route: list[Stop], stop: Stop) -> list[Stop]:
-    """A checkpoint stands for the earlier ones of its loop, and of the loops inside that.
+    """Append `stop`, dropping the earlier checkpoints of its loop and of the loops inside it.
 
-    One at a `break` does not, since under other settings the loop may have to go on.
+    A checkpoint at a `break` drops none, since with other settings the loop may have to continue.
     """
     return [
         each
@@ -48,7 +48,7 @@ def extended(route: list[Stop], stop: Stop) -> list[Stop]:
 
 
 def newest_route(catalog: Catalog, place: Place) -> list[Stop]:
-    """It ends at the newest checkpoint whose whole route is intact. It is empty for a new run."""
+    """Return the newest route whose checkpoints are all intact, or `[]` for a new run."""
     complete = {checkpoint.step: checkpoint for checkpoint in catalog.complete()}
     faults: list[str] = []
     for checkpoint in complete.values():
@@ -61,7 +61,7 @@ def newest_route(catalog: Catalog, place: Place) -> list[Stop]:
         fault = next(filter(None, (_fault_of(catalog, complete.get(s), s) for s in steps)), None)
         if not fault:
             route = [_stop_of(catalog, complete[step], place) for step in steps]
-            # The state before the first step is only ever a way to a later one.
+            # Step 0 only serves to reach a later checkpoint. Alone, it counts as a new run.
             if checkpoint.step == 0 and not faults:
                 return []
             for each in faults:

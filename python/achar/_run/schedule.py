@@ -1,4 +1,4 @@
-"""When a checkpoint is due, as all ranks agree."""
+"""Decides when a checkpoint is due, and handles SIGTERM."""
 
 import math
 import os
@@ -24,14 +24,14 @@ class Schedule:
         )
         self.watcher = Watcher(forwards=False)
         self.next_step = self.next_time = math.inf
-        """Before both of these, and with no signal, nothing is due."""
+        """Nothing is due before this step or this time, unless a signal arrives."""
         self._due_step = math.inf
         self.peers = Peers()
         self.agree = self.peers.agree
 
     @contextmanager
     def running(self) -> Iterator[None]:
-        """For as long as an outermost loop runs."""
+        """Connect the ranks and watch for SIGTERM while an outermost loop runs."""
         self.peers.meet()
         is_main = threading.current_thread() is threading.main_thread()
         if is_main and signal.getsignal(signal.SIGTERM) is not signal.SIG_IGN:
@@ -44,9 +44,9 @@ class Schedule:
                 self.end_process()
 
     def reset(self, step: int) -> None:
-        """After a save or a restore."""
+        """Start the next interval, after a save or a restore."""
         self._due_step = (step // self._steps + 1) * self._steps
-        # Ranks ask one another at every step.
+        # With several ranks, pause at every step to ask whether a save is due on any of them.
         self.next_step = 0 if self.peers.exist else self._due_step
         self.next_time = time.monotonic() + self._seconds
 
@@ -54,12 +54,12 @@ class Schedule:
         return step >= self._due_step or time.monotonic() >= self.next_time
 
     def is_long(self, since: tuple[int, float], step: int) -> bool:
-        """Whether an iteration that began then is worth a checkpoint of its own."""
+        """Return whether the time or the steps since `since` justify a checkpoint of their own."""
         seconds = time.monotonic() - since[1]
         return step - since[0] >= self._steps or seconds >= min(self._seconds, _FEW_SECONDS)
 
     def end_process(self) -> NoReturn:
-        """Lets SIGTERM take its course, with the script's own handler first."""
+        """Call the script's own SIGTERM handler, then let the signal end the process."""
         self.watcher.stop()
         if callable(handler := signal.getsignal(signal.SIGTERM)):
             handler(signal.SIGTERM, None)
@@ -67,4 +67,4 @@ class Schedule:
         sys.stderr.flush()
         signal.signal(signal.SIGTERM, signal.SIG_DFL)
         signal.raise_signal(signal.SIGTERM)
-        os._exit(128 + signal.SIGTERM)  # The first process of a container outlives its signals.
+        os._exit(128 + signal.SIGTERM)  # PID 1 in a container ignores its own SIGTERM.

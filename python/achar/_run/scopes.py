@@ -1,4 +1,4 @@
-"""The variables that a `Run` covers: those of the user's modules and of the running functions."""
+"""Finds the variables that a `Run` covers: the user's globals and the running functions' locals."""
 
 import ctypes
 import dis
@@ -24,14 +24,14 @@ from achar._state.kinds import Key, Parts
 
 
 class Scope(kinds.Variables):
-    """The globals of a module. The object is their dict."""
+    """The kind of a module's globals. Its object is their dict."""
 
     def __init__(
         self, label: str, frame: FrameType | None, include: Collection[str] | None
     ) -> None:
         self.label, self.frame, self._include = label, frame, include
         self.reached: set[str] | None = None
-        """In a notebook, the globals that the functions within the loop's reach name."""
+        """In a notebook, the globals used by the functions that the loop can reach."""
 
     def namespace(self, obj: Any) -> Mapping[str, Any]:
         namespace: dict[str, Any] = obj
@@ -54,7 +54,7 @@ class Scope(kinds.Variables):
         return any(fnmatchcase(text, pattern) for pattern in patterns for text in spellings)
 
     def may_read(self, name: str) -> bool:
-        """Whether the script can still read the value that this variable has now."""
+        """Return whether the script can still read this variable's current value."""
         if self.frame is None or name in (self.reached or ()) or self._is_shared(name):
             return True
         flow = flow_of(self.frame.f_code)
@@ -67,7 +67,7 @@ class Scope(kinds.Variables):
 
 
 class Locals(Scope):
-    """The object is a running function's frame."""
+    """The kind of a running function's locals. Its object is the frame."""
 
     def namespace(self, obj: Any) -> Mapping[str, Any]:
         shown = obj.f_locals
@@ -88,19 +88,19 @@ class Locals(Scope):
 
 
 def _forget(shown: Any) -> None:
-    """Before Python 3.13 a frame keeps this copy of its variables, which keeps a batch alive."""
-    # The frame, the caller, this function and the count hold it, unless `locals()` gave it away.
+    """Clear the copy of its locals that a frame keeps before Python 3.13. It would pin a batch."""
+    # The frame, the caller, this function and getrefcount hold it. More means a `locals()` call.
     if type(shown) is dict and sys.getrefcount(shown) <= 4:
         shown.clear()
 
 
 class Coverage:
-    """Which variables count, by the `include` and `exclude` of a `Run`."""
+    """Selects the variables to save, according to a `Run`'s `include` and `exclude`."""
 
     def __init__(self, include: Collection[str] | None, exclude: Collection[str]) -> None:
         self.include, self._exclude = include, exclude
         self.omitted: set[str] = set()
-        """The parts that could not be saved, and that nothing was going to read."""
+        """The names of parts that could not be saved and are not needed (see `may_omit`)."""
 
     def baseline(
         self, frame: FrameType, further: Iterable[Root], outer: Baseline | None
@@ -118,7 +118,7 @@ class Coverage:
                 return baseline
 
     def _running(self, frame: FrameType) -> Iterator[tuple[str, Any, Scope, str]]:
-        """The scopes on the stack, outermost first. Their variables go by their bare names."""
+        """Yield the scopes on the stack, outermost first. Their variables get no name prefix."""
         calls: Counter[str] = Counter()
         for each in reversed(users_frames(frame)):
             code, namespace = each.f_code, each.f_globals
@@ -133,7 +133,7 @@ class Coverage:
                 yield f"{key}#{calls[key]}", each, Locals(code.co_name, each, self.include), ""
 
     def modules(self, known: Collection[int], frame: FrameType) -> list[Root]:
-        """The user's modules, but for those whose namespaces have these ids."""
+        """Return roots for the user's modules, except those whose namespace's id is in `known`."""
         found = {
             module_name(vars(module)): vars(module)
             for name, module in list(sys.modules.items())
@@ -146,7 +146,7 @@ class Coverage:
         ]
 
     def add_late_modules(self, baseline: Baseline, frame: FrameType) -> list[str]:
-        """Adds those that the loop has imported. All their state counts as the loop's work."""
+        """Add the modules that the loop has imported. All their state counts as changed by it."""
         roots = self.modules({id(node.obj) for node in baseline}, frame)
         if roots:
             baseline.add(roots)
@@ -154,7 +154,7 @@ class Coverage:
         return [name for name, *_ in roots]
 
     def import_again(self, names: list[str], baseline: Baseline, is_trusted: bool) -> None:
-        """Imports what the loop had imported. A file alone cannot make a module run."""
+        """Import what the loop had imported. Without trust, the script's code must name it."""
         if not (missing := [name for name in names if name not in sys.modules]):
             return
         codes = (code for outer, _ in code_of(baseline) for code in bytecode.nested(outer))
@@ -178,7 +178,7 @@ class Coverage:
         return is_named or (name in self.omitted and may_omit(node, key))
 
     def check_include(self, baseline: Baseline) -> None:
-        """A mistyped name would leave state out in silence."""
+        """Raise if an `include` pattern matches nothing: a typo would silently leave state out."""
         scopes = [(node, node.kind) for node in baseline if isinstance(node.kind, Scope)]
         for pattern in self.include or ():
             if not any(
@@ -190,7 +190,7 @@ class Coverage:
 
 
 def code_of(baseline: Baseline) -> Iterator[tuple[CodeType, dict[str, Any]]]:
-    """The code of the running frames and of the user's functions, each with its globals."""
+    """Yield the code of the running frames and the user's functions, each with its globals."""
     for node in baseline:
         if isinstance(node.kind, Scope) and (frame := node.kind.frame):
             yield frame.f_code, frame.f_globals
@@ -205,7 +205,7 @@ def _bound_in(frame: FrameType | None) -> Iterator[str]:
 
 
 def may_omit(node: Node, key: Key) -> bool:
-    """Whether a part that cannot be saved is unused, or its owner's `state_dict` stands for it."""
+    """Return whether an unsavable part is never read, or is covered by its owner's `state_dict`."""
     if isinstance(node.kind, Scope):
         return not node.kind.may_read(str(key))
     return node.kind.has_state_dict and node.kind.is_always_saved and type(key) is str

@@ -1,4 +1,4 @@
-"""The `for` statement that consumes a `run.loop`: whether it can resume, and which one it is."""
+"""Identifies the `for` statement that consumes a `run.loop`, and checks that it can be resumed."""
 
 import gc
 import inspect
@@ -18,24 +18,24 @@ _COLLECTORS = ("LIST_APPEND", "SET_ADD", "MAP_ADD")
 _CLOSERS = ("JUMP_BACKWARD", "EXTENDED_ARG", "END_FOR", "POP_TOP", "POP_ITER")
 
 Stack = tuple[tuple[Flow, int], ...]
-"""The place of each of the user's running frames, innermost first."""
+"""The current instruction of each of the user's running frames, innermost first."""
 
 
 class Site(NamedTuple):
-    """What tells a loop from the others after the script has been edited."""
+    """Identifies a loop in a way that survives edits to the script."""
 
     heading: str
-    """The function and the loop's variables."""
+    """The loop's variables and its function, as in "for x, y in train"."""
     number: int
-    """Which of the function's calls of `loop` it follows."""
+    """The number of `.loop` calls in the function up to this loop."""
     total: int
-    """How many such calls the function has."""
+    """The number of `.loop` calls in the whole function."""
     body: str
-    """A digest."""
+    """A digest of the names that the loop's body uses."""
 
 
 def is_users_frame(frame: FrameType) -> bool:
-    """A namespace that is no module's, as `exec` and `runpy` make, is the user's too."""
+    """Return whether the frame runs the user's code, which includes an unnamed `exec` namespace."""
     if frame.f_code.co_filename.startswith("<frozen"):
         return False
     return "__name__" not in frame.f_globals or is_users(frame.f_globals["__name__"])
@@ -48,7 +48,7 @@ def frames_from(frame: FrameType | None) -> Iterator[FrameType]:
 
 
 def users_frames(frame: FrameType) -> list[FrameType]:
-    """Innermost first. A launcher, such as a notebook's kernel, is called `__main__` too."""
+    """List the user's frames, innermost first, without a launcher that is also named `__main__`."""
     frames = list(filter(is_users_frame, frames_from(frame)))
     mains = [each for each in frames if each.f_globals.get("__name__") == "__main__"]
     return [each for each in frames if each not in mains or each.f_globals is mains[0].f_globals]
@@ -68,7 +68,7 @@ def is_generator(frame: FrameType) -> bool:
 
 
 def consumer_of(generator: FrameType) -> FrameType:
-    """The frame whose `for` takes the items of a running generator, past any progress bars."""
+    """Return the frame whose `for` consumes a running generator, skipping progress bars."""
     return next(frame for frame in frames_from(generator.f_back) if not _is_progress_bar(frame))
 
 
@@ -77,7 +77,7 @@ def _is_progress_bar(frame: FrameType) -> bool:
 
 
 def check_spelling(generator: FrameType) -> None:
-    """Refuses whatever takes the items and has a count or a result that is in no variable."""
+    """Refuse consumers whose state is in no variable, such as `enumerate` or a comprehension."""
     frame = generator
     while is_generator(frame) and frame.f_back:
         holder, frame = _holder_of(frame), frame.f_back
@@ -99,7 +99,7 @@ def check_spelling(generator: FrameType) -> None:
 
 
 def _holder_of(frame: FrameType) -> str | None:
-    """The name of an iterator written in C that wraps the frame's generator. No frame shows it."""
+    """Name the C iterator, such as `zip`, that wraps the frame's generator. It has no frame."""
     generators = [held for held in gc.get_referrers(frame) if type(held) is GeneratorType]
     holders = gc.get_referrers(*generators)
     tuples = [holder for holder in holders if type(holder) is tuple]
@@ -110,7 +110,7 @@ def _holder_of(frame: FrameType) -> str | None:
 
 
 def _collects(flow: Flow, place: int) -> bool:
-    """Whether the loop is a comprehension's."""
+    """Return whether the loop at `place` belongs to a comprehension."""
     endings = (step.opname for step in reversed(flow.body_of(place)))
     return next((name for name in endings if name not in _CLOSERS), "") in _COLLECTORS
 
@@ -133,13 +133,13 @@ def site_at(stack: Stack) -> Site:
 
 
 def _body_digest(flow: Flow, place: int) -> str:
-    """Of the names that the body uses, in order."""
+    """Hash the names that the loop's body uses, in order."""
     words = (step.argval for step in flow.body_of(place) if type(step.argval) in (str, tuple))
     return digest_of_text(ascii(list(words)))
 
 
 def is_same_site(saved: Site, stack: Stack) -> bool:
-    """A loop's body may be edited, or loops added after it, but no other may take its place."""
+    """Return whether this is the saved loop. Its body may be edited, or loops added after it."""
     site, flow = site_at(stack), stack[0][0]
     heads = (at for at, step in enumerate(flow.steps) if step.opname == "FOR_ITER")
     copies = sum(_body_digest(flow, at) == saved.body for at in heads)
@@ -151,11 +151,11 @@ def is_same_site(saved: Site, stack: Stack) -> bool:
 
 
 def line_to_wrap(stack: Stack) -> str:
-    """The innermost loop around this one."""
+    """Return the file and line of the innermost loop around this one."""
     for flow, place in stack:
         for span in flow.loops_around(place):
             if place - span.start > 1:
-                # A `while` jumps back from its own line, and a `for` to its own.
+                # The header is at the backward jump of a `while`, or at its target in a `for`.
                 ends = span.start, span.stop - 1
                 return flow.line_at(min(ends, key=lambda at: flow.line_number_at(at) or math.inf))
     return stack[-1][0].line_at(stack[-1][1])

@@ -1,4 +1,4 @@
-"""A `Run`'s folder: saving the state at one place in the loops, and restoring it there."""
+"""Manages a `Run`'s folder: saves the state at a point in the loops, and restores it there."""
 
 import json
 import sys
@@ -30,7 +30,7 @@ from achar._state.shards import at_rest
 S = TypeVar("S", bound=Stream[Any])
 
 _interrupted: dict[str, set[str]] = {}
-"""For each folder, what a loop had changed when it was interrupted in this notebook."""
+"""For each folder, the names that a loop had changed when its notebook cell was interrupted."""
 
 
 class Store:
@@ -43,7 +43,7 @@ class Store:
         self.route: list[Stop] = []
         """The checkpoints that a restart would need to come this far."""
         self.ahead: list[Stop] = []
-        """Those that this restart has yet to restore."""
+        """The checkpoints that this restart has yet to restore."""
         self.metric: float | None = None
         self._last_metric: float | None = None
         self._has_saved = self._is_new_command = False
@@ -54,20 +54,20 @@ class Store:
     def checkpoints(self) -> Checkpoints:
         is_group, keep = ranks.rank_and_size()[1] > 1, self._options.keep
         if self._checkpoints is None or self._checkpoints._per_rank != is_group:
-            # Ranks may be killed while some have replaced a step's file and others have not.
+            # Keep two: a kill may come when only some ranks have replaced their file of a step.
             keep = keep and max(keep, 1 + is_group)
             self._checkpoints = Checkpoints(self._options.folder, keep=keep, per_rank=is_group)
         return self._checkpoints
 
     def adopt(self, stream: S) -> S:
-        """Under `include`, no covered variable may lead to a stream."""
+        """Track a stream explicitly if `include` is set, since no covered variable may hold it."""
         if self._options.include is not None:
             self._streams.append(stream)
         return stream
 
     @contextmanager
     def opened(self, loop: Path, is_again: bool) -> Iterator[None]:
-        """Holds the folder while an outermost loop runs."""
+        """Lock the folder while an outermost loop runs. The first one also finds the route."""
         folder, rank = self._options.folder, ranks.rank_and_size()[0]
         with ExitStack() as held:
             if not rank and not files.is_url(folder):
@@ -97,7 +97,7 @@ class Store:
 
     @at_rest()
     def baseline_of(self, level: Level) -> Baseline:
-        """It is taken now, unless the loop has one."""
+        """Return the loop's baseline, taking it now if there is none."""
         if level.baseline:
             return level.baseline
         outer = next(filter(None, (each.baseline for each in level.enclosing())), None)
@@ -115,11 +115,11 @@ class Store:
 
     @at_rest()
     def rehearse(self, level: Level) -> Pickled:
-        """Raises if the state as it is now could not be restored."""
+        """Pickle the changes since the baseline. Raises if a resume could not restore them."""
         baseline = self.baseline_of(level)
         level.late_modules += self._coverage.add_late_modules(baseline, level.frame)
         pickled = self._capture(level, baseline).pickled()
-        self._schedule.agree(level.path)  # No rank goes on if another has refused.
+        self._schedule.agree(level.path)  # Stop here if another rank has raised.
         return pickled
 
     def _capture(self, level: Level, baseline: Baseline) -> Capture:
@@ -129,7 +129,7 @@ class Store:
         return Capture(baseline, Rules(self._options.trust, reduce, may_omit, owned, omitted))
 
     def save_start(self, level: Level) -> None:
-        """The lines above an inner loop will need the first state too, which may be unseeded."""
+        """Save step 0. The lines above an inner loop rerun on this state, which may be unseeded."""
         logs = self._logs(level)
         self._schedule.agree(level.path)
         self._copies.start(logs)
@@ -163,7 +163,7 @@ class Store:
         notes: dict[str, Any] = {"run": stop._asdict(), "route": [each.step for each in route[:-1]]}
         if checkpoints._per_rank:
             notes["job"] = f"{ranks.job_token()} {level.path} {ending}"
-        # Checkpoints above this one are of a course that the run has not taken again.
+        # The first save sets aside later checkpoints, which belong to an abandoned attempt.
         rewind = not self._has_saved
         checkpoints._save(
             pickled, step, notes, metric, options.background, rewind, options.save_options
@@ -175,7 +175,7 @@ class Store:
         return logs_of(level.baseline or (), self._options.rewind_files, saved)
 
     def _copy_files(self, level: Level) -> dict[str, Any]:
-        """Ranks may share a file, so none writes to it while another copies it."""
+        """Copy the logs. Ranks may share a file, so all of them wait until every copy is done."""
         logs = self._logs(level)
         if not any(self._schedule.agree(level.path, bool(logs))):
             return {}
@@ -187,7 +187,7 @@ class Store:
         return record
 
     def restore(self, level: Level) -> Stop | None:
-        """Puts back this loop's last checkpoint that holds under the script's settings, if any."""
+        """Restore this loop's last checkpoint that is valid under the current settings, if any."""
         *earlier, stop = (each for each in self.ahead if each.loop == level.loop)
         if not sites.is_same_site(stop.site, level.stack):
             raise LoadError(
@@ -210,7 +210,7 @@ class Store:
                 self._changed_in(self.ahead[passed:]),
                 _interrupted.get(self._options.folder, ()),
             )
-            # The condition of a `break` may have changed, so its last steps are taken again.
+            # A new setting may change the `break`'s condition, so redo the steps that led to it.
             is_doubtful = stop.ending == "break" and restore.has_new_numbers
             if not any(self._schedule.agree(level.loop, is_doubtful)):
                 self._apply(level, stop, restore, reader)
@@ -243,7 +243,7 @@ class Store:
         return names
 
     def leave_route(self) -> None:
-        """From here on the run takes new steps, and sets later checkpoints aside when it saves."""
+        """Finish resuming, and report it. The next save sets any later checkpoints aside."""
         self.ahead.clear()
         _interrupted.pop(self._options.folder, None)
         stop, self._restored = self._restored, None
@@ -257,7 +257,7 @@ class Store:
             )
 
     def check_command(self) -> None:
-        """A sweep that reuses a folder must not get the last model back."""
+        """Refuse a finished run with other arguments, or a sweep would get the last model back."""
         if self._is_new_command and self._options.on_change == "error":
             raise LoadError(
                 f"the run in {self._options.folder} had finished, and was started with another "
@@ -267,7 +267,7 @@ class Store:
 
     @at_rest()
     def note_interruption(self, level: Level) -> None:
-        """If the cell is run again, its set-up is what this loop has left."""
+        """Record what the loop changed, so that a rerun of the cell does not take it for set-up."""
         if level.baseline:
             with suppress(Error):
                 changed = self._capture(level, level.baseline).values()

@@ -1,4 +1,4 @@
-"""Iterators whose places are part of a checkpoint: a `run.stream`, and the one behind each loop."""
+"""Defines `Stream`, the iterator with a saved position behind `run.stream` and each `run.loop`."""
 
 from collections.abc import Iterable, Iterator
 from typing import Any, TypeVar
@@ -15,7 +15,7 @@ class _Place(Kind):
     holds_state = is_always_saved = True
 
     def parts(self, obj: Any) -> Parts:
-        # A range holds no state, and may be made longer.
+        # Skip ranges: they hold no state, and a restart may extend them.
         held = (source for source in obj.cursor.sources if type(source) is not range)
         sources: Parts = {(f"source{at or ''}",): source for at, source in enumerate(held)}
         return {**sources, CONTENTS: obj.cursor.position()}
@@ -41,7 +41,7 @@ class Stream(Iterator[T]):
         return stream
 
     def share(self, generators: list[Any]) -> None:
-        """Only the first set counts, since a restart meets only that one for certain."""
+        """Give the cursor these generators. Only the first call counts: a restart may skip more."""
         if not self._has_shared:
             self.cursor.share(generators)
         self._has_shared = True

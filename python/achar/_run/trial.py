@@ -1,4 +1,4 @@
-"""One start of a checked script. Its runs save to scratch folders, and note what each step did."""
+"""Runs a script once for `achar check`, saving to a temporary folder and logging each step."""
 
 import json
 import os
@@ -22,7 +22,7 @@ from achar._run.store import Store
 from achar._state import random_state
 from achar._state.digests import digest_of, digest_of_text, digest_of_view
 
-# The environment carries it, so that the ranks which a script starts take part too.
+# The trial is passed in the environment, so that ranks launched by the script take part too.
 VARIABLE = "ACHAR_TRIAL"
 GENERATORS = "the global generators"
 
@@ -39,7 +39,7 @@ class Trial(NamedTuple):
 
 
 class TrialStore(Store):
-    """Up to one step it saves. After that it notes a digest of each variable instead."""
+    """Saves checkpoints up to `saved_step`. After that it logs a digest of each variable."""
 
     def __init__(self, options: Options, schedule: Schedule) -> None:
         self._trial = Trial(*json.loads(os.environ[VARIABLE]))
@@ -60,7 +60,7 @@ class TrialStore(Store):
             kind = baseline.kind_of(value)
             view = value if type(value) is View else kind and kind.view(value)
             arrays += [name] if view else []
-            # Those in brackets are places in iterables, which depend on the pace of workers.
+            # Names in angle brackets are positions in iterables, which depend on workers' timing.
             if not name.startswith("<"):
                 with suppress(SaveError):
                     digests[name] = (
@@ -76,7 +76,7 @@ class TrialStore(Store):
 
 
 def loops_for(options: Options) -> Loops:
-    """Those of a trial, if this process is one."""
+    """Return the `Loops` for a `Run`. Under `achar check` they pause at every step."""
     if VARIABLE not in os.environ:
         return Loops(options)
     return Loops(options._replace(every_steps=1), TrialStore)
