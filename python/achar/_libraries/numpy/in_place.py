@@ -1,4 +1,4 @@
-"""How NumPy's arrays and generators look in an ordinary checkpoint, to restore them in place."""
+"""Matches NumPy's arrays and generators in an ordinary checkpoint with the live ones."""
 
 from typing import Any
 
@@ -57,12 +57,12 @@ def _is_generator(saved: Any) -> bool:
 
 
 def _bits_of(generator: Term) -> Any:
-    """NumPy 1 saves the state with the generator, and NumPy 2 with its bit generator."""
+    """Return the bit generator's term. NumPy 1 saves its state on the `Generator` instead."""
     return generator.args[0] if generator.state is None else Term(_bits, (generator.state,))
 
 
 def simplified(term: Term) -> Term | None:
-    """NumPy believes any state of a generator, so these are made by functions that check it."""
+    """Replace NumPy's unpickling of generators, which accepts any state, by calls that check it."""
     word = maker_of(term).removeprefix("numpy.random.")
     if _is_generator(term):
         return Term(_generator, (_bits_of(term),))

@@ -1,4 +1,4 @@
-"""Putting what an ordinary `save` wrote into the live object that a new set-up has made."""
+"""Restores what an ordinary `save` wrote into an existing object, for `Checkpoints.restore`."""
 
 import copy
 from collections.abc import Iterable, Mapping
@@ -36,7 +36,7 @@ def restore_into(
     rename: Mapping[str, str] | None = None,
     progress: bool = False,
 ) -> None:
-    """The options are `load`'s, and concern the values that have to be built anew."""
+    """Restore `obj` in place. The options are `load`'s, and apply to values that are rebuilt."""
     trusted, renaming, loading = settle_options(trust, code, external, device, rename)
     if reader.attachment(CHANGES) is not None:
         raise LoadError(
@@ -60,7 +60,7 @@ def restore_into(
             builder.policy.begin(len(stream))
             try:
                 _check_root(matching, builder.build(root), obj)
-                # An object's own loading method runs after those of its parts.
+                # Reversed, so that an object's own loading method runs after those of its parts.
                 writes = [_built(step, builder, matching) for step in reversed(matching.steps)]
             finally:
                 builder.policy.end()
@@ -71,7 +71,7 @@ def restore_into(
         raise LoadError(
             f"{reader.label} cannot be put into this object, which is unchanged ({told(error)})"
         ) from error
-    # All of it, so that every rank passes over the same damaged steps.
+    # Verify the entire file, so that every rank skips the same damaged steps.
     with reporting(progress, "restore") as report:
         reader.verify(report)
     Writes(reader, writes, is_verified=True).apply()
@@ -97,19 +97,19 @@ def _built(step: Step, builder: Builder, matching: Matching) -> Write:
             return Write(live, kinds.LEFT_ALONE, step.name, [], {})
         changed = kind.parts(whole)
         changed.pop("__class__", None)
-        if kind.is_always_saved:  # A generator finds out only now whether a state is of its sort.
+        if kind.is_always_saved:  # A generator checks a state only when it is set, so try a copy.
             kind.assign(copy.deepcopy(live), list(kind.parts(live)), changed)
     keys = [*kinds.INSTANCE.parts(live), CONTENTS]
     held, given = attributes_of(live), changed.get(CONTENTS)
     new = [key for key, node in step.parts.items() if type(key) is str and type(node) is not Kept]
-    if type(kind) is Call and type(given) is dict:  # Most such methods assign what they are given.
+    if type(kind) is Call and type(given) is dict:  # Most loaders just assign the dict's items.
         new = [key for key, value in given.items() if type(key) is str and callable(value)]
     builder.check_attributes(live, (key for key in new if key not in held))
     return Write(live, kind, step.name, keys, changed)
 
 
 def _check_root(matching: Matching, value: Any, live: Any, name: str = "") -> None:
-    """Nothing holds the root, so neither it nor an item of a tuple there can be bound anew."""
+    """Report a root, or an item of a root tuple, that would be replaced: nothing can rebind it."""
     if isinstance(live, tuple) and type(value) is type(live) and len(value) == len(live):
         for at, (item, old) in enumerate(zip(value, live, strict=True)):
             _check_root(matching, item, old, f"{name}[{at}]")

@@ -1,4 +1,4 @@
-"""Which live arrays take their saved values in place, and the arrays that are made for the rest."""
+"""Decides which live arrays are overwritten in place, and allocates new arrays for the rest."""
 
 from bisect import bisect_left, insort
 from collections import defaultdict
@@ -19,11 +19,11 @@ from achar._state.session import extent_of
 from achar._state.writes import has_type_of
 
 Memory = Literal["own", "lent", "part"]
-"""Whether an array is all of its memory, may be part of something unknown, or is known to be."""
+"""`own`: the array fills its buffer. `lent`: it may be part of a hidden one. `part`: it is part."""
 
 
 class Array(NamedTuple):
-    """A live dense array, and the saved one that is in the same place."""
+    """A live dense array, paired with the saved array in the same position."""
 
     saved: Any
     stored: Stored
@@ -55,7 +55,7 @@ class Arrays:
         return f"is {was} in the checkpoint and {now} here"
 
     def is_tied_wrongly(self, array: Array) -> bool:
-        """Whether its memory is already to get other values."""
+        """Return whether the array's memory is already due to receive different values."""
         index = array.stored.index
         first = self._places.get(_place(array.view), index)
         one, other = self._reader.entry(index), self._reader.entry(first)
@@ -65,7 +65,7 @@ class Arrays:
         return not has_values_of(self._reader, index, view)
 
     def write(self, array: Array) -> Parts:
-        """The parts that put the saved values into the live memory."""
+        """Claim the array's memory, and return the parts that copy the saved values into it."""
         entry, view = self._reader.entry(array.stored.index), array.view
         if view.nbytes:
             insort(self._written, (*extent_of(view), _origin(view, entry)))
@@ -76,7 +76,7 @@ class Arrays:
         return {CONTENTS: Kept(array.stored)}
 
     def choose(self, array: Array) -> Parts | None:
-        """The parts to write into an array that is no weight, or `None` to bind a new one.
+        """Return the parts to write into an array that is not a weight, or `None` to replace it.
 
         Arrays have to come largest first, so that a view finds its base.
         """
@@ -88,13 +88,13 @@ class Arrays:
             return None
         if array.memory == "own" and not view.read_only:
             return self.write(array)
-        # Writing through would change the dataset, say, of which this is a batch.
+        # It may be a batch sliced from a dataset, and writing in place would change that.
         if has_values_of(self._reader, array.stored.index, view):
             return {}
         return {MOVED: Anew(array.stored)} if array.memory == "lent" else None
 
     def make(self, indexes: Iterable[int], device: Any, **options: Any) -> dict[int, Any]:
-        """New arrays. By default each goes where the others from its device have gone."""
+        """Read entries into new arrays. By default each follows the live arrays from its device."""
         made = {index: self._view_of(index) for index in indexes}
         wanted = [index for index, view in made.items() if view is None]
         device = self._devices if device is None else device
@@ -102,7 +102,7 @@ class Arrays:
         return made | dict(zip(wanted, arrays, strict=True))
 
     def _gets_other_values(self, view: View, entry: Entry) -> bool:
-        """Whether some of its memory is to be written from elsewhere in the file."""
+        """Return whether some of the view's memory is to be written from elsewhere in the file."""
         (low, high), own = extent_of(view), _origin(view, entry)
         for at in reversed(range(bisect_left(self._written, (high,)))):
             _, end, origin = self._written[at]
@@ -111,7 +111,7 @@ class Arrays:
         return False
 
     def _view_of(self, index: int) -> Any:
-        """If the entry was a view of one that goes into a live array, that view of the live one."""
+        """If the entry is a view of one restored in place, return that view of the live array."""
         entry = self._reader.entry(index)
         if not entry.nbytes or entry.conjugate or entry.negative:
             return None
@@ -119,13 +119,13 @@ class Arrays:
         for base, live in self._bases.get(entry.member, ()):
             place = live, base.strides, entry.offset - base.offset
             make = _libraries.hook(entry.kind, "state").REBUILDERS["view"]
-            with suppress(LoadError, TypeError):  # It lies elsewhere, or holds no numbers.
+            with suppress(LoadError, TypeError):  # It is outside this base, or is not numeric.
                 return make(*place, dtype, entry.shape, entry.strides)
         return None
 
 
 def _origin(view: View, entry: Entry) -> tuple[Any, ...]:
-    """Equal for live arrays that lie against each other as the saved ones did."""
+    """Return a key that is equal for live arrays with the same relative layout as when saved."""
     return entry.member, view.address - entry.offset, view.strides == entry.strides
 
 

@@ -1,4 +1,4 @@
-"""Making the saved values for which no live object stands, behind the gate."""
+"""Builds the saved values that have no live counterpart, subject to the trust gate."""
 
 import copyreg
 import enum
@@ -30,7 +30,7 @@ _Making = Generator[Any, Any, Any]
 
 
 class _Gate(Gate):
-    """Lets a file have blank instances of some live classes, but not run their constructors."""
+    """Lets a file create blank instances of some live classes, but not run their constructors."""
 
     def __init__(self, label: str, trusted: frozenset[str]) -> None:
         super().__init__(label, trusted)
@@ -44,14 +44,14 @@ class _Gate(Gate):
 
 
 class Builder:
-    """`survey` has to see each value before `build` does. `trusted` is `None` if everything is."""
+    """Builds values from terms. Call `scan` on each before `build`. `trusted=None` trusts all."""
 
     def __init__(
         self, matching: Matching, renaming: Renaming, trusted: frozenset[str] | None
     ) -> None:
         self._matching, self._renaming, self._trusted = matching, renaming, trusted
         self._label = matching.reader.label
-        # With full trust the gate judges nothing.
+        # With full trust the gate is not the policy, so it refuses nothing.
         self._gate = _Gate(self._label, trusted or frozenset())
         self.policy = Policy() if trusted is None else self._gate
         self._host = FileHost(self._label, self.policy, renaming)
@@ -61,11 +61,11 @@ class Builder:
         self._surveyed: set[int] = set()
         self._stand_ins: dict[int, Any] = {}
         self.arrays: dict[int, Any] = {}
-        """The entries that have to be read. The caller fills it in between the two passes."""
+        """The entries to read. The caller fills in their arrays between `scan` and `build`."""
         self._lacking: dict[Name, str] = {}
 
     def survey(self, root: Any, name: str) -> None:
-        """Finds the arrays and the trust that a value needs."""
+        """Collect the arrays and the trusted names that building this value needs."""
         fresh = root.value if type(root) is Anew else None
         pending = [root if fresh is None else fresh]
         while pending:
@@ -95,7 +95,7 @@ class Builder:
             ) from None
 
     def check_attributes(self, obj: Any, names: Iterable[Any]) -> None:
-        """A file must not hide a method behind an attribute, nor set one that Python acts on."""
+        """Refuse attributes that would shadow a method, and special ones such as `__class__`."""
         fields = getattr(type(obj), "__dataclass_fields__", ())
         for name in names if self._trusted is not None else ():
             is_special = type(name) is not str or (name.startswith("__") and name.endswith("__"))
@@ -103,7 +103,7 @@ class Builder:
                 raise self._gate._refusal(f"sets {name!r:.80} of a {name_of(obj)}")
 
     def build(self, root: Any) -> Any:
-        """It keeps its own stack, so that a long chain of objects costs none of Python's."""
+        """Build a value. It uses an explicit stack, so a long chain of objects cannot overflow."""
         if type(root) in SIMPLE:
             return root
         is_fresh = type(root) is Anew
@@ -125,7 +125,7 @@ class Builder:
         return value
 
     def _make(self, node: Any) -> _Making:
-        """Yields each part that it needs, and is sent that part's value."""
+        """Build one node, as a coroutine that yields each part and is sent that part's value."""
         made, cls = self._made, type(node)
         if id(node) in made:
             return made[id(node)]
@@ -170,7 +170,7 @@ class Builder:
         maker = term.maker if is_ours else (yield term.maker)
         args = yield term.args
         keywords = (yield term.keywords) if term.keywords else None
-        if id(term) in self._made:  # Its arguments have led back to it.
+        if id(term) in self._made:  # A cycle through its arguments has built it already.
             return self._made[id(term)]
         if is_ours:
             obj = maker(*args)
@@ -193,11 +193,11 @@ class Builder:
         return obj
 
     def _simplified(self, node: Symbol | Term) -> Any:
-        """A node that means the same and needs no trust, if there is one."""
+        """Return an equivalent node that needs no trust, or `None`."""
         if (cls := self._class_of(node)) is not None:
             return Kept(cls)
         if type(node) is Symbol:
-            # The live object holds this very function or class, so naming it gives nothing away.
+            # The live object already holds this function or class, so the file may refer to it.
             name = self._current(node)
             is_held = id(found := _loaded(name)) in self._matching.code
             return Kept(found) if is_held and self._lacks(name) else None
@@ -232,7 +232,7 @@ class Builder:
         return not self._is_trusted(dotted(name)) and trust.rule_for(*name) is None
 
     def _class_of(self, node: Any) -> type | None:
-        """The live class of that name, if the file may have blank instances of it."""
+        """Return the live class that a node names, if the file may create blank instances of it."""
         if (name := terms.class_name(node)) is None:
             return None
         if name not in self._classes:
@@ -247,7 +247,7 @@ class Builder:
     def _find_class(self, name: Name) -> type | None:
         met = self._matching.classes
         cls = _only(met, name) or _loaded(name)
-        if cls is None and is_users(name[0]):  # It may be defined inside a function.
+        if cls is None and is_users(name[0]):  # The class may be local to a function.
             cls = _only(_all_classes(), name)
         if not isinstance(cls, type) or trust.rule_for(*name):
             return None
@@ -257,7 +257,7 @@ class Builder:
 
 
 def _loaded(name: Name) -> Any:
-    """What has that name, if its module is imported. No module's `__getattr__` is asked."""
+    """Look up a name in an already imported module, without calling the module's `__getattr__`."""
     first, _, rest = name[1].partition(".")
     found = getattr(sys.modules.get(name[0]), "__dict__", {}).get(first)
     return (look_up(found, rest) if isinstance(found, type) else None) if rest else found

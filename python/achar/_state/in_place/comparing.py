@@ -1,4 +1,4 @@
-"""Whether a live object is as it was saved, in which case nothing has to be built or trusted."""
+"""Checks whether a live object equals its saved form, so that it needs no rebuilding or trust."""
 
 from typing import Any
 
@@ -16,7 +16,7 @@ from achar._state.writes import has_type_of, pieces_of
 
 
 def is_unchanged(reader: Reader, saved: Any, live: Any) -> bool:
-    """Saves `live` again, in memory, and compares the two streams as terms."""
+    """Pickle `live` in memory, and compare its terms with the saved ones."""
     walker = Walker(ArchiveSession())
     try:
         stream = walker.dump(live)

@@ -1,4 +1,4 @@
-"""An object's attributes, and the state that its own pickling methods make of them."""
+"""Matches an object's attributes, or the state that its own `__getstate__` returns."""
 
 from collections.abc import Collection
 from functools import partial
@@ -34,13 +34,13 @@ def visit_attributes(
 def match_instance(
     matching: "Matching", pair: Pair, state: Any, skipped: Collection[Key] = ()
 ) -> None:
-    """Plans the attributes of a bound object. Those that the checkpoint lacks stay."""
+    """Add a step that sets a bound object's attributes. Those not in the checkpoint are kept."""
     live, kind = pair.live, pair.kind if not has_methods(pair) else kinds.INSTANCE
     if state is None:
         return
     if not _sets_its_state(pair):
         attributes, saved = attributes_of(live), flatten_state(state)
-        # A `__getstate__` blanks what cannot be saved.
+        # Keep live attributes that the user's `__getstate__` sets to `None` as unpicklable.
         if is_users(getattr(definer(type(live), "__getstate__"), "__module__", None)):
             shown = flatten_state(live.__getstate__())
             blanked = (key for key in shown if shown[key] is saved.get(key, ...) is None)
@@ -59,21 +59,21 @@ def match_instance(
 
 
 def _sets_its_state(pair: Pair) -> bool:
-    """Whether the object's own `__setstate__` is needed, and may be given data without trust."""
+    """Return whether to call the object's own `__setstate__`, which then needs no trust."""
     setter = definer(type(pair.live), "__setstate__")
     is_own = pair.kind is kinds.INSTANCE and is_users(type(pair.live).__module__)
     return setter is not None and (is_own or has_methods(pair) or is_users(setter.__module__))
 
 
 def is_readable(pair: Pair, outline: Outline) -> bool:
-    """Whether the state is the attributes, or else the object can be given it as it is."""
+    """Return whether the saved state is plain attributes, or may go to `__setstate__` as it is."""
     live, state = pair.live, outline.state
     if not hasattr(type(live), "__setstate__") or _sets_its_state(pair):
         return True
     shown, attributes = live.__getstate__(), attributes_of(live)
     if type(state) is not dict or type(shown) is not dict:
         return False
-    # scikit-learn adds its version, for instance.
+    # `__getstate__` may add constants, as scikit-learn adds its version.
     added = [key for key in shown if key not in attributes]
     is_plain = all(key in shown and shown[key] is value for key, value in attributes.items())
     if not is_plain or any(type(shown[k]) not in SIMPLE or shown[k] != state.get(k) for k in added):

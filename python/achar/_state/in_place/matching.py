@@ -1,4 +1,4 @@
-"""Pairing each saved object with the live one that is in its place. Nothing is changed here."""
+"""Pairs each saved object with the live one in the same position. No live object is changed."""
 
 import io
 import threading
@@ -29,12 +29,12 @@ class Matching:
         self.reader, self._renaming = reader, renaming
         self.arrays = Arrays(reader)
         self.bound: dict[int, Any] = {}
-        """The live object that stands for each saved node, by the node's id."""
+        """Maps a saved node's id to the live object that takes its place."""
         self.code: dict[int, Any] = {}
-        """By their ids, the live things that were left alone."""
+        """The live objects that are left alone, such as functions and open files, by id."""
         self._left: dict[int, Any] = {}
         self._met: dict[tuple[int, int], Pair] = {}
-        self._replaced: list[Any] = []  # so that no other node comes to have one of their ids
+        self._replaced: list[Any] = []  # Kept alive, so that their ids are not reused.
         self.classes: set[type] = set()
         self.steps: list[Step] = []
         self.faults: list[str] = []
@@ -45,10 +45,10 @@ class Matching:
         self._loose: list[tuple[Array, Role]] = []
 
     def run(self, saved: Any, live: Any) -> Any:
-        """Matches everything, and returns what stands for the root."""
+        """Match everything, and return the node from which to build the root."""
         root = self.visit(saved, live, "", "named")
         pending: list[Pair] = []
-        # Depth first, since an attribute that only points at an object is set up after its owner.
+        # Depth first: an object's owner is set up, and so paired, before mere references to it.
         while self._found or pending or self._postponed:
             pending += reversed(self._found)
             self._found.clear()
@@ -59,10 +59,10 @@ class Matching:
         self.bound = self._left | self.bound
         return root
 
-    # For the libraries' hooks too.
+    # The libraries' hooks call these methods too.
 
     def visit(self, saved: Any, live: Any, name: str, role: Role = "loose") -> Any:
-        """Notes that the two are in one place, and returns the node of what that is to hold."""
+        """Queue a pair for matching, and return the node to build for that position."""
         if type(saved) is Kept:
             return saved
         if type(saved) is type(live) is tuple:
@@ -88,7 +88,7 @@ class Matching:
         self.classes.add(type(pair.live))
 
     def is_free(self, pair: Pair) -> bool:
-        """Whether both sides are still unpaired. If not, they may be tied differently."""
+        """Return whether both sides are unpaired. If not, report sharing that has to match."""
         if id(pair.saved) not in self.bound and id(pair.live) not in self._taken:
             return True
         other = self.bound.get(id(pair.saved))
@@ -102,14 +102,14 @@ class Matching:
         self.steps.append(Step(pair.live, kind or pair.kind, pair.name, parts))
 
     def postpone(self, work: Callable[[], object]) -> None:
-        """For an object that refers to others, which their owners have to pair first."""
+        """Defer matching an object until the objects that it refers to have been paired."""
         self._postponed.append(work)
 
     def fault(self, name: str, text: str) -> None:
         self.faults.append(f"{name or 'the object'} {text}")
 
     def misfit(self, pair: Pair) -> None:
-        """The saved object is of another sort, and takes the live one's place if it may."""
+        """Handle a saved object of another type: it replaces the live one, or is an error."""
         is_gone = pair.saved is None and pair.role == "loose"
         if self._is_firm(pair) or (pair.kind.has_state_dict and not is_gone):
             was, now = _described(pair.saved), type(pair.live).__name__
@@ -128,14 +128,14 @@ class Matching:
         return is_code or is_file or isinstance(live, threading.Thread)
 
     def is_class(self, node: Any, *classes: type | None) -> bool:
-        """Modules are not compared, since a script's classes move once it is imported."""
+        """Compare class names, but not modules, which change when a script is imported instead."""
         if (name := terms.class_name(node)) is None:
             return False
         word = self._renaming.current(name, 5)[1].rpartition(".")[2]
         return any(cls is not None and cls.__name__ == word for cls in classes)
 
     def match_parts(self, pair: Pair) -> None:
-        """For a container, or an object whose state is its attributes."""
+        """Match a container, or an object whose state is its attributes, part by part."""
         cls = type(pair.live)
         outline = outline_of(pair.saved, cls)
         alike = (dict, OrderedDict) if cls in (dict, OrderedDict) else (cls,)
@@ -165,20 +165,20 @@ class Matching:
             self.plan(pair, array.attributes | self.arrays.write(array))
 
     def match_whole(self, pair: Pair) -> None:
-        """For what is built in one piece and then copied into the live object, as a generator."""
+        """Match an object that is built in one piece and copied in, such as a random generator."""
         if type(pair.saved) not in (Term, type(pair.live)):
             return self.misfit(pair)
         self.bind(pair)
         return self.plan(pair, {WHOLE: Anew(pair.saved)})
 
     def match_opaque(self, pair: Pair) -> None:
-        """It is built anew, unless that needs trust and it has not changed."""
+        """Keep the live object if it equals the saved one, which avoids trust. Else replace it."""
         is_new = type(pair.saved) is Term and self._is_first_meeting(pair)
         if is_new and is_unchanged(self.reader, pair.saved, pair.live):
             return self.bind(pair)
         return self.misfit(pair)
 
-    # The rest.
+    # Private methods.
 
     def _is_firm(self, pair: Pair) -> bool:
         return pair.role == "weight" or (pair.role == "named" and pair.kind.has_state_dict)
@@ -204,7 +204,7 @@ class Matching:
             self.match_opaque(pair)
 
     def _match_value(self, pair: Pair, outline: Outline) -> None:
-        """Others may share an immutable object, so only what it holds is restored in place."""
+        """Match an immutable object. Others may share it, so only its contents change in place."""
         self.classes.add(cls := type(pair.live))
         saved, live, state = pair.saved, pair.live, outline.state
         if not self._is_first_meeting(pair):
@@ -238,7 +238,7 @@ class Matching:
 
     def _visit_dict(self, pair: Pair, saved: dict[Any, Any]) -> dict[Any, Any]:
         live = dict(pair.live.items())
-        # torch marks a module's `state_dict` so.
+        # torch sets `_metadata` on a module's `state_dict`.
         is_weights = "_metadata" in attributes_of(pair.live)
         if is_weights:
             self.compare_names(pair, saved, live)
@@ -248,7 +248,7 @@ class Matching:
             if is_weights and type(key) is str and not key.endswith("_extra_state"):
                 role = "weight"
             twin = self.bound.get(id(key), key)
-            # An enum's member, say, is found at its position.
+            # A key that has yet to be built, such as an enum member, is matched by position.
             is_unbuilt = type(twin) in (Term, Symbol) and at < len(keys)
             if is_unbuilt and is_unchanged(self.reader, key, keys[at]):
                 self._left.setdefault(id(key), twin := keys[at])
@@ -265,7 +265,7 @@ class Matching:
         )
 
     def _match_indirectly(self, pair: Pair) -> bool:
-        """For an object that stays in its place, though something else was saved there."""
+        """Match a live object with a saved value of another type, such as its `state_dict`."""
         hooks = _libraries.of_class(type(pair.live), "in_place")
         if any(hook.match_indirectly(self, pair) for hook in hooks):
             return True
@@ -286,7 +286,7 @@ class Matching:
         if not self.is_free(pair):
             return
         if misfit := self.arrays.misfit(array):
-            # An empty array is there to grow, and a view to be replaced.
+            # An empty array is expected to grow, and a view to be replaced, so neither is an error.
             if role != "loose" and array.view.nbytes and array.memory != "part":
                 self.fault(array.name, misfit)
         elif (parts := self.arrays.choose(array)) is not None:

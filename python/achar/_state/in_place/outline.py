@@ -1,4 +1,4 @@
-"""What a saved object would hold, read from its term without making it."""
+"""Reads a saved object's class, state and items from its term, without building the object."""
 
 from collections import Counter, defaultdict, deque
 from typing import Any, NamedTuple
@@ -11,7 +11,7 @@ _STANDARD = ("builtins", "collections", "types")
 
 class Outline(NamedTuple):
     cls: Any
-    """The node of its class."""
+    """The node of the object's class."""
     state: Any = None
     items: Any = None
     """A container's dict, list or tuple."""
@@ -19,7 +19,7 @@ class Outline(NamedTuple):
 
 
 def outline_of(saved: Any, like: type) -> Outline | None:
-    """Reads `saved` as an instance of `like` is saved. `None` if only its class can read it."""
+    """Read `saved` as a pickled instance of `like`. Return `None` if it has a custom reduction."""
     if type(saved) in (dict, list):
         return Outline(Symbol("builtins", type(saved).__name__), items=saved)
     if type(saved) is not Term:

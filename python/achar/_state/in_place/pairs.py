@@ -1,4 +1,4 @@
-"""What matching works on, and what it leaves to be written."""
+"""Defines the pairs that matching works on, and the steps that it produces."""
 
 from collections.abc import Callable
 from typing import Any, Literal, NamedTuple
@@ -6,13 +6,13 @@ from typing import Any, Literal, NamedTuple
 from achar._state.kinds import CONTENTS, Kind, Parts
 
 WHOLE = ("whole",)
-"""The key of a step's only part, if that is an object whose own parts are to be assigned."""
+"""The key of a step's only part, if that is a built object whose own parts are to be copied in."""
 
 Role = Literal["loose", "named", "weight"]
-"""How firmly a live object has to stay. A `loose` one is replaced if the saved one does not fit it.
+"""How strictly a live object must be kept. A `loose` one is replaced if the saved one differs.
 
 A `named` one is reached from the root through dicts alone, so the caller probably has a variable
-for it, and a model or an array has to fit. A `weight` has to fit, and is always written through.
+for it, and a model or an array has to fit. A `weight` has to fit, and is always written in place.
 """
 
 
@@ -39,7 +39,7 @@ class Step(NamedTuple):
 
 
 class Call(Kind):
-    """Hands the contents to a method of the live object, once all else is in place."""
+    """A kind that passes the contents to a function once everything else has been assigned."""
 
     def __init__(self, function: Callable[[Any, Any], object]) -> None:
         self._function = function
@@ -49,5 +49,5 @@ class Call(Kind):
 
 
 def has_methods(pair: Pair) -> bool:
-    """Whether its kind is that of any object with a `state_dict`, which no library knows better."""
+    """Return whether the object has a `state_dict`, and no library has a specific kind for it."""
     return pair.kind.has_state_dict and pair.kind.is_always_saved

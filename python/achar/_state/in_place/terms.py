@@ -1,7 +1,7 @@
-"""A pickle as the calls that it would make, none of which has been made.
+"""Parses a pickle into terms: records of the calls that it would make, without making them.
 
-The inert tree of `_load` keeps what a person would look at. This keeps every step, so that any part
-can be compared with a live object, or built later just as a load would have built it.
+The inert tree in `_load` keeps only what is worth displaying. Terms keep every step, so that any
+part can be compared with a live object, or built later exactly as a load would build it.
 """
 
 from typing import Any
@@ -22,7 +22,7 @@ class Symbol:
 
 
 class Term:
-    """`maker(*args)`, or with `keywords` its `__new__`; then the items, and then the state."""
+    """A call of `maker(*args)`, or of its `__new__` if `keywords` is set; then items and state."""
 
     __slots__ = ("args", "items", "keywords", "maker", "setter", "state")
 
@@ -34,7 +34,7 @@ class Term:
 
 
 class Kept:
-    """Stands among the saved values for one that is there already."""
+    """Wraps an existing value that goes into the tree of saved values as it is."""
 
     __slots__ = ("value",)
 
@@ -43,11 +43,11 @@ class Kept:
 
 
 class Anew(Kept):
-    """A saved value that is built even though a live object stands for it, to be copied there."""
+    """Wraps a saved value that is built despite having a live counterpart, to be copied into it."""
 
 
 def name_of(node: Any) -> str:
-    """A symbol's dotted name, or for one of our rebuilding functions its last word."""
+    """Return a symbol's dotted name, or the bare name of one of achar's rebuilding functions."""
     if type(node) is not Symbol:
         return ""
     return node.qualname if node.module == rebuilders.MODULE else f"{node.module}.{node.qualname}"
@@ -66,7 +66,7 @@ def parts_of(node: Any) -> tuple[Any, ...]:
 
 
 def class_name(node: Any) -> tuple[str, str] | None:
-    """The module and qualified name of a class, whether it was saved by name or by value."""
+    """Return the module and qualified name of a class that was saved by name or by value."""
     if type(node) is Symbol:
         return node.module, node.qualname
     if maker_of(node) == "cls_begin":

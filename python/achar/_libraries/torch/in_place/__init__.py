@@ -1,4 +1,4 @@
-"""How torch's objects look in an ordinary checkpoint, to restore them in place."""
+"""Matches torch's objects in an ordinary checkpoint with the live ones."""
 
 from functools import partial
 
@@ -11,7 +11,7 @@ from achar._state.in_place.terms import Term
 
 
 def match(matching: Matching, pair: Pair) -> bool:
-    """Returns whether it has seen to the pair."""
+    """Match a pair whose live object is torch's, and return whether it was handled."""
     live = pair.live
     if isinstance(live, torch.Tensor):
         tensors.match(matching, pair)
@@ -29,7 +29,7 @@ def match(matching: Matching, pair: Pair) -> bool:
 
 
 def match_indirectly(matching: Matching, pair: Pair) -> bool:
-    """The same, where the live object stays in its place though something else was saved there."""
+    """Like `match`, where the saved object is a `state_dict`, or only one side is wrapped."""
     if not is_dict(pair.saved):
         return isinstance(pair.live, torch.nn.Module) and modules.match_wrapped(matching, pair)
     if is_optimizer := isinstance(pair.live, torch.optim.Optimizer):

@@ -1,4 +1,4 @@
-"""Modules."""
+"""Matches a saved `nn.Module` with a live one."""
 
 from typing import Any
 
@@ -16,12 +16,12 @@ from achar._state.in_place.terms import Kept, Term, class_name, maker_of, name_o
 from achar._state.kinds import CONTENTS
 
 _TABLES = (PARAMETERS, BUFFERS, CHILDREN)
-# The first argument of each of these is the class.
+# These rebuilding functions take the module's class as their first argument.
 _MAKERS = ("nn_distributed", "nn_parametrized", "nn_transformer")
 
 
 def _read(saved: Any) -> tuple[Any, dict[str, Any] | None]:
-    """The class and the attributes of a saved module."""
+    """Return the class and the attributes of a saved module."""
     if type(saved) is not Term:
         return None, None
     cls, state = saved.args[0] if maker_of(saved) in _MAKERS else saved.maker, saved.state
@@ -31,7 +31,7 @@ def _read(saved: Any) -> tuple[Any, dict[str, Any] | None]:
 
 
 def match_wrapped(matching: Matching, pair: Pair) -> bool:
-    """Either side may be compiled or wrapped. A wrapper's own attributes belong to the process."""
+    """Match through a compile or parallel wrapper on either side, ignoring its own attributes."""
     cls, state = _read(pair.saved)
     if state is None:
         return False
@@ -77,7 +77,7 @@ def _match_table(matching: Matching, pair: Pair, name: str, state: dict[str, Any
     transient = state[internals.TRANSIENT_BUFFERS]
 
     def names(table: dict[str, Any]) -> dict[str, None]:
-        """A buffer may be a cache, or `None` until the first batch."""
+        """List the keys that both sides must have. A buffer may be a cache, or still `None`."""
         if name == BUFFERS:
             return dict.fromkeys(key for key in table if key not in transient)
         return dict.fromkeys(key for key, value in table.items() if value is not None)
@@ -92,7 +92,7 @@ def _match_table(matching: Matching, pair: Pair, name: str, state: dict[str, Any
 
 
 def _match_hooks(matching: Matching, pair: Pair, saved: Any, live: Any) -> None:
-    """The hooks are the script's own, but one that is an object may have counted something."""
+    """Keep the live hooks, but restore those that are objects, since they may hold counters."""
     if live and isinstance(live, dict):
         for hook, twin in zip(_table(saved).values(), live.values(), strict=False):
             if type(hook) is Term and (
@@ -102,7 +102,7 @@ def _match_hooks(matching: Matching, pair: Pair, saved: Any, live: Any) -> None:
 
 
 def _match_packed(matching: Matching, pair: Pair, entries: Any, version: Any) -> None:
-    """The module's own methods take its extra state and packed weights."""
+    """Match a module's extra state and packed weights, which its own methods have to load."""
     own = internals.own_state(pair.live)
     state = {}
     for key, value in entries.items():

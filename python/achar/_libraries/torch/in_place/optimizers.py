@@ -1,4 +1,4 @@
-"""Optimizers, whose shapes torch does not check and whose state it would round."""
+"""Matches optimizers. torch's own loading does not check shapes, and would round the state."""
 
 from typing import Any
 
@@ -16,7 +16,7 @@ from achar._state.kinds import CONTENTS
 
 
 def match(matching: Matching, pair: Pair) -> None:
-    """It comes after the modules, so that their parameters are paired by name."""
+    """Match a saved optimizer. It runs after the modules have paired their parameters by name."""
     if not matching.is_free(pair):
         return
     outline = outline_of(pair.saved, type(pair.live))
@@ -53,7 +53,7 @@ def match_state_dict(matching: Matching, pair: Pair) -> None:
     if not _compare_groups(matching, pair, saved["param_groups"]):
         return None
     for group, twin in zip(saved["param_groups"], live.param_groups, strict=True):
-        # Neither is the same optimizer in another release of torch, which only adds options.
+        # Another torch release only adds options, so unique keys on both sides mean another class.
         if group.keys() - {*twin, *_ADDED} and live.defaults.keys() - group.keys():
             matching.fault(pair.name, "is another sort of optimizer in the checkpoint")
     for key, parameter in _parameters(live, saved).items():
@@ -67,7 +67,7 @@ def match_state_dict(matching: Matching, pair: Pair) -> None:
     return matching.plan(pair, {CONTENTS: saved}, Call(_load))
 
 
-# What schedulers and named parameters add to a group.
+# The keys that schedulers and named parameters add to a group.
 _ADDED = (
     "initial_lr",
     "max_lr",
@@ -80,13 +80,13 @@ _ADDED = (
 
 
 def _parameters(optimizer: Optimizer, state: dict[str, Any]) -> dict[Any, Any]:
-    """The live parameter for each key of a `state_dict`'s state."""
+    """Map each parameter index in a `state_dict` to the live parameter."""
     groups = zip(state["param_groups"], optimizer.param_groups, strict=True)
     return {k: p for was, now in groups for k, p in zip(was["params"], now["params"], strict=True)}
 
 
 def _fits(optimizer: Optimizer, parameter: Any, word: Any, shape: tuple[int, ...]) -> bool:
-    """Only of torch's own optimizers is it known how their state is shaped."""
+    """Check a state tensor's shape. Before the first step it is known only for torch's classes."""
     if isinstance(present := optimizer.state.get(parameter, {}).get(word), torch.Tensor):
         return tuple(present.shape) == shape
     is_known = is_from(type(optimizer).step, "torch.optim")

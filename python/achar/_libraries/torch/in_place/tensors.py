@@ -1,4 +1,4 @@
-"""Tensors."""
+"""Matches a saved tensor with a live one."""
 
 from typing import Any
 
@@ -47,7 +47,7 @@ def match(matching: Matching, pair: Pair) -> None:
 
 
 def _is_alike(saved: Any, data: Any, live: Any) -> bool:
-    """For a tensor whose values are no dense array."""
+    """Return whether a sparse, quantized, MKLDNN or wrapper tensor has the saved type and shape."""
     if maker_of(saved) == "tensor_wrapper":
         return internals.is_wrapper(live) and saved.args[1] == tuple(live.shape)
     form = live.dtype if live.is_quantized else live.layout
@@ -60,7 +60,7 @@ def _attributes(matching: Matching, pair: Pair, requires_grad: Any, state: Any) 
     grad = live.grad if live.is_leaf else None
     held = {**attributes_of(live), "grad": grad}
     parts = visit_attributes(matching, pair, state, held, (MOVED, *internals.HOOK_TABLES))
-    # A gradient of the live object's own would be added to those of the restored weights.
+    # Clear a live gradient, or the next backward pass would add to it.
     if grad is not None:
         parts.setdefault("grad", None)
     if live.is_leaf and live.requires_grad != (requires_grad is True):
@@ -71,5 +71,5 @@ def _attributes(matching: Matching, pair: Pair, requires_grad: Any, state: Any) 
 def _memory_of(view: Any) -> Memory:
     if view.storage.nbytes() != view.nbytes:
         return "part"
-    # torch hides the array that `from_numpy` was given, which may be a slice of a dataset.
+    # Storage from `from_numpy` is not resizable, and may be a hidden slice of a dataset.
     return "own" if view.storage.resizable() else "lent"
