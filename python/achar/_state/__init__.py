@@ -1,1 +1,1 @@
-"""Capturing the live state of a process, and restoring it."""
+"""Captures the live state of a process, and restores it in place."""

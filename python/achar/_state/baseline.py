@@ -1,7 +1,7 @@
-"""The objects that a script's set-up has made, and what each of them held at that moment.
+"""Records the objects that a script's set-up has created, and what each held when a loop began.
 
-A checkpoint stores what has changed since. A restarted script makes the same objects again, so
-their baseline is the key by which the changes find their way back into them.
+A checkpoint stores only what has changed since. A restarted script creates the same objects again,
+so matching the two baselines tells which live object each change belongs to.
 """
 
 from collections import deque
@@ -16,20 +16,20 @@ from achar._state import digests
 from achar._state.classify import Classifier
 from achar._state.kinds import CONTENTS, LEFT_ALONE, SIMPLE, Key, Kind, Parts, Unrestorable, is_bulk
 
-# A token stands for a part in comparisons. It is a number's own text, or it begins with one of:
+# A token is a short string for comparing a part: a number's repr, or one that starts with:
 LINK = "@"
-"""The index of a node follows."""
+"""The part is a node, whose index follows."""
 DIGEST = "#"
 UNKNOWN = "?"
-"""It equals nothing: the part is an object that the set-up did not make, or is always saved."""
+"""Equals nothing. The part is an object that the set-up did not create, or is always saved."""
 
 ROOT = 0
 Root = tuple[str, Any, Kind, str]
-"""A key that is the same after a restart, an object, its kind and its name."""
+"""A key that is stable across restarts, the object, its kind and its name."""
 
 _ID = "id"
 _LARGE_BYTES = 1 << 20
-# A larger array that cannot be written, such as a mapped corpus, is never read.
+# A larger read-only array, such as a memory-mapped corpus, is compared only by its shape.
 MOST_READ_ONLY_BYTES = 64 << 20
 
 
@@ -47,15 +47,15 @@ class Node:
     is_weight: bool = False
     tokens: dict[Key, str] = field(default_factory=dict)
     layout: tuple[Any, ...] | None = None
-    """Where an array's memory lay."""
+    """An array's device, address, dtype, shape and strides when the baseline was taken."""
     changed: set[Key] = field(default_factory=set)
-    """The parts that the loop has ever been seen to change."""
+    """The parts that the loop has changed at any save so far."""
     inherited: set[Key] = field(default_factory=set)
     """The parts that had changed before this baseline was taken, in an enclosing loop."""
 
     @property
     def form(self) -> str:
-        """What two arrays must agree on for one to be written into the other."""
+        """An array's dtype and shape, which must match for a restore in place."""
         return f"{self.layout[2]} {self.layout[3]}" if self.layout else ""
 
     def name_of(self, key: Key) -> str:
@@ -78,10 +78,10 @@ def layout_of(view: View | None) -> tuple[Any, ...] | None:
 
 
 class Baseline:
-    """The nodes that can be reached from some roots, each of which is a scope of variables.
+    """The graph of nodes reachable from some roots, which are usually scopes of variables.
 
-    `is_excluded` is asked about each part by its node and key. An `outer` baseline, taken earlier
-    in an enclosing loop, lends its indexes, so that the tokens of the two can be compared.
+    `is_excluded(node, key)` filters the parts. An `outer` baseline, taken earlier in an enclosing
+    loop, supplies the indexes of the nodes that both have, so that their tokens can be compared.
     """
 
     def __init__(
@@ -99,7 +99,7 @@ class Baseline:
         self._substitutes: digests.Substitutes | None = None
 
     def add(self, roots: Iterable[Root]) -> None:
-        """Finds all that these lead to."""
+        """Add the roots and everything reachable from them. Call `seal` afterwards."""
         for key, obj, kind, name in roots:
             node = self._by_id.get(id(obj)) or self._admit(obj, kind, name)
             self.nodes[ROOT].tokens[key] = f"{LINK}{node.index}"
@@ -107,7 +107,7 @@ class Baseline:
             self._read(self._unread.popleft())
 
     def seal(self, is_late: bool = False) -> None:
-        """Notes what the added nodes hold. If it `is_late`, the loop may have changed any of it."""
+        """Compute the new nodes' tokens. With `is_late`, the loop may already have changed them."""
         unsealed, self._unsealed, self._substitutes = self._unsealed, [], None
         for model in outermost_models(node for node, _ in unsealed):
             for weight in model.kind.weights(model.obj).values():
@@ -131,8 +131,8 @@ class Baseline:
         return self._portable(node, covered)
 
     def _portable(self, node: Node, parts: Parts) -> Parts:
-        """A dict's key that is an object's `id` becomes that object's name, which lasts."""
-        # A tensor hashes as its `id` does, and would then be compared with it.
+        """Replace dict keys that are the `id` of a node by its name, which survives a restart."""
+        # Test only int keys: a tensor hashes like its `id`, and would be compared with it.
         keys = node.obj if isinstance(node.obj, dict) else ()
         if self._by_id.keys().isdisjoint(key for key in keys if type(key) is int):
             return parts
@@ -165,13 +165,13 @@ class Baseline:
         return DIGEST + digests.digest_of_text(repr(value))
 
     def release(self, nodes: Iterable[Node]) -> None:
-        """Lets go of objects that the script has dropped. Their tokens still lead to others."""
+        """Drop our references to objects that the script has dropped. Their tokens are kept."""
         for node in nodes:
             del self._by_id[id(node.obj)]
             node.obj, node.kind, self._substitutes = None, LEFT_ALONE, None
 
     def __iter__(self) -> Iterator[Node]:
-        """The nodes that have their objects, nearest the roots first."""
+        """Iterate over the nodes that have not been released, nearest the roots first."""
         return iter(list(self._by_id.values()))
 
     def _admit(self, obj: Any, kind: Kind, name: str) -> Node:
@@ -194,7 +194,7 @@ class Baseline:
             parts[key] = value
             if key == CONTENTS or id(value) in self._by_id or not (kind := self.kind_of(value)):
                 continue
-            # Excluded data stays so behind a loader, but no variable or model loses its state.
+            # Excluded data stays excluded behind a loader, but not in a variable or a model.
             is_owned = node.kind.holds_variables or node.is_in_state_dict
             if id(value) in self._exempt and not is_owned:
                 kind = LEFT_ALONE
@@ -226,7 +226,7 @@ class Baseline:
             return digests.digest_of_simple(sorted(items, key=repr) if cls is set else items)
         if cls is set or is_bulk(value.values() if cls is dict else value):
             return digests.digest_of(value, self.named_nodes)
-        # The members that are nodes have tokens of their own.
+        # Items that are nodes have tokens of their own.
         return digests.digest_of_simple([x if type(x) in SIMPLE else ... for x in items])
 
     def named_nodes(self) -> digests.Substitutes:
@@ -236,7 +236,7 @@ class Baseline:
 
 
 def outermost_models(nodes: Iterable[Node]) -> list[Node]:
-    """Those that have weights, and were not reached through another such."""
+    """Return the nodes that have weights and are not inside another such node."""
     models: dict[str, Node] = {}
     for node in nodes:
         if node.kind.has_state_dict:
@@ -247,7 +247,7 @@ def outermost_models(nodes: Iterable[Node]) -> list[Node]:
 
 
 def _differences(node: Node, before: Node | None, parts: Parts) -> set[Key]:
-    """What an enclosing loop has changed or made. Links and large data come back by its restore."""
+    """Find what an outer loop changed or made. Its own restore covers links and large data."""
     earlier = before.tokens if before else {}
     return {
         key

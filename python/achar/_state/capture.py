@@ -1,7 +1,7 @@
-"""What has changed since a baseline, as the parts of an archive.
+"""Pickles what has changed since a baseline, ready to be written as an archive.
 
-The archive's own pickle is a plain dict of the tensors and numbers, for any reader. The attachment
-`changes` is the pickle of the changed values, and `baseline` says where each of them belongs.
+The main pickle is a plain dict of tensors and numbers, which any reader can load. The attachment
+`changes` pickles the changed values, and `baseline` says where each of them belongs.
 """
 
 import sys
@@ -28,14 +28,14 @@ from achar._trust import rebuilders, trust
 
 CHANGES, BASELINE = "changes", "baseline"
 
-# Unchanged data is stored up to this much in all, for `on_change="saved"`.
+# The total size of unchanged data that is stored anyway, for `on_change="saved"`.
 _MOST_SPARE_BYTES = 1 << 20
 FEWEST_DATA_ITEMS = 8
-"""A container with fewer holds settings."""
+"""A container with fewer items counts as settings, not data."""
 
 
 class Row(NamedTuple):
-    """What a checkpoint says of one node. It is stored as a plain tuple."""
+    """Describes one node in a checkpoint. It is stored as a plain tuple."""
 
     name: str
     type_name: str
@@ -44,17 +44,17 @@ class Row(NamedTuple):
     role: str
     """`weight`, `data`, `setting`, or `unused` for an object that the script had dropped."""
     keys: list[Key] | None
-    """The parts that the object had at the checkpoint, unless they are those of `tokens`."""
+    """The object's keys at the checkpoint, or `None` if they are those of `tokens`."""
     changed: list[Key]
     stored: dict[Key, int]
-    """For each part that is to be written, its place among the values."""
+    """For each part to restore, its index in the list of values."""
     spare: int | None
-    """The place of its unchanged contents among the values, if they were small."""
+    """The index in the list of values of its unchanged contents, if they were small."""
 
 
 @dataclass
 class Rules:
-    """What the caller of a capture decides."""
+    """The caller's options and callbacks for a capture."""
 
     trusted: frozenset[str] | None
     """The names that a restore will trust; `None` for all."""
@@ -62,7 +62,7 @@ class Rules:
     may_omit: Callable[[Node, Key], bool]
     """Whether a part that cannot be saved may be left out, since nothing will read it."""
     owned: Collection[int] = ()
-    """The ids of the iterators whose places the caller restores itself."""
+    """The ids of the iterators whose positions the caller restores itself."""
     omitted: set[str] = field(default_factory=set)
     """The names of the parts that have been left out so far. A capture adds to them."""
 
@@ -74,12 +74,12 @@ class _Change(NamedTuple):
 
 
 def needs_no_trust(obj: object) -> bool:
-    """Whether a restore may make instances of this class, of which the set-up has made one."""
+    """Return whether a restore may instantiate this class of the set-up without `trust`."""
     return isinstance(obj, type) and (is_users(obj.__module__) or hasattr(obj, "state_dict"))
 
 
 def is_ordinary(module: str, qualname: str) -> bool:
-    """Whether a name is that of an imported layer, optimizer or the like, which needs no trust."""
+    """Return whether this names an imported layer, optimizer or the like, which needs no trust."""
     hooks = _libraries.imported("state").values()
     is_listed = any(module.startswith(getattr(hook, "ORDINARY", ())) for hook in hooks)
     found = attributes_of(sys.modules.get(module)).get(qualname) if is_listed else None
@@ -87,7 +87,7 @@ def is_ordinary(module: str, qualname: str) -> bool:
 
 
 class Capture:
-    """Compares the live objects with their baseline. It raises if a restore could not follow."""
+    """Compares the live objects with their baseline. Raises if a change could not be restored."""
 
     def __init__(self, baseline: Baseline, rules: Rules) -> None:
         self._baseline, self._rules = baseline, rules
@@ -125,11 +125,11 @@ class Capture:
         return Pickled(streams[1], views, names, None, attachments, manifest)
 
     def values(self) -> dict[str, Any]:
-        """The parts that have changed, by name."""
+        """Return the parts that have changed, by name."""
         return {_name_of(change): change.value for change in self._changes}
 
     def _variables(self) -> list[str]:
-        """Those that lead to a change. Names in brackets are achar's own."""
+        """List the variables that lead to a change. Names in angle brackets are achar's own."""
         names = (
             _name_of(change) if change.node.kind.holds_variables else change.node.name.split(".")[0]
             for change in self._changes
@@ -146,7 +146,7 @@ class Capture:
         ]
 
     def _find_replaced(self) -> None:
-        """What has changed and cannot be written in place, and the tuples that hold any of it."""
+        """Find changed nodes that cannot be written in place, and the tuples that hold them."""
         pending = [node for node in self._parts if not node.kind.is_writable]
         pending += [n for n, parts in self._parts.items() if _is_unrestorable(parts)]
         while found := {node.index for node in pending if self._differing(node)}:
@@ -170,11 +170,11 @@ class Capture:
                 yield _Change(node, key, value)
 
     def _is_left_alone(self, node: Node, key: Key, value: Any) -> bool:
-        """Whether a part names something new that holds no state, such as a progress bar."""
+        """Return whether to skip a part because it holds no state, as a new progress bar does."""
         if key == CONTENTS:
             return False
         if held := self._baseline.node_of(value):
-            # An earlier iteration of an enclosing loop may have made it, and a restart skips that.
+            # An earlier iteration of an outer loop may have created it, and a restart skips that.
             return key not in node.changed and not held.kind.holds_state
         kind = self._baseline.kind_of(value)
         is_service = kind is not None and not kind.holds_state and not callable(value)
@@ -198,7 +198,7 @@ class Capture:
     def _list_references(self) -> Iterator[tuple[object, Any]]:
         stored = {change.node for change in self._changes if change.key == CONTENTS}
         for node, parts in self._parts.items():
-            # A library's class goes by its name, under which the gate knows it.
+            # A library's class is pickled by name, since the gate checks it by name.
             is_named = isinstance(node.obj, type) and not needs_no_trust(node.obj)
             if node.index not in self._replaced and not is_named:
                 yield node.obj, sessions.reference_to(node)
@@ -206,19 +206,19 @@ class Capture:
                 yield from self._shared_items(node, parts[CONTENTS])
 
     def _shared_items(self, node: Node, contents: Any) -> Iterator[tuple[object, Recipe]]:
-        """The items of a long, unchanged container that something else refers to as well."""
+        """Yield references to the items of a long, unchanged container that are held elsewhere."""
         items = contents.values() if type(contents) is dict else contents
         if not is_bulk(items) or node.index in self._replaced:
             return
         counts = list(map(sys.getrefcount, items))
         maker = Global(sessions.REBUILD, "item")
-        # The container and its copy refer to each item, and so does the call that counts.
+        # Three references are expected: the container's, its copy's and getrefcount's.
         for at, item in ((at, item) for at, item in enumerate(items) if counts[at] > 3):
             if type(item) not in (*SIMPLE, tuple) and not self._baseline.node_of(item):
                 yield item, Recipe(maker, (sessions.reference_to(node), at))
 
     def _values(self) -> list[Any]:
-        """The changed values, then the spare ones, then the other names of the weights."""
+        """List the values to pickle: changes, then fallbacks, then the aliases of the weights."""
         views = {id(c.node.obj): c.value for c in self._changes if type(c.value) is View}
         weights = [
             (f"{node.name}.{name}", weight)
@@ -257,7 +257,7 @@ class Capture:
         self._changes = [change for change in self._changes if id(change) not in omitted]
 
     def _omit_or_raise(self) -> None:
-        """Tries each value alone, to leave out those that nothing will read and name the others."""
+        """Pickle each value alone. Omit those that fail and are unused, and report the others."""
         failures: dict[int, tuple[_Change, SaveError]] = {}
         for change in self._changes:
             if type(change.value) not in (*SIMPLE, View):
@@ -270,7 +270,7 @@ class Capture:
             raise _refusal(left, self._rules.trusted or frozenset()) from None
 
     def _table(self, walker: Walker) -> tuple[dict[int, tuple[Any, ...]], list[int]]:
-        """A row for each node, and the entries of the tensor table that go into live arrays."""
+        """Return a row for each node, and the tensor entries to be read into live arrays."""
         stored: dict[Node, dict[Key, int]] = {}
         for at, change in enumerate(self._changes):
             stored.setdefault(change.node, {})[change.key] = at
@@ -318,7 +318,7 @@ class Capture:
 
 
 class _Untrusted(SaveError):
-    """Its arguments are the names that a value needs."""
+    """Signals that a value needs trust. Its arguments are the names that the value uses."""
 
 
 def _is_unrestorable(parts: Parts) -> bool:

@@ -1,4 +1,4 @@
-"""Which kind a live object is of."""
+"""Chooses the `Kind` of a live object, and defines kinds for the standard library's types."""
 
 import array
 import enum
@@ -38,11 +38,11 @@ from achar._state.kinds import CONTENTS, LEFT_ALONE, SIMPLE, Key, Kind, Parts, U
 if TYPE_CHECKING:
     from achar._state.session import StateSession
 
-# A longer tuple or text is data, and gets a node of its own.
+# A longer tuple or string counts as data, and gets a node of its own.
 _LONGEST_SETTING = 7
 _LONGEST_TEXT = 4096
 
-# The modules and classes whose objects serve the process, and hold nothing that a result needs.
+# Services: modules and classes whose objects support the process but cannot affect a result.
 _SERVICES = tuple(
     f"{name}."
     for group in (
@@ -71,13 +71,13 @@ _adopted: set[str] = set()
 
 
 def adopt(module: object) -> None:
-    """Makes the package of this module count as the user's, even if it is installed."""
+    """Treat this module's package as the user's code, even if it is installed."""
     if isinstance(module, str):
         _adopted.add(module.partition(".")[0])
 
 
 def is_users(module: object) -> bool:
-    """Whether the module of this name is the script or a part of its project."""
+    """Return whether the named module is the script or a part of its project."""
     if not isinstance(module, str):
         return False
     if module in importability.SCRIPT_NAMES or module.partition(".")[0] in _adopted:
@@ -93,13 +93,13 @@ def _is_users_file(module: str, file: str) -> bool:
 
 
 class Classifier:
-    """Remembers the answer for each class."""
+    """Finds the kinds of objects, with a cache by class."""
 
     def __init__(self) -> None:
         self._known: dict[int, tuple[type, Kind | None]] = {}
 
     def kind_of(self, obj: Any) -> Kind | None:
-        """`None` for a value that has no identity worth keeping, as a number or a path has none."""
+        """Return the object's kind, or `None` for a plain value such as a number or a path."""
         cls = type(obj)
         if cls in (str, bytes):
             return kinds.CONSTANT if len(obj) > _LONGEST_TEXT else None
@@ -124,7 +124,7 @@ def kind_of_class(cls: type) -> Kind | None:
     for hook in _libraries.of_class(cls, "state"):
         if (kind := hook.kind_of_class(cls)) is not NotImplemented:
             return kind
-    # A class of the user's is a service by any of its bases, unless that is only a mix-in.
+    # A subclass of a service is a service too, unless that base is only a mix-in.
     mixins = ("typing.", "contextlib.") if len(names) > 2 else ()
     if any(name.startswith(_SERVICES) and not name.startswith(mixins) for name in names):
         return LEFT_ALONE
@@ -150,7 +150,7 @@ def kind_of_class(cls: type) -> Kind | None:
 
 
 def _is_native(cls: type) -> bool:
-    """Whether its instances may have state that their attributes do not show."""
+    """Return whether the class's instances may hold state in C, outside their attributes."""
     members = (value for base in cls.__mro__ for value in vars(base).values())
     pointers = sum(type(member) is MemberDescriptorType for member in members)
     pointers += (cls.__dictoffset__ > 0) + (cls.__weakrefoffset__ > 0)
@@ -162,7 +162,7 @@ def _is_native(cls: type) -> bool:
 
 
 class _StateDict(kinds.Instance):
-    """Its attributes are restored too, since a `state_dict` written by hand often omits some."""
+    """An object with a `state_dict`. Custom ones often omit state, so attributes are saved too."""
 
     has_state_dict = is_always_saved = True
 
@@ -171,7 +171,7 @@ class _StateDict(kinds.Instance):
         return {**shown, CONTENTS: obj.state_dict()}
 
     def finish(self, obj: Any, changed: Parts) -> None:
-        # Loading may round or copy, so it is done only where the attributes have not sufficed.
+        # `load_state_dict` may round or copy, so call it only if the attributes were not enough.
         saved = changed[CONTENTS]
         has_hidden = any(map(_is_hidden, super().parts(obj).values()))
         if has_hidden or digest_of(obj.state_dict()) != digest_of(saved):
@@ -183,14 +183,14 @@ def _is_hidden(value: Any) -> bool:
 
 
 def copied_state(state: Any) -> Any:
-    """A loading method may clear a list of its own before it reads the very same one."""
+    """Copy a state's containers: `load_state_dict` may clear the very list that it is given."""
     if type(state) is dict:
         return {key: copied_state(value) for key, value in state.items()}
     return state.copy() if type(state) in (list, set, deque) else state
 
 
 class _Process(Kind):
-    """A thread, or a way to another process, where the state is out of reach."""
+    """A thread, or a handle on another process. Its state cannot be saved."""
 
     holds_state, is_writable = True, False
 
@@ -203,7 +203,7 @@ class _Process(Kind):
 
 
 class _File(Kind):
-    """The place in a file that is being read. `Run` sees to those that are being written."""
+    """An open file, whose state is its read position. `_run/logs.py` handles written files."""
 
     holds_state = True
 
@@ -214,7 +214,7 @@ class _File(Kind):
             if obj.closed or obj.writable() or not obj.seekable() or obj is sys.stdin:
                 return {}
             return {CONTENTS: obj.tell()}
-        except (OSError, ValueError):  # A text file cannot tell its place during `next`.
+        except (OSError, ValueError):  # A text file refuses `tell` while it is being iterated.
             return {CONTENTS: Unrestorable()}
 
     def assign(self, obj: Any, keys: list[Key], changed: Parts) -> None:
@@ -236,7 +236,7 @@ class _File(Kind):
 
 
 def _is_encoder(file: Any) -> bool:
-    """Whether text is written to something that holds state of its own, as a compressor does."""
+    """Return whether a text file writes to a stateful stream, such as a compressor."""
     is_text = type(file) is io.TextIOWrapper and file.writable()
     return is_text and not isinstance(file.buffer, _BINARY_FILES)
 
@@ -249,7 +249,7 @@ class _DictView(Kind):
 
 
 class _Cached(kinds.Wrapper):
-    """A cache that starts empty changes a result only if its function draws random numbers."""
+    """A `functools.cache` of a function that draws random numbers: emptying it changes results."""
 
     holds_state, is_writable = True, False
 

@@ -1,4 +1,4 @@
-"""Digests of content, equal in every process, by which a change is noticed."""
+"""Computes content digests that are equal in every process, to detect changes."""
 
 import marshal
 from collections.abc import Callable
@@ -20,12 +20,12 @@ Substitutes = tuple[tuple[object, Any], ...]
 
 
 def digest_of_text(text: str) -> str:
-    """A digest that does not give the text away, since it may be a credential."""
+    """Hash text with a cryptographic hash, since it may be a credential."""
     return blake2b(text.encode(errors="surrogatepass"), digest_size=12).hexdigest()
 
 
 def digest_of_simple(items: list[Any]) -> str:
-    """For a list of numbers and strings. This version of marshal ignores their identity."""
+    """Hash a list of numbers and strings. Version 2 of marshal ignores their identity."""
     return xxh3_128_hexdigest(marshal.dumps(items, 2))
 
 
@@ -34,7 +34,7 @@ def digest_of_view(view: View) -> str:
 
 
 def digest_of(value: object, substitutes: Callable[[], Substitutes] = tuple) -> str:
-    """Like a fingerprint, but code counts only by its name, and no library's version counts."""
+    """Hash a value like `fingerprint`, but identify code by name and ignore library versions."""
     session = _Session(shows_values=False)
     session.substitutes = substitutes()
     walker = Walker(session)

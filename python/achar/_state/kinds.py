@@ -1,4 +1,4 @@
-"""How the state of each kind of live object is read, and written back in place.
+"""Defines kinds, which read the state of one sort of live object and write it back in place.
 
 A kind shows one level of an object as its *parts*, a dict with four sorts of key:
 
@@ -29,66 +29,66 @@ Parts = dict[Key, Any]
 
 CONTENTS: Key = ()
 MOVED: Key = "data"
-"""In place of the contents, for a tensor that has been given other memory."""
+"""Replaces `CONTENTS` as the key for a tensor that now points to other memory."""
 SIMPLE = frozenset({type(None), bool, int, float, complex, str, bytes})
 
-# A longer container is hashed and saved as one value, by the walk, with no node for each item.
+# A longer container is hashed and pickled as one value, without a node for each item.
 _MOST_MEMBERS = 2000
 _PLAIN_KEYS = frozenset({type(None), bool, int, str})
 
 
 class Unrestorable:
-    """As the contents of an object, it says that the object has changed beyond restoring."""
+    """Placeholder contents for an object whose change cannot be restored. Pickling it raises."""
 
     def __reduce__(self) -> NoReturn:
         raise SaveError("it has changed in a way that cannot be restored in place")
 
 
 class Kind:
-    """The base, and the kind of what is left alone: code, loggers, locks and the like."""
+    """The base class, and the kind of objects that are left alone: code, loggers, locks."""
 
     holds_state = False
     holds_variables = False
-    """Whether its parts are the script's variables, whose set-up is free to change."""
+    """Whether its parts are the script's variables, which a restart may set up differently."""
     has_state_dict = False
     is_writable = True
-    """If not, an object that has changed is built anew."""
+    """If false, a changed object is rebuilt instead of being written in place."""
     is_constant = False
     """Whether its contents never change, so that they are hashed once."""
     is_compared = True
-    """If not, a restart may set up otherwise what the loop has left unchanged."""
+    """If false, a restart may set up unchanged parts differently without a report."""
     is_always_saved = False
     is_generator = False
-    """Whether it is a generator of random numbers."""
+    """Whether it is a random number generator."""
     tables: Collection[Key] = ()
-    """The attributes whose items users know as the object's own, as in `model.weight`."""
+    """Attributes that are left out of names: `model.weight`, not `model._parameters.weight`."""
 
     def parts(self, obj: Any) -> Parts:
         return {}
 
     def prepare(self, obj: Any, changed: Parts) -> None:
-        """Called before any object is assigned, for work that has to see the set-up's state."""
+        """Runs before any object is assigned, for work that needs the set-up's state."""
 
     def assign(self, obj: Any, keys: list[Key], changed: Parts) -> None:
-        """Writes the `changed` parts. `keys` lists all that the object is to have, in order."""
+        """Write the `changed` parts. `keys` lists all the parts it should then have, in order."""
 
     def finish(self, obj: Any, changed: Parts) -> None:
-        """Called once every object has been assigned."""
+        """Runs after every object has been assigned."""
 
     def weights(self, obj: Any) -> Mapping[str, Any]:
-        """A model's tensors by their `state_dict` names. They are saved even if unchanged."""
+        """Return a model's tensors by `state_dict` name. They are saved even if unchanged."""
         return {}
 
     def view(self, obj: Any) -> View | None:
-        """The memory of an array."""
+        """Return a view of the object's memory, if it is an array."""
         return None
 
     def alias(self, obj: Any) -> Any:
-        """Another object over an array's memory, which `assign` takes as the part `MOVED`."""
+        """Return another array over the same memory, which `assign` accepts as the part `MOVED`."""
         return Unrestorable()
 
     def reduce(self, obj: Any, session: "StateSession") -> Any:
-        """As a reducer, for an object that the set-up did not make."""
+        """Return a recipe for an object that the set-up did not create, or `NotImplemented`."""
         return NotImplemented
 
 
@@ -97,7 +97,7 @@ class Instance(Kind):
 
     holds_state = True
     ignored: Collection[str] = ()
-    """The attributes that belong to the process."""
+    """Attributes that are specific to one process, and are not saved."""
 
     def parts(self, obj: Any) -> Parts:
         if type(obj).__module__ == "builtins" or importability.attributes_of(obj) is obj:
@@ -148,7 +148,7 @@ class Set(Instance):
 
 
 class Dict(Instance):
-    """It is compared key by key if its keys are few and plain, and otherwise as a whole."""
+    """A dict, compared key by key if its keys are few and plain, and otherwise as one value."""
 
     def parts(self, obj: Any) -> Parts:
         parts, items = super().parts(obj), dict(_base_of(obj).items(obj))
@@ -174,12 +174,12 @@ class Dict(Instance):
 
 
 def _base_of(mapping: Any) -> Any:
-    """A subclass's own methods may refuse a write, or count it."""
+    """Return the built-in base class, since a subclass's methods may refuse or count a write."""
     return introspect.native(type(mapping), "__setitem__").__objclass__
 
 
 def is_bulk(values: Collection[Any]) -> bool:
-    """Whether these are too many to be nodes. Objects with a `state_dict` never are."""
+    """Return whether there are too many values to get a node each, and they lack a `state_dict`."""
     return len(values) > _MOST_MEMBERS and not hasattr(type(next(iter(values))), "state_dict")
 
 
@@ -194,7 +194,7 @@ def as_whole(items: list[Any]) -> Parts:
 
 
 class Opaque(Kind):
-    """An object that shows its state only to a pickler."""
+    """An object whose state can be read only by pickling it."""
 
     holds_state = True
     is_writable = False
@@ -237,7 +237,7 @@ def _is_special(name: str) -> bool:
 
 
 class Class(Variables):
-    """One of the user's own."""
+    """A class that the user defined. Its attributes count as variables."""
 
     def assign(self, obj: Any, keys: list[Key], changed: Parts) -> None:
         for name, value in changed.items():
@@ -260,7 +260,7 @@ class Cell(Variables):
 
 
 class Function(Variables):
-    """One of the user's own. Its code is left alone; what it holds is not."""
+    """A user's function. Its closure, defaults and attributes are state; its code is not."""
 
     def parts(self, obj: FunctionType) -> Parts:
         cells = zip(obj.__code__.co_freevars, obj.__closure__ or (), strict=True)
@@ -279,7 +279,7 @@ class Function(Variables):
 
 
 class Wrapper(Kind):
-    """Code that leads to other objects: a method, a partial, a property or a decorated function."""
+    """A callable that refers to other objects: a method, partial, property or wrapped function."""
 
     _LINKS = ("__self__", "__func__", "func", "args", "keywords", "fget", "fset")
 

@@ -1,4 +1,4 @@
-"""The process-wide random number generators."""
+"""Captures and restores the global random number generators."""
 
 import random
 from importlib.util import find_spec
@@ -10,7 +10,7 @@ from achar._io import ranks
 
 
 class RandomState:
-    """The global generators of `random`, NumPy and torch, as they are now."""
+    """A snapshot of the global generators of `random`, NumPy and torch."""
 
     __module__ = "achar"
 
@@ -18,7 +18,7 @@ class RandomState:
         self._data = capture()
 
     def restore(self) -> None:
-        """Puts the generators back. On another rank it raises, as ranks would then draw alike."""
+        """Restore the generators. Raises on another rank, which would draw the same numbers."""
         restore(self._data)
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -32,9 +32,9 @@ class RandomState:
 
 
 def capture() -> dict[str, Any]:
-    """The generators as JSON data: with no arrays in it, `device=` has nothing to move."""
+    """Return the generators' states as JSON data, with no arrays for `device=` to move."""
     version, words, gaussian = random.getstate()
-    # NumPy's generator is always taken, so that a later import of it resumes alike.
+    # Always capture NumPy's, so that a script that imports it later still resumes exactly.
     hooks = {"numpy": _libraries.hook("numpy", "generators"), **_libraries.imported("generators")}
     return {
         "rank": ranks.rank_and_size()[0],
@@ -58,11 +58,11 @@ def restore(data: dict[str, Any]) -> None:
 
 
 def random_state(data: dict[str, Any]) -> RandomState:
-    """Holds `data` and changes no generator."""
+    """Rebuild a `RandomState` from its data, without changing any generator."""
     state = RandomState.__new__(RandomState)
     state._data = data
     return state
 
 
-# `RandomState.__reduce__` hands this very function to picklers, which must write its lasting name.
+# `RandomState.__reduce__` gives this function to any pickler, which must write its stable name.
 random_state.__module__ = "achar._rebuild"

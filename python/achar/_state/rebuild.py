@@ -1,4 +1,4 @@
-"""The functions that a checkpoint's changes call, as `achar.state.NAME`. None needs trust.
+"""Defines the functions that a pickle of changes calls as `achar.state.NAME`. None needs trust.
 
 Their names and signatures are part of the format.
 """
@@ -41,13 +41,13 @@ def generator(state: Any) -> random.Random:
 
 
 def item(container: Any, position: int) -> Any:
-    """An item of a container of the set-up that is too long for its items to be nodes."""
+    """Look up an item of a set-up container that is too long for its items to be nodes."""
     items = container.values() if isinstance(container, dict) else container
     return items[position] if type(items) is list else next(islice(items, position, None))
 
 
 def member(home: Any, name: Any) -> enum.Enum:
-    """`home` is the enum, or its module and name. Nothing is imported."""
+    """Look up an enum member, without importing. `home` is the enum, or its module and name."""
     cls = look_up(sys.modules.get(home[0]), home[1]) if type(home) is tuple else home
     if not isinstance(cls, enum.EnumType):
         raise LoadError(f"the checkpoint has a member of {home}, which the script has not imported")
@@ -75,7 +75,7 @@ REBUILDERS: dict[str, Callable[..., Any]] = {
 
 
 def check_within(view: View, base: View, strides: tuple[int, ...]) -> None:
-    """For a library that lays a saved view over an array of the set-up."""
+    """Raise unless a saved view lies within `base`, and `base` still has the saved `strides`."""
     (low, high), (first, last) = extent_of(view), extent_of(base)
     axes = zip(base.shape, base.strides, strides, strict=False)
     if low < first or high > last or any(size > 1 and a != b for size, a, b in axes):

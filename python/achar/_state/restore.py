@@ -1,4 +1,4 @@
-"""Putting a checkpoint's changes into the objects of a new set-up."""
+"""Applies a checkpoint's changes to the objects that a restarted script has set up."""
 
 import ast
 import datetime
@@ -39,7 +39,7 @@ _HASHING = sets.fill_set, sets.frozen_set
 
 
 class Restore:
-    """A verified checkpoint, matched with a baseline. Only its `writes` change anything."""
+    """Matches a verified checkpoint with a baseline. Nothing changes until `writes` is applied."""
 
     def __init__(
         self,
@@ -51,10 +51,10 @@ class Restore:
         overwritten: Collection[str] = (),
         spoiled: Collection[str] = (),
     ) -> None:
-        """The last two name parts whose set-up is no setting, and that get their old values back.
+        """`overwritten` and `modified` name parts that are reverted if their set-up differs.
 
-        A later restore will write those that are `overwritten`, so they may stay as they are if
-        the checkpoint has only their digests. An earlier loop has changed the `spoiled` ones.
+        A later restore will write the `overwritten` ones, so they may stay as they are if the
+        checkpoint has only their digests. An interrupted loop has changed the `modified` ones.
         """
         self._overwritten, self._spoiled = overwritten, spoiled
         self._reader, self._baseline, self._on_change = reader, baseline, on_change
@@ -62,7 +62,7 @@ class Restore:
         self.new_settings: list[str] = []
         """The names of the settings that differ from the checkpoint's, and keep their new value."""
         self.has_new_numbers = False
-        """Whether any of those is a number, on which the end of a loop might depend."""
+        """Whether a new setting is a number, on which the end of a loop might depend."""
         self._faults: list[str] = []
         self._conflicts: list[str] = []
         try:
@@ -76,7 +76,7 @@ class Restore:
             raise CorruptError(f"{reader.label} describes its state wrongly ({error!r})") from error
 
     def _match(self) -> dict[int, Node]:
-        """The live node for each saved one that the same keys lead to from the root."""
+        """Pair each saved node with the live node that the same keys lead to from the root."""
         nodes = self._baseline.nodes
         live, taken, pending = {ROOT: nodes[ROOT]}, {ROOT}, deque([ROOT])
         while pending:
@@ -93,7 +93,7 @@ class Restore:
         return live
 
     def _compare(self, index: int) -> list[Key]:
-        """Notes how a node's set-up differs, and returns the keys that get their old value back."""
+        """Record how a node's set-up differs, and return the keys to revert to the saved values."""
         row, node = self._rows[index], self._live.get(index)
         if row.role == "unused" or index == ROOT:
             return []
@@ -134,7 +134,7 @@ class Restore:
                 and type(value) is int
                 and (value >> 32 not in (0, -1) or value == os.getpid())
             ):
-                continue  # An address, a hash or a process.
+                continue  # Probably an address, a hash or a process id.
             if _is_of_the_moment(value) or (is_inner and type(value) is str):
                 self.new_settings.append(name)
             elif is_restored:
@@ -146,7 +146,7 @@ class Restore:
         return taken_back
 
     def _differing(self, row: Row, node: Node) -> list[Key]:
-        """The parts that the loop has left as they were, but that are now set up otherwise."""
+        """List the parts that the loop did not change, but that the set-up now gives new values."""
         kept = row.tokens.keys() if row.keys is None else row.tokens.keys() & row.keys
         items = [key for key in node.tokens if type(key) is not str and key not in row.tokens]
         differing: dict[Key, None] = {}
@@ -160,7 +160,7 @@ class Restore:
         return [] if CONTENTS in row.stored and isinstance(node.obj, dict) else list(differing)
 
     def _is_same(self, was: str | None, now: str | None) -> bool:
-        """For a part that was a node. Code and services are the script's own to change."""
+        """Compare two tokens of which `was` is a link. Code and services are allowed to change."""
         twin, index = self._live.get(linked(was) or ROOT), linked(now)
         if index is None:
             return False
@@ -197,7 +197,7 @@ class Restore:
             raise LoadError("\n  ".join([heading, *lines[:20], *more]) + f"\n{advice}")
 
     def _values(self, in_place: set[int]) -> list[Any]:
-        """The stored values. A tensor that goes into a live one stays in the file for now."""
+        """Unpickle the stored values. A tensor that goes into a live one stays in the file."""
         count = len(self._reader)
         wanted = [index for index in range(count) if index not in in_place]
         tensors = dict(zip(wanted, materialize.materialize(self._reader, wanted), strict=True))
@@ -238,7 +238,7 @@ class Restore:
         return Writes(self._reader, writes, is_verified=True)
 
     def _write(self, node: Node, keys: list[Key], changed: Parts) -> Write:
-        """An excluded part is in no checkpoint, and must not be taken for one that was deleted."""
+        """Build a node's write. Keep its excluded parts, which would otherwise look deleted."""
         baseline = self._baseline
         excluded = [key for key in node.kind.parts(node.obj) if baseline.is_excluded(node, key)]
         changed = {baseline.live_key(k): v for k, v in changed.items() if k not in excluded}
@@ -247,7 +247,7 @@ class Restore:
 
 
 def stored_names(reader: Reader) -> set[str]:
-    """Those of the parts that a restore of this checkpoint writes."""
+    """Return the names of the parts that a restore of this checkpoint writes."""
     return {name_of(row.name, key) for row in _table_of(reader)[0].values() for key in row.stored}
 
 
@@ -281,7 +281,7 @@ class _Trusting(Policy):
 
 
 class _Gate(Gate):
-    """A stream may hold the script's objects, but calls none of them except its classes."""
+    """Lets the pickle refer to the script's live objects, but call only its classes."""
 
     resolve: Callable[[str, str], Any]
 
@@ -313,13 +313,13 @@ def _literal(token: str) -> Any:
 
 
 def _is_inner(node: Node, key: Key) -> bool:
-    """Whether a part is a private attribute of a library's object, and so no user's setting."""
+    """Return whether a part is a private attribute of a library's object, not a user's setting."""
     is_private = type(key) is str and key.startswith("_") and not node.kind.holds_variables
     return is_private and not is_users(type(node.obj).__module__)
 
 
 def _is_of_the_moment(value: Any) -> bool:
-    """Whether a value is a recent reading of a clock or a path, which each start makes anew."""
+    """Return whether a value is a timestamp or a path, which may differ in every run."""
     if type(value) is float and not value.is_integer():
         readings = (time.time(), time.monotonic(), time.perf_counter())
         return any(max(now - 86400, now / 2) < value <= now for now in readings)

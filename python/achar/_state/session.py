@@ -1,4 +1,4 @@
-"""The walk that saves changed values. An object of the set-up is written as a reference to it."""
+"""Configures the pickler for changed values: objects of the set-up are written as references."""
 
 import enum
 import functools
@@ -18,17 +18,17 @@ from achar._state.classify import kind_of_class
 from achar._state.sets import contents_of
 
 LIVE = "achar.live"
-"""The module that a stream names for a node, whose index is the name."""
+"""The pseudo-module in a pickled reference to a node. The node's index is the qualified name."""
 REBUILD = "achar.state"
-"""The module that a stream names for `_state/rebuild.py`, or with a suffix for a library's."""
+"""The pickled module name of `_state/rebuild.py`. A library's rebuilders add a suffix to it."""
 
-# Past this many tensors, small ones go into the pickle, where they cost no name and no member.
+# Past this many tensors, small ones are inlined in the pickle, to save a name and a ZIP member.
 _MOST_NAMED = 2000
 SMALL_BYTES = 64 << 10
 
 
 def extent_of(view: View) -> tuple[int, int]:
-    """The addresses of the first byte of a view that is not empty, and of the one past its last."""
+    """Return the address of a non-empty view's first byte, and the address just past its last."""
     reach = [(size - 1) * stride for size, stride in zip(view.shape, view.strides, strict=True)]
     count = math.prod(view.shape)
     low = view.address + sum(step for step in reach if step < 0)
@@ -63,7 +63,7 @@ class StateSession(ArchiveSession):
         return (*own, *super().reducers_for(cls))
 
     def recipe(self, name: str, *args: Any) -> Recipe:
-        """A call of a rebuilding function, named as `view` or, for a library's, `torch.view`."""
+        """Return a call of a rebuilding function, such as `cell` or a library's `torch.view`."""
         if name not in self._makers:
             module, _, word = f"{REBUILD}.{name}".rpartition(".")
             self._makers[name] = Global(module, word)
@@ -73,14 +73,14 @@ class StateSession(ArchiveSession):
         return self._reduce_function(function, self)
 
     def is_named(self, memory: object, nbytes: int) -> bool:
-        """Whether the arrays over this memory go into the tensor table. All of them do, or none."""
+        """Decide whether the arrays over this memory go in the tensor table: all do, or none."""
         if len(self._named) < _MOST_NAMED:
             self._named.add(memory)
             return True
         return nbytes > SMALL_BYTES or memory in self._named
 
     def base_of(self, view: View) -> tuple[Any, tuple[int, ...], int] | None:
-        """The set-up's array in whose memory `view` lies, its strides, and the offset from it."""
+        """Find the set-up's array that contains `view`. Return it, its strides and the offset."""
         if self._extents is None:
             self._extents = _index_extents(self._baseline)
         if not view.nbytes or view.device not in self._extents:
@@ -104,7 +104,7 @@ def _reduce_by_kind(obj: Any, session: Any) -> Any:
 def _reduce_set(members: Any, session: Any) -> Any:
     if type(members) is frozenset:
         return session.recipe("frozen_set", contents_of(members))
-    # The set exists before its members, which may lead back to it.
+    # Create the set before its items, which may refer back to it.
     empty, fill = session.recipe("empty_set"), session.recipe("fill_set")
     return Recipe(empty.make, state=contents_of(members), setter=fill.make)
 
@@ -117,7 +117,7 @@ def _reduce_member(member: Any, session: Any) -> Recipe:
 
 
 def _index_extents(baseline: Baseline) -> dict[str, tuple[list[int], list[tuple[int, int]]]]:
-    """For each device, where the arrays start, and which of those so far reaches farthest."""
+    """For each device, list the arrays' sorted starts and the running maximum of their ends."""
     extents: dict[str, list[tuple[int, int, int]]] = {}
     for node in baseline:
         view = node.kind.view(node.obj)

@@ -1,4 +1,4 @@
-"""Sets that keep their order. It depends on all that was added and removed, not only on members."""
+"""Preserves a set's iteration order, which depends on its history of additions and removals."""
 
 from typing import Any
 
@@ -15,7 +15,7 @@ def contents_of(members: set[Any] | frozenset[Any]) -> Contents:
 def fill_set(target: set[Any], contents: Contents) -> set[Any]:
     set.clear(target)
     lay_out(target, *contents)
-    # Strings and plain objects hash otherwise in each process, so they have no order to keep.
+    # Strings and plain objects hash differently in each process, so their order cannot be kept.
     if not all(set.__contains__(target, member) for member in contents[0]):
         set.clear(target)
         set.update(target, contents[0])

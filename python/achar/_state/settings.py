@@ -1,10 +1,10 @@
-"""The process-wide settings on which the last bit of a result depends."""
+"""Reads the process-wide settings that affect floating-point results."""
 
 from achar import _libraries
 
 
 def numeric_settings() -> dict[str, str]:
-    """The settings of the libraries in use, as text."""
+    """Return the numeric settings of the imported libraries, as text."""
     hooks = _libraries.imported("settings").values()
     return {name: value for hook in hooks for name, value in hook.numeric_settings().items()}
 

@@ -1,4 +1,4 @@
-"""Tensors that are one rank's parts of larger ones, and must not pass for the whole."""
+"""Labels tensors that are one rank's shard, so that no reader mistakes one for the full tensor."""
 
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
@@ -12,16 +12,16 @@ Names = list[tuple[tuple[str, ...], int]]
 
 class Shard(NamedTuple):
     shape: list[int]
-    """Of the whole."""
+    """The shape of the full tensor."""
     offsets: list[int] | None
-    """Of the part's first element; `None` if the part is empty, or is one term of a sum."""
+    """The index of the shard's first element; `None` if the shard is empty or a partial sum."""
     first_rank: int
-    """The lowest of those that share the whole. Other ranks may have another of the same name."""
+    """The lowest rank that shares the tensor. Another group of ranks may use the same name."""
 
 
 @contextmanager
 def at_rest() -> Iterator[None]:
-    """While the state is read, models show their shards, and not the copies that they gathered."""
+    """Make sharded models expose their shards, not their gathered copies, while state is read."""
     with ExitStack() as stack:
         for hook in _libraries.imported("state").values():
             if hasattr(hook, "at_rest"):
@@ -30,7 +30,7 @@ def at_rest() -> Iterator[None]:
 
 
 def marked(views: list[View], names: Names) -> tuple[Names, dict[str, Any]]:
-    """The names, with `@` and its offsets after each shard's, and the manifest's `shards`."""
+    """Append `@OFFSETS` to each shard's names. Return all names and the manifest's `shards`."""
     readers = [h.shard_of for h in _libraries.imported("state").values() if hasattr(h, "shard_of")]
     names, rows = list(names), []
     for at, view in enumerate(views):

@@ -1,4 +1,4 @@
-"""The last step of every restore: writing into live objects, once all has been checked."""
+"""Writes saved values into live objects: the last step of every restore, after all checks."""
 
 from collections.abc import Iterable, Iterator
 from typing import Any, NamedTuple
@@ -12,12 +12,12 @@ from achar._native.archive import Entry, Reader
 from achar._state.kinds import CONTENTS, Key, Kind, Parts
 from achar._state.session import extent_of
 
-# How much of a tensor waits in memory, where it cannot be read straight into its place.
+# The buffer size for a tensor that cannot be read straight into its destination.
 _PIECE_BYTES = 8 << 20
 
 
 class Write(NamedTuple):
-    """The arguments of `Kind.assign`. An array's contents may be `Stored`, still in the file."""
+    """Holds the arguments of `Kind.assign`. An array's contents may be `Stored`, still on disk."""
 
     obj: Any
     kind: Kind
@@ -27,7 +27,7 @@ class Write(NamedTuple):
 
 
 class Writes:
-    """`is_verified` says that the caller has checked the stored tensors' checksums already."""
+    """Applies a list of writes. Pass `is_verified` if the tensors' checksums were checked."""
 
     def __init__(self, reader: Reader, writes: Iterable[Write], is_verified: bool = False) -> None:
         self._reader, self._writes, self._is_verified = reader, list(writes), is_verified
@@ -38,13 +38,13 @@ class Writes:
         ]
 
     def check(self) -> None:
-        """Raises if a tensor that is to be written is damaged or absent. It changes nothing."""
+        """Raise if a tensor to be written is damaged or absent. Nothing is changed."""
         if not self._is_verified:
             self._reader.check(tuple(index for _, index in self._stored), quiet_report())
             self._is_verified = True
 
     def prepare(self) -> None:
-        """Does what runs the user's code, such as replaying a stream. It precedes `apply`."""
+        """Run the steps that call user code, such as replaying a stream. Call it before `apply`."""
         self.check()
         for write in self._writes:
             write.kind.prepare(write.obj, write.changed)
@@ -67,7 +67,7 @@ class Writes:
                 indirect.append((write, index))
         targets, reached = [], 0
         for (low, high), view, write, index in sorted(direct, key=lambda each: each[0]):
-            # Threads that wrote the same memory would spoil each other's checksums.
+            # Threads that wrote overlapping memory would corrupt each other's checksums.
             if low < reached:
                 indirect.append((write, index))
                 continue
@@ -98,7 +98,7 @@ def _takes_bytes_of(view: View, entry: Entry) -> bool:
 def pieces_of(
     reader: Reader, index: int, is_divisible: bool = True, library: str | None = None
 ) -> Iterator[tuple[tuple[slice, ...], Any]]:
-    """An entry's values in arrays of bounded size, each with the slices that it is of the whole."""
+    """Yield an entry's values in pieces of bounded size, each with its slices of the full array."""
     entry = reader.entry(index)
 
     def read(part: Any, shape: tuple[int, ...]) -> Any:

@@ -1,4 +1,4 @@
-"""Which of accelerate's objects the general rules would mistake."""
+"""Chooses kinds for the objects of accelerate that the general rules would misclassify."""
 
 from typing import Any
 

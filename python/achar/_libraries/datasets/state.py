@@ -1,4 +1,4 @@
-"""A streaming dataset is replayed, so what it notes for its own `state_dict` is no state."""
+"""Ignores a streaming dataset's internal `_state_dict`, since such a dataset is replayed."""
 
 from typing import Any
 

@@ -1,4 +1,4 @@
-"""NumPy's arrays and generators as live state."""
+"""Defines the kinds of NumPy's arrays and generators, and the functions that rebuild them."""
 
 from types import SimpleNamespace
 from typing import Any
@@ -33,7 +33,7 @@ class _Array(kinds.Instance):
     def assign(self, obj: Any, keys: list[Key], changed: Parts) -> None:
         if type(obj) is not np.ndarray:
             super().assign(obj, keys, changed)
-        # One that cannot be written is a view of another, through which it has changed.
+        # A read-only array changed through its base, and is restored through it too.
         if CONTENTS in changed and obj.flags.writeable:
             values = changed[CONTENTS]
             np.asarray(obj)[...] = values if obj.dtype.hasobject else values.view(obj.dtype)
@@ -58,7 +58,7 @@ class _Array(kinds.Instance):
 
 
 class _Bits(Kind):
-    """A bit generator, with the sequence from which it spawns others."""
+    """A bit generator, with the seed sequence from which it spawns others."""
 
     holds_state = is_always_saved = is_generator = True
 
@@ -117,7 +117,7 @@ def kind_of_class(cls: type) -> Any:
 
 
 def _digest_small(array: Any, session: object) -> Any:
-    """A replay buffer has a million, and an entry of the tensor table costs ten times as much."""
+    """Hash a small array inline, at a tenth of the usual cost: a replay buffer has a million."""
     if array.nbytes > SMALL_BYTES or array.dtype.kind not in _NUMBERS:
         return NotImplemented
     return Recipe(_DIGESTED, (array.dtype.str, array.shape, array.tobytes()))
@@ -139,7 +139,7 @@ def _array(dtype: str, shape: tuple[int, ...], data: bytes) -> Any:
 def view(
     base: Any, strides: Any, offset: int, dtype: str, shape: tuple[int, ...], steps: Any
 ) -> Any:
-    """An array over the memory of `base`, which may be a tensor on the CPU."""
+    """Rebuild an array over the memory of `base`, which may be a CPU tensor."""
     from achar._state.classify import kind_of_class
 
     whole = (kind_of_class(type(base)) or kinds.LEFT_ALONE).view(base)
@@ -147,7 +147,7 @@ def view(
         raise CorruptError("the checkpoint has a view of something that is no array")
     description = {"version": 3, "typestr": _numbers(dtype).str, "shape": shape, "strides": steps}
     description["data"] = whole.address + offset, whole.read_only
-    # The array keeps the namespace alive, and so the memory. Nothing is read before the check.
+    # The array keeps the namespace, and thus the memory, alive. Nothing is read before the check.
     made = np.asarray(SimpleNamespace(__array_interface__=description, whole=whole))
     check_within(plain_view(made), whole, strides)
     return made

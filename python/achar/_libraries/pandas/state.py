@@ -1,4 +1,4 @@
-"""pandas' objects fill caches as they are read, so only their values are compared."""
+"""Treats pandas objects as opaque values, since merely reading them fills internal caches."""
 
 from typing import Any
 

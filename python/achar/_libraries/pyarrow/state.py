@@ -1,4 +1,4 @@
-"""Arrow's data never changes, and is often a mapped file that is too large to hash."""
+"""Treats Arrow data as constant: it is immutable, and often a mapped file too large to hash."""
 
 from typing import Any
 

@@ -1,4 +1,4 @@
-"""What transformers changes in its collators and models as they are used."""
+"""Handles the state that transformers changes in its collators and models as they are used."""
 
 import os
 from typing import Any
@@ -7,13 +7,13 @@ from achar._state import kinds
 from achar._state.kinds import Key, Parts
 
 CLOSURE_MAKERS = [("transformers.utils.output_capturing", "install_output_capuring_hook")]
-"""A model gets hooks when it is first asked for its hidden states."""
+"""The function that creates a model's hooks when its hidden states are first requested."""
 
 _OWNER, _OURS = "_generator_pid", "this process"
 
 
 class _Collator(kinds.Instance):
-    """A seeded one starts its generator again if it finds itself in another process."""
+    """A data collator. A seeded one resets its generator if its process id has changed."""
 
     def parts(self, obj: Any) -> Parts:
         parts = super().parts(obj)

@@ -1,7 +1,7 @@
-"""What the reducer of `DistributedDataParallel` has learnt, and teaching it to a new one.
+"""Saves and restores the gradient bucket layout of `DistributedDataParallel`'s reducer.
 
-A reducer lays its buckets out anew after its first passes, in the order in which the gradients
-came. An element's place in its bucket decides the order in which the ranks' values are added.
+A reducer rebuilds its buckets after its first passes, in the order in which the gradients arrived.
+An element's position in its bucket decides the order in which the ranks' values are summed.
 """
 
 import weakref
@@ -24,21 +24,21 @@ _USUAL_SAMPLE_RATE = 100
 
 
 class Progress(NamedTuple):
-    """It is stored as a plain tuple. A parameter goes by its index in the reducer."""
+    """A reducer's state, stored as a plain tuple. Parameters are given by their reducer index."""
 
     passes: list[list[int]]
-    """Backward passes that bring a new reducer as far, each as the order of its gradients."""
+    """The backward passes that bring a new reducer to this state, each as a gradient order."""
     layout: str
     is_rebuilt: bool
     unreduced: list[int]
     """The parameters that have been used under `no_sync`."""
     in_buckets: list[int]
-    """Those whose gradients are views of a bucket, which are averaged by another operation."""
+    """The parameters whose gradients are views of a bucket, which are averaged differently."""
     builtin_hook: str
 
 
 class _Watch:
-    """Counts the gradients that a reducer has counted, where it does not show its counts."""
+    """Mirrors the reducer's count of each parameter's gradients, which it does not expose."""
 
     def __init__(self, wrapper: Any) -> None:
         self.parameters = _parameters_of(wrapper)
@@ -63,7 +63,7 @@ _watches: weakref.WeakKeyDictionary[Any, _Watch] = weakref.WeakKeyDictionary()
 
 @relies_on_internals(SaveError, "follow DistributedDataParallel")
 def progress_of(wrapper: Any) -> Progress:
-    """The first call has to precede the steps that a resume will skip. It changes no result."""
+    """Read the reducer's state, changing no result. Call it once before training starts, too."""
     if reason := _refusal_of(wrapper):
         raise SaveError(f"DistributedDataParallel cannot be resumed exactly with {reason}")
     watch = _watches.get(wrapper) or _watches.setdefault(wrapper, _Watch(wrapper))
@@ -101,7 +101,7 @@ def _refusal_of(wrapper: Any) -> str | None:
 
 
 def _parameters_of(wrapper: Any) -> list[Tensor]:
-    """Those that needed gradients when the reducer was made."""
+    """Return the parameters that required gradients when the reducer was created."""
     trained = [each for each in wrapper._module_parameters if each.requires_grad]
     if len(trained) == len(wrapper.reducer.get_backward_stats()):
         return trained
@@ -111,7 +111,7 @@ def _parameters_of(wrapper: Any) -> list[Tensor]:
 
 
 def _log_of(wrapper: Any) -> dict[str, Any]:
-    """The logger is the only window on the reducer, and is brought up to date only now and then."""
+    """Refresh and read DDP's logging data, the only access to the reducer's state."""
     wrapper.reducer._set_ddp_runtime_logging_sample_rate(1)
     wrapper.logger.set_runtime_stats_and_log()
     wrapper.reducer._set_ddp_runtime_logging_sample_rate(_USUAL_SAMPLE_RATE)
@@ -123,7 +123,7 @@ def _numbers(text: str) -> list[int]:
 
 
 def _has_reduced(wrapper: Any) -> bool:
-    """The pass in which a static graph is counted leaves no timings."""
+    """Return whether a pass has been reduced. A static graph's first pass leaves no timings."""
     return any(wrapper.reducer.get_backward_stats())
 
 
@@ -144,9 +144,9 @@ def _differentiable(parameters: list[Tensor]) -> Iterator[None]:
 
 @relies_on_internals(LoadError, "resume DistributedDataParallel")
 def advance(wrapper: Any, progress: Progress) -> None:
-    """Gives the wrapper a reducer that has come this far. All its ranks have to call this.
+    """Replace the wrapper's reducer with one in the saved state. All its ranks must call this.
 
-    The reducer is shown zeros before it has a communication hook, so none of the user's code runs.
+    The reducer is fed zeros before it has a communication hook, so none of the user's code runs.
     """
     watch = _watches[wrapper]
     parameters, gradients = watch.parameters, [each.grad for each in watch.parameters]
@@ -156,7 +156,7 @@ def advance(wrapper: Any, progress: Progress) -> None:
     names = {id(each): name for name, each in wrapper.module.named_parameters()}
     labels = {index: names.get(id(each), "") for index, each in enumerate(parameters)}
     with _differentiable(parameters):
-        # The old reducer alone keeps alive the nodes that the script may have hooks on.
+        # Keep the gradient nodes alive, as the old reducer did: the script may have hooks on them.
         outputs = [each.view_as(each) for each in parameters]
         wrapper.reducer._remove_autograd_hooks()
         wrapper.reducer = wrapper.logger = None
@@ -166,7 +166,7 @@ def advance(wrapper: Any, progress: Progress) -> None:
             reducer._set_static_graph()
             wrapper.logger._set_static_graph()
         passes = progress.passes
-        # Only a pass shows where the buckets lie, and a rank cannot make one alone.
+        # Only a pass binds gradients to their buckets, and all ranks must make it together.
         if wrapper.gradient_as_bucket_view and wrapper.find_unused_parameters:
             passes = passes if wrapper.static_graph else [list(range(len(parameters)))]
         for at, order in enumerate(passes):
@@ -192,7 +192,7 @@ def advance(wrapper: Any, progress: Progress) -> None:
 
 
 def _rehearse(reducer: Any, outputs: list[Tensor], order: list[int], is_counting: bool) -> None:
-    """Tells the reducer of gradients in this order, from within a backward pass as it expects."""
+    """Announce gradients to the reducer in this order, inside a backward pass as it expects."""
 
     def announce(gradient: Tensor) -> None:
         for index in order:

@@ -1,4 +1,4 @@
-"""The insides of `fully_shard`: what it keeps between steps, beside the sharded parameters."""
+"""Saves and restores what `fully_shard` keeps between steps, besides the sharded parameters."""
 
 import sys
 from collections.abc import Iterator
@@ -28,16 +28,16 @@ def _groups_of(state: Any) -> list[Any]:
 
 
 def _states_under(module: Any) -> list[Any]:
-    """A root stands for the modules inside it, so that all ranks gather them in one order."""
+    """List the FSDP states under a root, and none for a non-root, so ranks gather in one order."""
     inner = (each._get_fsdp_state() for each in module.modules() if is_fully_sharded(type(each)))
     return [] if module._get_fsdp_state()._is_root is False else list(dict.fromkeys(inner))
 
 
 @contextmanager
 def showing_shards() -> Iterator[None]:
-    """Meanwhile each module has its sharded parameters, and none of the hooks of its first pass.
+    """Temporarily give each module its sharded parameters, and hide its first pass's hooks.
 
-    Nothing is really resharded, since the script could tell.
+    Nothing is really resharded, since the script could notice that.
     """
     with ExitStack() as undo:
         if "torch.distributed.fsdp" in sys.modules:
@@ -67,7 +67,7 @@ def _refill(table: dict[int, Any], items: dict[int, Any]) -> None:
 
 @relies_on_internals(SaveError, "follow fully_shard")
 def progress_of(module: Any) -> tuple[Any, ...]:
-    """As plain data and tensors."""
+    """Return the FSDP state of a root module, as plain data and tensors."""
     if not (states := _states_under(module)):
         return ()
     groups = [_progress_of_group(group) for state in states for group in _groups_of(state)]
@@ -92,7 +92,7 @@ def _progress_of_group(group: Any) -> dict[str, Any]:
 
 
 def _is_set(name: str, value: Any) -> bool:
-    """Whether it is what a method such as `set_requires_gradient_sync` sets."""
+    """Return whether an attribute is a setting, as made by `set_requires_gradient_sync`."""
     return not name.startswith("_") and type(value) in (bool, int, float)
 
 
@@ -109,7 +109,7 @@ def _is_current(parameter: Any) -> bool:
 
 @relies_on_internals(LoadError, "resume fully_shard")
 def begin(module: Any, progress: tuple[Any, ...]) -> None:
-    """Does what the first forward pass did, to a model that is still as the set-up left it."""
+    """Run the lazy initialization of the first forward pass, before the model is restored."""
     for state in _states_under(module) if progress else ():
         for group in _groups_of(state):
             group._to_sharded()
@@ -119,7 +119,7 @@ def begin(module: Any, progress: tuple[Any, ...]) -> None:
 
 @relies_on_internals(LoadError, "resume fully_shard")
 def advance(module: Any, progress: tuple[Any, ...]) -> None:
-    """It follows the restore of the shards. All the module's ranks have to call it."""
+    """Restore the FSDP state, after the shards. All the module's ranks must call this."""
     if not progress or not (states := _states_under(module)):
         return
     _, states[0]._state_ctx.is_last_backward, saved = progress
@@ -131,7 +131,7 @@ def advance(module: Any, progress: tuple[Any, ...]) -> None:
         group._partial_reduce_output = each["unreplicated"]
         if each["state"] is None:
             continue
-        # Gathering makes the unsharded parameters, which hold the gradients that await reduction.
+        # Gathering creates the unsharded parameters, which hold the gradients not yet reduced.
         group.unshard()
         group.wait_for_unshard()
         for at, parameter in enumerate(group.fsdp_params):

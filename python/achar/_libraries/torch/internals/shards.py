@@ -1,4 +1,4 @@
-"""The insides of `DTensor`."""
+"""Wraps the private parts of `DTensor`."""
 
 import math
 from importlib import import_module
@@ -13,7 +13,7 @@ from achar._libraries.torch.internals.tensors import dispatches, plain_alias
 
 FIELDS = ("_local_tensor", "_spec")
 
-# For each placement, its module under `torch.distributed.tensor` and the arguments that make it.
+# For each placement: its module under `torch.distributed.tensor`, then its argument names.
 _PLACEMENTS = {
     "Partial": ("placement_types", "reduce_op"),
     "Replicate": ("placement_types",),
@@ -25,7 +25,7 @@ _PLACEMENTS = {
 
 @relies_on_internals(SaveError, "look into a DTensor")
 def local_of(tensor: Any) -> Tensor | None:
-    """A plain tensor over this rank's part; `None` if that is of a class that computes its own."""
+    """Return this rank's shard as a plain tensor, or `None` if it has a custom dispatch."""
     local = tensor if type(tensor) is Tensor else tensor._local_tensor
     if type(local).__name__ == "AsyncCollectiveTensor":
         local = local.wait()
@@ -44,7 +44,7 @@ def placements_of(tensor: Any) -> list[tuple[str, dict[str, Any]]]:
 
 @relies_on_internals(SaveError, "save a DTensor")
 def offsets_of(tensor: Any, shape: tuple[int, ...]) -> list[int] | None:
-    """Where this rank's part, which has this shape, lies in the whole; `None` if it is no block."""
+    """Return the offsets of this rank's shard, or `None` if it is not a block of the tensor."""
     if any(placement.is_partial() for placement in tensor.placements) or not math.prod(shape):
         return None
     (chunk,) = tensor.__create_chunk_list__()
@@ -53,7 +53,7 @@ def offsets_of(tensor: Any, shape: tuple[int, ...]) -> list[int] | None:
 
 @relies_on_internals(LoadError, "rebuild a DTensor")
 def assemble(local: Tensor, mesh: Any, placements: Any, shape: Any, strides: Any) -> Tensor:
-    """Unlike `DTensor.from_local`, it never communicates or copies."""
+    """Build a DTensor from a shard. Unlike `from_local`, this never communicates or copies."""
     from torch.distributed.tensor import DeviceMesh, DTensor
     from torch.distributed.tensor._dtensor_spec import DTensorSpec, TensorMeta
 

@@ -1,4 +1,4 @@
-"""Which kind each of torch's objects is of, as live state."""
+"""Chooses the kind of each of torch's objects, for saving and restoring live state."""
 
 from typing import Any
 
@@ -8,7 +8,7 @@ from achar._libraries.torch.internals import fsdp, is_from
 from achar._libraries.torch.state import objects, parallel, shards, tensors
 from achar._state import kinds
 
-# Compilers, profilers, process groups, streams and the like, which belong to the process.
+# Compilers, profilers, process groups, streams and the like, which are not saved.
 _SERVICES = (
     *("torch._C", "torch._dynamo", "torch._functorch", "torch._inductor", "torch._ops"),
     *("torch.accelerator", "torch.amp.autocast_mode", "torch.autograd", "torch.cuda.graphs"),
@@ -27,7 +27,7 @@ _BY_BASE = (
 
 REBUILDERS = {**tensors.REBUILDERS, "shard": shards.rebuild}
 ORDINARY = ("torch.nn.modules.", "torch.optim.")
-"""A loop may make new objects of these packages' classes with a `state_dict`, without trust."""
+"""A restore may create these packages' classes that have a `state_dict`, without trust."""
 DIGESTERS = tensors.DIGESTERS
 ROOTS = {
     "hooks": (torch.utils.hooks.RemovableHandle, objects.HookCounter()),

@@ -1,4 +1,4 @@
-"""Modules, optimizers, generators and loaders as live state.
+"""Defines the kinds of torch's modules, optimizers, generators and loaders.
 
 They are restored attribute by attribute. That covers what a `state_dict` leaves out (modes, plain
 attributes, transient buffers), and `Optimizer.load_state_dict` would round state to each
@@ -30,7 +30,7 @@ class Module(kinds.Instance):
 
 
 class ScriptModule(Module):
-    """Its tables are views of a C++ object."""
+    """A TorchScript module, whose parameter, buffer and child tables are views of a C++ object."""
 
     def parts(self, obj: Any) -> Parts:
         tables = (obj._parameters, obj._buffers, obj._modules)
@@ -79,7 +79,7 @@ class Loader(kinds.Instance):
 
 
 class Refused:
-    """Raises only when it is saved, so that its owner can still be excluded, or restored into."""
+    """Defers an error until pickling, so that the owner can still be excluded or restored into."""
 
     def __init__(self, error: SaveError) -> None:
         self._reason = str(error)
@@ -103,7 +103,7 @@ class Settings(Kind):
 
 
 class HookCounter(Kind):
-    """The source of the keys in every table of hooks."""
+    """The global counter from which torch takes the key of every hook."""
 
     holds_state = is_always_saved = True
 

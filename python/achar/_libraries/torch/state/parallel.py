@@ -1,4 +1,4 @@
-"""Models that span the ranks of a job, as live state."""
+"""Defines the kinds of distributed models, and refuses those that cannot be resumed exactly."""
 
 from collections.abc import Callable
 from typing import Any
@@ -77,7 +77,7 @@ def kind_of_class(cls: type) -> Kind | None:
     for name, kind in _BY_BASE.items():
         if inherits(cls, "torch.distributed", name):
             return kind
-    # Unlike the rest of their package, communication hooks and averagers count and remember.
+    # Unlike the rest of `torch.distributed`, communication hooks and averagers hold state.
     is_algorithm = is_from(cls, "torch.distributed.algorithms")
     is_plain = not any(base.__name__ in ("Module", "Enum", "tuple") for base in cls.__mro__)
     return kinds.INSTANCE if is_algorithm and is_plain else None

@@ -1,4 +1,4 @@
-"""A `DTensor` as live state, which is this rank's part of it."""
+"""Defines the kind of a `DTensor`, whose state is this rank's shard."""
 
 from typing import Any
 
@@ -21,7 +21,7 @@ _MESH, _SPLIT = ("device_mesh",), ("placements",)
 _OPAQUE = SaveError("the shards of this DTensor are not plain dense tensors")
 
 _wholes = WeakIdKeyDictionary()
-"""For each plain tensor that was made to stand for a shard, the `DTensor`."""
+"""Maps each plain tensor that was made to represent a shard to its `DTensor`."""
 
 
 class _Shard(tensors.TensorKind):
@@ -45,7 +45,7 @@ class _Shard(tensors.TensorKind):
         return view.owner if (view := self.view(obj)) else Refused(_OPAQUE)
 
     def assign(self, obj: Any, keys: list[Key], changed: Parts) -> None:
-        # Where FSDP has moved a shard it does so again, and it knows only of its own memory.
+        # Always copy in place: FSDP repeats its own moves, and tracks only its own memory.
         values = changed.get(MOVED, changed.get(CONTENTS))
         local = internals.local_of(obj)
         if values is not None:
@@ -73,7 +73,7 @@ SHARD = _Shard()
 
 
 def _known(mesh: Any, session: StateSession) -> Any:
-    """The set-up's equal of a mesh, since its process groups cannot be saved."""
+    """Return the set-up's mesh that equals this one, since process groups cannot be saved."""
     if __name__ not in session.scratch:
         session.scratch[__name__] = [o for o, _ in session.substitutes if type(o) is type(mesh)]
     for known in session.scratch[__name__]:
@@ -83,7 +83,7 @@ def _known(mesh: Any, session: StateSession) -> Any:
 
 
 def shard_of(view: View) -> Shard | None:
-    """What a view is a part of, if it is one of a `DTensor`."""
+    """Describe the view as a shard, if it belongs to a `DTensor`."""
     if view.kind != "torch" or (whole := _wholes.get(view.owner)) is None:
         return None
     first_rank = int(whole.device_mesh.mesh.min())

@@ -1,4 +1,4 @@
-"""Tensors as live state."""
+"""Defines the kind of a tensor, and the functions that rebuild tensors created in the loop."""
 
 from typing import Any
 
@@ -29,9 +29,9 @@ class TensorKind(kinds.Instance):
         parts = super().parts(obj)
         if obj.is_leaf:
             parts |= {name: getattr(obj, name) for name in _PROPERTIES}
-            # Unpickling leaves an empty table where a restore leaves none.
+            # Unpickling leaves an empty hook table where a restore leaves `None`: treat them alike.
             parts[internals.BACKWARD_HOOKS] = parts[internals.BACKWARD_HOOKS] or None
-        # A wrapper keeps its values in its attributes.
+        # A wrapper subclass keeps its values in its attributes.
         if not (is_lazy(obj) or obj.is_meta or internals.is_wrapper(obj)):
             parts[CONTENTS] = self.view(obj) or self.alias(obj)
         return parts
@@ -81,7 +81,7 @@ TENSOR = TensorKind()
 
 def _copy(target: Tensor, values: Tensor) -> None:
     if target.layout is torch.strided and not target.is_nested:
-        # torch refuses to write a tensor that has one element in several places.
+        # torch refuses to write to an expanded tensor, so drop the axes of stride 0.
         for axis, (size, stride) in enumerate(zip(target.shape, target.stride(), strict=True)):
             if size > 1 and not stride:
                 target, values = target.narrow(axis, 0, 1), values.narrow(axis, 0, 1)
@@ -104,7 +104,7 @@ DIGESTERS = {Tensor: _digest_small}
 
 
 class _Cut(torch.autograd.Function):  # type: ignore[misc]
-    """Stands for the graph that a value hung on, so that no gradient goes missing in silence."""
+    """Replaces a tensor's lost autograd graph, so `backward` raises instead of losing gradients."""
 
     @staticmethod
     def forward(context: Any, values: Tensor, handle: Tensor) -> Tensor:
@@ -129,7 +129,7 @@ def _bytes(data: bytes) -> Tensor:
 
 
 def _view(base: Any, strides: Any, offset: int, name: str, shape: Any, steps: Any) -> Tensor:
-    """A tensor over the memory of `base`, which may be a NumPy array."""
+    """Rebuild a tensor over the memory of `base`, which may be a NumPy array."""
     if not isinstance(dtype := vars(torch).get(name), torch.dtype) or min(steps, default=0) < 0:
         raise CorruptError("the checkpoint has a view that no tensor can be")
     size = dtype.itemsize
