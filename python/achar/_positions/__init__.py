@@ -1,4 +1,4 @@
-"""The place in an iterable, and finding it again in another process."""
+"""Saves the position in an iterable, and seeks back to it in another process."""
 
 from achar import _libraries
 from achar._positions.cursor import Cursor
@@ -7,5 +7,5 @@ __all__ = ["Cursor", "watch"]
 
 
 def watch() -> None:
-    """Has the libraries imported so far note how each iterator that they make from now began."""
+    """Make the libraries imported so far record how each of their future iterators starts."""
     _libraries.ask("positions", "watch")

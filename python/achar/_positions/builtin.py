@@ -1,6 +1,6 @@
-"""Places in Python's own iterators: over ranges and sequences, `count` and `enumerate`.
+"""Tracks positions in built-in iterators: over ranges and sequences, `count` and `enumerate`.
 
-Each is moved in place, since the script may hold it too.
+Each iterator is moved in place, since the script may hold a reference to it too.
 """
 
 import array
@@ -41,13 +41,13 @@ def place_of(source: Any, iterator: Any, inner: Callable[[Any], Place]) -> Place
 
 
 def _state_of(iterator: Any) -> tuple[Any, int | None]:
-    """What an iterator goes over, and its index unless it has let go of that."""
+    """Return an iterator's sequence and its index. The index is `None` once it is exhausted."""
     _, (sequence,), *index = iterator.__reduce__()
     return sequence, (index[0] or 0) if index else None
 
 
 class _Range(Place):
-    """Only its start and step have to stay the same, so that a run can be made longer."""
+    """A range, of which only the start and step must stay the same, so a run can be extended."""
 
     kind = "a range"
 
@@ -77,7 +77,7 @@ class _Sequence(Place):
         self._sequence = sequence = _state_of(iterator)[0]
         self._length = length = length_of(sequence)
         self._sought: int | None = None
-        # Indexing one of the user's own classes may draw, or change it.
+        # Indexing a user's class may draw random numbers or change it, so sample only known types.
         is_inert = type(sequence) in (list, tuple, str, bytes) or hasattr(sequence, "__array__")
         ends = (0, length // 2, length - 1) if length and is_inert else ()
         self._mark = mark_of([sequence[at] for at in ends])
@@ -91,7 +91,7 @@ class _Sequence(Place):
         if position["mark"] != self._mark:
             raise elsewhere("it has other items")
         if position["index"] is None:
-            # An iterator ends for good at an index that the sequence lacks.
+            # Exhaust the iterator by moving it past the end.
             self.iterator.__setstate__(1 << 62 if self._length is None else len(self._sequence))
             self._sought = None
             next(self.iterator, None)
@@ -101,7 +101,7 @@ class _Sequence(Place):
 
     def fetch(self) -> Any:
         if self._sought is not None:
-            # A list that grew in the loop had yet to get its items back at the time of the seek.
+            # If the loop grew the list, the seek was clamped: its items had not been restored yet.
             if (_state_of(self.iterator)[1] or 0) < self._sought:
                 self.iterator.__setstate__(self._sought)
             self._sought = None
@@ -127,7 +127,7 @@ class _Count(Place):
 
     def seek(self, position: Position) -> None:
         expect("its start", position["start"], self._start)
-        # Stepping takes nanoseconds, and rounds a sum of floats as the first run did.
+        # Step instead of multiplying: it takes nanoseconds, and rounds floats as the first run did.
         ahead, self._taken = position["taken"] - self._taken, position["taken"]
         next(itertools.islice(self.iterator, ahead, ahead), None)
         expect("its place", position["next"], repr(self.iterator))

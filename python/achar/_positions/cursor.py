@@ -1,4 +1,4 @@
-"""An iterator that can tell its place, and the choice of how it finds that place again."""
+"""Defines `Cursor`, an iterator that can report its position and seek to it."""
 
 from collections.abc import Iterable, Iterator
 from typing import Any
@@ -14,7 +14,7 @@ _INERT = (range, list, tuple, str, bytes)
 
 
 class Cursor:
-    """The items of `iterable`. Like a `for` statement, it calls `iter` at once."""
+    """Iterates over `iterable`. Like a `for` statement, it calls `iter` at once."""
 
     __slots__ = ("_place", "count")
 
@@ -32,11 +32,11 @@ class Cursor:
         return item
 
     def position(self) -> Position:
-        """Plain data for `seek`. It disturbs nothing, and raises if a seek could not be exact."""
+        """Return plain data for `seek`, with no side effects. Raises if a seek would be inexact."""
         return {"count": self.count, "place": self._place.tell()}
 
     def seek(self, position: Position) -> None:
-        """Goes forward to a position. The caller has to restore all generators afterwards."""
+        """Move forward to a position. The caller must restore all random generators afterwards."""
         if position["count"] < self.count:
             raise LoadError(f"cannot go back from item {self.count} to item {position['count']}")
         try:
@@ -46,22 +46,22 @@ class Cursor:
         self.count = position["count"]
 
     def share(self, generators: Iterable[Any]) -> None:
-        """Adds generators from which both the iterable and the loop's body may draw."""
+        """Register random generators that both the iterable and the loop's body may draw from."""
         self._place.share(list(generators))
 
     @property
     def sources(self) -> list[Any]:
-        """The objects under the wrappers, whose attributes the caller has to restore."""
+        """The iterables under wrappers such as `enumerate`. The caller restores their state."""
         return self._place.sources()
 
     @property
     def iterators(self) -> list[Any]:
-        """The iterators whose places a seek restores."""
+        """The iterators whose positions a seek restores."""
         return self._place.iterators()
 
 
 def place_of(iterable: Iterable[Any]) -> Place:
-    """Calls `iter`, and chooses the quickest way to return to a place that is exact."""
+    """Call `iter`, and choose the fastest exact way to seek in the result."""
     tape = None
     if type(iterable) in _INERT or (isinstance(iterable, Iterator) and reach.is_native(iterable)):
         iterator = iter(iterable)

@@ -1,4 +1,4 @@
-"""Reading and setting random generators of any library, quickly enough to do so at each item."""
+"""Reads and sets any library's random generators, fast enough to do so at every item."""
 
 import ctypes
 import random
@@ -13,7 +13,7 @@ _HEADER = object.__basicsize__
 
 
 class Handle:
-    """One generator. Its state is plain data, and equal states draw alike."""
+    """Reads and writes one generator's state as plain data. Equal states give equal draws."""
 
     def __init__(
         self,
@@ -21,7 +21,7 @@ class Handle:
         write: Callable[[Any], object],
         stamp: Callable[[], object] | None = None,
     ) -> None:
-        """A `stamp` changes whenever the state does, and costs much less to read."""
+        """`stamp` returns a value that changes whenever the state does, and is cheaper to read."""
         self._read, self._write, self._stamp = read, write, stamp
         self._known: tuple[object, Any] = None, None
 
@@ -38,7 +38,7 @@ class Handle:
 
 
 def fields_of(obj: object) -> bytes:
-    """The memory of a native object, as a stamp for one that keeps its state inside itself."""
+    """Return a native object's raw memory, as a stamp for one that stores its state inline."""
     return ctypes.string_at(id(obj) + _HEADER, type(obj).__basicsize__ - _HEADER)
 
 

@@ -1,6 +1,6 @@
-"""The state of a worker's own copy of a dataset, as it changes from one report to the next.
+"""Tracks how a DataLoader worker's own copy of the dataset changes between its reports.
 
-Generators and numbers can be carried to another process. Any other change is only noticed.
+Random generators and numbers can be restored in another process. Other changes are only detected.
 """
 
 import io
@@ -15,9 +15,9 @@ from achar._positions.tape import States
 from achar._state.classify import is_users
 
 CHANGES = "changes"
-"""Present if something has changed that cannot be carried."""
+"""A key that is present if something has changed that cannot be restored."""
 LOST = "lost"
-"""The name of such a thing, if it is more than a cache that fills or a file opened late."""
+"""The key of such an attribute's name, unless it is only a growing cache or a file opened late."""
 
 _NUMBER = "="
 _NUMBERS = (bool, int, float)
@@ -28,7 +28,7 @@ _MOST_BYTES = 1 << 15
 
 
 class Holdings:
-    """What `root` leads to. Only instances of the user's classes have their attributes watched."""
+    """Watches the generators reachable from `root`, and the attributes of the user's objects."""
 
     def __init__(self, root: Any) -> None:
         self._root = root
@@ -53,7 +53,7 @@ class Holdings:
         return {key: _contents_of(value) for key, (value, _) in self._attributes.items()}
 
     def drift(self) -> States:
-        """The first values of the numbers that have changed, for a copy that did not follow."""
+        """Return the original values of the numbers that have changed, which a worker still has."""
         return {
             f"{path}{_NUMBER}{name}": value
             for (path, name), (value, _) in self._attributes.items()
@@ -61,10 +61,10 @@ class Holdings:
         }
 
     def news(self) -> States:
-        """What has changed since the last call."""
+        """Return what has changed since the last call."""
         if self._compare_attributes() | self._compare_contents():
             self._unsent[CHANGES] = self._has_changed = True
-        # A number may only make sense beside the rest, as the index of a cached shard does.
+        # A number may be meaningless without the other changes, like the index of a cached shard.
         if self._has_changed and self._number:
             self._unsent[LOST] = self._number
         news, self._unsent = self._unsent, {}
@@ -88,7 +88,7 @@ class Holdings:
             elif _differs(old, value):
                 numbers[key] = value
         for key, value in numbers.items():
-            # A flag that says that a file is open must not reach a copy that has yet to open it.
+            # An "is open" flag must not be restored into a copy that has yet to open its file.
             if not (is_rebound and type(value) is bool):
                 self._unsent[_NUMBER.join(key)], self._number = value, key[1]
         if is_rebound:
@@ -103,7 +103,7 @@ class Holdings:
         has_changed = False
         for key, contents in self._contents.items():
             value, old = self._attributes[key][0], before.get(key)
-            # An iterator does not show whether it has moved.
+            # There is no telling whether an iterator has advanced, so assume that it has.
             is_iterator = hasattr(type(value), "__next__") and not isinstance(value, io.IOBase)
             if is_iterator or (old and contents and contents[: len(old)] != old):
                 self._unsent[LOST], has_changed = key[1], True
@@ -137,12 +137,12 @@ def _differs(old: Any, number: Any) -> bool:
 
 
 def _contents_of(value: Any) -> Any:
-    """The beginning of a container or an array, which growing leaves as it is."""
+    """Return a prefix of a container or an array, to tell rewriting from mere appending."""
     if isinstance(value, list | dict | deque):
         members = value.values() if isinstance(value, dict) else value
         return list(map(id, islice(members, _MOST_MEMBERS)))
     if hasattr(type(value), "__array__"):
-        # What lies in shared memory is not the copy's own.
+        # Shared memory is not private to this worker's copy.
         with suppress(AttributeError, BufferError, TypeError, ValueError, RuntimeError):
             if not (hasattr(value, "is_shared") and value.is_shared()):
                 array: Any = value.numpy() if hasattr(value, "numpy") else value

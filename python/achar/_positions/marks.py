@@ -1,4 +1,4 @@
-"""Digests of items, by which landing in another place is noticed."""
+"""Computes marks: digests of items, which reveal when a seek has landed on a different item."""
 
 import dataclasses
 from collections.abc import Mapping
@@ -13,7 +13,7 @@ _DEEPEST = 4
 
 
 def mark_of(item: Any) -> str:
-    """Only data counts: an item may lead to a model, which a seek has yet to see restored."""
+    """Hash only an item's data. It may also refer to a model, which is restored after the seek."""
     try:
         return digest_of(_data_in(item, _DEEPEST))
     except Exception:  # An item that cannot be digested must not stop the loop.

@@ -1,4 +1,4 @@
-"""What every way of finding a place has in common."""
+"""Defines `Place`, the base class of the strategies for seeking in an iterator."""
 
 from collections.abc import Callable
 from typing import Any
@@ -9,10 +9,10 @@ Position = dict[str, Any]
 
 
 class Place:
-    """Fetches from one iterator, and knows how far that has come."""
+    """Fetches items from one iterator, reports its position, and seeks to a saved one."""
 
     kind: str
-    """What it goes over, in words. Positions store it."""
+    """Describes the iterable in words. It is stored in positions, so it must not change."""
 
     def __init__(self, source: Any, iterator: Any) -> None:
         self.source, self.iterator = source, iterator

@@ -1,4 +1,4 @@
-"""What an iterable's code can get at, found without running any of it."""
+"""Finds the objects that an iterable's code can reach, without running any of it."""
 
 import gc
 from collections import deque
@@ -14,18 +14,18 @@ from achar._state.kinds import LEFT_ALONE, SIMPLE
 
 _MOST_OBJECTS = 10_000
 _MOST_MEMBERS = 2000
-# A longer container is taken for data, unless it holds objects, as a list of datasets does.
+# A longer container of plain values is not searched. One of objects, such as datasets, is.
 _MOST_DATA = 32
 _CONTAINERS = (list, tuple, dict, deque)
 
 
 def is_native(iterator: Any) -> bool:
-    """Whether an iterator keeps its place where no attribute shows it."""
+    """Return whether an iterator is implemented in C, so that no attribute shows its position."""
     return not isinstance(getattr(type(iterator), "__next__", None), FunctionType)
 
 
 def owner_of(iterator: Any) -> Any:
-    """The object whose `__iter__` made this generator, if that has yet to start."""
+    """Return the object whose `__iter__` made this generator, if the generator has not started."""
     if type(iterator) is not GeneratorType or iterator.gi_suspended or not iterator.gi_frame:
         return None
     code = iterator.gi_code
@@ -35,7 +35,7 @@ def owner_of(iterator: Any) -> Any:
 
 
 def walk(root: Any) -> dict[str, Any]:
-    """The objects that `root` leads to, nearest first, by paths that are alike in every process."""
+    """Return the objects reachable from `root`, nearest first, by paths stable across processes."""
     found, seen, pending = {"": root}, {id(root)}, deque([("", root)])
     kind_of = Classifier().kind_of
     while pending and len(found) < _MOST_OBJECTS:
@@ -63,7 +63,7 @@ def handles_in(found: dict[str, Any]) -> dict[str, Handle]:
 
 
 def chain_of(iterator: Any) -> list[Any]:
-    """The iterators from which this one takes its items, itself included, and what they hold."""
+    """List this iterator, the iterators that feed it, and the objects that they hold directly."""
     found, pending = {id(iterator): iterator}, [iterator]
     while pending:
         obj = pending.pop()
@@ -81,7 +81,7 @@ def _is_live_generator(obj: Any) -> bool:
 
 
 def _is_ours(obj: Any) -> bool:
-    """A stream inside another has a position of its own."""
+    """Return whether this is achar's own object. A nested stream saves its own position."""
     return str(type(obj).__module__).startswith(("achar._positions", "achar._run"))
 
 
@@ -112,7 +112,7 @@ def _parts_of(obj: Any) -> Iterable[tuple[Any, Any]]:
     members = (
         _members(dict(dict.items(obj)) if base is dict else [*base.__iter__(obj)]) if base else ()
     )
-    # A persistent loader's iterator exists in only some processes.
+    # Skip a persistent loader's `_iterator`, which exists in only some processes.
     attributes = [pair for pair in attributes_of(obj).items() if pair[0] != "_iterator"]
     return (*attributes, *members, ("__class__", cls))
 
@@ -130,7 +130,7 @@ def _variables(obj: Any) -> list[tuple[str, Any]]:
 
 
 def _named(code: CodeType, namespace: dict[str, Any]) -> Iterator[tuple[str, Any]]:
-    """The globals that the user's code mentions."""
+    """Yield the globals that the user's code refers to."""
     if is_users(namespace.get("__name__")):
         yield from ((name, namespace[name]) for name in code.co_names if name in namespace)
         for constant in code.co_consts:

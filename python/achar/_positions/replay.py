@@ -1,4 +1,4 @@
-"""Finding a place in any repeatable iterable, by taking and dropping the items before it."""
+"""Seeks in any repeatable iterable by fetching and discarding the items before the position."""
 
 from time import perf_counter
 from typing import Any
@@ -10,8 +10,8 @@ from achar._positions.marks import mark_of
 from achar._positions.place import Place, Position, elsewhere, expect, expect_end, length_of
 from achar._positions.tape import Tape
 
-# Items are digested as they are handed out, since the body may change them: at each power of two,
-# and between those for one part in this many of the time.
+# Items are hashed as they are handed out, since the loop's body may change them. That happens at
+# each power of two, and whenever this many times the cost of the last digest has elapsed.
 _TIME_PER_DIGEST = 100
 
 
@@ -19,18 +19,18 @@ class Replay(Place):
     kind = "an iterable that is replayed"
 
     def __init__(self, source: Any, iterator: Any, tape: Tape | None = None) -> None:
-        """`tape` holds the call of `iter`, if that was ours to make."""
+        """`tape` has recorded the call of `iter`, unless the script made that call itself."""
         super().__init__(source, iterator)
         self._can_restart = tape is not None
         self._tape = tape or Tape(iterator)
         self._count, self._has_ended = 0, False
         self._marks: dict[int, tuple[str, Any]] = {}
-        """By the count after them: the first two items, and a recent one."""
+        """The digests of the first two items and of a recent one, keyed by the count after each."""
         self._next_mark = 0.0
         self._fault = ""
         chain = reach.chain_of(iterator)
         self._sources = [obj for obj in chain if _is_source(obj)]
-        # These drew before the tape could see it, and know themselves how they began.
+        # DataLoader iterators drew before the tape existed, and record their own starting state.
         places = (_libraries.ask("positions", "begun", obj) for obj in chain)
         self._begun: list[Place] = [place for place in places if place]
         try:
@@ -97,7 +97,7 @@ class Replay(Place):
         return self._tape.position()
 
     def _length(self) -> int | None:
-        """A loader that has been asked for its length warns of items beyond it."""
+        """Return the source's length, but not a loader's: asking makes it warn of extra items."""
         is_plain = not self._begun and self.source is not self.iterator
         return length_of(self.source) if is_plain and not hasattr(self.source, "dataset") else None
 
@@ -124,7 +124,7 @@ class Replay(Place):
         self._tape.write(position["held"])
 
     def _leap(self, position: Position) -> None:
-        """Spares a part of the replay, if there is a way."""
+        """Skip part of the replay, if a subclass knows how."""
 
     def share(self, generators: list[Any]) -> None:
         self._tape.share(generators)
@@ -138,7 +138,7 @@ class Replay(Place):
 
 
 def _is_source(obj: Any) -> bool:
-    """Whether it is an iterable whose attributes are its state. The body may change those too."""
+    """Return whether an iterable keeps its state in attributes, which the loop may change too."""
     cls = type(obj)
     if hasattr(cls, "__next__"):
         return not reach.is_native(obj) and not _libraries.ask("positions", "begun", obj)

@@ -1,7 +1,7 @@
-"""Sparing most of a replay through an iterable's own `state_dict`.
+"""Skips most of a replay by using the iterable's own `state_dict`.
 
-Many are not exact: they count an item only once the next is asked for, or leave out a buffer. So
-the state that is loaded is one from before a recent item, and is used only if that item follows.
+Many are inexact: they count an item only when the next is requested, or leave out a buffer. So a
+seek loads the state from before a recent item, and relies on it only if that item comes next.
 """
 
 import copy
@@ -28,18 +28,18 @@ class Stateful(Replay):
         self._first_call = self._tape.calls
 
     def _mark_of(self, item: Any) -> str:
-        """The state counts too, since neighbouring items may be equal."""
+        """Hash the iterable's state with the item, since neighbouring items may be equal."""
         return mark_of(item) + mark_of(self.source.state_dict())
 
     def _is_mark_due(self) -> bool:
-        # With a state from before the very last item, a seek can do without the tape.
+        # Once the tape nears its limit, mark every item, so that a seek can do without the tape.
         return self._tape.is_filling or super()._is_mark_due()
 
     def _before_marked_item(self) -> tuple[Any, States]:
         return copy.deepcopy(self.source.state_dict()), self._tape.read()
 
     def _can_tell(self) -> bool:
-        """Items whose digests are all alike would pass any trial."""
+        """Return whether the first two marks differ. If not, marks cannot verify a loaded state."""
         return 2 in self._marks and self._marks[1][0] != self._marks[2][0]
 
     def _tape_position(self) -> Position:
@@ -68,7 +68,7 @@ class Stateful(Replay):
 
     def _load(self, state: Any) -> None:
         is_own_iterator = self.source is self.iterator
-        # A generator's clean-up may change the state, so it has to come first.
+        # Close the old generator first, since its clean-up may change the state.
         if not is_own_iterator and hasattr(self.iterator, "close"):
             self.iterator.close()
         self.source.load_state_dict(copy.deepcopy(state))

@@ -1,4 +1,4 @@
-"""The generator states that a series of calls drew from, so that the calls can be made again."""
+"""Records the random generator states that a series of calls used, so that they can be replayed."""
 
 import pickle
 from collections.abc import Callable, Iterable, Iterator
@@ -17,13 +17,13 @@ States = dict[str, Any]
 
 
 class Tape:
-    """A state is noted only if a call drew from it and the last call to draw left another."""
+    """Records a state only if a call draws from it and other code has drawn since the last one."""
 
     forks = 0
-    """How often workers have been started, which copies generators without drawing from them."""
+    """Counts worker starts, since a fork copies generators without drawing from them."""
 
     def __init__(self, root: Any) -> None:
-        """It follows the global generators, and those that `root` leads to."""
+        """Follow the global generators, and those reachable from `root`."""
         self.held = reach.handles_in(reach.walk(root))
         self.handles = global_handles() | self.held
         self.calls = 0
@@ -54,7 +54,7 @@ class Tape:
             self.handles[key].write(states[key])
 
     def call(self, function: Callable[[], _T], may_draw: bool = True) -> _T:
-        """Makes the next call: as it was made before, if a loaded position tells how."""
+        """Make the next call and record it, or replay it if a loaded position covers it."""
         if self.calls < self._known_calls:
             return self._repeat(function, 1)
         self.calls += 1
@@ -86,12 +86,12 @@ class Tape:
         finally:
             for key in self._left.keys() & outside.keys():
                 if (state := self.handles[key].read()) == self._left[key]:
-                    # The call had no use for this one, but whatever follows it may.
+                    # The call did not draw from this generator, so give it its own state back.
                     self.handles[key].write(outside[key])
                 self._left[key] = state
 
     def skip(self, iterator: Iterator[Any], calls: int) -> None:
-        """Repeats `next(iterator)` until that many calls are made, at C's speed between notes."""
+        """Replay `next(iterator)` up to call number `calls`, at C speed between recorded states."""
         for stop in sorted(at for at in {*self._notes, calls} if self.calls < at <= calls):
             ahead = stop - self.calls
             self._repeat(islice(iterator, ahead - 1, None).__next__, ahead)
@@ -107,7 +107,7 @@ class Tape:
         return {"calls": self.calls, "notes": notes, "bytes": self._bytes}
 
     def leads_to(self, position: Position) -> bool:
-        """Whether the calls so far drew what they had drawn on the way to that position."""
+        """Return whether the calls so far used the states that `position` recorded for them."""
         ours, theirs = (
             {at: note for at, note in notes.items() if at < self.calls}
             for notes in (self._notes, position["notes"])
@@ -115,12 +115,12 @@ class Tape:
         return ours == theirs
 
     def load(self, position: Position) -> None:
-        """Has the calls up to that position repeat those that led to it."""
+        """Load a saved position's recording, so that the calls up to it are replayed."""
         self._notes, self._bytes = dict(position["notes"]), position["bytes"]
         self._known_calls = position["calls"]
 
     def rewind(self, calls: int = 0) -> None:
-        """Goes on from another call. The generators have to be as the one before it left them."""
+        """Continue from another call. The generators must be as the previous call left them."""
         self.calls = calls
         drawn = {key for at, note in self._notes.items() if at < calls for key in note}
         self._left = {key: state for key, state in self.read().items() if key in drawn}

@@ -1,4 +1,4 @@
-"""The place in a prepared loader, which reads one batch ahead of the one that it hands out."""
+"""Tracks the position in a loader prepared by accelerate, which reads one batch ahead."""
 
 from typing import Any
 
@@ -20,9 +20,9 @@ def place_of(source: Any, iterator: Any) -> Place | None:
 
 
 class _Shard(Place):
-    """A seek starts the loader's own generator, and moves the iterator under it.
+    """Seeks by starting the loader's generator, then moving the torch iterator underneath it.
 
-    The generator then drops a stale batch, and reads ahead as it did the first time.
+    The generator then drops its stale batch, and reads ahead as it did in the first run.
     """
 
     kind = "a prepared DataLoader"

@@ -1,11 +1,11 @@
-"""A streaming dataset is replayed, since its `state_dict` leaves out the shuffle buffer."""
+"""Replays Hugging Face's streaming datasets, whose `state_dict` leaves out the shuffle buffer."""
 
 from typing import Any
 
 from achar._positions.place import Place
 from achar._positions.replay import Replay
 
-# It goes by name, since many projects have a `datasets` module of their own.
+# Matched by name, not imported, since many projects have a `datasets` module of their own.
 _STREAM = "datasets.iterable_dataset", "IterableDataset"
 
 

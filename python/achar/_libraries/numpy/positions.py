@@ -1,4 +1,4 @@
-"""Handles on NumPy's generators."""
+"""Reads and sets the state of NumPy's generators."""
 
 import ctypes
 from typing import Any
@@ -38,7 +38,7 @@ def _handle_of_legacy(legacy: Any) -> Handle:
 
 
 def _read(bits: Any) -> Any:
-    """The `state` of an MT19937 is copied word by word, which takes a hundred times as long."""
+    """Read a bit generator's state. For MT19937, `.state` is 100 times slower than its memory."""
     if type(bits) is MT19937:
         return ctypes.string_at(bits.ctypes.state_address, _WORDS_AND_PLACE * 4)
     return generators.as_data(bits.state)

@@ -1,4 +1,4 @@
-"""The place in a DataLoader, and handles on torch's generators."""
+"""Tracks the position in a DataLoader, and reads and sets the state of torch's generators."""
 
 from collections.abc import Callable
 from typing import Any
@@ -66,7 +66,7 @@ def check_repeatable(obj: Any) -> None:
 
 
 class _Loader(Place):
-    """It runs the sampler to the place, and fetches only the batches that it has to."""
+    """Seeks by running the sampler forward, and fetches only the batches that it has to."""
 
     kind = "a DataLoader"
 
@@ -89,7 +89,7 @@ class _Loader(Place):
         return length_of(loaders.dataset_of(self.iterator))
 
     def seek(self, position: Position, last_fetch: Callable[[], object] | None = None) -> None:
-        """`last_fetch` stands in for the last `next` before the position."""
+        """Move to a position. If given, `last_fetch` replaces the last `next` before it."""
         expect("the length of its dataset", position["length"], self._length())
         has_ended = position["has_ended"]
         loaders.advance(

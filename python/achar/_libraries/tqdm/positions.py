@@ -1,4 +1,4 @@
-"""The place under a progress bar."""
+"""Tracks the position in the iterable that a tqdm progress bar wraps."""
 
 from collections.abc import Iterator
 from types import GeneratorType
@@ -17,7 +17,7 @@ def place_of(source: Any, iterator: Any) -> Place | None:
 
 
 class _Bar(Place):
-    """A bar calls `iter` only at its first item, and is given a cursor to call it on."""
+    """Gives the bar a `Cursor` over its iterable. tqdm calls `iter` only at the first item."""
 
     kind = "a progress bar"
 
@@ -53,7 +53,7 @@ class _Bar(Place):
         bar, inner = self.source, self._inner()
         before = inner.count
         inner.seek(position["inner"])
-        # A bar that has started counts in a local variable, and can only go on from there.
+        # A started bar keeps its count in a local variable, which cannot be changed.
         if not bar.disable and not self._has_started:
             # The items that were skipped must not count towards the rate.
             bar.initial += inner.count - before

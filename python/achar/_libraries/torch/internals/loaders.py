@@ -1,4 +1,4 @@
-"""Following every DataLoader's iterators from their start, and moving them to a position."""
+"""Patches DataLoader to record each iterator from its start, and moves iterators to a position."""
 
 from functools import cache, wraps
 from typing import Any
@@ -12,7 +12,7 @@ from achar._libraries.torch.internals.passes import Pass
 from achar._libraries.torch.internals.prefetching import Prefetching
 from achar._positions.place import Position, expect
 
-# An iterator without workers can be saved as an object, so nothing of ours goes into it.
+# Kept outside the iterators, since one without workers can itself be pickled.
 _passes: WeakKeyDictionary[Any, Pass] = WeakKeyDictionary()
 
 
@@ -76,7 +76,7 @@ def position_of(iterator: Any) -> Position:
 
 @relies_on_internals(LoadError, "move a DataLoader to its place")
 def advance(iterator: Any, position: Position, count: int) -> None:
-    """Moves to where `count` batches had been handed out: the position's, or one fewer."""
+    """Move to where `count` batches had been handed out: the position's count, or one fewer."""
     try:
         current = pass_of(iterator)
     except SaveError as error:
@@ -100,7 +100,7 @@ def advance(iterator: Any, position: Position, count: int) -> None:
 
 @relies_on_internals(SaveError, "read the state of a DataLoader's workers")
 def workers_state(loader: Any) -> Position | None:
-    """Plain data on how persistent workers would begin their next pass; `None` if there are none.
+    """Return the state in which persistent workers would begin their next pass, or `None`.
 
     It waits for the batches that are being prefetched.
     """
@@ -113,7 +113,7 @@ def workers_state(loader: Any) -> Position | None:
 
 
 def set_workers_state(loader: Any, state: Position | None) -> None:
-    """Takes effect at the next `iter(loader)`, unless a pass that is under way goes on first."""
+    """Set the workers' state for the next `iter(loader)`. Continuing a pass first discards it."""
     watch()
     if not isinstance(loader._iterator, Prefetching):
         loader._iterator = None

@@ -1,4 +1,4 @@
-"""One pass over a DataLoader: what its sampler drew, and how to run that again."""
+"""Records the random draws of a sampler during one pass over a DataLoader, and replays them."""
 
 import copy
 import weakref
@@ -15,7 +15,7 @@ from achar._positions.tape import Tape
 
 _MARKED = 8
 _PROPERTIES = ("_auto_collation", "_index_sampler", "collate_fn", "multiprocessing_context")
-# These draw from the global generator only before their first index.
+# These samplers draw from the global generator only before their first index.
 _EAGER = (
     *(data.BatchSampler, data.DistributedSampler, data.RandomSampler, data.SequentialSampler),
     *(data.SubsetRandomSampler, data.WeightedRandomSampler, range, list),
@@ -23,14 +23,14 @@ _EAGER = (
 
 
 def altered(loader: Any, **changes: Any) -> Any:
-    """What an iterator reads of a loader. A real copy would run a subclass's `__del__`."""
+    """Copy a loader's settings into a namespace. A real copy would run a subclass's `__del__`."""
     names = (*vars(loader), *data.DataLoader.__annotations__, *_PROPERTIES)
     settings = {name: getattr(loader, name) for name in names if name != "_iterator"}
     return SimpleNamespace(**settings | changes)
 
 
 class Pass:
-    """The first call on its tape is `iter(loader)`, and each later one takes an index."""
+    """One pass over a loader. Its tape's first call is `iter(loader)`; the rest fetch indices."""
 
     def __init__(self, loader: Any) -> None:
         # A persistent loader holds its iterator, and a cycle would keep the workers alive.
@@ -62,7 +62,7 @@ class Pass:
         return index
 
     def skip(self, sampler: Iterator[Any], indices: int) -> None:
-        """Drops indices until that many have been taken."""
+        """Discard indices until `indices` of them have been taken in all."""
         if indices - _MARKED > self.indices:
             self.indices = indices - _MARKED
             self.tape.skip(sampler, 1 + self.indices)
@@ -73,7 +73,7 @@ class Pass:
         return {"tape": self.tape.position(), "mark": mark_of(list(self._recent))}
 
     def rewind(self) -> None:
-        """Also undoes what samplers did to themselves, such as counting the epoch."""
+        """Go back to the start, and undo the samplers' own changes, such as counting the epoch."""
         self.tape.rewind()
         self._recent.clear()
         self.indices, self.has_run_out = 0, False
@@ -97,7 +97,7 @@ def _generators(samplers: list[Any]) -> list[Any]:
 
 
 def _settings(sampler: Any) -> dict[str, tuple[Any, Any]]:
-    """Its attributes, with a copy of each that it might shuffle in place."""
+    """Return a sampler's attributes, with a copy of each that it might shuffle in place."""
 
     def contents(value: Any) -> Any:
         is_row = getattr(value, "ndim", 0) == 1 and hasattr(value, "__array_interface__")

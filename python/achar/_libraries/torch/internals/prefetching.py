@@ -1,7 +1,7 @@
-"""The iterator of a DataLoader with workers, made to know their state at a recent batch.
+"""Extends DataLoader's multi-process iterator to know its workers' state at a recent batch.
 
-Asking at every batch would slow a small network by several per cent. So the workers are asked now
-and then, and a seek fetches again the few batches that came after.
+Asking at every batch would slow a small network by several per cent. So the workers are asked
+periodically, and a seek fetches again the few batches that came after their last report.
 """
 
 import itertools
@@ -29,7 +29,7 @@ _MOST_SECONDS_BETWEEN_CUTS = 0.25
 restored: weakref.WeakKeyDictionary[Any, tuple[Position | None, Holdings]] = (
     weakref.WeakKeyDictionary()
 )
-"""For a loader, the state in which its persistent workers are to begin their next pass."""
+"""For each loader, the state in which its persistent workers are to begin their next pass."""
 
 
 def holdings_of(loader: Any) -> Holdings:
@@ -37,7 +37,7 @@ def holdings_of(loader: Any) -> Holdings:
 
 
 def with_drift(state: Position | None, holdings: Holdings | None) -> Position | None:
-    """Persistent workers do not see what is set on the dataset later, but new ones would."""
+    """Add the old values of attributes set since the fork, which persistent workers still have."""
     if state is None or holdings is None:
         return state
     drift = holdings.drift()
@@ -46,7 +46,7 @@ def with_drift(state: Position | None, holdings: Holdings | None) -> Position | 
 
 @dataclass
 class _Cut:
-    """The state of each worker once all the tasks before `task` are done, and none after."""
+    """A consistent cut: each worker's state after all the tasks before `task`, and no others."""
 
     task: int
     states: list[States]
@@ -56,7 +56,7 @@ class _Cut:
 
 
 class Prefetching(_Base):  # type: ignore[misc]
-    """The workers' state is `{"seed": their base seed, "states": one dict for each}`."""
+    """The iterator. Its workers' state is `{"seed": base seed, "states": a dict per worker}`."""
 
     _profile_name: str
     _task_info: dict[int, tuple[Any, ...]]
@@ -80,7 +80,7 @@ class Prefetching(_Base):  # type: ignore[misc]
             self._begin(None, is_reused=not self._shutdown)
 
     def _begin(self, state: Position | None, is_reused: bool) -> None:
-        """Does what `iter(loader)` does, to new workers or old, whose state may be given."""
+        """Begin a pass like `iter(loader)`, with new or reused workers, in `state` if given."""
         loader, tape = self.current.loader, self.current.tape
         self._is_reused, self._is_prefetching = is_reused, False
         self._is_stream = isinstance(loader.dataset, IterableDataset)
@@ -88,7 +88,7 @@ class Prefetching(_Base):  # type: ignore[misc]
             tape.call(lambda: self._start_workers(loader, state))
         else:
             if state is not None:
-                # Workers that were there before drew nothing, and did not start the sampler.
+                # Reused workers drew no seed and did not start the sampler, so these must not.
                 idle = altered(loader, generator=torch.Generator(), _index_sampler=())
                 self._start_workers(idle, state)
                 self._index_sampler = loader._index_sampler
@@ -141,7 +141,7 @@ class Prefetching(_Base):  # type: ignore[misc]
         return self._cuts[-1]
 
     def _recent_cut(self) -> _Cut:
-        """It precedes the last batch, which a seek has to fetch for a wrapper that reads ahead."""
+        """Return the newest complete cut before the last batch, which read-ahead must refetch."""
         cuts = self._cuts
         while len(cuts) > 1 and cuts[1].task < self._count() and not cuts[1].missing:
             cuts.popleft()
@@ -175,7 +175,7 @@ class Prefetching(_Base):  # type: ignore[misc]
         cut.missing -= 1
 
     def _wait_for(self, cut: _Cut) -> list[States]:
-        """Batches that arrive meanwhile are kept for their turn."""
+        """Wait until all workers have reported. Batches that arrive meanwhile are queued."""
         while cut.missing and not self._shutdown:
             patience = self._timeout or _utils.MP_STATUS_CHECK_INTERVAL
             has_arrived, result = super()._try_get_data(patience)
@@ -188,7 +188,7 @@ class Prefetching(_Base):  # type: ignore[misc]
         return list(cut.states)
 
     def _move_on(self) -> None:
-        """A restored state no longer holds once the pass that was under way has gone on."""
+        """Discard a restored worker state, which is stale once the current pass continues."""
         if restored and (loader := self.current.original()) is not None:
             restored.pop(loader, None)
 
@@ -201,7 +201,7 @@ class Prefetching(_Base):  # type: ignore[misc]
             raise
 
     def state(self) -> Position | None:
-        """The state in which the workers would begin another pass."""
+        """Return the state in which the workers would begin another pass."""
         if self._shutdown:
             return None
         states = self._wait_for(self._cut())
@@ -234,9 +234,9 @@ class Prefetching(_Base):  # type: ignore[misc]
         }
 
     def _outcome(self) -> str:
-        """What a seek compares if it has to go without caches that the workers had filled.
+        """Hash the workers' generators, if a seek would have to do without their filled caches.
 
-        It is not compared otherwise, so that a dataset which seeds itself from the clock resumes.
+        They are not compared otherwise, so that a dataset that seeds itself from the clock resumes.
         """
         has_caches = self._is_reused and any(CHANGES in each for each in self._start.states)
         if self._is_stream or not has_caches:
@@ -255,9 +255,9 @@ class Prefetching(_Base):  # type: ignore[misc]
             if ours and (gone := generators_in(theirs).keys() - ours.keys()):
                 raise elsewhere(f"its workers lack the generator {min(gone).rpartition('.')[2]!r}")
         if self._is_reused:
-            # Only the old workers' report tells of the caches that they had.
+            # Keep the old workers' report, which alone shows that they had caches.
             self._start.states = list(beginning["states"])
-        # What the workers did to their datasets comes about again only by fetching.
+        # Only fetching again reproduces the workers' changes to their datasets.
         self._fetch_to(position["fetch_until"])
         if position["cut"] and self._send_idx <= position["cut"][0]:
             self._jump(*position["cut"])
@@ -269,7 +269,7 @@ class Prefetching(_Base):  # type: ignore[misc]
             try:
                 next(self)
             except Exception:
-                # The script was handed this batch's error too, and went on.
+                # The first run got this batch's error too, and the script continued.
                 if self._count() == before:
                     raise
 
@@ -287,7 +287,7 @@ class Prefetching(_Base):  # type: ignore[misc]
 
 
 def _alike(ours: Position, theirs: Position) -> bool:
-    """New workers have yet to fill the caches that the old ones had."""
+    """Compare two starting states, ignoring the caches that new workers have yet to fill."""
 
     def essence(beginning: Position) -> Any:
         return {**beginning, "states": [each | {CHANGES: True} for each in beginning["states"]]}

@@ -1,7 +1,7 @@
-"""A DataLoader's worker process, which reports its state when it is asked.
+"""Runs in a DataLoader's worker process, and reports the worker's state on request.
 
-torch's own loop runs as ever. Orders come in by the queue of tasks, which that loop reads through
-a filter, and take effect after the tasks that were sent before them.
+torch's own worker loop runs unchanged, but reads its task queue through a filter. Requests arrive
+in that queue, so each takes effect after the tasks that were sent before it.
 """
 
 import inspect
@@ -24,13 +24,13 @@ _SECONDS_BETWEEN_LOOKS = 0.2
 
 
 class Order(NamedTuple):
-    """To take on these states, if there are any, and then to report."""
+    """Asks a worker to load these states, if there are any, and then to report."""
 
     states: States
 
 
 class Report(NamedTuple):
-    """It travels in place of a task's number, which nothing on the way looks at."""
+    """A worker's reply. It is sent in place of a task's index, which torch passes on unread."""
 
     worker: int
     news: States
@@ -42,12 +42,12 @@ def is_supported() -> bool:
 
 
 class Context:
-    """Stands in for the `multiprocessing` context from which a loader makes its workers."""
+    """Wraps the `multiprocessing` context with which a loader creates its workers."""
 
     def __init__(
         self, context: Any, seed: int | None, states: list[States], forget: Callable[[], None]
     ) -> None:
-        """`forget` has torch stop reporting the deaths of these workers."""
+        """`forget` stops torch from reporting the deaths of these workers."""
         self._context = context or torch.multiprocessing
         self._seed, self._states, self._forget = seed, states, forget
 
@@ -66,7 +66,7 @@ class Context:
 
 
 class _Starter:
-    """A worker ignores SIGTERM, so whoever means to end it has to kill it."""
+    """Wraps a worker's `Process`. The worker ignores SIGTERM, so `terminate` has to kill it."""
 
     def __init__(self, process: Any, is_child: bool, forget: Callable[[], None]) -> None:
         vars(self).update(_process=process, _is_child=is_child, _forget=forget)
@@ -97,7 +97,7 @@ def _terminate(popen: Any) -> None:
 
 @cache
 def _killed_to_terminate(cls: type) -> type:
-    """`multiprocessing` goes to this object, past the process, when the interpreter exits."""
+    """Subclass `Popen` to kill, since `multiprocessing` calls its `terminate` at exit."""
     return type(cls.__name__, (cls,), {"terminate": _terminate})
 
 
@@ -108,14 +108,14 @@ def _work(loop: Any, arguments: dict[str, Any], states: States, parent: int | No
 
 
 def _end_with(parent: int) -> None:
-    """torch looks only between batches, and then waits to flush a queue that nobody reads."""
+    """Exit with the parent. torch checks only between batches, then hangs flushing a queue."""
     while os.getppid() == parent:
         time.sleep(_SECONDS_BETWEEN_LOOKS)
     os._exit(0)
 
 
 class _Worker:
-    """The queue of tasks, as torch's loop sees it."""
+    """Replaces the task queue in torch's worker loop, and handles the requests in it."""
 
     def __init__(self, arguments: dict[str, Any], states: States) -> None:
         self._tasks, self._results = arguments["index_queue"], arguments["data_queue"]
