@@ -1,4 +1,4 @@
-"""Exact resuming for Lightning, and its checkpoints as archives."""
+"""Provides exact resuming for Lightning, and a plug-in that stores its checkpoints as archives."""
 
 from typing import TYPE_CHECKING
 

@@ -1,4 +1,4 @@
-"""Exact resuming for the `Trainer` of transformers."""
+"""Provides exact resuming for the `Trainer` of transformers."""
 
 from collections.abc import Iterable
 from typing import Any, Literal

@@ -1,1 +1,1 @@
-"""Exact resuming inside Lightning, and its checkpoints as archives."""
+"""Adds exact resuming to Lightning, and stores its checkpoints as archives."""

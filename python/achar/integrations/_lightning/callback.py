@@ -1,4 +1,4 @@
-"""The callback, apart from its public module because defining it imports Lightning."""
+"""Defines `ExactResume`. It is outside the public module because defining it imports Lightning."""
 
 from collections.abc import Sequence
 from importlib import import_module
@@ -11,7 +11,7 @@ from achar.integrations._trainers.journal import Options
 
 
 def _callback_of_each_package() -> Any:
-    """Lightning has two names, each with its own classes, and a script may import either later."""
+    """Subclass the `Callback` of both Lightning packages: a script may import either later."""
     names = [
         name for name in ("lightning.pytorch", "pytorch_lightning") if find_spec(name.split(".")[0])
     ]

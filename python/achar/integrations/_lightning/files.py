@@ -1,4 +1,4 @@
-"""Lightning's checkpoint files: writing them atomically, and choosing one that is intact."""
+"""Writes Lightning's checkpoint files atomically, and chooses an intact one to resume from."""
 
 import sys
 import warnings
@@ -24,7 +24,7 @@ def _writer_of(trainer: Any) -> Any:
 
 
 def make_atomic(trainer: Any) -> None:
-    """Lightning moves a file in from the temporary folder, which is a copy if that is elsewhere."""
+    """Make saves atomic. Lightning moves a temporary file, which is a copy across file systems."""
     if type(writer := _writer_of(trainer)).__name__ == "TorchCheckpointIO":
         writer.save_checkpoint = partial(_save, writer)
 
@@ -40,7 +40,7 @@ def _save(writer: Any, checkpoint: Any, path: Any, storage_options: Any = None) 
 
 
 def _is_last_asked_for() -> bool:
-    """Lightning turns `ckpt_path="last"` into a path before it calls any hook."""
+    """Search the stack for `ckpt_path="last"`, which Lightning resolves before any hook runs."""
     callers = ("_call_and_handle_interrupt", "_wrapping_function")
     frames = (each for each in frames_from(sys._getframe()) if each.f_code.co_name in callers)
     given = (value for frame in frames for value in frame.f_locals.get("args", ()))
@@ -48,7 +48,7 @@ def _is_last_asked_for() -> bool:
 
 
 def intact_choice(trainer: Any, path: Any) -> Any:
-    """Where Lightning has chosen a damaged file, the newest intact one of any name replaces it."""
+    """Return `path` if intact. Otherwise raise or, for "last", return the newest intact file."""
     writer = _writer_of(trainer)
     if "TorchCheckpointIO" not in base_names(writer) and "achar" not in type(writer).__module__:
         return path
@@ -66,7 +66,7 @@ def _newest_intact(trainer: Any, chosen: str | None) -> str | None:
         return chosen
     times = {}
     for saver in trainer.checkpoint_callbacks:
-        # A kill can leave the link of `save_last="link"` missing, or leading nowhere.
+        # A kill can leave the symlink of `save_last="link"` missing or dangling.
         if getattr(saver, "dirpath", None) and (chosen or saver.save_last):
             system, folder = url_to_fs(str(saver.dirpath))
             for path in filter(system.exists, system.find(folder)):
@@ -91,7 +91,7 @@ def _is_intact(path: str) -> bool:
 
 
 def _damage_of(path: str) -> str | None:
-    """`torch.load` does not look at the checksums that its files have."""
+    """Verify the file's ZIP checksums, which `torch.load` ignores. Return the error, if any."""
     system, place = url_to_fs(path)
     with system.open(place, "rb") as file:
         try:

@@ -1,4 +1,4 @@
-"""One call of `fit`: what is added to its checkpoints, and how it starts from one."""
+"""Hooks into one call of `fit`, to add a record to its checkpoints and to resume from one."""
 
 from contextlib import ExitStack
 from importlib import import_module
@@ -49,7 +49,7 @@ def _check_settings(trainer: Any) -> None:
     classes = set().union(*map(hooks.base_names, (trainer.strategy, *trainer.callbacks)))
     refused = dict.fromkeys(classes & _REFUSED, True) | {
         "a val_check_interval in time": trainer._val_check_time_interval is not None,
-        # The training and validation loaders would each be made from the other's last state.
+        # Each loader would be recreated from the other's latest state.
         "both reload_dataloaders_every_n_epochs and check_val_every_n_epoch above 1": (
             trainer.reload_dataloaders_every_n_epochs > 1 and trainer.check_val_every_n_epoch != 1
         ),
@@ -59,7 +59,7 @@ def _check_settings(trainer: Any) -> None:
 
 
 class Fitting:
-    """Each method that is named after one of Lightning's wraps it, and takes it as `original`."""
+    """Patches one `fit`. A method named like Lightning's wraps it, and takes it as `original`."""
 
     def __init__(self, trainer: Any, options: Options) -> None:
         hooks.check("lightning", trainer, _NEEDED)
@@ -105,7 +105,7 @@ class Fitting:
             return original()
 
     def add_record(self, checkpoint: dict[str, Any]) -> None:
-        """Tensors of bytes are what `weights_only=True` reads with no more ado."""
+        """Add each rank's record as a byte tensor, which `weights_only=True` can load."""
         record = self._loop.record() if self._loop else Record("it was saved before training began")
         parts: list[Any] = [record.encode()]
         if self._trainer.world_size > 1:

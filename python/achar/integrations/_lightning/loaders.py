@@ -1,4 +1,4 @@
-"""The place in the training loaders, under Lightning's `CombinedLoader` and its fetcher."""
+"""Tracks the position in the training loaders, under Lightning's `CombinedLoader` and fetcher."""
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -14,7 +14,7 @@ _FETCHER = ("fetched", "done", "batches")
 
 
 class _Followed:
-    """Stands in for one loader, where its iterators are made."""
+    """Wraps one loader, so that iterating over it creates a `Cursor`."""
 
     def __init__(self, loader: Any, generators: Callable[[], list[Any]]) -> None:
         self._loader, self._generators = loader, generators
@@ -30,7 +30,7 @@ class _Followed:
 
 @contextmanager
 def following(combined: Any, generators: Callable[[], list[Any]]) -> Iterator[None]:
-    """Has each pass go through cursors. The user's code still sees the loaders themselves."""
+    """Make each pass go through cursors. The user's code still sees the loaders themselves."""
     cls = type(combined)
 
     def __iter__(self: Any) -> Any:

@@ -1,4 +1,4 @@
-"""Following the fit loop, so that it can be recorded, and bringing a restarted one back."""
+"""Tracks Lightning's fit loop for checkpoints, and brings a restarted loop back to its position."""
 
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, nullcontext
@@ -17,9 +17,9 @@ _SAVERS_OWN = ("_last_global_step_saved", "_last_checkpoint_saved", "_defer_save
 
 
 class Loop:
-    """A restarted loop is set up as a new one is, and never learns that it was restarted.
+    """Wraps the fit loop. A restarted one is set up as if new, bypassing Lightning's restart.
 
-    Each method that wraps one of Lightning's takes that as `original`.
+    A method that wraps one of Lightning's takes that method as `original`.
     """
 
     def __init__(self, trainer: Any, journal: Journal, pending: Record | None) -> None:
@@ -27,7 +27,7 @@ class Loop:
         self._fit = trainer.fit_loop
         self._epochs, self._val = self._fit.epoch_loop, self._fit.epoch_loop.val_loop
         self._point: str | None = None
-        """Where the loop stands, if no hook is running and a restart could go on from there."""
+        """The loop's current resumable point, if it is at one and no hook is running."""
         self._has_started = self._has_rehearsed = self._is_replaying = False
         self._ending: Notes | None = None
         """The checkpoint's notes, if it is from the end of training and no step has followed."""
@@ -70,7 +70,7 @@ class Loop:
             loop.on_iteration_done()
 
     def _progress(self) -> Notes:
-        """The cursors have the loaders' states."""
+        """Return the loop's progress, without the loaders' states, which the cursors hold."""
         with hooks.replaced(self._fit, _combined_loader=None):
             return {"progress": self._fit.state_dict()}
 
@@ -91,7 +91,7 @@ class Loop:
         self._make_loaders(original, _VALIDATION, is_due)
 
     def _make_loaders(self, original: Any, name: str, is_due: bool) -> None:
-        """After the start, the user's method sees state that a restart has to bring back."""
+        """Create loaders. A reload is a stage, since the user's method reads the current state."""
         is_stage = self._has_started and is_due
         if is_stage and not self._is_replaying:
             self._journal.drop_stage(name)
@@ -103,7 +103,7 @@ class Loop:
             self._journal.coverage.renew(name, self._loaders(name))
 
     def _follow_loaders(self, original: Any) -> None:
-        """Lightning calls it between making the loaders and starting their first pass."""
+        """Wrap the loaders. Lightning calls this between creating them and their first pass."""
         original()
         self._followed.close()
         generators = lambda: self._journal.generators() if self._has_started else []  # noqa: E731
@@ -154,7 +154,7 @@ class Loop:
 
     @contextmanager
     def _reaching(self, point: str | None, only_if_signalled: bool = False) -> Iterator[None]:
-        """Lightning answers SIGTERM with an exception, which it raises only between two steps."""
+        """Set the point after the block, or on SIGTERM, which Lightning raises between steps."""
         try:
             yield
         except SystemExit as error:
@@ -187,7 +187,7 @@ class Loop:
         return self._journal.record(snapshot, summary)
 
     def _has_stopped_early(self) -> bool:
-        """Any other stop may be a pause, after which the same script is meant to go on."""
+        """Return whether early stopping ended training. Any other stop may be just a pause."""
         stoppers = self._trainer.early_stopping_callbacks
         return self._trainer.should_stop and any(each.stopping_reason_message for each in stoppers)
 
@@ -211,14 +211,14 @@ class Loop:
                 for name, each in named(trainer.checkpoint_callbacks).items()
             },
         }
-        # Otherwise the gradients are zeroed before the next backward pass.
+        # Gradients need no saving if they are zeroed before the next backward pass, unread.
         is_zeroed = model.automatic_optimization and not self._epochs._should_accumulate()
         is_zeroed &= model.optimizer_zero_grad.__qualname__.startswith("LightningModule.")
         is_read = "grad" in self._journal.coverage.words
         return self._journal.snapshot(notes, with_gradients=is_read or not is_zeroed)
 
     def _watchers(self) -> dict[str, Any]:
-        """Lightning gives all ranks the first one's state of these, but metrics may differ."""
+        """List this rank's schedulers and early stoppers. Lightning saves only rank 0's."""
         schedulers = (each.scheduler for each in self._trainer.lr_scheduler_configs)
         watchers = (*schedulers, *self._trainer.early_stopping_callbacks)
         return named(watchers) if self._trainer.global_rank else {}

@@ -1,4 +1,4 @@
-"""What `self.log` has gathered, on which schedulers, early stopping and the best model depend."""
+"""Saves and restores `self.log`'s metrics, which drive schedulers, stopping and the best model."""
 
 import dataclasses
 from importlib import import_module

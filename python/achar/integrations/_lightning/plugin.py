@@ -1,4 +1,4 @@
-"""The plug-in, apart from its public module because defining it imports Lightning."""
+"""Defines `CheckpointIO`. It is outside the public module because defining it imports Lightning."""
 
 import os
 from collections.abc import Iterable, Mapping

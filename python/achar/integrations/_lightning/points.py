@@ -1,7 +1,7 @@
-"""The points of the fit loop at which a checkpoint can be resumed, and going on from each.
+"""Names the points of the fit loop at which a checkpoint is resumable, and continues from each.
 
-Lightning's own restart passes over what the loop had still to do there: later hooks, a validation
-run, a scheduler's step or the end of the epoch.
+Lightning's own restart skips what the loop still had to do there: later hooks, a validation run, a
+scheduler's step or the end of the epoch.
 """
 
 import sys
@@ -27,7 +27,7 @@ _CALLERS = ("_call_callback_hooks", "_call_lightning_module_hook")
 
 
 def running_hook(trainer: Any) -> Notes | None:
-    """The point of the hook that is saving, with the owners whose turn at that hook has come."""
+    """Return the hook that is saving, and the callbacks that have already been called for it."""
     frames = [each for each in frames_from(sys._getframe()) if each.f_code.co_name in _CALLERS]
     if not frames or (variables := frames[-1].f_locals)["hook_name"] not in _HOOKS:
         return None
@@ -47,7 +47,7 @@ def finished(trainer: Any) -> Notes:
 
 
 def _owners(trainer: Any, hook: str) -> dict[str, Any]:
-    """The callbacks and the model, in the order in which Lightning calls this hook."""
+    """Return the callbacks and the model, in the order in which Lightning calls this hook."""
     callbacks = named(trainer.callbacks)
     late = {
         name: each
@@ -59,7 +59,7 @@ def _owners(trainer: Any, hook: str) -> dict[str, Any]:
 
 
 def _reads_batch(owner: Any) -> bool:
-    """Lightning's own hooks of this name that follow a save do not."""
+    """Return whether the owner's hook may read the batch. Lightning's own, after a save, do not."""
     module = getattr(getattr(owner, BATCH_END), "__module__", "")
     return not module.startswith(("lightning.", "pytorch_lightning."))
 
@@ -74,7 +74,7 @@ def muted(trainer: Any, notes: Notes) -> Iterator[None]:
 
 
 def finish_epoch(trainer: Any, notes: Notes) -> None:
-    """Runs the loop from a point to the end of its epoch."""
+    """Run the loop from the saved point to the end of its epoch."""
     fit_loop, epoch_loop, point = trainer.fit_loop, trainer.fit_loop.epoch_loop, notes["point"]
     if point in INSIDE_EPOCH:
         if bar := trainer.progress_bar_callback:

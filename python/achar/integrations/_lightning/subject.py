@@ -1,4 +1,4 @@
-"""Which of a Lightning trainer's objects achar covers, and which the trainer restores itself."""
+"""Says which of a Lightning trainer's objects achar covers, and which the trainer restores."""
 
 from typing import Any
 
@@ -11,13 +11,13 @@ _LEFT_ALONE = frozenset(
     {"Logger", "Strategy", "Profiler", "Precision", "_Loop", "CombinedLoader", "LightningCLI"}
     | {"ProgressBar", "Checkpoint", "Timer", "ModelSummary", "LightningOptimizer"}
 )
-# Callbacks schedule these.
+# Callbacks may change these during training.
 _TRAINER = Attributes(("accumulate_grad_batches", "gradient_clip_val").__contains__)
 _TRANSIENT = frozenset({"_current_fx_name", "_metric_attributes", "_compiler_ctx", "_device"})
 
 
 def subject_of(trainer: Any) -> Subject:
-    # The first save would make this attribute, which would then count as a change.
+    # Create this lazy attribute now, or the first save would, and it would count as a change.
     getattr(trainer.datamodule, "hparams", None)
 
     def roots() -> dict[str, Any]:
@@ -40,6 +40,6 @@ def _kind_of(obj: Any) -> kinds.Kind | None:
         return kinds.LEFT_ALONE
     if "Callback" in names and cls.__module__.startswith(_PACKAGES):
         return kinds.LEFT_ALONE
-    # Each has a `state_dict`, which Lightning stores, and most of which are empty.
+    # Use their attributes: Lightning stores their `state_dict`, which is usually empty.
     is_plain = "Module" not in base_names(obj) and names & {"Callback", "LightningDataModule"}
     return kinds.INSTANCE if is_plain else None

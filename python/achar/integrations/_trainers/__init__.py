@@ -1,1 +1,1 @@
-"""What the integrations with trainers share."""
+"""Holds the code that the Lightning and transformers integrations share."""

@@ -1,4 +1,4 @@
-"""The state that a trainer's own checkpoint leaves out, as a baseline."""
+"""Builds a baseline of the state that a trainer's own checkpoint leaves out."""
 
 import copy
 import sys
@@ -18,24 +18,24 @@ from achar._state.classify import is_users
 from achar._state.kinds import CONTENTS, Key, Kind, Parts
 from achar.integrations._trainers.hooks import base_names
 
-# The trainer restores these, or they only serve the process.
+# The trainer restores these classes itself, or they cannot affect a result.
 _TRAINERS_OWN = frozenset(
     {"LRScheduler", "GradScaler", "Accelerator", "PreTrainedTokenizerBase", "ProcessorMixin"}
 )
 
 
 class Subject(NamedTuple):
-    """What one trainer says about its objects."""
+    """Describes one trainer's objects to `Coverage`."""
 
     roots: Callable[[], Mapping[str, Any]]
-    """The objects to cover, by names that are the same after a restart."""
+    """The objects to cover, by names that are stable across restarts."""
     weights: Callable[[], Mapping[str, Any]]
-    """The tensors that the trainer's checkpoint has, and restores on this rank."""
+    """The tensors that the trainer saves itself, and restores on this rank."""
     optimizers: Callable[[], Iterable[Any]]
     kind_of: Callable[[Any], Kind | None]
     """The kind of one of the library's objects; `None` leaves it to the general rules."""
     transient: Collection[str] = ()
-    """The attributes that the library keeps in the user's objects for itself."""
+    """The library's own bookkeeping attributes on the user's objects, which are not saved."""
 
 
 class Attributes(Kind):
@@ -44,7 +44,7 @@ class Attributes(Kind):
     holds_state = True
 
     def __init__(self, is_covered: Callable[[str], bool], is_fixed: bool = False) -> None:
-        """If it `is_fixed`, an attribute that is set up otherwise after a restart is an error."""
+        """With `is_fixed`, it is an error if a restart sets up an attribute differently."""
         self._is_covered, self.has_state_dict = is_covered, is_fixed
 
     def parts(self, obj: Any) -> Parts:
@@ -63,14 +63,14 @@ _OPTIMIZER = Attributes(
 
 
 class _Weight(Kind):
-    """A tensor whose values the trainer stores."""
+    """A tensor whose values the trainer saves. Only `requires_grad` and `grad` are ours."""
 
     holds_state = True
     keeps_gradient = False
 
     def parts(self, obj: Any) -> Parts:
         gradient = obj.grad if obj.is_leaf else None
-        # A view of one of DDP's buckets outlasts its step.
+        # A gradient that is a view of a DDP bucket outlives its step.
         is_kept = self.keeps_gradient or getattr(gradient, "_base", None) is not None
         return {"requires_grad": obj.requires_grad, "grad": gradient if is_kept else None}
 
@@ -80,7 +80,7 @@ class _Weight(Kind):
 
 
 class _Global(kinds.Variables):
-    """One variable of a module. The object is the pair of its namespace and its name."""
+    """One global variable. Its object is the pair of the module's namespace and the name."""
 
     def parts(self, obj: Any) -> Parts:
         namespace, name = obj
@@ -91,11 +91,11 @@ class _Global(kinds.Variables):
 
 
 class Coverage:
-    """It covers the subject's roots, and the globals that the user's code among them names.
+    """Covers the subject's roots, and the globals used by the user's code reachable from them.
 
-    A first baseline is taken before the trainer loads anything, and lends its view of the set-up
-    to a second one, taken when training starts. What differs between the two is always stored,
-    since the trainer's start-up hooks see other state after a restart.
+    A first baseline is taken before the trainer loads anything. It is the outer baseline of a
+    second one, taken when training starts. What differs between the two is always stored, since the
+    trainer's start-up hooks see different state after a restart.
     """
 
     def __init__(self, subject: Subject, exclude: Collection[str]) -> None:
@@ -116,13 +116,13 @@ class Coverage:
         self.add(subject.roots())
 
     def start(self, made: Mapping[str, Any]) -> None:
-        # The trainer makes these from the set-up alone, so their data need not be stored.
+        # The trainer creates these from the set-up alone, so their data need not be stored.
         self.add(made)
         self.baseline = self._new_baseline(self.baseline)
         self.add({**self._subject.roots(), **made})
 
     def renew(self, stage: str, objects: Mapping[str, Any]) -> None:
-        """Covers what a stage has made. A restart will not make what it had made before."""
+        """Cover a stage's new objects in place of its old ones, which a restart will not create."""
         baseline = self.baseline
         keys, nodes = self._renewed.get(stage, ((), ()))
         baseline.release([node for node in nodes if baseline.node_of(node.obj) is node])
@@ -184,7 +184,7 @@ class Coverage:
 
     def _kind_of(self, obj: Any, general: Kind, first: Baseline | None) -> Kind:
         cls = type(obj)
-        # `spectral_norm` keeps a plain tensor over a weight, and writing it would undo the load.
+        # `spectral_norm` keeps a plain alias of a weight, and writing it would undo the load.
         if id(obj) in self._weights or _storage_of(obj) in self._storages:
             return self.weight
         if cls.__module__ == "builtins" or issubclass(cls, type):
@@ -221,7 +221,7 @@ def _storage_filled_by(weight: Any) -> int | None:
 
 
 def named(callbacks: Iterable[Any]) -> dict[str, Any]:
-    """Callbacks by their classes, so that adding or removing one does not rename the others."""
+    """Name callbacks by class, so that adding or removing one does not rename the others."""
     found: dict[str, Any] = {}
     for callback in callbacks:
         name = type(callback).__name__
@@ -232,7 +232,7 @@ def named(callbacks: Iterable[Any]) -> dict[str, Any]:
 
 
 def stored_weights(model: Any) -> dict[str, Any]:
-    """What a checkpoint of `state_dict` restores. Only the first rank's buffers are in it."""
+    """Return the tensors that a saved `state_dict` restores. It has only rank 0's buffers."""
     tensors = dict(model.named_parameters())
     if not ranks.rank_and_size()[0]:
         for prefix, module in model.named_modules():

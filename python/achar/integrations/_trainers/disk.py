@@ -1,4 +1,4 @@
-"""Giving a finished checkpoint its name, so that a crash leaves all of it or none."""
+"""Publishes a finished checkpoint atomically, so that a crash leaves all of it or none."""
 
 from pathlib import Path
 
@@ -6,7 +6,7 @@ from achar._checkpoints.folders import LocalFolder
 
 
 def publish(draft: Path, path: Path) -> None:
-    """Renames a file or a folder once the disk has all of it."""
+    """Flush a file or a folder to disk, then rename it to `path`."""
     written = (str(each.relative_to(draft.parent)) for each in (*draft.rglob("*"), draft))
     LocalFolder(str(draft.parent)).sync(written)
     draft.replace(path)

@@ -1,4 +1,4 @@
-"""Stepping into a trainer's private methods, and raising where a release has changed them."""
+"""Patches a trainer's private methods, and raises if a new release has changed them."""
 
 import inspect
 import sys
@@ -22,7 +22,7 @@ def changed(library: str, detail: str) -> Error:
 
 
 def check(library: str, root: Any, needed: Mapping[str, str]) -> None:
-    """`needed` has, for each dotted path, the names of its attributes, such as `a b(x,y)`."""
+    """Check that attributes exist. `needed` maps dotted paths to lists such as `attr f(x,y)`."""
     for path, names in needed.items():
         for name, _, parameters in (each.partition("(") for each in names.split()):
             dotted = f"{path}.{name}".lstrip(".")
@@ -39,7 +39,7 @@ def check(library: str, root: Any, needed: Mapping[str, str]) -> None:
 
 @contextmanager
 def replaced(obj: Any, **attributes: Any) -> Iterator[None]:
-    """Gives one instance these attributes for a while."""
+    """Temporarily set these attributes on one instance."""
     before = {name: vars(obj).get(name, _ABSENT) for name in attributes}
     vars(obj).update(attributes)
     try:
@@ -53,15 +53,15 @@ def replaced(obj: Any, **attributes: Any) -> Iterator[None]:
 
 
 def wrapped(obj: Any, wrappers: Any, names: str) -> AbstractContextManager[None]:
-    """For a while, each of these methods is passed to its namesake among `wrappers` instead."""
+    """Temporarily route each named method of `obj` through its namesake in `wrappers`."""
     pairs = ((name, getattr(wrappers, name), getattr(obj, name)) for name in names.split())
     return replaced(obj, **{name: partial(wrapper, own) for name, wrapper, own in pairs})
 
 
 def nothing(*args: Any, **kwargs: Any) -> None:
-    """Stands in for a step that the interrupted process had taken already."""
+    """Do nothing, in place of a step that the interrupted process had already taken."""
 
 
 def base_names(obj: object) -> set[str]:
-    """The names of an object's classes, which are the same under each name of a library."""
+    """Return the names of an object's class and bases, which match in both Lightning packages."""
     return {base.__name__ for base in type(obj).__mro__}

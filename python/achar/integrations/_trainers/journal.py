@@ -1,7 +1,7 @@
-"""What achar adds to a trainer's checkpoint: snapshots of the covered state, in one record.
+"""Builds the record that achar adds to a trainer's checkpoint: snapshots of the covered state.
 
-A restart has to make loaders and start their passes on the state that these saw the first time. So
-beside the snapshot of its own moment, a record has the latest one of each such earlier *stage*.
+A restart must create loaders and start their passes on the state that they saw the first time. So
+besides the current snapshot, a record has the latest one from each such earlier *stage*.
 """
 
 import io
@@ -31,7 +31,7 @@ from achar._trust.trust import trusted_names
 from achar.integrations._trainers.coverage import Coverage, Subject
 
 Notes = dict[str, Any]
-"""A trainer's own account of where its loop stands."""
+"""An integration's description of where the trainer's loop stands."""
 
 _GENERATORS = "generators"
 # A small record is mostly names, which deflate well. A large one is mostly numbers.
@@ -40,7 +40,7 @@ _MOST_DEFLATED_BYTES = 16 << 20
 
 class Options(NamedTuple):
     caller: str
-    """The name of what takes these options, for messages."""
+    """The function or class that took these options, for error messages."""
     exclude: list[str]
     trust: frozenset[str] | None
     on_change: OnChange
@@ -50,7 +50,7 @@ class Options(NamedTuple):
     def checked(
         cls, caller: str, exclude: Any, trust: Any, on_change: Any, strict: bool
     ) -> "Options":
-        # The trainer has acted on its settings before achar could put the saved ones back.
+        # There is no "saved": the trainer acts on its settings before achar could restore them.
         if on_change not in ("error", "current"):
             raise ValueError(f"on_change must be 'error' or 'current', not {on_change!r}")
         names = [exclude] if isinstance(exclude, str) else list(exclude)
@@ -59,7 +59,7 @@ class Options(NamedTuple):
         )
 
     def refuse(self, path: object, reason: str) -> None:
-        """For a checkpoint that only the trainer itself can resume from."""
+        """Raise, or warn if not `strict`, that a checkpoint cannot be resumed exactly."""
         text = f"a resume from {path} cannot be exact, since {reason}."
         if self.strict:
             raise LoadError(
@@ -73,16 +73,16 @@ class Record(NamedTuple):
     """One rank's part of a checkpoint. Each snapshot is the bytes of an archive."""
 
     fault: str
-    """Why it cannot be resumed exactly, if it cannot."""
+    """The reason why an exact resume is impossible, or an empty string."""
     ranks: int = 0
     stages: Mapping[str, Any] = {}
     snapshot: Any = None
     halt: Any = None
-    """The snapshot from where an epoch was cut short, which a longer run goes on from."""
+    """The snapshot from where an epoch was cut short, from which a longer run continues."""
     digests: Mapping[str, str] = {}
     settings: Mapping[str, str] = {}
     summary: Mapping[str, Any] = {}
-    """What the trainer has to know before any snapshot can be restored."""
+    """What the integration needs to know before it can restore a snapshot."""
 
     def encode(self) -> bytes:
         snapshots = (*self.stages.values(), self.snapshot, self.halt)
@@ -94,7 +94,7 @@ class Record(NamedTuple):
 
     @classmethod
     def decode(cls, data: bytes | None) -> "Record":
-        """`None` stands for a checkpoint that has no record."""
+        """Parse a record. `data` is `None` for a checkpoint that has none."""
         if data is None:
             return cls("it was written without achar, or on fewer ranks")
         record, size = cls(**load(io.BytesIO(data))), ranks.rank_and_size()[1]
@@ -121,7 +121,7 @@ class _Notes(Kind):
 
 
 class Journal:
-    """For one call of a trainer. It has to be made before the trainer loads a checkpoint."""
+    """Takes and restores snapshots for one training call. Create it before a checkpoint loads."""
 
     def __init__(self, subject: Subject, options: Options) -> None:
         _positions.watch()
@@ -133,7 +133,7 @@ class Journal:
         self._halt: tuple[Any, dict[str, str]] | None = None
 
     def start(self, made: Mapping[str, Any]) -> None:
-        """Called after the start-up hooks, with the trainer's loaders and its model's wrapper."""
+        """Call this after the start-up hooks, with the loaders and the model's wrapper."""
         self.coverage.start(made)
         self.coverage.baseline.add([("<trainer>", self._notes, self._notes, "<trainer>")])
         self.coverage.baseline.seal()
@@ -145,7 +145,7 @@ class Journal:
         return [node.obj for node in self.coverage.baseline if node.kind.is_generator]
 
     def snapshot(self, notes: Notes, with_gradients: bool = False) -> Any:
-        """It raises if the state as it is now could not be restored."""
+        """Return the covered state as an archive's bytes. Raises if it could not be restored."""
         coverage, baseline = self.coverage, self.coverage.baseline
         coverage.weight.keeps_gradient = with_gradients
         owned = {id(iterator) for cursor in self.cursors() for iterator in cursor.iterators}
@@ -167,12 +167,12 @@ class Journal:
         self.stages[name], self._halt = self.snapshot(notes), None
 
     def drop_stage(self, name: str) -> None:
-        """What it has made is about to be replaced, and a restart need not make it."""
+        """Forget a stage whose objects are about to be replaced, so that a restart skips it."""
         self.stages.pop(name, None)
         self.coverage.renew(name, {})
 
     def halt(self, snapshot: Any) -> None:
-        """Training stops inside an epoch, and the hooks of that epoch's end will run early."""
+        """Keep a snapshot from a stop in mid-epoch, before the end-of-epoch hooks run early."""
         self._halt = snapshot, self._digests()
 
     def record(self, snapshot: Any, summary: Mapping[str, Any]) -> Record:
@@ -181,14 +181,14 @@ class Journal:
         return Record("", size, self.stages, snapshot, halt, digests, numeric_settings(), summary)
 
     def replay(self, record: Record, redo: Callable[[str, Notes], object]) -> None:
-        """Has `redo` take each stage again, on the state of that moment."""
+        """Restore each stage's snapshot in turn, and call `redo` to repeat that stage."""
         for name, snapshot in record.stages.items():
-            # Loaders that a later stage replaces may differ. The last restore judges the set-up.
+            # Loaders that a later stage replaces may differ, so only the last restore is strict.
             redo(name, self._restore(snapshot, "current", id)[0])
         self.stages = dict(record.stages)
 
     def restore(self, record: Record, snapshot: Any, seek: Callable[[Notes], object]) -> Notes:
-        """`seek` runs before anything is written, and the generators are restored last."""
+        """Restore a snapshot. `seek` runs before any write, and generators are restored last."""
         notes, news = self._restore(snapshot, self._options.on_change, seek)
         digests = self._digests()
         differing = [name for name, was in record.digests.items() if digests.get(name) != was]
@@ -223,14 +223,14 @@ class Journal:
         return notes, restore.new_settings
 
     def _reworded(self, error: Exception) -> str:
-        """The messages of the capture and the restore name the options of a `Run`."""
+        """Adapt an error message, which names the options of `Run`, to this integration."""
         caller = self._options.caller
         text = str(error).replace(" to Run", f" to {caller}").replace(" with resume='never'", "")
         text = text.replace(", and 'saved' with the checkpoint's", "")
         return text if caller in text else f"{text} That option goes to {caller}."
 
     def _digests(self) -> dict[str, str]:
-        """Of what the trainer restores itself, which it may round, rename or pass over."""
+        """Hash what the trainer restores itself, since it may round, rename or skip some of it."""
         digests = {name: digest_of(each.detach()) for name, each in self._subject.weights().items()}
         for at, optimizer in enumerate(self._subject.optimizers()):
             digests[f"the state of optimizer {at}"] = digest_of(_numbers_of(optimizer))

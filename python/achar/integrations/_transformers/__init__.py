@@ -1,1 +1,1 @@
-"""Exact resuming inside the `Trainer` of transformers."""
+"""Adds exact resuming to the `Trainer` of transformers."""

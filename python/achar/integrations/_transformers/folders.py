@@ -1,4 +1,4 @@
-"""A `checkpoint-N` folder: achar's files in it, whether it is intact, and which is the newest."""
+"""Manages `checkpoint-N` folders: adds achar's files, verifies them, and finds the newest."""
 
 import json
 import re
@@ -14,7 +14,7 @@ from achar._io.progress import quiet_report
 from achar.integrations._trainers import disk
 
 STAGING = "_staging"
-"""The folder in which a checkpoint is written. Pushes to the Hub pass over such a name."""
+"""The folder in which a checkpoint is written. Pushes to the Hub skip names that start with `_`."""
 STATE = "trainer_state.json"
 
 _CHECKSUMS = "achar_checksums.json"
@@ -46,7 +46,7 @@ def seal(folder: Path) -> None:
 
 
 def _checksum(path: Path) -> str | None:
-    """A record may be written again after the seal, so it is checked against its own checksums."""
+    """Hash a file. A record may be rewritten later, so it is verified by its own checksums."""
     if path.match(_RECORDS.format("*")):
         with files.reading(path) as reader:
             reader.verify(quiet_report())
@@ -59,9 +59,9 @@ def _checksum(path: Path) -> str | None:
 
 
 def commit(draft: Path, folder: Path) -> None:
-    """As when the trainer writes in place, what only an earlier folder of the name has is kept."""
+    """Publish a draft. Extra files of an existing folder are kept, as when the trainer saves."""
     seal(draft)
-    # The trainer reads this name as the same step, so a kill here still leaves a checkpoint.
+    # The trainer reads "checkpoint-05" as step 5 too, so a kill here still leaves a checkpoint.
     earlier = folder.with_name(folder.name.replace("-", "-0"))
     if folder.exists():
         shutil.rmtree(earlier, ignore_errors=True)
@@ -74,7 +74,7 @@ def commit(draft: Path, folder: Path) -> None:
 
 
 def damage_of(folder: Path) -> str | None:
-    """What is wrong with a checkpoint. Without checksums, only a missing last file shows."""
+    """Return what is wrong with a checkpoint. Without checksums only the state file is checked."""
     try:
         json.loads((folder / STATE).read_bytes())
         if not (folder / _CHECKSUMS).exists() and not (folder / _RECORDS.format(0)).exists():
@@ -88,7 +88,7 @@ def damage_of(folder: Path) -> str | None:
 
 
 def newest_intact(run: Path) -> tuple[Path | None, list[Path]]:
-    """The newest checkpoint that is intact, and the damaged ones above it."""
+    """Return the newest intact checkpoint, and the damaged ones that are newer."""
     numbered = [
         (int(found[1]), path) for path in run.glob("*/") if (found := _NAME.fullmatch(path.name))
     ]
@@ -104,7 +104,7 @@ def newest_intact(run: Path) -> tuple[Path | None, list[Path]]:
 
 
 def set_aside(folder: Path) -> None:
-    """Rotation would take a damaged checkpoint for the newest, and delete an intact one."""
+    """Rename a damaged checkpoint, or rotation would keep it and delete an intact one."""
     aside = folder.with_name(f"_damaged-{folder.name}")
     shutil.rmtree(aside, ignore_errors=True)
     folder.rename(aside)

@@ -1,4 +1,4 @@
-"""Which of a `Trainer`'s objects achar covers, and which the trainer restores itself."""
+"""Says which of a `Trainer`'s objects achar covers, and which the trainer restores itself."""
 
 import inspect
 from functools import cache
@@ -21,7 +21,7 @@ _LEFT_ALONE = frozenset(
     {"TrainerState", "TrainerControl", "CallbackHandler"}
     | {"GradientState", "PartialState", "AcceleratorState", "ProgressCallback"}
 )
-# The place in an epoch depends on the first two, and the trainer would pass over a new rate.
+# The position in an epoch depends on the first two, and the trainer would ignore a new rate.
 _FIXED = ("per_device_train_batch_size", "gradient_accumulation_steps", "learning_rate")
 _CACHES = ("_IterableDataset__hffs_cache",)
 
@@ -49,7 +49,7 @@ def subject_of(trainer: Any) -> Subject:
 
 
 def _prepare_collator(collator: Any, args: Any) -> None:
-    """A seeded one would make its generator at the first batch, too late to be followed."""
+    """Create a seeded collator's generator now. At the first batch it is too late to track it."""
     if not hasattr(collator, "create_rng") or collator.seed is None:
         return
     if args.dataloader_persistent_workers:
@@ -65,7 +65,7 @@ def _weights_of(model: Any) -> dict[str, Any]:
     weights = stored_weights(model)
     if not (adapters := getattr(model, "peft_config", None)):
         return weights
-    # Only the adapters are saved, and of a prompt encoder only what it computes.
+    # PEFT saves only the adapters, and for a prompt encoder only its output.
     paths = {name: set(name.split(".")) for name in weights}
     return {
         name: weights[name]
@@ -81,7 +81,7 @@ def _kind_of(obj: Any) -> kinds.Kind | None:
     if transformers.TrainingArguments in bases:
         return Attributes(_FIXED.__contains__, is_fixed=True)
     if "RemoveColumnsCollator" in base_names(obj):
-        # Its columns are listed in the order of a set of strings, which differs in each start.
+        # Its columns are in the order of a set of strings, which differs in each process.
         return Attributes("data_collator".__eq__)
     if not _LEFT_ALONE.isdisjoint(base_names(obj)):
         return kinds.LEFT_ALONE
@@ -94,7 +94,7 @@ def _kind_of(obj: Any) -> kinds.Kind | None:
 
 @cache
 def _trainers_names() -> frozenset[str]:
-    """The attributes that `Trainer` itself uses. Any other belongs to a subclass."""
+    """Return the attribute names that `Trainer` itself uses. Any other belongs to a subclass."""
     methods = (
         inspect.unwrap(each) for each in vars(transformers.Trainer).values() if callable(each)
     )

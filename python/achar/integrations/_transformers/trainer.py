@@ -1,4 +1,4 @@
-"""The class that goes between `Trainer` and the class of an enabled trainer."""
+"""Defines `Exact`, which `enable` inserts between `Trainer` and the trainer's own class."""
 
 import os
 import shutil
@@ -55,7 +55,7 @@ def _check_arguments(trainer: Any) -> None:
 
 
 def _exact(cls: type) -> type:
-    """A subclass's methods stay outermost, so they find each checkpoint under its final name."""
+    """Put `Exact` under a subclass, whose methods then see each checkpoint under its final name."""
     bases = (Exact,) if cls is transformers.Trainer else (cls, Exact)
     return type(
         cls.__name__, bases, {"__module__": cls.__module__, "__qualname__": cls.__qualname__}
@@ -63,7 +63,7 @@ def _exact(cls: type) -> type:
 
 
 class _Handle:
-    """All that achar keeps in a trainer."""
+    """Holds everything that achar stores on a trainer."""
 
     _achar_kind = LEFT_ALONE
 

@@ -1,4 +1,4 @@
-"""One call of `train`: where its loop stands, and bringing a restarted loop back there."""
+"""Tracks the loop of one `train` call, and brings a restarted loop back to its position."""
 
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
@@ -16,13 +16,13 @@ from achar.integrations._trainers.journal import Journal, Notes, Options, Record
 from achar.integrations._transformers import folders
 from achar.integrations._transformers.subject import subject_of
 
-# The running sums behind the logged losses, which the trainer starts again.
+# The running sums behind the logged losses, which the trainer resets on a resume.
 _SUMS = ("_tr_loss", "_total_loss_scalar", "_globalstep_last_logged", "_initial_global_step")
 _EPOCH, _EVALUATION = "epoch", "evaluation of "
 
 
 class _Epoch:
-    """Stands in for the training loader, and has `start` make its iterator."""
+    """Wraps the training loader, and calls `start` to create its iterator."""
 
     def __init__(self, loader: Any, start: Callable[[], Cursor]) -> None:
         self._loader, self._start = loader, start
@@ -38,12 +38,12 @@ class _Epoch:
 
 
 class Training:
-    """Each method that is named after one of the trainer's wraps it, and takes it as `original`."""
+    """Patches one `train`. A method named like the trainer's wraps it, taking it as `original`."""
 
     def __init__(self, trainer: Any, options: Options, pending: Record | None) -> None:
         self._trainer, self._options = trainer, options
         self._pending = pending
-        """The checkpoint to restore, until it has been."""
+        """The checkpoint to restore; `None` once it has been restored."""
         self._place: dict[str, Any] = {}
         self._snapshot: Any = None
         self._made: Journal | None = None
@@ -70,7 +70,7 @@ class Training:
 
     @property
     def _journal(self) -> Journal:
-        # It cannot be made sooner, since `train` may make the model.
+        # Created lazily, since `train` may create the model.
         if self._made is None:
             self._made = Journal(subject_of(self._trainer), self._options)
             self._made.cursors = lambda: [self._cursor] if self._cursor else []
@@ -90,12 +90,12 @@ class Training:
         return original(*args, **kwargs)
 
     def _load_callback_state(self, original: Any) -> None:
-        """The trainer would make new callbacks, and change their order."""
+        """Skip this on an exact resume: it would create new callbacks, and change their order."""
         if not self._pending:
             original()
 
     def _init_training_state(self, original: Any, *args: Any, **kwargs: Any) -> Any:
-        """The trainer works its place out from the step, which a short epoch makes wrong."""
+        """Use the saved epoch. Deriving it from the step goes wrong after a short epoch."""
         found = original(*args, **kwargs)
         if not (record := self._pending):
             return found
@@ -110,7 +110,7 @@ class Training:
         return place["epoch"], 0
 
     def _get_dataloader(self, original: Any, *args: Any, **kwargs: Any) -> Any:
-        """An evaluation loader with persistent workers is kept, and so has state."""
+        """Cover evaluation loaders with persistent workers, which are reused and so have state."""
         loader = original(*args, **kwargs)
         for name, kept in self._kept_loaders().items() if self._has_started else ():
             if name not in self._covered:
@@ -141,7 +141,7 @@ class Training:
         return trainer.control
 
     def _evaluate(self, original: Any, *args: Any, **kwargs: Any) -> Any:
-        """The evaluation of `eval_on_start` was made by the first process."""
+        """Skip `eval_on_start`'s evaluation on a resume, since the first process has done it."""
         return None if self._is_resuming else original(*args, **kwargs)
 
     def on_epoch_begin(self, original: Any, *args: Any, **kwargs: Any) -> Any:
@@ -160,7 +160,7 @@ class Training:
         elif self._place:
             arguments["resume_from_checkpoint"] = None
         elif is_first and (batches := arguments["steps_trained_in_current_epoch"]):
-            # This resume is not exact, but those from its checkpoints have to be.
+            # This resume is not exact, but later ones from this run's checkpoints must be.
             done = batches // size
         self._first_step = trainer.state.global_step - done
         with ExitStack() as stack:
@@ -203,7 +203,7 @@ class Training:
                 )
 
     def _maybe_log_save_evaluate(self, original: Any, *args: Any, **kwargs: Any) -> None:
-        """The loop calls it after each step and each epoch, where a restart can go on."""
+        """Allow saves during this call, which follows each step and epoch: both are resumable."""
         if not self._cursor:
             raise hooks.changed("transformers", "its loop does not go through _run_epoch")
         self._may_save = True
@@ -222,7 +222,7 @@ class Training:
         return original(*args, **kwargs)
 
     def on_save(self, original: Any, *args: Any, **kwargs: Any) -> Any:
-        """These hooks run once the checkpoint is in place, and may change it or the state."""
+        """Run the hooks, then rewrite the record, since they may change the folder or the state."""
         trainer, folder, self.saved = self._trainer, self.saved, None
         if not folder:
             raise SaveError(
@@ -270,7 +270,7 @@ class Training:
         return self._journal.record(self._take_snapshot(), place)
 
     def _has_stopped_early(self) -> bool:
-        """Any other stop may be a pause, after which the same script is meant to go on."""
+        """Return whether early stopping ended training. Any other stop may be just a pause."""
         return self._trainer.control.should_training_stop and any(
             callback.early_stopping_patience_counter >= callback.early_stopping_patience
             for callback in self._trainer.callback_handler.callbacks
