@@ -9,7 +9,6 @@ sources = files(
   'main.c',
   'support/command.c',
   'support/elements.c',
-  'support/findings.c',
   'support/input.c',
   'support/print.c',
   'support/progress.c',

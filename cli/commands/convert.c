@@ -153,30 +153,23 @@ static void list_contents(report *r, achar_object_info *object_info)
     list_names(&r->left[CODE], object_info->code, &object_info->arena);
 }
 
-static void put_names(achar_buffer *json, const char *key, const char *const *names, size_t count)
-{
-    achar_buffer_printf(json, "\"%s\":[", key);
-    for (size_t i = 0; i < count; i++) {
-        achar_buffer_put_text(json, i ? "," : "");
-        achar_json_put_text(json, names[i]);
-    }
-    achar_buffer_put_byte(json, ']');
-}
-
 static void print_json(const report *r)
 {
     achar_buffer json = {0};
-    achar_buffer_put_text(&json, "{\"output\":");
-    achar_json_put_text(&json, r->path);
-    achar_buffer_printf(&json, ",\"tensors\":%zu,\"weights_only\":%s,\n ",
-                        r->conversion->tensor_count, r->conversion->kept_object ? "false" : "true");
-    put_names(&json, "notes", r->conversion->notes, r->conversion->note_count);
-    achar_buffer_put_text(&json, ",\n \"left_behind\":{");
+    achar_json_begin(&json, NULL, '{');
+    achar_json_add_text(&json, "output", r->path);
+    achar_json_add_unsigned(&json, "tensors", r->conversion->tensor_count);
+    achar_json_add_bool(&json, "weights_only", !r->conversion->kept_object);
+    achar_json_new_line(&json, 1);
+    achar_json_add_text_array(&json, "notes", r->conversion->notes, r->conversion->note_count);
+    achar_json_new_line(&json, 1);
+    achar_json_begin(&json, "left_behind", '{');
     for (size_t i = 0; i < KINDS_OF_DROPPED; i++) {
-        achar_buffer_put_text(&json, i ? ",\n  " : "");
-        put_names(&json, r->left[i].key, r->left[i].names, r->left[i].count);
+        if (i)
+            achar_json_new_line(&json, 2);
+        achar_json_add_text_array(&json, r->left[i].key, r->left[i].names, r->left[i].count);
     }
-    achar_buffer_put_text(&json, "}}");
+    achar_json_end(&json, "}}");
     cli_say_json(&json);
 }
 

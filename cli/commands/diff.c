@@ -29,46 +29,44 @@ static void put_side(achar_buffer *json, const char *key, const achar_entry *ent
 {
     if (!entry)
         return;
-    achar_buffer_printf(json, ",\"%s\":{", key);
+    achar_json_begin(json, key, '{');
     cli_put_type(json, &entry->view);
-    achar_buffer_printf(json, ",\"absent\":%s}", achar_entry_is_absent(entry) ? "true" : "false");
+    achar_json_add_bool(json, "absent", achar_entry_is_absent(entry));
+    achar_json_end(json, "}");
 }
 
 static void put_difference(achar_buffer *json, const achar_difference *difference)
 {
-    achar_buffer_put_text(json, "\n  {\"name\":");
-    achar_json_put_text(json, difference->name);
+    achar_json_new_line(json, 2);
+    achar_json_begin(json, NULL, '{');
+    achar_json_add_text(json, "name", difference->name);
     put_side(json, "a", difference->a);
     put_side(json, "b", difference->b);
     if (difference->kind == ACHAR_CHANGED) {
-        achar_buffer_printf(json,
-                            ",\"elements\":%" PRIu64 ",\"max_abs_diff\":", difference->elements);
+        achar_json_add_unsigned(json, "elements", difference->elements);
         if (isnan(difference->largest))
-            achar_buffer_put_text(json, "null");
+            achar_json_add_text(json, "max_abs_diff", NULL);
         else
-            achar_json_put_real(json, difference->largest);
+            achar_json_put_real(achar_json_add(json, "max_abs_diff"), difference->largest);
     }
-    achar_buffer_put_byte(json, '}');
+    achar_json_end(json, "}");
 }
 
 static void print_json(const achar_diff *diff)
 {
     achar_buffer json = {0};
-    achar_buffer_printf(&json, "{\"same\":%s,\"unchanged\":%zu", diff->count ? "false" : "true",
-                        diff->same_count);
+    achar_json_begin(&json, NULL, '{');
+    achar_json_add_bool(&json, "same", !diff->count);
+    achar_json_add_unsigned(&json, "unchanged", diff->same_count);
     for (size_t kind = 0; kind < ACHAR_COUNT(kinds); kind++) {
-        achar_buffer_printf(&json, ",\n \"%s\":[", kinds[kind]);
-        const char *separator = "";
-        for (size_t i = 0; i < diff->count; i++) {
-            if (diff->differences[i].kind != kind)
-                continue;
-            achar_buffer_put_text(&json, separator);
-            put_difference(&json, &diff->differences[i]);
-            separator = ",";
-        }
-        achar_buffer_put_byte(&json, ']');
+        achar_json_new_line(&json, 1);
+        achar_json_begin(&json, kinds[kind], '[');
+        for (size_t i = 0; i < diff->count; i++)
+            if (diff->differences[i].kind == kind)
+                put_difference(&json, &diff->differences[i]);
+        achar_json_end(&json, "]");
     }
-    achar_buffer_put_byte(&json, '}');
+    achar_json_end(&json, "}");
     cli_say_json(&json);
 }
 

@@ -1,5 +1,3 @@
-#include <inttypes.h>
-
 #include "base/checked.h"
 #include "ops/object_info.h"
 #include "support/command.h"
@@ -68,10 +66,13 @@ static size_t count_kernels(const facts *f)
     return count;
 }
 
-static void put_member(achar_buffer *json, const char *key, achar_text value)
+/* Adds JSON text on a line of its own, unless there is none. */
+static void put_line(achar_buffer *json, const char *key, achar_text value)
 {
-    achar_buffer_printf(json, ",\n \"%s\":", key);
-    achar_buffer_put(json, value.data, value.size);
+    if (!value.data)
+        return;
+    achar_json_new_line(json, 1);
+    achar_json_add_raw(json, key, value);
 }
 
 static void print_json(const facts *f)
@@ -79,40 +80,44 @@ static void print_json(const facts *f)
     const achar_name_list *name_list = f->name_list;
     const achar_object_info *object_info = &f->object_info;
     achar_buffer json = {0};
-    achar_buffer_printf(&json,
-                        "{\"format\":\"%s\",\"file_bytes\":%" PRIu64 ",\"shards\":%zu,"
-                        "\"tensors\":%zu,\"tied\":%zu,\"absent\":%zu,\"elements\":%" PRIu64
-                        ",\"nbytes\":%" PRIu64 ",\n \"dtypes\":{",
-                        f->reader->format->name, f->file_bytes, f->reader->shard_count,
-                        name_list->count, name_list->tied_count, f->absent, name_list->elements,
-                        name_list->nbytes);
-    const char *separator = "";
+    achar_json_begin(&json, NULL, '{');
+    achar_json_add_text(&json, "format", f->reader->format->name);
+    achar_json_add_unsigned(&json, "file_bytes", f->file_bytes);
+    achar_json_add_unsigned(&json, "shards", f->reader->shard_count);
+    achar_json_add_unsigned(&json, "tensors", name_list->count);
+    achar_json_add_unsigned(&json, "tied", name_list->tied_count);
+    achar_json_add_unsigned(&json, "absent", f->absent);
+    achar_json_add_unsigned(&json, "elements", name_list->elements);
+    achar_json_add_unsigned(&json, "nbytes", name_list->nbytes);
+    achar_json_new_line(&json, 1);
+    achar_json_begin(&json, "dtypes", '{');
     for (achar_type type = 0; type <= ACHAR_NAMED_TYPES; type++) {
         if (!f->type_counts[type])
             continue;
-        achar_buffer_printf(&json, "%s\"%s\":{\"tensors\":%zu,\"nbytes\":%" PRIu64 "}", separator,
-                            type_name(type), f->type_counts[type], f->type_bytes[type]);
-        separator = ",";
+        achar_json_begin(&json, type_name(type), '{');
+        achar_json_add_unsigned(&json, "tensors", f->type_counts[type]);
+        achar_json_add_unsigned(&json, "nbytes", f->type_bytes[type]);
+        achar_json_end(&json, "}");
     }
-    achar_buffer_put_byte(&json, '}');
+    achar_json_end(&json, "}");
     for (size_t i = 0; i < ACHAR_COUNT(origin_keys); i++)
-        if (origin(f, origin_keys[i]).data)
-            put_member(&json, origin_keys[i], origin(f, origin_keys[i]));
-    put_member(&json, "metadata",
-               f->reader->metadata.data ? f->reader->metadata : (achar_text){"{}", 2});
-    if (origin(f, "variables").data)
-        put_member(&json, "variables", origin(f, "variables"));
-    put_member(&json, "needs", object_info->needs);
-    put_member(&json, "code", object_info->code);
-    put_member(&json, "compiled", object_info->compiled);
-    achar_buffer_printf(&json, ",\n \"cached_kernels\":%zu", count_kernels(f));
-    achar_buffer_put_text(&json, ",\n \"values\":{");
+        put_line(&json, origin_keys[i], origin(f, origin_keys[i]));
+    put_line(&json, "metadata",
+             f->reader->metadata.data ? f->reader->metadata : (achar_text){"{}", 2});
+    put_line(&json, "variables", origin(f, "variables"));
+    put_line(&json, "needs", object_info->needs);
+    put_line(&json, "code", object_info->code);
+    put_line(&json, "compiled", object_info->compiled);
+    achar_json_new_line(&json, 1);
+    achar_json_add_unsigned(&json, "cached_kernels", count_kernels(f));
+    achar_json_new_line(&json, 1);
+    achar_json_begin(&json, "values", '{');
     for (size_t i = 0; i < object_info->value_count; i++) {
-        achar_buffer_put_text(&json, i ? ",\n  " : "\n  ");
-        achar_json_put_text(&json, object_info->values[i].name);
-        achar_buffer_printf(&json, ":%s", object_info->values[i].json);
+        achar_json_new_line(&json, 2);
+        achar_json_add_key(&json, achar_text_over(object_info->values[i].name));
+        achar_json_add_raw(&json, NULL, achar_text_over(object_info->values[i].json));
     }
-    achar_buffer_put_text(&json, "}}");
+    achar_json_end(&json, "}}");
     cli_say_json(&json);
 }
 

@@ -1,5 +1,3 @@
-#include <inttypes.h>
-
 #include "base/checked.h"
 #include "support/command.h"
 #include "support/input.h"
@@ -13,25 +11,21 @@ enum {
 static void print_json(const achar_name_list *name_list)
 {
     achar_buffer json = {0};
-    achar_buffer_put_byte(&json, '[');
+    achar_json_begin(&json, NULL, '[');
     for (const achar_row *row = name_list->rows; row < name_list->rows + name_list->count; row++) {
         const achar_entry *entry = row->entry;
-        achar_buffer_put_text(&json, row == name_list->rows ? "{\"name\":" : ",\n {\"name\":");
-        achar_json_put_text(&json, row->name);
-        achar_buffer_put_byte(&json, ',');
+        if (row > name_list->rows)
+            achar_json_new_line(&json, 1);
+        achar_json_begin(&json, NULL, '{');
+        achar_json_add_text(&json, "name", row->name);
         cli_put_type(&json, &entry->view);
-        achar_buffer_printf(&json,
-                            ",\"nbytes\":%" PRIu64 ",\"device\":", achar_view_nbytes(&entry->view));
-        achar_json_put_text(&json, entry->traits.device ? entry->traits.device : "cpu");
-        achar_buffer_put_text(&json, ",\"tied_to\":");
-        if (row->tied_to)
-            achar_json_put_text(&json, row->tied_to->name);
-        else
-            achar_buffer_put_text(&json, "null");
-        achar_buffer_printf(&json, ",\"absent\":%s}",
-                            achar_entry_is_absent(entry) ? "true" : "false");
+        achar_json_add_unsigned(&json, "nbytes", achar_view_nbytes(&entry->view));
+        achar_json_add_text(&json, "device", entry->traits.device ? entry->traits.device : "cpu");
+        achar_json_add_text(&json, "tied_to", row->tied_to ? row->tied_to->name : NULL);
+        achar_json_add_bool(&json, "absent", achar_entry_is_absent(entry));
+        achar_json_end(&json, "}");
     }
-    achar_buffer_put_byte(&json, ']');
+    achar_json_end(&json, "]");
     cli_say_json(&json);
 }
 

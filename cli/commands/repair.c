@@ -4,10 +4,10 @@
 #include "formats/achar/writer.h"
 #include "ops/convert/convert.h"
 #include "support/command.h"
-#include "support/findings.h"
 #include "support/input.h"
 #include "support/print.h"
 #include "support/progress.h"
+#include "syntax/json/write.h"
 
 static const achar_target *target_for(const char *path, const achar_reader *reader)
 {
@@ -46,12 +46,12 @@ static void print_json(const char *path, size_t recovered, bool checked,
                        const achar_finding *losses, size_t count)
 {
     achar_buffer json = {0};
-    achar_buffer_put_text(&json, "{\"output\":");
-    cli_put_text_or_null(&json, path);
-    achar_buffer_printf(&json, ",\"tensors\":%zu,\"checksums\":%s,\"lost\":", recovered,
-                        checked ? "true" : "false");
-    cli_put_findings(&json, losses, count);
-    achar_buffer_put_byte(&json, '}');
+    achar_json_begin(&json, NULL, '{');
+    achar_json_add_text(&json, "output", path);
+    achar_json_add_unsigned(&json, "tensors", recovered);
+    achar_json_add_bool(&json, "checksums", checked);
+    cli_put_findings(&json, "lost", losses, count);
+    achar_json_end(&json, "}");
     cli_say_json(&json);
 }
 

@@ -40,47 +40,43 @@ static void put_bound(achar_buffer *out, const achar_stats *stats, bool upper, b
 static void put_statistics(achar_buffer *json, const achar_stats *stats)
 {
     if (!stats->finite) {
-        achar_buffer_put_text(
-            json, "\"min\":null,\"max\":null,\"mean\":null,\"std\":null,\"histogram\":null");
+        static const char *const keys[] = {"min", "max", "mean", "std", "histogram"};
+        for (size_t i = 0; i < ACHAR_COUNT(keys); i++)
+            achar_json_add_text(json, keys[i], NULL);
         return;
     }
-    achar_buffer_put_text(json, "\"min\":");
-    put_bound(json, stats, false, true);
-    achar_buffer_put_text(json, ",\"max\":");
-    put_bound(json, stats, true, true);
-    achar_buffer_put_text(json, ",\"mean\":");
-    cli_put_real(json, stats->mean, true);
-    achar_buffer_put_text(json, ",\"std\":");
-    cli_put_real(json, stats->deviation, true);
-    achar_buffer_put_text(json, ",\n \"histogram\":{\"edges\":");
-    for (size_t i = 0; i <= stats->bin_count; i++) {
-        achar_buffer_put_byte(json, i ? ',' : '[');
-        cli_put_real(json, stats->edges[i], true);
-    }
-    achar_buffer_put_text(json, "],\"counts\":");
-    achar_json_put_unsigned_array(json, stats->bins, stats->bin_count);
-    achar_buffer_put_byte(json, '}');
+    put_bound(achar_json_add(json, "min"), stats, false, true);
+    put_bound(achar_json_add(json, "max"), stats, true, true);
+    cli_put_real(achar_json_add(json, "mean"), stats->mean, true);
+    cli_put_real(achar_json_add(json, "std"), stats->deviation, true);
+    achar_json_new_line(json, 1);
+    achar_json_begin(json, "histogram", '{');
+    achar_json_begin(json, "edges", '[');
+    for (size_t i = 0; i <= stats->bin_count; i++)
+        cli_put_real(achar_json_add(json, NULL), stats->edges[i], true);
+    achar_json_end(json, "]");
+    achar_json_add_unsigned_array(json, "counts", stats->bins, stats->bin_count);
+    achar_json_end(json, "}");
 }
 
 static void print_json(const showing *s)
 {
     const achar_view *view = &s->row->entry->view;
     achar_buffer json = {0};
-    achar_buffer_put_text(&json, "{\"name\":");
-    achar_json_put_text(&json, s->row->name);
-    achar_buffer_put_byte(&json, ',');
+    achar_json_begin(&json, NULL, '{');
+    achar_json_add_text(&json, "name", s->row->name);
     cli_put_type(&json, view);
-    achar_buffer_printf(&json,
-                        ",\"nbytes\":%" PRIu64 ",\n \"nan\":%" PRIu64 ",\"inf\":%" PRIu64 ",",
-                        achar_view_nbytes(view), s->stats.nans, s->stats.infinities);
+    achar_json_add_unsigned(&json, "nbytes", achar_view_nbytes(view));
+    achar_json_new_line(&json, 1);
+    achar_json_add_unsigned(&json, "nan", s->stats.nans);
+    achar_json_add_unsigned(&json, "inf", s->stats.infinities);
     put_statistics(&json, &s->stats);
-    achar_buffer_put_text(&json, ",\n \"values\":[");
-    for (size_t i = 0; i < s->shown; i++) {
-        achar_buffer_put_text(&json, i ? "," : "");
-        cli_put_element(&json, s->elements.view.dtype, achar_element_iter_at(&s->elements, i),
-                        true);
-    }
-    achar_buffer_put_text(&json, "]}");
+    achar_json_new_line(&json, 1);
+    achar_json_begin(&json, "values", '[');
+    for (size_t i = 0; i < s->shown; i++)
+        cli_put_element(achar_json_add(&json, NULL), s->elements.view.dtype,
+                        achar_element_iter_at(&s->elements, i), true);
+    achar_json_end(&json, "]}");
     cli_say_json(&json);
 }
 

@@ -1,25 +1,22 @@
 #include "read/verify.h"
 
-#include <inttypes.h>
-
 #include "formats/open.h"
 #include "support/command.h"
-#include "support/findings.h"
 #include "support/print.h"
 #include "support/progress.h"
+#include "syntax/json/write.h"
 
 static void print_json(const char *format, const achar_verdict *verdict)
 {
     achar_buffer json = {0};
-    achar_buffer_printf(&json, "{\"ok\":%s,\"format\":", verdict->finding_count ? "false" : "true");
-    cli_put_text_or_null(&json, format);
-    achar_buffer_printf(&json,
-                        ",\"checksums\":%s,\"checked_bytes\":%" PRIu64
-                        ",\"unchecked_bytes\":%" PRIu64 ",\"damaged\":",
-                        verdict->has_checksums ? "true" : "false", verdict->checked_bytes,
-                        verdict->unchecked_bytes);
-    cli_put_findings(&json, verdict->findings, verdict->finding_count);
-    achar_buffer_put_byte(&json, '}');
+    achar_json_begin(&json, NULL, '{');
+    achar_json_add_bool(&json, "ok", !verdict->finding_count);
+    achar_json_add_text(&json, "format", format);
+    achar_json_add_bool(&json, "checksums", verdict->has_checksums);
+    achar_json_add_unsigned(&json, "checked_bytes", verdict->checked_bytes);
+    achar_json_add_unsigned(&json, "unchecked_bytes", verdict->unchecked_bytes);
+    cli_put_findings(&json, "damaged", verdict->findings, verdict->finding_count);
+    achar_json_end(&json, "}");
     cli_say_json(&json);
 }
 

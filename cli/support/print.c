@@ -168,8 +168,20 @@ cli_words cli_shape(const achar_view *view)
 
 void cli_put_type(achar_buffer *json, const achar_view *view)
 {
-    achar_buffer_put_text(json, "\"dtype\":");
-    achar_json_put_text(json, view->dtype->name);
-    achar_buffer_put_text(json, ",\"shape\":");
-    achar_json_put_unsigned_array(json, view->shape, view->ndim);
+    achar_json_add_text(json, "dtype", view->dtype->name);
+    achar_json_add_unsigned_array(json, "shape", view->shape, view->ndim);
+}
+
+void cli_put_findings(achar_buffer *json, const char *key, const achar_finding *findings,
+                      size_t count)
+{
+    achar_json_begin(json, key, '[');
+    for (size_t i = 0; i < count; i++) {
+        achar_json_new_line(json, 1);
+        achar_json_begin(json, NULL, '{');
+        achar_json_add_text(json, "name", findings[i].tensor);
+        achar_json_add_text(json, "message", findings[i].message);
+        achar_json_end(json, "}");
+    }
+    achar_json_end(json, "]");
 }

@@ -4,7 +4,7 @@
 #define ACHAR_CLI_PRINT_H
 
 #include "base/buffer.h"
-#include "tensor/view.h"
+#include "read/reader.h"
 
 #define CLI_PRINTF __attribute__((format(printf, 1, 2)))
 
@@ -38,5 +38,9 @@ cli_words cli_shape(const achar_view *view);           /* [3, 4] */
 
 /* Appends "dtype":...,"shape":... to a JSON object. */
 void cli_put_type(achar_buffer *json, const achar_view *view);
+
+/* Adds an array of {"name": ..., "message": ...} to a JSON object. */
+void cli_put_findings(achar_buffer *json, const char *key, const achar_finding *findings,
+                      size_t count);
 
 #endif

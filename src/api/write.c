@@ -81,9 +81,7 @@ achar_status achar_writer_set_metadata(achar_writer *writer, const char *json, a
     if (status != ACHAR_OK)
         return achar_error_as_argument(status, err);
     achar_buffer extra = {0};
-    achar_buffer_put_text(&extra, "{\"metadata\":");
-    achar_buffer_put_text(&extra, json);
-    achar_buffer_put_byte(&extra, '}');
+    achar_buffer_printf(&extra, "{\"metadata\":%s}", json);
     if (extra.failed) {
         achar_buffer_free(&extra);
         return achar_fail_memory(err);

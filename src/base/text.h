@@ -16,6 +16,11 @@ typedef struct achar_text {
     size_t size;
 } achar_text;
 
+static inline achar_text achar_text_over(const char *text)
+{
+    return (achar_text){text, strlen(text)};
+}
+
 static inline bool achar_text_is(achar_text text, const char *word)
 {
     return text.size == strlen(word) && (!text.size || !memcmp(text.data, word, text.size));

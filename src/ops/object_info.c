@@ -26,24 +26,19 @@ typedef struct survey {
     size_t listed;
 } survey;
 
-static void put_separator(achar_buffer *array)
+static void put_name(achar_buffer *out, const char *key, achar_text name)
 {
-    achar_buffer_put_byte(array, array->size ? ',' : '[');
+    achar_json_put_string(achar_json_add(out, key), name.data, achar_min(name.size, LONGEST_NAME));
 }
 
-static void put_name(achar_buffer *out, achar_text name)
-{
-    achar_json_put_string(out, name.data, achar_min(name.size, LONGEST_NAME));
-}
-
+/* Leaves the array of globals and the object open. */
 static void begin_code(achar_buffer *out, const char *kind, achar_text name, achar_text module)
 {
-    put_separator(out);
-    achar_buffer_printf(out, "{\"kind\":\"%s\",\"name\":", kind);
-    put_name(out, name);
-    achar_buffer_put_text(out, ",\"module\":");
-    put_name(out, module);
-    achar_buffer_put_text(out, ",\"globals\":[");
+    achar_json_begin(out, NULL, '{');
+    achar_json_add_text(out, "kind", kind);
+    put_name(out, "name", name);
+    put_name(out, "module", module);
+    achar_json_begin(out, "globals", '[');
 }
 
 static achar_text text_of(const achar_value *value)
@@ -67,15 +62,10 @@ static void note_function(survey *s, achar_visit *visit, const achar_value *func
     begin_code(&s->code, "function", text_of(name ? name : achar_value_argument(function, 2)),
                text_of(achar_visit_get(visit, globals, "__name__")));
     const achar_values *pairs = achar_value_pairs(captured ? captured : globals);
-    const char *separator = "";
-    for (size_t i = 0; pairs && i < pairs->count && s->code.size < MOST_LISTED; i += 2) {
-        if (!achar_visit_spend(visit, 0) || achar_text_starts(text_of(pairs->at[i]), "__"))
-            continue;
-        achar_buffer_put_text(&s->code, separator);
-        put_name(&s->code, text_of(pairs->at[i]));
-        separator = ",";
-    }
-    achar_buffer_put_text(&s->code, "]}");
+    for (size_t i = 0; pairs && i < pairs->count && s->code.size < MOST_LISTED; i += 2)
+        if (achar_visit_spend(visit, 0) && !achar_text_starts(text_of(pairs->at[i]), "__"))
+            put_name(&s->code, NULL, text_of(pairs->at[i]));
+    achar_json_end(&s->code, "]}");
 }
 
 /* Both take (metaclass, name, bases, namespace, ...). */
@@ -89,21 +79,20 @@ static void note_class(survey *s, achar_visit *visit, const achar_value *class)
 {
     begin_code(&s->code, "class", text_of(achar_value_argument(class, 1)),
                text_of(achar_visit_get(visit, achar_value_argument(class, 3), "__module__")));
-    achar_buffer_put_text(&s->code, "]}");
+    achar_json_end(&s->code, "]}");
 }
 
 static void note_compiled(survey *s, achar_visit *visit, const achar_site *site)
 {
     achar_visit_path_name(visit, site->path, &s->name);
-    put_separator(&s->compiled);
-    achar_buffer_put_text(&s->compiled, "{\"name\":");
-    put_name(&s->compiled, (achar_text){(const char *)s->name.data, s->name.size});
-    achar_buffer_put_text(&s->compiled, ",\"arguments\":{");
+    achar_json_begin(&s->compiled, NULL, '{');
+    put_name(&s->compiled, "name", (achar_text){(const char *)s->name.data, s->name.size});
+    achar_json_begin(&s->compiled, "arguments", '{');
     const achar_value *dynamic =
         achar_visit_get(visit, achar_value_state(achar_value_argument(site->value, 1)), "dynamic");
     if (achar_value_is(dynamic, ACHAR_VALUE_BOOL))
-        achar_buffer_printf(&s->compiled, "\"dynamic\":%s", dynamic->integer ? "true" : "false");
-    achar_buffer_put_text(&s->compiled, "}}");
+        achar_json_add_bool(&s->compiled, "dynamic", dynamic->integer);
+    achar_json_end(&s->compiled, "}}");
 }
 
 /* An argument is no key, so `x.0` becomes `x(0)`. */
@@ -192,7 +181,7 @@ static achar_status visit(achar_visit *visit, const achar_site *site, void *cont
     if (achar_value_is_call_of(value, "torch.fx.graph_module", "reduce_graph_module") &&
         s->code.size < MOST_LISTED) {
         begin_code(&s->code, "source", achar_text_over("GraphModule"), achar_text_over("torch.fx"));
-        achar_buffer_put_text(&s->code, "]}");
+        achar_json_end(&s->code, "]}");
     }
     s->json.size = 0;
     if (!holds_tensors(value) && achar_json_put_plain(&s->json, value)) {
@@ -238,10 +227,8 @@ static void list_needs(survey *s, const achar_values *globals)
     s->needs.failed |= !names;
     if (count)
         qsort((void *)names, count, sizeof *names, by_text);
-    for (size_t i = 0; i < count; i++) {
-        put_separator(&s->needs);
-        achar_buffer_put_text(&s->needs, names[i]);
-    }
+    for (size_t i = 0; i < count; i++)
+        achar_json_add_raw(&s->needs, NULL, achar_text_over(names[i]));
     achar_map_free(&seen);
     achar_arena_free(&arena);
 }
@@ -254,7 +241,7 @@ static void list_sources(survey *s, const achar_values *persistents)
         if (achar_value_is(class, ACHAR_VALUE_GLOBAL) &&
             achar_value_is_text(achar_value_item(persistents->at[i]->persistent_id, 3))) {
             begin_code(&s->code, "source", class->global->name, class->global->module);
-            achar_buffer_put_text(&s->code, "]}");
+            achar_json_end(&s->code, "]}");
         }
     }
 }
@@ -265,7 +252,7 @@ static bool settle(achar_text *array, achar_text manifest, const char *key, acha
 {
     *array = manifest.data ? achar_json_find(manifest, key) : (achar_text){0};
     if (!achar_text_starts(*array, "[")) {
-        achar_buffer_put_text(found, found->size ? "]" : "[]");
+        achar_json_end(found, "]");
         *array = (achar_text){
             found->failed ? NULL : achar_arena_copy(arena, found->data, found->size), found->size};
     }
@@ -278,6 +265,9 @@ achar_status achar_object_info_read(achar_object_info *object_info, const achar_
 {
     *object_info = (achar_object_info){0};
     survey s = {.object_info = object_info};
+    achar_json_begin(&s.needs, NULL, '[');
+    achar_json_begin(&s.code, NULL, '[');
+    achar_json_begin(&s.compiled, NULL, '[');
     const achar_torch_file *torch = achar_torch_file_of(reader);
     achar_saved_object object;
     achar_status status =

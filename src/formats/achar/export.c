@@ -1,6 +1,7 @@
 /* Writing tensors alone as one of our archives, whose pickle is one dict of them. */
 #include "base/error.h"
 #include "formats/achar/writer.h"
+#include "syntax/json/write.h"
 #include "syntax/pickle/write.h"
 
 static achar_status pickle_indexes(const achar_export_job *job, achar_buffer *out, achar_error *err)
@@ -24,12 +25,14 @@ static achar_status export_to(const achar_export_job *job, const achar_sink *sin
 {
     const achar_export_options *options = job->options;
     achar_buffer pickle = {0}, extra = {0};
-    achar_buffer_printf(&extra, "{\"versions\":{\"achar\":\"%s\"},\"needs\":[]", achar_version());
-    if (options->metadata.data) {
-        achar_buffer_put_text(&extra, ",\"metadata\":");
-        achar_buffer_put(&extra, options->metadata.data, options->metadata.size);
-    }
-    achar_buffer_put_byte(&extra, '}');
+    achar_json_begin(&extra, NULL, '{');
+    achar_json_begin(&extra, "versions", '{');
+    achar_json_add_text(&extra, "achar", achar_version());
+    achar_json_end(&extra, "}");
+    achar_json_add_text_array(&extra, "needs", NULL, 0);
+    if (options->metadata.data)
+        achar_json_add_raw(&extra, "metadata", options->metadata);
+    achar_json_end(&extra, "}");
     achar_status status = extra.failed ? achar_fail_memory(err) : pickle_indexes(job, &pickle, err);
 
     achar_contents contents = {.tensors = job->tensors,

@@ -1,5 +1,6 @@
 #include "formats/achar/manifest_write.h"
 
+#include <inttypes.h>
 #include <string.h>
 
 #include "base/checked.h"
@@ -10,38 +11,10 @@
 
 #define SUFFIX_LENGTH (sizeof ACHAR_MEMBER_SUFFIX - 1)
 
-/* Never an object's first key, so it begins with a comma. */
-static void put_key(achar_buffer *out, const char *key)
-{
-    achar_buffer_put_text(out, ",\"");
-    achar_buffer_put_text(out, key);
-    achar_buffer_put_text(out, "\":");
-}
-
-static void put_text(achar_buffer *out, const char *key, const char *text)
-{
-    put_key(out, key);
-    achar_json_put_text(out, text);
-}
-
 static void put_flag(achar_buffer *out, const char *key, bool set)
 {
-    if (!set)
-        return;
-    put_key(out, key);
-    achar_buffer_put_text(out, "true");
-}
-
-static void put_texts(achar_buffer *out, const char *key, const char *const *texts, size_t count)
-{
-    put_key(out, key);
-    achar_buffer_put_byte(out, '[');
-    for (size_t i = 0; i < count; i++) {
-        if (i)
-            achar_buffer_put_byte(out, ',');
-        achar_json_put_text(out, texts[i]);
-    }
-    achar_buffer_put_byte(out, ']');
+    if (set)
+        achar_json_add_bool(out, key, true);
 }
 
 static void put_place(achar_buffer *out, const achar_entry *entry, const achar_member *member,
@@ -50,40 +23,39 @@ static void put_place(achar_buffer *out, const achar_entry *entry, const achar_m
     size_t length = strlen(entry->name), ndim = entry->view.ndim;
     if (strlen(member->name) != length + SUFFIX_LENGTH ||
         memcmp(member->name, entry->name, length) != 0)
-        put_text(out, "member", member->name);
+        achar_json_add_text(out, "member", member->name);
     put_flag(out, "fortran", placement->fortran);
     if (placement->order) {
-        uint64_t order[ACHAR_MAX_DIMS];
+        achar_json_begin(out, "order", '[');
         for (size_t i = 0; i < ndim; i++)
-            order[i] = placement->order[i];
-        put_key(out, "order");
-        achar_json_put_unsigned_array(out, order, ndim);
+            achar_json_add_unsigned(out, NULL, placement->order[i]);
+        achar_json_end(out, "]");
     }
     if (!placement->packed) {
-        put_key(out, "offset");
-        achar_buffer_put_decimal(out, entry->offset);
-        put_key(out, "strides");
-        achar_json_put_signed_array(out, entry->view.strides, ndim);
+        achar_json_add_unsigned(out, "offset", entry->offset);
+        achar_json_begin(out, "strides", '[');
+        for (size_t i = 0; i < ndim; i++)
+            achar_buffer_printf(achar_json_add(out, NULL), "%" PRId64, entry->view.strides[i]);
+        achar_json_end(out, "]");
     }
 }
 
 static void put_entry(achar_buffer *out, const achar_table *table, const achar_entry *entry,
                       const achar_placement *placement)
 {
-    achar_buffer_put_text(out, "{\"name\":");
-    achar_json_put_text(out, entry->name);
+    achar_json_begin(out, NULL, '{');
+    achar_json_add_text(out, "name", entry->name);
     if (entry->alias_count)
-        put_texts(out, "aliases", entry->aliases, entry->alias_count);
+        achar_json_add_text_array(out, "aliases", entry->aliases, entry->alias_count);
     if (achar_dtype_is_static(entry->view.dtype))
-        put_text(out, "dtype", entry->view.dtype->name);
+        achar_json_add_text(out, "dtype", entry->view.dtype->name);
     else
-        put_text(out, "descr", entry->view.dtype->descr);
-    put_key(out, "shape");
-    achar_json_put_unsigned_array(out, entry->view.shape, entry->view.ndim);
+        achar_json_add_text(out, "descr", entry->view.dtype->descr);
+    achar_json_add_unsigned_array(out, "shape", entry->view.shape, entry->view.ndim);
     if (entry->traits.kind == ACHAR_KIND_TORCH)
-        put_text(out, "kind", "torch");
+        achar_json_add_text(out, "kind", "torch");
     if (entry->traits.device)
-        put_text(out, "device", entry->traits.device);
+        achar_json_add_text(out, "device", entry->traits.device);
     put_flag(out, "readonly", entry->traits.readonly);
     put_flag(out, "conj", entry->traits.conj);
     put_flag(out, "neg", entry->traits.neg);
@@ -91,22 +63,20 @@ static void put_entry(achar_buffer *out, const achar_table *table, const achar_e
         put_flag(out, "absent", true);
     else
         put_place(out, entry, &table->members[entry->member], placement);
-    achar_buffer_put_byte(out, '}');
+    achar_json_end(out, "}");
 }
 
 static void put_attachment(achar_buffer *out, const achar_member *member)
 {
     const char *name = member->name + strlen(ACHAR_ATTACHMENT_PREFIX);
-    achar_json_put_string(out, name, strlen(name) - SUFFIX_LENGTH);
-    achar_buffer_put_byte(out, ':');
-    achar_json_put_text(out, member->name);
+    achar_json_add_key(out, (achar_text){name, strlen(name) - SUFFIX_LENGTH});
+    achar_json_add_text(out, NULL, member->name);
 }
 
 static void put_span(achar_buffer *out, const achar_member *member)
 {
-    achar_json_put_text(out, member->name);
-    achar_buffer_put_byte(out, ':');
-    achar_buffer_put_decimal(out, achar_member_data_size(member));
+    achar_json_add_key(out, achar_text_over(member->name));
+    achar_json_add_unsigned(out, NULL, achar_member_data_size(member));
 }
 
 /* An object with a pair for each member under `prefix`, if there is any. */
@@ -118,13 +88,12 @@ static void put_members(achar_buffer *out, const achar_table *table, const char 
         if (strncmp(table->members[i].name, prefix, strlen(prefix)) != 0)
             continue;
         if (!any)
-            put_key(out, key);
-        achar_buffer_put_byte(out, any ? ',' : '{');
+            achar_json_begin(out, key, '{');
         put_pair(out, &table->members[i]);
         any = true;
     }
     if (any)
-        achar_buffer_put_byte(out, '}');
+        achar_json_end(out, "}");
 }
 
 static void put_if_present(achar_buffer *out, const achar_table *table, const char *key,
@@ -132,26 +101,34 @@ static void put_if_present(achar_buffer *out, const achar_table *table, const ch
 {
     for (size_t i = 0; i < table->member_count; i++)
         if (strcmp(table->members[i].name, name) == 0)
-            put_text(out, key, name);
+            achar_json_add_text(out, key, name);
 }
 
-static achar_status put_extra(achar_buffer *out, achar_text extra, achar_error *err)
+/* These keys describe the archive's own members. Any other key is the caller's. */
+static bool is_structural(achar_text key)
 {
-    static const char *const structural[] = {"format", "version",   "requires",
-                                             "pickle", "modules",   "attachments",
-                                             "spans",  "checksums", "tensors"};
+    static const char *const keys[] = {"format",      "version", "requires",  "pickle", "modules",
+                                       "attachments", "spans",   "checksums", "tensors"};
+    for (size_t i = 0; i < ACHAR_COUNT(keys); i++)
+        if (achar_text_is(key, keys[i]))
+            return true;
+    return false;
+}
+
+static achar_status put_extra(achar_buffer *out, const achar_manifest_draft *draft,
+                              achar_error *err)
+{
     achar_arena arena = {0};
-    achar_json json = achar_json_over(extra, &arena);
+    achar_json json = achar_json_over(draft->extra, &arena);
     achar_text key;
     for (achar_json_object(&json); achar_json_key(&json, &key);) {
-        for (size_t i = 0; i < ACHAR_COUNT(structural); i++)
-            if (achar_text_is(key, structural[i]))
-                achar_json_reject(&json, ACHAR_E_ARGUMENT, "a key is reserved");
+        if (is_structural(key) && !draft->extra_is_manifest)
+            achar_json_reject(&json, ACHAR_E_ARGUMENT, "a key is reserved");
         achar_text value = achar_json_skip(&json);
-        achar_buffer_put_byte(out, ',');
-        achar_json_put_string(out, key.data, key.size);
-        achar_buffer_put_byte(out, ':');
-        achar_buffer_put(out, value.data, value.size);
+        if (!is_structural(key)) {
+            achar_json_add_key(out, key);
+            achar_json_add_raw(out, NULL, value);
+        }
     }
     achar_arena_free(&arena);
     return achar_error_as_argument(achar_json_finish(&json, "the metadata", ACHAR_NO_OFFSET, err),
@@ -162,24 +139,21 @@ achar_status achar_manifest_put(achar_buffer *out, const achar_manifest_draft *d
                                 achar_error *err)
 {
     const achar_table *table = draft->table;
-    achar_buffer_put_text(out, "{\"format\":\"achar\",\"version\":");
-    achar_buffer_put_decimal(out, ACHAR_FORMAT_VERSION);
-    put_texts(out, "requires", draft->requirements, draft->requirement_count);
+    achar_json_begin(out, NULL, '{');
+    achar_json_add_text(out, "format", "achar");
+    achar_json_add_unsigned(out, "version", ACHAR_FORMAT_VERSION);
+    achar_json_add_text_array(out, "requires", NULL, 0);
     put_if_present(out, table, "pickle", ACHAR_PICKLE_MEMBER);
     put_if_present(out, table, "modules", ACHAR_MODULES_MEMBER);
-    put_text(out, "checksums", ACHAR_CHECKSUMS_MEMBER);
+    achar_json_add_text(out, "checksums", ACHAR_CHECKSUMS_MEMBER);
     put_members(out, table, "attachments", ACHAR_ATTACHMENT_PREFIX, put_attachment);
     put_members(out, table, "spans", ACHAR_SPAN_PREFIX, put_span);
-    achar_status status = draft->extra.size ? put_extra(out, draft->extra, err) : ACHAR_OK;
+    achar_status status = draft->extra.size ? put_extra(out, draft, err) : ACHAR_OK;
     if (status != ACHAR_OK)
         return status;
-    put_key(out, "tensors");
-    achar_buffer_put_byte(out, '[');
-    for (size_t i = 0; i < table->entry_count; i++) {
-        if (i)
-            achar_buffer_put_byte(out, ',');
+    achar_json_begin(out, "tensors", '[');
+    for (size_t i = 0; i < table->entry_count; i++)
         put_entry(out, table, &table->entries[i], &draft->placements[i]);
-    }
-    achar_buffer_put_text(out, "]}");
+    achar_json_end(out, "]}");
     return out->failed ? achar_fail_memory(err) : ACHAR_OK;
 }

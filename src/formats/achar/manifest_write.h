@@ -16,9 +16,8 @@ typedef struct achar_placement {
 typedef struct achar_manifest_draft {
     const achar_table *table;          /* our own members are told by their names */
     const achar_placement *placements; /* one for each entry */
-    const char *const *requirements;
-    size_t requirement_count;
-    achar_text extra; /* an object whose keys join the manifest's; may be empty */
+    achar_text extra;                  /* an object whose keys join the manifest's; may be empty */
+    bool extra_is_manifest;            /* its structural keys are then skipped, not refused */
 } achar_manifest_draft;
 
 /* Fails with ACHAR_E_ARGUMENT if `extra` is not strict JSON or has a structural key. */

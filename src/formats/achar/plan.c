@@ -278,8 +278,7 @@ static achar_status add_manifest(planner *p)
     const achar_contents *c = p->contents;
     achar_manifest_draft draft = {.table = &p->plan->table,
                                   .placements = p->placements,
-                                  .requirements = c->requirements,
-                                  .requirement_count = c->requirement_count,
+                                  .extra_is_manifest = c->extra_is_manifest,
                                   .extra = {c->extra_json.data, c->extra_json.size}};
     achar_buffer *text = &p->plan->manifest;
     achar_status status = achar_manifest_put(text, &draft, p->err);

@@ -22,11 +22,10 @@ typedef struct achar_contents {
     const achar_attachment *attachments;
     size_t attachment_count;
 
-    const char *const *requirements; /* the manifest's `requires` */
-    size_t requirement_count;
     /* A valid JSON object, such as {"metadata":{},"rank":0}, whose keys join the manifest's. They
      * must not be among those that docs/format.md lists as structural. */
     achar_bytes extra_json;
+    bool extra_is_manifest; /* it is another archive's, and its structural keys are left out */
 } achar_contents;
 
 typedef struct achar_plan achar_plan;

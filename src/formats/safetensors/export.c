@@ -24,24 +24,19 @@ static uint64_t alignment_of(const achar_tensor *tensor)
 static void put_metadata(achar_buffer *out, achar_text metadata)
 {
     achar_arena arena = {0};
-    const char *separator = "";
-    achar_buffer_put_text(out, "\"__metadata__\":{");
+    achar_json_begin(out, "__metadata__", '{');
     /* transformers refuses a file without this key. */
-    if (!metadata.data || !achar_json_find(metadata, "format").data) {
-        achar_buffer_put_text(out, "\"format\":\"pt\"");
-        separator = ",";
-    }
+    if (!metadata.data || !achar_json_find(metadata, "format").data)
+        achar_json_add_text(out, "format", "pt");
     achar_json json = achar_json_over(metadata.data ? metadata : (achar_text){"{}", 2}, &arena);
     achar_text key;
-    for (achar_json_object(&json); achar_json_key(&json, &key); separator = ",") {
+    for (achar_json_object(&json); achar_json_key(&json, &key);) {
         achar_text value = achar_json_peek(&json) == ACHAR_JSON_STRING ? achar_json_string(&json)
                                                                        : achar_json_skip(&json);
-        achar_buffer_put_text(out, separator);
-        achar_json_put_string(out, key.data, key.size);
-        achar_buffer_put_byte(out, ':');
+        achar_json_add_key(out, key);
         achar_json_put_string(out, value.data, value.size);
     }
-    achar_buffer_put_byte(out, '}');
+    achar_json_end(out, "}");
     out->failed |= json.status != ACHAR_OK;
     achar_arena_free(&arena);
 }
@@ -53,11 +48,12 @@ static void put_entry(achar_buffer *out, const achar_tensor *tensor, uint64_t *o
     for (size_t i = 0; i < view->ndim; i++)
         shape[i] = view->shape[i] * (i + 1 == view->ndim ? view->dtype->packed : 1);
     *offset += achar_view_nbytes(view);
-    achar_buffer_put_byte(out, ',');
-    achar_json_put_string(out, tensor->names->data, tensor->names->size);
-    achar_buffer_printf(out, ":{\"dtype\":\"%s\",\"shape\":", view->dtype->safetensors);
-    achar_json_put_unsigned_array(out, shape, view->ndim);
-    achar_buffer_printf(out, ",\"data_offsets\":[%" PRIu64 ",%" PRIu64 "]}", begin, *offset);
+    achar_json_add_key(out, achar_exported_name(tensor));
+    achar_json_begin(out, NULL, '{');
+    achar_json_add_text(out, "dtype", view->dtype->safetensors);
+    achar_json_add_unsigned_array(out, "shape", shape, view->ndim);
+    achar_json_add_unsigned_array(out, "data_offsets", (uint64_t[]){begin, *offset}, 2);
+    achar_json_end(out, "}");
 }
 
 static achar_status put_header(achar_buffer *out, const achar_export_job *job, achar_error *err)
@@ -72,11 +68,11 @@ static achar_status put_header(achar_buffer *out, const achar_export_job *job, a
     achar_progress_restart(job->options->write.progress, total);
 
     achar_buffer_fill(out, 0, LENGTH_SIZE);
-    achar_buffer_put_byte(out, '{');
+    achar_json_begin(out, NULL, '{');
     put_metadata(out, job->options->metadata);
     for (size_t i = 0; i < job->count; i++)
         put_entry(out, &job->tensors[i], &offsets[alignment_of(&job->tensors[i])]);
-    achar_buffer_put_byte(out, '}');
+    achar_json_end(out, "}");
     achar_buffer_fill(out, ' ', -out->size % WIDEST);
     if (out->failed)
         return achar_fail_memory(err);

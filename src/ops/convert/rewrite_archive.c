@@ -6,7 +6,6 @@
 #include "ops/convert/entry_tensor.h"
 #include "ops/convert/rewrite.h"
 #include "ops/saved_object.h"
-#include "syntax/json/write.h"
 #include "syntax/pickle/write.h"
 #include "write/casting.h"
 
@@ -34,7 +33,6 @@ typedef struct rewriter {
     stream pickle, modules;
     achar_contents contents;
     achar_casting casting;
-    achar_buffer extra;
     achar_arena arena;
 } rewriter;
 
@@ -226,36 +224,6 @@ static achar_status copy_attachments(rewriter *r, achar_error *err)
     return status;
 }
 
-static bool is_structural(achar_text key)
-{
-    static const char *const keys[] = {"format",      "version", "requires",  "pickle", "modules",
-                                       "attachments", "spans",   "checksums", "tensors"};
-    for (size_t i = 0; i < ACHAR_COUNT(keys); i++)
-        if (achar_text_is(key, keys[i]))
-            return true;
-    return false;
-}
-
-static achar_status copy_manifest_keys(rewriter *r, achar_error *err)
-{
-    achar_json json = achar_json_over(r->reader->manifest, &r->arena);
-    achar_text key;
-    achar_buffer_put_byte(&r->extra, '{');
-    for (achar_json_object(&json); achar_json_key(&json, &key);) {
-        achar_text value = achar_json_skip(&json);
-        if (is_structural(key))
-            continue;
-        achar_buffer_put_text(&r->extra, r->extra.size > 1 ? "," : "");
-        achar_json_put_string(&r->extra, key.data, key.size);
-        achar_buffer_put_byte(&r->extra, ':');
-        achar_buffer_put(&r->extra, value.data, value.size);
-    }
-    achar_buffer_put_byte(&r->extra, '}');
-    r->contents.extra_json = (achar_bytes){r->extra.data, r->extra.size};
-    return r->extra.failed ? achar_fail_memory(err)
-                           : achar_json_check(&json, "the manifest", ACHAR_NO_OFFSET, err);
-}
-
 static achar_status gather_contents(rewriter *r, achar_error *err)
 {
     const achar_table *table = &r->reader->table;
@@ -269,9 +237,9 @@ static achar_status gather_contents(rewriter *r, achar_error *err)
     achar_status status = edit_pickles(r, err);
     if (status == ACHAR_OK)
         status = make_tensors(r, err);
-    if (status == ACHAR_OK)
-        status = copy_attachments(r, err);
-    return status == ACHAR_OK ? copy_manifest_keys(r, err) : status;
+    r->contents.extra_json = (achar_bytes){r->reader->manifest.data, r->reader->manifest.size};
+    r->contents.extra_is_manifest = true;
+    return status == ACHAR_OK ? copy_attachments(r, err) : status;
 }
 
 achar_status achar_rewrite_archive(const achar_rewrite *rewrite, achar_error *err)
@@ -295,7 +263,6 @@ achar_status achar_rewrite_archive(const achar_rewrite *rewrite, achar_error *er
     free_stream(&r.pickle);
     free_stream(&r.modules);
     achar_casting_free(&r.casting);
-    achar_buffer_free(&r.extra);
     achar_arena_free(&r.arena);
     return status;
 }

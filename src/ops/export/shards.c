@@ -38,16 +38,14 @@ static void begin_index(achar_buffer *index, const achar_export_job *job)
         index, "{\n  \"metadata\": {\"total_size\": %" PRIu64 "},\n  \"weight_map\": {", total);
 }
 
-static void list_shard(achar_buffer *index, const achar_export_job *shard, const char *path,
-                       bool is_first)
+static void list_shard(achar_buffer *index, const achar_export_job *shard, const char *path)
 {
     const char *slash = strrchr(path, '/');
     for (size_t i = 0; i < shard->count; i++) {
-        achar_text name = achar_exported_name(&shard->tensors[i]);
-        achar_buffer_put_text(index, is_first && i == 0 ? "\n    " : ",\n    ");
-        achar_json_put_string(index, name.data, name.size);
-        achar_buffer_put_text(index, ": ");
-        achar_json_put_text(index, slash ? slash + 1 : path);
+        achar_json_new_line(index, 4);
+        achar_json_add_key(index, achar_exported_name(&shard->tensors[i]));
+        achar_buffer_put_byte(index, ' ');
+        achar_json_add_text(index, NULL, slash ? slash + 1 : path);
     }
 }
 
@@ -69,9 +67,9 @@ static achar_status draft_all(const achar_export_job *job, const char *path, ach
         const char *file = achar_buffer_text(&name);
         status = file ? achar_export_draft(&shard, file, &outputs[i], err) : achar_fail_memory(err);
         if (status == ACHAR_OK)
-            list_shard(&index, &shard, file, i == 0);
+            list_shard(&index, &shard, file);
     }
-    achar_buffer_put_text(&index, "\n  }\n}\n");
+    achar_json_end(&index, "\n  }\n}\n");
     name.size = 0;
     achar_buffer_printf(&name, "%s" ACHAR_INDEX_SUFFIX, path);
     if (status == ACHAR_OK && (index.failed || !achar_buffer_text(&name)))

@@ -10,11 +10,6 @@ void achar_pickle_free(achar_pickle *pickle)
     *pickle = (achar_pickle){0};
 }
 
-achar_text achar_text_over(const char *text)
-{
-    return (achar_text){text, strlen(text)};
-}
-
 bool achar_value_spells(const achar_value *value, const char *text)
 {
     return achar_value_is_text(value) && achar_text_is(value->text, text);

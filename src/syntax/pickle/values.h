@@ -156,6 +156,4 @@ bool achar_values_add(achar_pickle *pickle, achar_values *values, achar_value *c
 /* Adds a pair to the dict at the root. */
 bool achar_pickle_add_item(achar_pickle *pickle, achar_text key, achar_value *value);
 
-achar_text achar_text_over(const char *text);
-
 #endif
