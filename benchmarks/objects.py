@@ -1,5 +1,6 @@
 """Pickling ordinary objects, beside the standard library's C pickler and cloudpickle."""
 
+import math
 import pickle
 import random
 from collections.abc import Callable, Iterator
@@ -34,9 +35,9 @@ def samples(count: int) -> list[Sample]:
     return [Sample(index, index / 7, f"sample-{index}") for index in range(count)]
 
 
-def scaler(factor: int) -> Callable[[int], int]:
-    def scale(value: int) -> int:
-        return value * factor + 1
+def scaler(factor: int) -> Callable[[int], float]:
+    def scale(value: int) -> float:
+        return math.sqrt(value) * factor
 
     return scale
 
@@ -61,7 +62,7 @@ def pickling(folder: Path) -> Iterator[Row]:
         OURS: lambda: list(map(achar.pickle.dumps, closures)),
         "cloudpickle": lambda: list(map(cloudpickle.dumps, closures)),
     }
-    yield Row("`dumps` of 2,000 closures, one call each", 3, race(contestants))
+    yield Row("`dumps` of 2,000 closures, one call each", 1, race(contestants))
 
 
 def log_with_tensors(folder: Path) -> Iterator[Row]:

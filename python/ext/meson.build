@@ -13,9 +13,6 @@ extensions = {
     'archive/slots.c',
     'archive/views.c',
   ),
-  'code': files(
-    'code/module.c',
-  ),
   'digest': files(
     'digest/encode.c',
     'digest/module.c',
@@ -26,7 +23,6 @@ extensions = {
     'digest/values.c',
   ),
   'loader': files(
-    'loader/arenas.c',
     'loader/containers.c',
     'loader/key_budget.c',
     'loader/list_imports.c',

@@ -78,15 +78,13 @@ class Walker:
         self,
         obj: Any,
         persistent_id: Callable[[Any], Any] | None = None,
-        respell: Callable[[Global], Global | int] | None = None,
+        alias_of: Callable[[Global], Global] | None = None,
         /,
     ) -> bytes:
         """The stream for `obj`; empty if it went to `write`.
 
-        `respell` gives what to write for each global: a name, or an extension code.
+        `alias_of` gives the name to write in place of each global's own.
         """
-    def copy_memo(self, other: Walker, /) -> None:
-        """Makes the next stream follow on from those of `other`."""
     def clear_memo(self) -> None:
         """Makes the next stream stand alone. A `View` met again keeps its place in the table."""
     def views(self) -> list[View]:

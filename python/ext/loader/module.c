@@ -1,10 +1,8 @@
 /* achar._native.loader. Its stub, loader.pyi, documents the functions. */
-#include "arenas.h"
 #include "list_imports.h"
 #include "machine.h"
 
-/* From this size on, a load makes so many objects that collections and page faults would take much
- * of its time. */
+/* From this size on, a load makes so many objects that collections would take much of its time. */
 enum {
     LARGE_STREAM = 1 << 16
 };
@@ -13,12 +11,9 @@ static PyObject *run_without_collector(machine *m, achar_op_reader *reader)
 {
     if (!machine_grow_stack(m)) /* C allows no arithmetic on a null pointer, not even adding 0 */
         return NULL;
-    bool large = m->stream_size >= LARGE_STREAM;
-    bool paused = large && PyGC_Disable(), populating = large && arenas_start_populating();
+    bool paused = m->stream_size >= LARGE_STREAM && PyGC_Disable();
     PyObject *result = machine_run(m, reader);
     machine_clear(m);
-    if (populating)
-        arenas_stop_populating();
     if (paused)
         PyGC_Enable();
     return result;

@@ -172,34 +172,19 @@ static int emit_name(walker *w, const global_term *global)
     return emit(w, ACHAR_OP_STACK_GLOBAL);
 }
 
-static int emit_extension(walker *w, PyObject *number)
-{
-    long code = PyLong_AsLong(number);
-    if (code == -1 && PyErr_Occurred())
-        return -1;
-    if (code <= 0 || code > INT32_MAX) {
-        PyErr_Format(PyExc_ValueError, "the extension code %ld is out of range", code);
-        return -1;
-    }
-    if (code <= UINT8_MAX)
-        return emit_with(w, ACHAR_OP_EXT1, (uint64_t)code, 1);
-    return code <= UINT16_MAX ? emit_with(w, ACHAR_OP_EXT2, (uint64_t)code, 2)
-                              : emit_with(w, ACHAR_OP_EXT4, (uint64_t)code, 4);
-}
-
 int emit_global(walker *w, const global_term *global)
 {
     if (PyList_Append(w->globals, (PyObject *)global) < 0)
         return -1;
-    if (!w->respell)
+    if (!w->alias_of)
         return emit_name(w, global);
-    PyObject *spelled =
-        before_python(w) < 0 ? NULL : PyObject_CallOneArg(w->respell, (PyObject *)global);
-    if (!spelled)
-        return -1;
-    int status = Py_IS_TYPE(spelled, w->state->global_type)
-                     ? emit_name(w, (const global_term *)spelled)
-                     : emit_extension(w, spelled);
-    Py_DECREF(spelled);
+    PyObject *alias =
+        before_python(w) < 0 ? NULL : PyObject_CallOneArg(w->alias_of, (PyObject *)global);
+    int status = -1;
+    if (alias && Py_IS_TYPE(alias, w->state->global_type))
+        status = emit_name(w, (const global_term *)alias);
+    else if (alias)
+        PyErr_SetString(PyExc_TypeError, "alias_of must return a Global");
+    Py_XDECREF(alias);
     return status;
 }

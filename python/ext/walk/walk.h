@@ -95,7 +95,7 @@ typedef struct {
     const walk_state *state;
     PyObject *session;
     PyObject *write, *buffer_callback, *inline_views; /* each may be NULL */
-    PyObject *persistent_id, *respell;                /* the hooks of one dump; each may be NULL */
+    PyObject *persistent_id, *alias_of;               /* the hooks of one dump; each may be NULL */
     int protocol;
     bool busy;
     bool reduces_sets;

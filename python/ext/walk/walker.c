@@ -170,16 +170,16 @@ static void forget(walker *w)
 
 static PyObject *walker_dump(walker *w, PyObject *args)
 {
-    PyObject *obj, *persistent_id = Py_None, *respell = Py_None;
-    if (!PyArg_UnpackTuple(args, "dump", 1, 3, &obj, &persistent_id, &respell) || !is_idle(w))
+    PyObject *obj, *persistent_id = Py_None, *alias_of = Py_None;
+    if (!PyArg_UnpackTuple(args, "dump", 1, 3, &obj, &persistent_id, &alias_of) || !is_idle(w))
         return NULL;
     w->busy = true;
     w->persistent_id = optional(persistent_id);
-    w->respell = optional(respell);
+    w->alias_of = optional(alias_of);
     PyObject *stream = write_stream(w, obj);
     Py_CLEAR(w->out.bytes);
     Py_CLEAR(w->persistent_id);
-    Py_CLEAR(w->respell);
+    Py_CLEAR(w->alias_of);
     drop_frames(w);
     clear_held(w);
     clear_plans(w);
@@ -194,25 +194,6 @@ static PyObject *walker_clear_memo(walker *w, PyObject *Py_UNUSED(unused))
     if (!is_idle(w))
         return NULL;
     forget(w);
-    Py_RETURN_NONE;
-}
-
-static PyObject *walker_copy_memo(walker *w, PyObject *arg)
-{
-    if (!Py_IS_TYPE(arg, Py_TYPE(w)) || arg == (PyObject *)w)
-        return PyErr_Format(PyExc_TypeError, "copy_memo takes another Walker");
-    walker *other = (walker *)arg;
-    if (!is_idle(w))
-        return NULL;
-    forget(w);
-    if (!is_idle(other) || memo_hash_all(&other->memo) < 0)
-        return NULL;
-    w->next_slot = other->next_slot;
-    for (size_t i = 0; i < other->memo.capacity; i++) {
-        const memo_entry *entry = &other->memo.entries[i];
-        if (entry->obj && memo_add(&w->memo, entry->obj, entry->slot, NONE) < 0)
-            return NULL;
-    }
     Py_RETURN_NONE;
 }
 
@@ -259,7 +240,6 @@ static PyObject *walker_captured(walker *w, PyObject *Py_UNUSED(unused))
 static PyMethodDef walker_methods[] = {
     {"dump", (PyCFunction)walker_dump, METH_VARARGS, NULL},
     {"clear_memo", (PyCFunction)walker_clear_memo, METH_NOARGS, NULL},
-    {"copy_memo", (PyCFunction)walker_copy_memo, METH_O, NULL},
     {"views", (PyCFunction)walker_views, METH_NOARGS, NULL},
     {"globals", (PyCFunction)walker_globals, METH_NOARGS, NULL},
     {"names", (PyCFunction)walker_names, METH_NOARGS, NULL},

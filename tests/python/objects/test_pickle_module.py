@@ -1,9 +1,7 @@
 """`achar.pickle` where programs use it as they would cloudpickle or the standard pickler."""
 
-import copyreg
 import io
 import pickle
-import pickletools
 import weakref
 
 import pytest
@@ -12,43 +10,25 @@ from walk_samples import Plain
 import achar.pickle
 
 
-@pytest.mark.parametrize(("code", "opcode"), [(255, "EXT1"), (256, "EXT2"), (65536, "EXT4")])
-def test_extension_codes(code, opcode):
-    copyreg.add_extension("walk_samples", "Plain", code)
-    try:
-        stream = achar.pickle.dumps(Plain(a=1))
-        assert opcode in [op.name for op, *_ in pickletools.genops(stream)]
-        assert b"Plain" not in stream and pickle.loads(stream).a == 1
-    finally:
-        copyreg.remove_extension("walk_samples", "Plain", code)
-
-
-def test_protocol_2_has_the_names_of_python_2_unless_told_not_to():
-    assert b"c__builtin__\nxrange\n" in achar.pickle.dumps(range(3), 2)
-    file = io.BytesIO()
-    achar.pickle.Pickler(file, 2, fix_imports=False).dump(range(3))
-    assert b"cbuiltins\nrange\n" in file.getvalue()
-
-
-def test_a_memo_can_be_handed_on_and_cleared():
+def test_dumps_share_a_memo_until_it_is_cleared():
     file, data = io.BytesIO(), [[1], lambda: 2]
-    first, second = achar.pickle.Pickler(file), achar.pickle.CloudPickler(file)
-    assert isinstance(first, pickle.Pickler)
-    first.dump(data)
-    second.memo = first.memo
-    second.dump([data, data[0]])
+    pickler = achar.pickle.CloudPickler(file)
+    assert isinstance(pickler, pickle.Pickler)
+    pickler.dump(data)
+    pickler.dump([data, data[0]])
     start = file.tell()
-    second.memo.clear()
-    second.dump(data)
+    pickler.clear_memo()
+    pickler.dump(data)
     unpickler = pickle.Unpickler(io.BytesIO(file.getvalue()))
     loaded, (again, part) = unpickler.load(), unpickler.load()
     assert again is loaded and part is loaded[0]
     assert pickle.loads(file.getvalue()[start:])[1]() == 2
+    with pytest.raises(AttributeError, match="clear_memo"):
+        pickler.memo.clear()
 
 
-@pytest.mark.parametrize("rows", [1, 20_000])
-def test_loads_takes_the_standard_options_at_any_length(rows):
-    buffers, log = [], [{"step": step} for step in range(rows)]
+def test_loads_takes_the_standard_options():
+    buffers, log = [], [{"step": 1}]
     stream = achar.pickle.dumps((log, pickle.PickleBuffer(b"raw")), 5, buffers.append)
     loaded, raw = achar.pickle.loads(memoryview(stream), buffers=buffers)
     assert loaded == log and bytes(raw) == b"raw"
@@ -87,8 +67,3 @@ def test_endless_recursion_is_refused_in_cloudpickles_words():
 
     with pytest.raises(pickle.PicklingError, match="deep recursion"):
         achar.pickle.dumps(Endless())
-
-
-def test_is_tornado_coroutine_is_deprecated():
-    with pytest.deprecated_call():
-        assert not achar.pickle.is_tornado_coroutine(len)

@@ -11,8 +11,7 @@ import sys
 import weakref
 from functools import cached_property, lru_cache
 from importlib.util import MAGIC_NUMBER
-from types import CellType, CodeType, FunctionType, ModuleType
-from typing import NamedTuple
+from types import CellType, CodeType, FunctionType
 from zlib import crc32
 
 from achar._errors import LoadError
@@ -22,32 +21,18 @@ from achar._objects.functions.source import Source
 PYTHON = "{}.{}".format(*sys.version_info)
 
 
-class Plan(NamedTuple):
-    """All that `_native.code` needs to pickle further functions of one code in one module."""
-
-    packed: bytes
-    names: tuple[str, ...]
-    """The globals to save."""
-    free: tuple[str, ...]
-    doc: str | None
-    module: ModuleType
-    home: object
-    """What stands for the module's globals. Each walk takes its own copy of a dict."""
-
-
 class Facts:
     """What is known of one code object. Each fact is worked out once, when first needed."""
 
     def __init__(self, code: CodeType) -> None:
         key = id(code)
-        self._code = weakref.ref(code, lambda _, forget=known.pop: forget(key, None))  # type: ignore[misc]
+        self._code = weakref.ref(code, lambda _, forget=_known.pop: forget(key, None))  # type: ignore[misc]
         self.file = code.co_filename
         """The file it was written in, even if it has been through a save since."""
         self.within: Source | None = None
         """For loaded code, the source that came with it or with the code around it."""
         self.witness: weakref.ref[FunctionType] | None = None
         """A function made from it, whose defaults the source must agree with."""
-        self.plan: Plan | None = None
 
     @property
     def code(self) -> CodeType:
@@ -105,11 +90,11 @@ class Facts:
 
 
 # By identity: code objects from different files can be equal.
-known: dict[int, Facts] = {}
+_known: dict[int, Facts] = {}
 
 
 def facts_of(code: CodeType) -> Facts:
-    return known.get(id(code)) or known.setdefault(id(code), Facts(code))
+    return _known.get(id(code)) or _known.setdefault(id(code), Facts(code))
 
 
 def facts_for(function: FunctionType) -> Facts:

@@ -1,16 +1,14 @@
 """Functions, code objects and cells."""
 
 import sys
-from functools import partial
 from operator import getitem
 from types import CellType, CodeType, FunctionType
 from typing import TYPE_CHECKING, Any
 
-from achar._native.code import follow_plan
 from achar._native.walk import Global, Named, Recipe
 from achar._objects.functions import generated, importability, namespaces, script, wrapping
 from achar._objects.functions.importability import SCRIPT_NAMES
-from achar._objects.functions.packing import Plan, facts_for, facts_of
+from achar._objects.functions.packing import facts_for, facts_of
 
 if TYPE_CHECKING:
     from achar._objects import Reducer
@@ -25,7 +23,7 @@ _MAKE = Global("achar._rebuild", "function_make")
 
 def reducer_for(cls: type) -> "Reducer | None":
     if cls is FunctionType:
-        return _FUNCTION_REDUCER
+        return _reduce_function
     if cls is CodeType:
         return _reduce_code
     return _reduce_cell if cls is CellType else None
@@ -72,9 +70,6 @@ def _reduce_function(function: FunctionType, session: "Session") -> Any:
     return script.claimed(function, session, make, args, state | _attributes(function), _FILL)
 
 
-_FUNCTION_REDUCER = partial(follow_plan, _reduce_function)
-
-
 def _parts(function: FunctionType, session: "Session") -> tuple[tuple[Any, ...], dict[str, Any]]:
     """The arguments of `function_make`, and where the function differs from what that makes."""
     code, facts = function.__code__, facts_for(function)
@@ -108,27 +103,7 @@ def _parts(function: FunctionType, session: "Session") -> tuple[tuple[Any, ...],
     importability.record(
         session, "function", function.__qualname__, function.__module__, list(values)
     )
-    if not facts.is_plain:
-        return (code, namespace, cells), state
-    if session.purpose == "pickle":
-        _leave_plan(function, namespace)
-    return (_packed(code, session), namespace, cells), state
-
-
-def _leave_plan(function: FunctionType, home: object) -> None:
-    """Lets C answer for functions like this one, if no name can ever lead to them."""
-    code, name = function.__code__, function.__globals__.get("__name__")
-    if name in SCRIPT_NAMES:
-        is_settled = name == "__main__"
-        home = dict(home)  # type: ignore[call-overload]
-    else:
-        is_settled = "<locals>" in code.co_qualname and importability.is_importable(str(name))
-    if is_settled and not importability.registered and namespaces.is_live(function.__globals__):
-        facts = facts_of(code)
-        names = () if isinstance(home, Global) else facts.names
-        facts.plan = Plan(
-            facts.packed, names, code.co_freevars, facts.doc, sys.modules[str(name)], home
-        )
+    return (_packed(code, session) if facts.is_plain else code, namespace, cells), state
 
 
 def _attributes(function: FunctionType) -> dict[str, Any]:
