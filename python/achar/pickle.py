@@ -7,17 +7,18 @@ import copyreg
 import pickle as _pickle
 import sys
 from collections import ChainMap
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from pickle import load
 from types import ModuleType
 from typing import Any, ClassVar, Protocol
 
 from achar._errors import SaveError
+from achar._native.loader import run
 from achar._native.walk import Walker
 from achar._objects import Reducer
 from achar._objects.functions.importability import registered
 from achar._objects.walk.session import Session
-from achar._trust.host import loads
+from achar._trust.host import Host
 
 __all__ = [
     "DEFAULT_PROTOCOL",
@@ -88,8 +89,8 @@ class Pickler(_pickle.Pickler):
         self.__session = _StreamSession()
         self.__walker = Walker(self.__session, self.proto, file.write, buffer_callback)
 
-    @property
-    def memo(self) -> Any:  # type: ignore[override]
+    @property  # type: ignore[misc]
+    def memo(self) -> Any:
         # The inherited attribute would be an empty table, and clearing it would do nothing.
         raise AttributeError("achar's Pickler does not expose its memo; call clear_memo()")
 
@@ -147,6 +148,19 @@ def dumps(
         session.dispatch_table = Pickler.dispatch_table
     session.root = obj
     return Walker(session, _protocol(protocol), None, buffer_callback).dump(obj)
+
+
+def loads(
+    data: Any,
+    /,
+    *,
+    fix_imports: bool = True,
+    encoding: str = "ASCII",
+    errors: str = "strict",
+    buffers: Iterable[Any] | None = (),
+) -> Any:
+    """Return the object in a pickle, as `pickle.loads` does."""
+    return run(data, Host(fix_imports, encoding, errors, buffers))
 
 
 def register_pickle_by_value(module: ModuleType) -> None:

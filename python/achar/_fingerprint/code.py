@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, Any
 from achar._fingerprint import libraries
 from achar._fingerprint.usage import IMPORTERS, Chain, Import, Usage, usage_of
 from achar._native.walk import Global, Named, Recipe
+from achar._objects.attributes import instance_dict
 from achar._objects.functions import importability, reducers
 from achar._objects.functions.packing import facts_of
 
@@ -54,7 +55,7 @@ def reduce_module(module: ModuleType, session: "FingerprintSession") -> Any:
     """All of one of the user's modules, since there is no telling what will be taken from it."""
     if not (name := _own_name(module, session)):
         return NotImplemented
-    contents = _contents(importability.attributes_of(module))
+    contents = _contents(instance_dict(module))
     return Recipe(_MODULE, (name, Named("<class>", type(module))), contents)
 
 
@@ -105,7 +106,7 @@ def _may_read_any_global(function: FunctionType, usage: Usage) -> bool:
 
 def _own_name(value: object, session: "FingerprintSession") -> str | None:
     """The name of `value`, if it is an imported module of the user's."""
-    name = importability.attributes_of(value).get("__name__")
+    name = instance_dict(value).get("__name__")
     if not isinstance(name, str) or sys.modules.get(name) is not value:
         return None
     return None if importability.goes_by_name(name, session) else _plain_name(name)

@@ -6,18 +6,15 @@ import platform
 import re
 import sys
 from functools import cache
-from importlib.machinery import ModuleSpec
 from pathlib import Path
-from typing import Any
 
 from xxhash import xxh3_128_hexdigest
 
 import achar
-from achar._objects.functions.importability import SCRIPT_NAMES, attributes_of
+from achar._objects.attributes import instance_dict
+from achar._objects.functions.importability import SCRIPT_NAMES, find_spec, is_in_site, is_standard
 
 _PYTHON = f"Python {platform.python_version()}"
-_STANDARD_LIBRARY = os.path.join(os.path.dirname(os.__file__), "")
-_SITE_FOLDERS = {"site-packages", "dist-packages"}
 
 
 def library_of(module: str) -> str | None:
@@ -28,28 +25,26 @@ def library_of(module: str) -> str | None:
     if top == "achar":
         return f"achar {achar.__version__}"
     package, file = _outermost_file(module)
-    # The user may have a `queue.py` or a `code.py` too.
-    is_in_python = file is None or file.startswith(_STANDARD_LIBRARY) or "lib-dynload" in file
-    if is_in_python and (top in sys.stdlib_module_names or top in sys.builtin_module_names):
+    if is_standard(top, file):
         return _PYTHON
     if file is None:
         return None
     if distribution := _distribution_of(package, file):
         return distribution
     version = stated_version(package)
-    is_copied_in = version and _is_in_site(Path(os.path.realpath(file)))
+    is_copied_in = version and is_in_site(os.path.realpath(file))
     return f"{package} {version}" if is_copied_in else None
 
 
 def stated_version(module: str) -> str:
     """What a loaded module calls its version, which may be older than that on the disk."""
-    version = attributes_of(sys.modules.get(module)).get("__version__")
+    version = instance_dict(sys.modules.get(module)).get("__version__")
     return str(version) if isinstance(version, str) else ""
 
 
 def file_digest(module: str) -> str:
     """Stands for the version of a module that the user has compiled."""
-    file = attributes_of(sys.modules.get(module)).get("__file__")
+    file = instance_dict(sys.modules.get(module)).get("__file__")
     return xxh3_128_hexdigest(Path(file).read_bytes()) if file else ""
 
 
@@ -58,28 +53,14 @@ def _outermost_file(module: str) -> tuple[str, str | None]:
     name, path = "", None
     for part in module.split("."):
         name = f"{name}.{part}" if name else part
-        if isinstance(file := attributes_of(sys.modules.get(name)).get("__file__"), str):
+        if isinstance(file := instance_dict(sys.modules.get(name)).get("__file__"), str):
             return name, file
-        spec = _find_spec(name, path)
+        spec = find_spec(name, path)
         if spec and spec.has_location:
             return name, spec.origin
         if not (path := spec and spec.submodule_search_locations):
             break
     return name, None
-
-
-def _find_spec(name: str, path: Any) -> ModuleSpec | None:
-    for finder in sys.meta_path:
-        try:
-            if spec := finder.find_spec(name, path):
-                return spec
-        except Exception:  # Another library's finder may raise anything.
-            continue
-    return None
-
-
-def _is_in_site(path: Path) -> bool:
-    return not _SITE_FOLDERS.isdisjoint(path.parts)
 
 
 @cache
@@ -95,7 +76,7 @@ def _distribution_of(package: str, file: str) -> str | None:
     entry = f"\n{path.relative_to(folder)},"
     owners = (one for one in (*namesakes, *records) if entry in f"\n{_read(one / 'RECORD')}")
     # A system's package manager may strip the list of files.
-    owner = next(owners, namesakes[0] if namesakes and _is_in_site(folder) else None)
+    owner = next(owners, namesakes[0] if namesakes and is_in_site(str(folder)) else None)
     return _name_and_version(owner) if owner else None
 
 

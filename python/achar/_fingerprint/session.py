@@ -11,8 +11,7 @@ from achar._errors import SaveError
 from achar._fingerprint import code, libraries, values
 from achar._native.walk import Global, Named, Recipe
 from achar._objects import Reducer
-from achar._objects.attributes import definer
-from achar._objects.functions import importability, wrapping
+from achar._objects.attributes import definer, instance_dict, slots_of
 from achar._objects.walk.session import Session
 
 HOOK = "__achar_fingerprint__"
@@ -65,7 +64,7 @@ class FingerprintSession(Session):
         if type(answer) is not Global or not self.copies(answer.module):
             return answer
         cls = type(obj)
-        state = importability.attributes_of(obj) | wrapping.slots_of(obj)
+        state = instance_dict(obj) | slots_of(obj)
         if not state and not self.copies(cls.__module__):
             raise SaveError(f"this {cls.__qualname__} shows nothing of itself but a name. {ADVICE}")
         return Recipe(_SINGLETON, (answer.module, answer.qualname, Named("<class>", cls)), state)
@@ -120,5 +119,5 @@ def _reduce_set_subclass(members: Any, session: Session) -> Any:
 
 
 def _is_compiled(module: str) -> bool:
-    file = importability.attributes_of(sys.modules.get(module)).get("__file__")
+    file = instance_dict(sys.modules.get(module)).get("__file__")
     return isinstance(file, str) and file.endswith(tuple(EXTENSION_SUFFIXES))

@@ -1,5 +1,6 @@
-"""The attributes of objects whose own `__setstate__` is taken, as arrays' and tensors' is."""
+"""Reads and sets an object's attributes without running its `__getattr__` or `__setattr__`."""
 
+from contextlib import suppress
 from types import MemberDescriptorType
 from typing import Any
 
@@ -14,8 +15,28 @@ def definer(cls: type, name: str) -> type | None:
     return None
 
 
+def instance_dict(obj: object) -> dict[str, Any]:
+    """Return the live `__dict__` of `obj`, or `{}`. A lazy module or a proxy is not asked."""
+    try:
+        attributes = object.__getattribute__(obj, "__dict__")
+    except Exception:
+        return {}
+    return attributes if isinstance(attributes, dict) else {}
+
+
+def slots_of(obj: object) -> dict[str, Any]:
+    """Return the values in the `__slots__` of `obj`, leaving out those that are empty."""
+    values = {}
+    for base in reversed(type(obj).__mro__):
+        for name, slot in vars(base).items() if "__slots__" in vars(base) else ():
+            if type(slot) is MemberDescriptorType:
+                with suppress(AttributeError):
+                    values[name] = slot.__get__(obj)
+    return values
+
+
 def attributes_of(obj: object) -> dict[str, Any]:
-    """A new dict of what is in the object's `__dict__` and slots."""
+    """Return a new dict of the `__dict__` and slots of `obj`, in the order that pickle stores."""
     return flatten_state(object.__getstate__(obj))
 
 

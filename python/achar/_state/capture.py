@@ -16,7 +16,7 @@ from achar._arrays.view import View
 from achar._errors import SaveError, UntrustedError
 from achar._native.walk import Global, Named, Recipe, Walker
 from achar._objects import ADVICE
-from achar._objects.functions.importability import attributes_of
+from achar._objects.attributes import instance_dict
 from achar._save.collect import Pickled
 from achar._state import session as sessions
 from achar._state import shards
@@ -82,7 +82,7 @@ def is_ordinary(module: str, qualname: str) -> bool:
     """Return whether this names an imported layer, optimizer or the like, which needs no trust."""
     hooks = _libraries.imported("state").values()
     is_listed = any(module.startswith(getattr(hook, "ORDINARY", ())) for hook in hooks)
-    found = attributes_of(sys.modules.get(module)).get(qualname) if is_listed else None
+    found = instance_dict(sys.modules.get(module)).get(qualname) if is_listed else None
     return needs_no_trust(found) and found.__module__ == module
 
 

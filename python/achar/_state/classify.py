@@ -29,6 +29,7 @@ from typing import TYPE_CHECKING, Any
 from achar import _libraries
 from achar._errors import SaveError
 from achar._fingerprint import libraries, values
+from achar._objects.attributes import instance_dict
 from achar._objects.classes import introspect
 from achar._objects.functions import bytecode, importability
 from achar._state import kinds
@@ -60,7 +61,6 @@ _SERVICES = tuple(
     )
     for name in group.split()
 )
-_STANDARD_LIBRARY = os.path.dirname(os.__file__) + os.sep
 _IMMUTABLE_TYPE = 1 << 8
 _BINARY_FILES = io.FileIO, io.BufferedReader, io.BufferedWriter, io.BufferedRandom
 _DRAWING = re.compile(
@@ -82,13 +82,13 @@ def is_users(module: object) -> bool:
         return False
     if module in importability.SCRIPT_NAMES or module.partition(".")[0] in _adopted:
         return True
-    file = importability.attributes_of(sys.modules.get(module)).get("__file__")
+    file = instance_dict(sys.modules.get(module)).get("__file__")
     return isinstance(file, str) and _is_users_file(module, file)
 
 
 @cache
 def _is_users_file(module: str, file: str) -> bool:
-    is_installed = file.startswith(_STANDARD_LIBRARY) or "-packages/" in file
+    is_installed = file.startswith(importability.STANDARD_LIBRARY) or importability.is_in_site(file)
     return not is_installed and os.path.isfile(file) and libraries.library_of(module) is None
 
 

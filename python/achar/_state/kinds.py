@@ -16,9 +16,8 @@ from typing import TYPE_CHECKING, Any, NoReturn
 
 from achar._arrays.view import View
 from achar._errors import SaveError
-from achar._objects.attributes import attributes_of, set_attributes
+from achar._objects.attributes import attributes_of, instance_dict, set_attributes
 from achar._objects.classes import introspect
-from achar._objects.functions import importability
 from achar._state.sets import contents_of, fill_set
 
 if TYPE_CHECKING:
@@ -100,7 +99,7 @@ class Instance(Kind):
     """Attributes that are specific to one process, and are not saved."""
 
     def parts(self, obj: Any) -> Parts:
-        if type(obj).__module__ == "builtins" or importability.attributes_of(obj) is obj:
+        if type(obj).__module__ == "builtins" or instance_dict(obj) is obj:
             return {}
         attributes = attributes_of(obj).items()
         parts: Parts = {k: v for k, v in attributes if type(k) is str and k not in self.ignored}
@@ -286,7 +285,7 @@ class Wrapper(Kind):
     def parts(self, obj: Any) -> Parts:
         names = (name for name in self._LINKS if hasattr(type(obj), name))
         parts: Parts = {name: getattr(obj, name) for name in names}
-        if (wrapped := importability.attributes_of(obj).get("__wrapped__")) is not None:
+        if (wrapped := instance_dict(obj).get("__wrapped__")) is not None:
             parts["__wrapped__"] = wrapped
         return parts
 

@@ -7,7 +7,6 @@ from pickle import UnpicklingError
 from types import BuiltinFunctionType, FunctionType, MethodType
 from typing import Any
 
-from achar._native.loader import run
 from achar._rebuild import FORMER_NAMES
 
 Name = tuple[str, str]
@@ -150,16 +149,3 @@ def imported(module: str, qualname: str) -> Any:
     for word in qualname.split("."):
         found = getattr(found, word)
     return found
-
-
-def loads(
-    data: Any,
-    /,
-    *,
-    fix_imports: bool = True,
-    encoding: str = "ASCII",
-    errors: str = "strict",
-    buffers: Iterable[Any] | None = (),
-) -> Any:
-    """As `pickle.loads`, and as unsafe."""
-    return run(data, Host(fix_imports, encoding, errors, buffers))

@@ -20,7 +20,8 @@ import achar
 from achar._load.recovery import FileHost
 from achar._native.loader import run, survey
 from achar._trust.gate import Gate
-from achar._trust.host import Host, Policy, loads
+from achar._trust.host import Host, Policy
+from achar.pickle import loads
 
 PROTOCOLS = range(6)
 

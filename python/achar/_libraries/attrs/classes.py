@@ -21,7 +21,7 @@ def describe(cls: Any, blueprint: "Blueprint") -> None:
     blueprint.drop(*methods, *_TABLES)
     made = cls.__attrs_props__
     caches_hash = made.hashability.name == "HASHABLE_CACHED"
-    inherits_slots = any(introspect.slots_of(base) for base in cls.__mro__)
+    inherits_slots = any(introspect.declared_slots(base) for base in cls.__mro__)
     options = {
         "auto_exc": made.is_exception,
         "slots": made.is_slotted or (inherits_slots and not caches_hash),

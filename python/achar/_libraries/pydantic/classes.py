@@ -5,9 +5,8 @@ import re
 import sys
 from typing import TYPE_CHECKING, Any
 
+from achar._objects.attributes import instance_dict, slots_of
 from achar._objects.classes import introspect
-from achar._objects.functions.importability import attributes_of
-from achar._objects.functions.wrapping import slots_of
 
 if TYPE_CHECKING:
     from achar._objects.classes.blueprint import Blueprint
@@ -31,7 +30,7 @@ def describe(cls: Any, blueprint: "Blueprint") -> None:
     attributes["__pydantic_decorators__"] = _without_addresses(cls.__pydantic_decorators__)
     blueprint.generated["pydantic"] = ()
     for name, field in attributes.get("__pydantic_fields__", {}).items():
-        constraints = [(type(rule), attributes_of(rule), slots_of(rule)) for rule in field.metadata]
+        constraints = [(type(rule), instance_dict(rule), slots_of(rule)) for rule in field.metadata]
         blueprint.fields[name] = field.default, field.default_factory, field.alias, constraints
     blueprint.fields["model_config"] = attributes.get("model_config")
 
@@ -40,7 +39,7 @@ def _names_awaited(cls: Any) -> dict[str, Any] | None:
     """What the annotations that pydantic has not yet resolved will need."""
     fields = getattr(cls, "__pydantic_fields__", {}).values()
     awaited = " ".join(repr(f.annotation) for f in fields if not getattr(f, "_complete", True))
-    scope = attributes_of(sys.modules.get(cls.__module__))
+    scope = instance_dict(sys.modules.get(cls.__module__))
     return {name: scope[name] for name in re.findall(r"\w+", awaited) if name in scope} or None
 
 

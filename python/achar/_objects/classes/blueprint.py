@@ -29,7 +29,7 @@ class Blueprint:
     def __init__(self, cls: type) -> None:
         self.kind = "plain"
         """Which sort of empty class to begin with."""
-        self.layout: tuple[Any, ...] = (introspect.slots_of(cls),)
+        self.layout: tuple[Any, ...] = (introspect.declared_slots(cls),)
         """What that sort needs from the start."""
         self.generated: dict[str, tuple[Any, ...]] = {}
         """The arguments of each generator that adds to the class."""

@@ -16,10 +16,11 @@ from typing import TYPE_CHECKING, Any
 from zlib import crc32
 
 from achar import _libraries
+from achar._objects.attributes import instance_dict
 from achar._objects.classes import declarations, identity, introspect
 from achar._objects.classes.blueprint import Blueprint
 from achar._objects.functions import wrapping
-from achar._objects.functions.importability import attributes_of, global_for
+from achar._objects.functions.importability import global_for
 from achar._objects.functions.packing import facts_of
 
 if TYPE_CHECKING:
@@ -115,7 +116,7 @@ def _parts_of_instance(value: Any, note: Callable[[object], None]) -> list[Any]:
     if (changes := _libraries.ask("arrays", "changes_to", value)) is not None:
         note((changes, id(value)))
         return []
-    attributes = attributes_of(value)
+    attributes = instance_dict(value)
     if "__wrapped__" in attributes or (
         attributes and introspect.native(kind, "__new__") is object.__new__
     ):

@@ -11,9 +11,9 @@ from itertools import pairwise
 from types import CodeType, FrameType, FunctionType
 from typing import Any
 
+from achar._objects.attributes import instance_dict
 from achar._objects.classes import introspect
 from achar._objects.functions import bytecode
-from achar._objects.functions.importability import attributes_of
 
 _LOOKUPS = ("LOAD_NAME", "LOAD_GLOBAL")
 _WORDS = ("LOAD_ATTR", "LOAD_METHOD")
@@ -27,7 +27,7 @@ def statements_of(cls: type) -> dict[str, list[Any]] | None:
 
     `None` if the body is gone, as it is once the module or notebook cell has run to its end.
     """
-    scope = attributes_of(sys.modules.get(cls.__module__))
+    scope = instance_dict(sys.modules.get(cls.__module__))
     body = _body_of(cls, scope)
     if body is None:
         return None

@@ -11,16 +11,12 @@ from hashlib import blake2b
 from types import FunctionType
 from typing import Any, NamedTuple
 
+from achar._objects.attributes import instance_dict
 from achar._objects.classes import declarations, introspect
 from achar._objects.classes.blueprint import Blueprint
 from achar._objects.functions import bytecode
 from achar._objects.functions.edits import check_version, function_digest, same_code, script_object
-from achar._objects.functions.importability import (
-    SCRIPT_NAMES,
-    attributes_of,
-    is_installed,
-    look_up,
-)
+from achar._objects.functions.importability import SCRIPT_NAMES, is_installed, look_up
 from achar._objects.functions.packing import PYTHON
 
 _DEEPEST = 6
@@ -164,7 +160,7 @@ def _entries(cls: type, blueprint: Blueprint, statements: dict[str, Any]) -> dic
 def _functions_around(cls: type) -> list[FunctionType]:
     """The methods of the class, and the functions and methods at the top of its script."""
     functions = declarations.methods_of(cls)
-    for value in list(attributes_of(sys.modules.get(cls.__module__)).values()):
+    for value in list(instance_dict(sys.modules.get(cls.__module__)).values()):
         if type(value) is FunctionType:
             functions.append(value)
         elif issubclass(type(value), type) and value.__module__ == cls.__module__:

@@ -3,8 +3,8 @@
 import enum
 from typing import TYPE_CHECKING, Any
 
+from achar._objects.attributes import instance_dict
 from achar._objects.classes import introspect, plain
-from achar._objects.functions.importability import attributes_of
 
 if TYPE_CHECKING:
     from achar._objects.classes.blueprint import Blueprint
@@ -74,7 +74,7 @@ def begin(
         member = cls._member_type_.__new__(cls, *arguments)
         if issubclass(cls, list | dict | set):
             introspect.native(cls, "__init__")(member, value)
-        attributes_of(member)["_value_"] = value
+        instance_dict(member)["_value_"] = value
         return member
 
     quiet = (_Quiet, *bases) if any(map(plain.has_subclass_hook, bases)) else bases
@@ -96,4 +96,4 @@ def begin(
 
 def generate_members(cls: Any, extras: dict[str, dict[str, Any]]) -> None:
     for name, attributes in extras.items():
-        attributes_of(cls.__members__[name]).update(attributes)
+        instance_dict(cls.__members__[name]).update(attributes)

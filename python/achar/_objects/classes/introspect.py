@@ -43,7 +43,7 @@ def native(cls: type, name: str) -> Any:
     return next(filter(is_native, methods))
 
 
-def slots_of(cls: type) -> tuple[str, ...] | None:
+def declared_slots(cls: type) -> tuple[str, ...] | None:
     slots = namespace_of(cls).get("__slots__")
     if slots is None:
         return None

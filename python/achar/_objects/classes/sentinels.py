@@ -5,9 +5,9 @@ from typing import TYPE_CHECKING, Any
 
 from achar._native.walk import Global, Recipe
 from achar._objects import Reducer
+from achar._objects.attributes import instance_dict, slots_of
 from achar._objects.classes import introspect
 from achar._objects.functions import importability
-from achar._objects.functions.wrapping import slots_of
 
 if TYPE_CHECKING:
     from achar._objects.walk.session import Session
@@ -31,7 +31,7 @@ def reducer_for(cls: type) -> Reducer | None:
         return None
     if cls.__name__.lower().endswith("sentinel"):
         return _reduce_declared
-    held = list(importability.attributes_of(sys.modules.get(home)).items())
+    held = list(instance_dict(sys.modules.get(home)).items())
     if any(type(value) is cls and _is_only_a_name(value, home, name) for name, value in held):
         return _reduce_at_home
     return None
@@ -40,7 +40,7 @@ def reducer_for(cls: type) -> Reducer | None:
 def _is_only_a_name(obj: object, home: str, name: str) -> bool:
     """Whether `obj` holds nothing but words for where it is kept, so that no state can be lost."""
     cls = type(obj)
-    state = (*importability.attributes_of(obj).values(), *slots_of(obj).values())
+    state = (*instance_dict(obj).values(), *slots_of(obj).values())
     if introspect.native(cls, "__new__") is not object.__new__:
         return False
     word = name.strip("_").lower()
@@ -68,7 +68,7 @@ def _index_of_the_users(session: "Session") -> _Index:
             importability.is_installed(home) or not importability.goes_by_name(home, session)
         ):
             continue
-        for name, value in list(importability.attributes_of(module).items()):
+        for name, value in list(instance_dict(module).items()):
             is_own_class = issubclass(type(value), type) and value.__module__ == home
             members = introspect.namespace_of(value).items() if is_own_class else ()
             for path, part in ((name, value), *((f"{name}.{key}", one) for key, one in members)):
@@ -79,7 +79,7 @@ def _index_of_the_users(session: "Session") -> _Index:
 
 def _reduce_at_home(sentinel: object, session: "Session") -> Any:
     home = type(sentinel).__module__
-    for name, value in list(importability.attributes_of(sys.modules.get(home)).items()):
+    for name, value in list(instance_dict(sys.modules.get(home)).items()):
         if value is sentinel and _is_only_a_name(sentinel, home, name):
             return (
                 Global(home, name) if importability.goes_by_name(home, session) else NotImplemented
@@ -104,7 +104,7 @@ def find_name(obj: object, session: "Session") -> Global | None:
 def _index_of(cls: type, session: "Session") -> _Index:
     index: _Index = {}
     for home, module in list(sys.modules.items()):
-        attributes = list(importability.attributes_of(module).items())
+        attributes = list(instance_dict(module).items())
         held = [(name, value) for name, value in attributes if type(value) is cls]
         # An interactive session keeps its last result in builtins._
         if held and home != "builtins" and importability.goes_by_name(home, session):

@@ -4,6 +4,7 @@ import sys
 
 from achar._errors import SaveError
 from achar._native.walk import Global
+from achar._objects.attributes import instance_dict
 from achar._objects.functions import importability
 
 
@@ -32,7 +33,7 @@ def _module_holding(obj: object, name: str) -> str | None:
         module = sys.modules.get(home)
         if (
             home not in importability.SCRIPT_NAMES
-            and first in importability.attributes_of(module)
+            and first in instance_dict(module)
             and importability.look_up(module, name) is obj
         ):
             return home

@@ -9,8 +9,9 @@ from typing import Any
 
 from achar._errors import LoadError
 from achar._objects import load_context
+from achar._objects.attributes import instance_dict
 from achar._objects.functions import bytecode
-from achar._objects.functions.importability import SCRIPT_NAMES, attributes_of
+from achar._objects.functions.importability import SCRIPT_NAMES
 from achar._objects.functions.packing import Facts, facts_for, facts_of
 from achar._objects.functions.source import Source
 
@@ -70,7 +71,7 @@ def script_object(name: str) -> Any:
     """What the running script binds to a top-level name, or `None`."""
     # While a spawned worker runs its parent's script, only the second name leads to it.
     for script in reversed(SCRIPT_NAMES):
-        if (value := attributes_of(sys.modules.get(script)).get(name)) is not None:
+        if (value := instance_dict(sys.modules.get(script)).get(name)) is not None:
             return value
     return None
 

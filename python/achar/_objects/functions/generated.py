@@ -10,6 +10,7 @@ from types import FunctionType
 from typing import Any
 
 from achar._native.walk import Named, Recipe
+from achar._objects.attributes import instance_dict
 from achar._objects.functions import importability, wrapping
 
 
@@ -83,15 +84,15 @@ def handlers_of(dispatcher: Any) -> Named:
     return Named("registry", list(dispatcher.registry.items()))
 
 
-def attributes_of(wrapper: object) -> dict[str, Any]:
+def own_attributes(wrapper: object) -> dict[str, Any]:
     """The instance dict of `wrapper`, less what a decorator will generate again.
 
     `functools.wraps` copies such attributes outwards; those are fetched from where they arise.
     """
-    attributes = dict(importability.attributes_of(wrapper))
+    attributes = dict(instance_dict(wrapper))
     layers = [wrapper]
     for layer in layers:
-        own = importability.attributes_of(layer)
+        own = instance_dict(layer)
         for name in _generated_on(layer):
             if layer is wrapper:
                 attributes.pop(name, None)

@@ -1,20 +1,23 @@
 """By name or by value: a name serves if it leads back to the object from an importable module."""
 
+import os
 import sys
 from collections.abc import Callable
 from contextlib import suppress
 from importlib import import_module
-from importlib.machinery import ExtensionFileLoader
+from importlib.machinery import ExtensionFileLoader, ModuleSpec
 from typing import TYPE_CHECKING, Any
 
 from achar._errors import SaveError
 from achar._native.walk import Global
+from achar._objects.attributes import instance_dict
 
 if TYPE_CHECKING:
     from achar._objects.walk.session import Session
 
 # A spawned worker runs its parent's script under the second name.
 SCRIPT_NAMES = ("__main__", "__mp_main__")
+STANDARD_LIBRARY = os.path.join(os.path.dirname(os.__file__), "")
 
 registered: set[str] = set()
 """The modules and packages that go by value although they can be imported."""
@@ -80,23 +83,34 @@ def is_importable(name: str) -> bool:
 
 
 def is_installed(name: str) -> bool:
-    """Whether the module belongs to Python or to an installed library, and not to the user."""
+    """Whether the module's file is in Python's own folder or in site-packages.
+
+    Stored edit digests depend on this answer, so it goes by the path alone. A fingerprint needs
+    a version too, and `_fingerprint.libraries` reads the distributions' records for that.
+    """
     top = name.partition(".")[0]
-    attributes = attributes_of(sys.modules.get(name))
-    file = attributes.get("__file__") or attributes_of(sys.modules.get(top)).get("__file__")
-    folders = file.split("/") if isinstance(file, str) else ()
-    return (
-        top in sys.stdlib_module_names or "site-packages" in folders or "dist-packages" in folders
-    )
+    files = (instance_dict(sys.modules.get(one)).get("__file__") for one in (name, top))
+    file = next((one for one in files if isinstance(one, str)), None)
+    return is_standard(top, file) or is_in_site(file or "")
 
 
-def attributes_of(obj: object) -> dict[str, Any]:
-    """The instance dict of `obj`, read without waking a lazy module or asking a proxy's target."""
-    try:
-        attributes = object.__getattribute__(obj, "__dict__")
-    except Exception:
-        return {}
-    return attributes if isinstance(attributes, dict) else {}
+def is_standard(top: str, file: str | None) -> bool:
+    """Whether a module is in the standard library, and is not the user's own `queue.py`."""
+    is_in_python = file is None or file.startswith(STANDARD_LIBRARY) or "lib-dynload" in file
+    return is_in_python and (top in sys.stdlib_module_names or top in sys.builtin_module_names)
+
+
+def is_in_site(path: str) -> bool:
+    return not {"site-packages", "dist-packages"}.isdisjoint(path.split("/"))
+
+
+def find_spec(name: str, path: Any = None) -> ModuleSpec | None:
+    """Ask the finders, since `importlib.util.find_spec` would answer from `sys.modules`."""
+    for finder in sys.meta_path:
+        with suppress(Exception):  # Another library's finder must not stop a save.
+            if spec := finder.find_spec(name, path):
+                return spec
+    return None
 
 
 def require_by_value(session: "Session", kind: str, name: str) -> None:
@@ -136,25 +150,18 @@ def _is_registered(name: str) -> bool:
 
 def _is_extension(name: str) -> bool:
     """Machine code has no value to save, so its name is all there is."""
-    return isinstance(attributes_of(sys.modules.get(name)).get("__loader__"), ExtensionFileLoader)
+    return isinstance(instance_dict(sys.modules.get(name)).get("__loader__"), ExtensionFileLoader)
 
 
 def _search(cls: type, name: str, is_fit: Callable[[str], bool]) -> Global | None:
     for home, module in list(sys.modules.items()):
-        if attributes_of(module).get(name) is cls and is_fit(home):
+        if instance_dict(module).get(name) is cls and is_fit(home):
             return Global(home, name)
     return None
 
 
 def _is_findable(name: str, module: object) -> bool:
-    if name in sys.stdlib_module_names or name in sys.builtin_module_names:
+    if is_standard(name, None) or find_spec(name):
         return True
-    # importlib.util.find_spec would answer from sys.modules.
-    for finder in sys.meta_path:
-        try:
-            if finder.find_spec(name, None) is not None:
-                return True
-        except Exception:  # Another library's finder must not stop a save.
-            continue
     # A library may put its vendored packages on the path only while it imports them.
-    return attributes_of(module).get("__spec__") is not None and is_installed(name)
+    return instance_dict(module).get("__spec__") is not None and is_installed(name)

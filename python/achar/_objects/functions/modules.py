@@ -6,8 +6,9 @@ from types import ModuleType
 from typing import TYPE_CHECKING, Any
 
 from achar._native.walk import Global, Named, Recipe
-from achar._objects.functions import importability, namespaces, wrapping
-from achar._objects.functions.importability import SCRIPT_NAMES, attributes_of
+from achar._objects.attributes import instance_dict, slots_of
+from achar._objects.functions import importability, namespaces
+from achar._objects.functions.importability import SCRIPT_NAMES
 
 if TYPE_CHECKING:
     from achar._objects import Reducer
@@ -40,7 +41,7 @@ def _reduce_stand_in(obj: object, session: "Session") -> Any:
 
 def reduce_module(module: ModuleType, session: "Session") -> Any:
     """Reads only the module's dict, so a lazy module imports nothing."""
-    name = str(attributes_of(module).get("__name__"))
+    name = str(instance_dict(module).get("__name__"))
     if name in SCRIPT_NAMES and sys.modules.get(name) is module:
         return Recipe(IMPORT, ("__main__",))
     found = None if _is_of_script(module) else _by_name(module, name, session)
@@ -54,7 +55,7 @@ def _is_of_script(module: object) -> bool:
 
 def _by_name(module: ModuleType, name: str, session: "Session") -> Recipe | Global | None:
     current = sys.modules.get(name)
-    is_hidden = _is_of_script(current) and attributes_of(module).get("__spec__") is not None
+    is_hidden = _is_of_script(current) and instance_dict(module).get("__spec__") is not None
     if (current is module or is_hidden) and importability.is_importable(name):
         return Recipe(IMPORT, (name,)) if importability.goes_by_name(name, session) else None
     loaded = list(sys.modules.items())
@@ -67,7 +68,7 @@ def _by_name(module: ModuleType, name: str, session: "Session") -> Recipe | Glob
         # A library's stand-in for a module that it has yet to import.
         holders += filter(importability.is_installed, dict(loaded))
     for holder in holders:
-        for key, value in list(attributes_of(sys.modules.get(holder)).items()):
+        for key, value in list(instance_dict(sys.modules.get(holder)).items()):
             if value is module and importability.goes_by_name(holder, session):
                 return Global(holder, key)
     return None
@@ -75,7 +76,7 @@ def _by_name(module: ModuleType, name: str, session: "Session") -> Recipe | Glob
 
 def _by_value(module: ModuleType, name: str, session: "Session") -> Recipe:
     importability.require_by_value(session, "module", name)
-    namespace, cls = attributes_of(module), type(module)
+    namespace, cls = instance_dict(module), type(module)
     left_out = _IMPORT_STATE + (_LOCATION if session.purpose == "fingerprint" else ())
     has_getstate = cls.__getstate__ is not object.__getstate__
     kept: Any = module.__getstate__() if has_getstate else namespace
@@ -96,7 +97,7 @@ def _by_value(module: ModuleType, name: str, session: "Session") -> Recipe:
     if borrowed:
         state["<borrowed>"] = name, borrowed
     if cls.__basicsize__ != ModuleType.__basicsize__:
-        state["__slots__"] = Named(None, wrapping.slots_of(module))
+        state["__slots__"] = Named(None, slots_of(module))
         return Recipe(ModuleType.__new__, (cls,), state, setter=_FILL)
     if cls is not ModuleType:
         state["__class__"] = cls
@@ -109,5 +110,5 @@ def _borrowed(contents: dict[str, Any], module: object, name: str, session: "Ses
     real = sys.modules.get(name)
     if real is module or not importability.goes_by_name(name, session):
         return []
-    members = list(attributes_of(real).items())
+    members = list(instance_dict(real).items())
     return [key for key, value in members if key[:2] != "__" and contents.get(key, real) is value]

@@ -13,8 +13,9 @@ from types import FunctionType, ModuleType
 from typing import TYPE_CHECKING, Any
 
 from achar._native.walk import Global, Recipe
+from achar._objects.attributes import instance_dict
 from achar._objects.functions import bytecode, importability, wrapping
-from achar._objects.functions.importability import SCRIPT_NAMES, attributes_of
+from achar._objects.functions.importability import SCRIPT_NAMES
 from achar._objects.functions.packing import facts_of
 
 if TYPE_CHECKING:
@@ -84,7 +85,7 @@ def blank_module(namespace: dict[str, Any], session: "Session") -> Recipe:
 def is_live(namespace: dict[str, Any]) -> bool:
     """Whether `namespace` is the dict of a module in `sys.modules`."""
     name = namespace.get("__name__")
-    return isinstance(name, str) and attributes_of(sys.modules.get(name)) is namespace
+    return isinstance(name, str) and instance_dict(sys.modules.get(name)) is namespace
 
 
 def calls_copies(function: FunctionType) -> bool:
@@ -104,7 +105,7 @@ def submodules(function: FunctionType, values: Iterable[object], session: "Sessi
     reached = {id(value): value for value in values if issubclass(type(value), ModuleType)}
     pending, found = list(reached.values()), set()
     while pending:
-        members = attributes_of(pending.pop())
+        members = instance_dict(pending.pop())
         for attribute in facts_of(function.__code__).attributes:
             member = members.get(attribute)
             if issubclass(type(member), ModuleType):
@@ -125,7 +126,7 @@ def _globals_if_present(module: str, names: tuple[str, ...]) -> Recipe:
 @cache
 def _spare_namespace(module: str) -> dict[str, Any]:
     """Always the same dict, so that the module's functions share it."""
-    return _blank(attributes_of(sys.modules[module]))
+    return _blank(instance_dict(sys.modules[module]))
 
 
 def _once(session: "Session", kind: str, namespace: dict[str, Any], make: Callable[[], Any]) -> Any:
@@ -157,7 +158,7 @@ def _is_spare(value: Any, home: str, session: "Session") -> bool:
         items = value.items() if cls is dict else value
         return len(value) <= _SPARE_ITEMS and all(map(_is_small_literal, items))
     if cls is ModuleType:
-        name = attributes_of(value).get("__name__", home)
+        name = instance_dict(value).get("__name__", home)
         return (
             name != home
             and sys.modules.get(name) is value

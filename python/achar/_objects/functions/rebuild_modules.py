@@ -5,7 +5,7 @@ from types import ModuleType
 from typing import Any
 
 from achar._objects import load_context
-from achar._objects.functions.importability import attributes_of
+from achar._objects.attributes import instance_dict
 from achar._objects.load_context import forward
 
 
@@ -15,11 +15,11 @@ def module_import(name: str) -> ModuleType:
 
 def module_fill(module: ModuleType, state: dict[str, Any]) -> None:
     """Gives a new, plain module its contents and its class. It is not put in `sys.modules`."""
-    attributes_of(module).update(state["__dict__"])
+    instance_dict(module).update(state["__dict__"])
     if "<borrowed>" in state:
         name, keys = state["<borrowed>"]
-        real = attributes_of(import_module(name))
-        attributes_of(module).update((key, real[key]) for key in keys if key in real)
+        real = instance_dict(import_module(name))
+        instance_dict(module).update((key, real[key]) for key in keys if key in real)
     if "__class__" in state:
         module.__class__ = state["__class__"]
     for name, value in state.get("__slots__", {}).items():

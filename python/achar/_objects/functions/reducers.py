@@ -112,7 +112,7 @@ def _attributes(function: FunctionType) -> dict[str, Any]:
         state["__annotations__"] = annotations
     if parameters := getattr(function, "__type_params__", None):
         state["__type_params__"] = parameters
-    if attributes := generated.attributes_of(function):
+    if attributes := generated.own_attributes(function):
         state["__dict__"] = Named(None, attributes)
     return state
 

@@ -18,8 +18,9 @@ from typing import TYPE_CHECKING, Any
 
 from achar._native.walk import Global, Recipe
 from achar._objects import load_context
+from achar._objects.attributes import instance_dict
 from achar._objects.functions import bytecode, edits, finding, namespaces, wrapping
-from achar._objects.functions.importability import SCRIPT_NAMES, attributes_of
+from achar._objects.functions.importability import SCRIPT_NAMES
 from achar._objects.functions.packing import facts_of
 from achar._objects.functions.source import Definition
 
@@ -194,7 +195,7 @@ def _with_code(
     """The script's code on the saved variables."""
     namespace = saved.__globals__
     for name in facts_of(code).names:
-        if name in (script := attributes_of(sys.modules["__main__"])):
+        if name in (script := instance_dict(sys.modules["__main__"])):
             namespace.setdefault(name, script[name])
     function = FunctionType(
         code, namespace, closure=tuple(cells[name] for name in code.co_freevars) or None

@@ -3,11 +3,10 @@
 import functools
 import sys
 from collections.abc import Iterable
-from contextlib import suppress
-from types import CellType, FunctionType, MemberDescriptorType, MethodType, ModuleType
+from types import CellType, FunctionType, MethodType, ModuleType
 from typing import Any
 
-from achar._objects.functions.importability import attributes_of
+from achar._objects.attributes import attributes_of, instance_dict, slots_of
 
 CacheWrapper: type = type(functools.cache(len))
 
@@ -48,30 +47,17 @@ def closure_of(function: FunctionType) -> dict[str, Any]:
     return values
 
 
-def slots_of(obj: object) -> dict[str, Any]:
-    """The values in the `__slots__` of `obj`, less those that are empty."""
-    values = {}
-    for base in reversed(type(obj).__mro__):
-        for name, slot in vars(base).items() if "__slots__" in vars(base) else ():
-            if type(slot) is MemberDescriptorType:
-                with suppress(AttributeError):
-                    values[name] = slot.__get__(obj)
-    return values
-
-
 def is_proxy_class(cls: type) -> bool:
     """Whether `cls` is one of wrapt's proxies."""
-    wrapt = attributes_of(sys.modules.get("wrapt"))
+    wrapt = instance_dict(sys.modules.get("wrapt"))
     base = wrapt.get("BaseObjectProxy") or wrapt.get("ObjectProxy")
     return base is not None and type.__subclasscheck__(base, cls)
 
 
 def proxy_state(proxy: object) -> dict[str, Any]:
     """A proxy's own attributes. Its `__dict__` would be the wrapped object's."""
-    state: Any = object.__getstate__(proxy)
-    own, slots = state if type(state) is tuple else (state, None)
-    merged = {**(own or {}), **(slots or {})}
-    return {name: value for name, value in merged.items() if name not in _PROXY_BOOKKEEPING}
+    own = attributes_of(proxy)
+    return {name: value for name, value in own.items() if name not in _PROXY_BOOKKEEPING}
 
 
 def is_unresolved(proxy: object) -> bool:
@@ -120,4 +106,4 @@ def _parts(obj: Any) -> Iterable[object]:
         return obj.fget, obj.fset, obj.fdel
     if issubclass(cls, functools.partial):
         return obj.func, *obj.args, *obj.keywords.values()
-    return *attributes_of(obj).values(), *slots_of(obj).values()
+    return *instance_dict(obj).values(), *slots_of(obj).values()

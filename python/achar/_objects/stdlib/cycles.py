@@ -4,8 +4,7 @@ from enum import Enum
 from typing import TYPE_CHECKING, Any
 
 from achar._native.walk import Global, Recipe
-from achar._objects.functions.importability import attributes_of
-from achar._objects.functions.wrapping import slots_of
+from achar._objects.attributes import instance_dict, slots_of
 
 if TYPE_CHECKING:
     from achar._objects.walk.session import Session
@@ -49,7 +48,7 @@ def _attributes_for_hash(key: object) -> dict[str, object] | None:
         return {}
     if hasattr(cls, "__del__"):  # It would run on the blank.
         return None
-    attributes = {**attributes_of(key), **slots_of(key)}
+    attributes = {**instance_dict(key), **slots_of(key)}
     simple = {name: value for name, value in attributes.items() if _is_simple(value)}
     if not _hashes_alike(key, simple):
         return None

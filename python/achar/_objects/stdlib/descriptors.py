@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 from achar._native.walk import Global, Named, Recipe
 from achar._objects import Reducer
+from achar._objects.attributes import instance_dict
 from achar._objects.classes import introspect
 from achar._objects.functions import importability
 from achar._objects.stdlib.fresh import base_in, call_with, remade
@@ -95,7 +96,7 @@ def _binding_of(method: MethodType) -> tuple[str, type | None]:
     owner: Any = method.__self__
     function = method.__func__
     is_class = issubclass(type(owner), type)
-    own = importability.attributes_of(owner)
+    own = instance_dict(owner)
     hidden = {name for name, value in own.items() if value is not method}
     for cls in (*(owner.__mro__ if is_class else ()), *type(owner).__mro__):
         # A class binds its own class methods, and the plain methods of its metaclass.
@@ -121,7 +122,7 @@ def _exported(method: Any, session: "Session") -> Global | None:
     """`random.shuffle` and the like, which must stay bound to the loader's own generator."""
     name = getattr(method, "__name__", None)
     home = str(type(method.__self__).__module__)
-    if importability.attributes_of(sys.modules.get(home)).get(name) is method:  # type: ignore[arg-type]
+    if instance_dict(sys.modules.get(home)).get(name) is method:  # type: ignore[arg-type]
         return Global(home, name) if importability.goes_by_name(home, session) else None  # type: ignore[arg-type]
     return None
 

@@ -6,9 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 from achar._native.walk import Named, Recipe
 from achar._objects import Reducer
-from achar._objects.attributes import definer
-from achar._objects.functions.importability import attributes_of
-from achar._objects.functions.wrapping import slots_of
+from achar._objects.attributes import definer, instance_dict, slots_of
 from achar._objects.stdlib.fresh import FILL
 
 if TYPE_CHECKING:
@@ -45,7 +43,7 @@ def _package_of(cls: type) -> str:
 
 
 def _reduce(internal: set[str], obj: Any, session: "Session") -> Any:
-    attributes = attributes_of(obj) | slots_of(obj)
+    attributes = instance_dict(obj) | slots_of(obj)
     dropped = {name: value for name, value in attributes.items() if name not in internal}
     if not dropped:
         return NotImplemented

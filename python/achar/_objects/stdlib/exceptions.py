@@ -6,8 +6,8 @@ from typing import TYPE_CHECKING, Any
 
 from achar._native.walk import Named, Recipe
 from achar._objects import Reducer
+from achar._objects.attributes import slots_of
 from achar._objects.classes import introspect
-from achar._objects.functions.wrapping import slots_of
 from achar._objects.stdlib.fresh import FILL
 
 if TYPE_CHECKING:
@@ -19,7 +19,7 @@ _CIRCUMSTANCES = ("__suppress_context__", "obj")
 
 def reducer_for(cls: type) -> Reducer | None:
     constructors = (introspect.inherited(cls, name) for name in ("__new__", "__init__"))
-    has_slots = any(map(introspect.slots_of, cls.__mro__))
+    has_slots = any(map(introspect.declared_slots, cls.__mro__))
     return _reduce if has_slots or not all(map(introspect.is_native, constructors)) else None
 
 

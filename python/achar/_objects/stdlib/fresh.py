@@ -6,8 +6,7 @@ from collections.abc import Collection
 from typing import Any
 
 from achar._native.walk import Global, Named, Recipe
-from achar._objects.functions.importability import attributes_of
-from achar._objects.functions.wrapping import slots_of
+from achar._objects.attributes import instance_dict, slots_of
 
 CONSTRUCT = Global("achar._rebuild", "std_construct")
 FILL = Global("achar._rebuild", "std_fill")
@@ -30,7 +29,7 @@ def remade(
     `contents` is for `std_fill`.
     """
     state = {
-        **(attributes or attributes_of(obj)),
+        **(attributes or instance_dict(obj)),
         **(slots_of(obj) if type(obj) is not base else {}),
     }
     extras = {name: value for name, value in state.items() if name not in internal}

@@ -14,10 +14,9 @@ from typing import TYPE_CHECKING, Any
 
 from achar._native.walk import Named, Recipe
 from achar._objects import Reducer
+from achar._objects.attributes import instance_dict, slots_of
 from achar._objects.classes import introspect
-from achar._objects.functions.importability import attributes_of
 from achar._objects.functions.packing import facts_of
-from achar._objects.functions.wrapping import slots_of
 from achar._objects.stdlib.fresh import remade
 
 if TYPE_CHECKING:
@@ -94,7 +93,7 @@ def _trips_when_blank(cls: type, base: Any) -> bool:
 
 
 def _reduce(base: Any, own: dict[str, Any], trips: bool, obj: Any, session: "Session") -> Any:
-    attributes = attributes_of(obj)
+    attributes = instance_dict(obj)
     slots = slots_of(obj)
     names = attributes.keys() | slots.keys()
     if (
@@ -161,7 +160,7 @@ def _made_by_base(obj: Any, base: Any) -> Recipe:
     elif base is not object:
         arguments = ((), obj.maxlen) if base is deque else ()
         contents = list(base.__iter__(obj))
-    own_dict = {"__dict__": obj} if attributes_of(obj) is obj else None
+    own_dict = {"__dict__": obj} if instance_dict(obj) is obj else None
     return remade(obj, base, arguments, attributes=own_dict, contents=contents)
 
 

@@ -9,8 +9,9 @@ from typing import Any
 
 from achar._errors import LoadError
 from achar._objects import load_context
+from achar._objects.attributes import instance_dict
 from achar._objects.classes import introspect
-from achar._objects.functions.importability import attributes_of, look_up
+from achar._objects.functions.importability import look_up
 
 _HOMES = (
     *("builtins", "collections", "_contextvars", "_weakrefset"),
@@ -38,7 +39,7 @@ def std_fill(obj: Any, state: tuple[dict[str, Any], Any]) -> None:
             (s for s in slots if type(s) in (MemberDescriptorType, GetSetDescriptorType)), None
         )
         if slot is None:
-            attributes_of(obj)[name] = value
+            instance_dict(obj)[name] = value
         else:
             slot.__set__(obj, value)
     if contents is not None:

@@ -3,8 +3,8 @@
 import functools
 from typing import Any
 
+from achar._objects.attributes import instance_dict
 from achar._objects.functions import edits, script
-from achar._objects.functions.importability import attributes_of
 from achar._objects.load_context import forward
 
 
@@ -16,7 +16,7 @@ def wrapper_fill(wrapper: Any, saved: dict[str, Any]) -> None:
     state = script.state_for(wrapper, saved)
     if state is None:
         return
-    attributes_of(wrapper).update(state.get("__dict__", ()))
+    instance_dict(wrapper).update(state.get("__dict__", ()))
     for name, value in state.get("__slots__", {}).items():
         object.__setattr__(wrapper, name, value)
     for cls, handler in state.get("<handlers>", ()):

@@ -7,8 +7,8 @@ from typing import TYPE_CHECKING, Any
 
 from achar._native.walk import Global, Named, Recipe
 from achar._objects import Reducer
+from achar._objects.attributes import instance_dict
 from achar._objects.classes import sentinels
-from achar._objects.functions.importability import attributes_of
 from achar._objects.stdlib.fresh import base_in, call_with, remade
 
 if TYPE_CHECKING:
@@ -21,7 +21,7 @@ def _remade(obj: object, *arguments: Any, contents: Any = None) -> Recipe:
     base = base_in(obj, "threading", "queue", "_queue", "asyncio")
     blank = base(1) if base.__name__ == "Barrier" else base()
     # An asyncio object notes its loop at first use.
-    internal = {"_loop", *attributes_of(blank)}
+    internal = {"_loop", *instance_dict(blank)}
     return remade(obj, base, arguments, internal=internal, contents=contents)
 
 

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 from achar import _libraries
 from achar._errors import SaveError
 from achar._native.walk import Global, Named, Recipe
+from achar._objects.attributes import instance_dict, slots_of
 from achar._objects.classes import introspect
 from achar._objects.functions import edits, generated, importability, modules, script, wrapping
 from achar._objects.stdlib.fresh import call_with
@@ -52,8 +53,8 @@ def rescue(obj: object, error: Exception, session: "Session") -> Any:
 
 def _copy(obj: object) -> Recipe:
     state = {
-        "__dict__": Named(None, generated.attributes_of(obj)),
-        "__slots__": Named(None, wrapping.slots_of(obj)),
+        "__dict__": Named(None, generated.own_attributes(obj)),
+        "__slots__": Named(None, slots_of(obj)),
     }
     blank = copyreg._reconstructor  # type: ignore[attr-defined]
     return Recipe(blank, (type(obj), object, None), state, setter=_FILL)
@@ -71,7 +72,7 @@ def _reduce_cached(cached: Any, session: "Session") -> Any:
         return found
     settings = cached.cache_parameters()
     args = Named("__wrapped__", cached.__wrapped__), settings["maxsize"], settings["typed"]
-    attributes = generated.attributes_of(cached)
+    attributes = generated.own_attributes(cached)
     if attributes.get("__module__") in importability.SCRIPT_NAMES:
         attributes["__module__"] = "__main__"
     return script.claimed(
@@ -95,9 +96,9 @@ def _reduce_manager(manager: Any, session: "Session") -> Any:
 
 def _is_wrapper(obj: object) -> bool:
     """Whether `obj` says that it wraps something, or has taken the name of a function it holds."""
-    if "__wrapped__" in importability.attributes_of(obj) or wrapping.is_copied_wrapper(obj):
+    if "__wrapped__" in instance_dict(obj) or wrapping.is_copied_wrapper(obj):
         return True
-    name = importability.attributes_of(obj).get("__name__")
+    name = instance_dict(obj).get("__name__")
     return any(function.__name__ == name for function in wrapping.functions_in(obj))
 
 

@@ -28,7 +28,7 @@ def declared_class(module: GraphModule) -> type:
     return next(cls for cls in type(module).__mro__ if not cls.__qualname__.endswith("ModuleImpl"))
 
 
-def attributes_of(module: GraphModule) -> dict[str, Any]:
+def user_attributes(module: GraphModule) -> dict[str, Any]:
     attributes = {name: value for name, value in vars(module).items() if name not in _DERIVED}
     return attributes | {name: blank for name, blank in _OF_TRACING.items() if name in attributes}
 

@@ -35,7 +35,7 @@ def _reduce_module(module: GraphModule, session: "Session") -> Recipe:
     name = type(module).__name__
     require_by_value(session, "fx module", name)
     module_data.note(module, session)
-    attributes = labelled(module, internals.attributes_of(module), session)
+    attributes = labelled(module, internals.user_attributes(module), session)
     meta = attributes.get("meta", {})
     if session.purpose == "fingerprint":
         attributes["meta"] = _notes(meta, session)
