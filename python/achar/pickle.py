@@ -17,6 +17,7 @@ from achar._native.loader import run
 from achar._native.walk import Walker
 from achar._objects import Reducer
 from achar._objects.functions.importability import registered
+from achar._objects.scratch import Scratch
 from achar._objects.walk.session import Session
 from achar._trust.host import Host
 
@@ -44,7 +45,7 @@ class _Writable(Protocol):
 
 
 class _StreamSession(Session):
-    purpose = "pickle"
+    is_archive, is_pickle = False, True
     override: Callable[[Any], Any] | None = None
 
     def inline_views(self, items: list[Any], protocol: int) -> list[Any]:
@@ -111,7 +112,7 @@ class Pickler(_pickle.Pickler):
     def clear_memo(self) -> None:
         """Forget what has been written, so that the next pickle stands alone."""
         self.__walker.clear_memo()
-        self.__session.scratch.clear()
+        self.__session.scratch = Scratch()
 
     def reducer_override(self, obj: Any) -> Any:
         """Override to reduce `obj` your own way; `NotImplemented` leaves it to achar."""
@@ -143,9 +144,7 @@ def dumps(
     obj: object, protocol: int | None = None, buffer_callback: _BufferCallback | None = None
 ) -> bytes:
     """`obj` as a pickle."""
-    session = _StreamSession()
-    if Pickler.dispatch or Pickler.dispatch_table is not _DEFAULT_TABLE:
-        session.dispatch_table = Pickler.dispatch_table
+    session = _StreamSession(dispatch_table=Pickler.dispatch_table)
     session.root = obj
     return Walker(session, _protocol(protocol), None, buffer_callback).dump(obj)
 
@@ -192,7 +191,3 @@ def _name_of_module(module: object) -> str:
     if not isinstance(module, ModuleType):
         raise ValueError(f"Input should be a module object, got {module} instead")
     return module.__name__
-
-
-# While it has not been replaced or added to, copyreg's own table is the same and is quicker.
-_DEFAULT_TABLE = Pickler.dispatch_table

@@ -38,6 +38,7 @@ extensions = {
   ),
   'walk': files(
     'walk/buffers.c',
+    'walk/classes.c',
     'walk/containers.c',
     'walk/emit.c',
     'walk/keys.c',
@@ -47,7 +48,6 @@ extensions = {
     'walk/names.c',
     'walk/output.c',
     'walk/path.c',
-    'walk/plans.c',
     'walk/reduce.c',
     'walk/terms.c',
     'walk/trail.c',

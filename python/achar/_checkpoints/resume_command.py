@@ -11,7 +11,7 @@ from achar._checkpoints.folders import folder_at
 from achar._checkpoints.resuming import loading, resume_from
 from achar._errors import CorruptError, Error, LoadError
 from achar._io import files, ranks, remote
-from achar._native.loader import survey
+from achar._load.recovery import imports_of
 
 _DAMAGED, _REFUSED = 1, 2
 
@@ -99,7 +99,7 @@ def _list_what_would_run(arguments: argparse.Namespace) -> None:
     if _is_folder(arguments.source):
         file = _newest_file(arguments.source, arguments.step)
     with files.reading(file) as reader:
-        imports = [".".join(name) for name in survey(reader.pickle() or b"N.")]
+        imports = [".".join(name) for name in imports_of(reader.pickle() or b"N.", reader.label)]
         listed = reader.manifest().get("code")
     items = [item for item in listed if isinstance(item, dict)] if isinstance(listed, list) else []
     code = [f"{item.get('kind')} {item.get('name')}" for item in items]

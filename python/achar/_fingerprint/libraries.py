@@ -6,6 +6,7 @@ import platform
 import re
 import sys
 from functools import cache
+from importlib.metadata import Distribution, PathDistribution
 from pathlib import Path
 
 from xxhash import xxh3_128_hexdigest
@@ -74,33 +75,26 @@ def _distribution_of(package: str, file: str) -> str | None:
     records = sorted([*folder.glob("*.dist-info"), *folder.glob("*.egg-info")])
     namesakes = [one for one in records if _plain(one.stem.partition("-")[0]) == _plain(package)]
     entry = f"\n{path.relative_to(folder)},"
-    owners = (one for one in (*namesakes, *records) if entry in f"\n{_read(one / 'RECORD')}")
+    candidates = [PathDistribution(record) for record in (*namesakes, *records)]
+    # `Distribution.files` would make a path of each of torch's 12,000 lines.
+    owners = (one for one in candidates if entry in f"\n{one.read_text('RECORD')}")
     # A system's package manager may strip the list of files.
-    owner = next(owners, namesakes[0] if namesakes and is_in_site(str(folder)) else None)
+    owner = next(owners, candidates[0] if namesakes and is_in_site(str(folder)) else None)
     return _name_and_version(owner) if owner else None
 
 
-def _name_and_version(record: Path) -> str | None:
-    origin = json.loads(_read(record / "direct_url.json") or "{}")
-    if origin.get("dir_info", {}).get("editable"):
-        return None
-    about = _read(record / "METADATA") or _read(record / "PKG-INFO") or _read(record)
-    name, version = (re.search(rf"^{key}: *(\S+)", about, re.M) for key in ("Name", "Version"))
-    if not (name and version):
+def _name_and_version(distribution: Distribution) -> str | None:
+    origin = json.loads(distribution.read_text("direct_url.json") or "{}")
+    about = distribution.metadata
+    if origin.get("dir_info", {}).get("editable") or "Name" not in about or "Version" not in about:
         return None
     if not origin:
-        return f"{name[1]} {version[1]}"
+        return f"{about['Name']} {about['Version']}"
     # What comes from a folder or a repository is often installed again under the same version.
-    code = sorted(re.findall(r"^[^.\n].*\.(?:py|so),.*", _read(record / "RECORD"), re.M))
-    return f"{name[1]} {version[1]} {xxh3_128_hexdigest(ascii(code).encode())}"
+    files = distribution.read_text("RECORD") or ""
+    code = sorted(re.findall(r"^[^.\n].*\.(?:py|so),.*", files, re.M))
+    return f"{about['Name']} {about['Version']} {xxh3_128_hexdigest(ascii(code).encode())}"
 
 
 def _plain(name: str) -> str:
     return re.sub(r"[-_.]+", "_", name).lower()
-
-
-def _read(path: Path) -> str:
-    try:
-        return path.read_text("utf-8", "replace")
-    except OSError:
-        return ""

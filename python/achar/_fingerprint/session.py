@@ -27,10 +27,10 @@ _SINGLETON = Global("", "singleton")
 class FingerprintSession(Session):
     """A walk that copies all of the user's own code, and names what libraries define."""
 
-    purpose = "fingerprint"
+    is_archive, is_fingerprint = False, True
 
-    def __init__(self, shows_values: bool) -> None:
-        super().__init__()
+    def __init__(self, shows_values: bool, **options: Any) -> None:
+        super().__init__(**options)
         self.shows_values = shows_values
         """Whether dates and the like are to carry their `repr`, for `why_different`."""
         self.has_imported = False

@@ -78,6 +78,8 @@ def describe(tensors: list[Tensor]) -> tuple[bytes, ...]:
 
 
 def _digests(pieces: list[tuple[Tensor, int]], threads: int) -> list[bytes]:
+    """Hash on Python's threads: `achar_parallel_for` cannot call xxhash, which C does not link."""
+
     def digests_of(share: list[tuple[Tensor, int]]) -> list[bytes]:
         return [xxh3_128_digest(tensor.piece(start)) for tensor, start in share]
 

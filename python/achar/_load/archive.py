@@ -12,9 +12,8 @@ from achar._arrays.slicing import Part, Slice
 from achar._errors import LoadError
 from achar._io import files
 from achar._io.progress import quiet_report
+from achar._load.recovery import imports_of
 from achar._native.archive import Entry
-from achar._native.loader import survey
-from achar._trust.host import python3_name
 
 _ROWS_SHOWN = 500
 
@@ -55,8 +54,8 @@ class Archive(Mapping[str, Any]):
         if self._reader.pickle_kind == "entries":
             listed = self._reader.manifest().get("needs")
             return list(map(str, listed)) if isinstance(listed, list) else []
-        stream = self._reader.pickle()
-        return sorted(".".join(python3_name(*name)) for name in survey(stream)) if stream else []
+        stream = self._reader.pickle() or b"N."
+        return sorted({".".join(name) for name in imports_of(stream, self._reader.label)})
 
     def slice(self, name: str) -> Slice:
         """The tensor as something to index, as in `archive.slice("embed.weight")[100:200]`."""

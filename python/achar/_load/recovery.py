@@ -8,7 +8,7 @@ from typing import Any
 
 from achar._errors import CorruptError, LoadError, UntrustedError
 from achar._load.renames import Renaming
-from achar._native.loader import run, survey
+from achar._native.loader import list_imports, run
 from achar._objects import placeholder
 from achar._objects.placeholder import Placeholder
 from achar._trust.host import Host, Name, Policy, dotted, name_of
@@ -35,12 +35,7 @@ class FileHost(Host):
         self._failed_call: Placeholder | None = None
 
     def names_in(self, stream: bytes) -> list[Name]:
-        """What the stream will ask the policy to find, learned without running it."""
-        protocol = stream[1] if stream[:1] == pickle.PROTO and len(stream) > 1 else 0
-        try:
-            return [self._renaming.current(name, protocol) for name in survey(stream)]
-        except (pickle.UnpicklingError, UnicodeError) as error:
-            raise self._malformed(error) from error
+        return imports_of(stream, self.label, self._renaming)
 
     def run(self, stream: bytes, tensors: list[Any] | None = None, *, spend: bool = False) -> Any:
         """The stream's object. To `spend` the stream is to free it as it is read."""
@@ -48,7 +43,7 @@ class FileHost(Host):
         policy.begin(len(stream))
         self.protocol, self.culprit = 0, None
         may_be_python2 = stream[:2] < b"\x80\x03"
-        supervised = self.lenient or policy.steps >= 0 or may_be_python2
+        supervised = self.lenient or not policy.is_trusting or may_be_python2
         supervision = (policy.foreign, policy.plain, policy.steps) if supervised else None
         try:
             return run(stream, self, tensors, supervision, spend)
@@ -59,15 +54,12 @@ class FileHost(Host):
         finally:
             policy.end()
 
-    def _malformed(self, error: Exception) -> CorruptError:
-        return CorruptError(f"{self.label} has a malformed pickle ({told(error)})")
-
     def _explained(self, error: Exception) -> LoadError:
         """A file whose classes fail is not damaged, and must not be passed over as if it were."""
         if self.culprit is None:
             from_machine = error.__traceback__ is not None and error.__traceback__.tb_next is None
             if from_machine:
-                return self._malformed(error)
+                return _malformed(self.label, error)
             return LoadError(f"{self.label} could not be loaded ({told(error)})")
         moved = " If code has moved, pass rename=." if isinstance(error, ImportError) else ""
         return LoadError(
@@ -107,7 +99,7 @@ class FileHost(Host):
         return self._find_moved(parent, f"{word}.{qualname}")
 
     def extension(self, code: int) -> Any:
-        if self.policy.steps >= 0:
+        if not self.policy.is_trusting:
             raise UntrustedError(
                 f"{self.label} uses copyreg's extension codes; it needs trust=True"
             )
@@ -195,6 +187,20 @@ class FileHost(Host):
         if type(target.contents) is not usual:
             raise pickle.UnpicklingError(f"{target.name} is filled in two ways")
         return target.contents
+
+
+def imports_of(stream: bytes, label: str, renaming: Renaming | None = None) -> list[Name]:
+    """List the names that a load of the stream would import, without running it."""
+    protocol = stream[1] if stream[:1] == pickle.PROTO and len(stream) > 1 else 0
+    current = (renaming or Renaming()).current
+    try:
+        return [current(name, protocol) for name in list_imports(stream)]
+    except (pickle.UnpicklingError, UnicodeError) as error:
+        raise _malformed(label, error) from error
+
+
+def _malformed(label: str, error: Exception) -> CorruptError:
+    return CorruptError(f"{label} has a malformed pickle ({told(error)})")
 
 
 def _stand_in(maker: Any, args: tuple[Any, ...], error: Exception) -> Placeholder:

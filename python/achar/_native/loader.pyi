@@ -27,7 +27,7 @@ def run(
     - the steps that hashing keys may take, or -1 if the stream is trusted.
     """
 
-def survey(stream: Buffer, /) -> dict[tuple[str, str], None]:
+def list_imports(stream: Buffer, /) -> dict[tuple[str, str], None]:
     """The module and qualified name of each global in a pickle, found without running it."""
 
 def admit_keys(keys: tuple[Any, ...], steps: int, /) -> int:

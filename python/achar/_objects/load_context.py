@@ -7,6 +7,7 @@ from typing import Any, Literal
 
 from achar import _libraries
 from achar._errors import LoadError
+from achar._objects.scratch import Scratch
 
 
 class Loading:
@@ -24,8 +25,10 @@ class Loading:
         """Reads a further member by its name under `__achar__/`."""
         self.moved: Callable[[str], str] = str
         """Where `rename=` sends a dotted name."""
-        self.scratch: dict[Any, Any] = {}
-        """For rebuilding functions to remember things, each under a key of its own."""
+        self.scratch = Scratch()
+        self.chosen: dict[int, tuple[object, dict[str, Any] | None]] = {}
+        """By id, the functions taken from the running script, each with the part of its
+        definition that overrides the saved state. `None` means that no saved state applies."""
 
     @contextmanager
     def activated(self) -> Iterator[None]:

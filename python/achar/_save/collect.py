@@ -37,9 +37,10 @@ def pickle_for_archive(
 ) -> Pickled:
     if not isinstance(external, Mapping | None):
         raise TypeError(f"external= takes a mapping, not {type(external).__name__}")
-    session = ArchiveSession()
-    session.by_value, session.grads, session.compile_cache = by_value, grads, compile_cache
-    session.substitutes = tuple(_substitute(*item) for item in (external or {}).items())
+    substitutes = tuple(_substitute(*item) for item in (external or {}).items())
+    session = ArchiveSession(
+        by_value=by_value, grads=grads, compile_cache=compile_cache, substitutes=substitutes
+    )
     walker = Walker(session)
     stream = walker.dump(obj)
     _warn_of_captures(walker.captured())

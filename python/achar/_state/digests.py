@@ -35,9 +35,7 @@ def digest_of_view(view: View) -> str:
 
 def digest_of(value: object, substitutes: Callable[[], Substitutes] = tuple) -> str:
     """Hash a value like `fingerprint`, but identify code by name and ignore library versions."""
-    session = _Session(shows_values=False)
-    session.substitutes = substitutes()
-    walker = Walker(session)
+    walker = Walker(_Session(shows_values=False, substitutes=substitutes()))
     graph = Graph(walker.dump(value), describe(tensors_of(walker.views())))
     graph.order_sets()
     hasher = xxh3_128()

@@ -36,7 +36,7 @@ def extent_of(view: View) -> tuple[int, int]:
 
 
 class StateSession(ArchiveSession):
-    grads = reduces_sets = True
+    reduces_sets = True
 
     def __init__(
         self,
@@ -44,8 +44,7 @@ class StateSession(ArchiveSession):
         references: Iterable[tuple[object, Any]],
         reduce_function: Callable[[FunctionType, "StateSession"], Any],
     ) -> None:
-        super().__init__()
-        self.substitutes = tuple(references)
+        super().__init__(grads=True, substitutes=tuple(references))
         self._baseline, self._reduce_function = baseline, reduce_function
         self._named: set[object] = set()
         self._makers: dict[str, Global] = {}

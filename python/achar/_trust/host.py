@@ -1,4 +1,4 @@
-"""What the pickle machine asks of Python, answered as the standard unpickler would."""
+"""The Python side of the unpickler: the machine calls a `Host`, which asks its `Policy`."""
 
 import copyreg
 import sys
@@ -15,9 +15,57 @@ Name = tuple[str, str]
 NAMED = (type, FunctionType, BuiltinFunctionType, MethodType)
 
 
-class Host:
-    """The machine's link to names, buffers and Python 2's strings. It trusts the stream."""
+class Policy:
+    """Decides what a stream may import, call and change. This base class allows everything."""
 
+    steps = -1
+    """The steps that hashing keys may take, or -1 for no limit."""
+
+    def __init__(self) -> None:
+        self.foreign: set[int] = set()
+        """The ids of the objects that the load did not make."""
+        self.plain: set[int] = set()
+        """The ids of the classes whose instances the machine may make and fill by itself."""
+
+    @property
+    def is_trusting(self) -> bool:
+        return self.steps < 0
+
+    def begin(self, stream_size: int) -> None:
+        """Called before each stream runs."""
+
+    def end(self) -> None:
+        """Called after each stream, however it ended."""
+
+    def find(self, module: str, qualname: str) -> Any:
+        return imported(module, qualname)
+
+    def call(self, function: Any, args: tuple[Any, ...]) -> Any:
+        return function(*args)
+
+    def new(self, cls: Any, args: tuple[Any, ...], keywords: dict[str, Any] | None = None) -> Any:
+        if not isinstance(cls, type):
+            raise UnpicklingError("NEWOBJ needs a class")
+        return cls.__new__(cls, *args, **(keywords or {}))
+
+    def build(self, obj: Any, state: Any) -> Any:
+        """Gives `obj` its state, and returns what stands for it from now on."""
+        setter = getattr(obj, "__setstate__", None)
+        if setter is None:
+            set_plain_state(obj, state)
+        else:
+            setter(state)
+        return obj
+
+    def filling(self, target: Any, usual: type) -> Any:
+        """Return the object to append to when the stream fills `target` as a list, dict or set."""
+        return target
+
+
+class Host:
+    """Answers the machine's callbacks as the standard unpickler would."""
+
+    policy = Policy()
     protocol = 0
     """Set by the machine."""
     culprit: Any = None
@@ -64,48 +112,10 @@ class Host:
         return self.new(cls, ())
 
     def call(self, function: Any, args: tuple[Any, ...]) -> Any:
-        return function(*args)
+        return self.policy.call(function, args)
 
     def new(self, cls: Any, args: tuple[Any, ...], keywords: dict[str, Any] | None = None) -> Any:
-        if not isinstance(cls, type):
-            raise UnpicklingError("NEWOBJ needs a class")
-        return cls.__new__(cls, *args, **(keywords or {}))
-
-    def build(self, obj: Any, state: Any) -> Any:
-        """Gives `obj` its state, and returns what stands for it from now on."""
-        setter = getattr(obj, "__setstate__", None)
-        if setter is None:
-            set_plain_state(obj, state)
-        else:
-            setter(state)
-        return obj
-
-
-class Policy(Host):
-    """Decides what a stream may do. This one lets it do anything."""
-
-    steps = -1
-    """What hashing keys may take; -1 for no limit."""
-
-    def __init__(self) -> None:
-        super().__init__()
-        self.foreign: set[int] = set()
-        """The ids of the objects that the load did not make."""
-        self.plain: set[int] = set()
-        """The ids of the classes whose instances the machine may make and fill by itself."""
-
-    def begin(self, stream_size: int) -> None:
-        """Called before each stream runs."""
-
-    def end(self) -> None:
-        """Called after each stream, however it ended."""
-
-    def find(self, module: str, qualname: str) -> Any:
-        return imported(module, qualname)
-
-    def filling(self, target: Any, usual: type) -> Any:
-        """What to fill, as a list, dict or set is filled, when the stream fills `target`."""
-        return target
+        return self.policy.new(cls, args, keywords)
 
 
 def dotted(name: Name) -> str:

@@ -12,7 +12,7 @@ typedef struct {
     uint32_t *originals; /* by node: the first that is equal to it, so that equal values are one */
     uint32_t *vertices;  /* by original node: its vertex plus 1, or 0 */
     index_array nodes;   /* by vertex */
-} survey;
+} ordering;
 
 static uint64_t hash_atom(const node *n)
 {
@@ -27,7 +27,7 @@ static uint32_t label_of(const node *holder, uint32_t position)
     return is_unordered(holder) ? 0 : position;
 }
 
-static uint64_t hash_children(const survey *s, const node *n, bool pure_only)
+static uint64_t hash_children(const ordering *s, const node *n, bool pure_only)
 {
     uint64_t sum = 0;
     for (uint32_t i = 0; i < n->size; i++) {
@@ -38,7 +38,7 @@ static uint64_t hash_children(const survey *s, const node *n, bool pure_only)
     return mix(mix(n->kind, n->size), sum);
 }
 
-static int find_originals(survey *s)
+static int find_originals(ordering *s)
 {
     const graph *g = s->g;
     keyed_item *values = allocate(g->nodes.count, sizeof *values);
@@ -63,12 +63,12 @@ static int find_originals(survey *s)
 }
 
 /* NONE for a pure value, and for what the root does not lead to. */
-static uint32_t vertex_of(const survey *s, uint32_t index)
+static uint32_t vertex_of(const ordering *s, uint32_t index)
 {
     return s->vertices[s->originals[index]] - 1;
 }
 
-static int reach(survey *s, uint32_t index)
+static int reach(ordering *s, uint32_t index)
 {
     if (s->g->nodes.items[index].is_pure || vertex_of(s, index) != NONE)
         return 0;
@@ -77,7 +77,7 @@ static int reach(survey *s, uint32_t index)
 }
 
 /* Counts each vertex's arcs; or, once `first_arc` holds where they end, puts them in place. */
-static void link_vertices(const survey *s, network *net, bool counting)
+static void link_vertices(const ordering *s, network *net, bool counting)
 {
     for (uint32_t from = 0; from < s->nodes.count; from++) {
         const node *n = &s->g->nodes.items[s->nodes.items[from]];
@@ -94,7 +94,7 @@ static void link_vertices(const survey *s, network *net, bool counting)
     }
 }
 
-static int build_network(survey *s, network *net)
+static int build_network(ordering *s, network *net)
 {
     size_t links = 0;
     if (find_originals(s) < 0 || reach(s, s->g->root) < 0)
@@ -120,7 +120,7 @@ static int build_network(survey *s, network *net)
     return 0;
 }
 
-static int sort_members(const survey *s, const node *set, const uint32_t *ranks)
+static int sort_members(const ordering *s, const node *set, const uint32_t *ranks)
 {
     uint32_t *members = children_of(s->g, set);
     keyed_item *sorted = allocate(set->size, sizeof *sorted);
@@ -160,7 +160,7 @@ int graph_order_sets(graph *g, uint32_t *stubborn)
     *stubborn = NONE;
     if (hardest == NONE || g->nodes.items[g->root].is_pure)
         return 0;
-    survey s = {.g = g, .hashes = allocate(count, sizeof(uint64_t) + 3 * sizeof(uint32_t))};
+    ordering s = {.g = g, .hashes = allocate(count, sizeof(uint64_t) + 3 * sizeof(uint32_t))};
     if (!s.hashes)
         return -1;
     s.originals = (uint32_t *)(s.hashes + count);

@@ -1,5 +1,5 @@
 /* STACK_GLOBAL takes its names from the stack, where every pickler puts them just before it. So
- * the survey follows only the top two objects, and of those only strings. A name that a stream
+ * the scan follows only the top two objects, and of those only strings. A name that a stream
  * hides in some other way is missed here, and meets the gate when the stream runs. */
 #include "list_imports.h"
 
@@ -10,22 +10,22 @@ typedef const uint8_t *known_string;
 
 static const uint8_t something_else[1];
 
-typedef struct survey {
+typedef struct import_scan {
     achar_op_reader reader;
     known_string top, second;
     known_string *memo; /* NULL where nothing was put */
     size_t memo_capacity, memo_count;
     PyObject *names;
     int64_t bytes_left; /* for names, which the memo could repeat without end */
-} survey;
+} import_scan;
 
-static void push(survey *s, known_string string)
+static void push(import_scan *s, known_string string)
 {
     s->second = s->top;
     s->top = string;
 }
 
-static bool put(survey *s, uint64_t index)
+static bool put(import_scan *s, uint64_t index)
 {
     if (index > (uint64_t)(s->reader.end - s->reader.start) + UINT8_MAX)
         return true;
@@ -45,12 +45,12 @@ static bool put(survey *s, uint64_t index)
     return true;
 }
 
-static void get(survey *s, uint64_t index)
+static void get(import_scan *s, uint64_t index)
 {
     push(s, index < s->memo_capacity && s->memo[index] ? s->memo[index] : something_else);
 }
 
-static bool note(survey *s, const uint8_t *module, size_t module_size, const uint8_t *qualname,
+static bool note(import_scan *s, const uint8_t *module, size_t module_size, const uint8_t *qualname,
                  size_t qualname_size)
 {
     s->bytes_left -= (int64_t)(module_size + qualname_size);
@@ -66,7 +66,7 @@ static bool note(survey *s, const uint8_t *module, size_t module_size, const uin
     return noted;
 }
 
-static achar_op decode_again(const survey *s, known_string string)
+static achar_op decode_again(const import_scan *s, known_string string)
 {
     achar_op_reader reader = s->reader;
     achar_op op = {0};
@@ -75,7 +75,7 @@ static achar_op decode_again(const survey *s, known_string string)
     return op;
 }
 
-static bool note_top_two(survey *s)
+static bool note_top_two(import_scan *s)
 {
     if (s->top == something_else || s->second == something_else)
         return true;
@@ -83,7 +83,7 @@ static bool note_top_two(survey *s)
     return note(s, module.data, module.size, qualname.data, qualname.size);
 }
 
-static bool follow(survey *s, const achar_op *op)
+static bool follow(import_scan *s, const achar_op *op)
 {
     bool noted = true;
     switch (op->code) {
@@ -119,9 +119,9 @@ static bool follow(survey *s, const achar_op *op)
     return noted;
 }
 
-PyObject *survey_names(const module_state *module, const void *pickle, size_t size)
+PyObject *list_imports(const module_state *module, const void *pickle, size_t size)
 {
-    survey s = {
+    import_scan s = {
         .reader = achar_op_reader_over(pickle, size),
         .top = something_else,
         .second = something_else,

@@ -5,6 +5,6 @@
 #include "module.h"
 
 /* A dict whose keys are the (module, qualname) pairs, in the order met. */
-PyObject *survey_names(const module_state *module, const void *pickle, size_t size);
+PyObject *list_imports(const module_state *module, const void *pickle, size_t size);
 
 #endif

@@ -55,12 +55,12 @@ static PyObject *py_run(PyObject *module, PyObject *args)
     return result;
 }
 
-static PyObject *py_survey(PyObject *module, PyObject *arg)
+static PyObject *py_list_imports(PyObject *module, PyObject *arg)
 {
     Py_buffer stream;
     if (PyObject_GetBuffer(arg, &stream, PyBUF_SIMPLE) < 0)
         return NULL;
-    PyObject *names = survey_names(PyModule_GetState(module), stream.buf, (size_t)stream.len);
+    PyObject *names = list_imports(PyModule_GetState(module), stream.buf, (size_t)stream.len);
     PyBuffer_Release(&stream);
     return names;
 }
@@ -121,7 +121,7 @@ static void release(void *module)
 
 static PyMethodDef functions[] = {
     {"run", py_run, METH_VARARGS, "Runs a pickle and gives its object."},
-    {"survey", py_survey, METH_O, "The names in a pickle, found without running it."},
+    {"list_imports", py_list_imports, METH_O, "The names in a pickle, found without running it."},
     {"admit_keys", py_admit_keys, METH_VARARGS, "Charges for hashing keys."},
     {0},
 };

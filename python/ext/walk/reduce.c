@@ -70,11 +70,11 @@ static int shadows_reduce(const walk_state *state, PyObject *dict)
 outcome begin_object(walker *w, PyObject *obj, sharing met)
 {
     frame *f = push_frame(w, FRAME_INSTANCE, obj, met);
-    const class_plan *plan = f ? plan_for(w, Py_TYPE(obj)) : NULL;
-    if (!plan)
+    const class_info *info = f ? class_info_for(w, Py_TYPE(obj)) : NULL;
+    if (!info)
         return FAILED;
-    if (plan->plain) {
-        if (plan->sets_own_state)
+    if (info->plain) {
+        if (info->sets_own_state)
             f->observer = w->frames.count - 1;
         PyObject *dict = f->answer = PyObject_GenericGetDict(obj, NULL);
         int shadowed = dict ? shadows_reduce(w->state, dict) : -1;
@@ -85,7 +85,7 @@ outcome begin_object(walker *w, PyObject *obj, sharing met)
     f->met = MET_OFTEN;
     if (before_python(w) < 0)
         return FAILED;
-    PyObject *answer = ask_reducers(w, plan->reducers, obj);
+    PyObject *answer = ask_reducers(w, info->reducers, obj);
     if (answer == Py_NotImplemented)
         Py_SETREF(answer, ask_object(w, obj));
     return adopt_answer(w, f, answer);

@@ -21,7 +21,7 @@
     X(hashes_alone)                                                                                \
     X(inline_views)                                                                                \
     X(prime)                                                                                       \
-    X(purpose)                                                                                     \
+    X(is_fingerprint)                                                                              \
     X(reduces_sets)                                                                                \
     X(reducers_for)                                                                                \
     X(rescue)                                                                                      \

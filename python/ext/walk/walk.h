@@ -76,7 +76,7 @@ typedef struct {
     unsigned int version; /* the class's version tag when the flags were found */
     bool plain;           /* its instances are made by __new__ alone, and hold just a __dict__ */
     bool sets_own_state;
-} class_plan;
+} class_info;
 
 /* A key or set member that goes into its container later. All three are memo slots. */
 typedef struct {
@@ -113,8 +113,8 @@ typedef struct {
     PyObject *substitutes; /* a tuple of (object, recipe) */
     memo substitute_index;
 
-    ARRAY_OF(class_plan) plans;
-    memo plan_index;
+    ARRAY_OF(class_info) classes;
+    memo class_index;
 
     PyObject *views; /* a list: the tensor table */
     memo view_index;
@@ -188,11 +188,11 @@ outcome begin_recipe(walker *w, PyObject *recipe, sharing met);
 outcome advance_instance(walker *w, frame *f);
 outcome advance_recipe(walker *w, frame *f);
 
-/* plans.c */
+/* classes.c */
 
 /* Valid until the next call. */
-const class_plan *plan_for(walker *w, PyTypeObject *type);
-void clear_plans(walker *w);
+const class_info *class_info_for(walker *w, PyTypeObject *type);
+void clear_classes(walker *w);
 
 /* keys.c */
 

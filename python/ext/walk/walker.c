@@ -22,6 +22,14 @@ static int index_substitutes(walker *w)
     return -1;
 }
 
+static int read_flag(const walker *w, PyObject *name, bool *flag)
+{
+    PyObject *value = PyObject_GetAttr(w->session, name);
+    *flag = value == Py_True;
+    Py_XDECREF(value);
+    return value ? 0 : -1;
+}
+
 static int read_session(walker *w)
 {
     PyObject *inline_views = PyObject_GetAttr(w->session, w->state->name_inline_views);
@@ -29,17 +37,10 @@ static int read_session(walker *w)
         return -1;
     w->inline_views = optional(inline_views);
     Py_DECREF(inline_views);
-    PyObject *purpose = PyObject_GetAttr(w->session, w->state->name_purpose);
-    if (!purpose)
+    if (read_flag(w, w->state->name_is_fingerprint, &w->for_digest) < 0 ||
+        read_flag(w, w->state->name_reduces_sets, &w->reduces_sets) < 0)
         return -1;
-    w->for_digest =
-        PyUnicode_Check(purpose) && PyUnicode_CompareWithASCIIString(purpose, "fingerprint") == 0;
-    Py_DECREF(purpose);
-    PyObject *reduces_sets = PyObject_GetAttr(w->session, w->state->name_reduces_sets);
-    if (!reduces_sets)
-        return -1;
-    w->reduces_sets = reduces_sets == Py_True || w->protocol < 4;
-    Py_DECREF(reduces_sets);
+    w->reduces_sets |= w->protocol < 4;
     w->substitutes = PyObject_GetAttr(w->session, w->state->name_substitutes);
     return w->substitutes ? index_substitutes(w) : -1;
 }
@@ -182,7 +183,7 @@ static PyObject *walker_dump(walker *w, PyObject *args)
     Py_CLEAR(w->alias_of);
     drop_frames(w);
     clear_held(w);
-    clear_plans(w);
+    clear_classes(w);
     if (!stream)
         forget(w);
     w->busy = false;

@@ -18,7 +18,7 @@ from hypothesis import strategies as st
 
 import achar
 from achar._load.recovery import FileHost
-from achar._native.loader import run, survey
+from achar._native.loader import list_imports, run
 from achar._trust.gate import Gate
 from achar._trust.host import Host, Policy
 from achar.pickle import loads
@@ -193,10 +193,10 @@ def test_depth_costs_no_stack():
 
 
 @pytest.mark.parametrize("protocol", PROTOCOLS)
-def test_the_survey_finds_each_name(protocol):
+def test_list_imports_finds_each_name(protocol):
     stream = pickle.dumps([collections.deque(), Plain, collections.Counter(), Plain], protocol)
     wanted = [("collections", "deque"), (__name__, "Plain"), ("collections", "Counter")]
-    assert list(survey(stream)) == wanted
+    assert list(list_imports(stream)) == wanted
 
 
 @pytest.mark.parametrize("enabled", [True, False])

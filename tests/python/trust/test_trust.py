@@ -89,7 +89,7 @@ def load(data, **options):
 
 
 def run(stream, *trusted):
-    """Runs a stream at the gate, with no survey of its names beforehand."""
+    """Runs a stream at the gate, without listing its names beforehand."""
     return FileHost("file", Gate("file", frozenset(trusted))).run(stream, [])
 
 
@@ -231,7 +231,7 @@ def test_a_maker_of_code_is_refused_under_any_spelling(module, name):
     ],
 )
 def test_a_dotted_name_leads_nowhere(module, name):
-    # POP hides the name from the survey, so that only the gate can stop it.
+    # POP hides the name from list_imports, so that only the gate can stop it.
     stream = b"\x80\x04" + text(module) + text(name) + b"N0\x93."
     with pytest.raises(achar.UntrustedError):
         run(stream, f"{__name__}.Point")

@@ -24,13 +24,13 @@ def reducer_for(cls: type) -> "Reducer | None":
 def _reduce_array(array: Any, session: "Session") -> Any:
     values = Named(None, np.asarray(array), "part")
     # JAX's own function needs no achar, but drops weak types and may narrow 64 bits to 32.
-    if session.purpose == "pickle" and not array.weak_type and array.itemsize < 8:
+    if session.is_pickle and not array.weak_type and array.itemsize < 8:
         return Recipe(_JAX_ARRAY, (values,))
     return Recipe(_ARRAY, (values, array.weak_type))
 
 
 def _reduce_key(key: Any, session: "Session") -> Any:
     generator = jax.random.key_impl(key)
-    if session.purpose == "pickle" or not isinstance(generator, str):
+    if session.is_pickle or not isinstance(generator, str):
         return NotImplemented
     return Recipe(_KEY, (Named(None, np.asarray(jax.random.key_data(key)), "part"), generator))

@@ -94,7 +94,7 @@ def _reduce_array(array: _Array, session: "Session") -> Any:
     if dtype.hasobject:
         return _reduce_objects(array, session)
     stored, exact = _stored_type(dtype)
-    if session.purpose == "pickle" and not exact:
+    if session.is_pickle and not exact:
         return _reduce_inexact_for_pickle(array)
     view = _view(array, stored)
     return view if exact else Recipe(_VIEW, (view, dtype, None))
@@ -220,7 +220,7 @@ def _spec(dtype: np.dtype[Any]) -> Any:
 
 
 def _reduce_dtype(dtype: np.dtype[Any], session: "Session") -> Any:
-    spec = None if session.purpose == "pickle" else _spec(dtype)
+    spec = None if session.is_pickle else _spec(dtype)
     return NotImplemented if spec is None else Recipe(_DTYPE, (spec,))
 
 
@@ -228,7 +228,7 @@ _scalar_spec = lru_cache(maxsize=256, typed=True)(_spec)
 
 
 def _reduce_scalar(scalar: np.generic, session: "Session") -> Any:
-    if session.purpose == "pickle":
+    if session.is_pickle:
         return NotImplemented
     return Recipe(_SCALAR, (_scalar_spec(scalar.dtype), scalar.tobytes()))
 
@@ -236,9 +236,9 @@ def _reduce_scalar(scalar: np.generic, session: "Session") -> Any:
 def _reduce_objects(array: _Array, session: "Session") -> Any:
     """An array of references stays in the stream, and is filled last so that it may hold itself."""
     read_only = not array.flags.writeable
-    if session.purpose == "pickle" and not read_only:
+    if session.is_pickle and not read_only:
         return NotImplemented
-    fortran = array.flags.fnc and session.purpose != "fingerprint"
+    fortran = array.flags.fnc and not session.is_fingerprint
     items = Named(None, array.ravel().tolist())
     state = (Named(None, array.dtype), array.shape, fortran, read_only, items)
     return Recipe(_BLANK, (), state, setter=_FILL)
@@ -247,7 +247,7 @@ def _reduce_objects(array: _Array, session: "Session") -> Any:
 def _reduce_subclass(array: _Array, session: "Session") -> Any:
     attributes = attributes_of(array)
     data = _reduce_base(array, session)
-    if session.purpose == "pickle" and not attributes:
+    if session.is_pickle and not attributes:
         return Recipe(np.ndarray.view, (data, type(array)))
     return Recipe(_VIEW, (data, None, type(array)), attributes or None, setter=_ATTRIBUTES)
 
@@ -263,7 +263,7 @@ def _answer_or_itself(array: _Array, session: "Session") -> Any:
 
 def _reduce_masked(array: Any, session: "Session") -> Any:
     attributes = {k: v for k, v in attributes_of(array).items() if k not in _MASKED_INTERNALS}
-    if session.purpose == "pickle" and not attributes and not array.hardmask:
+    if session.is_pickle and not attributes and not array.hardmask:
         return NotImplemented
     mask = None if array.mask is np.ma.nomask else _answer_or_itself(array.mask, session)
     # Reading `fill_value` stores the default in the array, so read it from a stand-in.

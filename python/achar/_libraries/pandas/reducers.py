@@ -40,9 +40,9 @@ def reducer_for(cls: type) -> "Reducer | None":
 
 
 def _reduce_table(table: Any, session: "Session") -> Any:
-    cls, hashing = type(table), session.purpose == "fingerprint"
+    cls, hashing = type(table), session.is_fingerprint
     is_plain = cls in (pd.DataFrame, pd.Series)
-    if session.purpose == "pickle" or not (is_plain or hashing):
+    if session.is_pickle or not (is_plain or hashing):
         return _reduce_unshared(table)
     index = Named("index", _index(table.index, hashing))
     if isinstance(table, pd.Series):
@@ -88,9 +88,9 @@ def _name_of(label: object, position: int) -> str:
 
 
 def _reduce_index(index: Any, session: "Session") -> Any:
-    if session.purpose == "pickle":
+    if session.is_pickle:
         return NotImplemented
-    return _index(index, session.purpose == "fingerprint")
+    return _index(index, session.is_fingerprint)
 
 
 def _index(index: Any, hashing: bool) -> Recipe:
@@ -126,7 +126,7 @@ def _of(holder: Any, hashing: bool) -> Any:
 
 
 def _reduce_array(array: Any, session: "Session") -> Any:
-    answer = session.purpose != "pickle" and _extension(array, session.purpose == "fingerprint")
+    answer = not session.is_pickle and _extension(array, session.is_fingerprint)
     return answer or NotImplemented
 
 

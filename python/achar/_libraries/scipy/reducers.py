@@ -30,10 +30,10 @@ def reducer_for(cls: type) -> "Reducer | None":
 def _reduce(matrix: Any, session: "Session") -> Any:
     cls = type(matrix)
     added = {name: value for name, value in vars(matrix).items() if name not in _INTERNALS}
-    if session.purpose == "fingerprint":
+    if session.is_fingerprint:
         return Recipe(cls, (Named(None, _contents(matrix)),), added or None)
     is_scipys = getattr(sys.modules["scipy.sparse"], cls.__name__, None) is cls
-    if session.purpose == "pickle" or added or not is_scipys:
+    if session.is_pickle or added or not is_scipys:
         return NotImplemented
     arrays = (Named(name, array) for name, array in _arrays(matrix).items())
     return Recipe(_MAKE, (cls.__name__, tuple(map(int, matrix.shape)), *arrays))

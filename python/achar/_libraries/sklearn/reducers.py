@@ -15,7 +15,7 @@ def reducer_for(cls: type) -> "Reducer | None":
 
 def _reduce_search_tree(tree: Any, session: "Session") -> Any:
     """A `KDTree` or a `BallTree` counts the steps of its queries."""
-    if session.purpose != "fingerprint":
+    if not session.is_fingerprint:
         return NotImplemented
     make, arguments, state = tree.__reduce__()
     counters = (*tree.get_tree_stats(), tree.get_n_calls())
@@ -28,7 +28,7 @@ def _reduce_search_tree(tree: Any, session: "Session") -> Any:
 
 def _reduce_vectorizer(vectorizer: Any, session: "Session") -> Any:
     """A text vectorizer remembers the address of its stop words."""
-    if session.purpose != "fingerprint":
+    if not session.is_fingerprint:
         return NotImplemented
     make, arguments, state, *rest = vectorizer.__reduce_ex__(5)
     if isinstance(state, dict):

@@ -45,7 +45,7 @@ def _reduce_variable(variable: Any, session: "Session") -> Any:
     if hasattr(variable, "has_default") and variable.has_default():
         options["default"] = _evaluated(variable, "__default__", Any)
     constraints = _evaluated(variable, "__constraints__", ())
-    stamp = None if session.purpose == "fingerprint" else identity.stamp(variable)
+    stamp = None if session.is_fingerprint else identity.stamp(variable)
     names = type(variable).__name__, _home_of(variable), variable.__name__
     return Recipe(_VARIABLE, (*names, constraints, Named(None, options), stamp))
 

@@ -71,15 +71,12 @@ def _reduce_class(cls: type, session: "Session") -> Any:
         return name
     if cls.__base__ and cls.__base__.__module__ == "_ctypes" and (made := _ctypes_product(cls)):
         return made
+    if _is_native(cls):
+        return _find_alias(cls, session)
+    if session.is_fingerprint:
+        return _described(cls)
     # A subclass is met again, unfinished, if its base leads to it.
-    key = _reduce_class, id(cls)
-    if key not in session.scratch:
-        if _is_native(cls):
-            return _find_alias(cls, session)
-        if session.purpose == "fingerprint":
-            return _described(cls)
-        session.scratch[key] = cls, _by_value(cls, session)
-    _, (arguments, state) = session.scratch[key]
+    arguments, state = session.scratch.for_object(_by_value, cls, lambda: _by_value(cls, session))
     return Recipe(_BEGIN, (*arguments,), state, setter=_FINISH)
 
 
@@ -122,7 +119,7 @@ def _by_value(cls: type, session: "Session") -> tuple[tuple[Any, ...], tuple[Any
     importability.require_by_value(session, "class", cls.__qualname__)
     importability.record(session, "class", cls.__qualname__, module, [])
     blueprint = Blueprint(cls)
-    is_compared = session.purpose == "archive" and edit_check.is_top_level(cls)
+    is_compared = session.is_archive and edit_check.is_top_level(cls)
     arguments = (
         blueprint.kind,
         None if blueprint.kind == "typeddict" else Named("__class__", _metaclass_of(cls)),

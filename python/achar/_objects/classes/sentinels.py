@@ -52,11 +52,10 @@ def _is_only_a_name(obj: object, home: str, name: str) -> bool:
 def _reduce_bare(sentinel: object, session: "Session") -> Any:
     if name := find_name(sentinel, session):
         return name
-    if _reduce_bare not in session.scratch:
-        session.scratch[_reduce_bare] = _index_of_the_users(session)
-    home, path, _ = session.scratch[_reduce_bare].get(id(sentinel), ("", "", None))
+    index = session.scratch.get(_reduce_bare, lambda: _index_of_the_users(session))
+    home, path, _ = index.get(id(sentinel), ("", "", None))
     if home in importability.SCRIPT_NAMES:
-        return Recipe(_SCRIPT_SENTINEL, (path,)) if session.purpose == "archive" else NotImplemented
+        return Recipe(_SCRIPT_SENTINEL, (path,)) if session.is_archive else NotImplemented
     return Global(home, path) if home else NotImplemented
 
 
@@ -94,11 +93,8 @@ def _reduce_declared(sentinel: object, session: "Session") -> Any:
 
 def find_name(obj: object, session: "Session") -> Global | None:
     """Where an importable module holds `obj`. The first to finish importing is its definer."""
-    key = find_name, id(type(obj))
-    if key not in session.scratch:
-        session.scratch[key] = _index_of(type(obj), session)
-    found = session.scratch[key].get(id(obj))
-    return found and Global(*found[:2])
+    index = session.scratch.for_object(find_name, type(obj), lambda: _index_of(type(obj), session))
+    return Global(*index[id(obj)][:2]) if id(obj) in index else None
 
 
 def _index_of(cls: type, session: "Session") -> _Index:

@@ -127,7 +127,7 @@ def record(session: "Session", kind: str, name: str, module: object, reads: list
     if (manifest := getattr(session, "manifest", None)) is not None:
         entry = {"kind": kind, "name": name, "module": str(module), "globals": reads}
         # A thousand closures of one definition make one entry.
-        listed = session.scratch.setdefault(record, set())
+        listed: set[tuple[object, ...]] = session.scratch.get(record, set)
         if (key := (kind, name, entry["module"], *reads)) not in listed:
             listed.add(key)
             manifest.setdefault("code", []).append(entry)

@@ -77,7 +77,7 @@ def _by_name(module: ModuleType, name: str, session: "Session") -> Recipe | Glob
 def _by_value(module: ModuleType, name: str, session: "Session") -> Recipe:
     importability.require_by_value(session, "module", name)
     namespace, cls = instance_dict(module), type(module)
-    left_out = _IMPORT_STATE + (_LOCATION if session.purpose == "fingerprint" else ())
+    left_out = _IMPORT_STATE + (_LOCATION if session.is_fingerprint else ())
     has_getstate = cls.__getstate__ is not object.__getstate__
     kept: Any = module.__getstate__() if has_getstate else namespace
     if hasattr(cls, "__setstate__") and has_getstate:

@@ -52,7 +52,7 @@ def namespace_for(
                 used[key] = copy(value, session)
             elif not wrapping.is_copied_wrapper(value):
                 used[key] = Global(name, key)
-        return _once(session, "private", namespace, lambda: _blank(namespace)), used
+        return session.scratch.for_object("private", namespace, lambda: _blank(namespace)), used
     # A worker may lack the user's own module, and a lambda seldom needs much of it.
     if not importability.is_installed(name) and all(
         _is_spare(one, name, session) for one in used.values()
@@ -65,11 +65,11 @@ def stand_in_for(namespace: dict[str, Any], session: "Session") -> Any:
     """An importable module's own globals, or else the one copy that its functions fill."""
     name = namespace.get("__name__")
     if name in SCRIPT_NAMES:
-        return _once(session, "copy", namespace, lambda: _blank(namespace))
+        return session.scratch.for_object("copy", namespace, lambda: _blank(namespace))
     if isinstance(name, str) and is_live(namespace) and importability.goes_by_name(name, session):
         return Global(name, "__dict__")
     blank = blank_module(namespace, session)
-    return _once(session, "copy", namespace, lambda: Recipe(vars, (blank,)))
+    return session.scratch.for_object("copy", namespace, lambda: Recipe(vars, (blank,)))
 
 
 def blank_module(namespace: dict[str, Any], session: "Session") -> Recipe:
@@ -79,7 +79,7 @@ def blank_module(namespace: dict[str, Any], session: "Session") -> Recipe:
         blank = _blank(namespace)
         return Recipe(_MODULE, (str(blank["__name__"]),), blank)
 
-    return _once(session, "module", namespace, make)
+    return session.scratch.for_object("module", namespace, make)
 
 
 def is_live(namespace: dict[str, Any]) -> bool:
@@ -127,14 +127,6 @@ def _globals_if_present(module: str, names: tuple[str, ...]) -> Recipe:
 def _spare_namespace(module: str) -> dict[str, Any]:
     """Always the same dict, so that the module's functions share it."""
     return _blank(instance_dict(sys.modules[module]))
-
-
-def _once(session: "Session", kind: str, namespace: dict[str, Any], make: Callable[[], Any]) -> Any:
-    key = kind, id(namespace)
-    if key not in session.scratch:
-        # Holding the namespace keeps its id from being used again.
-        session.scratch[key] = make(), namespace
-    return session.scratch[key][0]
 
 
 def _blank(namespace: dict[str, Any]) -> dict[str, Any]:

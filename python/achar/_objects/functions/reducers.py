@@ -33,11 +33,8 @@ def copy_of(function: FunctionType, session: "Session") -> Any:
     """What stands for `function` by value, even if it has a name."""
     if importability.global_for(function, session) is None:
         return function
-    key = copy_of, function
-    if key not in session.scratch:
-        # Made when the walk reaches it, so that copies may refer to each other.
-        session.scratch[key] = _twin(function)
-    return session.scratch[key]
+    # Made when the walk reaches it, so that copies may refer to each other.
+    return session.scratch.for_object(copy_of, function, lambda: _twin(function))
 
 
 def _twin(function: FunctionType) -> FunctionType:
@@ -83,7 +80,7 @@ def _parts(function: FunctionType, session: "Session") -> tuple[tuple[Any, ...],
     if closure:
         state["<closure>"] = Named("<closure>", closure)
     # Which submodules happen to be imported says nothing about what a function is.
-    if session.purpose != "fingerprint":
+    if not session.is_fingerprint:
         defaults = *(function.__defaults__ or ()), *(function.__kwdefaults__ or {}).values()
         reached = *values.values(), *closure.values(), *defaults
         if imports := namespaces.submodules(function, reached, session):
@@ -137,7 +134,7 @@ def _evaluate(annotate: Any) -> dict[str, Any]:
 
 def _packed(code: CodeType, session: "Session") -> bytes:
     facts = facts_of(code)
-    return facts.behaviour if session.purpose == "fingerprint" else facts.packed
+    return facts.behaviour if session.is_fingerprint else facts.packed
 
 
 def _reduce_code(code: CodeType, session: "Session") -> Recipe:
@@ -149,10 +146,7 @@ def _reduce_code(code: CodeType, session: "Session") -> Recipe:
 
 def _blank_cell(cell: CellType, session: "Session") -> Recipe:
     """One empty cell for all that share `cell`. Each of them fills it."""
-    key = "cell", id(cell)
-    if key not in session.scratch:
-        session.scratch[key] = Recipe(_CELL), cell
-    return session.scratch[key][0]
+    return session.scratch.for_object(_blank_cell, cell, lambda: Recipe(_CELL))
 
 
 def _reduce_cell(cell: CellType, session: "Session") -> Recipe:

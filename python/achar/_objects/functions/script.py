@@ -60,22 +60,22 @@ def choose(saved: Any, role: str, name: str, digest: str) -> Any:
         if loading.code == "auto" and not edits.same_code(digest, edits.function_digest(current)):
             raise edits.edited_error("function", name)
         chosen = outer if role == "named" else current
-    loading.scratch.setdefault(choose, {})[id(chosen)] = chosen, None
+    loading.chosen[id(chosen)] = chosen, None
     return chosen
 
 
 def state_for(obj: object, state: dict[str, Any]) -> dict[str, Any] | None:
     """The part of `state` to apply to what `choose` returned: none, if it was the script's own."""
     loading = load_context.active.get(None)
-    if loading is None or id(obj) not in loading.scratch.get(choose, ()):
+    if loading is None or id(obj) not in loading.chosen:
         return state
-    header = loading.scratch[choose][id(obj)][1]
+    header = loading.chosen[id(obj)][1]
     return None if header is None else {**state, **header}
 
 
 def _claims(obj: object, session: "Session") -> list[tuple[str, str, str]]:
     """The claims for a function or a cached one, in the order in which a load settles them."""
-    if session.purpose != "archive":
+    if not session.is_archive:
         return []
     named = _named_claim(obj)
     if type(obj) is not FunctionType or obj.__globals__.get("__name__") not in SCRIPT_NAMES:
@@ -154,9 +154,7 @@ def _definitions(qualname: str) -> Iterator[tuple[CodeType, FunctionType | None]
 def _choose_code(saved: FunctionType, name: str, digest: str) -> FunctionType:
     loading = load_context.current()
     # A list of closures repeats one claim.
-    if (key := (name, digest)) not in loading.scratch.setdefault(_choose_code, {}):
-        loading.scratch[_choose_code][key] = _edited_definitions(name, digest)
-    edited = loading.scratch[_choose_code][key]
+    edited = loading.scratch.get((choose, name, digest), lambda: _edited_definitions(name, digest))
     if not edited:
         return saved
     if loading.code == "auto":
@@ -201,7 +199,7 @@ def _with_code(
         code, namespace, closure=tuple(cells[name] for name in code.co_freevars) or None
     )
     header = {name: getattr(model, name) for name in _FROM_HEADER} if model else {}
-    load_context.current().scratch.setdefault(choose, {})[id(function)] = function, header
+    load_context.current().chosen[id(function)] = function, header
     return function
 
 
@@ -219,16 +217,18 @@ def _was_edited(saved: FunctionType, digest: str) -> bool:
     file = str(edits.script_object("__file__"))
     if facts.source is None or os.path.basename(facts.file) != os.path.basename(file):
         return False
-    verdicts = load_context.current().scratch.setdefault(_was_edited, {})
-    if digest not in verdicts:
-        arguments = list(code.co_varnames[code.co_posonlyargcount : code.co_argcount])
-        alike = [
-            node
-            for node in _written(code.co_name)
-            if [argument.arg for argument in node.args.args] == arguments
-        ]
-        verdicts[digest] = alike and not any(edits.has_syntax(digest, node) for node in alike)
-    return bool(verdicts[digest])
+    return load_context.current().scratch.get(
+        (_was_edited, digest), lambda: _only_differing(code, digest)
+    )
+
+
+def _only_differing(code: CodeType, digest: str) -> bool:
+    """Whether the script has definitions with the signature of `code`, and none has `digest`."""
+    arguments = list(code.co_varnames[code.co_posonlyargcount : code.co_argcount])
+    alike = [
+        node for node in _written(code.co_name) if [a.arg for a in node.args.args] == arguments
+    ]
+    return bool(alike) and not any(edits.has_syntax(digest, node) for node in alike)
 
 
 def _written(name: str) -> list[Definition]:

@@ -16,7 +16,7 @@ _DEEPEST_TUPLE = 8
 
 def primer(key: object, session: "Session") -> Any:
     """A recipe that gives `key` the attributes that its hash needs; see `Session.prime`."""
-    known = session.scratch.setdefault(primer, {})
+    known: dict[int, Any] = session.scratch.get(primer, dict)
     if id(key) in known:
         return known[id(key)]
     needed = _attributes_for_hash(key)
@@ -27,7 +27,7 @@ def primer(key: object, session: "Session") -> Any:
 
 def hashes_alone(key: Any, session: "Session") -> bool:
     """Whether simple attributes of its own decide the hash. One instance speaks for its class."""
-    known = session.scratch.setdefault(hashes_alone, {})
+    known: dict[type, bool] = session.scratch.get(hashes_alone, dict)
     pending = [key]
     while pending:
         cls: Any = type(part := pending.pop())

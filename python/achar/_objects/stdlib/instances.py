@@ -74,7 +74,7 @@ def _reduce_fields(obj: Any, session: "Session") -> Any:
     """The same pickle, in which paths and tensors' names have the fields' names."""
     from dataclasses import fields
 
-    if session.purpose != "archive":
+    if not session.is_archive:
         return NotImplemented
     make, arguments, values, *_ = obj.__reduce_ex__(5)
     named = [Named(field.name, value) for field, value in zip(fields(obj), values, strict=True)]
@@ -167,7 +167,7 @@ def _made_by_base(obj: Any, base: Any) -> Recipe:
 def _reduce_set(members: Any, session: "Session") -> Any:
     """Pickle lists the members, but only as keys does the walk ready them to hash in a cycle."""
     make, (listed,), state = members.__reduce__()
-    if session.purpose == "fingerprint" or all(map(_hashes_in_c, listed)):
+    if session.is_fingerprint or all(map(_hashes_in_c, listed)):
         return NotImplemented
     return Recipe(make, (Recipe(list, (dict.fromkeys(listed),)),), state)
 

@@ -76,7 +76,7 @@ def _reduce_environment(environment: object, session: "Session") -> Any:
 
 def _reduce_process(process: Any, session: "Session") -> Any:
     """One that has not started is on its way to the child that will run it."""
-    if session.purpose == "pickle" and getattr(process, "_popen", None) is None:
+    if session.is_pickle and getattr(process, "_popen", None) is None:
         return NotImplemented
     return _PROCESS(process, session)
 

@@ -44,24 +44,26 @@ def _reduce_proxy(proxy: Any, session: "Session") -> Any:
     except ReferenceError:
         return Recipe(_DEAD, (True,))
     # The standard pickler writes the target in its place, so programs count on that arriving.
-    if session.purpose == "pickle" and not _is_kept_alive(target, session):
+    if session.is_pickle and not _is_kept_alive(target, session):
         return Named(None, target)
     return Recipe(_PROXY, (Named(None, target),))
 
 
 def _is_kept_alive(target: object, session: "Session") -> bool:
     """Whether strong references lead to `target` from the object being pickled."""
-    key = _is_kept_alive, id(session.root)
-    if key not in session.scratch:
-        reached = session.scratch[key] = {id(session.root): session.root}
-        pending = [session.root]
-        while pending:
-            for part in gc.get_referents(pending.pop()):
-                is_leaf = type(part) in _ATOMS or issubclass(type(part), _DEFINITIONS)
-                if not is_leaf and id(part) not in reached:
-                    reached[id(part)] = part
-                    pending.append(part)
-    return issubclass(type(target), _DEFINITIONS) or id(target) in session.scratch[key]
+    reached = session.scratch.for_object(_reachable, session.root, lambda: _reachable(session.root))
+    return issubclass(type(target), _DEFINITIONS) or id(target) in reached
+
+
+def _reachable(root: object) -> dict[int, object]:
+    reached, pending = {id(root): root}, [root]
+    while pending:
+        for part in gc.get_referents(pending.pop()):
+            is_leaf = type(part) in _ATOMS or issubclass(type(part), _DEFINITIONS)
+            if not is_leaf and id(part) not in reached:
+                reached[id(part)] = part
+                pending.append(part)
+    return reached
 
 
 def _reduce_weak_dict(mapping: Any, session: "Session") -> Recipe:

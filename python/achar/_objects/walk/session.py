@@ -2,39 +2,48 @@
 
 import copyreg
 from collections.abc import Callable, Mapping
-from typing import Any, Literal
+from typing import Any
 
 from achar._errors import SaveError
 from achar._native.walk import Recipe, Walker
 from achar._objects import ADVICE, Reducer
 from achar._objects.functions.by_name import checked_global
+from achar._objects.scratch import Scratch
 from achar._objects.stdlib import cycles
 from achar._objects.walk import registry
 
-Purpose = Literal["archive", "pickle", "fingerprint"]
-
 
 class Session:
-    """The options and shared notes of one walk. Every reducer receives it."""
+    """The options of one walk. Every reducer receives it, and exactly one `is_` flag is set."""
 
-    purpose: Purpose = "archive"
-    by_value = True
-    """When false, a reducer raises `SaveError` rather than store code."""
-    grads = False
-    compile_cache = False
+    is_archive = True
+    """The result is stored, so a later version of the script may load it."""
+    is_pickle = False
+    """The result is a standard pickle, so a library's own `__reduce__` is preferred."""
+    is_fingerprint = False
+    """The result is only hashed, so what does not identify the object is left out."""
     reduces_sets = False
     """Whether sets go to the reducers, as they do under a protocol that has no opcode for them."""
-    dispatch_table: Mapping[type, Callable[[Any], Any]] = copyreg.dispatch_table
     root: object = None
     """The object being written to a pickle stream."""
-    substitutes: tuple[tuple[object, Recipe], ...] = ()
-    """Objects that are written as the recipe beside them wherever they are met."""
     inline_views: Callable[[list[Any], int], list[Any]] | None = None
     """Turns views into recipes, for a stream that stands alone. `None` keeps a tensor table."""
 
-    def __init__(self) -> None:
-        self.scratch: dict[Any, Any] = {}
-        """For reducers to remember things during the walk, each under a key of its own."""
+    def __init__(
+        self,
+        *,
+        by_value: bool = True,
+        grads: bool = False,
+        compile_cache: bool = False,
+        dispatch_table: Mapping[type, Callable[[Any], Any]] = copyreg.dispatch_table,
+        substitutes: tuple[tuple[object, Recipe], ...] = (),
+    ) -> None:
+        self.by_value = by_value
+        """When false, a reducer raises `SaveError` rather than store code."""
+        self.grads, self.compile_cache, self.dispatch_table = grads, compile_cache, dispatch_table
+        self.substitutes = substitutes
+        """Objects that are written as the recipe beside them wherever they are met."""
+        self.scratch = Scratch()
 
     def reducers_for(self, cls: type) -> tuple[Reducer, ...]:
         """The reducers to try in turn on instances of `cls`. Asked once for each class."""
@@ -84,8 +93,8 @@ class Session:
 class ArchiveSession(Session):
     """A walk whose result is an archive, to which reducers may add."""
 
-    def __init__(self) -> None:
-        super().__init__()
+    def __init__(self, **options: Any) -> None:
+        super().__init__(**options)
         self.manifest: dict[str, Any] = {}
         """Top-level keys for the manifest, as JSON data."""
         self.attachments: dict[str, bytes] = {}

@@ -59,7 +59,7 @@ def _announce(compiled: Any, arguments: dict[str, Any], session: Session) -> Non
     if not isinstance(session, ArchiveSession) or "disabled" in arguments:
         return
     # A cycle through a function's target brings the walk here twice.
-    announced = session.scratch.setdefault(__name__, {})
+    announced: dict[int, object] = session.scratch.get(__name__, dict)
     if id(compiled) in announced:
         return
     announced[id(compiled)] = compiled

@@ -38,7 +38,7 @@ def reducer_for(cls: type) -> "Reducer | None":
 
 def _reduce_loader(loader: Any, session: "Session") -> Recipe:
     state = dict(vars(loader))
-    if session.purpose == "fingerprint":
+    if session.is_fingerprint:
         state.update(dict.fromkeys((internals.WORKERS, *internals.MARKS_OF_USE)))
     elif state.get(internals.WORKERS) is not None:
         warnings.warn(FRESH_WORKERS, stacklevel=2)
@@ -97,5 +97,5 @@ def _rank(sampler: Any, session: "Session") -> Recipe | int | None:
     else:
         return None
     # A pickle made outside a group is usually on its way to the rank that it is for.
-    guarded = session.purpose == "archive" or (session.purpose == "pickle" and arguments[2])
+    guarded = session.is_archive or (session.is_pickle and arguments[2])
     return Recipe(_RANK, arguments) if guarded else arguments[0]

@@ -18,8 +18,8 @@ def reducer_for(cls: type) -> "Reducer | None":
 
 
 def _reduce(generator: torch.Generator, session: "Session") -> Any:
-    if session.purpose == "pickle":
+    if session.is_pickle:
         return NotImplemented
-    device = generator.device.type if session.purpose == "fingerprint" else str(generator.device)
+    device = generator.device.type if session.is_fingerprint else str(generator.device)
     # As bytes, so that no `device=` can move the state.
     return Recipe(_GENERATOR, (device, generator.get_state().numpy().tobytes()))

@@ -37,7 +37,7 @@ def _reduce_module(module: GraphModule, session: "Session") -> Recipe:
     module_data.note(module, session)
     attributes = labelled(module, internals.user_attributes(module), session)
     meta = attributes.get("meta", {})
-    if session.purpose == "fingerprint":
+    if session.is_fingerprint:
         attributes["meta"] = _notes(meta, session)
     else:
         attributes["meta"] = {key: value for key, value in meta.items() if can_save(value, session)}
@@ -62,7 +62,7 @@ def _reduce_node(node: Node, session: "Session") -> Recipe:
 
 def _notes(meta: dict[str, Any], session: "Session") -> dict[str, Any]:
     """The plain values in a `meta`. The rest belongs to the tracing: fake tensors and the like."""
-    unwanted = ("stack_trace", "seq_nr") if session.purpose == "fingerprint" else ()
+    unwanted = ("stack_trace", "seq_nr") if session.is_fingerprint else ()
     return {key: value for key, value in meta.items() if key not in unwanted and _is_plain(value)}
 
 
@@ -79,7 +79,7 @@ def _reduce_program(program: Any, session: "Session") -> Recipe:
     module_data.note_program(program, session)
     code = internals.program_json(program)
     arguments = (
-        internals.meaning_of(code) if session.purpose == "fingerprint" else code,
+        internals.meaning_of(code) if session.is_fingerprint else code,
         Named(None, program.state_dict, "owned"),
         Named("constants", program.constants),
         Named("example_inputs", program.example_inputs),

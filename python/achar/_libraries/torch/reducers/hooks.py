@@ -24,7 +24,7 @@ def mend_tables(state: dict[str, Any], names: Iterable[str], session: "Session")
         table = state.get(name)
         if not table or not isinstance(table, dict):
             continue
-        if session.purpose == "fingerprint":
+        if session.is_fingerprint:
             kept = [pair for pair in table.items() if not _is_mark_of_use(pair[1])]
             # Flags such as `with_kwargs` lie in other tables under the same ids.
             state[name] = OrderedDict(
@@ -40,7 +40,7 @@ def _is_mark_of_use(hook: object) -> bool:
 
 
 def _reduce_handle(handle: Any, session: "Session") -> Any:
-    if session.purpose != "fingerprint":
+    if not session.is_fingerprint:
         return NotImplemented
     table = handle.hooks_dict_ref() or {}
     return Recipe(type(handle), (table.get(handle.id),))

@@ -87,22 +87,22 @@ def reduce_data(tensor: Tensor, session: "Session") -> Any:
 
 def reduced_data(session: "Session") -> dict[int, tuple[Tensor, Any]]:
     """By id, the tensors that `reduce_data` has seen, each with its answer."""
-    return session.scratch.setdefault(__name__, {})
+    return session.scratch.get(__name__, dict)
 
 
 def _reduce_undense(tensor: Tensor, session: "Session") -> Any:
     if tensor.is_mkldnn:
         return Recipe(_MKLDNN, (dense_view(tensor.to_dense()),))
-    if tensor.is_meta and tensor.layout is _STRIDED and session.purpose != "pickle":
-        strides = None if session.purpose == "fingerprint" else tensor.stride()
+    if tensor.is_meta and tensor.layout is _STRIDED and not session.is_pickle:
+        strides = None if session.is_fingerprint else tensor.stride()
         return Recipe(_META, (name_of(tensor.dtype), tuple(tensor.shape), strides))
     if tensor.is_cpu or tensor.device.type in _ADDRESSABLE_DEVICES:
         if tensor.layout is _STRIDED and not tensor.is_nested and not tensor.is_quantized:
             return _reduce_memoryless(tensor)
         # The pickle that torch gives a quantized tensor calls float offsets integers.
-        if tensor.is_quantized and (session.purpose != "pickle" or _has_float_offsets(tensor)):
+        if tensor.is_quantized and (not session.is_pickle or _has_float_offsets(tensor)):
             return _reduce_quantized(tensor)
-        if session.purpose != "pickle":
+        if not session.is_pickle:
             return _reduce_nested(tensor) if tensor.is_nested else _reduce_sparse(tensor)
     return Recipe(*tensor.__reduce_ex__(5))
 

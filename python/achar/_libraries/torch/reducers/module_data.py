@@ -31,10 +31,8 @@ class _NotData(Exception):
 def note(module: Module, session: Session, state: dict[str, Any] | None = None) -> None:
     """Records a module, with its own part of a `state_dict` if that is not just its tensors."""
     if isinstance(session, ArchiveSession):
-        if __name__ not in session.scratch:
-            session.scratch[__name__] = catalogue = _Catalogue(session)
-            session.after_walk.append(catalogue.finish)
-        session.scratch[__name__].modules[id(module)] = (module, state)
+        table = session.scratch.get(__name__, lambda: _ModuleTable(session))
+        table.modules[id(module)] = (module, state)
 
 
 def note_program(program: Any, session: Session) -> None:
@@ -49,9 +47,10 @@ def note_program(program: Any, session: Session) -> None:
         session.after_walk.append(finish)
 
 
-class _Catalogue:
+class _ModuleTable:
     def __init__(self, session: ArchiveSession) -> None:
         self.session = session
+        session.after_walk.append(self.finish)
         self.modules: dict[int, tuple[Module, dict[str, Any] | None]] = {}
 
     def finish(self, walker: Walker) -> None:

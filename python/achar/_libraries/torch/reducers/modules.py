@@ -50,7 +50,7 @@ def labelled(module: Module, state: dict[str, Any], session: "Session") -> dict[
     hooks.mend_tables(state, internals.HOOK_TABLES, session)
     if compiled := vars(module).get(internals.COMPILED_CALL):
         state[internals.COMPILED_CALL] = compiled
-    if session.purpose == "fingerprint":
+    if session.is_fingerprint:
         for name in internals.MARKS_OF_USE:
             state.pop(name, None)
     return state
@@ -77,7 +77,7 @@ def _reduce(module: Module, session: "Session") -> Any:
 
 
 def _reduce_through_state_dict(module: Module, session: "Session") -> Any:
-    if session.purpose == "pickle" and is_from(type(module), "torch.ao"):
+    if session.is_pickle and is_from(type(module), "torch.ao"):
         return _reduce(module, session)
     make, arguments, state, *rest = module.__reduce_ex__(5)
     if type(state) is not dict or internals.CHILDREN not in state:

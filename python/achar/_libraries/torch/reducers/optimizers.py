@@ -39,8 +39,8 @@ def _reduce(optimizer: Optimizer, session: "Session") -> Any:
     watched = internals.is_watched(optimizer)
     if watched:
         state.pop("step", None)
-    if session.purpose == "fingerprint":
+    if session.is_fingerprint:
         for name in internals.MARKS_OF_USE:
             state.pop(name, None)
-    setter = _SCHEDULED if watched and session.purpose != "fingerprint" else None
+    setter = _SCHEDULED if watched and not session.is_fingerprint else None
     return Recipe(make, arguments, state, setter=setter)

@@ -36,7 +36,7 @@ def _reduce_script_object(packed: Any, session: Session) -> Recipe:
 
 def script_states(session: Session) -> dict[int, tuple[Any, Any]]:
     """By id, each of torch's C++ objects that the walk has met, with the state that it gave."""
-    return session.scratch.setdefault(__name__, {})
+    return session.scratch.get(__name__, dict)
 
 
 def unpack(

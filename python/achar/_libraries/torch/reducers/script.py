@@ -29,7 +29,7 @@ def reducer_for(cls: type) -> "Reducer":
 
 def _reduce_module(module: Module, session: "Session") -> Recipe:
     # By id, each module met so far, with the way to it from its parent.
-    known: dict[int, tuple[Module, Recipe | None]] = session.scratch.setdefault(__name__, {})
+    known: dict[int, tuple[Module, Recipe | None]] = session.scratch.get(__name__, dict)
     if way := known.setdefault(id(module), (module, None))[1]:
         return way
     require_by_value(session, "TorchScript module", module.original_name)
@@ -53,7 +53,7 @@ def _reduce_function(function: Any, session: "Session") -> Recipe:
 
 
 def _code(saved: bytes, session: "Session") -> Any:
-    return internals.meaning_of(saved) if session.purpose == "fingerprint" else saved
+    return internals.meaning_of(saved) if session.is_fingerprint else saved
 
 
 def _reduce_mkldnn(module: Module, session: "Session") -> Recipe:

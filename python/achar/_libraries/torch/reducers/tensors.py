@@ -64,14 +64,14 @@ def _reduce_plain(tensor: Tensor, session: "Session") -> Any:
     state = _state(tensor, tensor.__dict__, session)
     if not state and not tensor.requires_grad:
         return data
-    if session.purpose == "pickle" and not state:
+    if session.is_pickle and not state:
         return Recipe(methodcaller("requires_grad_"), (data,))
     return _with_state(_LEAF, (data, tensor.requires_grad, None), state)
 
 
 def _reduce_parameter(tensor: Tensor, session: "Session") -> Any:
     data = layouts.dense_view(tensor) or layouts.reduce_data(tensor, session)
-    make = Parameter if session.purpose == "pickle" else _PARAMETER
+    make = Parameter if session.is_pickle else _PARAMETER
     state = _state(tensor, tensor.__dict__, session)
     return _with_state(make, (data, tensor.requires_grad), state)
 
@@ -80,7 +80,7 @@ def _reduce_subclass(tensor: Tensor, session: "Session") -> Any:
     cls, own_state = type(tensor), tensor.__getstate__()
     if not internals.is_wrapper(tensor):
         make, data = _LEAF, [layouts.reduce_data(tensor, session)]
-    elif session.purpose == "pickle" or is_of_tracing(cls):
+    elif session.is_pickle or is_of_tracing(cls):
         return NotImplemented
     else:
         make, data = _WRAPPER, _wrapper_form(tensor)
@@ -120,7 +120,7 @@ def _reduce_storage(storage: torch.UntypedStorage, session: "Session") -> Recipe
 
 
 def _reduce_jagged(tensor: Tensor, session: "Session") -> Any:
-    if session.purpose == "pickle" and not session.grads:
+    if session.is_pickle and not session.grads:
         return NotImplemented
     arguments = (layouts.reduce_data(tensor, session), tensor.requires_grad, None)
     attributes = {k: v for k, v in vars(tensor).items() if not internals.is_jagged_internal(k)}
@@ -129,7 +129,7 @@ def _reduce_jagged(tensor: Tensor, session: "Session") -> Any:
 
 def _reduce_uninitialized(tensor: Tensor, session: "Session") -> Any:
     dtype, device = tensor.data.dtype, tensor.data.device
-    if session.purpose == "pickle":
+    if session.is_pickle:
         return Recipe(type(tensor), (tensor.requires_grad, device, dtype))
     is_parameter = isinstance(tensor, torch.nn.UninitializedParameter)
     arguments = (is_parameter, tensor.requires_grad, layouts.name_of(dtype), device.type == "meta")
@@ -144,7 +144,7 @@ def _state(tensor: Tensor, attributes: dict[str, Any], session: "Session") -> di
     state = {}
     if attributes:
         unwanted = internals.CACHES
-        if session.purpose == "fingerprint":
+        if session.is_fingerprint:
             unwanted |= internals.MARKS_OF_USE
         state = {name: value for name, value in attributes.items() if name not in unwanted}
     if session.grads and (tensor.is_leaf or tensor.retains_grad) and tensor.grad is not None:

@@ -28,8 +28,7 @@ def _refuse(obj: object, session: Session) -> Any:
 
 
 def can_save(value: object, session: Session) -> bool:
-    trial = _Trial()
-    trial.dispatch_table, trial.substitutes = session.dispatch_table, session.substitutes
+    trial = _Trial(dispatch_table=session.dispatch_table, substitutes=session.substitutes)
     try:
         Walker(trial, write=lambda chunk: None).dump(value)
     except SaveError:

@@ -74,9 +74,8 @@ SHARD = _Shard()
 
 def _known(mesh: Any, session: StateSession) -> Any:
     """Return the set-up's mesh that equals this one, since process groups cannot be saved."""
-    if __name__ not in session.scratch:
-        session.scratch[__name__] = [o for o, _ in session.substitutes if type(o) is type(mesh)]
-    for known in session.scratch[__name__]:
+    meshes = (obj for obj, _ in session.substitutes if type(obj) is type(mesh))
+    for known in session.scratch.get(__name__, lambda: list(meshes)):
         if known == mesh:
             return known
     raise SaveError("the device mesh of this DTensor is in no variable. Make it above the loop")

@@ -70,7 +70,7 @@ class TensorKind(kinds.Instance):
         storage = view.storage
         if not obj.is_cpu or session.is_named(storage.data_ptr(), storage.nbytes()):
             return NotImplemented
-        storages = session.scratch.setdefault(__name__, {})
+        storages: dict[int, tuple[object, Any]] = session.scratch.get(__name__, dict)
         if (key := storage.data_ptr()) not in storages:
             storages[key] = storage, session.recipe("torch.bytes", _bytes_of(storage))
         return session.recipe("torch.view", storages[key][1], (1,), view.address - key, *form)

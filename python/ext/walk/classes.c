@@ -28,7 +28,7 @@ static bool is_plain(const walk_state *state, PyTypeObject *type)
            type->tp_getattro == PyObject_GenericGetAttr && holds_only_a_dict(type);
 }
 
-static class_plan *add_plan(walker *w, PyTypeObject *type)
+static class_info *add_class(walker *w, PyTypeObject *type)
 {
     if (before_python(w) < 0)
         return NULL;
@@ -38,33 +38,34 @@ static class_plan *add_plan(walker *w, PyTypeObject *type)
         PyErr_SetString(PyExc_TypeError, "reducers_for must return a tuple");
         Py_CLEAR(reducers);
     }
-    class_plan *plan = reducers ? array_append(&w->plans) : NULL;
-    if (!plan) {
+    class_info *info = reducers ? array_append(&w->classes) : NULL;
+    if (!info) {
         Py_XDECREF(reducers);
         return NULL;
     }
-    *plan = (class_plan){.reducers = reducers};
-    return memo_add(&w->plan_index, (PyObject *)type, w->plans.count - 1, NONE) < 0 ? NULL : plan;
+    *info = (class_info){.reducers = reducers};
+    return memo_add(&w->class_index, (PyObject *)type, w->classes.count - 1, NONE) < 0 ? NULL
+                                                                                       : info;
 }
 
-const class_plan *plan_for(walker *w, PyTypeObject *type)
+const class_info *class_info_for(walker *w, PyTypeObject *type)
 {
-    const memo_entry *entry = memo_find(&w->plan_index, (PyObject *)type);
-    class_plan *plan = entry ? &w->plans.items[entry->slot] : add_plan(w, type);
+    const memo_entry *entry = memo_find(&w->class_index, (PyObject *)type);
+    class_info *info = entry ? &w->classes.items[entry->slot] : add_class(w, type);
     /* A reducer may alter the class, which resets its tag. */
-    if (plan && PyTuple_GET_SIZE(plan->reducers) == 0 &&
-        (plan->version == 0 || plan->version != type->tp_version_tag)) {
-        plan->plain = is_plain(w->state, type);
-        plan->sets_own_state = !inherits_from_object(type, w->state->name___setstate__);
-        plan->version = type->tp_version_tag;
+    if (info && PyTuple_GET_SIZE(info->reducers) == 0 &&
+        (info->version == 0 || info->version != type->tp_version_tag)) {
+        info->plain = is_plain(w->state, type);
+        info->sets_own_state = !inherits_from_object(type, w->state->name___setstate__);
+        info->version = type->tp_version_tag;
     }
-    return plan;
+    return info;
 }
 
-void clear_plans(walker *w)
+void clear_classes(walker *w)
 {
-    memo_clear(&w->plan_index);
-    while (w->plans.count > 0)
-        Py_DECREF(w->plans.items[--w->plans.count].reducers);
-    array_free(&w->plans);
+    memo_clear(&w->class_index);
+    while (w->classes.count > 0)
+        Py_DECREF(w->classes.items[--w->classes.count].reducers);
+    array_free(&w->classes);
 }
