@@ -1,4 +1,4 @@
-"""Walking two graphs side by side, and saying where they part."""
+"""Implements `why_different`: traverses two graphs together and reports where they differ."""
 
 import math
 import os
@@ -33,7 +33,7 @@ _ARGUMENT_NAMES = {
 
 
 class Place(NamedTuple):
-    """A path, as its last step and the place before it."""
+    """A path, as a linked list: its last step and the path before that."""
 
     before: "Place | None"
     step: str
@@ -60,20 +60,20 @@ class Pair(NamedTuple):
     first: int
     second: int
     keys: str = "[{!r}]"
-    """How the string keys of a dict read here."""
+    """The format that turns a dict's string key into a step of the path."""
 
 
 _ATTRIBUTE, _SILENT = ".{}", ""
 
 
 def differences(first: ObjectGraph, second: ObjectGraph) -> list[str]:
-    """The lines of `why_different`, nearest first, for portraits whose digests differ."""
+    """Return the lines of `why_different`, shortest path first, for graphs whose digests differ."""
     comparison = Comparison(Nodes(first), Nodes(second))
     return comparison.run() or ["obj: the members of its sets are linked differently"]
 
 
 def path_to(graph: ObjectGraph, node: int) -> str:
-    """The shortest path to a set."""
+    """Return the shortest path to a set's node."""
     nodes = Nodes(graph)
     comparison = Comparison(nodes, nodes)
     comparison.run()
@@ -81,12 +81,12 @@ def path_to(graph: ObjectGraph, node: int) -> str:
 
 
 class Comparison:
-    """Goes breadth first, so that a difference is named by the shortest path to it."""
+    """Compares two graphs breadth first, so that each difference is named by its shortest path."""
 
     def __init__(self, first: Nodes, second: Nodes) -> None:
         self.a, self.b = first, second
         self.places: dict[int, Place] = {}
-        """Where each of the first's containers and objects was first met."""
+        """The path at which each container and object of the first graph was first reached."""
         self._second_places: dict[int, Place] = {}
         self._seen: set[tuple[int, int]] = set()
         self._pending = deque([Pair(Place(None, "obj"), first.root, second.root)])
@@ -107,7 +107,7 @@ class Comparison:
         self._contrast(pair.place, self.a.text(pair.first), self.b.text(pair.second))
 
     def _descend(self, place: Place, step: str, first: int, second: int, keys: str = "") -> None:
-        """A label takes the place of the step that leads to it."""
+        """Queue two children for comparison. If both are labelled, the label replaces `step`."""
         is_labelled = self.a.is_label(first) and self.b.is_label(second)
         pair = Pair(place if is_labelled else place.then(step), first, second)
         pair = pair._replace(keys=keys) if keys else pair

@@ -1,4 +1,4 @@
-"""Which modules belong to Python or an installed library, and which are the user's own."""
+"""Tells whether a module belongs to Python, to an installed library or to the user."""
 
 import json
 import os
@@ -19,7 +19,7 @@ _PYTHON = f"Python {platform.python_version()}"
 
 
 def library_of(module: str) -> str | None:
-    """The name and version of the library that has `module`, or `None`. Imports nothing."""
+    """Return the name and version of the library that has `module`, or `None`. Imports nothing."""
     top = module.partition(".")[0]
     if top in SCRIPT_NAMES:
         return None
@@ -38,19 +38,19 @@ def library_of(module: str) -> str | None:
 
 
 def stated_version(module: str) -> str:
-    """What a loaded module calls its version, which may be older than that on the disk."""
+    """Return a loaded module's `__version__`, which may be older than the one installed now."""
     version = instance_dict(sys.modules.get(module)).get("__version__")
     return str(version) if isinstance(version, str) else ""
 
 
 def file_digest(module: str) -> str:
-    """Stands for the version of a module that the user has compiled."""
+    """Hash the file of an extension module that the user compiled, in place of a version."""
     file = instance_dict(sys.modules.get(module)).get("__file__")
     return xxh3_128_hexdigest(Path(file).read_bytes()) if file else ""
 
 
 def _outermost_file(module: str) -> tuple[str, str | None]:
-    """The first package on the way to `module` that is more than a namespace, and its file."""
+    """Return the outermost non-namespace package of `module`, and its file."""
     name, path = "", None
     for part in module.split("."):
         name = f"{name}.{part}" if name else part
@@ -66,7 +66,7 @@ def _outermost_file(module: str) -> tuple[str, str | None]:
 
 @cache
 def _distribution_of(package: str, file: str) -> str | None:
-    """The distribution that installed `file`, going by the records in the folder it lies under."""
+    """Return the distribution that installed `file`, from the metadata in its site folder."""
     path = Path(file).absolute()
     depth = package.count(".") + path.name.startswith("__init__.")
     if depth >= len(path.parents):
@@ -90,7 +90,7 @@ def _name_and_version(distribution: Distribution) -> str | None:
         return None
     if not origin:
         return f"{about['Name']} {about['Version']}"
-    # What comes from a folder or a repository is often installed again under the same version.
+    # A package from a folder or a repository is often reinstalled under the same version.
     files = distribution.read_text("RECORD") or ""
     code = sorted(re.findall(r"^[^.\n].*\.(?:py|so),.*", files, re.M))
     return f"{about['Name']} {about['Version']} {xxh3_128_hexdigest(ascii(code).encode())}"

@@ -1,4 +1,4 @@
-"""Reading a graph's nodes: what each is made of, and how it reads in a message."""
+"""Decodes a graph's nodes and describes them, for the messages of `why_different`."""
 
 import reprlib
 import struct
@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 from achar._fingerprint import values
 from achar._fingerprint.object_graph import ObjectGraph
 
-# The letters of `graph.h`.
+# Node kinds, as defined in `graph.h`.
 TENSOR, TUPLE, GLOBAL, NAMED, WRAPPED, DICT, CALL = "AUGLWdc"
 ITEMS, PAIRS, STATE, SETTER = "1234"
 OBJECTS, SETS, LABELS = "co", "sZ", "LW"
@@ -26,11 +26,11 @@ class Parts(NamedTuple):
     maker: int
     arguments: tuple[int, ...]
     later: dict[str, list[int]]
-    """By their headings."""
+    """The children that follow the arguments, by heading: ITEMS, PAIRS, STATE or SETTER."""
 
 
 class Nodes:
-    """One graph's nodes, by their indexes."""
+    """Gives access to one graph's nodes by index."""
 
     def __init__(self, object_graph: ObjectGraph) -> None:
         self.at = object_graph.graph.node
@@ -42,7 +42,7 @@ class Nodes:
         return self.at(index)[0]
 
     def atom(self, index: int) -> Any:
-        """The value of a node that holds bytes."""
+        """Return the value of a leaf node."""
         kind, data = self.at(index)
         if kind == "I":
             return int.from_bytes(data, "little", signed=True)
@@ -51,12 +51,12 @@ class Nodes:
         return data.decode(errors="surrogatepass") if kind == "S" else _CONSTANTS.get(kind, data)
 
     def name(self, index: int) -> tuple[str, ...] | None:
-        """The module and name of a global."""
+        """Return the module and name of a global, or `None` for another node."""
         kind, children = self.at(index)
         return tuple(map(self.atom, children)) if kind == GLOBAL else None
 
     def reading(self, index: int) -> str | None:
-        """For an immutable value, its `repr` or else `values.MARK`."""
+        """Return an immutable value's `repr` or `values.MARK`, or `None` for another node."""
         kind, children = self.at(index)
         if kind != NAMED:
             return None
@@ -84,11 +84,11 @@ class Nodes:
         return Parts(maker, tuple(given), later)
 
     def likeness(self, index: int, depth: int = _LIKENESS_DEPTH) -> int:
-        """A hash of what lies near a node, by which to pair it with one of another graph."""
+        """Hash a node's neighbourhood, to pair it with a similar node of the other graph."""
         if (index, depth) not in self._likenesses:
             kind, content = self.at(index)
             if type(content) is tuple:
-                # An edit to a class should not set all of its instances apart.
+                # Skip a by-value class, so that editing it does not unpair all its instances.
                 skipped = kind in OBJECTS and self.kind(content[0]) != GLOBAL
                 near = [self.likeness(child, depth - 1) for child in content[skipped:] if depth]
                 content = tuple(sorted(near) if kind in SETS else near)

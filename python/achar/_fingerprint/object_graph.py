@@ -1,4 +1,4 @@
-"""All that counts of one object, taken at one moment."""
+"""Takes a snapshot of everything that an object's fingerprint depends on."""
 
 from xxhash import xxh3_128, xxh3_128_digest
 
@@ -16,15 +16,15 @@ _FIRST_NAMES = {
 
 
 def _first_name(name: Global) -> Global:
-    """achar's own functions and classes count by their first names, so a move changes no digest."""
+    """Map achar's own functions and classes to their 0.1.0 names, so a move changes no digest."""
     return _FIRST_NAMES.get((name.module, name.qualname), name)
 
 
 class ObjectGraph:
-    """An object's graph, its tensors by their descriptions, and the libraries that it names."""
+    """Holds an object's graph, its tensors by description, and its libraries' versions."""
 
     def __init__(self, obj: object, *, shows_values: bool = False) -> None:
-        # An import adds to its package, of which the walk may have taken note already.
+        # An import adds an attribute to its package, which the walk may have read. Walk again.
         while True:
             session = FingerprintSession(shows_values)
             walker = Walker(session)

@@ -1,4 +1,4 @@
-"""What a fingerprint asks of the walk, and where its rules depart from a save's."""
+"""Defines the walk session for fingerprints, with the rules that differ from a save's."""
 
 import sys
 from collections.abc import Callable, Iterable
@@ -25,14 +25,14 @@ _SINGLETON = Global("", "singleton")
 
 
 class FingerprintSession(Session):
-    """A walk that copies all of the user's own code, and names what libraries define."""
+    """A session that takes the user's own code by value, and libraries' code by name."""
 
     is_archive, is_fingerprint = False, True
 
     def __init__(self, shows_values: bool, **options: Any) -> None:
         super().__init__(**options)
         self.shows_values = shows_values
-        """Whether dates and the like are to carry their `repr`, for `why_different`."""
+        """Whether dates and the like include their `repr`, for `why_different`."""
         self.has_imported = False
         """Whether the walk has imported a module of the user's."""
         self._libraries: dict[str, str | None] = {}
@@ -78,7 +78,7 @@ class FingerprintSession(Session):
         return explained
 
     def versions_of(self, modules: Iterable[str]) -> list[str]:
-        """The versions of what the graph holds only by name."""
+        """Return the versions of the modules that the graph refers to by name."""
         return sorted({self._version_of(module) for module in modules if module})
 
     def _version_of(self, module: str) -> str:
@@ -111,7 +111,7 @@ def _ask_hook(obj: Any, session: Session) -> Recipe:
 
 
 def _reduce_set_subclass(members: Any, session: Session) -> Any:
-    """Its own answer lists the members in whatever order they lie."""
+    """Reduce the members as a frozenset: `set.__reduce__` lists them in arbitrary order."""
     if definer(type(members), "__reduce_ex__") is not object:
         return NotImplemented
     make, (listed,), state = members.__reduce__()

@@ -1,4 +1,4 @@
-"""Tensors and arrays count by library, dtype, shape, device type and values in C order."""
+"""Hashes tensors and arrays by library, dtype, shape, device type and values in C order."""
 
 import math
 from collections.abc import Callable
@@ -17,7 +17,7 @@ _EXTENDED_MANTISSA, _EXTENDED_BYTES = 63, 10
 
 
 class Tensor:
-    """A view, and the way to read its values a piece at a time."""
+    """Reads a view's values in pieces."""
 
     def __init__(self, view: View, read: Callable[[int, int], Any] | None) -> None:
         self.view, self._read = view, read
@@ -30,7 +30,7 @@ class Tensor:
         self.starts = range(0, view.nbytes, step)
 
     def facts(self) -> dict[str, object]:
-        """All that counts beside the values."""
+        """Return what is hashed besides the values."""
         view, device = self.view, self.view.device.partition(":")[0]
         return {"library": view.kind, "dtype": view.dtype, "shape": view.shape, "device": device}
 
@@ -39,7 +39,7 @@ class Tensor:
 
     def piece(self, start: int) -> Any:
         values = read_values(self.layout, start, self.starts.step, self._read)
-        # A type that is known by a plain name has no padding.
+        # A dtype with a plain name has no padding bytes.
         if self.view.kind == "torch" or self.view.dtype.isidentifier():
             return values
         import numpy as np
@@ -59,7 +59,10 @@ class Tensor:
 
 
 def tensors_of(views: list[View]) -> list[Tensor]:
-    """One for each view. Views that differ only in their owners share one, and are read once."""
+    """Return a `Tensor` for each view. Identical views share one, so they are read once.
+
+    src/tensor/ties.c matches a table's entries. This compares live addresses, across owners.
+    """
     views, memories = relocate(views)
     distinct: dict[object, Tensor] = {}
     tensors = (Tensor(view, memories.get(view.device)) for view in views)
@@ -67,7 +70,7 @@ def tensors_of(views: list[View]) -> list[Tensor]:
 
 
 def describe(tensors: list[Tensor]) -> tuple[bytes, ...]:
-    """For each, a line of text and then the digest of each piece of its values."""
+    """Return for each tensor a line of text, followed by the digest of each piece of its values."""
     distinct = dict.fromkeys(tensors)
     pieces = [(tensor, start) for tensor in distinct for start in tensor.starts]
     digests = iter(_digests(pieces, threads_for(sum(tensor.view.nbytes for tensor in distinct))))
@@ -94,7 +97,7 @@ def _digests(pieces: list[tuple[Tensor, int]], threads: int) -> list[bytes]:
 
 
 def _bytes_in_use(dtype: Any) -> Any:
-    """255 for each byte of an element that holds a value; 0 for padding, which holds anything."""
+    """Return a mask of an element's bytes: 255 for data, 0 for padding, which is arbitrary."""
     import numpy as np
 
     if dtype.subdtype:

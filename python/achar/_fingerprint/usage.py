@@ -1,4 +1,4 @@
-"""Which modules some code imports, and which attributes it takes from each of its variables."""
+"""Scans bytecode for the modules that it imports and the attributes that it reads."""
 
 import dis
 from collections import defaultdict
@@ -11,7 +11,7 @@ from achar._objects.functions import bytecode
 from achar._objects.functions.packing import Facts, facts_of
 
 Chain = tuple[str, ...]
-"""Attributes taken one from another. Anything may be done with where it ends."""
+"""The attributes read in a row: `m.a.b` gives ("a", "b"). The last value may be used in any way."""
 
 WHOLE: frozenset[Chain] = frozenset({()})
 IMPORTERS = ("import_module", "__import__")
@@ -25,16 +25,16 @@ class Import(NamedTuple):
     """An import statement, or one name of it."""
 
     module: str
-    """With its leading dots."""
+    """The module's name, with its leading dots."""
     names: tuple[str, ...]
-    """Those after `from module import`."""
+    """The names after `from module import`."""
     is_top: bool
     """Whether the chains start from the top-level package, as after `import a.b`."""
     chains: frozenset[Chain]
 
 
 class Usage(NamedTuple):
-    """What some code and all code within it does. Variables of one name count as one."""
+    """What a code object and its nested code use. Variables with the same name are merged."""
 
     chains: dict[str, frozenset[Chain]]
     imports: list[Import]
@@ -54,7 +54,7 @@ def usage_of(code: CodeType) -> Usage:
 
 
 def _steps_of(code: CodeType) -> list[dis.Instruction]:
-    """Its instructions, less those that only pad, or that hand a cell on to nested code."""
+    """Return the instructions, without no-ops and those that pass a cell to nested code."""
     cells = code.co_cellvars + code.co_freevars
     return [
         step

@@ -1,4 +1,4 @@
-"""Immutable objects, for which it makes no difference whether equal ones are one object."""
+"""Hashes immutable objects by value alone, so that sharing an equal one changes no digest."""
 
 import enum
 from typing import TYPE_CHECKING, Any
@@ -9,9 +9,9 @@ if TYPE_CHECKING:
     from achar._fingerprint.session import FingerprintSession
 
 MARK = "value"
-"""A value is a tuple headed by a global with no module: this, or else how the value reads."""
+"""A value is a tuple that starts with a module-less global, named this or the value's `repr`."""
 
-# By top-level package and name. The first kind reads well, and holds nothing that is not shown.
+# By top-level package and name. A simple type has a readable `repr` that shows all of its value.
 _SIMPLE = frozenset(
     (
         *("builtins.complex", "builtins.range", "decimal.Decimal", "fractions.Fraction"),
@@ -38,9 +38,9 @@ def is_immutable(cls: type) -> bool:
 
 
 def revise(obj: Any, answer: Any, session: "FingerprintSession") -> Any:
-    """The same parts as a tuple, which has no identity. An object with attributes keeps its own."""
+    """Turn a recipe into a tuple, which has no identity. An object with state keeps its recipe."""
     cls = type(obj)
-    if cls is complex:  # As plain data, it must not count Python's version.
+    if cls is complex:  # Avoid naming `builtins`, which would hash Python's version.
         answer = _COMPLEX, (obj.real, obj.imag)
     elif answer is NotImplemented:
         answer = _own_answer(obj)
@@ -59,7 +59,7 @@ def revise(obj: Any, answer: Any, session: "FingerprintSession") -> Any:
 def _own_answer(obj: object) -> Any:
     try:
         return obj.__reduce_ex__(5)
-    except Exception:  # The walk asks again, and knows what to do about that.
+    except Exception:  # The walk calls it again, and reports the error.
         return NotImplemented
 
 

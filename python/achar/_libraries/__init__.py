@@ -1,4 +1,4 @@
-"""The registry of Python libraries, through which the layers below reach them.
+"""The registry of supported libraries. Lower layers reach library-specific code only through it.
 
 Each library has one package here and one row. A hook is a module of that package with an agreed
 name, imported when it is first asked for. docs/architecture.md says what each hook offers.
@@ -15,9 +15,9 @@ class Library(NamedTuple):
     hooks: str
     """The names of its hooks, separated by spaces."""
     other_packages: tuple[str, ...] = ()
-    """The top-level packages, beside the one of its own name, that its classes come from."""
+    """The other top-level packages that define its classes, such as `jaxlib` for jax."""
     function_maker: str | None = None
-    """A module of the library that returns plain functions which need the library's reducers."""
+    """A module of the library that returns plain functions which need its reducers."""
 
 
 LIBRARIES = {
@@ -51,23 +51,23 @@ _FUNCTION_MAKERS = {
 
 @cache
 def hook(library: str, name: str) -> Any:
-    """One library's hook. This may import the library."""
+    """Return one library's hook module. This may import the library."""
     return import_module(f"{__name__}.{library}.{name}")
 
 
 @cache
 def offering(name: str) -> tuple[str, ...]:
-    """The libraries that have this hook. This imports nothing."""
+    """Return the names of the libraries that have this hook, without importing anything."""
     return tuple(library for library, row in LIBRARIES.items() if name in row.hooks.split())
 
 
 def imported(name: str) -> dict[str, Any]:
-    """This hook of each library that the program has imported already, by the library's name."""
+    """Return {library: hook} for the libraries that the program has already imported."""
     return {library: hook(library, name) for library in offering(name) if sys.modules.get(library)}
 
 
 def ask(name: str, function: str, *args: Any) -> Any:
-    """The first answer other than `None` that a function of this hook gives in `imported`."""
+    """Call `function` in each `imported` hook, and return the first result that is not `None`."""
     for module in imported(name).values():
         if hasattr(module, function) and (answer := getattr(module, function)(*args)) is not None:
             return answer
@@ -75,7 +75,7 @@ def ask(name: str, function: str, *args: Any) -> Any:
 
 
 def of_class(cls: type, name: str) -> list[Any]:
-    """This hook of each library that defines `cls` or one of its bases."""
+    """Return this hook for each library that defines `cls` or one of its bases."""
     if cls is FunctionType:
         owners: Any = function_makers()
     else:
@@ -85,5 +85,5 @@ def of_class(cls: type, name: str) -> list[Any]:
 
 
 def function_makers() -> tuple[str, ...]:
-    """The libraries that may have made a plain function by now."""
+    """Return the libraries whose `function_maker` module has been imported."""
     return tuple([name for module, name in _FUNCTION_MAKERS.items() if module in sys.modules])

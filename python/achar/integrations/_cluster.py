@@ -1,7 +1,7 @@
-"""Pickles that switch a cluster's processes over to achar as they reach them.
+"""Makes pickles that enable achar in each process of a cluster that loads them.
 
-So results come back the way that tasks went, also from workers that join later, and it does not
-matter whether the cluster was started before `enable()` or after.
+So results are pickled by achar too, even by workers that join later, and it does not matter whether
+the cluster was started before `enable()` or after.
 """
 
 import io
@@ -19,7 +19,7 @@ def dumps_calling(
     buffer_callback: Callable[[pickle.PickleBuffer], object] | None,
     reducers: Mapping[type, Callable[[Any], Any]] | None = None,
 ) -> bytes:
-    """`obj` as a pickle whose loading starts with a call of `first`."""
+    """Return a pickle of `obj` that calls `first` before it loads anything."""
     stream = io.BytesIO()
     if first:
         stream.write(pickle.PROTO + b"\x02")

@@ -1,11 +1,11 @@
-"""Importing the library that an integration is for."""
+"""Imports the library that an integration needs."""
 
 from importlib import import_module
 from typing import Any
 
 
 def require(module: str, extra: str) -> Any:
-    """The module, or an error that names the extra which installs it."""
+    """Import `module`, or raise an error that names the extra which installs it."""
     try:
         return import_module(module)
     except ModuleNotFoundError as error:

@@ -1,6 +1,6 @@
-"""Dask's tasks, data and results, with achar as their pickler.
+"""Makes Dask pickle its tasks, data and results with achar.
 
-A serialization family would not do: Dask pickles task graphs and exceptions without asking one.
+A serialization family is not enough: Dask pickles task graphs and exceptions without using one.
 """
 
 import sys
@@ -18,9 +18,9 @@ __all__ = ["disable", "enable"]
 
 _lock = threading.Lock()
 _dasks: dict[str, Any] = {}
-"""What Dask had in each place that is now ours."""
+"""Dask's own picklers, kept while ours replace them."""
 _spreads = False
-"""Whether this process sends out tasks, whose pickles then switch their receivers over."""
+"""Whether this process sends tasks, whose pickles then enable achar in their receivers."""
 
 
 def enable() -> None:
@@ -48,7 +48,7 @@ def _enable_in_server() -> None:
     if Scheduler._instances:
         enable()
     elif Worker._instances:
-        # Results stay plain: they may go to a client that has not asked for achar.
+        # A worker's pickles must not enable achar: they may go to a client that does not use it.
         _take_over()
 
 
@@ -59,7 +59,7 @@ def _take_over() -> None:
 
 
 def _install(dumps: Any, by_class: Any, for_tokens: Any, for_local_pool: Any) -> dict[str, Any]:
-    """Puts each pickler in its place, and returns those that were there."""
+    """Install each pickler in Dask, and return those that they replace."""
     pickling: Any = import_module("distributed.protocol.pickle")
     serializing: Any = import_module("distributed.protocol.serialize")
     tokens: Any = import_module("dask.tokenize")
@@ -85,7 +85,7 @@ def _dumps(x: object, *, buffer_callback: Any = None, protocol: int | None = Non
     try:
         stream = dumps_calling(_enable_in_server if _spreads else None, x, protocol or 5, collect)
     except SaveError:
-        # Dask has ways of its own for some objects that no pickler takes, such as HDF5 data sets.
+        # Dask has special handling for some unpicklable objects, such as HDF5 data sets.
         with suppress(Exception):
             return _dasks["dumps"](x, buffer_callback=buffer_callback, protocol=protocol)
         raise
@@ -95,8 +95,7 @@ def _dumps(x: object, *, buffer_callback: Any = None, protocol: int | None = Non
 
 
 def _dumps_by_class(x: object, context: Any = None) -> Any:
-    """Leaves torch's objects to the pickler: Dask's rules for them untie weights and refuse
-    bfloat16."""
+    """Leave torch objects to the pickler: Dask's rules untie weights and reject bfloat16."""
     from distributed.protocol.serialize import dask_dumps
 
     if any(cls.__module__.partition(".")[0] == "torch" for cls in type(x).__mro__):

@@ -1,4 +1,4 @@
-"""Makes Hugging Face Datasets cache by achar's fingerprints, and reach workers by its pickler."""
+"""Makes Hugging Face Datasets use achar's fingerprints for caching, and its pickler for workers."""
 
 from collections.abc import Iterable, Iterator
 from importlib import import_module
@@ -40,8 +40,8 @@ def disable() -> None:
 
 
 def _update_fingerprint(parent: str, transform: Any, arguments: dict[str, Any]) -> str:
-    """Raises where the library's own would make up a random fingerprint."""
-    # The likes of `select` hold no code, and may be given a generator.
+    """Fingerprint a transform. On failure this raises, where Datasets would use a random value."""
+    # Methods such as `select` take no code, and may be given a generator.
     if not any(map(callable, arguments.values())):
         return _originals[_UPDATE](parent, transform, arguments)
     datasets = import_module("datasets")
@@ -55,5 +55,5 @@ def _map_in_pool(pool: Any, work: Any, *, kwargs_iterable: Iterable[Any]) -> Ite
 
 
 def _carried(job: dict[str, Any]) -> Any:
-    """The whole job, since a dataset's format and `fn_kwargs` may hold code as well."""
+    """Wrap the entire job, since a dataset's format and `fn_kwargs` may hold code too."""
     return wrap(job) if "function" in job else job

@@ -43,11 +43,11 @@ class ProcessPoolExecutor(concurrent.futures.ProcessPoolExecutor):
 
 
 class _Call:
-    """Stands for `runner(task, the script's globals)`, and is pickled by achar when it is sent."""
+    """Calls `runner(task, the script's globals)`, and is pickled by achar when it is sent."""
 
     def __init__(self, runner: Callable[..., Any], task: Callable[[], Any]) -> None:
         self.runner, self.task = runner, task
-        # A script's functions arrive with one copy of its globals, to which this one will lead.
+        # A script's functions share one copy of its globals once loaded. The probe exposes it.
         self.probe = FunctionType((lambda: None).__code__, vars(sys.modules["__main__"]))
 
     def __call__(self) -> Any:
@@ -66,7 +66,7 @@ class _Result:
 
 
 def _load_and_call(runner: Callable[..., Any], stream: bytes) -> Any:
-    """Loading here, and not in the queue, lets a failure end the task instead of the pool."""
+    """Unpickle here and not in the queue, so that a failure ends the task but not the pool."""
     task, probe = pickle.loads(stream)
     return runner(task, probe.__globals__)
 

@@ -1,4 +1,4 @@
-"""joblib's worker processes, with achar as their pickler."""
+"""Makes joblib's worker processes pickle with achar."""
 
 from typing import Any
 

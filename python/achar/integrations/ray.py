@@ -1,4 +1,4 @@
-"""Ray's tasks, actors and objects, with achar as their pickler."""
+"""Makes Ray pickle its tasks, actors and objects with achar."""
 
 from typing import Any
 
@@ -35,7 +35,7 @@ def _enable_in_worker() -> None:
 def _dumps(obj: object, protocol: int | None = None, buffer_callback: Any = None) -> bytes:
     from ray.cloudpickle import CloudPickler
 
-    # Ray counts references in its reducers. It keeps them, and the user's, among cloudpickle's own.
+    # Keep the reducers that Ray (for reference counting) and the user added to cloudpickle's.
     added = {
         cls: reducer
         for cls, reducer in CloudPickler.dispatch.maps[0].items()

@@ -1,1 +1,1 @@
-"""accelerate's prepared objects."""
+"""Support for the objects that accelerate prepares."""

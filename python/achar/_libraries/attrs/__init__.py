@@ -1,1 +1,1 @@
-"""The classes that attrs generates."""
+"""Support for the classes that attrs generates."""

@@ -1,6 +1,6 @@
-"""Classes of attrs: the fields and options are saved, and the loader's attrs writes the methods.
+"""Saves an attrs class as its fields and options. attrs generates the methods again at load.
 
-Before version 25.4 attrs kept no record of the options; such a class travels with its methods.
+Before version 25.4 attrs did not record the options, so such a class is saved with its methods.
 """
 
 import inspect
@@ -51,7 +51,7 @@ def describe(cls: Any, blueprint: "Blueprint") -> None:
 
 
 def _wrote(name: str, value: object) -> bool:
-    if name == "__getattr__" or not inspect.isfunction(value):  # It holds the cached properties.
+    if name == "__getattr__" or not inspect.isfunction(value):  # It holds cached properties.
         return False
     generated = value.__code__.co_filename.startswith("<attrs generated")
     return generated or value.__globals__.get("__name__") == "attr._make"
@@ -74,7 +74,7 @@ def generate(
     methods: tuple[str, ...],
     hooks: dict[str, bool],
 ) -> None:
-    """`fields` has the inherited ones too, since a base may still be loading."""
+    """Generate the methods of `cls`. `fields` includes inherited ones: a base may be incomplete."""
     import attr
 
     namespace = {

@@ -1,1 +1,1 @@
-"""Hugging Face datasets: streams."""
+"""Support for the iterable datasets of Hugging Face."""

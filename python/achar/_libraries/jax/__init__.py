@@ -1,1 +1,1 @@
-"""JAX's arrays and random keys."""
+"""Support for JAX's arrays and random keys."""

@@ -1,4 +1,4 @@
-"""JAX's arrays and random keys, on the default device."""
+"""Rebuilds JAX's arrays and random keys, on the default device."""
 
 from typing import Any
 
@@ -9,7 +9,7 @@ from achar._errors import LoadError
 
 
 def jax_array(values: Any, weak_type: bool) -> Any:
-    """Keeps 64-bit values whole, even where JAX is set to narrow them."""
+    """Rebuild an array. 64-bit values stay 64-bit even if JAX is set to narrow them."""
     if type(values) is not np.ndarray:
         raise LoadError("the values of a JAX array are not an array")
     with jax.enable_x64(values.itemsize >= (16 if values.dtype.kind == "c" else 8)):

@@ -1,4 +1,4 @@
-"""JAX's arrays and random keys. Pytrees are ordinary containers of these."""
+"""Reduces JAX's arrays and random keys. Pytrees are ordinary containers of these."""
 
 from typing import TYPE_CHECKING, Any
 
@@ -17,7 +17,7 @@ _JAX_ARRAY = Global("jax.numpy", "array")
 
 
 def reducer_for(cls: type) -> "Reducer | None":
-    # Tracers are instances of jax.Array too, and the classes with data have no public names.
+    # Match by name: tracers are jax.Arrays too, and the concrete classes are private.
     return {"ArrayImpl": _reduce_array, "PRNGKeyArray": _reduce_key}.get(cls.__name__)
 
 

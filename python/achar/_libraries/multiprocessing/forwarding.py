@@ -1,6 +1,6 @@
-"""Lets multiprocessing's own pickler carry what a load rebuilt by value.
+"""Lets multiprocessing's own pickler send the objects that a load rebuilt by value.
 
-That pickler sends functions and classes by name, and no name leads to a rebuilt one.
+That pickler sends functions and classes by name, and a rebuilt one cannot be imported by name.
 """
 
 import io

@@ -1,4 +1,4 @@
-"""Pickling for the pipes of `multiprocessing`, which also carry handles and shared memory."""
+"""Pickles for the pipes of `multiprocessing`, which also carry handles and shared memory."""
 
 import io
 import pickle
@@ -12,7 +12,7 @@ from achar.pickle import Pickler
 
 
 def dumps(obj: object) -> bytes:
-    """`obj` as a pickle for a related process that is running now."""
+    """Pickle `obj` for a related process that is running now."""
     stream = io.BytesIO()
     pickler = Pickler(stream)
     pickler.dispatch_table = {**pickler.dispatch_table, **_reducers_of_handles()}
@@ -21,7 +21,7 @@ def dumps(obj: object) -> bytes:
 
 
 def reduce_task(task: object) -> tuple[Any, ...]:
-    """A reduce value that arrives as `task`, in a worker that can then send back anything."""
+    """Return a reduce tuple that loads as `task` and lets the worker send back any result."""
     return _load_task, (dumps(task),)
 
 
@@ -33,7 +33,7 @@ def _load_task(stream: bytes) -> Any:
 
 @cache
 def _stand_behind_standard_pickler() -> None:
-    """A task's classes arrive as copies, which the standard pickler refuses to send back."""
+    """Make the worker fall back on achar: the standard pickler rejects classes sent by value."""
     standard = ForkingPickler.dumps
 
     def dumps_either_way(obj: object, protocol: int | None = None) -> Any:
@@ -46,7 +46,7 @@ def _stand_behind_standard_pickler() -> None:
 
 
 def _reducers_of_handles() -> dict[type, Callable[[Any], Any]]:
-    """Those that `multiprocessing` has, less its ways with functions and plain tensors."""
+    """Return multiprocessing's reducers, except for functions and for unshared tensors."""
     return {
         cls: _reduce_if_shared if hasattr(cls, "is_shared") else reducer
         for cls, reducer in vars(ForkingPickler)["_extra_reducers"].items()
@@ -55,7 +55,7 @@ def _reducers_of_handles() -> dict[type, Callable[[Any], Any]]:
 
 
 def _reduce_if_shared(tensor: Any) -> Any:
-    """torch's own reducer would move every tensor into shared memory."""
+    """Share a tensor only if it is shared already. torch's reducer would move every tensor."""
     is_dense = str(getattr(tensor, "layout", "torch.strided")) == "torch.strided"
     if is_dense and tensor.device.type == "cpu" and tensor.is_shared():
         return pickle.loads, (bytes(ForkingPickler.dumps(tensor)),)

@@ -1,4 +1,4 @@
-"""Carrying an object through another library's pickler."""
+"""Implements `achar.wrap`, which sends an object through another library's pickler."""
 
 import pickle
 from multiprocessing.reduction import ForkingPickler
@@ -41,8 +41,8 @@ ForkingPickler.register(_WrappedCallable, lambda task: reduce_task(task.__wrappe
 
 
 def wrap(obj: _T) -> _T:
-    """A stand-in that any pickler can carry, and that arrives as `obj`.
+    """Return a proxy that any pickler can serialize, and that unpickles as `obj`.
 
-    `obj` is pickled when the stand-in is. Until then, calls and attributes pass through to it.
+    `obj` is pickled when the proxy is. Until then, calls and attributes pass through to it.
     """
     return cast(_T, _WrappedCallable(obj) if callable(obj) else _Wrapped(obj))

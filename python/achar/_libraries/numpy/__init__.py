@@ -1,1 +1,1 @@
-"""NumPy's arrays, scalars, dtypes and global generator."""
+"""Support for NumPy's arrays, scalars, dtypes and generators."""

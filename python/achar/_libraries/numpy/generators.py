@@ -1,4 +1,4 @@
-"""The states of NumPy's generators, the global one among them, as JSON data."""
+"""Captures and restores the state of NumPy's generators, including the global one, as JSON data."""
 
 from typing import Any
 
@@ -31,7 +31,7 @@ def class_of(state: dict[str, Any]) -> Any:
 
 
 def checked(state: dict[str, Any]) -> dict[str, Any]:
-    """NumPy takes a state without checking the position, and later reads from there."""
+    """Check the state's buffer position. NumPy does not, and would read out of bounds."""
     name = state["bit_generator"]
     if name == "MT19937" and not 0 <= state["state"]["pos"] <= len(state["state"]["key"]) <= 624:
         raise LoadError("the saved state of NumPy's generator points outside its own words")

@@ -1,4 +1,4 @@
-"""NumPy's arrays, scalars and dtypes. All of these check their arguments and make only data."""
+"""Rebuilds arrays, scalars and dtypes. Every function checks its arguments and makes only data."""
 
 import math
 from functools import lru_cache
@@ -18,7 +18,7 @@ _LARGEST_OBJECT_RECORD = 1 << 20
 
 
 def array_dtype(spec: Any) -> np.dtype[Any]:
-    """The dtype for a type code, or for a dict that describes a compound or foreign type."""
+    """Return the dtype for a type code, or for a dict that describes a compound or foreign type."""
     remaining = _MOST_DTYPE_PARTS
 
     def build(spec: Any) -> np.dtype[Any]:
@@ -82,7 +82,7 @@ def array_scalar(spec: Any, data: bytes) -> np.generic:
 
 
 def array_view(array: _Array, dtype: np.dtype[Any] | None, cls: type[_Array] | None) -> _Array:
-    """The same memory as another dtype of the same size, or as a subclass, or both."""
+    """View the same memory as another dtype of the same size, as a subclass, or both."""
     _check(type(array) is np.ndarray, "a view's base is not an array")
     if dtype is not None:
         fits = isinstance(dtype, np.dtype) and dtype.itemsize == array.itemsize
@@ -98,12 +98,12 @@ def array_attributes(array: _Array, attributes: dict[str, Any]) -> None:
 
 
 def array_blank() -> _Array:
-    """An array for `array_fill`."""
+    """Return an empty array for `array_fill`."""
     return np.empty(0, object)
 
 
 def array_fill(array: _Array, state: tuple[Any, ...]) -> None:
-    """Gives a blank array its dtype, shape, order, write flag and items, the last in C order."""
+    """Give a blank array its dtype, shape, order, write flag and items (listed in C order)."""
     dtype, shape, fortran, read_only, items = state
     # Filling frees the old memory, which is safe only if no view can read any of it.
     blank = type(array) is np.ndarray and array.size == 0 and array.base is None

@@ -1,4 +1,4 @@
-"""NumPy's arrays, scalars and dtypes."""
+"""Reduces NumPy's arrays, scalars and dtypes."""
 
 import sys
 from functools import lru_cache
@@ -26,7 +26,7 @@ _MASKED = Global("achar._rebuild", "array_masked")
 _SCALAR = Global("achar._rebuild", "array_scalar")
 _VIEW = Global("achar._rebuild", "array_view")
 
-# The tensor table's names for NumPy's own types. Not "longlong": it equals int64, yet is not it.
+# The tensor table's names for NumPy's types. "longlong" equals int64 but is a distinct type.
 _NAMES = {
     np.dtype(name).type: name
     for name in (
@@ -80,7 +80,7 @@ def _is_scalar_subclass(cls: type) -> bool:
 
 
 def _reduce_scalar_subclass(scalar: Any, session: "Session") -> Any:
-    """NumPy's own answer forgets the class and the attributes."""
+    """Keep the class and the attributes, which NumPy's own `__reduce__` drops."""
     base = next(cls for cls in type(scalar).__mro__ if cls.__module__ == "numpy")
     make, arguments = scalar.__reduce__()
     return remade(scalar, base, (make(*arguments),))
@@ -101,7 +101,7 @@ def _reduce_array(array: _Array, session: "Session") -> Any:
 
 
 def plain_view(array: _Array) -> View:
-    """The values of an array that holds no references, without the finer points of its dtype."""
+    """Return the view of an array that holds no objects, ignoring dtype metadata and the like."""
     return _view(array, _stored_type(array.dtype)[0])
 
 
@@ -120,14 +120,14 @@ def _view(array: _Array, dtype: str) -> View:
 
 
 def _reduce_inexact_for_pickle(array: _Array) -> Any:
-    """The bytes, viewed as the array's dtype, in terms that need NumPy alone."""
+    """Reduce to raw bytes viewed as the array's dtype, so that loading needs only NumPy."""
     if not array.itemsize:
         return NotImplemented
     return Recipe(np.ndarray.view, (array.view(f"V{array.itemsize}"), array.dtype))
 
 
 def _stored_type(dtype: np.dtype[Any]) -> tuple[str, bool]:
-    """What the tensor table calls `dtype`, and whether that says everything about it."""
+    """Return the tensor table's name for `dtype`, and whether that name describes it exactly."""
     if dtype.isbuiltin == 2 or (dtype.names is None and not issubclass(dtype.type, _NUMPY_TYPES)):
         return _stored_foreign_type(dtype)
     if dtype.names is None:
@@ -136,7 +136,7 @@ def _stored_type(dtype: np.dtype[Any]) -> tuple[str, bool]:
     descr = _record_descr(dtype)
     if descr is None:
         return repr(f"|V{dtype.itemsize}"), False
-    # A lone opaque field is how the table spells the types that NPY lacks.
+    # The table uses a single opaque field to write the types that NPY lacks, so avoid that form.
     if len(descr) == 1 and str(descr[0][1]).startswith("|V"):
         return repr(f"|V{dtype.itemsize}"), False
     return repr(descr), _spec(dtype) == _spec(descr_to_dtype(descr))
@@ -154,7 +154,7 @@ def _stored_foreign_type(dtype: np.dtype[Any]) -> tuple[str, bool]:
 
 
 def _record_descr(dtype: np.dtype[Any]) -> Any:
-    """The NPY descr of a record type; `None` if its fields overlap or are not all NumPy's."""
+    """Return a record type's NPY descr, or `None` if its fields overlap or are not all NumPy's."""
     bare = _without_metadata(dtype)
     if bare is None:
         return None
@@ -166,7 +166,7 @@ def _record_descr(dtype: np.dtype[Any]) -> Any:
 
 
 def _without_metadata(dtype: np.dtype[Any]) -> np.dtype[Any] | None:
-    """The same layout with no metadata or titles; `None` if it holds another library's type."""
+    """Return the layout without metadata or titles, or `None` if it holds a foreign type."""
     if dtype.subdtype:
         base = _without_metadata(dtype.base)
         return None if base is None else np.dtype((base, dtype.shape))
@@ -186,7 +186,7 @@ def _without_metadata(dtype: np.dtype[Any]) -> np.dtype[Any] | None:
 
 
 def _spec(dtype: np.dtype[Any]) -> Any:
-    """All of `dtype` as plain data for `array_dtype`; `None` for a type of another library."""
+    """Describe `dtype` as plain data for `array_dtype`. Return `None` for an unknown type."""
     spec: dict[str, Any]
     if dtype.subdtype:
         spec = {"base": _spec(dtype.base), "shape": dtype.shape}
@@ -234,7 +234,7 @@ def _reduce_scalar(scalar: np.generic, session: "Session") -> Any:
 
 
 def _reduce_objects(array: _Array, session: "Session") -> Any:
-    """An array of references stays in the stream, and is filled last so that it may hold itself."""
+    """Keep an object array in the stream. It is filled after it is made, so it may hold itself."""
     read_only = not array.flags.writeable
     if session.is_pickle and not read_only:
         return NotImplemented
@@ -266,7 +266,7 @@ def _reduce_masked(array: Any, session: "Session") -> Any:
     if session.is_pickle and not attributes and not array.hardmask:
         return NotImplemented
     mask = None if array.mask is np.ma.nomask else _answer_or_itself(array.mask, session)
-    # Reading `fill_value` stores the default in the array, so read it from a stand-in.
+    # Reading `fill_value` stores the default in the array, so read it from a temporary view.
     fill_value = np.ma.MaskedArray(array, copy=False).fill_value
     arguments = (
         Named("data", _answer_or_itself(array.data, session), "part"),

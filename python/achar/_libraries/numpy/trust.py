@@ -1,7 +1,7 @@
-"""NumPy's own pickles, as torch files hold them, and the `array_` functions of our archives.
+"""The trust gate's rules for NumPy's own pickles, and for the `array_` rebuild functions.
 
-NumPy believes whatever state it is given, so dtypes and arrays are made anew by its public
-constructors, and take the place of the blank ones.
+NumPy's `__setstate__` methods do not validate their input. So dtypes and arrays are made with its
+public constructors instead, and replace the blank objects.
 """
 
 import math
@@ -16,7 +16,7 @@ if TYPE_CHECKING:
     from achar._trust.gate import Gate
 
 _ALIGNED_STRUCT = 0x80
-# From these a masked array takes the attributes and the class of each array that it derives.
+# A masked array copies these attributes, and takes the class, for each array derived from it.
 _INHERITED = frozenset({"_baseclass", "_basedict", "_optinfo"})
 
 
@@ -118,7 +118,7 @@ def _fill(gate: "Gate", function: Any, array: Any, state: Any) -> None:
 
 
 def _check_converted(gate: "Gate", dtype: Any, items: list[Any]) -> None:
-    """Weighs whatever NumPy will convert, as opposed to hold."""
+    """Charge the budget for the items that NumPy will convert rather than hold by reference."""
     if dtype.names is None:
         if dtype.kind != "O":
             gate.budget.weigh(items)
@@ -139,7 +139,7 @@ def _masked(gate: "Gate", function: Any, data: Any, *rest: Any) -> Any:
     expect(isinstance(data, np.ndarray) and not isinstance(data, np.ma.MaskedArray))
     if attributes := getattr(data, "__dict__", None):
         gate.check_attributes(np.ma.array(()), attributes)
-    # Its fill value takes room for one item, however few the array has.
+    # The fill value takes the memory of one item, even if the array is empty.
     gate.budget.spend(data.itemsize // 8)
     return function(data, *rest)
 

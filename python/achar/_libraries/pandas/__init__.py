@@ -1,1 +1,1 @@
-"""pandas' frames, series and indexes."""
+"""Support for pandas' frames, series and indexes."""

@@ -1,6 +1,6 @@
-"""pandas' frames, series, indexes and arrays, made by its public constructors, which check them.
+"""Rebuilds pandas objects with its public constructors, which validate their arguments.
 
-Each copies its values. pandas lets tables share memory only while it knows that they do.
+Each function copies its values: copy-on-write is wrong for shared memory that pandas did not track.
 """
 
 from typing import Any
@@ -64,12 +64,12 @@ def frame_zoned(utc: Any, zone: Any) -> Any:
 
 
 def frame_strings(strings: list[str | None], storage: str, has_na: bool) -> Any:
-    """Missing strings are `pd.NA` if `has_na`, and otherwise NaN."""
+    """Rebuild a string array. Missing strings are `pd.NA` if `has_na`, and otherwise NaN."""
     return pd.array(strings, _string_type(storage, has_na))
 
 
 def frame_text(text: Any, offsets: Any, mask: Any, has_na: bool) -> Any:
-    """Strings in Arrow's layout: UTF-8, the bounds of each, and which are missing."""
+    """Rebuild a string array from Arrow's layout: UTF-8 bytes, offsets and a missing-value mask."""
     import pyarrow
 
     present = np.packbits(~mask, bitorder="little")

@@ -1,4 +1,4 @@
-"""pandas' frames, series and indexes, by column: blocks and chunks only reflect their history."""
+"""Reduces pandas objects by column, since their blocks and chunks depend on how they were built."""
 
 from typing import TYPE_CHECKING, Any
 
@@ -27,7 +27,7 @@ _ZONED = Global("achar._rebuild", "frame_zoned")
 _MASKED_ARRAYS = (pd.arrays.BooleanArray, pd.arrays.FloatingArray, pd.arrays.IntegerArray)
 # A wider frame of one type is a matrix with labels, and is stored as one.
 _MOST_COLUMNS = 256
-# Fewer strings, such as the labels of columns, are not worth members of their own.
+# Fewer strings than this, such as column labels, stay in the pickle stream.
 _FEWEST_PACKED_STRINGS = 1024
 
 
@@ -60,8 +60,8 @@ def _reduce_table(table: Any, session: "Session") -> Any:
 
 
 def _reduce_unshared(table: Any) -> Any:
-    """pandas' own answer. Memory that tables share until one is written to has to be copied: the
-    walk would keep it shared, and the loaded tables would not know."""
+    """Use pandas' own pickling, but copy the blocks that are shared copy-on-write: the walk would
+    keep them shared, and the loaded tables would not know it."""
     if not any(block.refs.has_reference() for block in table._mgr.blocks):
         return NotImplemented
     answer = table.__reduce_ex__(5)
@@ -108,7 +108,7 @@ def _index(index: Any, hashing: bool) -> Recipe:
 
 
 def _frequency(index: Any) -> Any:
-    """As text if that says it all, since pandas' own pickles name its private modules."""
+    """Return the frequency, as a string if that is exact: pandas' pickles name private modules."""
     if not isinstance(index, pd.DatetimeIndex | pd.TimedeltaIndex) or index.freq is None:
         return None
     try:
@@ -119,7 +119,7 @@ def _frequency(index: Any) -> Any:
 
 
 def _of(holder: Any, hashing: bool) -> Any:
-    """What stands for the values of a series or an index."""
+    """Return what to save for the values of a series or an index."""
     if isinstance(holder.dtype, np.dtype):
         return np.asarray(holder)
     return _extension(holder.array, hashing) or holder.array
@@ -131,9 +131,9 @@ def _reduce_array(array: Any, session: "Session") -> Any:
 
 
 def _extension(array: Any, hashing: bool) -> Recipe | None:
-    """`None` leaves the array to its own pickling."""
+    """Reduce an extension array, or return `None` to leave it to its own pickling."""
     if type(array) in _MASKED_ARRAYS:
-        # What lies under the mask is arbitrary.
+        # The values under the mask are arbitrary, so replace them with zeros.
         data = array.to_numpy(array.dtype.numpy_dtype, na_value=array.dtype.type(0))
         return Recipe(_MASKED, (Named("data", data), Named("mask", array.isna())))
     if type(array) is pd.Categorical:

@@ -1,1 +1,1 @@
-"""Arrow's tables, which hold the data of Hugging Face's datasets."""
+"""Support for Arrow's tables, which hold the data of Hugging Face's datasets."""

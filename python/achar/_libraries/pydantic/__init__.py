@@ -1,1 +1,1 @@
-"""pydantic's models and dataclasses."""
+"""Support for pydantic's models and dataclasses."""

@@ -1,4 +1,4 @@
-"""Models and dataclasses of pydantic: the fields are saved, and the validators compiled afresh."""
+"""Saves a pydantic model or dataclass as its fields. Its validators are compiled again at load."""
 
 import copy
 import re
@@ -36,7 +36,7 @@ def describe(cls: Any, blueprint: "Blueprint") -> None:
 
 
 def _names_awaited(cls: Any) -> dict[str, Any] | None:
-    """What the annotations that pydantic has not yet resolved will need."""
+    """Return the module globals that the class's unresolved annotations refer to."""
     fields = getattr(cls, "__pydantic_fields__", {}).values()
     awaited = " ".join(repr(f.annotation) for f in fields if not getattr(f, "_complete", True))
     scope = instance_dict(sys.modules.get(cls.__module__))
@@ -44,7 +44,7 @@ def _names_awaited(cls: Any) -> dict[str, Any] | None:
 
 
 def _without_addresses(decorators: Any) -> Any:
-    """A copy of the table of validators, whose entries name their class with its address."""
+    """Copy the table of validators, removing the memory addresses from its class references."""
     import dataclasses
 
     result = copy.copy(decorators)
@@ -57,7 +57,7 @@ def _without_addresses(decorators: Any) -> Any:
 
 
 def generate(cls: type) -> None:
-    """Leaves the class to compile itself at first use, when all that it mentions has loaded."""
+    """Make the class compile itself at first use, when everything that it refers to has loaded."""
     from pydantic._internal import _mock_val_ser
 
     introspect.assign(cls, "__pydantic_complete__", False)

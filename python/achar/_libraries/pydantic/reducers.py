@@ -1,4 +1,4 @@
-"""Subscripted pydantic models, such as `Page[int]`: classes with no name, made again on demand."""
+"""Reduces subscripted pydantic models, such as `Page[int]`, which have no importable name."""
 
 from operator import getitem
 from typing import TYPE_CHECKING, Any

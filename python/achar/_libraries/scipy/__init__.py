@@ -1,1 +1,1 @@
-"""SciPy's sparse arrays and matrices."""
+"""Support for SciPy's sparse arrays and matrices."""

@@ -1,4 +1,4 @@
-"""SciPy's sparse arrays and matrices. Its C code trusts their indexes, so these are checked."""
+"""Rebuilds SciPy's sparse arrays and matrices. Its C code trusts indexes, so they are checked."""
 
 import re
 from typing import Any

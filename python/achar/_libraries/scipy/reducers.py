@@ -1,4 +1,4 @@
-"""SciPy's sparse arrays and matrices."""
+"""Reduces SciPy's sparse arrays and matrices."""
 
 import sys
 from typing import TYPE_CHECKING, Any
@@ -50,7 +50,7 @@ def _arrays(matrix: Any) -> dict[str, Any]:
 
 
 def _contents(matrix: Any) -> dict[str, Any]:
-    """The stored values in order. Merely using a matrix may sort it and add up its duplicates."""
+    """Return the contents in canonical form: using a matrix may sort it and sum its duplicates."""
     listed = matrix.tocoo(copy=True)
     listed.has_canonical_format = False
     listed.sum_duplicates()

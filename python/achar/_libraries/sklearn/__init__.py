@@ -1,1 +1,1 @@
-"""scikit-learn's models."""
+"""Support for scikit-learn's models."""

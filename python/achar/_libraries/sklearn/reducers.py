@@ -1,4 +1,4 @@
-"""What a scikit-learn model keeps that is not part of what it has learned."""
+"""Leaves out of a fingerprint the parts of a scikit-learn model that change when it is used."""
 
 from typing import TYPE_CHECKING, Any
 
@@ -14,7 +14,7 @@ def reducer_for(cls: type) -> "Reducer | None":
 
 
 def _reduce_search_tree(tree: Any, session: "Session") -> Any:
-    """A `KDTree` or a `BallTree` counts the steps of its queries."""
+    """Drop the query counters of a `KDTree` or a `BallTree`."""
     if not session.is_fingerprint:
         return NotImplemented
     make, arguments, state = tree.__reduce__()
@@ -27,7 +27,7 @@ def _reduce_search_tree(tree: Any, session: "Session") -> Any:
 
 
 def _reduce_vectorizer(vectorizer: Any, session: "Session") -> Any:
-    """A text vectorizer remembers the address of its stop words."""
+    """Drop the `id()` of the stop words, which a text vectorizer caches."""
     if not session.is_fingerprint:
         return NotImplemented
     make, arguments, state, *rest = vectorizer.__reduce_ex__(5)

@@ -1,1 +1,1 @@
-"""Everything about torch. Outside `integrations`, no other package imports it."""
+"""Support for torch. Outside `integrations`, no other package imports torch."""

@@ -1,7 +1,7 @@
-"""Reading tensors out of an accelerator's memory, a piece at a time.
+"""Reads tensors out of an accelerator's memory in chunks.
 
-Each of the writer's threads copies its next piece through a small pinned buffer on a stream of its
-own, so that copies overlap writes and no tensor is ever whole in the host's memory.
+Each writer thread copies its next chunk through a small pinned buffer on its own stream, so copies
+overlap writes and host memory never holds an entire tensor.
 """
 
 import threading
@@ -19,9 +19,9 @@ _SPACING = 4096
 
 
 class DeviceMemory:
-    """The storages in use on one device, laid end to end.
+    """Maps the storages of one device, end to end, into a made-up address space.
 
-    Their own addresses will not do: on some devices those are handles, which seem to overlap.
+    Real addresses cannot be used: on some devices they are handles, which appear to overlap.
     """
 
     def __init__(self, name: str) -> None:
@@ -32,14 +32,14 @@ class DeviceMemory:
         self._end = _SPACING
         self._idle: list[_Lane] = []
         self._one_at_a_time = threading.Lock()
-        # Our streams know nothing of the kernels that are still queued on the program's.
+        # Our streams do not wait for kernels that are still queued on the program's streams.
         if self._device.type == "mps":
             torch.mps.synchronize()
         else:
             getattr(torch, self._device.type).synchronize(self._device)
 
     def admit(self, view: View) -> int:
-        """The view's address here."""
+        """Register the view's storage, and return the view's address in this address space."""
         storage = view.storage
         key = (storage.data_ptr(), storage.nbytes())
         if key not in self._start_of:
@@ -52,7 +52,7 @@ class DeviceMemory:
         return self._start_of[key] + (view.address - storage.data_ptr() if view.nbytes else 0)
 
     def __call__(self, address: int, size: int) -> Any:
-        """A buffer of these bytes, for any thread. It is used again once the caller drops it."""
+        """Copy these bytes to a host buffer, which is reused once dropped. Thread-safe."""
         index = bisect_right(self._starts, address) - 1
         try:
             lane = self._idle.pop()
@@ -64,7 +64,7 @@ class DeviceMemory:
 
 
 class _Lane:
-    """A buffer in the host's memory, and the context in which to copy to it."""
+    """A host buffer, with the CUDA stream or the lock under which copies to it run."""
 
     def __init__(self, device: Any, one_at_a_time: AbstractContextManager[Any]) -> None:
         self._pinned = device.type == "cuda"
@@ -72,7 +72,7 @@ class _Lane:
         self._buffer: Any = ()
 
     def fetch(self, storage: Any, offset: int, size: int) -> Any:
-        # The mode is each thread's own, and only within it can all of them write to one tensor.
+        # Inference mode is per thread. Always entering it lets any thread write to the buffer.
         with torch.inference_mode(), self._turn:
             if len(self._buffer) < size:
                 room = max(size, _SMALLEST_BUFFER)

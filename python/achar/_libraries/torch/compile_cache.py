@@ -1,4 +1,4 @@
-"""The bundle of compiled code that `compile_cache=True` adds to an archive.
+"""Writes and reads the compiled code that `compile_cache=True` adds to an archive.
 
 The manifest's `compile_cache` lists its contents and says what they were built for. Each library is
 an attachment named after its key, and torch's own artifacts are one more.
@@ -28,7 +28,7 @@ _CPU_FIELDS = frozenset({"flags", "Features", "CPU part", "cpu", "features", "ve
 
 
 def bundle(session: ArchiveSession) -> None:
-    """Adds all that inductor has compiled in this process, if there is any."""
+    """Attach everything that inductor has compiled in this process, if anything."""
     if "torch._inductor.codecache" not in sys.modules:
         return
     from achar._libraries.torch.internals import inductor
@@ -54,7 +54,7 @@ def bundle(session: ArchiveSession) -> None:
 
 
 def unpack(reader: Reader) -> None:
-    """Hands the bundle to inductor, which will run it: only for a file that is trusted."""
+    """Install the bundle in inductor's cache. It will be run, so the file must be trusted."""
     try:
         from achar._libraries.torch.internals import inductor
     except ModuleNotFoundError:
@@ -94,7 +94,7 @@ def _library(reader: Reader, key: str) -> bytes:
 
 
 def _is_well_formed(contents: Any) -> bool:
-    """A key becomes part of a path, so it has to be a key and nothing else."""
+    """Check the types, and that each key is a plain hash, since keys become file paths."""
     shape = {"environment": dict, "kernels": dict, "probes": list}
     if type(contents) is not dict or any(type(contents.get(k)) is not t for k, t in shape.items()):
         return False
@@ -104,7 +104,7 @@ def _is_well_formed(contents: Any) -> bool:
 
 
 def _environment() -> dict[str, str]:
-    """What the machine code depends on. A kernel's key hashes the folders of its headers."""
+    """Describe what the machine code depends on. Kernel keys also hash the include paths."""
     import torch
 
     from achar._libraries.torch.internals import inductor
@@ -137,7 +137,7 @@ def _difference(saved: dict[str, Any], here: dict[str, str]) -> str | None:
 
 
 def _warn(message: str) -> None:
-    """Blames the first caller outside achar, which may have come by way of `Checkpoints`."""
+    """Warn at the first caller outside achar, whose depth varies (as with `Checkpoints`)."""
     packages = (
         frame.f_globals.get("__package__") or "" for frame, _ in walk_stack(sys._getframe())
     )

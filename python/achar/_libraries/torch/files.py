@@ -1,4 +1,4 @@
-"""The storages that the persistent ids of a `torch.save` file stand for."""
+"""Resolves the persistent ids of a `torch.save` file to storages."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -19,7 +19,7 @@ _LARGEST_COPIED = 4096
 
 
 class Storages:
-    """Each storage is read once, and shared by all the tensors that name it."""
+    """Reads each storage once, and shares it among all the tensors that refer to it."""
 
     def __init__(self, reader: Reader, device: Any = None, mmap: bool = False) -> None:
         self._reader, self._mmap = reader, mmap
@@ -29,7 +29,7 @@ class Storages:
         self._made: dict[tuple[Any, ...], Any] = {}
 
     def read_ahead(self, progress: bool) -> None:
-        """Reads them all in parallel, unless they would only wait in memory for an accelerator."""
+        """Read all storages in parallel, unless some go to an accelerator and would fill RAM."""
         targets = [self._placement(saved) for saved in ("cpu", *self._reader.devices())]
         if all(target.type == "cpu" for target in targets):
             members = list(self._members.values())
@@ -38,7 +38,7 @@ class Storages:
             self._blocks = dict(zip(members, blocks, strict=True))
 
     def resolve(self, identifier: Any) -> Any:
-        """The reader has checked the form of every id, and the size of its storage."""
+        """Return the object for a persistent id. The reader has checked its form and size."""
         if identifier[0] == "module":
             return identifier[1]
         _, cls, key, location, count = identifier[:5]
@@ -88,7 +88,7 @@ def _typed(storage: Any, dtype: torch.dtype) -> TypedStorage:
 
 @contextmanager
 def as_in_torch_load(device: Any) -> Iterator[None]:
-    """What torch's rebuilding functions expect to be done around them."""
+    """Do the set-up and clean-up of `torch.load`, which torch's rebuild functions rely on."""
     settings = torch.serialization._serialization_tls
     outer, settings.map_location = settings.map_location, device
     try:

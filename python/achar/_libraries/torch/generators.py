@@ -1,4 +1,4 @@
-"""torch's global generators, as JSON data."""
+"""Captures and restores torch's global random generators, as JSON data."""
 
 import warnings
 from typing import Any

@@ -1,4 +1,4 @@
-"""The process group of a distributed job."""
+"""Finds a distributed job's process group, and lets its ranks agree on numbers."""
 
 import sys
 from collections.abc import Callable
@@ -17,14 +17,14 @@ def default_group() -> Any:
 
 
 def open_channel() -> "Channel | None":
-    """All ranks have to call this."""
+    """Return a new channel, or `None` outside a job. This is a collective call."""
     return None if default_group() is None else Channel()
 
 
 class Channel:
-    """A group of its own on the CPU, which never waits for an accelerator.
+    """A separate gloo group, so that its messages never wait for an accelerator.
 
-    It waits as long as the job's own group would, and then raises `RuntimeError`.
+    It has the timeout of the job's own group, after which it raises `RuntimeError`.
     """
 
     def __init__(self) -> None:
@@ -40,7 +40,7 @@ class Channel:
         seconds: float | None = None,
         on_delay: Callable[[], None] | None = None,
     ) -> list[int]:
-        """The ranks' highest of each number. `on_delay` is called if the others are slow."""
+        """Return each number's maximum over all ranks. Call `on_delay` if the others are slow."""
         distributed = self._torch.distributed
         options = distributed.AllreduceOptions()
         options.reduceOp = distributed.ReduceOp.MAX

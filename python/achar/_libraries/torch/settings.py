@@ -1,4 +1,4 @@
-"""The process-wide settings of torch on which the last bit of a result depends."""
+"""Reads and sets torch's process-wide settings that affect bitwise reproducibility."""
 
 from collections.abc import Callable
 from contextlib import suppress
@@ -50,7 +50,7 @@ def numeric_settings() -> dict[str, str]:
 
 
 def change(name: str, value: Any) -> None:
-    """One that another setting has brought about is left, since torch resents a mix of its APIs."""
+    """Set a setting unless it has the value already: torch rejects mixing its old and new APIs."""
     if name not in _SETTINGS or current().get(name) == value:
         return
     if name in _SETTERS:
@@ -63,7 +63,7 @@ def change(name: str, value: Any) -> None:
 def current() -> dict[str, Any]:
     settings = {}
     for name in _SETTINGS:
-        # Releases differ in which they have, and the older ones raise once a newer one is set.
+        # Releases differ in their settings, and an old one raises once its replacement is set.
         with suppress(AttributeError, RuntimeError):
             value: Any = reduce(getattr, name.split("."), torch)
             settings[name] = value() if callable(value) else value

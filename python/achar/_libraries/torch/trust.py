@@ -1,4 +1,4 @@
-"""What the trust gate allows of torch: the data in `torch.save` files and in our archives."""
+"""The trust gate's rules for torch, which allow the data in `torch.save` files and archives."""
 
 import math
 from collections import OrderedDict
@@ -19,7 +19,7 @@ if TYPE_CHECKING:
 
 
 def _check_view(offset: Any, shape: Any, strides: Any, capacity: int) -> None:
-    """`capacity` counts the storage's elements."""
+    """Check that a view stays inside a storage of `capacity` elements."""
     valid = is_sizes(shape) and is_sizes(strides) and len(shape) == len(strides)
     if not (valid and type(offset) is int and offset >= 0):
         raise CorruptError("a tensor has an invalid shape, strides or offset")
@@ -152,7 +152,7 @@ def _set_attributes(gate: "Gate", function: Any, tensor: Any, attributes: Any) -
 
 
 def _hooks(gate: "Gate", function: Any, table: Any, highest: Any) -> Any:
-    # It moves torch's counter of hooks, and a real hook needs trust anyway.
+    # This advances torch's global hook counter, and a real hook needs trust anyway.
     expect(gate.has_found_trusted(), "hooks, though it has no trusted name")
     return function(table, highest)
 

@@ -1,1 +1,1 @@
-"""tqdm: progress bars around an iterable."""
+"""Support for tqdm's progress bars around an iterable."""

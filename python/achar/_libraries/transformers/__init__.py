@@ -1,1 +1,1 @@
-"""The tokenizers and collators of transformers."""
+"""Support for the tokenizers and collators of transformers."""

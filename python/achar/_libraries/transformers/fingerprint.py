@@ -1,4 +1,4 @@
-"""The tokenizers of transformers, less what a call leaves in them."""
+"""Fingerprints a transformers tokenizer without the state that calling it changes."""
 
 from typing import TYPE_CHECKING, Any
 

@@ -1,1 +1,1 @@
-"""The proxies of wrapt."""
+"""Support for the proxies of wrapt."""

@@ -1,4 +1,4 @@
-"""The proxies of wrapt."""
+"""Rebuilds the proxies of wrapt."""
 
 from typing import Any
 
@@ -8,7 +8,7 @@ from achar._objects.load_context import forward
 
 
 def wrapper_proxy(cls: type, base: str, args: tuple[Any, ...], keywords: dict[str, Any]) -> Any:
-    """An instance of `cls`, set up as by the class of wrapt named `base`, and by no subclass."""
+    """Make a `cls`, running only the constructor of the wrapt class named `base`."""
     public = getattr(wrapt, base, wrapt.ObjectProxy)
     proxy = public.__new__(cls, *args, **keywords)
     public.__init__(proxy, *args, **keywords)

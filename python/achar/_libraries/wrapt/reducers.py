@@ -1,4 +1,4 @@
-"""The proxies of wrapt, which refuse to be pickled and pass for what they wrap."""
+"""Reduces the proxies of wrapt, which refuse pickling and imitate what they wrap."""
 
 import inspect
 from types import FunctionType
@@ -16,7 +16,7 @@ if TYPE_CHECKING:
 _FILL = Global("achar._rebuild", "wrapper_proxy_fill")
 _PROXY = Global("achar._rebuild", "wrapper_proxy")
 
-# The public classes that set a proxy up, each before those it derives from.
+# The public classes that initialize a proxy, subclasses first.
 _BASES = (
     "FunctionWrapper",
     "PartialCallableObjectProxy",
@@ -70,7 +70,7 @@ def _reduce_proxy(proxy: Any, session: "Session") -> Any:
 
 
 def _wrapped(proxy: Any, session: "Session") -> Any:
-    """What is set on a proxy lands on its function, which must then be copied to keep it."""
+    """Return the wrapped object. A function is copied if attributes were set through the proxy."""
     wrapped = proxy.__wrapped__
     if type(wrapped) is FunctionType and vars(wrapped).keys() - {"__wrapped__"}:
         return reducers.copy_of(wrapped, session)

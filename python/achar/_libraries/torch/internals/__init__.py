@@ -1,7 +1,7 @@
-"""The one place that knows torch's private names.
+"""Wraps every use of torch's private names.
 
-Each function here offers a stable meaning over whatever this torch release keeps inside. Where a
-name is gone it raises, so that nothing is dropped in silence.
+Each function has the same meaning on all supported torch releases. If a private name is gone, the
+function raises instead of silently dropping state.
 """
 
 from collections.abc import Callable
@@ -19,7 +19,7 @@ _R = TypeVar("_R")
 
 
 def changed(error: type[Error], task: str, detail: object) -> Error:
-    """The error for a torch whose insides are not as expected."""
+    """Return the error for a torch release whose internals are not as expected."""
     return error(
         f"cannot {task}: torch {torch.__version__} has changed something that achar relies on "
         f"({detail}). achar is tested with torch {TESTED_RELEASES}; use one, or a newer achar."
@@ -29,7 +29,7 @@ def changed(error: type[Error], task: str, detail: object) -> Error:
 def relies_on_internals(
     error: type[Error], task: str
 ) -> Callable[[Callable[_P, _R]], Callable[_P, _R]]:
-    """Reports a name that the decorated function fails to find as a change in torch."""
+    """Return a decorator that reports a missing name as an incompatible change in torch."""
 
     def decorate(function: Callable[_P, _R]) -> Callable[_P, _R]:
         @wraps(function)

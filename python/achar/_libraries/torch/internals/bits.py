@@ -1,4 +1,4 @@
-"""A tensor's count of changes, and the bits by which it reads as conjugated or negated."""
+"""Accesses a tensor's version counter and its lazy conjugate and negative bits."""
 
 import torch
 
@@ -15,5 +15,5 @@ def set_lazy_bits(tensor: torch.Tensor, conjugate: bool, negative: bool) -> None
 def version_of(tensor: torch.Tensor) -> int:
     try:
         return tensor._version
-    except RuntimeError:  # A tensor made in inference mode counts no changes.
+    except RuntimeError:  # An inference tensor has no version counter.
         return 0

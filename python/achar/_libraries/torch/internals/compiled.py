@@ -1,4 +1,4 @@
-"""What `torch.compile` returns, taken apart into its target and arguments and put together again.
+"""Splits a result of `torch.compile` into its target and arguments, and compiles it again.
 
 The arguments are the keywords of `torch.compile` that differ from their defaults, with `backend`
 always among them. For `torch.compiler.disable` they are `{"disabled": its keywords}`.
@@ -30,7 +30,7 @@ _READ_ARGUMENTS = "find the arguments of torch.compile"
 
 
 def is_compiled(function: Any) -> bool:
-    """Whether dynamo made this very function; `functools.wraps` copies its marks onto others."""
+    """Whether dynamo made this function, and not one that `wraps` copied its attributes to."""
     marks = function.__dict__
     if "_torchdynamo_orig_callable" not in marks:
         return False
@@ -40,7 +40,7 @@ def is_compiled(function: Any) -> bool:
 
 
 def own_attributes(compiled: Any) -> dict[str, Any]:
-    """Those that compiling again does not set."""
+    """Return the attributes that compiling again would not recreate."""
     attributes = {
         name: value
         for name, value in vars(compiled).items()
@@ -66,7 +66,7 @@ def target_of(function: Any) -> Any:
 
 
 def compiled_in_place(target: Any) -> Module | None:
-    """The module on which `compile()` was called, if that is where `target` comes from."""
+    """Return the module whose `compile()` method produced `target`, or `None`."""
     owner = getattr(target, "__self__", None)
     return owner if isinstance(owner, Module) and target.__name__ == "_call_impl" else None
 
@@ -139,7 +139,7 @@ def _backend_arguments(backend: Any) -> dict[str, Any]:
 
 
 def _builtin_name(backend: Any) -> Any:
-    """The name of one of torch's own backends. Others may not be registered where they load."""
+    """Return a built-in backend's name, or else the backend: the loader may not know its name."""
     from torch._dynamo.backends import registry
 
     names = [name for name, known in registry._COMPILER_FNS.items() if known is backend]
@@ -147,7 +147,7 @@ def _builtin_name(backend: Any) -> Any:
 
 
 def _inductor_settings(backend: Any) -> dict[str, Any]:
-    """Inductor keeps no `mode`, only the options that it stands for."""
+    """Return the `mode` or `options` argument. Inductor keeps only the options of a mode."""
     options = dict(backend.config)
     if type(backend).__name__ == "_TorchCompileAOTInductorWrapper":
         options["use_aoti"] = True
@@ -175,7 +175,7 @@ def compile_again(target: Any, arguments: dict[str, Any]) -> Any:
 
 @relies_on_internals(LoadError, "find a function's dynamic shapes")
 def _declares_shapes(target: Any) -> bool:
-    """Whether a decorator gave it its shapes, which torch.compile then refuses to be told."""
+    """Whether a decorator set the target's shapes. torch.compile then rejects `dynamic_shapes`."""
     from torch.fx.experimental.dynamic_spec import _resolve_dynamic_shapes
 
     return _resolve_dynamic_shapes(target, None) is not None
@@ -190,7 +190,7 @@ def blank_wrapper() -> Module:
 
 @relies_on_internals(LoadError, "rebuild a compiled module")
 def fill_wrapper(wrapper: Module, attributes: dict[str, Any], example: Module) -> None:
-    """Makes a blank wrapper compile as `example` does. Its inner module may still be blank."""
+    """Make a blank wrapper compile as `example` does. Its inner module may still be blank."""
     # Where an environment variable turns dynamo off, torch.compile returns what it was given.
     context = vars(example).get("dynamo_ctx") or torch._dynamo.eval_frame.DisableContext()
     state = vars(wrapper)

@@ -1,4 +1,4 @@
-"""The insides of data loaders, their iterators, and the generators that samplers return."""
+"""Reads the position of a DataLoader's iterator from its sampler's running generator."""
 
 import gc
 import inspect
@@ -43,7 +43,7 @@ def distributed_sampler_of(iterator: Any) -> DistributedSampler | None:
 
 @relies_on_internals(SaveError, "find how far a DataLoader has come")
 def resumable(indices: Iterator[Any]) -> Iterator[Any]:
-    """An iterator that can be saved and that takes the place of `indices`, which is used up.
+    """Return a saveable replacement for `indices`, which must not be used afterwards.
 
     It draws the same random numbers at the same moments, since others may share the generator.
     """
@@ -75,7 +75,7 @@ def _remaining_draws(indices: Any, sampler: RandomSampler, variables: Any) -> It
     pending, population = indices.gi_yieldfrom, variables["n"]
     chunk = _REPLACEMENT_CHUNK if sampler.replacement else population
     (drawn,) = gc.get_referents(pending)
-    # Whole chunks come first, then always a shorter one, though it may be empty.
+    # Full chunks come first, and the last is always shorter, possibly empty.
     is_last = len(drawn) < chunk
     remaining = None if is_last else sampler.num_samples - (variables["_"] + 1) * chunk
     generator = variables["generator"]
@@ -83,7 +83,7 @@ def _remaining_draws(indices: Any, sampler: RandomSampler, variables: Any) -> It
 
 
 def _drained(indices: Iterator[Any], sampler: Any) -> Iterator[Any]:
-    """The rest of a sampler's indices as a list, which serves if listing them changes nothing."""
+    """List the remaining indices. If listing has side effects, return an unsaveable generator."""
     before = _observable(sampler)
     rest = list(itertools.islice(indices, len(sampler) + 1))
     if len(rest) > len(sampler) or _observable(sampler) != before:

@@ -1,4 +1,4 @@
-"""The insides of fx graphs and of exported programs."""
+"""Wraps torch's private names for fx graphs and exported programs."""
 
 import inspect
 import json
@@ -19,12 +19,12 @@ _OF_TRACING: dict[str, Any] = {"_tracer_cls": None, "_tracer_extras": {}, "shape
 
 
 def is_of_tracing(cls: type) -> bool:
-    """Whether instances mean something only to the trace that made them."""
+    """Whether instances are tracing state (fake tensors, say), useless after the trace."""
     return inherits(cls, "torch", "FakeTensor", "FakeTensorMode", "ShapeEnv", "SymNode", "Tracer")
 
 
 def declared_class(module: GraphModule) -> type:
-    """The class beneath the one that every GraphModule generates for itself."""
+    """Return the module's class without the subclass that each GraphModule generates."""
     return next(cls for cls in type(module).__mro__ if not cls.__qualname__.endswith("ModuleImpl"))
 
 
@@ -35,7 +35,7 @@ def user_attributes(module: GraphModule) -> dict[str, Any]:
 
 @relies_on_internals(SaveError, "save an fx graph")
 def generator_of(graph: Graph) -> Any:
-    """What turns the graph into Python."""
+    """Return the `CodeGen` object that turns the graph into Python source."""
     return graph._codegen
 
 
@@ -47,7 +47,7 @@ def fill_module(module: GraphModule, attributes: dict[str, Any]) -> None:
 
 @relies_on_internals(SaveError, "save an exported program")
 def program_json(program: Any) -> bytes:
-    """All of an exported program but its tensors, in torch's own schema."""
+    """Serialize an exported program without its tensors, in torch's own schema."""
     from torch._export.serde.serialize import serialize
 
     takes = inspect.signature(serialize).parameters
@@ -58,7 +58,7 @@ def program_json(program: Any) -> bytes:
 
 
 def meaning_of(program: bytes) -> Any:
-    """The program without its source locations."""
+    """Parse a serialized program and drop its source locations, for fingerprinting."""
 
     def strip(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
         return {key: value for key, value in pairs if key not in ("stack_trace", "from_node")}

@@ -1,8 +1,8 @@
-"""Where inductor keeps what it has compiled, and how to hand that to another process.
+"""Collects what inductor has compiled, and installs it in another process's cache.
 
-torch's own cache artifacts hold graphs and C++ source but no machine code. That lies in the cache
-folder: a library for each *kernel*, and one for each *probe* of a CPU feature. Each is known by a
-*key*, which hashes its source and the compiler's command line.
+torch's own cache artifacts hold graphs and C++ source but no machine code. That is in the cache
+folder: a shared library for each *kernel*, and one for each *probe* (a test of a CPU feature). Each
+is identified by a *key*, which hashes its source and the compiler's command line.
 """
 
 import os
@@ -33,7 +33,7 @@ def _codecache() -> Any:
 
 @relies_on_internals(SaveError, _BUNDLE)
 def compiler() -> str:
-    """The C++ compiler's command and release."""
+    """Return the C++ compiler's command and version."""
     from torch._inductor import cpp_builder, exc
 
     try:
@@ -57,14 +57,14 @@ def probe_path(key: str) -> Path:
 
 @relies_on_internals(SaveError, _BUNDLE)
 def kernels() -> dict[str, str]:
-    """The kind of each kernel that this process has, by its key."""
+    """Return {key: kind} for the kernels that this process has loaded."""
     tables = {kind: getattr(_codecache(), name).cache for kind, name in KERNEL_KINDS.items()}
     return {key: kind for kind, table in tables.items() for key in list(table)}
 
 
 @relies_on_internals(SaveError, _BUNDLE)
 def probes() -> list[str]:
-    """The keys of the probes in the cache folder. torch keeps no list, but leaves their source."""
+    """Return the keys of the cached probes. torch keeps no list, so match their source files."""
     from torch._inductor import cpu_vec_isa
 
     sets = cpu_vec_isa.valid_vec_isa_list()
@@ -78,7 +78,7 @@ def _text(path: Path) -> str | None:
 
 
 def artifacts() -> bytes | None:
-    """torch's own record of the graphs that this process has compiled."""
+    """Return torch's own cache artifacts for the graphs that this process has compiled."""
     saved = torch.compiler.save_cache_artifacts()
     return saved[0] if saved else None
 
@@ -98,14 +98,14 @@ def adopt_artifacts(saved: bytes) -> None:
 
 @relies_on_internals(LoadError, _UNPACK)
 def put(path: Path, library: bytes) -> None:
-    """Writes a library into the cache folder, unless one is there: a process may have it mapped."""
+    """Write a library to the cache folder. Keep an existing one: a process may have it mapped."""
     if not path.exists():
         _codecache().write_atomic(os.fspath(path), library, make_dirs=True)
 
 
 @relies_on_internals(LoadError, _UNPACK)
 def adopt_kernel(key: str, kind: str) -> None:
-    """Registers a kernel. One that is only on disk still costs a precompiled header."""
+    """Register a kernel in memory. If it were only on disk, inductor would precompile a header."""
     owner = getattr(_codecache(), KERNEL_KINDS[kind])
     load = partial(owner._load_library, os.fspath(kernel_path(key)), key)
     owner.cache.setdefault(key, cache(load))

@@ -1,4 +1,4 @@
-"""The insides of `torch.ops` and of `torch.library.custom_op`."""
+"""Wraps torch's private names for `torch.ops` and `torch.library.custom_op`."""
 
 from typing import Any
 
@@ -22,7 +22,7 @@ def is_custom(cls: type) -> bool:
 
 @relies_on_internals(SaveError, "name an operator")
 def path_of(operator: Any) -> str:
-    """The way to it from `torch`."""
+    """Return the operator's dotted path from `torch`, such as `ops.aten.add`."""
     if operator is torch.ops:
         return "ops"
     if isinstance(operator, torch._ops._OpNamespace):
@@ -39,7 +39,7 @@ def function_of(custom: Any) -> Any:
 
 @relies_on_internals(SaveError, "save a custom operator")
 def definition_of(custom: Any) -> tuple[str, dict[str, Any]]:
-    """Its name, and the keywords of `custom_op`."""
+    """Return the operator's name, and the keywords to pass to `custom_op`."""
     arguments = custom._opoverload._schema.arguments
     keywords = {
         "schema": custom._schema,
@@ -52,7 +52,7 @@ def definition_of(custom: Any) -> tuple[str, dict[str, Any]]:
 
 @relies_on_internals(SaveError, "save a custom operator")
 def registrations_of(custom: Any) -> list[tuple[str, tuple[Any, ...], dict[str, Any]]]:
-    """The calls of its public methods that gave it its kernels and rules."""
+    """Return the `register_*` calls that recreate its kernels and rules: (name, args, kwargs)."""
     calls: list[tuple[str, tuple[Any, ...], dict[str, Any]]] = [
         ("register_kernel", (device, closure_of(kernel.__wrapped__)["fn"]), {})
         for device, kernel in custom._backend_fns.items()

@@ -1,4 +1,4 @@
-"""The insides of optimizers, and what schedulers do to them."""
+"""Wraps torch's private names for optimizers, and the `step` wrapper that schedulers install."""
 
 import weakref
 from functools import wraps
@@ -15,7 +15,7 @@ HOOK_TABLES = tuple(
 
 
 def is_watched(optimizer: Optimizer) -> bool:
-    """Whether `step` is the shim by which a scheduler sees that it was called first."""
+    """Whether `step` is the wrapper that a scheduler installs to check the order of calls."""
     code = getattr(vars(optimizer).get("step"), "__code__", None)
     return code is not None and code.co_qualname.startswith(
         ("LRScheduler.__init__.", "watch_steps.")

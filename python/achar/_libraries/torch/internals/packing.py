@@ -1,7 +1,7 @@
-"""The C++ objects in which quantized recurrent layers keep their weights, even in a `state_dict`.
+"""Handles the C++ objects that hold a quantized RNN's packed weights, even in a `state_dict`.
 
-torch does not check the state that it builds one from. So a file's state is built only once it has
-been seen to have the form of a live object's.
+torch does not validate the state that it builds one from. So an object is built from a file's state
+only after that state is found to have the same structure as a live object's.
 """
 
 from typing import Any, NamedTuple
@@ -15,13 +15,13 @@ PICKLED_NAME = "torch.ScriptObject"
 
 
 class Unbuilt(NamedTuple):
-    """Stands for the object with this state."""
+    """A placeholder that holds the state of a packed object that has not been built yet."""
 
     state: Any
 
 
 class PackedForm(NamedTuple):
-    """All that such an object's state holds, but for the values of its tensors."""
+    """The structure of a packed object's state: everything but the values of its tensors."""
 
     parts: tuple[Any, ...]
 

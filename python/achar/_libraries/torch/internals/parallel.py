@@ -1,4 +1,4 @@
-"""The insides of `DistributedDataParallel` and of process groups."""
+"""Wraps torch's private names for `DistributedDataParallel` and process groups."""
 
 from datetime import timedelta
 from typing import Any
@@ -9,7 +9,7 @@ from torch.nn import Module
 from achar._errors import LoadError
 from achar._libraries.torch.internals import relies_on_internals
 
-# Lists of the inner module's tensors, which would give each of them more names.
+# Lists of the inner module's tensors. Saving them would give each tensor extra names.
 DERIVED = ("_module_parameters", "modules_buffers", "named_module_buffers")
 
 
@@ -18,7 +18,7 @@ def has_process_group() -> bool:
 
 
 def timeout_of(group: Any) -> timedelta | None:
-    """How long a group waits for a rank; `None` if its backends do not say."""
+    """Return the group's timeout, or `None` if its backends do not expose one."""
     backends = (group._get_backend(device) for device in getattr(group, "_device_types", ()))
     timeouts = (getattr(getattr(each, "options", None), "_timeout", None) for each in backends)
     return max(filter(None, timeouts), default=None)
@@ -30,13 +30,13 @@ def state_of(wrapper: Module) -> dict[str, Any]:
 
 @relies_on_internals(LoadError, "rebuild DistributedDataParallel")
 def join(wrapper: Module, state: dict[str, Any]) -> None:
-    """Fills a blank wrapper, on the default process group."""
+    """Fill a blank DDP wrapper, and attach it to the default process group."""
     inner = state["_modules"]["module"]
     ignored = state["parameters_to_ignore"]
     parameters = [tensor for name, tensor in inner.named_parameters() if name not in ignored]
     state = {**state, "_module_parameters": parameters, "_has_rebuilt_buckets": False}
     if state.get("static_graph"):
-        # The new reducer has yet to learn the graph. Told otherwise, it averages no gradient.
+        # The new reducer must record the graph again, or it would not average any gradient.
         state["_static_graph_delay_allreduce_enqueued"] = False
     if parameters and (device := parameters[0].device) != state["device"]:
         state.update(device=device, device_type=device.type)

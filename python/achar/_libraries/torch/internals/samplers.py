@@ -1,4 +1,4 @@
-"""Data loaders, and samplers that stopped part way.
+"""Defines saveable replacements for running samplers, and guards against loading on another rank.
 
 The three generators keep all their state in their arguments, so a running one can be saved as a
 call with the values that its arguments have now.
@@ -22,7 +22,7 @@ FRESH_WORKERS = (
 
 
 def sampler_start(sampler: Iterable[Any]) -> Iterator[Any]:
-    """An epoch that has not begun."""
+    """Yield the indices of an epoch that has not begun."""
     indices = iter(sampler)
     # Not `yield from`, which would close `indices` when a save takes it over and drops this.
     for index in indices:  # noqa: UP028
@@ -43,7 +43,7 @@ def sampler_draws(
     replacement: bool,
     generator: torch.Generator,
 ) -> Iterator[int]:
-    """What a `RandomSampler` has drawn and will draw. `remaining` is `None` after the last draw."""
+    """Yield the rest of a `RandomSampler`'s epoch. `remaining` is `None` after the last draw."""
     yield from pending
     while remaining is not None:
         size = min(chunk, remaining)
@@ -57,23 +57,23 @@ def sampler_draws(
 
 
 def sampler_workers() -> None:
-    """Stands for a DataLoader's persistent workers."""
+    """Warn at load that a DataLoader's persistent workers were not saved."""
     warnings.warn(FRESH_WORKERS, stacklevel=2)
 
 
 def sampler_rank(rank: int, replicas: int, saved_at: tuple[int, int] | None) -> "int | ForeignRank":
-    """A `DistributedSampler`'s rank. `saved_at` is the saving process's rank and world size."""
+    """Rebuild a `DistributedSampler`'s rank. `saved_at` is the saver's (rank, world size)."""
     foreign = ForeignRank(rank, replicas, saved_at)
     return rank if foreign.fits() else foreign
 
 
 def sampler_ranked(rank: "int | ForeignRank", indices: Iterator[Any]) -> Iterator[Any]:
-    """The rest of an epoch that a `DistributedSampler` of this rank began."""
+    """Return the rest of a `DistributedSampler`'s epoch, guarded if another rank saved it."""
     return ForeignIndices(rank, indices) if isinstance(rank, ForeignRank) else indices
 
 
 class ForeignRank:
-    """Another process's rank, which raises when a sampler comes to use it."""
+    """A rank that another process saved. It raises when a sampler uses it on the wrong rank."""
 
     __module__ = "achar._rebuild"
 
@@ -101,7 +101,7 @@ class ForeignRank:
 
 
 class ForeignIndices:
-    """The rest of another process's epoch, which raises when a loader comes to use it."""
+    """The rest of another process's epoch. It raises when iterated on the wrong rank."""
 
     __module__ = "achar._rebuild"
 

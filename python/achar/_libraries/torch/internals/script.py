@@ -1,4 +1,4 @@
-"""The insides of TorchScript modules and functions, and of the modules that `to_mkldnn` makes."""
+"""Wraps torch's private names for TorchScript, and for the modules that `to_mkldnn` makes."""
 
 import copy
 import io
@@ -19,13 +19,13 @@ from achar._libraries.torch.internals.modules import BOOKKEEPING
 
 _WRAPPER_ATTRIBUTES = ("_actual_script_module", "_c", "_concrete_type", "_initializing", "_name")
 _MKLDNN_SETTINGS = ("stride", "padding", "dilation", "groups", "eps")
-# A counter of the whole process, by which TorchScript tells classes of one name apart.
+# TorchScript tells same-named classes apart by this suffix, from a process-wide counter.
 _MANGLING = re.compile(rb"___torch_mangle_\d+[./]?")
 
 
 @relies_on_internals(SaveError, "save a TorchScript module")
 def hollow(module: Module) -> tuple[bytes, dict[str, Any]]:
-    """What `torch.jit.save` gives for a copy without tensors, and the attributes that held them."""
+    """Return `torch.jit.save`'s bytes for a copy with empty tensors, and the tensors by path."""
     tensors: dict[str, Any] = {}
     return _hollow_copy(module._c, "", tensors).save_to_buffer(), tensors
 
@@ -59,7 +59,7 @@ def fill(module: Module, tensors: dict[str, Any]) -> None:
 
 @relies_on_internals(LoadError, "rebuild a TorchScript module")
 def adopt(module: Module, path: str, child: Module) -> None:
-    """Makes a module that was loaded apart the submodule at `path`, of which it is a copy."""
+    """Put `child`, loaded earlier, in place of its copy at `path`, so that it stays shared."""
     *steps, name = path.split(".")
     for step in steps:
         module = module._modules[step]
@@ -74,7 +74,7 @@ def _is_method(value: object) -> bool:
 
 
 def python_attributes(module: Module) -> dict[str, Any]:
-    """What was set on the module from Python, unknown to TorchScript."""
+    """Return the attributes that were set from Python, which TorchScript does not save."""
     return {
         name: value
         for name, value in vars(vars(module).get("_actual_script_module", module)).items()
@@ -86,7 +86,7 @@ def python_attributes(module: Module) -> dict[str, Any]:
 
 
 def meaning_of(saved: bytes) -> list[tuple[bytes, bytes]]:
-    """The code and data in a TorchScript file, without source locations or per-process names."""
+    """Return a TorchScript file's code and data without source locations or mangled names."""
 
     def records(archive: zipfile.ZipFile) -> Iterator[tuple[bytes, bytes]]:
         for path in archive.namelist():
@@ -104,7 +104,7 @@ def meaning_of(saved: bytes) -> list[tuple[bytes, bytes]]:
 
 
 def standalone_source(function: Any) -> str | None:
-    """The function's code, if that compiles to the same alone. Only code keeps default values."""
+    """Return the function's source if it compiles alone to the same. Only source keeps defaults."""
     try:
         again = compile_source(function.code, function.name)
     except (RuntimeError, AttributeError):
@@ -118,7 +118,7 @@ def compile_source(source: str, name: str) -> Any:
 
 @relies_on_internals(LoadError, "rebuild a TorchScript function")
 def as_function(module: Module, name: str) -> Any:
-    """The function that `torch.jit.save` turned into `module`."""
+    """Recover the function that `torch.jit.save` turned into `module`."""
     graph = module.forward.inlined_graph
     graph.eraseInput(0)
     return torch._C._create_function_from_graph(name, graph)
@@ -132,7 +132,7 @@ def mkldnn_settings(module: Module) -> dict[str, Any]:
 
 
 def mkldnn_module(cls: Any, dense: dict[str, Tensor], settings: dict[str, Any]) -> Module:
-    """Converts dense weights again, since only the constructor packs them."""
+    """Build an MKL-DNN module from dense weights. Only its constructor can reorder them."""
     source = SimpleNamespace(**{name: tensor.cpu() for name, tensor in dense.items()}, **settings)
     if cls.__name__ == "MkldnnBatchNorm":
         vars(source).update(training=False, track_running_stats=True, affine=True)

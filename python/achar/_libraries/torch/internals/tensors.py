@@ -1,4 +1,4 @@
-"""The insides of tensors."""
+"""Wraps torch's private names for tensors."""
 
 import math
 from typing import Any
@@ -61,13 +61,13 @@ def is_wrapper(tensor: Tensor) -> bool:
 
 @relies_on_internals(SaveError, "look into a subclass of Tensor")
 def without_overrides() -> Any:
-    """A context in which no subclass's `__torch_function__` runs."""
+    """Return a context in which no subclass's `__torch_function__` runs."""
     return torch._C.DisableTorchFunctionSubclass()
 
 
 @relies_on_internals(SaveError, "save a subclass of Tensor")
 def plain_alias(tensor: Tensor) -> Tensor:
-    """A detached `torch.Tensor` on the same memory."""
+    """Return a detached `torch.Tensor` on the same memory."""
     with without_overrides(), torch._C._DisableTorchDispatch():
         return Tensor._make_subclass(Tensor, tensor, False)
 
@@ -93,7 +93,7 @@ def wrapper_of_class(
 
 
 def hooks_of(tensor: Tensor) -> dict[str, Any]:
-    """The tensor's tables of hooks that are in use, by the attributes that hold them."""
+    """Return the tensor's non-empty hook tables, by attribute name."""
     if tensor._backward_hooks or tensor._post_accumulate_grad_hooks:
         return {name: table for name in HOOK_TABLES if (table := getattr(tensor, name))}
     return {}
@@ -111,13 +111,13 @@ def is_virtual_zeros(tensor: Tensor) -> bool:
 
 @relies_on_internals(SaveError, "save a sparse tensor")
 def coo_parts(tensor: Tensor) -> tuple[Tensor, Tensor]:
-    """The indices and values as they are, coalesced or not."""
+    """Return the indices and values without coalescing them."""
     return tensor._indices(), tensor._values()
 
 
 @relies_on_internals(SaveError, "save a jagged tensor")
 def jagged_parts(tensor: Any) -> tuple[Tensor, Tensor, Tensor | None, int]:
-    """The values, offsets, lengths and ragged dimension."""
+    """Return the values, offsets, lengths and ragged dimension."""
     return tensor._values, tensor._offsets, tensor._lengths, tensor._ragged_idx
 
 

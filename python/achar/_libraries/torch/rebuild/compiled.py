@@ -1,4 +1,4 @@
-"""What `torch.compile` made. Nothing is compiled until it is first called."""
+"""Rebuilds the results of `torch.compile`. Nothing is compiled until it is first called."""
 
 from typing import Any
 
@@ -8,12 +8,12 @@ from achar._libraries.torch.internals import compiled as internals
 
 
 def compiled_callable(target: Any, arguments: dict[str, Any]) -> Any:
-    """Every compiled thing that a load makes passes through here."""
+    """Apply `torch.compile` to `target`. Every compiled object in a load is made here."""
     return internals.compile_again(target, arguments)
 
 
 def compiled_blank() -> Module:
-    """A wrapper for `compiled_fill`, made first so that its inner module may refer to it."""
+    """Return a wrapper for `compiled_fill`, made first so that its inner module can refer to it."""
     return internals.blank_wrapper()
 
 

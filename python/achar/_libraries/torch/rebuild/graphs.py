@@ -1,4 +1,4 @@
-"""fx graphs and exported programs."""
+"""Rebuilds fx graphs and exported programs."""
 
 from typing import Any
 
@@ -8,7 +8,7 @@ from achar._libraries.torch.internals import graphs as internals
 
 
 def graph_module(cls: Any, name: str) -> GraphModule:
-    """A blank module for `graph_fill`."""
+    """Return a blank module for `graph_fill`."""
     module = cls.__new__(cls)
     type(module).__name__ = name
     return module

@@ -1,4 +1,4 @@
-"""torch's modules."""
+"""Rebuilds torch modules."""
 
 import warnings
 from typing import Any
@@ -14,7 +14,7 @@ from achar._libraries.torch.internals import parallel
 
 
 def nn_hooks(table: dict[int, Any], highest: int) -> dict[int, Any]:
-    """Returns `table`, whose ids no hook that is added later will take."""
+    """Return `table`, after advancing torch's hook counter so that new hooks get other ids."""
     if type(highest) is not int or not 0 <= highest < 1 << 62:
         raise LoadError("a hook has an invalid id")
     internals.reserve_hook_ids(highest)
@@ -22,7 +22,7 @@ def nn_hooks(table: dict[int, Any], highest: int) -> dict[int, Any]:
 
 
 def nn_parametrized(cls: type, names: tuple[str, ...]) -> Module:
-    """A blank instance of `cls` that computes the tensors with these names."""
+    """Return a blank instance of `cls` in which the named tensors are parametrized."""
     if not (isinstance(cls, type) and issubclass(cls, Module)):
         raise LoadError("only a module can be parametrized")
     module = _blank(cls)
@@ -31,7 +31,7 @@ def nn_parametrized(cls: type, names: tuple[str, ...]) -> Module:
 
 
 def nn_transformer(cls: type) -> Module:
-    """A blank model of transformers that can return its hidden states and attentions."""
+    """Return a blank transformers model, registered so that it can output its hidden states."""
     if not (isinstance(cls, type) and internals.is_transformer(cls)):
         raise LoadError("expected a class of PreTrainedModel")
     model = _blank(cls)
@@ -44,13 +44,13 @@ def _blank(cls: Any) -> Module:
 
 
 def nn_repack(module: Module, state: tuple[dict[str, Any], dict[str, Any], Any]) -> None:
-    """Fills a blank module, then has it load the `state_dict` entries that it gave out."""
+    """Fill a blank module, then have it load the `state_dict` entries that it produced."""
     attributes, entries, version = state
     if not isinstance(module, Module) or vars(module):
         raise LoadError("only a blank module can be filled")
     cls = Module if internals.has_broken_pickling(type(module)) else type(module)
     cls.__setstate__(module, attributes)
-    # The way through a state_dict may round what the attributes hold exactly.
+    # Loading a state_dict may round values that the attributes hold exactly, so keep those.
     numbers = {name: value for name, value in attributes.items() if type(value) is float}
     tensors = _exact_tensors(module) if internals.packs(type(module)) else {}
     internals.repack(module, entries, version)
@@ -70,7 +70,7 @@ def _exact_tensors(module: Module) -> dict[str, tuple[Tensor, Tensor]]:
 
 
 def nn_distributed(cls: type, children: dict[str, Module]) -> Module:
-    """A blank wrapper for `nn_join`, or the inner module where there is no process group."""
+    """Return a blank wrapper for `nn_join`, or the inner module if there is no process group."""
     if parallel.has_process_group():
         return object.__new__(cls)
     warnings.warn(

@@ -1,4 +1,4 @@
-"""Operators that `torch.library.custom_op` defined."""
+"""Rebuilds operators that `torch.library.custom_op` defined."""
 
 from typing import Any
 
@@ -6,7 +6,7 @@ import torch
 
 
 def operator_custom(name: str, function: Any, keywords: dict[str, Any]) -> Any:
-    """An operator that has no kernel yet. Its tags are given by name."""
+    """Define an operator with no kernels yet. Its tags are given by name."""
     if "tags" in keywords:
         keywords = {**keywords, "tags": [getattr(torch.Tag, tag) for tag in keywords["tags"]]}
     return torch.library.custom_op(name, function, **keywords)

@@ -1,4 +1,4 @@
-"""Optimizers."""
+"""Rebuilds optimizers."""
 
 from typing import Any
 
@@ -9,7 +9,7 @@ from achar._libraries.torch.internals import optimizers as internals
 
 
 def optimizer_scheduled(optimizer: Optimizer, state: dict[str, Any]) -> None:
-    """Fills a blank optimizer that a scheduler drives."""
+    """Fill a blank optimizer, and wrap its `step` as its scheduler had done."""
     if not isinstance(optimizer, Optimizer) or vars(optimizer):
         raise LoadError("only a blank optimizer can be filled")
     optimizer.__setstate__(state)

@@ -1,4 +1,4 @@
-"""TorchScript modules and functions."""
+"""Rebuilds TorchScript modules and functions."""
 
 import io
 from typing import Any
@@ -11,14 +11,14 @@ from achar._libraries.torch.internals import script as internals
 
 
 def torchscript_module(saved: bytes) -> Module:
-    """A module as `torch.jit.save` wrote it, with its tensors still to be given."""
+    """Load a module from `torch.jit.save`'s bytes. `torchscript_fill` adds its tensors."""
     return torch.jit.load(io.BytesIO(saved))
 
 
 def torchscript_fill(
     module: Module, state: tuple[dict[str, Any], dict[str, Any], dict[str, Module]]
 ) -> None:
-    """Sets tensors by their paths, Python's attributes, and submodules that were loaded earlier."""
+    """Set the tensors by path, the Python attributes, and the submodules loaded earlier."""
     tensors, attributes, earlier = state
     internals.fill(module, tensors)
     vars(module).update(attributes)
@@ -27,7 +27,7 @@ def torchscript_fill(
 
 
 def torchscript_function(name: str, code: str | bytes) -> Any:
-    """A function from its TorchScript source, or from what `torch.jit.save` wrote."""
+    """Rebuild a function from its TorchScript source, or from `torch.jit.save`'s bytes."""
     if isinstance(code, str):
         return internals.compile_source(code, name)
     return internals.as_function(torchscript_module(code), name)

@@ -1,4 +1,4 @@
-"""torch's tensors and generators. All of these check their arguments and make only data."""
+"""Rebuilds tensors and generators. Every function checks its arguments and makes only data."""
 
 from collections import OrderedDict
 from typing import Any
@@ -20,7 +20,7 @@ def tensor_parameter(data: Tensor, requires_grad: bool) -> Tensor:
 
 
 def tensor_leaf(data: Tensor, requires_grad: bool, cls: type | None) -> Tensor:
-    """`data` as an instance of `cls`, or of its own class. No constructor of `cls` runs."""
+    """Return `data` as an instance of `cls`, or of its own class. No constructor runs."""
     _check(isinstance(data, Tensor), "a tensor's data is not a tensor")
     if cls is None:
         return Tensor.detach(data).requires_grad_(requires_grad)
@@ -37,7 +37,7 @@ def tensor_wrapper(
     requires_grad: bool,
     cls: type,
 ) -> Tensor:
-    """An instance of a subclass that has no data of its own, on a device or beside a tensor."""
+    """Make a wrapper subclass, which has no data. `place` is a device, or a tensor on it."""
     _check(isinstance(cls, type) and internals.dispatches(cls), "expected a subclass of Tensor")
     device = place.device if isinstance(place, Tensor) else torch.device(place)
     layout = _sizes(shape), _sizes(strides), _sizes((offset,))[0]
@@ -45,7 +45,7 @@ def tensor_wrapper(
 
 
 def tensor_attributes(tensor: Tensor, state: dict[str, Any]) -> Tensor:
-    """Sets attributes, among which `grad` and the tables of hooks count."""
+    """Set the tensor's attributes, including `grad` and the hook tables."""
     _check(isinstance(tensor, Tensor) and type(state) is dict, "expected a tensor and attributes")
     attributes = dict(state)
     with internals.without_overrides():
@@ -146,7 +146,7 @@ def tensor_generator(device: str, state: bytes) -> torch.Generator:
 
 
 def _generator_device(saved: torch.device) -> torch.device:
-    """A generator follows its tensors to another device of the same kind, and no further."""
+    """Apply the load's `device=` to a generator, unless that would change the device type."""
     wanted = load_context.current().device
     if hasattr(wanted, "items"):
         wanted = {str(old): new for old, new in wanted.items()}.get(str(saved))
@@ -175,7 +175,7 @@ def _dense(part: Tensor) -> Tensor:
 
 
 def compact_part(part: Tensor) -> Tensor:
-    """A part that is about to be copied. Repeats could make a few bytes fill all memory."""
+    """Check a tensor before it is copied: with zero strides, a few bytes could fill all memory."""
     repeats = _dense(part).nbytes > Tensor.untyped_storage(part).nbytes()
     _check(
         not repeats or load_context.current().trusts_code, "a part of a tensor repeats its values"

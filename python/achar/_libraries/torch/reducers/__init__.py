@@ -1,4 +1,4 @@
-"""Which of torch's objects need rules. Each kind has a file, imported when it is first met."""
+"""Picks the reducer for a torch class. Each kind has a module, imported at first use."""
 
 from importlib import import_module
 from types import FunctionType

@@ -1,4 +1,4 @@
-"""What `torch.compile` returns: the original, and the arguments to compile it with again."""
+"""Reduces a result of `torch.compile` to the original and the arguments to compile it with."""
 
 import math
 from types import FunctionType

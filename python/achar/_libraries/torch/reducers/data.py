@@ -1,4 +1,4 @@
-"""Data loaders, their iterators and their samplers."""
+"""Reduces data loaders, their iterators and their samplers."""
 
 import inspect
 import warnings
@@ -96,6 +96,6 @@ def _rank(sampler: Any, session: "Session") -> Recipe | int | None:
         arguments = (rank, sampler.num_replicas, place())
     else:
         return None
-    # A pickle made outside a group is usually on its way to the rank that it is for.
+    # A pickle made outside a process group is usually being sent to the rank that it is for.
     guarded = session.is_archive or (session.is_pickle and arguments[2])
     return Recipe(_RANK, arguments) if guarded else arguments[0]

@@ -1,4 +1,4 @@
-"""Random number generators."""
+"""Reduces `torch.Generator`."""
 
 from typing import TYPE_CHECKING, Any
 

@@ -1,4 +1,4 @@
-"""fx graphs, node by node, and exported programs."""
+"""Reduces fx graphs, node by node, and exported programs."""
 
 from typing import TYPE_CHECKING, Any
 
@@ -54,14 +54,14 @@ def _reduce_graph(graph: Graph, session: "Session") -> Recipe:
 
 
 def _reduce_node(node: Node, session: "Session") -> Recipe:
-    """A node that something beside its graph holds."""
+    """Reduce a node that is referenced from outside its graph, by its position in the graph."""
     position = list(node.graph.nodes).index(node)
     nodes = Recipe(list, (Recipe(getattr, (node.graph, "nodes")),))
     return Recipe(Global("operator", "getitem"), (nodes, position))
 
 
 def _notes(meta: dict[str, Any], session: "Session") -> dict[str, Any]:
-    """The plain values in a `meta`. The rest belongs to the tracing: fake tensors and the like."""
+    """Keep the plain values of a `meta` dict. The rest is tracing state, such as fake tensors."""
     unwanted = ("stack_trace", "seq_nr") if session.is_fingerprint else ()
     return {key: value for key, value in meta.items() if key not in unwanted and _is_plain(value)}
 

@@ -1,4 +1,4 @@
-"""Tables of hooks, whose keys come from one counter for the whole process."""
+"""Reduces hook tables and handles, whose ids come from one process-wide counter."""
 
 from collections import OrderedDict
 from collections.abc import Iterable
@@ -18,7 +18,7 @@ def reducer_for(cls: type) -> "Reducer":
 
 
 def mend_tables(state: dict[str, Any], names: Iterable[str], session: "Session") -> None:
-    """Has the named tables in `state` reserve their ids at load, or drop them for a fingerprint."""
+    """Make the named tables in `state` reserve their ids at load. A fingerprint renumbers them."""
     ranks: dict[Any, int] = {}
     for name in names:
         table = state.get(name)
@@ -26,7 +26,7 @@ def mend_tables(state: dict[str, Any], names: Iterable[str], session: "Session")
             continue
         if session.is_fingerprint:
             kept = [pair for pair in table.items() if not _is_mark_of_use(pair[1])]
-            # Flags such as `with_kwargs` lie in other tables under the same ids.
+            # Flags such as `with_kwargs` are in other tables under the same ids.
             state[name] = OrderedDict(
                 (ranks.setdefault(key, len(ranks)), hook) for key, hook in kept
             )
@@ -35,7 +35,7 @@ def mend_tables(state: dict[str, Any], names: Iterable[str], session: "Session")
 
 
 def _is_mark_of_use(hook: object) -> bool:
-    """A model of transformers gets idle hooks when it is first asked for its hidden states."""
+    """Whether transformers added this inert hook when first asked for a model's hidden states."""
     return getattr(hook, "__module__", None) == "transformers.utils.output_capturing"
 
 

@@ -1,4 +1,4 @@
-"""A tensor's values, in whichever layout they lie."""
+"""Reduces a tensor's values, for each layout: dense, sparse, nested, quantized and others."""
 
 from functools import lru_cache
 from typing import TYPE_CHECKING, Any
@@ -29,7 +29,7 @@ _COMPRESSED_PARTS = {
     torch.sparse_csc: _COMPRESSED_COLUMNS,
     torch.sparse_bsc: _COMPRESSED_COLUMNS,
 }
-# Other devices give out no address, so their tensors go by way of a copy on the CPU.
+# Other devices expose no address, so their tensors are saved through a copy on the CPU.
 _ADDRESSABLE_DEVICES = ("cuda", "mps", "xpu")
 _STRIDED = torch.strided
 _new_tuple = tuple.__new__
@@ -52,7 +52,7 @@ def _in_bytes(strides: tuple[int, ...], size: int) -> tuple[int, ...]:
 
 
 def dense_view(tensor: Tensor) -> View | None:
-    """The view of a tensor whose memory holds its values; `None` for any other.
+    """Return the view of a tensor whose memory holds its values, or `None` for any other.
 
     This runs once for every tensor, so it makes as few calls as it can.
     """
@@ -75,7 +75,7 @@ def dense_view(tensor: Tensor) -> View | None:
 
 
 def reduce_data(tensor: Tensor, session: "Session") -> Any:
-    """What stands for the values of a subclass, or of a tensor that has no `dense_view`."""
+    """Reduce the values of a subclass, or of a tensor that has no `dense_view`."""
     if internals.is_jagged(type(tensor)):
         answer: Any = _reduce_jagged(tensor)
     else:
@@ -86,7 +86,7 @@ def reduce_data(tensor: Tensor, session: "Session") -> Any:
 
 
 def reduced_data(session: "Session") -> dict[int, tuple[Tensor, Any]]:
-    """By id, the tensors that `reduce_data` has seen, each with its answer."""
+    """Return {id: (tensor, result)} for the tensors that `reduce_data` has seen."""
     return session.scratch.get(__name__, dict)
 
 
@@ -99,7 +99,7 @@ def _reduce_undense(tensor: Tensor, session: "Session") -> Any:
     if tensor.is_cpu or tensor.device.type in _ADDRESSABLE_DEVICES:
         if tensor.layout is _STRIDED and not tensor.is_nested and not tensor.is_quantized:
             return _reduce_memoryless(tensor)
-        # The pickle that torch gives a quantized tensor calls float offsets integers.
+        # torch's own pickle of a quantized tensor treats float zero points as integers.
         if tensor.is_quantized and (not session.is_pickle or _has_float_offsets(tensor)):
             return _reduce_quantized(tensor)
         if not session.is_pickle:
@@ -139,7 +139,7 @@ def _reduce_nested(tensor: Tensor) -> Recipe:
 
 def _reduce_jagged(tensor: Tensor) -> Recipe:
     values, offsets, lengths, dimension = internals.jagged_parts(tensor)
-    # Jagged tensors fit together only if they hold the very same offsets and lengths.
+    # Jagged tensors can be combined only if they share the same offsets and lengths objects.
     shared = Named("offsets", offsets, "part"), Named("lengths", lengths, "part")
     return Recipe(_JAGGED, (_part("values", values), *shared, dimension))
 

@@ -1,7 +1,7 @@
-"""What `load_into` needs of each outermost module beside its dense tensors.
+"""Records what `load_into` needs to know about each top-level module, besides dense tensors.
 
-Under the module's name go `keys`, its `state_dict` names; `metadata`, torch's `_metadata`; and
-`entries`, the values that are data but no dense tensor. None of it needs trust to load.
+Each module's record has `keys`, its `state_dict` names; `metadata`, torch's `_metadata`; and
+`entries`, the values that are data but not dense tensors. None of it needs trust to load.
 """
 
 from collections import OrderedDict
@@ -29,7 +29,7 @@ class _NotData(Exception):
 
 
 def note(module: Module, session: Session, state: dict[str, Any] | None = None) -> None:
-    """Records a module, with its own part of a `state_dict` if that is not just its tensors."""
+    """Record a module. `state` is its own `state_dict` entries, if not just its tensors."""
     if isinstance(session, ArchiveSession):
         table = session.scratch.get(__name__, lambda: _ModuleTable(session))
         table.modules[id(module)] = (module, state)
@@ -76,7 +76,7 @@ class _ModuleTable:
 
     @cached_property
     def _stand_ins(self) -> dict[int, Any]:
-        """By a tensor's id, what the walk wrote for its values. Written again, it takes no room."""
+        """Map a tensor's id to the term that the walk wrote for it. Reusing that adds no bytes."""
         reduced = layouts.reduced_data(self.session)
         views = {id(view.owner): view for view in self.walker.views()}
         return views | {key: answer for key, (_, answer) in reduced.items()}
@@ -97,7 +97,7 @@ class _ModuleTable:
 
 
 def _is_member(value: object) -> bool:
-    """Whether the archive holds this value's numbers, if it has any, under its own name."""
+    """Whether the archive stores this value as a dense tensor under its own name."""
     if not isinstance(value, Tensor):
         return False
     dense = value.layout is torch.strided and not value.is_nested and not value.is_quantized

@@ -1,4 +1,4 @@
-"""Modules, whose tensors take their `state_dict` names."""
+"""Reduces modules, and labels their tensors so that they get their `state_dict` names."""
 
 from typing import TYPE_CHECKING, Any
 
@@ -40,7 +40,7 @@ def reducer_for(cls: type) -> "Reducer":
 
 
 def labelled(module: Module, state: dict[str, Any], session: "Session") -> dict[str, Any]:
-    """A copy of a module's attributes, ready for the walk."""
+    """Return a copy of a module's attributes, with its tensors and children labelled for naming."""
     state = dict(state)
     for name in (internals.PARAMETERS, internals.BUFFERS):
         if state.get(name):

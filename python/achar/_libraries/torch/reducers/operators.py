@@ -1,4 +1,4 @@
-"""`torch.ops` and all beneath it, by name, and the operators that scripts define, by value."""
+"""Reduces `torch.ops` and its operators by name, and non-importable custom operators by value."""
 
 import sys
 from typing import TYPE_CHECKING, Any

@@ -1,4 +1,4 @@
-"""Optimizers, with the hooks and attributes that their own `__getstate__` leaves out."""
+"""Reduces optimizers, with the hooks and attributes that their own `__getstate__` leaves out."""
 
 from typing import TYPE_CHECKING, Any
 
@@ -31,7 +31,7 @@ def _reduce(optimizer: Optimizer, session: "Session") -> Any:
         return NotImplemented
     attributes = vars(optimizer)
     if definer(type(optimizer), "__getstate__") is Optimizer:
-        # The three that torch keeps go first, and are there even if they are properties.
+        # torch's own three keys go first, and are kept even if they are properties.
         state = state | attributes
     else:
         state = state | {key: attributes[key] for key in internals.HOOK_TABLES if key in attributes}

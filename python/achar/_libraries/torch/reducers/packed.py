@@ -1,4 +1,4 @@
-"""Modules that describe their weights through their own `state_dict` methods."""
+"""Reduces packed weights, and modules that expose theirs only through `state_dict` methods."""
 
 import copy
 import copyreg
@@ -20,7 +20,7 @@ _ALWAYS_SAVED = (type(None), bool, int, float, str, Tensor, torch.nn.Parameter)
 
 
 def blank(cls: type) -> tuple[Any, tuple[type]]:
-    """The call that makes an instance of `cls` without running its constructor."""
+    """Return the call that makes an instance of `cls` without running its constructor."""
     return copyreg.__newobj__, (cls,)  # type: ignore[attr-defined]
 
 
@@ -35,14 +35,14 @@ def _reduce_script_object(packed: Any, session: Session) -> Recipe:
 
 
 def script_states(session: Session) -> dict[int, tuple[Any, Any]]:
-    """By id, each of torch's C++ objects that the walk has met, with the state that it gave."""
+    """Return {id: (object, state)} for each `torch.ScriptObject` that the walk has reduced."""
     return session.scratch.get(__name__, dict)
 
 
 def unpack(
     module: Module, state: dict[str, Any], own_state: dict[str, Any], session: Session
 ) -> tuple[dict[str, Any], dict[str, Any]]:
-    """The attributes to save, and the `state_dict` entries that are no parameter or buffer."""
+    """Return the attributes to save, and the `state_dict` values besides parameters and buffers."""
     tensors = internals.own_tensors(module)
     entries = {
         key: value for key, value in own_state.items() if not _is_same(value, tensors.get(key))
@@ -51,7 +51,7 @@ def unpack(
     state.update(dict.fromkeys(_repacked_attributes(module, state, entries, session)))
     for table in (internals.PARAMETERS, internals.BUFFERS):
         if entries.keys() & state[table].keys():
-            # The name belongs to the unpacked form.
+            # Leave the `state_dict` name to the entry, and give the raw tensor another.
             state[table] = {
                 key: Named(f"{table}.{key}", tensor) if key in entries else tensor
                 for key, tensor in state[table].items()
@@ -69,7 +69,7 @@ def _is_same(value: Any, tensor: Tensor | None) -> bool:
 def _repacked_attributes(
     module: Module, state: dict[str, Any], entries: dict[str, Any], session: Session
 ) -> list[str]:
-    """The attributes that cannot be saved and that loading `entries` brings back."""
+    """Return the attributes that cannot be saved but that loading `entries` recreates."""
     candidates = {
         name: value
         for name, value in state.items()
@@ -80,7 +80,7 @@ def _repacked_attributes(
     unsavable = [name for name, value in candidates.items() if not can_save(value, session)]
     if not unsavable:
         return []
-    # Rehearse the load on a copy: to leave out what it does not restore would lose it in silence.
+    # Try the load on a copy, so that an attribute that it does not restore is not silently lost.
     rehearsal = object.__new__(type(module))
     vars(rehearsal).update({name: _detached(value) for name, value in state.items()})
     vars(rehearsal).update(dict.fromkeys(unsavable))

@@ -1,4 +1,4 @@
-"""TorchScript. Its code goes as torch writes it, and its tensors go as any others do."""
+"""Reduces TorchScript. Code is saved in torch's format, and tensors like any other tensors."""
 
 from typing import TYPE_CHECKING, Any
 
@@ -28,7 +28,7 @@ def reducer_for(cls: type) -> "Reducer":
 
 
 def _reduce_module(module: Module, session: "Session") -> Recipe:
-    # By id, each module met so far, with the way to it from its parent.
+    # By id, each module seen so far, with the recipe that gets it from its parent.
     known: dict[int, tuple[Module, Recipe | None]] = session.scratch.get(__name__, dict)
     if way := known.setdefault(id(module), (module, None))[1]:
         return way
@@ -60,6 +60,6 @@ def _reduce_mkldnn(module: Module, session: "Session") -> Recipe:
     module_data.note(module, session)
     dense = {name: tensor.to_dense() for name, tensor in module.named_buffers()}
     settings = internals.mkldnn_settings(module)
-    # torch 2.14 defines these classes inside a function, and gives them out on demand.
+    # torch 2.14 defines these classes inside a function, and exports them lazily.
     cls = Global("torch.utils.mkldnn", type(module).__name__)
     return Recipe(_MKLDNN, (cls, Named(None, dense, "owned"), settings, module.training))

@@ -1,4 +1,4 @@
-"""What a tensor is beside its values: its class, attributes, gradient and hooks."""
+"""Reduces everything about a tensor but its values: class, attributes, gradient and hooks."""
 
 from collections import OrderedDict
 from operator import methodcaller
@@ -97,7 +97,7 @@ def _reduce_subclass(tensor: Tensor, session: "Session") -> Any:
 
 
 def _wrapper_form(tensor: Tensor) -> list[Any]:
-    """Its device is given by a tensor inside it if possible, so that `device=` moves both."""
+    """Return a wrapper's layout and device, the latter as an inner tensor so `device=` applies."""
     with internals.without_overrides():
         device, shape, strides = tensor.device, tuple(tensor.shape), tensor.stride()
         form = (layouts.name_of(tensor.dtype), shape, strides, tensor.storage_offset())
@@ -114,7 +114,7 @@ def _as_part(name: str, value: Any) -> Any:
 
 
 def _reduce_storage(storage: torch.UntypedStorage, session: "Session") -> Recipe:
-    """torch cannot load its own pickle of one."""
+    """Save a storage as a byte tensor, since torch cannot load its own pickle of one."""
     data = torch.empty(0, dtype=torch.uint8, device=storage.device).set_(storage)
     return Recipe(methodcaller("untyped_storage"), (Named(None, data),))
 

@@ -1,4 +1,4 @@
-"""Finding out whether a value can be saved, before it is too late to leave it out."""
+"""Tests whether a value can be saved, so that a reducer can leave it out if not."""
 
 from typing import Any
 
@@ -13,7 +13,7 @@ from achar._objects.walk.session import Session
 
 
 class _Trial(Session):
-    """A walk that writes nothing. Modules and tensors answer for themselves in the real one."""
+    """A dry-run session. It skips modules and tensors, which the real walk checks."""
 
     def reducers_for(self, cls: type) -> tuple[Reducer, ...]:
         if is_of_tracing(cls):
