@@ -1,1 +1,1 @@
-"""What the rules for functions, classes and modules share: names, source and edits."""
+"""Saves and rebuilds functions, code objects and modules, and detects edits to them."""

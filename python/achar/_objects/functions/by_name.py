@@ -1,4 +1,4 @@
-"""Objects that ask to be saved as a name, which is checked before it is written."""
+"""Checks that an object saved by name can be found under that name in another process."""
 
 import sys
 
@@ -9,7 +9,7 @@ from achar._objects.functions import importability
 
 
 def checked_global(obj: object, name: str | None) -> Global:
-    """The global that is `obj`, under `name` or its own. Raises if another process has none."""
+    """Return the global for `obj`, under `name` or its own. Raise if it cannot be imported."""
     name = name or getattr(obj, "__qualname__", None) or getattr(obj, "__name__", "")
     module = getattr(obj, "__module__", None)
     if not isinstance(module, str):

@@ -1,11 +1,11 @@
-"""What a code object does, apart from where it was written."""
+"""Inspects and compares code objects, ignoring their files and line numbers."""
 
 import dis
 from collections.abc import Iterator
 from types import CodeType
 from typing import Any
 
-# CO_NESTED and CO_METHOD tell where the definition stood.
+# CO_NESTED and CO_METHOD depend on where the definition is, not on what it does.
 _PLACE_FLAGS = 0x10 | 0x8000000
 _GLOBAL_OPERATIONS = frozenset(
     ("LOAD_GLOBAL", "STORE_GLOBAL", "DELETE_GLOBAL", "LOAD_NAME", "LOAD_FROM_DICT_OR_GLOBALS")
@@ -14,7 +14,7 @@ _SCALARS = (type(None), type(...), bool, int, float, complex, str, bytes)
 
 
 def nested(code: CodeType) -> Iterator[CodeType]:
-    """`code` and all code within it."""
+    """Yield `code` and all the code objects nested in it."""
     yield code
     for constant in code.co_consts:
         if type(constant) is CodeType:
@@ -22,7 +22,7 @@ def nested(code: CodeType) -> Iterator[CodeType]:
 
 
 def global_names(code: CodeType) -> tuple[str, ...]:
-    """The globals that `code` and the code within it use, sorted."""
+    """Return the sorted names of the globals that `code` and its nested code use."""
     names = set()
     for part in nested(code):
         stored = set()
@@ -37,7 +37,7 @@ def global_names(code: CodeType) -> tuple[str, ...]:
 
 
 def is_literal(value: object) -> bool:
-    """Whether `value` is of a kind that the compiler makes constants of."""
+    """Whether `value` has a type that the compiler stores as a constant."""
     if type(value) is tuple or type(value) is frozenset:
         return all(map(is_literal, value))
     if type(value) is slice:
@@ -46,7 +46,7 @@ def is_literal(value: object) -> bool:
 
 
 def describe(value: Any) -> Any:
-    """Code or a constant as nested tuples that leave out files, lines and the order of sets."""
+    """Convert code or a constant to nested tuples, without files, lines or the order of sets."""
     if type(value) is CodeType:
         return _describe_code(value)
     if type(value) is tuple:
@@ -54,7 +54,7 @@ def describe(value: Any) -> Any:
     if type(value) is frozenset:
         return ("frozenset", *sorted(ascii(describe(member)) for member in value))
     if type(value) is int:
-        return hex(value)  # Decimal has a limit on its length.
+        return hex(value)  # Python limits the length of an int in decimal.
     return ascii(value) if is_literal(value) else f"<{type(value).__qualname__}>"
 
 
@@ -68,7 +68,7 @@ def _describe_code(code: CodeType) -> tuple[Any, ...]:
 
 
 def _describe_class_body(code: CodeType) -> tuple[Any, ...]:
-    """From Python 3.13 a class body holds its own line number, as a constant or an operand."""
+    """List a class body's instructions, less the line number that Python 3.13 stores in it."""
     steps: list[Any] = []
     for step in dis.get_instructions(code):
         if step.opname == "STORE_NAME" and step.argval == "__firstlineno__":

@@ -1,4 +1,4 @@
-"""Telling whether the loading script still has the code that was saved."""
+"""Digests functions, to tell whether the loading script has edited one since it was saved."""
 
 import ast
 import sys
@@ -17,21 +17,21 @@ from achar._objects.functions.source import Source
 
 
 def function_digest(function: FunctionType) -> str:
-    """Stands for a function's body, defaults and decorators. Compare two with `same_code`.
+    """Digest a function's body, defaults and decorators. Compare two digests with `same_code`.
 
-    Files, lines and comments do not count. Where there is source, nor does the Python version.
+    Files, lines and comments do not count. Nor does the Python version, if there is source.
     """
     defaults = (*(function.__defaults__ or ()), *(function.__kwdefaults__ or {}).items())
     return _digest_of(facts_for(function), defaults)
 
 
 def code_digest(code: CodeType) -> str:
-    """The same for code whose defaults have no values yet, as in a function that has not run."""
+    """Digest code that has no function object yet, and so no values for its defaults."""
     return _digest_of(facts_of(code), ())
 
 
 def _digest_of(facts: Facts, defaults: tuple[Any, ...]) -> str:
-    """The digest of the source's syntax, if there is source, then that of the bytecode."""
+    """Return `syntax:bytecode`, two digests. The first is empty if there is no source."""
     written = _source_digest(facts.source) if facts.source else ""
     return f"{written}:{_digest((facts.behaviour, bytecode.describe(defaults)))}"
 
@@ -41,18 +41,18 @@ def syntax_digest(node: ast.AST) -> str:
 
 
 def same_code(saved: str, current: str) -> bool:
-    """Whether two digests stand for the same code: by source if both have it, else by bytecode."""
+    """Compare two digests: by syntax if both had source, and otherwise by bytecode."""
     (saved_syntax, saved_bytecode), (syntax, compiled) = _parts(saved), _parts(current)
     return saved_syntax == syntax if saved_syntax and syntax else saved_bytecode == compiled
 
 
 def has_syntax(digest: str, node: ast.AST) -> bool:
-    """Whether `digest` stands for the definition `node`."""
+    """Whether `digest` was computed from the same syntax as `node`."""
     return _parts(digest)[0] == syntax_digest(node)
 
 
 def check_version(version: int | str) -> None:
-    """Digests are stored, so any change to how one is computed needs a new version."""
+    """Refuse an unknown version. Files store digests, so any change to them needs a new version."""
     if str(version) != "1":
         raise LoadError(
             f"the saved code has digests of version {version}, which only a newer achar can "
@@ -61,15 +61,15 @@ def check_version(version: int | str) -> None:
 
 
 def _parts(digest: str) -> list[str]:
-    """The digests of the syntax and the bytecode. Any version but the first follows them."""
+    """Split `syntax:bytecode[:version]` into its two digests, checking the version."""
     parts = digest.split(":")
     check_version(parts[2] if len(parts) > 2 else 1)
     return parts[:2]
 
 
 def script_object(name: str) -> Any:
-    """What the running script binds to a top-level name, or `None`."""
-    # While a spawned worker runs its parent's script, only the second name leads to it.
+    """Return the value of a global of the running script, or `None`."""
+    # While a spawned worker runs its parent's script, only `__mp_main__` names that script.
     for script in reversed(SCRIPT_NAMES):
         if (value := instance_dict(sys.modules.get(script)).get(name)) is not None:
             return value
@@ -77,7 +77,7 @@ def script_object(name: str) -> Any:
 
 
 def renamed(module: str, qualname: str) -> Any:
-    """What `rename=` puts in place of a definition that was saved by value, or `None`."""
+    """Import what `rename=` substitutes for a definition saved by value, or return `None`."""
     moved, old = load_context.current().moved, f"{module}.{qualname}"
     if "<" in qualname or (new := moved(old)) == old:
         return None
@@ -86,14 +86,14 @@ def renamed(module: str, qualname: str) -> Any:
     try:
         return resolve_name(new)
     except (ImportError, AttributeError, ValueError) as error:
-        # Not all of a script need have moved with it.
+        # If the whole script was renamed, some of its definitions may not be in the new module.
         if isinstance(error, AttributeError) and new == f"{moved(module)}.{qualname}":
             return None
         raise LoadError(f"rename= sends {old} to {new}, which cannot be found ({error})") from error
 
 
 def edited_error(kind: str, name: str, detail: str = "") -> LoadError:
-    """The error for a `kind` ("class" or "function") that differs from the saved one."""
+    """Make the error for a `kind` ("class" or "function") that differs from the saved one."""
     return LoadError(
         f"the {kind} {name} in this script differs from the saved one"
         f'{f" ({detail})" if detail else ""}. Pass code="current" to use this script\'s, or '
@@ -111,7 +111,7 @@ def _digest(value: object) -> str:
 
 
 def _outline(tree: ast.AST) -> list[Any]:
-    """The syntax as a flat list. Unlike `ast.dump`, it is the same on every Python version."""
+    """Flatten a syntax tree to a list that, unlike `ast.dump`, is the same on every Python."""
     outline: list[Any] = []
     pending: list[Any] = [tree]
     while pending:
@@ -132,7 +132,7 @@ def _outline(tree: ast.AST) -> list[Any]:
 
 
 def _is_empty_text(item: object, siblings: list[Any]) -> bool:
-    """Some versions leave empty pieces in an f-string."""
+    """Whether `item` is one of the empty strings that some Pythons leave in an f-string's AST."""
     return (
         isinstance(item, ast.Constant)
         and item.value == ""

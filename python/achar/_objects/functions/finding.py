@@ -1,4 +1,4 @@
-"""Finding a function's source, and proving that it is the running code."""
+"""Finds a function's source, and checks that it compiles to the running code."""
 
 import __future__
 
@@ -22,21 +22,21 @@ _UNPARSABLE = (SyntaxError, ValueError, RecursionError)
 
 
 class Found(NamedTuple):
-    """A definition in a file."""
+    """A definition in a file, and the name of the nearest class around it."""
 
     node: Definition
     owner: str | None
 
 
 class Listing(NamedTuple):
-    """The definitions in a file, by name."""
+    """A parsed file: its lines, its function definitions by name, and the names it imports."""
 
     lines: list[str]
     definitions: dict[str, list[Found]]
     imports: frozenset[str]
 
     def source(self, found: Found, code: CodeType) -> Source:
-        """The definition `found`, in the surroundings that `code` was compiled for."""
+        """Return the source of `found`, with the flags and free variables that `code` has."""
         used = {name.id for name in ast.walk(found.node) if isinstance(name, ast.Name)}
         return Source(
             _text_of(found.node, self.lines),
@@ -49,9 +49,9 @@ class Listing(NamedTuple):
 
 
 def find(code: CodeType, function: FunctionType | None) -> Source | None:
-    """The source in the file that `code` names, unless it has been edited since.
+    """Return the source of `code` from its file, or `None` if it is missing or was edited.
 
-    The bytecode vouches for the body; `function`, made from `code`, helps with the defaults.
+    The body is checked against the bytecode, and the defaults against those of `function`.
     """
     if code.co_name == "<module>":
         return None
@@ -65,7 +65,7 @@ def find(code: CodeType, function: FunctionType | None) -> Source | None:
 
 
 def find_within(code: CodeType, outer: Source) -> Source | None:
-    """The source of `code`, which is nested in a function that was loaded with `outer`."""
+    """Find the source of `code` within `outer`, the saved source of the function around it."""
     definitions = _definitions(outer.parse(), outer.owner)
     match = _match(code, Listing(outer.lines(), definitions, frozenset(outer.imports)))
     return match[0] if match else None
@@ -82,7 +82,7 @@ def _texts(code: CodeType) -> Iterator[str]:
         yield "".join(interactive(code))
     if name == "<string>" and sys.argv[:1] == ["-c"] and len(sys.orig_argv) > len(sys.argv):
         yield sys.orig_argv[-len(sys.argv)]
-    try:  # After a reload, linecache is behind the file.
+    try:  # After a reload, linecache holds the old text.
         with tokenize.open(name) as file:
             text = file.read()
     except (OSError, *_UNPARSABLE):
@@ -117,7 +117,7 @@ def _match(code: CodeType, listing: Listing) -> tuple[Source, Definition] | None
 
 
 def _variants(source: Source) -> Iterator[Source]:
-    # A notebook compiles each statement alone, blind to the imports of its cell.
+    # A notebook compiles each statement separately, so the compiler sees none of the imports.
     for imports in dict.fromkeys((source.imports, ())):
         yield source._replace(imports=imports)
         if "super" in source.text:
@@ -127,7 +127,7 @@ def _variants(source: Source) -> Iterator[Source]:
 def _has_running_header(
     code: CodeType, function: FunctionType | None, node: Definition, text: str
 ) -> bool:
-    """Whether the decorators and defaults of `node` are those that ran, as far as can be told."""
+    """Whether the decorators and defaults of `node` appear to be the ones that were executed."""
     running = None if isinstance(node, ast.Lambda) else _running_module(code)
     written = _compile_module(text) if running else None
     if running and written:
@@ -141,8 +141,8 @@ def _has_running_header(
 
 
 def _running_module(code: CodeType) -> CodeType | None:
-    """The code of the file that defined `code`. It lives only while it runs, as a script's does."""
-    # No variable may keep a frame: this one would then keep itself, and all that is being saved.
+    """Return the module-level code that defined `code`, which exists only while it is running."""
+    # Keep no frame in a variable: this frame would be in a cycle, and keep the saved object alive.
     running = [
         frame.f_code
         for top in sys._current_frames().values()
@@ -165,7 +165,7 @@ def _compile_module(text: str) -> CodeType | None:
 
 
 def _header_operands(module: CodeType, code: CodeType) -> list[Any]:
-    """The names, constants and operators that lead up to the making of `code`'s function."""
+    """List the names, constants and operators in the decorators and defaults of `code`."""
     parent = next(
         one for one in bytecode.nested(module) if any(part is code for part in one.co_consts)
     )
@@ -184,7 +184,7 @@ def _header_operands(module: CodeType, code: CodeType) -> list[Any]:
 
 
 def _has_defaults(function: FunctionType, arguments: ast.arguments) -> bool:
-    """Whether the defaults that are written as constants are the function's."""
+    """Whether the function's defaults match those of `arguments` that are constants."""
     positional, by_name = function.__defaults__ or (), function.__kwdefaults__ or {}
     written = [*arguments.defaults, *filter(None, arguments.kw_defaults)]
     values = [*positional, *by_name.values()]

@@ -1,6 +1,6 @@
-"""What the standard library's decorators generate, as calls of those decorators.
+"""Saves the functions that standard decorators generate as calls of those decorators.
 
-Their insides change from one Python to the next; their public calls do not.
+The generated code changes between Python versions, but the public calls do not.
 """
 
 import contextlib
@@ -15,13 +15,13 @@ from achar._objects.functions import importability, wrapping
 
 
 def _sample(argument: object) -> Any:
-    """Something to decorate, to learn which code each decorator's results have."""
+    """A dummy to decorate, to learn the code object of each decorator's wrapper."""
 
 
 _DISPATCHER = functools.singledispatch(_sample).__code__  # type: ignore[attr-defined]
 _RECURSIVE_REPR = reprlib.recursive_repr()(_sample).__code__
 
-# By the code of a result: the decorator, and the free variables that hold its arguments.
+# Maps the id of a wrapper's code to its decorator and the free variables holding the arguments.
 _DECORATORS: dict[int, tuple[Any, tuple[str, ...]]] = {
     id(result.__code__): (decorator, arguments)
     for decorator, arguments, result in (
@@ -44,14 +44,14 @@ MANAGER_DECORATORS: dict[int, Any] = {
     id(type(decorator(_sample)(None))): decorator
     for decorator in (contextlib.contextmanager, contextlib.asynccontextmanager)
 }
-"""By the class of what their functions return."""
+"""Maps the id of a context manager's class to the decorator that produces such managers."""
 
 _DISPATCHER_ATTRIBUTES = ("register", "dispatch", "registry", "_clear_cache")
 _CACHE_ATTRIBUTES = ("cache_parameters",)
 
 
 def recipe_for(function: Any) -> tuple[Any, tuple[Any, ...], dict[str, Any]] | None:
-    """The call that makes `function`, and its further state; `None` if it is not generated."""
+    """Return the decorator, arguments and state that make `function`; `None` if none made it."""
     code = function.__code__
     if code is _DISPATCHER:
         default = Named("__wrapped__", function.registry[object])
@@ -72,7 +72,7 @@ def recipe_for(function: Any) -> tuple[Any, tuple[Any, ...], dict[str, Any]] | N
 
 
 def has_handlers_of_script(function: Any) -> bool:
-    """Whether a script has added to a `singledispatch` function what no import would bring back."""
+    """Whether this is a `singledispatch` function to which the script has added a handler."""
     return function.__code__ is _DISPATCHER and any(
         getattr(part, "__module__", None) in importability.SCRIPT_NAMES
         for entry in function.registry.items()
@@ -85,9 +85,9 @@ def handlers_of(dispatcher: Any) -> Named:
 
 
 def own_attributes(wrapper: object) -> dict[str, Any]:
-    """The instance dict of `wrapper`, less what a decorator will generate again.
+    """Return the `__dict__` of `wrapper`, less the attributes that a decorator will make again.
 
-    `functools.wraps` copies such attributes outwards; those are fetched from where they arise.
+    Those that `functools.wraps` copied from an inner wrapper become a `getattr` on that wrapper.
     """
     attributes = dict(instance_dict(wrapper))
     layers = [wrapper]

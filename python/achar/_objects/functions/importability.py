@@ -1,4 +1,4 @@
-"""By name or by value: a name serves if it leads back to the object from an importable module."""
+"""Chooses between saving by name and by value: by name only if importing it gives the object."""
 
 import os
 import sys
@@ -15,18 +15,18 @@ from achar._objects.attributes import instance_dict
 if TYPE_CHECKING:
     from achar._objects.walk.session import Session
 
-# A spawned worker runs its parent's script under the second name.
+# A spawned worker runs its parent's script as `__mp_main__`.
 SCRIPT_NAMES = ("__main__", "__mp_main__")
 STANDARD_LIBRARY = os.path.join(os.path.dirname(os.__file__), "")
 
 registered: set[str] = set()
-"""The modules and packages that go by value although they can be imported."""
+"""The modules and packages that are saved by value although they can be imported."""
 
 _findable: dict[str, tuple[object, bool]] = {}
 
 
 def global_for(obj: Any, session: "Session") -> Global | None:
-    """The name under which to save a function, class or the like; `None` means by value."""
+    """Return the name under which to save a function or class, or `None` to save it by value."""
     module = getattr(obj, "__module__", None)
     qualname = getattr(obj, "__qualname__", None) or getattr(obj, "__name__", None)
     if not isinstance(qualname, str) or "<" in qualname:
@@ -45,7 +45,7 @@ def global_for(obj: Any, session: "Session") -> Global | None:
         found = look_up(sys.modules[module], qualname)
         if found is obj:
             return Global(module, qualname)
-        # A proxy has taken the class's name, yet instances must keep the loader's own class.
+        # A decorator bound the name to a proxy, but instances need the class behind it.
         if is_class and type(found) is not type and look_up(found, "__wrapped__") is obj:
             return Global(module, f"{qualname}.__wrapped__")
     # A class written in C may name a module that does not hold it, or does not exist.
@@ -53,12 +53,12 @@ def global_for(obj: Any, session: "Session") -> Global | None:
 
 
 def goes_by_name(module: str, session: "Session") -> bool:
-    """Whether the load is to import `module`, rather than get copies of what it defines."""
+    """Whether the load should import `module`, rather than get copies of what it defines."""
     return is_importable(module) and not _is_registered(module) and not session.copies(module)
 
 
 def look_up(owner: object, qualname: str) -> object:
-    """What a dotted name leads to from `owner`, or `None`."""
+    """Follow a dotted name from `owner`. Return `None` if that fails."""
     try:
         for part in qualname.split("."):
             owner = getattr(owner, part)
@@ -114,7 +114,7 @@ def find_spec(name: str, path: Any = None) -> ModuleSpec | None:
 
 
 def require_by_value(session: "Session", kind: str, name: str) -> None:
-    """Raises if this save may not store code."""
+    """Raise if this save may not store code."""
     if not session.by_value:
         raise SaveError(
             f"the {kind} {name} cannot be imported by its name, and by_value=False forbids storing "
@@ -123,7 +123,7 @@ def require_by_value(session: "Session", kind: str, name: str) -> None:
 
 
 def record(session: "Session", kind: str, name: str, module: object, reads: list[str]) -> None:
-    """Lists code saved by value in the manifest, if there is one."""
+    """List code that is saved by value in the manifest, if there is one."""
     if (manifest := getattr(session, "manifest", None)) is not None:
         entry = {"kind": kind, "name": name, "module": str(module), "globals": reads}
         # A thousand closures of one definition make one entry.
@@ -134,7 +134,7 @@ def record(session: "Session", kind: str, name: str, module: object, reads: list
 
 
 def _import_lazy(module: str, package: str) -> None:
-    """A library may name as a thing's home a module that it has yet to import, as `numpy.rec`."""
+    """Import a library module that an object names but that is not loaded yet, as `numpy.rec`."""
     if is_installed(package):
         with suppress(ImportError):
             import_module(module)
@@ -149,7 +149,7 @@ def _is_registered(name: str) -> bool:
 
 
 def _is_extension(name: str) -> bool:
-    """Machine code has no value to save, so its name is all there is."""
+    """Whether this is a compiled extension module, which can only be saved by name."""
     return isinstance(instance_dict(sys.modules.get(name)).get("__loader__"), ExtensionFileLoader)
 
 

@@ -1,4 +1,4 @@
-"""Modules, and instances of `ModuleType` subclasses."""
+"""Reducers for modules, and for instances of `ModuleType` subclasses."""
 
 import sys
 from operator import getitem
@@ -18,7 +18,7 @@ _CONSTRUCT = Global("achar._rebuild", "std_construct")
 _FILL = Global("achar._rebuild", "module_fill")
 IMPORT = Global("achar._rebuild", "module_import")
 
-# These describe an import, and the copy is not imported.
+# The import system sets these, and a copy of a module is not imported.
 _IMPORT_STATE = ("__builtins__", "__cached__", "__loader__", "__spec__", "__warningregistry__")
 _LOCATION = ("__file__", "__path__")
 
@@ -33,14 +33,14 @@ def reducer_for(cls: type) -> "Reducer | None":
 
 
 def _reduce_stand_in(obj: object, session: "Session") -> Any:
-    """A plain object that its own module has put in its place in `sys.modules`."""
+    """Save as an import an object that its module put in `sys.modules` in its own place."""
     name = type(obj).__module__
     is_imported = sys.modules[name] is obj and importability.goes_by_name(name, session)
     return Recipe(IMPORT, (name,)) if is_imported else NotImplemented
 
 
 def reduce_module(module: ModuleType, session: "Session") -> Any:
-    """Reads only the module's dict, so a lazy module imports nothing."""
+    """Save a module by name or by value. Only its dict is read, so a lazy one imports nothing."""
     name = str(instance_dict(module).get("__name__"))
     if name in SCRIPT_NAMES and sys.modules.get(name) is module:
         return Recipe(IMPORT, ("__main__",))
@@ -49,7 +49,7 @@ def reduce_module(module: ModuleType, session: "Session") -> Any:
 
 
 def _is_of_script(module: object) -> bool:
-    """Whatever name it has, no import gives an instance of a script's class."""
+    """Whether the script defines the module's class, in which case no import could recreate it."""
     return type(module).__module__ in SCRIPT_NAMES
 
 
@@ -62,10 +62,10 @@ def _by_name(module: ModuleType, name: str, session: "Session") -> Recipe | Glob
     for alias, candidate in loaded:
         if candidate is module and importability.goes_by_name(alias, session):
             return Recipe(IMPORT, (alias,))
-    # A facade holds the module that it replaced, and an extension holds its submodules.
+    # A module may be an attribute of the facade that replaced it, or of its parent extension.
     holders = [name, name.rpartition(".")[0]]
     if type(module) is not ModuleType:
-        # A library's stand-in for a module that it has yet to import.
+        # It may be a lazy module that an installed library holds as an attribute.
         holders += filter(importability.is_installed, dict(loaded))
     for holder in holders:
         for key, value in list(instance_dict(sys.modules.get(holder)).items()):
@@ -106,7 +106,7 @@ def _by_value(module: ModuleType, name: str, session: "Session") -> Recipe:
 
 
 def _borrowed(contents: dict[str, Any], module: object, name: str, session: "Session") -> list[str]:
-    """What a lazy module or a facade has copied from the real module of its name."""
+    """List the attributes that a lazy module or facade copied from the real module of its name."""
     real = sys.modules.get(name)
     if real is module or not importability.goes_by_name(name, session):
         return []

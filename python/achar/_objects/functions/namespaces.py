@@ -1,9 +1,9 @@
-"""Which globals a function saved by value gets, and which of their values travel with it.
+"""Chooses the globals of a function that is saved by value, and which values are saved with it.
 
-- A script's functions share a copy that holds what they use.
+- A script's functions share one copy of the globals that they use.
 - A function from an importable module gets that module's real globals.
-- Unless it sits behind a copied wrapper and calls others by their global names: it must reach the
-  copies, so it gets a private namespace, whose other names are fetched from the module.
+- The exception is one that calls, by global name, wrappers that are saved by value. It must call
+  the copies, so it gets a private namespace whose other names are fetched from the module.
 """
 
 import sys
@@ -37,9 +37,9 @@ def used_globals(function: FunctionType) -> dict[str, Any]:
 def namespace_for(
     function: FunctionType, session: "Session", copy: Callable[[FunctionType, "Session"], Any]
 ) -> tuple[Any, dict[str, Any]]:
-    """What stands for the function's globals, and the values to put in them.
+    """Return what to save as the function's globals, and the values to put in them.
 
-    `copy` gives the recipe for a function that has to go by value although it has a name.
+    `copy` gives what to save for a function that must be saved by value although it has a name.
     """
     namespace, used = function.__globals__, used_globals(function)
     home = stand_in_for(namespace, session)
@@ -53,7 +53,7 @@ def namespace_for(
             elif not wrapping.is_copied_wrapper(value):
                 used[key] = Global(name, key)
         return session.scratch.for_object("private", namespace, lambda: _blank(namespace)), used
-    # A worker may lack the user's own module, and a lambda seldom needs much of it.
+    # A worker may lack the user's own module, so save a fallback if the globals are small.
     if not importability.is_installed(name) and all(
         _is_spare(one, name, session) for one in used.values()
     ):
@@ -62,7 +62,7 @@ def namespace_for(
 
 
 def stand_in_for(namespace: dict[str, Any], session: "Session") -> Any:
-    """An importable module's own globals, or else the one copy that its functions fill."""
+    """Return what to save for `namespace`: an importable module's dict, or one shared copy."""
     name = namespace.get("__name__")
     if name in SCRIPT_NAMES:
         return session.scratch.for_object("copy", namespace, lambda: _blank(namespace))
@@ -73,7 +73,7 @@ def stand_in_for(namespace: dict[str, Any], session: "Session") -> Any:
 
 
 def blank_module(namespace: dict[str, Any], session: "Session") -> Recipe:
-    """The empty module whose dict stands for `namespace`, for its functions and for itself."""
+    """Return the recipe for the empty module whose dict becomes the copy of `namespace`."""
 
     def make() -> Recipe:
         blank = _blank(namespace)
@@ -101,7 +101,7 @@ def calls_copies(function: FunctionType) -> bool:
 
 
 def submodules(function: FunctionType, values: Iterable[object], session: "Session") -> list[str]:
-    """The modules to import so that the function finds `package.sub` under one of `values`."""
+    """List the submodules that the function reaches as `package.sub` from one of `values`."""
     reached = {id(value): value for value in values if issubclass(type(value), ModuleType)}
     pending, found = list(reached.values()), set()
     while pending:
@@ -125,7 +125,7 @@ def _globals_if_present(module: str, names: tuple[str, ...]) -> Recipe:
 
 @cache
 def _spare_namespace(module: str) -> dict[str, Any]:
-    """Always the same dict, so that the module's functions share it."""
+    """Return the same dict on each call, so that the module's functions share it when loaded."""
     return _blank(instance_dict(sys.modules[module]))
 
 
@@ -136,7 +136,7 @@ def _blank(namespace: dict[str, Any]) -> dict[str, Any]:
 
 
 def _is_own_function(value: Any, namespace: dict[str, Any]) -> bool:
-    """Whether `value` is a function of the same module, or of another of the user's."""
+    """Whether `value` is a function of the same module, or of another of the user's modules."""
     if type(value) is not FunctionType:
         return False
     home = value.__globals__
@@ -144,7 +144,7 @@ def _is_own_function(value: Any, namespace: dict[str, Any]) -> bool:
 
 
 def _is_spare(value: Any, home: str, session: "Session") -> bool:
-    """Whether `value` costs little, is sure to be saved, and does not itself need `home`."""
+    """Whether `value` is small, can certainly be saved, and does not need the module `home`."""
     cls = type(value)
     if cls is dict or cls is list or cls is set or cls is tuple:
         items = value.items() if cls is dict else value

@@ -1,7 +1,7 @@
-"""Code objects as bytes that any Python can read, and what is remembered about each.
+"""Serializes code objects for any Python version, and caches what is computed about each.
 
-The bytes are the 4-byte magic number of the Python that wrote them, the length of the bytecode
-(4 bytes, little-endian), the marshalled bytecode, and a JSON object. See `docs/rebuilding.md`.
+The bytes are the 4-byte magic number of the Python that wrote them, the length of the bytecode (4
+bytes, little-endian), the marshalled bytecode, and a JSON object. See `docs/rebuilding.md`.
 """
 
 import json
@@ -22,17 +22,17 @@ PYTHON = "{}.{}".format(*sys.version_info)
 
 
 class Facts:
-    """What is known of one code object. Each fact is worked out once, when first needed."""
+    """The properties of one code object, each computed when first needed."""
 
     def __init__(self, code: CodeType) -> None:
         key = id(code)
         self._code = weakref.ref(code, lambda _, forget=_known.pop: forget(key, None))  # type: ignore[misc]
         self.file = code.co_filename
-        """The file it was written in, even if it has been through a save since."""
+        """The original file name. For loaded code, `co_filename` may differ from it."""
         self.within: Source | None = None
-        """For loaded code, the source that came with it or with the code around it."""
+        """For loaded code, the source that was saved with it or with its enclosing function."""
         self.witness: weakref.ref[FunctionType] | None = None
-        """A function made from it, whose defaults the source must agree with."""
+        """A function made from this code, against whose defaults the source is checked."""
 
     @property
     def code(self) -> CodeType:
@@ -42,17 +42,17 @@ class Facts:
 
     @cached_property
     def names(self) -> tuple[str, ...]:
-        """The globals that it uses."""
+        """The names of the globals that the code uses."""
         return bytecode.global_names(self.code)
 
     @cached_property
     def attributes(self) -> frozenset[str]:
-        """Every name that it may look up on an object."""
+        """Every name that the code may look up as an attribute."""
         return frozenset(name for part in bytecode.nested(self.code) for name in part.co_names)
 
     @cached_property
     def doc(self) -> str | None:
-        """The docstring that a new function gets from it."""
+        """The docstring of a new function made from the code."""
         cells = tuple(CellType() for _ in self.code.co_freevars)
         return FunctionType(self.code, {}, closure=cells).__doc__
 
@@ -64,7 +64,7 @@ class Facts:
 
     @cached_property
     def is_plain(self) -> bool:
-        """False if someone has put objects among its constants, which marshal cannot write."""
+        """False if the constants were patched to include objects that marshal cannot write."""
         constants = (value for part in bytecode.nested(self.code) for value in part.co_consts)
         return all(type(value) is CodeType or bytecode.is_literal(value) for value in constants)
 
@@ -74,7 +74,7 @@ class Facts:
         if not self.is_plain:
             code = code.replace(co_consts=(None,) * len(code.co_consts))
         try:
-            # Later versions of the format vary with reference counts, but only they know slices.
+            # Later marshal versions vary with reference counts, so use them only for slices.
             marshalled = marshal.dumps(code, 2)
         except ValueError:
             marshalled = marshal.dumps(code)
@@ -85,11 +85,11 @@ class Facts:
 
     @cached_property
     def behaviour(self) -> bytes:
-        """Stands for the code where files, lines and comments must not count."""
+        """The code as bytes to hash, without its file, line numbers and comments."""
         return MAGIC_NUMBER + ascii(bytecode.describe(self.code)).encode()
 
 
-# By identity: code objects from different files can be equal.
+# Keyed by id, because code objects from different files can be equal.
 _known: dict[int, Facts] = {}
 
 
@@ -105,7 +105,7 @@ def facts_for(function: FunctionType) -> Facts:
 
 @lru_cache(maxsize=1024)
 def unpack(packed: bytes) -> CodeType:
-    """The code for this Python: the saved bytecode if it is ours, or else the source, compiled."""
+    """Load the saved bytecode if this Python version wrote it, or else compile the source."""
     end = 8 + int.from_bytes(packed[4:8], "little")
     about = json.loads(packed[end:])
     saved = _read_source(about["source"]) if "source" in about else None
@@ -141,7 +141,7 @@ def _recompile(saved: Source | None, about: dict[str, str], file: str) -> CodeTy
 
 
 def _show_source(saved: Source, file: str) -> str:
-    """A file name under which tracebacks and `inspect` find `saved`: its own, if it still does."""
+    """Return a file name under which tracebacks find `saved`: `file`, or a linecache entry."""
     lines = saved.lines()
     own = lines[saved.line - 1 :]
     linecache.checkcache(file)

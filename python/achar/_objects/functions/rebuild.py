@@ -1,4 +1,4 @@
-"""Functions and code objects saved by value. `docs/rebuilding.md` describes the arguments."""
+"""Rebuilds functions and code objects. `docs/rebuilding.md` describes the arguments."""
 
 import builtins
 from collections.abc import Callable
@@ -31,7 +31,7 @@ def function_code(packed: bytes, constants: tuple[Any, ...] | None) -> CodeType:
 def function_make(
     code: bytes | CodeType, namespace: dict[str, Any], cells: dict[str, CellType]
 ) -> FunctionType:
-    """A function that has yet to be filled. A free variable not in `cells` gets a new cell."""
+    """Make a function for `function_fill`. A free variable not in `cells` gets a new cell."""
     if isinstance(code, bytes):
         code = unpack(code)
     if not is_live(namespace):
@@ -65,14 +65,14 @@ def function_fill(function: Any, saved: dict[str, Any]) -> None:
 
 
 def function_choose(saved: Any, role: str, name: str, digest: str) -> Any:
-    """`saved`, or the loading script's function of that name, as `code=` decides."""
+    """Return `saved`, or the loading script's function of that name, as `code=` decides."""
     return script.choose(saved, role, name, digest)
 
 
 def function_namespace(
     module: str, names: tuple[str, ...], spare: dict[str, Any]
 ) -> dict[str, Any]:
-    """The globals of `module`; `spare` if it is absent here, or has yet to bind one of `names`."""
+    """Return the globals of `module`, or the fallback `spare` if it or one of `names` is absent."""
     try:
         namespace = vars(module_import(module))
     except ModuleNotFoundError as error:
@@ -83,7 +83,7 @@ def function_namespace(
 
 
 def function_annotator(annotations: dict[str, Any]) -> Callable[[int], dict[str, Any]]:
-    """An `__annotate__` function for annotations that were evaluated when they were saved."""
+    """Make an `__annotate__` function for annotations that were evaluated when they were saved."""
 
     def annotate(format: int) -> dict[str, Any]:
         if format != 1:  # annotationlib.Format.VALUE, from which it derives the other formats.

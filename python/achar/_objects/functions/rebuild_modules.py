@@ -1,4 +1,4 @@
-"""Modules, by name and by value."""
+"""Rebuilds modules that were saved by name or by value."""
 
 from importlib import import_module
 from types import ModuleType
@@ -14,7 +14,7 @@ def module_import(name: str) -> ModuleType:
 
 
 def module_fill(module: ModuleType, state: dict[str, Any]) -> None:
-    """Gives a new, plain module its contents and its class. It is not put in `sys.modules`."""
+    """Give a new, plain module its contents and its class. It is not put in `sys.modules`."""
     instance_dict(module).update(state["__dict__"])
     if "<borrowed>" in state:
         name, keys = state["<borrowed>"]

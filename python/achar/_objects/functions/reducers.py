@@ -1,4 +1,4 @@
-"""Functions, code objects and cells."""
+"""Reducers for functions, code objects and cells."""
 
 import sys
 from operator import getitem
@@ -30,15 +30,15 @@ def reducer_for(cls: type) -> "Reducer | None":
 
 
 def copy_of(function: FunctionType, session: "Session") -> Any:
-    """What stands for `function` by value, even if it has a name."""
+    """Return an object to save that stores `function` by value, even if it has a name."""
     if importability.global_for(function, session) is None:
         return function
-    # Made when the walk reaches it, so that copies may refer to each other.
+    # A clone is reduced only when the walk reaches it, so copies may refer to each other.
     return session.scratch.for_object(copy_of, function, lambda: _twin(function))
 
 
 def _twin(function: FunctionType) -> FunctionType:
-    """The same function under another identity, to which no name leads."""
+    """Copy a function. Its name does not lead to the copy, which is therefore saved by value."""
     twin = FunctionType(
         function.__code__, function.__globals__, None, function.__defaults__, function.__closure__
     )
@@ -68,7 +68,7 @@ def _reduce_function(function: FunctionType, session: "Session") -> Any:
 
 
 def _parts(function: FunctionType, session: "Session") -> tuple[tuple[Any, ...], dict[str, Any]]:
-    """The arguments of `function_make`, and where the function differs from what that makes."""
+    """Return the arguments of `function_make`, and the state to set on its result."""
     code, facts = function.__code__, facts_for(function)
     importability.require_by_value(session, "function", function.__qualname__)
     namespace, values = namespaces.namespace_for(function, session, copy_of)
@@ -79,7 +79,7 @@ def _parts(function: FunctionType, session: "Session") -> tuple[tuple[Any, ...],
         state["<globals>"] = Named("<globals>", values)
     if closure:
         state["<closure>"] = Named("<closure>", closure)
-    # Which submodules happen to be imported says nothing about what a function is.
+    # A fingerprint must not depend on which submodules happen to be imported.
     if not session.is_fingerprint:
         defaults = *(function.__defaults__ or ()), *(function.__kwdefaults__ or {}).values()
         reached = *values.values(), *closure.values(), *defaults
@@ -118,12 +118,12 @@ def _annotations(function: FunctionType) -> dict[str, Any]:
     try:
         return function.__annotations__
     except Exception:
-        # From Python 3.14 they are evaluated only now, and may name what is not there.
+        # From Python 3.14 they are evaluated lazily, and may use undefined names.
         return _evaluate(function.__annotate__)  # type: ignore[attr-defined]
 
 
 def _evaluate(annotate: Any) -> dict[str, Any]:
-    """The values of lazy annotations. Those that name something undefined are kept as text."""
+    """Evaluate lazy annotations, or return them as text if that fails."""
     import annotationlib  # type: ignore[import-not-found]
 
     try:
@@ -145,7 +145,7 @@ def _reduce_code(code: CodeType, session: "Session") -> Recipe:
 
 
 def _blank_cell(cell: CellType, session: "Session") -> Recipe:
-    """One empty cell for all that share `cell`. Each of them fills it."""
+    """Return one empty cell for all the functions that share `cell`. Each of them fills it."""
     return session.scratch.for_object(_blank_cell, cell, lambda: Recipe(_CELL))
 
 

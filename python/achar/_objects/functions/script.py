@@ -1,11 +1,11 @@
-"""How a saved function relates to the script that defined it, and to the one that loads it.
+"""Implements `code=` for functions: chooses between a saved one and the loading script's.
 
-An archive holds a claim for each of a script's functions: a role, a name and a digest.
+An archive stores a "claim" for each of a script's functions: a role, a name and a digest.
 
-- `named`: the top-level name led to this very object, so the loading script's may stand in for it.
-- `wrapped`: the name led to a wrapper around this function; the one inside may stand in for it.
-- `copy`: one of possibly many functions made from the definition with this qualified name.
-- `unnamed`: a lambda, or a definition whose name had been given to another.
+- `named`: the top-level name was bound to this object, so the loading script's may replace it.
+- `wrapped`: the name was bound to a wrapper around it, so the function inside may replace it.
+- `copy`: one of possibly many functions, such as closures, made from the definition of this name.
+- `unnamed`: a lambda, or a definition whose name had been rebound.
 """
 
 import ast
@@ -34,14 +34,14 @@ _FROM_HEADER = ("__defaults__", "__kwdefaults__", "__annotations__", "__doc__")
 def claimed(
     obj: object, session: "Session", make: Any, args: tuple[Any, ...], state: Any, setter: Any
 ) -> Recipe:
-    """The recipe for `obj`, which lets a load choose between it and the script's."""
+    """Return the recipe for `obj`, wrapped in a call of `function_choose` for each claim."""
     for claim in _claims(obj, session):
         make, args = _CHOOSE, (Recipe(make, args), *claim)
     return Recipe(make, args, state, setter=setter)
 
 
 def choose(saved: Any, role: str, name: str, digest: str) -> Any:
-    """`saved`, or what the loading script has in its place."""
+    """Return `saved`, or the loading script's replacement for it."""
     loading = load_context.current()
     if loading.code == "saved":
         return saved
@@ -65,7 +65,7 @@ def choose(saved: Any, role: str, name: str, digest: str) -> Any:
 
 
 def state_for(obj: object, state: dict[str, Any]) -> dict[str, Any] | None:
-    """The part of `state` to apply to what `choose` returned: none, if it was the script's own."""
+    """Return the state to set on a result of `choose`, or `None` for the script's own function."""
     loading = load_context.active.get(None)
     if loading is None or id(obj) not in loading.chosen:
         return state
@@ -74,7 +74,7 @@ def state_for(obj: object, state: dict[str, Any]) -> dict[str, Any] | None:
 
 
 def _claims(obj: object, session: "Session") -> list[tuple[str, str, str]]:
-    """The claims for a function or a cached one, in the order in which a load settles them."""
+    """List the claims for a function or an `lru_cache` wrapper, in the order of their checks."""
     if not session.is_archive:
         return []
     named = _named_claim(obj)
@@ -104,7 +104,7 @@ def _own_claim(function: FunctionType) -> tuple[str, str, str]:
         if function is _definition(edits.script_object(name), name):
             role = "copy" if namespaces.calls_copies(function) else "wrapped"
             return role, name, edits.function_digest(function)
-        # A function that came from an earlier load has no place in this script to be checked by.
+        # A function from an earlier load keeps its name, though this script need not define it.
         if not _is_of_script(function) or any(one is code for one, _ in _definitions(name)):
             is_nested = "<locals>" in name
             return (
@@ -123,7 +123,7 @@ def _is_of_script(function: FunctionType) -> bool:
 
 
 def _definition(obj: object, name: str) -> FunctionType | None:
-    """The script's function that was defined as `name` and is `obj`, or is wrapped by it."""
+    """Find the script's function that was defined as `name` and is `obj`, or is wrapped by it."""
     for function in filter(_is_of_script, wrapping.functions_in(obj)):
         qualname = function.__code__.co_qualname
         if qualname == name or (qualname == "<lambda>" and function is obj):
@@ -132,7 +132,7 @@ def _definition(obj: object, name: str) -> FunctionType | None:
 
 
 def _definitions(qualname: str) -> Iterator[tuple[CodeType, FunctionType | None]]:
-    """The script's code of that qualified name, with its function unless it is nested in one."""
+    """Yield the script's code objects of that name, each with its function unless it is nested."""
     outermost, is_nested, _ = qualname.partition(".<locals>.")
     first, *rest = outermost.split(".")
     holders = [edits.script_object(first)]
@@ -153,7 +153,7 @@ def _definitions(qualname: str) -> Iterator[tuple[CodeType, FunctionType | None]
 
 def _choose_code(saved: FunctionType, name: str, digest: str) -> FunctionType:
     loading = load_context.current()
-    # A list of closures repeats one claim.
+    # Cached, because a list of closures repeats the same claim.
     edited = loading.scratch.get((choose, name, digest), lambda: _edited_definitions(name, digest))
     if not edited:
         return saved
@@ -175,13 +175,13 @@ def _choose_code(saved: FunctionType, name: str, digest: str) -> FunctionType:
 
 
 def _edited_definitions(name: str, digest: str) -> list[tuple[CodeType, FunctionType | None]]:
-    """The script's definitions of `name`, unless one of them is the saved one."""
+    """List the script's definitions of `name`, or none if one of them matches `digest`."""
     definitions = list(dict.fromkeys(_definitions(name)))
     for code, function in definitions:
         current = edits.function_digest(function) if function else edits.code_digest(code)
         if edits.same_code(digest, current):
             return []
-    # The name may lead to a later definition, as with several handlers called `_`.
+    # A later definition may shadow the saved one, as with several handlers called `_`.
     written = _written(name.rpartition(".")[2]) if definitions else []
     is_shadowed = len(written) > 1 and any(edits.has_syntax(digest, node) for node in written)
     return [] if is_shadowed else definitions
@@ -190,7 +190,7 @@ def _edited_definitions(name: str, digest: str) -> list[tuple[CodeType, Function
 def _with_code(
     saved: FunctionType, code: CodeType, cells: dict[str, CellType], model: FunctionType | None
 ) -> FunctionType:
-    """The script's code on the saved variables."""
+    """Make a function from the script's code and the saved globals and closure."""
     namespace = saved.__globals__
     for name in facts_of(code).names:
         if name in (script := instance_dict(sys.modules["__main__"])):
@@ -212,7 +212,7 @@ def _header(code: CodeType) -> object:
 
 
 def _was_edited(saved: FunctionType, digest: str) -> bool:
-    """Whether this is the saving script, with a function like `saved` but none that equals it."""
+    """Guess whether an unnamed function was edited. Only a file of the same name is checked."""
     facts, code = facts_of(saved.__code__), saved.__code__
     file = str(edits.script_object("__file__"))
     if facts.source is None or os.path.basename(facts.file) != os.path.basename(file):
@@ -232,7 +232,7 @@ def _only_differing(code: CodeType, digest: str) -> bool:
 
 
 def _written(name: str) -> list[Definition]:
-    """Every definition of `name` in the script's file."""
+    """List every definition of `name` in the script's file."""
     listing = finding.listing_of_file(str(edits.script_object("__file__")))
     return [found.node for found in listing.definitions.get(name, ())] if listing else []
 

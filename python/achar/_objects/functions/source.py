@@ -1,4 +1,4 @@
-"""A function's own source, and compiling it apart from its file."""
+"""Holds one function's source, and compiles it without the rest of its file."""
 
 import ast
 import re
@@ -11,18 +11,18 @@ Definition = ast.FunctionDef | ast.AsyncFunctionDef | ast.Lambda
 
 
 class Source(NamedTuple):
-    """One `def` or `lambda`, with what the compiler has to know of its surroundings."""
+    """One `def` or `lambda`, with the context that the compiler needs."""
 
     text: str
-    """At its original column. For a lambda, the rest of its lines is blank."""
+    """Indented as in the file. For a lambda, the other text on its lines is blanked out."""
     line: int
     flags: int
-    """Those of `__future__` imports."""
+    """The compiler flags of the file's `__future__` imports."""
     owner: str | None
-    """The nearest enclosing class, after which private names are mangled."""
+    """The nearest enclosing class, whose name is used to mangle private names."""
     free: tuple[str, ...]
     imports: tuple[str, ...]
-    """Names that compile differently because its file imports them or, for `super`, mentions it."""
+    """Names that compile differently because the file imports them or, for `super`, mentions it."""
 
     def parse(self) -> Definition:
         text = self.text if sys.version_info >= (3, 12) else _without_type_parameters(self.text)
@@ -36,7 +36,7 @@ class Source(NamedTuple):
         return next(node for node in ast.walk(tree) if isinstance(node, Definition))
 
     def compile(self, filename: str, qualname: str) -> CodeType:
-        """The function's code for this Python. Nothing is run."""
+        """Compile the function for this Python. Nothing is run."""
         node = _without_header(self.parse())
         scope = ast.parse("def scope(): pass").body[0]
         assert isinstance(scope, ast.FunctionDef)
@@ -63,7 +63,7 @@ class Source(NamedTuple):
         return _requalified(code, code.co_qualname, qualname)
 
     def lines(self) -> list[str]:
-        """A file that holds nothing else, with the text at its original lines."""
+        """Return the lines of a file that holds only the text, at its original line numbers."""
         return ["\n"] * (self.line - 1) + split_lines(self.text)
 
 
@@ -74,12 +74,12 @@ def parse_text(text: str, flags: int) -> ast.Module:
 
 
 def split_lines(text: str) -> list[str]:
-    """Unlike `splitlines`, breaks only where the compiler does."""
+    """Split at newlines only, as the compiler does and `splitlines` does not."""
     return [f"{line}\n" for line in text.removesuffix("\n").split("\n")]
 
 
 def _without_header(node: Definition) -> Definition:
-    """Decorators, defaults and annotations belong to the enclosing code; their values are saved."""
+    """Strip decorators, defaults and annotations, which the enclosing code evaluates."""
     arguments = node.args
     arguments.defaults, arguments.kw_defaults = [], [None] * len(arguments.kwonlyargs)
     for argument in ast.walk(arguments):
@@ -96,7 +96,7 @@ def _without_header(node: Definition) -> Definition:
 
 
 def _without_type_parameters(text: str) -> str:
-    """Turns `def f[T](x)` into `def f   (x)`, for a Python that lacks the syntax."""
+    """Turn `def f[T](x)` into `def f   (x)`, for a Python that lacks the syntax."""
     first = re.search(r"^\s*(?:async\s+)?def\s+\w+\s*(\[?)", text, re.MULTILINE)
     if not first or not first[1]:
         return text
@@ -116,7 +116,7 @@ def _mangled(name: str, owner: str | None) -> str:
 
 
 def _requalified(code: CodeType, old: str, new: str) -> CodeType:
-    """`code` with the qualified names under `old` moved under `new`."""
+    """Replace the prefix `old` with `new` in the qualified names of `code` and its nested code."""
     if code.co_qualname != old and not code.co_qualname.startswith(f"{old}."):
         return code
     qualname = new + code.co_qualname[len(old) :]

@@ -1,4 +1,4 @@
-"""Looking behind decorators, without running anything of theirs."""
+"""Finds the functions behind decorators and proxies, without running their code."""
 
 import functools
 import sys
@@ -10,9 +10,9 @@ from achar._objects.attributes import attributes_of, instance_dict, slots_of
 
 CacheWrapper: type = type(functools.cache(len))
 
-# Far more than any stack of decorators, far less than a model that a closure holds.
+# More objects than any stack of decorators has, but fewer than a model held by a closure.
 _SEARCH_LIMIT = 128
-# What wrapt itself sets up on a proxy. Only its pure Python build shows the `_self_` ones.
+# The attributes that wrapt sets on a proxy. Only its pure Python build shows the `_self_` ones.
 _PROXY_BOOKKEEPING = (
     *("__module__", "__doc__", "__qualname__", "__annotations__", "__wrapped__"),
     *("_self_args", "_self_binding", "_self_enabled", "_self_instance", "_self_kwargs"),
@@ -22,7 +22,7 @@ _ADAPTER_STATE = ("_self_adapter", "_self_surrogate")
 
 
 def functions_in(obj: object) -> list[FunctionType]:
-    """`obj` if it is a function, and the functions that it wraps, outermost first."""
+    """List `obj`, if it is a function, and the functions that it wraps, outermost first."""
     reached, seen = [obj], {id(obj)}
     for outer in reached:
         for inner in _parts(outer):
@@ -37,7 +37,7 @@ def cells_of(function: FunctionType) -> dict[str, CellType]:
 
 
 def closure_of(function: FunctionType) -> dict[str, Any]:
-    """The values of a function's free variables, less those that have none yet."""
+    """Return the values of a function's free variables, leaving out empty cells."""
     values = {}
     for name, cell in cells_of(function).items():
         try:
@@ -55,20 +55,20 @@ def is_proxy_class(cls: type) -> bool:
 
 
 def proxy_state(proxy: object) -> dict[str, Any]:
-    """A proxy's own attributes. Its `__dict__` would be the wrapped object's."""
+    """Return a proxy's own attributes. Its `__dict__` would be the wrapped object's."""
     own = attributes_of(proxy)
     return {name: value for name, value in own.items() if name not in _PROXY_BOOKKEEPING}
 
 
 def is_unresolved(proxy: object) -> bool:
-    """Whether `proxy` has yet to make the object that it stands for."""
+    """Whether `proxy` is lazy and has not yet created the object that it wraps."""
     return hasattr(type(proxy), "__wrapped_get__") and not proxy_state(proxy).get(
         "__wrapped_get_called__"
     )
 
 
 def carries_state(proxy: Any) -> bool:
-    """Whether something was set on a proxy or its function, which its name would not bring back."""
+    """Whether a proxy or its function has attributes that saving it by name would lose."""
     if any(name.startswith("_self_") and name not in _ADAPTER_STATE for name in proxy_state(proxy)):
         return True
     wrapped = proxy.__wrapped__
@@ -78,7 +78,7 @@ def carries_state(proxy: Any) -> bool:
 
 
 def is_copied_wrapper(obj: object) -> bool:
-    """Whether `obj` stands in for a top-level function, yet is saved by value with its state."""
+    """Whether `obj` wraps a top-level function and took its name, but is saved by value."""
     cls = type(obj)
     if is_proxy_class(cls):
         if is_unresolved(obj) or not carries_state(obj):
