@@ -1,4 +1,4 @@
-"""Abstract base classes and protocols."""
+"""Saves and rebuilds abstract base classes and protocols."""
 
 import abc
 import sys
@@ -32,7 +32,7 @@ def describe_abc(cls: type, blueprint: "Blueprint") -> None:
 
 
 def prepare_abc(cls: type) -> None:
-    """Gives a class the registry of its own that `ABCMeta.__new__` would have."""
+    """Give a class its own ABC registry, as `ABCMeta.__new__` would have."""
     introspect.assign(cls, "_abc_impl", vars(abc.ABCMeta("Empty", (), {}))["_abc_impl"])
 
 
@@ -55,7 +55,7 @@ def describe_protocol(cls: type, blueprint: "Blueprint") -> None:
     for name in _PROTOCOL_HOOKS:
         if any(hook.__module__ in _TYPING for hook in introspect.functions_in(own.get(name))):
             blueprint.drop(name)
-    # The first instance of a class that follows a protocol copies the inherited __init__ to it.
+    # Instantiating a subclass of a protocol copies the inherited __init__ into that subclass.
     bases = map(introspect.namespace_of, cls.__mro__[1:])
     if any(own.get("__init__") is base.get("__init__") for base in bases):
         blueprint.drop("__init__")
@@ -93,7 +93,7 @@ def _is_member(name: str) -> bool:
 
 
 def _look_alike(value: object) -> object:
-    """A protocol asks of a member only whether it is callable; a descriptor must not move house."""
+    """Swap a descriptor for an equally callable dummy, so `__set_name__` does not rebind it."""
     if not hasattr(type(value), "__set_name__"):
         return value
     return len if callable(value) else 0

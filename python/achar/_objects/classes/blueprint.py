@@ -1,4 +1,4 @@
-"""A class as the parts that another process, or another Python, makes it from."""
+"""Splits a class into the parts from which another process or Python version can rebuild it."""
 
 import abc
 import enum
@@ -24,23 +24,23 @@ _MARKS = {"__attrs_props__": "attrs", "__pydantic_decorators__": "pydantic"}
 
 
 class Blueprint:
-    """The parts of one class. Taking them changes nothing in the class."""
+    """The parts of one class. Collecting them does not change the class."""
 
     def __init__(self, cls: type) -> None:
         self.kind = "plain"
-        """Which sort of empty class to begin with."""
+        """Which kind of empty class `cls_begin` creates."""
         self.layout: tuple[Any, ...] = (introspect.declared_slots(cls),)
-        """What that sort needs from the start."""
+        """The arguments for creating that kind, such as its slots."""
         self.generated: dict[str, tuple[Any, ...]] = {}
-        """The arguments of each generator that adds to the class."""
+        """The arguments for each generator, such as `dataclass`, that adds to the class."""
         self.attributes = {
             name: value
             for name, value in introspect.namespace_of(cls).items()
             if name not in _INTERPRETER_STATE and not _comes_with_layout(cls, value)
         }
-        """All that the above do not bring back."""
+        """The attributes that neither the layout nor a generator recreates."""
         self.fields: dict[str, Any] = {}
-        """Settings that only an edit can change, each under the name it has in the class body."""
+        """For the edit check: settings that cannot change at run time, such as dataclass fields."""
         self.annotations = introspect.annotations_of(cls)
 
         if type(self.attributes.get("__module__")) is str:

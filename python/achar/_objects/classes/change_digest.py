@@ -1,6 +1,6 @@
-"""A quick digest of all that a class holds and its methods read, to notice that it has changed.
+"""Quickly digests a class and what its methods read, to tell whether it changed between saves.
 
-It need not be the same in two processes, and a false change costs only a second copy of the class.
+The digest may differ between processes. A false change costs only a second copy of the class.
 """
 
 import gc
@@ -52,8 +52,8 @@ def revision_of(cls: type, session: "Session") -> bytes:
         elif kind is str:
             note(crc32(value.encode(errors="surrogatepass")) if len(value) > 64 else value)
         elif id(value) not in seen and id(value) not in left_out:
-            # Such a proxy is copied with each load, and a class from an earlier one would go on
-            # calling the earlier copy: for sacred, with an earlier run's config.
+            # Each load copies such a proxy, and a class from an earlier load would keep calling the
+            # earlier copy: for sacred, with an earlier run's config.
             if _is_stateful_decorator(value):
                 return identity.SINGLE_USE
             seen[id(value)] = value

@@ -1,4 +1,4 @@
-"""Dataclasses: fields and options are saved, and the loader's `dataclass` writes the methods."""
+"""Saves a dataclass's fields and options. The loader's `dataclass` writes the methods."""
 
 import inspect
 from typing import TYPE_CHECKING, Any, ClassVar
@@ -16,7 +16,7 @@ _TABLES = ("__dataclass_fields__", "__dataclass_params__")
 def describe(cls: Any, blueprint: "Blueprint") -> None:
     methods = tuple(sorted(name for name, value in blueprint.attributes.items() if _wrote(value)))
     blueprint.drop(*methods, *_TABLES)
-    # The docstring that lists the signature may hold addresses.
+    # The generated docstring is the signature, which may contain memory addresses.
     if str(blueprint.attributes.get("__doc__")).startswith(f"{cls.__name__}("):
         blueprint.drop("__doc__")
         methods += ("__doc__",)
@@ -47,7 +47,7 @@ def _describe_field(field: Any) -> tuple[str, Any, dict[str, Any]]:
 
 
 def settings_of(field: Any) -> dict[str, Any]:
-    """The arguments of `dataclasses.field` that give this one."""
+    """Return the arguments of `dataclasses.field` that recreate `field`."""
     from dataclasses import MISSING
 
     settings = {name: getattr(field, name, None) for name in _FIELD_OPTIONS}
@@ -65,7 +65,7 @@ def generate(
     methods: tuple[str, ...],
     has_post_init: bool,
 ) -> None:
-    """`fields` has the inherited ones too, since a base may still be loading."""
+    """Apply `dataclass`. `fields` includes inherited ones, since a base may still be loading."""
     import dataclasses
 
     marks = {"class": ClassVar, "init": dataclasses.InitVar}

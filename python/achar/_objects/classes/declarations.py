@@ -1,6 +1,6 @@
-"""What the code that is running says about a class's attributes, apart from their values now.
+"""Finds out from bytecode how a class's attributes are first defined, and which change later.
 
-It is read from bytecode, not from the file, which may have been edited since the script started.
+The source file is not used, since it may have been edited since the script started.
 """
 
 import dis
@@ -23,9 +23,9 @@ _STATEMENT_ENDS = ("STORE_NAME", "STORE_SUBSCR", "STORE_DEREF", "POP_TOP")
 
 
 def statements_of(cls: type) -> dict[str, list[Any]] | None:
-    """For each name that the class body binds, the constants, names and operators that it used.
+    """Map each name that the class body binds to the constants, names and operators it used.
 
-    `None` if the body is gone, as it is once the module or notebook cell has run to its end.
+    Return `None` if the body's code was freed, as it is once the module or notebook cell has ended.
     """
     scope = instance_dict(sys.modules.get(cls.__module__))
     body = _body_of(cls, scope)
@@ -58,7 +58,7 @@ def _words_of(step: dis.Instruction, body: CodeType, scope: dict[str, Any]) -> l
 
 
 def _flatten(constant: object) -> Iterator[Any]:
-    """Versions differ in which literals they fold into tuples."""
+    """Yield a constant's items, since Python versions differ in what they fold into tuples."""
     if type(constant) is tuple:
         for item in constant:
             yield from _flatten(item)
@@ -95,19 +95,19 @@ def methods_of(cls: type) -> list[FunctionType]:
 
 
 def changed_in(functions: Iterable[FunctionType]) -> set[str]:
-    """The attributes that these functions assign on anything but `self`, or seem to fill."""
+    """Return the attributes that these functions assign, other than on `self`, or seem to fill."""
     return {name for function in functions for name in _effects(function.__code__)}
 
 
 def counted_in(functions: Iterable[FunctionType]) -> set[str]:
-    """The attributes that these functions change with `+=`."""
+    """Return the attributes that these functions change with `+=`."""
     effects = (_effects(function.__code__) for function in functions)
     return {name for effect in effects for name, is_count in effect.items() if is_count}
 
 
 @lru_cache(maxsize=2048)
 def _effects(code: CodeType) -> dict[str, bool]:
-    """The attributes that the code changes, and for each whether it counts with it."""
+    """Map each attribute that the code changes to whether it does so with `+=`."""
     effects: dict[str, bool] = {}
     for part in bytecode.nested(code):
         steps = list(dis.get_instructions(part))

@@ -1,7 +1,7 @@
-"""Whether the loading script's class is the saved one, unedited.
+"""Tells whether the loading script's class has been edited since it was saved.
 
-An outline is plain data that sums a class up. Values alone cannot tell an edited constant from a
-counter that has counted, so each attribute also has the statement that gave it its first value.
+A file stores a summary of the class, made of plain data. Values alone cannot tell an edited
+constant from an incremented counter, so the statement that defines each attribute is digested too.
 """
 
 import enum
@@ -22,7 +22,7 @@ from achar._objects.functions.packing import PYTHON
 _DEEPEST = 6
 _LONGEST = 1000
 _UNSEEN = "<?>"
-# These follow from the rest, or are no part of what the class does.
+# These are derived from the rest, or do not affect the class's behaviour.
 _IGNORED = frozenset(
     (
         *("__doc__", "__module__", "__qualname__", "__classcell__", "__match_args__"),
@@ -32,19 +32,19 @@ _IGNORED = frozenset(
 
 
 class _Entry(NamedTuple):
-    """One attribute or field."""
+    """The summary of one attribute or field."""
 
     role: str
     """`code`, `field`, `constant`, or `state` for what is likely to change as the program runs."""
     value: str
-    """A digest; empty if too little of the value can be seen to compare it."""
+    """A digest; empty if the value contains an object that cannot be compared."""
     functions: tuple[str, ...]
     statement: str
     """A digest; empty if the class body does not bind the name, or could not be read."""
 
 
 def counterpart(qualname: str) -> type | None:
-    """The class that the running script has under this name."""
+    """Return the running script's class of this name, or `None`."""
     top, _, rest = qualname.partition(".")
     found: Any = script_object(top)
     found = look_up(found, rest) if rest else found
@@ -56,13 +56,13 @@ def counterpart(qualname: str) -> type | None:
 
 
 def is_top_level(cls: type) -> bool:
-    """Whether a script that defines this name means this class, or a later edit of it."""
+    """Whether `cls` is a top-level class of the script, or an earlier definition of one."""
     if cls.__module__ not in SCRIPT_NAMES or "<" in cls.__qualname__:
         return False
     named = counterpart(cls.__qualname__)
     if named is None or named is cls:
         return True
-    # A factory's product, a base, or what a decorator replaced only happens to share the name.
+    # It may only share the name: a factory made it, it is a base, or a decorator replaced it.
     prefix = f"{cls.__qualname__}."
     own = {f for f in declarations.methods_of(cls) if f.__code__.co_qualname.startswith(prefix)}
     is_base = any(base is cls for base in named.__mro__)
@@ -73,7 +73,7 @@ def outline_of(cls: type) -> dict[str, Any]:
     blueprint = Blueprint(cls)
     statements = declarations.statements_of(cls)
     entries = _entries(cls, blueprint, statements or {})
-    # No name leads to these bases, so nothing else would notice an edit to them.
+    # These bases have no top-level name, so no other check would notice an edit to them.
     for position, base in enumerate(cls.__mro__[1:], 1):
         if base.__module__ in SCRIPT_NAMES and not is_top_level(base):
             inherited = _entries(base, Blueprint(base), {})
@@ -90,7 +90,7 @@ def outline_of(cls: type) -> dict[str, Any]:
 
 
 def find_edit(saved: dict[str, Any], cls: type) -> str | None:
-    """Says in what `cls` differs from the class that had this outline, if in anything."""
+    """Say how `cls` differs from the saved summary, as "in its bases", or return `None`."""
     check_version(saved.get("version", 1))
     current = outline_of(cls)
     same_python = saved["python"] == PYTHON
@@ -129,7 +129,7 @@ def _is_edited(old: _Entry | None, new: _Entry | None, declared: bool, same_pyth
 
 
 def _metaclass(cls: type) -> tuple[type, ...]:
-    """The metaclass, unless it is one that differs between versions of Python."""
+    """Return the metaclass in a tuple, unless it is a standard one: those vary between Pythons."""
     return () if type(cls).__module__ in sys.stdlib_module_names else (type(cls),)
 
 
@@ -158,7 +158,7 @@ def _entries(cls: type, blueprint: Blueprint, statements: dict[str, Any]) -> dic
 
 
 def _functions_around(cls: type) -> list[FunctionType]:
-    """The methods of the class, and the functions and methods at the top of its script."""
+    """List the methods of the class, and the functions and methods at the top of its script."""
     functions = declarations.methods_of(cls)
     for value in list(instance_dict(sys.modules.get(cls.__module__)).values()):
         if type(value) is FunctionType:
@@ -173,13 +173,13 @@ def _is_dunder(name: str) -> bool:
 
 
 def _is_users(function: FunctionType) -> bool:
-    """A library's wrapper differs between versions, which is no edit to the script."""
+    """Whether the user wrote `function`. A change in a library's wrapper is not an edit."""
     home = function.__globals__.get("__name__")
     return not (isinstance(home, str) and home not in SCRIPT_NAMES and is_installed(home))
 
 
 def _describe(value: Any, functions: list[FunctionType], depth: int = 0) -> Any:
-    """A value in terms that any process would use. Its functions are added to `functions`."""
+    """Convert a value to data that any process reproduces. Add its functions to `functions`."""
     kind = type(value)
     if bytecode.is_literal(value):
         return bytecode.describe(value)

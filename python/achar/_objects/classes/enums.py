@@ -1,4 +1,4 @@
-"""Enums and flags: the names and values are saved, and the loader's `enum` makes the members."""
+"""Saves an enum's names and values, from which the loader's `enum` makes the members."""
 
 import enum
 from typing import TYPE_CHECKING, Any
@@ -41,7 +41,7 @@ def _wrote(name: str, value: object) -> bool:
 
 
 def _arguments(member: Any) -> tuple[Any, ...]:
-    """What the data type mixed into the enum needs, to make this member."""
+    """Return the arguments for `__new__` of the enum's mixed-in data type, to make this member."""
     data_type = type(member)._member_type_
     if data_type.__new__ is object.__new__:
         return ()

@@ -1,4 +1,4 @@
-"""The objects of `typing` that pickle can save only by name."""
+"""Reducers for the objects of `typing` that pickle can save only by name."""
 
 from typing import TYPE_CHECKING, Any
 
@@ -27,7 +27,7 @@ def _home_of(hint: object) -> str:
 
 
 def _evaluated(hint: object, name: str, default: Any = None) -> Any:
-    """A bound declared in brackets is evaluated only now, and may name what is not there."""
+    """Get an attribute that may use undefined names, as the lazy bound in `def f[T: X]` may."""
     try:
         return getattr(hint, name, default)
     except NameError:
@@ -89,7 +89,7 @@ def _is_recursive(alias: object) -> bool:
 
 
 def _reduce_forward(reference: Any, session: "Session") -> Recipe:
-    """Its text alone: the rest is compiled code and what evaluating it has cached."""
+    """Save only the text: the rest is compiled code and a cached value."""
     module = reference.__forward_module__
     module = "__main__" if module in importability.SCRIPT_NAMES else module
     return Recipe(_FORWARD, (reference.__forward_arg__, module, reference.__forward_is_class__))

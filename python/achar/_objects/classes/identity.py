@@ -1,8 +1,8 @@
-"""Which class, or type variable, a saved one is when it arrives where it has been before.
+"""Avoids making a second copy of a class or type variable that this process already has.
 
-A stamp is `(holders, revision)`. The holders are random marks, one for each process that has saved
-a revision of its own, oldest first: a process that finds its mark takes what it already has. Any
-other keeps one copy for each revision, so that an edit sent later is never mistaken for the old.
+Each is saved with a stamp, `(tokens, digest)`. Every process that saves its own version of the
+class adds a random token, and a process that loads a stamp with its token reuses its own class. Any
+other keeps one copy for each digest, so that a changed class is never taken for the old one.
 """
 
 import os
@@ -16,16 +16,16 @@ from achar._objects.classes import introspect
 Stamp = tuple[tuple[bytes, ...], bytes]
 
 SINGLE_USE = b"!"
-"""The revision of a class that belongs with the objects saved beside it: each load makes a copy."""
+"""The digest of a class that depends on the objects saved with it, so each load makes a copy."""
 
 _MOST_HOLDERS = 8
 
 lock = threading.RLock()
-"""Held while a stamp is looked up and its class begun or filled."""
+"""Held while a stamp is looked up, and while its class is created or filled."""
 
 
 class _Record:
-    """What this process knows of one thing, for as long as its code stays the same."""
+    """The stamp of one class or type variable, valid until the code of its methods changes."""
 
     def __init__(self, thing: object, holders: tuple[bytes, ...]) -> None:
         key = id(thing)
@@ -33,9 +33,9 @@ class _Record:
         self.holders = holders
         self.loaded_revision: bytes | None = None
         self.marked_by: int | None = None
-        """The process whose mark is the last holder. A fork inherits the record, not the mark."""
+        """The pid that added the last token. A forked child must add a token of its own."""
         self.code: list[CodeType] | None = None
-        """`None` while it is loading."""
+        """The code of the methods, or `None` while the class is loading."""
         _records[key] = self
 
     def is_current(self) -> bool:
@@ -50,7 +50,7 @@ _by_revision: "weakref.WeakValueDictionary[tuple[bytes, bytes], _Record]" = (
 
 
 def stamp(thing: object, revision: bytes = b"") -> Stamp:
-    """The stamp to save with `thing`."""
+    """Return the stamp to save with `thing`."""
     with lock:
         record = _records.get(id(thing))
         if record is None or not record.is_current():
@@ -66,7 +66,7 @@ def stamp(thing: object, revision: bytes = b"") -> Stamp:
 
 
 def recall(saved: Stamp) -> Any:
-    """What this process already has for the stamp, or `None`."""
+    """Return this process's class or type variable for the stamp, or `None`."""
     holders, revision = saved
     copy = None if revision == SINGLE_USE else _by_revision.get((holders[0], revision))
     for record in (*map(_by_mark.get, holders), copy):
@@ -82,7 +82,7 @@ def remember(thing: object, saved: Stamp) -> None:
 
 
 def settle(thing: object) -> None:
-    """Notes the code that a class has as its load ends, to notice a later change."""
+    """Record the code of a class that has finished loading, to notice later changes."""
     _records[id(thing)].code = _code_of(thing)
 
 
@@ -90,8 +90,8 @@ def _code_of(thing: object) -> list[CodeType]:
     if not isinstance(thing, type):
         return []
     values = list(introspect.namespace_of(thing).items())
-    # Only the outermost function is sure to be in place when a load within a cycle ends. An
-    # inherited __init__ is copied into a class that follows a protocol, at its first use.
+    # Only the outermost function is sure to be set when a class in a cycle has loaded. An inherited
+    # __init__ is skipped: a protocol's subclass gains a copy when first instantiated.
     functions = (
         next(introspect.functions_in(value), None)
         for name, value in values

@@ -1,4 +1,4 @@
-"""Reading and writing a class without running any of its hooks."""
+"""Reads and changes a class without running its metaclass or any other hook."""
 
 import gc
 import sys
@@ -11,7 +11,7 @@ from achar._objects.functions import wrapping
 from achar._objects.functions.importability import SCRIPT_NAMES
 
 namespace_of = vars(type)["__dict__"].__get__
-"""The attributes of the class itself, whatever its metaclass would answer."""
+"""Return a class's own `__dict__`, even if its metaclass overrides that."""
 
 _HEAP_TYPE = 1 << 9
 
@@ -26,7 +26,7 @@ def module_of(cls: type) -> str:
 
 
 def inherited(cls: type, name: str, default: Any = None) -> Any:
-    """The attribute as the first class that has it stores it."""
+    """Look up `name` along the MRO, without calling a descriptor."""
     for base in cls.__mro__:
         if name in (namespace := namespace_of(base)):
             return namespace[name]
@@ -38,7 +38,7 @@ def is_native(method: object) -> bool:
 
 
 def native(cls: type, name: str) -> Any:
-    """The nearest version of a special method that is written in C."""
+    """Return the first implementation of a special method in the MRO that is written in C."""
     methods = (namespace_of(base).get(name) for base in cls.__mro__)
     return next(filter(is_native, methods))
 
@@ -53,7 +53,7 @@ def declared_slots(cls: type) -> tuple[str, ...] | None:
 
 
 def annotations_of(cls: type) -> dict[str, Any]:
-    """The class's own annotations. Lazy ones are evaluated as far as they can be."""
+    """Return the class's own annotations. Lazy ones are evaluated as far as they can be."""
     own = namespace_of(cls)
     for name in ("__annotations__", "__annotations_cache__"):
         if type(own.get(name)) is dict:
@@ -64,7 +64,7 @@ def annotations_of(cls: type) -> dict[str, Any]:
         if annotate := own.get("__annotate_func__") or own.get("__annotate__"):
             try:
                 return call_annotate_function(annotate, Format.VALUE, owner=cls)
-            except Exception:  # They may name what only a type checker sees.
+            except Exception:  # They may use names that are imported only for type checkers.
                 return call_annotate_function(annotate, Format.FORWARDREF, owner=cls)
     return {}
 
@@ -83,7 +83,7 @@ def annotate(cls: type, annotations: dict[str, Any]) -> None:
 
 
 def assign(cls: type, name: str, value: object) -> None:
-    """Stores an attribute as the class body would: the metaclass has no say."""
+    """Store an attribute as the class body would, bypassing the metaclass."""
     metaclass = type(cls)
     store = native(metaclass, "__setattr__")
     if hasattr(type(inherited(metaclass, name)), "__set__"):
@@ -100,7 +100,7 @@ def discard(cls: type, name: str) -> None:
 
 
 def reorder(cls: type, names: tuple[str, ...]) -> None:
-    """Moves these attributes to the end, in this order."""
+    """Move these attributes to the end of the class's dict, in this order."""
     namespace = dict_behind(namespace_of(cls))
     for name in names:
         if name in namespace:
@@ -108,12 +108,12 @@ def reorder(cls: type, names: tuple[str, ...]) -> None:
 
 
 def dict_behind(view: object) -> Any:
-    """The mapping that a mapping proxy or a dict view shows."""
+    """Return the mapping behind a mapping proxy or a dict view."""
     return gc.get_referents(view)[0]
 
 
 def adopt(cls: type, stand_in: type, names: tuple[str, ...]) -> None:
-    """Moves to `cls` the attributes that a library generated for a class that stood in for it."""
+    """Move attributes that a library generated on `stand_in` to `cls`, and fix their closures."""
     made = namespace_of(stand_in)
     for name in names:
         if name not in made:
@@ -128,12 +128,12 @@ def adopt(cls: type, stand_in: type, names: tuple[str, ...]) -> None:
 
 
 def stand_in_for(cls: type, namespace: Mapping[str, Any], base: type = object) -> type:
-    """A bare class of the same name, on which a decorator can run without waking any hook."""
+    """Make a bare class of the same name, on which a decorator can run without calling hooks."""
     names = {"__module__": module_of(cls), "__qualname__": cls.__qualname__}
     return type(cls.__name__, (base,), {**names, **namespace, "__achar_stand_in__": True})
 
 
 def functions_in(attribute: object) -> Iterator[FunctionType]:
-    """The functions behind a method, property or other descriptor, outermost first."""
+    """Iterate over the functions behind a method, property or other descriptor, outermost first."""
     is_code = callable(attribute) or hasattr(type(attribute), "__get__")
     return iter(wrapping.functions_in(attribute) if is_code else ())

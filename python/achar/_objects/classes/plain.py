@@ -1,4 +1,4 @@
-"""An empty class, made without running its metaclass or its bases' `__init_subclass__`."""
+"""Creates an empty class without running its metaclass or its bases' `__init_subclass__`."""
 
 from typing import Any
 
@@ -6,7 +6,7 @@ from achar._objects.classes import introspect
 
 
 class _Interruption:
-    """Stops `type.__new__` once the class is whole, just before `__init_subclass__` would run."""
+    """Stops `type.__new__` after it creates the class, just before it calls `__init_subclass__`."""
 
     cls: type | None = None
 

@@ -1,6 +1,6 @@
-"""Classes saved by value: begun empty, so that their parts may lead back to them, then filled.
+"""Rebuilds a class in steps. It is created empty, so that its attributes may refer back to it.
 
-If the process already has the class, `cls_begin` returns that one, and the other steps leave it be.
+If the process already has the class, `cls_begin` returns that one and the other steps do nothing.
 """
 
 import abc
@@ -35,7 +35,7 @@ _unfinished: "weakref.WeakValueDictionary[int, type]" = weakref.WeakValueDiction
 
 
 class _Postponed:
-    """Stands in for `__setstate__` while methods load: their globals may hold instances."""
+    """Queues calls of `__setstate__` until it is loaded: methods' globals may hold instances."""
 
     def __init__(self) -> None:
         self.calls: list[tuple[object, object]] = []
@@ -54,7 +54,7 @@ def cls_begin(
     outline: dict[str, Any] | None,
     stamp: identity.Stamp,
 ) -> type:
-    """The script's class, one loaded before, or an empty one. `names`: module, name, qualname."""
+    """Return the script's class, one loaded before, or a new empty one."""
     module, name, qualname = names
     if (current := _in_its_place(module, qualname, outline)) is not None:
         return current
@@ -99,7 +99,7 @@ def cls_generate(cls: type, generator: str, arguments: tuple[Any, ...]) -> None:
 
 
 def cls_finish(cls: type, state: tuple[Any, tuple[str, ...]]) -> None:
-    """`state` is the steps, which have run by now, and the attributes' names in their order."""
+    """Restore the order of the attributes. `state` is the steps, already run, and the names."""
     with identity.lock:
         if _unfinished.pop(id(cls), None) is not None:
             introspect.reorder(cls, state[1])
@@ -107,7 +107,7 @@ def cls_finish(cls: type, state: tuple[Any, tuple[str, ...]]) -> None:
 
 
 def cls_method(owner: object, name: str, function: Any) -> Any:
-    """A bound method: `owner`'s own of that name, unless its class is still loading."""
+    """Return `owner`'s bound method `name`, or bind `function` if its class is still loading."""
     classes = (*type(owner).__mro__, *(owner.__mro__ if isinstance(owner, type) else ()))
     if any(id(cls) in _unfinished for cls in classes):
         return MethodType(function, owner)
@@ -115,7 +115,7 @@ def cls_method(owner: object, name: str, function: Any) -> Any:
 
 
 def _in_its_place(module: str, qualname: str, outline: dict[str, Any] | None) -> type | None:
-    """The class that `rename=` names, or the script's own, as `code=` decides."""
+    """Return the class that `rename=` or `code=` puts in place of the saved one, or `None`."""
     choice = load_context.current().code
     if choice == "saved":
         return None

@@ -1,4 +1,4 @@
-"""Type variables, aliases and forward references, made by the loading Python's own `typing`."""
+"""Rebuilds type variables, aliases and forward references with the loader's own `typing`."""
 
 import sys
 import typing
@@ -21,7 +21,7 @@ def hint_variable(
     options: dict[str, Any],
     stamp: identity.Stamp,
 ) -> Any:
-    """Options that this Python's `typing` lacks are left out: only type checkers read them."""
+    """Make a type variable. Options that this Python lacks are dropped: only checkers read them."""
     with identity.lock:
         if (variable := identity.recall(stamp)) is not None:
             return variable
@@ -38,7 +38,7 @@ def hint_forward(text: str, module: str | None, is_class: bool) -> Any:
 
 
 def hint_alias(module: str, name: str, parameters: tuple[Any, ...], value: Sequence[Any]) -> Any:
-    """`value` holds the value, or is empty until `hint_alias_fill` if the alias is recursive."""
+    """Make a type alias for `value[0]`. If it is recursive, `hint_alias_fill` adds that later."""
     # An alias takes its module from the frame that makes it.
     scope: dict[str, Any] = {"__name__": module}
     if value:
@@ -52,7 +52,7 @@ def hint_alias(module: str, name: str, parameters: tuple[Any, ...], value: Seque
         used = getattr(value[0], "__parameters__", ()) if own else ()
         return value[0][tuple(renamed.get(old, old) for old in used)] if used else value[0]
 
-    # Only the statement makes an alias whose value is found later.
+    # Only the `type` statement makes an alias whose value is evaluated lazily.
     declared = ", ".join(_STARS[type(p).__name__] + p.__name__ for p in parameters)
     passed = ", ".join(parameter.__name__ for parameter in parameters)
     scope["_evaluate"] = evaluate

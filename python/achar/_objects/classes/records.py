@@ -1,4 +1,4 @@
-"""Named tuples and typed dicts, which their own factories make again."""
+"""Saves named tuples and typed dicts as calls of their factories."""
 
 import collections
 import sys
@@ -16,7 +16,7 @@ _FACTORIES = ("collections", "typing", "typing_extensions")
 
 
 def is_named_tuple(cls: type) -> bool:
-    """Whether `namedtuple` made this very class."""
+    """Whether `namedtuple` made this class itself, rather than one of its bases."""
     own = introspect.namespace_of(cls)
     return tuple in cls.__bases__ and "_fields" in own and "_field_defaults" in own
 
@@ -65,7 +65,7 @@ def is_typed_dict(cls: type) -> bool:
 
 
 def describe_typed_dict(cls: Any, blueprint: "Blueprint") -> None:
-    """Its documented attributes, such as `__required_keys__`, say all the rest."""
+    """Keep only the documented attributes, such as `__required_keys__`, which imply the rest."""
     blueprint.kind, blueprint.layout = "typeddict", (type(cls).__module__,)
     blueprint.drop("__mutable_keys__", "__readonly_keys__", "__closed__", "__extra_items__")
     if read_only := getattr(cls, "__readonly_keys__", None):

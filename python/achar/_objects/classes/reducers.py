@@ -1,4 +1,4 @@
-"""Classes, by name where one leads back to them and otherwise by value; and enum members."""
+"""Reducers for enum members and classes. A class is saved by value if it cannot be imported."""
 
 import enum
 import types
@@ -23,7 +23,7 @@ _GET_ITEM = Global("operator", "getitem")
 
 _IMMUTABLE_TYPE = 1 << 8
 
-# What subscripting the class needs, then what making and hashing an instance does.
+# Set first: what subscripting the class needs, then what making or hashing an instance needs.
 _GENERIC = ("__parameters__", "__type_params__", "__class_getitem__")
 _ESSENTIAL = ("__new__", "__hash__", "__eq__", "__setattr__", "__setitem__", "append", "extend")
 # These write methods that instances need. Other generators read the finished class.
@@ -52,7 +52,7 @@ def reducer_for(cls: type) -> Reducer | None:
 
 
 def _reduce_member(member: Any, session: "Session") -> Any:
-    """By name, since a copy of the value may equal none of those in the loader's class."""
+    """Save a member by its name, since a copy of its value may not equal the loader's."""
     cls, value = type(member), member._value_
     if cls.__members__.get(member._name_) is not member:
         return NotImplemented
@@ -75,13 +75,13 @@ def _reduce_class(cls: type, session: "Session") -> Any:
         return _find_alias(cls, session)
     if session.is_fingerprint:
         return _described(cls)
-    # A subclass is met again, unfinished, if its base leads to it.
+    # Cached, because the walk reaches a class again if one of its bases refers to it.
     arguments, state = session.scratch.for_object(_by_value, cls, lambda: _by_value(cls, session))
     return Recipe(_BEGIN, (*arguments,), state, setter=_FINISH)
 
 
 def _ctypes_product(cls: Any) -> Recipe | None:
-    """The array or pointer type that ctypes makes of another, and keeps."""
+    """Save an array or pointer type as the ctypes call that makes and caches it."""
     import ctypes
 
     if issubclass(cls, ctypes.Array) and cls.__name__.endswith(f"_Array_{cls._length_}"):
@@ -99,7 +99,7 @@ def _is_native(cls: type) -> bool:
 
 
 def _find_alias(cls: type, session: "Session") -> Global:
-    """A compiled class has no value to save, but some module may hold it under another name."""
+    """Find a module attribute that holds a compiled class, which cannot be saved by value."""
     from achar._objects.classes.sentinels import find_name
 
     if name := find_name(cls, session):
@@ -137,7 +137,7 @@ def _by_value(cls: type, session: "Session") -> tuple[tuple[Any, ...], tuple[Any
 
 
 def _described(cls: type) -> Recipe:
-    """The parts of a class that nothing is to be built from, each under its name."""
+    """List the parts of a class for a fingerprint, named so that a difference has a path."""
     from achar._objects.classes import introspect
     from achar._objects.classes.blueprint import Blueprint
 
@@ -155,7 +155,7 @@ def _described(cls: type) -> Recipe:
 
 
 def _imports(cls: type, blueprint: "Blueprint", session: "Session") -> list[Recipe]:
-    """For the submodules that methods reach through a package that the class holds."""
+    """Return imports of the submodules that methods reach through a package held by the class."""
     from achar._objects.classes.declarations import methods_of
 
     held = [one for one in blueprint.attributes.values() if issubclass(type(one), types.ModuleType)]
@@ -165,7 +165,7 @@ def _imports(cls: type, blueprint: "Blueprint", session: "Session") -> list[Reci
 
 
 def _metaclass_of(cls: type) -> Any:
-    """A compiled metaclass, such as that of ctypes, may have no name but a base's type."""
+    """Return the metaclass. A compiled one may have no name, so it is saved as `type(base)`."""
     metaclass = type(cls)
     if metaclass is not type and _is_native(metaclass):
         for base in cls.__bases__:
@@ -175,7 +175,7 @@ def _metaclass_of(cls: type) -> Any:
 
 
 def _steps(cls: type, blueprint: "Blueprint") -> Iterator[Recipe]:
-    """The class's parts, in an order that lets each instance met on the way be built."""
+    """Yield the calls that fill a class, ordered so that instances within them can be built."""
     attributes = dict(blueprint.attributes)
     generated = dict(blueprint.generated)
 

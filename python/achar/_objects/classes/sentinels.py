@@ -1,4 +1,4 @@
-"""Objects that matter only for being themselves: they go by the module attribute holding them."""
+"""Saves sentinels, which are compared by identity, as the module attribute that holds them."""
 
 import sys
 from typing import TYPE_CHECKING, Any
@@ -21,7 +21,7 @@ _DEFAULTS = ("__reduce__", "__reduce_ex__", "__getstate__")
 def reducer_for(cls: type) -> Reducer | None:
     if cls is object:
         return _reduce_bare
-    # Such an instance has a value, which the attribute may lack elsewhere: `torch.__version__`.
+    # These have a value, which may differ in the loader's module, as `torch.__version__` does.
     if issubclass(cls, str | bytes | int | float | complex | tuple | frozenset):
         return None
     if any(getattr(cls, name) is not getattr(object, name) for name in _DEFAULTS):
@@ -38,7 +38,7 @@ def reducer_for(cls: type) -> Reducer | None:
 
 
 def _is_only_a_name(obj: object, home: str, name: str) -> bool:
-    """Whether `obj` holds nothing but words for where it is kept, so that no state can be lost."""
+    """Whether `obj` holds only its own name and module, so that saving it by name loses nothing."""
     cls = type(obj)
     state = (*instance_dict(obj).values(), *slots_of(obj).values())
     if introspect.native(cls, "__new__") is not object.__new__:
@@ -60,7 +60,7 @@ def _reduce_bare(sentinel: object, session: "Session") -> Any:
 
 
 def _index_of_the_users(session: "Session") -> _Index:
-    """The bare objects of the script, and of the classes in it and in the user's modules."""
+    """Index the `object()`s in the script, in the user's modules, and in their classes."""
     index: _Index = {}
     for home, module in list(sys.modules.items()):
         if home not in importability.SCRIPT_NAMES and (
@@ -87,12 +87,12 @@ def _reduce_at_home(sentinel: object, session: "Session") -> Any:
 
 
 def _reduce_declared(sentinel: object, session: "Session") -> Any:
-    """Its class says what it is for, and any module may have made it."""
+    """Save an instance of a class named `...Sentinel`, which any module may hold."""
     return find_name(sentinel, session) or NotImplemented
 
 
 def find_name(obj: object, session: "Session") -> Global | None:
-    """Where an importable module holds `obj`. The first to finish importing is its definer."""
+    """Find the importable module that holds `obj`. The first to finish importing defined it."""
     index = session.scratch.for_object(find_name, type(obj), lambda: _index_of(type(obj), session))
     return Global(*index[id(obj)][:2]) if id(obj) in index else None
 
