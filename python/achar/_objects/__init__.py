@@ -1,9 +1,9 @@
-"""How each kind of Python object is saved and rebuilt.
+"""Saves and rebuilds each kind of Python object.
 
-A module of reducers offers `reducer_for(cls) -> Reducer | None`. A reducer answers with a `Recipe`,
-a `Global`, a `View`, whatever `__reduce__` may return, or `NotImplemented` to pass. When all pass,
-the object's own `__reduce_ex__` decides. A class without reducers costs no Python call per
-instance.
+A module of reducers offers `reducer_for(cls) -> Reducer
+None`. A reducer returns a `Recipe`, a `Global`, a `View`, whatever `__reduce__` may return, or
+`NotImplemented` to decline. If all decline, the object's own `__reduce_ex__` is used. A class
+without reducers costs no Python call per instance.
 """
 
 from collections.abc import Callable

@@ -8,7 +8,7 @@ from achar._errors import LoadError
 
 
 def definer(cls: type, name: str) -> type | None:
-    """The class from which `cls` gets the attribute `name`."""
+    """Return the first class in the MRO of `cls` that defines `name`."""
     for base in cls.__mro__:
         if name in vars(base):
             return base
@@ -41,7 +41,7 @@ def attributes_of(obj: object) -> dict[str, Any]:
 
 
 def flatten_state(state: Any) -> dict[str, Any]:
-    """One new dict for a state in any of the shapes that `object.__getstate__` gives."""
+    """Merge a state, in any of the shapes that `object.__getstate__` gives, into one new dict."""
     if isinstance(state, tuple):
         attributes, slots = state
         return {**(attributes or {}), **slots}

@@ -11,7 +11,7 @@ from achar._objects.scratch import Scratch
 
 
 class Loading:
-    """One load. The defaults describe a load by some other unpickler."""
+    """The options and state of one load. The defaults apply under any other unpickler."""
 
     code: Literal["auto", "current", "saved"] = "saved"
     trusts_code = True
@@ -22,13 +22,14 @@ class Loading:
         self.external: Mapping[str, Any] = {}
         self.manifest: Mapping[str, Any] = {}
         self.attachment: Callable[[str], bytes | None] = lambda name: None
-        """Reads a further member by its name under `__achar__/`."""
+        """Reads an extra member of the archive by its name under `__achar__/`."""
         self.moved: Callable[[str], str] = str
-        """Where `rename=` sends a dotted name."""
+        """Applies `rename=` to a dotted name."""
         self.scratch = Scratch()
         self.chosen: dict[int, tuple[object, dict[str, Any] | None]] = {}
-        """By id, the functions taken from the running script, each with the part of its
-        definition that overrides the saved state. `None` means that no saved state applies."""
+        """Maps the id of a function taken from the script to the function and the attributes
+        that override its saved state. `None` for those means that no saved state is applied.
+        """
 
     @contextmanager
     def activated(self) -> Iterator[None]:
@@ -43,7 +44,7 @@ active: ContextVar[Loading] = ContextVar("achar.loading")
 
 
 def current() -> Loading:
-    """The load in progress. Under another unpickler each call gives a fresh one."""
+    """Return the load in progress. Under another unpickler, each call gives a new context."""
     return active.get(None) or Loading()
 
 
@@ -57,5 +58,5 @@ def external_object(name: str) -> Any:
 
 
 def forward(obj: object) -> None:
-    """Has multiprocessing send `obj`, a rebuilt function, class, module or wrapper, by value."""
+    """Make multiprocessing send `obj`, a rebuilt function, class, module or wrapper, by value."""
     _libraries.hook("multiprocessing", "forwarding").forward(obj)

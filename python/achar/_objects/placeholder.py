@@ -1,4 +1,4 @@
-"""What `missing="placeholder"` puts where something could not be loaded."""
+"""Defines the object that `missing="placeholder"` substitutes for one that cannot be loaded."""
 
 import reprlib
 from collections.abc import Iterable
@@ -71,16 +71,16 @@ def _blaming(placeholder: Placeholder, error: _UseError) -> _UseError:
 
 
 def cause_of(error: Exception, args: Iterable[Any]) -> Placeholder | None:
-    """The placeholder that made a call fail: one that it used, or else one that it was given."""
+    """Return the placeholder that made a call fail: one that it used, or else an argument."""
     if isinstance(error, _UseError):
         return error.placeholder
     return next((arg for arg in args if isinstance(arg, Placeholder)), None)
 
 
 def in_place_of(obj: object, name: str, reason: str) -> Placeholder:
-    """A placeholder for a half-built object: that very object, if its layout allows.
+    """Make a placeholder for a half-built object, converting it in place if its layout allows.
 
-    Whatever was loaded in a cycle with it then holds the placeholder too.
+    Objects that were loaded in a cycle with it then hold the placeholder too.
     """
     placeholder = Placeholder(name, reason)
     try:

@@ -7,7 +7,7 @@ _T = TypeVar("_T")
 
 
 class Scratch:
-    """Each user picks a key of its own, such as the function that asks."""
+    """A cache in which each caller picks its own key, usually the calling function."""
 
     def __init__(self) -> None:
         self._values: dict[Hashable, Any] = {}

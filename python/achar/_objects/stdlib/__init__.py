@@ -1,1 +1,1 @@
-"""The objects of the standard library, and instances of ordinary classes."""
+"""Saves and rebuilds the objects of the standard library, and instances of ordinary classes."""

@@ -1,4 +1,4 @@
-"""Views of other containers, named tuples, and the like."""
+"""Reducers for views of containers, named tuples, `Struct` and `itertools.count`."""
 
 import itertools
 import struct
@@ -35,7 +35,7 @@ def _reduce_mapping_proxy(proxy: object, session: "Session") -> Recipe:
 
 
 def _reduce_memory_view(view: memoryview, session: "Session") -> Recipe:
-    """A view of a bytearray still shows that bytearray. Any other gets a copy of its bytes."""
+    """Save a view of a bytearray as a view of that bytearray, and any other with a copy."""
     try:
         memoryview(bytes(view.itemsize)).cast(view.format)  # type: ignore[call-overload]
     except ValueError:
@@ -62,7 +62,7 @@ def _offset_in(buffer: bytearray, view: memoryview) -> int | None:
 
 
 def _reduce_count(count: object, session: "Session") -> Any:
-    """Python 3.14 no longer pickles it, but its text still tells its place."""
+    """Parse the position from the repr, since Python 3.14 no longer pickles a `count`."""
     import ast
 
     try:
@@ -73,7 +73,7 @@ def _reduce_count(count: object, session: "Session") -> Any:
 
 
 def reduce_named_tuple(record: Any, session: "Session") -> Any:
-    """As pickle would write it, but the fields have their names."""
+    """Save a named tuple as pickle would, but name its fields for paths and tensor names."""
     import copyreg
 
     from achar._objects.classes.records import is_field_constructor
@@ -86,7 +86,7 @@ def reduce_named_tuple(record: Any, session: "Session") -> Any:
     makers: Any = copyreg
     if is_field_constructor(introspect.inherited(cls, "__new__")):
         return Recipe(makers.__newobj__, (cls, *fields), state)
-    # A subclass's own __new__ need not take the fields, and has already had its say about them.
+    # A subclass's own __new__ may take other arguments, and must not convert the values again.
     return Recipe(makers._reconstructor, (cls, tuple, Named(None, fields)), state)
 
 

@@ -1,4 +1,4 @@
-"""Keys that must be hashed, inside a cycle, before their state has been loaded."""
+"""Handles set and dict keys in a cycle, which are hashed before their state has been loaded."""
 
 from enum import Enum
 from typing import TYPE_CHECKING, Any
@@ -15,18 +15,18 @@ _DEEPEST_TUPLE = 8
 
 
 def primer(key: object, session: "Session") -> Any:
-    """A recipe that gives `key` the attributes that its hash needs; see `Session.prime`."""
+    """Return a recipe that sets the attributes that the hash of `key` needs. See `Session`."""
     known: dict[int, Any] = session.scratch.get(primer, dict)
     if id(key) in known:
         return known[id(key)]
     needed = _attributes_for_hash(key)
-    # Only the first meeting primes the key. The walk's memo keeps it alive, and so its id.
+    # Prime a key only the first time. The walk's memo keeps it alive, so its id stays unique.
     known[id(key)] = NotImplemented if needed is None else None
     return Recipe(_PRIME, (key, needed)) if needed else known[id(key)]
 
 
 def hashes_alone(key: Any, session: "Session") -> bool:
-    """Whether simple attributes of its own decide the hash. One instance speaks for its class."""
+    """Whether the hash depends only on simple attributes. One instance is tested per class."""
     known: dict[type, bool] = session.scratch.get(hashes_alone, dict)
     pending = [key]
     while pending:
@@ -42,17 +42,17 @@ def hashes_alone(key: Any, session: "Session") -> bool:
 
 
 def _attributes_for_hash(key: object) -> dict[str, object] | None:
-    """Found by trial on a blank instance. `None` if simple attributes are not enough."""
+    """Find by trial the attributes that the hash needs, or `None` if simple ones do not suffice."""
     cls = type(key)
     if cls.__hash__ in (tuple.__hash__, frozenset.__hash__, str.__hash__, int.__hash__):
         return {}
-    if hasattr(cls, "__del__"):  # It would run on the blank.
+    if hasattr(cls, "__del__"):  # It would run on the blank trial instance.
         return None
     attributes = {**instance_dict(key), **slots_of(key)}
     simple = {name: value for name, value in attributes.items() if _is_simple(value)}
     if not _hashes_alike(key, simple):
         return None
-    # An attribute that __getstate__ leaves out must not slip in for nothing.
+    # Keep only what the hash needs, since __getstate__ may deliberately omit the others.
     for name in list(simple):
         if _hashes_alike(key, fewer := {n: v for n, v in simple.items() if n != name}):
             simple = fewer
@@ -68,12 +68,12 @@ def _is_simple(value: Any, depth: int = 0) -> bool:
 def _hashes_alike(key: object, attributes: dict[str, object]) -> bool:
     try:
         return hash(cycle_prime(object.__new__(type(key)), attributes)) == hash(key)
-    except Exception:  # The user's __hash__ may raise anything on a blank.
+    except Exception:  # The user's __hash__ may raise anything on a blank instance.
         return False
 
 
 def cycle_prime(key: Any, attributes: dict[str, object]) -> Any:
-    """Sets the attributes that `key` hashes on, ahead of the rest of its state."""
+    """Set the attributes that the hash of `key` needs, ahead of the rest of its state."""
     for name, value in attributes.items():
         object.__setattr__(key, name, value)
     return key

@@ -1,4 +1,4 @@
-"""What a class body holds besides functions, bound methods, and partial applications."""
+"""Reducers for properties and other descriptors, bound methods, and `functools.partial`."""
 
 import functools
 import sys
@@ -22,7 +22,7 @@ _COPIED = (*functools.WRAPPER_ASSIGNMENTS, "__annotations__", "__wrapped__")
 
 def _reduce_property(member: property, session: "Session") -> Recipe:
     accessors = tuple(Named(name, getattr(member, name)) for name in ("fget", "fset", "fdel"))
-    # One that took its getter's docstring takes the next getter's too.
+    # Omit a docstring that came from the getter, so that `.getter()` still replaces it.
     doc = None if member.__doc__ == getattr(member.fget, "__doc__", None) else member.__doc__
     return remade(member, property, (*accessors, doc), internal=("__doc__",))
 
@@ -45,7 +45,7 @@ def _reduce_partial_method(member: Any, session: "Session") -> Recipe:
 
 
 def _reduce_partial(partial: Any, session: "Session") -> Recipe:
-    """As pickle would write it, but the parts have their names."""
+    """Save a partial as pickle would, but name its parts for paths and tensor names."""
     make, _, (function, arguments, keywords, attributes) = partial.__reduce__()
     state = (
         Named("func", function),
@@ -60,7 +60,7 @@ def _reduce_partial(partial: Any, session: "Session") -> Recipe:
 
 
 def _reduce_dispatching(bound: Any, session: "Session") -> Recipe:
-    """A bound `singledispatchmethod`, which has a class of its own from Python 3.14."""
+    """Save a bound `singledispatchmethod`, which has a class of its own from Python 3.14."""
     bind = Recipe(getattr, (bound._unbound, "__get__"))
     return Recipe(bind, (Named("__self__", bound._obj), bound._cls))
 
@@ -92,7 +92,7 @@ def _reduce_bound(method: MethodType, session: "Session") -> Any:
 
 
 def _binding_of(method: MethodType) -> tuple[str, type | None]:
-    """The name under which the owner gives this method, and the class that has it, if any."""
+    """Find the attribute of `__self__` that gives this method, and the class that defines it."""
     owner: Any = method.__self__
     function = method.__func__
     is_class = issubclass(type(owner), type)
@@ -119,7 +119,7 @@ def _reduce_builtin(function: Any, session: "Session") -> Any:
 
 
 def _exported(method: Any, session: "Session") -> Global | None:
-    """`random.shuffle` and the like, which must stay bound to the loader's own generator."""
+    """Name a method like `random.shuffle`, which must stay bound to the loader's own instance."""
     name = getattr(method, "__name__", None)
     home = str(type(method.__self__).__module__)
     if instance_dict(sys.modules.get(home)).get(name) is method:  # type: ignore[arg-type]

@@ -1,4 +1,4 @@
-"""Attributes that a standard `__reduce__` leaves out, as on a subclass of `Path` or `Random`."""
+"""Saves attributes that a standard `__reduce__` drops, as on a subclass of `Path` or `Random`."""
 
 from functools import partial
 from operator import getitem
@@ -12,7 +12,7 @@ from achar._objects.stdlib.fresh import FILL
 if TYPE_CHECKING:
     from achar._objects.walk.session import Session
 
-# By top-level package and name, each with the attributes that it does keep.
+# The classes that drop attributes, by top-level package and name, each with those that it keeps.
 _FORGETFUL = {
     **{f"datetime.{name}": () for name in ("date", "datetime", "time", "timedelta")},
     **dict.fromkeys(("collections.Counter", "decimal.Decimal", "fractions.Fraction"), ()),
@@ -26,7 +26,7 @@ def reducer_for(cls: type) -> Reducer | None:
     base = next((base for base in cls.__mro__ if _name_of(base) in _FORGETFUL), None)
     if base is None or any(definer(cls, name) not in (None, *base.__mro__) for name in _PICKLING):
         return None
-    # Its relatives in the same package keep their caches in slots.
+    # Slots of classes in the same package, such as `PosixPath`, are caches and are not saved.
     family = [one for one in cls.__mro__ if _package_of(one) == _package_of(base)]
     if cls in family and not cls.__dictoffset__:
         return None
@@ -47,6 +47,6 @@ def _reduce(internal: set[str], obj: Any, session: "Session") -> Any:
     dropped = {name: value for name, value in attributes.items() if name not in internal}
     if not dropped:
         return NotImplemented
-    # The object's own answer may have a state already, so it is made first and then picked up.
+    # Its own recipe may already have a state, so nest that recipe and add a second state outside.
     bare = Named(None, Recipe(*obj.__reduce_ex__(5)))
     return Recipe(getitem, (Named(None, (bare,)), 0), (Named(None, dropped), None), setter=FILL)

@@ -1,4 +1,4 @@
-"""Exceptions whose constructor does not take the arguments that they hand to their base."""
+"""Saves exceptions without calling their constructor, which may not accept their `args`."""
 
 import copyreg
 from types import MemberDescriptorType
@@ -13,7 +13,7 @@ from achar._objects.stdlib.fresh import FILL
 if TYPE_CHECKING:
     from achar._objects.walk.session import Session
 
-# Like the traceback and the cause, these tell of the moment of raising, and stay behind.
+# Like the traceback and the cause, these describe the raising and are not saved.
 _CIRCUMSTANCES = ("__suppress_context__", "obj")
 
 
@@ -42,7 +42,7 @@ def _reduce(error: BaseException, session: "Session") -> Recipe:
 
 
 def _builtin_fields(error: BaseException) -> dict[str, Any]:
-    """`errno`, `filename`, `lineno` and the like, where they are set."""
+    """Return `errno`, `filename`, `lineno` and the like, where they are set."""
     fields = {
         name: slot.__get__(error)
         for base in type(error).__mro__

@@ -1,4 +1,4 @@
-"""Objects that are made again by their public constructor, and their subclasses."""
+"""Makes recipes that rebuild an object, or an instance of a subclass, by a public constructor."""
 
 import functools
 import sys
@@ -23,10 +23,10 @@ def remade(
     contents: Any = None,
     pairs: Any = None,
 ) -> Recipe:
-    """`base(*arguments, **keywords)` as an instance of `obj`'s class, with what was set on `obj`.
+    """Return a recipe for `base(*arguments, **keywords)` with the class and attributes of `obj`.
 
-    `attributes` replaces those of `obj`, and `internal` names those that the constructor makes.
-    `contents` is for `std_fill`.
+    `attributes` replaces those of `obj`. `internal` names those that the constructor makes, which
+    are not saved. `contents` is passed to `std_fill`.
     """
     state = {
         **(attributes or instance_dict(obj)),
@@ -44,13 +44,13 @@ def remade(
 
 
 def call_with(function: Any, arguments: tuple[Any, ...], keywords: dict[str, Any]) -> Recipe:
-    """What to call to pass `function` keywords, which a recipe has no place for."""
+    """Return a recipe for a partial of `function`, since a recipe cannot pass keywords itself."""
     state = function, Named("args", arguments), Named("keywords", keywords), None
     return Recipe(functools.partial, (function,), state)
 
 
 def _public_name(cls: type) -> Any:
-    """`queue.SimpleQueue`, say, for the class that calls its home `_queue`."""
+    """Return the public name of a class, such as `queue.SimpleQueue` for `_queue.SimpleQueue`."""
     home = {"_weakrefset": "weakref", "_thread": "threading"}.get(cls.__module__, cls.__module__)
     home = home.lstrip("_").partition(".")[0]
     is_there = getattr(sys.modules.get(home), cls.__name__, None) is cls
@@ -58,6 +58,6 @@ def _public_name(cls: type) -> Any:
 
 
 def base_in(obj: object, *packages: str) -> Any:
-    """The nearest class of `obj` that one of these packages defines."""
+    """Return the first class in the MRO of `obj` that one of these packages defines."""
     classes = type(obj).__mro__
     return next(cls for cls in classes if str(cls.__module__).partition(".")[0] in packages)

@@ -1,8 +1,8 @@
-"""Instances that pickle would write, but could not read back as they were.
+"""Reducers for instances that pickle would write, but could not read back correctly.
 
 Pickle calls a class with its base's arguments, and runs its hooks on an instance that has no
-attributes yet. Where that would go wrong, the base makes and fills the instance. A class with
-pickling methods of its own is left to them.
+attributes yet. Where that would go wrong, the built-in base creates and fills the instance. A class
+that has its own pickling methods is not affected.
 """
 
 import sys
@@ -58,7 +58,7 @@ def reducer_for(cls: type) -> Reducer | None:
     if is_compiled or not all(hooks):
         return None
     trips = "__getattr__" in own and _trips_when_blank(cls, base)
-    # Most classes are in no danger, and then their instances cost no call.
+    # Pickle handles most classes, and without a reducer their instances cost no Python call.
     if base is object and not trips and _takes(_own_new(own), 0) and "__slots__" not in own:
         return None
     return partial(_reduce, base, own, trips)
@@ -71,7 +71,7 @@ def _lists_its_fields(own: dict[str, Any]) -> bool:
 
 
 def _reduce_fields(obj: Any, session: "Session") -> Any:
-    """The same pickle, in which paths and tensors' names have the fields' names."""
+    """Save it as pickle would, but name its fields for paths and tensor names."""
     from dataclasses import fields
 
     if not session.is_archive:
@@ -82,7 +82,7 @@ def _reduce_fields(obj: Any, session: "Session") -> Any:
 
 
 def _trips_when_blank(cls: type, base: Any) -> bool:
-    """Whether the class's `__getattr__` fails, or answers, when a load asks for `__setstate__`."""
+    """Whether `__getattr__` misbehaves when a load looks up `__setstate__` on a blank instance."""
     if hasattr(cls, "__del__") or sys.getrecursionlimit() > _SAFE_RECURSION:
         return True
     try:
@@ -127,7 +127,7 @@ def _can_be_made(obj: Any, base: type, own: dict[str, Any]) -> bool:
         count = int(base in (*_VALUES, *_SETS, Counter))
     new = _own_new(own)
     if base is tuple and type(new) is FunctionType and new.__code__.co_flags & _HAS_STAR_ARGUMENTS:
-        return False  # It may take the one tuple for its only item.
+        return False  # With *args, it may treat the whole tuple as a single item.
     return _takes(new, count) and (base not in _CALLED or _takes(own.get("__init__"), count))
 
 
@@ -165,7 +165,7 @@ def _made_by_base(obj: Any, base: Any) -> Recipe:
 
 
 def _reduce_set(members: Any, session: "Session") -> Any:
-    """Pickle lists the members, but only as keys does the walk ready them to hash in a cycle."""
+    """Save the members as dict keys, not a list, so that the walk primes those in a cycle."""
     make, (listed,), state = members.__reduce__()
     if session.is_fingerprint or all(map(_hashes_in_c, listed)):
         return NotImplemented

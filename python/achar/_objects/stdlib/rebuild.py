@@ -1,4 +1,4 @@
-"""Objects of the standard library that no single public call makes."""
+"""Rebuilds the objects of the standard library that no single public call can make."""
 
 import io
 import weakref
@@ -22,7 +22,7 @@ _HOMES = (
 def std_construct(
     cls: type, base: Any, arguments: tuple[Any, ...], keywords: dict[str, Any]
 ) -> Any:
-    """An instance of `cls`, set up by the constructor of its `base` alone."""
+    """Make an instance of `cls`, running only the constructor of `base`."""
     is_bare = base.__new__ is object.__new__
     obj = object.__new__(cls) if is_bare else base.__new__(cls, *arguments, **keywords)
     if base.__init__ is not object.__init__:
@@ -31,7 +31,7 @@ def std_construct(
 
 
 def std_fill(obj: Any, state: tuple[dict[str, Any], Any]) -> None:
-    """Stores attributes past any hook, then an event's flag or a container's items."""
+    """Set attributes without running hooks, then an event's flag or a container's items."""
     attributes, contents = state
     for name, value in attributes.items():
         slots = (introspect.namespace_of(cls).get(name) for cls in type(obj).__mro__)
@@ -47,7 +47,7 @@ def std_fill(obj: Any, state: tuple[dict[str, Any], Any]) -> None:
 
 
 def _put_back(obj: Any, contents: Any) -> None:
-    # A subclass's methods have already had their say.
+    # Bypass a subclass's methods, which already processed these items when they were added.
     base: Any = next(c for c in type(obj).__mro__ if c.__module__.partition(".")[0] in _HOMES)
     if contents is True:
         base.set(obj)
@@ -62,7 +62,7 @@ def _put_back(obj: Any, contents: Any) -> None:
     elif base is weakref.WeakSet:
         base.update(obj, contents)
     elif base.__module__ == "queue":
-        # Whoever had taken an item is gone, so only these remain to be marked done.
+        # The consumers of earlier items no longer exist, so only these items are unfinished.
         obj.queue, obj.unfinished_tasks = contents, len(contents)
     elif base.qsize(obj) == 0:
         for item in contents:
@@ -87,7 +87,7 @@ def std_closed_file(name: object, is_text: bool) -> io.IOBase:
 
 
 def std_ended_thread(cls: type, name: str, daemon: bool) -> Any:
-    """A thread of class `cls` that has run nothing, and ended."""
+    """Make a thread of class `cls` that has ended without running anything."""
     from threading import Thread
 
     thread: Any = object.__new__(cls)
@@ -124,7 +124,7 @@ def std_memoryview(
 
 
 def std_sentinel(name: str) -> object:
-    """The loading script's `name = object()`, which its functions compare with; or a new one."""
+    """Return the loading script's `name = object()`, which its code compares with, or a new one."""
     from achar._objects.functions.edits import script_object
 
     top, _, attribute = name.partition(".")

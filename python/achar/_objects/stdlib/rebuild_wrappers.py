@@ -1,4 +1,4 @@
-"""What decorators return, when it is not a plain function."""
+"""Rebuilds the wrappers that decorators return, other than plain functions."""
 
 import functools
 from typing import Any
@@ -25,6 +25,6 @@ def wrapper_fill(wrapper: Any, saved: dict[str, Any]) -> None:
 
 
 def wrapper_singleton(name: str, copy: object) -> object:
-    """The script's own object of that name if it is of the same class, or else the saved copy."""
+    """Return the script's object of that name if it has the same class, or else the saved copy."""
     own = edits.script_object(name)
     return own if type(own) is type(copy) else copy

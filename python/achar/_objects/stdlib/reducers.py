@@ -1,4 +1,4 @@
-"""The standard library's objects. Each kind has its rules in a module of its own."""
+"""Chooses the reducer for a class of the standard library, from the other modules' tables."""
 
 import sys
 from typing import Any
@@ -7,7 +7,7 @@ from achar._objects import Reducer
 from achar._objects.classes import hints, sentinels
 from achar._objects.stdlib import containers, descriptors, exceptions, system, threads, weak
 
-# By the top-level package and name of a class, so that no module is imported to recognise one.
+# Keyed by top-level package and class name, so that recognising a class imports nothing.
 _RULES: dict[str, Reducer] = {
     **containers.RULES,
     **descriptors.RULES,
@@ -29,7 +29,7 @@ def reducer_for(cls: type) -> Reducer | None:
 
 
 def _inherited_rule(cls: type) -> Reducer | None:
-    """The rule for the nearest base that has one, unless a nearer class pickles its own way."""
+    """Return the reducer of the nearest base that has one, unless a subclass overrides pickling."""
     for base in cls.__mro__[:-1]:
         package = str(base.__module__).partition(".")[0]
         if rule := _RULES.get(f"{package}.{base.__name__}"):

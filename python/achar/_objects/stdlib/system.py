@@ -1,4 +1,4 @@
-"""What belongs to a process. Its environment and standard streams go by name; the rest cannot."""
+"""Saves a process's environment and standard streams by name, and refuses its other resources."""
 
 import io
 import os
@@ -18,10 +18,10 @@ _ENDED_THREAD = Global("achar._rebuild", "std_ended_thread")
 
 
 def stream_or(otherwise: Reducer | None) -> Reducer:
-    """The rule for the class of a standard stream, which a notebook or a test may have replaced."""
+    """Make the reducer for a standard stream's class, which a notebook or test may have changed."""
 
     def reduce(stream: object, session: "Session") -> Any:
-        # A buffer that output is redirected to for a moment is still the program's own data.
+        # A StringIO that output is temporarily redirected to is saved as data.
         name = None if type(stream) is io.StringIO else _standard_name(stream)
         return name or (otherwise(stream, session) if otherwise else NotImplemented)
 
@@ -51,7 +51,7 @@ def _reduce_file(file: Any, session: "Session") -> Any:
             f"cannot save a file object{place}. Keep its path and open it again after loading. "
             f"{ADVICE}"
         )
-    if file is session.root:  # As cloudpickle says, and in its words.
+    if file is session.root:  # cloudpickle refuses this too, with the same opening words.
         raise SaveError("Cannot pickle closed files by themselves: nothing would arrive.")
     return Recipe(_CLOSED_FILE, (path, isinstance(file, io.TextIOBase)))
 
@@ -61,7 +61,7 @@ def _reduce_buffer(buffer: Any, session: "Session") -> Any:
 
 
 def _reduce_closer(closer: Any, session: "Session") -> Any:
-    """A copy of what deletes a temporary file would delete it too."""
+    """Refuse a temporary file's closer while it is active, since a copy would delete the file."""
     if closer.delete and not getattr(closer, "cleanup_called", closer.close_called):
         raise SaveError(f"cannot save a temporary file ({closer.name!r}). {ADVICE}")
     return NotImplemented
@@ -75,14 +75,14 @@ def _reduce_environment(environment: object, session: "Session") -> Any:
 
 
 def _reduce_process(process: Any, session: "Session") -> Any:
-    """One that has not started is on its way to the child that will run it."""
+    """Refuse a process, except that multiprocessing must pickle one in order to start it."""
     if session.is_pickle and getattr(process, "_popen", None) is None:
         return NotImplemented
     return _PROCESS(process, session)
 
 
 def _reduce_thread(thread: Any, session: "Session") -> Any:
-    """One that has ended is only a record, which its owner seldom bothers to drop."""
+    """Save only a thread that has ended, since objects often keep a reference to one."""
     import threading
 
     if thread.ident is None or threading.Thread.is_alive(thread):
@@ -94,7 +94,7 @@ def _reduce_thread(thread: Any, session: "Session") -> Any:
 
 
 def _reduce_logger(logger: Any, session: "Session") -> Any:
-    """One that `getLogger` does not know has no name to go by."""
+    """Copy a logger that `getLogger` does not know. Pickle saves the others by name."""
     if logger is logger.root or logger.manager.loggerDict.get(logger.name) is logger:
         return NotImplemented
     return remade(

@@ -1,4 +1,4 @@
-"""Locks, events, queues and per-thread state: they come back fresh, with flags and items kept."""
+"""Saves locks, events, queues and thread-locals as new ones, keeping flags and queued items."""
 
 import copy
 import gc
@@ -38,7 +38,7 @@ def _reduce_condition(condition: Any, session: "Session") -> Recipe:
 
 
 def _reduce_semaphore(semaphore: Any, session: "Session") -> Recipe:
-    """A bounded one is released, like a lock. Any other may be a count, so it keeps its value."""
+    """Release a bounded semaphore, like a lock. Any other may be a counter, so keep its value."""
     state = vars(semaphore)
     return _remade(
         semaphore, state.get("_initial_value", state.get("_bound_value", state["_value"]))
@@ -55,13 +55,13 @@ def _reduce_barrier(barrier: Any, session: "Session") -> Recipe:
 
 
 def _reduce_queue(queue: Any, session: "Session") -> Recipe:
-    """The items are copied, since other threads may be at work."""
+    """Copy the items, since other threads may change them during the save."""
     items = copy.copy(vars(queue).get("queue"))
     return _remade(queue, queue.maxsize, contents=Named("queue", items) if items else None)
 
 
 def _reduce_simple_queue(queue: Any, session: "Session") -> Recipe:
-    """It has no way to look without taking, but the garbage collector sees its items."""
+    """Get the items from the garbage collector, since a `SimpleQueue` has no way to peek."""
     held = gc.get_referents(queue)
     if held and held[-1] is type(queue):
         held.pop()
@@ -75,7 +75,7 @@ def _reduce_async_queue(queue: Any, session: "Session") -> Recipe:
 
 
 def _reduce_local(local: object, session: "Session") -> Any:
-    """A subclass keeps the arguments with which it sets itself up in each thread."""
+    """Save a thread-local by name, or else as the arguments that initialise it in each thread."""
     if name := sentinels.find_name(local, session):
         return name
     if type(local).__module__ == "_thread":

@@ -1,4 +1,4 @@
-"""Weak references and containers. They stay weak: what only they lead to is gone after the load."""
+"""Reducers for weak references and containers. A target that nothing else holds is lost."""
 
 import gc
 import weakref
@@ -39,11 +39,11 @@ def _reduce_weak_method(reference: Any, session: "Session") -> Recipe:
 
 def _reduce_proxy(proxy: Any, session: "Session") -> Any:
     try:
-        # A proxy hands out its target only as the owner of a method, or in a class's ancestry.
+        # A proxy exposes its target only as a bound method's `__self__`, or in a class's MRO.
         target = proxy.__mro__[0] if isinstance(proxy, type) else proxy.__sizeof__.__self__
     except ReferenceError:
         return Recipe(_DEAD, (True,))
-    # The standard pickler writes the target in its place, so programs count on that arriving.
+    # The standard pickler writes the target in place of the proxy, and programs rely on that.
     if session.is_pickle and not _is_kept_alive(target, session):
         return Named(None, target)
     return Recipe(_PROXY, (Named(None, target),))

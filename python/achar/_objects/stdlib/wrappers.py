@@ -1,4 +1,4 @@
-"""What decorators return, when it is not a plain function."""
+"""Reducers for the wrappers that decorators return, other than plain functions."""
 
 import copyreg
 import functools
@@ -30,15 +30,15 @@ def reducer_for(cls: type) -> "Reducer | None":
     if id(cls) in generated.MANAGER_DECORATORS:
         return _reduce_manager
     if wrapping.is_proxy_class(cls):
-        # The C classes of wrapt 1 claim to come from builtins, so no library's rules found them.
+        # The C classes of wrapt 1 give `builtins` as their module, so the lookup by library fails.
         return _libraries.hook("wrapt", "reducers").reducer_for(cls)
     return None
 
 
 def rescue(obj: object, error: Exception, session: "Session") -> Any:
-    """Saves a module, a wrapper or a script's singleton whose own `__reduce__` will not serve.
+    """Reduce a module, a wrapper or a script's singleton whose own `__reduce__` is unusable.
 
-    Any other object meant to refuse.
+    For any other object the failure is taken to be deliberate, and `error` is raised again.
     """
     if issubclass(type(obj), ModuleType):
         return modules.reduce_module(obj, session)  # type: ignore[arg-type]
@@ -61,13 +61,13 @@ def _copy(obj: object) -> Recipe:
 
 
 def _name_in_script(obj: object) -> str | None:
-    """The name that `obj` asks to be saved as, if the script binds it."""
+    """Return the name that `obj.__reduce_ex__` gives, if the script binds that name to `obj`."""
     name = obj.__reduce_ex__(2)
     return name if isinstance(name, str) and edits.script_object(name) is obj else None
 
 
 def _reduce_cached(cached: Any, session: "Session") -> Any:
-    """The settings travel; what the cache remembers does not."""
+    """Save the settings of an `lru_cache` wrapper, but not its cached results."""
     if found := importability.global_for(cached, session):
         return found
     settings = cached.cache_parameters()
@@ -86,7 +86,7 @@ def _reduce_dispatching_method(method: Any, session: "Session") -> Recipe:
 
 
 def _reduce_manager(manager: Any, session: "Session") -> Any:
-    """What a `contextmanager` function returned. It knows its call until it is entered."""
+    """Save the result of a `contextmanager` function as that call, which entering it discards."""
     if not hasattr(manager, "func"):
         return NotImplemented
     decorator = generated.MANAGER_DECORATORS[id(type(manager))]
@@ -95,7 +95,7 @@ def _reduce_manager(manager: Any, session: "Session") -> Any:
 
 
 def _is_wrapper(obj: object) -> bool:
-    """Whether `obj` says that it wraps something, or has taken the name of a function it holds."""
+    """Whether `obj` has `__wrapped__`, or has taken the name of a function that it holds."""
     if "__wrapped__" in instance_dict(obj) or wrapping.is_copied_wrapper(obj):
         return True
     name = instance_dict(obj).get("__name__")
@@ -103,7 +103,7 @@ def _is_wrapper(obj: object) -> bool:
 
 
 def _is_written_in_python(cls: type) -> bool:
-    """If so, its dict and its slots are all of its state."""
+    """Whether the class is pure Python, so that its dict and slots are all of its state."""
     return all(
         introspect.is_heap_type(base) and type(vars(base).get("__new__")) is not BuiltinFunctionType
         for base in cls.__mro__[:-1]

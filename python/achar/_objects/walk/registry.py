@@ -1,4 +1,4 @@
-"""Which reducers apply to a class."""
+"""Chooses the reducers that apply to a class."""
 
 from collections.abc import Callable, Mapping
 from functools import cache
@@ -12,7 +12,7 @@ from achar._objects import Reducer
 if TYPE_CHECKING:
     from achar._objects.walk.session import Session
 
-# The rules that any class may meet, most specific first.
+# The modules whose reducers may apply to any class, most specific first.
 _GENERAL = (
     "functions.reducers",
     "classes.reducers",
@@ -23,7 +23,7 @@ _GENERAL = (
     "stdlib.dropped",
 )
 
-# Nearly every small pickle meets these, and their rules are worth keeping between walks.
+# Nearly every small pickle has these types, so their reducers are cached between walks.
 _STEADY = {BuiltinFunctionType, FunctionType, ModuleType, type}
 
 _registered: dict[type, Callable[[Any], Any]] = {}
@@ -59,7 +59,7 @@ def register(cls: type, reducer: Callable[[Any], Any]) -> None:
 def reducers_for(
     cls: type, dispatch_table: Mapping[type, Callable[[Any], Any]]
 ) -> tuple[Reducer, ...]:
-    """The user's reducer for `cls` if there is one, then a library's, then the general ones."""
+    """Return the user's reducer for `cls`, if any, then a library's, then the general ones."""
     if type(cls) is type and cls in _STEADY:
         found = _steady_reducers(cls, _libraries.function_makers())
     else:
@@ -71,7 +71,7 @@ def reducers_for(
 
 
 def rescue(obj: object, error: Exception, session: "Session") -> Any:
-    """Another answer for an object whose own `__reduce__` failed, or `error` again."""
+    """Reduce an object whose own `__reduce__` failed, or raise `error` again."""
     return _general("stdlib.wrappers").rescue(obj, error, session)
 
 

@@ -1,4 +1,4 @@
-"""What one save, pickle or fingerprint asks of the walk, and what its reducers share."""
+"""Holds the options of one save, pickle or fingerprint, and the callbacks that the walk uses."""
 
 import copyreg
 from collections.abc import Callable, Mapping
@@ -42,41 +42,41 @@ class Session:
         """When false, a reducer raises `SaveError` rather than store code."""
         self.grads, self.compile_cache, self.dispatch_table = grads, compile_cache, dispatch_table
         self.substitutes = substitutes
-        """Objects that are written as the recipe beside them wherever they are met."""
+        """Pairs of an object and the recipe that is written in its place."""
         self.scratch = Scratch()
 
     def reducers_for(self, cls: type) -> tuple[Reducer, ...]:
-        """The reducers to try in turn on instances of `cls`. Asked once for each class."""
+        """Return the reducers to try in turn on instances of `cls`. Called once for each class."""
         return registry.reducers_for(cls, self.dispatch_table)
 
     def copies(self, module: str) -> bool:
-        """Whether to take by value what an importable module defines."""
+        """Whether to save by value what this importable module defines."""
         return False
 
     def by_name(self, obj: object, name: str | None) -> Any:
-        """The answer for a class or function that no reducer took, or for a `__reduce__` name."""
+        """Save by name a class or function that no reducer took, or a name from `__reduce__`."""
         try:
             return checked_global(obj, name)
         except SaveError as error:
             return self.rescue(obj, error)
 
     def prime(self, key: object) -> Any:
-        """A recipe that lets an unfinished `key` be hashed; `None` if it needs none.
+        """Return a recipe that makes a half-built `key` in a cycle hashable.
 
-        `NotImplemented` means that there is no way.
+        Return `None` if it needs no recipe, and `NotImplemented` if none would work.
         """
         return cycles.primer(key, self)
 
     def hashes_alone(self, key: object) -> bool:
-        """Whether the hash of `key` is known to need no object that `key` leads to."""
+        """Whether the hash of `key` is known not to depend on the objects that it refers to."""
         return cycles.hashes_alone(key, self)
 
     def rescue(self, obj: object, error: Exception) -> Any:
-        """Another answer for an object whose own `__reduce__` failed with `error`."""
+        """Reduce an object whose own `__reduce__` failed, or raise `error` again."""
         return registry.rescue(obj, error, self)
 
     def explain(self, error: Exception, path: str, obj: object) -> Exception:
-        """The exception to raise for `error`, which stopped the walk at `obj`."""
+        """Return the exception to raise for `error`, which stopped the walk at `obj`."""
         if _is_from_a_signal(error):
             return error
         if not isinstance(error, SaveError):
@@ -98,15 +98,15 @@ class ArchiveSession(Session):
         self.manifest: dict[str, Any] = {}
         """Top-level keys for the manifest, as JSON data."""
         self.attachments: dict[str, bytes] = {}
-        """Further members, by their names under `__achar__/`."""
+        """Extra members of the archive, by their names under `__achar__/`."""
         self.module_data: dict[str, Any] = {}
-        """By module name, what `load_into` needs beside the tensors. Pickled apart."""
+        """By module name, what `load_into` needs beside the tensors. It is pickled separately."""
         self.after_walk: list[Callable[[Walker], None]] = []
-        """Called once the names are known, in time to add to all of the above."""
+        """Called once the tensors are named. They may still add to all of the above."""
 
 
 def _is_from_a_signal(error: Exception) -> bool:
-    """What a handler raises, as for a timeout or a pre-emption, is no fault of the object's."""
+    """Whether a signal handler raised `error`, as for a timeout, rather than the object."""
     import signal
     from traceback import walk_tb
 
