@@ -1,5 +1,5 @@
-"""The trust gate: what a load allows when `trust` is not `True`.
+"""The trust gate decides what a load may do when `trust` is not `True`.
 
-`trust` finds the rule of a name that needs no trust: the checks that stand in for calling it.
-`gate` applies them to what the stream does. `costs` bounds the work that a small file can ask for.
+A name that needs no trust has a `Rule`, whose checks are called in its place. `trust` finds the
+rule, `gate` applies it to each step of the stream, and `costs` bounds the work that a file can ask.
 """

@@ -1,4 +1,4 @@
-"""Bounds on the time and the stack that an untrusted stream can ask for."""
+"""Limits the time and the stack depth that an untrusted stream can use."""
 
 import gc
 import math
@@ -28,7 +28,7 @@ def steps_for(stream_size: int) -> int:
 
 
 def parts_of(value: Any) -> Iterable[Any]:
-    """What one of the containers that need no trust holds."""
+    """Return the objects within a container that needs no trust."""
     kind = type(value)
     if isinstance(value, _CONTAINERS) or _is_wrapper(kind):
         return gc.get_referents(value)
@@ -46,7 +46,7 @@ def _is_wrapper(kind: type) -> bool:
 
 
 def _steps_beyond_memory(value: Any) -> int:
-    """What it takes to go through the items that a range, array or tensor has but does not hold."""
+    """Count the steps to visit the items that a range or a broadcast array does not store."""
     if type(value) is range:
         return max((value.stop - value.start) // value.step, 0)
     if type(value) in _CONTAINERS or not (extent := _libraries.ask("arrays", "extent_of", value)):
@@ -58,12 +58,12 @@ def _steps_beyond_memory(value: Any) -> int:
 
 
 class Budget:
-    """Shared references let a few bytes describe a vast tree, or be copied again and again."""
+    """Limits work, since shared references let a few bytes describe a huge tree or many copies."""
 
     def __init__(self, steps: int) -> None:
         self._steps = steps
         self.externals: set[int] = set()
-        """The ids of the caller's objects, which a stream may hold but not have looked into."""
+        """The ids of the `external=` objects, which a stream may refer to but not inspect."""
 
     def spend(self, steps: int) -> None:
         self._steps -= steps
@@ -71,7 +71,7 @@ class Budget:
             raise _past_limit("building the file's objects would take too long for its size")
 
     def weigh(self, values: Iterable[Any], depth: int = 0) -> None:
-        """Charges for printing, hashing or copying all of `values`."""
+        """Charge for printing, hashing or copying all of `values`."""
         steps = 0
         for value in values:
             kind = type(value)
@@ -83,7 +83,7 @@ class Budget:
             elif kind not in _ATOMS:
                 if depth == _DEEPEST_ARGUMENT:
                     raise _past_limit(f"an argument is nested more than {depth} deep")
-                # These could answer a look inside with a call, or with items that never end.
+                # Inspecting these could run a call, or yield items without end.
                 if kind is defaultdict or _is_wrapper(kind) or id(value) in self.externals:
                     raise _past_limit(f"a {kind.__name__} stands where plain data belongs")
                 steps += _steps_beyond_memory(value)
@@ -91,20 +91,20 @@ class Budget:
         self.spend(steps)
 
     def admit_keys(self, keys: Iterable[Any]) -> None:
-        """Charges for putting `keys` into one dict or set."""
+        """Charge for putting `keys` into one dict or set."""
         self._steps = admit_keys(tuple(keys), self._steps)
 
 
 def check_chains(fragile: list[Any]) -> None:
-    """Refuses a long chain of the containers that Python frees by unguarded recursion.
+    """Refuse a long chain of the containers that Python frees by unguarded recursion.
 
-    They are emptied first, while `fragile` keeps each alive, or dropping them would crash.
+    They are first emptied, while `fragile` keeps each alive, since freeing the chain would crash.
     """
     holders = fragile
     for _ in range(_MOST_ROUNDS):
         if len(holders) <= _LONGEST_CHAIN:
             return
-        # No chain is longer than the rounds so far and the containers that lie still deeper.
+        # Each round drops the outermost, so no chain exceeds the rounds plus the containers left.
         held = _reachable(holders)
         holders = [container for container in holders if id(container) in held]
     for container in fragile:

@@ -1,4 +1,4 @@
-"""The policy for a stream that is not trusted. It judges each step as the stream takes it."""
+"""The policy for an untrusted stream, which checks each step before it is taken."""
 
 from enum import Enum
 from types import ModuleType
@@ -16,7 +16,7 @@ _MAKERS_OF_CALLABLES = ("functools", "operator")
 
 
 class Gate(Policy):
-    """Allows what the rules do, and lets the stream call and fill what the user has named."""
+    """Allows what the rules allow, and lets the stream call and fill the names in `trust=`."""
 
     def __init__(self, label: str, trusted: frozenset[str] = frozenset()) -> None:
         super().__init__()
@@ -25,7 +25,7 @@ class Gate(Policy):
         self._trusted: set[int] = set()
         self._setters: set[int] = set()
         self._made_by_trusted: set[type] = set()
-        self._kept: list[Any] = []  # so that no other object comes to have one of these ids
+        self._kept: list[Any] = []  # Kept alive, so that the ids above are not reused.
         self._fragile: list[Any] = []
         self.begin(0)
 
@@ -48,7 +48,7 @@ class Gate(Policy):
         return found
 
     def allow(self, found: Any, rule: Rule | None = None) -> None:
-        """Lets the stream use a sealed object by this rule or, with none, as a trusted name."""
+        """Let the stream use a sealed object under `rule`, or freely if there is no rule."""
         if rule is not None:
             self._rules[id(found)] = rule
             return
@@ -83,10 +83,10 @@ class Gate(Policy):
             raise self._refusal(f"uses {name_of(subject)} with {error}") from None
 
     def _adopt(self, maker: Any, result: Any) -> Any:
-        """Notes what the stream may do with the result of a trusted call."""
+        """Record what the stream may do with the result of a trusted call."""
         kind = type(result)
         is_class = isinstance(maker, type)
-        # A function may hand out a container that it keeps, and no pickler fills such a result.
+        # A function may return a container that it shares, and no pickler fills such a result.
         if issubclass(kind, _SHARED) or (not is_class and kind in (list, dict, set)):
             self.seal(result)
         else:
@@ -102,7 +102,7 @@ class Gate(Policy):
             return self._checked(rule.build, obj, (state,), slice(0))
         if rule is not None and type(obj) not in self._made_by_trusted:
             raise self._refusal(f"sets the state of {_described(obj)}")
-        # From the class, since the stream chooses what the instance's own attributes are.
+        # Look it up on the class, since the stream controls the instance's attributes.
         if hasattr(type(obj), "__setstate__"):
             type(obj).__setstate__(obj, state)
         else:
@@ -116,7 +116,7 @@ class Gate(Policy):
         raise self._refusal(f"fills {_described(target)} as if it were a {usual.__name__}")
 
     def _rule_for_changing(self, obj: Any) -> Rule | None:
-        """That of the nearest class that the stream has named; `None` if it is a trusted one."""
+        """Return the rule of the nearest base that the stream named, or `None` if it is trusted."""
         if id(obj) in self.foreign:
             raise self._refusal(f"changes {_described(obj)}, which it did not make")
         for base in type(obj).__mro__:
@@ -129,7 +129,7 @@ class Gate(Policy):
     def _refusal(self, deed: str) -> Exception:
         return UntrustedError(f"{self._label} {deed}; only trust=True allows that")
 
-    # For the rules.
+    # The rules' checks call these.
 
     def trusts(self, obj: object) -> bool:
         return id(obj) in self._trusted and id(obj) not in self._rules
@@ -138,14 +138,14 @@ class Gate(Policy):
         return bool(self._trusted)
 
     def seal(self, obj: _T) -> _T:
-        """Keeps the stream from changing `obj`."""
+        """Keep the stream from changing `obj`."""
         if id(obj) not in self.foreign:
             self.foreign.add(id(obj))
             self._kept.append(obj)
         return obj
 
     def watch(self, container: _T) -> _T:
-        """Notes a container that Python frees by unguarded recursion."""
+        """Record a container that Python frees by unguarded recursion, for `check_chains`."""
         self._fragile.append(container)
         return container
 
@@ -153,7 +153,7 @@ class Gate(Policy):
         expect(id(obj) not in self.foreign, "an object that the load did not make")
 
     def check_attributes(self, obj: object, attributes: Any) -> None:
-        """Libraries take an instance's `__array_interface__` and its methods at their word."""
+        """Refuse attributes that libraries would act on: `__array_interface__`, or a method."""
         self.check_made(obj)
         expect(type(attributes) is dict, "a state that is not a dict")
         self.budget.spend(len(attributes))

@@ -1,4 +1,4 @@
-"""The Python side of the unpickler: the machine calls a `Host`, which asks its `Policy`."""
+"""The Python side of the unpickler. The C machine calls a `Host`, which asks its `Policy`."""
 
 import copyreg
 import sys
@@ -49,7 +49,7 @@ class Policy:
         return cls.__new__(cls, *args, **(keywords or {}))
 
     def build(self, obj: Any, state: Any) -> Any:
-        """Gives `obj` its state, and returns what stands for it from now on."""
+        """Give `obj` its state, and return the object to use in its place from now on."""
         setter = getattr(obj, "__setstate__", None)
         if setter is None:
             set_plain_state(obj, state)
@@ -63,7 +63,7 @@ class Policy:
 
 
 class Host:
-    """Answers the machine's callbacks as the standard unpickler would."""
+    """Implements the machine's callbacks as the standard unpickler would."""
 
     policy = Policy()
     protocol = 0
@@ -123,13 +123,13 @@ def dotted(name: Name) -> str:
 
 
 def name_of(obj: object) -> str:
-    """The dotted name of a class or function, or of any other object's class."""
+    """Return the dotted name of a class or function, or of any other object's class."""
     named = obj if isinstance(obj, NAMED) else type(obj)
     return f"{named.__module__ or 'builtins'}.{named.__qualname__}"
 
 
 def set_plain_state(obj: Any, state: Any) -> None:
-    """Sets the state of an object that has no `__setstate__`."""
+    """Set the state of an object that has no `__setstate__`."""
     slots = None
     if isinstance(state, tuple) and len(state) == 2:
         state, slots = state
@@ -145,7 +145,7 @@ def set_plain_state(obj: Any, state: Any) -> None:
 
 
 def python3_name(module: str, qualname: str) -> tuple[str, str]:
-    """Where a name of Python 2 has gone. Protocols below 3 use those names to this day."""
+    """Translate a Python 2 name. Python 3 also writes those names under protocols below 3."""
     from _compat_pickle import IMPORT_MAPPING, NAME_MAPPING
 
     return NAME_MAPPING.get((module, qualname)) or (IMPORT_MAPPING.get(module, module), qualname)

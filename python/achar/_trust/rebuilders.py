@@ -1,4 +1,4 @@
-"""What the gate allows of the names in `achar._rebuild`."""
+"""The gate's rules for the names in `achar._rebuild`."""
 
 from importlib import import_module
 from typing import TYPE_CHECKING, Any

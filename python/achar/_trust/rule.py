@@ -1,4 +1,4 @@
-"""What the gate lets a stream do with a name that needs no trust."""
+"""Defines `Rule`, which says how a stream may use a name that needs no trust, and its helpers."""
 
 from collections.abc import Callable
 from typing import Any, NamedTuple
@@ -8,25 +8,25 @@ NONE = slice(0)
 
 
 class Rule(NamedTuple):
-    """With no field set, the name may only be a value. Each check gets the gate first."""
+    """The allowed uses of a name. With none, it is only a value. A check takes the gate first."""
 
     call: Callable[..., Any] | None = None
-    """Takes the named object and the arguments, and makes the call."""
+    """Takes the named object and the arguments, checks them, and makes the call."""
     new: Callable[..., Any] | None = None
     """The same, in place of `__new__`."""
     build: Callable[..., Any] | None = None
-    """Takes an instance and its state, and returns what stands for it from now on."""
+    """Takes an instance and its state, and returns the object to use from now on."""
     filled_as: type | None = None
     """`list` or `dict`, if instances may be filled as those are."""
     weighed: slice = EVERY
-    """The arguments that the call may look into. It holds the others, or checks them itself."""
+    """The arguments to charge to the budget. The call only stores the others, or checks them."""
 
 
 VALUE = Rule()
 
 
 class UnusualError(Exception):
-    """An allowed name is used in a way that no pickler of its objects uses it."""
+    """A stream used an allowed name in a way that no pickler does."""
 
 
 def expect(condition: object, otherwise: str = "unusual arguments") -> None:
@@ -45,7 +45,7 @@ def unchecked(gate: object, function: Any, *args: Any) -> Any:
 
 
 def taking(*signatures: tuple[type, ...]) -> Callable[..., Any]:
-    """A check that allows arguments of exactly these types."""
+    """Make a check that allows arguments of exactly these types."""
 
     def call(gate: object, function: Any, *args: Any) -> Any:
         expect(tuple(map(type, args)) in signatures)
@@ -61,5 +61,5 @@ def is_sizes(sizes: Any) -> bool:
 
 
 def raw(data: Any) -> Any:
-    """The bytes that a string of Python 2 stood for."""
+    """Return the bytes of a Python 2 string that was decoded as Latin-1."""
     return data.encode("latin-1") if type(data) is str else data

@@ -1,4 +1,4 @@
-"""The standard library's containers and value types."""
+"""The gate's rules for the standard library's containers and value types."""
 
 import re
 from typing import TYPE_CHECKING, Any
@@ -22,7 +22,7 @@ def _attributes(gate: "Gate", obj: Any, state: Any) -> Any:
 
 
 def _text_state(gate: "Gate", obj: Any, state: Any) -> Any:
-    # Its hash is that of whatever it holds.
+    # A UserString hashes its `data`, so that must be a string.
     expect(type(state) is dict and type(state.get("data")) is str)
     return _attributes(gate, obj, state)
 
@@ -98,7 +98,7 @@ def _array_from_bytes(gate: "Gate", function: Any, cls: Any, *args: Any) -> Any:
 
 def _moment(gate: "Gate", cls: Any, fields: Any, *zone: Any) -> Any:
     expect(type(raw(fields)) is bytes)
-    # The constructor checks next to nothing of the fields when they come as bytes.
+    # The constructor barely checks fields that are given as bytes, but replace() does.
     return cls(raw(fields), *zone).replace()
 
 

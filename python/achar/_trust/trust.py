@@ -1,4 +1,4 @@
-"""Which names a load may use, and the error that lists those it may not."""
+"""Decides which names a load may use, and raises the error that lists the others."""
 
 from collections.abc import Iterable
 
@@ -8,7 +8,7 @@ from achar._trust import rebuilders, standard
 from achar._trust.host import Name, dotted
 from achar._trust.rule import Rule
 
-# Innocent objects need some of these, yet each lets a file reach whatever it likes.
+# Harmless objects need some of these, but each lets a file run any code.
 _MASTER_KEYS = (
     *(f"builtins.{name}." for name in ("__import__", "eval", "exec", "getattr", "open", "setattr")),
     *(f"{package}." for package in ("importlib", "os", "pickle", "posix", "subprocess", "sys")),
@@ -19,7 +19,7 @@ _MASTER_KEYS = (
 
 
 def trusted_names(trust: object) -> frozenset[str]:
-    """The dotted names in `trust=`, which is not `True`."""
+    """Return the dotted names in `trust=`, which must not be `True`."""
     if trust is False:
         return frozenset()
     if not isinstance(trust, Iterable) or isinstance(trust, str | bytes):
@@ -34,7 +34,7 @@ def trusted_names(trust: object) -> frozenset[str]:
 
 
 def rule_for(module: str, qualname: str) -> Rule | None:
-    """The rule of a name that needs no trust."""
+    """Return the rule for a name, or `None` if the name needs trust."""
     library = module.partition(".")[0]
     has_rules = library in _libraries.offering("trust")
     try:
@@ -51,7 +51,7 @@ def rule_for(module: str, qualname: str) -> Rule | None:
 
 
 def check(label: str, names: Iterable[Name], trusted: frozenset[str]) -> None:
-    """Raises unless every name is trusted or needs no trust."""
+    """Raise unless every name is trusted or needs no trust."""
     needed = {dotted(name) for name in names if rule_for(*name) is None}
     others = sorted(text for text in needed if not rebuilders.makes_code(text))
     lacking = [text for text in others if text not in trusted]
