@@ -1,4 +1,4 @@
-"""The exceptions. System failures are not among them: those stay `OSError`."""
+"""Defines achar's exceptions. System failures are not among them: those stay `OSError`."""
 
 import pickle
 from collections.abc import Iterable
@@ -25,7 +25,7 @@ class SaveError(Error, pickle.PicklingError, TypeError):
 
 
 class ArgumentError(SaveError, ValueError):
-    """A file cannot be written as asked, whatever the object is."""
+    """The arguments of a save are invalid, whatever the object is."""
 
     __module__ = "achar._rebuild"
 
@@ -49,7 +49,7 @@ class UntrustedError(LoadError):
 
 
 def listing(items: Iterable[str], separator: str = ", ") -> str:
-    """The first few items, for a message."""
+    """Join the first few items, for an error message."""
     items = list(items)
     more = [f"and {len(items) - _LISTED} more"] if len(items) > _LISTED else []
     return separator.join(items[:_LISTED] + more)

@@ -1,7 +1,7 @@
-"""The table of the names that files store, with the module that defines each today.
+"""Maps the names that files store to the modules that define them now.
 
-A stream calls `achar._rebuild.tensor_parameter`, wherever that function lives. The names and their
-signatures are part of the format, so a row may change its home but is never removed.
+A stream calls `achar._rebuild.tensor_parameter`, wherever that function is defined. The names and
+their signatures are part of the format, so a name may move to another module but is never removed.
 """
 
 from importlib import import_module
@@ -114,11 +114,11 @@ FORMER_NAMES = {
     "achar._wrap._WrappedCallable": "achar._libraries.multiprocessing.wrap",
     "achar._wrap.wrap": "achar",
 }
-"""The other private names that version 0.1.0 stored or hashed, each with its module today."""
+"""The other private names that version 0.1.0 stored or hashed, each with its current module."""
 
 
 def former(module: str, name: str) -> object:
-    """The `__getattr__` of a package that has a former module's name, for other unpicklers."""
+    """Resolve a former name for other unpicklers, as the `__getattr__` of its former module."""
     if f"{module}.{name}" not in FORMER_NAMES:
         raise AttributeError(f"module {module!r} has no attribute {name!r}")
     return getattr(import_module(FORMER_NAMES[f"{module}.{name}"]), name)

@@ -1,4 +1,4 @@
-"""A stand-in for cloudpickle: `import achar.pickle as cloudpickle`.
+"""A drop-in replacement for cloudpickle: `import achar.pickle as cloudpickle`.
 
 The streams are standard pickles. Like any pickle, they run code when they are loaded.
 """
@@ -60,7 +60,7 @@ class _StreamSession(Session):
         return (lambda obj, session: override(obj), *reducers)
 
     def explain(self, error: Exception, path: str, obj: object) -> Exception:
-        # Programs catch their own exceptions around a dump, so only a refusal becomes ours.
+        # Programs catch their own exceptions around a dump, so convert only pickling errors.
         if isinstance(error, TypeError | _pickle.PicklingError | RecursionError):
             return super().explain(error, path, obj)
         error.add_note(f"while pickling {path}")
@@ -143,7 +143,7 @@ def dump(
 def dumps(
     obj: object, protocol: int | None = None, buffer_callback: _BufferCallback | None = None
 ) -> bytes:
-    """`obj` as a pickle."""
+    """Return `obj` as a pickle."""
     session = _StreamSession(dispatch_table=Pickler.dispatch_table)
     session.root = obj
     return Walker(session, _protocol(protocol), None, buffer_callback).dump(obj)
@@ -182,12 +182,12 @@ def unregister_pickle_by_value(module: ModuleType) -> None:
 
 
 def list_registry_pickle_by_value() -> set[str]:
-    """The names of the modules given to `register_pickle_by_value`."""
+    """Return the names of the modules given to `register_pickle_by_value`."""
     return set(registered)
 
 
 def _name_of_module(module: object) -> str:
-    # The registry's errors are part of cloudpickle's interface, down to their words.
+    # These error messages must match cloudpickle's exactly.
     if not isinstance(module, ModuleType):
         raise ValueError(f"Input should be a module object, got {module} instead")
     return module.__name__

@@ -1,4 +1,4 @@
-"""Remembering a function's results on disk, under the fingerprint of the function and the call."""
+"""Caches a function's results on disk, keyed by a fingerprint of the function and its arguments."""
 
 import functools
 import inspect
@@ -28,12 +28,12 @@ _ABSENT = object()
 
 
 class Cached(Protocol[_P, _R_co]):
-    """A function whose results are remembered."""
+    """A function whose results are cached."""
 
     def __call__(self, *args: _P.args, **keywords: _P.kwargs) -> _R_co: ...
 
     def clear(self) -> None:
-        """Removes this function's results, those of its earlier versions too."""
+        """Remove this function's results, including those of its earlier versions."""
 
 
 class Cache:
@@ -53,7 +53,7 @@ class Cache:
         def cached(*args: Any, **keywords: Any) -> Any:
             return self._call(function, prefix, args, keywords)
 
-        # A saved function names the module of its globals, which must not be a private one.
+        # Saving a function stores the module of its globals, so use the public `achar`.
         cached = FunctionType(cached.__code__, vars(achar), closure=cached.__closure__)
 
         # The attributes of a callable object are its state, and must not be copied.
@@ -63,11 +63,11 @@ class Cache:
         return cast(Cached[_P, _R_co], cached)
 
     def clear(self) -> None:
-        """Removes the results of every function. Other files in the folder stay."""
+        """Remove the results of every function. Other files in the folder stay."""
         self._remove("")
 
     def __achar_fingerprint__(self) -> None:
-        """Where results are kept has no bearing on them."""
+        """Leave the folder out of fingerprints, since it does not affect results."""
 
     def _call(self, function: Any, prefix: str, args: Any, keywords: dict[str, Any]) -> Any:
         key = fingerprint(_Call(function, _bound(function, args, keywords)))
@@ -83,14 +83,14 @@ class Cache:
 
     def _store(self, path: Path, entry: dict[str, Any]) -> None:
         self._folder.mkdir(parents=True, exist_ok=True)
-        # What a power cut damages fails its checksums, so there is no need to wait for the disk.
+        # Skip fsync: an entry that a power cut damages fails its checksums and is recomputed.
         save(entry, path, durable=False)
         _mark_used(path)
         if self._max_bytes is not None:
             self._trim(self._max_bytes)
 
     def _trim(self, max_bytes: int) -> None:
-        """Keeps the most recently used entries that fit."""
+        """Keep the most recently used entries that fit."""
         entries = []
         for path in self._entries(""):
             with suppress(FileNotFoundError):  # Another process may be trimming too.
@@ -98,7 +98,7 @@ class Cache:
                 entries.append((status.st_mtime_ns, status.st_size, path))
         room = max_bytes
         for _, size, path in sorted(entries, reverse=True):
-            # One that could never fit is no reason to drop the rest.
+            # An entry that is larger than the whole cache must not evict the others.
             room -= size if size <= max_bytes else 0
             if room < 0 or size > max_bytes:
                 path.unlink(missing_ok=True)
@@ -108,7 +108,7 @@ class Cache:
             path.unlink(missing_ok=True)
 
     def _entries(self, prefix: str) -> Iterator[Path]:
-        """Lists them, after removing what killed writers left behind."""
+        """List the entries, after removing the temporary files of writers that were killed."""
         with suppress(FileNotFoundError):
             sweep(str(self._folder), prefix)
             for name in os.listdir(self._folder):
@@ -117,17 +117,17 @@ class Cache:
 
 
 class _Call:
-    """Gives the paths in errors their first step."""
+    """Wraps a call so that the paths in errors start with `.function` or `.arguments`."""
 
     def __init__(self, function: object, arguments: object) -> None:
         self.function, self.arguments = function, arguments
 
 
 def cache(folder: str | os.PathLike[str], *, max_bytes: int | None = None) -> Cache:
-    """A decorator that keeps a function's results in `folder`, until code or arguments change.
+    """Return a decorator that caches results in `folder`, until the code or arguments change.
 
     Reading a result may run code, so nobody untrusted may be able to write to the folder. Beyond
-    `max_bytes`, the results that were used longest ago are removed.
+    `max_bytes`, the least recently used results are removed.
     """
     if not isinstance(folder, str | os.PathLike):
         raise TypeError(f'cache needs a folder, as in @achar.cache("results"), not {folder!r}')
@@ -144,7 +144,7 @@ def _prefix_of(function: Any) -> str:
 
 
 def _bound(function: Any, args: tuple[Any, ...], keywords: dict[str, Any]) -> object:
-    """The arguments by name, so that it does not matter how a call spells them."""
+    """Return the arguments by name, so that `f(1)` and `f(x=1)` have the same key."""
     try:
         # A wrapper may pass on other arguments than it was given.
         bound = inspect.signature(function, follow_wrapped=False).bind(*args, **keywords)

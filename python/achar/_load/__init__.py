@@ -1,4 +1,4 @@
-"""Reading files: `load`, `open` and what they share."""
+"""Reads files: `load`, `open` and what they share."""
 
 from functools import partial
 

@@ -1,4 +1,4 @@
-"""Running a file's pickle: names that moved, things that are gone, and errors that explain."""
+"""Runs a file's pickle, applying `rename=` and `missing=` and explaining any failure."""
 
 import pickle
 from collections.abc import Callable
@@ -13,7 +13,7 @@ from achar._objects import placeholder
 from achar._objects.placeholder import Placeholder
 from achar._trust.host import Host, Name, Policy, dotted, name_of
 
-# These say nothing about the object that was being made, so no placeholder answers them.
+# These are not failures of one object, so a placeholder never replaces them.
 _FATAL = (CorruptError, UntrustedError, MemoryError, Warning)
 _TAKE_BYTES_AS_TEXT = ("numpy", "datetime")
 
@@ -38,7 +38,7 @@ class FileHost(Host):
         return imports_of(stream, self.label, self._renaming)
 
     def run(self, stream: bytes, tensors: list[Any] | None = None, *, spend: bool = False) -> Any:
-        """The stream's object. To `spend` the stream is to free it as it is read."""
+        """Return the stream's object. With `spend`, free the stream's memory as it is read."""
         policy = self.policy
         policy.begin(len(stream))
         self.protocol, self.culprit = 0, None
@@ -55,7 +55,7 @@ class FileHost(Host):
             policy.end()
 
     def _explained(self, error: Exception) -> LoadError:
-        """A file whose classes fail is not damaged, and must not be passed over as if it were."""
+        """Convert `error`. Only a malformed pickle is corrupt, since callers skip such files."""
         if self.culprit is None:
             from_machine = error.__traceback__ is not None and error.__traceback__.tb_next is None
             if from_machine:
@@ -89,7 +89,7 @@ class FileHost(Host):
             return self._absent.setdefault(name, Placeholder(dotted(name), reason))
 
     def _find_moved(self, module: str, qualname: str) -> Any:
-        """The last words of `module` may be those of a class."""
+        """Find a moved name, where `module` may end in a class, as `pkg.Outer` does."""
         try:
             return self.policy.find(module, qualname)
         except ModuleNotFoundError as error:
@@ -109,7 +109,7 @@ class FileHost(Host):
         return self.resolve_id(identifier)
 
     def decode(self, string: bytes) -> str | bytes:
-        """A string of Python 2 is text if it can be. NumPy and datetime get its bytes back."""
+        """Decode a Python 2 string as UTF-8 if possible. Keep its bytes for NumPy and datetime."""
         try:
             text = string.decode()
         except UnicodeDecodeError:
@@ -161,7 +161,7 @@ class FileHost(Host):
         return obj
 
     def popped(self, result: Any, below: Any) -> Any:
-        """What stands for `below` once `result`, perhaps of a failed state setter, is gone."""
+        """The POP hook: if a state setter failed, replace its target with a placeholder."""
         failed = self._failed_call
         if failed is None or result is not failed or len(failed.args or ()) != 2:
             return below
@@ -204,7 +204,7 @@ def _malformed(label: str, error: Exception) -> CorruptError:
 
 
 def _stand_in(maker: Any, args: tuple[Any, ...], error: Exception) -> Placeholder:
-    """For a call that failed. A refusal of ours stands, unless a placeholder brought it about."""
+    """Replace a failed call's result. Re-raise achar's errors unless a placeholder caused them."""
     cause = placeholder.cause_of(error, args)
     if cause is not None and not isinstance(error, MemoryError):
         return Placeholder(cause.name, cause.reason, args)
@@ -216,6 +216,6 @@ def _stand_in(maker: Any, args: tuple[Any, ...], error: Exception) -> Placeholde
 
 
 def told(error: BaseException) -> str:
-    """An error's text, if that is cheap: a `KeyError` would print a key of any size."""
+    """Format an error. Omit its message if that may be huge, as a `KeyError`'s key can be."""
     cheap = all(isinstance(arg, str | int | bytes | BaseException | None) for arg in error.args)
     return f"{type(error).__name__}: {str(error)[:500]}" if cheap else type(error).__name__

@@ -1,4 +1,4 @@
-"""From the name in a file to the name that it has today."""
+"""Translates a name stored in a file to the name under which it is imported now."""
 
 from collections.abc import Mapping
 
@@ -10,7 +10,7 @@ _MOVED_NAMES = {("torch.storage", "_UntypedStorage"): ("torch.storage", "Untyped
 
 
 class Renaming:
-    """`rename=`. The longest key that is a name, or its leading words, applies."""
+    """Applies `rename=`. The longest key that is the name, or a dotted prefix of it, wins."""
 
     def __init__(self, moves: Mapping[str, str] | None = None) -> None:
         moves = {} if moves is None else moves
@@ -21,14 +21,14 @@ class Renaming:
         self._moves = sorted(moves.items(), key=lambda move: -len(move[0]))
 
     def moved(self, name: str) -> str:
-        """The new place of a dotted name."""
+        """Return the new name for a dotted name."""
         for old, new in self._moves:
             if name == old or name.startswith(f"{old}."):
                 return new + name[len(old) :]
         return name
 
     def current(self, name: Name, protocol: int) -> Name:
-        """A moved name is split before its last word, since only an import can tell better."""
+        """Translate a stored name. A moved one is split at its last dot, which is only a guess."""
         if (moved := self.moved(dotted(name))) != dotted(name):
             module, _, word = moved.rpartition(".")
             return module or "builtins", word
