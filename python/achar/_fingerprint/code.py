@@ -14,7 +14,7 @@ from achar._fingerprint.usage import IMPORTERS, Chain, Import, Usage, usage_of
 from achar._native.walk import Global, Named, Recipe
 from achar._objects.attributes import instance_dict
 from achar._objects.functions import importability, reducers
-from achar._objects.functions.packing import facts_of
+from achar._objects.functions.marshalling import facts_of
 
 if TYPE_CHECKING:
     from achar._fingerprint.session import FingerprintSession

@@ -8,7 +8,7 @@ from typing import NamedTuple
 from weakref import WeakKeyDictionary
 
 from achar._objects.functions import bytecode
-from achar._objects.functions.packing import Facts, facts_of
+from achar._objects.functions.marshalling import Facts, facts_of
 
 Chain = tuple[str, ...]
 """The attributes read in a row: `m.a.b` gives ("a", "b"). The last value may be used in any way."""

@@ -10,7 +10,7 @@ from achar._arrays import backends, materialize
 from achar._errors import LoadError, UntrustedError
 from achar._io import files
 from achar._load.recovery import FileHost
-from achar._load.renames import Renaming
+from achar._load.renames import MovedNames
 from achar._native.archive import Entry, Reader
 from achar._objects import load_context
 from achar._objects.placeholder import Placeholder
@@ -45,27 +45,27 @@ def load(
     """
     if missing not in ("error", "placeholder"):
         raise ValueError(f'missing is "error" or "placeholder", not {missing!r}')
-    trusted, renaming, loading = settle_options(trust, code, external, device, rename)
+    trusted, moves, context = settle_options(trust, code, external, device, rename)
     with nullcontext(file) if isinstance(file, Reader) else files.reading(file) as reader:
-        loading.manifest, loading.attachment = reader.manifest(), reader.attachment
+        context.manifest, context.attachment = reader.manifest(), reader.attachment
         policy = Policy() if trusted is None else Gate(reader.label, trusted)
-        host = FileHost(reader.label, policy, renaming, lenient=missing == "placeholder")
-        return _Load(reader, host, loading, trusted, mmap, progress).run()
+        host = FileHost(reader.label, policy, moves, lenient=missing == "placeholder")
+        return _Load(reader, host, context, trusted, mmap, progress).run()
 
 
 def settle_options(
     trust: Any, code: Any, external: Any, device: Any, rename: Any
-) -> tuple[frozenset[str] | None, Renaming, load_context.Loading]:
+) -> tuple[frozenset[str] | None, MovedNames, load_context.LoadContext]:
     """Checks these options of `load`. The trusted names are `None` if everything is trusted."""
     if code not in ("auto", "current", "saved"):
         raise ValueError(f'code is "auto", "current" or "saved", not {code!r}')
     if not isinstance(external, Mapping | None):
         raise TypeError(f"external maps names to objects; it is a {type(external).__name__}")
-    trusted, renaming = None if trust is True else trusted_names(trust), Renaming(rename)
-    loading = load_context.Loading()
-    loading.code, loading.device, loading.trusts_code = code, device, trust is True
-    loading.external, loading.moved = external or {}, renaming.moved
-    return trusted, renaming, loading
+    trusted, moves = None if trust is True else trusted_names(trust), MovedNames(rename)
+    context = load_context.LoadContext()
+    context.code, context.device, context.trusts_code = code, device, trust is True
+    context.external, context.moved = external or {}, moves.moved
+    return trusted, moves, context
 
 
 def load_from(reader: Any, **options: Any) -> Any:
@@ -75,16 +75,16 @@ def load_from(reader: Any, **options: Any) -> Any:
 
 def load_data(stream: bytes, label: str, tensors: list[Any] | None = None) -> Any:
     """The object of a pickle that a file carries beside its main one, loaded without trust."""
-    loading = load_context.Loading()
-    loading.trusts_code = False
-    with loading.activated():
+    context = load_context.LoadContext()
+    context.trusts_code = False
+    with context.activated():
         return FileHost(label, Gate(label)).run(stream, tensors or [])
 
 
 class _Load(NamedTuple):
     reader: Reader
     host: FileHost
-    loading: load_context.Loading
+    context: load_context.LoadContext
     trusted: frozenset[str] | None
     """`None` if everything is."""
     mmap: bool
@@ -92,7 +92,7 @@ class _Load(NamedTuple):
 
     def run(self) -> Any:
         stream = self.reader.pickle()
-        with self.loading.activated():
+        with self.context.activated():
             if stream is None:
                 return self._arrays()
             self._check_trust(lambda: self.host.names_in(stream))
@@ -106,8 +106,8 @@ class _Load(NamedTuple):
             check(self.reader.label, names(), self.trusted)
 
     def _archive(self, stream: bytes) -> Any:
-        if "compile_cache" in self.loading.manifest:
-            if not self.loading.trusts_code:
+        if "compile_cache" in self.context.manifest:
+            if not self.context.trusts_code:
                 raise UntrustedError(
                     f"{self.reader.label} carries compiled code. If you trust its source, pass "
                     "trust=True."
@@ -117,10 +117,10 @@ class _Load(NamedTuple):
 
     def _torch(self, stream: bytes) -> Any:
         torch_files = backends.of("torch", "files")
-        storages = torch_files.Storages(self.reader, self.loading.device, self.mmap)
+        storages = torch_files.Storages(self.reader, self.context.device, self.mmap)
         storages.read_ahead(self.progress)
         self.host.resolve_id = storages.resolve
-        with torch_files.as_in_torch_load(self.loading.device):
+        with torch_files.as_in_torch_load(self.context.device):
             return self.host.run(stream, spend=True)
 
     def _arrays(self) -> Any:
@@ -156,7 +156,7 @@ class _Load(NamedTuple):
             self.reader,
             framework=framework,
             mmap=self.mmap,
-            device=self.loading.device,
+            device=self.context.device,
             unreadable=unreadable,
             progress=self.progress,
         )

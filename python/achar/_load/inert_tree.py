@@ -14,7 +14,7 @@ from achar._arrays import backends
 from achar._arrays.materialize import Framework
 from achar._errors import LoadError
 from achar._io.progress import quiet_report
-from achar._load.recovery import FileHost, told
+from achar._load.recovery import FileHost, error_text
 from achar._native.archive import Reader
 from achar._objects import load_context
 from achar._objects.placeholder import Placeholder
@@ -78,8 +78,8 @@ class Contents:
     def __init__(self, reader: Reader, stream: bytes | None = None) -> None:
         """`stream` is another of the file's pickles to read instead."""
         self._reader = reader
-        self._loading = load_context.Loading()
-        self._loading.trusts_code = False
+        self._context = load_context.LoadContext()
+        self._context.trusts_code = False
         tensors = [Stored(index) for index in range(len(reader))]
         stream = stream or reader.pickle()
         if stream is None:
@@ -87,7 +87,7 @@ class Contents:
             return
         host = FileHost(reader.label, _Inert(reader.label), lenient=True)
         host.resolve_id = _storage
-        with self._loading.activated():
+        with self._context.activated():
             self.root = host.run(stream, tensors if reader.format == "achar" else None, spend=True)
 
     def find(self, path: str) -> Any:
@@ -105,7 +105,7 @@ class Contents:
     def realize(self, node: Any, framework: Framework | None) -> Any:
         """A copy of `node` with its tensors read, and each object as the dict of its attributes."""
         try:
-            with self._loading.activated():
+            with self._context.activated():
                 return _Copier(self, framework).copy(node)
         except RecursionError:
             raise LoadError(f"that part of {self._reader.label} is nested too deeply") from None
@@ -113,7 +113,7 @@ class Contents:
             raise
         except Exception as error:
             raise LoadError(
-                f"that part of {self._reader.label} cannot be rebuilt ({told(error)})"
+                f"that part of {self._reader.label} cannot be rebuilt ({error_text(error)})"
             ) from error
 
     def index_of(self, node: Any) -> int | None:

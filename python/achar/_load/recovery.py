@@ -7,7 +7,7 @@ from types import FunctionType, ModuleType
 from typing import Any
 
 from achar._errors import CorruptError, LoadError, UntrustedError
-from achar._load.renames import Renaming
+from achar._load.renames import MovedNames
 from achar._native.loader import list_imports, run
 from achar._objects import placeholder
 from achar._objects.placeholder import Placeholder
@@ -22,20 +22,20 @@ class FileHost(Host):
     """Applies `rename=` and `missing=`, and leaves the rest to a policy."""
 
     def __init__(
-        self, label: str, policy: Policy, renaming: Renaming | None = None, lenient: bool = False
+        self, label: str, policy: Policy, moves: MovedNames | None = None, lenient: bool = False
     ) -> None:
         super().__init__()
         self.label = label
         self.policy = policy
         self.resolve_id: Callable[[Any], Any] = super().persistent
-        self._renaming = renaming or Renaming()
+        self._moves = moves or MovedNames()
         self.lenient = lenient
         self._absent: dict[Name, Placeholder] = {}
         self._python2_bytes: dict[str, bytes] = {}
         self._failed_call: Placeholder | None = None
 
     def names_in(self, stream: bytes) -> list[Name]:
-        return imports_of(stream, self.label, self._renaming)
+        return imports_of(stream, self.label, self._moves)
 
     def run(self, stream: bytes, tensors: list[Any] | None = None, *, spend: bool = False) -> Any:
         """Return the stream's object. With `spend`, free the stream's memory as it is read."""
@@ -60,15 +60,15 @@ class FileHost(Host):
             from_machine = error.__traceback__ is not None and error.__traceback__.tb_next is None
             if from_machine:
                 return _malformed(self.label, error)
-            return LoadError(f"{self.label} could not be loaded ({told(error)})")
+            return LoadError(f"{self.label} could not be loaded ({error_text(error)})")
         moved = " If code has moved, pass rename=." if isinstance(error, ImportError) else ""
         return LoadError(
             f"{self.label}: {name_of(self.culprit)} failed while an object was rebuilt "
-            f'({told(error)}).{moved} To load the rest, pass missing="placeholder".'
+            f'({error_text(error)}).{moved} To load the rest, pass missing="placeholder".'
         )
 
     def find(self, module: str, qualname: str) -> Any:
-        name = self._renaming.current((module, qualname), self.protocol)
+        name = self._moves.current((module, qualname), self.protocol)
         if name in self._absent:
             return self._absent[name]
         try:
@@ -81,11 +81,11 @@ class FileHost(Host):
             if not self.lenient:
                 raise LoadError(
                     f"{self.label} needs {dotted(name)}, which cannot be imported "
-                    f"({told(error)}). If it has moved, pass "
+                    f"({error_text(error)}). If it has moved, pass "
                     f"rename={{{dotted((module, qualname))!r}: 'new.place'}}; "
                     'to load the rest without it, pass missing="placeholder".'
                 ) from error
-            reason = f"it cannot be imported ({told(error)})"
+            reason = f"it cannot be imported ({error_text(error)})"
             return self._absent.setdefault(name, Placeholder(dotted(name), reason))
 
     def _find_moved(self, module: str, qualname: str) -> Any:
@@ -156,7 +156,7 @@ class FileHost(Host):
             except Exception as error:
                 if not self.lenient or isinstance(error, _FATAL):
                     raise
-                obj = self._give_up(obj, f"setting its state failed ({told(error)})")
+                obj = self._give_up(obj, f"setting its state failed ({error_text(error)})")
         obj.state = state
         return obj
 
@@ -189,10 +189,10 @@ class FileHost(Host):
         return target.contents
 
 
-def imports_of(stream: bytes, label: str, renaming: Renaming | None = None) -> list[Name]:
+def imports_of(stream: bytes, label: str, moves: MovedNames | None = None) -> list[Name]:
     """List the names that a load of the stream would import, without running it."""
     protocol = stream[1] if stream[:1] == pickle.PROTO and len(stream) > 1 else 0
-    current = (renaming or Renaming()).current
+    current = (moves or MovedNames()).current
     try:
         return [current(name, protocol) for name in list_imports(stream)]
     except (pickle.UnpicklingError, UnicodeError) as error:
@@ -200,7 +200,7 @@ def imports_of(stream: bytes, label: str, renaming: Renaming | None = None) -> l
 
 
 def _malformed(label: str, error: Exception) -> CorruptError:
-    return CorruptError(f"{label} has a malformed pickle ({told(error)})")
+    return CorruptError(f"{label} has a malformed pickle ({error_text(error)})")
 
 
 def _stand_in(maker: Any, args: tuple[Any, ...], error: Exception) -> Placeholder:
@@ -211,11 +211,11 @@ def _stand_in(maker: Any, args: tuple[Any, ...], error: Exception) -> Placeholde
     if isinstance(error, (*_FATAL, LoadError)):
         raise error
     if isinstance(error, ModuleNotFoundError) and [type(arg) for arg in args] == [str]:
-        return Placeholder(args[0], f"it cannot be imported ({told(error)})")
-    return Placeholder(name_of(maker), f"making it failed ({told(error)})", args)
+        return Placeholder(args[0], f"it cannot be imported ({error_text(error)})")
+    return Placeholder(name_of(maker), f"making it failed ({error_text(error)})", args)
 
 
-def told(error: BaseException) -> str:
+def error_text(error: BaseException) -> str:
     """Format an error. Omit its message if that may be huge, as a `KeyError`'s key can be."""
     cheap = all(isinstance(arg, str | int | bytes | BaseException | None) for arg in error.args)
     return f"{type(error).__name__}: {str(error)[:500]}" if cheap else type(error).__name__

@@ -9,7 +9,7 @@ _MOVED_MODULES = {"pathlib._local": "pathlib", "torch.tensor": "torch._tensor"}
 _MOVED_NAMES = {("torch.storage", "_UntypedStorage"): ("torch.storage", "UntypedStorage")}
 
 
-class Renaming:
+class MovedNames:
     """Applies `rename=`. The longest key that is the name, or a dotted prefix of it, wins."""
 
     def __init__(self, moves: Mapping[str, str] | None = None) -> None:

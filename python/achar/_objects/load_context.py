@@ -10,7 +10,7 @@ from achar._errors import LoadError
 from achar._objects.scratch import Scratch
 
 
-class Loading:
+class LoadContext:
     """The options and state of one load. The defaults apply under any other unpickler."""
 
     code: Literal["auto", "current", "saved"] = "saved"
@@ -40,12 +40,12 @@ class Loading:
             active.reset(token)
 
 
-active: ContextVar[Loading] = ContextVar("achar.loading")
+active: ContextVar[LoadContext] = ContextVar("achar.load_context")
 
 
-def current() -> Loading:
+def current() -> LoadContext:
     """Return the load in progress. Under another unpickler, each call gives a new context."""
-    return active.get(None) or Loading()
+    return active.get(None) or LoadContext()
 
 
 def external_object(name: str) -> Any:

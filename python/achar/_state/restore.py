@@ -257,9 +257,9 @@ def _table_of(reader: Reader) -> tuple[dict[int, Row], list[int]]:
 
 
 def _load(reader: Reader, name: str, policy: Policy, tensors: list[Any]) -> Any:
-    loading = load_context.Loading()
-    loading.code, loading.trusts_code = "auto", not isinstance(policy, Gate)
-    with loading.activated():
+    context = load_context.LoadContext()
+    context.code, context.trusts_code = "auto", not isinstance(policy, Gate)
+    with context.activated():
         stream = reader.attachment(name) or b""
         return FileHost(reader.label, policy).run(stream, tensors, spend=True)
 

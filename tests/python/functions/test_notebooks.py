@@ -39,8 +39,8 @@ def test_cells_load_in_a_script_with_their_source(run_cells, run_script):
     run_script(
         """
         import achar, inspect
-        from achar._objects.functions import packing
-        packing.MAGIC_NUMBER = b"else"  # As another Python, which compiles the source.
+        from achar._objects.functions import marshalling
+        marshalling.MAGIC_NUMBER = b"else"  # As another Python, which compiles the source.
         model, describe, halve = achar.load("cells.npz", trust=True)
         assert (describe(model), halve(4)) == ("7", 2)
         assert "json.dumps(model.size())" in inspect.getsource(describe)

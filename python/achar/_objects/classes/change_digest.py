@@ -21,7 +21,7 @@ from achar._objects.classes import declarations, identity, introspect
 from achar._objects.classes.blueprint import Blueprint
 from achar._objects.functions import wrapping
 from achar._objects.functions.importability import global_for
-from achar._objects.functions.packing import facts_of
+from achar._objects.functions.marshalling import facts_of
 
 if TYPE_CHECKING:
     from achar._objects.walk.session import Session
@@ -95,7 +95,7 @@ def _parts_of_function(function: FunctionType) -> list[Any]:
     cells = [gc.get_referents(cell) for cell in function.__closure__ or ()]
     read = [function.__globals__.get(name) for name in facts.names]
     defaults = function.__defaults__, function.__kwdefaults__
-    return [facts.behaviour, *defaults, vars(function), *cells, *read]
+    return [facts.canonical, *defaults, vars(function), *cells, *read]
 
 
 def _parts_of_class(cls: type) -> list[Any]:

@@ -17,7 +17,7 @@ from achar._objects.classes.blueprint import Blueprint
 from achar._objects.functions import bytecode
 from achar._objects.functions.edits import check_version, function_digest, same_code, script_object
 from achar._objects.functions.importability import SCRIPT_NAMES, is_installed, look_up
-from achar._objects.functions.packing import PYTHON
+from achar._objects.functions.marshalling import PYTHON
 
 _DEEPEST = 6
 _LONGEST = 1000

@@ -12,7 +12,7 @@ from achar._objects import load_context
 from achar._objects.attributes import instance_dict
 from achar._objects.functions import bytecode
 from achar._objects.functions.importability import SCRIPT_NAMES
-from achar._objects.functions.packing import Facts, facts_for, facts_of
+from achar._objects.functions.marshalling import Facts, facts_of, facts_of_function
 from achar._objects.functions.source import Source
 
 
@@ -22,7 +22,7 @@ def function_digest(function: FunctionType) -> str:
     Files, lines and comments do not count. Nor does the Python version, if there is source.
     """
     defaults = (*(function.__defaults__ or ()), *(function.__kwdefaults__ or {}).items())
-    return _digest_of(facts_for(function), defaults)
+    return _digest_of(facts_of_function(function), defaults)
 
 
 def code_digest(code: CodeType) -> str:
@@ -33,7 +33,7 @@ def code_digest(code: CodeType) -> str:
 def _digest_of(facts: Facts, defaults: tuple[Any, ...]) -> str:
     """Return `syntax:bytecode`, two digests. The first is empty if there is no source."""
     written = _source_digest(facts.source) if facts.source else ""
-    return f"{written}:{_digest((facts.behaviour, bytecode.describe(defaults)))}"
+    return f"{written}:{_digest((facts.canonical, bytecode.describe(defaults)))}"
 
 
 def syntax_digest(node: ast.AST) -> str:

@@ -16,7 +16,7 @@ from achar._native.walk import Global, Recipe
 from achar._objects.attributes import instance_dict
 from achar._objects.functions import bytecode, importability, wrapping
 from achar._objects.functions.importability import SCRIPT_NAMES
-from achar._objects.functions.packing import facts_of
+from achar._objects.functions.marshalling import facts_of
 
 if TYPE_CHECKING:
     from achar._objects.walk.session import Session

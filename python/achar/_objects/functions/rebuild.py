@@ -6,8 +6,8 @@ from types import CellType, CodeType, FunctionType
 from typing import Any
 
 from achar._objects.functions import script
+from achar._objects.functions.marshalling import deserialize
 from achar._objects.functions.namespaces import is_live
-from achar._objects.functions.packing import unpack
 from achar._objects.functions.rebuild_modules import module_import
 from achar._objects.functions.wrapping import cells_of
 from achar._objects.load_context import forward
@@ -24,7 +24,7 @@ _ATTRIBUTES = (
 
 
 def function_code(packed: bytes, constants: tuple[Any, ...] | None) -> CodeType:
-    code = unpack(packed)
+    code = deserialize(packed)
     return code if constants is None else code.replace(co_consts=constants)
 
 
@@ -33,7 +33,7 @@ def function_make(
 ) -> FunctionType:
     """Make a function for `function_fill`. A free variable not in `cells` gets a new cell."""
     if isinstance(code, bytes):
-        code = unpack(code)
+        code = deserialize(code)
     if not is_live(namespace):
         namespace.setdefault("__builtins__", vars(builtins))
     closure = tuple(cells[name] if name in cells else CellType() for name in code.co_freevars)

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 from achar._native.walk import Global, Named, Recipe
 from achar._objects.functions import generated, importability, namespaces, script, wrapping
 from achar._objects.functions.importability import SCRIPT_NAMES
-from achar._objects.functions.packing import facts_for, facts_of
+from achar._objects.functions.marshalling import facts_of, facts_of_function
 
 if TYPE_CHECKING:
     from achar._objects import Reducer
@@ -34,18 +34,18 @@ def copy_of(function: FunctionType, session: "Session") -> Any:
     if importability.global_for(function, session) is None:
         return function
     # A clone is reduced only when the walk reaches it, so copies may refer to each other.
-    return session.scratch.for_object(copy_of, function, lambda: _twin(function))
+    return session.scratch.for_object(copy_of, function, lambda: _clone(function))
 
 
-def _twin(function: FunctionType) -> FunctionType:
+def _clone(function: FunctionType) -> FunctionType:
     """Copy a function. Its name does not lead to the copy, which is therefore saved by value."""
-    twin = FunctionType(
+    clone = FunctionType(
         function.__code__, function.__globals__, None, function.__defaults__, function.__closure__
     )
     for name in ("__name__", "__qualname__", "__module__", "__doc__", "__kwdefaults__", "__dict__"):
-        setattr(twin, name, getattr(function, name))
-    twin.__annotations__ = _annotations(function)
-    return twin
+        setattr(clone, name, getattr(function, name))
+    clone.__annotations__ = _annotations(function)
+    return clone
 
 
 def _reduce_function(function: FunctionType, session: "Session") -> Any:
@@ -69,7 +69,7 @@ def _reduce_function(function: FunctionType, session: "Session") -> Any:
 
 def _parts(function: FunctionType, session: "Session") -> tuple[tuple[Any, ...], dict[str, Any]]:
     """Return the arguments of `function_make`, and the state to set on its result."""
-    code, facts = function.__code__, facts_for(function)
+    code, facts = function.__code__, facts_of_function(function)
     importability.require_by_value(session, "function", function.__qualname__)
     namespace, values = namespaces.namespace_for(function, session, copy_of)
     closure = wrapping.closure_of(function)
@@ -100,7 +100,7 @@ def _parts(function: FunctionType, session: "Session") -> tuple[tuple[Any, ...],
     importability.record(
         session, "function", function.__qualname__, function.__module__, list(values)
     )
-    return (_packed(code, session) if facts.is_plain else code, namespace, cells), state
+    return (_code_bytes(code, session) if facts.is_plain else code, namespace, cells), state
 
 
 def _attributes(function: FunctionType) -> dict[str, Any]:
@@ -132,16 +132,16 @@ def _evaluate(annotate: Any) -> dict[str, Any]:
         return annotationlib.call_annotate_function(annotate, annotationlib.Format.STRING)
 
 
-def _packed(code: CodeType, session: "Session") -> bytes:
+def _code_bytes(code: CodeType, session: "Session") -> bytes:
     facts = facts_of(code)
-    return facts.behaviour if session.is_fingerprint else facts.packed
+    return facts.canonical if session.is_fingerprint else facts.serialized
 
 
 def _reduce_code(code: CodeType, session: "Session") -> Recipe:
     importability.require_by_value(session, "code object", code.co_qualname)
     importability.record(session, "code", code.co_qualname, None, [])
     constants = None if facts_of(code).is_plain else code.co_consts
-    return Recipe(_CODE, (_packed(code, session), constants))
+    return Recipe(_CODE, (_code_bytes(code, session), constants))
 
 
 def _blank_cell(cell: CellType, session: "Session") -> Recipe:

@@ -21,7 +21,7 @@ from achar._objects import load_context
 from achar._objects.attributes import instance_dict
 from achar._objects.functions import bytecode, edits, finding, namespaces, wrapping
 from achar._objects.functions.importability import SCRIPT_NAMES
-from achar._objects.functions.packing import facts_of
+from achar._objects.functions.marshalling import facts_of
 from achar._objects.functions.source import Definition
 
 if TYPE_CHECKING:
@@ -42,8 +42,8 @@ def claimed(
 
 def choose(saved: Any, role: str, name: str, digest: str) -> Any:
     """Return `saved`, or the loading script's replacement for it."""
-    loading = load_context.current()
-    if loading.code == "saved":
+    context = load_context.current()
+    if context.code == "saved":
         return saved
     if role == "unnamed":
         if _was_edited(saved, digest):
@@ -57,19 +57,19 @@ def choose(saved: Any, role: str, name: str, digest: str) -> Any:
         current = _definition(outer, name)
         if current is None:
             return saved
-        if loading.code == "auto" and not edits.same_code(digest, edits.function_digest(current)):
+        if context.code == "auto" and not edits.same_code(digest, edits.function_digest(current)):
             raise edits.edited_error("function", name)
         chosen = outer if role == "named" else current
-    loading.chosen[id(chosen)] = chosen, None
+    context.chosen[id(chosen)] = chosen, None
     return chosen
 
 
 def state_for(obj: object, state: dict[str, Any]) -> dict[str, Any] | None:
     """Return the state to set on a result of `choose`, or `None` for the script's own function."""
-    loading = load_context.active.get(None)
-    if loading is None or id(obj) not in loading.chosen:
+    context = load_context.active.get(None)
+    if context is None or id(obj) not in context.chosen:
         return state
-    header = loading.chosen[id(obj)][1]
+    header = context.chosen[id(obj)][1]
     return None if header is None else {**state, **header}
 
 
@@ -152,12 +152,12 @@ def _definitions(qualname: str) -> Iterator[tuple[CodeType, FunctionType | None]
 
 
 def _choose_code(saved: FunctionType, name: str, digest: str) -> FunctionType:
-    loading = load_context.current()
+    context = load_context.current()
     # Cached, because a list of closures repeats the same claim.
-    edited = loading.scratch.get((choose, name, digest), lambda: _edited_definitions(name, digest))
+    edited = context.scratch.get((choose, name, digest), lambda: _edited_definitions(name, digest))
     if not edited:
         return saved
-    if loading.code == "auto":
+    if context.code == "auto":
         raise edits.edited_error("function", name)
     code, function = edited[0]
     cells = {**(wrapping.cells_of(function) if function else {}), **wrapping.cells_of(saved)}

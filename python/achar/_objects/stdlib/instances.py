@@ -16,7 +16,7 @@ from achar._native.walk import Named, Recipe
 from achar._objects import Reducer
 from achar._objects.attributes import instance_dict, slots_of
 from achar._objects.classes import introspect
-from achar._objects.functions.packing import facts_of
+from achar._objects.functions.marshalling import facts_of
 from achar._objects.stdlib.fresh import remade
 
 if TYPE_CHECKING:

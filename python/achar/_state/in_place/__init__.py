@@ -8,7 +8,7 @@ from achar._errors import LoadError
 from achar._io.progress import reporting
 from achar._load.api import settle_options
 from achar._load.inert_tree import Stored
-from achar._load.recovery import told
+from achar._load.recovery import error_text
 from achar._native.archive import Reader
 from achar._objects.attributes import attributes_of
 from achar._state import kinds
@@ -37,7 +37,7 @@ def restore_into(
     progress: bool = False,
 ) -> None:
     """Restore `obj` in place. The options are `load`'s, and apply to values that are rebuilt."""
-    trusted, renaming, loading = settle_options(trust, code, external, device, rename)
+    trusted, moves, context = settle_options(trust, code, external, device, rename)
     if reader.attachment(CHANGES) is not None:
         raise LoadError(
             f"{reader.label} was written by achar.Run, which restores it when its script starts "
@@ -45,18 +45,18 @@ def restore_into(
         )
     stream = reader.pickle() or b"N."
     saved = terms.read(stream, reader.label, [Stored(index) for index in range(len(reader))])
-    matching = Matching(reader, renaming)
+    matching = Matching(reader, moves)
     try:
         root = matching.run(saved, obj)
         _raise_faults(matching)
-        builder = Builder(matching, renaming, trusted)
+        builder = Builder(matching, moves, trusted)
         builder.survey(root, "the object")
         for step in matching.steps:
             for name, node in _named_nodes(step):
                 builder.survey(node, name)
         builder.check_trust()
         builder.arrays = matching.arrays.make(builder.arrays, device, mmap=mmap)
-        with loading.activated():
+        with context.activated():
             builder.policy.begin(len(stream))
             try:
                 _check_root(matching, builder.build(root), obj)
@@ -69,7 +69,7 @@ def restore_into(
         raise
     except Exception as error:
         raise LoadError(
-            f"{reader.label} cannot be put into this object, which is unchanged ({told(error)})"
+            f"{reader.label} cannot be put into this object, which is unchanged ({error_text(error)})"
         ) from error
     # Verify the entire file, so that every rank skips the same damaged steps.
     with reporting(progress, "restore") as report:

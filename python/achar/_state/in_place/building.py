@@ -11,7 +11,7 @@ from achar import _libraries
 from achar._errors import UntrustedError
 from achar._load.inert_tree import Stored
 from achar._load.recovery import FileHost
-from achar._load.renames import Renaming
+from achar._load.renames import MovedNames
 from achar._objects.attributes import attributes_of
 from achar._objects.classes import introspect
 from achar._objects.functions.importability import look_up
@@ -47,14 +47,14 @@ class Builder:
     """Builds values from terms. Call `scan` on each before `build`. `trusted=None` trusts all."""
 
     def __init__(
-        self, matching: Matching, renaming: Renaming, trusted: frozenset[str] | None
+        self, matching: Matching, moves: MovedNames, trusted: frozenset[str] | None
     ) -> None:
-        self._matching, self._renaming, self._trusted = matching, renaming, trusted
+        self._matching, self._moves, self._trusted = matching, moves, trusted
         self._label = matching.reader.label
         # With full trust the gate is not the policy, so it refuses nothing.
         self._gate = _Gate(self._label, trusted or frozenset())
         self.policy = Policy() if trusted is None else self._gate
-        self._host = FileHost(self._label, self.policy, renaming)
+        self._host = FileHost(self._label, self.policy, moves)
         self._host.protocol = 5
         self._made = {key: self._gate.seal(live) for key, live in matching.bound.items()}
         self._classes: dict[Name, type | None] = {}
@@ -223,7 +223,7 @@ class Builder:
         return [name] if name and self._lacks(name) else []
 
     def _current(self, node: Symbol) -> Name:
-        return self._renaming.current((node.module, node.qualname), 5)
+        return self._moves.current((node.module, node.qualname), 5)
 
     def _is_trusted(self, name: str) -> bool:
         return self._trusted is None or name in self._trusted
@@ -236,7 +236,7 @@ class Builder:
         if (name := terms.class_name(node)) is None:
             return None
         if name not in self._classes:
-            self._classes[name] = cls = self._find_class(self._renaming.current(name, 5))
+            self._classes[name] = cls = self._find_class(self._moves.current(name, 5))
             if cls is not None:
                 self._gate.allow(self._gate.seal(cls))
                 is_native = all(introspect.is_native(getattr(cls, word)) for word in _CONSTRUCTORS)

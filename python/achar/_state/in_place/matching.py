@@ -8,7 +8,7 @@ from typing import Any
 
 from achar import _libraries
 from achar._load.inert_tree import Stored
-from achar._load.renames import Renaming
+from achar._load.renames import MovedNames
 from achar._native.archive import Reader
 from achar._objects.attributes import attributes_of
 from achar._state import kinds
@@ -25,8 +25,8 @@ from achar._trust.trust import rule_for
 
 
 class Matching:
-    def __init__(self, reader: Reader, renaming: Renaming) -> None:
-        self.reader, self._renaming = reader, renaming
+    def __init__(self, reader: Reader, moves: MovedNames) -> None:
+        self.reader, self._moves = reader, moves
         self.arrays = Arrays(reader)
         self.bound: dict[int, Any] = {}
         """Maps a saved node's id to the live object that takes its place."""
@@ -131,7 +131,7 @@ class Matching:
         """Compare class names, but not modules, which change when a script is imported instead."""
         if (name := terms.class_name(node)) is None:
             return False
-        word = self._renaming.current(name, 5)[1].rpartition(".")[2]
+        word = self._moves.current(name, 5)[1].rpartition(".")[2]
         return any(cls is not None and cls.__name__ == word for cls in classes)
 
     def match_parts(self, pair: Pair) -> None:

@@ -29,9 +29,9 @@ class Facts:
         self._code = weakref.ref(code, lambda _, forget=_known.pop: forget(key, None))  # type: ignore[misc]
         self.file = code.co_filename
         """The original file name. For loaded code, `co_filename` may differ from it."""
-        self.within: Source | None = None
+        self.saved_source: Source | None = None
         """For loaded code, the source that was saved with it or with its enclosing function."""
-        self.witness: weakref.ref[FunctionType] | None = None
+        self.sample_function: weakref.ref[FunctionType] | None = None
         """A function made from this code, against whose defaults the source is checked."""
 
     @property
@@ -58,9 +58,9 @@ class Facts:
 
     @cached_property
     def source(self) -> Source | None:
-        if self.within:
-            return finding.find_within(self.code, self.within)
-        return finding.find(self.code, self.witness() if self.witness else None)
+        if self.saved_source:
+            return finding.find_within(self.code, self.saved_source)
+        return finding.find(self.code, self.sample_function() if self.sample_function else None)
 
     @cached_property
     def is_plain(self) -> bool:
@@ -69,7 +69,7 @@ class Facts:
         return all(type(value) is CodeType or bytecode.is_literal(value) for value in constants)
 
     @cached_property
-    def packed(self) -> bytes:
+    def serialized(self) -> bytes:
         code = self.code
         if not self.is_plain:
             code = code.replace(co_consts=(None,) * len(code.co_consts))
@@ -78,13 +78,13 @@ class Facts:
             marshalled = marshal.dumps(code, 2)
         except ValueError:
             marshalled = marshal.dumps(code)
-        about = {"python": PYTHON, "name": code.co_qualname, "file": self.file}
-        written = {**about, "source": self.source._asdict()} if self.source else about
+        metadata = {"python": PYTHON, "name": code.co_qualname, "file": self.file}
+        written = {**metadata, "source": self.source._asdict()} if self.source else metadata
         text = json.dumps(written, separators=(",", ":")).encode()
         return MAGIC_NUMBER + len(marshalled).to_bytes(4, "little") + marshalled + text
 
     @cached_property
-    def behaviour(self) -> bytes:
+    def canonical(self) -> bytes:
         """The code as bytes to hash, without its file, line numbers and comments."""
         return MAGIC_NUMBER + ascii(bytecode.describe(self.code)).encode()
 
@@ -97,26 +97,26 @@ def facts_of(code: CodeType) -> Facts:
     return _known.get(id(code)) or _known.setdefault(id(code), Facts(code))
 
 
-def facts_for(function: FunctionType) -> Facts:
+def facts_of_function(function: FunctionType) -> Facts:
     facts = facts_of(function.__code__)
-    facts.witness = weakref.ref(function)
+    facts.sample_function = weakref.ref(function)
     return facts
 
 
 @lru_cache(maxsize=1024)
-def unpack(packed: bytes) -> CodeType:
+def deserialize(data: bytes) -> CodeType:
     """Load the saved bytecode if this Python version wrote it, or else compile the source."""
-    end = 8 + int.from_bytes(packed[4:8], "little")
-    about = json.loads(packed[end:])
-    saved = _read_source(about["source"]) if "source" in about else None
-    file = _show_source(saved, about["file"]) if saved else about["file"]
-    if packed[:4] == MAGIC_NUMBER:
-        code = _refiled(marshal.loads(packed[8:end]), file)
+    end = 8 + int.from_bytes(data[4:8], "little")
+    metadata = json.loads(data[end:])
+    saved = _read_source(metadata["source"]) if "source" in metadata else None
+    file = _register_source(saved, metadata["file"]) if saved else metadata["file"]
+    if data[:4] == MAGIC_NUMBER:
+        code = _with_filename(marshal.loads(data[8:end]), file)
     else:
-        code = _recompile(saved, about, file)
+        code = _recompile(saved, metadata, file)
     for part in bytecode.nested(code):
         facts = facts_of(part)
-        facts.file, facts.within = about["file"], saved
+        facts.file, facts.saved_source = metadata["file"], saved
     facts_of(code).source = saved
     return code
 
@@ -126,27 +126,27 @@ def _read_source(fields: dict[str, object]) -> Source:
     return Source._make(tuple(value) if isinstance(value, list) else value for value in values)
 
 
-def _recompile(saved: Source | None, about: dict[str, str], file: str) -> CodeType:
+def _recompile(saved: Source | None, metadata: dict[str, str], file: str) -> CodeType:
     problem, cause = "its source was not at hand", None
     if saved:
         try:
-            return saved.compile(file, about["name"])
+            return saved.compile(file, metadata["name"])
         except SyntaxError as error:
             problem, cause = f"its source does not compile here ({error.msg})", error
     raise LoadError(
-        f"cannot rebuild the function {about['name']} of {about['file']} on Python {PYTHON}: it "
-        f"was saved by Python {about['python']}, and {problem}. Load it with Python "
-        f"{about['python']}."
+        f"cannot rebuild the function {metadata['name']} of {metadata['file']} on Python {PYTHON}: it "
+        f"was saved by Python {metadata['python']}, and {problem}. Load it with Python "
+        f"{metadata['python']}."
     ) from cause
 
 
-def _show_source(saved: Source, file: str) -> str:
+def _register_source(saved: Source, file: str) -> str:
     """Return a file name under which tracebacks find `saved`: `file`, or a linecache entry."""
     lines = saved.lines()
     own = lines[saved.line - 1 :]
     linecache.checkcache(file)
     present = linecache.getlines(file)[saved.line - 1 : len(lines)]
-    if len(present) == len(own) and all(map(_holds, present, own)):
+    if len(present) == len(own) and all(map(_contains, present, own)):
         return file
     mark = crc32(f"{saved.line}{saved.text}".encode(errors="replace"))
     name = f"<{file}, as saved {mark:08x}>"
@@ -154,12 +154,14 @@ def _show_source(saved: Source, file: str) -> str:
     return name
 
 
-def _holds(line: str, part: str) -> bool:
+def _contains(line: str, part: str) -> bool:
     return line == part or (bool(part.strip()) and part.strip() in line)
 
 
-def _refiled(code: CodeType, file: str) -> CodeType:
+def _with_filename(code: CodeType, file: str) -> CodeType:
     if code.co_filename == file:
         return code
-    constants = (_refiled(one, file) if type(one) is CodeType else one for one in code.co_consts)
+    constants = (
+        _with_filename(one, file) if type(one) is CodeType else one for one in code.co_consts
+    )
     return code.replace(co_filename=file, co_consts=tuple(constants))
