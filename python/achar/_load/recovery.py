@@ -118,14 +118,14 @@ class FileHost(Host):
             self._python2_bytes[text] = string
         return text
 
-    def _for(self, maker: Any, values: Any) -> Any:
+    def _restore_bytes(self, maker: Any, values: Any) -> Any:
         if type(values) is tuple and name_of(maker).partition(".")[0] in _TAKE_BYTES_AS_TEXT:
             return tuple(self._python2_bytes.get(v, v) if type(v) is str else v for v in values)
         return values
 
     def call(self, function: Any, args: tuple[Any, ...]) -> Any:
         if self._python2_bytes:
-            args = self._for(function, args)
+            args = self._restore_bytes(function, args)
         if self.lenient:
             return self._attempt(self.policy.call, function, args)
         return self.policy.call(function, args)
@@ -143,20 +143,20 @@ class FileHost(Host):
             try:
                 return make(maker, args, *keywords)
             except Exception as error:
-                made = _stand_in(maker, args, error)
+                made = _failed_result(maker, args, error)
         self._failed_call = made
         return made
 
     def build(self, obj: Any, state: Any) -> Any:
         if self._python2_bytes:
-            state = self._for(obj, state)
+            state = self._restore_bytes(obj, state)
         if not isinstance(obj, Placeholder):
             try:
                 return self.policy.build(obj, state)
             except Exception as error:
                 if not self.lenient or isinstance(error, _FATAL):
                     raise
-                obj = self._give_up(obj, f"setting its state failed ({error_text(error)})")
+                obj = self._replace(obj, f"setting its state failed ({error_text(error)})")
         obj.state = state
         return obj
 
@@ -169,11 +169,11 @@ class FileHost(Host):
         if target is not below:
             return below
         if not isinstance(below, Placeholder):
-            below = self._give_up(below, failed.reason)
+            below = self._replace(below, failed.reason)
         below.state = state
         return below
 
-    def _give_up(self, obj: Any, reason: str) -> Placeholder:
+    def _replace(self, obj: Any, reason: str) -> Placeholder:
         shared = isinstance(obj, type | FunctionType | ModuleType | Enum)
         if shared or id(obj) in self.policy.foreign:
             return Placeholder(name_of(obj), reason)
@@ -203,7 +203,7 @@ def _malformed(label: str, error: Exception) -> CorruptError:
     return CorruptError(f"{label} has a malformed pickle ({error_text(error)})")
 
 
-def _stand_in(maker: Any, args: tuple[Any, ...], error: Exception) -> Placeholder:
+def _failed_result(maker: Any, args: tuple[Any, ...], error: Exception) -> Placeholder:
     """Replace a failed call's result. Re-raise achar's errors unless a placeholder caused them."""
     cause = placeholder.cause_of(error, args)
     if cause is not None and not isinstance(error, MemoryError):

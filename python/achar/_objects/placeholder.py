@@ -46,13 +46,13 @@ class Placeholder:
         return f"<placeholder for {self.name}{''.join(shown)}>"
 
     def __getattr__(self, attribute: str) -> NoReturn:
-        raise _blaming(self, _AttributeGoneError(f"cannot get {attribute!r}: {_complaint(self)}"))
+        raise _caused_by(self, _AttributeGoneError(f"cannot get {attribute!r}: {_message(self)}"))
 
     def __reduce_ex__(self, protocol: object) -> NoReturn:
-        raise SaveError(_complaint(self))
+        raise SaveError(_message(self))
 
     def _refuse(self, /, *args: object, **keywords: object) -> NoReturn:
-        raise _blaming(self, _UseError(_complaint(self)))
+        raise _caused_by(self, _UseError(_message(self)))
 
     __call__ = __bool__ = __len__ = __iter__ = __next__ = __contains__ = _refuse
     __getitem__ = __setitem__ = __delitem__ = __enter__ = __exit__ = __array__ = _refuse
@@ -61,11 +61,11 @@ class Placeholder:
     __radd__ = __rsub__ = __rmul__ = __rtruediv__ = __rmatmul__ = __rpow__ = _refuse
 
 
-def _complaint(placeholder: Placeholder) -> str:
+def _message(placeholder: Placeholder) -> str:
     return f"this is only a placeholder for {placeholder.name}, as {placeholder.reason}"
 
 
-def _blaming(placeholder: Placeholder, error: _UseError) -> _UseError:
+def _caused_by(placeholder: Placeholder, error: _UseError) -> _UseError:
     error.placeholder = placeholder
     return error
 

@@ -12,7 +12,7 @@ from achar import _libraries
 from achar._errors import UntrustedError
 from achar._native.loader import admit_keys
 
-_STEPS_FLOOR = 1_000_000
+_BASE_STEPS = 1_000_000
 _STEPS_PER_BYTE = 16
 _DEEPEST_ARGUMENT = 100
 _LONGEST_CHAIN = 1000
@@ -24,7 +24,7 @@ _WRAPPERS = frozenset({MappingProxyType, SimpleNamespace, ChainMap, UserDict, Us
 
 
 def steps_for(stream_size: int) -> int:
-    return _STEPS_FLOOR + _STEPS_PER_BYTE * stream_size
+    return _BASE_STEPS + _STEPS_PER_BYTE * stream_size
 
 
 def parts_of(value: Any) -> Iterable[Any]:
@@ -53,8 +53,8 @@ def _steps_beyond_memory(value: Any) -> int:
         return 0
     shape, held = extent
     # An empty array may still have any number of rows.
-    spelled: int = math.prod(max(size, 1) for size in shape) * max(value.itemsize, 1)
-    return max(spelled - held, 0) // 8
+    dense_size: int = math.prod(max(size, 1) for size in shape) * max(value.itemsize, 1)
+    return max(dense_size - held, 0) // 8
 
 
 class Budget:

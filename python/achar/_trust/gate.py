@@ -126,8 +126,8 @@ class Gate(Policy):
                 return None
         return VALUE
 
-    def _refusal(self, deed: str) -> Exception:
-        return UntrustedError(f"{self._label} {deed}; only trust=True allows that")
+    def _refusal(self, action: str) -> Exception:
+        return UntrustedError(f"{self._label} {action}; only trust=True allows that")
 
     # The rules' checks call these.
 

@@ -96,7 +96,7 @@ def _array_from_bytes(gate: "Gate", function: Any, cls: Any, *args: Any) -> Any:
     return function(cls, *args)
 
 
-def _moment(gate: "Gate", cls: Any, fields: Any, *zone: Any) -> Any:
+def _date_or_time(gate: "Gate", cls: Any, fields: Any, *zone: Any) -> Any:
     expect(type(raw(fields)) is bytes)
     # The constructor barely checks fields that are given as bytes, but replace() does.
     return cls(raw(fields), *zone).replace()
@@ -174,7 +174,7 @@ RULES: dict[str, dict[str, Rule]] = {
         "_reconstructor": Rule(_reconstruct, weighed=NONE),
     },
     "datetime": {
-        **dict.fromkeys(("date", "datetime", "time"), Rule(_moment, weighed=slice(1))),
+        **dict.fromkeys(("date", "datetime", "time"), Rule(_date_or_time, weighed=slice(1))),
         "timedelta": Rule(taking((int, int, int))),
         "timezone": Rule(_time_zone),
     },

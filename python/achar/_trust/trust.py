@@ -9,7 +9,7 @@ from achar._trust.host import Name, dotted
 from achar._trust.rule import Rule
 
 # Harmless objects need some of these, but each lets a file run any code.
-_MASTER_KEYS = (
+_RUNS_ANY_CODE = (
     *(f"builtins.{name}." for name in ("__import__", "eval", "exec", "getattr", "open", "setattr")),
     *(f"{package}." for package in ("importlib", "os", "pickle", "posix", "subprocess", "sys")),
     *(f"operator.{name}." for name in ("attrgetter", "methodcaller")),
@@ -62,8 +62,8 @@ def check(label: str, names: Iterable[Name], trusted: frozenset[str]) -> None:
             "source, pass trust=True. achar.open and `achar info` read it without running anything."
         )
     if lacking:
-        keys = [text for text in lacking if f"{text}.".startswith(_MASTER_KEYS)]
-        caution = f" With {', '.join(map(repr, keys))} it can run any code." if keys else ""
+        unsafe = [text for text in lacking if f"{text}.".startswith(_RUNS_ANY_CODE)]
+        caution = f" With {', '.join(map(repr, unsafe))} it can run any code." if unsafe else ""
         raise UntrustedError(
             f"{label} needs more than data. A load would import these names and call them as the "
             f"file says.{caution} If you trust them, pass\n"

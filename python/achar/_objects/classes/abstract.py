@@ -73,7 +73,7 @@ def generate_protocol(cls: type, is_protocol: bool, checkable: bool) -> None:
             annotations |= introspect.annotations_of(ancestor)
             for name, value in introspect.namespace_of(ancestor).items():
                 if _is_member(name):
-                    members[name] = _look_alike(value)
+                    members[name] = _dummy_for(value)
         members["__annotations__"] = annotations
     stand_in = types.new_class(cls.__name__, (base,), exec_body=lambda body: body.update(members))
     if checkable:
@@ -92,7 +92,7 @@ def _is_member(name: str) -> bool:
     )
 
 
-def _look_alike(value: object) -> object:
+def _dummy_for(value: object) -> object:
     """Swap a descriptor for an equally callable dummy, so `__set_name__` does not rebind it."""
     if not hasattr(type(value), "__set_name__"):
         return value

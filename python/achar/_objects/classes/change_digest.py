@@ -32,7 +32,7 @@ _SCALARS = (type(None), bool, float, complex)
 _NOT_STATE = {"__wrapped__", "__isabstractmethod__", "_synchronized_lock"}
 
 
-def revision_of(cls: type, session: "Session") -> bytes:
+def digest_of(cls: type, session: "Session") -> bytes:
     digest = blake2b(digest_size=12)
 
     def note(fact: object) -> None:

@@ -14,7 +14,7 @@ _TABLES = ("__dataclass_fields__", "__dataclass_params__")
 
 
 def describe(cls: Any, blueprint: "Blueprint") -> None:
-    methods = tuple(sorted(name for name, value in blueprint.attributes.items() if _wrote(value)))
+    methods = tuple(sorted(k for k, v in blueprint.attributes.items() if _is_generated(v)))
     blueprint.drop(*methods, *_TABLES)
     # The generated docstring is the signature, which may contain memory addresses.
     if str(blueprint.attributes.get("__doc__")).startswith(f"{cls.__name__}("):
@@ -33,7 +33,7 @@ def describe(cls: Any, blueprint: "Blueprint") -> None:
         blueprint.fields[name] = role, settings
 
 
-def _wrote(value: object) -> bool:
+def _is_generated(value: object) -> bool:
     if not inspect.isfunction(value):
         return False
     function = getattr(value, "__wrapped__", value)

@@ -16,9 +16,9 @@ from achar._objects.classes import introspect
 from achar._objects.functions import bytecode
 
 _LOOKUPS = ("LOAD_NAME", "LOAD_GLOBAL")
-_WORDS = ("LOAD_ATTR", "LOAD_METHOD")
+_ATTRIBUTE_LOADS = ("LOAD_ATTR", "LOAD_METHOD")
 _OPERATORS = ("BINARY_OP", "UNARY_NEGATIVE", "UNARY_NOT", "UNARY_INVERT")
-_FILLERS = ("add", "append", "clear", "extend", "insert", "pop", "remove", "setdefault", "update")
+_MUTATORS = ("add", "append", "clear", "extend", "insert", "pop", "remove", "setdefault", "update")
 _STATEMENT_ENDS = ("STORE_NAME", "STORE_SUBSCR", "STORE_DEREF", "POP_TOP")
 
 
@@ -32,25 +32,25 @@ def statements_of(cls: type) -> dict[str, list[Any]] | None:
     if body is None:
         return None
     statements: dict[str, list[Any]] = {}
-    words: list[Any] = []
+    operands: list[Any] = []
     for step in dis.get_instructions(body):
         if step.opname == "STORE_NAME":
-            statements.setdefault(step.argval, []).extend(words)
+            statements.setdefault(step.argval, []).extend(operands)
         if step.opname in _STATEMENT_ENDS:
-            words = []
+            operands = []
         else:
-            words += _words_of(step, body, scope)
+            operands += _operands_of(step, body, scope)
     return statements
 
 
-def _words_of(step: dis.Instruction, body: CodeType, scope: dict[str, Any]) -> list[Any]:
+def _operands_of(step: dis.Instruction, body: CodeType, scope: dict[str, Any]) -> list[Any]:
     if step.opname == "LOAD_SMALL_INT":
         return [bytecode.describe(step.argval)]
     if step.opcode in dis.hasconst and step.arg is not None:
         return list(_flatten(body.co_consts[step.arg]))
     if step.opname in _LOOKUPS and bytecode.is_literal(value := scope.get(step.argval)):
         return [step.argval, bytecode.describe(value)]
-    if step.opname in _LOOKUPS or step.opname in _WORDS:
+    if step.opname in _LOOKUPS or step.opname in _ATTRIBUTE_LOADS:
         return [step.argval]
     if step.opname in _OPERATORS and step.argrepr != "[]":
         return [step.argrepr or step.opname]
@@ -116,7 +116,7 @@ def _effects(code: CodeType) -> dict[str, bool]:
                 effects[step.argval] = (
                     before.opname == "SWAP" and steps[position - 1].argrepr == "+="
                 )
-            elif before.opname == "LOAD_ATTR" and _fills(steps[position + 1 : position + 5]):
+            elif before.opname == "LOAD_ATTR" and _mutates(steps[position + 1 : position + 5]):
                 effects.setdefault(before.argval, False)
     return effects
 
@@ -126,6 +126,6 @@ def _loads_self(step: dis.Instruction) -> bool:
     return bool(loaded == "self")
 
 
-def _fills(steps: list[dis.Instruction]) -> bool:
-    calls_filler = steps[0].opname in _WORDS and steps[0].argval in _FILLERS
-    return calls_filler or any(step.opname == "STORE_SUBSCR" for step in steps)
+def _mutates(steps: list[dis.Instruction]) -> bool:
+    calls_mutator = steps[0].opname in _ATTRIBUTE_LOADS and steps[0].argval in _MUTATORS
+    return calls_mutator or any(step.opname == "STORE_SUBSCR" for step in steps)

@@ -21,7 +21,7 @@ from achar._objects.functions.marshalling import PYTHON
 
 _DEEPEST = 6
 _LONGEST = 1000
-_UNSEEN = "<?>"
+_OPAQUE = "<?>"
 # These are derived from the rest, or do not affect the class's behaviour.
 _IGNORED = frozenset(
     (
@@ -43,7 +43,7 @@ class _Entry(NamedTuple):
     """A digest; empty if the class body does not bind the name, or could not be read."""
 
 
-def counterpart(qualname: str) -> type | None:
+def script_class(qualname: str) -> type | None:
     """Return the running script's class of this name, or `None`."""
     top, _, rest = qualname.partition(".")
     found: Any = script_object(top)
@@ -59,7 +59,7 @@ def is_top_level(cls: type) -> bool:
     """Whether `cls` is a top-level class of the script, or an earlier definition of one."""
     if cls.__module__ not in SCRIPT_NAMES or "<" in cls.__qualname__:
         return False
-    named = counterpart(cls.__qualname__)
+    named = script_class(cls.__qualname__)
     if named is None or named is cls:
         return True
     # It may only share the name: a factory made it, it is a base, or a decorator replaced it.
@@ -69,7 +69,7 @@ def is_top_level(cls: type) -> bool:
     return bool(own) and not is_base and own.isdisjoint(declarations.methods_of(named))
 
 
-def outline_of(cls: type) -> dict[str, Any]:
+def summary_of(cls: type) -> dict[str, Any]:
     blueprint = Blueprint(cls)
     statements = declarations.statements_of(cls)
     entries = _entries(cls, blueprint, statements or {})
@@ -92,7 +92,7 @@ def outline_of(cls: type) -> dict[str, Any]:
 def find_edit(saved: dict[str, Any], cls: type) -> str | None:
     """Say how `cls` differs from the saved summary, as "in its bases", or return `None`."""
     check_version(saved.get("version", 1))
-    current = outline_of(cls)
+    current = summary_of(cls)
     same_python = saved["python"] == PYTHON
     if saved["bases"] != current["bases"]:
         return "in its bases"
@@ -148,7 +148,7 @@ def _entries(cls: type, blueprint: Blueprint, statements: dict[str, Any]) -> dic
             role, digest = "code", type(value).__name__
         else:
             seen = ascii(_describe(value, []))
-            digest = "" if _UNSEEN in seen else _digest(seen)
+            digest = "" if _OPAQUE in seen else _digest(seen)
             is_unfilled = type(value) in (list, dict, set) and not value
             # A library may patch the class as it is used, as torch does an optimizer's `step`.
             varies = not digest or is_unfilled or type(value) is FunctionType or name in changed
@@ -195,7 +195,7 @@ def _describe(value: Any, functions: list[FunctionType], depth: int = 0) -> Any:
             return sorted(ascii(_describe(item, [], depth + 1)) for item in value)
         items = value.items() if kind is dict else value
         return kind.__name__, [_describe(item, functions, depth + 1) for item in items]
-    return _UNSEEN
+    return _OPAQUE
 
 
 def _digest(value: object) -> str:

@@ -17,7 +17,7 @@ _MEMBER_STATE = ("_value_", "_name_", "_sort_order_", "_inverted_", "__objclass_
 def describe(cls: Any, blueprint: "Blueprint") -> None:
     members = cls.__members__
     blueprint.drop(*members, "__new__")
-    blueprint.drop(*[name for name, value in blueprint.attributes.items() if _wrote(name, value)])
+    blueprint.drop(*[k for k, v in blueprint.attributes.items() if _is_generated(k, v)])
     values = {name: (member._value_, _arguments(member)) for name, member in members.items()}
     boundary = cls._boundary_.name if issubclass(cls, enum.Flag) else None
     blueprint.kind, blueprint.layout = "enum", (values, boundary)
@@ -30,7 +30,7 @@ def describe(cls: Any, blueprint: "Blueprint") -> None:
     blueprint.fields |= {name: value for name, (value, _) in values.items()}
 
 
-def _wrote(name: str, value: object) -> bool:
+def _is_generated(name: str, value: object) -> bool:
     """Whether `enum` put this in the class. It reserves names like `_this_` for its tables."""
     function = next(introspect.functions_in(value), None)
     if name[0] == name[-1] == "_" and name[1:2] != "_" and name not in _HOOKS:
@@ -52,7 +52,7 @@ def _arguments(member: Any) -> tuple[Any, ...]:
     return ()
 
 
-class _Quiet:
+class _NoSubclassHook:
     """A first base that keeps the `__init_subclass__` of the others from running."""
 
     def __init_subclass__(cls) -> None:
@@ -77,8 +77,8 @@ def begin(
         instance_dict(member)["_value_"] = value
         return member
 
-    quiet = (_Quiet, *bases) if any(map(plain.has_subclass_hook, bases)) else bases
-    body = enum.EnumType.__prepare__(name, quiet)
+    guarded = (_NoSubclassHook, *bases) if any(map(plain.has_subclass_hook, bases)) else bases
+    body = enum.EnumType.__prepare__(name, guarded)
     body["__module__"] = module
     body["__new__"] = make_member
     body["__init__"] = lambda *_: None
@@ -86,10 +86,10 @@ def begin(
     for position, key in enumerate(values):
         body[key] = position
     options: Any = {"boundary": enum.FlagBoundary[boundary]} if boundary else {}
-    cls = enum.EnumType.__new__(metaclass, name, quiet, body, **options)
+    cls = enum.EnumType.__new__(metaclass, name, guarded, body, **options)
     for temporary in ("__new_member__", "__init__", "__setattr__"):
         introspect.discard(cls, temporary)
-    if quiet is not bases:
+    if guarded is not bases:
         vars(type)["__bases__"].__set__(cls, bases)
     return cls
 

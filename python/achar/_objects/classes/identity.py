@@ -18,7 +18,7 @@ Stamp = tuple[tuple[bytes, ...], bytes]
 SINGLE_USE = b"!"
 """The digest of a class that depends on the objects saved with it, so each load makes a copy."""
 
-_MOST_HOLDERS = 8
+_MOST_TOKENS = 8
 
 lock = threading.RLock()
 """Held while a stamp is looked up, and while its class is created or filled."""
@@ -27,12 +27,12 @@ lock = threading.RLock()
 class _Record:
     """The stamp of one class or type variable, valid until the code of its methods changes."""
 
-    def __init__(self, thing: object, holders: tuple[bytes, ...]) -> None:
+    def __init__(self, thing: object, tokens: tuple[bytes, ...]) -> None:
         key = id(thing)
         self.thing = weakref.ref(thing, lambda _, forget=_records.pop: forget(key, None))  # type: ignore[misc]
-        self.holders = holders
-        self.loaded_revision: bytes | None = None
-        self.marked_by: int | None = None
+        self.tokens = tokens
+        self.loaded_digest: bytes | None = None
+        self.token_pid: int | None = None
         """The pid that added the last token. A forked child must add a token of its own."""
         self.code: list[CodeType] | None = None
         """The code of the methods, or `None` while the class is loading."""
@@ -43,45 +43,45 @@ class _Record:
 
 
 _records: dict[int, _Record] = {}
-_by_mark: "weakref.WeakValueDictionary[bytes, _Record]" = weakref.WeakValueDictionary()
-_by_revision: "weakref.WeakValueDictionary[tuple[bytes, bytes], _Record]" = (
+_by_token: "weakref.WeakValueDictionary[bytes, _Record]" = weakref.WeakValueDictionary()
+_by_digest: "weakref.WeakValueDictionary[tuple[bytes, bytes], _Record]" = (
     weakref.WeakValueDictionary()
 )
 
 
-def stamp(thing: object, revision: bytes = b"") -> Stamp:
+def stamp(thing: object, digest: bytes = b"") -> Stamp:
     """Return the stamp to save with `thing`."""
     with lock:
         record = _records.get(id(thing))
         if record is None or not record.is_current():
             record = _Record(thing, ())
             record.code = _code_of(thing)
-        if record.marked_by != os.getpid() and revision != record.loaded_revision:
-            first, others = record.holders[:1], record.holders[1:]
-            record.holders = (*first, *others[-_MOST_HOLDERS:], os.urandom(12))
-            record.marked_by = os.getpid()
-            _by_mark[record.holders[-1]] = record
-        _by_revision[record.holders[0], revision] = record
-        return record.holders, revision
+        if record.token_pid != os.getpid() and digest != record.loaded_digest:
+            first, others = record.tokens[:1], record.tokens[1:]
+            record.tokens = (*first, *others[-_MOST_TOKENS:], os.urandom(12))
+            record.token_pid = os.getpid()
+            _by_token[record.tokens[-1]] = record
+        _by_digest[record.tokens[0], digest] = record
+        return record.tokens, digest
 
 
-def recall(saved: Stamp) -> Any:
+def look_up(saved: Stamp) -> Any:
     """Return this process's class or type variable for the stamp, or `None`."""
-    holders, revision = saved
-    copy = None if revision == SINGLE_USE else _by_revision.get((holders[0], revision))
-    for record in (*map(_by_mark.get, holders), copy):
+    tokens, digest = saved
+    copy = None if digest == SINGLE_USE else _by_digest.get((tokens[0], digest))
+    for record in (*map(_by_token.get, tokens), copy):
         if record and record.is_current():
             return record.thing()
     return None
 
 
-def remember(thing: object, saved: Stamp) -> None:
-    holders, revision = saved
-    record = _by_revision[holders[0], revision] = _Record(thing, holders)
-    record.loaded_revision = None if revision == SINGLE_USE else revision
+def register(thing: object, saved: Stamp) -> None:
+    tokens, digest = saved
+    record = _by_digest[tokens[0], digest] = _Record(thing, tokens)
+    record.loaded_digest = None if digest == SINGLE_USE else digest
 
 
-def settle(thing: object) -> None:
+def record_code(thing: object) -> None:
     """Record the code of a class that has finished loading, to notice later changes."""
     _records[id(thing)].code = _code_of(thing)
 
@@ -102,7 +102,7 @@ def _code_of(thing: object) -> list[CodeType]:
 
 def _after_fork() -> None:
     lock._at_fork_reinit()  # type: ignore[attr-defined]
-    _by_mark.clear()
+    _by_token.clear()
 
 
 os.register_at_fork(after_in_child=_after_fork)

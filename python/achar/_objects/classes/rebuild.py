@@ -56,10 +56,10 @@ def cls_begin(
 ) -> type:
     """Return the script's class, one loaded before, or a new empty one."""
     module, name, qualname = names
-    if (current := _in_its_place(module, qualname, outline)) is not None:
+    if (current := _replacement_for(module, qualname, outline)) is not None:
         return current
     with identity.lock:
-        known = identity.recall(stamp)
+        known = identity.look_up(stamp)
         if known is not None and list(map(id, known.__bases__)) == list(map(id, bases)):
             return known
         cls = _look_up(_KINDS, kind)(metaclass, name, bases, module, *layout)
@@ -69,7 +69,7 @@ def cls_begin(
         if has_setstate:
             introspect.assign(cls, "__setstate__", _Postponed())
         _unfinished[id(cls)] = cls
-        identity.remember(cls, stamp)
+        identity.register(cls, stamp)
     forward(cls)
     return cls
 
@@ -103,7 +103,7 @@ def cls_finish(cls: type, state: tuple[Any, tuple[str, ...]]) -> None:
     with identity.lock:
         if _unfinished.pop(id(cls), None) is not None:
             introspect.reorder(cls, state[1])
-            identity.settle(cls)
+            identity.record_code(cls)
 
 
 def cls_method(owner: object, name: str, function: Any) -> Any:
@@ -114,18 +114,18 @@ def cls_method(owner: object, name: str, function: Any) -> Any:
     return getattr(owner, name)
 
 
-def _in_its_place(module: str, qualname: str, outline: dict[str, Any] | None) -> type | None:
+def _replacement_for(module: str, qualname: str, summary: dict[str, Any] | None) -> type | None:
     """Return the class that `rename=` or `code=` puts in place of the saved one, or `None`."""
     choice = load_context.current().code
     if choice == "saved":
         return None
-    from achar._objects.classes.edit_check import counterpart, find_edit
+    from achar._objects.classes.edit_check import find_edit, script_class
     from achar._objects.functions.edits import edited_error, renamed
 
-    if (moved := renamed(module, qualname)) is not None or outline is None:
+    if (moved := renamed(module, qualname)) is not None or summary is None:
         return moved
-    current = counterpart(qualname)
-    if current is not None and choice == "auto" and (edit := find_edit(outline, current)):
+    current = script_class(qualname)
+    if current is not None and choice == "auto" and (edit := find_edit(summary, current)):
         raise edited_error("class", qualname, edit)
     return current
 

@@ -23,12 +23,12 @@ def hint_variable(
 ) -> Any:
     """Make a type variable. Options that this Python lacks are dropped: only checkers read them."""
     with identity.lock:
-        if (variable := identity.recall(stamp)) is not None:
+        if (variable := identity.look_up(stamp)) is not None:
             return variable
         known = {k: v for k, v in options.items() if sys.version_info >= _INTRODUCED.get(k, ())}
         variable = getattr(typing, kind)(name, *constraints, **known)
         variable.__module__ = module
-        identity.remember(variable, stamp)
+        identity.register(variable, stamp)
     forward(variable)
     return variable
 

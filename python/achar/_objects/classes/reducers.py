@@ -69,7 +69,7 @@ def _has_own_reduce(cls: type) -> bool:
 def _reduce_class(cls: type, session: "Session") -> Any:
     if name := _ALIASES.get(id(cls)) or importability.global_for(cls, session):
         return name
-    if cls.__base__ and cls.__base__.__module__ == "_ctypes" and (made := _ctypes_product(cls)):
+    if cls.__base__ and cls.__base__.__module__ == "_ctypes" and (made := _ctypes_derived(cls)):
         return made
     if _is_native(cls):
         return _find_alias(cls, session)
@@ -80,7 +80,7 @@ def _reduce_class(cls: type, session: "Session") -> Any:
     return Recipe(_BEGIN, (*arguments,), state, setter=_FINISH)
 
 
-def _ctypes_product(cls: Any) -> Recipe | None:
+def _ctypes_derived(cls: Any) -> Recipe | None:
     """Save an array or pointer type as the ctypes call that makes and caches it."""
     import ctypes
 
@@ -113,7 +113,7 @@ def _find_alias(cls: type, session: "Session") -> Global:
 def _by_value(cls: type, session: "Session") -> tuple[tuple[Any, ...], tuple[Any, ...]]:
     from achar._objects.classes import edit_check, identity, introspect
     from achar._objects.classes.blueprint import Blueprint
-    from achar._objects.classes.change_digest import revision_of
+    from achar._objects.classes.change_digest import digest_of
 
     module = introspect.module_of(cls)
     importability.require_by_value(session, "class", cls.__qualname__)
@@ -128,8 +128,8 @@ def _by_value(cls: type, session: "Session") -> tuple[tuple[Any, ...], tuple[Any
         Named("__bases__", cls.__bases__),
         Named(None, blueprint.layout),
         "__setstate__" in blueprint.attributes,
-        edit_check.outline_of(cls) if is_compared else None,
-        identity.stamp(cls, revision_of(cls, session)),
+        edit_check.summary_of(cls) if is_compared else None,
+        identity.stamp(cls, digest_of(cls, session)),
     )
     imports = _imports(cls, blueprint, session)
     steps = tuple(Named(None, step) for step in (*imports, *_steps(cls, blueprint)))

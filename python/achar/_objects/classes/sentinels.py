@@ -33,7 +33,7 @@ def reducer_for(cls: type) -> Reducer | None:
         return _reduce_declared
     held = list(instance_dict(sys.modules.get(home)).items())
     if any(type(value) is cls and _is_only_a_name(value, home, name) for name, value in held):
-        return _reduce_at_home
+        return _reduce_name_only
     return None
 
 
@@ -52,14 +52,14 @@ def _is_only_a_name(obj: object, home: str, name: str) -> bool:
 def _reduce_bare(sentinel: object, session: "Session") -> Any:
     if name := find_name(sentinel, session):
         return name
-    index = session.scratch.get(_reduce_bare, lambda: _index_of_the_users(session))
+    index = session.scratch.get(_reduce_bare, lambda: _index_user_modules(session))
     home, path, _ = index.get(id(sentinel), ("", "", None))
     if home in importability.SCRIPT_NAMES:
         return Recipe(_SCRIPT_SENTINEL, (path,)) if session.is_archive else NotImplemented
     return Global(home, path) if home else NotImplemented
 
 
-def _index_of_the_users(session: "Session") -> _Index:
+def _index_user_modules(session: "Session") -> _Index:
     """Index the `object()`s in the script, in the user's modules, and in their classes."""
     index: _Index = {}
     for home, module in list(sys.modules.items()):
@@ -76,7 +76,7 @@ def _index_of_the_users(session: "Session") -> _Index:
     return index
 
 
-def _reduce_at_home(sentinel: object, session: "Session") -> Any:
+def _reduce_name_only(sentinel: object, session: "Session") -> Any:
     home = type(sentinel).__module__
     for name, value in list(instance_dict(sys.modules.get(home)).items()):
         if value is sentinel and _is_only_a_name(sentinel, home, name):

@@ -37,7 +37,7 @@ def _digest_of(facts: Facts, defaults: tuple[Any, ...]) -> str:
 
 
 def syntax_digest(node: ast.AST) -> str:
-    return _digest(_outline(node))
+    return _digest(_flatten(node))
 
 
 def same_code(saved: str, current: str) -> bool:
@@ -110,25 +110,25 @@ def _digest(value: object) -> str:
     return blake2b(ascii(value).encode(), digest_size=12).hexdigest()
 
 
-def _outline(tree: ast.AST) -> list[Any]:
+def _flatten(tree: ast.AST) -> list[Any]:
     """Flatten a syntax tree to a list that, unlike `ast.dump`, is the same on every Python."""
-    outline: list[Any] = []
+    flat: list[Any] = []
     pending: list[Any] = [tree]
     while pending:
         node = pending.pop()
         if isinstance(node, ast.Constant):
-            outline.append(("constant", bytecode.describe(node.value)))
+            flat.append(("constant", bytecode.describe(node.value)))
         elif isinstance(node, ast.AST):
             fields = {name: value for name, value in ast.iter_fields(node) if value}
-            outline.append((type(node).__name__, *sorted(fields)))
+            flat.append((type(node).__name__, *sorted(fields)))
             pending += (fields[name] for name in sorted(fields))
         elif isinstance(node, list):
             items = [item for item in node if not _is_empty_text(item, node)]
-            outline.append(len(items))
+            flat.append(len(items))
             pending += items
         else:
-            outline.append(node)
-    return outline
+            flat.append(node)
+    return flat
 
 
 def _is_empty_text(item: object, siblings: list[Any]) -> bool:

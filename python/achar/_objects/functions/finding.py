@@ -132,10 +132,10 @@ def _has_running_header(
     written = _compile_module(text) if running else None
     if running and written:
         line = _first_line(node)
-        twins = (one for one in bytecode.nested(written) if one.co_firstlineno == line)
-        twin = next((one for one in twins if one.co_name == code.co_name), None)
+        on_line = (one for one in bytecode.nested(written) if one.co_firstlineno == line)
+        same = next((one for one in on_line if one.co_name == code.co_name), None)
         return written == running or (
-            twin is not None and _header_operands(written, twin) == _header_operands(running, code)
+            same is not None and _header_operands(written, same) == _header_operands(running, code)
         )
     return function is None or _has_defaults(function, node.args)
 

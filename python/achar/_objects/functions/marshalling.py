@@ -134,9 +134,9 @@ def _recompile(saved: Source | None, metadata: dict[str, str], file: str) -> Cod
         except SyntaxError as error:
             problem, cause = f"its source does not compile here ({error.msg})", error
     raise LoadError(
-        f"cannot rebuild the function {metadata['name']} of {metadata['file']} on Python {PYTHON}: it "
-        f"was saved by Python {metadata['python']}, and {problem}. Load it with Python "
-        f"{metadata['python']}."
+        f"cannot rebuild the function {metadata['name']} of {metadata['file']} on Python "
+        f"{PYTHON}: it was saved by Python {metadata['python']}, and {problem}. Load it with "
+        f"Python {metadata['python']}."
     ) from cause
 
 
@@ -161,7 +161,5 @@ def _contains(line: str, part: str) -> bool:
 def _with_filename(code: CodeType, file: str) -> CodeType:
     if code.co_filename == file:
         return code
-    constants = (
-        _with_filename(one, file) if type(one) is CodeType else one for one in code.co_consts
-    )
-    return code.replace(co_filename=file, co_consts=tuple(constants))
+    parts = (_with_filename(one, file) if type(one) is CodeType else one for one in code.co_consts)
+    return code.replace(co_filename=file, co_consts=tuple(parts))

@@ -23,8 +23,8 @@ if TYPE_CHECKING:
 
 _MODULE = Global("types", "ModuleType")
 _NAMESPACE = Global("achar._rebuild", "function_namespace")
-_SPARE_ITEMS = 64
-_SPARE_TEXT = 4096
+_FALLBACK_ITEMS = 64
+_FALLBACK_BYTES = 4096
 
 
 def used_globals(function: FunctionType) -> dict[str, Any]:
@@ -55,7 +55,7 @@ def namespace_for(
         return session.scratch.for_object("private", namespace, lambda: _blank(namespace)), used
     # A worker may lack the user's own module, so save a fallback if the globals are small.
     if not importability.is_installed(name) and all(
-        _is_spare(one, name, session) for one in used.values()
+        _fits_fallback(one, name, session) for one in used.values()
     ):
         return _globals_if_present(name, tuple(used)), used
     return home, {}
@@ -120,11 +120,11 @@ def submodules(function: FunctionType, values: Iterable[object], session: "Sessi
 
 @cache
 def _globals_if_present(module: str, names: tuple[str, ...]) -> Recipe:
-    return Recipe(_NAMESPACE, (module, names, _spare_namespace(module)))
+    return Recipe(_NAMESPACE, (module, names, _fallback_namespace(module)))
 
 
 @cache
-def _spare_namespace(module: str) -> dict[str, Any]:
+def _fallback_namespace(module: str) -> dict[str, Any]:
     """Return the same dict on each call, so that the module's functions share it when loaded."""
     return _blank(instance_dict(sys.modules[module]))
 
@@ -143,12 +143,12 @@ def _is_own_function(value: Any, namespace: dict[str, Any]) -> bool:
     return home is namespace or not importability.is_installed(str(home.get("__name__")))
 
 
-def _is_spare(value: Any, home: str, session: "Session") -> bool:
+def _fits_fallback(value: Any, home: str, session: "Session") -> bool:
     """Whether `value` is small, can certainly be saved, and does not need the module `home`."""
     cls = type(value)
     if cls is dict or cls is list or cls is set or cls is tuple:
         items = value.items() if cls is dict else value
-        return len(value) <= _SPARE_ITEMS and all(map(_is_small_literal, items))
+        return len(value) <= _FALLBACK_ITEMS and all(map(_is_small_literal, items))
     if cls is ModuleType:
         name = instance_dict(value).get("__name__", home)
         return (
@@ -163,4 +163,4 @@ def _is_spare(value: Any, home: str, session: "Session") -> bool:
 
 
 def _is_small_literal(value: object) -> bool:
-    return bytecode.is_literal(value) and sys.getsizeof(value) <= _SPARE_TEXT
+    return bytecode.is_literal(value) and sys.getsizeof(value) <= _FALLBACK_BYTES

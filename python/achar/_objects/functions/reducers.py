@@ -64,7 +64,7 @@ def _reduce_function(function: FunctionType, session: "Session") -> Any:
         args, state = _parts(function, session)
     if state.get("__module__") in SCRIPT_NAMES:
         state["__module__"] = "__main__"
-    return script.claimed(function, session, make, args, state | _attributes(function), _FILL)
+    return script.with_claims(function, session, make, args, state | _attributes(function), _FILL)
 
 
 def _parts(function: FunctionType, session: "Session") -> tuple[tuple[Any, ...], dict[str, Any]]:

@@ -31,7 +31,7 @@ _CHOOSE = Global("achar._rebuild", "function_choose")
 _FROM_HEADER = ("__defaults__", "__kwdefaults__", "__annotations__", "__doc__")
 
 
-def claimed(
+def with_claims(
     obj: object, session: "Session", make: Any, args: tuple[Any, ...], state: Any, setter: Any
 ) -> Recipe:
     """Return the recipe for `obj`, wrapped in a call of `function_choose` for each claim."""
@@ -182,13 +182,13 @@ def _edited_definitions(name: str, digest: str) -> list[tuple[CodeType, Function
         if edits.same_code(digest, current):
             return []
     # A later definition may shadow the saved one, as with several handlers called `_`.
-    written = _written(name.rpartition(".")[2]) if definitions else []
+    written = _definitions_in_file(name.rpartition(".")[2]) if definitions else []
     is_shadowed = len(written) > 1 and any(edits.has_syntax(digest, node) for node in written)
     return [] if is_shadowed else definitions
 
 
 def _with_code(
-    saved: FunctionType, code: CodeType, cells: dict[str, CellType], model: FunctionType | None
+    saved: FunctionType, code: CodeType, cells: dict[str, CellType], template: FunctionType | None
 ) -> FunctionType:
     """Make a function from the script's code and the saved globals and closure."""
     namespace = saved.__globals__
@@ -198,7 +198,7 @@ def _with_code(
     function = FunctionType(
         code, namespace, closure=tuple(cells[name] for name in code.co_freevars) or None
     )
-    header = {name: getattr(model, name) for name in _FROM_HEADER} if model else {}
+    header = {name: getattr(template, name) for name in _FROM_HEADER} if template else {}
     load_context.current().chosen[id(function)] = function, header
     return function
 
@@ -218,20 +218,19 @@ def _was_edited(saved: FunctionType, digest: str) -> bool:
     if facts.source is None or os.path.basename(facts.file) != os.path.basename(file):
         return False
     return load_context.current().scratch.get(
-        (_was_edited, digest), lambda: _only_differing(code, digest)
+        (_was_edited, digest), lambda: _has_only_near_matches(code, digest)
     )
 
 
-def _only_differing(code: CodeType, digest: str) -> bool:
+def _has_only_near_matches(code: CodeType, digest: str) -> bool:
     """Whether the script has definitions with the signature of `code`, and none has `digest`."""
     arguments = list(code.co_varnames[code.co_posonlyargcount : code.co_argcount])
-    alike = [
-        node for node in _written(code.co_name) if [a.arg for a in node.args.args] == arguments
-    ]
+    nodes = _definitions_in_file(code.co_name)
+    alike = [node for node in nodes if [a.arg for a in node.args.args] == arguments]
     return bool(alike) and not any(edits.has_syntax(digest, node) for node in alike)
 
 
-def _written(name: str) -> list[Definition]:
+def _definitions_in_file(name: str) -> list[Definition]:
     """List every definition of `name` in the script's file."""
     listing = finding.listing_of_file(str(edits.script_object("__file__")))
     return [found.node for found in listing.definitions.get(name, ())] if listing else []

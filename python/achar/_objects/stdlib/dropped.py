@@ -13,7 +13,7 @@ if TYPE_CHECKING:
     from achar._objects.walk.session import Session
 
 # The classes that drop attributes, by top-level package and name, each with those that it keeps.
-_FORGETFUL = {
+_DROPS_ATTRIBUTES = {
     **{f"datetime.{name}": () for name in ("date", "datetime", "time", "timedelta")},
     **dict.fromkeys(("collections.Counter", "decimal.Decimal", "fractions.Fraction"), ()),
     "pathlib.PurePath": (),
@@ -23,7 +23,7 @@ _PICKLING = ("__reduce__", "__reduce_ex__", "__getstate__", "__setstate__")
 
 
 def reducer_for(cls: type) -> Reducer | None:
-    base = next((base for base in cls.__mro__ if _name_of(base) in _FORGETFUL), None)
+    base = next((base for base in cls.__mro__ if _name_of(base) in _DROPS_ATTRIBUTES), None)
     if base is None or any(definer(cls, name) not in (None, *base.__mro__) for name in _PICKLING):
         return None
     # Slots of classes in the same package, such as `PosixPath`, are caches and are not saved.
@@ -31,7 +31,7 @@ def reducer_for(cls: type) -> Reducer | None:
     if cls in family and not cls.__dictoffset__:
         return None
     slots = (name for one in family for name in vars(one).get("__slots__", ()))
-    return partial(_reduce, {*_FORGETFUL[_name_of(base)], *slots})
+    return partial(_reduce, {*_DROPS_ATTRIBUTES[_name_of(base)], *slots})
 
 
 def _name_of(cls: type) -> str:

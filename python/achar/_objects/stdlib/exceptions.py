@@ -14,7 +14,7 @@ if TYPE_CHECKING:
     from achar._objects.walk.session import Session
 
 # Like the traceback and the cause, these describe the raising and are not saved.
-_CIRCUMSTANCES = ("__suppress_context__", "obj")
+_UNSAVED = ("__suppress_context__", "obj")
 
 
 def reducer_for(cls: type) -> Reducer | None:
@@ -48,6 +48,6 @@ def _builtin_fields(error: BaseException) -> dict[str, Any]:
         for base in type(error).__mro__
         if base.__module__ == "builtins"
         for name, slot in vars(base).items()
-        if type(slot) is MemberDescriptorType and name not in _CIRCUMSTANCES
+        if type(slot) is MemberDescriptorType and name not in _UNSAVED
     }
     return {name: value for name, value in fields.items() if value is not None}

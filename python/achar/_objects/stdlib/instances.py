@@ -57,11 +57,11 @@ def reducer_for(cls: type) -> Reducer | None:
     )
     if is_compiled or not all(hooks):
         return None
-    trips = "__getattr__" in own and _trips_when_blank(cls, base)
+    bad_getattr = "__getattr__" in own and _getattr_fails_on_blank(cls, base)
     # Pickle handles most classes, and without a reducer their instances cost no Python call.
-    if base is object and not trips and _takes(_own_new(own), 0) and "__slots__" not in own:
+    if base is object and not bad_getattr and _takes(_own_new(own), 0) and "__slots__" not in own:
         return None
-    return partial(_reduce, base, own, trips)
+    return partial(_reduce, base, own, bad_getattr)
 
 
 def _lists_its_fields(own: dict[str, Any]) -> bool:
@@ -81,7 +81,7 @@ def _reduce_fields(obj: Any, session: "Session") -> Any:
     return Recipe(make, arguments, named)
 
 
-def _trips_when_blank(cls: type, base: Any) -> bool:
+def _getattr_fails_on_blank(cls: type, base: Any) -> bool:
     """Whether `__getattr__` misbehaves when a load looks up `__setstate__` on a blank instance."""
     if hasattr(cls, "__del__") or sys.getrecursionlimit() > _SAFE_RECURSION:
         return True
@@ -92,13 +92,13 @@ def _trips_when_blank(cls: type, base: Any) -> bool:
     return True
 
 
-def _reduce(base: Any, own: dict[str, Any], trips: bool, obj: Any, session: "Session") -> Any:
+def _reduce(base: Any, own: dict[str, Any], bad_getattr: bool, obj: Any, session: "Session") -> Any:
     attributes = instance_dict(obj)
     slots = slots_of(obj)
     names = attributes.keys() | slots.keys()
     if (
         attributes is obj
-        or (names and (trips or base in (Counter, defaultdict)))  # Those two drop attributes.
+        or (names and (bad_getattr or base in (Counter, defaultdict)))  # Those two drop attributes.
         or (names and base is not object and any(_reads(own.get(f), names) for f in _FILLERS))
         or (slots and _may_refuse(own.get("__setattr__"), names))  # Pickle assigns the slots.
         or not _can_be_made(obj, base, own)

@@ -17,7 +17,7 @@ _DEAD = Global("achar._rebuild", "std_dead_reference")
 
 _ATOMS = (int, float, str, bytes)
 _DEFINITIONS = (type, FunctionType, ModuleType)
-_MACHINERY = ("data", "_remove", "_pending_removals", "_iterating", "_dirty_len")
+_INTERNAL = ("data", "_remove", "_pending_removals", "_iterating", "_dirty_len")
 
 
 def _reduce_reference(reference: Any, session: "Session") -> Any:
@@ -68,11 +68,11 @@ def _reachable(root: object) -> dict[int, object]:
 
 def _reduce_weak_dict(mapping: Any, session: "Session") -> Recipe:
     pairs = iter(list(mapping.items()))
-    return remade(mapping, base_in(mapping, "weakref"), internal=_MACHINERY, pairs=pairs)
+    return remade(mapping, base_in(mapping, "weakref"), internal=_INTERNAL, pairs=pairs)
 
 
 def _reduce_weak_set(members: Any, session: "Session") -> Recipe:
-    return remade(members, weakref.WeakSet, internal=_MACHINERY, contents=set(members))
+    return remade(members, weakref.WeakSet, internal=_INTERNAL, contents=set(members))
 
 
 RULES: dict[str, Reducer] = {

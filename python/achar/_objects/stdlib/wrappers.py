@@ -75,7 +75,7 @@ def _reduce_cached(cached: Any, session: "Session") -> Any:
     attributes = generated.own_attributes(cached)
     if attributes.get("__module__") in importability.SCRIPT_NAMES:
         attributes["__module__"] = "__main__"
-    return script.claimed(
+    return script.with_claims(
         cached, session, _CACHED, args, {"__dict__": Named(None, attributes)}, _FILL
     )
 

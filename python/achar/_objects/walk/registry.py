@@ -24,7 +24,7 @@ _GENERAL = (
 )
 
 # Nearly every small pickle has these types, so their reducers are cached between walks.
-_STEADY = {BuiltinFunctionType, FunctionType, ModuleType, type}
+_CACHED_TYPES = {BuiltinFunctionType, FunctionType, ModuleType, type}
 
 _registered: dict[type, Callable[[Any], Any]] = {}
 
@@ -60,8 +60,8 @@ def reducers_for(
     cls: type, dispatch_table: Mapping[type, Callable[[Any], Any]]
 ) -> tuple[Reducer, ...]:
     """Return the user's reducer for `cls`, if any, then a library's, then the general ones."""
-    if type(cls) is type and cls in _STEADY:
-        found = _steady_reducers(cls, _libraries.function_makers())
+    if type(cls) is type and cls in _CACHED_TYPES:
+        found = _cached_reducers(cls, _libraries.function_makers())
     else:
         found = _built_in_reducers(cls)
     # A metaclass that defines only __eq__ makes its classes unhashable.
@@ -82,7 +82,7 @@ def _built_in_reducers(cls: type) -> tuple[Reducer, ...]:
 
 
 @cache
-def _steady_reducers(cls: type, function_makers: tuple[str, ...]) -> tuple[Reducer, ...]:
+def _cached_reducers(cls: type, function_makers: tuple[str, ...]) -> tuple[Reducer, ...]:
     return _built_in_reducers(cls)
 
 

@@ -69,7 +69,8 @@ def restore_into(
         raise
     except Exception as error:
         raise LoadError(
-            f"{reader.label} cannot be put into this object, which is unchanged ({error_text(error)})"
+            f"{reader.label} cannot be put into this object, which is unchanged "
+            f"({error_text(error)})"
         ) from error
     # Verify the entire file, so that every rank skips the same damaged steps.
     with reporting(progress, "restore") as report:
