@@ -7,7 +7,7 @@ from typing import Any, TypeVar
 from achar._errors import UntrustedError
 from achar._trust import costs, rebuilders, trust
 from achar._trust.host import NAMED, Policy, name_of, set_plain_state
-from achar._trust.rule import VALUE, Rule, UnusualError, expect
+from achar._trust.rule import NONE, VALUE, Rule, UnusualError, expect
 
 _T = TypeVar("_T")
 
@@ -99,7 +99,7 @@ class Gate(Policy):
     def build(self, obj: Any, state: Any) -> Any:
         rule = self._rule_for_changing(obj)
         if rule is not None and rule.build:
-            return self._checked(rule.build, obj, (state,), slice(0))
+            return self._checked(rule.build, obj, (state,), NONE)
         if rule is not None and type(obj) not in self._made_by_trusted:
             raise self._refusal(f"sets the state of {_described(obj)}")
         # Look it up on the class, since the stream controls the instance's attributes.

@@ -3,7 +3,6 @@
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
-EVERY = slice(None)
 NONE = slice(0)
 
 
@@ -18,7 +17,7 @@ class Rule(NamedTuple):
     """Takes an instance and its state, and returns the object to use from now on."""
     filled_as: type | None = None
     """`list` or `dict`, if instances may be filled as those are."""
-    weighed: slice = EVERY
+    weighed: slice = slice(None)
     """The arguments to charge to the budget. The call only stores the others, or checks them."""
 
 

@@ -18,12 +18,9 @@ _FLAGS = ("covariant", "contravariant", "infer_variance")
 
 
 def _home_of(hint: object) -> str:
-    module = getattr(hint, "__module__", None)
-    return (
-        module
-        if isinstance(module, str) and module not in importability.SCRIPT_NAMES
-        else "__main__"
-    )
+    module: Any = getattr(hint, "__module__", None)
+    is_named = isinstance(module, str) and module not in importability.SCRIPT_NAMES
+    return module if is_named else "__main__"
 
 
 def _evaluated(hint: object, name: str, default: Any = None) -> Any:

@@ -20,6 +20,7 @@ _ATTRIBUTES = (
     "__defaults__",
     "__kwdefaults__",
     "__annotations__",
+    "__type_params__",
 )
 
 
@@ -57,8 +58,6 @@ def function_fill(function: Any, saved: dict[str, Any]) -> None:
     for name in _ATTRIBUTES:
         if name in state:
             setattr(function, name, state[name])
-    if "__type_params__" in state:
-        function.__type_params__ = state["__type_params__"]
     if "__dict__" in state:
         vars(function).update(state["__dict__"])
     forward(function)

@@ -15,6 +15,7 @@ if TYPE_CHECKING:
 
 _CLOSED_FILE = Global("achar._rebuild", "std_closed_file")
 _ENDED_THREAD = Global("achar._rebuild", "std_ended_thread")
+_FILES = ("BufferedRandom", "BufferedReader", "BufferedWriter", "FileIO", "TextIOWrapper")
 
 
 def stream_or(otherwise: Reducer | None) -> Reducer:
@@ -118,16 +119,7 @@ _RUNNING = "Wait for its result and save that."
 _TRACE = "Keep its text, from the traceback module."
 
 RULES: dict[str, Reducer] = {
-    **{
-        f"_io.{name}": _reduce_file
-        for name in (
-            "BufferedRandom",
-            "BufferedReader",
-            "BufferedWriter",
-            "FileIO",
-            "TextIOWrapper",
-        )
-    },
+    **{f"_io.{name}": _reduce_file for name in _FILES},
     "_asyncio.Future": _refusal("an asyncio task or future", _RUNNING),
     "_io.BytesIO": _reduce_buffer,
     "_io.StringIO": _reduce_buffer,

@@ -25,14 +25,6 @@ def _remade(obj: object, *arguments: Any, contents: Any = None) -> Recipe:
     return remade(obj, base, arguments, internal=internal, contents=contents)
 
 
-def _reduce_lock(lock: object, session: "Session") -> Recipe:
-    return Recipe(Global("threading", "Lock"))
-
-
-def _reduce_reentrant_lock(lock: object, session: "Session") -> Recipe:
-    return Recipe(Global("threading", "RLock"))
-
-
 def _reduce_condition(condition: Any, session: "Session") -> Recipe:
     return _remade(condition, condition._lock)
 
@@ -93,10 +85,10 @@ def _reduce_context_variable(variable: Any, session: "Session") -> Any:
     if name := sentinels.find_name(variable, session):
         return name
     try:
-        default = (Named("default", Context().run(variable.get)),)
+        default = Named("default", Context().run(variable.get))
     except LookupError:
         return Recipe(Global("contextvars", "ContextVar"), (variable.name,))
-    return Recipe(_CONTEXT_VARIABLE, (variable.name, *default))
+    return Recipe(_CONTEXT_VARIABLE, (variable.name, default))
 
 
 def _reduce_context(context: Any, session: "Session") -> Recipe:
@@ -107,9 +99,9 @@ RULES: dict[str, Reducer] = {
     "_contextvars.Context": _reduce_context,
     "_contextvars.ContextVar": _reduce_context_variable,
     "_queue.SimpleQueue": _reduce_simple_queue,
-    "_thread.RLock": _reduce_reentrant_lock,
+    "_thread.RLock": lambda lock, session: Recipe(Global("threading", "RLock")),
     "_thread._local": _reduce_local,
-    "_thread.lock": _reduce_lock,
+    "_thread.lock": lambda lock, session: Recipe(Global("threading", "Lock")),
     "asyncio.Barrier": _reduce_barrier,
     "asyncio.Condition": _reduce_condition,
     "asyncio.Event": _reduce_event,
@@ -121,5 +113,5 @@ RULES: dict[str, Reducer] = {
     "threading.Condition": _reduce_condition,
     "threading.Event": _reduce_event,
     "threading.Semaphore": _reduce_semaphore,
-    "threading._RLock": _reduce_reentrant_lock,
+    "threading._RLock": lambda lock, session: Recipe(Global("threading", "RLock")),
 }

@@ -26,6 +26,9 @@ _GENERAL = (
 # Nearly every small pickle has these types, so their reducers are cached between walks.
 _CACHED_TYPES = {BuiltinFunctionType, FunctionType, ModuleType, type}
 
+_SCALARS = (type(None), bool, int, float, str, bytes, bytearray)
+_CONTAINERS = (tuple, list, dict, set, frozenset)
+
 _registered: dict[type, Callable[[Any], Any]] = {}
 
 
@@ -36,20 +39,7 @@ def register(cls: type, reducer: Callable[[Any], Any]) -> None:
     """
     if not isinstance(cls, type):
         raise TypeError(f"register needs a class, not {cls!r}")
-    if cls in (
-        type(None),
-        bool,
-        int,
-        float,
-        str,
-        bytes,
-        bytearray,
-        tuple,
-        list,
-        dict,
-        set,
-        frozenset,
-    ):
+    if cls in _SCALARS or cls in _CONTAINERS:
         raise TypeError(f"{cls.__name__} has opcodes of its own and takes no reducer")
     if not callable(reducer):
         raise TypeError(f"the reducer must be callable, not {reducer!r}")
