@@ -269,7 +269,7 @@ class Comparison:
     def _match(
         self, first: Sequence[int], second: Sequence[int]
     ) -> Iterator[tuple[int | None, int | None]]:
-        """Positions of nodes that look alike, then of the objects left over, then of the rest."""
+        """Pair up positions by similarity hash, then leftover objects. Others get `None`."""
         waiting: defaultdict[int, deque[int]] = defaultdict(deque)
         for at, index in enumerate(second):
             waiting[self.b.likeness(index)].append(at)

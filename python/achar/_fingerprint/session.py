@@ -59,7 +59,7 @@ class FingerprintSession(Session):
         return self._library_of(module) is None and not _is_compiled(module)
 
     def by_name(self, obj: object, name: str | None) -> Any:
-        """A name in the user's own module says nothing of what it leads to."""
+        """Hash the state of a user's named object too, since the name does not identify it."""
         answer = super().by_name(obj, name)
         if type(answer) is not Global or not self.copies(answer.module):
             return answer

@@ -48,7 +48,7 @@ class Tensor:
         return values if mask.all() else np.frombuffer(values, "u1").reshape(-1, len(mask)) & mask
 
     def count_differences(self, other: "Tensor") -> int:
-        """How many elements differ in their bits from those of one of the same dtype and shape."""
+        """Count the elements that differ bitwise from `other`, of the same dtype and shape."""
         import numpy as np
 
         def elements(tensor: Tensor, start: int) -> Any:

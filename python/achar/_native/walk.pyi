@@ -1,4 +1,4 @@
-"""The walk over objects, and the vocabulary in which reducers answer it."""
+"""The pickler, and the terms that reducers return to it."""
 
 from collections.abc import Callable, Iterator
 from typing import Any, Final, final
@@ -8,7 +8,7 @@ from achar._objects.walk.session import Session
 
 @final
 class Global:
-    """Stands for `qualname` in `module`. The walk writes it without checking where it leads."""
+    """A reference to `qualname` in `module`. The walk writes it without checking that it exists."""
 
     def __new__(cls, module: str, qualname: str, /) -> Global: ...
     @property
@@ -18,7 +18,7 @@ class Global:
 
 @final
 class Recipe:
-    """Stands for `make(*args)`, filled in as by the six values of `__reduce__`.
+    """A call `make(*args)`, whose result is filled in as by the six values of `__reduce__`.
 
     The result is memoized before `items`, `pairs` and `state` are written, so those may lead back
     to it; `args` may not. Returned by a reducer, a recipe stands for the reduced object. It may
@@ -44,19 +44,19 @@ class Recipe:
 
 @final
 class Named:
-    """Stands for `value`, and says how paths and tensor names read there. Nothing is written.
+    """Labels `value` for error paths and tensor names. Only `value` is written to the stream.
 
-    `label` replaces the position or key under which the value is met; `None` adds no step. If the
-    value is a dict, its keys read as attributes. The labels `<globals>` and `<closure>` mark what
-    only code leads to. `role` is one of:
+    `label` replaces the position or key that leads to the value; `None` adds no step. If the value
+    is a dict, its keys are shown as attributes. The labels `<globals>` and `<closure>` mark values
+    that functions capture. `role` is one of:
 
     - `"owned"`: a dict of a module's parameters, buffers or children, whose keys make up
       `state_dict` names. Such names win over all others.
     - `"wrapped"`: the same, but its keys add no step, as with `_orig_mod`.
     - `"part"`: a piece of a tensor, such as its `indices`, named after each of that tensor's names.
 
-    Without a `Named`, an argument reads as its position (a `View` adds no step), and the keys of a
-    state dict read as attributes.
+    Without a `Named`, an argument is shown as its position (a `View` adds no step), and the keys of
+    a state dict as attributes.
     """
 
     def __new__(cls, label: str | None, value: Any, role: str | None = None, /) -> Named: ...
@@ -81,19 +81,19 @@ class Walker:
         alias_of: Callable[[Global], Global] | None = None,
         /,
     ) -> bytes:
-        """The stream for `obj`; empty if it went to `write`.
+        """Return the stream for `obj`, or empty bytes if it went to `write`.
 
         `alias_of` gives the name to write in place of each global's own.
         """
     def clear_memo(self) -> None:
-        """Makes the next stream stand alone. A `View` met again keeps its place in the table."""
+        """Make the next stream standalone. A `View` that recurs keeps its index in the table."""
     def views(self) -> list[View]:
-        """The tensor table, in the order of the persistent ids."""
+        """Return the tensor table, in the order of the persistent ids."""
     def names(self) -> list[tuple[tuple[str, ...], int]]:
-        """For each view, its names (best first, unescaped) and the best one's rank (lower wins)."""
+        """Return each view's names (best first, unescaped) and the best one's rank (lower wins)."""
     def name_of(self, obj: Any, /) -> str | None:
-        """The best name of a module or of an object that holds tensors; empty for the root."""
+        """Return the best name of a module or an object that holds tensors; empty for the root."""
     def captured(self) -> list[tuple[str, int]]:
-        """The path and size in bytes of each large thing that only code leads to."""
+        """Return (path, bytes) for each large value reached only through globals or closures."""
     def globals(self) -> list[Global]:
-        """Each global written."""
+        """Return each global that was written."""

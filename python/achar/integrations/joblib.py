@@ -11,7 +11,7 @@ _previous: str | None = None
 
 
 def enable() -> None:
-    """Have `joblib.Parallel` send tasks and results with achar. Each task tells its worker so."""
+    """Have `joblib.Parallel` send tasks and results with achar. Workers switch by themselves."""
     global _previous
     if (current := _loky().get_loky_pickler_name()) != _OURS:
         _previous = current

@@ -1,9 +1,9 @@
-/* Arrays and PickleBuffers.
+/* Writes arrays and PickleBuffers.
  *
- * In an archive an array is an index into the tensor table. In a stream that stands alone, how an
- * array is written depends on those that overlap it, which may come later. So each array is only a
- * reference to a memo slot, the output is held from the first one on, and at the end the opcodes
- * that fill those slots go in ahead of it. */
+ * In an archive an array is an index into the tensor table. In a standalone pickle, how an array is
+ * written depends on the arrays that overlap it, which may come later. So each array is written as
+ * a reference to a memo slot, and the output is held back from the first array on. At the end, the
+ * opcodes that fill those slots are inserted ahead of the held output. */
 #include "emit.h"
 
 #define VIEW_NBYTES 6 /* the field's position */
@@ -54,7 +54,7 @@ outcome visit_view(walker *w, PyObject *view)
     return FAILED;
 }
 
-/* 1 if the buffer belongs in the stream, 0 if the callback took it, or -1. */
+/* Returns 1 if the buffer belongs in the stream, 0 if the callback took it, or -1. */
 static int stays_in_band(walker *w, PyObject *buffer)
 {
     if (!w->buffer_callback)
@@ -108,7 +108,7 @@ outcome visit_buffer(walker *w, PyObject *buffer)
     return status;
 }
 
-/* A list of what to write for each held item. */
+/* Returns a list of what to write for each held item. */
 static PyObject *held_recipes(walker *w)
 {
     PyObject *items = PyList_New(w->held.count);

@@ -1,4 +1,4 @@
-/* What the walk learns once about each class. */
+/* Caches each class's reducers, and whether its instances can be written without any call. */
 #include "walk.h"
 
 static bool inherits_from_object(PyTypeObject *type, PyObject *name)
@@ -6,7 +6,7 @@ static bool inherits_from_object(PyTypeObject *type, PyObject *name)
     return _PyType_Lookup(type, name) == _PyType_Lookup(&PyBaseObject_Type, name);
 }
 
-/* Slots and C fields both show as bytes beyond those for the dict and the weak references. */
+/* Slots and C fields both make an instance larger than its dict and weakref pointers explain. */
 static bool holds_only_a_dict(PyTypeObject *type)
 {
     Py_ssize_t pointers = (type->tp_dictoffset > 0) + (type->tp_weaklistoffset > 0);

@@ -1,4 +1,4 @@
-/* Lists, tuples, dicts and sets, and the items and pairs that a recipe adds to its object. */
+/* Writes lists, tuples, dicts and sets, and the items and pairs of a recipe. */
 #include "emit.h"
 
 /* Items go in batches of this many, which bounds the loader's stack. */
@@ -32,7 +32,7 @@ static inline bool batch_is_full(const frame *f)
     return f->in_batch && f->begun % BATCH == 0;
 }
 
-/* Also returns to the loop as if a frame had been pushed, so that it can flush and see signals. */
+/* Returns PUSHED without pushing, so that the main loop can flush and check for signals. */
 static outcome close_full_batch(walker *w, frame *f, int opcode)
 {
     return close_batch(w, f, opcode) < 0 ? FAILED : PUSHED;
@@ -164,7 +164,7 @@ outcome advance_set(walker *w, frame *f)
                   : close_batch(w, f, ACHAR_OP_ADDITEMS);
 }
 
-/* What an iterator yields may be held anywhere, or be yielded again. */
+/* An iterator's items may be referenced from anywhere or be yielded again, hence MET_OFTEN. */
 outcome advance_items(walker *w, frame *f, PyObject *iterator)
 {
     for (;;) {

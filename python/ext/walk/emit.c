@@ -73,7 +73,7 @@ int emit_wide_int(walker *w, PyObject *number)
         if (long_as_little_endian(number, bytes, size) < 0)
             goto done;
     }
-    /* The last byte may go while it only repeats the sign. */
+    /* Drop trailing bytes that only repeat the sign. */
     while (size > 1 && bytes[size - 1] == (bytes[size - 2] & 0x80 ? 0xFF : 0x00))
         size--;
     status = emit_sized(w, opcodes, NULL, bytes, size);

@@ -1,4 +1,4 @@
-/* The opcodes for memo slots and for objects that hold no others. */
+/* Writes the opcodes for memo slots, scalars, strings and globals. */
 #ifndef ACHAR_WALK_EMIT_H
 #define ACHAR_WALK_EMIT_H
 
@@ -29,7 +29,7 @@ static inline int emit_mark(walker *w, digest_mark mark)
     return emit_with(w, ACHAR_OP_EXT1, mark, 1);
 }
 
-/* Calls what lies under the top two items of the loader's stack with those two. */
+/* Writes a call with the top two items of the loader's stack as its arguments. */
 static inline int emit_call_of_two(walker *w)
 {
     return emit(w, ACHAR_OP_TUPLE2) < 0 ? -1 : emit(w, ACHAR_OP_REDUCE);
@@ -49,7 +49,7 @@ static inline int emit_put(walker *w, uint32_t slot)
                       : emit_with(w, ACHAR_OP_LONG_BINPUT, slot, 4);
 }
 
-/* Takes the next memo slot, or NONE with an exception set. */
+/* Returns the next memo slot, or NONE with an exception set. */
 static inline uint32_t take_slot(walker *w)
 {
     if (w->next_slot == NONE) {
@@ -99,7 +99,7 @@ int emit_bytes(walker *w, PyObject *owner, const void *data, size_t size);
 int emit_bytearray(walker *w, PyObject *owner, const void *data, size_t size);
 int emit_global(walker *w, const global_term *global);
 
-/* Writes `obj` or pushes a frame for it. The commonest objects are dealt with inline. */
+/* Writes `obj` or pushes a frame for it. Floats, ints and memoized strings are handled inline. */
 static inline outcome visit(walker *w, PyObject *obj, sharing met)
 {
     if (!w->persistent_id) {

@@ -1,12 +1,12 @@
-/* Dict keys and set members in cycles.
+/* Writes dict keys and set members that are part of a cycle.
  *
  * The loader hashes a key as it inserts it. If the key leads back to an object whose state is still
  * being loaded, its hash may fail or be wrong. Such a key is parked in a memo slot and inserted
  * once that object is complete.
  *
- * But a __setstate__ or a constructor on the way might copy the container while it is still
- * empty, and a frozenset cannot wait at all. There the session is asked for a primer instead: a
- * recipe that gives the unfinished key enough of its attributes to hash. */
+ * But a __setstate__ or a constructor on the way (an "observer") might copy the container while it
+ * is still empty, and a frozenset cannot wait at all. There the session is asked for a "primer"
+ * instead: a recipe that gives the unfinished key enough of its attributes to hash. */
 #include "emit.h"
 
 static bool hashes_by_content(PyObject *key)
@@ -26,7 +26,7 @@ void watch_key(walker *w, frame *f, PyObject *key)
     w->reach = NONE;
 }
 
-/* The frame that is still filling in the object of `entry`, or NONE. */
+/* Returns the frame that is still filling in the object of `entry`, or NONE. */
 static uint32_t unfinished_frame(const walker *w, const memo_entry *entry)
 {
     /* Every frame above that one began after the object got its slot. */
@@ -40,7 +40,7 @@ static uint32_t unfinished_frame(const walker *w, const memo_entry *entry)
                                                                                           : NONE;
 }
 
-/* The container whose key is the current object, or a tuple around it; or NULL. */
+/* Returns the container whose key is the current object or a tuple that holds it, or NULL. */
 static frame *container_of_key(const walker *w)
 {
     frame *f = top_frame(w);
@@ -111,7 +111,7 @@ static int park_key(walker *w, frame *f, uint32_t until)
     return 0;
 }
 
-/* Whether a complete key may need the unfinished object that it leads to for its hash; or -1. */
+/* Returns 1 if a complete key's hash may read the unfinished object that it leads to, 0 or -1. */
 static int may_hash_on_others(walker *w, PyObject *key)
 {
     if (before_python(w) < 0)

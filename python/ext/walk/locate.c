@@ -1,7 +1,7 @@
-/* Where the walk is: reads the frames as steps, for messages and for the trail. */
+/* Turns the stack of frames into path steps, for error messages and for the trail. */
 #include "walk.h"
 
-/* Less than this is charged to whatever holds it. */
+/* Fewer bytes than this are counted towards the object that holds them. */
 #define WEIGHT_WORTH_A_NODE 1000000
 
 static bool holds_state(const frame *f)
@@ -33,7 +33,7 @@ static step pair_step(const walker *w, const frame *f)
     return how;
 }
 
-/* The state of an instance with slots: its __dict__ or None, then its slots. */
+/* Whether this is the state of an instance with slots: (__dict__ or None, slots). */
 static bool is_slots_state(PyObject *tuple)
 {
     if (PyTuple_GET_SIZE(tuple) != 2)
@@ -53,7 +53,7 @@ static step_form tuple_form(const walker *w, const frame *f, PyObject *child)
     return STEP_INDEX;
 }
 
-/* The step from the frame to the `child` that it is writing. */
+/* Returns the step from the frame to the `child` that it is writing. */
 static step step_to(const walker *w, const frame *f, PyObject *child)
 {
     if (f->kind == FRAME_NAMED) {

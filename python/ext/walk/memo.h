@@ -1,4 +1,4 @@
-/* A table from objects, by identity, to numbers. It keeps its objects alive. */
+/* A hash table from object identity to a slot and a trail node. It keeps its objects alive. */
 #ifndef ACHAR_WALK_MEMO_H
 #define ACHAR_WALK_MEMO_H
 
@@ -18,7 +18,7 @@ typedef struct {
     ARRAY_OF(memo_entry) unhashed;
 } memo;
 
-/* The entry that holds `obj`, or the empty one where it belongs. */
+/* Returns the entry that holds `obj`, or the empty one where it belongs. */
 static inline memo_entry *memo_probe(const memo *m, const PyObject *obj)
 {
     size_t at = (size_t)(((uint64_t)(uintptr_t)obj * UINT64_C(0x9E3779B97F4A7C15)) >> 32);
@@ -29,7 +29,7 @@ static inline memo_entry *memo_probe(const memo *m, const PyObject *obj)
     }
 }
 
-/* Valid until the memo next changes; NULL if `obj` is absent or not hashed yet. */
+/* Returns NULL if `obj` is absent or not hashed yet. The entry is valid until the memo changes. */
 static inline memo_entry *memo_find(const memo *m, const PyObject *obj)
 {
     memo_entry *entry = m->count ? memo_probe(m, obj) : NULL;

@@ -1,7 +1,7 @@
-/* The names of tensors, read off the trail.
+/* Derives the names of tensors from the trail.
  *
- * A tensor has one name for each direct reference to it. A reference from a module is followed
- * back through every module that holds that one, which gives the state_dict names. */
+ * A tensor has one name for each direct reference to it. A reference from a module is followed back
+ * through every module that holds that one, which gives the state_dict names. */
 #include "trail.h"
 
 /* The writer keeps a name's last 1,024 bytes, so a little more than that is all it needs. */
@@ -19,7 +19,7 @@ typedef enum {
     RANK_KEY, /* the tensor is a dict's key: used only for lack of any other name */
 } name_rank;
 
-/* A name, spelled from its end towards its start. */
+/* A buffer in which a name is built from its end towards its start. */
 typedef struct {
     char bytes[NAME_CAPACITY];
     size_t start;
@@ -84,7 +84,7 @@ static void prepend_position(spelling *name, Py_ssize_t position)
     prepend_word(name, digits, (size_t)snprintf(digits, sizeof digits, "%zd", position));
 }
 
-/* Python's or NumPy's, as from numpy.unique. Asking any other type could run the user's code. */
+/* Accepts Python's and NumPy's integers only: converting another type could run user code. */
 static bool is_integer(PyObject *key)
 {
     if (PyLong_Check(key))
@@ -104,7 +104,7 @@ static int prepend_integer(spelling *name, PyObject *key, Py_ssize_t position)
     }
     if (!PyErr_ExceptionMatches(PyExc_ValueError))
         return -1;
-    PyErr_Clear(); /* more digits than Python will spell */
+    PyErr_Clear(); /* more digits than Python will convert */
     prepend_position(name, position);
     return 0;
 }
@@ -313,7 +313,7 @@ static int compare_candidates(const void *left, const void *right)
     return a->order < b->order ? -1 : 1;
 }
 
-/* The names in order, each once. */
+/* Returns the names in order, without duplicates. */
 static PyObject *distinct_names(const candidates *all)
 {
     if (all->count == 1)

@@ -1,4 +1,4 @@
-/* The bytes of a pickle stream, cut into frames from protocol 4 on. */
+/* Buffers the bytes of a pickle stream, and cuts them into pickle frames from protocol 4 on. */
 #ifndef ACHAR_WALK_OUTPUT_H
 #define ACHAR_WALK_OUTPUT_H
 
@@ -13,12 +13,12 @@ typedef struct {
     Py_ssize_t frame; /* the offset of the open frame's header, or -1 */
     uint64_t taken;   /* how many bytes have left the buffer */
     bool framed;
-    bool due; /* a frame has filled up since this was last reset */
+    bool due; /* a frame has filled up: time to flush and check for signals */
 } output;
 
 int output_make_room(output *out, size_t size);
 
-/* Room for `size` bytes of whole opcodes, which the caller must fill. Runs no Python code. */
+/* Reserves `size` bytes, which the caller must fill with complete opcodes. Runs no Python code. */
 static inline char *output_claim(output *out, size_t size)
 {
     if (out->limit - out->at < (ptrdiff_t)size && output_make_room(out, size) < 0)
@@ -46,7 +46,7 @@ void output_end_frame(output *out);
 /* Appends bytes outside any frame. */
 int output_append_unframed(output *out, const void *data, size_t size);
 
-/* Removes and returns all that lies between `offset` and the open frame, or the end. */
+/* Removes and returns the bytes from `offset` to the open frame, or to the end if none is open. */
 PyObject *output_take(output *out, Py_ssize_t offset);
 
 /* Ends the stream and returns what is left of it, without a copy. */

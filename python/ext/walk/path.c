@@ -1,9 +1,9 @@
-/* Paths as people read them in messages. */
+/* Formats object paths for error messages. */
 #include "trail.h"
 
 #define STEPS_SHOWN_AT_EACH_END 24
 
-/* Keys are shown only where that runs none of the user's code. */
+/* A key is shown only if its repr runs no user code. */
 static bool is_simple_key(PyObject *key)
 {
     int overflow = 0;

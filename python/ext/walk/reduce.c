@@ -1,7 +1,7 @@
-/* The reduce protocol: every object that has no opcode of its own. */
+/* Implements the reduce protocol, for every object that has no opcode of its own. */
 #include "emit.h"
 
-/* Without recursion, nothing else would stop a reducer that makes new objects forever. */
+/* The walk has no recursion limit, so this stops a reducer that makes new objects forever. */
 #define MAX_OPEN_RECIPES 2100000
 
 static PyObject *ask_reducers(walker *w, PyObject *reducers, PyObject *obj)
@@ -37,7 +37,7 @@ static PyObject *ask_object(walker *w, PyObject *obj)
     return answer;
 }
 
-/* Turns the top frame into one that writes `answer`, which it takes over. */
+/* Turns the top frame into one that writes `answer`. Steals the reference. */
 static outcome adopt_answer(walker *w, frame *f, PyObject *answer)
 {
     const walk_state *state = w->state;
@@ -55,7 +55,7 @@ static outcome adopt_answer(walker *w, frame *f, PyObject *answer)
                      type->tp_name);
         return FAILED;
     }
-    /* A recipe that is kept elsewhere may turn up by itself too, and must build one object. */
+    /* A recipe that is referenced elsewhere may be visited again, and must build one object. */
     f->kind = type == state->recipe_type && Py_REFCNT(answer) == 1 ? FRAME_RECIPE : FRAME_ALIAS;
     return PUSHED;
 }
@@ -129,8 +129,7 @@ outcome begin_recipe(walker *w, PyObject *recipe, sharing met)
     return PUSHED;
 }
 
-/* The opcode for a recipe's call: copyreg's two helpers have opcodes of their own. -1 on failure.
- */
+/* Returns the opcode for a recipe's call, or -1. copyreg's two helpers have their own opcodes. */
 static int making_opcode(walker *w, const recipe_term *recipe)
 {
     if (!PyFunction_Check(recipe->make))
@@ -197,7 +196,7 @@ static outcome finish_recipe(walker *w)
     return DONE;
 }
 
-/* Each case starts by ending the phase that it is named for. */
+/* Each case resumes after the child that its phase visited has been written. */
 outcome advance_recipe(walker *w, frame *f)
 {
     const recipe_term *recipe = (const recipe_term *)f->answer;

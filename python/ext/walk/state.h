@@ -27,7 +27,7 @@
     X(rescue)                                                                                      \
     X(substitutes)
 
-/* Nothing but strong references, so that the collector can treat it as an array. */
+/* Holds only strong references, so that GC traversal can treat it as an array. */
 typedef struct {
     PyTypeObject *global_type, *recipe_type, *named_type, *walker_type, *view_type;
     PyObject *save_error;

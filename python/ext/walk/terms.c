@@ -11,7 +11,7 @@ static void free_term(PyObject *self)
     Py_DECREF(type);
 }
 
-/* Terms nest as deeply as the objects that they stand for, hence the trashcan. */
+/* Terms nest as deeply as the objects that they describe, so use CPython's trashcan. */
 static void nested_term_dealloc(PyObject *self)
 {
     PyObject_GC_UnTrack(self);

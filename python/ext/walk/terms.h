@@ -1,14 +1,14 @@
-/* Global, Recipe and Named: the terms in which reducers answer. walk.pyi says what each means. */
+/* Defines the terms that reducers return: Global, Recipe and Named. walk.pyi documents them. */
 #ifndef ACHAR_WALK_TERMS_H
 #define ACHAR_WALK_TERMS_H
 
 #include "state.h"
 
-/* What a reference means for the names of the tensors behind it. */
+/* How a reference affects the names of the tensors that it leads to. */
 typedef enum {
     ROLE_PLAIN,
     ROLE_OWNED,    /* part of a state_dict name */
-    ROLE_WRAPPED,  /* the same, but unnamed */
+    ROLE_WRAPPED,  /* the same, but adds no step to the name */
     ROLE_PART,     /* a piece of a tensor */
     ROLE_CAPTURED, /* from a function to its globals or its closure */
 } reference_role;
@@ -40,7 +40,7 @@ static inline bool is_term(const walk_state *state, PyObject *obj)
 
 extern PyType_Spec global_spec, recipe_spec, named_spec;
 
-/* A recipe from the two to six values that __reduce__ returns. Raises `error` if they are unfit. */
+/* Makes a recipe from the two to six values of __reduce__. Raises `error` if they are invalid. */
 PyObject *recipe_from_values(PyTypeObject *type, PyObject *const *values, Py_ssize_t count,
                              PyObject *error);
 

@@ -1,14 +1,14 @@
-/* The part of the object graph that leads to tensors, from which their names are chosen.
+/* The trail records the references that lead to tensors, so that the tensors can be named.
  *
- * A walk meets an object first by an arbitrary route: a weight through the optimizer, a model
- * through a closure. So the trail keeps every reference, and the choice waits for the end. */
+ * The walk first reaches an object by an arbitrary route: a weight through the optimizer, a model
+ * through a closure. So the trail keeps every reference, and names are chosen at the end. */
 #ifndef ACHAR_WALK_TRAIL_H
 #define ACHAR_WALK_TRAIL_H
 
 #include "common/array.h"
 #include "terms.h"
 
-/* How a reference reads in a path. */
+/* How a reference is shown in a path. A silent one is left out. */
 typedef enum {
     STEP_SILENT,
     STEP_ATTRIBUTE, /* .key */
@@ -41,42 +41,42 @@ typedef struct {
     /* The rest describes the best route from the root, and is set by trail_route. */
     uint64_t cost;
     uint32_t last_edge;
-    uint32_t last_spoken; /* the last edge of it that is not silent */
-    uint32_t capture;     /* the global or cell content on it, or NONE */
+    uint32_t last_spoken; /* the route's last edge that is not silent */
+    uint32_t capture;     /* the global or cell value on the route, or NONE */
     bool on_stack;        /* scratch for names.c */
 } trail_node;
 
 #define TRAIL_ROOT 0
 
-/* A route's cost counts its steps, and far above that the kinds that a person would avoid. */
+/* A step costs 1. Steps through a dict key or a class, or into a closure or globals, cost more. */
 #define COST_ODD (UINT64_C(1) << 24)
 #define COST_CAPTURED (UINT64_C(1) << 44)
 
 typedef struct {
     ARRAY_OF(trail_node) nodes;
     ARRAY_OF(trail_edge) edges;
-    uint32_t routed_edges; /* how many there were at the last trail_route, plus one */
+    uint32_t routed_edges; /* the edge count at the last trail_route, plus one */
 } trail;
 
-/* The new node, or NONE with MemoryError set. */
+/* Returns the new node, or NONE with MemoryError set. */
 uint32_t trail_add_node(trail *t);
 int trail_add_edge(trail *t, uint32_t parent, step how, uint32_t key_node, uint32_t child);
 uint64_t trail_edge_cost(const trail_edge *edge);
 
-/* Finds each node's best route. The functions below need it. */
+/* Finds each node's cheapest route from the root. Call it before the functions below. */
 int trail_route(trail *t);
 
-/* (names, rank) for the tensor at `node`. */
+/* Returns (names, rank) for the tensor at `node`. */
 PyObject *trail_tensor_names(trail *t, uint32_t node);
 PyObject *trail_best_name(trail *t, uint32_t node);
 
-/* A list of (path, bytes) for the large things that only code leads to. */
+/* Returns a list of (path, bytes) for the large values reached only through globals or closures. */
 PyObject *trail_captured(const trail *t);
 
 int trail_traverse(const trail *t, visitproc visit, void *arg);
 void trail_clear(trail *t);
 
-/* Spells `count` steps as in `obj.callbacks[2].log_file`; the middle of a long path is left out. */
+/* Formats `count` steps as in `obj.callbacks[2].log_file`, eliding the middle of a long path. */
 PyObject *path_text(size_t count, step (*step_at)(const void *context, size_t index),
                     const void *context);
 

@@ -1,4 +1,4 @@
-/* The loop of the walk, and the choice of how each object is written. */
+/* Runs the walk's main loop, and chooses how each object is written. */
 #include "emit.h"
 
 frame *push_frame(walker *w, frame_kind kind, PyObject *obj, sharing met)
@@ -95,7 +95,7 @@ static int emit_leaf(walker *w, PyObject *obj)
     return emit_global(w, (const global_term *)obj);
 }
 
-/* An unshared string gets no memo slot: if it is met again after all, only its identity is lost. */
+/* An unshared string gets no memo slot: if it does appear again, only its identity is lost. */
 static outcome visit_leaf(walker *w, PyObject *obj, bool needs_slot)
 {
     uint64_t unweighed = w->open_captures ? unweighed_bytes(w) : 0;

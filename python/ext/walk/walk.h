@@ -9,17 +9,17 @@
 #include "output.h"
 #include "trail.h"
 
-/* What visiting an object, or advancing a frame, came to. Pushing moves the frames in memory. */
+/* The result of visiting an object or advancing a frame. A push invalidates frame pointers. */
 typedef enum {
     FAILED = -1,
     DONE = 0,
     PUSHED = 1
 } outcome;
 
-/* Whether the walk can come to an object a second time without running Python code. */
+/* Whether the walk can reach an object a second time without running Python code. */
 typedef enum {
     MET_ONCE,
-    /* Its one holder is memoized only after its contents, so a cycle may walk that holder twice. */
+    /* It has one holder, but that is memoized after its contents, so a cycle may visit it twice. */
     MET_WITH_HOLDER,
     MET_OFTEN,
 } sharing;
@@ -37,7 +37,7 @@ typedef enum {
     FRAME_PERSISTENT, /* `obj` is written as the persistent id `answer` */
 } frame_kind;
 
-/* Where a frame goes on when the walk returns to it. Containers use PHASE_ITEMS or PHASE_PAIRS. */
+/* Where a frame resumes when the walk returns to it. Containers use PHASE_ITEMS or PHASE_PAIRS. */
 typedef enum {
     PHASE_START,
     PHASE_MAKER,
@@ -51,18 +51,18 @@ typedef enum {
 
 typedef struct {
     PyObject *obj;
-    PyObject *answer;    /* what stands for `obj`; for a set, its iterator */
+    PyObject *answer;    /* what is written for `obj`; for a set, its iterator */
     PyObject *key;       /* of the current pair, or a watched set member */
     PyObject *value;     /* of the current pair, while its key is being written */
-    Py_ssize_t begun;    /* how many items or pairs */
+    Py_ssize_t begun;    /* the number of items or pairs started */
     Py_ssize_t length;   /* of a container, when its walk began */
     Py_ssize_t cursor;   /* for PyDict_Next */
-    uint64_t unweighed;  /* the stream's bytes that no node accounted for when the frame began */
+    uint64_t unweighed;  /* unweighed_bytes() when the frame began */
     uint32_t first_slot; /* the first memo slot that was free when the frame began */
     uint32_t slot;       /* the object's own, or NONE */
     uint32_t node;       /* in the trail, or NONE */
-    uint32_t observer;   /* the innermost frame whose loading may look at this object, or NONE */
-    /* See keys.c. */
+    uint32_t observer;   /* the innermost frame whose constructor or setter sees this, or NONE */
+    /* For keys in cycles; see keys.c. */
     uint32_t outer_reach, late_until, late_pair, first_late, last_late;
     uint8_t kind, phase;
     uint8_t met;     /* the sharing of `obj` */
@@ -70,7 +70,7 @@ typedef struct {
     bool value_shared, in_batch, key_watched, key_unready, key_late;
 } frame;
 
-/* What the walk knows about a class. */
+/* What the walk caches about a class. */
 typedef struct {
     PyObject *reducers;   /* a tuple */
     unsigned int version; /* the class's version tag when the flags were found */
@@ -78,7 +78,7 @@ typedef struct {
     bool sets_own_state;
 } class_info;
 
-/* A key or set member that goes into its container later. All three are memo slots. */
+/* A key or set member that is inserted into its container later. The first three are memo slots. */
 typedef struct {
     uint32_t container, key, value; /* a set member has no value */
     uint32_t next;
@@ -138,7 +138,7 @@ static inline frame *top_frame(const walker *w)
     return &w->frames.items[w->frames.count - 1];
 }
 
-/* The sharing of an object to which the caller holds `own_references` beside its holder's one. */
+/* Returns the sharing of `obj`. The caller holds `own_references` besides the holder's one. */
 static inline sharing sharing_of(PyObject *obj, Py_ssize_t own_references, sharing at_least)
 {
     return Py_REFCNT(obj) > 1 + own_references ? MET_OFTEN : at_least;
@@ -155,10 +155,10 @@ outcome push_alias(walker *w, frame_kind kind, PyObject *obj, PyObject *answer);
 void drop_frames(walker *w);
 /* Memoizes the object of `f`, which is on top of the loader's stack. */
 int remember(walker *w, frame *f);
-/* The same for an object that a call has just made. Returns 1 if a cycle through the arguments has
- * made and filled it already, in which case that one takes its place. */
+/* Memoizes an object that a call has just made. If a cycle through the arguments has already made
+ * and filled it, substitutes that object and returns 1. */
 int remember_made(walker *w, frame *f);
-/* Hands the finished frames to `write`, unless there is none or they are being held. */
+/* Passes the finished pickle frames to `write`, unless there is none or output is being held. */
 int flush_output(walker *w);
 
 /* Must precede any call that can run the user's code. */
@@ -190,15 +190,15 @@ outcome advance_recipe(walker *w, frame *f);
 
 /* classes.c */
 
-/* Valid until the next call. */
+/* The result is valid until the next call. */
 const class_info *class_info_for(walker *w, PyTypeObject *type);
 void clear_classes(walker *w);
 
 /* keys.c */
 
 void watch_key(walker *w, frame *f, PyObject *key);
-/* Follows a watched key, or any key once `late_until` is set. If it sets `key_late`, then
- * finish_value must follow the value. */
+/* Call after writing a watched key, or any key once `late_until` is set. If it sets `key_late`,
+ * call finish_value after writing the value. */
 int finish_key(walker *w, frame *f);
 int finish_value(walker *w, frame *f);
 /* Notes that a watched key leads to `entry`. Sets `*primer` to a recipe to write in its place. */
@@ -214,13 +214,13 @@ void clear_held(walker *w);
 
 /* locate.c */
 
-/* The path to the object of the top frame. */
+/* Returns the path to the object of the top frame. */
 PyObject *current_path(const walker *w);
 /* Gives each frame a node in the trail. */
 int mark_frames(walker *w);
 /* Adds the reference from the top frame to `obj`, whose node is `node`. */
 int mark_reference(walker *w, PyObject *obj, uint32_t node);
-/* Charges the top frame, or an `atom` in it, with the bytes written since `unweighed`. */
+/* Adds the bytes written since `unweighed` to the weight of the top frame, or of `atom` in it. */
 int weigh_captured(walker *w, PyObject *atom, uint64_t unweighed);
 
 static inline bool keeps_trail(const walker *w)

@@ -1,4 +1,4 @@
-/* The type Walker: the walk as Python sees it. walk.pyi states its contract. */
+/* Defines the Python type Walker. walk.pyi states its contract. */
 #include "emit.h"
 
 static PyObject *optional(PyObject *value)
@@ -92,7 +92,7 @@ static int walker_traverse(walker *w, visitproc visit, void *arg)
     return trail_traverse(&w->trail, visit, arg);
 }
 
-/* The session and the two lists stay: the collector can break a cycle inside those. */
+/* The session and the two lists are kept: the collector can break a cycle inside those. */
 static int walker_clear(walker *w)
 {
     memo_clear(&w->memo);
