@@ -8,7 +8,7 @@
 
 #define VIEW_NBYTES 6 /* the field's position */
 
-static outcome lift_into_table(walker *w, PyObject *view)
+static outcome add_to_table(walker *w, PyObject *view)
 {
     const memo_entry *known = memo_find(&w->view_index, view);
     uint32_t index = known ? known->slot : (uint32_t)PyList_GET_SIZE(w->views);
@@ -47,7 +47,7 @@ static outcome hold(walker *w, PyObject *obj)
 outcome visit_view(walker *w, PyObject *view)
 {
     if (keeps_trail(w))
-        return lift_into_table(w, view);
+        return add_to_table(w, view);
     if (!w->releasing)
         return hold(w, view);
     PyErr_SetString(w->state->save_error, "an array's dtype holds another array");

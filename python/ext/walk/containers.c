@@ -42,7 +42,7 @@ static outcome begin_mutable(walker *w, frame_kind kind, int opcode, PyObject *o
                              Py_ssize_t length, sharing met, bool needs_slot)
 {
     frame *f = push_frame(w, kind, obj, met);
-    if (!f || emit(w, opcode) < 0 || (needs_slot && remember(w, f) < 0))
+    if (!f || emit(w, opcode) < 0 || (needs_slot && memoize(w, f) < 0))
         return FAILED;
     f->phase = kind == FRAME_DICT ? PHASE_PAIRS : PHASE_ITEMS;
     f->length = length;
@@ -56,7 +56,7 @@ static outcome finish_immutable(walker *w, frame *f, int opcode)
     const memo_entry *built =
         sharing_of(f->obj, 1, f->met) == MET_ONCE ? NULL : memo_find(&w->memo, f->obj);
     if (!built)
-        return emit(w, opcode) < 0 || (f->met == MET_OFTEN && remember(w, f) < 0) ? FAILED : DONE;
+        return emit(w, opcode) < 0 || (f->met == MET_OFTEN && memoize(w, f) < 0) ? FAILED : DONE;
     for (Py_ssize_t i = 0; i < (f->in_batch ? 1 : f->length); i++)
         if (emit(w, f->in_batch ? ACHAR_OP_POP_MARK : ACHAR_OP_POP) < 0)
             return FAILED;

@@ -24,7 +24,7 @@ typedef struct {
     char bytes[NAME_CAPACITY];
     size_t start;
     bool empty; /* has no step yet; a step may have no text */
-} spelling;
+} name_buffer;
 
 typedef struct {
     uint32_t node;
@@ -43,20 +43,20 @@ struct search {
     void *context;
 };
 
-static void start_spelling(spelling *name)
+static void clear_name(name_buffer *name)
 {
     name->start = NAME_CAPACITY;
     name->empty = true;
 }
 
-static void prepend_bytes(spelling *name, const char *bytes, size_t size)
+static void prepend_bytes(name_buffer *name, const char *bytes, size_t size)
 {
     size_t kept = Py_MIN(size, name->start);
     name->start -= kept;
     memcpy(name->bytes + name->start, bytes + size - kept, kept);
 }
 
-static void prepend_word(spelling *name, const char *bytes, size_t size)
+static void prepend_word(name_buffer *name, const char *bytes, size_t size)
 {
     if (!name->empty)
         prepend_bytes(name, ".", 1);
@@ -64,7 +64,7 @@ static void prepend_word(spelling *name, const char *bytes, size_t size)
     name->empty = false;
 }
 
-static int prepend_text(spelling *name, PyObject *text)
+static int prepend_text(name_buffer *name, PyObject *text)
 {
     if (PyUnicode_IS_ASCII(text)) {
         prepend_word(name, PyUnicode_DATA(text), (size_t)PyUnicode_GET_LENGTH(text));
@@ -78,7 +78,7 @@ static int prepend_text(spelling *name, PyObject *text)
     return 0;
 }
 
-static void prepend_position(spelling *name, Py_ssize_t position)
+static void prepend_position(name_buffer *name, Py_ssize_t position)
 {
     char digits[24];
     prepend_word(name, digits, (size_t)snprintf(digits, sizeof digits, "%zd", position));
@@ -94,7 +94,7 @@ static bool is_integer(PyObject *key)
            strncmp(type, "numpy.bool", strlen("numpy.bool")) != 0;
 }
 
-static int prepend_integer(spelling *name, PyObject *key, Py_ssize_t position)
+static int prepend_integer(name_buffer *name, PyObject *key, Py_ssize_t position)
 {
     PyObject *digits = PyNumber_ToBase(key, 10);
     if (digits) {
@@ -109,7 +109,7 @@ static int prepend_integer(spelling *name, PyObject *key, Py_ssize_t position)
     return 0;
 }
 
-static int prepend_step(spelling *name, step how)
+static int prepend_step(name_buffer *name, step how)
 {
     if (how.form == STEP_SILENT)
         return 0;
@@ -125,7 +125,7 @@ static int prepend_step(spelling *name, step how)
     return 0;
 }
 
-static int prepend_levels(spelling *name, const search *s)
+static int prepend_levels(name_buffer *name, const search *s)
 {
     for (uint32_t i = 1; i < s->levels.count && name->start > 0; i++)
         if (prepend_step(name, s->trail->edges.items[s->levels.items[i].edge].step) < 0)
@@ -133,7 +133,7 @@ static int prepend_levels(spelling *name, const search *s)
     return 0;
 }
 
-static PyObject *spelled(const spelling *name)
+static PyObject *decode_name(const name_buffer *name)
 {
     size_t start = name->start;
     while (start < NAME_CAPACITY && (name->bytes[start] & 0xC0) == 0x80)
@@ -164,9 +164,9 @@ static int report(search *s, const search_level *level, uint32_t entry)
     name_rank rank;
     if (!level->in_module)
         rank = edge->step.form == STEP_KEY ? RANK_KEY
-               : cost < COST_ODD           ? RANK_PLAIN
+               : cost < COST_KEY_OR_CLASS  ? RANK_PLAIN
                                            : RANK_CAPTURED;
-    else if (cost >= COST_ODD)
+    else if (cost >= COST_KEY_OR_CLASS)
         rank = RANK_CAPTURED_MODULE;
     else
         rank = is_submodule(t, &t->nodes.items[level->node]) ? RANK_SUBMODULE : RANK_STATE_DICT;
@@ -210,7 +210,7 @@ static int search_names(search *s, uint32_t tensor)
 }
 
 typedef struct {
-    spelling name;
+    name_buffer name;
     name_rank rank;
 } inner_name;
 
@@ -221,14 +221,14 @@ static int keep_best_inner_name(search *s, uint32_t entry, name_rank rank, uint6
     if (rank >= best->rank)
         return 0;
     best->rank = rank;
-    start_spelling(&best->name);
+    clear_name(&best->name);
     return prepend_levels(&best->name, s);
 }
 
-static int prepend_route(spelling *name, trail *t, uint32_t node, bool name_keys);
+static int prepend_route(name_buffer *name, trail *t, uint32_t node, bool name_keys);
 
 /* A value whose key is a tensor, as in an optimizer's state, is named after that tensor. */
-static int prepend_keyed_step(spelling *name, trail *t, const trail_edge *edge)
+static int prepend_keyed_step(name_buffer *name, trail *t, const trail_edge *edge)
 {
     inner_name best = {.rank = RANK_PLAIN};
     search s = {.trail = t, .found = keep_best_inner_name, .context = &best};
@@ -240,21 +240,21 @@ static int prepend_keyed_step(spelling *name, trail *t, const trail_edge *edge)
     }
     /* A longer route would run through the optimizer itself. */
     const trail_node *key = &t->nodes.items[edge->key_node];
-    if (key->last_spoken != NONE && key->cost <= t->nodes.items[edge->parent].cost)
+    if (key->last_visible != NONE && key->cost <= t->nodes.items[edge->parent].cost)
         return prepend_route(name, t, edge->key_node, false);
     return prepend_step(name, edge->step);
 }
 
-static int prepend_edge(spelling *name, trail *t, uint32_t e, bool name_keys)
+static int prepend_edge(name_buffer *name, trail *t, uint32_t e, bool name_keys)
 {
     const trail_edge *edge = &t->edges.items[e];
     return name_keys && edge->key_node != NONE ? prepend_keyed_step(name, t, edge)
                                                : prepend_step(name, edge->step);
 }
 
-static int prepend_route(spelling *name, trail *t, uint32_t node, bool name_keys)
+static int prepend_route(name_buffer *name, trail *t, uint32_t node, bool name_keys)
 {
-    for (uint32_t e; name->start > 0 && (e = t->nodes.items[node].last_spoken) != NONE;) {
+    for (uint32_t e; name->start > 0 && (e = t->nodes.items[node].last_visible) != NONE;) {
         if (prepend_edge(name, t, e, name_keys) < 0)
             return -1;
         node = t->edges.items[e].parent;
@@ -264,9 +264,9 @@ static int prepend_route(spelling *name, trail *t, uint32_t node, bool name_keys
 
 PyObject *trail_best_name(trail *t, uint32_t node)
 {
-    spelling name;
-    start_spelling(&name);
-    return prepend_route(&name, t, node, true) < 0 ? NULL : spelled(&name);
+    name_buffer name;
+    clear_name(&name);
+    return prepend_route(&name, t, node, true) < 0 ? NULL : decode_name(&name);
 }
 
 typedef struct {
@@ -291,16 +291,16 @@ static int add_candidate(candidates *all, PyObject *name, name_rank rank, uint64
 
 static int keep_candidate(search *s, uint32_t entry, name_rank rank, uint64_t cost)
 {
-    spelling name;
-    start_spelling(&name);
+    name_buffer name;
+    clear_name(&name);
     if (prepend_levels(&name, s) < 0)
         return -1;
     if (entry != NONE &&
         (prepend_edge(&name, s->trail, entry, true) < 0 ||
          prepend_route(&name, s->trail, s->trail->edges.items[entry].parent, true) < 0))
         return -1;
-    return add_candidate(s->context, name.empty ? PyUnicode_FromString("arr_0") : spelled(&name),
-                         rank, cost);
+    return add_candidate(
+        s->context, name.empty ? PyUnicode_FromString("arr_0") : decode_name(&name), rank, cost);
 }
 
 static int compare_candidates(const void *left, const void *right)

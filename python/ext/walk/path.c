@@ -45,20 +45,20 @@ static PyObject *step_text(step how)
 PyObject *path_text(size_t count, step (*step_at)(const void *context, size_t index),
                     const void *context)
 {
-    size_t spoken = 0;
+    size_t visible = 0;
     for (size_t i = 0; i < count; i++)
-        spoken += step_at(context, i).form != STEP_SILENT;
+        visible += step_at(context, i).form != STEP_SILENT;
 
     PyObject *path = PyUnicode_FromString("obj");
     for (size_t i = 0, seen = 0; path && i < count; i++) {
         step how = step_at(context, i);
         if (how.form == STEP_SILENT)
             continue;
-        if (seen < STEPS_SHOWN_AT_EACH_END || spoken - seen <= STEPS_SHOWN_AT_EACH_END)
+        if (seen < STEPS_SHOWN_AT_EACH_END || visible - seen <= STEPS_SHOWN_AT_EACH_END)
             PyUnicode_AppendAndDel(&path, step_text(how));
         else if (seen == STEPS_SHOWN_AT_EACH_END)
             PyUnicode_AppendAndDel(&path,
-                                   PyUnicode_FromFormat(".<%zu more steps>", spoken - 2 * seen));
+                                   PyUnicode_FromFormat(".<%zu more steps>", visible - 2 * seen));
         seen++;
     }
     return path;

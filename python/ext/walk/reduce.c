@@ -93,7 +93,7 @@ outcome begin_object(walker *w, PyObject *obj, sharing met)
 
 static int finish_making(walker *w, frame *f, int opcode)
 {
-    return emit(w, opcode) < 0 ? -1 : remember_made(w, f);
+    return emit(w, opcode) < 0 ? -1 : memoize_made(w, f);
 }
 
 outcome advance_instance(walker *w, frame *f)

@@ -174,7 +174,7 @@ PyType_Spec recipe_spec = {
     .slots = recipe_slots,
 };
 
-static bool spells(PyObject *text, const char *word)
+static bool text_equals(PyObject *text, const char *word)
 {
     return text && PyUnicode_CompareWithASCIIString(text, word) == 0;
 }
@@ -192,15 +192,15 @@ static PyObject *named_new(PyTypeObject *type, PyObject *args, PyObject *keyword
         return PyErr_Format(PyExc_TypeError, "a label or a role is a string or None");
 
     reference_role role = ROLE_PLAIN;
-    if (spells(role_name, "owned"))
+    if (text_equals(role_name, "owned"))
         role = ROLE_OWNED;
-    else if (spells(role_name, "wrapped"))
+    else if (text_equals(role_name, "wrapped"))
         role = ROLE_WRAPPED;
-    else if (spells(role_name, "part"))
+    else if (text_equals(role_name, "part"))
         role = ROLE_PART;
     else if (role_name)
         return PyErr_Format(PyExc_ValueError, "unknown role %R", role_name);
-    else if (spells(label, "<globals>") || spells(label, "<closure>"))
+    else if (text_equals(label, "<globals>") || text_equals(label, "<closure>"))
         role = ROLE_CAPTURED;
 
     named_term *self = (named_term *)type->tp_alloc(type, 0);

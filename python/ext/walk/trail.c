@@ -34,7 +34,7 @@ uint64_t trail_edge_cost(const trail_edge *edge)
     if (edge->step.role == ROLE_CAPTURED)
         return COST_CAPTURED;
     if (edge->step.form == STEP_KEY || edge->step.form == STEP_CLASS)
-        return COST_ODD;
+        return COST_KEY_OR_CLASS;
     return edge->step.form != STEP_SILENT;
 }
 
@@ -42,14 +42,14 @@ uint64_t trail_edge_cost(const trail_edge *edge)
 typedef struct {
     uint64_t cost;
     uint32_t edge;
-} arrival;
+} queued_edge;
 
-static bool precedes(arrival a, arrival b)
+static bool precedes(queued_edge a, queued_edge b)
 {
     return a.cost != b.cost ? a.cost < b.cost : a.edge < b.edge;
 }
 
-static void heap_push(arrival *heap, size_t *count, arrival added)
+static void heap_push(queued_edge *heap, size_t *count, queued_edge added)
 {
     size_t at = (*count)++;
     for (; at > 0 && precedes(added, heap[(at - 1) / 2]); at = (at - 1) / 2)
@@ -57,9 +57,9 @@ static void heap_push(arrival *heap, size_t *count, arrival added)
     heap[at] = added;
 }
 
-static arrival heap_pop(arrival *heap, size_t *count)
+static queued_edge heap_pop(queued_edge *heap, size_t *count)
 {
-    arrival first = heap[0], moved = heap[--*count];
+    queued_edge first = heap[0], moved = heap[--*count];
     size_t at = 0;
     for (size_t child = 1; child < *count; at = child, child = 2 * at + 1) {
         if (child + 1 < *count && precedes(heap[child + 1], heap[child]))
@@ -72,25 +72,25 @@ static arrival heap_pop(arrival *heap, size_t *count)
     return first;
 }
 
-static void push_departures(const trail *t, const trail_node *node, arrival *heap, size_t *count)
+static void push_out_edges(const trail *t, const trail_node *node, queued_edge *heap, size_t *count)
 {
     for (uint32_t e = node->first_out; e != NONE; e = t->edges.items[e].next_out) {
         uint64_t cost = node->cost + trail_edge_cost(&t->edges.items[e]);
-        heap_push(heap, count, (arrival){Py_MIN(cost, UINT64_MAX / 2), e});
+        heap_push(heap, count, (queued_edge){Py_MIN(cost, UINT64_MAX / 2), e});
     }
 }
 
-static void arrive(trail *t, arrival best)
+static void set_route(trail *t, queued_edge best)
 {
     const trail_edge *edge = &t->edges.items[best.edge];
     const trail_node *parent = &t->nodes.items[edge->parent];
     trail_node *node = &t->nodes.items[edge->child];
-    bool spoken = edge->step.form != STEP_SILENT;
+    bool visible = edge->step.form != STEP_SILENT;
     node->cost = best.cost;
     node->last_edge = best.edge;
-    node->last_spoken = spoken ? best.edge : parent->last_spoken;
+    node->last_visible = visible ? best.edge : parent->last_visible;
     node->capture = parent->capture;
-    if (spoken && node->capture == NONE && parent->cost >= COST_CAPTURED)
+    if (visible && node->capture == NONE && parent->cost >= COST_CAPTURED)
         node->capture = edge->child;
 }
 
@@ -98,7 +98,7 @@ int trail_route(trail *t)
 {
     if (t->nodes.count == 0 || t->routed_edges == t->edges.count + 1)
         return 0;
-    arrival *heap = PyMem_Calloc((size_t)t->edges.count + 1, sizeof *heap);
+    queued_edge *heap = PyMem_Calloc((size_t)t->edges.count + 1, sizeof *heap);
     if (!heap) {
         PyErr_NoMemory();
         return -1;
@@ -106,17 +106,17 @@ int trail_route(trail *t)
     for (uint32_t i = 0; i < t->nodes.count; i++) {
         trail_node *node = &t->nodes.items[i];
         node->cost = i == TRAIL_ROOT ? 0 : UINT64_MAX;
-        node->last_edge = node->last_spoken = node->capture = NONE;
+        node->last_edge = node->last_visible = node->capture = NONE;
     }
     size_t count = 0;
-    push_departures(t, &t->nodes.items[TRAIL_ROOT], heap, &count);
+    push_out_edges(t, &t->nodes.items[TRAIL_ROOT], heap, &count);
     while (count > 0) {
-        arrival best = heap_pop(heap, &count);
+        queued_edge best = heap_pop(heap, &count);
         const trail_node *node = &t->nodes.items[t->edges.items[best.edge].child];
         if (node->cost != UINT64_MAX)
             continue;
-        arrive(t, best);
-        push_departures(t, node, heap, &count);
+        set_route(t, best);
+        push_out_edges(t, node, heap, &count);
     }
     PyMem_Free(heap);
     t->routed_edges = t->edges.count + 1;
@@ -135,7 +135,7 @@ static PyObject *best_path(const trail *t, uint32_t node)
 {
     backward_steps steps = {0};
     PyObject *path = NULL;
-    for (uint32_t e; (e = t->nodes.items[node].last_spoken) != NONE;) {
+    for (uint32_t e; (e = t->nodes.items[node].last_visible) != NONE;) {
         step *added = array_append(&steps);
         if (!added)
             goto done;

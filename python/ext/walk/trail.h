@@ -41,15 +41,15 @@ typedef struct {
     /* The rest describes the best route from the root, and is set by trail_route. */
     uint64_t cost;
     uint32_t last_edge;
-    uint32_t last_spoken; /* the route's last edge that is not silent */
-    uint32_t capture;     /* the global or cell value on the route, or NONE */
-    bool on_stack;        /* scratch for names.c */
+    uint32_t last_visible; /* the route's last edge that is not silent */
+    uint32_t capture;      /* the global or cell value on the route, or NONE */
+    bool on_stack;         /* scratch for names.c */
 } trail_node;
 
 #define TRAIL_ROOT 0
 
-/* A step costs 1. Steps through a dict key or a class, or into a closure or globals, cost more. */
-#define COST_ODD (UINT64_C(1) << 24)
+/* A visible step costs 1, except for these kinds, which a name should avoid. */
+#define COST_KEY_OR_CLASS (UINT64_C(1) << 24)
 #define COST_CAPTURED (UINT64_C(1) << 44)
 
 typedef struct {

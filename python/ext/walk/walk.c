@@ -48,7 +48,7 @@ void drop_frames(walker *w)
     w->open_recipes = w->open_captures = w->open_keys = 0;
 }
 
-int remember(walker *w, frame *f)
+int memoize(walker *w, frame *f)
 {
     if ((f->slot = emit_memoize(w)) == NONE)
         return -1;
@@ -57,15 +57,15 @@ int remember(walker *w, frame *f)
     return memo_add(&w->memo, f->obj, f->slot, f->node);
 }
 
-int remember_made(walker *w, frame *f)
+int memoize_made(walker *w, frame *f)
 {
     const memo_entry *made = w->next_slot == f->first_slot ? NULL : memo_find(&w->memo, f->obj);
     if (!made)
-        return remember(w, f);
+        return memoize(w, f);
     return emit(w, ACHAR_OP_POP) < 0 || emit_get(w, made->slot) < 0 ? -1 : 1;
 }
 
-static outcome recall(walker *w, const memo_entry *found)
+static outcome visit_memoized(walker *w, const memo_entry *found)
 {
     memo_entry entry = *found;
     if (w->open_keys > 0) {
@@ -155,7 +155,7 @@ static outcome visit_by_type(walker *w, PyObject *obj, sharing met)
     if (met != MET_ONCE) {
         const memo_entry *entry = memo_find(&w->memo, obj);
         if (entry)
-            return recall(w, entry);
+            return visit_memoized(w, entry);
         if ((entry = memo_find(&w->substitute_index, obj))) {
             PyObject *pair = PyTuple_GET_ITEM(w->substitutes, entry->slot);
             return push_alias(w, FRAME_ALIAS, obj, PyTuple_GET_ITEM(pair, 1));
@@ -210,7 +210,7 @@ static outcome advance_alias(walker *w, frame *f)
     }
     if (f->kind == FRAME_PERSISTENT)
         return emit(w, ACHAR_OP_BINPERSID);
-    return remember_made(w, f) < 0 ? FAILED : DONE;
+    return memoize_made(w, f) < 0 ? FAILED : DONE;
 }
 
 static inline outcome advance(walker *w, frame *f)

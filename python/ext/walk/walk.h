@@ -154,10 +154,10 @@ frame *push_frame(walker *w, frame_kind kind, PyObject *obj, sharing met);
 outcome push_alias(walker *w, frame_kind kind, PyObject *obj, PyObject *answer);
 void drop_frames(walker *w);
 /* Memoizes the object of `f`, which is on top of the loader's stack. */
-int remember(walker *w, frame *f);
+int memoize(walker *w, frame *f);
 /* Memoizes an object that a call has just made. If a cycle through the arguments has already made
  * and filled it, substitutes that object and returns 1. */
-int remember_made(walker *w, frame *f);
+int memoize_made(walker *w, frame *f);
 /* Passes the finished pickle frames to `write`, unless there is none or output is being held. */
 int flush_output(walker *w);
 

@@ -163,7 +163,7 @@ static PyObject *write_stream(walker *w, PyObject *obj)
     return flush_output(w) < 0 ? NULL : output_finish(&w->out);
 }
 
-static void forget(walker *w)
+static void reset_memo(walker *w)
 {
     memo_clear(&w->memo);
     w->next_slot = 0;
@@ -185,7 +185,7 @@ static PyObject *walker_dump(walker *w, PyObject *args)
     clear_held(w);
     clear_classes(w);
     if (!stream)
-        forget(w);
+        reset_memo(w);
     w->busy = false;
     return stream;
 }
@@ -194,7 +194,7 @@ static PyObject *walker_clear_memo(walker *w, PyObject *Py_UNUSED(unused))
 {
     if (!is_idle(w))
         return NULL;
-    forget(w);
+    reset_memo(w);
     Py_RETURN_NONE;
 }
 
