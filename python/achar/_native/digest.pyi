@@ -1,27 +1,27 @@
-"""From the walk's stream to the bytes that a fingerprint is taken of."""
+"""Turns the walk's stream into the canonical bytes that a fingerprint hashes."""
 
 from collections.abc import Callable
 from typing import Any, final
 
 @final
 class Graph:
-    """What a fingerprint's walk wrote, as inert nodes. `graph.h` lists their kinds."""
+    """A fingerprint walk's stream, as a graph. `graph.h` lists the kinds of its nodes."""
 
     def __new__(cls, stream: bytes, tensors: tuple[bytes, ...], /) -> Graph: ...
     def order_sets(self) -> int | None:
-        """Must precede `encode`. Returns the node of a set if no order was found for it."""
+        """Order the sets' members, before `encode`. Return a set's node if no order was found."""
     def encode(
         self, write: Callable[[memoryview], object], digest: Callable[[memoryview], bytes], /
     ) -> None:
-        """Writes the canonical bytes. Neither function may keep the memory that it is shown."""
+        """Write the canonical bytes. Neither callback may keep the memoryview that it is given."""
     def root(self) -> int: ...
     def node(self, index: int, /) -> tuple[str, Any]:
-        """Its kind's letter, and its bytes or a tuple of its children."""
+        """Return the node's kind letter, and its bytes or a tuple of its children."""
 
 def read_values(
     layout: tuple[Any, ...], begin: int, size: int, read: Callable[[int, int], Any] | None, /
 ) -> memoryview | bytes:
-    """Up to `size` bytes of the logical values in C order, valid while their owner lives.
+    """Return up to `size` bytes of the logical values in C order, valid while their owner lives.
 
     `layout` is a view's dtype, address, shape, strides, nbytes, conjugate and negative.
     `read(address, size)` fetches an accelerator's memory.

@@ -1,4 +1,4 @@
-"""The pickle machine. It builds plain data itself and asks a `Host` for the rest."""
+"""The unpickler. It builds plain data itself and asks a `Host` for the rest."""
 
 from typing import Any
 
@@ -14,10 +14,10 @@ def run(
     spendable: bool = False,
     /,
 ) -> Any:
-    """The object of a pickle of any protocol. It fails as the standard unpickler does.
+    """Load a pickle of any protocol. It fails as the standard unpickler does.
 
-    Persistent ids index `tensors`, if that is given. A `spendable` stream is the caller's alone,
-    and its memory is given back as it is read, which leaves it meaningless.
+    Persistent ids index `tensors`, if that is given. The memory of a `disposable` stream is
+    released as it is read, so nobody may use that stream afterwards.
 
     Under `supervision`, calls and states go through the host's `call`, `new`, `build`, `filling`
     and `popped`. It holds two sets of ids, to which the host may add, and a number:
@@ -28,7 +28,7 @@ def run(
     """
 
 def list_imports(stream: Buffer, /) -> dict[tuple[str, str], None]:
-    """The module and qualified name of each global in a pickle, found without running it."""
+    """Return the module and qualified name of each global in a pickle, without running it."""
 
 def admit_keys(keys: tuple[Any, ...], steps: int, /) -> int:
-    """The steps left once a set of `keys` is paid for; `UntrustedError` if they do not suffice."""
+    """Charge for hashing `keys` into a set. Return the steps left, or raise `UntrustedError`."""

@@ -1,4 +1,4 @@
-/* A graph's canonical bytes. Digests of plain data are promised for good, so these never change.
+/* Encodes a graph as canonical bytes. Digests of plain data are stable, so this never changes.
  *
  * A term is a letter, a length byte and a body:
  *   - a value's body is its bytes, or the terms of its children;
@@ -6,7 +6,7 @@
  *     of the body;
  *   - an entity's term is '@', and holds its number in 4 bytes. Entities are numbered from 0 as
  *     they are first mentioned.
- * The whole is the root's term, then for each entity in turn its letter, the count of its children
+ * The output is the root's term, then for each entity in turn its letter, its number of children
  * in 4 bytes, and their terms. The terms of a set are sorted. Numbers are little-endian. */
 #include "graph.h"
 
@@ -33,8 +33,8 @@ typedef struct {
     const graph *g;
     PyObject *write, *digest;
     achar_buffer out;
-    /* For each node that has one: an entity's number or a long value's place in `digests`, plus 1.
-     * The latter keeps a value that is shared many times over from being spelled out each time. */
+    /* By node: an entity's number or a long value's index in `digests`, plus 1; or 0. The latter
+     * keeps a value that is shared many times from being encoded each time. */
     uint32_t *known;
     index_array entities;
     ARRAY_OF(digest_term) digests;

@@ -1,7 +1,7 @@
-/* An object graph as inert nodes, from which a fingerprint is taken.
+/* Defines the graph from which a fingerprint is computed. Its nodes hold no Python objects.
  *
- * A node is a value or an entity. A value is nothing but its contents, so it makes no difference
- * whether equal values are one node. An entity can change, so it matters who shares it. */
+ * A node is a value or an entity. A value is immutable, so it makes no difference whether equal
+ * values are one node. An entity is mutable, so sharing it is part of the fingerprint. */
 #ifndef ACHAR_DIGEST_GRAPH_H
 #define ACHAR_DIGEST_GRAPH_H
 
@@ -13,12 +13,12 @@ typedef enum {
     KIND_NONE = 'N',
     KIND_TRUE = 'T',
     KIND_FALSE = 'F',
-    KIND_INT = 'I',   /* two's complement, little-endian, as short as can be */
+    KIND_INT = 'I',   /* two's complement, little-endian, minimal length */
     KIND_FLOAT = 'D', /* binary64, little-endian, with one NaN for all */
     KIND_STR = 'S',   /* UTF-8, lone surrogates included */
     KIND_BYTES = 'B',
     KIND_TENSOR = 'A', /* its description, which holds the digest of its elements */
-    /* Empty ones that head the later parts of an object. */
+    /* Empty atoms that head the parts of an object after its arguments. */
     KIND_ITEMS = '1',
     KIND_PAIRS = '2',
     KIND_STATE = '3',
@@ -43,11 +43,11 @@ typedef struct {
     uint8_t part;  /* of an object: the heading last added */
     bool is_atom;  /* it holds bytes */
     bool is_pure;  /* it is a value that leads to no entity */
-    uint32_t room; /* for children */
+    uint32_t room; /* the capacity for children */
     size_t size;   /* in bytes or children */
     union {
-        uint8_t few[8];      /* bytes that fit here */
-        const uint8_t *many; /* those that do not, borrowed */
+        uint8_t few[8];      /* up to 8 bytes, inline */
+        const uint8_t *many; /* more bytes, borrowed */
         uint32_t first;      /* in the graph's `children` */
     };
 } node;
@@ -101,8 +101,8 @@ static inline void *allocate(size_t count, size_t size)
  * borrows from both. Free it even after a failure. */
 int graph_read(graph *g, PyObject *stream, PyObject *tensors);
 
-/* Puts the members of each set in an order that depends on the shape of the graph alone. If that
- * would take too long, `*stubborn` is the likeliest set to blame; otherwise it is NONE. */
+/* Sorts the members of each set in an order that depends only on the graph's structure. If that
+ * would take too long, `*failed_set` is the likeliest cause; otherwise it is NONE. */
 int graph_order_sets(graph *g, uint32_t *stubborn);
 
 /* Hands the canonical bytes to `write` in pieces. `digest` turns a buffer into 16 bytes. */

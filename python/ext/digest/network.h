@@ -1,4 +1,4 @@
-/* Numbering the vertices of a coloured network so that networks of one shape come out the same.
+/* Canonical labelling: numbers a coloured graph's vertices so that isomorphic graphs are equal.
  *
  * The 64-bit hashes here only choose an order. If two of them collided, equal objects might get two
  * fingerprints; different objects would still not share one. */
@@ -11,7 +11,7 @@ typedef struct {
     uint32_t to, label;
 } arc;
 
-/* Each link is an arc from either end, and the labels of the two tell its direction. */
+/* Adjacency lists. Each edge is stored at both ends, and the two labels give its direction. */
 typedef struct {
     uint32_t count;
     uint64_t *colours;
@@ -19,8 +19,8 @@ typedef struct {
     arc *arcs;
 } network;
 
-/* The vertices in cells of those that cannot be told apart by their colours and neighbours. A cell
- * is a stretch of `order`, and is known by where it starts. */
+/* Groups the vertices into cells whose members cannot be told apart by their colours and
+ * neighbours. A cell is a range of `order`, and is identified by its start. */
 typedef struct {
     uint32_t *order;
     uint32_t *cell_of, *place_of; /* by vertex */
@@ -45,9 +45,9 @@ static inline uint64_t mix(uint64_t a, uint64_t b)
 
 /* refine.c */
 
-/* By group, then by key. */
+/* Sorts by group, then by key. */
 void sort_keyed(keyed_item *items, size_t count);
-/* Free either even after a failure. */
+/* Call partition_free even after a failure. */
 int partition_refine(partition *p, const network *net);
 void partition_free(partition *p);
 

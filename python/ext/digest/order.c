@@ -1,7 +1,8 @@
-/* The order of a set's members, which decides the numbers of the entities that they lead to.
+/* Orders each set's members, which decides the numbers of the entities that they lead to.
  *
- * A pure member leads to none. For the others the graph is turned into a network, in which pure
- * values are part of their holders' colours, and the members are sorted by their ranks in that. */
+ * A pure member leads to no entity. For the others the graph is turned into a network, in which
+ * pure values are part of their holders' colours, and the members are sorted by their ranks in
+ * it. */
 #include "network.h"
 
 #include "base/cursor.h"
@@ -9,7 +10,7 @@
 typedef struct {
     graph *g;
     uint64_t *hashes;    /* by node: of a value's contents, or an entity's index */
-    uint32_t *originals; /* by node: the first that is equal to it, so that equal values are one */
+    uint32_t *originals; /* by node: the first equal node, so that equal values are merged */
     uint32_t *vertices;  /* by original node: its vertex plus 1, or 0 */
     index_array nodes;   /* by vertex */
 } ordering;
@@ -62,7 +63,7 @@ static int find_originals(ordering *s)
     return 0;
 }
 
-/* NONE for a pure value, and for what the root does not lead to. */
+/* Returns NONE for a pure value, and for a node that the root does not lead to. */
 static uint32_t vertex_of(const ordering *s, uint32_t index)
 {
     return s->vertices[s->originals[index]] - 1;
@@ -137,7 +138,7 @@ static int sort_members(const ordering *s, const node *set, const uint32_t *rank
     return 0;
 }
 
-/* The set with the most members that need an order, or NONE if no set has two. */
+/* Returns the set with the most members that need an order, or NONE if no set has two. */
 static uint32_t hardest_set(const graph *g)
 {
     uint32_t hardest = NONE, most = 1;

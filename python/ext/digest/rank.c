@@ -1,8 +1,9 @@
-/* Breaking the ties that refinement leaves, the same way whatever order the vertices came in.
+/* Breaks the ties that colour refinement leaves, independently of the vertices' input order.
  *
  * Tied vertices need not be interchangeable: refinement cannot tell a ring of six from two
- * triangles. So they are cut into connected pieces, which are ranked apart and sorted. Within one
- * piece each vertex of a cell is tried as the first, and the least outcome wins. */
+ * triangles. So they are split into connected components ("pieces"), which are ranked separately
+ * and sorted. Within a piece each vertex of a cell is tried as the first, and the least hash
+ * wins. */
 #include "network.h"
 
 /* Together these bound the search at some seconds, and the C stack at a few hundred kilobytes. */
@@ -15,7 +16,7 @@ typedef struct {
     bool guessing; /* a tie goes to the first vertex, which is quick but not canonical */
 } search;
 
-/* A network's vertices ranked one way, and a hash of what it then looks like. */
+/* One ranking of a network's vertices, and a hash of the network in that order. */
 typedef struct {
     uint32_t *ranks;
     uint64_t shape;
@@ -57,7 +58,7 @@ static bool is_tied(const partition *p, uint32_t vertex)
     return p->size_of[p->cell_of[vertex]] > 1;
 }
 
-/* Vertices that a symmetry maps onto each other have one leader, the lowest of them. */
+/* Union-find over orbits: vertices that an automorphism maps onto each other share a leader. */
 static uint32_t leader_of(uint32_t *leaders, uint32_t vertex)
 {
     while (leaders[vertex] != vertex)
@@ -65,7 +66,7 @@ static uint32_t leader_of(uint32_t *leaders, uint32_t vertex)
     return vertex;
 }
 
-/* Two rankings of one shape make a symmetry. */
+/* Two rankings with the same hash define an automorphism, so merge the orbits that it links. */
 static void note_symmetry(uint32_t *leaders, uint32_t *by_rank, uint32_t count, ranking a,
                           ranking b)
 {
@@ -86,7 +87,7 @@ static uint32_t smallest_cell(const partition *p, uint32_t count)
     return smallest;
 }
 
-/* For a connected network in which every vertex is tied. */
+/* Ranks a connected network in which every vertex is tied. */
 static int rank_by_trial(const network *net, const partition *p, search s, uint32_t *ranks)
 {
     uint32_t count = net->count, cell = smallest_cell(p, count);
@@ -107,7 +108,7 @@ static int rank_by_trial(const network *net, const partition *p, search s, uint3
         if (p->cell_of[v] != cell || leader_of(leaders, v) != v)
             continue;
         marked.colours[v] = count;
-        /* A guess is usually enough to show that this vertex is like the best so far. */
+        /* A guess is usually enough to show that this vertex is equivalent to the best so far. */
         if (has_best)
             status = rank_and_hash(&marked, guess, &trial);
         if (status == 0 && (!has_best || trial.shape != best.shape))
@@ -236,7 +237,7 @@ static int rank_network(const network *net, search s, uint32_t *ranks)
 
 int network_rank(const network *net, uint32_t *ranks)
 {
-    /* Mere size is no reason to give up. */
+    /* The budget grows with the network, so that size alone never exhausts it. */
     uint64_t steps = MOST_STEPS + 64 * (net->count + net->first_arc[net->count]);
     return rank_network(net, (search){.steps = &steps}, ranks);
 }

@@ -1,4 +1,4 @@
-/* From the walk's stream to a graph. Memo slots, batches and the widths of opcodes end here. */
+/* Reads the walk's stream into a graph, which drops memo slots, batching and opcode widths. */
 #include "graph.h"
 
 #include "base/cursor.h"
@@ -139,7 +139,7 @@ static int fill(reader *r, node_kind part, uint32_t count)
     return adopt(r, holder, count);
 }
 
-/* How much of the stack lies above the last mark, which goes. NONE if there is no such mark. */
+/* Pops the last mark, and returns the number of items above it, or NONE if there is no mark. */
 static uint32_t take_mark(reader *r)
 {
     uint32_t mark = r->marks.count ? r->marks.items[--r->marks.count] : NONE;

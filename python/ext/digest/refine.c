@@ -1,11 +1,11 @@
-/* Colour refinement: cells split until all in one cell have like neighbours. */
+/* Colour refinement: splits cells until all vertices of a cell have equivalent neighbours. */
 #include "network.h"
 
 typedef struct {
     partition *p;
-    keyed_item *touched; /* vertices with their cells, keyed by what their neighbours told them */
+    keyed_item *touched; /* vertices with their cells, keyed by a hash of their neighbours' cells */
     uint32_t *touch_of;  /* by vertex: its place there plus 1, or 0 */
-    uint32_t *changed;   /* vertices whose neighbours have yet to hear of their new cell */
+    uint32_t *changed;   /* vertices whose new cell has not been propagated to neighbours */
     uint32_t touched_count, changed_count;
 } refiner;
 
@@ -47,7 +47,7 @@ static void split(refiner *r, const keyed_item *touched, uint32_t count)
         p->cell_of[touched[i].item] = cell;
         p->size_of[cell]++;
     }
-    /* The largest piece follows from the others. Keeping it quiet bounds the work at n log n. */
+    /* Hopcroft's trick: the largest piece follows from the others. Skipping it gives n log n. */
     uint32_t largest = whole;
     for (cell = whole; cell < end; cell += p->size_of[cell])
         if (p->size_of[cell] > p->size_of[largest])

@@ -1,4 +1,4 @@
-/* Making and filling tuples, lists, dicts and sets. */
+/* Makes and fills tuples, lists, dicts and sets. */
 #include "machine.h"
 
 static inline bool admit(machine *m, PyObject *key, PyObject *container, Py_ssize_t size)
@@ -8,7 +8,7 @@ static inline bool admit(machine *m, PyObject *key, PyObject *container, Py_ssiz
     return key_budget_admit(m->keys, key, container, size);
 }
 
-/* Moves the references, so that no count changes. */
+/* Moves the references off the stack without changing any reference count. */
 static void move_out(machine *m, size_t first, PyObject **items)
 {
     for (size_t i = first; i < m->height; i++)
@@ -77,7 +77,8 @@ bool container_frozenset(machine *m, size_t first)
     return machine_push(m, set);
 }
 
-/* Borrows what to fill, as a `usual` is filled, for the object that lies under `first`. */
+/* Returns the container to fill (borrowed) for the object below `first`. A supervised load asks the
+ * host, unless it made the object itself and its type is `usual`. */
 static inline PyObject *target_under(machine *m, size_t first, PyTypeObject *usual)
 {
     if (!machine_has(m, m->height - first + 1))

@@ -3,7 +3,7 @@
 enum {
     DEEPEST_KEY = 100,
     BYTES_PER_STEP = 64,
-    SMALL_CONTAINER = 32, /* whose keys may all collide at little cost */
+    SMALL_CONTAINER = 32, /* up to this size, even keys that all collide cost little */
     MOST_TALLIES = 1 << 22,
 };
 
@@ -88,7 +88,7 @@ static uint64_t scramble(uint64_t bits)
     return bits ^ bits >> 32;
 }
 
-/* An upper bound on how many earlier keys of the container had this key's hash; -1 on failure. */
+/* Returns an upper bound on the container's earlier keys with this key's hash, or -1. */
 static Py_ssize_t count_collisions(key_budget *budget, PyObject *key, const void *container)
 {
     Py_hash_t hash = PyObject_Hash(key);

@@ -1,7 +1,7 @@
 /* Bounds the work of hashing and comparing the keys of an untrusted stream.
  *
- * Python hashes a tuple by recursion and remembers nothing, so a deep one overflows the C stack
- * and one that shares its parts takes forever. Numbers hash predictably, so a stream can also make
+ * Python hashes a tuple recursively and caches nothing, so a deep one overflows the C stack and one
+ * that shares its parts takes exponential time. Numbers hash predictably, so a stream can also make
  * all its keys collide. */
 #ifndef ACHAR_LOADER_KEY_BUDGET_H
 #define ACHAR_LOADER_KEY_BUDGET_H
@@ -12,9 +12,9 @@
 #include <stdint.h>
 
 typedef struct key_budget {
-    int64_t steps;     /* that are left */
+    int64_t steps;     /* remaining */
     PyObject *refusal; /* the exception to raise; borrowed */
-    uint32_t *tallies; /* of keys, by container and hash; NULL until one is counted */
+    uint32_t *tallies; /* key counts, by container and hash; NULL until one is counted */
     size_t tally_count;
     uint64_t salt;
 } key_budget;
@@ -23,7 +23,7 @@ typedef struct key_budget {
 key_budget key_budget_for(int64_t steps, size_t key_count, PyObject *refusal);
 void key_budget_clear(key_budget *budget);
 
-/* False, with an exception, if the budget does not have that many steps. */
+/* Deducts `steps`. Returns false, with an exception, if the budget is exceeded. */
 bool key_budget_spend(key_budget *budget, int64_t steps);
 
 /* Charges for putting `key` into a dict or set of `size` items. False, with an exception, if the

@@ -1,11 +1,11 @@
-/* STACK_GLOBAL takes its names from the stack, where every pickler puts them just before it. So
- * the scan follows only the top two objects, and of those only strings. A name that a stream
- * hides in some other way is missed here, and meets the gate when the stream runs. */
+/* STACK_GLOBAL takes its names from the stack, where every pickler puts them just before it. So the
+ * scan tracks only the top two objects, and only if they are strings. A name that a stream hides in
+ * some other way is missed here, but the gate still checks it when the stream runs. */
 #include "list_imports.h"
 
 #include "machine.h"
 
-/* A string is known by where its opcode lies. */
+/* A string is identified by the address of its opcode. */
 typedef const uint8_t *known_string;
 
 static const uint8_t something_else[1];
@@ -16,7 +16,7 @@ typedef struct import_scan {
     known_string *memo; /* NULL where nothing was put */
     size_t memo_capacity, memo_count;
     PyObject *names;
-    int64_t bytes_left; /* for names, which the memo could repeat without end */
+    int64_t bytes_left; /* bounds the work, since the memo can repeat a long name many times */
 } import_scan;
 
 static void push(import_scan *s, known_string string)

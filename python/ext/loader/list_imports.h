@@ -4,7 +4,7 @@
 
 #include "module.h"
 
-/* A dict whose keys are the (module, qualname) pairs, in the order met. */
+/* Returns a dict whose keys are the (module, qualname) pairs, in stream order. */
 PyObject *list_imports(const module_state *module, const void *pickle, size_t size);
 
 #endif

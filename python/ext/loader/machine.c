@@ -38,7 +38,7 @@ bool machine_grow_marks(machine *m)
     return fences != NULL;
 }
 
-/* Whether a set of ids has this object's; -1 on failure. */
+/* Returns whether the set `ids` contains the object's id, or -1 on failure. */
 int machine_set_has(PyObject *ids, const void *object)
 {
     if (PySet_GET_SIZE(ids) == 0)
@@ -49,8 +49,8 @@ int machine_set_has(PyObject *ids, const void *object)
     return found;
 }
 
-/* Gives the system back what lies before `end`, so that a large stream and the objects made from
- * it are not both in memory. */
+/* Releases the stream's pages before `end`, so that a large stream and the objects made from it are
+ * not both in memory. */
 void machine_spend_stream(machine *m, const uint8_t *end)
 {
     const size_t unit = 1 << 20; /* a multiple of any page size */
@@ -63,7 +63,7 @@ void machine_spend_stream(machine *m, const uint8_t *end)
     (void)madvise((void *)first, (size_t)(m->kept - first), MADV_DONTNEED);
 }
 
-/* Tells the host what the pending exception came from. */
+/* Records on the host the class or callable that raised the pending exception. */
 void machine_locate_error(machine *m, PyObject *culprit)
 {
     PyObject *error = PyErr_GetRaisedException();

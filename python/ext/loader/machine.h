@@ -1,4 +1,4 @@
-/* The pickle machine: its stack, marks and memo, and the steps that the other files give it.
+/* Declares the unpickler's virtual machine: its stack, marks and memo, and its steps.
  *
  * A step returns false, with an exception set, when it fails. Whatever is then on the stack still
  * belongs to the machine. */
@@ -16,12 +16,12 @@ enum {
 
 typedef struct machine {
     const module_state *module;
-    PyObject *host;    /* finds names and answers for all that is not plain data */
+    PyObject *host;    /* resolves names, and handles everything that is not plain data */
     PyObject *tensors; /* a list that persistent ids index, or None */
     size_t stream_size;
-    const uint8_t *kept; /* where the part of a spendable stream that is still held starts */
+    const uint8_t *kept; /* the first byte not yet released; NULL unless the stream is disposable */
 
-    /* NULL unless the host makes every call and sets every state. Both are sets of ids. */
+    /* NULL unless the load is supervised (see loader.pyi). Both are sets of ids. */
     PyObject *foreign; /* objects that the load did not make */
     PyObject *plain; /* classes whose instances need no host: they are blank, and take attributes */
     key_budget *keys; /* NULL unless the stream is untrusted */
@@ -35,7 +35,7 @@ typedef struct machine {
     PyObject **memo; /* with gaps; set up to memo_end */
     size_t memo_end, memo_capacity;
     size_t memo_count; /* of entries, which is the index that MEMOIZE uses */
-    uint8_t *wanted;   /* a bit for each index that is yet to be asked for; NULL to keep all */
+    uint8_t *wanted;   /* a bit for each index that a later GET reads; NULL to keep all */
     size_t calls;
     PyObject *far_memo; /* a dict for indexes past the stream's size, or NULL */
 
@@ -67,8 +67,8 @@ PyObject *scalar_binary_integer(const achar_op *op);
 PyObject *scalar_from_line(machine *m, const achar_op *op);
 PyObject *scalar_python2_string(machine *m, PyObject *bytes);
 
-/* containers.c: each takes the objects from `first` up off the stack. The last three put them
- * into the object below. */
+/* containers.c: each pops the objects from `first` up. The last three add them to the object
+ * below. */
 bool container_tuple(machine *m, size_t first);
 bool container_list(machine *m, size_t first);
 bool container_dict(machine *m, size_t first);
@@ -136,7 +136,7 @@ static inline void machine_drop_to(machine *m, size_t height)
         Py_DECREF(*--item);
 }
 
-/* Steals `result`, as machine_push does, and puts it in place of all from `first` up. */
+/* Replaces everything from `first` up by `result`, which it steals as machine_push does. */
 static inline bool machine_collapse(machine *m, size_t first, PyObject *result)
 {
     if (result)

@@ -1,7 +1,7 @@
-/* The memo, beyond the quick ways in and out of it that run.c has. */
+/* Handles the memo's slow paths. run.c has the fast ones. */
 #include "machine.h"
 
-/* A pickler numbers no more objects than it writes bytes, unless its memo served other streams. */
+/* A stream has fewer memo entries than bytes, unless its pickler also wrote earlier streams. */
 static size_t near_indexes(const machine *m)
 {
     return m->stream_size + UINT8_MAX;
@@ -53,7 +53,7 @@ PyObject *machine_get_far(machine *m, uint64_t index)
     return Py_XNewRef(value);
 }
 
-/* Steals `replacement`, which later references to the top object then give. */
+/* Replaces the top object, on the stack and in the memo. Steals `replacement`. */
 bool machine_replace_top(machine *m, PyObject *replacement)
 {
     PyObject *old = machine_peek(m, 0);
@@ -68,8 +68,8 @@ bool machine_replace_top(machine *m, PyObject *replacement)
     return !m->keys || key_budget_spend(m->keys, (int64_t)(m->memo_end - at) / 8);
 }
 
-/* The memo would keep every call's arguments and every state alive to the end. This reads on from
- * the opcode at hand to learn which entries will be asked for, and from now on holds only those. */
+/* The memo would keep every call's arguments and every state alive to the end. So scan the rest of
+ * the stream for the entries that it reads, and from now on keep only those. */
 bool machine_prune_memo(machine *m, achar_op_reader reader)
 {
     if (!(m->wanted = PyMem_Calloc(near_indexes(m) / 8 + 1, 1))) {

@@ -2,7 +2,7 @@
 #include "list_imports.h"
 #include "machine.h"
 
-/* From this size on, a load makes so many objects that collections would take much of its time. */
+/* From this size on, a load makes so many objects that the garbage collector would dominate it. */
 enum {
     LARGE_STREAM = 1 << 16
 };

@@ -1,4 +1,4 @@
-/* Names, calls and states: the opcodes that reach beyond plain data. */
+/* Runs the opcodes that import names, make calls and set states. */
 #include "machine.h"
 
 PyObject *object_named(machine *m, const achar_op *op)
@@ -97,7 +97,7 @@ bool object_instantiate(machine *m, PyObject *cls, size_t first)
     return machine_collapse(m, first, instance);
 }
 
-/* Borrows the interned twin of a str. The memo hands out the same few keys again and again. */
+/* Returns the interned copy of a str (borrowed). Cached, since the same few keys recur. */
 static PyObject *interned(machine *m, PyObject *key)
 {
     if (PyUnicode_CHECK_INTERNED(key))
@@ -111,7 +111,7 @@ static PyObject *interned(machine *m, PyObject *key)
     return m->interned[slot].interned;
 }
 
-/* Whether an attribute that no descriptor claims goes straight into what `__dict__` would give. */
+/* Whether setting an attribute that has no descriptor is the same as writing to `__dict__`. */
 static bool has_plain_dict(const machine *m, PyTypeObject *type)
 {
     if (!PyType_HasFeature(type, Py_TPFLAGS_MANAGED_DICT) ||
@@ -121,8 +121,8 @@ static bool has_plain_dict(const machine *m, PyTypeObject *type)
     return descriptor && Py_IS_TYPE(descriptor, &PyGetSetDescr_Type);
 }
 
-/* As `instance.__dict__[key] = value`. `*dict` is fetched only when it is needed, since asking for
- * it makes the instance larger and slower. */
+/* Does `instance.__dict__[key] = value`. `*dict` is fetched only when it is needed, since
+ * materializing it makes the instance larger and slower. */
 static bool store(machine *m, PyObject *instance, PyObject **dict, PyObject *key, PyObject *value)
 {
     bool is_name = PyUnicode_CheckExact(key);
@@ -218,7 +218,7 @@ bool object_build(machine *m)
     return !built || machine_replace_top(m, built);
 }
 
-/* POP, which is how a pickle ends the call of a state setter for the object below. */
+/* Runs POP, which ends a state setter's call. The host may then replace the setter's target. */
 bool object_discard(machine *m)
 {
     if (!machine_has(m, 1))

@@ -1,7 +1,7 @@
-/* The loop over opcodes. It never recurses, so depth costs no C stack. */
+/* Runs the loop over opcodes. It never recurses, so depth costs no C stack. */
 #include "machine.h"
 
-/* What fewer calls leave in the memo is too small to be worth a second pass over the stream. */
+/* With fewer calls, pruning the memo frees too little to be worth a second pass over the stream. */
 enum {
     CALLS_BEFORE_PRUNING = 50000
 };
@@ -15,7 +15,7 @@ static inline bool mark(machine *m)
     return true;
 }
 
-/* Removes the latest mark, and hands what lay above it to `step`. */
+/* Removes the latest mark, and passes the objects above it to `step`. */
 static inline bool since_mark(machine *m, bool (*step)(machine *, size_t))
 {
     if (m->mark_count == 0)
@@ -114,7 +114,7 @@ static bool undecodable(machine *m, achar_op_reader reader)
     return false;
 }
 
-/* The opcodes that a large pickle has few of. */
+/* Runs the opcodes that are rare in a large pickle. */
 static bool rare_step(machine *m, const achar_op *op)
 {
     switch (op->code) {
@@ -199,7 +199,7 @@ static __attribute__((noinline)) bool decode_rare(machine *m, achar_op_reader *r
     return achar_op_finish(reader, code, &op) ? rare_step(m, &op) : undecodable(m, *reader);
 }
 
-/* With its opcode a constant, the decoder shrinks to the reading of that one operand. */
+/* With a constant opcode, the inlined decoder compiles down to reading that one operand. */
 #define ON(opcode, step)                                                                           \
     case ACHAR_OP_##opcode:                                                                        \
         going = achar_op_finish(&at, ACHAR_OP_##opcode, &op) ? (step) : undecodable(m, at);        \

@@ -1,4 +1,4 @@
-/* Numbers and strings from their operands. */
+/* Makes numbers and strings from the operands of opcodes. */
 #include "machine.h"
 
 enum {
@@ -25,7 +25,7 @@ PyObject *scalar_text(const uint8_t *data, size_t size)
     return text;
 }
 
-/* Bytes or a bytearray, copied in pieces so that the stream can shrink as the copy grows. */
+/* Makes bytes or a bytearray, in pieces so that the stream is released as the copy grows. */
 PyObject *scalar_large_bytes(machine *m, const achar_op *op)
 {
     bool is_array = op->code == ACHAR_OP_BYTEARRAY8;
@@ -74,7 +74,7 @@ static PyObject *quoted_string(machine *m, const char *line, size_t size)
     return scalar_python2_string(m, bytes);
 }
 
-/* The operands of protocol 0. */
+/* Parses the text operands of protocol 0. */
 PyObject *scalar_from_line(machine *m, const achar_op *op)
 {
     const char *line = (const char *)op->data;

@@ -1,9 +1,9 @@
-/* The module achar._native.sets: where a set keeps its members, which decides their order. */
+/* The module achar._native.sets: reads and restores a set's hash table, and so its order. */
 #include <Python.h>
 #include <stdbool.h>
 #include <string.h>
 
-/* A vacated slot lengthens searches, so it decides where later members go. */
+/* A vacated slot (a dummy entry) lengthens probing, so it affects where later members go. */
 enum {
     SLOT_EMPTY,
     SLOT_MEMBER,
@@ -26,7 +26,7 @@ static PyObject *layout_of(PyObject *Py_UNUSED(module), PyObject *arg)
     return Py_BuildValue("Nn", slots, set->finger);
 }
 
-/* The interpreter keeps its marker private, but leaves it in any set that has lost a member. */
+/* CPython's dummy key is private, but it is left in any set that has lost a member. */
 static PyObject *vacancy_marker(void)
 {
     PyObject *zero = PyLong_FromLong(0);
@@ -38,7 +38,7 @@ static PyObject *vacancy_marker(void)
     return marker;
 }
 
-/* A search ends only at an empty slot, and the interpreter keeps two fifths of them so. */
+/* Probing ends only at an empty slot, and CPython keeps two fifths of the slots empty. */
 static bool is_valid(const char *slots, Py_ssize_t size, Py_ssize_t members, Py_ssize_t *filled)
 {
     *filled = 0;
