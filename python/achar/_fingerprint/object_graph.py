@@ -36,8 +36,8 @@ class ObjectGraph:
         self.tensors = dict(zip(descriptions, tensors, strict=True))
         self.versions = session.versions_of({name.module for name in walker.globals()})
         self.graph = Graph(stream, descriptions)
-        if (stubborn := self.graph.order_sets()) is not None:
-            raise self._too_symmetric(stubborn)
+        if (failed_set := self.graph.order_sets()) is not None:
+            raise self._too_symmetric(failed_set)
 
     def digest(self) -> str:
         hasher = xxh3_128()

@@ -11,7 +11,7 @@ def run(
     host: Host,
     tensors: list[Any] | None = None,
     supervision: tuple[set[int], set[int], int] | None = None,
-    spendable: bool = False,
+    disposable: bool = False,
     /,
 ) -> Any:
     """Load a pickle of any protocol. It fails as the standard unpickler does.

@@ -103,7 +103,7 @@ int graph_read(graph *g, PyObject *stream, PyObject *tensors);
 
 /* Sorts the members of each set in an order that depends only on the graph's structure. If that
  * would take too long, `*failed_set` is the likeliest cause; otherwise it is NONE. */
-int graph_order_sets(graph *g, uint32_t *stubborn);
+int graph_order_sets(graph *g, uint32_t *failed_set);
 
 /* Hands the canonical bytes to `write` in pieces. `digest` turns a buffer into 16 bytes. */
 int graph_encode(const graph *g, PyObject *write, PyObject *digest);

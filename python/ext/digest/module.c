@@ -39,10 +39,10 @@ static void graph_dealloc(graph_object *self)
 
 static PyObject *order_sets(graph_object *self, PyObject *Py_UNUSED(unused))
 {
-    uint32_t stubborn;
-    if (graph_order_sets(&self->graph, &stubborn) < 0)
+    uint32_t failed_set;
+    if (graph_order_sets(&self->graph, &failed_set) < 0)
         return NULL;
-    return stubborn == NONE ? Py_NewRef(Py_None) : PyLong_FromUnsignedLong(stubborn);
+    return failed_set == NONE ? Py_NewRef(Py_None) : PyLong_FromUnsignedLong(failed_set);
 }
 
 static PyObject *encode(graph_object *self, PyObject *args)

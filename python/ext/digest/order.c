@@ -155,10 +155,10 @@ static uint32_t hardest_set(const graph *g)
     return hardest;
 }
 
-int graph_order_sets(graph *g, uint32_t *stubborn)
+int graph_order_sets(graph *g, uint32_t *failed_set)
 {
     uint32_t hardest = hardest_set(g), count = g->nodes.count;
-    *stubborn = NONE;
+    *failed_set = NONE;
     if (hardest == NONE || g->nodes.items[g->root].is_pure)
         return 0;
     ordering s = {.g = g, .hashes = allocate(count, sizeof(uint64_t) + 3 * sizeof(uint32_t))};
@@ -176,6 +176,6 @@ int graph_order_sets(graph *g, uint32_t *stubborn)
     PyMem_Free(s.hashes);
     if (status != GAVE_UP)
         return status;
-    *stubborn = hardest;
+    *failed_set = hardest;
     return 0;
 }

@@ -69,16 +69,16 @@ static void split_touched(refiner *r)
     r->touched_count = 0;
 }
 
-static void touch(refiner *r, uint32_t vertex, uint64_t news)
+static void touch(refiner *r, uint32_t vertex, uint64_t hash)
 {
     if (!r->touch_of[vertex]) {
         r->touched[r->touched_count++] = (keyed_item){0, r->p->cell_of[vertex], vertex};
         r->touch_of[vertex] = r->touched_count;
     }
-    r->touched[r->touch_of[vertex] - 1].key += news;
+    r->touched[r->touch_of[vertex] - 1].key += hash;
 }
 
-static void tell_neighbours(refiner *r, const network *net, uint32_t vertex)
+static void touch_neighbours(refiner *r, const network *net, uint32_t vertex)
 {
     const partition *p = r->p;
     for (size_t i = net->first_arc[vertex]; i < net->first_arc[vertex + 1]; i++)
@@ -107,11 +107,11 @@ int partition_refine(partition *p, const network *net)
     }
     split_touched(&r);
     for (uint32_t v = 0; v < count; v++)
-        tell_neighbours(&r, net, v);
+        touch_neighbours(&r, net, v);
     while (r.touched_count > 0) {
         split_touched(&r);
         for (uint32_t i = 0; i < r.changed_count; i++)
-            tell_neighbours(&r, net, r.changed[i]);
+            touch_neighbours(&r, net, r.changed[i]);
     }
     PyMem_Free(r.touched);
     return 0;

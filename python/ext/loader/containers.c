@@ -134,7 +134,7 @@ static bool append_to_list(machine *m, PyObject *list, size_t first)
     return true;
 }
 
-static bool blamed(machine *m, PyObject *target)
+static bool failed_on(machine *m, PyObject *target)
 {
     machine_locate_error(m, (PyObject *)Py_TYPE(target));
     return false;
@@ -147,13 +147,13 @@ bool container_append(machine *m, size_t first)
         return target != NULL;
     if (PyList_CheckExact(target))
         return append_to_list(m, target, first);
-    return extend(m, target, first) || blamed(m, target);
+    return extend(m, target, first) || failed_on(m, target);
 }
 
 bool container_set_items(machine *m, size_t first)
 {
     PyObject *target = target_under(m, first, &PyDict_Type);
-    return target && (set_items(m, target, first) || blamed(m, target));
+    return target && (set_items(m, target, first) || failed_on(m, target));
 }
 
 bool container_add(machine *m, size_t first)
@@ -162,6 +162,6 @@ bool container_add(machine *m, size_t first)
     if (!target)
         return false;
     if (PySet_Check(target))
-        return add_to_set(m, target, first) || blamed(m, target);
-    return call_on_each(m, target, NAME_add, first) || blamed(m, target);
+        return add_to_set(m, target, first) || failed_on(m, target);
+    return call_on_each(m, target, NAME_add, first) || failed_on(m, target);
 }

@@ -51,7 +51,7 @@ int machine_set_has(PyObject *ids, const void *object)
 
 /* Releases the stream's pages before `end`, so that a large stream and the objects made from it are
  * not both in memory. */
-void machine_spend_stream(machine *m, const uint8_t *end)
+void machine_release_stream(machine *m, const uint8_t *end)
 {
     const size_t unit = 1 << 20; /* a multiple of any page size */
     if (!m->kept)

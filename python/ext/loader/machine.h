@@ -50,7 +50,7 @@ void *machine_grow(void *array, size_t *capacity, size_t needed, size_t item_siz
 bool machine_grow_stack(machine *m);
 bool machine_grow_marks(machine *m);
 int machine_set_has(PyObject *ids, const void *object);
-void machine_spend_stream(machine *m, const uint8_t *end);
+void machine_release_stream(machine *m, const uint8_t *end);
 void machine_locate_error(machine *m, PyObject *culprit);
 void machine_clear(machine *m);
 

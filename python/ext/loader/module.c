@@ -38,12 +38,12 @@ static PyObject *py_run(PyObject *module, PyObject *args)
     key_budget keys = {0};
     Py_buffer stream;
     PyObject *supervision = Py_None, *result = NULL;
-    int spendable = 0;
+    int disposable = 0;
     if (!PyArg_ParseTuple(args, "y*O|OOp:run", &stream, &m.host, &m.tensors, &supervision,
-                          &spendable))
+                          &disposable))
         return NULL;
     m.stream_size = (size_t)stream.len;
-    m.kept = spendable ? stream.buf : NULL;
+    m.kept = disposable ? stream.buf : NULL;
 
     achar_op_reader reader = achar_op_reader_over(stream.buf, m.stream_size);
     if (m.tensors != Py_None && !PyList_Check(m.tensors))
@@ -82,12 +82,12 @@ static PyObject *py_admit_keys(PyObject *module, PyObject *args)
 
 static int execute(PyObject *module)
 {
-#define SPELLING(word) #word,
-    static const char *const spellings[] = {LOADER_NAMES(SPELLING)};
-#undef SPELLING
+#define AS_TEXT(word) #word,
+    static const char *const texts[] = {LOADER_NAMES(AS_TEXT)};
+#undef AS_TEXT
     module_state *state = PyModule_GetState(module);
     for (size_t i = 0; i < NAME_COUNT; i++)
-        if (!(state->names[i] = PyUnicode_InternFromString(spellings[i])))
+        if (!(state->names[i] = PyUnicode_InternFromString(texts[i])))
             return -1;
     state->malformed = PyImport_ImportModuleAttrString("pickle", "UnpicklingError");
     state->refused = state->malformed

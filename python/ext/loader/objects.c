@@ -75,11 +75,11 @@ bool object_new(machine *m, bool has_keywords)
     PyObject *keywords = has_keywords ? m->stack[first + 2] : NULL;
     if (!PyTuple_Check(args) || (keywords && !PyDict_Check(keywords)))
         return machine_malformed(m, "NEWOBJ needs a tuple of arguments and a dict of keywords");
-    int unaided = m->foreign ? 0 : 1;
+    int direct = m->foreign ? 0 : 1;
     if (m->foreign && !keywords && PyTuple_GET_SIZE(args) == 0)
-        unaided = machine_set_has(m->plain, cls);
-    if (unaided <= 0) /* null keywords end the arguments early */
-        return unaided == 0 && finish_call(m, first, machine_ask(m, new, cls, args, keywords));
+        direct = machine_set_has(m->plain, cls);
+    if (direct <= 0) /* null keywords end the arguments early */
+        return direct == 0 && finish_call(m, first, machine_ask(m, new, cls, args, keywords));
     PyTypeObject *type = (PyTypeObject *)cls;
     if (!PyType_Check(cls) || !type->tp_new)
         return machine_malformed(m, "NEWOBJ needs a class that can have instances");
@@ -128,9 +128,9 @@ static bool store(machine *m, PyObject *instance, PyObject **dict, PyObject *key
     bool is_name = PyUnicode_CheckExact(key);
     key = Py_NewRef(is_name ? interned(m, key) : key);
     Py_INCREF(value);
-    PyObject *rival = is_name && !*dict ? _PyType_Lookup(Py_TYPE(instance), key) : NULL;
+    PyObject *descriptor = is_name && !*dict ? _PyType_Lookup(Py_TYPE(instance), key) : NULL;
     int status = -1;
-    if (is_name && !*dict && !(rival && Py_TYPE(rival)->tp_descr_set))
+    if (is_name && !*dict && !(descriptor && Py_TYPE(descriptor)->tp_descr_set))
         status = PyObject_GenericSetAttr(instance, key, value);
     else if (*dict || (*dict = PyObject_GetAttr(instance, m->module->names[NAME___dict__])))
         status = PyObject_SetItem(*dict, key, value);

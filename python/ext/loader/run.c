@@ -195,7 +195,7 @@ static __attribute__((noinline)) bool decode_rare(machine *m, achar_op_reader *r
     achar_op op = {0};
     if (m->calls > CALLS_BEFORE_PRUNING && !m->wanted && !machine_prune_memo(m, *reader))
         return false;
-    machine_spend_stream(m, reader->opcode);
+    machine_release_stream(m, reader->opcode);
     return achar_op_finish(reader, code, &op) ? rare_step(m, &op) : undecodable(m, *reader);
 }
 

@@ -37,7 +37,7 @@ PyObject *scalar_large_bytes(machine *m, const achar_op *op)
     for (size_t done = 0; done < op->size; done += PIECE) {
         size_t size = Py_MIN(op->size - done, PIECE);
         memcpy(data + done, op->data + done, size);
-        machine_spend_stream(m, op->data + done + size);
+        machine_release_stream(m, op->data + done + size);
     }
     return copy;
 }
