@@ -52,7 +52,7 @@ _TABLE: dict[str, dict[Trust, str]] = {
     },
     "_libraries.torch.rebuild.operators": {"code": "operator_custom operator_register"},
     "_libraries.torch.rebuild.optimizers": {"data": "optimizer_scheduled"},
-    "_libraries.torch.rebuild.script": {
+    "_libraries.torch.rebuild.torchscript": {
         "code": "torchscript_fill torchscript_function torchscript_mkldnn torchscript_module"
     },
     "_libraries.torch.rebuild.tensors": {

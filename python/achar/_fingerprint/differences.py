@@ -272,10 +272,10 @@ class Comparison:
         """Pair up positions by similarity hash, then leftover objects. Others get `None`."""
         waiting: defaultdict[int, deque[int]] = defaultdict(deque)
         for at, index in enumerate(second):
-            waiting[self.b.likeness(index)].append(at)
+            waiting[self.b.similarity_hash(index)].append(at)
         unmatched = []
         for at, index in enumerate(first):
-            if alike := waiting[self.a.likeness(index)]:
+            if alike := waiting[self.a.similarity_hash(index)]:
                 yield at, alike.popleft()
             else:
                 unmatched.append(at)

@@ -73,13 +73,13 @@ def _distribution_of(package: str, file: str) -> str | None:
         return None
     folder = path.parents[depth]
     records = sorted([*folder.glob("*.dist-info"), *folder.glob("*.egg-info")])
-    namesakes = [one for one in records if _plain(one.stem.partition("-")[0]) == _plain(package)]
+    same_name = [one for one in records if _plain(one.stem.partition("-")[0]) == _plain(package)]
     entry = f"\n{path.relative_to(folder)},"
-    candidates = [PathDistribution(record) for record in (*namesakes, *records)]
+    candidates = [PathDistribution(record) for record in (*same_name, *records)]
     # `Distribution.files` would make a path of each of torch's 12,000 lines.
     owners = (one for one in candidates if entry in f"\n{one.read_text('RECORD')}")
     # A system's package manager may strip the list of files.
-    owner = next(owners, candidates[0] if namesakes and is_in_site(str(folder)) else None)
+    owner = next(owners, candidates[0] if same_name and is_in_site(str(folder)) else None)
     return _name_and_version(owner) if owner else None
 
 

@@ -8,13 +8,13 @@ from achar._fingerprint import values
 from achar._fingerprint.object_graph import ObjectGraph
 
 # Node kinds, as defined in `graph.h`.
-TENSOR, TUPLE, GLOBAL, NAMED, WRAPPED, DICT, CALL = "AUGLWdc"
+TENSOR, TUPLE, GLOBAL, NAMED, WRAPPED, DICT = "AUGLWd"
 ITEMS, PAIRS, STATE, SETTER = "1234"
 OBJECTS, SETS, LABELS = "co", "sZ", "LW"
 
 _CONSTANTS = {"N": None, "T": True, "F": False}
 _NOUNS = {"U": "tuple", "Z": "frozenset", "l": "list", "d": "dict", "s": "set", "b": "bytearray"}
-_LIKENESS_DEPTH = 8
+_SIMILARITY_DEPTH = 8
 
 _short = reprlib.Repr()
 _short.maxstring = _short.maxother = 60
@@ -36,7 +36,7 @@ class Nodes:
         self.at = object_graph.graph.node
         self.root = object_graph.graph.root()
         self.tensors = object_graph.tensors
-        self._likenesses: dict[tuple[int, int], int] = {}
+        self._similarity_hashes: dict[tuple[int, int], int] = {}
 
     def kind(self, index: int) -> str:
         return self.at(index)[0]
@@ -83,17 +83,19 @@ class Nodes:
                 current.append(child)
         return Parts(maker, tuple(given), later)
 
-    def likeness(self, index: int, depth: int = _LIKENESS_DEPTH) -> int:
+    def similarity_hash(self, index: int, depth: int = _SIMILARITY_DEPTH) -> int:
         """Hash a node's neighbourhood, to pair it with a similar node of the other graph."""
-        if (index, depth) not in self._likenesses:
+        if (index, depth) not in self._similarity_hashes:
             kind, content = self.at(index)
             if type(content) is tuple:
                 # Skip a by-value class, so that editing it does not unpair all its instances.
                 skipped = kind in OBJECTS and self.kind(content[0]) != GLOBAL
-                near = [self.likeness(child, depth - 1) for child in content[skipped:] if depth]
+                near = [
+                    self.similarity_hash(child, depth - 1) for child in content[skipped:] if depth
+                ]
                 content = tuple(sorted(near) if kind in SETS else near)
-            self._likenesses[index, depth] = hash((kind, content))
-        return self._likenesses[index, depth]
+            self._similarity_hashes[index, depth] = hash((kind, content))
+        return self._similarity_hashes[index, depth]
 
     def text(self, index: int, depth: int = 2) -> str:
         kind, content = self.at(index)

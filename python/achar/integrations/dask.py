@@ -17,7 +17,7 @@ from achar.integrations._extras import require
 __all__ = ["disable", "enable"]
 
 _lock = threading.Lock()
-_dasks: dict[str, Any] = {}
+_originals: dict[str, Any] = {}
 """Dask's own picklers, kept while ours replace them."""
 _spreads = False
 """Whether this process sends tasks, whose pickles then enable achar in their receivers."""
@@ -36,9 +36,9 @@ def disable() -> None:
     global _spreads
     require("distributed", "dask")
     with _lock:
-        if _dasks:
-            _install(**_dasks)
-            _dasks.clear()
+        if _originals:
+            _install(**_originals)
+            _originals.clear()
         _spreads = False
 
 
@@ -54,8 +54,8 @@ def _enable_in_server() -> None:
 
 def _take_over() -> None:
     with _lock:
-        if not _dasks:
-            _dasks.update(_install(_dumps, _dumps_by_class, pickle, pickle.dumps))
+        if not _originals:
+            _originals.update(_install(_dumps, _dumps_by_class, pickle, pickle.dumps))
 
 
 def _install(dumps: Any, by_class: Any, for_tokens: Any, for_local_pool: Any) -> dict[str, Any]:
@@ -87,7 +87,7 @@ def _dumps(x: object, *, buffer_callback: Any = None, protocol: int | None = Non
     except SaveError:
         # Dask has special handling for some unpicklable objects, such as HDF5 data sets.
         with suppress(Exception):
-            return _dasks["dumps"](x, buffer_callback=buffer_callback, protocol=protocol)
+            return _originals["dumps"](x, buffer_callback=buffer_callback, protocol=protocol)
         raise
     for buffer in buffers:
         buffer_callback(buffer)

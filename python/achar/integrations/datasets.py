@@ -50,10 +50,10 @@ def _update_fingerprint(parent: str, transform: Any, arguments: dict[str, Any]) 
 
 
 def _map_in_pool(pool: Any, work: Any, *, kwargs_iterable: Iterable[Any]) -> Iterator[Any]:
-    jobs = map(_carried, kwargs_iterable)
+    jobs = map(_wrapped_job, kwargs_iterable)
     return _originals[_MAP_IN_POOL](pool, work, kwargs_iterable=jobs)
 
 
-def _carried(job: dict[str, Any]) -> Any:
+def _wrapped_job(job: dict[str, Any]) -> Any:
     """Wrap the entire job, since a dataset's format and `fn_kwargs` may hold code too."""
     return wrap(job) if "function" in job else job

@@ -17,7 +17,7 @@ _HOOKS = ("__attrs_pre_init__", "__attrs_post_init__")
 
 
 def describe(cls: Any, blueprint: "Blueprint") -> None:
-    methods = sorted(name for name, value in blueprint.attributes.items() if _wrote(name, value))
+    methods = sorted(k for k, v in blueprint.attributes.items() if _is_generated(k, v))
     blueprint.drop(*methods, *_TABLES)
     made = cls.__attrs_props__
     caches_hash = made.hashability.name == "HASHABLE_CACHED"
@@ -50,7 +50,7 @@ def describe(cls: Any, blueprint: "Blueprint") -> None:
         blueprint.fields[name] = settings
 
 
-def _wrote(name: str, value: object) -> bool:
+def _is_generated(name: str, value: object) -> bool:
     if name == "__getattr__" or not inspect.isfunction(value):  # It holds cached properties.
         return False
     generated = value.__code__.co_filename.startswith("<attrs generated")

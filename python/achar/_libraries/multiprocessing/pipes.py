@@ -27,12 +27,12 @@ def reduce_task(task: object) -> tuple[Any, ...]:
 
 def _load_task(stream: bytes) -> Any:
     if parent_process():
-        _stand_behind_standard_pickler()
+        _install_fallback_pickler()
     return pickle.loads(stream)
 
 
 @cache
-def _stand_behind_standard_pickler() -> None:
+def _install_fallback_pickler() -> None:
     """Make the worker fall back on achar: the standard pickler rejects classes sent by value."""
     standard = ForkingPickler.dumps
 

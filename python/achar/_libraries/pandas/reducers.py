@@ -28,7 +28,7 @@ _MASKED_ARRAYS = (pd.arrays.BooleanArray, pd.arrays.FloatingArray, pd.arrays.Int
 # A wider frame of one type is a matrix with labels, and is stored as one.
 _MOST_COLUMNS = 256
 # Fewer strings than this, such as column labels, stay in the pickle stream.
-_FEWEST_PACKED_STRINGS = 1024
+_FEWEST_ARROW_STRINGS = 1024
 
 
 def reducer_for(cls: type) -> "Reducer | None":
@@ -46,7 +46,8 @@ def _reduce_table(table: Any, session: "Session") -> Any:
         return _reduce_unshared(table)
     index = Named("index", _index(table.index, hashing))
     if isinstance(table, pd.Series):
-        make, parts = _SERIES, [index, Named("name", table.name), Named(None, _of(table, hashing))]
+        make = _SERIES
+        parts = [index, Named("name", table.name), Named(None, _data(table, hashing))]
     else:
         make, values = _cells(table, hashing)
         parts = [index, Named("columns", _index(table.columns, hashing)), *values]
@@ -76,7 +77,7 @@ def _cells(frame: Any, hashing: bool) -> tuple[Global, list[Named]]:
         if isinstance(dtype, np.dtype) and not others:
             return _MATRIX, [Named("values", frame.to_numpy())]
     return _COLUMNS, [
-        Named(_name_of(label, position), _of(column, hashing))
+        Named(_name_of(label, position), _data(column, hashing))
         for position, (label, column) in enumerate(frame.items())
     ]
 
@@ -103,7 +104,7 @@ def _index(index: Any, hashing: bool) -> Recipe:
         return Recipe(_LEVELS, parts)
     if isinstance(index, pd.RangeIndex) and not hashing:
         return Recipe(_RANGE, (int(index.start), int(index.stop), int(index.step), index.name))
-    parts = Named(None, _of(index, hashing)), Named("name", index.name), _frequency(index)
+    parts = Named(None, _data(index, hashing)), Named("name", index.name), _frequency(index)
     return Recipe(_INDEX, parts)
 
 
@@ -118,7 +119,7 @@ def _frequency(index: Any) -> Any:
     return index.freqstr if is_exact else index.freq
 
 
-def _of(holder: Any, hashing: bool) -> Any:
+def _data(holder: Any, hashing: bool) -> Any:
     """Return what to save for the values of a series or an index."""
     if isinstance(holder.dtype, np.dtype):
         return np.asarray(holder)
@@ -152,7 +153,7 @@ def _strings(array: Any, hashing: bool) -> Recipe:
     dtype = array.dtype
     # The storage depends on what is installed.
     kind = None if hashing else dtype.storage, dtype.na_value is pd.NA
-    if hashing or dtype.storage != "pyarrow" or len(array) < _FEWEST_PACKED_STRINGS:
+    if hashing or dtype.storage != "pyarrow" or len(array) < _FEWEST_ARROW_STRINGS:
         return Recipe(
             _STRINGS, (Named(None, array.to_numpy(object, na_value=None).tolist()), *kind)
         )

@@ -26,7 +26,7 @@ def describe(cls: Any, blueprint: "Blueprint") -> None:
     if "__pydantic_setattr_handlers__" in attributes:
         attributes["__pydantic_setattr_handlers__"] = {}
     if "__pydantic_parent_namespace__" in attributes:
-        attributes["__pydantic_parent_namespace__"] = _names_awaited(cls)
+        attributes["__pydantic_parent_namespace__"] = _unresolved_names(cls)
     attributes["__pydantic_decorators__"] = _without_addresses(cls.__pydantic_decorators__)
     blueprint.generated["pydantic"] = ()
     for name, field in attributes.get("__pydantic_fields__", {}).items():
@@ -35,7 +35,7 @@ def describe(cls: Any, blueprint: "Blueprint") -> None:
     blueprint.fields["model_config"] = attributes.get("model_config")
 
 
-def _names_awaited(cls: Any) -> dict[str, Any] | None:
+def _unresolved_names(cls: Any) -> dict[str, Any] | None:
     """Return the module globals that the class's unresolved annotations refer to."""
     fields = getattr(cls, "__pydantic_fields__", {}).values()
     awaited = " ".join(repr(f.annotation) for f in fields if not getattr(f, "_complete", True))

@@ -30,8 +30,8 @@ class DeviceMemory:
         self._starts: list[int] = []
         self._storages: list[Any] = []
         self._end = _SPACING
-        self._idle: list[_Lane] = []
-        self._one_at_a_time = threading.Lock()
+        self._idle: list[_StagingBuffer] = []
+        self._lock = threading.Lock()
         # Our streams do not wait for kernels that are still queued on the program's streams.
         if self._device.type == "mps":
             torch.mps.synchronize()
@@ -55,25 +55,25 @@ class DeviceMemory:
         """Copy these bytes to a host buffer, which is reused once dropped. Thread-safe."""
         index = bisect_right(self._starts, address) - 1
         try:
-            lane = self._idle.pop()
+            staging = self._idle.pop()
         except IndexError:
-            lane = _Lane(self._device, self._one_at_a_time)
-        piece = lane.fetch(self._storages[index], address - self._starts[index], size)
-        weakref.finalize(piece, self._idle.append, lane)
+            staging = _StagingBuffer(self._device, self._lock)
+        piece = staging.fetch(self._storages[index], address - self._starts[index], size)
+        weakref.finalize(piece, self._idle.append, staging)
         return piece
 
 
-class _Lane:
+class _StagingBuffer:
     """A host buffer, with the CUDA stream or the lock under which copies to it run."""
 
-    def __init__(self, device: Any, one_at_a_time: AbstractContextManager[Any]) -> None:
+    def __init__(self, device: Any, lock: AbstractContextManager[Any]) -> None:
         self._pinned = device.type == "cuda"
-        self._turn = torch.cuda.stream(torch.cuda.Stream(device)) if self._pinned else one_at_a_time
+        self._context = torch.cuda.stream(torch.cuda.Stream(device)) if self._pinned else lock
         self._buffer: Any = ()
 
     def fetch(self, storage: Any, offset: int, size: int) -> Any:
         # Inference mode is per thread. Always entering it lets any thread write to the buffer.
-        with torch.inference_mode(), self._turn:
+        with torch.inference_mode(), self._context:
             if len(self._buffer) < size:
                 room = max(size, _SMALLEST_BUFFER)
                 self._buffer = torch.empty(

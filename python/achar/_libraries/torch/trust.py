@@ -9,7 +9,7 @@ from torch import Tensor
 from torch.storage import TypedStorage
 
 from achar._errors import CorruptError
-from achar._libraries.torch.internals.tensors import QUANTIZED_PACKING
+from achar._libraries.torch.internals.tensors import QUANTIZED_SIZES
 from achar._libraries.torch.rebuild import tensors as rebuild
 from achar._objects.attributes import flatten_state
 from achar._trust.rule import NONE, VALUE, Rule, expect, is_sizes, taking, unchecked
@@ -47,7 +47,7 @@ def _dense(
     dtype, metadata = storage.dtype, rest[2:]
     if function is torch._utils._rebuild_tensor_v3:
         dtype, metadata = rest[2], rest[3:]
-    expect(type(dtype) is torch.dtype and dtype not in QUANTIZED_PACKING)
+    expect(type(dtype) is torch.dtype and dtype not in QUANTIZED_SIZES)
     _check_view(offset, shape, strides, size // dtype.itemsize)
     if rest:
         _check_autograd(rest[0], rest[1])
@@ -60,8 +60,8 @@ def _dense(
 def _quantized(gate: "Gate", function: Any, *args: Any) -> Any:
     storage, offset, shape, strides, quantizer, requires_grad, hooks = args
     size = _bytes_in(storage)
-    expect(storage.dtype in QUANTIZED_PACKING and type(quantizer) is tuple)
-    values, width = QUANTIZED_PACKING[storage.dtype]
+    expect(storage.dtype in QUANTIZED_SIZES and type(quantizer) is tuple)
+    values, width = QUANTIZED_SIZES[storage.dtype]
     _check_view(offset, shape, strides, size // width * values)
     expect(math.prod(shape) <= size * values and (values == 1 or offset == 0))
     for part in quantizer:
@@ -92,7 +92,7 @@ def _nested(gate: "Gate", function: Any, *parts: Any) -> Any:
 
 
 def _meta(gate: "Gate", function: Any, dtype: Any, shape: Any, strides: Any, grad: Any) -> Any:
-    expect(type(dtype) is torch.dtype and dtype not in QUANTIZED_PACKING)
+    expect(type(dtype) is torch.dtype and dtype not in QUANTIZED_SIZES)
     expect(is_sizes(shape) and is_sizes(strides))
     return function(dtype, shape, strides, grad)
 

@@ -8,7 +8,7 @@ if TYPE_CHECKING:
     from achar._objects import Reducer
     from achar._objects.walk.session import Session
 
-_MARKS_OF_USE = ("deprecation_warnings", "_in_target_context_manager")
+_SET_BY_USE = ("deprecation_warnings", "_in_target_context_manager")
 # The backend's JSON begins with its truncation and padding, which each call sets afresh.
 _FIRST_LASTING_KEY = '"added_tokens":'
 
@@ -22,7 +22,7 @@ def _reduce_tokenizer(tokenizer: Any, session: "Session") -> Any:
     make, arguments, state, *rest = tokenizer.__reduce_ex__(5)
     if type(state) is not dict:
         return NotImplemented
-    state = {name: value for name, value in state.items() if name not in _MARKS_OF_USE}
+    state = {name: value for name, value in state.items() if name not in _SET_BY_USE}
     backend: Any = state.get("_tokenizer")
     if hasattr(backend, "to_str"):
         text = backend.to_str()

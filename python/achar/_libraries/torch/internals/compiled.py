@@ -13,6 +13,7 @@ from torch.nn import Module
 
 from achar._errors import LoadError, SaveError
 from achar._libraries.torch.internals import changed, is_from, relies_on_internals
+from achar._objects.functions.wrapping import closure_of
 
 _KEYWORDS = frozenset(
     {
@@ -53,7 +54,7 @@ def own_attributes(compiled: Any) -> dict[str, Any]:
 
 def _is_own_forward(wrapper: Module, forward: Any) -> bool:
     if type(forward) is FunctionType:
-        return is_compiled(forward) and _cell(forward, "self") is wrapper.dynamo_ctx
+        return is_compiled(forward) and closure_of(forward).get("self") is wrapper.dynamo_ctx
     return getattr(forward, "__name__", None) == "_call_lazy_check"
 
 
@@ -77,12 +78,7 @@ def arguments_of(compiled: Any) -> dict[str, Any]:
         return _arguments_in(compiled.dynamo_ctx)
     if not getattr(compiled, "_torchdynamo_disable_recursive", True):
         return _disabled(recursive=False, reason=compiled._torchdynamo_disable_msg)
-    return _arguments_in(_cell(compiled, "self"))
-
-
-def _cell(function: Any, name: str) -> Any:
-    cells = dict(zip(function.__code__.co_freevars, function.__closure__ or (), strict=True))
-    return cells[name].cell_contents if name in cells else None
+    return _arguments_in(closure_of(compiled).get("self"))
 
 
 def _disabled(**keywords: Any) -> dict[str, Any]:
@@ -98,7 +94,7 @@ def _arguments_in(context: Any) -> dict[str, Any]:
     callback = context.callback
     if not callback or context.export or callback.hooks.guard_fail_fn:
         raise SaveError("torch._dynamo made this in a way that torch.compile cannot repeat.")
-    converter = _beneath(callback)
+    converter = _inner_backend(callback)
     arguments = _backend_arguments(converter)
     # The context's own `fullgraph` and `dynamic` are lost once torch has pickled it.
     arguments.setdefault("dynamic", context._dynamic)
@@ -115,7 +111,7 @@ def _arguments_in(context: Any) -> dict[str, Any]:
     return {name: value for name, value in arguments.items() if value is not None}
 
 
-def _beneath(layer: Any) -> Any:
+def _inner_backend(layer: Any) -> Any:
     marks = getattr(layer, "__dict__", {})
     return marks.get("_torchdynamo_orig_backend", marks.get("_torchdynamo_orig_callable"))
 
@@ -123,7 +119,7 @@ def _beneath(layer: Any) -> Any:
 def _backend_arguments(backend: Any) -> dict[str, Any]:
     if backend is None:
         raise changed(SaveError, _READ_ARGUMENTS, "the way to the backend is another")
-    while (inner := _beneath(backend)) is not None:
+    while (inner := _inner_backend(backend)) is not None:
         backend = inner
     if isinstance(backend, torch._TorchCompileInductorWrapper):
         return {

@@ -19,7 +19,7 @@ from achar._libraries.torch.internals.samplers import sampler_batches, sampler_d
 
 INDICES = "_sampler_iter"
 WORKERS = "_iterator"
-MARKS_OF_USE = ("_IterableDataset_len_called",)
+SET_BY_USE = ("_IterableDataset_len_called",)
 RESUMABLE = {step.__code__: step for step in (sampler_batches, sampler_draws, sampler_start)}
 
 USE_RUN = "Save between epochs, or loop over it with achar.Run, which resumes it exactly."
@@ -84,14 +84,14 @@ def _remaining_draws(indices: Any, sampler: RandomSampler, variables: Any) -> It
 
 def _drained(indices: Iterator[Any], sampler: Any) -> Iterator[Any]:
     """List the remaining indices. If listing has side effects, return an unsaveable generator."""
-    before = _observable(sampler)
+    before = _snapshot(sampler)
     rest = list(itertools.islice(indices, len(sampler) + 1))
-    if len(rest) > len(sampler) or _observable(sampler) != before:
+    if len(rest) > len(sampler) or _snapshot(sampler) != before:
         return (index for index in itertools.chain(rest, indices))
     return iter(rest)
 
 
-def _observable(sampler: Any) -> list[Any]:
+def _snapshot(sampler: Any) -> list[Any]:
     states: list[Any] = [random.getstate(), pickle.dumps(np.random.get_state())]
     for value in (torch.default_generator, *vars(sampler).values()):
         if isinstance(value, torch.Generator):

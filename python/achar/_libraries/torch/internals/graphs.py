@@ -15,10 +15,10 @@ GRAPH = "_graph"
 
 # Generated from the graph, or left by the tracing that made it.
 _DERIVED = frozenset({"_code", "_lineno_map", "_prologue_start"})
-_OF_TRACING: dict[str, Any] = {"_tracer_cls": None, "_tracer_extras": {}, "shape_env": None}
+_TRACING_STATE: dict[str, Any] = {"_tracer_cls": None, "_tracer_extras": {}, "shape_env": None}
 
 
-def is_of_tracing(cls: type) -> bool:
+def is_tracing_state(cls: type) -> bool:
     """Whether instances are tracing state (fake tensors, say), useless after the trace."""
     return inherits(cls, "torch", "FakeTensor", "FakeTensorMode", "ShapeEnv", "SymNode", "Tracer")
 
@@ -30,7 +30,9 @@ def declared_class(module: GraphModule) -> type:
 
 def user_attributes(module: GraphModule) -> dict[str, Any]:
     attributes = {name: value for name, value in vars(module).items() if name not in _DERIVED}
-    return attributes | {name: blank for name, blank in _OF_TRACING.items() if name in attributes}
+    return attributes | {
+        name: blank for name, blank in _TRACING_STATE.items() if name in attributes
+    }
 
 
 @relies_on_internals(SaveError, "save an fx graph")
@@ -57,7 +59,7 @@ def program_json(program: Any) -> bytes:
     ).exported_program
 
 
-def meaning_of(program: bytes) -> Any:
+def canonical_form(program: bytes) -> Any:
     """Parse a serialized program and drop its source locations, for fingerprinting."""
 
     def strip(pairs: list[tuple[str, Any]]) -> dict[str, Any]:

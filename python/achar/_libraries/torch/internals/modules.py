@@ -17,7 +17,7 @@ PARAMETERS, BUFFERS, CHILDREN = "_parameters", "_buffers", "_modules"
 TRANSIENT_BUFFERS = "_non_persistent_buffers_set"
 EXTRA_STATE, METADATA = "_extra_state", "_metadata"
 COMPILED_CALL = "_compiled_call_impl"
-MARKS_OF_USE = ("_is_torch_compile", "_flat_weight_refs", "_output_capturing_hooks_installed")
+SET_BY_USE = ("_is_torch_compile", "_flat_weight_refs", "_output_capturing_hooks_installed")
 
 _BLANK = vars(Module())
 if not {PARAMETERS, BUFFERS, CHILDREN, TRANSIENT_BUFFERS} <= _BLANK.keys():

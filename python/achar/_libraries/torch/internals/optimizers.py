@@ -6,7 +6,8 @@ from typing import Any
 
 from torch.optim import Optimizer
 
-MARKS_OF_USE = ("_opt_called", "_warned_capturable_if_run_uncaptured", "_zero_grad_profile_name")
+# Attributes that appear once an optimizer is used. Fingerprints leave them out.
+SET_BY_USE = ("_opt_called", "_warned_capturable_if_run_uncaptured", "_zero_grad_profile_name")
 HOOK_TABLES = tuple(
     f"_optimizer_{event}_{time}_hooks"
     for event in ("step", "state_dict", "load_state_dict")

@@ -17,10 +17,10 @@ HOOK_TABLES = (BACKWARD_HOOKS, "_post_accumulate_grad_hooks")
 CACHES = frozenset(
     f"_sym_{what}_capsule{suffix}" for what in ("sizes", "strides") for suffix in ("", "_len")
 )
-MARKS_OF_USE = frozenset({"_dynamo_static_input_type"})
+SET_BY_USE = frozenset({"_dynamo_static_input_type"})
 
-# How many values each quantized type packs into how many bytes.
-QUANTIZED_PACKING = {
+# (values, bytes) in one storage unit of each quantized type: quint4x2 has 2 values in 1 byte.
+QUANTIZED_SIZES = {
     torch.qint8: (1, 1),
     torch.quint8: (1, 1),
     torch.qint32: (1, 4),
@@ -130,7 +130,7 @@ def quantized(
     zero_point: Tensor,
     axis: int | None,
 ) -> Tensor:
-    values, size = QUANTIZED_PACKING[dtype]
+    values, size = QUANTIZED_SIZES[dtype]
     if integers.nbytes != -(-math.prod(shape) // values) * size:
         raise LoadError(f"{integers.nbytes} bytes do not make a {dtype} tensor of shape {shape}")
     options = {"dtype": dtype, "device": integers.device}

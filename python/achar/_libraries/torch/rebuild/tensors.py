@@ -121,7 +121,7 @@ def tensor_quantized(
     axis: int | None,
 ) -> Tensor:
     """With an `axis`, there is a scale and a zero point for each of its channels."""
-    _check(_dtype(dtype) in internals.QUANTIZED_PACKING, f"{dtype} is not a quantized type")
+    _check(_dtype(dtype) in internals.QUANTIZED_SIZES, f"{dtype} is not a quantized type")
     _sizes(shape)
     _check(axis is None or (type(axis) is int and 0 <= axis < len(shape)), "no such axis")
     channels = () if axis is None else (shape[axis],)

@@ -1,8 +1,9 @@
 """Picks the reducer for a torch class. Each kind has a module, imported at first use."""
 
+import copyreg
 from importlib import import_module
 from types import FunctionType
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import torch
 from torch.fx import Graph, GraphModule, Node
@@ -19,13 +20,18 @@ def reducer_for(cls: type) -> "Reducer | None":
     return import_module(f"{__name__}.{kind}").reducer_for(cls) if kind else None
 
 
+def blank(cls: type) -> tuple[Any, tuple[type]]:
+    """Return the call that makes an instance of `cls` without running its constructor."""
+    return copyreg.__newobj__, (cls,)  # type: ignore[attr-defined]
+
+
 def _kind_of(cls: type) -> str | None:
     if issubclass(cls, torch.Tensor) or cls in (torch.UntypedStorage, torch.memory_format):
         return "tensors"
     if cls is FunctionType or inherits(cls, "torch._dynamo", "OptimizedModule"):
         return "compiled"
     if issubclass(cls, torch.jit.ScriptModule | torch.jit.ScriptFunction):
-        return "script"
+        return "torchscript"
     if cls in (Graph, Node) or issubclass(cls, GraphModule | torch.export.ExportedProgram):
         return "graphs"
     if issubclass(cls, torch.nn.Module):

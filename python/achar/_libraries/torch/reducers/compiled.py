@@ -27,7 +27,7 @@ def reducer_for(cls: type) -> "Reducer":
 
 def _reduce_module(wrapper: Module, session: Session) -> Recipe:
     arguments = internals.arguments_of(wrapper)
-    _announce(wrapper, arguments, session)
+    _add_to_manifest(wrapper, arguments, session)
     module_data.note(wrapper, session)
     attributes = labelled(wrapper, internals.own_attributes(wrapper), session)
     state = (Named(None, attributes), Named("<compile arguments>", arguments))
@@ -41,7 +41,7 @@ def _reduce_function(function: Any, session: Session) -> Any:
         return NotImplemented
     target, arguments = internals.target_of(function), internals.arguments_of(function)
     owner = internals.compiled_in_place(target)
-    _announce(function if owner is None else owner, arguments, session)
+    _add_to_manifest(function if owner is None else owner, arguments, session)
     copied = getattr(target, "__dict__", {})
     attributes = {
         name: value
@@ -54,7 +54,7 @@ def _reduce_function(function: Any, session: Session) -> Any:
     return Recipe(_CALLABLE, parts, (None, attributes))
 
 
-def _announce(compiled: Any, arguments: dict[str, Any], session: Session) -> None:
+def _add_to_manifest(compiled: Any, arguments: dict[str, Any], session: Session) -> None:
     """Lists a compiled module or function in the manifest."""
     if not isinstance(session, ArchiveSession) or "disabled" in arguments:
         return

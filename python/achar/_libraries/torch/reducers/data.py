@@ -12,7 +12,7 @@ from achar._errors import SaveError
 from achar._io.ranks import place
 from achar._libraries.torch.internals import data as internals
 from achar._libraries.torch.internals.samplers import FRESH_WORKERS, ForeignIndices, ForeignRank
-from achar._libraries.torch.reducers.packed import blank
+from achar._libraries.torch.reducers import blank
 from achar._native.walk import Global, Recipe
 from achar._objects.attributes import definer
 
@@ -39,7 +39,7 @@ def reducer_for(cls: type) -> "Reducer | None":
 def _reduce_loader(loader: Any, session: "Session") -> Recipe:
     state = dict(vars(loader))
     if session.is_fingerprint:
-        state.update(dict.fromkeys((internals.WORKERS, *internals.MARKS_OF_USE)))
+        state.update(dict.fromkeys((internals.WORKERS, *internals.SET_BY_USE)))
     elif state.get(internals.WORKERS) is not None:
         warnings.warn(FRESH_WORKERS, stacklevel=2)
         state[internals.WORKERS] = Recipe(_WORKERS)

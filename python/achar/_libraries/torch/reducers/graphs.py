@@ -38,7 +38,7 @@ def _reduce_module(module: GraphModule, session: "Session") -> Recipe:
     attributes = labelled(module, internals.user_attributes(module), session)
     meta = attributes.get("meta", {})
     if session.is_fingerprint:
-        attributes["meta"] = _notes(meta, session)
+        attributes["meta"] = _plain_meta(meta, session)
     else:
         attributes["meta"] = {key: value for key, value in meta.items() if can_save(value, session)}
     return Recipe(_MODULE, (internals.declared_class(module), name), attributes, setter=_FILL)
@@ -49,7 +49,7 @@ def _reduce_graph(graph: Graph, session: "Session") -> Recipe:
     for node in graph.nodes:
         arguments, keywords = map_arg((node.args, node.kwargs), steps.__getitem__)
         description = (node.op, node.target, tuple(arguments), dict(keywords), node.name, node.type)
-        steps[node] = Recipe(_NODE, (graph, _notes(node.meta, session), *description))
+        steps[node] = Recipe(_NODE, (graph, _plain_meta(node.meta, session), *description))
     return Recipe(Graph, (), (list(steps.values()), internals.generator_of(graph)), setter=_NODES)
 
 
@@ -60,7 +60,7 @@ def _reduce_node(node: Node, session: "Session") -> Recipe:
     return Recipe(Global("operator", "getitem"), (nodes, position))
 
 
-def _notes(meta: dict[str, Any], session: "Session") -> dict[str, Any]:
+def _plain_meta(meta: dict[str, Any], session: "Session") -> dict[str, Any]:
     """Keep the plain values of a `meta` dict. The rest is tracing state, such as fake tensors."""
     unwanted = ("stack_trace", "seq_nr") if session.is_fingerprint else ()
     return {key: value for key, value in meta.items() if key not in unwanted and _is_plain(value)}
@@ -79,7 +79,7 @@ def _reduce_program(program: Any, session: "Session") -> Recipe:
     module_data.note_program(program, session)
     code = internals.program_json(program)
     arguments = (
-        internals.meaning_of(code) if session.is_fingerprint else code,
+        internals.canonical_form(code) if session.is_fingerprint else code,
         Named(None, program.state_dict, "owned"),
         Named("constants", program.constants),
         Named("example_inputs", program.example_inputs),

@@ -17,7 +17,7 @@ def reducer_for(cls: type) -> "Reducer":
     return _reduce_handle
 
 
-def mend_tables(state: dict[str, Any], names: Iterable[str], session: "Session") -> None:
+def reduce_tables(state: dict[str, Any], names: Iterable[str], session: "Session") -> None:
     """Make the named tables in `state` reserve their ids at load. A fingerprint renumbers them."""
     ranks: dict[Any, int] = {}
     for name in names:
@@ -25,7 +25,7 @@ def mend_tables(state: dict[str, Any], names: Iterable[str], session: "Session")
         if not table or not isinstance(table, dict):
             continue
         if session.is_fingerprint:
-            kept = [pair for pair in table.items() if not _is_mark_of_use(pair[1])]
+            kept = [pair for pair in table.items() if not _is_added_by_use(pair[1])]
             # Flags such as `with_kwargs` are in other tables under the same ids.
             state[name] = OrderedDict(
                 (ranks.setdefault(key, len(ranks)), hook) for key, hook in kept
@@ -34,7 +34,7 @@ def mend_tables(state: dict[str, Any], names: Iterable[str], session: "Session")
             state[name] = Recipe(_TABLE, (Named(None, table), max(ids)))
 
 
-def _is_mark_of_use(hook: object) -> bool:
+def _is_added_by_use(hook: object) -> bool:
     """Whether transformers added this inert hook when first asked for a model's hidden states."""
     return getattr(hook, "__module__", None) == "transformers.utils.output_capturing"
 

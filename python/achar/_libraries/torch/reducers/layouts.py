@@ -42,7 +42,7 @@ def name_of(constant: torch.dtype | torch.layout | torch.memory_format) -> str:
 _DENSE_DTYPES = {
     dtype: (name_of(dtype), dtype.itemsize)
     for dtype in vars(torch).values()
-    if type(dtype) is torch.dtype and dtype not in internals.QUANTIZED_PACKING
+    if type(dtype) is torch.dtype and dtype not in internals.QUANTIZED_SIZES
 }
 
 
@@ -80,7 +80,7 @@ def reduce_data(tensor: Tensor, session: "Session") -> Any:
         answer: Any = _reduce_jagged(tensor)
     else:
         data = internals.plain_alias(tensor)
-        answer = dense_view(data) or _reduce_undense(data, session)
+        answer = dense_view(data) or _reduce_without_view(data, session)
     reduced_data(session)[id(tensor)] = (tensor, answer)
     return answer
 
@@ -90,7 +90,7 @@ def reduced_data(session: "Session") -> dict[int, tuple[Tensor, Any]]:
     return session.scratch.get(__name__, dict)
 
 
-def _reduce_undense(tensor: Tensor, session: "Session") -> Any:
+def _reduce_without_view(tensor: Tensor, session: "Session") -> Any:
     if tensor.is_mkldnn:
         return Recipe(_MKLDNN, (dense_view(tensor.to_dense()),))
     if tensor.is_meta and tensor.layout is _STRIDED and not session.is_pickle:

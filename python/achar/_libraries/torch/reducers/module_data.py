@@ -15,8 +15,8 @@ from torch import Tensor
 from torch.nn import Module
 
 from achar._libraries.torch.internals import modules as internals
-from achar._libraries.torch.reducers import layouts
-from achar._libraries.torch.reducers.packed import blank, script_states
+from achar._libraries.torch.reducers import blank, layouts
+from achar._libraries.torch.reducers.packed import packed_states
 from achar._native.walk import Recipe, Walker
 from achar._objects.walk.session import ArchiveSession, Session
 
@@ -69,13 +69,13 @@ class _ModuleTable:
             _, state = self.modules.get(id(module), (None, None))
             for key, value in (internals.own_tensors(module) if state is None else state).items():
                 keys.append(prefix + key)
-                if not _is_member(value):
+                if not _is_stored_dense(value):
                     with suppress(_NotData, RecursionError):
                         entries[prefix + key] = self._as_data(value)
         return {"keys": keys, "metadata": metadata, "entries": entries}
 
     @cached_property
-    def _stand_ins(self) -> dict[int, Any]:
+    def _written_terms(self) -> dict[int, Any]:
         """Map a tensor's id to the term that the walk wrote for it. Reusing that adds no bytes."""
         reduced = layouts.reduced_data(self.session)
         views = {id(view.owner): view for view in self.walker.views()}
@@ -89,14 +89,14 @@ class _ModuleTable:
             return cls(map(self._as_data, value))
         if cls in (dict, OrderedDict):
             return cls((self._as_data(key), self._as_data(item)) for key, item in value.items())
-        if cls is torch.ScriptObject and id(value) in (states := script_states(self.session)):
+        if cls is torch.ScriptObject and id(value) in (states := packed_states(self.session)):
             return Recipe(*blank(cls), self._as_data(states[id(value)][1]))
-        if id(value) in self._stand_ins:
-            return self._stand_ins[id(value)]
+        if id(value) in self._written_terms:
+            return self._written_terms[id(value)]
         raise _NotData
 
 
-def _is_member(value: object) -> bool:
+def _is_stored_dense(value: object) -> bool:
     """Whether the archive stores this value as a dense tensor under its own name."""
     if not isinstance(value, Tensor):
         return False

@@ -7,7 +7,7 @@ from torch.nn import Module
 
 from achar._libraries.torch.internals import is_from, parallel
 from achar._libraries.torch.internals import modules as internals
-from achar._libraries.torch.reducers import hooks, module_data, packed
+from achar._libraries.torch.reducers import blank, hooks, module_data, packed
 from achar._libraries.torch.reducers.tensors import refuse_shard
 from achar._native.walk import Global, Named, Recipe
 from achar._objects.attributes import definer
@@ -47,11 +47,11 @@ def labelled(module: Module, state: dict[str, Any], session: "Session") -> dict[
             state[name] = Named(None, state[name], "owned")
     if children := state.get(internals.CHILDREN):
         state[internals.CHILDREN] = _labelled_children(module, children)
-    hooks.mend_tables(state, internals.HOOK_TABLES, session)
+    hooks.reduce_tables(state, internals.HOOK_TABLES, session)
     if compiled := vars(module).get(internals.COMPILED_CALL):
         state[internals.COMPILED_CALL] = compiled
     if session.is_fingerprint:
-        for name in internals.MARKS_OF_USE:
+        for name in internals.SET_BY_USE:
             state.pop(name, None)
     return state
 
@@ -86,8 +86,7 @@ def _reduce_through_state_dict(module: Module, session: "Session") -> Any:
 
 
 def _reduce_from_attributes(module: Module, session: "Session") -> Recipe:
-    make, arguments = packed.blank(type(module))
-    return _filled(module, make, arguments, vars(module), session)
+    return _filled(module, *blank(type(module)), vars(module), session)
 
 
 def _reduce_transformer(model: Module, session: "Session") -> Recipe:

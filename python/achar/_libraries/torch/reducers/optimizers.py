@@ -35,12 +35,12 @@ def _reduce(optimizer: Optimizer, session: "Session") -> Any:
         state = state | attributes
     else:
         state = state | {key: attributes[key] for key in internals.HOOK_TABLES if key in attributes}
-    hooks.mend_tables(state, internals.HOOK_TABLES, session)
+    hooks.reduce_tables(state, internals.HOOK_TABLES, session)
     watched = internals.is_watched(optimizer)
     if watched:
         state.pop("step", None)
     if session.is_fingerprint:
-        for name in internals.MARKS_OF_USE:
+        for name in internals.SET_BY_USE:
             state.pop(name, None)
     setter = _SCHEDULED if watched and not session.is_fingerprint else None
     return Recipe(make, arguments, state, setter=setter)

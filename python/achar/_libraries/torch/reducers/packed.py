@@ -1,7 +1,6 @@
 """Reduces packed weights, and modules that expose theirs only through `state_dict` methods."""
 
 import copy
-import copyreg
 from typing import Any
 
 import torch
@@ -11,6 +10,7 @@ from torch.nn import Module
 from achar._errors import SaveError
 from achar._libraries.torch.internals import is_from
 from achar._libraries.torch.internals import modules as internals
+from achar._libraries.torch.reducers import blank
 from achar._libraries.torch.reducers.trial import can_save
 from achar._native.walk import Named, Recipe
 from achar._objects import Reducer
@@ -19,22 +19,17 @@ from achar._objects.walk.session import Session
 _ALWAYS_SAVED = (type(None), bool, int, float, str, Tensor, torch.nn.Parameter)
 
 
-def blank(cls: type) -> tuple[Any, tuple[type]]:
-    """Return the call that makes an instance of `cls` without running its constructor."""
-    return copyreg.__newobj__, (cls,)  # type: ignore[attr-defined]
-
-
 def reducer_for(cls: type) -> Reducer:
-    return _reduce_script_object
+    return _reduce_packed
 
 
-def _reduce_script_object(packed: Any, session: Session) -> Recipe:
+def _reduce_packed(packed: Any, session: Session) -> Recipe:
     state = packed.__getstate__()
-    script_states(session)[id(packed)] = (packed, state)
+    packed_states(session)[id(packed)] = (packed, state)
     return Recipe(*blank(type(packed)), state)
 
 
-def script_states(session: Session) -> dict[int, tuple[Any, Any]]:
+def packed_states(session: Session) -> dict[int, tuple[Any, Any]]:
     """Return {id: (object, state)} for each `torch.ScriptObject` that the walk has reduced."""
     return session.scratch.get(__name__, dict)
 
@@ -81,19 +76,19 @@ def _repacked_attributes(
     if not unsavable:
         return []
     # Try the load on a copy, so that an attribute that it does not restore is not silently lost.
-    rehearsal = object.__new__(type(module))
-    vars(rehearsal).update({name: _detached(value) for name, value in state.items()})
-    vars(rehearsal).update(dict.fromkeys(unsavable))
+    trial = object.__new__(type(module))
+    vars(trial).update({name: _detached(value) for name, value in state.items()})
+    vars(trial).update(dict.fromkeys(unsavable))
     for name, tensor in internals.own_tensors(module).items():
-        internals.replace_tensor(rehearsal, name, _cloned(tensor))
+        internals.replace_tensor(trial, name, _cloned(tensor))
     try:
-        internals.repack(rehearsal, entries, internals.version_of(module))
+        internals.repack(trial, entries, internals.version_of(module))
     except Exception as error:
         raise SaveError(
             f"{type(module).__name__}.{unsavable[0]} cannot be saved, and the module does not "
             f"load its own state_dict without it ({type(error).__name__}: {error})."
         ) from error
-    return [name for name in unsavable if vars(rehearsal).get(name) is not None]
+    return [name for name in unsavable if vars(trial).get(name) is not None]
 
 
 def _detached(value: Any) -> Any:

@@ -10,7 +10,7 @@ from torch.nn import Parameter
 
 from achar._errors import SaveError
 from achar._libraries.torch.internals import tensors as internals
-from achar._libraries.torch.internals.graphs import is_of_tracing
+from achar._libraries.torch.internals.graphs import is_tracing_state
 from achar._libraries.torch.reducers import hooks, layouts
 from achar._native.walk import Global, Named, Recipe
 from achar._objects.attributes import definer, flatten_state
@@ -58,9 +58,9 @@ def refuse_shard(shard: object, session: "Session") -> Any:
 
 
 def _reduce_plain(tensor: Tensor, session: "Session") -> Any:
-    if not (tensor.requires_grad or tensor.__dict__ or session.grads):
-        return layouts.dense_view(tensor) or layouts.reduce_data(tensor, session)
     data = layouts.dense_view(tensor) or layouts.reduce_data(tensor, session)
+    if not (tensor.requires_grad or tensor.__dict__ or session.grads):
+        return data
     state = _state(tensor, tensor.__dict__, session)
     if not state and not tensor.requires_grad:
         return data
@@ -80,7 +80,7 @@ def _reduce_subclass(tensor: Tensor, session: "Session") -> Any:
     cls, own_state = type(tensor), tensor.__getstate__()
     if not internals.is_wrapper(tensor):
         make, data = _LEAF, [layouts.reduce_data(tensor, session)]
-    elif session.is_pickle or is_of_tracing(cls):
+    elif session.is_pickle or is_tracing_state(cls):
         return NotImplemented
     else:
         make, data = _WRAPPER, _wrapper_form(tensor)
@@ -145,7 +145,7 @@ def _state(tensor: Tensor, attributes: dict[str, Any], session: "Session") -> di
     if attributes:
         unwanted = internals.CACHES
         if session.is_fingerprint:
-            unwanted |= internals.MARKS_OF_USE
+            unwanted |= internals.SET_BY_USE
         state = {name: value for name, value in attributes.items() if name not in unwanted}
     if session.grads and (tensor.is_leaf or tensor.retains_grad) and tensor.grad is not None:
         state["grad"] = tensor.grad
@@ -153,5 +153,5 @@ def _state(tensor: Tensor, attributes: dict[str, Any], session: "Session") -> di
         kept = [item for item in table.items() if not internals.is_transient_hook(item[1])]
         if kept:
             state[name] = table if len(kept) == len(table) else OrderedDict(kept)
-            hooks.mend_tables(state, (name,), session)
+            hooks.reduce_tables(state, (name,), session)
     return state

@@ -6,7 +6,7 @@ from torch import Tensor
 from torch.nn import Module
 
 from achar._errors import SaveError
-from achar._libraries.torch.internals.graphs import is_of_tracing
+from achar._libraries.torch.internals.graphs import is_tracing_state
 from achar._native.walk import Recipe, Walker
 from achar._objects import Reducer
 from achar._objects.walk.session import Session
@@ -16,7 +16,7 @@ class _Trial(Session):
     """A dry-run session. It skips modules and tensors, which the real walk checks."""
 
     def reducers_for(self, cls: type) -> tuple[Reducer, ...]:
-        if is_of_tracing(cls):
+        if is_tracing_state(cls):
             return (_refuse,)
         if issubclass(cls, Module | Tensor):
             return (lambda obj, session: Recipe(tuple),)

@@ -23,7 +23,7 @@ _PROPERTIES = ("requires_grad", "grad", *internals.HOOK_TABLES)
 
 
 class TensorKind(kinds.Instance):
-    ignored = internals.CACHES | internals.MARKS_OF_USE
+    ignored = internals.CACHES | internals.SET_BY_USE
 
     def parts(self, obj: Any) -> Parts:
         parts = super().parts(obj)

@@ -6,7 +6,7 @@ import torch
 from torch.nn import Module
 
 from achar._libraries.torch.internals import is_from, modules
-from achar._libraries.torch.internals import script as internals
+from achar._libraries.torch.internals import torchscript as internals
 from achar._libraries.torch.reducers import module_data
 from achar._native.walk import Global, Named, Recipe
 from achar._objects.functions.importability import require_by_value
@@ -40,7 +40,7 @@ def _reduce_module(module: Module, session: "Session") -> Recipe:
                 earlier[prefix + name] = child
             known.setdefault(id(child), (child, Recipe(getattr, (parent, name))))
     module_data.note(module, session)
-    saved, tensors = internals.hollow(module)
+    saved, tensors = internals.save_without_tensors(module)
     attributes = internals.python_attributes(module)
     state = (Named(None, tensors, "owned"), Named(None, attributes), Named(None, earlier, "owned"))
     return Recipe(_MODULE, (_code(saved, session),), state, setter=_FILL)
@@ -53,7 +53,7 @@ def _reduce_function(function: Any, session: "Session") -> Recipe:
 
 
 def _code(saved: bytes, session: "Session") -> Any:
-    return internals.meaning_of(saved) if session.is_fingerprint else saved
+    return internals.canonical_form(saved) if session.is_fingerprint else saved
 
 
 def _reduce_mkldnn(module: Module, session: "Session") -> Recipe:

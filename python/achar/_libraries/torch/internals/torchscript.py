@@ -24,13 +24,13 @@ _MANGLING = re.compile(rb"___torch_mangle_\d+[./]?")
 
 
 @relies_on_internals(SaveError, "save a TorchScript module")
-def hollow(module: Module) -> tuple[bytes, dict[str, Any]]:
+def save_without_tensors(module: Module) -> tuple[bytes, dict[str, Any]]:
     """Return `torch.jit.save`'s bytes for a copy with empty tensors, and the tensors by path."""
     tensors: dict[str, Any] = {}
-    return _hollow_copy(module._c, "", tensors).save_to_buffer(), tensors
+    return _copy_without_tensors(module._c, "", tensors).save_to_buffer(), tensors
 
 
-def _hollow_copy(module: Any, prefix: str, tensors: dict[str, Any]) -> Any:
+def _copy_without_tensors(module: Any, prefix: str, tensors: dict[str, Any]) -> Any:
     # Its own __setstate__ runs at load, and needs the real values.
     if module._has_method("__getstate__"):
         return module
@@ -43,7 +43,7 @@ def _hollow_copy(module: Any, prefix: str, tensors: dict[str, Any]) -> Any:
                 name, tree_map_only(Tensor, lambda _: torch.empty(0, device="cpu"), value)
             )
     for name, child in torch._C.ModuleDict(module).items():
-        clone.setattr(name, _hollow_copy(child, f"{prefix}{name}.", tensors))
+        clone.setattr(name, _copy_without_tensors(child, f"{prefix}{name}.", tensors))
     return clone
 
 
@@ -85,7 +85,7 @@ def python_attributes(module: Module) -> dict[str, Any]:
     }
 
 
-def meaning_of(saved: bytes) -> list[tuple[bytes, bytes]]:
+def canonical_form(saved: bytes) -> list[tuple[bytes, bytes]]:
     """Return a TorchScript file's code and data without source locations or mangled names."""
 
     def records(archive: zipfile.ZipFile) -> Iterator[tuple[bytes, bytes]]:

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 from torch.nn import Module
 
-from achar._libraries.torch.internals import script as internals
+from achar._libraries.torch.internals import torchscript as internals
 
 
 def torchscript_module(saved: bytes) -> Module:
