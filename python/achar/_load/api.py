@@ -45,7 +45,7 @@ def load(
     """
     if missing not in ("error", "placeholder"):
         raise ValueError(f'missing is "error" or "placeholder", not {missing!r}')
-    trusted, moves, context = settle_options(trust, code, external, device, rename)
+    trusted, moves, context = parse_options(trust, code, external, device, rename)
     with nullcontext(file) if isinstance(file, Reader) else files.reading(file) as reader:
         context.manifest, context.attachment = reader.manifest(), reader.attachment
         policy = Policy() if trusted is None else Gate(reader.label, trusted)
@@ -53,7 +53,7 @@ def load(
         return _Load(reader, host, context, trusted, mmap, progress).run()
 
 
-def settle_options(
+def parse_options(
     trust: Any, code: Any, external: Any, device: Any, rename: Any
 ) -> tuple[frozenset[str] | None, MovedNames, load_context.LoadContext]:
     """Checks these options of `load`. The trusted names are `None` if everything is trusted."""

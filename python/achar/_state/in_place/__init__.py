@@ -6,7 +6,7 @@ from typing import Any, Literal
 
 from achar._errors import LoadError
 from achar._io.progress import reporting
-from achar._load.api import settle_options
+from achar._load.api import parse_options
 from achar._load.inert_tree import Stored
 from achar._load.recovery import error_text
 from achar._native.archive import Reader
@@ -37,7 +37,7 @@ def restore_into(
     progress: bool = False,
 ) -> None:
     """Restore `obj` in place. The options are `load`'s, and apply to values that are rebuilt."""
-    trusted, moves, context = settle_options(trust, code, external, device, rename)
+    trusted, moves, context = parse_options(trust, code, external, device, rename)
     if reader.attachment(CHANGES) is not None:
         raise LoadError(
             f"{reader.label} was written by achar.Run, which restores it when its script starts "
