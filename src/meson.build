@@ -89,6 +89,7 @@ sources = files(
   'tensor/descr.c',
   'tensor/dtype.c',
   'tensor/gather.c',
+  'tensor/names.c',
   'tensor/numbers.c',
   'tensor/overlap.c',
   'tensor/table.c',

@@ -8,6 +8,7 @@ extensions = {
     'archive/fill.c',
     'archive/load.c',
     'archive/module.c',
+    'archive/names.c',
     'archive/plan_type.c',
     'archive/reader_type.c',
     'archive/slots.c',

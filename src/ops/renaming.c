@@ -4,27 +4,28 @@
 #include "base/error.h"
 #include "ops/saved_object.h"
 #include "syntax/pickle/visit.h"
+#include "tensor/names.h"
 
-#define COMPILED "_orig_mod."
-#define PARALLEL "module."
+#define PARALLEL ACHAR_PARALLEL_STEP "."
 
 enum {
     LONGEST_SCOPE = 1024
 };
 
-/* Of a scope, which is a place where a state_dict may begin. */
+/* A scope is a prefix at which a state_dict may begin, such as "" or "model.". These are its flags.
+ * The first two describe what follows it in names, once reserved steps are skipped. */
 enum {
-    HAS_PARALLEL = 1 << 0, /* a name that goes on with `module.`, perhaps after `_orig_mod.` */
-    HAS_COMPILED = 1 << 1, /* one that goes on with `_orig_mod.` alone */
-    HAS_BARE = 1 << 2,
-    BEGINS_KEYS = 1 << 3, /* it is a dict's own place, and not one after the prefix */
+    HAS_PARALLEL = 1 << 0, /* some name continues with `module.` */
+    HAS_OTHER = 1 << 1,    /* some name continues with anything else */
+    IS_MODULE = 1 << 2,    /* a saved module is here, and any `module` is its real child */
+    BEGINS_KEYS = 1 << 3,  /* it is the path of a dict, not that path plus the prefix to strip */
 };
 
-typedef struct planner {
+typedef struct analysis {
     achar_renaming *renaming;
     const achar_name_list *name_list;
     achar_buffer name;
-} planner;
+} analysis;
 
 static achar_text rest_of(achar_text name, size_t start)
 {
@@ -35,6 +36,14 @@ static size_t next_step(achar_text name, size_t start)
 {
     const char *dot = memchr(name.data + start, '.', name.size - start);
     return dot ? (size_t)(dot - name.data) + 1 : name.size;
+}
+
+/* A step counts only with its dot, since a tensor's own name is never a wrapper's. */
+static bool is_reserved_at(achar_text name, size_t start)
+{
+    size_t end = next_step(name, start);
+    return end > start && name.data[end - 1] == '.' &&
+           achar_is_reserved_step((achar_text){name.data + start, end - start - 1});
 }
 
 static size_t scope_at(const achar_renaming *renaming, achar_text name, size_t start)
@@ -60,24 +69,22 @@ achar_renamed achar_rename(const achar_renaming *renaming, achar_text name, size
                            achar_buffer *out)
 {
     achar_renamed renamed = {0};
-    size_t wrappers = 0; /* of the scope whose first steps these are */
+    bool in_wrapper = false; /* a `module.` here would be a wrapper's */
     out->size = 0;
     for (size_t start = 0, end; start < name.size; start = end) {
         size_t scope = scope_at(renaming, name, start);
-        if (scope != ACHAR_NONE && !wrappers && !(scope & HAS_BARE))
-            wrappers = scope & (HAS_PARALLEL | HAS_COMPILED);
+        if (scope != ACHAR_NONE)
+            in_wrapper = (scope & (HAS_PARALLEL | HAS_OTHER | IS_MODULE)) == HAS_PARALLEL;
         end = next_step(name, start);
         achar_text step = {name.data + start, end - start};
         if (!renamed.stripped && strips_at(renaming, name, start, scope)) {
             renamed.stripped = true;
-            wrappers = 0;
+            in_wrapper = false;
             end = start + strlen(renaming->prefix);
-        } else if (wrappers && achar_text_is(step, PARALLEL) && end < name.size) {
-            wrappers = 0;
-        } else if (renaming->unwrap && achar_text_is(step, COMPILED) && end < name.size) {
-            wrappers = wrappers == HAS_PARALLEL ? wrappers : 0;
-        } else {
-            wrappers = 0;
+        } else if (in_wrapper && achar_text_is(step, PARALLEL) && end < name.size) {
+            in_wrapper = false;
+        } else if (!renaming->unwrap || end == name.size || !is_reserved_at(name, start)) {
+            in_wrapper = false;
             achar_buffer_put(out, step.data, step.size);
             if (start < key_start)
                 renamed.key_start = out->size;
@@ -95,26 +102,26 @@ achar_renamed achar_rename(const achar_renaming *renaming, achar_text name, size
     return renamed;
 }
 
-static bool add_scope(planner *p, size_t flags)
+static bool add_scope(analysis *a, size_t flags)
 {
-    achar_renaming *renaming = p->renaming;
-    if (p->name.size > LONGEST_SCOPE)
+    achar_renaming *renaming = a->renaming;
+    if (a->name.size > LONGEST_SCOPE)
         return true;
-    const char *text = achar_buffer_text(&p->name);
-    const char *key = text ? achar_arena_text(&renaming->arena, text, p->name.size) : NULL;
-    size_t *scope = key ? achar_map_place(&renaming->scopes, key, p->name.size) : NULL;
+    const char *text = achar_buffer_text(&a->name);
+    const char *key = text ? achar_arena_text(&renaming->arena, text, a->name.size) : NULL;
+    size_t *scope = key ? achar_map_place(&renaming->scopes, key, a->name.size) : NULL;
     if (scope)
         *scope = (*scope == ACHAR_NONE ? 0 : *scope) | flags;
     return scope != NULL;
 }
 
-/* For the place that `name` holds, and the place after the prefix there. */
-static bool add_scopes(planner *p)
+/* Adds a scope at `a->name`, and one after the prefix to strip there. */
+static bool add_scopes(analysis *a)
 {
-    if (!add_scope(p, BEGINS_KEYS))
+    if (!add_scope(a, BEGINS_KEYS))
         return false;
-    achar_buffer_put_text(&p->name, p->renaming->prefix ? p->renaming->prefix : "");
-    return add_scope(p, 0);
+    achar_buffer_put_text(&a->name, a->renaming->prefix ? a->renaming->prefix : "");
+    return add_scope(a, 0);
 }
 
 static bool has_dotted_key(achar_value *mapping)
@@ -127,130 +134,158 @@ static bool has_dotted_key(achar_value *mapping)
     return false;
 }
 
+/* Sets HAS_PARALLEL or HAS_OTHER on each scope that the name passes through. The name of a module
+ * ends in a dot, and says nothing about its own scope. */
+static void classify_name(achar_renaming *renaming, achar_text name)
+{
+    for (size_t start = 0, next = 0; start < name.size; start = next_step(name, start)) {
+        for (next = achar_max(next, start); is_reserved_at(name, next);)
+            next = next_step(name, next);
+        size_t *scope = next == name.size || scope_at(renaming, name, start) == ACHAR_NONE
+                            ? NULL
+                            : achar_map_place(&renaming->scopes, name.data, start);
+        if (scope)
+            *scope |= achar_text_starts(rest_of(name, next), PARALLEL) ? HAS_PARALLEL : HAS_OTHER;
+    }
+}
+
+/* A state_dict's `_metadata` also names the modules without tensors. One of those beside `module`,
+ * such as `act`, shows that `module` is a real child. `a->name` holds the dict's path. */
+static void classify_modules(analysis *a, achar_visit *visit, const achar_values *metadata)
+{
+    size_t start = a->name.size;
+    for (size_t i = 0; metadata && i < metadata->count; i += 2) {
+        const achar_value *key = metadata->at[i];
+        size_t size = achar_value_is_text(key) ? key->text.size : 0;
+        if (!achar_visit_spend(visit, start + size) || !size)
+            continue;
+        a->name.size = start;
+        achar_buffer_put(&a->name, key->text.data, size);
+        achar_buffer_put_byte(&a->name, '.');
+        classify_name(a->renaming, (achar_text){(const char *)a->name.data, a->name.size});
+    }
+}
+
 static achar_status visit(achar_visit *visit, const achar_site *site, void *context,
                           achar_error *err)
 {
-    planner *p = context;
-    if (achar_value_is_tensor(site->value)) {
+    analysis *a = context;
+    achar_value *value = site->value;
+    if (achar_value_is_tensor(value)) {
         achar_visit_found(visit);
         return ACHAR_OK;
     }
-    if (achar_visit_enter(visit, site) && site->path &&
-        (achar_value_wrapped_module(site->value) ||
-         (achar_value_pairs(site->value) && has_dotted_key(site->value)))) {
-        achar_visit_path_name(visit, site->path, &p->name);
-        achar_buffer_put_byte(&p->name, '.');
-        if (!add_scopes(p))
-            return achar_fail_memory(err);
-    }
-    return ACHAR_OK;
+    if (!achar_visit_enter(visit, site))
+        return ACHAR_OK;
+    /* Our archives leave wrappers' steps out of a module's names. In a torch file, an unknown
+     * class with `device_ids` may be a subclass of DataParallel, so there the names decide. */
+    bool has_steps = a->name_list->reader->format->pickle_kind == ACHAR_PICKLE_OF_STORAGES;
+    bool is_module = achar_value_attribute(value, "_modules") != NULL;
+    bool is_wrapper = has_steps && (achar_value_wrapped_module(value) ||
+                                    (is_module && achar_value_attribute(value, "device_ids")));
+    if (!is_wrapper && !is_module && !(achar_value_pairs(value) && has_dotted_key(value)))
+        return ACHAR_OK;
+    achar_visit_path_name(visit, site->path, &a->name);
+    achar_buffer_put_text(&a->name, site->path ? "." : "");
+    size_t size = a->name.size;
+    if (!(is_module && !is_wrapper ? add_scope(a, IS_MODULE) : add_scopes(a)))
+        return achar_fail_memory(err);
+    a->name.size = size;
+    if (a->renaming->unwrap)
+        classify_modules(a, visit, achar_value_pairs(achar_value_attribute(value, "_metadata")));
+    return a->name.failed ? achar_fail_memory(err) : ACHAR_OK;
 }
 
-/* Flattening a checkpoint hides where its dicts began, except for the customary name. */
-static bool add_flattened_scopes(planner *p)
+/* A flattened checkpoint no longer shows where its dicts began, except under the usual key. */
+static bool add_flattened_scopes(analysis *a)
 {
     static const char ending[] = "state_dict.";
-    for (size_t i = 0; i < p->name_list->count; i++) {
-        achar_text name = achar_text_over(p->name_list->rows[i].key);
+    for (size_t i = 0; i < a->name_list->count; i++) {
+        achar_text name = achar_text_over(a->name_list->rows[i].key);
         size_t size = next_step(name, 0);
         if (size < strlen(ending) ||
             !achar_text_starts(rest_of(name, size - strlen(ending)), ending) ||
-            scope_at(p->renaming, name, size) != ACHAR_NONE)
+            scope_at(a->renaming, name, size) != ACHAR_NONE)
             continue;
-        p->name.size = 0;
-        achar_buffer_put(&p->name, name.data, size);
-        if (!add_scopes(p))
+        a->name.size = 0;
+        achar_buffer_put(&a->name, name.data, size);
+        if (!add_scopes(a))
             return false;
     }
     return true;
 }
 
-static achar_status find_scopes(planner *p, achar_error *err)
+static achar_status find_scopes(analysis *a, achar_error *err)
 {
-    const achar_reader *reader = p->name_list->reader;
-    p->name.size = 0;
-    if (!add_scopes(p) || !add_flattened_scopes(p))
+    const achar_reader *reader = a->name_list->reader;
+    a->name.size = 0;
+    if (!add_scopes(a) || !add_flattened_scopes(a))
         return achar_fail_memory(err);
     achar_saved_object object;
     achar_status status = achar_saved_object_read(&object, reader, reader->pickle, err);
     if (status == ACHAR_OK && object.pickle.root)
-        status = achar_pickle_visit(&object.pickle, false, visit, p, err);
+        status = achar_pickle_visit(&object.pickle, false, visit, a, err);
     achar_saved_object_free(&object);
     return status;
 }
 
-static void judge_scopes(achar_renaming *renaming, achar_text name)
-{
-    for (size_t start = 0; start < name.size; start = next_step(name, start)) {
-        achar_text rest = rest_of(name, start);
-        bool parallel =
-            achar_text_starts(rest, PARALLEL) || achar_text_starts(rest, COMPILED PARALLEL);
-        size_t *scope = scope_at(renaming, name, start) == ACHAR_NONE
-                            ? NULL
-                            : achar_map_place(&renaming->scopes, name.data, start);
-        if (scope)
-            *scope |= parallel                            ? HAS_PARALLEL
-                      : achar_text_starts(rest, COMPILED) ? HAS_COMPILED
-                                                          : HAS_BARE;
-    }
-}
-
-static achar_status check_kept_wrapper(planner *p, const char *key, achar_error *err)
+/* Notes a `module.` that has to stay, and fails if the name also exists without it. */
+static achar_status check_kept_wrapper(analysis *a, const char *key, achar_error *err)
 {
     achar_text name = achar_text_over(key);
     for (size_t start = 0; start < name.size; start = next_step(name, start)) {
-        size_t scope = scope_at(p->renaming, name, start);
-        if (scope == ACHAR_NONE || !(scope & HAS_BARE) ||
+        size_t scope = scope_at(a->renaming, name, start);
+        if (scope == ACHAR_NONE || (scope & (HAS_OTHER | IS_MODULE)) != HAS_OTHER ||
             !achar_text_starts(rest_of(name, start), PARALLEL))
             continue;
-        p->renaming->still_wrapped = key;
-        p->name.size = 0;
-        achar_buffer_put(&p->name, key, start);
-        achar_buffer_put_text(&p->name, key + start + strlen(PARALLEL));
-        const char *bare = achar_buffer_text(&p->name);
+        a->renaming->still_wrapped = key;
+        a->name.size = 0;
+        achar_buffer_put(&a->name, key, start);
+        achar_buffer_put_text(&a->name, key + start + strlen(PARALLEL));
+        const char *bare = achar_buffer_text(&a->name);
         if (!bare)
             return achar_fail_memory(err);
-        if (achar_reader_find(p->name_list->reader, bare, p->name.size) != ACHAR_NONE)
+        if (achar_reader_find(a->name_list->reader, bare, a->name.size) != ACHAR_NONE)
             return achar_fail_collision(key, bare, bare, err);
     }
     return ACHAR_OK;
 }
 
-static bool strips_any(planner *p)
+static bool strips_any(analysis *a)
 {
-    for (size_t i = 0; i < p->name_list->count; i++)
-        if (achar_rename(p->renaming, achar_text_over(p->name_list->rows[i].key), 0, &p->name)
+    for (size_t i = 0; i < a->name_list->count; i++)
+        if (achar_rename(a->renaming, achar_text_over(a->name_list->rows[i].key), 0, &a->name)
                 .stripped)
             return true;
     return false;
 }
 
-/* `model` means `model.` if a name starts so: it should neither leave a dot nor cut `model_ema`. */
-static bool complete_prefix(planner *p)
+/* Extends `model` to `model.` if a name starts so, to neither leave a dot nor cut `model_ema`. */
+static bool complete_prefix(analysis *a)
 {
-    achar_renaming *renaming = p->renaming;
+    achar_renaming *renaming = a->renaming;
     size_t size = strlen(renaming->prefix);
-    for (size_t i = 0; renaming->prefix[size - 1] != '.' && i < p->name_list->count; i++) {
-        const char *key = p->name_list->rows[i].key;
+    for (size_t i = 0; renaming->prefix[size - 1] != '.' && i < a->name_list->count; i++) {
+        const char *key = a->name_list->rows[i].key;
         if (strncmp(key, renaming->prefix, size) == 0 && key[size] == '.')
             return (renaming->prefix = achar_arena_text(&renaming->arena, key, size + 1));
     }
     return true;
 }
 
-static achar_status study(planner *p, achar_error *err)
+static achar_status analyze(analysis *a, achar_error *err)
 {
-    achar_renaming *renaming = p->renaming;
-    const achar_name_list *name_list = p->name_list;
-    if (renaming->prefix && !complete_prefix(p))
+    achar_renaming *renaming = a->renaming;
+    const achar_name_list *name_list = a->name_list;
+    if (renaming->prefix && !complete_prefix(a))
         return achar_fail_memory(err);
-    achar_status status = find_scopes(p, err);
+    achar_status status = find_scopes(a, err);
     for (size_t i = 0; renaming->unwrap && i < name_list->count; i++)
-        judge_scopes(renaming, achar_text_over(name_list->rows[i].key));
+        classify_name(renaming, achar_text_over(name_list->rows[i].key));
     for (size_t i = 0; renaming->unwrap && i < name_list->count && status == ACHAR_OK; i++)
-        status = check_kept_wrapper(p, name_list->rows[i].key, err);
+        status = check_kept_wrapper(a, name_list->rows[i].key, err);
     renaming->place = ACHAR_PREFIX_STARTS_NAMES;
-    while (renaming->place != ACHAR_PREFIX_NOWHERE && !strips_any(p))
+    while (renaming->place != ACHAR_PREFIX_NOWHERE && !strips_any(a))
         renaming->place++;
     return status;
 }
@@ -263,15 +298,15 @@ achar_status achar_renaming_init(achar_renaming *renaming, const achar_name_list
                                  .place = ACHAR_PREFIX_NOWHERE};
     if (!(renaming->names = achar_arena_array(&renaming->arena, name_list->count, sizeof(char *))))
         return achar_fail_memory(err);
-    planner p = {.renaming = renaming, .name_list = name_list};
-    achar_status status = unwrap || renaming->prefix ? study(&p, err) : ACHAR_OK;
+    analysis a = {.renaming = renaming, .name_list = name_list};
+    achar_status status = unwrap || renaming->prefix ? analyze(&a, err) : ACHAR_OK;
     for (size_t i = 0; i < name_list->count && status == ACHAR_OK; i++) {
-        (void)achar_rename(renaming, achar_text_over(name_list->rows[i].key), 0, &p.name);
-        if (p.name.failed || !(renaming->names[i] = achar_arena_text(
-                                   &renaming->arena, (const char *)p.name.data, p.name.size)))
+        (void)achar_rename(renaming, achar_text_over(name_list->rows[i].key), 0, &a.name);
+        if (a.name.failed || !(renaming->names[i] = achar_arena_text(
+                                   &renaming->arena, (const char *)a.name.data, a.name.size)))
             status = achar_fail_memory(err);
     }
-    achar_buffer_free(&p.name);
+    achar_buffer_free(&a.name);
     return status;
 }
 

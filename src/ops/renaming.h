@@ -1,14 +1,15 @@
-/* Taking wrappers' steps and a prefix out of a file's names.
+/* Removes wrappers' steps and a prefix from a file's tensor names.
  *
- * `_orig_mod.` goes wherever it stands. `module.` is also an ordinary name for a submodule, so it
- * goes only from the start of a state_dict in which every tensor has a wrapper's step there. */
+ * A reserved step such as `_orig_mod.` is removed anywhere. `module.` is also an ordinary name for
+ * a submodule, so it is removed only at the start of a state_dict in which every name has it, and
+ * only if the saved object does not show it to be a real child. */
 #ifndef ACHAR_OPS_RENAMING_H
 #define ACHAR_OPS_RENAMING_H
 
 #include "base/buffer.h"
 #include "read/name_list.h"
 
-/* Where the prefix is looked for: the first of these places that has it. */
+/* The places where the prefix is looked for, in order. The first with a match is used. */
 typedef enum achar_prefix_place {
     ACHAR_PREFIX_STARTS_NAMES,
     ACHAR_PREFIX_STARTS_UNWRAPPED_NAMES,
@@ -20,9 +21,9 @@ typedef struct achar_renaming {
     bool unwrap;
     const char *prefix; /* or NULL */
     achar_prefix_place place;
-    const char **names;        /* the new key of each of the name_list's rows */
-    const char *still_wrapped; /* a name that keeps its `module.` as others lack it, or NULL */
-    achar_map scopes;          /* from the start of a name to what is known of the dict there */
+    const char **names;        /* the new key of each row of the name list */
+    const char *still_wrapped; /* a name that keeps `module.` as its siblings lack it, or NULL */
+    achar_map scopes;          /* from a prefix such as "model." to its flags */
     achar_arena arena;
 } achar_renaming;
 
@@ -34,11 +35,11 @@ achar_status achar_renaming_init(achar_renaming *renaming, const achar_name_list
 void achar_renaming_free(achar_renaming *renaming);
 
 typedef struct achar_renamed {
-    size_t key_start;
-    bool stripped; /* of the prefix */
+    size_t key_start; /* where the given `key_start` lies in the new name */
+    bool stripped;    /* the prefix was removed */
 } achar_renamed;
 
-/* Replaces the contents of `out` with the new name, and follows one place in it. */
+/* Replaces the contents of `out` with the new name. `key_start` is an offset in `name` to track. */
 achar_renamed achar_rename(const achar_renaming *renaming, achar_text name, size_t key_start,
                            achar_buffer *out);
 

@@ -1,11 +1,11 @@
-/* The object that a torch file or one of our archives holds, as inert values. */
+/* Reads the object in a torch file or one of our archives as inert values, and classifies them. */
 #ifndef ACHAR_OPS_SAVED_OBJECT_H
 #define ACHAR_OPS_SAVED_OBJECT_H
 
 #include "read/reader.h"
 #include "syntax/pickle/values.h"
 
-/* A copy of the caller's own, which it may change. */
+/* The caller's own copy, which it may change. */
 typedef struct achar_saved_object {
     achar_pickle pickle; /* its `root` is NULL if there is no such member */
     unsigned char *bytes;
@@ -18,19 +18,28 @@ achar_status achar_saved_object_read(achar_saved_object *object, const achar_rea
 
 void achar_saved_object_free(achar_saved_object *object);
 
-/* A dict, one of the standard library's kinds of dict, or an object that was filled like one. */
+/* Whether it is a dict, an OrderedDict, a defaultdict, or an object that was filled like one. */
 bool achar_value_is_mapping(const achar_value *value);
 
-/* A tensor, a storage or an array, as either torch or achar pickles it. */
+/* What a pickled call of a function returns. */
+typedef enum achar_tensor_call {
+    ACHAR_NOT_A_TENSOR,
+    ACHAR_BUILDS_TENSOR,
+    ACHAR_WRAPS_TENSOR, /* its first argument already has the values, as with a parameter */
+} achar_tensor_call;
+
+achar_tensor_call achar_tensor_call_of(const achar_global *function); /* accepts NULL */
+
+/* Whether it is a tensor, a storage or an array, as either torch or achar pickles it. */
 bool achar_value_is_tensor(achar_value *value);
 
 /* The entry that a persistent id in one of our archives stands for, or ACHAR_NONE. */
 size_t achar_value_entry(const achar_value *value, const achar_reader *reader);
 
-/* Whether it is a call of a function of achar._rebuild whose name begins so. */
+/* Whether it is a call of a function in achar._rebuild whose name begins with `start`. */
 bool achar_value_is_rebuilt(const achar_value *value, const char *start);
 
-/* The module inside what torch.compile, DataParallel or DistributedDataParallel made, or NULL. */
+/* Returns the module inside one of achar_wrappers, or NULL. */
 achar_value *achar_value_wrapped_module(const achar_value *value);
 
 static inline bool achar_text_starts(achar_text text, const char *start)

@@ -1,12 +1,9 @@
 #include "read/name_list.h"
 
-#include <ctype.h>
 #include <inttypes.h>
-#include <stdlib.h>
 
 #include "base/checked.h"
 #include "base/error.h"
-#include "base/utf8.h"
 #include "syntax/limits.h"
 #include "tensor/ties.h"
 
@@ -23,32 +20,6 @@ uint64_t achar_view_elements(const achar_view *view)
         if (!achar_mul(count, view->shape[i], &count))
             count = UINT64_MAX;
     return count;
-}
-
-static bool is_utf8(const char *text, size_t size)
-{
-    uint32_t character;
-    for (size_t i = 0, width; i < size; i += width)
-        if (!(width = achar_utf8_decode(text + i, size - i, &character)) || !character)
-            return false;
-    return true;
-}
-
-const char *achar_unescape_name(const char *name, achar_arena *arena)
-{
-    if (!strchr(name, '%'))
-        return name;
-    char *key = achar_arena_array(arena, strlen(name) + 1, 1);
-    size_t size = 0;
-    for (const char *at = name; key && *at; at++) {
-        if (*at == '%' && isxdigit((unsigned char)at[1]) && isxdigit((unsigned char)at[2])) {
-            key[size++] = (char)strtoul((char[]){at[1], at[2], 0}, NULL, 16);
-            at += 2;
-        } else {
-            key[size++] = *at;
-        }
-    }
-    return !key || is_utf8(key, size) ? key : name;
 }
 
 static bool add_rows(achar_name_list *name_list, const achar_entry *entry, achar_ties *ties)

@@ -1,21 +1,21 @@
-"""Reading part of a saved object, without its classes and without running anything.
+"""Reads part of a saved object, without its classes and without running any of its code.
 
-The pickle is run behind the gate, with a placeholder for every tensor and for every name that is
-not plain data. Only the part that is asked for is then made real.
+The pickle runs behind the gate, with a placeholder for every tensor and for every name that is not
+plain data. Only the part that is asked for is then built. The C library's inert reader cannot do
+this job: it makes no calls, and plain data such as a `datetime` or a `deque` is pickled as a call.
 """
 
 from collections import OrderedDict, defaultdict, deque
 from collections.abc import Iterator
 from functools import cached_property
 from typing import Any
-from urllib.parse import unquote
 
 from achar._arrays import backends
 from achar._arrays.materialize import Framework
 from achar._errors import LoadError
 from achar._io.progress import quiet_report
 from achar._load.recovery import FileHost, error_text
-from achar._native.archive import Reader
+from achar._native.archive import WRAPPERS, Reader, tensor_call, unescape
 from achar._objects import load_context
 from achar._objects.placeholder import Placeholder
 from achar._trust import rebuilders, trust
@@ -26,18 +26,12 @@ _NEEDS_NO_TORCH = ("array_", "random_", "std_")
 _TORCH_DATA = ("torch.", "achar._rebuild.tensor_")
 _DENSE = tuple(f"torch._utils._rebuild_tensor{version}" for version in ("", "_v2", "_v3"))
 _TYPED = ("torch._tensor._rebuild_from_type", "torch._tensor._rebuild_from_type_v2")
-# The first argument of each of these is the tensor's values.
-_WRAPPERS = (
-    *(f"achar._rebuild.tensor_{word}" for word in ("attributes", "leaf", "parameter")),
-    *(f"torch._utils._rebuild_parameter{ending}" for ending in ("", "_with_state")),
-    "torch.nn.parameter.Parameter",
-)
+_COMPILED = "torch._dynamo.eval_frame.OptimizedModule"
 _MODULE_TABLES = ("_parameters", "_buffers", "_modules")
-_MODULE_WRAPPERS = ("_orig_mod", "module")
 
 
 class Stored(Placeholder):
-    """A tensor, by its index in the table."""
+    """Stands for a tensor, by its index in the table."""
 
     def __init__(self, index: int) -> None:
         super().__init__("a tensor", _UNREAD)
@@ -45,7 +39,7 @@ class Stored(Placeholder):
 
 
 class _Storage(Placeholder):
-    """A storage of a torch file. Its arguments are its persistent id."""
+    """Stands for a storage of a torch file. `args` is its persistent id."""
 
 
 class _Inert(Gate):
@@ -61,23 +55,24 @@ class _Inert(Gate):
         return super().find(module, qualname)
 
     def call(self, function: Any, args: tuple[Any, ...]) -> Any:
-        # An array's data has yet to be read, so a call that needs it is put off.
-        name = getattr(function, "__name__", None)
-        if name in ("array_view", "array_masked") and isinstance(args[0], Placeholder):
-            return Placeholder(f"{rebuilders.MODULE}.{name}", _UNREAD, args)
+        # A call on an array that has not been read yet is deferred.
+        if args and isinstance(args[0], Placeholder) and not isinstance(function, Placeholder):
+            name = f"{rebuilders.MODULE}.{getattr(function, '__name__', '')}"
+            if tensor_call(name):
+                return Placeholder(name, _UNREAD, args)
         return super().call(function, args)
 
     def _refusal(self, deed: str) -> Exception:
-        """Any error but a refusal leaves a placeholder, and the rest can still be read."""
+        """Return an ordinary error, which leaves a placeholder. A refusal would end the read."""
         return ValueError(f"the file {deed}")
 
 
 class Contents:
-    """A file's object as a tree of plain data and placeholders, to look into many times."""
+    """Holds a file's object as a tree of plain data and placeholders, for repeated look-ups."""
 
     def __init__(self, reader: Reader, stream: bytes | None = None) -> None:
-        """`stream` is another of the file's pickles to read instead."""
-        self._reader = reader
+        """`stream` replaces the main pickle, as for the file's module data."""
+        self.reader = reader
         self._context = load_context.LoadContext()
         self._context.trusts_code = False
         tensors = [Stored(index) for index in range(len(reader))]
@@ -88,10 +83,11 @@ class Contents:
         host = FileHost(reader.label, _Inert(reader.label), lenient=True)
         host.resolve_id = _storage
         with self._context.activated():
-            self.root = host.run(stream, tensors if reader.format == "achar" else None, spend=True)
+            has_entries = reader.pickle_kind == "entries"
+            self.root = host.run(stream, tensors if has_entries else None, spend=True)
 
     def find(self, path: str) -> Any:
-        """The node at a dotted path. A key may have dots of its own."""
+        """Return the node at a dotted path. A key may itself contain dots."""
         pending, seen = [(self.root, path)], set()
         while pending:
             node, rest = pending.pop()
@@ -103,22 +99,26 @@ class Contents:
         raise KeyError(path)
 
     def realize(self, node: Any, framework: Framework | None) -> Any:
-        """A copy of `node` with its tensors read, and each object as the dict of its attributes."""
+        """Copy `node`, reading its tensors and turning each object into a dict of attributes."""
         try:
             with self._context.activated():
                 return _Copier(self, framework).copy(node)
         except RecursionError:
-            raise LoadError(f"that part of {self._reader.label} is nested too deeply") from None
+            raise LoadError(f"that part of {self.reader.label} is nested too deeply") from None
         except (LoadError, MemoryError, OSError, Warning):
             raise
         except Exception as error:
             raise LoadError(
-                f"that part of {self._reader.label} cannot be rebuilt ({error_text(error)})"
+                f"that part of {self.reader.label} cannot be rebuilt ({error_text(error)})"
             ) from error
 
     def index_of(self, node: Any) -> int | None:
-        """The entry that has the values of `node`, if that is a dense tensor or parameter."""
-        while type(node) is Placeholder and node.args and node.name in _WRAPPERS:
+        """Return the index of the entry with the values of `node`, if it is a dense tensor.
+
+        A torch file's entry is found by its layout. A persistent id does not identify it, since
+        views share a storage; nor does a path, since a tensor is not named under every path to it.
+        """
+        while type(node) is Placeholder and node.args and tensor_call(node.name) == "wraps":
             node = node.args[0]
         if isinstance(node, Stored):
             return node.index
@@ -138,27 +138,25 @@ class Contents:
 
     @cached_property
     def _members(self) -> dict[str, int]:
-        return self._reader.storages()[0]
+        return self.reader.storages()[0]
 
     @cached_property
     def _views(self) -> dict[tuple[Any, ...], int]:
-        """A torch file's entries by what its pickle says of them, which counts in elements."""
+        """Index a torch file's entries by layout, in elements as its pickle gives it."""
         views = {}
-        for index in range(len(self._reader)):
-            entry = self._reader.entry(index)
+        for index in range(len(self.reader)):
+            entry = self.reader.entry(index)
             size = backends.of("numpy").numpy_dtype(entry, or_opaque=True).itemsize
             place = tuple(n // size for n in (entry.offset, *entry.strides)) if entry.nbytes else ()
             views[entry.member, entry.shape, place, entry.conjugate, entry.negative] = index
         return views
 
-    def read(self, index: int, framework: Framework | None) -> Any:
-        """An entry's values, in the library that it was saved from unless one is named."""
-        entry = self._reader.entry(index)
-        block = self._reader.values(index, None, quiet_report())
-        return backends.dense_over(block, entry, entry.shape, framework or entry.kind)
 
-    def storage(self, identifier: tuple[Any, ...]) -> Any:
-        return backends.of("torch", "files").Storages(self._reader, "cpu").resolve(identifier)
+def read_entry(reader: Reader, index: int, framework: Framework | None) -> Any:
+    """Read an entry as an array of `framework`, or else of the library that it was saved from."""
+    entry = reader.entry(index)
+    block = reader.values(index, None, quiet_report())
+    return backends.dense_over(block, entry, entry.shape, framework or entry.kind)
 
 
 def _storage(identifier: Any) -> Any:
@@ -167,15 +165,19 @@ def _storage(identifier: Any) -> Any:
     )
 
 
-def attributes_of(node: Any) -> dict[Any, Any]:
-    """The attributes of a placeholder or a namespace, from a state of any usual shape."""
+def saved_attributes(node: Any) -> dict[Any, Any]:
+    """Return the attributes of a placeholder or a namespace, from any usual shape of state."""
+    if type(node) is Placeholder and node.name == _COMPILED and node.args:
+        # torch pickles a compiled module as a call, with no state.
+        children = {WRAPPERS["OptimizedModule"]: node.args[0]}
+        return dict(zip(_MODULE_TABLES, ({}, {}, children), strict=True))
     state = node.state if isinstance(node, Placeholder) else getattr(node, "__dict__", None)
     parts = state if type(state) is tuple else (state,)
     return {key: value for part in parts if isinstance(part, dict) for key, value in part.items()}
 
 
 def children_of(node: Any) -> Iterator[tuple[Any, Any]]:
-    """Each key, index or attribute of `node`, with its value. A module's are its `state_dict`'s."""
+    """Yield each key, index or attribute with its value. A module's tensors and children too."""
     items = node
     if isinstance(node, Placeholder):
         items = node.args if node.contents is None and node.state is None else node.contents
@@ -185,7 +187,7 @@ def children_of(node: Any) -> Iterator[tuple[Any, Any]]:
         yield from enumerate(items)
     if isinstance(node, type):
         return
-    attributes = attributes_of(node)
+    attributes = saved_attributes(node)
     for table in _MODULE_TABLES:
         if isinstance(attributes.get(table), dict):
             yield from attributes[table].items()
@@ -193,15 +195,15 @@ def children_of(node: Any) -> Iterator[tuple[Any, Any]]:
 
 
 def _steps(node: Any, path: str) -> Iterator[tuple[Any, str]]:
-    """The children that `path` may lead through, each with the rest of the path."""
-    spellings = dict.fromkeys((f"{path}.", unquote(f"{path}.")))
+    """Yield the children that `path` may lead through, each with the rest of the path."""
+    forms = dict.fromkeys((f"{path}.", unescape(f"{path}.")))
     for key, child in children_of(node):
         if type(key) in (str, int) and (type(key) is str or key.bit_length() < 1000):
             start = f"{key}."
-            yield from ((child, s[len(start) : -1]) for s in spellings if s.startswith(start))
-    modules = attributes_of(node).get("_modules") if isinstance(node, Placeholder) else None
+            yield from ((child, s[len(start) : -1]) for s in forms if s.startswith(start))
+    modules = saved_attributes(node).get("_modules") if isinstance(node, Placeholder) else None
     if isinstance(modules, dict):
-        yield from ((modules[name], path) for name in _MODULE_WRAPPERS if name in modules)
+        yield from ((child, path) for name, child in modules.items() if name in WRAPPERS.values())
 
 
 class _Copier:
@@ -248,7 +250,9 @@ class _Copier:
 
     def _object(self, node: Placeholder) -> Any:
         if (index := self._contents.index_of(node)) is not None:
-            return self._contents.read(index, self._framework)
+            return read_entry(self._contents.reader, index, self._framework)
+        if node.args and tensor_call(node.name) == "wraps":
+            return self.copy(node.args[0])
         if node.name.startswith(f"{rebuilders.MODULE}.array_"):
             return self._rebuilt(node)
         if node.name == "torch.Size" and node.args and self._framework == "numpy":
@@ -257,21 +261,20 @@ class _Copier:
             return data
         if isinstance(node.contents, dict | list):
             return self._filled(node, type(node.contents)(), node.contents)
-        if attributes := attributes_of(node):
+        if attributes := saved_attributes(node):
             return self._filled(node, {}, attributes)
         return node if node.contents is None else node.contents
 
     def _torch_data(self, node: Placeholder) -> Any:
         if isinstance(node, _Storage):
-            return self._contents.storage(self.copy(node.args))
-        if node.name in _WRAPPERS and node.args:
-            return self.copy(node.args[0])
+            storages = backends.of("torch", "files").Storages(self._contents.reader, "cpu")
+            return storages.resolve(self.copy(node.args))
         module, _, word = node.name.rpartition(".")
         is_data = node.name.startswith(_TORCH_DATA) and trust.rule_for(module, word)
         return self._rebuilt(node) if is_data else node
 
     def _rebuilt(self, node: Placeholder) -> Any:
-        """Makes the call that was put off, through the gate."""
+        """Make the deferred call, through the gate."""
         module, _, word = node.name.rpartition(".")
         named = self._gate.find(module, word)
         if node.args is None:
@@ -291,11 +294,11 @@ def _emptied(container: Any) -> Any:
 
 
 def value_at(reader: Reader, path: str, framework: Framework = "numpy") -> Any:
-    """The plain data at a dotted path; `KeyError` if there is none. The empty path is the root."""
+    """Return the plain data at a dotted path, or raise `KeyError`. The empty path is the root."""
     contents = Contents(reader)
     try:
         node = contents.find(path)
     except KeyError:
-        # Some tensors' names are not their paths, as those of an optimizer's state.
+        # A tensor's name may differ from its path: an optimizer's state is named by parameter.
         node = Stored(reader.names()[path])
     return contents.realize(node, framework)

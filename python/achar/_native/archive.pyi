@@ -18,6 +18,9 @@ _Read = Callable[[int, int], Buffer]
 _Memory = tuple[int, int, tuple[int, ...], tuple[int, ...], int]
 _Target = str | tuple[Callable[[bytes], object], Callable[[int, bytes], object] | None]
 
+WRAPPERS: dict[str, str]
+"""For each torch class that only wraps another module, the name of that child."""
+
 class Entry(NamedTuple):
     """One row of the tensor table."""
 
@@ -165,6 +168,15 @@ def export_tensors(
     /,
 ) -> None:
     """Writes tensors alone, durably, in the format that the suffix of `label` names."""
+
+def unescape(name: str, /) -> str:
+    """The original of a name in one of our archives, or `name` if its escapes are not text."""
+
+def tensor_call(function: str, /) -> Literal["builds", "wraps"] | None:
+    """Whether the function of this dotted name returns a tensor.
+
+    It `"wraps"` one if its first argument already has the values, as with a parameter.
+    """
 
 def sweep(folder: str, prefix: str, /) -> int:
     """Removes and counts what dead writers left for files whose names begin with `prefix`."""

@@ -9,7 +9,6 @@ from collections.abc import Callable, Collection, Iterator
 from dataclasses import dataclass, field
 from types import FunctionType
 from typing import Any, NamedTuple
-from urllib.parse import unquote
 
 from achar import _libraries
 from achar._arrays.view import View
@@ -110,9 +109,7 @@ class Capture:
         views = walker.views()
         names, manifest = shards.marked(views, walker.names())
         table = self._table(walker)
-        shown = {
-            unquote(name): view for view, (own, _) in zip(views, names, strict=True) for name in own
-        }
+        shown = {name: view for view, (own, _) in zip(views, names, strict=True) for name in own}
         for change in self._changes:
             if change.node.kind.holds_variables and type(change.value) in SIMPLE:
                 shown.setdefault(_name_of(change), change.value)

@@ -4,6 +4,7 @@
 #include "call.h"
 #include "entry.h"
 #include "export_tensors.h"
+#include "names.h"
 #include "plan_type.h"
 #include "reader_type.h"
 
@@ -58,7 +59,7 @@ static int module_exec(PyObject *module)
         intern(&state->kind_names[ACHAR_KIND_TORCH], "torch") < 0 ||
         intern(&state->cpu, "cpu") < 0 || intern(&state->data_ptr, "data_ptr") < 0)
         return -1;
-    return 0;
+    return add_names(module);
 }
 
 static int module_traverse(PyObject *module, visitproc visit, void *arg)

@@ -1,19 +1,14 @@
 #include "formats/achar/plan_names.h"
 
-#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
 #include "base/checked.h"
 #include "base/error.h"
-#include "base/utf8.h"
 #include "formats/achar/constants.h"
+#include "tensor/names.h"
 
-enum {
-    ESCAPE_LENGTH = 3,
-    SUFFIX_ROOM = 24
-};
-
+/* Tensors claim their names in order of rank, and then of index. */
 typedef struct turn {
     int rank;
     size_t tensor;
@@ -21,10 +16,10 @@ typedef struct turn {
 
 /* One name that a tensor asks for. */
 typedef struct claim {
-    const char **name; /* its place in the entry */
+    const char **name; /* where the entry stores it */
     size_t tensor;
-    size_t holder;  /* the claim that has the name as asked for */
-    size_t clashes; /* how many suffixes have been tried on it */
+    size_t holder;  /* the claim that got this name without a suffix */
+    size_t clashes; /* how many suffixes have been tried for this name */
 } claim;
 
 typedef struct namer {
@@ -32,54 +27,26 @@ typedef struct namer {
     achar_map taken; /* from a stem to its claim */
     claim *claims;
     size_t claim_count;
+    achar_buffer escaped;
 } namer;
 
-static bool is_continuation(char byte)
+static char *escape(namer *n, achar_bytes path)
 {
-    return ((unsigned char)byte & 0xC0) == 0x80;
-}
-
-/* Where the last `limit` bytes of an escaped name start, moved on to a whole character. */
-static size_t tail_start(const char *name, size_t length, size_t limit)
-{
-    if (length <= limit)
-        return 0;
-    size_t start = length - limit;
-    if (name[start - 1] == '%')
-        start += 2;
-    else if (start > 1 && name[start - 2] == '%')
-        start += 1;
-    while (start < length && is_continuation(name[start]))
-        start++;
-    return start;
-}
-
-static char *escape(achar_arena *arena, achar_bytes path, bool keep_percent)
-{
-    /* Escaping never shortens, so the head of a long path need not be looked at. */
-    const char *raw = path.data;
-    size_t at = path.size > ACHAR_MAX_NAME ? path.size - ACHAR_MAX_NAME : 0, length = 0;
-    for (int skipped = 0; at && skipped < 3 && is_continuation(raw[at]); skipped++)
-        at++;
-
-    char name[ACHAR_MAX_NAME * ESCAPE_LENGTH];
-    while (at < path.size) {
-        uint32_t c;
-        size_t width = achar_utf8_decode(raw + at, path.size - at, &c);
-        bool safe =
-            width && !achar_is_control(c) && c != '/' && c != '\\' && (c != '%' || keep_percent);
-        for (size_t end = at + (width ? width : 1); at < end; at++) {
-            if (safe) {
-                name[length++] = raw[at];
-            } else {
-                name[length++] = '%';
-                name[length++] = "0123456789ABCDEF"[(unsigned char)raw[at] >> 4];
-                name[length++] = "0123456789ABCDEF"[(unsigned char)raw[at] & 15];
-            }
-        }
+    /* Escaping never shortens, so only the tail of a long path matters. It starts at a character.
+     */
+    achar_text raw = {path.data, path.size};
+    if (raw.size > ACHAR_MAX_NAME) {
+        raw = (achar_text){raw.data + raw.size - ACHAR_MAX_NAME, ACHAR_MAX_NAME};
+        while (raw.size > ACHAR_MAX_NAME - 3 && ((unsigned char)*raw.data & 0xC0) == 0x80)
+            raw = (achar_text){raw.data + 1, raw.size - 1};
     }
-    size_t start = tail_start(name, length, ACHAR_MAX_NAME);
-    return achar_arena_text(arena, name + start, length - start);
+    n->escaped.size = 0;
+    achar_put_escaped(&n->escaped, raw, true);
+    const char *escaped = achar_buffer_text(&n->escaped);
+    if (!escaped)
+        return NULL;
+    achar_text tail = achar_name_tail((achar_text){escaped, n->escaped.size}, ACHAR_MAX_NAME);
+    return achar_arena_text(&n->table->arena, tail.data, tail.size);
 }
 
 /* numpy.load confuses "x" with "x.npy", so names are compared without that ending. */
@@ -103,8 +70,7 @@ static bool claim_names(namer *n, const achar_contents *contents, size_t index)
     entry->aliases = aliases;
 
     for (size_t i = 0; i < count; i++) {
-        const char *name = escape(&n->table->arena, tensor->name_count ? tensor->names[i] : unnamed,
-                                  contents->names_are_escaped);
+        const char *name = escape(n, tensor->name_count ? tensor->names[i] : unnamed);
         size_t *holder = name ? achar_map_place(&n->taken, name, stem_length(name)) : NULL;
         if (!holder)
             return false;
@@ -122,18 +88,11 @@ static bool claim_names(namer *n, const achar_contents *contents, size_t index)
 static bool add_suffix(namer *n, size_t index)
 {
     claim *loser = &n->claims[index];
-    const char *wanted = *loser->name;
-    size_t wanted_length = strlen(wanted), length;
-    char name[ACHAR_MAX_NAME + 1], suffix[SUFFIX_ROOM];
-    do {
-        size_t added =
-            (size_t)snprintf(suffix, sizeof suffix, "~%zu", 2 + n->claims[loser->holder].clashes++);
-        size_t start = tail_start(wanted, wanted_length, ACHAR_MAX_NAME - added);
-        length = (size_t)snprintf(name, sizeof name, "%s%s", wanted + start, suffix);
-    } while (achar_map_get(&n->taken, name, length) != ACHAR_NONE);
-
-    *loser->name = achar_arena_text(&n->table->arena, name, length);
-    size_t *holder = *loser->name ? achar_map_place(&n->taken, *loser->name, length) : NULL;
+    const char *name =
+        achar_suffixed_name((achar_text){*loser->name, strlen(*loser->name)}, ACHAR_MAX_NAME,
+                            &n->taken, &n->claims[loser->holder].clashes, &n->table->arena);
+    *loser->name = name;
+    size_t *holder = name ? achar_map_place(&n->taken, name, strlen(name)) : NULL;
     if (holder)
         *holder = index;
     return holder != NULL;
@@ -160,7 +119,7 @@ achar_status achar_plan_names(achar_table *table, const achar_contents *contents
         qsort(turns, count, sizeof *turns, compare_turns);
     }
 
-    /* Suffixes come last, so that a made-up "x~2" never takes the place of a real one. */
+    /* Suffixes come last, so that a generated "x~2" never displaces a real one. */
     for (size_t i = 0; ok && i < count; i++)
         ok = claim_names(&n, contents, turns[i].tensor);
     for (size_t i = 0, claims = n.claim_count; ok && i < claims; i++)
@@ -169,5 +128,6 @@ achar_status achar_plan_names(achar_table *table, const achar_contents *contents
     achar_free(turns);
     achar_free(n.claims);
     achar_map_free(&n.taken);
+    achar_buffer_free(&n.escaped);
     return ok ? ACHAR_OK : achar_fail_memory(err);
 }

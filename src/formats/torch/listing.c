@@ -1,21 +1,21 @@
-/* Finding and naming the tensors in a torch file's pickle. */
+/* Finds and names the tensors in a torch file's pickle. */
 #include "base/checked.h"
 #include "base/cursor.h"
 #include "base/error.h"
 #include "base/memory.h"
-#include "base/utf8.h"
 #include "formats/torch/pickle.h"
 #include "formats/torch/read.h"
 #include "syntax/limits.h"
 #include "syntax/pickle/numpy.h"
+#include "tensor/names.h"
 
-/* What has been made of a value, so that sharing in the pickle costs no work twice. */
+/* Caches what was made of a value, so that a shared value is processed once. */
 typedef union made {
     struct {
-        uint32_t entry; /* of a tensor: one more than its index */
-        bool owned;     /* it has a module's name for it */
+        uint32_t entry; /* a tensor's entry index plus 1, or 0 */
+        bool owned;     /* the entry already has a state_dict name */
     };
-    size_t member; /* of an array's bytes: likewise */
+    size_t member; /* for an array's bytes, the member index plus 1, or 0 */
     const achar_dtype *dtype;
 } made;
 
@@ -24,45 +24,27 @@ typedef struct listing {
     achar_table *table;
     made *made; /* by value id */
     achar_buffer path, name;
-    achar_map names; /* to the last number that told a clash with it apart */
+    achar_map names; /* from each name to the number of suffixes tried for it */
 } listing;
 
-static void put_escaped(achar_buffer *name, const achar_buffer *path)
-{
-    for (size_t i = 0; i < path->size;) {
-        uint32_t character;
-        size_t width = achar_utf8_decode(path->data + i, path->size - i, &character);
-        if (width && character)
-            achar_buffer_put(name, path->data + i, width);
-        else
-            achar_buffer_printf(name, "%%%02X", path->data[i]);
-        i += width ? width : 1;
-    }
-}
-
-/* The path and then `suffix`, as a C string in UTF-8 that no other tensor has. */
+/* Returns a unique name made of the current path and `suffix`, or NULL when memory runs out. */
 static const char *claim_name(listing *l, const achar_site *site, const char *suffix)
 {
-    achar_buffer *name = &l->name;
-    name->size = 0;
-    put_escaped(name, &l->path);
-    achar_buffer_put_text(name, site->path ? "" : "arr_0");
-    achar_buffer_put_text(name, suffix);
-    if (!achar_buffer_text(name))
-        return NULL;
-    size_t length = name->size, number = achar_map_get(&l->names, name->data, length);
-    while (!name->failed && achar_map_get(&l->names, name->data, name->size) != ACHAR_NONE) {
-        name->size = length;
-        achar_buffer_printf(name, "~%zu", ++number);
+    achar_arena *arena = &l->table->arena;
+    l->name.size = 0;
+    achar_put_escaped(&l->name, (achar_text){(const char *)l->path.data, l->path.size}, false);
+    achar_buffer_put_text(&l->name, site->path ? "" : "arr_0");
+    achar_buffer_put_text(&l->name, suffix);
+    const char *name = achar_buffer_text(&l->name);
+    name = name ? achar_arena_text(arena, name, l->name.size) : NULL;
+    size_t *tried = name ? achar_map_place(&l->names, name, l->name.size) : NULL;
+    if (tried && *tried != ACHAR_NONE) {
+        name = achar_suffixed_name(achar_text_over(name), SIZE_MAX, &l->names, tried, arena);
+        tried = name ? achar_map_place(&l->names, name, strlen(name)) : NULL;
     }
-    char *kept = achar_arena_text(&l->table->arena, (const char *)name->data, name->size);
-    size_t *place = kept && !name->failed ? achar_map_place(&l->names, kept, name->size) : NULL;
-    if (!place)
-        return NULL;
-    *place = 1;
-    if (name->size > length && (place = achar_map_place(&l->names, kept, length)))
-        *place = number;
-    return place ? kept : NULL;
+    if (tried)
+        *tried = 0;
+    return tried ? name : NULL;
 }
 
 static achar_status add_entry(listing *l, const achar_entry *entry, const char *name,
@@ -76,7 +58,8 @@ static achar_status add_entry(listing *l, const achar_entry *entry, const char *
     return ACHAR_OK;
 }
 
-/* A module's name for a tensor outranks an optimizer's, whichever was met first. */
+/* Adds an alias. A name that `outranks` the entry's, as a module's does an optimizer's, becomes the
+ * main name instead. */
 static achar_status add_name(listing *l, achar_entry *entry, const char *name, bool outranks,
                              achar_error *err)
 {
@@ -151,7 +134,7 @@ static achar_status lay_out_array(const achar_pickled_array *array, achar_arena 
         return achar_fail_memory(err);
     uint8_t order[ACHAR_MAX_DIMS];
     bool valid = true;
-    /* With an order, the sizes come in that order too. */
+    /* If the pickle gives an order of the axes, it lists the sizes in that order too. */
     for (size_t i = 0; i < ndim && valid; i++) {
         const achar_value *size = array->shape->items.at[i];
         const achar_value *moved = achar_value_item(array->order, i);
@@ -181,7 +164,7 @@ static achar_status describe_array(listing *l, achar_visit *visit, const achar_p
         return ACHAR_OK;
     made *type = &l->made[array->dtype->id], *data = &l->made[array->data->id];
     achar_status status = ACHAR_OK;
-    /* Records that share their fields spell out to far more than the pickle holds. */
+    /* Record types that share fields can expand to a descr far larger than the pickle. */
     if (!type->dtype &&
         (status = achar_pickled_dtype(array->dtype, arena, &type->dtype, err)) == ACHAR_OK)
         (void)achar_visit_spend(visit, strlen(type->dtype->descr));
@@ -259,7 +242,7 @@ static achar_status visit(achar_visit *visit, const achar_site *site, void *cont
     return status;
 }
 
-/* A load meets every persistent id, including those that no name leads to. */
+/* Checks every persistent id, since a load also resolves those that no name leads to. */
 static achar_status check_ids(const achar_reader *reader, const achar_pickle *pickle,
                               achar_error *err)
 {

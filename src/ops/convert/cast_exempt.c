@@ -9,7 +9,7 @@ typedef struct search {
     bool *cast_exempt;
 } search;
 
-/* In our archives, only the pickle tells what a tensor is a part of. */
+/* In our archives, only the pickle shows which entries are parts of such a tensor. */
 static achar_status visit(achar_visit *visit, const achar_site *site, void *context,
                           achar_error *err)
 {
@@ -33,10 +33,10 @@ static achar_status visit(achar_visit *visit, const achar_site *site, void *cont
 static bool is_part_of_quantized(const achar_reader *reader, const char *name)
 {
     const char *dot = strrchr(name, '.');
-    size_t whole = dot ? achar_reader_find(reader, name, (size_t)(dot - name)) : ACHAR_NONE;
-    if (whole == ACHAR_NONE)
+    size_t owner = dot ? achar_reader_find(reader, name, (size_t)(dot - name)) : ACHAR_NONE;
+    if (owner == ACHAR_NONE)
         return false;
-    achar_type type = reader->table.entries[whole].view.dtype->type;
+    achar_type type = reader->table.entries[owner].view.dtype->type;
     return type >= ACHAR_QINT8 && type <= ACHAR_QUINT2X4;
 }
 

@@ -1,5 +1,5 @@
-/* Edits are collected during a visit and made after it, since the visit's paths use the old keys.
- */
+/* Renames and removes the keys of a pickle's dicts. Edits are collected during a visit and applied
+ * after it, since the visit's paths use the old keys. */
 #include "base/checked.h"
 #include "base/error.h"
 #include "base/memory.h"
@@ -7,18 +7,23 @@
 #include "ops/saved_object.h"
 #include "syntax/pickle/visit.h"
 
-/* What is to become of one place that holds a value. */
+enum {
+    MOST_NESTED_WRAPPERS = 8 /* a file's wrappers could form a cycle */
+};
+
+/* The pending change to one slot that holds a value. */
 typedef struct edit {
     achar_value **slot;
-    achar_value *mapping; /* if the slot's key may be changed or removed */
+    achar_value *mapping; /* set if the slot's key may be changed or removed */
     achar_value *new_key, *new_value;
-    bool stripped, hoisted;
-    bool dropped, wanted; /* a shared dict is reached under several names */
+    bool stripped;        /* the new key has lost the prefix */
+    bool hoisted;         /* the pair moves to the outermost dict */
+    bool dropped, wanted; /* both can be set, since a shared dict has several names */
 } edit;
 
-/* Of a value. */
+/* The flags in `marks`. */
 enum {
-    PLAIN = 1 << 0, /* a container that only containers lead to */
+    PLAIN = 1 << 0, /* a dict, list or tuple that is reached only through such containers */
     RENAMED = 1 << 1,
     EDITED = 1 << 2,
     EMPTIED = 1 << 3, /* some of its pairs were hoisted */
@@ -27,7 +32,7 @@ enum {
 typedef struct editor {
     achar_pickle *pickle;
     achar_key_editing *editing;
-    uint8_t *marks; /* by the id of a value that was there before */
+    uint8_t *marks; /* by value id; values made by edits have none */
     edit **edits;
     size_t count, capacity;
     achar_map by_slot;
@@ -83,7 +88,8 @@ static achar_value *new_key(editor *e, achar_text text)
     return achar_value_new_str(e->pickle, text);
 }
 
-/* Renames `key` and then `ending`, in the dict whose path is the first `start` bytes of `name`. */
+/* Returns the new form of `key`, in the dict whose path is the first `start` bytes of `e->name`.
+ * `ending` is appended while renaming: with ".x", a module's name is treated like its tensors'. */
 static achar_text rename_key(editor *e, size_t start, achar_text key, const char *ending,
                              achar_renamed *renamed)
 {
@@ -97,8 +103,8 @@ static achar_text rename_key(editor *e, size_t start, achar_text key, const char
                         name.size - achar_min(name.size, skipped + strlen(ending))};
 }
 
-/* A state_dict's `_metadata` is keyed by the names of modules. Of equal keys the later counts,
- * which is the wrapped module's. */
+/* Renames the keys of a state_dict's `_metadata`, which are names of modules. A wrapper and its
+ * module then have the same key, and the later one wins, which is the module's. */
 static bool rename_metadata(editor *e, achar_value *mapping, size_t start)
 {
     achar_value *metadata = achar_value_attribute(mapping, "_metadata");
@@ -191,13 +197,14 @@ static achar_status visit_tensor(editor *e, achar_visit *visit, const achar_site
 
 static bool unwrap_module(editor *e, achar_value **slot)
 {
-    achar_value *inner = achar_value_wrapped_module(*slot);
-    if (!inner)
+    achar_value *module = *slot, *inner;
+    for (int i = 0; i < MOST_NESTED_WRAPPERS && (inner = achar_value_wrapped_module(module)); i++)
+        module = inner;
+    if (module == *slot)
         return true;
     edit *change = edit_of(e, slot);
     if (change)
-        change->new_value =
-            achar_value_wrapped_module(inner) ? achar_value_wrapped_module(inner) : inner;
+        change->new_value = module;
     return change != NULL;
 }
 
@@ -209,7 +216,7 @@ static achar_status visit(achar_visit *visit, const achar_site *site, void *cont
     if (achar_value_is_tensor(value))
         return visit_tensor(e, visit, site, err);
     bool ok = true;
-    /* Otherwise it is an object's state, or an argument that stands for its contents. */
+    /* An object's state, or its sole argument, is visited under the object's own slot. Skip it. */
     if (slot && *slot == value) {
         const achar_renaming *renaming = e->editing->renaming;
         bool is_mapping = achar_value_is_mapping(value);
@@ -226,7 +233,7 @@ static achar_status visit(achar_visit *visit, const achar_site *site, void *cont
     return ok ? ACHAR_OK : achar_fail_memory(err);
 }
 
-/* A pair that is to go has NULL for its key until its mapping is compacted. */
+/* A removed pair has NULL for its key until its mapping is compacted. */
 static bool apply(editor *e, const edit *change, achar_values *hoisted)
 {
     bool dropped = change->dropped && !change->wanted;
@@ -272,7 +279,7 @@ static achar_status compact(achar_values *pairs, achar_error *err)
     return status;
 }
 
-/* The hoisted pairs join the outermost dict, and a dict of it that they leave empty goes. */
+/* Adds the hoisted pairs to the outermost dict, and removes the dicts that they left empty. */
 static achar_status hoist(editor *e, const achar_values *hoisted, achar_error *err)
 {
     if (!achar_value_is_mapping(e->pickle->root))

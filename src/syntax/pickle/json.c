@@ -138,7 +138,7 @@ static bool put_numpy_scalar(achar_buffer *out, const achar_value *value)
     return true;
 }
 
-/* Such as torch.device("cpu"). */
+/* Formats a call on atoms, such as torch.device("cpu"). */
 static bool put_call(achar_buffer *out, const achar_object *call)
 {
     const achar_values *arguments = &call->arguments->items;

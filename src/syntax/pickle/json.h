@@ -1,4 +1,4 @@
-/* Showing a pickle's plain values as JSON. */
+/* Formats a pickle's plain values as JSON. */
 #ifndef ACHAR_SYNTAX_PICKLE_JSON_H
 #define ACHAR_SYNTAX_PICKLE_JSON_H
 
@@ -10,7 +10,7 @@
  * appends nothing and returns false. */
 bool achar_json_put_plain(achar_buffer *out, const achar_value *value);
 
-/* The shortest digits that read back as `number`, or "nan", "inf" or "-inf" as a string. */
+/* Appends the shortest digits that read back as `number`, or "nan", "inf" or "-inf" as a string. */
 void achar_json_put_real(achar_buffer *out, double number);
 
 #endif

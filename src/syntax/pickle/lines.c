@@ -98,7 +98,7 @@ static size_t put_utf8(char *out, uint32_t character)
     return length;
 }
 
-/* Latin-1, in which only \u and \U are escapes. */
+/* The line is Latin-1, in which only \u and \U are escapes. */
 static achar_status parse_unicode(const achar_op *op, achar_arena *arena, achar_value *value)
 {
     char *text = achar_arena_array(arena, op->size, 2);

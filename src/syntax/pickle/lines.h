@@ -1,4 +1,4 @@
-/* The values that protocols 0 and 1 spell as a line of text. */
+/* Parses the values that protocols 0 and 1 write as a line of text. */
 #ifndef ACHAR_SYNTAX_PICKLE_LINES_H
 #define ACHAR_SYNTAX_PICKLE_LINES_H
 

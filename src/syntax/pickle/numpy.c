@@ -27,7 +27,7 @@ static bool is_multiarray_call(const achar_value *value, const char *name)
            achar_value_is_call_of(value, "numpy.core.multiarray", name);
 }
 
-/* The value that holds the bytes, if `value` stands for bytes; an empty tuple holds none. */
+/* Returns the value that holds a pickled `bytes`, or NULL. For `bytes()` that is an empty tuple. */
 static const achar_value *bytes_in(const achar_value *value)
 {
     if (achar_value_is_call_of(value, "_codecs", "encode")) {
@@ -98,7 +98,7 @@ achar_status achar_pickled_bytes(const achar_value *data, achar_arena *arena, ac
     return ACHAR_OK;
 }
 
-/* Spelling a dtype as the descr of an NPY header. Each returns false if the value is malformed. */
+/* These format a dtype as the descr of an NPY header. Each returns false if it is malformed. */
 
 static bool put_escaped(achar_buffer *out, const achar_value *value)
 {
@@ -200,9 +200,9 @@ static bool put_record(achar_buffer *out, const achar_value *state, unsigned dep
             __builtin_add_overflow(offset->integer, size_of(dtype), &end))
             return false;
     }
-    bool whole = put_padding(out, end, achar_value_item(state, SIZE_AT));
+    bool valid = put_padding(out, end, achar_value_item(state, SIZE_AT));
     achar_buffer_put_byte(out, ']');
-    return whole;
+    return valid;
 }
 
 /* A type of another library, such as ml_dtypes.bfloat16, is given by its class. */
@@ -230,11 +230,11 @@ achar_status achar_pickled_dtype(const achar_value *value, achar_arena *arena,
                                  const achar_dtype **dtype, achar_error *err)
 {
     achar_buffer descr = {0};
-    bool spelled = put_descr(&descr, value, 0);
+    bool valid = put_descr(&descr, value, 0);
     achar_status status;
     if (descr.failed)
         status = achar_fail_memory(err);
-    else if (!spelled)
+    else if (!valid)
         status = achar_fail(err, ACHAR_E_UNSUPPORTED, ACHAR_NO_OFFSET,
                             "its dtype is not one that an NPY header can describe");
     else

@@ -1,4 +1,4 @@
-/* Recognizing NumPy's arrays and scalars among a pickle's inert values. */
+/* Recognizes NumPy's arrays and scalars among a pickle's inert values. */
 #ifndef ACHAR_SYNTAX_PICKLE_NUMPY_H
 #define ACHAR_SYNTAX_PICKLE_NUMPY_H
 
@@ -20,7 +20,7 @@ bool achar_as_numpy_array(const achar_value *value, achar_pickled_array *array);
 achar_status achar_pickled_dtype(const achar_value *value, achar_arena *arena,
                                  const achar_dtype **dtype, achar_error *err);
 
-/* The bytes of an array's `data`, borrowed or in the arena. Protocol 2 spells them as Latin-1. */
+/* Gets an array's bytes, borrowed or in the arena. Protocol 2 stores them as Latin-1 text. */
 achar_status achar_pickled_bytes(const achar_value *data, achar_arena *arena, achar_text *bytes,
                                  achar_error *err);
 

@@ -109,7 +109,7 @@ typedef struct achar_op {
 typedef struct achar_op_reader {
     const uint8_t *start, *end;
     const uint8_t *at;     /* the next byte to read */
-    const uint8_t *opcode; /* the one last begun */
+    const uint8_t *opcode; /* the start of the current opcode */
 } achar_op_reader;
 
 static inline achar_op_reader achar_op_reader_over(const void *pickle, size_t size)
@@ -118,7 +118,7 @@ static inline achar_op_reader achar_op_reader_over(const void *pickle, size_t si
     return (achar_op_reader){.start = start, .end = start + size, .at = start, .opcode = start};
 }
 
-/* Where in the pickle the opcode last begun lies. */
+/* Returns the offset of the current opcode in the pickle. */
 static inline size_t achar_op_offset(const achar_op_reader *reader)
 {
     return (size_t)(reader->opcode - reader->start);
@@ -130,14 +130,14 @@ static inline size_t achar_op_consumed(const achar_op_reader *reader)
     return (size_t)(reader->at - reader->start);
 }
 
-/* Such as "BINUNICODE"; NULL for a byte that is no opcode. */
+/* Returns a name such as "BINUNICODE", or NULL for a byte that is not an opcode. */
 const char *achar_op_name(int code);
 
 /* Reads an optionally signed decimal, as in the line of INT or LONG (which may end in `L`).
  * False if it is no such number or does not fit. */
 bool achar_op_decimal(const uint8_t *text, size_t size, int64_t *value);
 
-/* Says why the opcode last begun could not be decoded: ACHAR_E_CORRUPT, or ACHAR_E_UNSUPPORTED for
+/* Says why the current opcode could not be decoded: ACHAR_E_CORRUPT, or ACHAR_E_UNSUPPORTED for
  * a newer protocol. The error's offset counts from the start of the pickle. */
 achar_status achar_op_explain(achar_op_reader reader, achar_error *err);
 

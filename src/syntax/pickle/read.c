@@ -1,5 +1,5 @@
-/* The pickle machine behind achar_pickle_read. A step returns false on failure, having set `fault`
- * unless memory ran out. */
+/* Implements achar_pickle_read as a stack machine. A step returns false on failure, having set
+ * `fault` unless memory ran out. */
 #include "base/checked.h"
 #include "base/cursor.h"
 #include "base/memory.h"
@@ -16,8 +16,8 @@ typedef struct machine {
 
     achar_value **stack;
     size_t depth, stack_capacity;
-    size_t floor;  /* the depth at the newest mark */
-    size_t *marks; /* the floors before it */
+    size_t base;   /* the stack's depth at the newest MARK */
+    size_t *marks; /* the earlier values of `base` */
     size_t mark_count, mark_capacity;
     achar_value **memo;
     size_t memo_size, memo_capacity, memo_count;
@@ -51,7 +51,7 @@ static bool push(machine *m, achar_value *value)
 
 static bool has(machine *m, size_t count)
 {
-    return m->depth - m->floor >= count || refuse(m, "finds too few values on the stack");
+    return m->depth - m->base >= count || refuse(m, "finds too few values on the stack");
 }
 
 static achar_value *top(const machine *m)
@@ -78,9 +78,9 @@ static bool take_marked(machine *m, batch *taken)
 {
     if (!m->mark_count)
         return refuse(m, "has no MARK before it");
-    *taken = (batch){m->stack + m->floor, m->depth - m->floor};
-    m->depth = m->floor;
-    m->floor = m->marks[--m->mark_count];
+    *taken = (batch){m->stack + m->base, m->depth - m->base};
+    m->depth = m->base;
+    m->base = m->marks[--m->mark_count];
     return true;
 }
 
@@ -90,8 +90,8 @@ static bool mark(machine *m)
     if (!marks)
         return false;
     m->marks = marks;
-    marks[m->mark_count++] = m->floor;
-    m->floor = m->depth;
+    marks[m->mark_count++] = m->base;
+    m->base = m->depth;
     return true;
 }
 
@@ -260,7 +260,7 @@ static bool discard(machine *m, achar_value *value)
     if (value->kind != ACHAR_VALUE_OBJECT || value->shared)
         return true;
     achar_value *subject = achar_value_argument(value, 0);
-    if (m->depth > m->floor && subject == top(m) && subject->kind == ACHAR_VALUE_OBJECT)
+    if (m->depth > m->base && subject == top(m) && subject->kind == ACHAR_VALUE_OBJECT)
         return achar_values_add(m->pickle, &subject->object->effects, &value, 1);
     return achar_values_add(m->pickle, &m->pickle->stray_calls, &value, 1);
 }
@@ -268,7 +268,7 @@ static bool discard(machine *m, achar_value *value)
 static bool pop(machine *m, bool to_mark)
 {
     batch dropped;
-    if (!(to_mark || m->depth == m->floor ? take_marked(m, &dropped) : take(m, 1, &dropped)))
+    if (!(to_mark || m->depth == m->base ? take_marked(m, &dropped) : take(m, 1, &dropped)))
         return false;
     for (size_t i = 0; i < dropped.count; i++)
         if (!discard(m, dropped.at[i]))
@@ -308,7 +308,7 @@ static bool recall(machine *m, uint64_t index)
     if (index >= m->memo_size || !m->memo[index])
         return refuse(m, "asks for a memo entry that was never stored");
     /* When an object's arguments lead back to it, a pickler builds it twice, drops the second one
-     * and recalls the first. That call is no stray. */
+     * and recalls the first. That is not a stray call. */
     achar_value *value = m->memo[index];
     achar_values *strays = &m->pickle->stray_calls;
     if (m->previous == ACHAR_OP_POP && strays->count && value->kind == ACHAR_VALUE_OBJECT &&

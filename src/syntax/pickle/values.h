@@ -1,7 +1,7 @@
-/* Reading a pickle into a graph of inert values. Nothing is imported, called or hashed: a call is
+/* Reads a pickle into a graph of inert values. Nothing is imported, called or hashed: a call is
  * recorded as its callable and arguments. Sharing and cycles are kept, nesting costs no C stack,
- * and time and memory follow the pickle's size. Whoever walks the graph has to expect cycles, and
- * far more paths than values. */
+ * and time and memory follow the pickle's size. Code that traverses the graph must expect cycles,
+ * and far more paths than values. */
 #ifndef ACHAR_SYNTAX_PICKLE_VALUES_H
 #define ACHAR_SYNTAX_PICKLE_VALUES_H
 
@@ -42,7 +42,7 @@ typedef struct achar_values {
     uint32_t count, capacity;
 } achar_values;
 
-/* As the stream spells it: below protocol 3, `builtins` is `__builtin__`. */
+/* A name exactly as the stream has it: below protocol 3, `builtins` is `__builtin__`. */
 typedef struct achar_global {
     achar_text module, name;
 } achar_global;
@@ -63,7 +63,7 @@ typedef struct achar_object {
     achar_values items;     /* appended or added */
     achar_values pairs;     /* key, value, key, value */
     achar_values states;    /* one for each BUILD */
-    achar_values effects;   /* calls that take it first and whose results were dropped: setters */
+    achar_values effects;   /* state setters: calls on it whose results were popped */
 } achar_object;
 
 struct achar_value {
@@ -88,7 +88,7 @@ typedef struct achar_pickle {
     uint32_t value_count;
     achar_values globals;     /* every one that the stream names, in order; names may repeat */
     achar_values persistents; /* likewise */
-    achar_values stray_calls; /* made and dropped, but not among any object's `effects` */
+    achar_values stray_calls; /* popped calls that are not among any object's `effects` */
     achar_arena arena;
 } achar_pickle;
 
@@ -101,8 +101,7 @@ achar_status achar_pickle_read(achar_pickle *pickle, const void *bytes, size_t s
 /* Accepts a zeroed pickle. */
 void achar_pickle_free(achar_pickle *pickle);
 
-/* Looking at values. Each of these accepts NULL, and answers false or NULL for the wrong kind, so
- * that calls chain. */
+/* Accessors. Each accepts NULL, and returns false or NULL for the wrong kind, so calls chain. */
 
 static inline bool achar_value_is(const achar_value *value, achar_value_kind kind)
 {
@@ -124,24 +123,24 @@ bool achar_value_spells(const achar_value *value, const char *text);
 bool achar_value_is_global(const achar_value *value, const char *module, const char *name);
 bool achar_value_is_call_of(const achar_value *value, const char *module, const char *name);
 
-/* Of a tuple or a list. */
+/* `sequence` is a tuple or a list. */
 achar_value *achar_value_item(const achar_value *sequence, size_t index);
 achar_value *achar_value_argument(const achar_value *object, size_t index);
 
-/* The keys and values of a dict, or of an object that was filled like one. */
+/* Returns the keys and values of a dict, or of an object that was filled like one. */
 achar_values *achar_value_pairs(achar_value *mapping);
 
-/* The value under a text key. Takes time in proportion to the mapping's size. */
+/* Returns the value under a text key. Takes time in proportion to the mapping's size. */
 achar_value *achar_value_get(achar_value *mapping, const char *key);
 
-/* What an object's last BUILD, or else its setter, was given. */
+/* Returns the state passed to the object's last BUILD, or else to its state setter. */
 achar_value *achar_value_state(const achar_value *object);
 
 /* Looks in a state that is a dict, or a pair of a dict and slots. */
 achar_value *achar_value_attribute(const achar_value *object, const char *name);
 
-/* Making values in a pickle, which may start from {0}. Each returns NULL, or false, when memory
- * runs out or it is given NULL, so that a nest of calls is checked once. Text is borrowed. */
+/* Constructors. The pickle may start from {0}. Each returns NULL or false when memory runs out or
+ * it is given NULL, so nested calls need one check. Text is borrowed. */
 
 achar_value *achar_value_new(achar_pickle *pickle, achar_value_kind kind);
 achar_value *achar_value_new_int(achar_pickle *pickle, int64_t integer);

@@ -6,17 +6,19 @@
 #include "base/map.h"
 #include "base/memory.h"
 #include "syntax/limits.h"
+#include "tensor/names.h"
 
 enum {
-    BYTES_PER_STEP = 16 /* of a spelled name */
+    BYTES_PER_STEP = 16 /* bytes of a name that count as one step towards the limit */
 };
 
-typedef enum progress {
+/* The values of `seen`. */
+enum {
     UNSEEN,
-    OPEN,     /* on the current path */
-    FINISHED, /* not worth entering again */
-    FRUITFUL,
-} progress;
+    OPEN,      /* on the current path */
+    FINISHED,  /* not worth entering again */
+    HAS_FINDS, /* entered again under other paths */
+};
 
 typedef struct task {
     achar_site site;
@@ -31,7 +33,7 @@ typedef struct tasks {
 
 struct achar_visit {
     bool wants_atoms;
-    uint8_t *progress; /* by value id */
+    uint8_t *seen; /* by value id */
     tasks stack, postponed;
     bool postponing;
     uint64_t found, steps, most_steps;
@@ -123,8 +125,8 @@ static void enter_pairs(achar_visit *visit, achar_site site, achar_value *mappin
         enter_pair(visit, site, mapping, i);
 }
 
-/* torch.fx gives them to a function, where other modules have them as their state. */
-static achar_value *attributes_of(const achar_value *value)
+/* torch.fx pickles a module's attributes as a call's argument, and other modules as their state. */
+static achar_value *pickled_attributes(const achar_value *value)
 {
     return achar_value_is_call_of(value, "torch.fx.graph_module", "reduce_graph_module")
                ? achar_value_argument(value, 0)
@@ -152,7 +154,7 @@ achar_value *achar_value_compiled_module(const achar_value *value)
     achar_value *given = achar_value_argument(value, 0);
     return given ? given
                  : achar_value_get(achar_value_get(achar_value_state(value), "_modules"),
-                                   "_orig_mod");
+                                   ACHAR_COMPILED_STEP);
 }
 
 /* Below protocol 4 a set is a call of `set` on a list. */
@@ -222,7 +224,7 @@ static void enter_state(achar_visit *visit, achar_site site, achar_value *state)
     }
 }
 
-/* A dict whose keys can be used as attributes may hold each item in both places. */
+/* Detects a dict such as EasyDict, which holds each item as an attribute too. */
 static bool mirrors(achar_value *state, achar_value *mapping)
 {
     return count_pairs(state) && count_pairs(state) == count_pairs(mapping) &&
@@ -232,7 +234,7 @@ static bool mirrors(achar_value *state, achar_value *mapping)
 static void enter_object(achar_visit *visit, achar_site site)
 {
     achar_object *object = site.value->object;
-    /* What a container class is given reads as its own contents. */
+    /* A sole dict or list argument, as in Counter({...}), is the object's own contents. */
     achar_value *first = achar_value_argument(site.value, 0);
     if (object->arguments->items.count == 1 &&
         (first->kind == ACHAR_VALUE_DICT || first->kind == ACHAR_VALUE_LIST))
@@ -255,15 +257,18 @@ bool achar_visit_enter(achar_visit *visit, const achar_site *site)
     achar_value *value = site->value;
     if (value->kind < ACHAR_VALUE_TUPLE)
         return false;
-    uint8_t *seen = &visit->progress[value->id];
-    if (*seen != UNSEEN && (*seen != FRUITFUL || site->aside))
+    uint8_t *seen = &visit->seen[value->id];
+    if (*seen != UNSEEN && (*seen != HAS_FINDS || site->aside))
         return false;
-    achar_value *attributes = attributes_of(value);
-    visit->steps += count_pairs(attributes);
+    achar_value *attributes = pickled_attributes(value);
+    /* This pays for looking up attributes, here and in the visitor. */
+    visit->steps += (uint64_t)count_pairs(attributes) +
+                    count_pairs(achar_value_item(attributes, 0)) +
+                    count_pairs(achar_value_item(attributes, 1));
     achar_value *compiled = achar_value_compiled_module(value);
     bool is_module = compiled || is_module_state(attributes);
     if (compiled)
-        achar_visit_into(visit, site, compiled, "_orig_mod");
+        achar_visit_into(visit, site, compiled, ACHAR_COMPILED_STEP);
     else if (is_module)
         enter_module(visit, *site, attributes);
     else if (value->kind == ACHAR_VALUE_OBJECT)
@@ -321,7 +326,7 @@ static void put_step(achar_buffer *name, const achar_path *step)
 
 void achar_visit_path_name(achar_visit *visit, const achar_path *path, achar_buffer *name)
 {
-    /* The steps come last first, so each is written backwards and then the whole is turned. */
+    /* Steps are linked from last to first, so write each backwards and then reverse the name. */
     name->size = 0;
     for (; path && visit->steps <= visit->most_steps; path = path->parent) {
         size_t start = name->size;
@@ -335,7 +340,7 @@ void achar_visit_path_name(achar_visit *visit, const achar_path *path, achar_buf
     visit->out_of_memory |= !achar_buffer_text(name);
 }
 
-/* Tasks are scheduled in the order in which they are due, and taken from the end. */
+/* Tasks are scheduled in running order, but the stack pops from its end. */
 static void reverse_tasks(tasks *list, size_t first)
 {
     for (size_t end = list->count; first + 1 < end; first++, end--) {
@@ -351,8 +356,8 @@ static achar_status drain(achar_visit *visit, achar_visitor visitor, void *conte
     while (visit->stack.count && !visit->out_of_memory) {
         task next = visit->stack.at[--visit->stack.count];
         if (next.leaving) {
-            visit->progress[next.site.value->id] =
-                visit->found > next.found_before ? FRUITFUL : FINISHED;
+            visit->seen[next.site.value->id] =
+                visit->found > next.found_before ? HAS_FINDS : FINISHED;
             continue;
         }
         size_t first = visit->stack.count;
@@ -374,12 +379,12 @@ achar_status achar_pickle_visit(const achar_pickle *pickle, bool wants_atoms, ac
 {
     achar_visit visit = {
         .wants_atoms = wants_atoms,
-        .progress = achar_alloc_array(pickle->value_count, 1),
+        .seen = achar_alloc_array(pickle->value_count, 1),
         .postponing = true,
         .most_steps =
             ACHAR_LIMIT_PATH_STEPS_FLOOR + (uint64_t)pickle->size * ACHAR_LIMIT_PATH_STEPS,
     };
-    visit.out_of_memory = !visit.progress;
+    visit.out_of_memory = !visit.seen;
     achar_visit_into(&visit, &(achar_site){0}, pickle->root, NULL);
     achar_status status = drain(&visit, visitor, context, err);
     visit.postponing = false;
@@ -387,7 +392,7 @@ achar_status achar_pickle_visit(const achar_pickle *pickle, bool wants_atoms, ac
         schedule(&visit, visit.postponed.at[i]);
         status = drain(&visit, visitor, context, err);
     }
-    achar_free(visit.progress);
+    achar_free(visit.seen);
     achar_free(visit.stack.at);
     achar_free(visit.postponed.at);
     achar_arena_free(&visit.arena);

@@ -1,5 +1,5 @@
-/* Visiting the values of a pickle under the paths that a person would use: keys, indexes and
- * attribute names, and inside a torch module the names of its state_dict. */
+/* Visits the values of a pickle under dotted paths of keys, indexes and attribute names. Inside a
+ * torch module, the paths are those of its state_dict. */
 #ifndef ACHAR_SYNTAX_PICKLE_VISIT_H
 #define ACHAR_SYNTAX_PICKLE_VISIT_H
 
@@ -9,15 +9,16 @@
 /* The last step of a path. The root's path is NULL. Paths last as long as the visit. */
 typedef struct achar_path {
     const struct achar_path *parent;
-    achar_value *mapping; /* if the step is a key, which is then `slot[-1]` */
+    achar_value *mapping; /* set if the step is a key, which is then `slot[-1]` */
     achar_value **slot;   /* where the value is held; NULL for a part that the visitor named */
     const char *part;
     uint32_t position;
     uint32_t depth;
     bool is_key;      /* the value is a mapping's key itself */
-    bool is_argument; /* of a call; what __new__ is given counts as items, as in a named tuple */
+    bool is_argument; /* of a call, but not of __new__, whose arguments count as items */
 } achar_path;
 
+/* A value, and the path by which it was reached. */
 typedef struct achar_site {
     achar_value *value;
     const achar_path *path;
@@ -29,32 +30,31 @@ typedef struct achar_site {
 
 typedef struct achar_visit achar_visit;
 
-/* Goes no further into the value unless it calls one of the functions below. */
+/* The visit descends into the value only if the visitor calls achar_visit_enter or _into. */
 typedef achar_status (*achar_visitor)(achar_visit *visit, const achar_site *site, void *context,
                                       achar_error *err);
 
-/* Visits the root, and then depth first whatever the visitor enters. Atoms are left out unless
- * they are wanted. Fails as the visitor does, or with ACHAR_E_LIMIT or ACHAR_E_MEMORY. */
+/* Visits the root, and then depth first whatever the visitor enters. Atoms are skipped unless
+ * `wants_atoms`. Fails as the visitor does, or with ACHAR_E_LIMIT or ACHAR_E_MEMORY. */
 achar_status achar_pickle_visit(const achar_pickle *pickle, bool wants_atoms, achar_visitor visitor,
                                 void *context, achar_error *err);
 
-/* Goes on to what the site's value holds. A value is entered once, except that a plain container or
- * a module in which something was found is entered under each path that does not lie inside it.
- * Returns whether it was entered. */
+/* Schedules the value's children, and returns true, unless it has been entered before. A container
+ * or a module in which something was found is entered again under each acyclic path, so that a
+ * shared tensor gets all its names. */
 bool achar_visit_enter(achar_visit *visit, const achar_site *site);
 
-/* Marks the current site as worth reaching by other paths too. */
+/* Notes a find, so that the enclosing containers are entered under their other paths too. */
 void achar_visit_found(achar_visit *visit);
 
-/* Goes on to `inner`, unless it is NULL: under the site's own path, or under one more step. */
+/* Schedules `inner`, unless it is NULL, under the site's path plus the step `part` if given. */
 void achar_visit_into(achar_visit *visit, const achar_site *site, achar_value *inner,
                       const char *part);
 
 /* Replaces the contents of `name` with the path's steps, joined by dots and not escaped. */
 void achar_visit_path_name(achar_visit *visit, const achar_path *path, achar_buffer *name);
 
-/* Counts a visitor's own work on `size` bytes towards the limit, and is false once that is passed.
- */
+/* Charges a visitor's own work on `size` bytes to the limit. Returns false once that is passed. */
 bool achar_visit_spend(achar_visit *visit, size_t size);
 
 /* achar_value_get, with the search counted towards the limit. */
@@ -63,7 +63,7 @@ achar_value *achar_visit_get(achar_visit *visit, achar_value *mapping, const cha
 /* Whether it is a torch module of this class, which the legacy format gives in a persistent id. */
 bool achar_value_is_module_of(const achar_value *value, const char *module, const char *name);
 
-/* The module inside what torch.compile made, or NULL. */
+/* Returns the module inside a torch.compile wrapper, or NULL. */
 achar_value *achar_value_compiled_module(const achar_value *value);
 
 #endif

@@ -4,7 +4,7 @@
 #include "base/memory.h"
 #include "syntax/pickle/opcodes.h"
 
-/* What is left to do, on a stack. */
+/* Pending work is kept on an explicit stack, so nesting uses no C stack. */
 typedef enum job_kind {
     WRITE_VALUE,
     WRITE_OPCODE,
@@ -18,8 +18,8 @@ typedef struct job {
 } job;
 
 typedef struct progress {
-    uint32_t memo;  /* one more than its index there, or 0 */
-    uint32_t begun; /* one more than the number of mutable values when it was last begun, or 0 */
+    uint32_t memo;  /* its memo index plus 1, or 0 */
+    uint32_t begun; /* the count of mutable values when it was last begun, plus 1; or 0 */
 } progress;
 
 typedef struct writer {
@@ -32,7 +32,7 @@ typedef struct writer {
     bool endless;
 } writer;
 
-static void plan(writer *w, job next)
+static void schedule(writer *w, job next)
 {
     job *jobs = achar_grow(w->jobs, &w->job_capacity, w->job_count + 1, sizeof *jobs);
     if (!jobs) {
@@ -43,36 +43,36 @@ static void plan(writer *w, job next)
     jobs[w->job_count++] = next;
 }
 
-static void plan_value(writer *w, const achar_value *value)
+static void schedule_value(writer *w, const achar_value *value)
 {
-    plan(w, (job){.kind = WRITE_VALUE, .value = value});
+    schedule(w, (job){.kind = WRITE_VALUE, .value = value});
 }
 
-static void plan_opcode(writer *w, achar_opcode code)
+static void schedule_opcode(writer *w, achar_opcode code)
 {
-    plan(w, (job){.kind = WRITE_OPCODE, .code = code});
+    schedule(w, (job){.kind = WRITE_OPCODE, .code = code});
 }
 
-static void plan_values(writer *w, const achar_values *values)
+static void schedule_values(writer *w, const achar_values *values)
 {
     for (size_t i = 0; i < values->count; i++)
-        plan_value(w, values->at[i]);
+        schedule_value(w, values->at[i]);
 }
 
-static void plan_batch(writer *w, const achar_values *values, achar_opcode code)
+static void schedule_batch(writer *w, const achar_values *values, achar_opcode code)
 {
     if (!values->count)
         return;
-    plan_opcode(w, ACHAR_OP_MARK);
-    plan_values(w, values);
-    plan_opcode(w, code);
+    schedule_opcode(w, ACHAR_OP_MARK);
+    schedule_values(w, values);
+    schedule_opcode(w, code);
 }
 
-static void plan_each(writer *w, const achar_values *values, achar_opcode code)
+static void schedule_each(writer *w, const achar_values *values, achar_opcode code)
 {
     for (size_t i = 0; i < values->count; i++) {
-        plan_value(w, values->at[i]);
-        plan_opcode(w, code);
+        schedule_value(w, values->at[i]);
+        schedule_opcode(w, code);
     }
 }
 
@@ -213,46 +213,46 @@ static void begin_mutable(writer *w, const achar_value *value, achar_opcode empt
     put(w, empty, 0, 0);
     remember(w, value);
     w->mutable_count++;
-    plan_batch(w, &value->items, fill);
+    schedule_batch(w, &value->items, fill);
 }
 
-static achar_opcode plan_call(writer *w, const achar_object *object)
+static achar_opcode schedule_call(writer *w, const achar_object *object)
 {
     if (object->making == ACHAR_MADE_AS_INSTANCE) {
-        plan_opcode(w, ACHAR_OP_MARK);
-        plan_value(w, object->callable);
-        plan_values(w, &object->arguments->items);
+        schedule_opcode(w, ACHAR_OP_MARK);
+        schedule_value(w, object->callable);
+        schedule_values(w, &object->arguments->items);
         return ACHAR_OP_OBJ;
     }
-    plan_value(w, object->callable);
-    plan_value(w, object->arguments);
+    schedule_value(w, object->callable);
+    schedule_value(w, object->arguments);
     if (!object->keywords)
         return object->making == ACHAR_MADE_BY_NEW ? ACHAR_OP_NEWOBJ : ACHAR_OP_REDUCE;
-    plan_value(w, object->keywords);
+    schedule_value(w, object->keywords);
     return ACHAR_OP_NEWOBJ_EX;
 }
 
-/* For a value that exists only once its parts do. As in pickle itself, a part that leads back to it
- * begins it again, which comes to an end because a mutable value on the way is in the memo. */
+/* Begins a value that can only be made after its parts. As in pickle itself, a part that refers
+ * back to it begins it again. That terminates because a mutable value in the cycle is memoized. */
 static void begin_composite(writer *w, const achar_value *value)
 {
     w->endless |= w->values[value->id].begun == w->mutable_count + 1;
     w->values[value->id].begun = w->mutable_count + 1;
     achar_opcode code;
     if (value->kind == ACHAR_VALUE_OBJECT) {
-        code = plan_call(w, value->object);
+        code = schedule_call(w, value->object);
     } else if (value->kind == ACHAR_VALUE_PERSISTENT) {
-        plan_value(w, value->persistent_id);
+        schedule_value(w, value->persistent_id);
         code = ACHAR_OP_BINPERSID;
     } else if (value->kind == ACHAR_VALUE_TUPLE && value->items.count <= 3) {
-        plan_values(w, &value->items);
+        schedule_values(w, &value->items);
         code = value->items.count ? ACHAR_OP_TUPLE1 + value->items.count - 1 : ACHAR_OP_EMPTY_TUPLE;
     } else {
-        plan_opcode(w, ACHAR_OP_MARK);
-        plan_values(w, &value->items);
+        schedule_opcode(w, ACHAR_OP_MARK);
+        schedule_values(w, &value->items);
         code = value->kind == ACHAR_VALUE_TUPLE ? ACHAR_OP_TUPLE : ACHAR_OP_FROZENSET;
     }
-    plan(w, (job){.kind = FINISH, .code = code, .value = value});
+    schedule(w, (job){.kind = FINISH, .code = code, .value = value});
 }
 
 static void finish(writer *w, const achar_value *value, achar_opcode code)
@@ -267,10 +267,10 @@ static void finish(writer *w, const achar_value *value, achar_opcode code)
     if (value->kind != ACHAR_VALUE_OBJECT)
         return;
     w->mutable_count++;
-    plan_batch(w, &value->object->items, ACHAR_OP_APPENDS);
-    plan_batch(w, &value->object->pairs, ACHAR_OP_SETITEMS);
-    plan_each(w, &value->object->states, ACHAR_OP_BUILD);
-    plan_each(w, &value->object->effects, ACHAR_OP_POP);
+    schedule_batch(w, &value->object->items, ACHAR_OP_APPENDS);
+    schedule_batch(w, &value->object->pairs, ACHAR_OP_SETITEMS);
+    schedule_each(w, &value->object->states, ACHAR_OP_BUILD);
+    schedule_each(w, &value->object->effects, ACHAR_OP_POP);
 }
 
 static void begin(writer *w, const achar_value *value)
@@ -299,7 +299,7 @@ static void do_next_job(writer *w)
         finish(w, next.value, next.code);
     else
         put(w, next.code, 0, 0);
-    /* New jobs were planned in the order in which they are to be done. */
+    /* New jobs were scheduled in running order, but the stack pops from its end. */
     for (size_t end = w->job_count; first + 1 < end; first++, end--) {
         job swapped = w->jobs[first];
         w->jobs[first] = w->jobs[end - 1];
@@ -320,8 +320,8 @@ achar_status achar_pickle_write(const achar_pickle *pickle, const achar_value *r
     if (!w.values)
         return achar_fail_memory(err);
     put(&w, ACHAR_OP_PROTO, w.protocol, 1);
-    plan_value(&w, root);
-    /* Beginning values again multiplies the work only in a graph that was made to do that. */
+    schedule_value(&w, root);
+    /* Only a hostile graph begins values again often enough to reach this limit. */
     uint64_t most_jobs = 16 * ((uint64_t)pickle->size + pickle->value_count) + ACHAR_MIB;
     for (uint64_t jobs = 0; w.job_count && !out->failed && !w.endless; jobs++) {
         do_next_job(&w);

@@ -1,4 +1,5 @@
 import collections
+import json
 import pickle
 
 import jax
@@ -50,6 +51,40 @@ def test_leaves_are_named_members(tmp_path):
         assert {"layers.0.w", "tied", "weak", "wide", "key", "keys"} < set(archive)
         assert archive["layers.0.w"].dtype == jnp.bfloat16
         assert archive["key"].tolist() == [0, 0]
+
+
+@pytest.fixture
+def saved(tmp_path):
+    achar.save({**tree(), "pair": [jnp.ones(2), jnp.zeros(2)], "step": 3}, tmp_path / "a.npz")
+    return tmp_path / "a.npz"
+
+
+def test_value_reads_leaves_as_numpy_arrays(saved):
+    with achar.open(saved) as archive:
+        whole, weights = archive.value(), archive.value("layers.0.w")
+    assert type(weights) is np.ndarray and weights.dtype == jnp.bfloat16
+    assert whole["layers"][0]["w"].tolist() == weights.tolist() == [[0, 1, 2], [3, 4, 5]]
+    assert (whole["weak"], whole["wide"].tolist(), whole["key"].tolist()) == (2, [2**40, 1], [0, 0])
+
+
+def test_the_command_lists_leaves_as_tensors(saved, command):
+    rows = json.loads(command("ls", "--json", saved).stdout)
+    assert [row["name"] for row in rows] == list(achar.open(saved))
+    assert json.loads(command("info", "--json", saved).stdout)["values"] == {"step": 3}
+
+
+def test_convert_drops_and_casts_leaves(saved, command):
+    dropped = ["--exclude=moments.*", "--exclude=weak", "--exclude=keys"]
+    achar.save({**tree(), "moments": {"mean": jnp.ones(3)}}, saved)
+    assert command("convert", saved, saved, *dropped, "--dtype=float16").returncode == 0
+    back = achar.load(saved)
+    assert list(back) == ["layers", "wide", "key", "moments"] and back["moments"] == {}
+    assert isinstance(back["layers"][0]["w"], jax.Array)
+    assert back["layers"][0]["w"].dtype == jnp.float16
+    assert (plain(back["key"]), plain(back["wide"])) == (
+        plain(tree()["key"]),
+        plain(tree()["wide"]),
+    )
 
 
 def test_buffers_travel_out_of_band():

@@ -151,6 +151,22 @@ def test_timed_saves_and_the_best_metric(tmp_path):
     assert script.finish() == "[4, 8, 9] 4\n{'a': 1} {'i': 3}\n"
 
 
+def test_a_percent_sign_in_a_key_is_no_escape(tmp_path):
+    script = Script(
+        tmp_path,
+        """
+        import numpy
+        sums = {"%41": numpy.zeros(1), "A": numpy.zeros(1)}
+        run = achar.Run("saved", every_steps=1)
+        for i in run.loop(range(2)):
+            sums["%41"] += 1
+            sums["A"] += 1
+        print(sorted(achar.load(run.checkpoints.path(2))))
+        """,
+    )
+    assert script.finish() == "['i', 'sums.%41', 'sums.A']\n"
+
+
 def test_a_failed_background_save_raises(tmp_path):
     limit = "resource.setrlimit(resource.RLIMIT_FSIZE, (500, 500))"
     script = Script(tmp_path, "\n    import resource" + COUNTING.replace("tick()", limit))

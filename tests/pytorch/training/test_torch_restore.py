@@ -7,6 +7,7 @@ from pathlib import Path
 import pytest
 import torch
 from torch import nn
+from torch.distributed.algorithms._checkpoint.checkpoint_wrapper import checkpoint_wrapper
 from torch.utils.data import DataLoader, TensorDataset
 from torch_samples import MODELS, X
 
@@ -191,6 +192,12 @@ def test_either_side_may_be_wrapped(restored, theirs, ours):
     saved["model"].eval()
     assert restored(saved, dict(live)) == live and not live["model"].training
     assert values(live["inner"]) == values(saved["inner"])
+
+
+def test_a_checkpoint_wrapper_is_restored_into_a_plain_module(restored):
+    saved, live = nn.Linear(2, 2), nn.Linear(2, 2)
+    restored({"model": checkpoint_wrapper(saved)}, {"model": live})
+    assert values(live) == values(saved)
 
 
 @pytest.mark.parametrize("form", FORMS)

@@ -1,4 +1,4 @@
-"""What `export` needs to know about modules and tensors."""
+"""Gives `export` the `state_dict` of a module and the memory of a tensor."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -16,7 +16,7 @@ def is_module(value: object) -> bool:
 
 
 def state_dict_of(source: Any) -> dict[str, Any] | None:
-    """The entries of a module or of a mapping of tensors, with no wrapper in any name."""
+    """Return the unwrapped entries of a module or a mapping of tensors, or else `None`."""
     values = source.values() if isinstance(source, Mapping) else ()
     if is_module(source) or any(isinstance(value, torch.Tensor) for value in values):
         return unwrapped_state_dict(source)

@@ -1,4 +1,4 @@
-"""The insides of `nn.Module` and of the modules that wrap another."""
+"""Accesses the private attributes of `nn.Module` and of the modules that wrap another."""
 
 import sys
 from collections import OrderedDict
@@ -11,6 +11,7 @@ from torch.nn import Module
 
 from achar._errors import LoadError, SaveError
 from achar._libraries.torch.internals import changed, inherits, is_from, relies_on_internals
+from achar._native.archive import WRAPPERS as WRAPPERS
 from achar._objects.attributes import definer
 
 PARAMETERS, BUFFERS, CHILDREN = "_parameters", "_buffers", "_modules"
@@ -27,29 +28,23 @@ BOOKKEEPING = frozenset({*_BLANK, COMPILED_CALL})
 """The attributes that every module has."""
 HOOK_TABLES = tuple(name for name in _BLANK if "hooks" in name)
 
-WRAPPERS = {
-    "ActivationWrapper": "_checkpoint_wrapped_module",
-    "DataParallel": "module",
-    "DistributedDataParallel": "module",
-    "OptimizedModule": "_orig_mod",
-}
-
 
 def wrapped_name(cls: type) -> str | None:
-    """For a class that only wraps another module, the name of that child."""
+    """Return the name of the wrapped child, if the class only wraps another module."""
     for base in cls.__mro__:
-        if base.__name__ in WRAPPERS and is_from(base, "torch"):
+        # FSDP's child holds only shards, so it cannot stand in for the wrapper.
+        if base.__name__ in WRAPPERS and is_from(base, "torch") and not is_sharded(base):
             return WRAPPERS[base.__name__]
     return None
 
 
 def children(module: Module) -> list[tuple[str, Module]]:
-    """Unlike `named_children`, a child that is there twice is listed twice."""
+    """List the children. Unlike `named_children`, this lists a shared child under each name."""
     return [(name, child) for name, child in module._modules.items() if child is not None]
 
 
 def own_tensors(module: Module) -> dict[str, Tensor]:
-    """The parameters and persistent buffers, without those of the children."""
+    """Return the parameters and persistent buffers, without those of the children."""
     transient = module._non_persistent_buffers_set
     buffers = [item for item in module._buffers.items() if item[0] not in transient]
     return {name: t for name, t in (*module._parameters.items(), *buffers) if t is not None}
@@ -64,7 +59,7 @@ def version_of(module: Module) -> Any:
 
 
 def has_own_state(cls: type) -> bool:
-    """Whether its `state_dict` may hold more than its parameters and buffers."""
+    """Tell whether its `state_dict` may hold more than its parameters and buffers."""
     return packs(cls) or definer(cls, "get_extra_state") is not Module
 
 
@@ -73,14 +68,14 @@ def packs(cls: type) -> bool:
 
 
 def own_state(module: Module) -> dict[str, Any]:
-    """What the module itself puts in a `state_dict`."""
+    """Return what the module itself, without its children, puts in a `state_dict`."""
     destination: dict[str, Any] = OrderedDict()
     module._save_to_state_dict(destination, "", True)
     return dict(destination)
 
 
 def repack(module: Module, entries: dict[str, Any], version: Any) -> None:
-    """Has the module load `entries`, along with the tensors that it and its children hold."""
+    """Make the module load `entries`, along with the tensors that it and its children hold."""
     state = OrderedDict({**own_tensors(module), **entries})
     for name, child in children(module):
         if _is_complete(child):
@@ -92,12 +87,12 @@ def repack(module: Module, entries: dict[str, Any], version: Any) -> None:
 
 
 def _is_complete(module: Module) -> bool:
-    """False while a load that came to the module through a cycle has yet to fill it."""
+    """Return False if the module is part of a cycle that a load has not finished filling."""
     return CHILDREN in vars(module) and all(_is_complete(child) for _, child in children(module))
 
 
 def has_broken_pickling(cls: type) -> bool:
-    """A quantized convolution's own state leaves out all that makes it a module."""
+    """Detect quantized convolutions, whose `__getstate__` omits `nn.Module`'s attributes."""
     return is_from(definer(cls, "__getstate__"), "torch.ao")
 
 
@@ -106,7 +101,7 @@ def is_sharded(cls: type) -> bool:
 
 
 def parametrized_base(cls: type) -> type | None:
-    """For a class that `parametrize` generated, the class that the module had before."""
+    """Return the module's original class, if `parametrize` generated this one."""
     generated = is_from(vars(cls).get("__getstate__"), "torch.nn.utils.parametrize")
     return cls.__bases__[0] if generated else None
 
@@ -123,7 +118,7 @@ def is_transformer(cls: type) -> bool:
 
 
 def announce_transformer(model: Module) -> None:
-    """Fills the table in which transformers looks up a class's outputs, as its constructor does."""
+    """Register the model's recordable outputs with transformers, as its constructor does."""
     table = getattr(sys.modules["transformers.modeling_utils"], "_CAN_RECORD_REGISTRY", None)
     if table is not None:
         table[str(type(model)) if type(table) is dict else model] = model._can_record_outputs
@@ -135,7 +130,7 @@ def reserve_hook_ids(highest: int) -> None:
 
 
 def descend(module: Module, path: str = "") -> Iterator[tuple[str, Module]]:
-    """Each module under every one of its names, as prefixes that leave the wrappers out."""
+    """Yield each module under every one of its prefixes, which omit the wrappers' steps."""
     wrapped = wrapped_name(type(module))
     yield path, module
     for name, child in children(module):

@@ -1,4 +1,4 @@
-"""`state_dict` names without the steps that wrappers add."""
+"""Removes the steps that wrappers add to `state_dict` names."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -6,20 +6,21 @@ from typing import Any
 from torch.nn import Module
 
 from achar._errors import SaveError
-from achar._libraries.torch.internals.modules import wrapped_name
+from achar._libraries.torch.internals.modules import METADATA, WRAPPERS, wrapped_name
 
-_COMPILED = "_orig_mod"
+# Only a wrapper has a child with one of these names. Users name their own children `module` too.
+_RESERVED_STEPS = frozenset(WRAPPERS.values()) - {"module"}
 
 
 def unwrapped_state_dict(source: Module | Mapping[str, Any]) -> dict[str, Any]:
-    """The `state_dict` of a module, or a copy of a mapping, with no wrapper in any name.
+    """Return a module's `state_dict`, or a copy of a mapping, with no wrapper in any name.
 
-    A mapping does not say which `module` is a wrapper's. There the name counts as one only if it
-    begins every key and the `_metadata` of a `state_dict` shows no other child beside it.
+    A mapping does not say whether `module.` is a wrapper's. As in `achar convert --unwrap`, it is
+    removed only if it begins every key and `_metadata` shows no other child beside it.
     """
     if isinstance(source, Module):
         state = source.state_dict()
-        names = [unwrapped_name(source, key) for key in state]
+        names = [without_reserved_steps(unwrapped_name(source, key)) for key in state]
     else:
         state = source
         names = _unwrapped_keys(source)
@@ -32,11 +33,11 @@ def unwrapped_state_dict(source: Module | Mapping[str, Any]) -> dict[str, Any]:
 
 
 def unwrapped_name(root: Module, key: str) -> str:
-    """`key` of the `state_dict` of `root`, without the steps that lead into wrappers."""
+    """Return a key of `root.state_dict()` without the steps that lead into wrappers."""
     kept = []
     module: Module | None = root
     for step in key.split("."):
-        # Some wrappers take their own step out of the names.
+        # checkpoint_wrapper has already removed its own step from the key.
         while module is not None and (inner := wrapped_name(type(module))):
             if step in module._modules or step in module._parameters or step in module._buffers:
                 break
@@ -48,16 +49,13 @@ def unwrapped_name(root: Module, key: str) -> str:
     return ".".join(kept)
 
 
-def without_compiled(key: str) -> str:
-    return ".".join(step for step in key.split(".") if step != _COMPILED) or key
+def without_reserved_steps(key: str) -> str:
+    return ".".join(step for step in key.split(".") if step not in _RESERVED_STEPS)
 
 
 def _unwrapped_keys(state: Mapping[Any, Any]) -> list[Any]:
-    if not all(isinstance(key, str) for key in state):
-        return [without_compiled(key) if isinstance(key, str) else key for key in state]
-    names = [without_compiled(key) for key in state]
-    modules = [without_compiled(key) for key in getattr(state, "_metadata", ())]
-    modules = [name for name in modules if name not in ("", _COMPILED, "module")]
-    if names and all(name.startswith("module.") for name in names + modules):
+    names = [without_reserved_steps(key) or key if isinstance(key, str) else key for key in state]
+    modules = [f"{m}." for m in map(without_reserved_steps, getattr(state, METADATA, ())) if m]
+    if all(isinstance(name, str) and name.startswith("module.") for name in (*names, *modules)):
         return [name.removeprefix("module.") for name in names]
     return names

@@ -1,1 +1,1 @@
-"""Filling a live module with the weights in a file."""
+"""Fills a live module with the weights in a file."""

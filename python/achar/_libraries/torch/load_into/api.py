@@ -1,4 +1,4 @@
-"""Filling a live module with weights alone."""
+"""Implements `load_into`: checks a file's weights against a module, and then fills it."""
 
 import warnings
 from collections.abc import Iterable
@@ -49,18 +49,18 @@ def load_into(
         found = _under(prefix, weights, live, globs)
         found |= _tied(expected, found)
         metadata = _metadata(module, weights, prefix, expected.keys() - found.keys())
-        faults = _compare(module, expected, found, metadata)
-        if faults.misshapen or (strict and (faults.missing or faults.unexpected)):
-            raise LoadError(_describe(faults, reader.label, prefix))
-        weights.verify(entry for key, entry in found.items() if key not in faults.unexpected)
+        mismatches = _compare(module, expected, found, metadata)
+        if mismatches.wrong_shapes or (strict and (mismatches.missing or mismatches.unexpected)):
+            raise LoadError(_describe(mismatches, reader.label, prefix))
+        weights.verify(entry for key, entry in found.items() if key not in mismatches.unexpected)
         _check_ties(expected, found)
         found = _with_packed_built(found, expected)
-        # A module that loads itself may count on each of its names, so it gets back what it holds.
-        kept = {key: live[key] for key in (*faults.missing, *(live.keys() - expected.keys()))}
-        filled = expected.keys() - faults.missing
+        # A custom loading method may need every key, so unfilled keys get their current values.
+        kept = {key: live[key] for key in (*mismatches.missing, *(live.keys() - expected.keys()))}
+        filled = expected.keys() - mismatches.missing
         kept = _not_tied_to(filled, kept, live)
-        result = filling.incompatible_keys(faults.missing, faults.unexpected)
-        filling.give_memory(module, filled)
+        result = filling.incompatible_keys(mismatches.missing, mismatches.unexpected)
+        filling.materialize(module, filled)
         filling.load(module, reader, found | kept, metadata, result)
     if left := filling.left_on_meta(module):
         warnings.warn(
@@ -75,12 +75,12 @@ def _matches(key: str, globs: list[str]) -> bool:
 
 
 def _under(prefix: str, weights: Weights, live: _Entries, globs: list[str]) -> _Entries:
-    """The file's entries under `prefix`, by the module's names for them."""
-    bystanders = weights.bystanders(prefix)
+    """Return the file's entries under `prefix`, keyed by the module's names for them."""
+    non_state = weights.non_state_names(prefix)
     return {
         key: weights.entries[name]
         for name, key in match(weights.entries, prefix, live).items()
-        if not _matches(key, globs) and (key in live or name not in bystanders)
+        if not _matches(key, globs) and (key in live or name not in non_state)
     }
 
 
@@ -107,7 +107,7 @@ def _check_prefix(prefix: str, weights: Weights) -> None:
 
 
 def _tied(expected: _Entries, found: _Entries) -> _Entries:
-    """Entries for the names that the file leaves out because it has the tensor under another."""
+    """Return entries for tied weights that the file has only under another of their names."""
     by_tensor = {entry.source: found[key] for key, entry in expected.items() if key in found}
     return {
         key: by_tensor[entry.source]
@@ -150,39 +150,39 @@ def _equal(first: Deferred, second: Deferred) -> bool:
 
 
 def _metadata(module: Module, weights: Weights, prefix: str, absent: set[str]) -> dict[str, Any]:
-    """Each module's version as the file gives it; else its own, unless the file lacks its names."""
+    """Return each module's saved version, or else its current one if the file has all its keys."""
     incomplete = {key[: key.rfind(".") + 1] for key in absent}
     assumed = filling.current_metadata(module, lambda prefix: prefix not in incomplete)
-    # The dot and the mark make a module's name read as a name within it, which `match` takes.
+    # Append `.*`, so that `match` treats the names of modules as keys of tensors.
     saved = {f"{name}.*".lstrip("."): data for name, data in weights.metadata.items()}
     known = {f"{name}.*".lstrip(".") for name in filling.current_metadata(module, lambda _: True)}
     names = match(saved, prefix, known)
     return assumed | {key[:-2]: saved[name] for name, key in names.items() if key in known}
 
 
-class _Faults(NamedTuple):
+class _Mismatches(NamedTuple):
     missing: list[str]
     unexpected: list[str]
-    misshapen: list[str]
+    wrong_shapes: list[str]
 
 
 def _compare(
     module: Module, expected: _Entries, found: _Entries, metadata: dict[str, Any]
-) -> _Faults:
+) -> _Mismatches:
     wanted = {key: entry.form for key, entry in expected.items()}
     given = {key: entry.form for key, entry in found.items()}
-    faults = _faults(wanted, given)
-    if not any(faults):
-        return faults
-    # The modules may know older names and shapes.
-    added, removed, resized = filling.rehearse(module, found, metadata)
+    mismatches = _mismatches(wanted, given)
+    if not any(mismatches):
+        return mismatches
+    # A module's loading method may convert older names and shapes.
+    added, removed, resized = filling.dry_run(module, found, metadata)
     wanted |= {key: form for key, form in resized.items() if key in wanted}
     given = {key: form for key, form in given.items() if key in wanted or key not in removed}
-    return _faults(wanted, given | {key: form for key, form in added.items() if key in wanted})
+    return _mismatches(wanted, given | {key: form for key, form in added.items() if key in wanted})
 
 
-def _faults(wanted: dict[str, Any], given: dict[str, Any]) -> _Faults:
-    return _Faults(
+def _mismatches(wanted: dict[str, Any], given: dict[str, Any]) -> _Mismatches:
+    return _Mismatches(
         [key for key in wanted if key not in given],
         [key for key in given if key not in wanted],
         [
@@ -198,16 +198,16 @@ def _fits(given: Any, wanted: Any) -> bool:
     return bool(given == wanted or (given, wanted) == (filling.Form((1,)), filling.Form(())))
 
 
-def _describe(faults: _Faults, label: str, prefix: str) -> str:
+def _describe(mismatches: _Mismatches, label: str, prefix: str) -> str:
     def with_near_match(key: str) -> str:
-        near = get_close_matches(key, faults.unexpected, n=1)
+        near = get_close_matches(key, mismatches.unexpected, n=1)
         return f"{key} (the file has {near[0]})" if near else key
 
-    shown = [*map(with_near_match, faults.missing[:10]), *faults.missing[10:]]
+    shown = [*map(with_near_match, mismatches.missing[:10]), *mismatches.missing[10:]]
     sections = {
         "missing from the file": listing(shown),
-        "unexpected in the file": listing(faults.unexpected),
-        "wrong shapes": listing(faults.misshapen, "; "),
+        "unexpected in the file": listing(mismatches.unexpected),
+        "wrong shapes": listing(mismatches.wrong_shapes, "; "),
     }
     place = f"{label}, under {prefix!r}," if prefix else label
     return "\n".join(

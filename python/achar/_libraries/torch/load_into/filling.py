@@ -1,4 +1,4 @@
-"""`load_state_dict`, but with names that leave wrappers out and values that are read on demand."""
+"""Reimplements `load_state_dict` with unwrapped names and values that are read on demand."""
 
 import copy
 from collections import UserDict
@@ -27,16 +27,16 @@ class Deferred(NamedTuple):
     """A `state_dict` value that takes no memory until it is read."""
 
     form: Any
-    """As `form_of` gives it."""
+    """The result of `form_of`."""
     read: Callable[[], Any]
     source: object
     """Equal for two names of one tensor."""
     stored: Stored | None = None
-    """The place in the file's table of a dense tensor."""
+    """The file's entry, if the value is a dense tensor."""
 
 
 class Form(NamedTuple):
-    """What two tensors must agree on for one to be copied into the other."""
+    """The shape and kind, which must be equal for one tensor to be copied into another."""
 
     shape: tuple[int, ...]
     kind: str = ""
@@ -46,7 +46,7 @@ class Form(NamedTuple):
 
 
 def form_of(value: Any) -> Form | tuple[Any, ...] | None:
-    """The form of a tensor, or of the tuple in which a packed weight comes. `None` fits all."""
+    """Return the form of a tensor, or of a packed weight's tuple. `None` matches any form."""
     if packing.is_packed(value):
         return packing.form_of(value)
     if type(value) is tuple:
@@ -60,14 +60,14 @@ def form_of(value: Any) -> Form | tuple[Any, ...] | None:
 
 
 def _unwrapped(root: Module) -> Iterator[tuple[str, Module]]:
-    """The modules that have state of their own to load, each with its prefix."""
+    """Yield each module with its prefix, skipping wrappers that have no tensors of their own."""
     for prefix, module in modules.descend(root):
         if not modules.wrapped_name(type(module)) or modules.own_tensors(module):
             yield prefix, module
 
 
 def expected_state(root: Module) -> dict[str, Deferred]:
-    """The live `state_dict`. Packed weights are unpacked for one module at a time."""
+    """Return the live `state_dict`. Packed weights are unpacked for one module at a time."""
     expected = {}
     for prefix, module in _unwrapped(root):
         held = modules.own_tensors(module)
@@ -92,7 +92,7 @@ def _own_entry(module: Module, key: str) -> Any:
 
 
 def current_metadata(root: Module, complete: Callable[[str], bool]) -> dict[str, Any]:
-    """The `_metadata` to assume for a file that has none: this version, where all names fit."""
+    """Return a `_metadata` with the current version of each module whose prefix is `complete`."""
     return {
         prefix[:-1]: {"version": modules.version_of(module)}
         for prefix, module in _unwrapped(root)
@@ -101,7 +101,7 @@ def current_metadata(root: Module, complete: Callable[[str], bool]) -> dict[str,
 
 
 class _State(UserDict[str, Any]):
-    """A `state_dict` that reads a value each time that it is asked for, and keeps none."""
+    """A `state_dict` that reads a value on every access, and caches none."""
 
     def __init__(self, entries: dict[str, Deferred], read: Callable[[str, Deferred], Any]) -> None:
         self.data, self._read = dict(entries), read
@@ -118,7 +118,7 @@ def _load_one(module: Module, state: _State, prefix: str, metadata: dict[str, An
     return errors
 
 
-def _loads_as_usual(module: Module) -> bool:
+def _has_default_loading(module: Module) -> bool:
     is_inherited = definer(type(module), "_load_from_state_dict") is Module
     return is_inherited and not module._load_state_dict_pre_hooks
 
@@ -126,7 +126,7 @@ def _loads_as_usual(module: Module) -> bool:
 def load(
     root: Module, reader: Reader, entries: dict[str, Deferred], metadata: Any, result: Any
 ) -> None:
-    """Gives `entries`, which have been verified, to each module's own loading method and hooks.
+    """Pass `entries`, which have been verified, to each module's own loading method and hooks.
 
     Where that method would only copy a tensor, the tensor is read straight into its place.
     """
@@ -142,7 +142,7 @@ def load(
     pending: dict[int, Write] = {}
 
     def flush() -> None:
-        """Precedes a module's own code, which may look at what has been loaded so far."""
+        """Apply the pending writes before a module's own code runs, since it may read them."""
         Writes(reader, pending.values(), is_verified=True).apply()
         pending.clear()
 
@@ -157,7 +157,9 @@ def load(
         return True
 
     def fill(module: Module, prefix: str) -> None:
-        only_copies = _loads_as_usual(module) and definer(type(module), "set_extra_state") is Module
+        only_copies = (
+            _has_default_loading(module) and definer(type(module), "set_extra_state") is Module
+        )
         own = modules.own_tensors(module)
         if only_copies and all(defer(prefix + key, tensor) for key, tensor in own.items()):
             return
@@ -181,7 +183,7 @@ def load(
 
 
 def _held(module: Module) -> dict[str, Tensor]:
-    """The parameters and all the buffers."""
+    """Return the module's own parameters and buffers, non-persistent ones included."""
     pairs = (*module._parameters.items(), *module._buffers.items())
     return {name: tensor for name, tensor in pairs if tensor is not None}
 
@@ -192,18 +194,18 @@ def _in_layout_of(target: Tensor, value: Tensor) -> Tensor:
     return value.to_dense() if value.is_mkldnn and not target.is_mkldnn else value
 
 
-class Rehearsal(NamedTuple):
-    """What the modules' loading methods make of a file's names, as when they read old versions."""
+class DryRun(NamedTuple):
+    """Describes how the modules' loading methods change a `state_dict`, as for old versions."""
 
     added: dict[str, Any]
-    """The form of each entry that they put in."""
+    """The form of each entry that they add."""
     removed: set[str]
     resized: dict[str, Any]
     """The form that they give to each parameter and buffer."""
 
 
-def rehearse(root: Module, entries: dict[str, Deferred], metadata: dict[str, Any]) -> Rehearsal:
-    """Loads meta tensors into a copy of the modules that has meta tensors too."""
+def dry_run(root: Module, entries: dict[str, Deferred], metadata: dict[str, Any]) -> DryRun:
+    """Load meta tensors into a meta copy of the modules, and report what the loading changed."""
 
     def read(key: str, entry: Deferred) -> Any:
         is_dense = type(entry.form) is Form and not entry.form.kind
@@ -211,35 +213,35 @@ def rehearse(root: Module, entries: dict[str, Deferred], metadata: dict[str, Any
 
     state = _State(entries, read)
     resized = {}
-    for prefix, module in _unwrapped(_shadow(root)):
-        if isinstance(module, torch.jit.ScriptModule) or _loads_as_usual(module):
+    for prefix, module in _unwrapped(_meta_copy(root)):
+        if isinstance(module, torch.jit.ScriptModule) or _has_default_loading(module):
             continue
-        # One that needs real values tells nothing more than it has changed so far.
+        # A method that needs real values fails here. Its changes up to that point still count.
         with suppress(Exception):
             _load_one(module, state, prefix, metadata)
             resized.update({prefix + key: form_of(t) for key, t in _held(module).items()})
     added = {key: form_of(v) for key, v in state.data.items() if type(v) is not Deferred}
-    return Rehearsal(added, entries.keys() - state.data.keys(), resized)
+    return DryRun(added, entries.keys() - state.data.keys(), resized)
 
 
-def _shadow(module: Module) -> Module:
+def _meta_copy(module: Module) -> Module:
     if isinstance(module, torch.jit.ScriptModule):
         return module
-    shadow = object.__new__(type(module))
-    vars(shadow).update({name: _stand_in(value) for name, value in vars(module).items()})
+    clone = object.__new__(type(module))
+    vars(clone).update({name: _meta_value(value) for name, value in vars(module).items()})
     for name, tensor in _held(module).items():
-        modules.replace_tensor(shadow, name, _stand_in(tensor))
-    shadow._modules.update({name: _shadow(child) for name, child in modules.children(module)})
+        modules.replace_tensor(clone, name, _meta_value(tensor))
+    clone._modules.update({name: _meta_copy(child) for name, child in modules.children(module)})
     for key, hook in module._load_state_dict_pre_hooks.items():
         function, with_module = getattr(hook, "hook", hook), getattr(hook, "with_module", False)
         if getattr(function, "__self__", None) is module:
-            function = MethodType(function.__func__, shadow)
-        shadow._load_state_dict_pre_hooks[key] = partial(function, *[shadow] * with_module)
-    vars(shadow)["set_extra_state"] = lambda state: None
-    return shadow
+            function = MethodType(function.__func__, clone)
+        clone._load_state_dict_pre_hooks[key] = partial(function, *[clone] * with_module)
+    vars(clone)["set_extra_state"] = lambda state: None
+    return clone
 
 
-def _stand_in(value: Any) -> Any:
+def _meta_value(value: Any) -> Any:
     if not isinstance(value, Tensor):
         return copy.copy(value) if isinstance(value, dict | list | set) else value
     if is_lazy(value):
@@ -248,8 +250,8 @@ def _stand_in(value: Any) -> Any:
     return torch.nn.Parameter(meta) if isinstance(value, torch.nn.Parameter) else meta
 
 
-def give_memory(root: Module, keys: set[str]) -> None:
-    """Replaces the meta tensors that have any of these names by empty ones, keeping their ties."""
+def materialize(root: Module, keys: set[str]) -> None:
+    """Replace the meta tensors that have these names with empty CPU ones, keeping their ties."""
     places = [
         (module, prefix, name, tensor)
         for prefix, module in _unwrapped(root)
@@ -271,7 +273,7 @@ def _with_memory(meta: Tensor) -> Tensor:
 
 
 def left_on_meta(root: Module) -> list[str]:
-    """The names of the parameters, buffers and attributes that have no memory."""
+    """List the parameters, buffers and attributes that are still on the meta device."""
     return [
         prefix + name
         for prefix, module in _unwrapped(root)
@@ -281,5 +283,5 @@ def left_on_meta(root: Module) -> list[str]:
 
 
 def incompatible_keys(missing: list[str], unexpected: list[str]) -> Any:
-    """What `load_state_dict` returns."""
+    """Return the same named tuple as `load_state_dict`."""
     return torch.nn.modules.module._IncompatibleKeys(missing, unexpected)

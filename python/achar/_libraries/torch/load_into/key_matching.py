@@ -1,26 +1,27 @@
-"""Finding a module's `state_dict` names among those of a file."""
+"""Finds a module's `state_dict` names among those of a file."""
 
 from collections import Counter, defaultdict
 from collections.abc import Collection, Iterable, Iterator, Mapping
 from typing import Any
 
-# A file does not say whether a `module` is a wrapper's or the user's, so exact matches go first.
-_WRAPPER_STEPS = frozenset({"_checkpoint_wrapped_module", "_orig_mod", "module"})
+from achar._libraries.torch.internals.state_dicts import without_reserved_steps
+from achar._native.archive import WRAPPERS
+
+_WRAPPER_STEPS = frozenset(WRAPPERS.values())
 
 
 def _bare(name: str) -> str:
-    """The name without any step that a wrapper might have added."""
+    """Return the name without any step that a wrapper might have added."""
     *steps, last = name.split(".")
     return ".".join([step for step in steps if step not in _WRAPPER_STEPS] + [last])
 
 
-def _uncompiled(name: str) -> str:
-    return ".".join(step for step in name.split(".") if step != "_orig_mod")
-
-
 def match(names: Iterable[str], prefix: str, expected: Collection[str]) -> dict[str, str]:
-    """For each name under `prefix`, the expected name that it is, or else its rest."""
-    rests = {name: _uncompiled(name[len(prefix) :]) for name in names if name.startswith(prefix)}
+    """Map each name under `prefix` to the expected name that it matches, or else to its remainder.
+
+    A file does not say whether a `module` is a wrapper's or the user's, so exact matches go first.
+    """
+    rests = {n: without_reserved_steps(n[len(prefix) :]) for n in names if n.startswith(prefix)}
     unclaimed = defaultdict(list)
     for key in set(expected) - set(rests.values()):
         unclaimed[_bare(key)].append(key)
@@ -34,7 +35,7 @@ def match(names: Iterable[str], prefix: str, expected: Collection[str]) -> dict[
 
 
 def best_prefixes(saved: Mapping[str, Any], expected: Mapping[str, Any]) -> list[str]:
-    """The prefixes under which the most expected names lie, in the right shapes if any has them.
+    """Return the prefixes that contain the most expected names. Matching shapes break a tie.
 
     The values of both mappings have a `form`, and those of `saved` a `source`.
     """
@@ -45,14 +46,14 @@ def best_prefixes(saved: Mapping[str, Any], expected: Mapping[str, Any]) -> list
             if (wanted := bare.get(_bare(rest))) is not None:
                 names[prefix][_bare(rest)] = entry.source
                 forms[prefix] += wanted.form in (None, entry.form)
-                exact[prefix] += _uncompiled(rest) in expected
+                exact[prefix] += without_reserved_steps(rest) in expected
     if not names:
         return []
     scores = {
         prefix: (len(found), min(forms[prefix], len(found))) for prefix, found in names.items()
     }
     best = max(scores.values())
-    # Of prefixes that differ by a wrapper's step, or that lead to the same tensors, one will do.
+    # Keep only one of the prefixes that lead to the same tensors, such as "" and "module.".
     distinct: list[str] = []
     for prefix in sorted(scores, key=lambda prefix: (-exact[prefix], len(prefix))):
         if scores[prefix] == best and all(names[prefix] != names[other] for other in distinct):

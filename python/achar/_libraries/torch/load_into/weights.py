@@ -1,4 +1,4 @@
-"""The `state_dict` entries in a file of any format, found without running any of its code.
+"""Finds the `state_dict` entries in a file of any format, without running any of its code.
 
 Dense tensors come from the tensor table. The rest (quantized and sparse tensors, extra state, the
 versions of modules) come from the file's pickles, read as trees of placeholders.
@@ -9,19 +9,17 @@ from collections.abc import Collection, Iterable
 from contextlib import suppress
 from functools import partial
 from typing import Any, NoReturn
-from urllib.parse import unquote
 
 import torch
 
-from achar._arrays import backends
 from achar._errors import CorruptError, LoadError, UntrustedError
 from achar._io.progress import quiet_report
 from achar._libraries.torch.arrays import torch_dtype
 from achar._libraries.torch.internals import modules, packing
 from achar._libraries.torch.load_into import pickled
 from achar._libraries.torch.load_into.filling import Deferred, Form, form_of
-from achar._load.inert_tree import Contents, Stored, attributes_of, children_of
-from achar._native.archive import Reader
+from achar._load.inert_tree import Contents, Stored, children_of, read_entry, saved_attributes
+from achar._native.archive import Reader, tensor_call, unescape
 from achar._objects.placeholder import Placeholder
 from achar._trust.trust import rule_for
 
@@ -29,13 +27,13 @@ _LONGEST_NAME = 1024
 
 
 class Weights:
-    """A file's entries by their full names. `wanted` is the names of the module to be filled."""
+    """Lists a file's entries by their full names. `wanted` has the keys of the module to fill."""
 
     def __init__(self, reader: Reader, wanted: Collection[str]) -> None:
         self._reader = reader
-        self._last_words = {_last_word(key) for key in wanted}
+        self._last_steps = {_last_step(key) for key in wanted}
         self.entries = {
-            unquote(name) if reader.format == "achar" else name: self._dense(index)
+            unescape(name) if reader.escapes_names else name: self._dense(index)
             for name, index in reader.names().items()
         }
         self.metadata: dict[str, dict[str, Any]] = {}
@@ -43,31 +41,33 @@ class Weights:
         self._modules: dict[str, set[str]] = {}
         """By the prefix of each outermost module, the full names in its `state_dict`."""
         self.roots: list[str] = []
-        """The prefix of each module or `state_dict` that says it is one."""
+        """The prefix of each module or `state_dict` that has `_metadata`."""
         self._composite: set[str] = set()
         if (stream := reader.module_data()) is not None:
             self._add_module_data(Contents(reader, stream))
-        if reader.format in ("achar", "torch", "torch-legacy"):
-            # What the gate refuses is no weight, and the tensor table stands without it.
+        if reader.pickle_kind:
+            # If the gate refuses the pickle, the tensor table still has the dense weights.
             with suppress(UntrustedError):
                 self._add_tree(Contents(reader))
         for name in [name for name in self.entries if self._is_a_part(name)]:
             del self.entries[name]
 
-    def bystanders(self, prefix: str) -> set[str]:
-        """The names under `prefix` that a `state_dict` would leave out, as those of a cache."""
+    def non_state_names(self, prefix: str) -> set[str]:
+        """Return the names under `prefix` that a `state_dict` would omit, such as a cache's."""
         names = [name for name in self.entries if name.startswith(prefix)]
         if owners := [start for start in self._modules if prefix.startswith(start)]:
             return set(names) - self._modules[max(owners, key=len)]
-        # A submodule that is held apart too has other names for the same tensors.
+        # A submodule that is also saved outside its parent has other names for the same tensors.
         keys = set().union(*self._modules.values())
         inside = {e.source for n, e in self.entries.items() if n.startswith(tuple(self._modules))}
-        idle = inside - {self.entries[key].source for key in keys & self.entries.keys()}
+        non_state = inside - {self.entries[key].source for key in keys & self.entries.keys()}
         gradients = {f"{name}.grad" for name in names}
-        return {name for name in names if self.entries[name].source in idle or name in gradients}
+        return {
+            name for name in names if self.entries[name].source in non_state or name in gradients
+        }
 
     def verify(self, entries: Iterable[Deferred]) -> None:
-        """Raises whatever reading these values would."""
+        """Raise whatever reading these values would."""
         dense = []
         for entry in {entry.source: entry for entry in entries}.values():
             if entry.stored is None:
@@ -79,14 +79,10 @@ class Weights:
 
     def _dense(self, index: int) -> Deferred:
         entry = self._reader.entry(index)
-        # Without its scale, such a tensor must fit nothing.
+        # A quantized entry is useless without its scale, so give it a form that matches nothing.
         kind = entry.dtype if entry.dtype.startswith("q") else ""
-        return Deferred(Form(entry.shape, kind), partial(self._read, index), index, Stored(index))
-
-    def _read(self, index: int) -> torch.Tensor:
-        entry = self._reader.entry(index)
-        block = self._reader.values(index, None, quiet_report())
-        return backends.dense_over(block, entry, entry.shape, "torch")
+        read = partial(read_entry, self._reader, index, "torch")
+        return Deferred(Form(entry.shape, kind), read, index, Stored(index))
 
     def _add_module_data(self, contents: Contents) -> None:
         try:
@@ -97,7 +93,7 @@ class Weights:
                 for key, node in data["entries"].items():
                     self._add(prefix + key, contents, node)
                 for key in keys - self.entries.keys():
-                    if _last_word(key) == modules.EXTRA_STATE:
+                    if _last_step(key) == modules.EXTRA_STATE:
                         self.entries[key] = Deferred(None, partial(_refuse_object, key), key)
         except (AttributeError, LookupError, TypeError) as error:
             raise CorruptError(f"{self._reader.label} describes its modules wrongly") from error
@@ -109,8 +105,8 @@ class Weights:
             if prefix in self._modules:
                 continue
             if isinstance(node, dict):
-                self._add_metadata(prefix, attributes_of(node).get(modules.METADATA))
-            elif self._reader.format != "achar" and pickled.is_module(node):
+                self._add_metadata(prefix, saved_attributes(node).get(modules.METADATA))
+            elif self._reader.pickle_kind == "storages" and pickled.is_module(node):
                 self._add_pickled_module(prefix, contents, node)
                 continue
             for key, child in children_of(node):
@@ -126,13 +122,13 @@ class Weights:
                     pending.append((f"{name}.", child))
 
     def _is_entry(self, parent: Any, name: str, node: Any) -> bool:
-        """Whether a value that is no dense tensor is one entry, rather than a way to others."""
-        if type(node) is Placeholder and pickled.is_tensor(node.name):
+        """Tell whether a value other than a dense tensor is one entry, or a container of them."""
+        if type(node) is Placeholder and tensor_call(node.name):
             return True
-        word = _last_word(name)
-        if not isinstance(parent, dict) or word not in self._last_words:
+        word = _last_step(name)
+        if not isinstance(parent, dict) or word not in self._last_steps:
             return False
-        is_container = isinstance(node, dict | list) or bool(attributes_of(node))
+        is_container = isinstance(node, dict | list) or bool(saved_attributes(node))
         return word == modules.EXTRA_STATE or _is_packed(node) or not is_container
 
     def _add_pickled_module(self, prefix: str, contents: Contents, module: Any) -> None:
@@ -150,20 +146,20 @@ class Weights:
         self.roots.append(prefix)
         for name, data in metadata.items():
             if type(name) is str and isinstance(data, dict):
-                # Only data: `assign_to_params_buffers` would replace what an optimizer holds.
+                # Drop flags: `assign_to_params_buffers` would replace an optimizer's parameters.
                 plain = {key: value for key, value in data.items() if type(value) in (int, str)}
                 self.metadata[(prefix + name).removesuffix(".")] = plain
 
     def _add(self, name: str, contents: Contents, node: Any) -> None:
         self._composite.add(name)
-        if _is_packed(node) and _last_word(name) != modules.EXTRA_STATE:
+        if _is_packed(node) and _last_step(name) != modules.EXTRA_STATE:
             read = partial(_unbuilt, contents, node)
         elif _holds_object(node):
             self.entries[name] = Deferred(None, partial(_refuse_object, name), name)
             return
         else:
             read = partial(contents.realize, node, None)
-        value = read() if _last_word(name) in self._last_words else None
+        value = read() if _last_step(name) in self._last_steps else None
         if not (isinstance(value, torch.Tensor) and value.is_meta):
             self.entries[name] = Deferred(form_of(value), read, name)
 
@@ -173,12 +169,12 @@ class Weights:
         )
 
 
-def _last_word(name: str) -> str:
+def _last_step(name: str) -> str:
     return name.rpartition(".")[2]
 
 
 def _is_branch(node: Any) -> bool:
-    return isinstance(node, dict | list | tuple | Placeholder) or bool(attributes_of(node))
+    return isinstance(node, dict | list | tuple | Placeholder) or bool(saved_attributes(node))
 
 
 def _is_dense(contents: Contents, node: Any) -> bool:
@@ -191,10 +187,10 @@ def _is_packed(node: Any) -> bool:
 
 def _unbuilt(contents: Contents, root: Any) -> Any:
     # A real state has a few dozen nodes; a file's could be a cycle.
-    allowance = iter(range(1000))
+    budget = iter(range(1000))
 
     def copy(node: Any, depth: int) -> Any:
-        if depth > 16 or next(allowance, None) is None:
+        if depth > 16 or next(budget, None) is None:
             raise CorruptError("a packed weight has a malformed state")
         if _is_packed(node):
             return packing.Unbuilt(copy(node.state, depth + 1))
@@ -206,7 +202,7 @@ def _unbuilt(contents: Contents, root: Any) -> Any:
 
 
 def _holds_object(root: Any) -> bool:
-    """Whether it holds something that only code can rebuild."""
+    """Tell whether it contains an object that only the file's code can rebuild."""
     pending, seen = [root], set()
     while pending:
         node = pending.pop()
