@@ -10,7 +10,7 @@ from collections.abc import Callable
 from typing import Any
 
 from achar._positions.marks import mark_of
-from achar._positions.place import Place, Position, elsewhere, expect, length_of
+from achar._positions.place import Place, Position, expect, length_of, seek_error
 
 
 class _Indexable:
@@ -89,7 +89,7 @@ class _Sequence(Place):
     def seek(self, position: Position) -> None:
         expect("its length", position["length"], self._length)
         if position["mark"] != self._mark:
-            raise elsewhere("it has other items")
+            raise seek_error("it has other items")
         if position["index"] is None:
             # Exhaust the iterator by moving it past the end.
             self.iterator.__setstate__(1 << 62 if self._length is None else len(self._sequence))

@@ -6,7 +6,7 @@ from typing import Any
 from achar import _libraries
 from achar._errors import LoadError
 from achar._positions import builtin, reach, stateful
-from achar._positions.place import Place, Position, elsewhere
+from achar._positions.place import Place, Position, seek_error
 from achar._positions.replay import Replay
 from achar._positions.tape import Tape
 
@@ -42,7 +42,7 @@ class Cursor:
         try:
             self._place.find(position["place"])
         except StopIteration:
-            raise elsewhere(f"it ends before item {position['count']}") from None
+            raise seek_error(f"it ends before item {position['count']}") from None
         self.count = position["count"]
 
     def share(self, generators: Iterable[Any]) -> None:
@@ -71,7 +71,7 @@ def place_of(iterable: Iterable[Any]) -> Place:
     owner = reach.owner_of(iterator) if iterable is iterator else iterable
     source = iterable if owner is None else owner
     place: Place | None = _libraries.ask("positions", "place_of", source, iterator)
-    if place is None and stateful.suits(source):
+    if place is None and stateful.has_state_dict(source):
         place = stateful.Stateful(source, iterator, tape)
     if place is None and not (tape and tape.has_drawn):
         place = builtin.place_of(source, iterator, place_of)

@@ -8,7 +8,7 @@ from typing import Any
 from achar._state.digests import digest_of
 from achar._state.kinds import SIMPLE
 
-_MOST_MEMBERS = 64
+_MOST_ITEMS = 64
 _DEEPEST = 4
 
 
@@ -32,4 +32,4 @@ def _data_in(item: Any, depth: int) -> Any:
         members = item
     else:
         return cls.__name__
-    return [_data_in(member, depth - 1) for member in islice(members, _MOST_MEMBERS * bool(depth))]
+    return [_data_in(member, depth - 1) for member in islice(members, _MOST_ITEMS * bool(depth))]

@@ -43,7 +43,7 @@ class Place:
         return [self.iterator]
 
 
-def elsewhere(reason: str) -> LoadError:
+def seek_error(reason: str) -> LoadError:
     return LoadError(
         f"cannot find the loop's place again, since its iterable is not as it was: {reason}. "
         "Undo any edit to the data, seed whatever decides its order, or start the run again. An "
@@ -53,7 +53,7 @@ def elsewhere(reason: str) -> LoadError:
 
 def expect(what: str, saved: object, found: object) -> None:
     if saved != found:
-        raise elsewhere(f"{what} was {saved} and is {found}")
+        raise seek_error(f"{what} was {saved} and is {found}")
 
 
 def expect_end(fetch: Callable[[], Any]) -> None:
@@ -61,7 +61,7 @@ def expect_end(fetch: Callable[[], Any]) -> None:
         fetch()
     except StopIteration:
         return
-    raise elsewhere("it goes on where it had ended")
+    raise seek_error("it goes on where it had ended")
 
 
 def length_of(source: Any) -> int | None:

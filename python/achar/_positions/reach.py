@@ -13,7 +13,7 @@ from achar._state.classify import Classifier, is_users
 from achar._state.kinds import LEFT_ALONE, SIMPLE
 
 _MOST_OBJECTS = 10_000
-_MOST_MEMBERS = 2000
+_MOST_ITEMS = 2000
 # A longer container of plain values is not searched. One of objects, such as datasets, is.
 _MOST_DATA = 32
 _CONTAINERS = (list, tuple, dict, deque)
@@ -34,7 +34,7 @@ def owner_of(iterator: Any) -> Any:
     return owner if getattr(method, "__code__", None) is code else None
 
 
-def walk(root: Any) -> dict[str, Any]:
+def reachable_from(root: Any) -> dict[str, Any]:
     """Return the objects reachable from `root`, nearest first, by paths stable across processes."""
     found, seen, pending = {"": root}, {id(root)}, deque([("", root)])
     kind_of = Classifier().kind_of
@@ -121,7 +121,7 @@ def _members(container: Any) -> Iterable[tuple[Any, Any]]:
     values = container.values() if type(container) is dict else container
     first = type(next(iter(values), None))
     is_data = first in SIMPLE or first in _CONTAINERS or hasattr(first, "__array__")
-    return enumerate(values) if len(values) <= (_MOST_DATA if is_data else _MOST_MEMBERS) else ()
+    return enumerate(values) if len(values) <= (_MOST_DATA if is_data else _MOST_ITEMS) else ()
 
 
 def _variables(obj: Any) -> list[tuple[str, Any]]:

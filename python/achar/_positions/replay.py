@@ -7,7 +7,7 @@ from achar import _libraries
 from achar._errors import SaveError
 from achar._positions import reach
 from achar._positions.marks import mark_of
-from achar._positions.place import Place, Position, elsewhere, expect, expect_end, length_of
+from achar._positions.place import Place, Position, expect, expect_end, length_of, seek_error
 from achar._positions.tape import Tape
 
 # Items are hashed as they are handed out, since the loop's body may change them. That happens at
@@ -31,10 +31,10 @@ class Replay(Place):
         chain = reach.chain_of(iterator)
         self._sources = [obj for obj in chain if _is_source(obj)]
         # DataLoader iterators drew before the tape existed, and record their own starting state.
-        places = (_libraries.ask("positions", "begun", obj) for obj in chain)
-        self._begun: list[Place] = [place for place in places if place]
+        places = (_libraries.ask("positions", "loader_place", obj) for obj in chain)
+        self._loaders: list[Place] = [place for place in places if place]
         try:
-            self._beginnings = [place.tell() for place in self._begun]
+            self._beginnings = [place.tell() for place in self._loaders]
         except SaveError as error:
             self._fault = str(error)
 
@@ -98,39 +98,40 @@ class Replay(Place):
 
     def _length(self) -> int | None:
         """Return the source's length, but not a loader's: asking makes it warn of extra items."""
-        is_plain = not self._begun and self.source is not self.iterator
+        is_plain = not self._loaders and self.source is not self.iterator
         return length_of(self.source) if is_plain and not hasattr(self.source, "dataset") else None
 
     def seek(self, position: Position) -> None:
         expect("its length", position["length"], self._length())
-        is_on_course = self._tape.leads_to(position["tape"])
+        has_same_history = self._tape.leads_to(position["tape"])
         self._tape.load(position["tape"])
         if self._count == 0 and not self._has_ended:
-            expect("its number of loaders", len(position["beginnings"]), len(self._begun))
-            for place, beginning in zip(self._begun, position["beginnings"], strict=True):
+            expect("its number of loaders", len(position["beginnings"]), len(self._loaders))
+            for place, beginning in zip(self._loaders, position["beginnings"], strict=True):
                 place.find(beginning)
             self._beginnings = position["beginnings"]
-            if not is_on_course and self._can_restart and not self._begun:
+            if not has_same_history and self._can_restart and not self._loaders:
                 self._tape.rewind()
                 self.iterator = self._tape.call(lambda: iter(self.source))
         self._marks = position["marks"]
-        self._leap(position)
+        self._skip_ahead(position)
         while self._count < position["count"]:
             item = self._take()
             if self._count in self._marks and self._mark_of(item) != self._marks[self._count][0]:
-                raise elsewhere(f"item {self._count - 1} is different")
+                raise seek_error(f"item {self._count - 1} is different")
         if position["has_ended"]:
             expect_end(self._take)
         self._tape.write(position["held"])
 
-    def _leap(self, position: Position) -> None:
+    def _skip_ahead(self, position: Position) -> None:
         """Skip part of the replay, if a subclass knows how."""
 
     def share(self, generators: list[Any]) -> None:
         self._tape.share(generators)
 
     def sources(self) -> list[Any]:
-        return super().sources() or [*self._sources, *(s for p in self._begun for s in p.sources())]
+        of_loaders = (source for place in self._loaders for source in place.sources())
+        return super().sources() or [*self._sources, *of_loaders]
 
     def iterators(self) -> list[Any]:
         chain = reach.chain_of(self.iterator)
@@ -141,5 +142,5 @@ def _is_source(obj: Any) -> bool:
     """Return whether an iterable keeps its state in attributes, which the loop may change too."""
     cls = type(obj)
     if hasattr(cls, "__next__"):
-        return not reach.is_native(obj) and not _libraries.ask("positions", "begun", obj)
+        return not reach.is_native(obj) and not _libraries.ask("positions", "loader_place", obj)
     return hasattr(cls, "__iter__") and cls.__module__ != "builtins"

@@ -9,13 +9,13 @@ from itertools import islice
 from typing import Any
 
 from achar._positions.marks import mark_of
-from achar._positions.place import Position, elsewhere
+from achar._positions.place import Position, seek_error
 from achar._positions.replay import Replay
 from achar._positions.tape import MOST_BYTES, States, Tape
 from achar._state.digests import digest_of
 
 
-def suits(source: Any) -> bool:
+def has_state_dict(source: Any) -> bool:
     return all(hasattr(type(source), name) for name in ("state_dict", "load_state_dict"))
 
 
@@ -38,19 +38,19 @@ class Stateful(Replay):
     def _before_marked_item(self) -> tuple[Any, States]:
         return copy.deepcopy(self.source.state_dict()), self._tape.read()
 
-    def _can_tell(self) -> bool:
+    def _marks_differ(self) -> bool:
         """Return whether the first two marks differ. If not, marks cannot verify a loaded state."""
         return 2 in self._marks and self._marks[1][0] != self._marks[2][0]
 
     def _tape_position(self) -> Position:
-        return self._tape.position(must_be_whole=not self._can_tell())
+        return self._tape.position(must_be_complete=not self._marks_differ())
 
     def position(self) -> Position:
         return {**super().position(), "first": self._first}
 
-    def _leap(self, position: Position) -> None:
+    def _skip_ahead(self, position: Position) -> None:
         self._first, count = position["first"], max(self._marks, default=0)
-        if self._count < count and self._can_tell():
+        if self._count < count and self._marks_differ():
             mark, (state, generators) = self._marks[count]
             self._load(state)
             self._tape.write(generators)
@@ -59,7 +59,7 @@ class Stateful(Replay):
                 self._tape.rewind(self._first_call + count)
                 return
             if position["tape"]["bytes"] > MOST_BYTES:
-                raise elsewhere("its load_state_dict does not undo what state_dict saw")
+                raise seek_error("its load_state_dict does not undo what state_dict saw")
         elif self._count or digest_of(self.source.state_dict()) == digest_of(self._first):
             return
         self._count = 0

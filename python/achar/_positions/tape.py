@@ -24,7 +24,7 @@ class Tape:
 
     def __init__(self, root: Any) -> None:
         """Follow the global generators, and those reachable from `root`."""
-        self.held = reach.handles_in(reach.walk(root))
+        self.held = reach.handles_in(reach.reachable_from(root))
         self.handles = global_handles() | self.held
         self.calls = 0
         self._shared: dict[int, Any] = {}
@@ -96,8 +96,8 @@ class Tape:
             ahead = stop - self.calls
             self._repeat(islice(iterator, ahead - 1, None).__next__, ahead)
 
-    def position(self, must_be_whole: bool = True) -> Position:
-        if must_be_whole and self._bytes > MOST_BYTES:
+    def position(self, must_be_complete: bool = True) -> Position:
+        if must_be_complete and self._bytes > MOST_BYTES:
             raise SaveError(
                 "the iterable draws from a random generator that the loop's body also draws from, "
                 f"and the record that a replay needs has passed {MOST_BYTES >> 20} MiB. Give the "

@@ -65,23 +65,23 @@ class _Check:
         resumed = self._start("resumed")
         differing = _first_differences(unbroken, resumed)
         # A second resume reveals the values that differ in every run, such as timestamps.
-        unsteady = _first_differences(resumed, self._start("resumed again")) if differing else {}
+        volatile = _first_differences(resumed, self._start("resumed again")) if differing else {}
         if not self._arrays or self._arrays & differing.keys() or GENERATORS in differing:
-            excused = []
+            ignored = []
         else:
-            excused = [name for name in differing if name in unsteady]
-        wrong = [name for name in differing if name not in excused]
+            ignored = [name for name in differing if name in volatile]
+        wrong = [name for name in differing if name not in ignored]
         if not wrong:
             steps = f"steps {at + 1} to {max(unbroken)[0]}"
-            aside = f" These differ in every start, as a clock does: {listing(excused)}."
+            aside = f" These differ in every start, as a clock does: {listing(ignored)}."
             text = f"{script} resumes exactly: from step {at}, {steps} were as in an unbroken run."
-            return True, text + (aside if excused else "")
+            return True, text + (aside if ignored else "")
         step = differing[wrong[0]]
         names = sorted(
-            (name for name in wrong if differing[name] == step), key=unsteady.__contains__
+            (name for name in wrong if differing[name] == step), key=volatile.__contains__
         )
         cause = "Look for state that is excluded, or that lies in a library or another process."
-        if names[0] in unsteady:
+        if names[0] in volatile:
             cause = "It differs between two resumes too, so the script is not deterministic."
         others = f", as do {listing(names[1:])}" if names[1:] else ""
         return False, (

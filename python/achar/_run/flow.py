@@ -45,12 +45,12 @@ class Flow:
 
     def loops_around(self, place: int) -> list[range]:
         """Return the range of each `for` or `while` loop around `place`, innermost first."""
-        spans = (
+        loops = (
             range(self._places[step.argval], end + 1)
             for end, step in enumerate(self.steps)
             if "BACKWARD" in step.opname and "NO_INTERRUPT" not in step.opname
         )
-        return sorted((span for span in spans if place in span), key=lambda span: -span.start)
+        return sorted((loop for loop in loops if place in loop), key=lambda loop: -loop.start)
 
     def may_read(self, name: str, place: int) -> bool:
         """Return whether some path from `place` reads the variable before assigning it."""

@@ -22,21 +22,21 @@ class Functions:
     def reduce(self, function: FunctionType, session: StateSession) -> Any:
         code = function.__code__
         name = module_name(function.__globals__), code.co_qualname
-        twins = [twin for twin, _ in self._named(name)]
-        if code not in twins:
+        namesakes = [each for each, _ in self._named(name)]
+        if code not in namesakes:
             return NotImplemented
         self._check_cells(code)
         labels = function.__name__, function.__qualname__, vars(function)
         defaults = function.__defaults__, function.__kwdefaults__
-        place = *name, twins.index(code), len(twins)
+        place = *name, namesakes.index(code), len(namesakes)
         return session.recipe("function", place, function.__closure__, defaults, labels)
 
     def rebuild(self, place: Any, cells: Any, defaults: Any, labels: Any) -> FunctionType:
         module, qualname, index, count = place
-        twins = self._named((module, qualname))
-        if len(twins) != count or len(twins[index][0].co_freevars) != len(cells or ()):
+        namesakes = self._named((module, qualname))
+        if len(namesakes) != count or len(namesakes[index][0].co_freevars) != len(cells or ()):
             raise LoadError(f"the checkpoint has a function {qualname}, which has been edited")
-        code, namespace = twins[index]
+        code, namespace = namesakes[index]
         made = FunctionType(code, namespace, None, defaults[0], cells)
         made.__kwdefaults__ = defaults[1]
         made.__name__, made.__qualname__, attributes = labels
@@ -67,7 +67,7 @@ class Functions:
                 continue
             flow = flow_of(frame.f_code)
             place = flow.place_of(frame)
-            start = min((span.start for span in flow.loops_around(place)), default=place)
+            start = min((loop.start for loop in flow.loops_around(place)), default=place)
             inner = list(bytecode.nested(frame.f_code))[1:]
             steps = [*flow.steps[start:], *(s for each in inner for s in flow_of(each).steps)]
             stores = (step for step in steps if step.opname == "STORE_DEREF")

@@ -76,7 +76,7 @@ def _logged_to(saved: Container[str]) -> Iterator[tuple[str, Any]]:
                 yield name, handler.stream
 
 
-class Copies:
+class LogCopies:
     """Stores one rank's copies of its logs, and restores the logs from them."""
 
     def __init__(self, location: str, rank: int) -> None:
@@ -127,7 +127,7 @@ class Copies:
             elif not noted[log.name]:
                 self._replace(log, 0, b"", exists=False)
 
-    def tidy(self, records: Iterable[Record]) -> None:
+    def prune(self, records: Iterable[Record]) -> None:
         """Remove the pieces that none of these records refers to."""
         saved = (file for record in records for file in record.values() if file)
         needed = {_START, *(digest for file in saved for digest in file["pieces"])}

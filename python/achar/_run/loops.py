@@ -33,13 +33,13 @@ class Loops:
         self._innermost: Level | None = None
         self._outermost: list[Stack] = []
         self._interrupted: sites.Site | None = None
-        self._spelled_well: set[Stack] = set()
-        self._tried: set[Stack] = set()
+        self._validated: set[Stack] = set()
+        self._checked: set[Stack] = set()
 
     def iterate(self, iterable: Iterable[Any]) -> Iterator[Any]:
         schedule, watcher = self._schedule, self._schedule.watcher
         with self._entered(iterable, sys._getframe()) as level:
-            fetch = schedule.peers.in_step(level.stream.cursor.__next__, level)
+            fetch = schedule.peers.synchronized(level.stream.cursor.__next__, level)
             while True:
                 step, now = self.step, monotonic()
                 is_due = step >= schedule.next_step or now >= schedule.next_time
@@ -69,9 +69,9 @@ class Loops:
     def _entered(self, iterable: Any, generator: FrameType) -> Iterator[Level]:
         parent, frame = self._innermost, sites.consumer_of(generator)
         stack = sites.stack_of(frame)
-        if stack not in self._spelled_well:
-            sites.check_spelling(generator)
-            self._spelled_well.add(stack)
+        if stack not in self._validated:
+            sites.check_consumer(generator)
+            self._validated.add(stack)
         is_again = not parent and self._interrupted == sites.site_at(stack)
         entries = parent.inner if parent else self._outermost
         del entries[len(entries) - is_again :]
@@ -89,7 +89,7 @@ class Loops:
             else:
                 self._interrupted = None
                 held.enter_context(self._schedule.running())
-            held.enter_context(self._schedule.peers.told_of_errors())
+            held.enter_context(self._schedule.peers.broadcasting_errors())
             if not parent:
                 held.enter_context(self.store.opened(loop, is_again))
                 self._schedule.reset(self.step)
@@ -114,7 +114,7 @@ class Loops:
             self._begin(level)
         level.inner_before = len(level.inner) if level.count else None
         level.inner.clear()
-        is_ready = level.baseline and level.stack in self._tried
+        is_ready = level.baseline and level.stack in self._checked
         level.needs_pause = not is_ready or bool(self.store.ahead)
 
     def _begin(self, level: Level) -> None:
@@ -123,7 +123,7 @@ class Loops:
         if level.loop == (0,):
             self.store.save_start(level)
         elif not level.parent:
-            self.store.rehearse(level)
+            self.store.pickle_state(level)
 
     def _between(self, level: Level) -> None:
         schedule = self._schedule
@@ -137,9 +137,9 @@ class Loops:
         # After the last item, `_end` saves instead.
         if is_signalled or ((is_due or level.is_open) and level.count != level.size):
             self._save(level, None, is_signalled)
-        elif level.stack not in self._tried:
-            self.store.rehearse(level)
-        self._tried.add(level.stack)
+        elif level.stack not in self._checked:
+            self.store.pickle_state(level)
+        self._checked.add(level.stack)
 
     def _end(self, level: Level, ending: Ending) -> None:
         self._check_not_past(level, level.loop)

@@ -14,7 +14,7 @@ from achar._fingerprint.usage import usage_of
 from achar._run.sites import users_frames
 from achar._state.kinds import SIMPLE
 
-_OUTSIDE = ("logging", "os", "resource", "signal", "sys", "time")
+_SYSTEM_MODULES = ("logging", "os", "resource", "signal", "sys", "time")
 
 
 def is_monitor(name: str, modules: Mapping[str, dict[str, Any]], frame: FrameType) -> bool:
@@ -23,7 +23,7 @@ def is_monitor(name: str, modules: Mapping[str, dict[str, Any]], frame: FrameTyp
     variables = {key: value for key, value in namespace.items() if not key.startswith("__")}
     procedures = {key for key, value in variables.items() if _is_procedure(value, namespace)}
     if not procedures or not all(
-        key in procedures or type(value) in SIMPLE or _is_outside(value)
+        key in procedures or type(value) in SIMPLE or _is_system_module(value)
         for key, value in variables.items()
     ):
         return False
@@ -37,8 +37,8 @@ def is_monitor(name: str, modules: Mapping[str, dict[str, Any]], frame: FrameTyp
     return "." not in name
 
 
-def _is_outside(value: Any) -> bool:
-    return type(value) is ModuleType and value.__name__ in _OUTSIDE
+def _is_system_module(value: Any) -> bool:
+    return type(value) is ModuleType and value.__name__ in _SYSTEM_MODULES
 
 
 def _is_procedure(value: Any, namespace: dict[str, Any]) -> bool:

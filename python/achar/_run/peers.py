@@ -19,7 +19,7 @@ _ENTERED, _FETCHED = -2, -3
 # Messages are padded to this length, so that they match even if the ranks have diverged.
 _MOST_NUMBERS = 8
 # How long a failed rank waits for the others. A later one finds the connection closed, and stops.
-_PARTING_SECONDS = 5.0
+_NOTICE_SECONDS = 5.0
 _RULE = (
     "Every rank has to enter each run.loop, and take the same number of items from it. "
     "Leave run.loop off a loop that only some ranks run, or whose length differs among them."
@@ -38,7 +38,7 @@ class Peers:
     def exist(self) -> bool:
         return self._channel is not None
 
-    def meet(self) -> None:
+    def connect(self) -> None:
         """Open the channel to the other ranks, at the start of an outermost loop."""
         if ranks.rank_and_size()[1] == 1:
             self._channel = None
@@ -51,7 +51,7 @@ class Peers:
         """Wait until all ranks reach `place`, and return the logical OR of each claim."""
         return list(map(bool, self._highest(place, *claims)))
 
-    def in_step(self, fetch: Callable[[], Any], level: Level) -> Callable[[], Any]:
+    def synchronized(self, fetch: Callable[[], Any], level: Level) -> Callable[[], Any]:
         """Make all ranks run out of items together, or some would wait forever for gradients."""
         size = -1 if level.size is None else level.size
         most, fewest = self._highest((*level.loop, _ENTERED), size, -size)
@@ -75,7 +75,7 @@ class Peers:
         return fetch_together
 
     @contextmanager
-    def told_of_errors(self) -> Iterator[None]:
+    def broadcasting_errors(self) -> Iterator[None]:
         """Make the other ranks raise too, since this one may survive and never join them again."""
         try:
             yield
@@ -84,7 +84,7 @@ class Peers:
                 self._fault = "this rank has failed earlier, so the others have stopped"
                 notice = [1 + ranks.rank_and_size()[0], *[0] * (_MOST_NUMBERS - 1)]
                 with suppress(RuntimeError):
-                    self._channel.highest(notice, _PARTING_SECONDS)
+                    self._channel.highest(notice, _NOTICE_SECONDS)
             raise
 
     def _highest(self, place: tuple[int, ...], *numbers: int) -> list[int]:

@@ -32,7 +32,7 @@ class Schedule:
     @contextmanager
     def running(self) -> Iterator[None]:
         """Connect the ranks and watch for SIGTERM while an outermost loop runs."""
-        self.peers.meet()
+        self.peers.connect()
         is_main = threading.current_thread() is threading.main_thread()
         if is_main and signal.getsignal(signal.SIGTERM) is not signal.SIG_IGN:
             self.watcher.start([signal.SIGTERM])

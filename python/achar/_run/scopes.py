@@ -50,8 +50,8 @@ class Scope(kinds.Variables):
         obj.update(changed)
 
     def matches(self, name: str, patterns: Iterable[str]) -> bool:
-        spellings = name, f"{self.label}.{name}"
-        return any(fnmatchcase(text, pattern) for pattern in patterns for text in spellings)
+        names = name, f"{self.label}.{name}"
+        return any(fnmatchcase(text, pattern) for pattern in patterns for text in names)
 
     def may_read(self, name: str) -> bool:
         """Return whether the script can still read this variable's current value."""
@@ -72,7 +72,7 @@ class Locals(Scope):
     def namespace(self, obj: Any) -> Mapping[str, Any]:
         shown = obj.f_locals
         variables = {name: value for name, value in shown.items() if value is not shown}
-        _forget(shown)
+        _clear_locals_copy(shown)
         return variables
 
     def assign(self, obj: Any, keys: list[Key], changed: Parts) -> None:
@@ -80,14 +80,14 @@ class Locals(Scope):
         shown.update(changed)
         if sys.version_info < (3, 13):
             ctypes.pythonapi.PyFrame_LocalsToFast(ctypes.py_object(obj), 0)
-        _forget(shown)
+        _clear_locals_copy(shown)
 
     def _is_shared(self, name: str) -> bool:
         code = self.frame and self.frame.f_code
         return code is None or name in (*code.co_cellvars, *code.co_freevars)
 
 
-def _forget(shown: Any) -> None:
+def _clear_locals_copy(shown: Any) -> None:
     """Clear the copy of its locals that a frame keeps before Python 3.13. It would pin a batch."""
     # The frame, the caller, this function and getrefcount hold it. More means a `locals()` call.
     if type(shown) is dict and sys.getrefcount(shown) <= 4:
@@ -113,7 +113,7 @@ class Coverage:
             baseline = Baseline(self.is_excluded, outer)
             baseline.add(roots)
             baseline.add(others)
-            if not any(_reach_further(baseline, *notebook) for notebook in notebooks):
+            if not any(_add_reached_globals(baseline, *notebook) for notebook in notebooks):
                 baseline.seal()
                 return baseline
 
@@ -220,7 +220,7 @@ def is_notebook(namespace: Mapping[str, Any]) -> bool:
     return "__file__" not in namespace or "get_ipython" in namespace
 
 
-def _reach_further(baseline: Baseline, namespace: dict[str, Any], scope: Scope) -> bool:
+def _add_reached_globals(baseline: Baseline, namespace: dict[str, Any], scope: Scope) -> bool:
     reached = scope.reached or set()
     scope.reached = reached.union(
         *(

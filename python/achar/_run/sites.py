@@ -76,7 +76,7 @@ def _is_progress_bar(frame: FrameType) -> bool:
     return str(frame.f_globals.get("__name__")).partition(".")[0] in _PROGRESS_BARS
 
 
-def check_spelling(generator: FrameType) -> None:
+def check_consumer(generator: FrameType) -> None:
     """Refuse consumers whose state is in no variable, such as `enumerate` or a comprehension."""
     frame = generator
     while is_generator(frame) and frame.f_back:
@@ -153,9 +153,9 @@ def is_same_site(saved: Site, stack: Stack) -> bool:
 def line_to_wrap(stack: Stack) -> str:
     """Return the file and line of the innermost loop around this one."""
     for flow, place in stack:
-        for span in flow.loops_around(place):
-            if place - span.start > 1:
+        for loop in flow.loops_around(place):
+            if place - loop.start > 1:
                 # The header is at the backward jump of a `while`, or at its target in a `for`.
-                ends = span.start, span.stop - 1
+                ends = loop.start, loop.stop - 1
                 return flow.line_at(min(ends, key=lambda at: flow.line_number_at(at) or math.inf))
     return stack[-1][0].line_at(stack[-1][1])

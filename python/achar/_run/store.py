@@ -12,7 +12,7 @@ from achar._io import files, ranks
 from achar._run import lock, routes, sites
 from achar._run.functions import Functions
 from achar._run.level import Level
-from achar._run.logs import Copies, Log, logs_of
+from achar._run.logs import Log, LogCopies, logs_of
 from achar._run.options import Options
 from achar._run.routes import Ending, Path, Stop
 from achar._run.schedule import Schedule
@@ -25,7 +25,7 @@ from achar._state.capture import Capture, Rules
 from achar._state.digests import digest_of_text
 from achar._state.restore import Restore, stored_names
 from achar._state.settings import changes_since
-from achar._state.shards import at_rest
+from achar._state.shards import showing_shards
 
 S = TypeVar("S", bound=Stream[Any])
 
@@ -38,7 +38,7 @@ class Store:
         self._options, self._schedule = options, schedule
         self._coverage = Coverage(options.include, options.exclude)
         self._checkpoints: Checkpoints | None = None
-        self._copies: Copies
+        self._copies: LogCopies
         self._streams: list[Stream[Any]] = []
         self.route: list[Stop] = []
         """The checkpoints that a restart would need to come this far."""
@@ -48,7 +48,7 @@ class Store:
         self._last_metric: float | None = None
         self._has_saved = self._is_new_command = False
         self._restored: Stop | None = None
-        self._news: dict[str, None] = {}
+        self._differences: dict[str, None] = {}
 
     @property
     def checkpoints(self) -> Checkpoints:
@@ -73,7 +73,7 @@ class Store:
             if not rank and not files.is_url(folder):
                 held.enter_context(lock.holding(folder))
             if loop == (0,) or is_again:
-                self._copies = Copies(folder, rank)
+                self._copies = LogCopies(folder, rank)
                 self._find_route(loop, is_again)
             held.callback(self.checkpoints.wait)
             yield
@@ -95,7 +95,7 @@ class Store:
         self.route = [stop for stop in found if stop.path < loop]
         self.ahead = found[len(self.route) :]
 
-    @at_rest()
+    @showing_shards()
     def baseline_of(self, level: Level) -> Baseline:
         """Return the loop's baseline, taking it now if there is none."""
         if level.baseline:
@@ -113,8 +113,8 @@ class Store:
             stream.share(generators)
         return baseline
 
-    @at_rest()
-    def rehearse(self, level: Level) -> Pickled:
+    @showing_shards()
+    def pickle_state(self, level: Level) -> Pickled:
         """Pickle the changes since the baseline. Raises if a resume could not restore them."""
         baseline = self.baseline_of(level)
         level.late_modules += self._coverage.add_late_modules(baseline, level.frame)
@@ -143,7 +143,7 @@ class Store:
 
     def save(self, level: Level, step: int, ending: Ending) -> None:
         checkpoints, options = self.checkpoints, self._options
-        pickled = self.rehearse(level)
+        pickled = self.pickle_state(level)
         checkpoints.wait()
         stop = Stop(
             step,
@@ -181,7 +181,7 @@ class Store:
             return {}
         catalog, rank = self.checkpoints._catalog, self.checkpoints._place().rank
         own = (each.files[rank] for each in catalog.checkpoints() if rank in each.files)
-        self._copies.tidy(catalog.notes(file).get("run", {}).get("files", {}) for file in own)
+        self._copies.prune(catalog.notes(file).get("run", {}).get("files", {}) for file in own)
         record = self._copies.take(logs)
         self._schedule.agree(level.path)
         return record
@@ -206,7 +206,7 @@ class Store:
                 baseline,
                 self._options.on_change,
                 self._options.trust,
-                Functions(baseline).rebuilders() | {"stream": Stream.sought},
+                Functions(baseline).rebuilders() | {"stream": Stream.at_position},
                 self._changed_in(self.ahead[passed:]),
                 _interrupted.get(self._options.folder, ()),
             )
@@ -231,7 +231,7 @@ class Store:
         self._schedule.agree(level.loop)
         random_state.restore(json.loads(reader.attachment(resuming.GENERATORS) or b""))
         settings = reader.manifest()["checkpoint"].get("settings", {})
-        self._news |= dict.fromkeys([*restore.new_settings, *changes_since(settings)])
+        self._differences |= dict.fromkeys([*restore.new_settings, *changes_since(settings)])
         self.metric, self._restored = None, stop
         self._is_new_command = stop.command != _command(level)
 
@@ -249,10 +249,10 @@ class Store:
         stop, self._restored = self._restored, None
         if stop and not ranks.rank_and_size()[0]:
             place = "at the end of" if stop.ending else f"after {stop.path[-1]} items of"
-            news = f"; new in this start: {listing(self._news)}" if self._news else ""
+            new = f"; new in this start: {listing(self._differences)}" if self._differences else ""
             print(
                 f"achar: resumed {self._options.folder} at step {stop.step}, {place} the loop at "
-                f"{stop.line}{news}",
+                f"{stop.line}{new}",
                 file=sys.stderr,
             )
 
@@ -265,7 +265,7 @@ class Store:
                 "again, or on_change='saved' to take that run's result."
             )
 
-    @at_rest()
+    @showing_shards()
     def note_interruption(self, level: Level) -> None:
         """Record what the loop changed, so that a rerun of the cell does not take it for set-up."""
         if level.baseline:

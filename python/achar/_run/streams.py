@@ -35,7 +35,7 @@ class Stream(Iterator[T]):
         self._has_shared = False
 
     @classmethod
-    def sought(cls, iterable: Iterable[T], position: Any) -> "Stream[T]":
+    def at_position(cls, iterable: Iterable[T], position: Any) -> "Stream[T]":
         stream = cls(iterable)
         stream.cursor.seek(position)
         return stream

@@ -52,7 +52,7 @@ class TrialStore(Store):
         if step <= self._trial.saved_step:
             super().save(level, step, ending)
             return
-        self.rehearse(level)
+        self.pickle_state(level)
         self.checkpoints.wait()
         baseline = self.baseline_of(level)
         digests, arrays = {}, []

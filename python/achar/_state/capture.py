@@ -28,7 +28,7 @@ from achar._trust import rebuilders, trust
 CHANGES, BASELINE = "changes", "baseline"
 
 # The total size of unchanged data that is stored anyway, for `on_change="saved"`.
-_MOST_SPARE_BYTES = 1 << 20
+_MOST_FALLBACK_BYTES = 1 << 20
 FEWEST_DATA_ITEMS = 8
 """A container with fewer items counts as settings, not data."""
 
@@ -47,7 +47,7 @@ class Row(NamedTuple):
     changed: list[Key]
     stored: dict[Key, int]
     """For each part to restore, its index in the list of values."""
-    spare: int | None
+    fallback: int | None
     """The index in the list of values of its unchanged contents, if they were small."""
 
 
@@ -95,7 +95,7 @@ class Capture:
         self._replaced: set[int] = set()
         self._find_replaced()
         self._changes = [change for node in self._parts for change in self._changes_of(node)]
-        self._spare = dict(self._small_data())
+        self._fallbacks = dict(self._small_data())
         self._references = list(self._list_references())
 
     def pickled(self) -> Pickled:
@@ -178,7 +178,7 @@ class Capture:
         return is_service or id(value) in self._rules.owned
 
     def _small_data(self) -> Iterator[tuple[Node, Any]]:
-        room = _MOST_SPARE_BYTES
+        room = _MOST_FALLBACK_BYTES
         stored = {change.node for change in self._changes if change.key in (CONTENTS, MOVED)}
         for node, parts in self._parts.items():
             contents = parts.get(CONTENTS)
@@ -230,7 +230,7 @@ class Capture:
 
         return [
             *(Named(label(c.node, c.key), c.value) for c in self._changes),
-            *(Named(node.name, contents) for node, contents in self._spare.items()),
+            *(Named(node.name, contents) for node, contents in self._fallbacks.items()),
             *(Named(name, views[id(weight)]) for name, weight in weights if id(weight) in views),
         ]
 
@@ -271,7 +271,7 @@ class Capture:
         stored: dict[Node, dict[Key, int]] = {}
         for at, change in enumerate(self._changes):
             stored.setdefault(change.node, {})[change.key] = at
-        spare = {node: at for at, node in enumerate(self._spare, len(self._changes))}
+        fallback = {node: at for at, node in enumerate(self._fallbacks, len(self._changes))}
         named = (int(name.qualname) for name in walker.globals() if name.module == sessions.LIVE)
         in_use = self._reachable([ROOT, *named])
         rows = {}
@@ -289,12 +289,12 @@ class Capture:
                     keys if is_listed else None,
                     [key for key in stored.get(node, ()) if key not in node.inherited],
                     stored.get(node, {}),
-                    spare.get(node),
+                    fallback.get(node),
                 )
             )
         self._baseline.release(node for node in self._parts if node.index not in in_use)
         in_place = {
-            id(value) for value in (*(c.value for c in self._changes), *self._spare.values())
+            id(value) for value in (*(c.value for c in self._changes), *self._fallbacks.values())
         }
         return rows, [at for at, view in enumerate(walker.views()) if id(view) in in_place]
 

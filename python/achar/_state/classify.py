@@ -63,7 +63,7 @@ _SERVICES = tuple(
 )
 _IMMUTABLE_TYPE = 1 << 8
 _BINARY_FILES = io.FileIO, io.BufferedReader, io.BufferedWriter, io.BufferedRandom
-_DRAWING = re.compile(
+_RANDOM_NAMES = re.compile(
     r"^rand|rng$|^(normal|uniform|bernoulli|multinomial|shuffle|choice|sample)_?$"
 )
 
@@ -134,7 +134,7 @@ def kind_of_class(cls: type) -> Kind | None:
         return _STATE_DICT
     if names[0].startswith("_csv.writer."):
         return _CSV_WRITER
-    if any(name.startswith(_ELSEWHERE) for name in names):
+    if any(name.startswith(_CONCURRENT) for name in names):
         return _PROCESS
     for bases, kind in _BY_BASE:
         if issubclass(cls, bases) and not issubclass(cls, enum.Enum):
@@ -267,7 +267,7 @@ def _draws(function: Any) -> bool:
     if type(function) is not FunctionType or not is_users(function.__module__):
         return False
     names = (name for code in bytecode.nested(function.__code__) for name in code.co_names)
-    return any(map(_DRAWING.search, names))
+    return any(map(_RANDOM_NAMES.search, names))
 
 
 class _CsvWriter(Kind):
@@ -323,7 +323,7 @@ class _Reference(Kind):
 _CLASS, _FUNCTION, _STATE_DICT, _CACHED = kinds.Class(), kinds.Function(), _StateDict(), _Cached()
 _PROCESS, FILE, _CSV_WRITER = _Process(), _File(), _CsvWriter()
 
-_ELSEWHERE = ("threading.Thread.", "multiprocessing.", "subprocess.Popen.")
+_CONCURRENT = ("threading.Thread.", "multiprocessing.", "subprocess.Popen.")
 _NO_STATE = (ModuleType, CodeType, TracebackType, MappingProxyType, BaseException)
 _BY_BASE: tuple[tuple[Any, Kind | None], ...] = (
     ((*_NO_STATE, *weakref.ProxyTypes, random.SystemRandom), LEFT_ALONE),

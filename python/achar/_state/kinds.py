@@ -4,7 +4,7 @@ A kind shows one level of an object as its *parts*, a dict with four sorts of ke
 
     "name"     an attribute or a variable
     (key,)     an item of a dict
-    3          a member of a container that is only ever replaced as a whole
+    3          an item of a container that is only ever replaced as a whole
     CONTENTS   the whole: a tensor's values, a list's items, a generator's state
 """
 
@@ -32,7 +32,7 @@ MOVED: Key = "data"
 SIMPLE = frozenset({type(None), bool, int, float, complex, str, bytes})
 
 # A longer container is hashed and pickled as one value, without a node for each item.
-_MOST_MEMBERS = 2000
+_MOST_ITEMS = 2000
 _PLAIN_KEYS = frozenset({type(None), bool, int, str})
 
 
@@ -155,7 +155,7 @@ class Dict(Instance):
             parts["default_factory"] = factory
         if not is_bulk(items.values()) and _PLAIN_KEYS.issuperset(map(type, items)):
             return parts | {(key,): value for key, value in items.items()}
-        return parts | {**members_of([*items, *items.values()], items.values()), CONTENTS: items}
+        return parts | {**elements_of([*items, *items.values()], items.values()), CONTENTS: items}
 
     def assign(self, obj: Any, keys: list[Key], changed: Parts) -> None:
         super().assign(obj, keys, changed)
@@ -179,17 +179,17 @@ def _base_of(mapping: Any) -> Any:
 
 def is_bulk(values: Collection[Any]) -> bool:
     """Return whether there are too many values to get a node each, and they lack a `state_dict`."""
-    return len(values) > _MOST_MEMBERS and not hasattr(type(next(iter(values))), "state_dict")
+    return len(values) > _MOST_ITEMS and not hasattr(type(next(iter(values))), "state_dict")
 
 
-def members_of(members: Iterable[Any], values: Collection[Any]) -> Parts:
+def elements_of(members: Iterable[Any], values: Collection[Any]) -> Parts:
     if is_bulk(values):
         return {}
     return {at: member for at, member in enumerate(members) if type(member) not in SIMPLE}
 
 
 def as_whole(items: list[Any]) -> Parts:
-    return {**members_of(items, items), CONTENTS: items}
+    return {**elements_of(items, items), CONTENTS: items}
 
 
 class Opaque(Kind):

@@ -49,14 +49,14 @@ class Restore:
         trusted: frozenset[str] | None,
         rebuilders: Rebuilders,
         overwritten: Collection[str] = (),
-        spoiled: Collection[str] = (),
+        modified: Collection[str] = (),
     ) -> None:
         """`overwritten` and `modified` name parts that are reverted if their set-up differs.
 
         A later restore will write the `overwritten` ones, so they may stay as they are if the
         checkpoint has only their digests. An interrupted loop has changed the `modified` ones.
         """
-        self._overwritten, self._spoiled = overwritten, spoiled
+        self._overwritten, self._modified = overwritten, modified
         self._reader, self._baseline, self._on_change = reader, baseline, on_change
         self._trusted, self._rebuilders = trusted, {**rebuild.REBUILDERS, **rebuilders}
         self.new_settings: list[str] = []
@@ -68,10 +68,10 @@ class Restore:
         try:
             self._rows, in_place = _table_of(reader)
             self._live = self._match()
-            self._taken_back = {index: self._compare(index) for index in self._rows}
+            self._reverted = {index: self._compare(index) for index in self._rows}
             self._find_new_weights()
             self._raise_mismatches()
-            self.writes = self._plan(self._values(set(in_place)))
+            self.writes = self._collect_writes(self._values(set(in_place)))
         except (AttributeError, LookupError, TypeError, ValueError) as error:
             raise CorruptError(f"{reader.label} describes its state wrongly ({error!r})") from error
 
@@ -108,14 +108,14 @@ class Restore:
             self._conflicts += (f"{node.name_of(key)} is no longer set up" for key in gone)
         if CONTENTS in row.stored and row.form != node.form:
             self._faults.append(f"{row.name} is {row.form} in the checkpoint and {node.form} here")
-        differing, taken_back = [], []
+        differing, reverted = [], []
         for key in self._differing(row, node):
             if (
                 name := name_of(row.name, key)
-            ) not in self._overwritten and name not in self._spoiled:
+            ) not in self._overwritten and name not in self._modified:
                 differing.append(key)
-            elif _can_take_back(row, node, key):
-                taken_back.append(key)
+            elif _can_revert(row, node, key):
+                reverted.append(key)
             elif name not in self._overwritten:
                 self._faults.append(f"{name} has changed since; run the set-up again")
         is_data = len(differing) >= FEWEST_DATA_ITEMS and not node.kind.holds_variables
@@ -123,27 +123,27 @@ class Restore:
         is_restored = node.is_in_state_dict or bool(row.changed and not node.kind.holds_variables)
         if is_data or (CONTENTS in differing and row.role == "data"):
             text = f"the data in {node.name} is different"
-            return taken_back + self._conflict(row, node, differing, text)
+            return reverted + self._conflict(row, node, differing, text)
         parts = self._baseline.parts_of(node) if differing else {}
         for key in differing:
             was, now = row.tokens.get(key, UNKNOWN), node.tokens.get(key, UNKNOWN)
             name, is_shown = node.name_of(key), _is_literal(was) and _is_literal(now)
-            value, is_inner = parts.get(key), _is_inner(node, key)
+            value, is_private = parts.get(key), _is_library_private(node, key)
             if (
-                is_inner
+                is_private
                 and type(value) is int
                 and (value >> 32 not in (0, -1) or value == os.getpid())
             ):
                 continue  # Probably an address, a hash or a process id.
-            if _is_of_the_moment(value) or (is_inner and type(value) is str):
+            if _is_volatile(value) or (is_private and type(value) is str):
                 self.new_settings.append(name)
             elif is_restored:
                 text = f"{name} was {was} and is {now}" if is_shown else f"{name} is different"
-                taken_back += self._conflict(row, node, [key], text)
+                reverted += self._conflict(row, node, [key], text)
             else:
                 self.new_settings.append(name)
                 self.has_new_numbers |= is_shown
-        return taken_back
+        return reverted
 
     def _differing(self, row: Row, node: Node) -> list[Key]:
         """List the parts that the loop did not change, but that the set-up now gives new values."""
@@ -172,7 +172,7 @@ class Restore:
             self.new_settings.append(node.name_of(keys[0]) if len(keys) == 1 else node.name)
         elif self._on_change == "error":
             self._conflicts.append(text)
-        elif all(_can_take_back(row, node, key) for key in keys):
+        elif all(_can_revert(row, node, key) for key in keys):
             return keys
         else:
             self._faults.append(f"{text}, and the checkpoint has only its digest")
@@ -219,14 +219,14 @@ class Restore:
             raise CorruptError(f"{self._reader.label} names the unknown library {library!r}")
         return (_libraries.hook(library, "state").REBUILDERS if library else self._rebuilders)[name]
 
-    def _plan(self, values: list[Any]) -> Writes:
+    def _collect_writes(self, values: list[Any]) -> Writes:
         writes = []
         for index, node in self._live.items():
             row = self._rows[index]
             changed = {key: values[at] for key, at in row.stored.items()}
-            for key in self._taken_back[index]:
-                is_whole = key == CONTENTS and row.spare is not None
-                changed[key] = values[row.spare or 0] if is_whole else _literal(row.tokens[key])
+            for key in self._reverted[index]:
+                is_whole = key == CONTENTS and row.fallback is not None
+                changed[key] = values[row.fallback or 0] if is_whole else _literal(row.tokens[key])
             if row.role == "unused" or (not changed and row.keys is None):
                 continue
             saved = list(row.tokens) if row.keys is None else row.keys
@@ -264,8 +264,8 @@ def _load(reader: Reader, name: str, policy: Policy, tensors: list[Any]) -> Any:
         return FileHost(reader.label, policy).run(stream, tensors, spend=True)
 
 
-def _can_take_back(row: Row, node: Node, key: Key) -> bool:
-    is_stored = row.spare is not None if key == CONTENTS else _is_literal(row.tokens.get(key))
+def _can_revert(row: Row, node: Node, key: Key) -> bool:
+    is_stored = row.fallback is not None if key == CONTENTS else _is_literal(row.tokens.get(key))
     return is_stored and row.form == node.form
 
 
@@ -312,13 +312,13 @@ def _literal(token: str) -> Any:
     return float(token) if token.lstrip("-") in ("inf", "nan") else ast.literal_eval(token)
 
 
-def _is_inner(node: Node, key: Key) -> bool:
+def _is_library_private(node: Node, key: Key) -> bool:
     """Return whether a part is a private attribute of a library's object, not a user's setting."""
     is_private = type(key) is str and key.startswith("_") and not node.kind.holds_variables
     return is_private and not is_users(type(node.obj).__module__)
 
 
-def _is_of_the_moment(value: Any) -> bool:
+def _is_volatile(value: Any) -> bool:
     """Return whether a value is a timestamp or a path, which may differ in every run."""
     if type(value) is float and not value.is_integer():
         readings = (time.time(), time.monotonic(), time.perf_counter())

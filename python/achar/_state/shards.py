@@ -20,12 +20,12 @@ class Shard(NamedTuple):
 
 
 @contextmanager
-def at_rest() -> Iterator[None]:
+def showing_shards() -> Iterator[None]:
     """Make sharded models expose their shards, not their gathered copies, while state is read."""
     with ExitStack() as stack:
         for hook in _libraries.imported("state").values():
-            if hasattr(hook, "at_rest"):
-                stack.enter_context(hook.at_rest())
+            if hasattr(hook, "showing_shards"):
+                stack.enter_context(hook.showing_shards())
         yield
 
 

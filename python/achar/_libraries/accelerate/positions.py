@@ -5,7 +5,7 @@ from typing import Any
 from achar import _libraries
 from achar._errors import SaveError
 from achar._positions.marks import mark_of
-from achar._positions.place import Place, Position, elsewhere, expect_end
+from achar._positions.place import Place, Position, expect_end, seek_error
 from achar._positions.replay import Replay
 from achar._positions.tape import States, Tape
 
@@ -48,7 +48,8 @@ class _Shard(Place):
             self._has_ended = True
             raise
         if self._count == 0:
-            self._inner = _libraries.ask("positions", "begun", self._local("dataloader_iter"))
+            iterator = self._local("dataloader_iter")
+            self._inner = _libraries.ask("positions", "loader_place", iterator)
             self.share([])
         self._count += 1
         return batch
@@ -93,7 +94,7 @@ class _Shard(Place):
         if position["has_ended"]:
             expect_end(self.fetch)
         if position["mark"] != self._mark():
-            raise elsewhere(f"batch {self._count} is different")
+            raise seek_error(f"batch {self._count} is different")
 
     def share(self, generators: list[Any]) -> None:
         self._shared += generators

@@ -10,7 +10,7 @@ from achar._errors import SaveError
 from achar._libraries.torch.internals import data, loaders
 from achar._libraries.torch.internals.loaders import set_workers_state, watch, workers_state
 from achar._positions.generators import Handle
-from achar._positions.place import Place, Position, elsewhere, expect, expect_end, length_of
+from achar._positions.place import Place, Position, expect, expect_end, length_of, seek_error
 from achar._positions.replay import Replay
 
 __all__ = ["set_workers_state", "watch", "workers_state"]
@@ -37,7 +37,7 @@ def _handle_of(generator: Any) -> Handle:
 
 
 def place_of(source: Any, iterator: Any) -> Place | None:
-    if (place := begun(iterator)) is None:
+    if (place := loader_place(iterator)) is None:
         return None
     if source is not iterator:
         place.source = source
@@ -45,7 +45,7 @@ def place_of(source: Any, iterator: Any) -> Place | None:
     return Replay(source, iterator) if is_stream else place
 
 
-def begun(iterator: Any) -> Place | None:
+def loader_place(iterator: Any) -> Place | None:
     return _Loader(iterator) if data.is_iterator(type(iterator)) else None
 
 
@@ -102,9 +102,9 @@ class _Loader(Place):
         now = loaders.position_of(self.iterator)
         for key in ("count", "has_ended", "mark"):
             if now[key] != position[key]:
-                raise elsewhere("its sampler gives other indices")
+                raise seek_error("its sampler gives other indices")
         if now["outcome"] != position["outcome"]:
-            raise elsewhere("its workers hold other generators, or had cached what they drew")
+            raise seek_error("its workers hold other generators, or had cached what they drew")
 
     def share(self, generators: list[Any]) -> None:
         if self._pass:

@@ -50,10 +50,10 @@ def restore_into(
         root = matching.run(saved, obj)
         _raise_faults(matching)
         builder = Builder(matching, moves, trusted)
-        builder.survey(root, "the object")
+        builder.scan(root, "the object")
         for step in matching.steps:
             for name, node in _named_nodes(step):
-                builder.survey(node, name)
+                builder.scan(node, name)
         builder.check_trust()
         builder.arrays = matching.arrays.make(builder.arrays, device, mmap=mmap)
         with context.activated():

@@ -13,7 +13,7 @@ from achar._errors import LoadError
 from achar._load.inert_tree import Stored
 from achar._native.archive import Entry, Reader
 from achar._state.in_place.comparing import has_values_of
-from achar._state.in_place.terms import Anew, Kept
+from achar._state.in_place.terms import Kept, Rebuilt
 from achar._state.kinds import CONTENTS, MOVED, Kind, Parts
 from achar._state.session import extent_of
 from achar._state.writes import has_type_of
@@ -43,7 +43,7 @@ class Arrays:
         self._bases: dict[int | None, list[tuple[Entry, Any]]] = defaultdict(list)
         self._devices: dict[str, str] = {}
 
-    def misfit(self, array: Array) -> str | None:
+    def mismatch(self, array: Array) -> str | None:
         entry, view = self._reader.entry(array.stored.index), array.view
         if entry.member is None:
             return "has no data in the checkpoint"
@@ -91,7 +91,7 @@ class Arrays:
         # It may be a batch sliced from a dataset, and writing in place would change that.
         if has_values_of(self._reader, array.stored.index, view):
             return {}
-        return {MOVED: Anew(array.stored)} if array.memory == "lent" else None
+        return {MOVED: Rebuilt(array.stored)} if array.memory == "lent" else None
 
     def make(self, indexes: Iterable[int], device: Any, **options: Any) -> dict[int, Any]:
         """Read entries into new arrays. By default each follows the live arrays from its device."""

@@ -19,7 +19,7 @@ from achar._state import rebuild
 from achar._state.classify import is_users
 from achar._state.in_place import terms
 from achar._state.in_place.matching import Matching
-from achar._state.in_place.terms import Anew, Kept, Symbol, Term
+from achar._state.in_place.terms import Kept, Rebuilt, Symbol, Term
 from achar._state.kinds import SIMPLE
 from achar._trust import trust
 from achar._trust.gate import Gate
@@ -58,23 +58,23 @@ class Builder:
         self._host.protocol = 5
         self._made = {key: self._gate.seal(live) for key, live in matching.bound.items()}
         self._classes: dict[Name, type | None] = {}
-        self._surveyed: set[int] = set()
+        self._scanned: set[int] = set()
         self._stand_ins: dict[int, Any] = {}
         self.arrays: dict[int, Any] = {}
         """The entries to read. The caller fills in their arrays between `scan` and `build`."""
-        self._lacking: dict[Name, str] = {}
+        self._untrusted: dict[Name, str] = {}
 
-    def survey(self, root: Any, name: str) -> None:
+    def scan(self, root: Any, name: str) -> None:
         """Collect the arrays and the trusted names that building this value needs."""
-        fresh = root.value if type(root) is Anew else None
+        fresh = root.value if type(root) is Rebuilt else None
         pending = [root if fresh is None else fresh]
         while pending:
             node = pending.pop()
-            if type(node) in SIMPLE or id(node) in self._surveyed:
+            if type(node) in SIMPLE or id(node) in self._scanned:
                 continue
             if id(node) in self._made and node is not fresh:
                 continue
-            self._surveyed.add(id(node))
+            self._scanned.add(id(node))
             if type(node) is Stored:
                 self.arrays[node.index] = None
             elif type(node) in (Symbol, Term) and (simpler := self._simplified(node)) is not None:
@@ -82,14 +82,14 @@ class Builder:
                 pending.append(simpler)
             else:
                 for needed in self._names_needed_by(node):
-                    self._lacking.setdefault(needed, name)
+                    self._untrusted.setdefault(needed, name)
                 pending += terms.parts_of(node)
 
     def check_trust(self) -> None:
         try:
-            trust.check(self._label, self._lacking, self._trusted or frozenset())
+            trust.check(self._label, self._untrusted, self._trusted or frozenset())
         except UntrustedError as error:
-            places = ", ".join(list(dict.fromkeys(self._lacking.values()))[:10])
+            places = ", ".join(list(dict.fromkeys(self._untrusted.values()))[:10])
             raise UntrustedError(
                 f"nothing has changed, since {places} would have to be built anew. {error}"
             ) from None
@@ -106,7 +106,7 @@ class Builder:
         """Build a value. It uses an explicit stack, so a long chain of objects cannot overflow."""
         if type(root) in SIMPLE:
             return root
-        is_fresh = type(root) is Anew
+        is_fresh = type(root) is Rebuilt
         live = self._made.pop(id(root.value), self) if is_fresh else self
         stack, value = [self._make(root.value if is_fresh else root)], None
         while stack:
@@ -200,7 +200,7 @@ class Builder:
             # The live object already holds this function or class, so the file may refer to it.
             name = self._current(node)
             is_held = id(found := _loaded(name)) in self._matching.code
-            return Kept(found) if is_held and self._lacks(name) else None
+            return Kept(found) if is_held and self._is_untrusted(name) else None
         assert type(node) is Term
         maker, args = terms.maker_of(node), node.args
         is_by_name = maker in ("operator.getitem", "builtins.getattr") and len(args) == 2
@@ -220,7 +220,7 @@ class Builder:
             name = (cls.__module__, cls.__qualname__) if is_refused else None
         elif type(node) is Term and type(node.maker) is Symbol:
             name = self._current(node.maker)
-        return [name] if name and self._lacks(name) else []
+        return [name] if name and self._is_untrusted(name) else []
 
     def _current(self, node: Symbol) -> Name:
         return self._moves.current((node.module, node.qualname), 5)
@@ -228,7 +228,7 @@ class Builder:
     def _is_trusted(self, name: str) -> bool:
         return self._trusted is None or name in self._trusted
 
-    def _lacks(self, name: Name) -> bool:
+    def _is_untrusted(self, name: Name) -> bool:
         return not self._is_trusted(dotted(name)) and trust.rule_for(*name) is None
 
     def _class_of(self, node: Any) -> type | None:
@@ -245,13 +245,13 @@ class Builder:
         return self._classes[name]
 
     def _find_class(self, name: Name) -> type | None:
-        met = self._matching.classes
-        cls = _only(met, name) or _loaded(name)
+        matched = self._matching.classes
+        cls = _only(matched, name) or _loaded(name)
         if cls is None and is_users(name[0]):  # The class may be local to a function.
             cls = _only(_all_classes(), name)
         if not isinstance(cls, type) or trust.rule_for(*name):
             return None
-        has_twin = cls in met and (hasattr(cls, "state_dict") or issubclass(cls, tuple))
+        has_twin = cls in matched and (hasattr(cls, "state_dict") or issubclass(cls, tuple))
         is_own = is_users(cls.__module__)
         return cls if is_own or has_twin or isinstance(cls, enum.EnumType) else None
 

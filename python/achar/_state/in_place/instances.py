@@ -7,8 +7,8 @@ from typing import TYPE_CHECKING, Any
 from achar._objects.attributes import attributes_of, definer, flatten_state, set_attributes
 from achar._state import kinds
 from achar._state.classify import is_users
-from achar._state.in_place.outline import Outline
-from achar._state.in_place.pairs import Call, Pair, has_methods
+from achar._state.in_place.pairs import Call, Pair, uses_state_dict
+from achar._state.in_place.structure import Structure
 from achar._state.in_place.terms import Kept
 from achar._state.kinds import CONTENTS, SIMPLE, Key, Parts
 
@@ -35,7 +35,7 @@ def match_instance(
     matching: "Matching", pair: Pair, state: Any, skipped: Collection[Key] = ()
 ) -> None:
     """Add a step that sets a bound object's attributes. Those not in the checkpoint are kept."""
-    live, kind = pair.live, pair.kind if not has_methods(pair) else kinds.INSTANCE
+    live, kind = pair.live, pair.kind if not uses_state_dict(pair) else kinds.INSTANCE
     if state is None:
         return
     if not _sets_its_state(pair):
@@ -45,7 +45,7 @@ def match_instance(
             shown = flatten_state(live.__getstate__())
             blanked = (key for key in shown if shown[key] is saved.get(key, ...) is None)
             skipped = {*skipped, *(key for key in blanked if attributes.get(key) is not None)}
-        return matching.plan(
+        return matching.add_step(
             pair, visit_attributes(matching, pair, saved, attributes, skipped), kind
         )
     shown = live.__getstate__()
@@ -55,19 +55,19 @@ def match_instance(
         state = matching.visit(state, shown, pair.name)
     held = attributes_of(live).items()
     services = {k: v for k, v in held if matching.is_left_alone(v) and not callable(v)}
-    matching.plan(pair, {CONTENTS: state}, Call(partial(_set_state, services)))
+    matching.add_step(pair, {CONTENTS: state}, Call(partial(_set_state, services)))
 
 
 def _sets_its_state(pair: Pair) -> bool:
     """Return whether to call the object's own `__setstate__`, which then needs no trust."""
     setter = definer(type(pair.live), "__setstate__")
     is_own = pair.kind is kinds.INSTANCE and is_users(type(pair.live).__module__)
-    return setter is not None and (is_own or has_methods(pair) or is_users(setter.__module__))
+    return setter is not None and (is_own or uses_state_dict(pair) or is_users(setter.__module__))
 
 
-def is_readable(pair: Pair, outline: Outline) -> bool:
+def is_readable(pair: Pair, structure: Structure) -> bool:
     """Return whether the saved state is plain attributes, or may go to `__setstate__` as it is."""
-    live, state = pair.live, outline.state
+    live, state = pair.live, structure.state
     if not hasattr(type(live), "__setstate__") or _sets_its_state(pair):
         return True
     shown, attributes = live.__getstate__(), attributes_of(live)

@@ -17,9 +17,9 @@ from achar._state.in_place import terms
 from achar._state.in_place.arrays import Array, Arrays
 from achar._state.in_place.comparing import is_unchanged
 from achar._state.in_place.instances import all_kept, is_readable, match_instance, visit_attributes
-from achar._state.in_place.outline import Outline, outline_of
-from achar._state.in_place.pairs import WHOLE, Call, Pair, Role, Step, has_methods
-from achar._state.in_place.terms import Anew, Kept, Symbol, Term
+from achar._state.in_place.pairs import WHOLE, Call, Pair, Role, Step, uses_state_dict
+from achar._state.in_place.structure import Structure, structure_of
+from achar._state.in_place.terms import Kept, Rebuilt, Symbol, Term
 from achar._state.kinds import CONTENTS, SIMPLE, Kind, Parts
 from achar._trust.trust import rule_for
 
@@ -33,7 +33,7 @@ class Matching:
         self.code: dict[int, Any] = {}
         """The live objects that are left alone, such as functions and open files, by id."""
         self._left: dict[int, Any] = {}
-        self._met: dict[tuple[int, int], Pair] = {}
+        self._visited: dict[tuple[int, int], Pair] = {}
         self._replaced: list[Any] = []  # Kept alive, so that their ids are not reused.
         self.classes: set[type] = set()
         self.steps: list[Step] = []
@@ -92,13 +92,13 @@ class Matching:
         if id(pair.saved) not in self.bound and id(pair.live) not in self._taken:
             return True
         other = self.bound.get(id(pair.saved))
-        if other is not pair.live and self._is_firm(pair):
+        if other is not pair.live and self._must_fit(pair):
             twin = self._taken.get(id(pair.live if other is None else other), pair).name
             where = "here but not in the checkpoint" if other is None else "only in the checkpoint"
             self.fault(pair.name, f"and {twin} are one object {where}")
         return False
 
-    def plan(self, pair: Pair, parts: Parts, kind: Kind | None = None) -> None:
+    def add_step(self, pair: Pair, parts: Parts, kind: Kind | None = None) -> None:
         self.steps.append(Step(pair.live, kind or pair.kind, pair.name, parts))
 
     def postpone(self, work: Callable[[], object]) -> None:
@@ -108,10 +108,10 @@ class Matching:
     def fault(self, name: str, text: str) -> None:
         self.faults.append(f"{name or 'the object'} {text}")
 
-    def misfit(self, pair: Pair) -> None:
+    def mismatch(self, pair: Pair) -> None:
         """Handle a saved object of another type: it replaces the live one, or is an error."""
         is_gone = pair.saved is None and pair.role == "loose"
-        if self._is_firm(pair) or (pair.kind.has_state_dict and not is_gone):
+        if self._must_fit(pair) or (pair.kind.has_state_dict and not is_gone):
             was, now = _described(pair.saved), type(pair.live).__name__
             self.fault(pair.name, f"is {was} in the checkpoint, which does not go into this {now}")
 
@@ -137,50 +137,51 @@ class Matching:
     def match_parts(self, pair: Pair) -> None:
         """Match a container, or an object whose state is its attributes, part by part."""
         cls = type(pair.live)
-        outline = outline_of(pair.saved, cls)
+        structure = structure_of(pair.saved, cls)
         alike = (dict, OrderedDict) if cls in (dict, OrderedDict) else (cls,)
-        if not (outline and self.is_class(outline.cls, *alike) and is_readable(pair, outline)):
+        is_same_class = structure and self.is_class(structure.cls, *alike)
+        if not (structure and is_same_class and is_readable(pair, structure)):
             return self.match_opaque(pair)
         if isinstance(pair.live, tuple) or (pair.name and _is_frozen(cls)):
-            return self._match_value(pair, outline)
-        if isinstance(pair.live, deque) and outline.maxlen != pair.live.maxlen:
+            return self._match_value(pair, structure)
+        if isinstance(pair.live, deque) and structure.maxlen != pair.live.maxlen:
             return self.fault(pair.name, "has another maxlen than in the checkpoint")
         self.bind(pair)
         if isinstance(pair.live, dict):
-            self.plan(pair, {CONTENTS: self._visit_dict(pair, outline.items)}, _DICT)
+            self.add_step(pair, {CONTENTS: self._visit_dict(pair, structure.items)}, _DICT)
         elif isinstance(pair.live, list | deque):
-            self.plan(pair, {CONTENTS: self._visit_items(pair, outline.items)}, _SEQUENCE)
+            self.add_step(pair, {CONTENTS: self._visit_items(pair, structure.items)}, _SEQUENCE)
         if kinds.INSTANCE.parts(pair.live):
-            match_instance(self, pair, outline.state)
+            match_instance(self, pair, structure.state)
 
     def match_array(self, pair: Pair, array: Array) -> None:
         if pair.role != "weight" or not array.view.nbytes:
             self._loose.append((array, pair.role))
-        elif misfit := self.arrays.misfit(array):
-            self.fault(pair.name, misfit)
+        elif mismatch := self.arrays.mismatch(array):
+            self.fault(pair.name, mismatch)
         elif self.arrays.is_tied_wrongly(array):
             self.fault(pair.name, "is tied to another tensor here, but not in the checkpoint")
         else:
             self.bind(pair)
-            self.plan(pair, array.attributes | self.arrays.write(array))
+            self.add_step(pair, array.attributes | self.arrays.write(array))
 
     def match_whole(self, pair: Pair) -> None:
         """Match an object that is built in one piece and copied in, such as a random generator."""
         if type(pair.saved) not in (Term, type(pair.live)):
-            return self.misfit(pair)
+            return self.mismatch(pair)
         self.bind(pair)
-        return self.plan(pair, {WHOLE: Anew(pair.saved)})
+        return self.add_step(pair, {WHOLE: Rebuilt(pair.saved)})
 
     def match_opaque(self, pair: Pair) -> None:
         """Keep the live object if it equals the saved one, which avoids trust. Else replace it."""
-        is_new = type(pair.saved) is Term and self._is_first_meeting(pair)
+        is_new = type(pair.saved) is Term and self._is_first_visit(pair)
         if is_new and is_unchanged(self.reader, pair.saved, pair.live):
             return self.bind(pair)
-        return self.misfit(pair)
+        return self.mismatch(pair)
 
     # Private methods.
 
-    def _is_firm(self, pair: Pair) -> bool:
+    def _must_fit(self, pair: Pair) -> bool:
         return pair.role == "weight" or (pair.role == "named" and pair.kind.has_state_dict)
 
     def _leave(self, pair: Pair) -> None:
@@ -203,16 +204,16 @@ class Matching:
         else:
             self.match_opaque(pair)
 
-    def _match_value(self, pair: Pair, outline: Outline) -> None:
+    def _match_value(self, pair: Pair, structure: Structure) -> None:
         """Match an immutable object. Others may share it, so only its contents change in place."""
         self.classes.add(cls := type(pair.live))
-        saved, live, state = pair.saved, pair.live, outline.state
-        if not self._is_first_meeting(pair):
+        saved, live, state = pair.saved, pair.live, structure.state
+        if not self._is_first_visit(pair):
             return
         if isinstance(live, tuple):
-            items = tuple(self._visit_items(pair, outline.items))
-            inner = tuple(items if arg is outline.items else arg for arg in saved.args)
-            saved.args = items if saved.args is outline.items else inner
+            items = tuple(self._visit_items(pair, structure.items))
+            inner = tuple(items if arg is structure.items else arg for arg in saved.args)
+            saved.args = items if saved.args is structure.items else inner
         elif not is_users(cls.__module__) and is_unchanged(self.reader, saved, live):
             self.bind(pair)
         elif type(state) is dict:
@@ -221,8 +222,8 @@ class Matching:
         elif type(state) is list:  # A dataclass with slots lists its fields.
             state[:] = self._visit_items(pair._replace(live=live.__getstate__()), state)
 
-    def _is_first_meeting(self, pair: Pair) -> bool:
-        return self._met.setdefault((id(pair.saved), id(pair.live)), pair) is pair
+    def _is_first_visit(self, pair: Pair) -> bool:
+        return self._visited.setdefault((id(pair.saved), id(pair.live)), pair) is pair
 
     def _visit_items(self, pair: Pair, saved: Any) -> list[Any]:
         live = list(pair.live)
@@ -279,26 +280,26 @@ class Matching:
             saved = pair.saved if type(pair.saved) is dict else pair.saved.items or {}
             self.compare_names(pair, (), [key for key in shown if key not in saved])
         state = self.visit(pair.saved, shown, pair.name, "named")
-        self.plan(pair, {CONTENTS: state}, Call(lambda obj, state: obj.load_state_dict(state)))
+        self.add_step(pair, {CONTENTS: state}, Call(lambda obj, state: obj.load_state_dict(state)))
 
     def _place(self, array: Array, role: Role) -> None:
         pair = Pair(array.saved, array.live, array.kind, array.name, role)
         if not self.is_free(pair):
             return
-        if misfit := self.arrays.misfit(array):
+        if mismatch := self.arrays.mismatch(array):
             # An empty array is expected to grow, and a view to be replaced, so neither is an error.
             if role != "loose" and array.view.nbytes and array.memory != "part":
-                self.fault(array.name, misfit)
+                self.fault(array.name, mismatch)
         elif (parts := self.arrays.choose(array)) is not None:
             self.bind(pair)
-            self.plan(pair, array.attributes | parts)
+            self.add_step(pair, array.attributes | parts)
 
 
 _DICT, _SEQUENCE = kinds.Dict(), kinds.Sequence()
 
 
 def _shows_its_parts(pair: Pair) -> bool:
-    if type(pair.kind) in (kinds.Dict, kinds.Sequence, kinds.Tuple) or has_methods(pair):
+    if type(pair.kind) in (kinds.Dict, kinds.Sequence, kinds.Tuple) or uses_state_dict(pair):
         return True
     return isinstance(pair.kind, kinds.Instance) and CONTENTS not in pair.kind.parts(pair.live)
 

@@ -48,6 +48,6 @@ class Call(Kind):
         self._function(obj, changed[CONTENTS])
 
 
-def has_methods(pair: Pair) -> bool:
+def uses_state_dict(pair: Pair) -> bool:
     """Return whether the object has a `state_dict`, and no library has a specific kind for it."""
     return pair.kind.has_state_dict and pair.kind.is_always_saved

@@ -42,7 +42,7 @@ class Kept:
         self.value = value
 
 
-class Anew(Kept):
+class Rebuilt(Kept):
     """Wraps a saved value that is built despite having a live counterpart, to be copied into it."""
 
 

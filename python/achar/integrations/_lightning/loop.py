@@ -28,7 +28,7 @@ class Loop:
         self._epochs, self._val = self._fit.epoch_loop, self._fit.epoch_loop.val_loop
         self._point: str | None = None
         """The loop's current resumable point, if it is at one and no hook is running."""
-        self._has_started = self._has_rehearsed = self._is_replaying = False
+        self._has_started = self._has_snapshotted = self._is_replaying = False
         self._ending: Notes | None = None
         """The checkpoint's notes, if it is from the end of training and no step has followed."""
         self._final: Record | None = None
@@ -142,7 +142,7 @@ class Loop:
     def _end_batch(self, original: Any, fetcher: Any) -> None:
         with self._reaching(points.BETWEEN_BATCHES):
             original(fetcher)
-        if not self._has_rehearsed:
+        if not self._has_snapshotted:
             self._snapshot({"point": points.BETWEEN_BATCHES})
 
     def _end_epoch(self, original: Any) -> None:
@@ -192,7 +192,7 @@ class Loop:
         return self._trainer.should_stop and any(each.stopping_reason_message for each in stoppers)
 
     def _snapshot(self, point: Notes) -> Any:
-        trainer, model, self._has_rehearsed = self._trainer, self._trainer.lightning_module, True
+        trainer, model, self._has_snapshotted = self._trainer, self._trainer.lightning_module, True
         if self._schedulers != trainer.lr_scheduler_configs:
             raise SaveError(
                 "a scheduler has been replaced during training, which cannot be resumed exactly. "

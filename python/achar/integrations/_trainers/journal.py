@@ -189,7 +189,7 @@ class Journal:
 
     def restore(self, record: Record, snapshot: Any, seek: Callable[[Notes], object]) -> Notes:
         """Restore a snapshot. `seek` runs before any write, and generators are restored last."""
-        notes, news = self._restore(snapshot, self._options.on_change, seek)
+        notes, differences = self._restore(snapshot, self._options.on_change, seek)
         digests = self._digests()
         differing = [name for name, was in record.digests.items() if digests.get(name) != was]
         if differing and self._options.on_change != "current":
@@ -198,9 +198,9 @@ class Journal:
                 "hook may change them when training starts, or the checkpoint is damaged. Pass "
                 f"on_change='current' to {self._options.caller} to go on with them as they are."
             )
-        news += [*differing, *changes_since(dict(record.settings))]
-        if news and not ranks.rank_and_size()[0]:
-            print(f"achar: new in this start: {listing(news)}", file=sys.stderr)
+        differences += [*differing, *changes_since(dict(record.settings))]
+        if differences and not ranks.rank_and_size()[0]:
+            print(f"achar: new in this start: {listing(differences)}", file=sys.stderr)
         return notes
 
     def _restore(

@@ -50,7 +50,7 @@ class Training:
         self._cursor: Cursor | None = None
         self._covered: set[str] = set()
         self._epoch, self._first_step, self._updates = -1, 0, 0
-        self._has_started = self._has_ended = self._may_save = self._has_rehearsed = False
+        self._has_started = self._has_ended = self._may_save = self._has_snapshotted = False
         self._is_resuming = pending is not None
         self.saved: Path | None = None
 
@@ -211,7 +211,7 @@ class Training:
             original(*args, **kwargs)
         finally:
             self._may_save = False
-        if not self._has_rehearsed:
+        if not self._has_snapshotted:
             self._take_snapshot()
 
     def on_epoch_end(self, original: Any, *args: Any, **kwargs: Any) -> Any:
@@ -248,7 +248,7 @@ class Training:
         ]
 
     def _take_snapshot(self) -> Any:
-        self._has_rehearsed = True
+        self._has_snapshotted = True
         position = self._cursor.position() if self._cursor and not self._has_ended else None
         sums = {name: getattr(self._trainer, name) for name in _SUMS}
         return self._journal.snapshot({"position": position, "sums": sums})

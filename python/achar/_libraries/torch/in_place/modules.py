@@ -10,8 +10,8 @@ from achar._libraries.torch.rebuild.modules import nn_repack
 from achar._state import kinds
 from achar._state.in_place.instances import match_instance
 from achar._state.in_place.matching import Matching
-from achar._state.in_place.outline import outline_of
 from achar._state.in_place.pairs import Call, Pair, Role
+from achar._state.in_place.structure import structure_of
 from achar._state.in_place.terms import Kept, Term, class_name, maker_of, name_of
 from achar._state.kinds import CONTENTS
 
@@ -43,7 +43,7 @@ def match_wrapped(matching: Matching, pair: Pair) -> bool:
     if saved is not pair.saved:
         matching.bound.setdefault(id(pair.saved), pair.live)
     if live is not pair.live and "training" in state.keys() & vars(pair.live):
-        matching.plan(pair, {"training": state["training"] is True})
+        matching.add_step(pair, {"training": state["training"] is True})
     matching.visit(saved, live, pair.name, "weight")
     return True
 
@@ -55,7 +55,7 @@ def match(matching: Matching, pair: Pair) -> None:
         return matching.match_opaque(pair)
     becomes = getattr(type(live), "cls_to_become", None)
     if not matching.is_class(cls, internals.parametrized_base(type(live)) or type(live), becomes):
-        return matching.misfit(pair)
+        return matching.mismatch(pair)
     matching.bind(pair)
     if name_of(saved.setter) == "nn_repack":
         _match_packed(matching, pair, *saved.state[1:])
@@ -68,8 +68,8 @@ def match(matching: Matching, pair: Pair) -> None:
 
 
 def _table(saved: Any) -> dict[Any, Any]:
-    outline = outline_of(saved.args[0] if maker_of(saved) == "nn_hooks" else saved, dict)
-    return outline.items if outline else {}
+    structure = structure_of(saved.args[0] if maker_of(saved) == "nn_hooks" else saved, dict)
+    return structure.items if structure else {}
 
 
 def _match_table(matching: Matching, pair: Pair, name: str, state: dict[str, Any]) -> None:
@@ -88,7 +88,7 @@ def _match_table(matching: Matching, pair: Pair, name: str, state: dict[str, Any
         role: Role = "loose" if key in transient or value is None else "weight"
         items[key] = matching.visit(value, live.get(key), pair.name_of(key), role)
     if items:
-        matching.plan(pair._replace(live=live), {CONTENTS: items}, kinds.Dict())
+        matching.add_step(pair._replace(live=live), {CONTENTS: items}, kinds.Dict())
 
 
 def _match_hooks(matching: Matching, pair: Pair, saved: Any, live: Any) -> None:
@@ -108,7 +108,7 @@ def _match_packed(matching: Matching, pair: Pair, entries: Any, version: Any) ->
     for key, value in entries.items():
         role: Role = "loose" if key == internals.EXTRA_STATE else "weight"
         state[key] = matching.visit(value, own.get(key), pair.name_of(key), role)
-    matching.plan(pair, {CONTENTS: (state, version)}, Call(_repack))
+    matching.add_step(pair, {CONTENTS: (state, version)}, Call(_repack))
 
 
 def _repack(module: Module, state: tuple[Any, Any]) -> None:

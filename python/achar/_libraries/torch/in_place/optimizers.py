@@ -10,8 +10,8 @@ from achar._libraries.torch.internals import optimizers as internals
 from achar._load.inert_tree import Stored
 from achar._state.in_place.instances import match_instance
 from achar._state.in_place.matching import Matching
-from achar._state.in_place.outline import outline_of
 from achar._state.in_place.pairs import Call, Pair
+from achar._state.in_place.structure import structure_of
 from achar._state.kinds import CONTENTS
 
 
@@ -19,11 +19,12 @@ def match(matching: Matching, pair: Pair) -> None:
     """Match a saved optimizer. It runs after the modules have paired their parameters by name."""
     if not matching.is_free(pair):
         return
-    outline = outline_of(pair.saved, type(pair.live))
-    if not (outline and matching.is_class(outline.cls, type(pair.live))):
-        return matching.misfit(pair)
+    structure = structure_of(pair.saved, type(pair.live))
+    if not (structure and matching.is_class(structure.cls, type(pair.live))):
+        return matching.mismatch(pair)
     matching.bind(pair)
-    groups, live = outline.state["param_groups"], pair.live.param_groups
+    state = structure.state
+    groups, live = state["param_groups"], pair.live.param_groups
     _compare_groups(matching, pair, groups[: len(live)])
     for at, group in enumerate(groups):
         name = pair.name_of(f"param_groups[{at}]")
@@ -34,7 +35,7 @@ def match(matching: Matching, pair: Pair) -> None:
         for i, (saved, now) in enumerate(zip(group["params"], live[at]["params"], strict=False)):
             matching.visit(saved, now, f"{name}.params[{i}]", "weight")
     # The state's keys are the parameters.
-    matching.postpone(lambda: match_instance(matching, pair, outline.state, internals.HOOK_TABLES))
+    matching.postpone(lambda: match_instance(matching, pair, state, internals.HOOK_TABLES))
 
 
 def _compare_groups(matching: Matching, pair: Pair, groups: list[Any]) -> bool:
@@ -49,7 +50,7 @@ def _compare_groups(matching: Matching, pair: Pair, groups: list[Any]) -> bool:
 def match_state_dict(matching: Matching, pair: Pair) -> None:
     saved, live = pair.saved, pair.live
     if type(saved) is not dict or not {"param_groups", "state"} <= saved.keys():
-        return matching.misfit(pair)
+        return matching.mismatch(pair)
     if not _compare_groups(matching, pair, saved["param_groups"]):
         return None
     for group, twin in zip(saved["param_groups"], live.param_groups, strict=True):
@@ -64,7 +65,7 @@ def match_state_dict(matching: Matching, pair: Pair) -> None:
                     name = pair.name_of(f"state[{key!s:.20}].{word!s:.80}")
                     text = f"is {shape} in the checkpoint, for a parameter of {(*parameter.shape,)}"
                     matching.fault(name, text)
-    return matching.plan(pair, {CONTENTS: saved}, Call(_load))
+    return matching.add_step(pair, {CONTENTS: saved}, Call(_load))
 
 
 # The keys that schedulers and named parameters add to a group.

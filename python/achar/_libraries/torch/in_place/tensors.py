@@ -12,10 +12,10 @@ from achar._state.in_place.arrays import Array, Memory
 from achar._state.in_place.instances import visit_attributes
 from achar._state.in_place.matching import Matching
 from achar._state.in_place.pairs import Pair
-from achar._state.in_place.terms import Anew, Kept, maker_of, name_of
+from achar._state.in_place.terms import Kept, Rebuilt, maker_of, name_of
 from achar._state.kinds import MOVED, Parts
 
-_UNDENSE = ("tensor_mkldnn", "tensor_quantized", "tensor_sparse")
+_NOT_DENSE = ("tensor_mkldnn", "tensor_quantized", "tensor_sparse")
 
 
 def match(matching: Matching, pair: Pair) -> None:
@@ -31,19 +31,19 @@ def match(matching: Matching, pair: Pair) -> None:
     if not live.is_leaf and pair.role != "weight":
         return
     if is_lazy(live) and type(data) is Stored:
-        parts = {MOVED: Anew(data), "__class__": Kept(live.cls_to_become)}
+        parts = {MOVED: Rebuilt(data), "__class__": Kept(live.cls_to_become)}
     elif (view := pair.kind.view(live)) and type(data) is Stored:
         parts = _attributes(matching, pair, requires_grad, state)
         array = Array(saved, data, live, pair.kind, view, _memory_of(view), pair.name, parts)
         return matching.match_array(pair, array)
     elif _is_alike(saved, data, live):
-        parts = {} if data is None else {MOVED: Anew(data)}
+        parts = {} if data is None else {MOVED: Rebuilt(data)}
     elif pair.role == "weight" and live.is_meta and type(data) is Stored:
         return matching.fault(pair.name, "is on the meta device; give it memory with to_empty")
     else:
         return matching.match_opaque(pair)
     matching.bind(pair)
-    matching.plan(pair, parts | _attributes(matching, pair, requires_grad, state))
+    matching.add_step(pair, parts | _attributes(matching, pair, requires_grad, state))
 
 
 def _is_alike(saved: Any, data: Any, live: Any) -> bool:
@@ -52,7 +52,7 @@ def _is_alike(saved: Any, data: Any, live: Any) -> bool:
         return internals.is_wrapper(live) and saved.args[1] == tuple(live.shape)
     form = live.dtype if live.is_quantized else live.layout
     wanted = str(form).removeprefix("torch."), tuple(live.shape)
-    return maker_of(data) in _UNDENSE and (live.is_mkldnn or data.args[:2] == wanted)
+    return maker_of(data) in _NOT_DENSE and (live.is_mkldnn or data.args[:2] == wanted)
 
 
 def _attributes(matching: Matching, pair: Pair, requires_grad: Any, state: Any) -> Parts:

@@ -173,7 +173,7 @@ def advance(wrapper: Any, progress: Progress) -> None:
             for each in parameters:
                 zeros = torch.zeros_like(each)
                 each.grad = zeros.to_sparse(1) if id(each) in sparse else zeros
-            _rehearse(reducer, outputs, order, is_counting=wrapper.static_graph and not at)
+            _fake_pass(reducer, outputs, order, is_counting=wrapper.static_graph and not at)
         if progress.is_rebuilt:
             reducer._rebuild_buckets()
     for index in progress.in_buckets:
@@ -191,7 +191,7 @@ def advance(wrapper: Any, progress: Progress) -> None:
         )
 
 
-def _rehearse(reducer: Any, outputs: list[Tensor], order: list[int], is_counting: bool) -> None:
+def _fake_pass(reducer: Any, outputs: list[Tensor], order: list[int], is_counting: bool) -> None:
     """Announce gradients to the reducer in this order, inside a backward pass as it expects."""
 
     def announce(gradient: Tensor) -> None:

@@ -85,9 +85,9 @@ def advance(iterator: Any, position: Position, count: int) -> None:
     if isinstance(iterator, Prefetching):
         iterator.advance(position, count)
         return
-    is_on_course = current.tape.leads_to(position["tape"]) and current.indices <= count
+    has_same_history = current.tape.leads_to(position["tape"]) and current.indices <= count
     current.tape.load(position["tape"])
-    if not is_on_course:
+    if not has_same_history:
         current.rewind()
         current.tape.call(lambda: iterator.__init__(current.loader))
     if isinstance(iterator._dataset, IterableDataset):
@@ -117,4 +117,4 @@ def set_workers_state(loader: Any, state: Position | None) -> None:
     watch()
     if not isinstance(loader._iterator, Prefetching):
         loader._iterator = None
-    prefetching.restored[loader] = state, prefetching.holdings_of(loader)
+    prefetching.restored[loader] = state, prefetching.dataset_state_of(loader)

@@ -17,8 +17,8 @@ from torch.utils.data import IterableDataset, _utils, dataloader
 from achar._errors import SaveError
 from achar._libraries.torch.internals import workers
 from achar._libraries.torch.internals.passes import Pass, altered
-from achar._positions.holdings import CHANGES, LOST, Holdings, generators_in
-from achar._positions.place import Position, elsewhere, expect
+from achar._positions.dataset_state import CHANGES, LOST, DatasetState, generators_in
+from achar._positions.place import Position, expect, seek_error
 from achar._positions.tape import States
 from achar._state.digests import digest_of
 
@@ -26,21 +26,21 @@ _Base: Any = dataloader._MultiProcessingDataLoaderIter
 _MOST_BATCHES_BETWEEN_CUTS = 256
 _MOST_SECONDS_BETWEEN_CUTS = 0.25
 
-restored: weakref.WeakKeyDictionary[Any, tuple[Position | None, Holdings]] = (
+restored: weakref.WeakKeyDictionary[Any, tuple[Position | None, DatasetState]] = (
     weakref.WeakKeyDictionary()
 )
 """For each loader, the state in which its persistent workers are to begin their next pass."""
 
 
-def holdings_of(loader: Any) -> Holdings:
-    return Holdings((loader.dataset, loader.collate_fn))
+def dataset_state_of(loader: Any) -> DatasetState:
+    return DatasetState((loader.dataset, loader.collate_fn))
 
 
-def with_drift(state: Position | None, holdings: Holdings | None) -> Position | None:
+def with_drift(state: Position | None, dataset_state: DatasetState | None) -> Position | None:
     """Add the old values of attributes set since the fork, which persistent workers still have."""
-    if state is None or holdings is None:
+    if state is None or dataset_state is None:
         return state
-    drift = holdings.drift()
+    drift = dataset_state.drift()
     return {**state, "states": [drift | states for states in state["states"]]}
 
 
@@ -92,7 +92,7 @@ class Prefetching(_Base):  # type: ignore[misc]
                 idle = altered(loader, generator=torch.Generator(), _index_sampler=())
                 self._start_workers(idle, state)
                 self._index_sampler = loader._index_sampler
-            self._start = self._order(0, state["states"] if state else None)
+            self._start = self._request(0, state["states"] if state else None)
             tape.call(lambda: _Base._reset(self, loader))
         self._drift = self._at_fork.drift() if self._at_fork and is_reused else {}
         self.has_ended, self._fetch_until = False, 0
@@ -112,7 +112,7 @@ class Prefetching(_Base):  # type: ignore[misc]
         # A new worker reports unasked, before it touches the dataset.
         self._start = _Cut(0, [{}] * count, count)
         self._awaited = [deque([self._start]) for _ in range(count)]
-        self._at_fork = holdings_of(loader) if loader.persistent_workers else None
+        self._at_fork = dataset_state_of(loader) if loader.persistent_workers else None
         super().__init__(altered(loader, multiprocessing_context=context))
         self._profile_name = self._profile_name.replace(type(self).__name__, _Base.__name__)
         if seed is not None:
@@ -136,7 +136,7 @@ class Prefetching(_Base):  # type: ignore[misc]
         return index
 
     def _cut(self) -> _Cut:
-        self._cuts.append(self._order(self._send_idx))
+        self._cuts.append(self._request(self._send_idx))
         self._cut_time = monotonic()
         return self._cuts[-1]
 
@@ -152,10 +152,10 @@ class Prefetching(_Base):  # type: ignore[misc]
     def _count(self) -> int:
         return self._num_yielded if self._is_stream else self._rcvd_idx
 
-    def _order(self, task: int, states: list[States] | None = None) -> _Cut:
+    def _request(self, task: int, states: list[States] | None = None) -> _Cut:
         cut = _Cut(task, [{}] * self._num_workers, self._num_workers)
         for worker, queue in enumerate(self._index_queues):
-            queue.put(workers.Order(states[worker] if states else {}))
+            queue.put(workers.Request(states[worker] if states else {}))
             self._awaited[worker].append(cut)
         return cut
 
@@ -168,10 +168,10 @@ class Prefetching(_Base):  # type: ignore[misc]
                 return has_arrived, result
             self._note(*result[0])
 
-    def _note(self, worker: int, news: States) -> None:
+    def _note(self, worker: int, updates: States) -> None:
         cut = self._awaited[worker].popleft()
-        cut.states[worker] = self._latest[worker] = self._latest[worker] | news
-        cut.has_changes |= CHANGES in news
+        cut.states[worker] = self._latest[worker] = self._latest[worker] | updates
+        cut.has_changes |= CHANGES in updates
         cut.missing -= 1
 
     def _wait_for(self, cut: _Cut) -> list[States]:
@@ -187,13 +187,13 @@ class Prefetching(_Base):  # type: ignore[misc]
                 raise RuntimeError(f"DataLoader timed out after {self._timeout} seconds")
         return list(cut.states)
 
-    def _move_on(self) -> None:
+    def _drop_restored(self) -> None:
         """Discard a restored worker state, which is stale once the current pass continues."""
         if restored and (loader := self.current.original()) is not None:
             restored.pop(loader, None)
 
     def _next_data(self) -> Any:
-        self._move_on()
+        self._drop_restored()
         try:
             return super()._next_data()
         except StopIteration:
@@ -244,16 +244,16 @@ class Prefetching(_Base):  # type: ignore[misc]
         return digest_of([sorted(generators_in(s).items()) for s in self._wait_for(self._cut())])
 
     def advance(self, position: Position, count: int) -> None:
-        self._move_on()
+        self._drop_restored()
         beginning, tape = position["beginning"], self.current.tape
-        is_on_course = tape.leads_to(position["tape"]) and _alike(self._beginning(), beginning)
+        has_same_history = tape.leads_to(position["tape"]) and _alike(self._beginning(), beginning)
         tape.load(position["tape"])
-        if not is_on_course or self._count() > count:
+        if not has_same_history or self._count() > count:
             self.current.rewind()
             self._begin(beginning, beginning["is_reused"])
         for ours, theirs in zip(self._wait_for(self._start), beginning["states"], strict=True):
             if ours and (gone := generators_in(theirs).keys() - ours.keys()):
-                raise elsewhere(f"its workers lack the generator {min(gone).rpartition('.')[2]!r}")
+                raise seek_error(f"its workers lack the generator {min(gone).rpartition('.')[2]!r}")
         if self._is_reused:
             # Keep the old workers' report, which alone shows that they had caches.
             self._start.states = list(beginning["states"])
@@ -274,7 +274,7 @@ class Prefetching(_Base):  # type: ignore[misc]
                     raise
 
     def _jump(self, task: int, states: list[States]) -> None:
-        cut = self._order(task, states)
+        cut = self._request(task, states)
         self.current.skip(self._sampler_iter, task)
         self._wait_for(cut)
         self._arrived.clear()
@@ -289,10 +289,10 @@ class Prefetching(_Base):  # type: ignore[misc]
 def _alike(ours: Position, theirs: Position) -> bool:
     """Compare two starting states, ignoring the caches that new workers have yet to fill."""
 
-    def essence(beginning: Position) -> Any:
+    def without_caches(beginning: Position) -> Any:
         return {**beginning, "states": [each | {CHANGES: True} for each in beginning["states"]]}
 
-    return essence(ours) == essence(theirs)
+    return without_caches(ours) == without_caches(theirs)
 
 
 def _forget_workers(iterator: Any) -> None:

@@ -16,14 +16,14 @@ from typing import Any, NamedTuple
 import torch
 from torch.utils.data import _utils
 
-from achar._positions.holdings import Holdings
+from achar._positions.dataset_state import DatasetState
 from achar._positions.tape import States, Tape
 
 _NEEDED = {"base_seed", "collate_fn", "data_queue", "index_queue", "init_fn", "worker_id"}
-_SECONDS_BETWEEN_LOOKS = 0.2
+_POLL_SECONDS = 0.2
 
 
-class Order(NamedTuple):
+class Request(NamedTuple):
     """Asks a worker to load these states, if there are any, and then to report."""
 
     states: States
@@ -33,7 +33,7 @@ class Report(NamedTuple):
     """A worker's reply. It is sent in place of a task's index, which torch passes on unread."""
 
     worker: int
-    news: States
+    updates: States
 
 
 def is_supported() -> bool:
@@ -102,15 +102,15 @@ def _killed_to_terminate(cls: type) -> type:
 
 
 def _work(loop: Any, arguments: dict[str, Any], states: States, parent: int | None) -> None:
-    threading.Thread(target=_end_with, args=(parent or os.getppid(),), daemon=True).start()
+    threading.Thread(target=_exit_with, args=(parent or os.getppid(),), daemon=True).start()
     worker = _Worker(arguments, states)
     loop(**arguments | {"index_queue": worker, "init_fn": worker.start})
 
 
-def _end_with(parent: int) -> None:
+def _exit_with(parent: int) -> None:
     """Exit with the parent. torch checks only between batches, then hangs flushing a queue."""
     while os.getppid() == parent:
-        time.sleep(_SECONDS_BETWEEN_LOOKS)
+        time.sleep(_POLL_SECONDS)
     os._exit(0)
 
 
@@ -133,17 +133,17 @@ class _Worker:
                 self._init(worker_id)
         finally:
             dataset = torch.utils.data.get_worker_info().dataset
-            self._holdings = Holdings((dataset, self._collate))
-            self._obey(Order(self._states))
+            self._dataset_state = DatasetState((dataset, self._collate))
+            self._handle(Request(self._states))
 
     def get(self, *args: Any, **kwargs: Any) -> Any:
-        while type(task := self._tasks.get(*args, **kwargs)) is Order:
-            self._obey(task)
+        while type(task := self._tasks.get(*args, **kwargs)) is Request:
+            self._handle(task)
         return task
 
-    def _obey(self, order: Order) -> None:
-        news = self._holdings.news()
-        if order.states:
-            self._holdings.restore(order.states)
-            news |= self._holdings.news()
-        self._results.put((Report(self._id, news), None))
+    def _handle(self, request: Request) -> None:
+        updates = self._dataset_state.updates()
+        if request.states:
+            self._dataset_state.restore(request.states)
+            updates |= self._dataset_state.updates()
+        self._results.put((Report(self._id, updates), None))

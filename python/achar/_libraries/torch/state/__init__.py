@@ -33,7 +33,7 @@ ROOTS = {
     "hooks": (torch.utils.hooks.RemovableHandle, objects.HookCounter()),
     "settings": (object(), objects.Settings()),
 }
-at_rest, shard_of = fsdp.showing_shards, shards.shard_of
+showing_shards, shard_of = fsdp.showing_shards, shards.shard_of
 
 
 def kind_of_class(cls: type) -> Any:

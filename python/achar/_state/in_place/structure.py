@@ -9,7 +9,7 @@ from achar._state.in_place.terms import Symbol, Term, maker_of, name_of
 _STANDARD = ("builtins", "collections", "types")
 
 
-class Outline(NamedTuple):
+class Structure(NamedTuple):
     cls: Any
     """The node of the object's class."""
     state: Any = None
@@ -18,10 +18,10 @@ class Outline(NamedTuple):
     maxlen: Any = None
 
 
-def outline_of(saved: Any, like: type) -> Outline | None:
+def structure_of(saved: Any, like: type) -> Structure | None:
     """Read `saved` as a pickled instance of `like`. Return `None` if it has a custom reduction."""
     if type(saved) in (dict, list):
-        return Outline(Symbol("builtins", type(saved).__name__), items=saved)
+        return Structure(Symbol("builtins", type(saved).__name__), items=saved)
     if type(saved) is not Term:
         return None
     cls, args, state, items = saved.maker, saved.args, saved.state, saved.items
@@ -44,7 +44,7 @@ def outline_of(saved: Any, like: type) -> Outline | None:
             and type(items := usual() if items is None else items) is not usual
         ):
             return None
-    return Outline(cls, state, items, args[1] if issubclass(like, deque) and args else None)
+    return Structure(cls, state, items, args[1] if issubclass(like, deque) and args else None)
 
 
 _TAKE_ARGUMENTS = (Counter, defaultdict, deque)

@@ -23,16 +23,16 @@ _NUMBER = "="
 _NUMBERS = (bool, int, float)
 _CONTAINERS = (list, dict, set, deque)
 _MOST_OBJECTS = 16
-_MOST_MEMBERS = 1024
+_MOST_ITEMS = 1024
 _MOST_BYTES = 1 << 15
 
 
-class Holdings:
+class DatasetState:
     """Watches the generators reachable from `root`, and the attributes of the user's objects."""
 
     def __init__(self, root: Any) -> None:
         self._root = root
-        found = reach.walk(root)
+        found = reach.reachable_from(root)
         self._handles = global_handles() | reach.handles_in(found)
         owners = ((path, obj) for path, obj in found.items() if _is_watched(obj))
         self._owners = {path: vars(obj) for path, obj in islice(owners, _MOST_OBJECTS)}
@@ -60,18 +60,18 @@ class Holdings:
             if _is_number(value) and _differs(self._owners[path].get(name), value)
         }
 
-    def news(self) -> States:
+    def updates(self) -> States:
         """Return what has changed since the last call."""
         if self._compare_attributes() | self._compare_contents():
             self._unsent[CHANGES] = self._has_changed = True
         # A number may be meaningless without the other changes, like the index of a cached shard.
         if self._has_changed and self._number:
             self._unsent[LOST] = self._number
-        news, self._unsent = self._unsent, {}
+        updates, self._unsent = self._unsent, {}
         for key, handle in self._handles.items():
             if (state := handle.read()) != self._sent.get(key):
-                news[key] = self._sent[key] = state
-        return news
+                updates[key] = self._sent[key] = state
+        return updates
 
     def _compare_attributes(self) -> bool:
         before, self._attributes = self._attributes, self._read_attributes()
@@ -92,7 +92,7 @@ class Holdings:
             if not (is_rebound and type(value) is bool):
                 self._unsent[_NUMBER.join(key)], self._number = value, key[1]
         if is_rebound:
-            handles = global_handles() | reach.handles_in(reach.walk(self._root))
+            handles = global_handles() | reach.handles_in(reach.reachable_from(self._root))
             for path in handles.keys() - self._handles.keys():
                 self._unsent[LOST] = path.rpartition(".")[2]
             self._handles = handles
@@ -140,7 +140,7 @@ def _contents_of(value: Any) -> Any:
     """Return a prefix of a container or an array, to tell rewriting from mere appending."""
     if isinstance(value, list | dict | deque):
         members = value.values() if isinstance(value, dict) else value
-        return list(map(id, islice(members, _MOST_MEMBERS)))
+        return list(map(id, islice(members, _MOST_ITEMS)))
     if hasattr(type(value), "__array__"):
         # Shared memory is not private to this worker's copy.
         with suppress(AttributeError, BufferError, TypeError, ValueError, RuntimeError):
