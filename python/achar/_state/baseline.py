@@ -176,9 +176,8 @@ class Baseline:
 
     def _admit(self, obj: Any, kind: Kind, name: str) -> Node:
         before = self._outer.node_of(obj) if self._outer else None
-        node = Node(before.index if before else self._next_index, obj, kind, name)
-        node.name = before.name if before else name
-        node.type_name = type(obj).__qualname__
+        index, name = (before.index, before.name) if before else (self._next_index, name)
+        node = Node(index, obj, kind, name, type(obj).__qualname__)
         self._next_index += before is None
         self.nodes[node.index] = self._by_id[id(obj)] = node
         self._unread.append(node)

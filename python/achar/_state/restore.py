@@ -110,9 +110,8 @@ class Restore:
             self._faults.append(f"{row.name} is {row.form} in the checkpoint and {node.form} here")
         differing, reverted = [], []
         for key in self._differing(row, node):
-            if (
-                name := name_of(row.name, key)
-            ) not in self._overwritten and name not in self._modified:
+            name = name_of(row.name, key)
+            if name not in self._overwritten and name not in self._modified:
                 differing.append(key)
             elif _can_revert(row, node, key):
                 reverted.append(key)
@@ -129,11 +128,8 @@ class Restore:
             was, now = row.tokens.get(key, UNKNOWN), node.tokens.get(key, UNKNOWN)
             name, is_shown = node.name_of(key), _is_literal(was) and _is_literal(now)
             value, is_private = parts.get(key), _is_library_private(node, key)
-            if (
-                is_private
-                and type(value) is int
-                and (value >> 32 not in (0, -1) or value == os.getpid())
-            ):
+            number = value if is_private and type(value) is int else 0
+            if number >> 32 not in (0, -1) or number == os.getpid():
                 continue  # Probably an address, a hash or a process id.
             if _is_volatile(value) or (is_private and type(value) is str):
                 self.new_settings.append(name)

@@ -39,11 +39,10 @@ def structure_of(saved: Any, like: type) -> Structure | None:
     if issubclass(like, Counter) and args and items is None:
         items = args[0]
     for base, usual in ((dict, dict), ((list, deque), list), (tuple, tuple)):
-        if (
-            issubclass(like, base)
-            and type(items := usual() if items is None else items) is not usual
-        ):
-            return None
+        if issubclass(like, base):
+            items = usual() if items is None else items
+            if type(items) is not usual:
+                return None
     return Structure(cls, state, items, args[1] if issubclass(like, deque) and args else None)
 
 

@@ -5,7 +5,7 @@ attributes, transient buffers), and `Optimizer.load_state_dict` would round stat
 parameter's type.
 """
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any, NoReturn
 
 from achar._errors import SaveError
@@ -66,11 +66,7 @@ class Loader(kinds.Instance):
     def parts(self, obj: Any) -> Parts:
         if not obj.persistent_workers:
             return super().parts(obj)
-        workers: object
-        try:
-            workers = loaders.workers_state(obj)
-        except SaveError as error:
-            workers = Refused(error)
+        workers = or_refused(lambda: loaders.workers_state(obj))
         return {**super().parts(obj), CONTENTS: workers}
 
     def finish(self, obj: Any, changed: Parts) -> None:
@@ -86,6 +82,13 @@ class Refused:
 
     def __reduce__(self) -> NoReturn:
         raise SaveError(self._reason)
+
+
+def or_refused(read: Callable[[], Any]) -> Any:
+    try:
+        return read()
+    except SaveError as error:
+        return Refused(error)
 
 
 class Settings(Kind):

@@ -1,12 +1,11 @@
 """Defines the kinds of distributed models, and refuses those that cannot be resumed exactly."""
 
-from collections.abc import Callable
 from typing import Any
 
 from achar._errors import SaveError
 from achar._libraries.torch.internals import buckets, fsdp, inherits, is_from, parallel
 from achar._libraries.torch.state import shards
-from achar._libraries.torch.state.objects import Module, Refused
+from achar._libraries.torch.state.objects import Module, Refused, or_refused
 from achar._state import kinds
 from achar._state.kinds import CONTENTS, Kind, Parts
 
@@ -15,7 +14,7 @@ class _Replicated(Module):
     ignored = (*Module.ignored, *buckets.OF_THE_PROCESS, *parallel.DERIVED)
 
     def parts(self, obj: Any) -> Parts:
-        return {**super().parts(obj), CONTENTS: _or_refused(buckets.progress_of, obj)}
+        return {**super().parts(obj), CONTENTS: or_refused(lambda: (*buckets.progress_of(obj),))}
 
     def finish(self, obj: Any, changed: Parts) -> None:
         if CONTENTS in changed:
@@ -30,20 +29,13 @@ class _Replicated(Module):
 
 class _FullySharded(Module):
     def parts(self, obj: Any) -> Parts:
-        return {**super().parts(obj), CONTENTS: _or_refused(fsdp.progress_of, obj)}
+        return {**super().parts(obj), CONTENTS: or_refused(lambda: fsdp.progress_of(obj))}
 
     def prepare(self, obj: Any, changed: Parts) -> None:
         fsdp.begin(obj, changed.get(CONTENTS, ()))
 
     def finish(self, obj: Any, changed: Parts) -> None:
         fsdp.advance(obj, changed.get(CONTENTS, ()))
-
-
-def _or_refused(read: Callable[[Any], tuple[Any, ...]], module: Any) -> Any:
-    try:
-        return tuple(read(module))
-    except SaveError as error:
-        return Refused(error)
 
 
 class _Unsupported(Kind):
