@@ -280,6 +280,17 @@ static int sync_once(int fd)
     return achar_system.sync(fd) == 0 || errno == EINVAL || errno == ENOTSUP ? 0 : errno;
 }
 
+achar_status achar_output_sync_path(const char *path, achar_error *err)
+{
+    int fd;
+    do
+        fd = achar_system.open_at(AT_FDCWD, path, O_RDONLY, 0);
+    while (fd < 0 && errno == EINTR);
+    int cause = fd < 0 ? errno : sync_once(fd);
+    achar_file_close(fd);
+    return cause ? achar_fail_system(err, cause, "cannot sync '%s'", path) : ACHAR_OK;
+}
+
 /* A network file system reports late write errors when any descriptor is closed. Closing a copy
  * hears of them and keeps the lock. Returns an errno. */
 static int flush(int fd)

@@ -61,6 +61,10 @@ achar_status achar_output_commit(achar_output *output, achar_error *err);
 /* Removes the temporary file unless it was committed. Accepts NULL. */
 void achar_output_close(achar_output *output);
 
+/* Waits until a file's data, or a folder's names, are on the disk. Succeeds on a file system that
+ * cannot sync. */
+achar_status achar_output_sync_path(const char *path, achar_error *err);
+
 /* Removes the temporary files that dead writers left in `folder`, for targets whose names begin
  * with `prefix`. A live writer holds a lock on its file, and a file that cannot be locked stays.
  * So does one that another machine has written to within the hour. */

@@ -1,6 +1,5 @@
 """The few things done to a folder of checkpoints, on a local disk or behind an fsspec URL."""
 
-import errno
 import os
 from collections.abc import Hashable, Iterable
 from contextlib import suppress
@@ -8,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from achar._io import files, remote
-from achar._native.archive import sweep
+from achar._native.archive import sweep, sync_path
 
 SET_ASIDE = "set-aside"
 
@@ -43,14 +42,14 @@ class LocalFolder:
         new = [folder for folder in (self._path, *self._path.parents) if not folder.exists()]
         self._path.mkdir(parents=True, exist_ok=True)
         for folder in new:
-            _sync(folder.parent)
+            sync_path(str(folder.parent))
         sweep(str(self._path), prefix)
 
     def sync(self, names: Iterable[str]) -> None:
         """Returns once these files would outlast a power cut."""
         for name in names:
-            _sync(self.path(name))
-        _sync(self._path)
+            sync_path(str(self.path(name)))
+        sync_path(str(self._path))
 
     def remove(self, name: str) -> None:
         self.path(name).unlink(missing_ok=True)
@@ -114,14 +113,3 @@ Folder = LocalFolder | RemoteFolder
 
 def folder_at(location: str) -> Folder:
     return RemoteFolder(location) if files.is_url(location) else LocalFolder(location)
-
-
-def _sync(path: Path) -> None:
-    descriptor = os.open(path, os.O_RDONLY)
-    try:
-        os.fsync(descriptor)
-    except OSError as error:
-        if error.errno not in (errno.EINVAL, errno.ENOTSUP):  # the file system has no such thing
-            raise OSError(error.errno, error.strerror, str(path)) from None
-    finally:
-        os.close(descriptor)

@@ -1,12 +1,12 @@
 """Writing the index that makes whole tensors of the parts in several archives."""
 
 import json
-import os
 import secrets
 from pathlib import Path
 from typing import Any
 
 from achar._io.files import reading
+from achar._native.archive import replace_file
 
 
 def write_index(path: Path, files: list[str], **contents: Any) -> None:
@@ -14,10 +14,7 @@ def write_index(path: Path, files: list[str], **contents: Any) -> None:
     index = {"format": "achar-distributed", "version": 1, "files": files, **contents}
     draft = path.with_name(f"index-{secrets.token_hex(8)}.json")
     try:
-        with draft.open("x") as file:
-            json.dump(index, file)
-            file.flush()
-            os.fsync(file.fileno())
+        replace_file(str(draft), json.dumps(index).encode())
         # Opening it shows that every archive can be seen from here and that every tensor is whole.
         with reading(draft):
             draft.replace(path)

@@ -178,5 +178,11 @@ def tensor_call(function: str, /) -> Literal["builds", "wraps"] | None:
     It `"wraps"` one if its first argument already has the values, as with a parameter.
     """
 
+def replace_file(path: str, data: bytes, /) -> None:
+    """Replaces a file atomically and durably, as a save does."""
+
+def sync_path(path: str, /) -> None:
+    """Waits until a file's data or a folder's names are on disk, if its file system can sync."""
+
 def sweep(folder: str, prefix: str, /) -> int:
     """Removes and counts what dead writers left for files whose names begin with `prefix`."""

@@ -21,6 +21,7 @@ from achar._checkpoints.folders import SET_ASIDE, folder_at
 from achar._checkpoints.rewinding import new_subfolder
 from achar._errors import CorruptError
 from achar._io import files, remote
+from achar._native.archive import replace_file
 from achar._objects.attributes import attributes_of
 from achar._state.baseline import Node
 from achar._state.classify import FILE, Classifier, is_users
@@ -180,12 +181,8 @@ def _write(path: Path | str, data: bytes) -> None:
     if files.is_url(str(path)):
         with remote.replacing(str(path), len(data)) as upload:
             upload.write(data)
-        return
-    with open(partial := f"{path}.partial", "wb") as file:
-        file.write(data)
-        file.flush()
-        os.fsync(file.fileno())
-    os.replace(partial, path)
+    else:
+        replace_file(str(path), data)
 
 
 def _pieces_of(path: Path) -> Iterator[bytes]:

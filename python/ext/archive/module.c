@@ -28,9 +28,45 @@ static PyObject *sweep(PyObject *Py_UNUSED(module), PyObject *args)
     return count;
 }
 
+static PyObject *replace_file(PyObject *Py_UNUSED(module), PyObject *args)
+{
+    PyObject *label, *data, *path;
+    if (!PyArg_ParseTuple(args, "US:replace_file", &label, &data) ||
+        !PyUnicode_FSConverter(label, (void *)&path))
+        return NULL;
+    achar_output *output;
+    achar_error err;
+    PyThreadState *thread = PyEval_SaveThread();
+    achar_status status = achar_output_open(&output, PyBytes_AS_STRING(path), true, NULL, &err);
+    if (status == ACHAR_OK)
+        status = achar_output_write(output, PyBytes_AS_STRING(data), (size_t)PyBytes_GET_SIZE(data),
+                                    &err);
+    if (status == ACHAR_OK)
+        status = achar_output_commit(output, &err);
+    achar_output_close(output);
+    PyEval_RestoreThread(thread);
+    Py_DECREF(path);
+    return call_finish(status, &err, label, WRITING) < 0 ? NULL : Py_NewRef(Py_None);
+}
+
+static PyObject *sync_path(PyObject *Py_UNUSED(module), PyObject *label)
+{
+    PyObject *path;
+    if (!PyUnicode_FSConverter(label, (void *)&path))
+        return NULL;
+    achar_error err;
+    PyThreadState *thread = PyEval_SaveThread();
+    achar_status status = achar_output_sync_path(PyBytes_AS_STRING(path), &err);
+    PyEval_RestoreThread(thread);
+    Py_DECREF(path);
+    return call_finish(status, &err, label, WRITING) < 0 ? NULL : Py_NewRef(Py_None);
+}
+
 static PyMethodDef functions[] = {
     {"export_tensors", export_tensors, METH_VARARGS, NULL},
+    {"replace_file", replace_file, METH_VARARGS, NULL},
     {"sweep", sweep, METH_VARARGS, NULL},
+    {"sync_path", sync_path, METH_O, NULL},
     {NULL, NULL, 0, NULL},
 };
 

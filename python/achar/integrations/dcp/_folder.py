@@ -8,6 +8,7 @@ from typing import Any
 
 from achar._io.files import is_url, location_of
 from achar._io.index import write_index
+from achar._native.archive import sync_path
 
 Location = str | os.PathLike[str]
 
@@ -50,11 +51,7 @@ def new_archive_name(rank: int) -> str:
 def commit(folder: Path, files: list[str], **contents: Any) -> None:
     """Makes `files` the folder's checkpoint, and removes those of earlier and unfinished saves."""
     write_index(folder / INDEX, files, **contents)
-    descriptor = os.open(folder, os.O_RDONLY)
-    try:
-        os.fsync(descriptor)
-    finally:
-        os.close(descriptor)
+    sync_path(str(folder))
     for name in set(os.listdir(folder)).difference(files):
         if _OURS.fullmatch(name):
             (folder / name).unlink(missing_ok=True)
