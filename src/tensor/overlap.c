@@ -24,29 +24,18 @@ typedef struct footprint {
     uint64_t start; /* its address */
 } footprint;
 
-static size_t sort_axes(const achar_view *view, axis *axes)
-{
-    size_t count = 0;
-    for (size_t dim = 0; dim < view->ndim; dim++) {
-        if (view->shape[dim] == 1)
-            continue;
-        axis added = {view->shape[dim], achar_magnitude(view->strides[dim])};
-        size_t i = count++;
-        for (; i && axes[i - 1].stride > added.stride; i--)
-            axes[i] = axes[i - 1];
-        axes[i] = added;
-    }
-    return count;
-}
-
 /* Also notices a view that overlaps itself. `axes` has room for its dimensions. */
 static footprint trace(achar_region *region, axis *axes)
 {
-    footprint f = {
-        .region = region, .axes = axes, .run = region->view->dtype->size, .run_count = 1};
+    const achar_view *view = region->view;
+    footprint f = {.region = region, .axes = axes, .run = view->dtype->size, .run_count = 1};
     uint64_t extent = f.run;
-    for (size_t i = 0, count = sort_axes(region->view, axes); i < count; i++) {
-        axis outer = axes[i];
+    uint8_t order[ACHAR_MAX_DIMS];
+    achar_view_order_by_stride(view, order);
+    for (size_t i = view->ndim; i-- > 0;) {
+        axis outer = {view->shape[order[i]], achar_magnitude(view->strides[order[i]])};
+        if (outer.count == 1)
+            continue;
         bool folds_back = outer.stride < extent;
         region->overlaps |= folds_back;
         if (outer.stride == 0)

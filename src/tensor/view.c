@@ -75,6 +75,22 @@ bool achar_dense_strides(const achar_view *view, const uint8_t *order, bool fort
     return true;
 }
 
+void achar_view_order_by_stride(const achar_view *view, uint8_t *order)
+{
+    for (size_t dim = 0; dim < view->ndim; dim++) {
+        uint64_t stride = achar_magnitude(view->strides[dim]);
+        size_t i = dim;
+        for (; i; i--) {
+            uint64_t other = achar_magnitude(view->strides[order[i - 1]]);
+            if (other > stride ||
+                (other == stride && (view->shape[order[i - 1]] != 1 || view->shape[dim] == 1)))
+                break;
+            order[i] = order[i - 1];
+        }
+        order[i] = (uint8_t)dim;
+    }
+}
+
 bool achar_is_permutation(const uint8_t *order, size_t ndim)
 {
     uint64_t seen = 0;

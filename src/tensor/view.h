@@ -48,6 +48,11 @@ static inline size_t achar_view_piece_size(const achar_view *view)
     return (size_t)(achar_view_is_dense(view, false) ? 1 : 16) << 20;
 }
 
+/* Lists the dimensions from the largest stride to the smallest. Of two with one stride, one of size
+ * 1 comes later: that is how torch tells channels-last from contiguous where the bytes are the
+ * same. */
+void achar_view_order_by_stride(const achar_view *view, uint8_t *order);
+
 /* Whether `order` names each of at most ACHAR_MAX_DIMS dimensions once. */
 bool achar_is_permutation(const uint8_t *order, size_t ndim);
 

@@ -4,17 +4,37 @@
 #include "base/crc32.h"
 #include "base/error.h"
 
-static achar_status flush(achar_buffered_sink *buffered, achar_error *err)
+enum {
+    LARGE_WRITE = 256 << 10 /* smaller pieces are gathered before they go to the sink */
+};
+
+static achar_status send(achar_buffered_sink *buffered, const void *bytes, size_t size,
+                         achar_error *err)
+{
+    buffered->flushed += size;
+    achar_status status =
+        size ? buffered->sink->write(buffered->sink->context, bytes, size, err) : ACHAR_OK;
+    return status == ACHAR_OK ? achar_progress_poll(buffered->progress, err) : status;
+}
+
+achar_status achar_buffered_sink_flush(achar_buffered_sink *buffered, achar_error *err)
 {
     achar_buffer *pending = &buffered->pending;
-    if (pending->failed)
-        return achar_fail_memory(err);
-    achar_status status = ACHAR_OK;
-    if (pending->size)
-        status = buffered->sink->write(buffered->sink->context, pending->data, pending->size, err);
-    buffered->flushed += pending->size;
+    size_t size = pending->size;
     pending->size = 0;
-    return status == ACHAR_OK ? achar_progress_poll(buffered->progress, err) : status;
+    return pending->failed ? achar_fail_memory(err) : send(buffered, pending->data, size, err);
+}
+
+achar_status achar_buffered_sink_put(achar_buffered_sink *buffered, const void *bytes, size_t size,
+                                     achar_error *err)
+{
+    if (size >= LARGE_WRITE) {
+        achar_status status = achar_buffered_sink_flush(buffered, err);
+        return status == ACHAR_OK ? send(buffered, bytes, size, err) : status;
+    }
+    achar_buffer_put(&buffered->pending, bytes, size);
+    return buffered->pending.size >= LARGE_WRITE ? achar_buffered_sink_flush(buffered, err)
+                                                 : ACHAR_OK;
 }
 
 achar_status achar_buffered_sink_values(achar_buffered_sink *buffered, const achar_tensor *tensor,
@@ -35,7 +55,7 @@ achar_status achar_buffered_sink_values(achar_buffered_sink *buffered, const ach
             *crc = achar_crc32(*crc, dst, size);
         achar_progress_add(buffered->progress, size);
         if (buffered->pending.size >= ACHAR_MIB)
-            status = flush(buffered, err);
+            status = achar_buffered_sink_flush(buffered, err);
     }
     return status;
 }
@@ -44,7 +64,7 @@ achar_status achar_buffered_sink_finish(achar_buffered_sink *buffered, achar_sta
                                         achar_error *err)
 {
     if (status == ACHAR_OK)
-        status = flush(buffered, err);
+        status = achar_buffered_sink_flush(buffered, err);
     achar_buffer_free(&buffered->pending);
     return status;
 }

@@ -19,6 +19,10 @@ static inline uint64_t achar_buffered_sink_position(const achar_buffered_sink *b
     return buffered->flushed + buffered->pending.size;
 }
 
+achar_status achar_buffered_sink_put(achar_buffered_sink *buffered, const void *bytes, size_t size,
+                                     achar_error *err);
+achar_status achar_buffered_sink_flush(achar_buffered_sink *buffered, achar_error *err);
+
 /* Appends a tensor's logical values in C order, and continues `*crc` over them unless it is NULL.
  */
 achar_status achar_buffered_sink_values(achar_buffered_sink *buffered, const achar_tensor *tensor,

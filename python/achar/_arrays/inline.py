@@ -3,8 +3,6 @@
 The recipes use only NumPy's and torch's own public functions, so they load without achar.
 """
 
-from collections.abc import Iterator
-from itertools import combinations
 from pickle import PickleBuffer
 from types import SimpleNamespace
 from typing import Any
@@ -13,23 +11,33 @@ import numpy as np
 
 from achar import _libraries
 from achar._arrays.view import View
+from achar._native.archive import group_views
 from achar._native.walk import Global, Recipe
 
 _NDARRAY = Global("numpy", "ndarray")
 _SET_WRITEABLE = Global("numpy", "ndarray.setflags")
 _BYTE = Recipe(Global("numpy", "dtype"), ("u1",))
 
-# Up to this many interleaved views are compared pair by pair; more are taken to overlap.
-_MOST_COMPARED = 32
-_MOST_WORK: Any = 10_000  # NumPy documents any number here, but types only two.
-
 
 def inline_views(items: list[Any], protocol: int) -> list[Any]:
     """`items` with a recipe in place of each view. Views that share memory still will."""
+    views = [item for item in items if type(item) is View]
+    groups: dict[int, list[View]] = {}
+    overlapping = set()
+    for view, (number, is_own) in zip(views, group_views([*map(_opaque, views)]), strict=True):
+        if number in groups or not is_own:
+            overlapping.add(number)
+        groups.setdefault(number, []).append(view)
     recipes: dict[int, Recipe] = {}
-    for group in _overlapping([item for item in items if type(item) is View]):
-        recipes.update(zip(map(id, group), _recipes_for(group, protocol), strict=True))
+    for number, group in groups.items():
+        made = _recipes_for(group, number in overlapping, protocol)
+        recipes.update(zip(map(id, group), made, strict=True))
     return [recipes.get(id(item), item) for item in items]
+
+
+def _opaque(view: View) -> View:
+    """Replaces a record type with bytes, since a stream may hold types past an archive's limits."""
+    return view._replace(dtype=f"'|V{_item_size(view)}'") if view.dtype[0] == "[" else view
 
 
 def _item_size(view: View) -> int:
@@ -38,8 +46,6 @@ def _item_size(view: View) -> int:
 
 def _extent(view: View) -> tuple[int, int]:
     """The lowest address of the view's bytes, and the one past its highest."""
-    if view.nbytes == 0:
-        return view.address, view.address
     reaches = [
         (length - 1) * stride for length, stride in zip(view.shape, view.strides, strict=True)
     ]
@@ -65,41 +71,6 @@ def _items(view: View) -> Any:
     )
 
 
-def _overlapping(views: list[View]) -> Iterator[list[View]]:
-    """The views in groups, such that no byte belongs to two groups."""
-    yield from ([view] for view in views if view.nbytes == 0)
-    run: list[View] = []
-    end = 0
-    extents = [(view.device, *_extent(view), view) for view in views if view.nbytes]
-    for device, low, high, view in sorted(extents, key=lambda extent: extent[:2]):
-        if run and (device != run[0].device or low >= end):
-            yield from _apart_if_interleaved(run)
-            run = []
-        end = max(end, high) if run else high
-        run.append(view)
-    if run:
-        yield from _apart_if_interleaved(run)
-
-
-def _apart_if_interleaved(run: list[View]) -> list[list[View]]:
-    """Columns of one matrix lie among each other, yet share nothing."""
-    if len(run) == 1 or len(run) > _MOST_COMPARED:
-        return [run]
-    pairs = combinations(map(_items, run), 2)
-    shared = any(np.may_share_memory(a, b, _MOST_WORK) for a, b in pairs)
-    return [run] if shared else [[view] for view in run]
-
-
-def _overlaps_itself(view: View) -> bool:
-    """May also say so of an exotic layout that does not."""
-    covered = _item_size(view)
-    for stride, length in sorted(zip(map(abs, view.strides), view.shape, strict=True)):
-        if length > 1 and stride < covered:
-            return True
-        covered += (length - 1) * stride
-    return False
-
-
 def _compacted(view: View) -> tuple[Any, tuple[int, ...]]:
     """The view's bytes without gaps, in its own order of dimensions, and their strides."""
     order = sorted(range(len(view.shape)), key=lambda axis: -abs(view.strides[axis]))
@@ -117,9 +88,9 @@ def _compacted(view: View) -> tuple[Any, tuple[int, ...]]:
 
 def _span(group: list[View]) -> tuple[Any, int]:
     """The bytes from the group's lowest to its highest, and the address where they start."""
-    low = min(_extent(view)[0] for view in group)
+    first = min(group, key=_extent)
+    low = _extent(first)[0]
     size = max(_extent(view)[1] for view in group) - low
-    first = group[0]
     if first.device == "cpu":
         # torch counts offsets in items, so the start must suit the widest. Alignment rules keep
         # that within the tensor's own storage.
@@ -131,11 +102,9 @@ def _span(group: list[View]) -> tuple[Any, int]:
     return _libraries.hook("torch", "inline").device_span(first, low, size)
 
 
-def _recipes_for(group: list[View], protocol: int) -> list[Recipe]:
+def _recipes_for(group: list[View], overlaps: bool, protocol: int) -> list[Recipe]:
     first = group[0]
-    if first.nbytes == 0 or (
-        len(group) == 1 and first.device == "cpu" and not _overlaps_itself(first)
-    ):
+    if first.nbytes == 0 or (first.device == "cpu" and not overlaps):
         data, strides = _compacted(first)
         places = [(0, strides)]
     else:

@@ -21,7 +21,7 @@ class View(NamedTuple):
     """What a reducer hands to the walk in place of an array's bytes.
 
     The walk lifts it into the tensor table, and a load puts a plain `numpy.ndarray` or
-    `torch.Tensor` where it stood. C reads the fields by position.
+    `torch.Tensor` where it stood. C reads the fields by position: see `common/view_fields.h`.
     """
 
     owner: Any

@@ -178,6 +178,10 @@ def tensor_call(function: str, /) -> Literal["builds", "wraps"] | None:
     It `"wraps"` one if its first argument already has the values, as with a parameter.
     """
 
+def group_views(views: list[View], /) -> list[tuple[int, bool]]:
+    """For each view, a number that it shares with those it overlaps, and whether its values alone
+    could stand for that group. They cannot if it overlaps itself."""
+
 def replace_file(path: str, data: bytes, /) -> None:
     """Replaces a file atomically and durably, as a save does."""
 

@@ -4,6 +4,7 @@
 #include "call.h"
 #include "entry.h"
 #include "slots.h"
+#include "tensor/numbers.h"
 
 #define WIDEST_ALIGNMENT 16
 
@@ -90,6 +91,7 @@ static achar_status plan_rearranging(load *job, achar_entry *entry, slot *to, ac
     return ACHAR_OK;
 }
 
+/* Unlike tensor/ties.h, this also compares the layouts that the values are rearranged into. */
 static bool same_contents(const slot *a, const slot *b)
 {
     if (!a->gathered)
@@ -187,15 +189,6 @@ static int make_plain(load *job, size_t position, slot *memory)
     return memory->data ? 0 : -1;
 }
 
-/* torch has no other byte order. */
-static void make_little_endian(achar_view *view)
-{
-    if (view->dtype->big_endian && view->dtype->type < ACHAR_NAMED_TYPES) {
-        view->dtype = achar_dtype_of(view->dtype->type);
-        view->swapped = !view->swapped;
-    }
-}
-
 static int assign_all(load *job, PyObject *indexes, PyObject *kind)
 {
     const achar_table *table = &job->reader->file->table;
@@ -210,8 +203,8 @@ static int assign_all(load *job, PyObject *indexes, PyObject *kind)
             traits->kind = as_torch ? ACHAR_KIND_TORCH : ACHAR_KIND_NUMPY;
         if (traits->kind == ACHAR_KIND_NUMPY)
             traits->conj = traits->neg = false;
-        else
-            make_little_endian(&job->items[i].entry.view);
+        else /* torch has no other byte order */
+            achar_view_make_little_endian(&job->items[i].entry.view);
         if (assign(job, (size_t)i) < 0)
             return -1;
     }

@@ -7,6 +7,7 @@
 #include "names.h"
 #include "plan_type.h"
 #include "reader_type.h"
+#include "views.h"
 
 static PyObject *sweep(PyObject *Py_UNUSED(module), PyObject *args)
 {
@@ -64,6 +65,7 @@ static PyObject *sync_path(PyObject *Py_UNUSED(module), PyObject *label)
 
 static PyMethodDef functions[] = {
     {"export_tensors", export_tensors, METH_VARARGS, NULL},
+    {"group_views", group_views, METH_O, NULL},
     {"replace_file", replace_file, METH_VARARGS, NULL},
     {"sweep", sweep, METH_VARARGS, NULL},
     {"sync_path", sync_path, METH_O, NULL},

@@ -157,16 +157,12 @@ typedef struct transfer {
 static void follow_file(transfer *copy, const slot *wanted)
 {
     const achar_view *view = &wanted->gathered->view;
+    uint8_t order[ACHAR_MAX_DIMS];
+    achar_view_order_by_stride(view, order);
     for (size_t i = 0; i < view->ndim; i++) {
-        uint64_t stride = achar_magnitude(view->strides[i]);
-        size_t place = 0;
-        for (size_t j = 0; j < view->ndim; j++) {
-            uint64_t other = achar_magnitude(view->strides[j]);
-            place += other > stride || (other == stride && j < i);
-        }
-        copy->shape[place] = view->shape[i];
-        copy->from_strides[place] = view->strides[i];
-        copy->to_strides[place] = wanted->strides[i];
+        copy->shape[i] = view->shape[order[i]];
+        copy->from_strides[i] = view->strides[order[i]];
+        copy->to_strides[i] = wanted->strides[order[i]];
     }
     copy->from = *wanted->gathered;
     copy->from.view.shape = copy->shape;

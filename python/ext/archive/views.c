@@ -1,23 +1,8 @@
 #include "views.h"
 
+#include "common/view_fields.h"
 #include "entry.h"
-
-/* The fields of achar._arrays.view.View. */
-enum {
-    VIEW_OWNER,
-    VIEW_KIND,
-    VIEW_DTYPE,
-    VIEW_ADDRESS,
-    VIEW_SHAPE,
-    VIEW_STRIDES,
-    VIEW_NBYTES,
-    VIEW_DEVICE,
-    VIEW_CONJUGATE,
-    VIEW_NEGATIVE,
-    VIEW_READ_ONLY,
-    VIEW_STORAGE,
-    VIEW_FIELDS,
-};
+#include "formats/achar/plan_sharing.h"
 
 typedef struct device {
     const char *name;
@@ -71,7 +56,9 @@ static device *device_named(tensor_list *list, PyObject *name, const char *text,
             return known;
     device *added = checked(achar_arena_array(&list->arena, 1, sizeof *added));
     const char *copy = checked(achar_arena_text(&list->arena, text, strlen(text)));
-    PyObject *read = added && copy ? PyObject_GetItem(readers, name) : NULL;
+    if (!added || !copy)
+        return NULL;
+    PyObject *read = readers ? PyObject_GetItem(readers, name) : Py_NewRef(Py_None);
     if (!read)
         return NULL;
     *added = (device){.name = copy, .next = list->devices};
@@ -160,8 +147,8 @@ int tensor_list_fill(tensor_list *list, PyObject *views, PyObject *names, PyObje
     latest_dtype latest = {0};
     for (size_t i = 0; outcome == 0 && i < list->count; i++) {
         PyObject *view = PyTuple_GET_ITEM(list->views, (Py_ssize_t)i);
-        PyObject *naming = PySequence_GetItem(names, (Py_ssize_t)i);
-        if (!naming || read_names(list, &list->tensors[i], naming) < 0 ||
+        PyObject *naming = names ? PySequence_GetItem(names, (Py_ssize_t)i) : NULL;
+        if ((names && (!naming || read_names(list, &list->tensors[i], naming) < 0)) ||
             read_view(list, &list->tensors[i], view, readers, &latest) < 0)
             outcome = -1;
         Py_XDECREF(naming);
@@ -192,4 +179,28 @@ void tensor_list_free(tensor_list *list)
     tensor_list_release(list);
     achar_arena_free(&list->arena);
     *list = (tensor_list){0};
+}
+
+PyObject *group_views(PyObject *Py_UNUSED(module), PyObject *views)
+{
+    tensor_list list = {0};
+    PyObject *result = NULL;
+    if (tensor_list_fill(&list, views, NULL, NULL) < 0)
+        goto done;
+    achar_share *shares = checked(achar_arena_array(&list.arena, list.count, sizeof *shares));
+    achar_group *groups = checked(achar_arena_array(&list.arena, list.count, sizeof *groups));
+    achar_error err;
+    if (shares && groups &&
+        call_finish(achar_plan_sharing(list.tensors, list.count, shares, groups, &err), &err, NULL,
+                    WRITING) == 0)
+        result = PyList_New((Py_ssize_t)list.count);
+    for (size_t i = 0; result && i < list.count; i++) {
+        PyObject *share =
+            Py_BuildValue("nO", (Py_ssize_t)shares[i].group, shares[i].packed ? Py_True : Py_False);
+        if (!share || PyList_SetItem(result, (Py_ssize_t)i, share) < 0)
+            Py_CLEAR(result);
+    }
+done:
+    tensor_list_free(&list);
+    return result;
 }

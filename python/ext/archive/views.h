@@ -17,7 +17,8 @@ typedef struct tensor_list {
     achar_arena arena;
 } tensor_list;
 
-/* `readers` maps each accelerator's name to its `read`. Free the list even after a failure. */
+/* `readers` maps each accelerator's name to its `read`. It and `names` may be NULL if nothing is to
+ * be written. Free the list even after a failure. */
 int tensor_list_fill(tensor_list *list, PyObject *views, PyObject *names, PyObject *readers);
 
 /* call_finish, for a call that may have read from accelerators. */
@@ -28,5 +29,8 @@ int tensor_list_finish(tensor_list *list, achar_status status, const achar_error
 void tensor_list_release(tensor_list *list);
 
 void tensor_list_free(tensor_list *list);
+
+/* archive.pyi states its contract. */
+PyObject *group_views(PyObject *module, PyObject *views);
 
 #endif

@@ -3,6 +3,8 @@
 #include "base/error.h"
 #include "tensor/view.h"
 
+/* Unlike archive/call.c, this is called with the GIL and for one small piece, so it needs no more.
+ */
 static achar_status read_from_device(void *read, uint64_t address, void *dst, size_t size,
                                      achar_error *Py_UNUSED(err))
 {

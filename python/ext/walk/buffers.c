@@ -6,7 +6,7 @@
  * opcodes that fill those slots are inserted ahead of the held output. */
 #include "emit.h"
 
-#define VIEW_NBYTES 6 /* the field's position */
+#include "common/view_fields.h"
 
 static outcome add_to_table(walker *w, PyObject *view)
 {

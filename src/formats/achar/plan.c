@@ -63,24 +63,6 @@ static achar_status describe_tensor(planner *p, const achar_tensor *tensor, acha
                                                                  : achar_fail_memory(p->err);
 }
 
-/* Outermost first. Of two with one stride, a dimension of size 1 is the inner: that is how torch
- * tells channels-last from contiguous where the bytes are the same. */
-static void order_by_stride(const achar_view *view, uint8_t *order)
-{
-    for (size_t dim = 0; dim < view->ndim; dim++) {
-        uint64_t stride = achar_magnitude(view->strides[dim]);
-        size_t i = dim;
-        for (; i; i--) {
-            uint64_t other = achar_magnitude(view->strides[order[i - 1]]);
-            if (other > stride ||
-                (other == stride && (view->shape[order[i - 1]] != 1 || view->shape[dim] == 1)))
-                break;
-            order[i] = order[i - 1];
-        }
-        order[i] = (uint8_t)dim;
-    }
-}
-
 static bool choose_packing(planner *p, const achar_tensor *tensor, achar_placement *placement)
 {
     const achar_view *view = &tensor->view;
@@ -88,7 +70,7 @@ static bool choose_packing(planner *p, const achar_tensor *tensor, achar_placeme
     if (tensor->absent || achar_view_nbytes(view) == 0)
         return true;
     uint8_t sorted[ACHAR_MAX_DIMS];
-    order_by_stride(view, sorted);
+    achar_view_order_by_stride(view, sorted);
     const uint8_t *order = tensor->order ? tensor->order : sorted;
 
     bool rising = true, falling = true, usual = true;

@@ -37,6 +37,7 @@ static unsigned bits_of(const achar_tensor *t)
            t->traits.neg << 4 | (t->order != NULL) << 5;
 }
 
+/* Finding overlaps needs views in address order, and that sort finds ties without tensor/ties.h. */
 static int compare_views(const item *x, const item *y)
 {
     const achar_tensor *a = x->tensor, *b = y->tensor;

@@ -7,11 +7,11 @@
 #include "base/checked.h"
 #include "base/error.h"
 #include "syntax/zip/write.h"
+#include "write/buffered_sink.h"
 
 enum {
-    WAVE_SIZE = 17 << 20,    /* sixteen whole blocks, with the room that deflate may need */
-    WAVE_BLOCKS = 4096,      /* or this many small ones */
-    LARGE_WRITE = 256 << 10, /* smaller pieces are gathered before they go to the sink */
+    WAVE_SIZE = 17 << 20, /* sixteen whole blocks, with the room that deflate may need */
+    WAVE_BLOCKS = 4096,   /* or this many small ones */
     RAW_DEFLATE = -MAX_WBITS,
     DEFLATE_MEMORY_LEVEL = 8,
 };
@@ -26,7 +26,7 @@ typedef struct block {
 
 typedef struct job {
     achar_plan *plan;
-    const achar_sink *sink;
+    achar_buffered_sink out;
     achar_progress *progress;
     uint16_t flags;
 
@@ -37,9 +37,6 @@ typedef struct job {
 
     achar_pages inputs; /* a block for each worker to deflate from */
     z_stream streams[ACHAR_MAX_THREADS];
-
-    uint64_t written;
-    achar_buffer pending; /* follows what is written */
 } job;
 
 static bool is_last(const job *j, const block *b)
@@ -127,45 +124,19 @@ static achar_status prepare_block(void *context, size_t index, unsigned worker, 
     return deflate_block(&j->streams[worker], b, bytes, is_last(j, b), err);
 }
 
-static achar_status send(job *j, const void *bytes, size_t size, achar_error *err)
+static achar_status patch_header(achar_buffered_sink *out, const achar_member *member,
+                                 achar_error *err)
 {
-    j->written += size;
-    return size ? j->sink->write(j->sink->context, bytes, size, err) : ACHAR_OK;
-}
-
-static achar_status flush(job *j, achar_error *err)
-{
-    size_t size = j->pending.size;
-    j->pending.size = 0;
-    return j->pending.failed ? achar_fail_memory(err) : send(j, j->pending.data, size, err);
-}
-
-static uint64_t position(const job *j)
-{
-    return j->written + j->pending.size;
-}
-
-static achar_status emit(job *j, const void *bytes, size_t size, achar_error *err)
-{
-    if (size >= LARGE_WRITE) {
-        achar_status status = flush(j, err);
-        return status == ACHAR_OK ? send(j, bytes, size, err) : status;
-    }
-    achar_buffer_put(&j->pending, bytes, size);
-    return j->pending.size >= LARGE_WRITE ? flush(j, err) : ACHAR_OK;
-}
-
-static achar_status patch_header(job *j, const achar_member *member, achar_error *err)
-{
-    achar_status status = flush(j, err);
+    achar_status status = achar_buffered_sink_flush(out, err);
     if (status != ACHAR_OK)
         return status;
-    achar_zip_put_local_header(&j->pending, member);
-    size_t size = j->pending.size;
-    j->pending.size = 0;
-    if (j->pending.failed)
+    achar_zip_put_local_header(&out->pending, member);
+    size_t size = out->pending.size;
+    out->pending.size = 0;
+    if (out->pending.failed)
         return achar_fail_memory(err);
-    return j->sink->patch(j->sink->context, member->header_offset, j->pending.data, size, err);
+    return out->sink->patch(out->sink->context, member->header_offset, out->pending.data, size,
+                            err);
 }
 
 static achar_status emit_block(job *j, const block *b, achar_error *err)
@@ -176,16 +147,16 @@ static achar_status emit_block(job *j, const block *b, achar_error *err)
     if (last)
         achar_plan_sum_blocks(j->plan, b->member);
     if (first) {
-        member->header_offset = position(j);
-        achar_zip_put_local_header(&j->pending, member);
-        member->offset = position(j);
+        member->header_offset = achar_buffered_sink_position(&j->out);
+        achar_zip_put_local_header(&j->out.pending, member);
+        member->offset = achar_buffered_sink_position(&j->out);
     }
-    achar_status status = emit(j, b->stored, b->stored_size, err);
+    achar_status status = achar_buffered_sink_put(&j->out, b->stored, b->stored_size, err);
     if (status == ACHAR_OK && last) {
-        if (!j->sink->patch)
-            achar_zip_put_descriptor(&j->pending, member);
+        if (!j->out.sink->patch)
+            achar_zip_put_descriptor(&j->out.pending, member);
         else if (!first)
-            status = patch_header(j, member, err);
+            status = patch_header(&j->out, member, err);
     }
     achar_progress_add(j->progress, b->size);
     return status == ACHAR_OK ? achar_progress_poll(j->progress, err) : status;
@@ -199,17 +170,17 @@ static achar_status write_waves(job *j, unsigned threads, achar_error *err)
         for (size_t i = 0; i < count && status == ACHAR_OK; i++)
             status = emit_block(j, &j->blocks[i], err);
     }
-    if (status != ACHAR_OK)
-        return status;
-    achar_plan_put_ending(j->plan, &j->pending, position(j), j->flags);
-    return flush(j, err);
+    if (status == ACHAR_OK)
+        achar_plan_put_ending(j->plan, &j->out.pending, achar_buffered_sink_position(&j->out),
+                              j->flags);
+    return status;
 }
 
 achar_status achar_write_ordered(achar_plan *plan, const achar_sink *sink, bool compress,
                                  achar_progress *progress, achar_error *err)
 {
     job j = {.plan = plan,
-             .sink = sink,
+             .out.sink = sink,
              .progress = progress,
              .flags = sink->patch ? 0 : ACHAR_ZIP_DESCRIPTOR_FLAG,
              .blocks = achar_alloc_array(achar_min(plan->block_count, WAVE_BLOCKS), sizeof(block))};
@@ -231,6 +202,5 @@ achar_status achar_write_ordered(achar_plan *plan, const achar_sink *sink, bool 
     achar_free(j.blocks);
     achar_pages_free(&j.wave);
     achar_pages_free(&j.inputs);
-    achar_buffer_free(&j.pending);
-    return status;
+    return achar_buffered_sink_finish(&j.out, status, err);
 }

@@ -69,3 +69,11 @@ def test_a_later_dump_refers_to_an_array_of_an_earlier_one():
     assert second[1] is first[0]
     assert second[0][0] is first[1]
     assert np.array_equal(first[0], array)
+
+
+def test_many_columns_of_a_matrix_are_written_without_the_rest():
+    matrix = np.arange(100_000.0).reshape(100, 1000)
+    columns = [matrix[:, index] for index in range(50)]
+    stream = achar.pickle.dumps(columns)
+    assert len(stream) < matrix.nbytes / 10
+    np.testing.assert_array_equal(pickle.loads(stream), columns)
