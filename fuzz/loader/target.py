@@ -23,24 +23,22 @@ import tensor_samples
 import torch
 
 with atheris.instrument_imports(include=["achar"]):
+    from stream_archives import archive_of
+
     import achar
     import achar._libraries.numpy.trust
     import achar._libraries.torch.trust
+    import achar._load.api
     import achar._load.inert_tree
-    from achar._load.api import load_data
-    from achar._load.recovery import FileHost
     from achar._save.collect import pickle_for_archive
-    from achar._trust.gate import Gate
 
 ARCHIVE, LENIENT, TORCH, VALUE = range(4)
 SCRIPTED, ANOTHER_WAY = 4, 8
 FORBIDDEN = ("os.system", "os.exec", "os.remove", "os.rename", "subprocess.", "socket.")
 NUMBERS = (0, 1, -1, 2, 7, 64, 255, 2**31 - 1, 2**32, 2**62, 2**63 - 1, -(2**63), 2**64)
 STORAGES = 6
-
-
-def table():
-    return [
+VIEWS = pickle_for_archive(
+    [
         *(
             torch.arange(12.0).reshape(3, 4),
             torch.tensor([0, 1, 2]),
@@ -48,6 +46,7 @@ def table():
         ),
         *(np.arange(3), np.array([False, True, False]), torch.tensor(1), torch.tensor(0.5)),
     ]
+).views
 
 
 def as_torch_file(stream):
@@ -62,10 +61,9 @@ def as_torch_file(stream):
 
 def load(way, stream):
     if way == ARCHIVE:
-        return load_data(stream, "input", table())
+        return achar.load(archive_of(stream, VIEWS))
     if way == LENIENT:
-        gate = Gate("input", frozenset({"gone.Class"}))
-        return FileHost("input", gate, lenient=True).run(stream, table())
+        return achar.load(archive_of(stream, VIEWS), trust=["gone.Class"], missing="placeholder")
     if way == TORCH:
         return achar.load(as_torch_file(stream), device="cpu")
     with achar.open(as_torch_file(stream), framework="torch") as archive:

@@ -35,6 +35,9 @@ class LoadError(Error):
 
     __module__ = "achar"
 
+    _is_unknown_format = False
+    """The binding sets this if no format recognizes the file. A newer version is recognized."""
+
 
 class CorruptError(LoadError):
     """A file is damaged."""

@@ -56,11 +56,6 @@ static inline uint64_t achar_cursor_le(achar_cursor *cursor, size_t width)
     return bytes ? achar_load_le(bytes, width) : 0;
 }
 
-static inline uint8_t achar_cursor_u8(achar_cursor *cursor)
-{
-    return (uint8_t)achar_cursor_le(cursor, 1);
-}
-
 static inline uint16_t achar_cursor_u16(achar_cursor *cursor)
 {
     return (uint16_t)achar_cursor_le(cursor, 2);

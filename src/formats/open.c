@@ -12,6 +12,22 @@
 #include "read/read_range.h"
 #include "syntax/limits.h"
 
+static achar_status new_for_file(achar_reader **reader, const char *path, achar_error *err)
+{
+    achar_input input;
+    *reader = NULL;
+    achar_status status = achar_input_open_path(&input, path, err);
+    return status == ACHAR_OK ? achar_reader_new(reader, input, path, err) : status;
+}
+
+/* Reads the directory if the file is a ZIP. */
+static achar_status list_members(achar_reader *reader, achar_error *err)
+{
+    if (!reader->is_zip)
+        return ACHAR_OK;
+    return achar_zip_read_directory(&reader->input, &reader->table, &reader->directory, err);
+}
+
 static achar_status open_shard(achar_reader **shard, const char *index_path, const char *file,
                                achar_error *err)
 {
@@ -20,11 +36,11 @@ static achar_status open_shard(achar_reader **shard, const char *index_path, con
     achar_buffer_put(&path, index_path, slash ? (size_t)(slash + 1 - index_path) : 0);
     achar_buffer_put_text(&path, file);
     const char *text = achar_buffer_text(&path);
-    achar_status status = text ? achar_reader_new_file(shard, text, err) : achar_fail_memory(err);
+    achar_status status = text ? new_for_file(shard, text, err) : achar_fail_memory(err);
     achar_buffer_free(&path);
 
     if (status == ACHAR_OK)
-        status = achar_reader_list_members(*shard, err);
+        status = list_members(*shard, err);
     if (status == ACHAR_OK)
         status = achar_reader_recognize(*shard, err);
     if (status == ACHAR_OK && (*shard)->format->is_index)
@@ -52,21 +68,6 @@ achar_status achar_reader_new(achar_reader **reader, achar_input input, const ch
     made->is_zip = memcmp(made->head, ACHAR_ZIP_LOCAL_MAGIC, 4) == 0 ||
                    memcmp(made->head, ACHAR_ZIP_END_MAGIC, 4) == 0 || achar_own_starts(made);
     return status;
-}
-
-achar_status achar_reader_new_file(achar_reader **reader, const char *path, achar_error *err)
-{
-    achar_input input;
-    *reader = NULL;
-    achar_status status = achar_input_open_path(&input, path, err);
-    return status == ACHAR_OK ? achar_reader_new(reader, input, path, err) : status;
-}
-
-achar_status achar_reader_list_members(achar_reader *reader, achar_error *err)
-{
-    if (!reader->is_zip)
-        return ACHAR_OK;
-    return achar_zip_read_directory(&reader->input, &reader->table, &reader->directory, err);
 }
 
 achar_status achar_reader_recognize(achar_reader *reader, achar_error *err)
@@ -160,7 +161,7 @@ achar_status achar_reader_index(achar_reader *reader, achar_error *err)
 static achar_status finish_opening(achar_reader **reader, achar_status status, achar_error *err)
 {
     if (status == ACHAR_OK)
-        status = achar_reader_list_members(*reader, err);
+        status = list_members(*reader, err);
     if (status == ACHAR_OK)
         status = achar_reader_recognize(*reader, err);
     if (status == ACHAR_OK)
@@ -175,12 +176,12 @@ static achar_status finish_opening(achar_reader **reader, achar_status status, a
 achar_status achar_reader_open_path(achar_reader **reader, const char *path, achar_error *err)
 {
     achar_error cause;
-    achar_status status = achar_reader_new_file(reader, path, &cause);
+    achar_status status = new_for_file(reader, path, &cause);
     if (status == ACHAR_E_IO && cause.system_errno == EISDIR && !*reader) {
         char *model = NULL;
         status = achar_folder_find_model(path, &model, err);
         if (status == ACHAR_OK)
-            status = achar_reader_new_file(reader, model, err);
+            status = new_for_file(reader, model, err);
         achar_free(model);
     } else if (status != ACHAR_OK && err) {
         *err = cause;

@@ -12,15 +12,11 @@ achar_status achar_reader_open_memory(achar_reader **reader, const void *data, s
 achar_status achar_reader_open_callback(achar_reader **reader, achar_source callback, uint64_t size,
                                         achar_error *err);
 
-/* The steps of opening, for shards and for repair. A reader that fails in one is to be closed. */
+/* The steps of opening, for repair. A reader that fails in one is to be closed. */
 
 /* Takes over `input`, also on failure, and reads its head. `path` may be NULL. */
 achar_status achar_reader_new(achar_reader **reader, achar_input input, const char *path,
                               achar_error *err);
-achar_status achar_reader_new_file(achar_reader **reader, const char *path, achar_error *err);
-
-/* Reads the directory if the file is a ZIP. */
-achar_status achar_reader_list_members(achar_reader *reader, achar_error *err);
 
 /* Maps the names of the members that are listed, and sets `format`. */
 achar_status achar_reader_recognize(achar_reader *reader, achar_error *err);

@@ -12,7 +12,6 @@ from achar._io.progress import quiet_report
 
 PREFIX = "step-"
 MANIFEST_KEY = "checkpoint"
-_ZIP_MAGIC = b"PK\x03\x04"
 _NAME = re.compile(rf"{PREFIX}([0-9]+)(?:\.rank-([0-9]+)-of-([0-9]+))?\.npz")
 
 
@@ -117,8 +116,10 @@ class Catalog:
         except (CorruptError, FileNotFoundError) as error:
             file.notes, file.fault = {}, str(error)
         except LoadError as error:
-            # A refused ZIP is of a newer format: it is whole, and must not be passed over.
-            head = self.folder.head(file.name, len(_ZIP_MAGIC))
-            file.notes, file.fault = {}, None if head == _ZIP_MAGIC else str(error)
-            file.is_ours = _ZIP_MAGIC[:-1].startswith(head)
+            # A file of a newer format is intact, and must not be passed over.
+            file.notes, file.is_ours = {}, False
+            if error._is_unknown_format:
+                file.fault = str(error)
+                # A checkpoint that was cut off inside its magic number has no format either.
+                file.is_ours = b"PK\x03".startswith(self.folder.head(file.name, 4))
         file.verified = verify

@@ -9,7 +9,7 @@ from achar._checkpoints.catalog import MANIFEST_KEY, Catalog, Checkpoint, Place
 from achar._errors import CorruptError, LoadError
 from achar._io import files, ranks
 from achar._io.progress import quiet_report
-from achar._load.api import load_from
+from achar._load.api import load
 from achar._native.archive import Reader
 from achar._state import random_state
 from achar._state.settings import changes_since
@@ -24,12 +24,12 @@ _USERS_FRAME = 4  # counted from `resume`
 
 
 def loading(load_options: dict[str, Any]) -> Use:
-    def load(reader: Reader) -> Any:
+    def use(reader: Reader) -> Any:
         if load_options.get("mmap"):
             reader.verify(quiet_report())
-        return load_from(reader, **load_options)
+        return load(reader, **load_options)
 
-    return load
+    return use
 
 
 def resume(catalog: Catalog, place: Place, step: int | None, use: Use) -> tuple[Any, int] | None:

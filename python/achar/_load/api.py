@@ -23,7 +23,7 @@ _OBJECT_ARRAYS = ("numpy", "object_arrays")
 
 
 def load(
-    file: files.File,
+    file: files.File | Reader,
     *,
     trust: bool | Iterable[Any] = False,
     code: Literal["auto", "current", "saved"] = "auto",
@@ -46,6 +46,7 @@ def load(
     if missing not in ("error", "placeholder"):
         raise ValueError(f'missing is "error" or "placeholder", not {missing!r}')
     trusted, moves, context = parse_options(trust, code, external, device, rename)
+    # `Checkpoints` passes the reader that it has open, which stays open.
     with nullcontext(file) if isinstance(file, Reader) else files.reading(file) as reader:
         context.manifest, context.attachment = reader.manifest(), reader.attachment
         policy = Policy() if trusted is None else Gate(reader.label, trusted)
@@ -66,19 +67,6 @@ def parse_options(
     context.code, context.device, context.trusts_code = code, device, trust is True
     context.external, context.moved = external or {}, moves.moved
     return trusted, moves, context
-
-
-def load_from(reader: Any, **options: Any) -> Any:
-    """`load`, for a `Reader` that is already open. It stays open."""
-    return load(reader, **options)
-
-
-def load_data(stream: bytes, label: str, tensors: list[Any] | None = None) -> Any:
-    """The object of a pickle that a file carries beside its main one, loaded without trust."""
-    context = load_context.LoadContext()
-    context.trusts_code = False
-    with context.activated():
-        return FileHost(label, Gate(label)).run(stream, tensors or [])
 
 
 class _Load(NamedTuple):

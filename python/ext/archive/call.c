@@ -74,6 +74,13 @@ static void raise_system(int number, PyObject *label, PyObject *message)
     Py_XDECREF(error);
 }
 
+static void mark_unknown_format(void)
+{
+    PyObject *error = PyErr_GetRaisedException();
+    (void)PyObject_SetAttrString(error, "_is_unknown_format", Py_True);
+    PyErr_SetRaisedException(error);
+}
+
 int call_finish(achar_status status, const achar_error *err, PyObject *label, direction way)
 {
     if (PyErr_Occurred())
@@ -91,6 +98,8 @@ int call_finish(achar_status status, const achar_error *err, PyObject *label, di
         raise_own(status == ACHAR_E_ARGUMENT ? "ArgumentError" : "SaveError", label, message);
     else
         raise_own(status == ACHAR_E_CORRUPT ? "CorruptError" : "LoadError", label, message);
+    if (status == ACHAR_E_FORMAT)
+        mark_unknown_format();
     Py_DECREF(message);
     return -1;
 }

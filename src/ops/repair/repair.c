@@ -36,6 +36,7 @@ static achar_status do_without_manifest(achar_reader *reader, achar_error *err)
     for (size_t i = 0; i < table->member_count; i++)
         if (!(table->members[i].name = achar_unescape_name(table->members[i].name, &table->arena)))
             return achar_fail_memory(err);
+    /* The first header still names the manifest, which would make the probes choose our format. */
     memset(reader->head, 0, sizeof reader->head);
     return achar_reader_note_loss(reader, NULL, err,
                                   "the manifest, and with it the saved object, the metadata, "

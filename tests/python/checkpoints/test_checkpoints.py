@@ -4,6 +4,8 @@ import signal
 import subprocess
 import sys
 import threading
+import zipfile
+import zlib
 
 import fsspec
 import numpy as np
@@ -110,6 +112,26 @@ def test_a_whole_checkpoint_that_cannot_be_loaded_is_not_passed_over(tmp_path):
         store.resume()
     with pytest.raises(achar.LoadError, match="other.npz"):
         store.resume(trust=True)
+
+
+def make_newer(path):
+    with zipfile.ZipFile(path) as archive:
+        old = archive.read("__achar__/manifest.npy")
+    new = old.replace(b'"version":1', b'"version":2')
+    checksums = (zlib.crc32(manifest).to_bytes(4, "little") for manifest in (old, new))
+    path.write_bytes(path.read_bytes().replace(old, new).replace(*checksums))
+
+
+def test_a_newer_format_is_not_passed_over_and_only_our_files_are_removed(tmp_path):
+    store = filled(tmp_path, 1, 2, 3)
+    DAMAGE["stub"](store.path(1))
+    store.path(2).write_text("someone's notes")
+    make_newer(store.path(3))
+    store = achar.Checkpoints(tmp_path, keep=1)
+    with pytest.raises(achar.LoadError, match="(?i)upgrade"):
+        store.resume()
+    store.save(state(4), 4)
+    assert store.steps() == [2, 3, 4]
 
 
 def test_damaged_files_do_not_count_toward_keep(tmp_path):

@@ -18,10 +18,10 @@ import data_samples
 import numpy as np
 import pytest
 from data_samples import assert_same
+from stream_archives import archive_of
 
 import achar
 from achar import _rebuild
-from achar._load.api import load_data
 from achar._load.recovery import FileHost
 from achar._native.walk import Global, Recipe
 from achar._save.collect import pickle_for_archive
@@ -121,7 +121,7 @@ def test_data_in_an_archive_needs_no_trust(name):
 @pytest.mark.parametrize("name", DATA)
 def test_data_in_a_standard_pickle_needs_no_trust(name, protocol):
     stream = pickle.dumps(DATA[name], protocol)
-    assert_same(load_data(stream, "file"), pickle.loads(stream))
+    assert_same(achar.load(archive_of(stream)), pickle.loads(stream))
 
 
 def test_objects_that_reduce_to_builtins_need_no_trust():
@@ -325,13 +325,14 @@ def test_a_masked_array_is_no_way_to_attributes_or_to_an_external_one():
     assert mine.fill_value == 3
 
 
-def test_a_name_that_is_refused_imports_no_library(run_script):
+def test_a_name_that_is_refused_imports_no_library(run_script, tmp_path):
+    for name in ("frame_index", "sparse_make"):
+        (tmp_path / name).write_bytes(archive_of(named(f"achar._rebuild.{name}") + b".").read())
     script = """
         import sys, achar
-        from achar._load.api import load_data
         for name in ("frame_index", "sparse_make"):
             try:
-                load_data(f"cachar._rebuild\\n{name}\\n.".encode(), "file")
+                achar.load(name)
             except achar.UntrustedError:
                 print(name, sorted({"pandas", "scipy"} & sys.modules.keys()))
     """
@@ -428,17 +429,16 @@ BOMBS = {
 def test_small_files_cannot_hang_or_crash_a_load():
     script = """if True:
         import pickle, resource, sys, achar
-        from achar._load.api import load_data
         resource.setrlimit(resource.RLIMIT_AS, (1 << 30, 1 << 30))
-        for name, stream in pickle.load(sys.stdin.buffer).items():
+        for name, file in pickle.load(sys.stdin.buffer).items():
             try:
-                load_data(b"\\x80\\x04" + stream, name)
+                achar.load(file)
             except achar.LoadError:
                 print(name, flush=True)
     """
     done = subprocess.run(
         [sys.executable, "-c", script],
-        input=pickle.dumps(BOMBS),
+        input=pickle.dumps({name: archive_of(b"\x80\x04" + bomb) for name, bomb in BOMBS.items()}),
         capture_output=True,
         env={**os.environ, "OPENBLAS_NUM_THREADS": "1"},
         timeout=300,
