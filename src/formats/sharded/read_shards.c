@@ -5,6 +5,7 @@
 #include "base/error_context.h"
 #include "base/memory.h"
 #include "formats/sharded/shard_index.h"
+#include "read/name_list.h"
 #include "read/reader.h"
 #include "syntax/limits.h"
 
@@ -41,8 +42,8 @@ static achar_status list_files(const achar_shard_index *index, achar_arena *aren
 /* Keeps, of an entry's names, those that the index places in `file`. As transformers does, it also
  * keeps those that the index leaves out, the first time that they are met. */
 static achar_status choose_names(achar_entry *entry, const achar_shard_index *index,
-                                 const char *file, achar_map *unplaced, achar_arena *arena,
-                                 achar_error *err)
+                                 const char *file, bool escaped, achar_map *unplaced,
+                                 achar_arena *arena, achar_error *err)
 {
     const char **kept = achar_arena_array(arena, entry->alias_count + 1, sizeof *kept);
     if (!kept)
@@ -50,15 +51,22 @@ static achar_status choose_names(achar_entry *entry, const achar_shard_index *in
     size_t count = 0;
     for (size_t i = 0; i <= entry->alias_count; i++) {
         const char *name = i ? entry->aliases[i - 1] : entry->name;
+        /* An archive stores "a/b" as "a%2Fb", and the index may have either. */
+        if (escaped && achar_map_get(&index->by_tensor, name, strlen(name)) == ACHAR_NONE &&
+            !(name = achar_unescape_name(name, arena)))
+            return achar_fail_memory(err);
         size_t placement = achar_map_get(&index->by_tensor, name, strlen(name));
         size_t *met =
             placement == ACHAR_NONE ? achar_map_place(unplaced, name, strlen(name)) : NULL;
         if (placement == ACHAR_NONE && !met)
             return achar_fail_memory(err);
-        if (met ? *met == ACHAR_NONE : strcmp(index->placements[placement].file, file) == 0)
-            kept[count++] = name;
+        if (met ? *met != ACHAR_NONE : strcmp(index->placements[placement].file, file) != 0)
+            continue;
+        kept[count++] = name;
         if (met)
             *met = 0;
+        else
+            index->placements[placement].found = true;
     }
     entry->name = kept[0];
     entry->aliases = kept + 1;
@@ -72,6 +80,7 @@ static achar_status join_shard(achar_reader *reader, size_t number, const achar_
 {
     achar_table *table = &reader->table;
     const achar_table *own = &reader->shards[number]->table;
+    bool escaped = reader->shards[number]->format->escapes_names;
     size_t first_member = table->member_count;
     for (size_t i = 0; i < own->member_count; i++) {
         achar_member *member = achar_table_add_member(table);
@@ -82,7 +91,8 @@ static achar_status join_shard(achar_reader *reader, size_t number, const achar_
     }
     for (size_t i = 0; i < own->entry_count; i++) {
         achar_entry entry = own->entries[i];
-        achar_status status = choose_names(&entry, index, file, unplaced, &table->arena, err);
+        achar_status status =
+            choose_names(&entry, index, file, escaped, unplaced, &table->arena, err);
         if (status != ACHAR_OK)
             return status;
         if (!entry.name)
@@ -97,15 +107,11 @@ static achar_status join_shard(achar_reader *reader, size_t number, const achar_
     return ACHAR_OK;
 }
 
-static achar_status check_placements(const achar_reader *reader, const achar_shard_index *index,
-                                     const char *const *files, achar_error *err)
+static achar_status check_placements(const achar_shard_index *index, achar_error *err)
 {
     for (size_t i = 0; i < index->count; i++) {
         const achar_shard_placement *p = &index->placements[i];
-        const char *const *file = bsearch((const void *)&p->file, (const void *)files,
-                                          reader->shard_count, sizeof *files, by_name);
-        if (achar_reader_find(reader->shards[file - files], p->tensor, strlen(p->tensor)) ==
-            ACHAR_NONE)
+        if (!p->found)
             return achar_fail(err, ACHAR_E_CORRUPT, ACHAR_NO_OFFSET,
                               "the index places tensor '%s' in shard '%s', which lacks it",
                               p->tensor, p->file);
@@ -134,7 +140,7 @@ static achar_status open_shards(achar_reader *reader, const achar_shard_index *i
             ACHAR_OK)
             status = join_shard(reader, i, index, files[i], &unplaced, err);
     achar_map_free(&unplaced);
-    return status == ACHAR_OK ? check_placements(reader, index, files, err) : status;
+    return status == ACHAR_OK ? check_placements(index, err) : status;
 }
 
 static achar_status read_index(achar_reader *reader, achar_error *err)

@@ -8,6 +8,7 @@
 typedef struct achar_shard_placement {
     const char *tensor;
     const char *file; /* a relative path that stays within the index's folder */
+    bool found;       /* for the caller to set */
 } achar_shard_placement;
 
 /* Start from {0}. Text borrows from the index's text and from the arena that was given. */

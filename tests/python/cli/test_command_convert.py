@@ -218,7 +218,7 @@ def test_a_field_of_a_record_can_be_cast(convert, tmp_path):
 
 @pytest.mark.parametrize("suffix", ["safetensors", "bin", "npz"])
 def test_shards_and_back(convert, command, tmp_path, suffix):
-    sizes = {"a": 400, "b": 600, "c": 1500, "d": 1}
+    sizes = {"a": 400, "b/%": 600, "c": 1500, "d": 1}
     save_file(
         {name: np.ones(size, "u1") for name, size in sizes.items()}, tmp_path / "a.safetensors"
     )
