@@ -15,7 +15,6 @@ typedef struct achar_attachment {
 typedef struct achar_contents {
     const achar_tensor *tensors; /* tensor i becomes entry i, so its persistent id is i */
     size_t tensor_count;
-    bool names_are_escaped; /* they come from one of our archives, so '%' stays as it is */
 
     achar_bytes pickle;  /* no member if `data` is NULL */
     achar_bytes modules; /* likewise */

@@ -5,9 +5,9 @@
 #include "base/error_context.h"
 #include "base/memory.h"
 #include "formats/sharded/shard_index.h"
-#include "read/name_list.h"
 #include "read/reader.h"
 #include "syntax/limits.h"
+#include "tensor/names.h"
 
 static bool probe(const achar_reader *reader)
 {
