@@ -226,7 +226,6 @@ def test_a_signal_asks_for_one_save(tmp_path):
 def test_ctrl_c_can_be_watched_too(run_script):
     printed = run_script("""
         import achar, signal
-        signal.signal(signal.SIGINT, signal.default_int_handler)
         store = achar.Checkpoints("run")
         store.watch_signals(signal.SIGINT)
         signal.raise_signal(signal.SIGINT)

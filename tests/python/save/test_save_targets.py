@@ -107,11 +107,7 @@ def test_a_failed_write_leaves_the_old_file(path, compress):
     assert_untouched(path)
 
 
-def test_ctrl_c_stops_a_save_while_other_threads_run(path, request):
-    # A background job inherits the signal as ignored, and Python then sets no handler.
-    inherited = signal.signal(signal.SIGINT, signal.default_int_handler)
-    request.addfinalizer(lambda: signal.signal(signal.SIGINT, inherited))
-
+def test_ctrl_c_stops_a_save_while_other_threads_run(path):
     def interrupt():
         while len(os.listdir(path.parent)) < 2:
             pass
