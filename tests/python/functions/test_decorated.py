@@ -266,7 +266,7 @@ if __name__ == "__main__":
     ex.add_config(ending="!")
     achar.save(ex, "ex.npz")
     with multiprocessing.get_context("spawn").Pool(1) as pool:
-        assert pool.apply(work, [achar.wrap(ex)]) == ["ababab!"] * 2
+        print(*pool.apply(work, [achar.wrap(ex)]))
 """
 
 
@@ -282,7 +282,7 @@ def importable_sacred(write_module, tmp_path, monkeypatch):
 @pytest.mark.parametrize("opening", [EXPERIMENT, "from study import ex"], ids=["script", "module"])
 def test_a_sacred_experiment_runs_in_a_spawned_worker(run_script, write_module, opening):
     write_module("study.py", EXPERIMENT)
-    run_script(opening + WORKER)
+    assert run_script(opening + WORKER) == "ababab! ababab!\n"
 
 
 def test_a_context_manager_that_has_not_been_entered(travel):

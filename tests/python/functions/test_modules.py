@@ -181,3 +181,11 @@ def test_a_class_whose_module_its_library_imports_lazily(run_script):
         achar.save(numpy.ones(2, "i2,f8").view(numpy.recarray), "records.npz", by_value=False)
         """
     )
+    printed = run_script(
+        """
+        import achar, numpy
+        records = achar.load("records.npz", trust=True)
+        print(type(records) is numpy.recarray, records.f0.dtype, records.tolist())
+        """
+    )
+    assert printed == "True int16 [(1, 1.0), (1, 1.0)]\n"

@@ -45,4 +45,4 @@ def test_links_lead_somewhere(page):
 
 def test_the_reference_has_every_public_name():
     reference = (ROOT / "docs/api.md").read_text()
-    assert [name for name in achar.__all__ if f"`{name}" not in reference] == []
+    assert set(achar.__all__) - set(re.findall(r"`(\w+)[`(]", reference)) == set()
