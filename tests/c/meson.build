@@ -7,6 +7,7 @@ names = [
   'test_api',
   'test_crc32',
   'test_damage',
+  'test_diff_and_convert',
   'test_faults',
   'test_limits',
   'test_output',
