@@ -11,7 +11,7 @@ PACKAGE_FILES := $(shell find include src cli python -type f ! -name '*.pyc') \
 PYTHON_FOLDERS := python tests benchmarks examples fuzz
 JOBS := $(shell getconf _NPROCESSORS_ONLN)
 
-.PHONY: demo test test-c test-python test-without-torch test-extra lint bench clean
+.PHONY: demo test test-c test-python test-without-torch test-sanitized test-extra lint bench clean
 
 demo: $(VENV)/has-demo $(VENV)/has-achar
 	$(BIN)/python examples/digits/demo.py
@@ -29,6 +29,25 @@ test-python: $(VENV)/has-test $(VENV)/has-achar
 # For a Python that torch does not serve, or to save the download.
 test-without-torch: $(VENV)/has-test-without-torch $(VENV)/has-achar
 	$(BIN)/pytest -q -n auto --maxprocesses 4 tests/python
+
+SANITIZED := build/venv-sanitized
+# The tests of Run start hundreds of processes, which is slow here and reaches little more C.
+SANITIZED_TESTS := $(filter-out %/run,$(wildcard tests/python/*)) tests/python/run/test_sets.py
+REPORTS := $(abspath build/sanitizer-reports)
+
+# Runs the extensions and the command under ASan and UBSan. Python itself is built without ASan,
+# so its runtime is preloaded, and so is the C++ runtime, whose exceptions ASan intercepts.
+# Reports go to files, since a test may hide a child's output or expect it to fail. GCC's UBSan
+# writes only to stderr, so it aborts, and ASan reports the abort.
+test-sanitized:
+	$(MAKE) VENV=$(SANITIZED) $(SANITIZED)/has-test-without-torch $(SANITIZED)/has-achar \
+	    MESON_OPTIONS='-Db_sanitize=address,undefined -Ddebug=true -Doptimization=1 -Db_ndebug=false'
+	rm -rf $(REPORTS) && mkdir $(REPORTS)
+	LD_PRELOAD="$$($(CC) -print-file-name=libasan.so) libstdc++.so.6" PYTHONMALLOC=malloc \
+	ASAN_OPTIONS=detect_leaks=0:allocator_may_return_null=1:handle_abort=1:log_path=$(REPORTS)/asan \
+	UBSAN_OPTIONS=halt_on_error=1:abort_on_error=1:log_path=$(REPORTS)/ubsan \
+	$(SANITIZED)/bin/pytest -q -n auto --maxprocesses 4 -m 'not memory' $(SANITIZED_TESTS); \
+	    status=$$?; ! grep -rh -A 60 -e ERROR: -e 'runtime error:' $(REPORTS) && exit $$status
 
 # These download models, and need the programs that docs/contributing.md lists.
 test-extra: $(VENV)/has-extra $(VENV)/has-achar
@@ -64,5 +83,6 @@ $(VENV)/has-test: requirements/test-without-torch.txt
 $(VENV)/has-extra: requirements/test.txt
 
 $(VENV)/has-achar: $(PACKAGE_FILES) $(VENV)/has-build
-	$(BIN)/pip install -q --no-build-isolation -Cbuild-dir=build/wheel-$(notdir $(VENV)) .
+	$(BIN)/pip install -q --no-build-isolation -Cbuild-dir=build/wheel-$(notdir $(VENV)) \
+	    $(addprefix -Csetup-args=,$(MESON_OPTIONS)) .
 	touch $@

@@ -262,6 +262,7 @@ def test_expansion_is_refused(command, tmp_path, count, size):
         assert "the limit on expansion is 1024 times" in done.stderr
 
 
+@pytest.mark.memory
 @pytest.mark.parametrize("suffix", ["npz", "safetensors", "pt"])
 def test_memory_does_not_follow_the_size(tmp_path, suffix):
     np.lib.format.open_memmap(tmp_path / "a.npy", "w+", "f8", (1 << 25,))

@@ -287,6 +287,7 @@ def test_a_failing_hash_is_not_taken_for_damage(install, path):
     assert not isinstance(failure.value, achar.CorruptError)
 
 
+@pytest.mark.memory
 @pytest.mark.parametrize(
     "obj",
     [

@@ -230,6 +230,8 @@ def test_nothing_leaks_whether_a_load_ends_well_or_not():
     def usage(rounds):
         for _ in range(rounds):
             load_all()
+        # The type cache keeps attribute names alive, and more of them if addresses are not reused.
+        getattr(sys, "_clear_internal_caches", sys._clear_type_cache)()
         return tracemalloc.get_traced_memory()[0], sys.getrefcount(tensor), sys.getrefcount(Plain)
 
     gc.freeze()

@@ -1,5 +1,6 @@
 """A `Run` in the cells of a real IPython shell."""
 
+import os
 import subprocess
 import sys
 
@@ -36,7 +37,7 @@ STOP = "os.environ['STOP'] = '11'"
 def run_cells(folder, *cells):
     folder.mkdir(exist_ok=True)
     command = [sys.executable, "-c", SHELL, *cells]
-    env = {"IPYTHONDIR": str(folder / "ipython")}
+    env = {**os.environ, "IPYTHONDIR": str(folder / "ipython")}
     done = subprocess.run(command, cwd=folder, env=env, capture_output=True, text=True)
     assert done.returncode == 0, done.stdout + done.stderr
     return done.stdout.rpartition("result")[2], done.stderr

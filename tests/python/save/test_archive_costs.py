@@ -37,6 +37,7 @@ def path(tmp_path, monkeypatch):
     (tmp_path / "saved.npz").unlink(missing_ok=True)
 
 
+@pytest.mark.memory
 @pytest.mark.parametrize("compress", [False, True])
 @pytest.mark.parametrize("make", [dense, with_gaps, permuted])
 def test_saving_and_loading_take_at_most_64_mb_more(path, make, compress):
@@ -46,6 +47,7 @@ def test_saving_and_loading_take_at_most_64_mb_more(path, make, compress):
     assert peak < SIZE + 64 * MB and np.array_equal(loaded, array)
 
 
+@pytest.mark.memory
 def test_the_same_holds_for_file_objects(path):
     with open(path, "w+b") as file:
         file.write(b"head")
@@ -54,6 +56,7 @@ def test_the_same_holds_for_file_objects(path):
         assert peak_of(achar.load, file)[1] < SIZE + 64 * MB
 
 
+@pytest.mark.memory
 def test_a_map_copies_nothing_and_never_changes_the_file(path):
     achar.save([dense(), np.ones((4000, 1000)).T], path, durable=False)
     mapped, peak = peak_of(achar.load, path, mmap=True)
@@ -67,6 +70,7 @@ def test_a_map_copies_nothing_and_never_changes_the_file(path):
     assert mapped[0][:2].tolist() == [2, 1]
 
 
+@pytest.mark.memory
 def test_an_open_file_is_mapped_though_its_name_is_gone(path):
     achar.save(dense(), path, durable=False)
     with open(path, "rb") as file:
@@ -75,6 +79,7 @@ def test_an_open_file_is_mapped_though_its_name_is_gone(path):
     assert peak < 16 * MB and mapped.all()
 
 
+@pytest.mark.memory
 def test_a_large_load_asks_for_huge_pages_and_frees_each_tensor_alone(path):
     achar.save([np.ones(500_000) for _ in range(32)], path, durable=False)
     loaded = achar.load(path)
@@ -92,6 +97,7 @@ def test_a_large_load_asks_for_huge_pages_and_frees_each_tensor_alone(path):
     assert all((array == 1).all() for array in loaded)
 
 
+@pytest.mark.memory
 def test_snapshots_use_their_buffers_again(path):
     def save_often():
         for _ in range(4):
@@ -127,6 +133,7 @@ def equal_views(count):
     return [base[:] for _ in range(count)]
 
 
+@pytest.mark.memory
 @pytest.mark.parametrize(
     "make", [clashing_names, rows, overlapping_views, interleaved_views, equal_views]
 )

@@ -426,6 +426,7 @@ BOMBS = {
 }
 
 
+@pytest.mark.memory
 def test_small_files_cannot_hang_or_crash_a_load():
     script = """if True:
         import pickle, resource, sys, achar
