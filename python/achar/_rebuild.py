@@ -69,7 +69,7 @@ _TABLE: dict[str, dict[Trust, str]] = {
         "code": "function_annotator function_choose function_code function_fill function_make "
         "function_namespace"
     },
-    "_objects.functions.rebuild_modules": {"code": "module_fill module_import"},
+    "_objects.functions.rebuild_modules": {"code": "module_file module_fill module_import"},
     "_objects.load_context": {"data": "external_object"},
     "_objects.placeholder": {"listed": "_AttributeGoneError _UseError"},
     "_objects.stdlib.cycles": {"setter": "cycle_prime"},
@@ -78,6 +78,7 @@ _TABLE: dict[str, dict[Trust, str]] = {
         "listed": "std_closed_file std_construct std_context_variable std_dead_reference "
         "std_ended_thread std_sentinel",
         "setter": "std_fill",
+        "code": "std_from_environment",
     },
     "_objects.stdlib.rebuild_wrappers": {"code": "wrapper_cached wrapper_fill wrapper_singleton"},
     "_state.random_state": {"data": "random_state"},

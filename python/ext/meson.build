@@ -50,6 +50,7 @@ extensions = {
     'walk/output.c',
     'walk/path.c',
     'walk/reduce.c',
+    'walk/screen.c',
     'walk/terms.c',
     'walk/trail.c',
     'walk/walk.c',

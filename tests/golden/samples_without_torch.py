@@ -221,6 +221,13 @@ def write_stream(path):
     path.write_bytes(achar.pickle.dumps(stream))
 
 
+def write_captured(path):
+    os.environ["GOLDEN_TOKEN"] = "made-up-0123456789"
+    header, settings = f"Bearer {os.environ['GOLDEN_TOKEN']}", {"size": 4, "unread": 5}
+    scope = {"__name__": "__main__", "__file__": os.path.abspath("golden.py")}
+    achar.save([lambda: (header, settings["size"]), eval("lambda: __file__", scope)], path)
+
+
 WRITERS = {
     "arrays.npz": lambda path: achar.save(arrays(), path),
     "objects.npz": lambda path: achar.save(objects(), path),
@@ -233,6 +240,7 @@ WRITERS = {
     "cached.npz": lambda path: achar.save(cached(), path),
     "public.npz": lambda path: achar.save(public(), path),
     "stream.pkl": write_stream,
+    "captured.npz": write_captured,
 }
 
 if __name__ == "__main__":

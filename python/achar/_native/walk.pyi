@@ -87,6 +87,8 @@ class Walker:
         """
     def clear_memo(self) -> None:
         """Make the next stream standalone. A `View` that recurs keeps its index in the table."""
+    def has_met(self, obj: object, /) -> bool:
+        """Whether `obj` is in the memo."""
     def views(self) -> list[View]:
         """Return the tensor table, in the order of the persistent ids."""
     def names(self) -> list[tuple[tuple[str, ...], int]]:

@@ -2,12 +2,17 @@
 
 import warnings
 from collections.abc import Mapping
+from types import CodeType
 from typing import Any, NamedTuple
 
 from achar import _libraries
 from achar._arrays.view import View
 from achar._native.walk import Global, Recipe, Walker
+from achar._objects.functions.marshalling import facts_of
+from achar._objects.functions.modules import without_folders
 from achar._objects.walk.session import ArchiveSession
+from achar._save.credentials import Screen
+from achar._save.narrowing import Narrowing
 
 _EXTERNAL = Global("achar._rebuild", "external_object")
 _CAPTURE_WARNING_BYTES = 64_000_000
@@ -27,6 +32,21 @@ class Pickled(NamedTuple):
     """`needs`, and the keys that reducers added."""
 
 
+class _SaveSession(ArchiveSession):
+    """Stores no more of what code captures than the code needs."""
+
+    def __init__(self, narrowing: Narrowing, **options: Any) -> None:
+        super().__init__(**options)
+        self.screen, self._narrowing = Screen(), narrowing
+
+    def captured(self, values: dict[str, Any], code: CodeType) -> dict[str, Any]:
+        paths = facts_of(code).paths
+        return {
+            name: self._narrowing.narrow(value, paths.get(name, set()), self)
+            for name, value in without_folders(values).items()
+        }
+
+
 def pickle_for_archive(
     obj: object,
     *,
@@ -38,11 +58,14 @@ def pickle_for_archive(
     if not isinstance(external, Mapping | None):
         raise TypeError(f"external= takes a mapping, not {type(external).__name__}")
     substitutes = tuple(_substitute(*item) for item in (external or {}).items())
-    session = ArchiveSession(
-        by_value=by_value, grads=grads, compile_cache=compile_cache, substitutes=substitutes
-    )
-    walker = Walker(session)
-    stream = walker.dump(obj)
+    options = {"by_value": by_value, "grads": grads, "compile_cache": compile_cache}
+    narrowing = Narrowing()
+    while True:
+        session = _SaveSession(narrowing, substitutes=substitutes, **options)
+        walker = Walker(session)
+        stream = walker.dump(obj)
+        if not narrowing.must_repeat(walker):
+            break
     _warn_of_captures(walker.captured())
     needs = sorted({f"{name.module}.{name.qualname}" for name in walker.globals()})
     for finish in session.after_walk:

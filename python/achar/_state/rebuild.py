@@ -16,6 +16,7 @@ from typing import Any
 from achar._arrays.view import View
 from achar._errors import CorruptError, LoadError
 from achar._objects.functions.importability import look_up
+from achar._objects.stdlib.rebuild import std_from_environment
 from achar._state.session import extent_of
 from achar._state.sets import fill_set, frozen_set
 
@@ -69,7 +70,7 @@ REBUILDERS: dict[str, Callable[..., Any]] = {
     function.__name__: function
     for function in (
         *(cell, closed_file, empty_set, fill_set, frozen_set),
-        *(generator, item, member, method, reference),
+        *(generator, item, member, method, reference, std_from_environment),
     )
 }
 

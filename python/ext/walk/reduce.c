@@ -83,6 +83,8 @@ outcome begin_object(walker *w, PyObject *obj, sharing met)
         Py_CLEAR(f->answer);
     }
     f->met = MET_OFTEN;
+    f->in_code |=
+        PyFunction_Check(obj) || PyType_Check(obj) || PyModule_Check(obj) || PyCode_Check(obj);
     if (before_python(w) < 0)
         return FAILED;
     PyObject *answer = ask_reducers(w, info->reducers, obj);

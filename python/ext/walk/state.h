@@ -25,6 +25,9 @@
     X(reduces_sets)                                                                                \
     X(reducers_for)                                                                                \
     X(rescue)                                                                                      \
+    X(screen)                                                                                      \
+    X(screens_data)                                                                                \
+    X(shortest)                                                                                    \
     X(substitutes)
 
 /* Holds only strong references, so that GC traversal can treat it as an array. */

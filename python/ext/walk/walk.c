@@ -4,6 +4,7 @@
 frame *push_frame(walker *w, frame_kind kind, PyObject *obj, sharing met)
 {
     uint32_t observer = w->frames.count ? top_frame(w)->observer : NONE;
+    bool in_code = w->frames.count && top_frame(w)->in_code;
     frame *f = array_append(&w->frames);
     if (f)
         *f = (frame){
@@ -17,6 +18,7 @@ frame *push_frame(walker *w, frame_kind kind, PyObject *obj, sharing met)
             .first_late = NONE,
             .kind = kind,
             .met = met,
+            .in_code = in_code,
         };
     return f;
 }
@@ -111,6 +113,16 @@ static outcome visit_leaf(walker *w, PyObject *obj, bool needs_slot)
     return status;
 }
 
+static outcome visit_screened(walker *w, PyObject *text, sharing met)
+{
+    Py_INCREF(text); /* The screen runs Python code. */
+    outcome result = screen_text(w, text);
+    if (result == DONE)
+        result = visit_leaf(w, text, met == MET_OFTEN);
+    Py_DECREF(text);
+    return result;
+}
+
 static outcome begin_named(walker *w, named_term *named, sharing met)
 {
     if (!push_frame(w, FRAME_NAMED, (PyObject *)named, met))
@@ -163,7 +175,8 @@ static outcome visit_by_type(walker *w, PyObject *obj, sharing met)
     }
 
     if (type == &PyUnicode_Type || type == &PyBytes_Type || type == state->global_type)
-        return visit_leaf(w, obj, met == MET_OFTEN);
+        return w->screen && needs_screening(w, obj) ? visit_screened(w, obj, met)
+                                                    : visit_leaf(w, obj, met == MET_OFTEN);
     if (type == &PyDict_Type)
         return begin_dict(w, obj, met, true);
     if (type == &PyList_Type)

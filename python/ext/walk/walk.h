@@ -67,6 +67,7 @@ typedef struct {
     uint8_t kind, phase;
     uint8_t met;     /* the sharing of `obj` */
     uint8_t made_by; /* the opcode that ends a recipe's call */
+    bool in_code;    /* it is, or is reached from, a function, a class or a module */
     bool value_shared, in_batch, key_watched, key_unready, key_late;
 } frame;
 
@@ -112,6 +113,10 @@ typedef struct {
 
     PyObject *substitutes; /* a tuple of (object, recipe) */
     memo substitute_index;
+
+    PyObject *screen; /* the session's, or NULL; the next two are its attributes */
+    Py_ssize_t shortest_secret;
+    bool screens_data;
 
     ARRAY_OF(class_info) classes;
     memo class_index;
@@ -211,6 +216,12 @@ outcome visit_view(walker *w, PyObject *view);
 outcome visit_buffer(walker *w, PyObject *buffer);
 int release_held(walker *w);
 void clear_held(walker *w);
+
+/* screen.c */
+
+bool needs_screening(const walker *w, PyObject *text);
+/* Pushes a frame that writes the screen's replacement, or is DONE if `text` may be written. */
+outcome screen_text(walker *w, PyObject *text);
 
 /* locate.c */
 

@@ -22,12 +22,26 @@ static int index_substitutes(walker *w)
     return -1;
 }
 
-static int read_flag(const walker *w, PyObject *name, bool *flag)
+static int read_flag(PyObject *owner, PyObject *name, bool *flag)
 {
-    PyObject *value = PyObject_GetAttr(w->session, name);
+    PyObject *value = PyObject_GetAttr(owner, name);
     *flag = value == Py_True;
     Py_XDECREF(value);
     return value ? 0 : -1;
+}
+
+static int read_screen(walker *w)
+{
+    if (!(w->screen = PyObject_GetAttr(w->session, w->state->name_screen)))
+        return -1;
+    Py_SETREF(w->screen, optional(w->screen));
+    if (!w->screen)
+        return 0;
+    PyObject *shortest = PyObject_GetAttr(w->screen, w->state->name_shortest);
+    w->shortest_secret = shortest ? PyLong_AsSsize_t(shortest) : -1;
+    Py_XDECREF(shortest);
+    return PyErr_Occurred() ? -1
+                            : read_flag(w->screen, w->state->name_screens_data, &w->screens_data);
 }
 
 static int read_session(walker *w)
@@ -37,8 +51,9 @@ static int read_session(walker *w)
         return -1;
     w->inline_views = optional(inline_views);
     Py_DECREF(inline_views);
-    if (read_flag(w, w->state->name_is_fingerprint, &w->for_digest) < 0 ||
-        read_flag(w, w->state->name_reduces_sets, &w->reduces_sets) < 0)
+    if (read_screen(w) < 0 ||
+        read_flag(w->session, w->state->name_is_fingerprint, &w->for_digest) < 0 ||
+        read_flag(w->session, w->state->name_reduces_sets, &w->reduces_sets) < 0)
         return -1;
     w->reduces_sets |= w->protocol < 4;
     w->substitutes = PyObject_GetAttr(w->session, w->state->name_substitutes);
@@ -76,8 +91,9 @@ static PyObject *walker_new(PyTypeObject *type, PyObject *args, PyObject *keywor
 
 static int walker_traverse(walker *w, visitproc visit, void *arg)
 {
-    PyObject *held[] = {(PyObject *)Py_TYPE(w), w->session,     w->write,   w->buffer_callback,
-                        w->inline_views,        w->substitutes, w->globals, w->views};
+    PyObject *held[] = {
+        (PyObject *)Py_TYPE(w), w->session, w->write, w->buffer_callback, w->inline_views,
+        w->substitutes,         w->globals, w->views, w->screen};
     for (size_t i = 0; i < Py_ARRAY_LENGTH(held); i++)
         Py_VISIT(held[i]);
     /* During a dump the caller keeps all of this alive, and the tables may be large. */
@@ -112,6 +128,7 @@ static void walker_dealloc(walker *w)
     Py_XDECREF(w->session);
     Py_XDECREF(w->inline_views);
     Py_XDECREF(w->substitutes);
+    Py_XDECREF(w->screen);
     Py_XDECREF(w->globals);
     Py_XDECREF(w->views);
     type->tp_free(w);
@@ -198,6 +215,13 @@ static PyObject *walker_clear_memo(walker *w, PyObject *Py_UNUSED(unused))
     Py_RETURN_NONE;
 }
 
+static PyObject *walker_has_met(walker *w, PyObject *obj)
+{
+    if (!is_idle(w) || memo_hash_all(&w->memo) < 0)
+        return NULL;
+    return PyBool_FromLong(memo_find(&w->memo, obj) != NULL);
+}
+
 static PyObject *walker_views(walker *w, PyObject *Py_UNUSED(unused))
 {
     return PySequence_List(w->views);
@@ -241,6 +265,7 @@ static PyObject *walker_captured(walker *w, PyObject *Py_UNUSED(unused))
 static PyMethodDef walker_methods[] = {
     {"dump", (PyCFunction)walker_dump, METH_VARARGS, NULL},
     {"clear_memo", (PyCFunction)walker_clear_memo, METH_NOARGS, NULL},
+    {"has_met", (PyCFunction)walker_has_met, METH_O, NULL},
     {"views", (PyCFunction)walker_views, METH_NOARGS, NULL},
     {"globals", (PyCFunction)walker_globals, METH_NOARGS, NULL},
     {"names", (PyCFunction)walker_names, METH_NOARGS, NULL},

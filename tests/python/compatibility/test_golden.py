@@ -233,3 +233,15 @@ def test_a_stopped_run_goes_on(resume_golden, tmp_path):
     resumed, unbroken = resume_golden("script")
     assert "at step 8" in resumed.stderr and resumed.stdout == unbroken.stdout
     assert (tmp_path / "resumed/log.txt").read_text() == (tmp_path / "log.txt").read_text()
+
+
+def test_what_code_captures_by_reference(monkeypatch):
+    monkeypatch.setenv("GOLDEN_TOKEN", "another")
+    read, locate = achar.load(FIRST / "captured.npz", trust=True)
+    assert read() == ("Bearer another", 4)
+    assert os.path.isabs(locate()) and os.path.basename(locate()) == "golden.py"
+
+
+def test_a_stopped_run_reads_its_credential_again(resume_golden):
+    resumed, _ = resume_golden("script_with_token")
+    assert "at step 2" in resumed.stderr and resumed.stdout == "Bearer renewed-0123456789\n"

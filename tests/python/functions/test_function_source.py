@@ -34,7 +34,7 @@ def test_tracebacks_and_inspect_show_the_source_through_two_saves(travel):
         """
         def make(k):
             def divide(x):
-                return k / x  # may fail
+                return k / x
             return divide
 
         obj = make
@@ -45,7 +45,7 @@ def test_tracebacks_and_inspect_show_the_source_through_two_saves(travel):
         linecache.clearcache()
         divide = pickle.loads(achar.pickle.dumps(obj(6)))
         lines = inspect.getsource(divide).splitlines()
-        assert lines == ["    def divide(x):", "        return k / x  # may fail"]
+        assert lines == ["    def divide(x):", "        return k / x"]
         try:
             divide(0)
         except ZeroDivisionError:

@@ -17,7 +17,8 @@ def describe(cls: Any, blueprint: "Blueprint") -> None:
     methods = tuple(sorted(k for k, v in blueprint.attributes.items() if _is_generated(v)))
     blueprint.drop(*methods, *_TABLES)
     # The generated docstring is the signature, which may contain memory addresses.
-    if str(blueprint.attributes.get("__doc__")).startswith(f"{cls.__name__}("):
+    doc = str(blueprint.attributes.get("__doc__"))
+    if doc.startswith(f"{cls.__name__}(") and doc.endswith(")"):
         blueprint.drop("__doc__")
         methods += ("__doc__",)
     options = {name: getattr(cls.__dataclass_params__, name) for name in _OPTIONS}

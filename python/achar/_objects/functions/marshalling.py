@@ -7,15 +7,17 @@ bytes, little-endian), the marshalled bytecode, and a JSON object. See `docs/reb
 import json
 import linecache
 import marshal
+import re
 import sys
 import weakref
 from functools import cached_property, lru_cache
 from importlib.util import MAGIC_NUMBER
+from os.path import basename
 from types import CellType, CodeType, FunctionType
 from zlib import crc32
 
 from achar._errors import LoadError
-from achar._objects.functions import bytecode, finding
+from achar._objects.functions import bytecode, finding, reads
 from achar._objects.functions.source import Source
 
 PYTHON = "{}.{}".format(*sys.version_info)
@@ -51,6 +53,10 @@ class Facts:
         return frozenset(name for part in bytecode.nested(self.code) for name in part.co_names)
 
     @cached_property
+    def paths(self) -> dict[str, set[reads.Path]]:
+        return reads.paths_of(self.code)
+
+    @cached_property
     def doc(self) -> str | None:
         """The docstring of a new function made from the code."""
         cells = tuple(CellType() for _ in self.code.co_freevars)
@@ -70,7 +76,18 @@ class Facts:
 
     @cached_property
     def serialized(self) -> bytes:
-        code = self.code
+        """The code for the user's own workers, whose tracebacks should show the real file."""
+        return self._serialize(self.code, self.file, self.source)
+
+    @cached_property
+    def publishable(self) -> bytes:
+        """The code for an archive, without comments or the folders in its file's name."""
+        # A made-up name may hold a path too: `<eval_with_key>.0 from /home/me/net.py:7`.
+        file = re.sub(r"/.*/", "", self.file) if "<" in self.file else basename(self.file)
+        source = self.source and self.source.without_comments()
+        return self._serialize(_with_filename(self.code, file), file, source)
+
+    def _serialize(self, code: CodeType, file: str, source: Source | None) -> bytes:
         if not self.is_plain:
             code = code.replace(co_consts=(None,) * len(code.co_consts))
         try:
@@ -78,8 +95,8 @@ class Facts:
             marshalled = marshal.dumps(code, 2)
         except ValueError:
             marshalled = marshal.dumps(code)
-        metadata = {"python": PYTHON, "name": code.co_qualname, "file": self.file}
-        written = {**metadata, "source": self.source._asdict()} if self.source else metadata
+        metadata = {"python": PYTHON, "name": code.co_qualname, "file": file}
+        written = {**metadata, "source": source._asdict()} if source else metadata
         text = json.dumps(written, separators=(",", ":")).encode()
         return MAGIC_NUMBER + len(marshalled).to_bytes(4, "little") + marshalled + text
 
@@ -155,7 +172,8 @@ def _register_source(saved: Source, file: str) -> str:
 
 
 def _contains(line: str, part: str) -> bool:
-    return line == part or (bool(part.strip()) and part.strip() in line)
+    is_blank = line.lstrip()[:1] in ("", "#")
+    return part.strip() in line if part.strip() else is_blank
 
 
 def _with_filename(code: CodeType, file: str) -> CodeType:

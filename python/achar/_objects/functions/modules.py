@@ -1,5 +1,6 @@
 """Reducers for modules, and for instances of `ModuleType` subclasses."""
 
+import os
 import sys
 from operator import getitem
 from types import ModuleType
@@ -9,6 +10,7 @@ from achar._native.walk import Global, Named, Recipe
 from achar._objects.attributes import instance_dict, slots_of
 from achar._objects.functions import importability, namespaces
 from achar._objects.functions.importability import SCRIPT_NAMES
+from achar._objects.functions.rebuild_modules import module_file
 
 if TYPE_CHECKING:
     from achar._objects import Reducer
@@ -16,6 +18,7 @@ if TYPE_CHECKING:
 
 _CONSTRUCT = Global("achar._rebuild", "std_construct")
 _FILL = Global("achar._rebuild", "module_fill")
+_FILE = Global("achar._rebuild", "module_file")
 IMPORT = Global("achar._rebuild", "module_import")
 
 # The import system sets these, and a copy of a module is not imported.
@@ -86,6 +89,8 @@ def _by_value(module: ModuleType, name: str, session: "Session") -> Recipe:
     importability.record(
         session, "module", name, name, sorted(key for key in contents if key[:2] != "__")
     )
+    if session.is_archive:
+        contents = without_folders(contents)
     borrowed = _borrowed(contents, module, name, session)
     for key in borrowed:
         del contents[key]
@@ -103,6 +108,20 @@ def _by_value(module: ModuleType, name: str, session: "Session") -> Recipe:
         state["__class__"] = cls
     blank = namespaces.blank_module(namespace, session)
     return Recipe(getitem, ((blank,), 0), state, setter=_FILL)
+
+
+def without_folders(variables: dict[str, Any]) -> dict[str, Any]:
+    """Make `__file__` and `__path__` relative to the script, since folders name their users."""
+
+    def relative(path: Any) -> Any:
+        if type(path) is list:
+            return list(map(relative, path))
+        if type(path) is not str or not os.path.isabs(path):
+            return path
+        inside = path.removeprefix(module_file(""))
+        return Recipe(_FILE, (os.path.basename(path) if inside == path else inside,))
+
+    return variables | {name: relative(variables[name]) for name in _LOCATION if name in variables}
 
 
 def _borrowed(contents: dict[str, Any], module: object, name: str, session: "Session") -> list[str]:

@@ -76,9 +76,9 @@ def _parts(function: FunctionType, session: "Session") -> tuple[tuple[Any, ...],
     cells = {name: _blank_cell(cell, session) for name, cell in wrapping.cells_of(function).items()}
     state: dict[str, Any] = {}
     if values:
-        state["<globals>"] = Named("<globals>", values)
+        state["<globals>"] = Named("<globals>", session.captured(values, code))
     if closure:
-        state["<closure>"] = Named("<closure>", closure)
+        state["<closure>"] = Named("<closure>", session.captured(closure, code))
     # A fingerprint must not depend on which submodules happen to be imported.
     if not session.is_fingerprint:
         defaults = *(function.__defaults__ or ()), *(function.__kwdefaults__ or {}).values()
@@ -134,7 +134,9 @@ def _evaluate(annotate: Any) -> dict[str, Any]:
 
 def _code_bytes(code: CodeType, session: "Session") -> bytes:
     facts = facts_of(code)
-    return facts.canonical if session.is_fingerprint else facts.serialized
+    if session.is_fingerprint:
+        return facts.canonical
+    return facts.publishable if session.is_archive else facts.serialized
 
 
 def _reduce_code(code: CodeType, session: "Session") -> Recipe:

@@ -3,6 +3,7 @@
 import ast
 import re
 import sys
+import tokenize
 import warnings
 from types import CodeType
 from typing import NamedTuple
@@ -61,6 +62,17 @@ class Source(NamedTuple):
         for _ in range(3 if self.owner else 2):
             code = next(part for part in code.co_consts if type(part) is CodeType)
         return _requalified(code, code.co_qualname, qualname)
+
+    def without_comments(self) -> "Source":
+        """Drop the comments, except the type comments that TorchScript reads. No code moves."""
+        # Inside brackets, the tokenizer accepts a `def` or a `lambda` with any indentation.
+        lines = ["(\n", *split_lines(self.text), ")\n"]
+        for token in list(tokenize.generate_tokens(iter(lines).__next__)):
+            if token.type == tokenize.COMMENT:
+                row, column = token.start
+                kept = re.match(r"(# type: (?!ignore)[^#]*)?", token.string)
+                lines[row - 1] = f"{lines[row - 1][:column]}{kept and kept[0]}".rstrip() + "\n"
+        return self._replace(text="".join(lines[1:-1]))
 
     def lines(self) -> list[str]:
         """Return the lines of a file that holds only the text, at its original line numbers."""

@@ -1,6 +1,7 @@
 """Rebuilds the objects of the standard library that no single public call can make."""
 
 import io
+import os
 import weakref
 from collections import deque
 from contextvars import Context, ContextVar
@@ -131,3 +132,11 @@ def std_sentinel(name: str) -> object:
     current = None if load_context.current().code == "saved" else script_object(top)
     current = look_up(current, attribute) if attribute else current
     return current if type(current) is object else object()
+
+
+def std_from_environment(parts: tuple[str, ...], is_bytes: bool) -> str | bytes:
+    """Join `parts`, of which every second one names an environment variable to read."""
+    if unset := [name for name in parts[1::2] if name not in os.environ]:
+        raise LookupError(f"the save left out the value of ${unset[0]}, so set that variable")
+    text = "".join(os.environ[part] if at % 2 else part for at, part in enumerate(parts))
+    return os.fsencode(text) if is_bytes else text

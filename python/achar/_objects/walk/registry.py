@@ -54,10 +54,16 @@ def reducers_for(
         found = _cached_reducers(cls, _libraries.function_makers())
     else:
         found = _built_in_reducers(cls)
+    own = users_reducer(cls, dispatch_table)
+    return (lambda obj, session: own(obj), *found) if own else found
+
+
+def users_reducer(
+    cls: type, dispatch_table: Mapping[type, Callable[[Any], Any]]
+) -> Callable[[Any], Any] | None:
     # A metaclass that defines only __eq__ makes its classes unhashable.
-    if type(cls).__hash__ is not None and (own := _registered.get(cls) or dispatch_table.get(cls)):
-        return (lambda obj, session: own(obj), *found)
-    return found
+    is_hashable = type(cls).__hash__ is not None
+    return _registered.get(cls) or dispatch_table.get(cls) if is_hashable else None
 
 
 def rescue(obj: object, error: Exception, session: "Session") -> Any:

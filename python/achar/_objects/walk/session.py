@@ -2,6 +2,7 @@
 
 import copyreg
 from collections.abc import Callable, Mapping
+from types import CodeType
 from typing import Any
 
 from achar._errors import SaveError
@@ -29,6 +30,9 @@ class Session:
     inline_views: Callable[[list[Any], int], list[Any]] | None = None
     """Turns views into recipes, for a stream that stands alone. `None` keeps a tensor table."""
 
+    screen: Any = None
+    """A `_save.credentials.Screen`, which replaces or refuses the strings that code captures."""
+
     def __init__(
         self,
         *,
@@ -52,6 +56,10 @@ class Session:
     def copies(self, module: str) -> bool:
         """Whether to save by value what this importable module defines."""
         return False
+
+    def captured(self, values: dict[str, Any], code: CodeType) -> dict[str, Any]:
+        """Return what to save for the globals or free variables that `code` names."""
+        return values
 
     def by_name(self, obj: object, name: str | None) -> Any:
         """Save by name a class or function that no reducer took, or a name from `__reduce__`."""

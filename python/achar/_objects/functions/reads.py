@@ -1,0 +1,57 @@
+"""Finds from bytecode which attributes and items a function reads of each variable it captures."""
+
+import dis
+from types import CodeType
+from typing import Any
+
+from achar._objects.functions import bytecode
+
+Step = tuple[str, Any]
+"""`("attribute", name)`, `("item", key)` or, for `.get(key)`, `("get", key)`."""
+Path = tuple[Step, ...]
+"""The steps that the code takes from a variable before it uses the value in any other way."""
+
+_LOADS = (
+    *("LOAD_GLOBAL", "LOAD_NAME", "LOAD_FROM_DICT_OR_GLOBALS"),
+    *("LOAD_DEREF", "LOAD_CLASSDEREF", "LOAD_FROM_DICT_OR_DEREF"),
+)
+_CONSTANTS = ("LOAD_CONST", "LOAD_SMALL_INT")
+_REFLECTION = {"eval", "exec", "globals", "locals", "vars"}
+
+
+def paths_of(code: CodeType) -> dict[str, set[Path]]:
+    """Map each global and free variable to its paths. `cfg.model["size"] + 1` has one, of 2 steps.
+
+    The result is empty if the code may reach its variables without naming them.
+    """
+    paths: dict[str, set[Path]] = {"__class__": {()}}  # `super()` reads this one.
+    for part in bytecode.nested(code):
+        steps = [
+            s for s in dis.get_instructions(part) if s.opname not in ("EXTENDED_ARG", "PRECALL")
+        ]
+        for at, step in enumerate(steps):
+            if step.opname in _LOADS:
+                paths.setdefault(step.argval, set()).add(_path_from(steps, at + 1))
+    return paths if _REFLECTION.isdisjoint(paths) else {}
+
+
+def _path_from(steps: list[dis.Instruction], at: int) -> Path:
+    first, *rest = steps[at : at + 4]
+    if first.opname in ("LOAD_ATTR", "LOAD_METHOD"):
+        if first.argval == "get" and _is_call_with_key(rest):
+            return (("get", rest[0].argval),)
+        return (("attribute", first.argval), *_path_from(steps, at + 1))
+    if _is_key(first) and (rest[0].opname == "BINARY_SUBSCR" or rest[0].argrepr == "[]"):
+        return (("item", first.argval), *_path_from(steps, at + 2))
+    return ()
+
+
+def _is_key(step: dis.Instruction) -> bool:
+    return step.opname == "LOAD_CONST" and type(step.argval) is str
+
+
+def _is_call_with_key(steps: list[dis.Instruction]) -> bool:
+    """Whether these are the arguments and the call in `.get("key")` or `.get("key", 0)`."""
+    count = 2 if steps[1:] and steps[1].opname in _CONSTANTS else 1
+    call = [(step.opname, step.arg) for step in steps[count : count + 1]]
+    return call == [("CALL", count)] and _is_key(steps[0])

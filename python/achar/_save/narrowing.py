@@ -1,0 +1,111 @@
+"""Narrows a namespace or configuration that code captures to the parts that the code reads.
+
+If a function only ever evaluates `args.hidden`, it cannot tell `args` from a namespace with that
+one attribute, and `args.password` stays out of the file.
+"""
+
+import inspect
+from collections.abc import Mapping
+from operator import getitem
+from types import MemberDescriptorType, ModuleType, SimpleNamespace
+from typing import Any
+
+from achar._native.walk import Global, Recipe, Walker
+from achar._objects.classes.introspect import is_heap_type
+from achar._objects.functions import importability
+from achar._objects.functions.reads import Path, Step
+from achar._objects.walk import registry
+from achar._objects.walk.session import Session
+
+_BLANKS = {"attribute": Global("types", "SimpleNamespace"), "item": Global("builtins", "dict")}
+_READERS: dict[str, Any] = {
+    "attribute": getattr,
+    "item": getitem,
+    "get": lambda obj, key: obj.get(key),
+}
+_PLAIN_LOOKUPS = tuple(base.__getattribute__ for base in (object, dict, tuple))
+_PICKLING = ("__reduce__", "__reduce_ex__", "__getstate__")
+_RECORD_MARKS = ("__dataclass_fields__", "__attrs_attrs__", "__pydantic_fields__", "_fields")
+_ABSENT, _UNKNOWN = object(), object()
+
+
+class Narrowing:
+    """The narrowed objects of one save. All functions that read one object share its stand-in."""
+
+    def __init__(self) -> None:
+        self._entire: dict[int, object] = {}
+        self._stand_ins: dict[int, tuple[object, str, Recipe]] = {}
+
+    def narrow(self, obj: object, paths: set[Path], session: Session) -> Any:
+        """Return what to save for `obj`, of which the code uses only what `paths` lead to."""
+        if not paths or () in paths or id(obj) in self._entire or _has_own_rules(obj, session):
+            return obj
+        steps = {path[0] for path in paths}
+        kind, *others = {"attribute" if how == "attribute" else "item" for how, _ in steps}
+        found = {step: _read(obj, step, session) for step in sorted(steps, key=repr)}
+        if others or any(value is _UNKNOWN for value in found.values()):
+            return obj
+        _, earlier, blank = self._stand_ins.setdefault(id(obj), (obj, kind, Recipe(_BLANKS[kind])))
+        if earlier != kind:
+            return obj
+        parts = {
+            key: self.narrow(value, {path[1:] for path in paths if path[0][1] == key}, session)
+            for (_, key), value in found.items()
+            if value is not _ABSENT
+        }
+        if kind == "item":
+            return Recipe(getitem, ((blank,), 0), pairs=iter(parts.items()))
+        return Recipe(getitem, ((blank,), 0), parts)
+
+    def must_repeat(self, walker: Walker) -> bool:
+        """Whether the walk also met a narrowed object itself. The next walk keeps that one entire.
+
+        Otherwise the load would give two objects where the program has one.
+        """
+        met = {key: obj for key, (obj, _, _) in self._stand_ins.items() if walker.has_met(obj)}
+        self._entire |= met
+        self._stand_ins.clear()
+        return bool(met)
+
+
+def _has_own_rules(obj: object, session: Session) -> bool:
+    is_external = any(obj is external for external, _ in session.substitutes)
+    return is_external or registry.users_reducer(type(obj), session.dispatch_table) is not None
+
+
+def _read(obj: Any, step: Step, session: Session) -> Any:
+    """Return what the step gives, or `_UNKNOWN` unless `obj` plainly stores it."""
+    (kind, key), cls = step, type(obj)
+    if kind != "attribute" and cls is dict:
+        return obj.get(key, _ABSENT)
+    if _is_configuration(cls) and (kind != "attribute" or not hasattr(cls, key)):
+        try:
+            return _READERS[kind](obj, key) if key in obj else _UNKNOWN
+        except Exception:  # The code will meet this error too, if it gets that far.
+            return _UNKNOWN
+    is_class = cls is type and importability.global_for(obj, session) is None
+    if kind != "attribute" or not (is_class or _is_namespace(cls)):
+        return _UNKNOWN
+    value = inspect.getattr_static(obj, key, _UNKNOWN)
+    is_field = type(value) is MemberDescriptorType or key in getattr(cls, "_fields", ())
+    if is_field and not is_class:
+        return getattr(obj, key, _UNKNOWN)
+    # A property is computed anew at each read, and a method needs all of the object.
+    is_inherited = is_class or inspect.getattr_static(cls, key, _ABSENT) is value
+    return _UNKNOWN if is_inherited and hasattr(type(value), "__get__") else value
+
+
+def _is_configuration(cls: type) -> bool:
+    """Whether its keys are also attributes, as in OmegaConf, ml_collections and `wandb.config`."""
+    is_keyed = issubclass(cls, Mapping) or "Config" in cls.__name__
+    return is_keyed and all(hasattr(cls, name) for name in ("__getattr__", "__contains__", "keys"))
+
+
+def _is_namespace(cls: Any) -> bool:
+    """Whether an instance is no more than its attributes, so that a load would only copy them."""
+    if cls is SimpleNamespace or cls.__getattribute__ not in _PLAIN_LOOKUPS:
+        return cls is SimpleNamespace
+    is_record = any(hasattr(cls, mark) for mark in _RECORD_MARKS)
+    hooks = _PICKLING[:2] if is_record else _PICKLING
+    is_default = all(getattr(cls, hook) is getattr(object, hook) for hook in hooks)
+    return is_default and is_heap_type(cls) and not issubclass(cls, ModuleType | type)
