@@ -111,13 +111,15 @@ def test_an_edit_is_never_ignored(load_with):
         )
 
 
-def test_an_edited_lambda_warns(load_with):
+def test_an_edited_lambda_is_refused(load_with):
     load_with(
         DEFINITIONS.replace("step + 7", "step - 7"),
         """
-        with warnings.catch_warnings(record=True) as caught:
-            assert load("anonymous")(0) == 7
-        assert "<lambda>" in str(caught[0].message) and "was edited" in str(caught[0].message)
+        import pytest
+        for code in "auto", "current":
+            with pytest.raises(achar.LoadError, match="<lambda>.* was edited"):
+                load("anonymous", code=code)
+        assert load("anonymous", code="saved")(0) == 7
         """,
     )
 

@@ -110,6 +110,13 @@ def test_names_hold_no_wrapper(job, name):
         assert not [key for key in archive if "module" in key or "_orig_mod" in key]
 
 
+def test_a_rank_whose_group_has_not_started_is_refused(job, monkeypatch):
+    monkeypatch.setenv("RANK", "0")
+    monkeypatch.setenv("WORLD_SIZE", "2")
+    with pytest.raises(achar.LoadError, match="init_process_group"):
+        achar.load(job / "plain0.npz", trust=True)
+
+
 @pytest.mark.parametrize("name", ["plain", "outer", "inner"])
 def test_without_a_group_the_inner_module_loads(job, name):
     with pytest.warns(UserWarning, match="no process group"):

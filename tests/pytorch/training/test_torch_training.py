@@ -212,9 +212,10 @@ def test_workers_save_between_epochs_only(restore):
     assert listed(loaded) == listed(loader)
 
 
-def test_persistent_workers_come_back_fresh(restore):
+def test_running_persistent_workers_are_refused_in_a_file_and_restarted_in_a_pickle(tmp_path):
     loader = data.DataLoader(ITEMS, 4, num_workers=1, persistent_workers=True)
+    achar.save(loader, tmp_path / "unstarted.npz")
     expected = listed(loader)
-    with pytest.warns(UserWarning, match="order of its data may differ"):
-        loaded = restore(loader)
-    assert listed(loaded) == listed(loader) == expected
+    with pytest.raises(achar.SaveError, match="achar.Run"):
+        achar.save(loader, tmp_path / "started.npz")
+    assert listed(achar.pickle.loads(achar.pickle.dumps(loader))) == listed(loader) == expected

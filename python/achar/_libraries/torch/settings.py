@@ -33,6 +33,7 @@ _SETTINGS = (
     "backends.cuda.math_sdp_enabled",
     "backends.cuda.cudnn_sdp_enabled",
 )
+_FIXED = ("__version__", "backends.cpu.get_cpu_capability")
 _SETTERS: dict[str, Callable[[Any], object]] = {
     "get_num_threads": torch.set_num_threads,
     "get_default_dtype": torch.set_default_dtype,
@@ -47,6 +48,18 @@ _SETTERS: dict[str, Callable[[Any], object]] = {
 
 def numeric_settings() -> dict[str, str]:
     return {f"torch.{name}": str(value) for name, value in current().items()}
+
+
+def restore(saved: dict[str, str]) -> None:
+    """Apply the result of `numeric_settings`, except what describes the installation."""
+    for name, now in current().items():
+        text = saved.get(f"torch.{name}", str(now))
+        if name in _FIXED or text == str(now):
+            continue
+        if isinstance(now, torch.dtype):
+            change(name, getattr(torch, text.removeprefix("torch.")))
+        else:
+            change(name, text == "True" if type(now) is bool else type(now)(text))
 
 
 def change(name: str, value: Any) -> None:

@@ -11,11 +11,11 @@ An archive stores a "claim" for each of a script's functions: a role, a name and
 import ast
 import os
 import sys
-import warnings
 from collections.abc import Iterator
 from types import CellType, CodeType, FunctionType
 from typing import TYPE_CHECKING, Any
 
+from achar._errors import LoadError
 from achar._native.walk import Global, Recipe
 from achar._objects import load_context
 from achar._objects.attributes import instance_dict
@@ -47,7 +47,7 @@ def choose(saved: Any, role: str, name: str, digest: str) -> Any:
         return saved
     if role == "unnamed":
         if _was_edited(saved, digest):
-            _warn_of_edit(saved, "has no name by which to find the new one")
+            raise _cannot_replace(saved, "has no name by which to find the new one")
         return saved
     if role == "copy":
         return _choose_code(saved, name, digest)
@@ -162,16 +162,14 @@ def _choose_code(saved: FunctionType, name: str, digest: str) -> FunctionType:
     code, function = edited[0]
     cells = {**(wrapping.cells_of(function) if function else {}), **wrapping.cells_of(saved)}
     if len(edited) > 1:
-        _warn_of_edit(saved, "shares its name with another")
-    elif not cells.keys() >= set(code.co_freevars):
-        _warn_of_edit(saved, "now uses variables that were not saved")
-    elif function is None and _header(code) != _header(saved.__code__):
-        _warn_of_edit(
-            saved, "has new parameters or decorators, which only its enclosing code can make"
+        raise _cannot_replace(saved, "shares its name with another")
+    if not cells.keys() >= set(code.co_freevars):
+        raise _cannot_replace(saved, "now uses variables that were not saved")
+    if function is None and _header(code) != _header(saved.__code__):
+        raise _cannot_replace(
+            saved, "has new parameters or decorators, which need its enclosing code"
         )
-    else:
-        return _with_code(saved, code, cells, function)
-    return saved
+    return _with_code(saved, code, cells, function)
 
 
 def _edited_definitions(name: str, digest: str) -> list[tuple[CodeType, FunctionType | None]]:
@@ -236,11 +234,9 @@ def _definitions_in_file(name: str) -> list[Definition]:
     return [found.node for found in listing.definitions.get(name, ())] if listing else []
 
 
-def _warn_of_edit(saved: FunctionType, obstacle: str) -> None:
+def _cannot_replace(saved: FunctionType, obstacle: str) -> LoadError:
     code = saved.__code__
-    warnings.warn(
+    return LoadError(
         f"the function {code.co_qualname}, saved from line {code.co_firstlineno}, was edited in "
-        f"this script but {obstacle}, so the saved one is used. Replace it after loading, or pass "
-        'code="saved" to keep all saved code.',
-        stacklevel=2,
+        f'this script but {obstacle}. Pass code="saved" to load it as it was, and then replace it.'
     )

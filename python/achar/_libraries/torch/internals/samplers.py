@@ -15,11 +15,6 @@ import torch
 from achar._errors import LoadError
 from achar._io.ranks import place
 
-FRESH_WORKERS = (
-    "a DataLoader's persistent workers cannot be saved and start afresh after a load, so the "
-    "order of its data may differ from an unbroken run's."
-)
-
 
 def sampler_start(sampler: Iterable[Any]) -> Iterator[Any]:
     """Yield the indices of an epoch that has not begun."""
@@ -57,8 +52,12 @@ def sampler_draws(
 
 
 def sampler_workers() -> None:
-    """Warn at load that a DataLoader's persistent workers were not saved."""
-    warnings.warn(FRESH_WORKERS, stacklevel=2)
+    """Stand for a DataLoader's persistent workers, in a file of version 0.1.0."""
+    warnings.warn(
+        "a DataLoader's persistent workers were not saved and start afresh, so the order of its "
+        "data may differ from an unbroken run's.",
+        stacklevel=2,
+    )
 
 
 def sampler_rank(rank: int, replicas: int, saved_at: tuple[int, int] | None) -> "int | ForeignRank":

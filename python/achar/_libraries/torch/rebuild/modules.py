@@ -9,6 +9,7 @@ from torch.nn import Module
 from torch.nn.parallel import DistributedDataParallel
 
 from achar._errors import LoadError
+from achar._io.ranks import rank_and_size
 from achar._libraries.torch.internals import modules as internals
 from achar._libraries.torch.internals import parallel
 
@@ -73,6 +74,11 @@ def nn_distributed(cls: type, children: dict[str, Module]) -> Module:
     """Return a blank wrapper for `nn_join`, or the inner module if there is no process group."""
     if parallel.has_process_group():
         return object.__new__(cls)
+    if rank_and_size()[1] > 1:
+        raise LoadError(
+            f"this job's process group has not started, so a {cls.__name__} could not keep its "
+            "ranks in step. Call torch.distributed.init_process_group before the load."
+        )
     warnings.warn(
         f"there is no process group, so a {cls.__name__} is loaded as its inner module. To keep "
         "the wrapper, call torch.distributed.init_process_group first.",

@@ -1,7 +1,6 @@
 """Reduces data loaders, their iterators and their samplers."""
 
 import inspect
-import warnings
 from collections.abc import Iterator
 from types import GeneratorType
 from typing import TYPE_CHECKING, Any
@@ -11,7 +10,7 @@ from torch.utils.data import DataLoader, DistributedSampler
 from achar._errors import SaveError
 from achar._io.ranks import place
 from achar._libraries.torch.internals import data as internals
-from achar._libraries.torch.internals.samplers import FRESH_WORKERS, ForeignIndices, ForeignRank
+from achar._libraries.torch.internals.samplers import ForeignIndices, ForeignRank
 from achar._libraries.torch.reducers import blank
 from achar._native.walk import Global, Recipe
 from achar._objects.attributes import definer
@@ -22,7 +21,6 @@ if TYPE_CHECKING:
 
 _RANK = Global("achar._rebuild", "sampler_rank")
 _RANKED = Global("achar._rebuild", "sampler_ranked")
-_WORKERS = Global("achar._rebuild", "sampler_workers")
 
 
 def reducer_for(cls: type) -> "Reducer | None":
@@ -41,8 +39,13 @@ def _reduce_loader(loader: Any, session: "Session") -> Recipe:
     if session.is_fingerprint:
         state.update(dict.fromkeys((internals.WORKERS, *internals.SET_BY_USE)))
     elif state.get(internals.WORKERS) is not None:
-        warnings.warn(FRESH_WORKERS, stacklevel=2)
-        state[internals.WORKERS] = Recipe(_WORKERS)
+        if session.is_archive:
+            raise SaveError(
+                "this DataLoader's persistent workers hold state that cannot be saved, so its "
+                "order would differ after a load. Loop over it with achar.Run, which resumes it "
+                "exactly; or pass it as external=, or use persistent_workers=False."
+            )
+        state[internals.WORKERS] = None
     return Recipe(*blank(type(loader)), state)
 
 
