@@ -7,6 +7,7 @@ variable is never a clue, since `pad_token` is no secret.
 
 import os
 import re
+from functools import cached_property
 from typing import Any
 
 from achar._errors import SaveError
@@ -14,29 +15,37 @@ from achar._native.walk import Global, Recipe
 
 _FROM_ENVIRONMENT = Global("achar._rebuild", "std_from_environment")
 
-# Every form below has this many characters in a row without a space. A shorter value from the
-# environment may be an ordinary word, so it counts only if it is the entire string.
+# A shorter value from the environment may be an ordinary word, so it has to be the entire string.
 _LONG = 16
 
+# For each kind: how it may begin, and a pattern for the rest.
 _FORMS = {
-    "a Hugging Face token": r"(?:hf|api_org)_[A-Za-z0-9]{30}",
-    "a GitHub token": r"gh[oprsu]_[A-Za-z0-9]{30}|github_pat_\w{40}",
-    "a GitLab token": r"glpat-[\w-]{20}",
-    "an OpenAI or Anthropic key": r"sk-(?=[\w-]{0,60}[A-Z0-9])[\w-]{32}",
-    "an AWS access key": r"A[KS]IA(?=[A-Z]{0,15}[0-9])[A-Z0-9]{16}(?![A-Z0-9])",
-    "a Google key or token": r"AIza[\w-]{35}|ya29\.[\w-]{30}",
-    "an Azure key": r"AccountKey=[\w+/]{40}",
-    "a Slack token": r"xox[abprs]-\d[\w-]{20}|hooks\.slack\.com/services/T\w+/B\w+/\w{20}",
-    "a Weights & Biases key": r"wandb_v1_\w{30}",
-    "a service's API key": r"(?:gsk|npm|r8|[rs]k_live)_[A-Za-z0-9]{24}|dapi[0-9a-f]{32}|pypi-AgE",
-    "a JSON web token": r"eyJ[\w-]{8,999}\.eyJ[\w-]{8,9999}\.[\w-]{16}",
-    "a private key": r"BEGIN [A-Z ]{0,20}PRIVATE KEY-----(?:\s|\\n)+[\w+/=:,-]{8}",
-    "a signed URL": r"(?:X-Amz-Signature|X-Goog-Signature|Signature|sig)=[\w%+/~-]{24}",
-    # Templates and examples, as in `://user:{password}@` and `://user:password@`, hold no secret.
-    "a URL with a password": r"(?<=://)[^\s/:@]{0,99}:(?!(?i:pass(?:word|wd)?|pwd|secret|[x*]+)@|%s)"
-    r"[^\s/@{}<>$'\"]{1,199}@\w",
+    "a Hugging Face token": ("hf_", r"[A-Za-z0-9]{30}"),
+    "a GitHub token": ("gho_ ghp_ ghr_ ghs_ ghu_ github_pat_", r"\w{30}"),
+    "a GitLab token": ("glpat-", r"[\w-]{20}"),
+    "an OpenAI or Anthropic key": ("sk-", r"(?=[\w-]{0,60}[A-Z\d])[\w-]{32}"),
+    "an AWS access key": ("AKIA ASIA", r"(?=[A-Z]{0,15}\d)[A-Z\d]{16}(?![A-Z\d])"),
+    "a Google key or token": ("AIza ya29.", r"[\w-]{35}"),
+    "an Azure key": ("AccountKey=", r"[\w+/]{40}"),
+    "a Slack token": ("xoxa- xoxb- xoxp-", r"\d[\w-]{20}"),
+    "a Slack webhook": ("hooks.slack.com/services/", r"T\w+/B\w+/\w{20}"),
+    "a Weights & Biases key": ("wandb_v1_", r"\w{30}"),
+    "a service's API key": ("dapi gsk_ npm_ r8_ rk_live_ sk_live_ pypi-", r"[A-Za-z0-9]{24}"),
+    "a JSON web token": ("eyJ", r"[\w-]{8,999}\.eyJ[\w-]{8,9999}\.[\w-]{16}"),
+    "a private key": ("BEGIN", r"[A-Z ]{1,20}PRIVATE KEY-----(?:\s|\\n)+[\w+/=:,-]{8}"),
+    "a signed URL": ("Signature= sig=", r"[\w%+/~-]{24}"),
 }
-_ANY_FORM = "(?<![A-Za-z0-9])(?:{})".format("|".join(f"({form})" for form in _FORMS.values()))
+_PATTERNS = {
+    kind: (starts.split(), f"(?<![A-Za-z0-9])(?:{'|'.join(map(re.escape, starts.split()))}){rest}")
+    for kind, (starts, rest) in _FORMS.items()
+} | {
+    # Templates and examples, as in `://user:{password}@` and `://user:password@`, hold no secret.
+    "a URL with a password": (
+        ["@"],
+        r"://[^\s/:@]{0,99}:(?!(?i:pass(?:word|wd)?|pwd|secret|[x*]+)@|%s)"
+        r"[^\s/@{}<>$'\"]{1,199}@[\w.:-]{3}",
+    )
+}
 
 # These match `NAME=value`. `PAD_TOKEN=<pad>` and `SORT_KEY=accuracy` are not credentials.
 _SECRET_VARIABLE = (
@@ -47,34 +56,40 @@ _SECRET_VARIABLE = (
 
 
 class Screen:
-    """The walk calls this on each captured string that has `shortest` non-spaces in a row."""
+    """The walk calls this on each captured string that may contain one of the `markers`."""
 
     def __init__(self, *, screens_data: bool = False, maker: Global = _FROM_ENVIRONMENT) -> None:
         self.screens_data = screens_data
         """Whether every string counts as captured, and not only those that code leads to."""
         self._maker = maker
-        self._variables = {
-            value: name
-            for name, value in sorted(os.environ.items(), reverse=True)
-            if _is_secret(name, value)
-        }
-        self._long = sorted((v for v in self._variables if len(v) >= _LONG), key=len, reverse=True)
-        words = (re.findall("[!-~]+", value) for value in self._variables)
-        self.shortest = min([_LONG, *(max(map(len, some)) for some in words if some)])
+
+    @cached_property
+    def _variables(self) -> dict[str, str]:
+        """The name of each credential in the environment by its value, the longest first."""
+        ordered = sorted(os.environ.items(), key=lambda item: (-len(item[1]), item[0]))
+        return {value: name for name, value in ordered if _is_secret(name, value)}
+
+    def markers(self) -> list[bytes]:
+        """Return a piece of ASCII from each credential. The walk looks for its first 4 bytes."""
+        pieces = (max(re.split("[^ -~]", value), key=len) for value in self._variables)
+        # The middle is more distinctive than the start, which may be `http`.
+        middles = (piece[max(len(piece) // 2 - 2, 0) :] for piece in pieces)
+        starts = (start for starts, _ in _PATTERNS.values() for start in starts)
+        return [marker.encode() for marker in (*starts, *middles)]
 
     def __call__(self, given: Any) -> Recipe | None:
         """Return a recipe to store in place of a `str` or `bytes`, or `None` to store it as is."""
         text = os.fsdecode(given)
         if text in self._variables:
             return self._reference(given, ["", text, ""])
-        if secret := next((value for value in self._long if value in text), None):
+        if secret := next((v for v in self._variables if len(v) >= _LONG and v in text), None):
             if type(given) is bytes and b"\0" in given:  # Bytecode has lengths, so it cannot vary.
                 raise _refusal(f"the value of ${self._variables[secret]}")
             return self._reference(given, re.split(f"({re.escape(secret)})", text))
         # A training batch may be any text, and one that quotes a key must not stop a run.
         is_prose = self.screens_data and text.count(" ") > 3
-        if not is_prose and (found := re.search(_ANY_FORM, text)):
-            raise _refusal(list(_FORMS)[(found.lastindex or 1) - 1])
+        if not is_prose and (kind := _kind_of(text)):
+            raise _refusal(kind)
         return None
 
     def _reference(self, given: Any, parts: list[str]) -> Recipe:
@@ -83,9 +98,15 @@ class Screen:
 
 
 def _is_secret(name: str, value: str) -> bool:
-    if re.fullmatch(_SECRET_VARIABLE, f"{name}={value}", re.DOTALL):
-        return True
-    return len(value) >= _LONG and re.search(_ANY_FORM, value) is not None
+    return bool(re.fullmatch(_SECRET_VARIABLE, f"{name}={value}", re.DOTALL) or _kind_of(value))
+
+
+def _kind_of(text: str) -> str | None:
+    """Return the kind of well-known credential that is in `text`, if any."""
+    for kind, (starts, pattern) in _PATTERNS.items():
+        if any(start in text for start in starts) and re.search(pattern, text):
+            return kind
+    return None
 
 
 def _refusal(what: str) -> SaveError:

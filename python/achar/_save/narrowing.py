@@ -24,6 +24,7 @@ _READERS: dict[str, Any] = {
     "get": lambda obj, key: obj.get(key),
 }
 _PLAIN_LOOKUPS = tuple(base.__getattribute__ for base in (object, dict, tuple))
+_ITEM_READS = ("__getitem__", "get")
 _PICKLING = ("__reduce__", "__reduce_ex__", "__getstate__")
 _RECORD_MARKS = ("__dataclass_fields__", "__attrs_attrs__", "__pydantic_fields__", "_fields")
 _ABSENT, _UNKNOWN = object(), object()
@@ -76,8 +77,10 @@ def _has_own_rules(obj: object, session: Session) -> bool:
 def _read(obj: Any, step: Step, session: Session) -> Any:
     """Return what the step gives, or `_UNKNOWN` unless `obj` plainly stores it."""
     (kind, key), cls = step, type(obj)
-    if kind != "attribute" and cls is dict:
-        return obj.get(key, _ABSENT)
+    if kind != "attribute" and all(
+        getattr(cls, name, None) is vars(dict)[name] for name in _ITEM_READS
+    ):
+        return obj.get(key, _UNKNOWN if hasattr(cls, "__missing__") else _ABSENT)
     if _is_configuration(cls) and (kind != "attribute" or not hasattr(cls, key)):
         try:
             return _READERS[kind](obj, key) if key in obj else _UNKNOWN

@@ -1,32 +1,60 @@
 /* Shows the session those strings that could hold a credential, so that it can replace them. */
 #include "walk.h"
 
-/* A credential has no spaces, so most text needs no call into Python. */
-static bool has_long_word(int kind, const void *data, Py_ssize_t length, Py_ssize_t shortest)
+#include <string.h>
+
+enum {
+    MARKER_LENGTH = 4
+};
+
+/* Bit i of `allows[k][c]` is set if marker i, counted modulo 64, can have `c` as its k-th byte. */
+struct marker_table {
+    uint64_t allows[MARKER_LENGTH][256];
+};
+
+/* The markers are asked for only when a string needs them, since most saves hold no code. */
+static int read_markers(walker *w)
 {
-    for (Py_ssize_t i = 0, word = 0; i < length; i++) {
-        Py_UCS4 character = PyUnicode_READ(kind, data, i);
-        word = character > ' ' && character <= '~' ? word + 1 : 0;
-        if (word >= shortest)
+    PyObject *markers =
+        before_python(w) < 0 ? NULL : PyObject_CallMethod(w->screen, "markers", NULL);
+    if (markers && !(w->markers = PyMem_Calloc(1, sizeof *w->markers)))
+        PyErr_NoMemory();
+    for (Py_ssize_t i = 0; !PyErr_Occurred() && i < PyList_Size(markers); i++) {
+        const char *marker = PyBytes_AsString(PyList_GET_ITEM(markers, i));
+        for (size_t k = 0; marker && k < MARKER_LENGTH; k++)
+            for (int c = 0; c < 256; c++)
+                if (k >= strlen(marker) || c == (unsigned char)marker[k])
+                    w->markers->allows[k][c] |= UINT64_C(1) << i % 64;
+    }
+    Py_XDECREF(markers);
+    return PyErr_Occurred() ? -1 : 0;
+}
+
+static bool has_marker(const struct marker_table *table, PyObject *text)
+{
+    bool is_bytes = PyBytes_CheckExact(text);
+    int kind = is_bytes ? PyUnicode_1BYTE_KIND : (int)PyUnicode_KIND(text);
+    const void *data = is_bytes ? PyBytes_AS_STRING(text) : PyUnicode_DATA(text);
+    Py_ssize_t length = is_bytes ? PyBytes_GET_SIZE(text) : PyUnicode_GET_LENGTH(text);
+    /* The markers whose first one, two and three bytes end at the previous character. */
+    uint64_t one = 0, two = 0, three = 0;
+    for (Py_ssize_t i = 0; i < length; i++) {
+        uint8_t c = (uint8_t)PyUnicode_READ(kind, data, i);
+        if (three & table->allows[3][c])
             return true;
+        three = two & table->allows[2][c];
+        two = one & table->allows[1][c];
+        one = table->allows[0][c];
     }
     return false;
 }
 
-bool needs_screening(const walker *w, PyObject *text)
-{
-    if (!w->screens_data && !(w->frames.count && top_frame(w)->in_code))
-        return false;
-    if (PyBytes_CheckExact(text))
-        return has_long_word(PyUnicode_1BYTE_KIND, PyBytes_AS_STRING(text), PyBytes_GET_SIZE(text),
-                             w->shortest_secret);
-    return PyUnicode_CheckExact(text) &&
-           has_long_word(PyUnicode_KIND(text), PyUnicode_DATA(text), PyUnicode_GET_LENGTH(text),
-                         w->shortest_secret);
-}
-
 outcome screen_text(walker *w, PyObject *text)
 {
+    if (!w->markers && read_markers(w) < 0)
+        return FAILED;
+    if (!has_marker(w->markers, text))
+        return DONE;
     PyObject *answer = before_python(w) < 0 ? NULL : PyObject_CallOneArg(w->screen, text);
     outcome result = answer == Py_None ? DONE : FAILED;
     if (!answer)

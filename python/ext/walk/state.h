@@ -27,7 +27,6 @@
     X(rescue)                                                                                      \
     X(screen)                                                                                      \
     X(screens_data)                                                                                \
-    X(shortest)                                                                                    \
     X(substitutes)
 
 /* Holds only strong references, so that GC traversal can treat it as an array. */

@@ -113,6 +113,13 @@ static outcome visit_leaf(walker *w, PyObject *obj, bool needs_slot)
     return status;
 }
 
+/* Bytes count only in code: elsewhere they are usually the values of a small array. */
+static bool is_captured(const walker *w, const PyTypeObject *text_type)
+{
+    return (w->screens_data && text_type == &PyUnicode_Type) ||
+           (w->frames.count && top_frame(w)->in_code);
+}
+
 static outcome visit_screened(walker *w, PyObject *text, sharing met)
 {
     Py_INCREF(text); /* The screen runs Python code. */
@@ -174,9 +181,11 @@ static outcome visit_by_type(walker *w, PyObject *obj, sharing met)
         }
     }
 
-    if (type == &PyUnicode_Type || type == &PyBytes_Type || type == state->global_type)
-        return w->screen && needs_screening(w, obj) ? visit_screened(w, obj, met)
-                                                    : visit_leaf(w, obj, met == MET_OFTEN);
+    bool is_text = type == &PyUnicode_Type || type == &PyBytes_Type;
+    if (is_text && w->screen && is_captured(w, type))
+        return visit_screened(w, obj, met);
+    if (is_text || type == state->global_type)
+        return visit_leaf(w, obj, met == MET_OFTEN);
     if (type == &PyDict_Type)
         return begin_dict(w, obj, met, true);
     if (type == &PyList_Type)

@@ -114,9 +114,9 @@ typedef struct {
     PyObject *substitutes; /* a tuple of (object, recipe) */
     memo substitute_index;
 
-    PyObject *screen; /* the session's, or NULL; the next two are its attributes */
-    Py_ssize_t shortest_secret;
+    PyObject *screen; /* the session's, or NULL */
     bool screens_data;
+    struct marker_table *markers; /* NULL until the first string is screened */
 
     ARRAY_OF(class_info) classes;
     memo class_index;
@@ -219,7 +219,6 @@ void clear_held(walker *w);
 
 /* screen.c */
 
-bool needs_screening(const walker *w, PyObject *text);
 /* Pushes a frame that writes the screen's replacement, or is DONE if `text` may be written. */
 outcome screen_text(walker *w, PyObject *text);
 

@@ -35,13 +35,7 @@ static int read_screen(walker *w)
     if (!(w->screen = PyObject_GetAttr(w->session, w->state->name_screen)))
         return -1;
     Py_SETREF(w->screen, optional(w->screen));
-    if (!w->screen)
-        return 0;
-    PyObject *shortest = PyObject_GetAttr(w->screen, w->state->name_shortest);
-    w->shortest_secret = shortest ? PyLong_AsSsize_t(shortest) : -1;
-    Py_XDECREF(shortest);
-    return PyErr_Occurred() ? -1
-                            : read_flag(w->screen, w->state->name_screens_data, &w->screens_data);
+    return w->screen ? read_flag(w->screen, w->state->name_screens_data, &w->screens_data) : 0;
 }
 
 static int read_session(walker *w)
@@ -129,6 +123,7 @@ static void walker_dealloc(walker *w)
     Py_XDECREF(w->inline_views);
     Py_XDECREF(w->substitutes);
     Py_XDECREF(w->screen);
+    PyMem_Free(w->markers);
     Py_XDECREF(w->globals);
     Py_XDECREF(w->views);
     type->tp_free(w);

@@ -38,8 +38,8 @@ def paths_of(code: CodeType) -> dict[str, set[Path]]:
 def _path_from(steps: list[dis.Instruction], at: int) -> Path:
     first, *rest = steps[at : at + 4]
     if first.opname in ("LOAD_ATTR", "LOAD_METHOD"):
-        if first.argval == "get" and _is_call_with_key(rest):
-            return (("get", rest[0].argval),)
+        if first.argval == "get" and (count := _count_of_key_arguments(rest)):
+            return (("get", rest[0].argval), *_path_from(steps, at + count + 2))
         return (("attribute", first.argval), *_path_from(steps, at + 1))
     if _is_key(first) and (rest[0].opname == "BINARY_SUBSCR" or rest[0].argrepr == "[]"):
         return (("item", first.argval), *_path_from(steps, at + 2))
@@ -50,8 +50,8 @@ def _is_key(step: dis.Instruction) -> bool:
     return step.opname == "LOAD_CONST" and type(step.argval) is str
 
 
-def _is_call_with_key(steps: list[dis.Instruction]) -> bool:
-    """Whether these are the arguments and the call in `.get("key")` or `.get("key", 0)`."""
+def _count_of_key_arguments(steps: list[dis.Instruction]) -> int:
+    """Return 1 for the steps that end `.get("key")`, 2 for `.get("key", 0)`, and otherwise 0."""
     count = 2 if steps[1:] and steps[1].opname in _CONSTANTS else 1
     call = [(step.opname, step.arg) for step in steps[count : count + 1]]
-    return call == [("CALL", count)] and _is_key(steps[0])
+    return count if call == [("CALL", count)] and _is_key(steps[0]) else 0
