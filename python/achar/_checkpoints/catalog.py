@@ -1,4 +1,4 @@
-"""Which checkpoints a folder holds, and which of them are whole."""
+"""Lists the checkpoints in a folder, and checks which of them are intact."""
 
 import re
 from collections.abc import Hashable
@@ -15,12 +15,12 @@ MANIFEST_KEY = "checkpoint"
 _NAME = re.compile(rf"{PREFIX}([0-9]+)(?:\.rank-([0-9]+)-of-([0-9]+))?\.npz")
 
 
-class Place(NamedTuple):
-    """Which of a step's files is this process's."""
+class RankInfo(NamedTuple):
+    """Says which of a step's files belongs to this process."""
 
     rank: int
     ranks: int | None
-    """`None` if one file serves all."""
+    """The world size, or `None` if all ranks share one file."""
 
 
 def file_name(step: int, rank: int, ranks: int | None) -> str:
@@ -29,16 +29,16 @@ def file_name(step: int, rank: int, ranks: int | None) -> str:
 
 @dataclass
 class File:
-    """What is known of one version of a file."""
+    """Caches what has been read from one version of a file."""
 
     name: str
-    stamp: Hashable
+    version: Hashable
     notes: dict[str, Any] | None = None
     """What `Checkpoints.save` put into the manifest; `None` until the file has been opened."""
     verified: bool = False
-    fault: str | None = None
+    damage: str | None = None
     is_ours: bool = True
-    """False for a file that only has the name of a checkpoint, or is of a newer format."""
+    """False if it is only named like a checkpoint, or has a newer format. Never deleted."""
 
 
 @dataclass
@@ -47,79 +47,79 @@ class Checkpoint:
 
     step: int
     ranks: int | None
-    """How many files make it up, if each rank has its own."""
+    """The number of files, or `None` if all ranks share one."""
     files: dict[int, File] = field(default_factory=dict)
 
 
 class Catalog:
-    """Remembers what it has learnt of a file for as long as the file stays the same."""
+    """Lists a folder's checkpoints. What it reads from a file is cached until the file changes."""
 
     def __init__(self, folder: Folder) -> None:
         self.folder = folder
         self._known: dict[str, File] = {}
 
     def checkpoints(self) -> list[Checkpoint]:
-        """Every step that has a file, newest first."""
+        """List every step that has a file, newest first."""
         found: dict[tuple[int, int | None], Checkpoint] = {}
         known = {}
-        for name, stamp in self.folder.stamps().items():
+        for name, version in self.folder.versions().items():
             if not (match := _NAME.fullmatch(name)):
                 continue
             step, rank = int(match[1]), int(match[2] or 0)
             ranks = int(match[3]) if match[3] else None
             if name == file_name(step, rank, ranks) and (ranks is None or rank < ranks):
                 file = self._known.get(name)
-                known[name] = file if file and file.stamp == stamp else File(name, stamp)
+                known[name] = file if file and file.version == version else File(name, version)
                 found.setdefault((step, ranks), Checkpoint(step, ranks)).files[rank] = known[name]
         self._known = known
         return sorted(found.values(), key=lambda each: (each.step, each.ranks or 0), reverse=True)
 
     def complete(self) -> list[Checkpoint]:
-        """The steps that all ranks have written, newest first."""
+        """List the steps that all ranks have written, newest first."""
         return list(filter(self.is_complete, self.checkpoints()))
 
-    def vouch_for(self, name: str, notes: dict[str, Any]) -> None:
-        """Spares a file that was written a moment ago from being read back."""
-        self._known[name] = File(name, self.folder.stamps().get(name), notes, verified=True)
+    def mark_verified(self, name: str, notes: dict[str, Any]) -> None:
+        """Record a file that this process has just written, so that it is not read back."""
+        self._known[name] = File(name, self.folder.versions().get(name), notes, verified=True)
 
     def is_complete(self, checkpoint: Checkpoint) -> bool:
-        """Whether all ranks have written it, with none of the files left from an earlier job."""
+        """Return whether every rank has written its file, and all in the same job."""
         files = checkpoint.files.values()
         if checkpoint.ranks is None or len(files) < checkpoint.ranks:
             return checkpoint.ranks is None
         return len({self.notes(file).get("job") for file in files} - {None}) <= 1
 
-    def is_whole(self, checkpoint: Checkpoint) -> bool:
-        return self.is_complete(checkpoint) and not any(map(self.fault, checkpoint.files.values()))
+    def is_intact(self, checkpoint: Checkpoint) -> bool:
+        return self.is_complete(checkpoint) and not any(map(self.damage, checkpoint.files.values()))
 
     def notes(self, file: File) -> dict[str, Any]:
         if file.notes is None:
-            self._examine(file, verify=False)
+            self._read(file, verify=False)
         return file.notes or {}
 
-    def fault(self, file: File, afresh: bool = False) -> str | None:
-        """What is wrong with the file, once every checksum has been tried."""
-        if (afresh or not file.verified) and not file.fault:
-            self._examine(file, verify=True)
-        return file.fault
+    def damage(self, file: File, recheck: bool = False) -> str | None:
+        """Verify every checksum, and return what is wrong with the file, if anything."""
+        if (recheck or not file.verified) and not file.damage:
+            self._read(file, verify=True)
+        return file.damage
 
-    def _examine(self, file: File, verify: bool) -> None:
+    def _read(self, file: File, verify: bool) -> None:
         path = self.folder.path(file.name)
         try:
             with files.reading(path) as reader:
                 if reader.pickle_kind != "entries":
-                    file.fault, file.is_ours = f"{path} is a file of another format", False
+                    file.damage, file.is_ours = f"{path} is a file of another format", False
                 elif verify:
                     reader.verify(quiet_report())
                 notes = reader.manifest().get(MANIFEST_KEY)
                 file.notes = notes if isinstance(notes, dict) else {}
         except (CorruptError, FileNotFoundError) as error:
-            file.notes, file.fault = {}, str(error)
+            file.notes, file.damage = {}, str(error)
         except LoadError as error:
-            # A file of a newer format is intact, and must not be passed over.
+            # A file of a newer format is intact, and must not be skipped.
             file.notes, file.is_ours = {}, False
             if error._is_unknown_format:
-                file.fault = str(error)
-                # A checkpoint that was cut off inside its magic number has no format either.
+                file.damage = str(error)
+                # A checkpoint that was truncated inside its magic number is still ours.
                 file.is_ours = b"PK\x03".startswith(self.folder.head(file.name, 4))
         file.verified = verify

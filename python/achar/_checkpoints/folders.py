@@ -1,4 +1,4 @@
-"""The few things done to a folder of checkpoints, on a local disk or behind an fsspec URL."""
+"""Gives a local folder and a folder behind an fsspec URL the same few operations."""
 
 import os
 from collections.abc import Hashable, Iterable
@@ -22,23 +22,23 @@ class LocalFolder:
     def path(self, name: str) -> Path:
         return self._path / name
 
-    def stamps(self) -> dict[str, Hashable]:
-        """For each file, a value that changes when the file does."""
-        stamps: dict[str, Hashable] = {}
+    def versions(self) -> dict[str, Hashable]:
+        """Map each file's name to a value that changes when the file does."""
+        versions: dict[str, Hashable] = {}
         with suppress(FileNotFoundError), os.scandir(self._path) as entries:
             for entry in entries:
                 with suppress(FileNotFoundError):
                     if entry.is_file():
                         info = entry.stat()
-                        stamps[entry.name] = info.st_ino, info.st_size, info.st_ctime_ns
-        return stamps
+                        versions[entry.name] = info.st_ino, info.st_size, info.st_ctime_ns
+        return versions
 
     def head(self, name: str, size: int) -> bytes:
         with open(self.path(name), "rb") as file:
             return file.read(size)
 
     def prepare(self, prefix: str) -> None:
-        """Makes the folder, and clears what dead writers left of files whose names begin so."""
+        """Create the folder, and remove killed writers' temporary files for `prefix*`."""
         new = [folder for folder in (self._path, *self._path.parents) if not folder.exists()]
         self._path.mkdir(parents=True, exist_ok=True)
         for folder in new:
@@ -46,7 +46,7 @@ class LocalFolder:
         sweep(str(self._path), prefix)
 
     def sync(self, names: Iterable[str]) -> None:
-        """Returns once these files would outlast a power cut."""
+        """Flush these files and the folder to disk."""
         for name in names:
             sync_path(str(self.path(name)))
         sync_path(str(self._path))
@@ -71,7 +71,7 @@ class RemoteFolder:
     def path(self, name: str) -> str:
         return f"{self._url}/{name}"
 
-    def stamps(self) -> dict[str, Hashable]:
+    def versions(self) -> dict[str, Hashable]:
         filesystem, path = self._locate("")
         filesystem.invalidate_cache()
         try:
@@ -86,12 +86,12 @@ class RemoteFolder:
             return file.read(size)
 
     def prepare(self, prefix: str) -> None:
-        """Nothing is cleared: here a dead writer's upload cannot be told from a live one's."""
+        """Create the folder. A killed writer's upload looks like a live one's, so it stays."""
         filesystem, path = self._locate("")
         filesystem.makedirs(path, exist_ok=True)
 
     def sync(self, names: Iterable[str]) -> None:
-        """An object is as durable as it will be once its upload has ended."""
+        """Do nothing: a finished upload needs no flush."""
 
     def remove(self, name: str) -> None:
         filesystem, path = self._locate(name)

@@ -1,4 +1,4 @@
-"""For each step that has shards, an index through which they are read as whole tensors.
+"""Writes an index for each sharded step, through which its shards read as full tensors.
 
 It is made from the ranks' manifests by whichever rank finishes last. A resume does not need it.
 """
@@ -24,48 +24,48 @@ def name_of(step: int) -> str:
 
 
 def refresh(catalog: Catalog) -> None:
-    """Leaves an index for each complete step, and for no other."""
+    """Write the missing indexes of complete steps, and remove those of all other steps."""
     if not isinstance(folder := catalog.folder, LocalFolder):
         return
-    # They are listed first, so that one which another rank writes meanwhile is not taken for stale.
-    present = set(filter(NAME.fullmatch, folder.stamps()))
+    # List the indexes first, or one that another rank writes meanwhile would look stale.
+    present = set(filter(NAME.fullmatch, folder.versions()))
     complete = {name_of(each.step): each for each in catalog.complete()}
     for name in present.difference(complete):
         folder.remove(name)
     for name in complete.keys() - present:
-        with suppress(FileNotFoundError, CorruptError):  # The step is damaged, or on its way out.
+        with suppress(FileNotFoundError, CorruptError):  # The step is damaged, or being deleted.
             _write(folder.path(name), complete[name])
 
 
 def _write(path: Path, checkpoint: Checkpoint) -> None:
     names = [file.name for _, file in sorted(checkpoint.files.items())]
-    wholes: dict[str, _Whole] = {}
+    full: dict[str, _FullTensor] = {}
     for at, file in enumerate(names):
         with files.reading(path.with_name(file)) as reader:
             shards = {row["tensor"]: row for row in reader.manifest().get("shards", ())}
-            # Of a tensor that each rank has for itself, the index shows the first rank's.
+            # A tensor that is not sharded is taken from rank 0.
             for index in shards if at else range(len(reader)):
                 entry = reader.entry(index)
                 for name in (entry.name, *entry.aliases) if entry.kind == "torch" else ():
                     own = {"shape": entry.shape, "offsets": [0] * len(entry.shape)}
                     row = shards.get(index, own)
                     name = name.rpartition("@")[0] if index in shards else name
-                    wholes.setdefault(name, _Whole(entry, row)).add(at, entry, row)
-    tensors = {name: whole.described() for name, whole in wholes.items() if whole.is_covered()}
+                    full.setdefault(name, _FullTensor(entry, row)).add(at, entry, row)
+    tensors = {name: each.described() for name, each in full.items() if each.is_covered()}
     write_index(path, names, tensors=tensors, metadata={}, values={}, paths=None)
 
 
-class _Whole:
+class _FullTensor:
     def __init__(self, entry: Entry, row: dict[str, Any]) -> None:
         self._shape, self._form = row["shape"], _form_of(entry, row)
         self._parts: dict[tuple[int, ...], dict[str, Any]] = {}
         self._count = 0
 
     def add(self, file: int, entry: Entry, row: dict[str, Any]) -> None:
-        """Of the replicas of one part, the first serves."""
+        """Add a shard, unless a replica of it has been added already."""
         offsets = row["offsets"]
-        is_ours = offsets is not None and _form_of(entry, row) == self._form
-        if is_ours and tuple(offsets) not in self._parts:
+        fits = offsets is not None and _form_of(entry, row) == self._form
+        if fits and tuple(offsets) not in self._parts:
             self._parts[tuple(offsets)] = {"file": file, "name": entry.name, "offsets": offsets}
             self._count += math.prod(entry.shape)
 

@@ -47,37 +47,23 @@ def _is_folder(source: str) -> bool:
     return filesystem.isdir(path)
 
 
-def _candidates(catalog: Catalog, folder: str, step: int | None) -> list[Checkpoint]:
-    complete = [each for each in catalog.complete() if step in (None, each.step)]
-    if not complete:
-        raise LoadError(f"{folder} has no {'checkpoint' if step is None else f'step {step}'}")
-    return complete
-
-
-def _newest_whole(catalog: Catalog, candidates: list[Checkpoint]) -> Checkpoint:
-    return next(filter(catalog.is_whole, candidates), candidates[0])
-
-
-def _newest_file(folder: str, step: int | None) -> files.File:
-    """This rank's file of the checkpoint that would be resumed."""
-    catalog = Catalog(folder_at(folder))
-    by_rank = _newest_whole(catalog, _candidates(catalog, folder, step)).files
-    return catalog.folder.path(by_rank.get(ranks.rank_and_size()[0], by_rank[0]).name)
-
-
-def _is_per_rank(folder: str, step: int | None) -> bool:
-    catalog = Catalog(folder_at(folder))
-    candidates = _candidates(catalog, folder, step)
-    # The load checks every byte anyway, so they are read here only if the steps disagree.
-    agree = len({each.ranks is None for each in candidates}) == 1
-    return (candidates[0] if agree else _newest_whole(catalog, candidates)).ranks is not None
+def _newest(catalog: Catalog, step: int | None, verify: bool) -> Checkpoint:
+    """Return the checkpoint that would be resumed; without `verify`, any with the same layout."""
+    found = [each for each in catalog.complete() if step in (None, each.step)]
+    if not found:
+        wanted = "checkpoint" if step is None else f"step {step}"
+        raise LoadError(f"{catalog.folder} has no {wanted}")
+    if verify or len({each.ranks is None for each in found}) > 1:
+        return next(filter(catalog.is_intact, found), found[0])
+    return found[0]
 
 
 def _load(arguments: argparse.Namespace) -> Any:
     options: dict[str, Any] = {"trust": True, "code": "saved", "device": arguments.device}
     if not _is_folder(arguments.source):
         return resume_from(arguments.source, loading(options))
-    per_rank = _is_per_rank(arguments.source, arguments.step)
+    catalog = Catalog(folder_at(arguments.source))
+    per_rank = _newest(catalog, arguments.step, verify=False).ranks is not None
     resumed = Checkpoints(arguments.source, per_rank=per_rank).resume(arguments.step, **options)
     if resumed is None:
         raise LoadError(f"{arguments.source} has no checkpoint")
@@ -97,7 +83,9 @@ def _find_method(obj: object, name: str) -> Any:
 def _list_what_would_run(arguments: argparse.Namespace) -> None:
     file: files.File = arguments.source
     if _is_folder(arguments.source):
-        file = _newest_file(arguments.source, arguments.step)
+        catalog = Catalog(folder_at(arguments.source))
+        by_rank = _newest(catalog, arguments.step, verify=True).files
+        file = catalog.folder.path(by_rank.get(ranks.rank_and_size()[0], by_rank[0]).name)
     with files.reading(file) as reader:
         imports = [".".join(name) for name in imports_of(reader.pickle() or b"N.", reader.label)]
         listed = reader.manifest().get("code")

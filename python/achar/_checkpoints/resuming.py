@@ -1,11 +1,11 @@
-"""Loading the newest whole checkpoint, with the state of the process that goes with it."""
+"""Loads the newest intact checkpoint, and restores the global random generators from it."""
 
 import json
 import warnings
 from collections.abc import Callable
 from typing import Any
 
-from achar._checkpoints.catalog import MANIFEST_KEY, Catalog, Checkpoint, Place
+from achar._checkpoints.catalog import MANIFEST_KEY, Catalog, Checkpoint, RankInfo
 from achar._errors import CorruptError, LoadError
 from achar._io import files, ranks
 from achar._io.progress import quiet_report
@@ -18,7 +18,7 @@ GENERATORS = "generators"
 """The attachment that holds the global generators, as JSON."""
 
 Use = Callable[[Reader], Any]
-"""What is done with the chosen file. If that is damaged, it raises and has changed nothing."""
+"""Loads or restores from the chosen file. On damage it raises before changing anything."""
 
 _USERS_FRAME = 4  # counted from `resume`
 
@@ -32,35 +32,35 @@ def loading(load_options: dict[str, Any]) -> Use:
     return use
 
 
-def resume(catalog: Catalog, place: Place, step: int | None, use: Use) -> tuple[Any, int] | None:
-    folder, faults = catalog.folder, []
+def resume(catalog: Catalog, me: RankInfo, step: int | None, use: Use) -> tuple[Any, int] | None:
+    folder, problems = catalog.folder, []
     for checkpoint in _candidates(catalog, step):
-        if checkpoint.ranks != place.ranks:
+        if checkpoint.ranks != me.ranks:
             raise LoadError(
                 f"step {checkpoint.step} in {folder} was saved {_layout(checkpoint.ranks)} "
-                f"and cannot be resumed {_layout(place.ranks)}. achar.load reads a single file, "
+                f"and cannot be resumed {_layout(me.ranks)}. achar.load reads a single file, "
                 "and achar.integrations.dcp serves jobs whose size changes."
             )
-        own = checkpoint.files[place.rank]
+        own = checkpoint.files[me.rank]
         others = (file for file in checkpoint.files.values() if file is not own)
         catalog.notes(own)
-        if not (fault := own.fault or next(filter(None, map(catalog.fault, others)), None)):
+        if not (damage := own.damage or next(filter(None, map(catalog.damage, others)), None)):
             try:
                 return resume_from(folder.path(own.name), use), checkpoint.step
             except Exception:
-                # Any error may stem from damage, and a CorruptError from some other file.
-                if not (fault := catalog.fault(own, afresh=True)):
+                # Damage can cause any error, and a CorruptError may be about another file.
+                if not (damage := catalog.damage(own, recheck=True)):
                     raise
-        if step is None and own.name not in folder.stamps():
-            return resume(catalog, place, step, use)  # another process rotated it away
-        faults.append(fault)
+        if step is None and own.name not in folder.versions():
+            return resume(catalog, me, step, use)  # another process rotated it away
+        problems.append(damage)
         if step is None:
-            warnings.warn(f"step {checkpoint.step} is damaged: {fault}", stacklevel=_USERS_FRAME)
-    if faults:
+            warnings.warn(f"step {checkpoint.step} is damaged: {damage}", stacklevel=_USERS_FRAME)
+    if problems:
         which = "every checkpoint" if step is None else f"step {step}"
         raise CorruptError(
             f"{which} in {folder} is damaged; `achar repair` recovers what is intact.\n"
-            + "\n".join(faults)
+            + "\n".join(problems)
         )
     # A job that dies in its first save leaves one such step.
     if len(partial := catalog.checkpoints()) > 1:

@@ -1,4 +1,4 @@
-"""Noting a request to save, for the training loop to act on when its state is consistent."""
+"""Records a signal, so that the training loop can save later, when its state is consistent."""
 
 import os
 import signal
@@ -8,7 +8,7 @@ from typing import Any
 
 class Watcher:
     def __init__(self, forwards: bool = True) -> None:
-        """It `forwards` each signal at once to the handler that it has replaced."""
+        """If `forwards`, each signal also goes at once to the handler that was replaced."""
         self._forwards = forwards
         self.received: signal.Signals | None = None
         self._earlier: dict[int, Any] = {}
@@ -26,7 +26,7 @@ class Watcher:
 
     def _handle(self, number: int, frame: Any) -> None:
         if os.getpid() != self._pid:
-            # A forked worker has no loop that would act, and its parent expects it to end.
+            # A forked worker has no training loop, and its parent expects the signal to end it.
             self.stop()
             signal.raise_signal(number)
             return

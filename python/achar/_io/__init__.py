@@ -1,1 +1,1 @@
-"""Paths, URLs and file objects, progress bars, and this process's rank."""
+"""Handles paths, URLs and file objects, progress bars, and this process's rank."""

@@ -1,4 +1,4 @@
-"""What `file` may be: a path, a binary file object or an fsspec URL, as C reads and writes it."""
+"""Adapts a path, a binary file object or an fsspec URL for the C reader and writer."""
 
 import errno
 import fcntl
@@ -20,8 +20,8 @@ Target = str | tuple[Callable[[bytes], object], Callable[[int, bytes], object] |
 
 _URL = re.compile(r"(\w+::)*[A-Za-z][\w+.-]+://")
 _LONGEST_PATH = 4096
-# Finding what killed writers left means listing the folder, which a small save would feel.
-_WORTH_A_SWEEP = 64_000_000
+# Removing killed writers' temporary files lists the folder, which would slow a small save.
+_SWEEP_FROM_BYTES = 64_000_000
 
 
 def is_url(location: str) -> bool:
@@ -29,10 +29,10 @@ def is_url(location: str) -> bool:
 
 
 def location_of(file: File) -> str | None:
-    """The path or URL that `file` is, with `file://` read as a path; `None` for a file object."""
+    """Return the path or URL, or `None` for a file object. A `file://` URL becomes a path."""
     if isinstance(file, bytes) and (b"\0" in file or len(file) > _LONGEST_PATH):
         raise TypeError("bytes are taken for a path; wrap a file's contents in io.BytesIO")
-    # Some paths can `read`, and some open files know their path.
+    # Test for `close`: some path classes have `read`, and some open files are PathLike.
     if isinstance(file, str | bytes | os.PathLike) and not hasattr(file, "close"):
         return os.fsdecode(file).removeprefix("file://")
     if hasattr(file, "read") or hasattr(file, "write"):
@@ -43,16 +43,16 @@ def location_of(file: File) -> str | None:
     raise TypeError(f"expected a path, a URL or a binary file object, not {type(file).__name__}")
 
 
-def anchored(file: File) -> File:
-    """The same file, even after a change of the working directory."""
+def absolute(file: File) -> File:
+    """Make a relative path absolute, so that a later `chdir` does not affect it."""
     location = location_of(file)
     if location is None or is_url(location) or os.path.isabs(location):
         return file
     return os.path.join(os.getcwd(), location)
 
 
-def place_of(file: File) -> Hashable:
-    """What is equal for all ways to spell one file."""
+def identity_of(file: File) -> Hashable:
+    """Return a key that is equal for all paths to one file."""
     location = location_of(file)
     if location is None:
         return id(file)
@@ -60,14 +60,14 @@ def place_of(file: File) -> Hashable:
 
 
 def label_of(file: File) -> str:
-    """What errors call `file`."""
+    """Return the name of `file` for error messages."""
     name = location_of(file) or getattr(file, "name", None)
     return name if isinstance(name, str) else f"<{type(file).__name__}>"
 
 
 @contextmanager
 def reading(file: File) -> Iterator[Reader]:
-    """Opens a checkpoint of any format. A file object is read from where it stands to its end.
+    """Open a checkpoint of any format. A file object is read from its position to its end.
 
     Here and in the reader's methods, a failed system call is an `OSError` with its number and the
     file's name, damage is a `CorruptError`, and any other refusal is a `LoadError`.
@@ -93,7 +93,7 @@ def _source(file: Any, stack: ExitStack) -> Any:
     file.seek(0, os.SEEK_END)
     if type(file) is io.BytesIO:
         return memoryview(file.getvalue())[start:]
-    # By a path, threads can read it and it can be mapped.
+    # Given a path, C can read on several threads and map the file.
     if start == 0 and (descriptor := _descriptor(file)) is not None:
         file.flush()
         if os.access(same_file := f"/proc/self/fd/{descriptor}", os.R_OK):
@@ -116,7 +116,7 @@ def _can_seek(file: Any) -> bool:
 
 
 def _spool(file: Any, stack: ExitStack) -> str:
-    """Copies a pipe to a temporary file, since formats keep their indexes at the end."""
+    """Copy a pipe to a temporary file, since formats keep their indexes at the end."""
     import shutil
     import tempfile
 
@@ -127,7 +127,7 @@ def _spool(file: Any, stack: ExitStack) -> str:
 
 
 def _range_reader(file: Any, start: int) -> Callable[[int, int], memoryview]:
-    """A slice with gaps comes back to the block that was just checked, so the latest is kept."""
+    """Return `read(offset, size)`. It caches the last range, which a strided slice rereads."""
     position = threading.Lock()
     kept_offset, kept = 0, b""
 
@@ -152,7 +152,7 @@ def _read_fully(file: Any, size: int) -> bytes:
 
 @contextmanager
 def writing(file: File, size: int, durable: bool) -> Iterator[Target]:
-    """Where C is to write about `size` bytes. After a failure, a path or a URL is as it was."""
+    """Yield a C target for about `size` bytes. A failure leaves a path or a URL unchanged."""
     location = location_of(file)
     if location is None:
         check_binary(file, "write")
@@ -163,15 +163,15 @@ def writing(file: File, size: int, durable: bool) -> Iterator[Target]:
         with remote.replacing(location, size) as upload:
             yield _writer(upload), None
     else:
-        if size >= _WORTH_A_SWEEP:
-            with suppress(OSError):  # if it matters, the write will say so
+        if size >= _SWEEP_FROM_BYTES:
+            with suppress(OSError):  # The write reports any real problem.
                 sweep(*os.path.split(os.path.realpath(location)))
         sys.audit("achar.write", location)
         yield location
 
 
 def _unwrapped(file: Any) -> Any:
-    """The true file behind a `NamedTemporaryFile`, which can be patched and synced."""
+    """Return the real file behind a `NamedTemporaryFile`, which can be patched and synced."""
     return getattr(file, "file", file) if type(file).__module__ == "tempfile" else file
 
 
@@ -191,7 +191,7 @@ def _writer(file: Any) -> Callable[[bytes], object]:
 
 
 def _descriptor(file: Any) -> int | None:
-    """The descriptor of a regular file that has the bytes as they are, unlike a `GzipFile`'s."""
+    """Return the descriptor of a plain regular file; `None` for a wrapper such as `GzipFile`."""
     is_buffered = type(file) in (io.BufferedReader, io.BufferedWriter, io.BufferedRandom)
     raw = file.raw if is_buffered else file
     if type(raw) is io.FileIO and stat.S_ISREG(os.fstat(raw.fileno()).st_mode):
@@ -200,7 +200,7 @@ def _descriptor(file: Any) -> int | None:
 
 
 def _patcher(file: Any) -> Callable[[int, bytes], None] | None:
-    """Overwrites earlier bytes. `seekable()` is no guide: many writers can only seek forwards."""
+    """Return `patch(offset, data)` if possible. Many `seekable()` writers only seek forwards."""
     if type(file) is not io.BytesIO:
         descriptor = _descriptor(file)
         if descriptor is None or fcntl.fcntl(descriptor, fcntl.F_GETFL) & os.O_APPEND:

@@ -1,4 +1,4 @@
-"""Writing the index that makes whole tensors of the parts in several archives."""
+"""Writes the JSON index that joins the shards in several archives into full tensors."""
 
 import json
 import secrets
@@ -10,12 +10,12 @@ from achar._native.archive import replace_file
 
 
 def write_index(path: Path, files: list[str], **contents: Any) -> None:
-    """Replaces `path` atomically. The archives lie beside it."""
+    """Replace `path` atomically. The archives are in the same folder."""
     index = {"format": "achar-distributed", "version": 1, "files": files, **contents}
     draft = path.with_name(f"index-{secrets.token_hex(8)}.json")
     try:
         replace_file(str(draft), json.dumps(index).encode())
-        # Opening it shows that every archive can be seen from here and that every tensor is whole.
+        # Opening it checks that every archive is visible and that no tensor lacks a shard.
         with reading(draft):
             draft.replace(path)
     finally:

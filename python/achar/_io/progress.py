@@ -1,4 +1,4 @@
-"""Progress bars, and staying open to Ctrl-C while C code works."""
+"""Makes the callbacks through which C code reports progress and notices Ctrl-C."""
 
 import threading
 from collections.abc import Callable, Iterator
@@ -8,7 +8,7 @@ Report = Callable[[int, int], object] | None
 
 
 def quiet_report() -> Report:
-    """Shows nothing. Only the main thread handles signals, so the others never take the GIL."""
+    """Return a callback that only lets signal handlers run. Other threads need none."""
     if threading.current_thread() is threading.main_thread():
         return lambda done, total: None
     return None
@@ -16,7 +16,7 @@ def quiet_report() -> Report:
 
 @contextmanager
 def reporting(shown: bool, title: str) -> Iterator[Report]:
-    """The `report` for one piece of work, which draws a bar on standard error if `shown`."""
+    """Yield the callback for one operation. It draws a bar on standard error if `shown`."""
     if not shown:
         yield quiet_report()
         return

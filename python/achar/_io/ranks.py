@@ -1,4 +1,4 @@
-"""Where this process stands among those of a distributed job."""
+"""Finds this process's rank in a distributed job."""
 
 import os
 
@@ -6,7 +6,7 @@ from achar import _libraries
 
 
 def place() -> tuple[int, int] | None:
-    """This process's rank and world size, if it is one of a group."""
+    """Return the rank and world size, or `None` outside a distributed job."""
     if group := _libraries.ask("ranks", "default_group"):
         return group.rank(), group.size()
     rank, size = os.environ.get("RANK", ""), os.environ.get("WORLD_SIZE", "")
@@ -14,12 +14,12 @@ def place() -> tuple[int, int] | None:
 
 
 def rank_and_size() -> tuple[int, int]:
-    """The same, with a process that stands alone as rank 0 of 1."""
+    """Return the rank and world size, or `(0, 1)` outside a distributed job."""
     return place() or (0, 1)
 
 
 def job_token() -> str | None:
-    """A text that the ranks of this job share and a restarted job does not. No rank waits."""
+    """Return a random token that all ranks share and a restart changes. It never blocks."""
     group = _libraries.ask("ranks", "default_group")
     if not hasattr(group, "get_group_store"):
         return None

@@ -1,4 +1,4 @@
-"""Objects behind fsspec URLs."""
+"""Reads and atomically replaces objects behind fsspec URLs."""
 
 import errno
 import os
@@ -6,14 +6,14 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from typing import Any
 
-# Stores in which an upload stays invisible until it is completed, and can be called off.
+# Stores in which an upload stays invisible until it is completed, and can be aborted.
 _STAGING_PROTOCOLS = frozenset({"s3", "gcs"})
 _PART_SIZE = 8 << 20
 _MOST_PARTS = 9_000  # S3 takes 10,000
 
 
 def filesystem_of(url: str) -> tuple[Any, str]:
-    """The fsspec file system that serves `url`, and the path within it."""
+    """Return the fsspec file system that serves `url`, and the path within it."""
     try:
         from fsspec.core import url_to_fs
     except ModuleNotFoundError as error:
@@ -36,9 +36,9 @@ def move(filesystem: Any, source: str, target: str) -> None:
 
 @contextmanager
 def open_for_ranges(url: str) -> Iterator[Any]:
-    """A file that fetches what is asked of it and no more."""
+    """Open a URL for reading, with no read-ahead."""
     filesystem, path = filesystem_of(url)
-    # A remembered listing would give the size of a version that has since been replaced.
+    # A cached listing would give the size of a version that has since been replaced.
     filesystem.invalidate_cache(path)
     with filesystem.open(path, "rb", cache_type="none") as file:
         yield file
@@ -46,7 +46,7 @@ def open_for_ranges(url: str) -> Iterator[Any]:
 
 @contextmanager
 def replacing(url: str, size: int) -> Iterator[Any]:
-    """A file for about `size` bytes, which takes the place of the object only once it is whole."""
+    """Yield a file for about `size` bytes, which replaces the object only once it is complete."""
     filesystem, path = filesystem_of(url)
     protocols = filesystem.protocol
     if _STAGING_PROTOCOLS.isdisjoint([protocols] if isinstance(protocols, str) else protocols):
@@ -67,7 +67,7 @@ def _staged(filesystem: Any, path: str, size: int) -> Iterator[Any]:
         file.close()
         file.commit()
     except BaseException:
-        # Marked as closed, it does not send the rest of its buffer when it is collected.
+        # Mark it closed, or its finalizer would upload the rest of the buffer.
         file.closed = True
         with suppress(Exception):
             file.discard()

@@ -86,7 +86,7 @@ class LogCopies:
         self._kept: set[tuple[int, int]] = set()
 
     def take(self, logs: list[Log]) -> Record:
-        present = set(self._folder.stamps()) if logs else set()
+        present = set(self._folder.versions()) if logs else set()
         record: Record = {}
         for log in logs:
             record[log.name] = None
@@ -115,7 +115,7 @@ class LogCopies:
         """Record the files' initial state, or undo the writes of a run that died before saving."""
         if not logs:
             return
-        if self._prefix + _START not in self._folder.stamps():
+        if self._prefix + _START not in self._folder.versions():
             self._write(_START, json.dumps({log.name: _summary(log.path) for log in logs}).encode())
             return
         noted = json.loads(self._read(_START))
@@ -132,13 +132,13 @@ class LogCopies:
         """Remove the pieces that none of these records refers to."""
         saved = (file for record in records for file in record.values() if file)
         needed = {_START, *(digest for file in saved for digest in file["pieces"])}
-        for name in self._folder.stamps():
+        for name in self._folder.versions():
             if name.startswith(self._prefix) and name.removeprefix(self._prefix) not in needed:
                 self._folder.remove(name)
 
     def set_aside(self) -> None:
         subfolder = new_subfolder()
-        for name in self._folder.stamps():
+        for name in self._folder.versions():
             self._folder.set_aside(name, subfolder)
 
     def _replace(self, log: Log, offset: int, tail: bytes, exists: bool) -> None:

@@ -2,13 +2,14 @@
 
 import sys
 from collections.abc import Iterable, Iterator
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import ExitStack, contextmanager
 from time import monotonic
 from types import FrameType
 from typing import Any
 
 from achar import _positions
 from achar._errors import LoadError, SaveError
+from achar._positions.place import length_of
 from achar._run import sites
 from achar._run.flow import is_at_plain_break
 from achar._run.level import Level
@@ -94,7 +95,7 @@ class Loops:
                 held.enter_context(self.store.opened(loop, is_again))
                 self._schedule.reset(self.step)
             _positions.watch()
-            now, size = (self.step, monotonic()), _size_of(iterable)
+            now, size = (self.step, monotonic()), length_of(iterable)
             level = Level(parent, loop, frame, stack, Stream(iterable), size, now, now)
             self._innermost = level
             try:
@@ -207,9 +208,3 @@ class Loops:
                 f"past that place, in the loop at {sites.line_at(level.stack)}. Undo the edit to "
                 "its loops, or start again with resume='never'."
             )
-
-
-def _size_of(iterable: Any) -> int | None:
-    with suppress(TypeError, OverflowError):  # A loader has `__len__` even if its dataset has none.
-        return len(iterable)
-    return None

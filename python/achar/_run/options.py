@@ -52,7 +52,7 @@ class Options(NamedTuple):
             "trust": None if given["trust"] is True else trusted_names(given["trust"]),
             "save_options": save_options,
         }
-        return cls(files.location_of(files.anchored(folder)) or "", **given)
+        return cls(files.location_of(files.absolute(folder)) or "", **given)
 
 
 def _check_choice(name: str, value: object, choices: tuple[str, ...]) -> None:

@@ -3,7 +3,7 @@
 import warnings
 from typing import Any, Literal, NamedTuple
 
-from achar._checkpoints.catalog import Catalog, Checkpoint, Place
+from achar._checkpoints.catalog import Catalog, Checkpoint, RankInfo
 from achar._errors import CorruptError, LoadError
 from achar._run.sites import Site
 
@@ -47,43 +47,43 @@ def extended(route: list[Stop], stop: Stop) -> list[Stop]:
     ] + [stop]
 
 
-def newest_route(catalog: Catalog, place: Place) -> list[Stop]:
+def newest_route(catalog: Catalog, me: RankInfo) -> list[Stop]:
     """Return the newest route whose checkpoints are all intact, or `[]` for a new run."""
     complete = {checkpoint.step: checkpoint for checkpoint in catalog.complete()}
-    faults: list[str] = []
+    problems: list[str] = []
     for checkpoint in complete.values():
-        if checkpoint.ranks != place.ranks:
+        if checkpoint.ranks != me.ranks:
             raise LoadError(
                 f"step {checkpoint.step} in {catalog.folder} was saved by {checkpoint.ranks or 1} "
-                f"rank(s), and cannot be resumed exactly by {place.ranks or 1}"
+                f"rank(s), and cannot be resumed exactly by {me.ranks or 1}"
             )
-        steps = [*catalog.notes(checkpoint.files[place.rank]).get("route", ()), checkpoint.step]
-        fault = next(filter(None, (_fault_of(catalog, complete.get(s), s) for s in steps)), None)
-        if not fault:
-            route = [_stop_of(catalog, complete[step], place) for step in steps]
+        steps = [*catalog.notes(checkpoint.files[me.rank]).get("route", ()), checkpoint.step]
+        damage = next(filter(None, (_damage_of(catalog, complete.get(s), s) for s in steps)), None)
+        if not damage:
+            route = [_stop_of(catalog, complete[step], me) for step in steps]
             # Step 0 only serves to reach a later checkpoint. Alone, it counts as a new run.
-            if checkpoint.step == 0 and not faults:
+            if checkpoint.step == 0 and not problems:
                 return []
-            for each in faults:
+            for each in problems:
                 warnings.warn(each, stacklevel=2)
             return route
-        faults.append(f"step {checkpoint.step} cannot be resumed: {fault}")
-    if faults:
+        problems.append(f"step {checkpoint.step} cannot be resumed: {damage}")
+    if problems:
         heading = f"every checkpoint in {catalog.folder} is damaged; `achar repair` recovers what"
-        raise CorruptError("\n".join([f"{heading} is intact.", *faults]))
+        raise CorruptError("\n".join([f"{heading} is intact.", *problems]))
     return []
 
 
-def _fault_of(catalog: Catalog, checkpoint: Checkpoint | None, step: int) -> str | None:
+def _damage_of(catalog: Catalog, checkpoint: Checkpoint | None, step: int) -> str | None:
     if checkpoint is None:
         return (
             f"it needs step {step}, from the start of its epoch or an earlier loop, which is gone"
         )
-    return next(filter(None, map(catalog.fault, checkpoint.files.values())), None)
+    return next(filter(None, map(catalog.damage, checkpoint.files.values())), None)
 
 
-def _stop_of(catalog: Catalog, checkpoint: Checkpoint, place: Place) -> Stop:
-    file = checkpoint.files[place.rank]
+def _stop_of(catalog: Catalog, checkpoint: Checkpoint, me: RankInfo) -> Stop:
+    file = checkpoint.files[me.rank]
     if "run" not in (notes := catalog.notes(file)):
         raise LoadError(
             f"{catalog.folder.path(file.name)} was not saved by a Run of this version of achar. "

@@ -79,16 +79,16 @@ class Store:
             yield
 
     def _find_route(self, loop: Path, is_again: bool) -> None:
-        catalog, place = self.checkpoints._catalog, self.checkpoints._place()
-        if self._options.resume == "never" and not is_again and not place.rank:
+        catalog, me = self.checkpoints._catalog, self.checkpoints._rank_info()
+        if self._options.resume == "never" and not is_again and not me.rank:
             saved = (file for each in catalog.checkpoints() for file in each.files.values())
-            listed = filter(indexes.NAME.fullmatch, catalog.folder.stamps())
+            listed = filter(indexes.NAME.fullmatch, catalog.folder.versions())
             rewinding.set_aside(catalog.folder, [*listed, *(file.name for file in saved)])
             self._copies.set_aside()
         self._schedule.agree(loop)
-        if place.rank and not files.is_url(self._options.folder):
+        if me.rank and not files.is_url(self._options.folder):
             lock.check_shared(self._options.folder)
-        found = routes.newest_route(catalog, place)
+        found = routes.newest_route(catalog, me)
         self._schedule.agree(tuple(stop.step for stop in found))
         if not found and self._options.resume == "must" and not is_again:
             raise LoadError(f"{catalog.folder} has no checkpoint, and resume='must'")
@@ -179,7 +179,7 @@ class Store:
         logs = self._logs(level)
         if not any(self._schedule.agree(level.path, bool(logs))):
             return {}
-        catalog, rank = self.checkpoints._catalog, self.checkpoints._place().rank
+        catalog, rank = self.checkpoints._catalog, self.checkpoints._rank_info().rank
         own = (each.files[rank] for each in catalog.checkpoints() if rank in each.files)
         self._copies.prune(catalog.notes(file).get("run", {}).get("files", {}) for file in own)
         record = self._copies.take(logs)

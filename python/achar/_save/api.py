@@ -1,4 +1,4 @@
-"""`save`, in two halves: preparing reads the object, and writing reads only its tensors' data."""
+"""Defines `save`. `prepare` pickles the object, and `write` then reads only tensor data."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -21,11 +21,11 @@ class Prepared:
         self._durable, self._compress, self._progress = durable, compress, progress
 
     def snapshot(self, pages: Pages) -> None:
-        """Copies the tensors' data to `pages`, which are in use until `close`."""
+        """Copy the tensors' data to `pages`, which are in use until `close`."""
         self._plan.snapshot(pages, quiet_report())
 
     def write(self, file: files.File) -> None:
-        """Writes the archive, after any earlier save to `file` that is still in the background."""
+        """Write the archive, after any earlier save to `file` that is still in the background."""
         pending.wait(file)
         label = files.label_of(file)
         with (
@@ -35,7 +35,7 @@ class Prepared:
             self._plan.write(target, label, self._compress, self._durable, report)
 
     def close(self) -> None:
-        """Lets go of the tensors or the pages at once, whatever tracebacks lead to this object."""
+        """Release the tensors or the pages now, even if a traceback keeps this object alive."""
         del self._plan
 
 
@@ -50,10 +50,7 @@ def prepare(
     attachments: Mapping[str, bytes] | None = None,
     **walk_options: Any,
 ) -> Prepared:
-    """Takes the options of `save`, further keys for the manifest and further members.
-
-    `obj` may be `Pickled` already.
-    """
+    """Pickle `obj`, unless it is `Pickled`. `manifest` and `attachments` add to the archive."""
     described = describe_save(metadata)
     pickled = obj if type(obj) is Pickled else pickle_for_archive(obj, **walk_options)
     views, memories = relocate(pickled.views)
@@ -70,7 +67,7 @@ def prepare(
 
 
 def check_target(file: files.File) -> None:
-    """Refuses, before any work is done, what cannot take an archive."""
+    """Raise before any work is done if an archive cannot be written to `file`."""
     location = files.location_of(file)
     if location is None:
         files.check_binary(file, "write")
@@ -94,7 +91,7 @@ def save(
     compile_cache: bool = False,
     progress: bool = False,
 ) -> None:
-    """Saves `obj`, with its tensors, state and code, as one archive that is a valid `.npz`.
+    """Save `obj`, with its tensors, state and code, as one archive that is a valid `.npz`.
 
     Args:
         obj: Anything; what cannot be saved raises `SaveError` with the path to it.

@@ -1,4 +1,4 @@
-"""`save_async`: a snapshot now, and the write on another thread."""
+"""Defines `save_async`, which copies the tensors and then writes them on another thread."""
 
 import logging
 import threading
@@ -14,10 +14,10 @@ from achar._save.api import Prepared, check_target, prepare
 
 _log = logging.getLogger("achar")
 
-# Joining the writer is too late for an upload: thread pools, through which asyncio looks up host
-# names, are shut down before that. If the hook is gone or has run, the join is what remains.
+# At exit, thread pools shut down before threads are joined, and an upload needs them for asyncio's
+# DNS look-ups. So wait earlier, through a private hook. Without the hook, the join still waits.
 with suppress(AttributeError, RuntimeError):
-    import_module("concurrent.futures.thread")  # whoever registers first is called last
+    import_module("concurrent.futures.thread")  # Hooks run in reverse order, so ours runs first.
     threading._register_atexit(pending.wait)  # type: ignore[attr-defined]
 
 
@@ -35,9 +35,9 @@ def save_async(obj: object, file: files.File, **options: Any) -> Future[None]:
 def submit(
     prepared: Prepared, file: files.File, *, then: Callable[[], object] | None = None
 ) -> Future[None]:
-    """`then` runs on the writing thread after a successful write, and before the future is done."""
+    """Queue a write. If it succeeds, `then` runs on its thread before the future completes."""
     future: Future[None] = Future()
-    file, label = files.anchored(file), files.label_of(file)
+    file, label = files.absolute(file), files.label_of(file)
     snapshot = ExitStack()
 
     def write() -> None:
@@ -61,7 +61,7 @@ def submit(
         prepared.snapshot(pages)
         pending.enqueue(file, future, write)
     except BaseException:
-        if future.cancel():  # otherwise the writer has the snapshot already
+        if future.cancel():  # Otherwise the writer thread owns the snapshot.
             snapshot.close()
         raise
     return future

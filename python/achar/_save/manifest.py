@@ -1,4 +1,4 @@
-"""What the manifest says about a save: the user's metadata, and the process that made it."""
+"""Builds the manifest keys that describe a save: the user's metadata, versions and the rank."""
 
 import json
 import sys
@@ -23,7 +23,7 @@ def describe_save(metadata: Mapping[str, Any] | None) -> dict[str, Any]:
 
 
 def encode(keys: Mapping[str, Any]) -> bytes:
-    # Only a name in a script can bring a lone surrogate this far.
+    # Metadata has been checked, but a name in a script may still hold a lone surrogate.
     text = json.dumps(keys, ensure_ascii=False, allow_nan=False, separators=(",", ":"))
     return text.encode(errors="replace")
 
@@ -37,7 +37,7 @@ def _versions() -> dict[str, str]:
 
 
 def checked_metadata(metadata: Mapping[str, Any] | None) -> Any:
-    """A copy as JSON data. A tuple becomes a list; what JSON cannot hold is refused."""
+    """Return a copy as JSON data. A tuple becomes a list, and what JSON cannot hold raises."""
     if metadata is None:
         return {}
     if not isinstance(metadata, Mapping):

@@ -304,3 +304,16 @@ def test_short_iterations_are_saved_only_between(tmp_path):
         """,
     )
     assert script.finish() == "32 [0, 12, 20, 32] 3\n"
+
+
+def test_an_iterable_whose_length_is_not_implemented(tmp_path):
+    loops = """
+        class Items:
+            def __iter__(self): return iter(range(4))
+            def __len__(self): raise NotImplementedError
+        for i in run.loop(Items()):
+            step(i)
+        """
+    script = script_of(tmp_path, loops)
+    script.finish()
+    assert script.ticks == 4

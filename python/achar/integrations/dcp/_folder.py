@@ -1,4 +1,4 @@
-"""The files of a distributed checkpoint. Replacing the index is what commits one."""
+"""Names and commits the files of a distributed checkpoint. Replacing the index commits it."""
 
 import os
 import re
@@ -13,20 +13,14 @@ from achar._native.archive import sync_path
 Location = str | os.PathLike[str]
 
 INDEX = "achar.index.json"
-# Whatever a save of ours may leave behind, a rank's temporary file included.
+# Matches every file that a save may leave behind, including temporary ones.
 _OURS = re.compile(r"\.?(rank-\d+|index)-[0-9a-f]{16}\.(npz|json)(\..*)?")
 
 
-def is_local(location: Location) -> bool:
-    return not is_url(str(location_of(location)))
-
-
 def path_of(location: Location) -> Path:
-    if not is_local(location):
-        raise ValueError(
-            f"{location}: a distributed checkpoint needs a folder that all ranks share"
-        )
-    return Path(str(location_of(location))).absolute()
+    if is_url(path := str(location_of(location))):
+        raise ValueError(f"{path}: a distributed checkpoint needs a folder that all ranks share")
+    return Path(path).absolute()
 
 
 class InFolder:
@@ -36,7 +30,7 @@ class InFolder:
 
     @classmethod
     def validate_checkpoint_id(cls, checkpoint_id: Location) -> bool:
-        return is_local(checkpoint_id)
+        return not is_url(str(location_of(checkpoint_id)))
 
     def reset(self, checkpoint_id: Location | None = None) -> None:
         if checkpoint_id is not None:
@@ -44,12 +38,12 @@ class InFolder:
 
 
 def new_archive_name(rank: int) -> str:
-    """Never a name that the committed checkpoint uses."""
+    """Return a random name, so that no file of the committed checkpoint is overwritten."""
     return f"rank-{rank:05}-{secrets.token_hex(8)}.npz"
 
 
 def commit(folder: Path, files: list[str], **contents: Any) -> None:
-    """Makes `files` the folder's checkpoint, and removes those of earlier and unfinished saves."""
+    """Make `files` the folder's checkpoint, and remove those of earlier and unfinished saves."""
     write_index(folder / INDEX, files, **contents)
     sync_path(str(folder))
     for name in set(os.listdir(folder)).difference(files):

@@ -1,4 +1,4 @@
-"""Loading: each rank reads the regions that it needs of the whole tensors."""
+"""Loads a distributed checkpoint. Each rank reads only the regions that it needs."""
 
 import io
 import json
@@ -83,7 +83,7 @@ class Reader(_folder.InFolder, StorageReader):  # type: ignore[misc]
         return done
 
     def _pickled(self, name: str, contents: dict[int, Any]) -> io.BytesIO:
-        """The planner unpickles what it is given, so that is made here, from the loaded value."""
+        """Load a value behind the trust gate, and pickle it again, as the planner expects."""
         if name in self._index["metadata"]:
             value = self._index["metadata"][name]
         else:
@@ -94,12 +94,12 @@ class Reader(_folder.InFolder, StorageReader):  # type: ignore[misc]
         return pickled
 
     def _stored(self, name: str, contents: dict[int, Any]) -> io.BytesIO:
-        """The value's own archive. `contents` keeps the ranks' archives that have been loaded."""
+        """Return the nested archive of a value. `contents` caches the ranks' loaded archives."""
         try:
-            place = self._index["values"][name]
-            if (file := place["file"]) not in contents:
+            location = self._index["values"][name]
+            if (file := location["file"]) not in contents:
                 contents[file] = load(self._path.parent / self._index["files"][file], mmap=True)
-            stored = io.BytesIO(contents[file][place["name"]])
+            stored = io.BytesIO(contents[file][location["name"]])
         except (LookupError, TypeError):
             raise CorruptError(f"{self._folder}: no archive holds the value {name!r}") from None
         stored.name = f"{self._folder}: value {name!r}"
@@ -111,7 +111,7 @@ def _read_index(path: Path) -> dict[str, Any]:
         index = json.loads(path.read_bytes(), object_pairs_hook=_without_repeats)
         paths = index["paths"] or {}
         steps = [step for steps in paths.values() for step in steps]
-        # A step is a key or a place in a list, which the planner fills up to that place.
+        # A step is a key or a list index. The planner pads a list up to the index, so limit it.
         fits = all(type(step) is str or 0 <= step <= _MOST_ITEMS for step in steps)
         if fits and type(index["metadata"]) is type(index["values"]) is dict:
             return index
@@ -121,20 +121,20 @@ def _read_index(path: Path) -> dict[str, Any]:
 
 
 def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
-    """Of a repeated key, the C reader would have checked the first value, and we use the last."""
+    """Refuse a repeated key: the C reader checks its first value, and `json` keeps the last."""
     if len(unique := dict(pairs)) < len(pairs):
         raise ValueError("a key is repeated")
     return unique
 
 
 def _describe(entry: Any) -> Any:
-    """As one chunk, so that the planner asks for regions of the whole."""
+    """Describe a tensor as one chunk, so that the planner asks for regions of the full tensor."""
     dtype = vars(torch).get(entry.dtype)
     if not isinstance(dtype, torch.dtype):
         raise LoadError(f"tensor {entry.name!r} has the type {entry.dtype}, which torch lacks")
     size = torch.Size(entry.shape)
-    whole = ChunkStorageMetadata(torch.Size([0] * len(size)), size)
-    return TensorStorageMetadata(TensorProperties(dtype), size, [whole])
+    chunk = ChunkStorageMetadata(torch.Size([0] * len(size)), size)
+    return TensorStorageMetadata(TensorProperties(dtype), size, [chunk])
 
 
 def _fill(item: Any, tensors: Archive, planner: Any) -> None:

@@ -1,4 +1,4 @@
-"""Saving: each rank writes its archive, and then the coordinator commits them all."""
+"""Saves a distributed checkpoint. Each rank writes an archive, and the coordinator commits."""
 
 import io
 import math
@@ -45,10 +45,10 @@ class Writer(_folder.InFolder, StorageWriter):  # type: ignore[misc]
         for item in plan.items:
             data = planner.resolve_data(item)
             if item.tensor_data is None:
-                size, place = data.getbuffer().nbytes, _add_value(contents, item.index.fqn, data)
+                size, location = data.getbuffer().nbytes, _add_value(contents, item.index.fqn, data)
             else:
-                size, place = data.nbytes, _add_part(contents, item, data)
-            results.append(WriteResult(item.index, size, {**place, "file": file}))
+                size, location = data.nbytes, _add_part(contents, item, data)
+            results.append(WriteResult(item.index, size, {**location, "file": file}))
         if results:
             save(contents, self._folder / file, compress=self._compress)
         done = torch.futures.Future()
@@ -65,14 +65,14 @@ class Writer(_folder.InFolder, StorageWriter):  # type: ignore[misc]
         }
         scalars, values = {}, {}
         for result in (result for of_rank in results for result in of_rank):
-            name, place = result.index.fqn, result.storage_data
-            place = {**place, "file": files.setdefault(place["file"], len(files))}
+            name, location = result.index.fqn, result.storage_data
+            location = {**location, "file": files.setdefault(location["file"], len(files))}
             if name in tensors:
-                tensors[name]["parts"].append(place)
-            elif "scalar" in place:
-                scalars[name] = place["scalar"]
+                tensors[name]["parts"].append(location)
+            elif "scalar" in location:
+                scalars[name] = location["scalar"]
             else:
-                values[name] = place
+                values[name] = location
         _folder.commit(
             self._folder,
             list(files),
@@ -84,7 +84,7 @@ class Writer(_folder.InFolder, StorageWriter):  # type: ignore[misc]
 
 
 def _add(contents: dict[str, Any], wanted: str, value: object) -> str:
-    """Adds `value` under a name like `wanted` that the archive will keep as it is."""
+    """Add `value` under a unique name like `wanted` that needs no escaping, and return it."""
     name = re.sub(r"[^\w.@,-]", "_", wanted, flags=re.ASCII)[-500:]
     if name in contents:
         name = f"{name}+{len(contents)}"
@@ -99,11 +99,11 @@ def _add_part(contents: dict[str, Any], item: Any, tensor: Any) -> dict[str, Any
 
 
 def _add_value(contents: dict[str, Any], name: str, pickled: io.BytesIO) -> dict[str, Any]:
-    """The planner's `torch.save` is undone here, where it is safe, so that no load need run it."""
+    """Undo the planner's `torch.save` here, where the data is trusted, so no load has to."""
     value = torch.load(io.BytesIO(pickled.getvalue()), weights_only=False)
     if _is_json_scalar(value):
         return {"scalar": value}
-    # In an archive of its own, a value that needs trust does not hold up the others.
+    # In an archive of its own, a value that needs trust does not block loading the others.
     archive = io.BytesIO()
     try:
         save(value, archive)
