@@ -19,12 +19,12 @@ typedef enum achar_status {
     ACHAR_E_MEMORY,      /* an allocation failed */
     ACHAR_E_FORMAT,      /* not a format that achar reads */
     ACHAR_E_CORRUPT,     /* a known format, but damaged */
-    ACHAR_E_UNSUPPORTED, /* whole, but it needs a newer achar or a feature that achar lacks */
+    ACHAR_E_UNSUPPORTED, /* intact, but needs a newer achar or a feature that achar lacks */
     ACHAR_E_LIMIT,       /* past a stated limit on size, count or nesting */
     ACHAR_E_RANGE,       /* an index or a byte range outside the archive or the tensor */
     ACHAR_E_ARGUMENT,    /* the caller asked for something impossible */
     ACHAR_E_CANCELLED,   /* the progress callback asked to stop */
-    ACHAR_E_NOT_DURABLE, /* the new file is in place and whole, but may not survive a power cut */
+    ACHAR_E_NOT_DURABLE, /* the new file is complete, but may not survive a power cut */
 } achar_status;
 
 #define ACHAR_NO_OFFSET UINT64_MAX
@@ -48,13 +48,12 @@ ACHAR_API const char *achar_version(void);
 
 typedef struct achar_archive achar_archive;
 
-/* Opens a file, a shard index or a folder of shards, and reads only its headers. The format is told
- * by content. `*archive` is NULL after a failure. */
+/* Opens a file, a shard index or a folder of shards, and reads only its headers. The format is
+ * detected from the content. `*archive` is NULL after a failure. */
 ACHAR_API achar_status achar_archive_open(achar_archive **archive, const char *path,
                                           achar_error *err);
 
-/* The same for a file in memory, which has to stay there, unchanged, until the archive is closed.
- */
+/* The same for a file in memory, which must stay valid and unchanged until the archive closes. */
 ACHAR_API achar_status achar_archive_open_memory(achar_archive **archive, const void *data,
                                                  size_t size, achar_error *err);
 
@@ -67,7 +66,7 @@ ACHAR_API achar_status achar_archive_open_callback(achar_archive **archive,
                                                    achar_read_callback read, void *context,
                                                    uint64_t size, achar_error *err);
 
-/* Ends the life of every pointer that the archive gave out. Accepts NULL. */
+/* Invalidates every pointer that the archive gave out. Accepts NULL. */
 ACHAR_API void achar_archive_close(achar_archive *archive);
 
 /* "achar", "torch", "torch-legacy", "safetensors", "shards", "distributed", "npz" or "npy". More
@@ -88,7 +87,7 @@ enum {
     ACHAR_TENSOR_ABSENT = 1 << 0,     /* a repair lost its data */
     ACHAR_TENSOR_OBJECTS = 1 << 1,    /* an array of Python objects, which cannot be read */
     ACHAR_TENSOR_BIG_ENDIAN = 1 << 2, /* its values are read in that byte order */
-    ACHAR_TENSOR_MAPPABLE = 1 << 3,   /* its values lie in a file as they are, in C order */
+    ACHAR_TENSOR_MAPPABLE = 1 << 3,   /* it is stored uncompressed in a file, in C order */
 };
 
 /* Later versions may add fields at the end. Text comes from the file: escape it before it reaches a
@@ -99,7 +98,7 @@ typedef struct achar_tensor_info {
     const char *const *aliases;
     size_t alias_count;
     const char *dtype;  /* torch's or NumPy's name: "float32", "bfloat16", "bytes24" */
-    const char *descr;  /* the type as an NPY header spells it: "'<f4'" */
+    const char *descr;  /* the type as written in an NPY header: "'<f4'" */
     const char *device; /* where it was saved from: "cpu", "cuda:0" */
     const uint64_t *shape;
     size_t ndim;
@@ -127,7 +126,7 @@ ACHAR_API achar_status achar_tensor_read(const achar_archive *archive, size_t in
 ACHAR_API achar_status achar_tensor_map(const achar_archive *archive, size_t index,
                                         const void **data, achar_error *err);
 
-/* Told of each fault: `tensor` is a name, or NULL for a part of the file that is no tensor. */
+/* Called for each fault. `tensor` is a name, or NULL if the damaged part is not a tensor. */
 typedef void (*achar_fault_callback)(void *context, const char *tensor, const char *message);
 
 /* Checks every header and checksum. Calls `report`, unless NULL, on this thread for each damaged or

@@ -6,7 +6,7 @@
 
 #include "base/checked.h"
 #include "base/cursor.h"
-#include "base/utf8_encode.h"
+#include "base/utf8.h"
 #include "syntax/json/write.h"
 #include "syntax/pickle/json.h"
 

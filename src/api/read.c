@@ -1,4 +1,4 @@
-/* The reading half of achar.h. */
+/* Implements the reading functions of achar.h. */
 #include <stdatomic.h>
 
 #include "base/checked.h"
@@ -13,7 +13,7 @@
 struct achar_archive {
     achar_reader *reader;
     const char *metadata;
-    _Atomic(achar_mapping *) *mappings; /* one for each file, made when it is first wanted */
+    _Atomic(achar_mapping *) *mappings; /* one for each file, created on first use */
     achar_read_callback read;
     void *context;
 };
@@ -176,7 +176,7 @@ achar_status achar_tensor_describe(const achar_archive *archive, size_t index,
         .nbytes = achar_view_nbytes(view),
         .flags = flags_of(archive->reader, entry),
     };
-    /* A caller that was built against a later header gets zeros in the fields that came since. */
+    /* A caller built against a later header gets zeros in the fields added since. */
     memset(info, 0, known.struct_size);
     memcpy(info, &known, achar_min(known.struct_size, sizeof known));
     return ACHAR_OK;

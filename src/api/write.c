@@ -1,4 +1,4 @@
-/* The writing half of achar.h. */
+/* Implements the writing functions of achar.h. */
 #include "base/buffer.h"
 #include "base/error.h"
 #include "base/error_context.h"

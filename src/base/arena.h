@@ -1,4 +1,5 @@
-/* Many small allocations that are freed together. Start from {0}. Not for several threads. */
+/* An arena holds many small allocations and frees them together. Start from {0}. Not
+ * thread-safe. */
 #ifndef ACHAR_BASE_ARENA_H
 #define ACHAR_BASE_ARENA_H
 
@@ -6,7 +7,7 @@
 
 typedef struct achar_arena {
     struct achar_arena_block *newest;
-    size_t used; /* of the newest block */
+    size_t used; /* bytes taken from the newest block */
 } achar_arena;
 
 /* All return memory aligned to 8 bytes, or NULL on failure; never NULL for size 0. */

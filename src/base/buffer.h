@@ -26,7 +26,7 @@ void achar_buffer_fill(achar_buffer *buffer, unsigned char byte, size_t count);
 __attribute__((format(printf, 2, 3))) void achar_buffer_printf(achar_buffer *buffer,
                                                                const char *format, ...);
 
-/* The contents followed by a NUL that `size` does not count, or NULL if the buffer has failed. */
+/* Returns the contents with a NUL that `size` does not count, or NULL if the buffer has failed. */
 const char *achar_buffer_text(achar_buffer *buffer);
 
 void achar_buffer_free(achar_buffer *buffer);

@@ -1,4 +1,4 @@
-/* Arithmetic on sizes that may come from a file. */
+/* Overflow-checked arithmetic, for sizes that may come from a file. */
 #ifndef ACHAR_BASE_CHECKED_H
 #define ACHAR_BASE_CHECKED_H
 
@@ -42,7 +42,7 @@ static inline uint64_t achar_divide_up(uint64_t value, uint64_t unit)
     return value / unit + (value % unit != 0);
 }
 
-/* The caller knows that the result fits. */
+/* Does not check for overflow. */
 static inline uint64_t achar_round_up(uint64_t value, uint64_t unit)
 {
     return achar_divide_up(value, unit) * unit;

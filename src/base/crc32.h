@@ -10,7 +10,7 @@ uint32_t achar_crc32(uint32_t crc, const void *bytes, size_t size);
 /* Copies, and returns the CRC of what `dst` received, even if `src` changes meanwhile. */
 uint32_t achar_crc32_copy(uint32_t crc, void *dst, const void *src, size_t size);
 
-/* The CRC of two runs of bytes, one after the other. */
+/* Returns the CRC of two concatenated ranges, given the CRC of each. */
 uint32_t achar_crc32_combine(uint32_t first, uint32_t second, uint64_t second_size);
 
 #endif

@@ -1,5 +1,5 @@
-/* Each kernel loads a value once, and both sums and stores that value. The empty asm statements
- * keep the compiler from loading it a second time, when another thread may have changed it. */
+/* Each kernel loads a value once, and both checksums and stores it. The empty asm statements keep
+ * the compiler from loading it a second time, when another thread may have changed it. */
 #include "base/crc32_kernels.h"
 
 #if defined(__x86_64__)

@@ -5,7 +5,7 @@
 #include <stddef.h>
 #include <stdint.h>
 
-/* Continues `crc` over `src`. Unless `dst` is NULL, the very bytes that were summed go there. */
+/* Continues `crc` over `src`. Unless `dst` is NULL, also copies exactly those bytes to it. */
 typedef uint32_t achar_crc32_kernel(uint32_t crc, unsigned char *dst, const unsigned char *src,
                                     size_t size);
 

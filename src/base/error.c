@@ -9,7 +9,7 @@ void achar_error_set(achar_error *err, achar_status status, int system_errno, ui
 {
     if (!err)
         return;
-    /* Formatted aside, so that a new message may quote the one that it replaces. */
+    /* Format into a copy, because the arguments may include the old message. */
     achar_error made = {.status = status, .system_errno = system_errno, .offset = offset};
     va_list arguments;
     va_start(arguments, format);

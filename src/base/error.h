@@ -1,4 +1,4 @@
-/* Filling in the caller's achar_error. */
+/* Fills in the caller's achar_error. */
 #ifndef ACHAR_BASE_ERROR_H
 #define ACHAR_BASE_ERROR_H
 

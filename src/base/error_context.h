@@ -1,4 +1,4 @@
-/* Judging a failure on its way up, and saying where it arose. */
+/* Classifies a failure, and adds to its message where it arose. */
 #ifndef ACHAR_BASE_ERROR_CONTEXT_H
 #define ACHAR_BASE_ERROR_CONTEXT_H
 
@@ -13,14 +13,14 @@ static inline bool achar_is_file_fault(achar_status status)
            status == ACHAR_E_LIMIT;
 }
 
-/* If the file is to blame, puts "<what> '<name>': " before the message. Returns `status`. */
+/* For a file fault, prefixes the message with "<what> '<name>': ". Returns `status`. */
 achar_status achar_error_in(achar_status status, const char *what, const char *name,
                             achar_error *err);
 
-/* For bytes that we wrote ourselves, where whatever looks foreign or too large is damage. */
+/* Turns any file fault into ACHAR_E_CORRUPT, for bytes that achar itself wrote. */
 achar_status achar_error_as_damage(achar_status status, achar_error *err);
 
-/* For bytes that the caller passed, where any such fault is a wrong argument. */
+/* Turns any file fault into ACHAR_E_ARGUMENT, for bytes that the caller passed. */
 achar_status achar_error_as_argument(achar_status status, achar_error *err);
 
 #endif

@@ -17,8 +17,8 @@ typedef struct achar_map {
 /* The key's value, or ACHAR_NONE. Threads may share a map that none of them changes. */
 size_t achar_map_get(const achar_map *map, const void *key, size_t size);
 
-/* Where the key's value is kept, until the next call; ACHAR_NONE is there if the key is new.
- * Returns NULL when memory runs out. */
+/* Returns a pointer to the key's value, valid until the next call, or NULL when memory runs out. A
+ * new key is inserted with the value ACHAR_NONE. */
 size_t *achar_map_place(achar_map *map, const void *key, size_t size);
 
 void achar_map_free(achar_map *map);

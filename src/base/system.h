@@ -1,6 +1,5 @@
-/* The system calls that the library makes on files, and its speed-ups. Tests replace entries, while
- * no other thread runs, to watch calls or make them fail. Each returns -1 and sets errno on
- * failure. */
+/* The library makes its file system calls through this table. Tests replace entries, while no other
+ * thread runs, to watch calls or make them fail. Each returns -1 and sets errno on failure. */
 #ifndef ACHAR_BASE_SYSTEM_H
 #define ACHAR_BASE_SYSTEM_H
 

@@ -1,4 +1,4 @@
-/* Stepping through text that may not be valid UTF-8. */
+/* Encodes and decodes UTF-8 characters. The input need not be valid. */
 #ifndef ACHAR_BASE_UTF8_H
 #define ACHAR_BASE_UTF8_H
 
@@ -27,6 +27,17 @@ static inline size_t achar_utf8_decode(const void *text, size_t size, uint32_t *
     if (value < least[length] || value > 0x10FFFF || (value >= 0xD800 && value <= 0xDFFF))
         return 0;
     *character = value;
+    return length;
+}
+
+/* Writes one character to `dst`, and returns its length, which is at most 4. */
+static inline size_t achar_utf8_encode(uint32_t character, char *dst)
+{
+    static const unsigned char leads[] = {0, 0, 0xC0, 0xE0, 0xF0};
+    size_t length = character < 0x80 ? 1 : character < 0x800 ? 2 : character < 0x10000 ? 3 : 4;
+    for (size_t i = length - 1; i > 0; i--, character >>= 6)
+        dst[i] = (char)(0x80 | (character & 0x3F));
+    dst[0] = (char)(leads[length] | character);
     return length;
 }
 

@@ -164,7 +164,7 @@ static achar_status visit(achar_visit *visit, const achar_site *site, void *cont
     const achar_path *path = site->path;
     /* A state_dict's versions, or a class such as a defaultdict's factory. */
     bool is_bookkeeping =
-        path && ((path->mapping && achar_value_spells(path->slot[-1], "_metadata")) ||
+        path && ((path->mapping && achar_value_is_string(path->slot[-1], "_metadata")) ||
                  (path->is_argument && value->kind == ACHAR_VALUE_GLOBAL));
     achar_visit_into(visit, site, sparse_shape(value), "shape");
     if (is_bookkeeping || achar_value_is_tensor(value) ||

@@ -1,11 +1,11 @@
-/* Going through a tensor's elements in C order, a batch at a time. */
+/* Iterates over a tensor's elements in C order, a batch at a time. */
 #ifndef ACHAR_READ_ELEMENT_ITER_H
 #define ACHAR_READ_ELEMENT_ITER_H
 
 #include "base/buffer.h"
 #include "read/reader.h"
 
-/* Start from {0}. One iter serves any number of tensors in turn. */
+/* Start from {0}. An iterator may be reused for another tensor. */
 typedef struct achar_element_iter {
     achar_view view; /* little-endian, and of plain integers for a quantized tensor */
     const achar_source *source;
@@ -20,7 +20,7 @@ achar_status achar_element_iter_begin(achar_element_iter *iter, const achar_read
 /* How many elements make a batch that is efficient to read. */
 size_t achar_element_iter_batch_count(const achar_element_iter *iter);
 
-/* Replaces `batch` with up to `most` elements, and adds their size to the progress. */
+/* Replaces `batch` with up to `most` elements, and adds their bytes to `progress`. */
 achar_status achar_element_iter_next(achar_element_iter *iter, size_t most, size_t *count,
                                      achar_progress *progress, achar_error *err);
 

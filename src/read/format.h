@@ -24,7 +24,7 @@ typedef struct achar_format {
     bool metadata_in_shards; /* the index's own metadata only describes its layout */
     const struct achar_target *target; /* writes this format, or its successor; NULL if none does */
 
-    /* Judges by `head`, the input's size and, for a ZIP, the members that are already listed. */
+    /* Recognizes the format by `head`, the input's size and, for a ZIP, the listed members. */
     bool (*probe)(const achar_reader *reader);
 
     /* Adds the entries, each with a name of its own, and any members that are not a ZIP's: those

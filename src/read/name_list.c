@@ -22,72 +22,70 @@ uint64_t achar_view_elements(const achar_view *view)
     return count;
 }
 
-static bool add_rows(achar_name_list *name_list, const achar_entry *entry, achar_ties *ties)
+static bool add_rows(achar_name_list *list, const achar_entry *entry, achar_ties *ties)
 {
-    const achar_reader *reader = name_list->reader;
-    size_t first = name_list->count;
+    const achar_reader *reader = list->reader;
+    size_t first = list->count;
     if (!achar_entry_is_absent(entry))
         first = achar_ties_first(ties, &entry->view, achar_member_source(reader, entry->member),
                                  entry->offset, first);
     if (first == ACHAR_NONE)
         return false;
-    if (first == name_list->count) {
-        accumulate(&name_list->elements, achar_view_elements(&entry->view));
-        accumulate(&name_list->nbytes, achar_view_nbytes(&entry->view));
+    if (first == list->count) {
+        accumulate(&list->elements, achar_view_elements(&entry->view));
+        accumulate(&list->nbytes, achar_view_nbytes(&entry->view));
     }
     for (size_t i = 0; i <= entry->alias_count; i++) {
         achar_row row = {.name = i ? entry->aliases[i - 1] : entry->name,
                          .entry = entry,
-                         .tied_to = first < name_list->count ? &name_list->rows[first] : NULL};
-        if (!(row.key = reader->format->escapes_names
-                            ? achar_unescape_name(row.name, &name_list->arena)
-                            : row.name))
+                         .tied_to = first < list->count ? &list->rows[first] : NULL};
+        if (!(row.key = reader->format->escapes_names ? achar_unescape_name(row.name, &list->arena)
+                                                      : row.name))
             return false;
-        name_list->tied_count += row.tied_to != NULL;
-        name_list->rows[name_list->count++] = row;
+        list->tied_count += row.tied_to != NULL;
+        list->rows[list->count++] = row;
     }
     return true;
 }
 
-achar_status achar_name_list_read(achar_name_list *name_list, const achar_reader *reader,
+achar_status achar_name_list_read(achar_name_list *list, const achar_reader *reader,
                                   achar_error *err)
 {
-    *name_list = (achar_name_list){.reader = reader};
-    name_list->rows =
-        achar_arena_array(&name_list->arena, reader->entry_names.count, sizeof *name_list->rows);
+    *list = (achar_name_list){.reader = reader};
+    list->rows = achar_arena_array(&list->arena, reader->entry_names.count, sizeof *list->rows);
     for (size_t i = 0; i < reader->table.member_count; i++)
-        accumulate(&name_list->held, reader->table.members[i].size);
+        accumulate(&list->held, reader->table.members[i].size);
     achar_ties ties = {0};
-    bool ok = name_list->rows != NULL;
+    bool ok = list->rows != NULL;
     for (size_t i = 0; ok && i < reader->table.entry_count; i++)
-        ok = add_rows(name_list, &reader->table.entries[i], &ties);
+        ok = add_rows(list, &reader->table.entries[i], &ties);
     achar_ties_free(&ties);
     return ok ? ACHAR_OK : achar_fail_memory(err);
 }
 
-void achar_name_list_free(achar_name_list *name_list)
+void achar_name_list_free(achar_name_list *list)
 {
-    achar_arena_free(&name_list->arena);
-    *name_list = (achar_name_list){0};
+    achar_arena_free(&list->arena);
+    *list = (achar_name_list){0};
 }
 
-achar_status achar_name_list_spend(const achar_name_list *name_list, const achar_entry *entry,
+achar_status achar_name_list_spend(const achar_name_list *list, const achar_entry *entry,
                                    uint64_t *total, achar_error *err)
 {
     achar_status status = achar_entry_check_expansion(entry, err);
     return status == ACHAR_OK
-               ? achar_name_list_spend_bytes(name_list, achar_view_nbytes(&entry->view), total, err)
+               ? achar_name_list_spend_bytes(list, achar_view_nbytes(&entry->view), total, err)
                : status;
 }
 
-achar_status achar_name_list_spend_bytes(const achar_name_list *name_list, uint64_t size,
+achar_status achar_name_list_spend_bytes(const achar_name_list *list, uint64_t size,
                                          uint64_t *total, achar_error *err)
 {
     accumulate(total, size);
-    if (*total <= ACHAR_LIMIT_EXPANSION_FLOOR || *total / ACHAR_LIMIT_EXPANSION <= name_list->held)
+    if (*total <= ACHAR_LIMIT_EXPANSION_FLOOR || *total / ACHAR_LIMIT_EXPANSION <= list->held)
         return ACHAR_OK;
     return achar_fail(err, ACHAR_E_LIMIT, ACHAR_NO_OFFSET,
                       "the tensors repeat %" PRIu64 " stored bytes to make %" PRIu64
                       " or more; past %" PRIu64 " bytes, the limit on expansion is %u times",
-                      name_list->held, *total, ACHAR_LIMIT_EXPANSION_FLOOR, ACHAR_LIMIT_EXPANSION);
+                      list->held, *total, ACHAR_LIMIT_EXPANSION_FLOOR, ACHAR_LIMIT_EXPANSION);
 }

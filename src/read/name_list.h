@@ -23,16 +23,16 @@ typedef struct achar_name_list {
 } achar_name_list;
 
 /* The caller frees the list, whatever the status. */
-achar_status achar_name_list_read(achar_name_list *name_list, const achar_reader *reader,
+achar_status achar_name_list_read(achar_name_list *list, const achar_reader *reader,
                                   achar_error *err);
 
-void achar_name_list_free(achar_name_list *name_list);
+void achar_name_list_free(achar_name_list *list);
 
 /* Adds a tensor's size to `*total`, the bytes read out so far. Fails with ACHAR_E_LIMIT if the
  * tensor, or the total, is far larger than the file's data, as broadcast views can be. */
-achar_status achar_name_list_spend(const achar_name_list *name_list, const achar_entry *entry,
+achar_status achar_name_list_spend(const achar_name_list *list, const achar_entry *entry,
                                    uint64_t *total, achar_error *err);
-achar_status achar_name_list_spend_bytes(const achar_name_list *name_list, uint64_t size,
+achar_status achar_name_list_spend_bytes(const achar_name_list *list, uint64_t size,
                                          uint64_t *total, achar_error *err);
 
 uint64_t achar_view_elements(const achar_view *view);

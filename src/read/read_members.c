@@ -1,5 +1,6 @@
-/* Reading whole members. The work is cut into tasks of two kinds: a run of small neighbours, which
- * one system call fetches, and a piece of a large member, which is read straight into place. */
+/* Reads entire members. The work is cut into tasks of two kinds: a run of small adjacent members,
+ * which one system call fetches, and a piece of a large member, which is read straight into
+ * place. */
 #include "read/read_members.h"
 
 #include <errno.h>
@@ -34,10 +35,10 @@ typedef struct item {
 } item;
 
 typedef struct task {
-    size_t first, count; /* of the items; a piece has a count of 0 */
+    size_t first, count; /* a run's items; a piece has a count of 0 */
     uint64_t begin, end; /* a run's range of the file, or a piece's of the member */
     uint32_t crc;        /* of a piece */
-    char *fault;         /* the damage that a survey met in a piece */
+    char *fault;         /* the damage found in a piece, when collecting faults */
 } task;
 
 typedef struct worker {
@@ -53,7 +54,7 @@ typedef struct batch {
     task *tasks;
     size_t task_count, task_capacity;
     worker *workers;
-    char **faults; /* NULL unless this is a survey */
+    char **faults; /* collects damage for each request; if NULL, the first damage fails the read */
     bool cold;
     size_t stretch; /* how many neighbouring tasks a thread takes at a time */
     achar_progress *progress;
@@ -100,14 +101,14 @@ achar_status achar_check_block(const achar_member *member, uint64_t block, uint3
                      member->block_crcs ? member->block_crcs[block] : member->crc, err);
 }
 
-static achar_status check_whole(const achar_member *member, uint32_t crc, achar_error *err)
+static achar_status check_member_crc(const achar_member *member, uint32_t crc, achar_error *err)
 {
     return member->has_crc ? check_crc(member, 0, member->size, crc, member->crc, err) : ACHAR_OK;
 }
 
-/* Settles what becomes of a failure in an item: a survey notes damage in `*fault` and goes on. */
-static achar_status settle(const batch *b, const item *it, achar_status status, char **fault,
-                           achar_error *cause)
+/* Handles an item's failure. When collecting faults, stores damage in `*fault` and succeeds. */
+static achar_status handle_failure(const batch *b, const item *it, achar_status status,
+                                   char **fault, achar_error *cause)
 {
     if (status == ACHAR_OK)
         return status;
@@ -128,7 +129,8 @@ static char **fault_of(const batch *b, const item *it)
 
 /* Reading. */
 
-/* Only a deflated member makes a task so long that it has to look up from its work. */
+/* Checks for cancellation inside a task. Only a deflated member makes one long enough to need
+ * it. */
 static achar_status poll_progress(batch *b, bool is_caller, achar_error *err)
 {
     if (is_caller && !b->cancelled && achar_progress_poll(b->progress, err) != ACHAR_OK)
@@ -171,7 +173,7 @@ static bool is_worth_reading(const item *it)
     return it->dst || achar_member_is_checked(it->member) || it->member->method != ACHAR_STORED;
 }
 
-/* A load can do without the descriptor, which would cost a read of its own. */
+/* Only verifying checks the data descriptor, since that costs an extra read. */
 static achar_status open_item(const batch *b, achar_stream *stream, const achar_input *input,
                               const item *it, achar_error *err)
 {
@@ -181,8 +183,8 @@ static achar_status open_item(const batch *b, achar_stream *stream, const achar_
     return status;
 }
 
-static achar_status read_whole(batch *b, worker *w, const achar_input *input, const item *it,
-                               achar_error *err)
+static achar_status read_item(batch *b, worker *w, const achar_input *input, const item *it,
+                              achar_error *err)
 {
     uint32_t crc = 0;
     achar_status status = open_item(b, &w->stream, input, it, err);
@@ -194,7 +196,7 @@ static achar_status read_whole(batch *b, worker *w, const achar_input *input, co
         status = read_blocks(b, w, it, it->member->size, &crc, err);
     if (status == ACHAR_OK)
         status = achar_stream_finish(&w->stream, err);
-    return status == ACHAR_OK ? check_whole(it->member, crc, err) : status;
+    return status == ACHAR_OK ? check_member_crc(it->member, crc, err) : status;
 }
 
 static achar_status fetch(worker *w, achar_input *near, const achar_input *input, uint64_t offset,
@@ -213,12 +215,12 @@ static achar_status read_run(batch *b, worker *w, const task *t, achar_error *er
     const achar_input *input = achar_reader_input(b->reader, b->items[t->first].member);
     achar_input near;
     achar_status status = fetch(w, &near, input, t->begin, t->end - t->begin, err);
-    /* If the run cannot be read as one, a survey still learns which members can. */
+    /* When collecting faults, fall back to reading each member of the run separately. */
     if (b->faults && status != ACHAR_E_MEMORY && !input->callback.read)
         status = ACHAR_OK;
     for (const item *it = &b->items[t->first];
          status == ACHAR_OK && it < &b->items[t->first + t->count]; it++)
-        status = settle(b, it, read_whole(b, w, &near, it, err), fault_of(b, it), err);
+        status = handle_failure(b, it, read_item(b, w, &near, it, err), fault_of(b, it), err);
     return status;
 }
 
@@ -236,7 +238,7 @@ static achar_status read_piece(batch *b, worker *w, task *t, achar_error *err)
         status = achar_stream_advance(&w->stream, t->begin, err);
     if (status == ACHAR_OK)
         status = read_blocks(b, w, it, t->end, &t->crc, err);
-    return settle(b, it, status, &t->fault, err);
+    return handle_failure(b, it, status, &t->fault, err);
 }
 
 static achar_status do_stretch(void *context, size_t index, unsigned worker_index, achar_error *err)
@@ -273,12 +275,12 @@ static achar_status join_pieces(batch *b, achar_error *err)
         }
         crc = t->begin ? achar_crc32_combine(crc, t->crc, t->end - t->begin) : t->crc;
         if (t->end == it->member->size)
-            status = settle(b, it, check_whole(it->member, crc, err), fault, err);
+            status = handle_failure(b, it, check_member_crc(it->member, crc, err), fault, err);
     }
     return status;
 }
 
-/* Planning. */
+/* Dividing the work into tasks. */
 
 static uint64_t start_of(const achar_member *member)
 {
@@ -293,9 +295,8 @@ static uint64_t end_of(const achar_member *member)
 static int by_place(const void *a, const void *b)
 {
     const achar_member *left = ((const item *)a)->member, *right = ((const item *)b)->member;
-    if (left->file != right->file)
-        return left->file < right->file ? -1 : 1;
-    return (start_of(left) > start_of(right)) - (start_of(left) < start_of(right));
+    return left->file != right->file ? achar_compare(left->file, right->file)
+                                     : achar_compare(start_of(left), start_of(right));
 }
 
 static achar_status add_task(batch *b, task t, achar_error *err)
@@ -308,7 +309,7 @@ static achar_status add_task(batch *b, task t, achar_error *err)
     return ACHAR_OK;
 }
 
-static achar_status plan_small(batch *b, size_t index, achar_error *err)
+static achar_status add_to_run(batch *b, size_t index, achar_error *err)
 {
     const achar_member *member = b->items[index].member;
     uint64_t begin = start_of(member), end = end_of(member);
@@ -323,13 +324,13 @@ static achar_status plan_small(batch *b, size_t index, achar_error *err)
     return add_task(b, (task){.first = index, .count = 1, .begin = begin, .end = end}, err);
 }
 
-static achar_status plan_pieces(batch *b, size_t index, achar_stream *stream, achar_error *err)
+static achar_status add_pieces(batch *b, size_t index, achar_stream *stream, achar_error *err)
 {
     item *it = &b->items[index];
     const achar_member *member = it->member;
     achar_status status = open_item(b, stream, achar_reader_input(b->reader, member), it, err);
     if (status != ACHAR_OK)
-        return settle(b, it, status, fault_of(b, it), err);
+        return handle_failure(b, it, status, fault_of(b, it), err);
     it->offset = stream->offset;
     for (uint64_t begin = 0; status == ACHAR_OK && begin < member->size; begin += b->sizes->piece) {
         uint64_t end = achar_min(begin + b->sizes->piece, member->size);
@@ -338,7 +339,7 @@ static achar_status plan_pieces(batch *b, size_t index, achar_stream *stream, ac
     return status;
 }
 
-static achar_status plan_tasks(batch *b, achar_error *err)
+static achar_status make_tasks(batch *b, achar_error *err)
 {
     achar_stream stream = {0};
     achar_status status = ACHAR_OK;
@@ -346,10 +347,10 @@ static achar_status plan_tasks(batch *b, achar_error *err)
         const achar_member *member = b->items[i].member;
         bool from_file = !member->bytes && !member->assembled && is_worth_reading(&b->items[i]);
         if (from_file && end_of(member) - start_of(member) <= b->sizes->small_member)
-            status = plan_small(b, i, err);
+            status = add_to_run(b, i, err);
         else if (from_file && member->method == ACHAR_STORED &&
                  member->size > b->sizes->small_member)
-            status = plan_pieces(b, i, &stream, err);
+            status = add_pieces(b, i, &stream, err);
         else /* a run of one, with nothing fetched ahead */
             status = add_task(b, (task){.first = i, .count = 1}, err);
     }
@@ -375,7 +376,7 @@ static achar_status list_items(batch *b, const achar_request *requests, achar_er
     return ACHAR_OK;
 }
 
-/* Samples the pieces. What is not in the page cache wants more threads, to keep the disk busy. */
+/* Samples the page cache. Uncached data needs more threads, to keep the disk busy. */
 static bool is_cold(const batch *b)
 {
     enum {
@@ -395,7 +396,7 @@ static bool is_cold(const batch *b)
 static achar_status run_tasks(batch *b, achar_error *err)
 {
     enum {
-        MEMBER_COST = 2048, /* beside its bytes, a member costs about as much as this many more */
+        MEMBER_COST = 2048, /* the fixed cost of a member, as an equivalent number of bytes */
         LONGEST_STRETCH = 8
     };
     uint64_t bytes = 0;
@@ -408,7 +409,7 @@ static achar_status run_tasks(batch *b, achar_error *err)
     if (!(b->workers = achar_alloc_array(threads, sizeof *b->workers)))
         return achar_fail_memory(err);
     /* A long sequential read makes the kernel read ahead into large pages, which also speeds up
-     * later loads and maps of the file. POSIX_FADV_WILLNEED fills small ones, and lost. */
+     * later loads and maps of the file. POSIX_FADV_WILLNEED fills small pages, and was slower. */
     b->stretch = b->cold ? achar_min(b->task_count / threads / 2 + 1, LONGEST_STRETCH) : 1;
     achar_status status = achar_parallel_for(achar_divide_up(b->task_count, b->stretch), threads,
                                              do_stretch, b, b->progress, err);
@@ -432,7 +433,7 @@ achar_status achar_check_members(const achar_reader *reader, const achar_request
     achar_error cause;
     achar_status status = list_items(&b, requests, &cause);
     if (status == ACHAR_OK)
-        status = plan_tasks(&b, &cause);
+        status = make_tasks(&b, &cause);
     if (status == ACHAR_OK)
         status = run_tasks(&b, &cause);
     if (status == ACHAR_OK)

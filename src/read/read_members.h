@@ -1,12 +1,12 @@
-/* What verifying and reading parts share with the reading of whole members. */
+/* The parts of read_members.c that verify.c and read_range.c also use. */
 #ifndef ACHAR_READ_READ_MEMBERS_H
 #define ACHAR_READ_READ_MEMBERS_H
 
 #include "read/reader.h"
 #include "syntax/zip/stream.h"
 
-/* Like achar_read_members, but goes on after damage: sets `faults[i]` to a message for each request
- * that met some, which the caller frees with achar_free, also after a failure. */
+/* Like achar_read_members, but continues after damage, and sets `faults[i]` to a message for each
+ * damaged request. The caller frees those with achar_free, also after a failure. */
 achar_status achar_check_members(const achar_reader *reader, const achar_request *requests,
                                  size_t count, char **faults, achar_progress *progress,
                                  achar_error *err);

@@ -1,6 +1,5 @@
-/* Reading parts of members. A block is read whole and checked when it is first touched, and after
- * that only the wanted bytes are read. Nothing here holds a lock, so a fork may come at any time.
- */
+/* Reads parts of members. A block is read in full and checked on first use, and after that only the
+ * wanted bytes are read. Nothing here holds a lock, so the process may fork at any time. */
 #include "read/read_range.h"
 
 #include <errno.h>
@@ -20,7 +19,7 @@
 
 #define BLOCK ACHAR_CRC_BLOCK
 
-/* Of values, between two looks at the progress. */
+/* Bytes read between progress checks. */
 #define STEP (16 * ACHAR_MIB)
 
 enum {
@@ -30,17 +29,16 @@ enum {
 typedef struct member_state {
     achar_source source; /* its context is this state */
     const achar_reader *reader;
-    _Atomic uint64_t
-        offset;            /* of the stored bytes; ACHAR_NO_OFFSET until the headers are checked */
-    atomic_bool *checked;  /* one for each block that has a CRC, or else one for the member */
-    _Atomic pid_t checker; /* the process in which a thread is checking it whole, or 0 */
+    _Atomic uint64_t offset; /* of the data in the file; ACHAR_NO_OFFSET before check_headers */
+    atomic_bool *checked;    /* one for each block that has a CRC, or else one for the member */
+    _Atomic pid_t checker;   /* the process in which a thread is checking the one CRC, or 0 */
 } member_state;
 
 /* A thread's place in a deflated member, and the block that it inflated last. */
 typedef struct inflation {
     achar_stream stream;
     unsigned rewinds;
-    FILE *unpacked; /* the whole member, once reads have gone back too often */
+    FILE *inflated; /* the inflated member, after too many backward seeks */
     unsigned char block[BLOCK];
 } inflation;
 
@@ -69,7 +67,7 @@ static uint64_t block_end(const achar_member *member, uint64_t position)
     return achar_min((position / BLOCK + 1) * BLOCK, member->size);
 }
 
-static void step_on(part *p, uint64_t size)
+static void advance(part *p, uint64_t size)
 {
     p->position += size;
     p->dst += size;
@@ -91,8 +89,9 @@ static achar_status check_headers(member_state *state, achar_error *err)
     return status;
 }
 
-/* For a member with one CRC. Threads that come meanwhile wait, rather than all read it. */
-static achar_status check_whole(member_state *state, achar_error *err)
+/* Checks a member that has a single CRC. Other threads wait for the result, rather than repeat
+ * it. */
+static achar_status check_member_crc(member_state *state, achar_error *err)
 {
     while (!*state->checked) {
         pid_t self = getpid();
@@ -121,7 +120,7 @@ static achar_status check_stored_block(const part *p, uint64_t begin, const unsi
     return status;
 }
 
-/* Reads an unchecked block of which only some is wanted. */
+/* Reads and checks a block of which only a part is wanted. */
 static achar_status read_edge(part *p, achar_error *err)
 {
     uint64_t begin = p->position / BLOCK * BLOCK, end = block_end(p->member, begin);
@@ -135,7 +134,7 @@ static achar_status read_edge(part *p, achar_error *err)
     if (status == ACHAR_OK) {
         uint64_t size = achar_min(end, p->end) - p->position;
         memcpy(p->dst, block + (p->position - begin), size);
-        step_on(p, size);
+        advance(p, size);
     }
     achar_free(block);
     return status;
@@ -146,7 +145,7 @@ static bool covers_block(const part *p, uint64_t position)
     return position % BLOCK == 0 && block_end(p->member, position) <= p->end;
 }
 
-/* Reads blocks straight into place for as long as each is wanted whole or checked already. */
+/* Reads straight into `dst` while each block is either wanted in full or already checked. */
 static achar_status read_blocks(part *p, achar_error *err)
 {
     uint64_t most = p->input->callback.read ? STEP : BLOCK, end = p->position;
@@ -160,7 +159,7 @@ static achar_status read_blocks(part *p, achar_error *err)
     while (status == ACHAR_OK && p->position < end) {
         if (covers_block(p, p->position))
             status = check_stored_block(p, p->position, p->dst, err);
-        step_on(p, achar_min(block_end(p->member, p->position), end) - p->position);
+        advance(p, achar_min(block_end(p->member, p->position), end) - p->position);
     }
     return status;
 }
@@ -180,9 +179,9 @@ static achar_status read_stored(part *p, achar_error *err)
 
 static void forget_member(inflation *work)
 {
-    if (work->unpacked)
-        (void)fclose(work->unpacked);
-    work->unpacked = NULL;
+    if (work->inflated)
+        (void)fclose(work->inflated);
+    work->inflated = NULL;
     work->rewinds = 0;
 }
 
@@ -206,21 +205,21 @@ static achar_status inflate_block(inflation *work, achar_error *err)
                               : status;
 }
 
-/* Going back means inflating from the start, which a transposed tensor would ask for again and
- * again. So after a few times the member goes into a temporary file, if one can be had. */
+/* Seeking backwards means inflating from the start, which a transposed tensor would do repeatedly.
+ * After MOST_REWINDS, the member is inflated into a temporary file, if one can be created. */
 static achar_status rewind_member(inflation *work, const part *p, achar_error *err)
 {
     achar_stream *stream = &work->stream;
     if (stream->member != p->member)
         forget_member(work);
     else if (++work->rewinds > MOST_REWINDS)
-        work->unpacked = tmpfile();
+        work->inflated = tmpfile();
     achar_status status = achar_stream_start(stream, p->input, p->member, p->state->offset, err);
-    while (status == ACHAR_OK && work->unpacked && stream->position < p->member->size) {
+    while (status == ACHAR_OK && work->inflated && stream->position < p->member->size) {
         size_t size = block_end(p->member, stream->position) - stream->position;
         status = inflate_block(work, err);
         if (status == ACHAR_OK &&
-            (fwrite(work->block, 1, size, work->unpacked) != size || fflush(work->unpacked) != 0))
+            (fwrite(work->block, 1, size, work->inflated) != size || fflush(work->inflated) != 0))
             return achar_fail_system(err, errno, "cannot unpack member '%s' into a temporary file",
                                      p->member->name);
     }
@@ -232,10 +231,10 @@ static achar_status read_inflated(inflation *work, part *p, achar_error *err)
     achar_stream *stream = &work->stream;
     achar_status status = ACHAR_OK;
     if (stream->member != p->member ||
-        (!work->unpacked && block_end(p->member, p->position) < stream->position))
+        (!work->inflated && block_end(p->member, p->position) < stream->position))
         status = rewind_member(work, p, err);
-    if (status == ACHAR_OK && work->unpacked)
-        return achar_file_read(fileno(work->unpacked), p->position, p->dst, p->end - p->position,
+    if (status == ACHAR_OK && work->inflated)
+        return achar_file_read(fileno(work->inflated), p->position, p->dst, p->end - p->position,
                                err);
     while (status == ACHAR_OK && p->position < p->end) {
         uint64_t begin = p->position / BLOCK * BLOCK;
@@ -245,13 +244,13 @@ static achar_status read_inflated(inflation *work, part *p, achar_error *err)
         if (status == ACHAR_OK) {
             uint64_t size = achar_min(stream->position, p->end) - p->position;
             memcpy(p->dst, work->block + (p->position - begin), size);
-            step_on(p, size);
+            advance(p, size);
         }
     }
     return status;
 }
 
-/* Each thread comes back to one slot, and so to the place in the member where it stopped. */
+/* Gives each thread a fixed slot, so that it resumes inflating where it stopped. */
 static size_t own_slot(void)
 {
     static atomic_size_t threads_seen;
@@ -302,7 +301,7 @@ static achar_status read_checked(void *context, uint64_t address, void *dst, siz
     member_state *state = context;
     const achar_member *member = &state->reader->table.members[index_of(state)];
     bool has_one_crc = member->has_crc && !achar_member_has_block_crcs(member);
-    achar_status status = has_one_crc ? check_whole(state, err) : ACHAR_OK;
+    achar_status status = has_one_crc ? check_member_crc(state, err) : ACHAR_OK;
     return status == ACHAR_OK ? read_nearby(state, address, dst, size, err) : status;
 }
 

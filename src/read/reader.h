@@ -1,8 +1,6 @@
-/* An open checkpoint of any format as a tensor table, and reading from it with the checks on.
- * formats/open.h opens one.
- *
- * Threads may share an open reader, and a forked child may go on using it. A callback runs only on
- * the thread that called the library. A function that fails leaves its output unspecified. */
+/* A reader presents an open checkpoint of any format as a tensor table, and checks what it reads.
+ * formats/open.h opens one. Threads may share it, and a forked child may go on using it. A callback
+ * runs only on the calling thread. A function that fails leaves its output unspecified. */
 #ifndef ACHAR_READ_READER_H
 #define ACHAR_READ_READER_H
 
@@ -25,7 +23,7 @@ struct achar_reader {
     const achar_format *format;
     achar_table table; /* every entry has a name; a bare .npy's is arr_0 */
 
-    /* Members, or ACHAR_NONE. */
+    /* Member indexes, or ACHAR_NONE. */
     size_t pickle;
     size_t modules;
     const achar_named_member *attachments;
@@ -96,17 +94,16 @@ static inline const achar_input *achar_reader_input(const achar_reader *reader,
     return reader->shard_count ? &reader->shards[member->file]->input : &reader->input;
 }
 
-/* Whole members: the fast path. */
+/* Entire members: the fast path. */
 
 typedef struct achar_request {
     size_t member;
-    void
-        *dst; /* room for achar_member_data_size bytes; NULL to check the member and keep nothing */
+    void *dst; /* achar_member_data_size bytes, or NULL to check the member only */
 } achar_request;
 
 /* Reads each member's data as it is stored, in any order, and checks its headers and CRC. Needs a
- * few MiB for each thread. Adds the data's size to the progress's `done`; the caller sets `total`.
- * Large destinations fill fastest if they come from achar_pages_reserve. */
+ * few MiB for each thread. Adds the data's size to `progress->done`; the caller sets `total`. Large
+ * destinations fill fastest if they come from achar_pages_reserve. */
 achar_status achar_read_members(const achar_reader *reader, const achar_request *requests,
                                 size_t count, achar_progress *progress, achar_error *err);
 
@@ -140,7 +137,7 @@ achar_status achar_entry_check_expansion(const achar_entry *entry, achar_error *
 
 /* Mapping. */
 
-/* Whether the member's data lies in a file as it is, so that achar_input_map can serve it. */
+/* Whether the member is stored uncompressed in a file, so that achar_input_map can serve it. */
 bool achar_member_is_mappable(const achar_reader *reader, size_t member);
 
 /* Where a mappable member's data starts in its file. Checks its headers, but not its CRC. In other

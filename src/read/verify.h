@@ -1,4 +1,4 @@
-/* Checking every checksum and header of an open file. */
+/* Checks every checksum and header of an open file. */
 #ifndef ACHAR_READ_VERIFY_H
 #define ACHAR_READ_VERIFY_H
 
@@ -12,7 +12,7 @@ typedef struct achar_verdict {
     size_t damaged_members;
     size_t absent_tensors;
 
-    /* The same for people: each damaged or absent tensor, and then each other damaged member. */
+    /* The same, for display: each damaged or absent tensor, then each other damaged member. */
     achar_finding *findings;
     size_t finding_count;
 
@@ -24,7 +24,7 @@ typedef struct achar_verdict {
     achar_arena arena;
 } achar_verdict;
 
-/* Damage goes into the verdict and is not a failure. Sets the progress's `total`. The caller frees
+/* Damage is recorded in the verdict and is not a failure. Sets `progress->total`. The caller frees
  * the verdict, whatever the status. */
 achar_status achar_reader_verify(const achar_reader *reader, achar_verdict *verdict,
                                  achar_progress *progress, achar_error *err);

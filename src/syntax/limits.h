@@ -29,8 +29,8 @@
 #define ACHAR_LIMIT_TORCH_PICKLE_INFLATION 100U
 #define ACHAR_LIMIT_TORCH_DEPTH 10000U
 
-/* Shared references give a pickle more paths than values. Following and naming them may take this
- * many steps for each byte of the pickle, on top of the floor. */
+/* Shared references give a pickle more paths than values. Following and naming them may take
+ * ACHAR_LIMIT_PATH_STEPS steps for each byte of the pickle, plus the fixed allowance below. */
 #define ACHAR_LIMIT_PATH_STEPS 2U
 #define ACHAR_LIMIT_PATH_STEPS_FLOOR 4000000U
 

@@ -1,22 +1,17 @@
-/* NumPy's spelling of a type: a quoted code, or a list of (name, type[, shape]) fields. */
+/* Parses an NPY descr: a quoted type code, or a list of (name, type[, shape]) fields. */
 #include "tensor/dtype.h"
 
 #include <inttypes.h>
 #include <stdio.h>
-#include <string.h>
 
 #include "base/checked.h"
 #include "base/error.h"
+#include "base/text.h"
 
 enum {
     MAX_NESTING = 32,
     LONGEST_UNIT = 24
 };
-
-typedef struct text {
-    const char *start;
-    size_t length;
-} text;
 
 typedef struct parser {
     const char *at, *end;
@@ -26,8 +21,8 @@ typedef struct parser {
 typedef struct parsed {
     char order, kind; /* as in '<f4'; a record is '|V' */
     uint64_t size;
-    text unit;        /* of a date or a duration, brackets included */
-    text opaque_name; /* of the only field, if that is plain bytes */
+    achar_text unit;        /* of a date or a duration, brackets included */
+    achar_text opaque_name; /* of the only field, if that is plain bytes */
     bool has_objects;
 } parsed;
 
@@ -61,16 +56,16 @@ static bool parse_number(parser *p, uint64_t *value)
     return p->at > start;
 }
 
-static bool parse_string(parser *p, text *contents)
+static bool parse_string(parser *p, achar_text *contents)
 {
     (void)accept(p, 'u'); /* Python 2 */
     char quote = peek(p);
     if (quote != '\'' && quote != '"')
         return false;
-    contents->start = ++p->at;
+    contents->data = ++p->at;
     for (bool escaped = false; p->at < p->end && *p->at && *p->at != '\n'; p->at++) {
         if (*p->at == quote && !escaped) {
-            contents->length = (size_t)(p->at++ - contents->start);
+            contents->size = (size_t)(p->at++ - contents->data);
             return true;
         }
         escaped = !escaped && *p->at == '\\';
@@ -98,20 +93,20 @@ static bool has_valid_size(char kind, uint64_t size)
     }
 }
 
-static bool is_unit(text unit)
+static bool is_unit(achar_text unit)
 {
-    if (unit.length < 3 || unit.length > LONGEST_UNIT || unit.start[0] != '[' ||
-        unit.start[unit.length - 1] != ']')
+    if (unit.size < 3 || unit.size > LONGEST_UNIT || unit.data[0] != '[' ||
+        unit.data[unit.size - 1] != ']')
         return false;
-    for (size_t i = 1; i + 1 < unit.length; i++)
-        if (!strchr("0123456789YMWDhmsunpfa", unit.start[i]))
+    for (size_t i = 1; i + 1 < unit.size; i++)
+        if (!strchr("0123456789YMWDhmsunpfa", unit.data[i]))
             return false;
     return true;
 }
 
-static bool parse_code(text code, parsed *type)
+static bool parse_code(achar_text code, parsed *type)
 {
-    parser p = {.at = code.start, .end = code.start + code.length};
+    parser p = {.at = code.data, .end = code.data + code.size};
     *type = (parsed){.order = '<'};
     if (p.at < p.end && strchr("<>|=", *p.at))
         type->order = *p.at++;
@@ -128,8 +123,8 @@ static bool parse_code(text code, parsed *type)
     }
     if (!parse_number(&p, &type->size) || !has_valid_size(type->kind, type->size))
         return false;
-    type->unit = (text){p.at, (size_t)(p.end - p.at)};
-    if (type->unit.length && !((type->kind == 'M' || type->kind == 'm') && is_unit(type->unit)))
+    type->unit = (achar_text){p.at, (size_t)(p.end - p.at)};
+    if (type->unit.size && !((type->kind == 'M' || type->kind == 'm') && is_unit(type->unit)))
         return false;
     return type->kind != 'U' || achar_mul(type->size, 4, &type->size);
 }
@@ -151,18 +146,18 @@ static bool parse_shape(parser *p, uint64_t *size)
     return true;
 }
 
-static bool parse_field_name(parser *p, text *name)
+static bool parse_field_name(parser *p, achar_text *name)
 {
     if (!accept(p, '('))
         return parse_string(p, name);
-    text title;
+    achar_text title;
     return parse_string(p, &title) && accept(p, ',') && parse_string(p, name) &&
            separator(p, ')') && accept(p, ')');
 }
 
 static bool parse_type(parser *p, parsed *type, unsigned depth);
 
-/* The end of a tuple: a type and perhaps its shape. */
+/* Parses the rest of a tuple: a type and an optional shape. */
 static bool parse_shaped_type(parser *p, parsed *type, unsigned depth)
 {
     if (!parse_type(p, type, depth) || !separator(p, ')'))
@@ -182,24 +177,25 @@ static bool parse_type(parser *p, parsed *type, unsigned depth)
     if (depth && accept(p, '('))
         return parse_shaped_type(p, type, depth + 1);
     if (!accept(p, '[')) {
-        text code;
+        achar_text code;
         return parse_string(p, &code) && parse_code(code, type);
     }
     *type = (parsed){.order = '|', .kind = 'V'};
     for (size_t count = 0; !accept(p, ']'); count++) {
-        text name;
+        achar_text name;
         parsed field;
         if (!accept(p, '(') || !parse_field_name(p, &name) || !accept(p, ',') ||
             !parse_shaped_type(p, &field, depth + 1) || !separator(p, ']') ||
             !achar_add(type->size, field.size, &type->size))
             return false;
         type->has_objects |= field.has_objects;
-        type->opaque_name = count == 0 && field.kind == 'V' && field.unit.start ? name : (text){0};
+        type->opaque_name =
+            count == 0 && field.kind == 'V' && field.unit.data ? name : (achar_text){0};
     }
     return true;
 }
 
-static void spell_name(char *name, size_t room, const parsed *type)
+static void format_name(char *name, size_t room, const parsed *type)
 {
     static const char kinds[] = "iufcSUVMm";
     static const char *const words[] = {"int", "uint", "float",    "complex",  "bytes",
@@ -208,8 +204,8 @@ static void spell_name(char *name, size_t room, const parsed *type)
         (void)snprintf(name, room, "%s", type->kind == 'b' ? "bool" : "object");
     else
         (void)snprintf(name, room, "%s%.0" PRIu64 "%.*s", words[strchr(kinds, type->kind) - kinds],
-                       type->size * 8, (int)type->unit.length,
-                       type->unit.length ? type->unit.start : "");
+                       type->size * 8, (int)type->unit.size,
+                       type->unit.size ? type->unit.data : "");
 }
 
 achar_status achar_dtype_from_descr(const achar_dtype **dtype, achar_arena *arena,
@@ -231,13 +227,13 @@ achar_status achar_dtype_from_descr(const achar_dtype **dtype, achar_arena *aren
     if (used)
         *used = (size_t)(stop - literal);
 
-    const achar_dtype *wrapped = achar_dtype_named(type.opaque_name.start, type.opaque_name.length);
+    const achar_dtype *wrapped = achar_dtype_named(type.opaque_name.data, type.opaque_name.size);
     if (wrapped && wrapped->descr[0] == '[' && wrapped->size == type.size) {
         *dtype = wrapped;
         return ACHAR_OK;
     }
     char name[64];
-    spell_name(name, sizeof name, &type);
+    format_name(name, sizeof name, &type);
     const achar_dtype *named = achar_dtype_named(name, strlen(name));
     bool big_endian = type.order == '>' && type.size > 1 && !strchr("SVO", type.kind);
     if (named && !big_endian) {
@@ -257,7 +253,7 @@ achar_status achar_dtype_from_descr(const achar_dtype **dtype, achar_arena *aren
         .size = type.size,
         .name = achar_arena_text(arena, name, strlen(name)),
         .descr = achar_arena_text(arena, start, (size_t)(stop - start)),
-        .packed = 1,
+        .per_element = 1,
     };
     *dtype = made;
     return made->name && made->descr ? ACHAR_OK : achar_fail_memory(err);

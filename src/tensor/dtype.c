@@ -1,22 +1,22 @@
 #include "tensor/dtype.h"
 
-#include <string.h>
+#include "base/text.h"
 
-#define ROW(id, name_, size_, category_, descr_, safetensors_, packed_)                            \
+#define ROW(id, name_, size_, category_, descr_, safetensors_, per_element_)                       \
     [ACHAR_##id] = {.type = ACHAR_##id,                                                            \
                     .category = ACHAR_CATEGORY_##category_,                                        \
                     .size = (size_),                                                               \
                     .name = (name_),                                                               \
                     .descr = (descr_),                                                             \
                     .safetensors = (safetensors_),                                                 \
-                    .packed = (packed_)}
+                    .per_element = (per_element_)}
 
 #define NATIVE(id, name, size, category, code, safetensors)                                        \
     ROW(id, name, size, category, "'" code "'", safetensors, 1)
 
 /* A type that NPY lacks is a record of one opaque field, which NumPy cannot take for an integer. */
-#define WRAPPED(id, name, size, category, safetensors, packed)                                     \
-    ROW(id, name, size, category, "[('" name "', '|V" #size "')]", safetensors, packed)
+#define WRAPPED(id, name, size, category, safetensors, per_element)                                \
+    ROW(id, name, size, category, "[('" name "', '|V" #size "')]", safetensors, per_element)
 
 static const achar_dtype dtypes[ACHAR_NAMED_TYPES] = {
     NATIVE(BOOL, "bool", 1, BOOLEAN, "|b1", "BOOL"),
@@ -69,11 +69,6 @@ static const achar_dtype dtypes[ACHAR_NAMED_TYPES] = {
     WRAPPED(UINT7, "uint7", 1, OPAQUE, NULL, 1),
 };
 
-static bool spells(const char *known, const char *name, size_t length)
-{
-    return known && strlen(known) == length && memcmp(known, name, length) == 0;
-}
-
 const achar_dtype *achar_dtype_of(achar_type type)
 {
     return &dtypes[type];
@@ -82,7 +77,7 @@ const achar_dtype *achar_dtype_of(achar_type type)
 const achar_dtype *achar_dtype_named(const char *name, size_t length)
 {
     for (size_t i = 0; i < ACHAR_NAMED_TYPES; i++)
-        if (spells(dtypes[i].name, name, length))
+        if (achar_text_is((achar_text){name, length}, dtypes[i].name))
             return &dtypes[i];
     return NULL;
 }
@@ -90,7 +85,8 @@ const achar_dtype *achar_dtype_named(const char *name, size_t length)
 const achar_dtype *achar_dtype_from_safetensors(const char *name, size_t length)
 {
     for (size_t i = 0; i < ACHAR_NAMED_TYPES; i++)
-        if (spells(dtypes[i].safetensors, name, length))
+        if (dtypes[i].safetensors &&
+            achar_text_is((achar_text){name, length}, dtypes[i].safetensors))
             return &dtypes[i];
     return NULL;
 }

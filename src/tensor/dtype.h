@@ -83,7 +83,7 @@ typedef struct achar_dtype {
     const char *name;        /* torch's or NumPy's: float32, bytes24, datetime64[ns], void576 */
     const char *descr;       /* the Python literal of an NPY header, in UTF-8, quotes included */
     const char *safetensors; /* its name there, or NULL */
-    unsigned packed;         /* values in one element, as a safetensors shape counts them */
+    unsigned per_element;    /* more than 1 for a sub-byte type, as safetensors counts */
 } achar_dtype;
 
 /* `type` is below ACHAR_NAMED_TYPES. */

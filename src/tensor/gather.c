@@ -13,7 +13,7 @@ enum {
     BAND = 32,              /* columns of a transpose that are copied together */
 };
 
-/* A view as a grid of runs: the longest stretches of bytes that are adjacent on both sides. */
+/* A view as a grid of runs. A run is contiguous in both the source and the destination. */
 typedef struct grid {
     size_t ndim;
     uint64_t run;
@@ -35,11 +35,11 @@ static void simplify(grid *g, const achar_view *view)
 
     g->ndim = 0;
     for (size_t i = 0; i < ndim; i++) {
-        int64_t whole;
+        int64_t merged;
         if (view->shape[i] == 1)
             continue;
-        if (g->ndim && achar_mul(view->shape[i], view->strides[i], &whole) &&
-            whole == g->from[g->ndim - 1])
+        if (g->ndim && achar_mul(view->shape[i], view->strides[i], &merged) &&
+            merged == g->from[g->ndim - 1])
             g->shape[g->ndim - 1] *= view->shape[i];
         else
             g->shape[g->ndim++] = view->shape[i];
@@ -91,7 +91,7 @@ static void copy_box(const grid *g, size_t dim, unsigned char *dst, const unsign
     if (dim + 1 == g->ndim) {
         copy_line(g, dst, src, count);
     } else if (dim + 2 == g->ndim && achar_magnitude(stride) < achar_magnitude(g->from[dim + 1])) {
-        /* A transpose goes in bands, so that what one row brings into the cache serves the next. */
+        /* Transpose in bands of columns, so that each row reuses the previous one's cache lines. */
         for (uint64_t at = 0, width = g->shape[dim + 1]; at < width; at += BAND)
             for (uint64_t i = 0; i < count; i++)
                 copy_line(g, dst + i * g->to[dim] + at * g->run,
@@ -148,7 +148,7 @@ static achar_status fetch_box(grid *g, size_t dim, unsigned char *dst, uint64_t 
     return status;
 }
 
-/* A range is part of one slice, a box of whole slices, and part of one more. */
+/* Splits a range into a partial slice, a box of complete slices, and another partial slice. */
 static achar_status copy_range(grid *g, size_t dim, unsigned char *dst, uint64_t address,
                                uint64_t begin, size_t size)
 {
@@ -178,31 +178,20 @@ static achar_status copy_range(grid *g, size_t dim, unsigned char *dst, uint64_t
     return status;
 }
 
-static void reverse_each(unsigned char *bytes, size_t size, size_t width)
-{
-    for (unsigned char *number = bytes; number < bytes + size; number += width) {
-        for (size_t i = 0; i < width / 2; i++) {
-            unsigned char low = number[i];
-            number[i] = number[width - 1 - i];
-            number[width - 1 - i] = low;
-        }
-    }
-}
-
 static void flip_signs(unsigned char *bytes, size_t size, size_t first, size_t step)
 {
     for (size_t i = first; i < size; i += step)
         bytes[i] ^= 0x80;
 }
 
-/* Turns whole stored elements into logical ones. Only torch sets the lazy bits, and its types are
- * little-endian. */
+/* Applies the view's byte swap, conjugation and negation to complete elements. Only torch sets the
+ * last two, and its types are little-endian. */
 static void resolve(const achar_view *view, unsigned char *bytes, size_t size)
 {
     achar_category category = view->dtype->category;
     size_t width = view->dtype->size / (category == ACHAR_CATEGORY_COMPLEX ? 2 : 1);
-    if (view->swapped)
-        reverse_each(bytes, size, width);
+    for (size_t i = 0; view->swapped && i < size; i += width)
+        achar_reverse(bytes, i, i + width);
     if (view->conj && category == ACHAR_CATEGORY_COMPLEX)
         flip_signs(bytes, size, 2 * width - 1, 2 * width);
     if (!view->neg)
@@ -222,12 +211,12 @@ static achar_status copy_resolved(grid *g, const achar_view *view, unsigned char
         unsigned char element[ACHAR_WIDEST_NUMBER];
         size_t skipped = begin % width;
         bool partial = skipped || size < width;
-        unsigned char *whole = partial ? element : dst;
+        unsigned char *elements = partial ? element : dst;
         size_t length = partial ? width : size - size % width;
-        achar_status status = copy_range(g, 0, whole, address, begin - skipped, length);
+        achar_status status = copy_range(g, 0, elements, address, begin - skipped, length);
         if (status != ACHAR_OK)
             return status;
-        resolve(view, whole, length);
+        resolve(view, elements, length);
         if (partial) {
             length = achar_min(size, width - skipped);
             memcpy(dst, element + skipped, length);

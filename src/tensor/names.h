@@ -1,5 +1,4 @@
-/* Escapes tensor names, makes them unique, and lists the steps that torch's wrappers add to them.
- */
+/* Escapes tensor names, makes them unique, and lists the steps that torch's wrappers add. */
 #ifndef ACHAR_TENSOR_NAMES_H
 #define ACHAR_TENSOR_NAMES_H
 

@@ -24,8 +24,8 @@ typedef struct footprint {
     uint64_t start; /* its address */
 } footprint;
 
-/* Also notices a view that overlaps itself. `axes` has room for its dimensions. */
-static footprint trace(achar_region *region, axis *axes)
+/* Computes a footprint, and marks a view that overlaps itself. `axes` has room for its ndim. */
+static footprint footprint_of(achar_region *region, axis *axes)
 {
     const achar_view *view = region->view;
     footprint f = {.region = region, .axes = axes, .run = view->dtype->size, .run_count = 1};
@@ -68,22 +68,22 @@ static int compare_starts(const void *left, const void *right)
     return achar_compare(((const footprint *)left)->start, ((const footprint *)right)->start);
 }
 
-/* The quick proof: if all strides are multiples of one period, and each view keeps to its own part
- * of that period, no two meet. */
-static bool take_turns(footprint *prints, size_t count)
+/* Proves cheaply that no two views overlap, as with the columns of a matrix: all strides are
+ * multiples of one period, and each view stays in its own part of that period. */
+static bool are_interleaved(footprint *footprints, size_t count)
 {
     uint64_t period = 0;
     for (size_t i = 0; i < count; i++)
-        for (size_t j = 0; j < prints[i].axis_count; j++)
-            period = greatest_common_divisor(prints[i].axes[j].stride, period);
+        for (size_t j = 0; j < footprints[i].axis_count; j++)
+            period = greatest_common_divisor(footprints[i].axes[j].stride, period);
     if (!period)
         return false;
     for (size_t i = 0; i < count; i++)
-        prints[i].start = prints[i].region->low % period;
-    qsort(prints, count, sizeof *prints, compare_starts);
+        footprints[i].start = footprints[i].region->low % period;
+    qsort(footprints, count, sizeof *footprints, compare_starts);
     for (size_t i = 0; i < count; i++) {
-        uint64_t following = i + 1 < count ? prints[i + 1].start : prints[0].start + period;
-        if (prints[i].run > following - prints[i].start)
+        uint64_t following = i + 1 < count ? footprints[i + 1].start : footprints[0].start + period;
+        if (footprints[i].run > following - footprints[i].start)
             return false;
     }
     return true;
@@ -119,9 +119,8 @@ static size_t mark(achar_region *region)
     return was_clear;
 }
 
-/* Visits all runs in address order. Views that are apart cannot have more runs than fit in
- * `extent`, so past that many the rest are taken to overlap, which bounds the time and is always
- * safe. */
+/* Visits all runs in address order. Disjoint views cannot have more runs than fit in `extent`, so
+ * past that many the rest are marked as overlapping, which bounds the time and is always safe. */
 static void sweep(footprint *heap, size_t count, uint64_t extent)
 {
     size_t clear = 0;
@@ -159,20 +158,20 @@ static achar_status examine_cluster(achar_region *regions, size_t count, uint64_
 {
     if (count == 1) {
         axis axes[ACHAR_MAX_DIMS];
-        (void)trace(regions, axes);
+        (void)footprint_of(regions, axes);
         return ACHAR_OK;
     }
     size_t dims = 0;
     for (size_t i = 0; i < count; i++)
         dims += regions[i].view->ndim;
-    footprint *prints = achar_alloc_array(count, sizeof *prints);
+    footprint *footprints = achar_alloc_array(count, sizeof *footprints);
     axis *axes = achar_alloc_array(dims, sizeof *axes);
-    bool ok = prints && axes;
+    bool ok = footprints && axes;
     for (size_t i = 0, used = 0; ok && i < count; used += regions[i++].view->ndim)
-        prints[i] = trace(&regions[i], axes + used);
-    if (ok && !take_turns(prints, count))
-        sweep(prints, count, extent);
-    achar_free(prints);
+        footprints[i] = footprint_of(&regions[i], axes + used);
+    if (ok && !are_interleaved(footprints, count))
+        sweep(footprints, count, extent);
+    achar_free(footprints);
     achar_free(axes);
     return ok ? ACHAR_OK : achar_fail_memory(err);
 }

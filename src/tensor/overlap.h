@@ -1,5 +1,5 @@
-/* Which views of one address space really share bytes. Columns of a matrix, say, lie within each
- * other's extents and share none. */
+/* Finds which views of one address space share bytes. The columns of a matrix, for example, have
+ * intersecting address ranges but share none. */
 #ifndef ACHAR_TENSOR_OVERLAP_H
 #define ACHAR_TENSOR_OVERLAP_H
 
@@ -11,8 +11,8 @@ typedef struct achar_region {
     bool overlaps;          /* itself or another */
 } achar_region;
 
-/* Sets `overlaps` on regions sorted by `low`. It is never false in error. It may be true in error
- * only for hand-made strides that weave through each other, or amid heavy real overlap. */
+/* Sets `overlaps` on regions sorted by `low`. There are no false negatives. False positives arise
+ * only with hand-made interleaved strides, or amid heavy real overlap. */
 achar_status achar_find_overlaps(achar_region *regions, size_t count, achar_error *err);
 
 #endif

@@ -33,8 +33,8 @@ void achar_table_free(achar_table *table)
     *table = (achar_table){0};
 }
 
-achar_status achar_entry_pack(achar_entry *entry, achar_arena *arena, bool fortran,
-                              const uint8_t *order, achar_error *err)
+achar_status achar_entry_make_dense(achar_entry *entry, achar_arena *arena, bool fortran,
+                                    const uint8_t *order, achar_error *err)
 {
     achar_view *view = &entry->view;
     const char *name = entry->name ? entry->name : "";

@@ -10,7 +10,7 @@
 /* A member larger than this has a CRC for each block of this size, in our archives. */
 #define ACHAR_CRC_BLOCK ((uint64_t)1 << 20)
 
-/* ZIP's numbers. A member may carry another, and then cannot be read. */
+/* ZIP's compression methods. A member with any other method cannot be read. */
 enum {
     ACHAR_STORED = 0,
     ACHAR_DEFLATED = 8
@@ -18,10 +18,10 @@ enum {
 
 /* A ZIP member, a torch storage, or one tensor's range of a safetensors or NPY file. */
 typedef struct achar_member {
-    const char *name;       /* as the container spells it, or NULL */
+    const char *name;       /* as written in the container, or NULL */
     size_t file;            /* which of the files, for a sharded model; otherwise 0 */
     uint64_t header_offset; /* of its ZIP local header */
-    uint64_t offset;        /* of its stored bytes; ACHAR_NO_OFFSET if only that header tells */
+    uint64_t offset;        /* of its stored bytes; ACHAR_NO_OFFSET until that header is read */
     uint64_t stored_size;
     uint64_t size;        /* once inflated */
     uint64_t data_offset; /* how much of `size` is an NPY header; the member's data is the rest */
@@ -32,7 +32,7 @@ typedef struct achar_member {
     const uint32_t *block_crcs; /* of each ACHAR_CRC_BLOCK of those bytes, or NULL */
     const void *bytes;          /* if not NULL, the `size` bytes are here and not in the file */
 
-    /* If not NULL, the bytes are put together from other files, and checked, as this is read. */
+    /* If not NULL, reading this input assembles the bytes from other files, and checks them. */
     const struct achar_input *assembled;
 
     /* For reading. */
@@ -53,7 +53,7 @@ typedef enum achar_kind {
     ACHAR_KIND_TORCH,
 } achar_kind;
 
-/* What a load gives back besides the values. */
+/* What a load restores besides the values. */
 typedef struct achar_traits {
     achar_kind kind;
     const char *device; /* such as "cuda:0"; NULL for the CPU */
@@ -96,8 +96,8 @@ void achar_table_free(achar_table *table);
  * `order`, unless NULL, is the untrusted order to restore, one byte for each dimension. If it moves
  * only dimensions of size 1 it goes into the strides, so that a load copies nothing.
  * Fails with ACHAR_E_CORRUPT, ACHAR_E_LIMIT or ACHAR_E_MEMORY. */
-achar_status achar_entry_pack(achar_entry *entry, achar_arena *arena, bool fortran,
-                              const uint8_t *order, achar_error *err);
+achar_status achar_entry_make_dense(achar_entry *entry, achar_arena *arena, bool fortran,
+                                    const uint8_t *order, achar_error *err);
 
 static inline bool achar_entry_is_absent(const achar_entry *entry)
 {

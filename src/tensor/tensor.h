@@ -6,12 +6,12 @@
 #include "tensor/table.h"
 
 typedef struct achar_tensor {
-    /* Raw paths of any length, the wanted one first; the writer escapes and shortens them and
-     * settles clashes. A tensor without any is called arr_0. */
+    /* Unescaped names of any length, the preferred one first. The writer escapes and shortens them
+     * and makes them unique. A tensor without a name is called arr_0. */
     const achar_bytes *names;
     size_t name_count;
-    /* The lowest rank, and then the earliest tensor, keeps a name that clashes, and names a member
-     * that several tensors share. */
+    /* Priority: the lowest rank, and then the earliest tensor, keeps a contested name and gives its
+     * name to a shared member. */
     int rank;
 
     achar_view view;

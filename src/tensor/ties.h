@@ -1,4 +1,4 @@
-/* Finding the tensors that are one and the same view of the same bytes. Start from {0}. */
+/* Finds tied tensors, which are identical views of the same bytes. Start from {0}. */
 #ifndef ACHAR_TENSOR_TIES_H
 #define ACHAR_TENSOR_TIES_H
 
@@ -10,8 +10,8 @@ typedef struct achar_ties {
     achar_arena arena;
 } achar_ties;
 
-/* The `number` with which this view was first given; ACHAR_NONE when memory runs out. A view
- * without elements is tied to nothing. */
+/* Returns the `number` passed when this view was first seen, or ACHAR_NONE when memory runs out. An
+ * empty view is tied to nothing. */
 size_t achar_ties_first(achar_ties *ties, const achar_view *view, const achar_source *source,
                         uint64_t address, size_t number);
 

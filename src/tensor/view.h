@@ -1,4 +1,4 @@
-/* How a tensor's elements lie in memory or in a file, and copying its values out of there. */
+/* Describes how a tensor's elements lie in memory or in a file, and copies its values out. */
 #ifndef ACHAR_TENSOR_VIEW_H
 #define ACHAR_TENSOR_VIEW_H
 
@@ -23,8 +23,8 @@ typedef struct achar_extent {
     uint64_t size;   /* from the lowest byte in use to the highest; 0 for an empty tensor */
 } achar_extent;
 
-/* False if the view has too many dimensions, or a figure passes INT64_MAX. A view from a file has
- * to pass this, or achar_view_fits, before any other function here sees it. */
+/* Returns false if the view has too many dimensions or a size exceeds INT64_MAX. A view from a file
+ * must pass this, or achar_view_fits, before any other function here sees it. */
 bool achar_view_measure(const achar_view *view, achar_extent *extent);
 
 /* Whether every element lies in `size` bytes when the first lies `offset` bytes into them. */

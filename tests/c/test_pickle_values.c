@@ -31,8 +31,8 @@ static void has_text_atoms(achar_pickle *pickle)
     CHECK(at[1]->kind == ACHAR_VALUE_INT && at[1]->integer == -7);
     CHECK(at[2]->kind == ACHAR_VALUE_DECIMAL_INT && at[2]->text.size == 20);
     CHECK(at[3]->real == 2.5);
-    CHECK(at[4]->kind == ACHAR_VALUE_OLD_STR && achar_value_spells(at[4], "a\n\xff'A\\q"));
-    CHECK(achar_value_spells(at[5], "\xc3\xa9\xe2\x82\xac\xf0\x9f\x98\x80\\n"));
+    CHECK(at[4]->kind == ACHAR_VALUE_OLD_STR && achar_value_is_string(at[4], "a\n\xff'A\\q"));
+    CHECK(achar_value_is_string(at[5], "\xc3\xa9\xe2\x82\xac\xf0\x9f\x98\x80\\n"));
 }
 
 static void has_long_ints(achar_pickle *pickle)

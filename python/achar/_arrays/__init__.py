@@ -1,1 +1,1 @@
-"""Arrays and tensors as memory, whichever library owns them."""
+"""Handles arrays and tensors as memory, whichever library owns them."""

@@ -1,4 +1,4 @@
-"""Making arrays from a file's bytes, in the library that an entry or a caller names."""
+"""Dispatches to NumPy or torch to make arrays from a file's bytes."""
 
 from collections.abc import Callable
 from typing import Any
@@ -9,7 +9,7 @@ from achar._native.archive import Block, Entry
 
 
 def of(kind: str, hook: str = "arrays") -> Any:
-    """A hook of the library of this kind of array, which has to be installed."""
+    """Return a hook of the library `kind`, or raise `LoadError` if it is not installed."""
     try:
         return _libraries.hook(kind, hook)
     except ModuleNotFoundError as error:
@@ -19,10 +19,10 @@ def of(kind: str, hook: str = "arrays") -> Any:
 
 
 def maker_for(entry: Entry) -> Callable[[tuple[int, ...]], Any]:
-    """Makes unfilled arrays of this entry's kind and type, in their own library's memory."""
+    """Return a function that allocates uninitialized arrays of this entry's kind and dtype."""
     return of(entry.kind).maker_for(entry)
 
 
 def dense_over(values: Block | bytearray, entry: Entry, shape: tuple[int, ...], kind: str) -> Any:
-    """Values of the entry's type in C order, as an array or as a tensor on the CPU."""
+    """Wrap `values`, which are in C order, as a NumPy array or a CPU tensor."""
     return of(kind).dense_over(values, entry, shape)

@@ -20,7 +20,7 @@ _BYTE = Recipe(Global("numpy", "dtype"), ("u1",))
 
 
 def inline_views(items: list[Any], protocol: int) -> list[Any]:
-    """`items` with a recipe in place of each view. Views that share memory still will."""
+    """Replace each view in `items` with a recipe. Views that share memory still do after a load."""
     views = [item for item in items if type(item) is View]
     groups: dict[int, list[View]] = {}
     overlapping = set()
@@ -37,24 +37,20 @@ def inline_views(items: list[Any], protocol: int) -> list[Any]:
 
 def _opaque(view: View) -> View:
     """Replaces a record type with bytes, since a stream may hold types past an archive's limits."""
-    return view._replace(dtype=f"'|V{_item_size(view)}'") if view.dtype[0] == "[" else view
-
-
-def _item_size(view: View) -> int:
-    return view.owner.itemsize
+    return view._replace(dtype=f"'|V{view.owner.itemsize}'") if view.dtype[0] == "[" else view
 
 
 def _extent(view: View) -> tuple[int, int]:
-    """The lowest address of the view's bytes, and the one past its highest."""
+    """Return the address of the view's lowest byte, and the one past its highest."""
     reaches = [
         (length - 1) * stride for length, stride in zip(view.shape, view.strides, strict=True)
     ]
     low = view.address + sum(reach for reach in reaches if reach < 0)
-    return low, view.address + sum(reach for reach in reaches if reach > 0) + _item_size(view)
+    return low, view.address + sum(reach for reach in reaches if reach > 0) + view.owner.itemsize
 
 
 def _memory(owner: object, address: int, shape: Any, strides: Any, size: int, frozen: bool) -> Any:
-    """An array of opaque items over memory that `owner` keeps alive."""
+    """Return an array of opaque items over memory that `owner` keeps alive."""
     interface = {
         "version": 3,
         "data": (address, frozen),
@@ -67,15 +63,15 @@ def _memory(owner: object, address: int, shape: Any, strides: Any, size: int, fr
 
 def _items(view: View) -> Any:
     return _memory(
-        view.owner, view.address, view.shape, view.strides, _item_size(view), view.read_only
+        view.owner, view.address, view.shape, view.strides, view.owner.itemsize, view.read_only
     )
 
 
 def _compacted(view: View) -> tuple[Any, tuple[int, ...]]:
-    """The view's bytes without gaps, in its own order of dimensions, and their strides."""
+    """Return the view's bytes without gaps, in its own order of dimensions, and their strides."""
     order = sorted(range(len(view.shape)), key=lambda axis: -abs(view.strides[axis]))
     strides = [0] * len(order)
-    covered = _item_size(view)
+    covered = view.owner.itemsize
     for axis in reversed(order):
         strides[axis] = covered
         covered *= max(view.shape[axis], 1)
@@ -87,15 +83,16 @@ def _compacted(view: View) -> tuple[Any, tuple[int, ...]]:
 
 
 def _span(group: list[View]) -> tuple[Any, int]:
-    """The bytes from the group's lowest to its highest, and the address where they start."""
+    """Return the bytes from the group's lowest to its highest, and their starting address."""
     first = min(group, key=_extent)
     low = _extent(first)[0]
     size = max(_extent(view)[1] for view in group) - low
     if first.device == "cpu":
         # torch counts offsets in items, so the start must suit the widest. Alignment rules keep
         # that within the tensor's own storage.
-        widest = max((v for v in group if v.kind == "torch"), key=_item_size, default=None)
-        before = (low - widest.address) % _item_size(widest) if widest else 0
+        tensors = (view for view in group if view.kind == "torch")
+        widest = max(tensors, key=lambda view: view.owner.itemsize, default=None)
+        before = (low - widest.address) % widest.owner.itemsize if widest else 0
         frozen = all(view.read_only for view in group)
         span = _memory(group, low - before, (size + before,), None, 1, frozen)
         return span.view(np.uint8), low - before

@@ -1,4 +1,4 @@
-"""From a file's tensor table to plain `numpy.ndarray`s and `torch.Tensor`s."""
+"""Turns a file's tensor table into plain `numpy.ndarray`s and `torch.Tensor`s."""
 
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any, Literal, NoReturn
@@ -15,7 +15,7 @@ _BATCH_BYTES = 32 << 20
 
 
 def refuse(entry: Entry) -> NoReturn:
-    """Says why an entry has no readable data."""
+    """Raise the error that says why an entry has no readable data."""
     if entry.member is None:
         raise LoadError(
             f"the data of {entry.name!r} is absent from the file; "
@@ -93,7 +93,7 @@ def materialize(
 
     entries = [reader.entry(i) for i in wanted] if accelerators or placement.moves_cpu else []
     with reporting(progress, "load") as report:
-        # Every entry is asked about, so that a missing device is found before anything is read.
+        # Check every entry, so that a missing device is found before anything is read.
         if not sum(map(leaves_cpu, entries)):
             return reader.load(wanted, framework, backends.maker_for, place, mmap, report)
         arrays: dict[int, Any] = {}
@@ -104,7 +104,7 @@ def materialize(
 
 
 def _batches(indexes: Sequence[int], entries: list[Entry], report: Report) -> Iterator[list[int]]:
-    """The indexes in batches of bounded size, with those of one member together."""
+    """Yield the indexes in batches of bounded size, keeping those of one member together."""
     groups: dict[int | None, list[int]] = {}
     sizes: dict[int | None, int] = {}
     for index, entry in zip(indexes, entries, strict=True):

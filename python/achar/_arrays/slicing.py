@@ -1,4 +1,4 @@
-"""Reading part of a tensor, chosen as NumPy's indexing would choose it."""
+"""Reads the part of a tensor that a NumPy-style index selects."""
 
 import operator
 from collections.abc import Callable

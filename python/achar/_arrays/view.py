@@ -1,4 +1,4 @@
-"""The description of one dense array's memory, whichever library owns it."""
+"""Describes one strided array's memory, whichever library owns it."""
 
 from typing import Any, Literal, NamedTuple
 
@@ -30,22 +30,22 @@ class View(NamedTuple):
     dtype: str
     """A name such as `float32` or `bfloat16`; else the Python literal of an NPY descr."""
     address: int
-    """Of the element whose indexes are all zero."""
+    """The address of the element whose indexes are all zero."""
     shape: tuple[int, ...]
     strides: tuple[int, ...]
     """In bytes."""
     nbytes: int
-    """Of the logical values."""
+    """The element count times the item size."""
     device: str = "cpu"
     conjugate: bool = False
     negative: bool = False
     read_only: bool = False
     storage: Any = None
-    """A tensor's storage, which `tensor.data = ...` would free before it is written."""
+    """Keeps a tensor's storage alive, in case `tensor.data` is reassigned before the write."""
 
 
 def relocate(views: list[View]) -> tuple[list[View], dict[str, Any]]:
-    """Gives each accelerator's views addresses in a `DeviceMemory`, which it returns by name."""
+    """Move device views into a `DeviceMemory` for each device. Return the views and those."""
     memories: dict[str, Any] = {}
 
     def relocated(view: View) -> View:

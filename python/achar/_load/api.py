@@ -1,4 +1,4 @@
-"""`load`: the object in a checkpoint of any format."""
+"""Implements `load`, which returns the object in a checkpoint of any format."""
 
 from collections.abc import Callable, Iterable, Mapping
 from contextlib import nullcontext
@@ -18,7 +18,7 @@ from achar._trust.gate import Gate
 from achar._trust.host import Name, Policy
 from achar._trust.trust import check, trusted_names
 
-# In NumPy's formats an array of objects is a whole pickle, so it is never loaded unasked.
+# In NumPy's formats an array of objects is itself a pickle, so loading it needs trust.
 _OBJECT_ARRAYS = ("numpy", "object_arrays")
 
 
@@ -74,7 +74,7 @@ class _Load(NamedTuple):
     host: FileHost
     context: load_context.LoadContext
     trusted: frozenset[str] | None
-    """`None` if everything is."""
+    """The trusted names, or `None` if everything is trusted."""
     mmap: bool
     progress: bool
 
@@ -89,7 +89,7 @@ class _Load(NamedTuple):
             return self._archive(stream)
 
     def _check_trust(self, names: Callable[[], Iterable[Name]]) -> None:
-        """Refuses early, and for all names at once. The gate still judges every step."""
+        """Report all untrusted names at once, before loading. The gate still checks every step."""
         if self.trusted is not None:
             check(self.reader.label, names(), self.trusted)
 
@@ -112,7 +112,7 @@ class _Load(NamedTuple):
             return self.host.run(stream, spend=True)
 
     def _arrays(self) -> Any:
-        """A file without a pickle gives a dict of its arrays, or its only one if it is an NPY."""
+        """Load a file without a pickle: a dict of its arrays, or the one array of an NPY."""
         pickles = self._object_arrays()
         self._check_trust(
             lambda: (

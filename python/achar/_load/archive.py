@@ -1,4 +1,4 @@
-"""`open`: a checkpoint of any format as a lazy mapping of arrays."""
+"""Implements `open`, which presents a checkpoint of any format as a lazy mapping of arrays."""
 
 from collections.abc import Iterator, Mapping
 from contextlib import ExitStack

@@ -38,7 +38,7 @@ class Entry(NamedTuple):
     member: int | None
     """`None` if the tensor is absent."""
     offset: int
-    """Of the first element, in bytes."""
+    """The first element's offset in the member's data, in bytes."""
     device: str
     conjugate: bool
     negative: bool
@@ -48,7 +48,7 @@ class Entry(NamedTuple):
 
 @final
 class Block:
-    """Writable memory that goes back to the system with its last user."""
+    """Writable memory that is freed when nothing refers to it."""
 
     def __buffer__(self, flags: int, /) -> memoryview: ...
     def __len__(self) -> int: ...
@@ -81,7 +81,7 @@ class Reader:
     def module_data(self) -> bytes | None: ...
     def attachment(self, name: str, /) -> bytes | None: ...
     def member_data(self, member: int, /) -> bytes:
-        """What follows the member's NPY header, if it has one."""
+        """Return the member's bytes after its NPY header, if it has one."""
     def __len__(self) -> int:
         """How many entries there are. In our archives, a persistent id is an entry's index."""
     def entry(self, index: int, /) -> Entry: ...
@@ -94,7 +94,7 @@ class Reader:
     def verify(self, report: _Report, /) -> None:
         """Checks every checksum and header. An absent tensor is no damage."""
     def check(self, indexes: tuple[int, ...], report: _Report, /) -> None:
-        """Raises whatever reading these entries would, and keeps none of their data."""
+        """Raise whatever reading these entries would, and keep none of their data."""
     def fill(self, targets: tuple[_Memory, ...], report: _Report, /) -> None:
         """Reads entries' logical values into the caller's memory, in which no two may overlap."""
     def blocks(self, members: Sequence[int], mmap: bool, report: _Report, /) -> list[Block]:
@@ -102,7 +102,7 @@ class Reader:
     def values(
         self, index: int, part: tuple[int, Sequence[int], Sequence[int]] | None, report: _Report, /
     ) -> Block:
-        """In C order, the logical values of an entry or of a part: an offset, shape and strides."""
+        """Read in C order an entry's values, or the `part` at an offset, shape and strides."""
     def load(
         self,
         indexes: Sequence[int],
@@ -122,7 +122,7 @@ class Reader:
 
 @final
 class Pages:
-    """Room for snapshots, which grows as needed and serves one plan at a time."""
+    """Memory for snapshots, which grows as needed and serves one plan at a time."""
 
 @final
 class Plan:
@@ -144,7 +144,7 @@ class Plan:
     def nbytes(self) -> int:
         """About the size of the file, before compression."""
     def snapshot(self, pages: Pages, report: _Report, /) -> None:
-        """Copies the tensors' data, and lets go of the views."""
+        """Copy the tensors' data into `pages`, and release the views."""
     def write(
         self,
         target: _Target,
@@ -189,4 +189,4 @@ def sync_path(path: str, /) -> None:
     """Waits until a file's data or a folder's names are on disk, if its file system can sync."""
 
 def sweep(folder: str, prefix: str, /) -> int:
-    """Removes and counts what dead writers left for files whose names begin with `prefix`."""
+    """Remove and count the temporary files that dead writers left for names with `prefix`."""

@@ -1,4 +1,4 @@
-"""`export`: the weights alone, in a file to share."""
+"""Implements `export`, which writes the weights alone to a file for sharing."""
 
 import warnings
 from collections.abc import Iterator, Mapping

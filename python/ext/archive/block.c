@@ -56,8 +56,8 @@ Block *block_within(Block *region, uint64_t offset, uint64_t size)
     return block;
 }
 
-/* Unmapping would do as well, but leaves the process one more mapping for every hole. */
-static void release_whole_pages(const Block *block)
+/* Frees the pages inside a block. munmap would also work, but adds a mapping for every hole. */
+static void release_pages(const Block *block)
 {
     size_t page = (size_t)sysconf(_SC_PAGESIZE);
     size_t shared = -(uintptr_t)block->data % page;
@@ -69,7 +69,7 @@ static void block_dealloc(PyObject *self)
 {
     Block *block = (Block *)self;
     if (block->region && !block->region->allocation && Py_REFCNT(block->region) > 1)
-        release_whole_pages(block);
+        release_pages(block);
     Py_XDECREF(block->region);
     achar_free(block->allocation);
     achar_pages_free(&block->pages);

@@ -1,16 +1,13 @@
-/* Reader's methods that give bare memory: members as they are stored, and a tensor's values. */
+/* Implements Reader.blocks and Reader.values, which return raw memory. */
 #include "call.h"
 #include "entry.h"
 #include "slots.h"
-
-/* A member's type is not known here; no type needs more. */
-#define ANY_TYPE_ALIGNMENT 16
 
 static slot slot_for_member(const achar_table *table, size_t member)
 {
     return (slot){.member = member,
                   .size = achar_member_data_size(&table->members[member]),
-                  .alignment = ANY_TYPE_ALIGNMENT};
+                  .alignment = ACHAR_WIDEST_NUMBER /* the dtype is unknown here */};
 }
 
 PyObject *reader_blocks(Reader *self, PyObject *args)

@@ -9,7 +9,7 @@
 /* The most that one call of a Python function moves, so that its copies stay small. */
 #define PIECE_SIZE ((size_t)8 << 20)
 
-/* Other threads may have the GIL while this much is copied. */
+/* The GIL is released for copies of at least this size. */
 #define LONG_COPY ((size_t)256 << 10)
 
 static bool report_to_python(void *report, uint64_t done, uint64_t total)

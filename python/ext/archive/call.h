@@ -1,7 +1,6 @@
-/* Calling the library without the GIL: its callbacks into Python, and its errors as exceptions.
- *
- * A callback that raises stops the library with ACHAR_E_CANCELLED. Its exception waits in the
- * calling thread's state until call_finish. */
+/* Supports calling the library without the GIL: wraps Python callbacks, and raises its errors. A
+ * callback that raises stops the library with ACHAR_E_CANCELLED, and its exception stays set on the
+ * calling thread until call_finish. */
 #ifndef ACHAR_EXT_ARCHIVE_CALL_H
 #define ACHAR_EXT_ARCHIVE_CALL_H
 
@@ -10,8 +9,7 @@
 #include "io/output.h"
 #include "tensor/view.h"
 
-/* Runs signal handlers and calls `report(done, total)`, which is borrowed; nothing if it is None.
- */
+/* Makes `progress` run signal handlers and the borrowed `report(done, total)`, unless None. */
 void progress_init(achar_progress *progress, PyObject *report, uint64_t total);
 
 typedef enum direction {
@@ -19,13 +17,13 @@ typedef enum direction {
     WRITING,
 } direction;
 
-/* With the GIL. Returns 0, or -1 with an exception for the file that `label` names, if any. */
+/* Returns 0, or -1 with an exception that names `label` (if not NULL). Needs the GIL. */
 int call_finish(achar_status status, const achar_error *err, PyObject *label, direction way);
 
-/* Asks the borrowed `read(offset, size)` for buffers, on the calling thread alone. */
+/* Returns a source that calls the borrowed `read(offset, size)`. Only this thread may use it. */
 achar_source source_over(PyObject *read);
 
-/* The same for any thread. The first exception goes to `failure`, for its owner to raise. */
+/* A source that any thread may use. Its owner raises the first exception, kept in `failure`. */
 typedef struct shared_source {
     achar_source source;
     PyObject *read;

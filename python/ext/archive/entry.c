@@ -1,40 +1,12 @@
 #include "entry.h"
 
-enum {
-    NAME,
-    ALIASES,
-    KIND,
-    DTYPE,
-    DESCR,
-    SHAPE,
-    STRIDES,
-    NBYTES,
-    MEMBER,
-    OFFSET,
-    DEVICE,
-    CONJUGATE,
-    NEGATIVE,
-    READ_ONLY,
-    HOLDS_OBJECTS,
-    FIELD_COUNT,
-};
+#include "base/checked.h"
 
-static PyStructSequence_Field fields[FIELD_COUNT + 1] = {
-    [NAME] = {.name = "name"},
-    [ALIASES] = {.name = "aliases"},
-    [KIND] = {.name = "kind"},
-    [DTYPE] = {.name = "dtype"},
-    [DESCR] = {.name = "descr"},
-    [SHAPE] = {.name = "shape"},
-    [STRIDES] = {.name = "strides"},
-    [NBYTES] = {.name = "nbytes"},
-    [MEMBER] = {.name = "member"},
-    [OFFSET] = {.name = "offset"},
-    [DEVICE] = {.name = "device"},
-    [CONJUGATE] = {.name = "conjugate"},
-    [NEGATIVE] = {.name = "negative"},
-    [READ_ONLY] = {.name = "read_only"},
-    [HOLDS_OBJECTS] = {.name = "holds_objects"},
+static PyStructSequence_Field fields[] = {
+    {.name = "name"},     {.name = "aliases"},   {.name = "kind"},          {.name = "dtype"},
+    {.name = "descr"},    {.name = "shape"},     {.name = "strides"},       {.name = "nbytes"},
+    {.name = "member"},   {.name = "offset"},    {.name = "device"},        {.name = "conjugate"},
+    {.name = "negative"}, {.name = "read_only"}, {.name = "holds_objects"}, {.name = NULL},
 };
 
 PyTypeObject *entry_type_new(void)
@@ -42,7 +14,7 @@ PyTypeObject *entry_type_new(void)
     PyStructSequence_Desc description = {
         .name = "achar._native.archive.Entry",
         .fields = fields,
-        .n_in_sequence = FIELD_COUNT,
+        .n_in_sequence = ACHAR_COUNT(fields) - 1,
     };
     return PyStructSequence_NewType(&description);
 }
@@ -52,21 +24,20 @@ PyObject *name_to_python(const char *name)
     return PyUnicode_DecodeUTF8(name, (Py_ssize_t)strlen(name), "surrogateescape");
 }
 
-/* Steals `item`, and drops `*tuple` if there is none. Struct sequences are tuples too. */
-static bool put(PyObject **tuple, size_t position, PyObject *item)
+/* Steals `item`. If it is NULL, clears `*tuple`. */
+static void put(PyObject **tuple, size_t position, PyObject *item)
 {
     if (item)
         PyTuple_SET_ITEM(*tuple, (Py_ssize_t)position, item);
     else
         Py_CLEAR(*tuple);
-    return item != NULL;
 }
 
 static PyObject *integers_to_python(const int64_t *integers, size_t count)
 {
     PyObject *tuple = PyTuple_New((Py_ssize_t)count);
     for (size_t i = 0; tuple && i < count; i++)
-        (void)put(&tuple, i, PyLong_FromLongLong(integers[i]));
+        put(&tuple, i, PyLong_FromLongLong(integers[i]));
     return tuple;
 }
 
@@ -79,7 +50,7 @@ static PyObject *aliases_to_python(const achar_entry *entry)
 {
     PyObject *tuple = PyTuple_New((Py_ssize_t)entry->alias_count);
     for (size_t i = 0; tuple && i < entry->alias_count; i++)
-        (void)put(&tuple, i, name_to_python(entry->aliases[i]));
+        put(&tuple, i, name_to_python(entry->aliases[i]));
     return tuple;
 }
 
@@ -87,26 +58,16 @@ PyObject *entry_to_python(module_state *state, const achar_entry *entry)
 {
     const achar_view *view = &entry->view;
     const achar_traits *traits = &entry->traits;
-    bool absent = achar_entry_is_absent(entry);
-    PyObject *row = PyStructSequence_New(state->entry_type);
-    bool filled =
-        row && put(&row, NAME, name_to_python(entry->name)) &&
-        put(&row, ALIASES, aliases_to_python(entry)) &&
-        put(&row, KIND, Py_NewRef(state->kind_names[traits->kind])) &&
-        put(&row, DTYPE, name_to_python(view->dtype->name)) &&
-        put(&row, DESCR, name_to_python(view->dtype->descr)) &&
-        put(&row, SHAPE, shape_to_python(view)) &&
-        put(&row, STRIDES, integers_to_python(view->strides, view->strides ? view->ndim : 0)) &&
-        put(&row, NBYTES, PyLong_FromUnsignedLongLong(achar_view_nbytes(view))) &&
-        put(&row, MEMBER, absent ? Py_NewRef(Py_None) : PyLong_FromSize_t(entry->member)) &&
-        put(&row, OFFSET, PyLong_FromUnsignedLongLong(entry->offset)) &&
-        put(&row, DEVICE,
-            traits->device ? name_to_python(traits->device) : Py_NewRef(state->cpu)) &&
-        put(&row, CONJUGATE, PyBool_FromLong(traits->conj)) &&
-        put(&row, NEGATIVE, PyBool_FromLong(traits->neg)) &&
-        put(&row, READ_ONLY, PyBool_FromLong(traits->readonly)) &&
-        put(&row, HOLDS_OBJECTS, PyBool_FromLong(view->dtype->type == ACHAR_OBJECT));
-    return filled ? row : NULL;
+    return PyObject_CallFunction(
+        (PyObject *)state->entry_type, "((NNsNNNNKNKNNNNN))", name_to_python(entry->name),
+        aliases_to_python(entry), traits->kind == ACHAR_KIND_TORCH ? "torch" : "numpy",
+        name_to_python(view->dtype->name), name_to_python(view->dtype->descr),
+        shape_to_python(view), integers_to_python(view->strides, view->strides ? view->ndim : 0),
+        (unsigned long long)achar_view_nbytes(view),
+        achar_entry_is_absent(entry) ? Py_NewRef(Py_None) : PyLong_FromSize_t(entry->member),
+        (unsigned long long)entry->offset, name_to_python(traits->device ? traits->device : "cpu"),
+        PyBool_FromLong(traits->conj), PyBool_FromLong(traits->neg),
+        PyBool_FromLong(traits->readonly), PyBool_FromLong(view->dtype->type == ACHAR_OBJECT));
 }
 
 int dimensions_from_python(achar_view *view, PyObject *shape, PyObject *strides, uint64_t *sizes,

@@ -1,4 +1,4 @@
-/* Rows of the tensor table, and their shapes and strides, as Python objects. */
+/* Converts entries, shapes and strides between C and Python. */
 #ifndef ACHAR_EXT_ARCHIVE_ENTRY_H
 #define ACHAR_EXT_ARCHIVE_ENTRY_H
 
@@ -9,13 +9,13 @@
 PyTypeObject *entry_type_new(void);
 PyObject *entry_to_python(module_state *state, const achar_entry *entry);
 
-/* Text from a file, which need not be UTF-8. */
+/* Decodes text from a file, which need not be valid UTF-8. */
 PyObject *name_to_python(const char *name);
 
 PyObject *shape_to_python(const achar_view *view);
 
-/* Reads `view`'s dimensions into arrays of ACHAR_MAX_DIMS, which it then points to, and checks that
- * they can be measured. `view` has its dtype already. */
+/* Parses a shape and strides into `sizes` and `steps` (ACHAR_MAX_DIMS each), points `view` at them,
+ * and checks for overflow. `view->dtype` must be set. */
 int dimensions_from_python(achar_view *view, PyObject *shape, PyObject *strides, uint64_t *sizes,
                            int64_t *steps);
 

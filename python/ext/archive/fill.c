@@ -1,9 +1,9 @@
-/* Reader's methods for a restore: checking entries, and then reading them into live memory. */
+/* Implements Reader.check and Reader.fill, with which a restore reads into live memory. */
 #include "call.h"
 #include "entry.h"
 #include "slots.h"
 
-/* Borrowed; NULL with an exception unless the entry has data. */
+/* Returns the entry at `index`, or NULL with an exception if it cannot be read. */
 static const achar_entry *readable_entry(const Reader *reader, PyObject *index)
 {
     const achar_table *table = &reader->file->table;
@@ -17,7 +17,7 @@ static const achar_entry *readable_entry(const Reader *reader, PyObject *index)
     return call_finish(status, &err, reader->label, READING) < 0 ? NULL : &table->entries[row];
 }
 
-/* Ends a method whose slots all have their memory, or need none, and frees them. */
+/* Reads the slots unless an exception is set, and then frees them. */
 static PyObject *finish(Reader *self, slot *slots, size_t count, PyObject *report)
 {
     int outcome = PyErr_Occurred() ? -1 : slots_fill(self, slots, count, report);
@@ -50,7 +50,7 @@ PyObject *reader_check(Reader *self, PyObject *args)
     return finish(self, slots, count, report);
 }
 
-static int aim(Reader *self, slot *to, PyObject *target, achar_arena *arena)
+static int parse_target(Reader *self, slot *to, PyObject *target, achar_arena *arena)
 {
     PyObject *index, *shape, *strides;
     unsigned long long address, nbytes;
@@ -94,7 +94,7 @@ PyObject *reader_fill(Reader *self, PyObject *args)
         return PyErr_NoMemory();
     achar_arena arena = {0};
     for (size_t i = 0; i < count; i++)
-        if (aim(self, &slots[i], PyTuple_GET_ITEM(targets, (Py_ssize_t)i), &arena) < 0)
+        if (parse_target(self, &slots[i], PyTuple_GET_ITEM(targets, (Py_ssize_t)i), &arena) < 0)
             break;
     PyObject *result = finish(self, slots, count, report);
     achar_arena_free(&arena);

@@ -1,4 +1,5 @@
-/* Reader.load: entries as arrays that are laid out, and share memory, as they were saved. */
+/* Implements Reader.load, whose arrays have the layout and the sharing that they were saved
+ * with. */
 #include "base/checked.h"
 #include "base/error.h"
 #include "call.h"
@@ -6,9 +7,7 @@
 #include "slots.h"
 #include "tensor/numbers.h"
 
-#define WIDEST_ALIGNMENT 16
-
-/* One array of the result. Those of one slot form a list. */
+/* One array of the result. The items that share a slot form a linked list. */
 typedef struct item {
     achar_entry entry; /* as it lies in its slot's memory */
     size_t next;
@@ -23,9 +22,9 @@ typedef struct load {
     PyObject *maker, *place, *arrays;
     item *items;
     slot *slots;
-    group *groups; /* beside the slots */
+    group *groups; /* one for each slot */
     size_t slot_count;
-    size_t *slots_of_members; /* counted from 1; two each: as stored, and the latest rearranged */
+    size_t *slots_of_members; /* slot index + 1; two per member: as stored, and last rearranged */
     PyObject *makers[2][ACHAR_NAMED_TYPES];
     achar_arena arena;
 } load;
@@ -35,7 +34,7 @@ static int check(const load *job, achar_status status, const achar_error *err)
     return call_finish(status, err, job->reader->label, READING);
 }
 
-/* Makes the arrays of a list of items, through Python. */
+/* Calls `place` to make the arrays for a list of items. */
 static int place_items(load *job, PyObject *block, size_t first)
 {
     PyObject *arrays = NULL, *entries = PyList_New(0);
@@ -65,8 +64,8 @@ static bool needs_rearranging(const achar_entry *entry)
            entry->traits.neg != entry->view.neg;
 }
 
-/* Describes in `to` how the entry's memory is made, and in `entry` how it then lies there. */
-static achar_status plan_rearranging(load *job, achar_entry *entry, slot *to, achar_error *err)
+/* Makes `to` gather the entry's values, and updates `entry` to describe the gathered layout. */
+static achar_status prepare_rearranging(load *job, achar_entry *entry, slot *to, achar_error *err)
 {
     achar_status status = achar_entry_check_expansion(entry, err);
     if (status != ACHAR_OK)
@@ -80,7 +79,7 @@ static achar_status plan_rearranging(load *job, achar_entry *entry, slot *to, ac
     gathered->view.conj ^= entry->traits.conj;
     gathered->view.neg ^= entry->traits.neg;
     if (entry->order || !(achar_view_is_dense(view, false) || achar_view_is_dense(view, true))) {
-        (void)achar_dense_strides(view, entry->order, false, strides); /* only if empty, no harm */
+        (void)achar_dense_strides(view, entry->order, false, strides); /* can fail only if empty */
         view->strides = strides;
     }
     entry->offset = 0;
@@ -106,7 +105,7 @@ static bool same_contents(const slot *a, const slot *b)
 
 static uint64_t alignment_of(const achar_dtype *dtype)
 {
-    uint64_t size = dtype->size | WIDEST_ALIGNMENT;
+    uint64_t size = dtype->size | ACHAR_WIDEST_NUMBER;
     return size & -size;
 }
 
@@ -121,7 +120,7 @@ static int assign(load *job, size_t position)
     slot needed = {.member = entry->member, .size = achar_member_data_size(member)};
     bool rearranged = needs_rearranging(entry);
     achar_error err;
-    if (rearranged && check(job, plan_rearranging(job, entry, &needed, &err), &err) < 0)
+    if (rearranged && check(job, prepare_rearranging(job, entry, &needed, &err), &err) < 0)
         return -1;
 
     size_t *known = &job->slots_of_members[2 * entry->member + rearranged];
@@ -139,7 +138,7 @@ static int assign(load *job, size_t position)
     return 0;
 }
 
-/* Whether a library, given just the shape, makes an array that is exactly this slot. */
+/* Whether `empty(shape)` in the entry's library has exactly this slot's layout. */
 static bool is_plain(const achar_entry *entry, const slot *memory)
 {
     const achar_view *view = &entry->view;

@@ -4,8 +4,6 @@
 #include "call.h"
 #include "entry.h"
 #include "export_tensors.h"
-#include "names.h"
-#include "plan_type.h"
 #include "reader_type.h"
 #include "views.h"
 
@@ -78,12 +76,6 @@ static int add_type(PyObject *module, PyTypeObject **slot, PyType_Spec *spec)
     return *slot ? PyModule_AddType(module, *slot) : -1;
 }
 
-static int intern(PyObject **slot, const char *text)
-{
-    *slot = PyUnicode_InternFromString(text);
-    return *slot ? 0 : -1;
-}
-
 static int module_exec(PyObject *module)
 {
     module_state *state = PyModule_GetState(module);
@@ -93,9 +85,7 @@ static int module_exec(PyObject *module)
         add_type(module, &state->pages_type, &pages_spec) < 0 ||
         add_type(module, &state->plan_type, &plan_spec) < 0 ||
         add_type(module, &state->reader_type, &reader_spec) < 0 ||
-        intern(&state->kind_names[ACHAR_KIND_NUMPY], "numpy") < 0 ||
-        intern(&state->kind_names[ACHAR_KIND_TORCH], "torch") < 0 ||
-        intern(&state->cpu, "cpu") < 0 || intern(&state->data_ptr, "data_ptr") < 0)
+        !(state->data_ptr = PyUnicode_InternFromString("data_ptr")))
         return -1;
     return add_names(module);
 }
@@ -119,9 +109,6 @@ static int module_clear(PyObject *module)
     Py_CLEAR(state->pages_type);
     Py_CLEAR(state->plan_type);
     Py_CLEAR(state->reader_type);
-    Py_CLEAR(state->kind_names[ACHAR_KIND_NUMPY]);
-    Py_CLEAR(state->kind_names[ACHAR_KIND_TORCH]);
-    Py_CLEAR(state->cpu);
     Py_CLEAR(state->data_ptr);
     return 0;
 }

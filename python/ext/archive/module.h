@@ -10,8 +10,6 @@ typedef struct module_state {
     PyTypeObject *pages_type;
     PyTypeObject *plan_type;
     PyTypeObject *reader_type;
-    PyObject *kind_names[2]; /* by achar_kind */
-    PyObject *cpu;
     PyObject *data_ptr;
 } module_state;
 
@@ -30,5 +28,8 @@ static inline void free_instance(void *object)
 }
 
 #define FINAL_TYPE_FLAGS (Py_TPFLAGS_DEFAULT | Py_TPFLAGS_IMMUTABLETYPE)
+
+extern PyType_Spec plan_spec, pages_spec;
+int add_names(PyObject *module);
 
 #endif

@@ -1,4 +1,5 @@
-#include "names.h"
+/* Gives Python the library's rules for the names of tensors, wrappers and pickled calls. */
+#include "module.h"
 
 #include "ops/saved_object.h"
 #include "tensor/names.h"

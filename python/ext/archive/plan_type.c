@@ -1,8 +1,7 @@
-#include "plan_type.h"
+/* Defines Plan, an archive that is ready to be written, and the Pages that hold its snapshot. */
+#include "views.h"
 
 #include <sys/mman.h>
-
-#include "views.h"
 
 typedef struct Pages {
     PyObject ob_base;
@@ -121,8 +120,8 @@ static PyObject *refuse_second_user(void)
     return PyErr_Format(PyExc_RuntimeError, "a plan and its pages serve one call at a time");
 }
 
-/* Otherwise each fork would make the next snapshot copy every page first, and the child would hold
- * on to the old ones. */
+/* Keeps forked children from inheriting the pages. Otherwise the next snapshot would trigger
+ * copy-on-write for every page, and the child would keep the old ones alive. */
 static void keep_from_children(const achar_pages *pages)
 {
 #ifdef MADV_WIPEONFORK

@@ -14,7 +14,7 @@
 bool is_whole_member(const achar_table *table, const achar_entry *entry)
 {
     const achar_view *view = &entry->view;
-    return !view->conj && !view->neg && !view->swapped && achar_view_is_dense(view, false) &&
+    return !achar_view_is_lazy(view) && achar_view_is_dense(view, false) &&
            achar_view_nbytes(view) == achar_member_data_size(&table->members[entry->member]);
 }
 
@@ -117,7 +117,7 @@ int slots_pool(Reader *reader, slot *slots, size_t count)
     return outcome;
 }
 
-/* Where the next value in C order belongs. */
+/* The position in a strided target of the next value in C order. */
 typedef struct odometer {
     uint64_t index[ACHAR_MAX_DIMS];
     unsigned char *place;
@@ -146,7 +146,7 @@ static void scatter(const achar_view *target, odometer *next, const unsigned cha
     }
 }
 
-/* The same copy with its dimensions in the order that they have in the file. */
+/* A copy whose dimensions are sorted into the order that they have in the file. */
 typedef struct transfer {
     achar_entry from;
     achar_view to;

@@ -1,4 +1,4 @@
-/* Finding memory for what is to be read, and filling it. */
+/* Allocates or maps the memory for a read, and fills it. */
 #ifndef ACHAR_EXT_ARCHIVE_SLOTS_H
 #define ACHAR_EXT_ARCHIVE_SLOTS_H
 
@@ -9,15 +9,15 @@
 typedef struct slot {
     size_t member;
     uint64_t size;
-    uint64_t alignment; /* that a mapped file has to offer */
+    uint64_t alignment; /* required of the data's offset, if it is to be mapped */
 
-    /* If not NULL, its values are laid out by `strides`. */
+    /* If not NULL, this entry's values are gathered into the layout `strides`. */
     const achar_entry *gathered;
     const int64_t *strides;
     achar_checking checking;
 
     PyObject *owner;     /* a Block, unless the caller brought memory of its own */
-    unsigned char *data; /* NULL beside an owner, to check the member and keep nothing */
+    unsigned char *data; /* if NULL although `owner` is set, the member is only checked */
     bool mapped;
 } slot;
 

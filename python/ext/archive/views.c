@@ -10,9 +10,9 @@ typedef struct device {
     struct device *next;
 } device;
 
-/* Neighbours mostly have one type, so the latest is remembered. */
+/* Caches the last dtype parsed, since consecutive views mostly have the same one. */
 typedef struct latest_dtype {
-    PyObject *spelling;
+    PyObject *text_object;
     const achar_dtype *dtype;
 } latest_dtype;
 
@@ -21,10 +21,10 @@ static void *checked(void *allocation)
     return allocation ? allocation : PyErr_NoMemory();
 }
 
-static const achar_dtype *dtype_from_python(tensor_list *list, PyObject *spelling)
+static const achar_dtype *dtype_from_python(tensor_list *list, PyObject *text_object)
 {
     Py_ssize_t length;
-    const char *text = PyUnicode_AsUTF8AndSize(spelling, &length);
+    const char *text = PyUnicode_AsUTF8AndSize(text_object, &length);
     if (!text)
         return NULL;
     const achar_dtype *dtype = achar_dtype_named(text, (size_t)length);
@@ -33,7 +33,7 @@ static const achar_dtype *dtype_from_python(tensor_list *list, PyObject *spellin
     achar_error err;
     achar_status status =
         achar_dtype_from_descr(&dtype, &list->arena, text, (size_t)length, NULL, &err);
-    return call_finish(status, &err, spelling, WRITING) < 0 ? NULL : dtype;
+    return call_finish(status, &err, text_object, WRITING) < 0 ? NULL : dtype;
 }
 
 static int read_dimensions(tensor_list *list, achar_view *view, PyObject *const *fields)
@@ -75,7 +75,7 @@ static int read_view(tensor_list *list, achar_tensor *tensor, PyObject *view, Py
         return -1;
     }
     PyObject *const *fields = &PyTuple_GET_ITEM(view, 0);
-    if (fields[VIEW_DTYPE] != latest->spelling)
+    if (fields[VIEW_DTYPE] != latest->text_object)
         *latest = (latest_dtype){fields[VIEW_DTYPE], dtype_from_python(list, fields[VIEW_DTYPE])};
     tensor->view.dtype = latest->dtype;
     if (!latest->dtype || read_dimensions(list, &tensor->view, fields) < 0)
@@ -104,7 +104,7 @@ static int read_view(tensor_list *list, achar_tensor *tensor, PyObject *view, Py
     return 0;
 }
 
-/* Lone surrogates pass, for the writer to escape. */
+/* Lone surrogates are kept, for the writer to escape. */
 static int read_name(tensor_list *list, achar_bytes *name, PyObject *text)
 {
     PyObject *encoded = NULL;
@@ -196,7 +196,7 @@ PyObject *group_views(PyObject *Py_UNUSED(module), PyObject *views)
         result = PyList_New((Py_ssize_t)list.count);
     for (size_t i = 0; result && i < list.count; i++) {
         PyObject *share =
-            Py_BuildValue("nO", (Py_ssize_t)shares[i].group, shares[i].packed ? Py_True : Py_False);
+            Py_BuildValue("nO", (Py_ssize_t)shares[i].group, shares[i].dense ? Py_True : Py_False);
         if (!share || PyList_SetItem(result, (Py_ssize_t)i, share) < 0)
             Py_CLEAR(result);
     }

@@ -1,4 +1,4 @@
-/* The walk's views and names, as the tensors that the library's writers take. */
+/* Converts the walk's views and names to the tensors that the library's writers take. */
 #ifndef ACHAR_EXT_ARCHIVE_VIEWS_H
 #define ACHAR_EXT_ARCHIVE_VIEWS_H
 
@@ -25,7 +25,7 @@ int tensor_list_fill(tensor_list *list, PyObject *views, PyObject *names, PyObje
 int tensor_list_finish(tensor_list *list, achar_status status, const achar_error *err,
                        PyObject *label);
 
-/* Lets go of the tensors' data. Their descriptions stay. */
+/* Releases the tensors' data, and keeps their descriptions. */
 void tensor_list_release(tensor_list *list);
 
 void tensor_list_free(tensor_list *list);

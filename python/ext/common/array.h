@@ -7,7 +7,7 @@
 #include <stdbool.h>
 #include <stdint.h>
 
-/* No index, and no node. */
+/* An index that refers to nothing. */
 #define NONE UINT32_MAX
 
 #define ARRAY_OF(type)                                                                             \

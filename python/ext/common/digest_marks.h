@@ -1,5 +1,5 @@
-/* What the walk adds to a stream that is written for a fingerprint, as the operands of EXT1.
- * Such a stream also leaves every key in its place, since no loader will hash it. */
+/* Markers that the walk writes, as operands of EXT1, in a stream meant for a fingerprint. Such a
+ * stream never defers a dict key, since no loader will hash it. */
 #ifndef ACHAR_EXT_DIGEST_MARKS_H
 #define ACHAR_EXT_DIGEST_MARKS_H
 

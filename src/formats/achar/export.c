@@ -1,4 +1,4 @@
-/* Writing tensors alone as one of our archives, whose pickle is one dict of them. */
+/* Exports tensors as an achar archive whose pickle is one dict of them. */
 #include "base/error.h"
 #include "formats/achar/writer.h"
 #include "syntax/json/write.h"

@@ -38,7 +38,7 @@ static achar_status refuse_entry(const parser *p, const achar_entry *entry, cons
                       entry->name ? entry->name : "", fault);
 }
 
-/* Done before the rest is read, since another version may give any key another meaning. */
+/* Runs before the rest is read, since another version may give any key another meaning. */
 static achar_status check_version(achar_text text, achar_arena *arena, achar_error *err)
 {
     achar_json format = achar_json_over(achar_json_find(text, "format"), arena);
@@ -93,7 +93,8 @@ static bool is_same_array(const achar_view *a, const achar_view *b)
     return achar_view_is_dense(a, true) == achar_view_is_dense(b, true);
 }
 
-/* Declares that a member is an NPY header followed by `array`, whose own arrays are kept. */
+/* Records that a member is an NPY header followed by `array`, whose shape and strides it
+ * borrows. */
 static achar_status expect_array(achar_member *member, const achar_view *array, achar_arena *arena,
                                  achar_error *err)
 {
@@ -122,7 +123,7 @@ achar_status achar_member_expect_bytes(achar_member *member, uint64_t size, acha
     return bytes.shape ? expect_array(member, &bytes, arena, err) : achar_fail_memory(err);
 }
 
-/* Arrays of unknown length are gathered in `list`, and then moved to the arena. */
+/* Moves the items collected in `list` to the arena, and empties it. */
 static void *keep_list(parser *p, size_t item_size, size_t *count)
 {
     void *items =
@@ -247,7 +248,7 @@ static void read_entry_key(parser *p, achar_text key, achar_entry *entry, entry_
     }
 }
 
-static achar_status settle_dtype(parser *p, achar_entry *entry, const entry_keys *keys)
+static achar_status resolve_dtype(parser *p, achar_entry *entry, const entry_keys *keys)
 {
     if (!keys->dtype.data == !keys->descr.data)
         return refuse_entry(p, entry, "needs either 'dtype' or 'descr'");
@@ -266,7 +267,7 @@ static achar_status settle_dtype(parser *p, achar_entry *entry, const entry_keys
     return status;
 }
 
-static achar_status settle_layout(parser *p, achar_entry *entry, const entry_keys *keys)
+static achar_status resolve_layout(parser *p, achar_entry *entry, const entry_keys *keys)
 {
     if (keys->has_strides) {
         entry->view.conj = entry->traits.conj;
@@ -277,11 +278,11 @@ static achar_status settle_layout(parser *p, achar_entry *entry, const entry_key
     }
     if (entry->offset || (keys->has_order && keys->order_count != entry->view.ndim))
         return refuse_entry(p, entry, "has an offset or an order that does not suit its shape");
-    return achar_entry_pack(entry, &p->table->arena, keys->fortran,
-                            keys->has_order ? keys->order : NULL, p->err);
+    return achar_entry_make_dense(entry, &p->table->arena, keys->fortran,
+                                  keys->has_order ? keys->order : NULL, p->err);
 }
 
-static achar_status settle_member(parser *p, achar_entry *entry, const entry_keys *keys)
+static achar_status resolve_member(parser *p, achar_entry *entry, const entry_keys *keys)
 {
     achar_text name = keys->member;
     if (!name.data) {
@@ -313,11 +314,11 @@ static achar_status read_entry(parser *p)
     if (status == ACHAR_OK && (!entry->name || !keys.has_shape))
         return refuse_entry(p, entry, "lacks its name or its shape");
     if (status == ACHAR_OK)
-        status = settle_dtype(p, entry, &keys);
+        status = resolve_dtype(p, entry, &keys);
     if (status == ACHAR_OK)
-        status = settle_layout(p, entry, &keys);
+        status = resolve_layout(p, entry, &keys);
     if (status == ACHAR_OK && !keys.absent)
-        status = settle_member(p, entry, &keys);
+        status = resolve_member(p, entry, &keys);
     return status;
 }
 

@@ -1,4 +1,4 @@
-/* Reading the manifest of one of our archives, and matching it with the ZIP directory. */
+/* Reads the manifest of an achar archive, and matches it with the ZIP directory. */
 #ifndef ACHAR_FORMATS_ACHAR_MANIFEST_READ_H
 #define ACHAR_FORMATS_ACHAR_MANIFEST_READ_H
 
@@ -19,7 +19,7 @@ typedef struct achar_manifest {
 achar_status achar_manifest_read(achar_manifest *manifest, achar_text text, achar_table *table,
                                  const achar_map *member_names, bool lenient, achar_error *err);
 
-/* Declares that a member wraps `size` bytes as a |u1 array. */
+/* Records that a member is an NPY header followed by a uint8 array of `size` bytes. */
 achar_status achar_member_expect_bytes(achar_member *member, uint64_t size, achar_arena *arena,
                                        achar_error *err);
 

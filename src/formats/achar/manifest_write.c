@@ -31,7 +31,7 @@ static void put_place(achar_buffer *out, const achar_entry *entry, const achar_m
             achar_json_add_unsigned(out, NULL, placement->order[i]);
         achar_json_end(out, "]");
     }
-    if (!placement->packed) {
+    if (!placement->dense) {
         achar_json_add_unsigned(out, "offset", entry->offset);
         achar_json_begin(out, "strides", '[');
         for (size_t i = 0; i < ndim; i++)
@@ -79,7 +79,7 @@ static void put_span(achar_buffer *out, const achar_member *member)
     achar_json_add_unsigned(out, NULL, achar_member_data_size(member));
 }
 
-/* An object with a pair for each member under `prefix`, if there is any. */
+/* Writes an object with a pair for each member under `prefix`, or nothing if there is none. */
 static void put_members(achar_buffer *out, const achar_table *table, const char *key,
                         const char *prefix, void (*put_pair)(achar_buffer *, const achar_member *))
 {

@@ -1,4 +1,4 @@
-/* Appending the manifest's JSON to a buffer. */
+/* Appends the manifest's JSON to a buffer. */
 #ifndef ACHAR_FORMATS_ACHAR_MANIFEST_WRITE_H
 #define ACHAR_FORMATS_ACHAR_MANIFEST_WRITE_H
 
@@ -6,15 +6,15 @@
 #include "syntax/json/read.h"
 #include "tensor/table.h"
 
-/* How the manifest spells where an entry lies. */
+/* How an entry is laid out in its member. */
 typedef struct achar_placement {
-    bool packed; /* otherwise it is a view, with an offset and strides */
+    bool dense; /* otherwise it is a view, with an offset and strides */
     bool fortran;
     const uint8_t *order; /* or NULL */
 } achar_placement;
 
 typedef struct achar_manifest_draft {
-    const achar_table *table;          /* our own members are told by their names */
+    const achar_table *table;          /* achar's own members are recognized by name */
     const achar_placement *placements; /* one for each entry */
     achar_text extra;                  /* an object whose keys join the manifest's; may be empty */
     bool extra_is_manifest;            /* its structural keys are then skipped, not refused */

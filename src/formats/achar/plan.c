@@ -1,4 +1,4 @@
-/* From the contents of a save to its table, members and manifest. */
+/* Builds the tensor table, the members and the manifest for the contents of a save. */
 #include "formats/achar/plan.h"
 
 #include <inttypes.h>
@@ -8,7 +8,6 @@
 #include "base/error.h"
 #include "formats/achar/constants.h"
 #include "formats/achar/manifest_write.h"
-#include "formats/achar/plan_names.h"
 #include "formats/achar/plan_sharing.h"
 #include "syntax/limits.h"
 #include "syntax/npy/write.h"
@@ -27,7 +26,7 @@ typedef struct planner {
     achar_placement *placements;
     achar_share *shares;
     achar_group *groups;
-    size_t *group_members; /* 0, which is the manifest's, until a group has its member */
+    size_t *group_members; /* each group's member; 0 until it has one */
     size_t span_count;
     achar_buffer scratch;
     achar_error *err;
@@ -63,10 +62,10 @@ static achar_status describe_tensor(planner *p, const achar_tensor *tensor, acha
                                                                  : achar_fail_memory(p->err);
 }
 
-static bool choose_packing(planner *p, const achar_tensor *tensor, achar_placement *placement)
+static bool choose_dense_order(planner *p, const achar_tensor *tensor, achar_placement *placement)
 {
     const achar_view *view = &tensor->view;
-    *placement = (achar_placement){.packed = true};
+    *placement = (achar_placement){.dense = true};
     if (tensor->absent || achar_view_nbytes(view) == 0)
         return true;
     uint8_t sorted[ACHAR_MAX_DIMS];
@@ -96,10 +95,11 @@ static achar_status place_entry(planner *p, size_t index)
     const achar_tensor *tensor = &p->contents->tensors[index];
     achar_entry *entry = &p->plan->table.entries[index];
     achar_placement *placement = &p->placements[index];
-    if (tensor->absent || p->shares[index].packed) {
-        if (!choose_packing(p, tensor, placement))
+    if (tensor->absent || p->shares[index].dense) {
+        if (!choose_dense_order(p, tensor, placement))
             return achar_fail_memory(p->err);
-        return achar_entry_pack(entry, p->arena, placement->fortran, placement->order, p->err);
+        return achar_entry_make_dense(entry, p->arena, placement->fortran, placement->order,
+                                      p->err);
     }
     const achar_group *group = &p->groups[p->shares[index].group];
     entry->offset = group->lead + (tensor->address - group->low);
@@ -135,7 +135,7 @@ static bool add_named_member(planner *p, const char *prefix, const char *name, c
     return add_member(p);
 }
 
-/* Gives a member the NPY header of `array`, and a payload whose view may still be the caller's. */
+/* Gives a member the NPY header of `array` and its payload, whose shape and strides are copied. */
 static bool fill_member(planner *p, size_t index, const achar_view *array, bool fortran,
                         achar_payload payload)
 {

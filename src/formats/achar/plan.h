@@ -1,4 +1,4 @@
-/* What the parts of the writer share. */
+/* The internals of a plan, which the files of the archive writer share. */
 #ifndef ACHAR_FORMATS_ACHAR_PLAN_H
 #define ACHAR_FORMATS_ACHAR_PLAN_H
 
@@ -12,7 +12,7 @@ typedef struct achar_payload {
     achar_view view;
     const achar_source *source;
     uint64_t address;
-    bool plain;         /* the values are the memory at `address`, just as it is */
+    bool plain;         /* the values can be copied straight from `address` */
     size_t first_block; /* in the plan's `block_crcs`, where even a small member has one */
 } achar_payload;
 
@@ -20,13 +20,16 @@ struct achar_plan {
     achar_table table;       /* the last member is the checksums, which has no payload */
     achar_payload *payloads; /* one for each of the other members */
     size_t payload_count, payload_capacity;
-    size_t first_tensor; /* the first member that is not a blob */
-    uint64_t size;       /* of all the members with a payload */
+    size_t first_tensor; /* the first member that holds tensor data */
+    uint64_t size;       /* the total size of the members that have a payload */
     uint32_t *block_crcs;
     size_t block_count;
     achar_buffer manifest;
     bool has_snapshot;
 };
+
+/* Sets the name and aliases of each entry. Entry i describes tensor i of `contents`. */
+achar_status achar_plan_names(achar_table *table, const achar_contents *contents, achar_error *err);
 
 /* Writes bytes [begin, begin + size) of a member to `dst`, and continues `*crc` over them. */
 achar_status achar_plan_render(const achar_plan *plan, size_t member, uint64_t begin,
@@ -35,7 +38,7 @@ achar_status achar_plan_render(const achar_plan *plan, size_t member, uint64_t b
 /* Sets a member's CRC from those of its blocks. */
 void achar_plan_sum_blocks(achar_plan *plan, size_t member);
 
-/* Appends what follows the payloads, from `offset` in the file: the checksums and the directory. */
+/* Appends the checksums member and the ZIP directory, which start at `offset` in the file. */
 void achar_plan_put_ending(achar_plan *plan, achar_buffer *out, uint64_t offset, uint16_t flags);
 
 /* Stores every member in a seekable output, with threads on disjoint ranges of it. */

@@ -1,4 +1,5 @@
-#include "formats/achar/plan_names.h"
+/* Turns tensors' paths into names that are safe in a ZIP and that numpy.load tells apart. */
+#include "formats/achar/plan.h"
 
 #include <stdlib.h>
 #include <string.h>
@@ -18,7 +19,7 @@ typedef struct turn {
 typedef struct claim {
     const char **name; /* where the entry stores it */
     size_t tensor;
-    size_t holder;  /* the claim that got this name without a suffix */
+    size_t holder;  /* the claim that owns this name without a suffix */
     size_t clashes; /* how many suffixes have been tried for this name */
 } claim;
 
@@ -32,8 +33,7 @@ typedef struct namer {
 
 static char *escape(namer *n, achar_bytes path)
 {
-    /* Escaping never shortens, so only the tail of a long path matters. It starts at a character.
-     */
+    /* Escaping never shortens, so keep only the tail of a long path, cut at a character. */
     achar_text raw = {path.data, path.size};
     if (raw.size > ACHAR_MAX_NAME) {
         raw = (achar_text){raw.data + raw.size - ACHAR_MAX_NAME, ACHAR_MAX_NAME};

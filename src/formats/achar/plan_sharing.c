@@ -10,10 +10,10 @@
 typedef struct item {
     const achar_tensor *tensor;
     uint64_t low, high;
-    bool apart; /* can be tied to an identical view, but never be part of a span */
+    bool apart; /* may share a member with an identical view, but never a span */
 } item;
 
-/* Sorted items fall into ties, each a run of identical views with the best-ranked first. */
+/* A tie is a run of identical views among the sorted items. Its best-ranked view comes first. */
 typedef struct sorter {
     const achar_tensor *tensors;
     achar_share *shares;
@@ -24,8 +24,8 @@ typedef struct sorter {
     achar_region *regions;
 } sorter;
 
-/* A view in a span is raw memory, which cannot be rearranged or resolved on the way. */
-static bool must_be_packed(const achar_tensor *t)
+/* A span is copied as raw memory, so it cannot hold a view whose bytes have to be converted. */
+static bool must_be_dense(const achar_tensor *t)
 {
     return t->order || t->view.swapped || t->view.conj != t->traits.conj ||
            t->view.neg != t->traits.neg;
@@ -72,22 +72,22 @@ static const item *leader(const sorter *s, size_t tie)
     return &s->items[s->ties[tie]];
 }
 
-static void join_newest_group(sorter *s, size_t tie, bool packed)
+static void join_newest_group(sorter *s, size_t tie, bool dense)
 {
     for (size_t i = s->ties[tie]; i < s->ties[tie + 1]; i++)
         s->shares[s->items[i].tensor - s->tensors] =
-            (achar_share){.group = s->group_count - 1, .packed = packed};
+            (achar_share){.group = s->group_count - 1, .dense = dense};
 }
 
-static void pack(sorter *s, size_t tie)
+static void store_alone(sorter *s, size_t tie)
 {
     s->groups[s->group_count++] =
         (achar_group){.owner = (size_t)(leader(s, tie)->tensor - s->tensors)};
     join_newest_group(s, tie, true);
 }
 
-/* torch counts offsets in whole elements. NumPy only prefers aligned numbers, and an array that was
- * not aligned, such as a field of a record, has nothing to keep. */
+/* torch counts offsets in elements, so it needs alignment. NumPy only prefers it, and an array that
+ * was unaligned, such as a field of a record, may stay so. */
 static uint64_t alignment_of(const achar_tensor *t)
 {
     const achar_dtype *dtype = t->view.dtype;
@@ -146,13 +146,13 @@ static void make_span(sorter *s, size_t first, size_t end, uint64_t high)
             join_newest_group(s, tie, tie == owner);
 }
 
-/* Overlapping views whose extents meet share one span, even if they share no byte with each other:
- * separate spans would hold the same memory again and again. */
+/* Overlapping views whose address ranges intersect get one span, even if some pairs share no byte.
+ * Separate spans would store the same memory several times. */
 static void group_ties(sorter *s, size_t first, size_t last)
 {
     for (size_t tie = first; tie < last; tie++)
         if (!s->regions[tie].overlaps)
-            pack(s, tie);
+            store_alone(s, tie);
     for (size_t end; first < last; first = end) {
         end = first + 1;
         if (!s->regions[first].overlaps)
@@ -177,9 +177,9 @@ static size_t find_ties(sorter *s, size_t tensor_count)
         (void)achar_view_measure(&t->view, &extent);
         uint64_t low = t->address - extent.before;
         if (extent.size) {
-            s->items[count++] = (item){t, low, low + extent.size, must_be_packed(t)};
+            s->items[count++] = (item){t, low, low + extent.size, must_be_dense(t)};
         } else {
-            s->shares[i] = (achar_share){.group = s->group_count, .packed = true};
+            s->shares[i] = (achar_share){.group = s->group_count, .dense = true};
             s->groups[s->group_count++] = (achar_group){.owner = i};
         }
     }

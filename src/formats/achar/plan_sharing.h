@@ -1,10 +1,10 @@
-/* Which tensors share a member: identical views, and views that overlap. */
+/* Decides which tensors share a member: identical views, and views that overlap. */
 #ifndef ACHAR_FORMATS_ACHAR_PLAN_SHARING_H
 #define ACHAR_FORMATS_ACHAR_PLAN_SHARING_H
 
 #include "formats/achar/writer.h"
 
-/* What will be one member. */
+/* The tensors that will share one member. */
 typedef struct achar_group {
     size_t owner; /* the tensor whose name and values it has; ACHAR_NONE for a nameless span */
     uint64_t low, high; /* the memory in use */
@@ -13,11 +13,11 @@ typedef struct achar_group {
 
 typedef struct achar_share {
     size_t group;
-    bool packed; /* it is the group's owner, or identical to it; otherwise a view into the group */
+    bool dense; /* identical to the group's owner; otherwise a strided view into the group */
 } achar_share;
 
-/* Fills `shares` for each tensor that is not absent. `groups` has room for one for each tensor.
- * Every view has passed achar_view_measure. */
+/* Fills `shares` for each tensor that is not absent. `groups` has room for `count` groups. Every
+ * view must have passed achar_view_measure. */
 achar_status achar_plan_sharing(const achar_tensor *tensors, size_t count, achar_share *shares,
                                 achar_group *groups, achar_error *err);
 

@@ -1,4 +1,4 @@
-/* Copying a plan's tensors aside, so that they may change while it is written. */
+/* Copies a plan's tensors, so that the originals may change while it is written. */
 #include "formats/achar/plan.h"
 
 #include <string.h>
@@ -18,13 +18,13 @@ enum {
 typedef struct job {
     const achar_payload *payloads;
     size_t count;
-    uint64_t *starts; /* of each payload in the snapshot, and then its size */
+    uint64_t *starts; /* each payload's offset in the snapshot, and last the total size */
     unsigned char *snapshot;
     achar_progress *progress;
 } job;
 
-/* One huge memcpy writes past the cache, which saves reading the destination first; given a chunk
- * at a time, it cannot tell that it should. `dst` starts a cache line. */
+/* Copies with non-temporal stores, which avoid reading the destination into the cache. memcpy uses
+ * them only for sizes far above our chunks. `dst` must be aligned to a cache line. */
 static void copy_past_cache(unsigned char *dst, const unsigned char *src, size_t size)
 {
     size_t at = 0;

@@ -1,5 +1,5 @@
-/* Our own archives, held to every rule of docs/format.md. Opening checks the directory against the
- * manifest; a tensor's local and NPY headers are checked when it is read. */
+/* Reads achar archives, enforcing every rule of docs/format.md. Opening checks the directory
+ * against the manifest; a tensor's local and NPY headers are checked when it is read. */
 #include "formats/achar/read.h"
 
 #include <inttypes.h>
@@ -50,15 +50,14 @@ static achar_status check_container(achar_reader *reader, achar_error *err)
         if (member->header_offset != start)
             return refuse(member, "is out of place", err);
         start = member->end;
-        /* There are no gaps, so the stored bytes are found by counting back from the next record.
-         */
+        /* Members have no gaps between them, so count back from the next record. */
         member->offset = member->end - achar_zip_descriptor_size(member) - member->stored_size;
         member->exact = true;
     }
     return ACHAR_OK;
 }
 
-/* Learns from its NPY header where the bytes that a member wraps begin. */
+/* Reads the NPY header of a member that holds plain bytes, to find where they start. */
 static achar_status open_wrapped(achar_reader *reader, size_t index, achar_error *err)
 {
     if (index == ACHAR_NONE)

@@ -1,4 +1,4 @@
-/* The bytes of a plan's members, for both ways of writing them. */
+/* Produces the bytes of a plan's members, for both the parallel and the ordered writer. */
 #include "formats/achar/plan.h"
 
 #include <string.h>

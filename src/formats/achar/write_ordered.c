@@ -1,5 +1,5 @@
-/* The archive goes out in waves of blocks. Threads copy, sum and perhaps deflate the blocks of a
- * wave, each on its own; deflate streams that end on a byte boundary can simply be joined. */
+/* Writes an archive sequentially, in waves of blocks. Threads copy, checksum and perhaps deflate
+ * each block of a wave independently: deflate streams that end on a byte boundary can be joined. */
 #include "formats/achar/plan.h"
 
 #include <zlib.h>
@@ -10,7 +10,7 @@
 #include "write/buffered_sink.h"
 
 enum {
-    WAVE_SIZE = 17 << 20, /* sixteen whole blocks, with the room that deflate may need */
+    WAVE_SIZE = 17 << 20, /* sixteen full blocks, with the room that deflate may need */
     WAVE_BLOCKS = 4096,   /* or this many small ones */
     RAW_DEFLATE = -MAX_WBITS,
     DEFLATE_MEMORY_LEVEL = 8,
@@ -21,7 +21,7 @@ typedef struct block {
     uint64_t begin;
     size_t size;
     unsigned char *stored;
-    size_t stored_size; /* the room, until the block is ready */
+    size_t stored_size; /* the capacity of `stored`, until the block is ready */
 } block;
 
 typedef struct job {

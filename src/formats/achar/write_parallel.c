@@ -1,6 +1,6 @@
-/* Every offset is known beforehand, so the file is cut into equal chunks whatever members they
- * hold. A thread builds a chunk in its own buffer, summing as it copies, and writes it in one call.
- * The CRC of a member that crosses chunks is patched into its local header at the end. */
+/* Writes an uncompressed archive in parallel. Offsets are known beforehand, so the file is cut into
+ * equal chunks, each of which a thread builds, checksums and writes in one call. The CRC of a
+ * member that crosses chunks is patched into its local header at the end. */
 #include "formats/achar/plan.h"
 
 #include <string.h>
@@ -21,12 +21,12 @@ typedef struct job {
     achar_plan *plan;
     achar_output *output;
     achar_progress *progress;
-    uint64_t body_size; /* of all that comes before the checksums */
+    uint64_t body_size; /* everything before the checksums member */
     bool direct;
-    uint32_t *second_halves; /* for each block, the CRC of what follows the cut */
+    uint32_t *second_halves; /* for a block that crosses chunks, the CRC of its second part */
     achar_pages buffers;
     achar_buffer headers[ACHAR_MAX_THREADS];
-    achar_buffer ending; /* begins with the body's last bytes, which fill no whole disk block */
+    achar_buffer ending; /* begins with the body's last, partial disk block */
 } job;
 
 typedef struct chunk {
@@ -69,7 +69,7 @@ static size_t member_at(const achar_plan *plan, uint64_t offset)
     return low;
 }
 
-static achar_status render_data(job *j, size_t index, const chunk *c, uint32_t *whole_crc,
+static achar_status render_data(job *j, size_t index, const chunk *c, uint32_t *member_crc,
                                 achar_error *err)
 {
     const achar_member *member = &j->plan->table.members[index];
@@ -84,7 +84,7 @@ static achar_status render_data(job *j, size_t index, const chunk *c, uint32_t *
             return status;
         uint32_t *crcs = within ? j->second_halves : j->plan->block_crcs;
         crcs[j->plan->payloads[index].first_block + begin / ACHAR_CRC_BLOCK] = crc;
-        *whole_crc = achar_crc32_combine(*whole_crc, crc, size);
+        *member_crc = achar_crc32_combine(*member_crc, crc, size);
         achar_progress_add(j->progress, size);
     }
     return ACHAR_OK;
@@ -167,8 +167,7 @@ static achar_status finish(job *j, achar_error *err)
     const achar_member *members = j->plan->table.members;
     for (size_t i = 0; i < j->plan->payload_count; i++) {
         join_halves(j, i);
-        /* A direct write left nothing in the cache; asking for all pages first overlaps the waits.
-         */
+        /* Direct writes bypassed the cache, so prefetch all the pages to patch at once. */
         if (j->direct && needs_patch(&members[i]))
             achar_output_expect_patch(j->output,
                                       members[i].header_offset + ACHAR_ZIP_LOCAL_CRC_OFFSET);

@@ -1,5 +1,5 @@
-/* Writing our archives: describe the contents, make a plan of them, and write the plan.
- * No function here needs the caller's thread for anything but `report` and a sink. */
+/* Writes achar archives: describe the contents, make a plan of them, and write the plan. The
+ * progress callback and a sink are called only on the caller's thread. */
 #ifndef ACHAR_FORMATS_ACHAR_WRITER_H
 #define ACHAR_FORMATS_ACHAR_WRITER_H
 
@@ -11,7 +11,7 @@ typedef struct achar_attachment {
     achar_bytes bytes;
 } achar_attachment;
 
-/* Zero what is not wanted. */
+/* Unused fields are left zero. */
 typedef struct achar_contents {
     const achar_tensor *tensors; /* tensor i becomes entry i, so its persistent id is i */
     size_t tensor_count;
@@ -29,10 +29,9 @@ typedef struct achar_contents {
 
 typedef struct achar_plan achar_plan;
 
-/* Chooses names and members, and reads no tensor data. The plan goes on borrowing the tensors'
- * data, sources and dtypes, the two pickles and the attachments' bytes; it copies all the rest.
- * Fails with ACHAR_E_ARGUMENT, ACHAR_E_LIMIT or ACHAR_E_MEMORY. One thread uses a plan at a time.
- */
+/* Chooses names and members, and reads no tensor data. The plan borrows the tensors' data, sources
+ * and dtypes, the two pickles and the attachments' bytes, and copies the rest. One thread uses it
+ * at a time. Fails with ACHAR_E_ARGUMENT, ACHAR_E_LIMIT or ACHAR_E_MEMORY. */
 achar_status achar_plan_new(achar_plan **plan, const achar_contents *contents, achar_error *err);
 
 /* Accepts NULL. */
@@ -41,8 +40,8 @@ void achar_plan_free(achar_plan *plan);
 /* The final names and the members. Offsets and CRCs are those of the latest write. */
 const achar_table *achar_plan_table(const achar_plan *plan);
 
-/* Copies the tensors' data into `pages`, which grow if they must and can serve one plan after
- * another. The plan then borrows `pages` in place of that data and its sources. */
+/* Copies the tensors' data into `pages`, which grow as needed and may be reused by a later plan.
+ * The plan then borrows `pages` in place of that data and its sources. */
 achar_status achar_plan_snapshot(achar_plan *plan, achar_pages *pages, achar_progress *progress,
                                  achar_error *err);
 

@@ -17,7 +17,7 @@ static achar_status add_array(achar_table *table, const char *name, size_t membe
     entry->name = name;
     entry->member = member;
     entry->view = (achar_view){.dtype = header->dtype, .ndim = header->ndim, .shape = shape};
-    return achar_entry_pack(entry, &table->arena, header->fortran, NULL, err);
+    return achar_entry_make_dense(entry, &table->arena, header->fortran, NULL, err);
 }
 
 static achar_status read_header(achar_reader *reader, achar_stream *stream, achar_member *member,

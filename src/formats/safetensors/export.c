@@ -46,7 +46,7 @@ static void put_entry(achar_buffer *out, const achar_tensor *tensor, uint64_t *o
     const achar_view *view = &tensor->view;
     uint64_t shape[ACHAR_MAX_DIMS], begin = *offset;
     for (size_t i = 0; i < view->ndim; i++)
-        shape[i] = view->shape[i] * (i + 1 == view->ndim ? view->dtype->packed : 1);
+        shape[i] = view->shape[i] * (i + 1 == view->ndim ? view->dtype->per_element : 1);
     *offset += achar_view_nbytes(view);
     achar_json_add_key(out, achar_exported_name(tensor));
     achar_json_begin(out, NULL, '{');
@@ -99,7 +99,7 @@ static achar_status write_sink(const achar_export_job *job, const achar_sink *si
 static const char *objection_to(const achar_tensor *tensor)
 {
     const achar_view *view = &tensor->view;
-    if (!view->dtype->safetensors || (view->dtype->packed > 1 && !view->ndim))
+    if (!view->dtype->safetensors || (view->dtype->per_element > 1 && !view->ndim))
         return "safetensors has no such type; .npz has";
     return achar_text_is(achar_exported_name(tensor), "__metadata__")
                ? "safetensors reserves that name"

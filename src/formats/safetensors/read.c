@@ -60,15 +60,15 @@ static achar_status describe_entry(achar_entry *entry, const description *tensor
         return achar_fail(err, ACHAR_E_UNSUPPORTED, ACHAR_NO_OFFSET,
                           "tensor '%s' has the type '%.*s', which achar does not know",
                           tensor->name, (int)achar_min(tensor->dtype.size, 64), tensor->dtype.data);
-    if (dtype->packed > 1) {
-        if (!tensor->ndim || tensor->shape[tensor->ndim - 1] % dtype->packed)
+    if (dtype->per_element > 1) {
+        if (!tensor->ndim || tensor->shape[tensor->ndim - 1] % dtype->per_element)
             return achar_fail(err, ACHAR_E_UNSUPPORTED, ACHAR_NO_OFFSET,
                               "the rows of tensor '%s' do not fill whole bytes", tensor->name);
-        tensor->shape[tensor->ndim - 1] /= dtype->packed;
+        tensor->shape[tensor->ndim - 1] /= dtype->per_element;
     }
     entry->name = tensor->name;
     entry->view = (achar_view){.dtype = dtype, .ndim = tensor->ndim, .shape = tensor->shape};
-    return achar_entry_pack(entry, arena, false, NULL, err);
+    return achar_entry_make_dense(entry, arena, false, NULL, err);
 }
 
 /* Entry and member share an index. As in the reference library, the last of a name wins. */

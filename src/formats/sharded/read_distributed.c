@@ -168,7 +168,7 @@ static achar_status add_tensor(achar_reader *reader, const char *name, achar_til
                            .view = tiled->view,
                            .member = table->member_count - 1,
                            .traits.kind = ACHAR_KIND_TORCH};
-    achar_status status = achar_entry_pack(entry, &table->arena, false, NULL, err);
+    achar_status status = achar_entry_make_dense(entry, &table->arena, false, NULL, err);
     if (status != ACHAR_OK)
         return status;
     tiled->view = entry->view;

@@ -106,7 +106,7 @@ static achar_status add_number(listing *l, const achar_site *site, const char *s
     };
     if (entry.member == ACHAR_NONE)
         return achar_fail_memory(err);
-    achar_status status = achar_entry_pack(&entry, &l->table->arena, false, NULL, err);
+    achar_status status = achar_entry_make_dense(&entry, &l->table->arena, false, NULL, err);
     return status == ACHAR_OK ? add_entry(l, &entry, claim_name(l, site, suffix), err) : status;
 }
 

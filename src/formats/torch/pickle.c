@@ -48,7 +48,7 @@ bool achar_as_torch_storage(const achar_value *value, achar_torch_storage *stora
         achar_value_is(value, ACHAR_VALUE_PERSISTENT) ? value->persistent_id : NULL;
     const achar_value *key = achar_value_item(id, 2), *location = achar_value_item(id, 3);
     const achar_dtype *dtype = dtype_of_storage_class(achar_value_item(id, 1));
-    if (!achar_value_spells(achar_value_item(id, 0), "storage") || !dtype ||
+    if (!achar_value_is_string(achar_value_item(id, 0), "storage") || !dtype ||
         !achar_value_is_text(key) || !achar_value_is_text(location))
         return false;
     *storage = (achar_torch_storage){.key = key->text, .location = location->text, .dtype = dtype};
@@ -65,7 +65,7 @@ bool achar_as_torch_storage(const achar_value *value, achar_torch_storage *stora
 achar_value *achar_as_torch_class(const achar_value *value)
 {
     if (!achar_value_is(value, ACHAR_VALUE_PERSISTENT) ||
-        !achar_value_spells(achar_value_item(value->persistent_id, 0), "module"))
+        !achar_value_is_string(achar_value_item(value->persistent_id, 0), "module"))
         return NULL;
     achar_value *class = achar_value_item(value->persistent_id, 1);
     return achar_value_is(class, ACHAR_VALUE_GLOBAL) || achar_value_is(class, ACHAR_VALUE_OBJECT)
@@ -159,11 +159,11 @@ static void walk_sparse(achar_visit *visit, const achar_site *site, const achar_
     static const char *const columns[] = {"ccol_indices", "row_indices", "values", NULL};
     const achar_value *layout = achar_value_argument(achar_value_item(arguments, 0), 0);
     const char *const *names = coordinates;
-    if (achar_value_spells(layout, "torch.sparse_csr") ||
-        achar_value_spells(layout, "torch.sparse_bsr"))
+    if (achar_value_is_string(layout, "torch.sparse_csr") ||
+        achar_value_is_string(layout, "torch.sparse_bsr"))
         names = rows;
-    else if (achar_value_spells(layout, "torch.sparse_csc") ||
-             achar_value_spells(layout, "torch.sparse_bsc"))
+    else if (achar_value_is_string(layout, "torch.sparse_csc") ||
+             achar_value_is_string(layout, "torch.sparse_bsc"))
         names = columns;
     walk_named(visit, site, achar_value_item(arguments, 1), names);
 }

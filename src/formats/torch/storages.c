@@ -105,7 +105,7 @@ static achar_status lay_out_storage(const achar_torch_storage *storage, achar_ar
     entry->view.ndim = 1;
     if (!(entry->view.shape = achar_arena_copy(arena, &count, sizeof count)))
         return achar_fail_memory(err);
-    return achar_entry_pack(entry, arena, false, NULL, err);
+    return achar_entry_make_dense(entry, arena, false, NULL, err);
 }
 
 /* Before 0.4 there were no scalars, and a tensor without dimensions was empty. */

@@ -3,7 +3,6 @@
 #include "base/checked.h"
 #include "base/error.h"
 #include "base/utf8.h"
-#include "base/utf8_encode.h"
 #include "syntax/limits.h"
 #include "tensor/view.h"
 

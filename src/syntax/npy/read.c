@@ -8,7 +8,7 @@
 #include "base/error.h"
 #include "base/error_context.h"
 #include "base/memory.h"
-#include "base/utf8_encode.h"
+#include "base/utf8.h"
 #include "syntax/limits.h"
 
 /* The header's text, a Python dict literal. */

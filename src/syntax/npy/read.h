@@ -1,4 +1,4 @@
-/* Reading an untrusted NPY header of any version. */
+/* Reads an untrusted NPY header of any version. */
 #ifndef ACHAR_SYNTAX_NPY_READ_H
 #define ACHAR_SYNTAX_NPY_READ_H
 

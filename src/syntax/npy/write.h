@@ -1,4 +1,4 @@
-/* Appending an NPY header to a buffer. */
+/* Appends an NPY header to a buffer. */
 #ifndef ACHAR_SYNTAX_NPY_WRITE_H
 #define ACHAR_SYNTAX_NPY_WRITE_H
 

@@ -3,6 +3,8 @@
 #include <locale.h>
 #include <stdlib.h>
 
+#include "base/utf8.h"
+
 static achar_status parse_integer(const achar_op *op, achar_value *value)
 {
     achar_text line = {(const char *)op->data, op->size};
@@ -89,15 +91,6 @@ static achar_status parse_string(const achar_op *op, achar_arena *arena, achar_v
     return ACHAR_OK;
 }
 
-static size_t put_utf8(char *out, uint32_t character)
-{
-    size_t length = character < 0x80 ? 1 : character < 0x800 ? 2 : character < 0x10000 ? 3 : 4;
-    for (size_t i = length - 1; i > 0; i--, character >>= 6)
-        out[i] = (char)(0x80 | (character & 0x3F));
-    out[0] = (char)(length == 1 ? character : 0xFF00U >> length | character);
-    return length;
-}
-
 /* The line is Latin-1, in which only \u and \U are escapes. */
 static achar_status parse_unicode(const achar_op *op, achar_arena *arena, achar_value *value)
 {
@@ -115,7 +108,7 @@ static achar_status parse_unicode(const achar_op *op, achar_arena *arena, achar_
                      character > 0x10FFFF)
                 return ACHAR_E_CORRUPT;
         }
-        size += put_utf8(text + size, character);
+        size += achar_utf8_encode(character, text + size);
     }
     value->kind = ACHAR_VALUE_STR;
     value->text = (achar_text){text, size};

@@ -32,7 +32,7 @@ static const achar_value *bytes_in(const achar_value *value)
 {
     if (achar_value_is_call_of(value, "_codecs", "encode")) {
         const achar_value *text = achar_value_argument(value, 0);
-        bool latin = achar_value_spells(achar_value_argument(value, 1), "latin1");
+        bool latin = achar_value_is_string(achar_value_argument(value, 1), "latin1");
         return latin && achar_value_is(text, ACHAR_VALUE_STR) ? text : NULL;
     }
     if (achar_value_is_call_of(value, "__builtin__", "bytes") && !achar_value_argument(value, 0))
@@ -66,7 +66,7 @@ bool achar_as_numpy_array(const achar_value *value, achar_pickled_array *array)
             .data = bytes_in(achar_value_argument(value, 0)),
             .dtype = achar_value_argument(value, 1),
             .shape = achar_value_argument(value, 2),
-            .fortran = achar_value_spells(achar_value_argument(value, 3), "F"),
+            .fortran = achar_value_is_string(achar_value_argument(value, 3), "F"),
             .order = achar_value_is(order, ACHAR_VALUE_TUPLE) ? order : NULL,
         };
     } else {

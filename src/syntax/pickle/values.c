@@ -10,7 +10,7 @@ void achar_pickle_free(achar_pickle *pickle)
     *pickle = (achar_pickle){0};
 }
 
-bool achar_value_spells(const achar_value *value, const char *text)
+bool achar_value_is_string(const achar_value *value, const char *text)
 {
     return achar_value_is_text(value) && achar_text_is(value->text, text);
 }
@@ -52,7 +52,7 @@ achar_value *achar_value_get(achar_value *mapping, const char *key)
 {
     const achar_values *pairs = achar_value_pairs(mapping);
     for (size_t i = pairs ? pairs->count : 0; i > 0; i -= 2)
-        if (achar_value_spells(pairs->at[i - 2], key))
+        if (achar_value_is_string(pairs->at[i - 2], key))
             return pairs->at[i - 1];
     return NULL;
 }

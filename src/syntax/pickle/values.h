@@ -119,7 +119,7 @@ static inline bool achar_value_is_atom(const achar_value *value)
     return value && value->kind < ACHAR_VALUE_PERSISTENT;
 }
 
-bool achar_value_spells(const achar_value *value, const char *text);
+bool achar_value_is_string(const achar_value *value, const char *text);
 bool achar_value_is_global(const achar_value *value, const char *module, const char *name);
 bool achar_value_is_call_of(const achar_value *value, const char *module, const char *name);
 

@@ -202,8 +202,8 @@ static void enter_module(achar_visit *visit, achar_site site, achar_value *state
     enter_pairs(visit, site, achar_value_get(state, "_modules"));
     for (uint32_t i = 0; i < count_pairs(state); i++) {
         const achar_value *key = achar_value_pairs(state)->at[(size_t)i * 2];
-        if (!achar_value_spells(key, "_parameters") && !achar_value_spells(key, "_buffers") &&
-            !achar_value_spells(key, "_modules"))
+        if (!achar_value_is_string(key, "_parameters") && !achar_value_is_string(key, "_buffers") &&
+            !achar_value_is_string(key, "_modules"))
             enter_pair(visit, set_aside(site), state, i);
     }
 }
@@ -302,15 +302,6 @@ void achar_visit_found(achar_visit *visit)
     visit->found++;
 }
 
-static void reverse_bytes(achar_buffer *buffer, size_t first)
-{
-    for (size_t end = buffer->failed ? 0 : buffer->size; first + 1 < end; first++, end--) {
-        unsigned char byte = buffer->data[first];
-        buffer->data[first] = buffer->data[end - 1];
-        buffer->data[end - 1] = byte;
-    }
-}
-
 static void put_step(achar_buffer *name, const achar_path *step)
 {
     const achar_value *key = step->mapping ? step->slot[-1] : NULL;
@@ -331,23 +322,13 @@ void achar_visit_path_name(achar_visit *visit, const achar_path *path, achar_buf
     for (; path && visit->steps <= visit->most_steps; path = path->parent) {
         size_t start = name->size;
         put_step(name, path);
-        reverse_bytes(name, start);
+        achar_reverse(name->data, start, name->size);
         if (path->parent)
             achar_buffer_put_byte(name, '.');
         visit->steps += 1 + (name->size - start) / BYTES_PER_STEP;
     }
-    reverse_bytes(name, 0);
+    achar_reverse(name->data, 0, name->size);
     visit->out_of_memory |= !achar_buffer_text(name);
-}
-
-/* Tasks are scheduled in running order, but the stack pops from its end. */
-static void reverse_tasks(tasks *list, size_t first)
-{
-    for (size_t end = list->count; first + 1 < end; first++, end--) {
-        task swapped = list->at[first];
-        list->at[first] = list->at[end - 1];
-        list->at[end - 1] = swapped;
-    }
 }
 
 static achar_status drain(achar_visit *visit, achar_visitor visitor, void *context,
@@ -369,7 +350,8 @@ static achar_status drain(achar_visit *visit, achar_visitor visitor, void *conte
                               visit->most_steps);
         if (status != ACHAR_OK)
             return status;
-        reverse_tasks(&visit->stack, first);
+        /* Tasks are scheduled in running order, but the stack pops from its end. */
+        achar_reverse(visit->stack.at, first, visit->stack.count);
     }
     return visit->out_of_memory ? achar_fail_memory(err) : ACHAR_OK;
 }

@@ -17,15 +17,15 @@ typedef struct job {
     const achar_value *value;
 } job;
 
-typedef struct progress {
+typedef struct value_state {
     uint32_t memo;  /* its memo index plus 1, or 0 */
     uint32_t begun; /* the count of mutable values when it was last begun, plus 1; or 0 */
-} progress;
+} value_state;
 
 typedef struct writer {
     achar_buffer *out;
     unsigned protocol;
-    progress *values;
+    value_state *values;
     uint32_t memo_count, mutable_count;
     job *jobs;
     size_t job_count, job_capacity;
@@ -300,11 +300,7 @@ static void do_next_job(writer *w)
     else
         put(w, next.code, 0, 0);
     /* New jobs were scheduled in running order, but the stack pops from its end. */
-    for (size_t end = w->job_count; first + 1 < end; first++, end--) {
-        job swapped = w->jobs[first];
-        w->jobs[first] = w->jobs[end - 1];
-        w->jobs[end - 1] = swapped;
-    }
+    achar_reverse(w->jobs, first, w->job_count);
 }
 
 achar_status achar_pickle_write(const achar_pickle *pickle, const achar_value *root,
@@ -316,7 +312,7 @@ achar_status achar_pickle_write(const achar_pickle *pickle, const achar_value *r
                           "rewritten");
     writer w = {.out = out,
                 .protocol = (unsigned)achar_max(pickle->protocol, 2),
-                .values = achar_alloc_array(pickle->value_count, sizeof(progress))};
+                .values = achar_alloc_array(pickle->value_count, sizeof(value_state))};
     if (!w.values)
         return achar_fail_memory(err);
     put(&w, ACHAR_OP_PROTO, w.protocol, 1);

@@ -1,4 +1,4 @@
-"""Laying NumPy arrays over memory that was read from a file."""
+"""Makes NumPy arrays over memory that was read from a file."""
 
 from collections.abc import Callable
 from functools import lru_cache, partial
@@ -12,7 +12,7 @@ from achar._native.archive import Block, Entry
 
 
 def numpy_dtype(entry: Entry, *, or_opaque: bool = False) -> Any:
-    """The entry's type. One that NumPy lacks comes from ml_dtypes, or is a named opaque record."""
+    """Return the entry's dtype. One that NumPy lacks is ml_dtypes', or else an opaque record."""
     if entry.dtype in ML_DTYPES:
         try:
             import ml_dtypes
@@ -65,7 +65,7 @@ def dense_over(values: Block | bytearray, entry: Entry, shape: tuple[int, ...]) 
 
 
 def extent_of(value: Any) -> tuple[tuple[int, ...], int] | None:
-    """The shape of an array, and the bytes of memory that it spans."""
+    """Return an array's shape and the bytes that it spans, or `None` for another value."""
     if not isinstance(value, np.ndarray):
         return None
     steps = zip(value.shape, value.strides, strict=True)

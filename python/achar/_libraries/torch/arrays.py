@@ -1,4 +1,4 @@
-"""Laying torch tensors over memory that was read from a file."""
+"""Makes torch tensors over memory that was read from a file."""
 
 from collections.abc import Callable
 from typing import Any
@@ -35,14 +35,14 @@ def maker_for(entry: Entry) -> Callable[[tuple[int, ...]], Any]:
 
 
 def storage_over(block: Block | bytearray, device: Any = "cpu", skipped: int = 0) -> Any:
-    """A `torch.UntypedStorage` that is the block, or on another device a copy of it."""
+    """Return a `torch.UntypedStorage` over the block, or a copy of it on another device."""
     if len(block) == skipped:
         return torch.UntypedStorage(0, device=device)
     return torch.frombuffer(block, dtype=torch.uint8, offset=skipped).to(device).untyped_storage()
 
 
 def tensor_over(block: Block, entry: Entry, device: Any, storages: dict[Any, Any]) -> Any:
-    """A tensor that is no view of another. Those given the same `storages` share a storage."""
+    """Return a tensor whose `_base` is `None`. Calls with the same `storages` share storage."""
     dtype = torch_dtype(entry)
     size = dtype.itemsize
     if any(stride < 0 or stride % size for stride in entry.strides):
@@ -75,7 +75,7 @@ def dense_over(values: Block | bytearray, entry: Entry, shape: tuple[int, ...]) 
 
 
 def extent_of(value: Any) -> tuple[tuple[int, ...], int] | None:
-    """The shape of a plain tensor, and the bytes of memory that it has."""
+    """Return a plain tensor's shape and the size of its storage, or `None` for another value."""
     if type(value) not in (torch.Tensor, torch.nn.Parameter):
         return None
     is_dense = value.layout is torch.strided and not value.is_meta
@@ -84,11 +84,11 @@ def extent_of(value: Any) -> tuple[tuple[int, ...], int] | None:
 
 
 def changes_to(value: Any) -> int | None:
-    """How often a tensor has been changed in place."""
+    """Return a tensor's version counter, which counts its in-place changes."""
     return bits.version_of(value) if issubclass(type(value), torch.Tensor) else None
 
 
 def note_change(value: Any) -> None:
-    """Tells autograd that a tensor's memory is written behind its back."""
+    """Tell autograd that a tensor's memory is about to be overwritten from outside torch."""
     if isinstance(value, torch.Tensor):
         torch.autograd.graph.increment_version(value)

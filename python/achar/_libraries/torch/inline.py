@@ -1,4 +1,4 @@
-"""Tensors inside a pickle stream, as calls of torch's own functions."""
+"""Writes tensors inside a pickle stream as calls of torch's own functions."""
 
 from typing import Any
 
@@ -18,7 +18,7 @@ _NEGATE = Global("torch", "_neg_view")
 
 
 def device_span(view: View, low: int, size: int) -> tuple[Any, int]:
-    """A copy of these bytes of the view's storage, and the address where the copy starts."""
+    """Copy these bytes of the view's storage to the host. Return them and their start address."""
     storage = view.owner.untyped_storage()
     start = (low - storage.data_ptr()) // 16 * 16
     whole = torch.empty(0, dtype=torch.uint8, device=view.device).set_(storage)
@@ -26,7 +26,7 @@ def device_span(view: View, low: int, size: int) -> tuple[Any, int]:
 
 
 def storage_of(array: Recipe, device: str) -> tuple[Recipe, Recipe]:
-    """A storage with the bytes of `array`, and an array over that storage."""
+    """Return recipes for a storage with the bytes of `array`, and for an array over it."""
     # torch.tensor copies, so the storage is torch's own whatever buffer the load is given.
     owned = Recipe(_TENSOR, (array,))
     if device != "cpu":
