@@ -65,6 +65,7 @@ _TABLE: dict[str, dict[Trust, str]] = {
     "_objects.classes.rebuild_hints": {
         "code": "hint_alias hint_alias_fill hint_forward hint_variable"
     },
+    "_objects.functions.narrowed": {"listed": "Narrowed"},
     "_objects.functions.rebuild": {
         "code": "function_annotator function_choose function_code function_fill function_make "
         "function_namespace"

@@ -11,23 +11,24 @@ from types import MemberDescriptorType, ModuleType, SimpleNamespace
 from typing import Any
 
 from achar._native.walk import Global, Recipe, Walker
+from achar._objects.attributes import instance_dict
 from achar._objects.classes.introspect import is_heap_type
 from achar._objects.functions import importability
+from achar._objects.functions.narrowed import ABSENT
 from achar._objects.functions.reads import Path, Step
 from achar._objects.walk import registry
 from achar._objects.walk.session import Session
 
-_BLANKS = {"attribute": Global("types", "SimpleNamespace"), "item": Global("builtins", "dict")}
+_NARROWED = Global("achar._rebuild", "Narrowed")
 _READERS: dict[str, Any] = {
     "attribute": getattr,
     "item": getitem,
     "get": lambda obj, key: obj.get(key),
 }
 _PLAIN_LOOKUPS = tuple(base.__getattribute__ for base in (object, dict, tuple))
-_ITEM_READS = ("__getitem__", "get")
 _PICKLING = ("__reduce__", "__reduce_ex__", "__getstate__")
 _RECORD_MARKS = ("__dataclass_fields__", "__attrs_attrs__", "__pydantic_fields__", "_fields")
-_ABSENT, _UNKNOWN = object(), object()
+_UNKNOWN = object()
 
 
 class Narrowing:
@@ -35,35 +36,43 @@ class Narrowing:
 
     def __init__(self) -> None:
         self._entire: dict[int, object] = {}
-        self._stand_ins: dict[int, tuple[object, str, Recipe]] = {}
+        self._stand_ins: dict[int, tuple[object, Recipe, list[object]]] = {}
 
     def narrow(self, obj: object, paths: set[Path], session: Session) -> Any:
         """Return what to save for `obj`, of which the code uses only what `paths` lead to."""
         if not paths or () in paths or id(obj) in self._entire or _has_own_rules(obj, session):
             return obj
-        steps = {path[0] for path in paths}
-        kind, *others = {"attribute" if how == "attribute" else "item" for how, _ in steps}
-        found = {step: _read(obj, step, session) for step in sorted(steps, key=repr)}
-        if others or any(value is _UNKNOWN for value in found.values()):
+        steps = sorted({path[0] for path in paths})
+        found = {step: _read(obj, step, session) for step in steps}
+        if any(value is _UNKNOWN for value in found.values()):
             return obj
-        _, earlier, blank = self._stand_ins.setdefault(id(obj), (obj, kind, Recipe(_BLANKS[kind])))
-        if earlier != kind:
-            return obj
-        parts = {
-            key: self.narrow(value, {path[1:] for path in paths if path[0][1] == key}, session)
-            for (_, key), value in found.items()
-            if value is not _ABSENT
-        }
-        if kind == "item":
-            return Recipe(getitem, ((blank,), 0), pairs=iter(parts.items()))
-        return Recipe(getitem, ((blank,), 0), parts)
+        attributes: dict[str, Any] = {}
+        items: dict[str, Any] = {}
+        for (kind, key), value in found.items():
+            rest = {path[1:] for path in paths if path[0][1] == key}
+            (attributes if kind == "attribute" else items)[key] = self.narrow(value, rest, session)
+        _, blank, sources = self._stand_ins.setdefault(id(obj), (obj, Recipe(_NARROWED), [obj]))
+        # Other saved code may assign to an inherited attribute through its class.
+        bases = obj.__mro__ if type(obj) is type else type(obj).__mro__
+        inherited = attributes.keys() - instance_dict(obj).keys()
+        sources += [
+            b
+            for b in bases
+            for key in inherited
+            if key in vars(b) and not _is_descriptor(vars(b)[key])
+        ]
+        return Recipe(getitem, ((blank,), 0), attributes or None, pairs=iter(items.items()))
 
     def must_repeat(self, walker: Walker) -> bool:
         """Whether the walk also met a narrowed object itself. The next walk keeps that one entire.
 
         Otherwise the load would give two objects where the program has one.
         """
-        met = {key: obj for key, (obj, _, _) in self._stand_ins.items() if walker.has_met(obj)}
+        met = {
+            key: obj
+            for key, (obj, _, sources) in self._stand_ins.items()
+            if any(map(walker.has_met, sources))
+        }
         self._entire |= met
         self._stand_ins.clear()
         return bool(met)
@@ -77,10 +86,9 @@ def _has_own_rules(obj: object, session: Session) -> bool:
 def _read(obj: Any, step: Step, session: Session) -> Any:
     """Return what the step gives, or `_UNKNOWN` unless `obj` plainly stores it."""
     (kind, key), cls = step, type(obj)
-    if kind != "attribute" and all(
-        getattr(cls, name, None) is vars(dict)[name] for name in _ITEM_READS
-    ):
-        return obj.get(key, _UNKNOWN if hasattr(cls, "__missing__") else _ABSENT)
+    is_dict = all(getattr(cls, name, None) is vars(dict)[name] for name in ("__getitem__", "get"))
+    if is_dict and kind != "attribute":
+        return obj.get(key, _UNKNOWN if hasattr(cls, "__missing__") else ABSENT)
     if _is_configuration(cls) and (kind != "attribute" or not hasattr(cls, key)):
         try:
             return _READERS[kind](obj, key) if key in obj else _UNKNOWN
@@ -94,8 +102,12 @@ def _read(obj: Any, step: Step, session: Session) -> Any:
     if is_field and not is_class:
         return getattr(obj, key, _UNKNOWN)
     # A property is computed anew at each read, and a method needs all of the object.
-    is_inherited = is_class or inspect.getattr_static(cls, key, _ABSENT) is value
-    return _UNKNOWN if is_inherited and hasattr(type(value), "__get__") else value
+    is_inherited = is_class or inspect.getattr_static(cls, key, None) is value
+    return _UNKNOWN if is_inherited and _is_descriptor(value) else value
+
+
+def _is_descriptor(value: object) -> bool:
+    return hasattr(type(value), "__get__")
 
 
 def _is_configuration(cls: type) -> bool:

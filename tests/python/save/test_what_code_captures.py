@@ -159,6 +159,24 @@ def test_functions_that_read_different_keys_share_what_they_did():
     assert b"hunter2" not in data and (read(), absent()) == ([4], None)
 
 
+def test_what_was_not_saved_raises():
+    function = loaded(saved(defined("f = lambda: config['size']", config=FIELDS)))
+    with pytest.raises(LookupError, match="'password' was not saved"):
+        function.__globals__["config"].get("password")
+
+
+def test_an_attribute_that_is_set_through_the_class_is_seen(run_script):
+    script = """
+        import achar
+        class Config: size = 4
+        args = Config()
+        achar.save([lambda: args.size, lambda: setattr(Config, "size", 6)], "saved.npz")
+    """
+    run_script(script)
+    check = "import achar; f, g = achar.load('saved.npz', trust=True); g(); print(f())"
+    assert run_script(check, name="loader.py") == "6\n"
+
+
 @pytest.mark.parametrize("order", [1, -1])
 def test_a_namespace_that_is_also_saved_stays_one_object(order):
     args = argparse.Namespace(**FIELDS)
