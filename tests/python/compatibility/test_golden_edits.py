@@ -61,11 +61,11 @@ def test_an_edit_is_refused(resume, old, new, culprit):
     assert f"LoadError: the {culprit} in this script differs" in done.stderr
 
 
-def test_an_edited_lambda_is_warned_of(resume):
+def test_an_edited_lambda_is_refused(resume):
     done = resume(edited("loss + 100", "loss + 200"))
-    assert done.stdout == RESUMED
     # Only the source can show a lambda that no name leads to.
     assert ("was edited in this script" in done.stderr) == resume.has_source
+    assert done.stdout == ("" if resume.has_source else RESUMED)
 
 
 class Call:
