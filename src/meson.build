@@ -86,6 +86,7 @@ sources = files(
   'syntax/zip/scan.c',
   'syntax/zip/stream.c',
   'syntax/zip/write.c',
+  'tensor/coverage.c',
   'tensor/descr.c',
   'tensor/dtype.c',
   'tensor/gather.c',

@@ -42,6 +42,11 @@ static inline uint64_t achar_divide_up(uint64_t value, uint64_t unit)
     return value / unit + (value % unit != 0);
 }
 
+static inline uint64_t achar_gcd(uint64_t a, uint64_t b)
+{
+    return b ? achar_gcd(b, a % b) : a;
+}
+
 /* Does not check for overflow. */
 static inline uint64_t achar_round_up(uint64_t value, uint64_t unit)
 {

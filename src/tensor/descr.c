@@ -15,7 +15,9 @@ enum {
 
 typedef struct parser {
     const char *at, *end;
-    bool too_deep;
+    bool too_deep, has_padding;
+    unsigned char *mask;        /* to fill for achar_dtype_field_mask, or NULL */
+    uint64_t mask_size, offset; /* `offset` is that of the field being parsed */
 } parser;
 
 typedef struct parsed {
@@ -155,6 +157,19 @@ static bool parse_field_name(parser *p, achar_text *name)
            separator(p, ')') && accept(p, ')');
 }
 
+/* Returns how many of `size` bytes at the current field lie in the mask. A field inside an empty
+ * subarray may be larger than the whole record. */
+static uint64_t in_mask(const parser *p, uint64_t size)
+{
+    return p->offset < p->mask_size ? achar_min(size, p->mask_size - p->offset) : 0;
+}
+
+static void fill_mask(const parser *p, unsigned char byte, uint64_t size)
+{
+    if (in_mask(p, size))
+        memset(p->mask + p->offset, byte, in_mask(p, size));
+}
+
 static bool parse_type(parser *p, parsed *type, unsigned depth);
 
 /* Parses the rest of a tuple: a type and an optional shape. */
@@ -165,7 +180,12 @@ static bool parse_shaped_type(parser *p, parsed *type, unsigned depth)
     if (accept(p, ')'))
         return true;
     type->kind = '\0';
-    return parse_shape(p, &type->size) && separator(p, ')') && accept(p, ')');
+    uint64_t item_size = type->size;
+    if (!parse_shape(p, &type->size))
+        return false;
+    for (uint64_t i = item_size; i < in_mask(p, type->size); i++)
+        p->mask[p->offset + i] = p->mask[p->offset + i - item_size];
+    return separator(p, ')') && accept(p, ')');
 }
 
 static bool parse_type(parser *p, parsed *type, unsigned depth)
@@ -178,9 +198,13 @@ static bool parse_type(parser *p, parsed *type, unsigned depth)
         return parse_shaped_type(p, type, depth + 1);
     if (!accept(p, '[')) {
         achar_text code;
-        return parse_string(p, &code) && parse_code(code, type);
+        if (!parse_string(p, &code) || !parse_code(code, type))
+            return false;
+        fill_mask(p, 0xFF, type->size);
+        return true;
     }
     *type = (parsed){.order = '|', .kind = 'V'};
+    uint64_t start = p->offset;
     for (size_t count = 0; !accept(p, ']'); count++) {
         achar_text name;
         parsed field;
@@ -189,9 +213,15 @@ static bool parse_type(parser *p, parsed *type, unsigned depth)
             !achar_add(type->size, field.size, &type->size))
             return false;
         type->has_objects |= field.has_objects;
-        type->opaque_name =
-            count == 0 && field.kind == 'V' && field.unit.data ? name : (achar_text){0};
+        bool is_opaque = field.kind == 'V' && field.unit.data;
+        type->opaque_name = count == 0 && is_opaque ? name : (achar_text){0};
+        if (is_opaque && !name.size) { /* NumPy writes padding as ('', '|V4') */
+            p->has_padding = true;
+            fill_mask(p, 0, field.size);
+        }
+        p->offset = start + type->size;
     }
+    p->offset = start;
     return true;
 }
 
@@ -250,6 +280,7 @@ achar_status achar_dtype_from_descr(const achar_dtype **dtype, achar_arena *aren
                                    : ACHAR_OTHER,
         .category = named ? named->category : ACHAR_CATEGORY_OPAQUE,
         .big_endian = big_endian,
+        .has_padding = p.has_padding,
         .size = type.size,
         .name = achar_arena_text(arena, name, strlen(name)),
         .descr = achar_arena_text(arena, start, (size_t)(stop - start)),
@@ -257,4 +288,14 @@ achar_status achar_dtype_from_descr(const achar_dtype **dtype, achar_arena *aren
     };
     *dtype = made;
     return made->name && made->descr ? ACHAR_OK : achar_fail_memory(err);
+}
+
+const unsigned char *achar_dtype_field_mask(const achar_dtype *dtype, achar_arena *arena)
+{
+    parser p = {.at = dtype->descr,
+                .end = strchr(dtype->descr, 0),
+                .mask = achar_arena_array(arena, dtype->size, 1),
+                .mask_size = dtype->size};
+    parsed type;
+    return p.mask && parse_type(&p, &type, 0) ? p.mask : NULL;
 }

@@ -79,6 +79,7 @@ typedef struct achar_dtype {
     achar_type type; /* '>f4' is ACHAR_FLOAT32 with `big_endian` set */
     achar_category category;
     bool big_endian;         /* of a simple type; a record's fields each have their own order */
+    bool has_padding;        /* a record with bytes outside its fields */
     uint64_t size;           /* of one element, in bytes; 0 is possible, as in 'S0' */
     const char *name;        /* torch's or NumPy's: float32, bytes24, datetime64[ns], void576 */
     const char *descr;       /* the Python literal of an NPY header, in UTF-8, quotes included */
@@ -100,6 +101,10 @@ const achar_dtype *achar_dtype_from_safetensors(const char *name, size_t length)
 achar_status achar_dtype_from_descr(const achar_dtype **dtype, achar_arena *arena,
                                     const char *literal, size_t length, size_t *used,
                                     achar_error *err);
+
+/* Returns `dtype->size` bytes in `arena`: 0 for padding, and 0xFF within a field. NULL when memory
+ * runs out. */
+const unsigned char *achar_dtype_field_mask(const achar_dtype *dtype, achar_arena *arena);
 
 /* Whether the name alone identifies the type. */
 static inline bool achar_dtype_is_static(const achar_dtype *dtype)

@@ -53,16 +53,6 @@ static footprint footprint_of(achar_region *region, axis *axes)
     return f;
 }
 
-static uint64_t greatest_common_divisor(uint64_t a, uint64_t b)
-{
-    while (b) {
-        uint64_t rest = a % b;
-        a = b;
-        b = rest;
-    }
-    return a;
-}
-
 static int compare_starts(const void *left, const void *right)
 {
     return achar_compare(((const footprint *)left)->start, ((const footprint *)right)->start);
@@ -75,7 +65,7 @@ static bool are_interleaved(footprint *footprints, size_t count)
     uint64_t period = 0;
     for (size_t i = 0; i < count; i++)
         for (size_t j = 0; j < footprints[i].axis_count; j++)
-            period = greatest_common_divisor(footprints[i].axes[j].stride, period);
+            period = achar_gcd(footprints[i].axes[j].stride, period);
     if (!period)
         return false;
     for (size_t i = 0; i < count; i++)

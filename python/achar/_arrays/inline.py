@@ -11,7 +11,7 @@ import numpy as np
 
 from achar import _libraries
 from achar._arrays.view import View
-from achar._native.archive import group_views
+from achar._native.archive import covered_bytes, group_views
 from achar._native.walk import Global, Recipe
 
 _NDARRAY = Global("numpy", "ndarray")
@@ -36,8 +36,12 @@ def inline_views(items: list[Any], protocol: int) -> list[Any]:
 
 
 def _opaque(view: View) -> View:
-    """Replaces a record type with bytes, since a stream may hold types past an archive's limits."""
+    """Replace a record type with bytes, since a stream may hold types past an archive's limits."""
     return view._replace(dtype=f"'|V{view.owner.itemsize}'") if view.dtype[0] == "[" else view
+
+
+def _has_padding(view: View) -> bool:
+    return "('', '|V" in view.dtype
 
 
 def _extent(view: View) -> tuple[int, int]:
@@ -78,6 +82,9 @@ def _compacted(view: View) -> tuple[Any, tuple[int, ...]]:
     if view.nbytes == 0:
         return np.empty(0, np.uint8), tuple(strides)
     dense = np.ascontiguousarray(_items(view).transpose(order)).reshape(-1).view(np.uint8)
+    if _has_padding(view):
+        mask = _libraries.hook("numpy", "arrays").bytes_in_use(view.owner.dtype)
+        dense = (dense.reshape(-1, len(mask)) & mask).reshape(-1)
     dense.flags.writeable = not view.read_only
     return dense, tuple(strides)
 
@@ -99,6 +106,23 @@ def _span(group: list[View]) -> tuple[Any, int]:
     return _libraries.hook("torch", "inline").device_span(first, low, size)
 
 
+def _without_gaps(span: Any, start: int, group: list[View]) -> Any:
+    """Return `span`, or a copy of it with zeros where no view has a value."""
+    shift = span.ctypes.data - start
+    views = [
+        (view if _has_padding(view) else _opaque(view))._replace(
+            address=view.address + shift, device="cpu"
+        )
+        for view in group
+    ]
+    covered = covered_bytes(views, span.ctypes.data, len(span))
+    if covered is None:
+        return span
+    copy = np.frombuffer(covered, np.uint8)
+    copy.flags.writeable = span.flags.writeable
+    return copy
+
+
 def _recipes_for(group: list[View], overlaps: bool, protocol: int) -> list[Recipe]:
     first = group[0]
     if first.nbytes == 0 or (first.device == "cpu" and not overlaps):
@@ -106,6 +130,7 @@ def _recipes_for(group: list[View], overlaps: bool, protocol: int) -> list[Recip
         places = [(0, strides)]
     else:
         data, start = _span(group)
+        data = _without_gaps(data, start, group)
         places = [(view.address - start, view.strides) for view in group]
 
     buffer: Any = PickleBuffer(data) if protocol >= 5 else bytearray(data)

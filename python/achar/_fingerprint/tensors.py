@@ -7,13 +7,12 @@ from typing import Any
 
 from xxhash import xxh3_128_digest
 
+from achar import _libraries
 from achar._arrays.view import View, relocate
 from achar._native.digest import read_values, threads_for
 
 # Each piece is hashed alone, so that threads can share a tensor. Its size is part of the digest.
 _PIECE_BYTES = 4 << 20
-# Extended precision on x86 has this many bits of mantissa, and fills this many of its bytes.
-_EXTENDED_MANTISSA, _EXTENDED_BYTES = 63, 10
 
 
 class Tensor:
@@ -44,7 +43,7 @@ class Tensor:
             return values
         import numpy as np
 
-        mask = _bytes_in_use(self.view.owner.dtype)
+        mask = _libraries.hook("numpy", "arrays").bytes_in_use(self.view.owner.dtype)
         return values if mask.all() else np.frombuffer(values, "u1").reshape(-1, len(mask)) & mask
 
     def count_differences(self, other: "Tensor") -> int:
@@ -94,18 +93,3 @@ def _digests(pieces: list[tuple[Tensor, int]], threads: int) -> list[bytes]:
     shares = [pieces[start : start + step] for start in range(0, len(pieces), step)]
     with ThreadPoolExecutor(threads) as pool:
         return [digest for share in pool.map(digests_of, shares) for digest in share]
-
-
-def _bytes_in_use(dtype: Any) -> Any:
-    """Return a mask of an element's bytes: 255 for data, 0 for padding, which is arbitrary."""
-    import numpy as np
-
-    if dtype.subdtype:
-        return np.tile(_bytes_in_use(dtype.base), math.prod(dtype.shape))
-    mask = np.full(dtype.itemsize, 0 if dtype.names else 255, np.uint8)
-    for field, offset, *_ in (dtype.fields or {}).values():
-        mask[offset : offset + field.itemsize] |= _bytes_in_use(field)
-    is_long = dtype.type in (np.longdouble, np.clongdouble) and dtype.isnative
-    if is_long and np.finfo(dtype).nmant == _EXTENDED_MANTISSA:
-        mask.reshape(-1, np.dtype(np.longdouble).itemsize)[:, _EXTENDED_BYTES:] = 0
-    return mask

@@ -182,6 +182,12 @@ def group_views(views: list[View], /) -> list[tuple[int, bool]]:
     """For each view, a number that it shares with those it overlaps, and whether its values alone
     could stand for that group. They cannot if it overlaps itself."""
 
+def covered_bytes(views: list[View], address: int, size: int, /) -> bytearray | None:
+    """Copy the memory that holds these CPU views, with zeros where none of them has a value.
+
+    Return `None` if they cover it all.
+    """
+
 def replace_file(path: str, data: bytes, /) -> None:
     """Replaces a file atomically and durably, as a save does."""
 

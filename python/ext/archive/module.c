@@ -62,6 +62,7 @@ static PyObject *sync_path(PyObject *Py_UNUSED(module), PyObject *label)
 }
 
 static PyMethodDef functions[] = {
+    {"covered_bytes", covered_bytes, METH_VARARGS, NULL},
     {"export_tensors", export_tensors, METH_VARARGS, NULL},
     {"group_views", group_views, METH_O, NULL},
     {"replace_file", replace_file, METH_VARARGS, NULL},

@@ -3,6 +3,7 @@
 #include "common/view_fields.h"
 #include "entry.h"
 #include "formats/achar/plan_sharing.h"
+#include "tensor/coverage.h"
 
 typedef struct device {
     const char *name;
@@ -191,8 +192,8 @@ PyObject *group_views(PyObject *Py_UNUSED(module), PyObject *views)
     achar_group *groups = checked(achar_arena_array(&list.arena, list.count, sizeof *groups));
     achar_error err;
     if (shares && groups &&
-        call_finish(achar_plan_sharing(list.tensors, list.count, shares, groups, &err), &err, NULL,
-                    WRITING) == 0)
+        call_finish(achar_plan_sharing(list.tensors, list.count, shares, groups, &list.arena, &err),
+                    &err, NULL, WRITING) == 0)
         result = PyList_New((Py_ssize_t)list.count);
     for (size_t i = 0; result && i < list.count; i++) {
         PyObject *share =
@@ -200,6 +201,32 @@ PyObject *group_views(PyObject *Py_UNUSED(module), PyObject *views)
         if (!share || PyList_SetItem(result, (Py_ssize_t)i, share) < 0)
             Py_CLEAR(result);
     }
+done:
+    tensor_list_free(&list);
+    return result;
+}
+
+PyObject *covered_bytes(PyObject *Py_UNUSED(module), PyObject *args)
+{
+    PyObject *views, *result = NULL;
+    unsigned long long low;
+    Py_ssize_t size;
+    tensor_list list = {0};
+    if (!PyArg_ParseTuple(args, "OKn:covered_bytes", &views, &low, &size) ||
+        tensor_list_fill(&list, views, NULL, NULL) < 0)
+        goto done;
+    const achar_tensor **tensors =
+        achar_arena_array(&list.arena, list.count, sizeof(achar_tensor *));
+    for (size_t i = 0; tensors && i < list.count; i++)
+        tensors[i] = &list.tensors[i];
+    const achar_source *source = NULL;
+    if (!tensors ||
+        !achar_zero_uncovered(&source, tensors, list.count, low, low + (uint64_t)size, &list.arena))
+        PyErr_NoMemory();
+    else if (!source)
+        result = Py_NewRef(Py_None);
+    else if ((result = PyByteArray_FromStringAndSize(NULL, size))) /* reading memory cannot fail */
+        (void)source->read(source->context, low, PyByteArray_AS_STRING(result), (size_t)size, NULL);
 done:
     tensor_list_free(&list);
     return result;

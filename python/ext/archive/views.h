@@ -30,7 +30,8 @@ void tensor_list_release(tensor_list *list);
 
 void tensor_list_free(tensor_list *list);
 
-/* archive.pyi states its contract. */
+/* archive.pyi states their contracts. */
+PyObject *covered_bytes(PyObject *module, PyObject *args);
 PyObject *group_views(PyObject *module, PyObject *views);
 
 #endif

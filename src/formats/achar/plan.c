@@ -11,6 +11,7 @@
 #include "formats/achar/plan_sharing.h"
 #include "syntax/limits.h"
 #include "syntax/npy/write.h"
+#include "tensor/coverage.h"
 
 #define ATTACHMENT_LETTERS "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789_-."
 
@@ -189,6 +190,11 @@ static bool add_blob(planner *p, const char *prefix, const char *name, const cha
 
 static bool add_group(planner *p, const achar_group *group, const achar_source *source)
 {
+    bool may_have_gaps =
+        group->owner == ACHAR_NONE || p->contents->tensors[group->owner].view.dtype->has_padding;
+    if (may_have_gaps && !achar_zero_uncovered(&source, group->tensors, group->count, group->low,
+                                               group->high, p->arena))
+        return false;
     size_t index = p->plan->payload_count;
     if (group->owner == ACHAR_NONE) {
         p->scratch.size = 0;
@@ -320,7 +326,7 @@ static achar_status build(planner *p)
     for (size_t i = 0; i < count && status == ACHAR_OK; i++)
         status = describe_tensor(p, &tensors[i], &table->entries[i]);
     if (status == ACHAR_OK)
-        status = achar_plan_sharing(tensors, count, p->shares, p->groups, p->err);
+        status = achar_plan_sharing(tensors, count, p->shares, p->groups, p->arena, p->err);
     for (size_t i = 0; i < count && status == ACHAR_OK; i++)
         status = place_entry(p, i);
     if (status == ACHAR_OK)

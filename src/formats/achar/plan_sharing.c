@@ -19,6 +19,7 @@ typedef struct sorter {
     achar_share *shares;
     achar_group *groups;
     size_t group_count;
+    const achar_tensor **grouped; /* the free part of the array that the groups' lists share */
     item *items;
     size_t *ties; /* where each starts in `items`, and then where the last one ends */
     achar_region *regions;
@@ -74,15 +75,21 @@ static const item *leader(const sorter *s, size_t tie)
 
 static void join_newest_group(sorter *s, size_t tie, bool dense)
 {
-    for (size_t i = s->ties[tie]; i < s->ties[tie + 1]; i++)
+    achar_group *group = &s->groups[s->group_count - 1];
+    if (!group->count)
+        group->tensors = s->grouped;
+    for (size_t i = s->ties[tie]; i < s->ties[tie + 1]; i++, s->grouped++) {
+        group->tensors[group->count++] = s->items[i].tensor;
         s->shares[s->items[i].tensor - s->tensors] =
             (achar_share){.group = s->group_count - 1, .dense = dense};
+    }
 }
 
 static void store_alone(sorter *s, size_t tie)
 {
+    const item *it = leader(s, tie);
     s->groups[s->group_count++] =
-        (achar_group){.owner = (size_t)(leader(s, tie)->tensor - s->tensors)};
+        (achar_group){.owner = (size_t)(it->tensor - s->tensors), .low = it->low, .high = it->high};
     join_newest_group(s, tie, true);
 }
 
@@ -197,15 +204,17 @@ static size_t find_ties(sorter *s, size_t tensor_count)
 }
 
 achar_status achar_plan_sharing(const achar_tensor *tensors, size_t count, achar_share *shares,
-                                achar_group *groups, achar_error *err)
+                                achar_group *groups, achar_arena *arena, achar_error *err)
 {
     sorter s = {.tensors = tensors,
                 .shares = shares,
                 .groups = groups,
+                .grouped = achar_arena_array(arena, count, sizeof(achar_tensor *)),
                 .items = achar_alloc_array(count, sizeof *s.items),
                 .ties = achar_alloc_array(count + 1, sizeof *s.ties),
                 .regions = achar_alloc_array(count, sizeof *s.regions)};
-    achar_status status = s.items && s.ties && s.regions ? ACHAR_OK : achar_fail_memory(err);
+    achar_status status =
+        s.grouped && s.items && s.ties && s.regions ? ACHAR_OK : achar_fail_memory(err);
     size_t tie_count = status == ACHAR_OK ? find_ties(&s, count) : 0;
     for (size_t first = 0, end; first < tie_count && status == ACHAR_OK; first = end) {
         const item *head = leader(&s, first);

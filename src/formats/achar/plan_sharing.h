@@ -7,8 +7,10 @@
 /* The tensors that will share one member. */
 typedef struct achar_group {
     size_t owner; /* the tensor whose name and values it has; ACHAR_NONE for a nameless span */
-    uint64_t low, high; /* the memory in use */
-    uint64_t lead;      /* zeros in front of a nameless span, which align its views */
+    uint64_t low, high;           /* the memory in use */
+    uint64_t lead;                /* zeros in front of a nameless span, which align its views */
+    const achar_tensor **tensors; /* none for an empty tensor's group */
+    size_t count;
 } achar_group;
 
 typedef struct achar_share {
@@ -16,9 +18,9 @@ typedef struct achar_share {
     bool dense; /* identical to the group's owner; otherwise a strided view into the group */
 } achar_share;
 
-/* Fills `shares` for each tensor that is not absent. `groups` has room for `count` groups. Every
- * view must have passed achar_view_measure. */
+/* Fills `shares` for each tensor that is not absent. `groups` has room for `count` groups, whose
+ * lists of tensors go into `arena`. Every view must have passed achar_view_measure. */
 achar_status achar_plan_sharing(const achar_tensor *tensors, size_t count, achar_share *shares,
-                                achar_group *groups, achar_error *err);
+                                achar_group *groups, achar_arena *arena, achar_error *err);
 
 #endif

@@ -1,5 +1,6 @@
 """Makes NumPy arrays over memory that was read from a file."""
 
+import math
 from collections.abc import Callable
 from functools import lru_cache, partial
 from typing import Any
@@ -9,6 +10,9 @@ import numpy as np
 from achar._arrays.view import ML_DTYPES
 from achar._errors import LoadError
 from achar._native.archive import Block, Entry
+
+# Extended precision on x86 has this many bits of mantissa, and fills this many of its bytes.
+_EXTENDED_MANTISSA, _EXTENDED_BYTES = 63, 10
 
 
 def numpy_dtype(entry: Entry, *, or_opaque: bool = False) -> Any:
@@ -71,3 +75,16 @@ def extent_of(value: Any) -> tuple[tuple[int, ...], int] | None:
     steps = zip(value.shape, value.strides, strict=True)
     held = value.size and value.itemsize + sum((size - 1) * abs(step) for size, step in steps)
     return value.shape, held
+
+
+def bytes_in_use(dtype: Any) -> Any:
+    """Return a mask of an element's bytes: 255 for data, 0 for padding, which is arbitrary."""
+    if dtype.subdtype:
+        return np.tile(bytes_in_use(dtype.base), math.prod(dtype.shape))
+    mask = np.full(dtype.itemsize, 0 if dtype.names else 255, np.uint8)
+    for field, offset, *_ in (dtype.fields or {}).values():
+        mask[offset : offset + field.itemsize] |= bytes_in_use(field)
+    is_long = dtype.type in (np.longdouble, np.clongdouble) and dtype.isnative
+    if is_long and np.finfo(dtype).nmant == _EXTENDED_MANTISSA:
+        mask.reshape(-1, np.dtype(np.longdouble).itemsize)[:, _EXTENDED_BYTES:] = 0
+    return mask

@@ -2,12 +2,14 @@
 
 import sys
 from functools import lru_cache
+from itertools import groupby
 from typing import TYPE_CHECKING, Any, TypeAlias
 
 import numpy as np
 from numpy.lib.format import descr_to_dtype, dtype_to_descr
 
 from achar._arrays.view import ML_DTYPES, View
+from achar._libraries.numpy.arrays import bytes_in_use
 from achar._native.walk import Global, Named, Recipe
 from achar._objects.attributes import attributes_of, definer
 from achar._objects.stdlib.fresh import remade
@@ -55,6 +57,8 @@ def reducer_for(cls: type) -> "Reducer | None":
     if issubclass(cls, np.dtype):
         return _reduce_dtype
     if issubclass(cls, np.generic):
+        if cls in (np.void, np.record):
+            return _reduce_record
         if _is_builtin_scalar(cls):
             return _reduce_scalar
         return _reduce_scalar_subclass if _is_scalar_subclass(cls) else None
@@ -93,7 +97,7 @@ def _reduce_array(array: _Array, session: "Session") -> Any:
         return _view(array, name)
     if dtype.hasobject:
         return _reduce_objects(array, session)
-    stored, exact = _stored_type(dtype)
+    stored, exact = _stored_type(dtype, marks_padding=not session.is_fingerprint)
     if session.is_pickle and not exact:
         return _reduce_inexact_for_pickle(array)
     view = _view(array, stored)
@@ -123,10 +127,11 @@ def _reduce_inexact_for_pickle(array: _Array) -> Any:
     """Reduce to raw bytes viewed as the array's dtype, so that loading needs only NumPy."""
     if not array.itemsize:
         return NotImplemented
-    return Recipe(np.ndarray.view, (array.view(f"V{array.itemsize}"), array.dtype))
+    opaque = array.view(descr_to_dtype(_opaque_descr(array.dtype)))
+    return Recipe(np.ndarray.view, (opaque, array.dtype))
 
 
-def _stored_type(dtype: np.dtype[Any]) -> tuple[str, bool]:
+def _stored_type(dtype: np.dtype[Any], *, marks_padding: bool = True) -> tuple[str, bool]:
     """Return the tensor table's name for `dtype`, and whether that name describes it exactly."""
     if dtype.isbuiltin == 2 or (dtype.names is None and not issubclass(dtype.type, _NUMPY_TYPES)):
         return _stored_foreign_type(dtype)
@@ -135,11 +140,19 @@ def _stored_type(dtype: np.dtype[Any]) -> tuple[str, bool]:
         return name, dtype.metadata is None and np.dtype(dtype.str).type is dtype.type
     descr = _record_descr(dtype)
     if descr is None:
-        return repr(f"|V{dtype.itemsize}"), False
+        return repr(_opaque_descr(dtype) if marks_padding else f"|V{dtype.itemsize}"), False
     # The table uses a single opaque field to write the types that NPY lacks, so avoid that form.
     if len(descr) == 1 and str(descr[0][1]).startswith("|V"):
         return repr(f"|V{dtype.itemsize}"), False
     return repr(descr), _spec(dtype) == _spec(descr_to_dtype(descr))
+
+
+def _opaque_descr(dtype: np.dtype[Any]) -> Any:
+    """Describe `dtype` as plain bytes, marking a record's padding so that it is not written."""
+    if dtype.names is None or (mask := bytes_in_use(dtype)).all():
+        return f"|V{dtype.itemsize}"
+    runs = enumerate(groupby(mask.tobytes()))
+    return [(f"f{i}" if used else "", f"|V{len(list(run))}") for i, (used, run) in runs]
 
 
 _NUMPY_TYPES = tuple({np.dtype(code).type for code in np.typecodes["All"]})
@@ -231,6 +244,14 @@ def _reduce_scalar(scalar: np.generic, session: "Session") -> Any:
     if session.is_pickle:
         return NotImplemented
     return Recipe(_SCALAR, (_scalar_spec(scalar.dtype), scalar.tobytes()))
+
+
+def _reduce_record(record: Any, session: "Session") -> Any:
+    """Reduce as NumPy does, but zero the padding, which may hold omitted fields."""
+    if session.is_fingerprint or record.dtype.hasobject:
+        return NotImplemented
+    make, (dtype, data) = record.__reduce__()
+    return Recipe(make, (dtype, (np.frombuffer(data, np.uint8) & bytes_in_use(dtype)).tobytes()))
 
 
 def _reduce_objects(array: _Array, session: "Session") -> Any:

@@ -77,7 +77,7 @@ def dense_view(tensor: Tensor) -> View | None:
 def reduce_data(tensor: Tensor, session: "Session") -> Any:
     """Reduce the values of a subclass, or of a tensor that has no `dense_view`."""
     if internals.is_jagged(type(tensor)):
-        answer: Any = _reduce_jagged(tensor)
+        answer: Any = _reduce_jagged(tensor, session)
     else:
         data = internals.plain_alias(tensor)
         answer = dense_view(data) or _reduce_without_view(data, session)
@@ -137,8 +137,15 @@ def _reduce_nested(tensor: Tensor) -> Recipe:
     return Recipe(_NESTED, (name_of(tensor.dtype), *parts))
 
 
-def _reduce_jagged(tensor: Tensor) -> Recipe:
+def _reduce_jagged(tensor: Tensor, session: "Session") -> Recipe:
     values, offsets, lengths, dimension = internals.jagged_parts(tensor)
+    if lengths is not None and not (session.is_fingerprint or values.is_meta):
+        # `torch.nested.narrow` leaves what it cut off between the rows.
+        rows = torch.zeros_like(values := values.detach())
+        for start, length in zip(offsets.tolist(), lengths.tolist(), strict=False):
+            place = dimension - 1, start, length
+            rows.narrow(*place).copy_(values.narrow(*place))
+        values = rows
     # Jagged tensors can be combined only if they share the same offsets and lengths objects.
     shared = Named("offsets", offsets, "part"), Named("lengths", lengths, "part")
     return Recipe(_JAGGED, (_part("values", values), *shared, dimension))
