@@ -63,6 +63,6 @@ int main(int argc, char **argv)
     allow_many_files();
     (void)signal(SIGXFSZ, SIG_IGN); /* so that the write fails, and its file is removed */
     int status = dispatch(argc - 1, argv + 1);
-    cli_obey_signal();
+    cli_reraise_signal();
     return cli_flush() ? status : CLI_FAILED;
 }

@@ -56,7 +56,7 @@ sources = files(
   'ops/convert/used_ranges.c',
   'ops/diff.c',
   'ops/export/export.c',
-  'ops/export/shards.c',
+  'ops/export/files.c',
   'ops/object_info.c',
   'ops/renaming.c',
   'ops/repair/repair.c',

@@ -45,7 +45,7 @@ static const achar_dtype *parse_dtype(const char *name)
     return dtype && achar_can_cast(dtype) ? dtype : NULL;
 }
 
-/* Such as 500MB, 1.5G or 2GiB; 0 for any other text. */
+/* Parses a size such as 500MB, 1.5G or 2GiB. Returns 0 for any other text. */
 static uint64_t parse_size(const char *text)
 {
     static const char prefixes[] = "kKmMgGtT";
@@ -87,8 +87,8 @@ static int parse_options(const cli_call *call, achar_convert_options *options)
     return CLI_FINE;
 }
 
-/* A file that replaces itself keeps its format whatever its suffix, or an archive called model.pt
- * would lose all but its tensors for good. */
+/* A file that is converted onto itself keeps its format whatever its suffix. Otherwise an archive
+ * named model.pt would lose everything but its tensors. */
 static int choose_target(const cli_input *input, const char *path, achar_convert_options *options)
 {
     achar_export_options *output = &options->output;
@@ -102,7 +102,7 @@ static int choose_target(const cli_input *input, const char *path, achar_convert
     return CLI_FINE;
 }
 
-/* What the input has and the output has not, by name. */
+/* The names of one kind of thing that is in the input but not in the output. */
 typedef struct dropped_list {
     const char *key, *noun;
     const char *const *names;
@@ -123,7 +123,7 @@ typedef struct report {
     dropped_list left[KINDS_OF_DROPPED];
 } report;
 
-/* The keys of a JSON object, or the names of an array's items. */
+/* Lists the keys of a JSON object, or the "name" of each item of a JSON array. */
 static void list_names(dropped_list *list, achar_text text, achar_arena *arena)
 {
     achar_buffer names = {0};
@@ -209,7 +209,7 @@ static void print_report(const cli_call *call, const achar_reader *reader,
                  [CODE] = {"code", "stored definition"},
                  [METADATA] = {"metadata", "metadata key"}},
     };
-    /* The tensors are written, even if the rest of the input turns out to be unreadable. */
+    /* The output is already written, so an unreadable pickle only shortens the report. */
     achar_object_info object_info = {0};
     if (!conversion->kept_object && achar_object_info_read(&object_info, reader, NULL) == ACHAR_OK)
         list_contents(&r, &object_info);

@@ -13,21 +13,21 @@ enum {
     VALUES_SHOWN = 40
 };
 
-/* The manifest's keys that tell of the process that saved the file. */
+/* The manifest's keys that describe the process that saved the file. */
 static const char *const origin_keys[] = {"versions", "rank", "world_size"};
 
-typedef struct facts {
+typedef struct file_info {
     const achar_reader *reader;
     const achar_name_list *name_list;
     achar_object_info object_info;
     uint64_t file_bytes;
     size_t absent;
-    /* By type; all that have no name of their own come last. */
+    /* Indexed by type. The last slot is for all unnamed types, such as records. */
     uint64_t type_bytes[ACHAR_NAMED_TYPES + 1];
     size_t type_counts[ACHAR_NAMED_TYPES + 1];
-} facts;
+} file_info;
 
-static void add_up(facts *f)
+static void compute_totals(file_info *f)
 {
     f->file_bytes = f->reader->input.size;
     for (size_t i = 0; i < f->reader->shard_count; i++)
@@ -48,12 +48,12 @@ static const char *type_name(achar_type type)
     return type < ACHAR_NAMED_TYPES ? achar_dtype_of(type)->name : "other";
 }
 
-static achar_text origin(const facts *f, const char *key)
+static achar_text origin(const file_info *f, const char *key)
 {
     return f->reader->manifest.data ? achar_json_find(f->reader->manifest, key) : (achar_text){0};
 }
 
-static size_t count_kernels(const facts *f)
+static size_t count_kernels(const file_info *f)
 {
     achar_arena arena = {0};
     achar_json json =
@@ -66,7 +66,7 @@ static size_t count_kernels(const facts *f)
     return count;
 }
 
-/* Adds JSON text on a line of its own, unless there is none. */
+/* Adds a key and its JSON value on a new line, unless the value is missing. */
 static void put_line(achar_buffer *json, const char *key, achar_text value)
 {
     if (!value.data)
@@ -75,7 +75,7 @@ static void put_line(achar_buffer *json, const char *key, achar_text value)
     achar_json_add_raw(json, key, value);
 }
 
-static void print_json(const facts *f)
+static void print_json(const file_info *f)
 {
     const achar_name_list *name_list = f->name_list;
     const achar_object_info *object_info = &f->object_info;
@@ -121,7 +121,8 @@ static void print_json(const facts *f)
     cli_say_json(&json);
 }
 
-/* A JSON value for people: a string without its quotes, and an array as a list. */
+/* Appends a JSON value as readable text: a string without quotes and, if `lists`, an array without
+ * brackets. */
 static void put_readably(achar_buffer *line, achar_text value, bool lists)
 {
     achar_arena arena = {0};
@@ -171,7 +172,7 @@ static void print_array(const char *title, achar_text array,
 static void put_field(achar_buffer *line, const char *lead, achar_text item, const char *key)
 {
     achar_text value = achar_json_find(item, key);
-    /* Two characters make an empty string, array or object. */
+    /* Skips "", [] and {}. */
     if (value.size > 2) {
         achar_buffer_put_text(line, lead);
         put_readably(line, value, true);
@@ -199,7 +200,7 @@ static void put_compiled(achar_buffer *line, achar_text item)
     put_field(line, " with ", item, "arguments");
 }
 
-static void print_totals(const facts *f)
+static void print_totals(const file_info *f)
 {
     const achar_name_list *name_list = f->name_list;
     achar_buffer line = {0};
@@ -241,7 +242,7 @@ static void print_values(const achar_object_info *object_info, bool all)
                 object_info->value_count - shown);
 }
 
-static void print_text(const facts *f, bool all)
+static void print_text(const file_info *f, bool all)
 {
     const achar_object_info *object_info = &f->object_info;
     print_totals(f);
@@ -273,12 +274,12 @@ static int run(const cli_call *call)
 {
     cli_input input;
     int status = cli_open(&input, call->operands[0]);
-    facts f = {.reader = input.reader, .name_list = &input.name_list};
+    file_info f = {.reader = input.reader, .name_list = &input.name_list};
     achar_error err;
     if (status == CLI_FINE && achar_object_info_read(&f.object_info, f.reader, &err) != ACHAR_OK)
         status = cli_fail(input.path, &err);
     if (status == CLI_FINE) {
-        add_up(&f);
+        compute_totals(&f);
         if (call->json)
             print_json(&f);
         else

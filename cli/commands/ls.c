@@ -5,7 +5,7 @@
 #include "syntax/json/write.h"
 
 enum {
-    WIDEST_COLUMN = 80 /* one long name does not push all the other rows apart */
+    WIDEST_COLUMN = 80 /* so that one long name does not widen every row */
 };
 
 static void print_json(const achar_name_list *name_list)

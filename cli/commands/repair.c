@@ -16,7 +16,7 @@ static const achar_target *target_for(const char *path, const achar_reader *read
     return target ? target : &achar_own_target;
 }
 
-/* What the output's format cannot hold, such as an array of Python objects, is lost too. */
+/* Records as lost what the output's format cannot hold, such as an array of Python objects. */
 static achar_status note_left_out(achar_reader *reader, const achar_conversion *conversion,
                                   achar_error *err)
 {
@@ -41,7 +41,7 @@ static size_t count_recovered(const achar_reader *reader)
     return count;
 }
 
-/* Without a `path`, nothing was written. */
+/* `path` is NULL if nothing was written. */
 static void print_json(const char *path, size_t recovered, bool checked,
                        const achar_finding *losses, size_t count)
 {
@@ -73,7 +73,7 @@ static void print_text(const char *path, const achar_reader *reader,
                 reader->format->name);
 }
 
-static achar_status write_salvage(const cli_call *call, cli_input *input, achar_error *err)
+static achar_status write_recovered(const cli_call *call, cli_input *input, achar_error *err)
 {
     const char *path = call->operands[1];
     achar_reader *reader = input->reader;
@@ -110,7 +110,7 @@ static int run(const cli_call *call)
         cli_progress_end();
     }
     if (status == ACHAR_OK)
-        status = write_salvage(call, &input, &err);
+        status = write_recovered(call, &input, &err);
     if (status == ACHAR_E_CORRUPT && call->json)
         print_json(NULL, 0, false, &(achar_finding){.message = err.message}, 1);
     int result = status != ACHAR_OK

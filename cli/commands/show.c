@@ -22,12 +22,12 @@ enum {
     LONGEST_BAR = 40,
 };
 
-typedef struct showing {
+typedef struct summary {
     const achar_row *row;
     achar_stats stats;
     achar_element_iter elements;
     size_t shown; /* the elements in the iterator's batch */
-} showing;
+} summary;
 
 static void put_bound(achar_buffer *out, const achar_stats *stats, bool upper, bool json)
 {
@@ -59,7 +59,7 @@ static void put_statistics(achar_buffer *json, const achar_stats *stats)
     achar_json_end(json, "}");
 }
 
-static void print_json(const showing *s)
+static void print_json(const summary *s)
 {
     const achar_view *view = &s->row->entry->view;
     achar_buffer json = {0};
@@ -80,7 +80,7 @@ static void print_json(const showing *s)
     cli_say_json(&json);
 }
 
-static void print_values(const showing *s)
+static void print_values(const summary *s)
 {
     const achar_view *view = &s->elements.view;
     uint64_t row = view->ndim ? view->shape[view->ndim - 1] : 1;
@@ -114,7 +114,7 @@ static void print_histogram(const achar_stats *stats)
     }
 }
 
-static void print_text(const showing *s)
+static void print_text(const summary *s)
 {
     const achar_view *view = &s->row->entry->view;
     const achar_stats *stats = &s->stats;
@@ -160,8 +160,8 @@ static achar_status find_row(const achar_name_list *name_list, const char *name,
                       "no tensor is named '%.200s'; `achar ls` lists them", name);
 }
 
-static achar_status study(showing *s, const cli_input *input, const char *name, size_t count,
-                          achar_error *err)
+static achar_status summarize(summary *s, const cli_input *input, const char *name, size_t count,
+                              achar_error *err)
 {
     achar_status status = find_row(&input->name_list, name, &s->row, err);
     if (status != ACHAR_OK)
@@ -182,10 +182,10 @@ static int run(const cli_call *call)
         return cli_refuse("--count takes a whole number, and not '%s'", digits);
     size_t count = digits ? strtoull(digits, NULL, 10) : VALUES_SHOWN;
     cli_input input;
-    showing s = {0};
+    summary s = {0};
     achar_error err;
     int status = cli_open(&input, call->operands[0]);
-    if (status == CLI_FINE && study(&s, &input, call->operands[1], count, &err) != ACHAR_OK)
+    if (status == CLI_FINE && summarize(&s, &input, call->operands[1], count, &err) != ACHAR_OK)
         status = cli_fail(input.path, &err);
     else if (status == CLI_FINE)
         (call->json ? print_json : print_text)(&s);

@@ -1,4 +1,4 @@
-/* A command's options and help. */
+/* Parses a command's options and prints its help. */
 #include "support/command.h"
 
 #include <getopt.h>
@@ -33,14 +33,6 @@ static int print_help(const cli_command *command)
     return CLI_FINE;
 }
 
-static int count_words(const char *text)
-{
-    int count = 1;
-    for (; (text = strchr(text, ' ')); text++)
-        count++;
-    return count;
-}
-
 static int parse(const cli_command *command, int argc, char **argv, cli_call *call)
 {
     struct option known[CLI_MOST_OPTIONS + 3] = {{.name = "json", .val = JSON},
@@ -67,7 +59,7 @@ static int parse(const cli_command *command, int argc, char **argv, cli_call *ca
             values->at[values->count++] = optarg ? optarg : "";
         }
     }
-    if (argc - optind != count_words(command->operands))
+    if (argc - optind != (strchr(command->operands, ' ') ? 2 : 1))
         return cli_refuse("usage: achar %s [OPTIONS] %s", command->name, command->operands);
     call->operands = argv + optind;
     return PROCEED;

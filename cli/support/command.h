@@ -1,4 +1,4 @@
-/* What a command is: one file in commands/, and one row in main.c. */
+/* Defines the interface of a command. Each has a file in commands/ and a row in main.c. */
 #ifndef ACHAR_CLI_COMMAND_H
 #define ACHAR_CLI_COMMAND_H
 
@@ -22,7 +22,7 @@ typedef struct cli_option {
     const char *help;
 } cli_option;
 
-/* Each time that an option was given: its value, or an empty text. */
+/* One value for each use of an option. A flag's value is "". */
 typedef struct cli_values {
     const char **at;
     size_t count;
@@ -31,12 +31,12 @@ typedef struct cli_values {
 typedef struct cli_call {
     char *const *operands;
     bool json;
-    cli_values options[CLI_MOST_OPTIONS]; /* in the order of the command's */
+    cli_values options[CLI_MOST_OPTIONS]; /* indexed like cli_command.options */
 } cli_call;
 
 typedef struct cli_command {
     const char *name;
-    const char *operands; /* one word for each */
+    const char *operands; /* "FILE", or two words such as "IN OUT" */
     const char *summary;
     const char *details;
     cli_option options[CLI_MOST_OPTIONS]; /* besides --json and --help */
@@ -50,7 +50,7 @@ static inline const char *cli_value(const cli_call *call, int option)
     return values->count ? values->at[values->count - 1] : NULL;
 }
 
-/* Parses the arguments, of which the first is the command's name, and runs it. */
+/* Parses the arguments and runs the command. argv[0] is the command's name. */
 int cli_run(const cli_command *command, int argc, char **argv);
 
 extern const cli_command cli_ls, cli_info, cli_show, cli_verify, cli_diff, cli_convert, cli_repair;

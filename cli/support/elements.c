@@ -11,7 +11,7 @@
 #include "syntax/pickle/json.h"
 
 enum {
-    MOST_BYTES = 256 /* of one element that is no number */
+    MOST_BYTES = 256 /* shown of a non-numeric element */
 };
 
 void cli_put_real(achar_buffer *out, double number, bool json)
@@ -27,7 +27,7 @@ void cli_put_integer(achar_buffer *out, achar_integer integer)
     achar_buffer_printf(out, "%s%" PRIu64, integer.negative ? "-" : "", integer.magnitude);
 }
 
-/* NumPy pads its strings with zeros, and keeps those that are text as UTF-32. */
+/* NumPy pads strings with zeros. `width` is 1 for bytes, and 4 for text, which is UTF-32. */
 static void put_string(achar_buffer *out, const achar_dtype *dtype, const unsigned char *element,
                        size_t width)
 {

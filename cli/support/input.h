@@ -1,4 +1,4 @@
-/* A file that a command was given, open and with its tensors listed. */
+/* Opens a command's input file and lists its tensors. */
 #ifndef ACHAR_CLI_INPUT_H
 #define ACHAR_CLI_INPUT_H
 

@@ -14,7 +14,7 @@
 
 static bool ran_out_of_memory;
 
-/* Controls, and the marks that reorder text or break its line. */
+/* Matches control characters, and the Unicode marks that reorder text or break a line. */
 static bool is_unsafe(uint32_t c)
 {
     return achar_is_control(c) || c == 0x061C || c == 0x200E || c == 0x200F ||
@@ -78,7 +78,7 @@ int cli_refuse(const char *format, ...)
 
 int cli_fail(const char *path, const achar_error *err)
 {
-    /* A system call's message names its file. */
+    /* A system error's message may already name the file. */
     if (path && !(err->status == ACHAR_E_IO && strstr(err->message, path)))
         (void)cli_refuse("%s: %s", path, err->message);
     else

@@ -1,5 +1,5 @@
-/* Everything that the command prints. Characters that a terminal would act on are escaped here, so
- * callers pass names from a file as they are. */
+/* Prints the command's output. Escapes the characters that a terminal would act on, so callers can
+ * pass names from a file unchanged. */
 #ifndef ACHAR_CLI_PRINT_H
 #define ACHAR_CLI_PRINT_H
 
@@ -8,10 +8,10 @@
 
 #define CLI_PRINTF __attribute__((format(printf, 1, 2)))
 
-/* One line, without its newline, on standard output. */
+/* Prints a line on standard output, and adds the newline. */
 CLI_PRINTF void cli_say(const char *format, ...);
 
-/* One line on standard error. Returns CLI_FAILED. */
+/* Prints a line on standard error. Returns CLI_FAILED. */
 CLI_PRINTF int cli_refuse(const char *format, ...);
 
 /* Reports a failure with the file at `path`, which may be NULL, and returns the exit status. */
@@ -21,13 +21,13 @@ int cli_fail(const char *path, const achar_error *err);
 void cli_say_buffer(achar_buffer *line);
 void cli_say_json(achar_buffer *json);
 
-/* False, after a message, if anything could not be printed. */
+/* Returns false, with an error message, if any output could not be printed. */
 bool cli_flush(void);
 
-/* How many characters `text` is printed as. */
+/* Returns the printed width of `text`, escapes included. */
 int cli_width(const char *text);
 
-/* Short texts, as values, so that they can be arguments of cli_say. */
+/* A short string that is returned by value, so that it can be an argument of cli_say. */
 typedef struct cli_words {
     char text[ACHAR_MAX_DIMS * 22 + 3];
 } cli_words;

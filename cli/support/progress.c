@@ -63,7 +63,7 @@ void cli_progress_end(void)
     handle_signals(SIG_DFL);
 }
 
-void cli_obey_signal(void)
+void cli_reraise_signal(void)
 {
     if (caught)
         (void)raise(caught);

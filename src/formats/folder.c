@@ -1,4 +1,4 @@
-/* Choosing the file that stands for a model's folder. */
+/* Chooses which file to open when the path is a model's folder. */
 #include "formats/open.h"
 
 #include <dirent.h>
@@ -11,7 +11,7 @@
 #include "base/checked.h"
 #include "base/error.h"
 
-/* The best pattern that any file matches decides, and then only one file may match it. */
+/* In order of preference. Exactly one file must match the first pattern that has any match. */
 static const char *const patterns[] = {
     "achar.index.json",
     "model.safetensors.index.json",
@@ -43,25 +43,19 @@ static void consider(choice *best, const char *name)
     best->matches++;
 }
 
-static achar_status choose(const char *folder, choice *best, achar_error *err)
+achar_status achar_folder_find_model(const char *folder, char **path, achar_error *err)
 {
+    choice best = {.pattern = ACHAR_COUNT(patterns)};
     DIR *listing = opendir(folder);
     if (!listing)
         return achar_fail_system(err, errno, "cannot list '%s'", folder);
     for (const struct dirent *file; (errno = 0, file = readdir(listing));)
-        consider(best, file->d_name);
+        consider(&best, file->d_name);
     int cause = errno;
     (void)closedir(listing);
-    return cause ? achar_fail_system(err, cause, "cannot list '%s'", folder) : ACHAR_OK;
-}
-
-achar_status achar_folder_find_model(const char *folder, char **path, achar_error *err)
-{
-    choice best = {.pattern = ACHAR_COUNT(patterns)};
-    achar_status status = choose(folder, &best, err);
-    if (status != ACHAR_OK)
-        return status;
-    /* One shard is not the model, even if it is all that is there. */
+    if (cause)
+        return achar_fail_system(err, cause, "cannot list '%s'", folder);
+    /* A lone shard without its index is not a model. */
     if (best.matches == 0 || fnmatch("*-[0-9]*-of-[0-9]*.safetensors", best.names[0], 0) == 0)
         return achar_fail(err, ACHAR_E_FORMAT, ACHAR_NO_OFFSET,
                           "the folder has no shard index (*.index.json) and no single model file; "

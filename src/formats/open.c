@@ -20,12 +20,16 @@ static achar_status new_for_file(achar_reader **reader, const char *path, achar_
     return status == ACHAR_OK ? achar_reader_new(reader, input, path, err) : status;
 }
 
-/* Reads the directory if the file is a ZIP. */
-static achar_status list_members(achar_reader *reader, achar_error *err)
+static achar_status read_contents(achar_reader *reader, bool is_shard, achar_error *err)
 {
-    if (!reader->is_zip)
-        return ACHAR_OK;
-    return achar_zip_read_directory(&reader->input, &reader->table, &reader->directory, err);
+    achar_status status = ACHAR_OK;
+    if (reader->is_zip)
+        status = achar_zip_read_directory(&reader->input, &reader->table, &reader->directory, err);
+    if (status == ACHAR_OK)
+        status = achar_reader_recognize(reader, err);
+    if (status == ACHAR_OK && is_shard && reader->format->is_index)
+        return achar_fail(err, ACHAR_E_FORMAT, 0, "it is JSON text, not a file of tensors");
+    return status == ACHAR_OK ? achar_reader_index(reader, err) : status;
 }
 
 static achar_status open_shard(achar_reader **shard, const char *index_path, const char *file,
@@ -38,15 +42,8 @@ static achar_status open_shard(achar_reader **shard, const char *index_path, con
     const char *text = achar_buffer_text(&path);
     achar_status status = text ? new_for_file(shard, text, err) : achar_fail_memory(err);
     achar_buffer_free(&path);
-
     if (status == ACHAR_OK)
-        status = list_members(*shard, err);
-    if (status == ACHAR_OK)
-        status = achar_reader_recognize(*shard, err);
-    if (status == ACHAR_OK && (*shard)->format->is_index)
-        status = achar_fail(err, ACHAR_E_FORMAT, 0, "it is JSON text, not a file of tensors");
-    if (status == ACHAR_OK)
-        status = achar_reader_index(*shard, err);
+        status = read_contents(*shard, true, err);
     return achar_error_in(status, "shard", file, err);
 }
 
@@ -83,7 +80,7 @@ achar_status achar_reader_recognize(achar_reader *reader, achar_error *err)
     return reader->format ? ACHAR_OK : achar_format_refuse(reader, err);
 }
 
-/* What a format gives is checked here, once for all of them. */
+/* The checks below apply to the table of every format. */
 
 static achar_status check_member(const achar_reader *reader, achar_member *member, achar_error *err)
 {
@@ -157,15 +154,11 @@ achar_status achar_reader_index(achar_reader *reader, achar_error *err)
     return status == ACHAR_OK ? achar_cache_new(&reader->cache, reader, err) : status;
 }
 
-/* Takes the reader on from achar_reader_new, whose result is `status`. */
+/* Continues after achar_reader_new, which returned `status`. Closes the reader on failure. */
 static achar_status finish_opening(achar_reader **reader, achar_status status, achar_error *err)
 {
     if (status == ACHAR_OK)
-        status = list_members(*reader, err);
-    if (status == ACHAR_OK)
-        status = achar_reader_recognize(*reader, err);
-    if (status == ACHAR_OK)
-        status = achar_reader_index(*reader, err);
+        status = read_contents(*reader, false, err);
     if (status != ACHAR_OK) {
         achar_reader_close(*reader);
         *reader = NULL;

@@ -1,4 +1,4 @@
-/* Opening a checkpoint of any format. */
+/* Opens a checkpoint of any format. */
 #ifndef ACHAR_FORMATS_OPEN_H
 #define ACHAR_FORMATS_OPEN_H
 
@@ -12,22 +12,22 @@ achar_status achar_reader_open_memory(achar_reader **reader, const void *data, s
 achar_status achar_reader_open_callback(achar_reader **reader, achar_source callback, uint64_t size,
                                         achar_error *err);
 
-/* The steps of opening, for repair. A reader that fails in one is to be closed. */
+/* Repair calls the steps of opening one by one. The caller closes the reader if a step fails. */
 
 /* Takes over `input`, also on failure, and reads its head. `path` may be NULL. */
 achar_status achar_reader_new(achar_reader **reader, achar_input input, const char *path,
                               achar_error *err);
 
-/* Maps the names of the members that are listed, and sets `format`. */
+/* Indexes the members by name, and detects the format. */
 achar_status achar_reader_recognize(achar_reader *reader, achar_error *err);
 
-/* Has the format read its index, and checks the result. */
+/* Calls the format's read_index, and checks the resulting table. */
 achar_status achar_reader_index(achar_reader *reader, achar_error *err);
 
-/* The file that stands for a folder: its shard index, or its one model. Free with achar_free. */
+/* Finds a folder's shard index or its only model file. Free `*path` with achar_free. */
 achar_status achar_folder_find_model(const char *folder, char **path, achar_error *err);
 
-/* Fails with a message that says what a file of no known format is. */
+/* Fails with a message that identifies an unsupported file, such as "a GGUF model". */
 achar_status achar_format_refuse(const achar_reader *reader, achar_error *err);
 
 #endif

@@ -1,4 +1,4 @@
-/* Saying what a file is when it is no checkpoint that we read. */
+/* Identifies files that achar does not read, for the error message. */
 #include "formats/open.h"
 
 #include <inttypes.h>
@@ -50,7 +50,7 @@ static const signature signatures[] = {
     SIGNATURE(0, "\x80\5", "a plain Python pickle"),
 };
 
-/* Each is told by how the name of one of its members ends. */
+/* Recognized by the ending of a member's name. */
 static const struct {
     const char *ending, *what;
 } zip_kinds[] = {
@@ -124,15 +124,15 @@ static const char *describe(const achar_reader *reader)
                                                                          : NULL;
 }
 
-/* Whether a file with a foreign start ends as a ZIP whose first member should be at that start. */
-static achar_status refuse_beheaded_zip(const achar_reader *reader, achar_error *err)
+/* Fails if the file has a ZIP directory that puts a member at byte 0, where the magic is wrong. */
+static achar_status refuse_damaged_zip_start(const achar_reader *reader, achar_error *err)
 {
     achar_table table = {0};
     achar_zip_directory directory;
     achar_status status = achar_zip_read_directory(&reader->input, &table, &directory, err);
-    bool beheaded = status == ACHAR_OK && table.member_count && !table.members[0].header_offset;
+    bool damaged = status == ACHAR_OK && table.member_count && !table.members[0].header_offset;
     achar_table_free(&table);
-    if (beheaded)
+    if (damaged)
         return achar_fail(err, ACHAR_E_CORRUPT, 0,
                           "the file is a ZIP archive whose start is damaged "
                           "(`achar repair` can recover what is intact)");
@@ -141,7 +141,7 @@ static achar_status refuse_beheaded_zip(const achar_reader *reader, achar_error 
 
 achar_status achar_format_refuse(const achar_reader *reader, achar_error *err)
 {
-    achar_status status = reader->is_zip ? ACHAR_OK : refuse_beheaded_zip(reader, err);
+    achar_status status = reader->is_zip ? ACHAR_OK : refuse_damaged_zip_start(reader, err);
     if (status != ACHAR_OK)
         return status;
     const char *what = describe(reader);

@@ -9,7 +9,7 @@
 
 #include "base/checked.h"
 
-/* Leaves 0 for a number that is missing, negative or "max". */
+/* Reads numbers from a cgroup file. Gives 0 for one that is missing, negative or "max". */
 static void read_numbers(const char *folder, const char *name, uint64_t *numbers, size_t count)
 {
     char path[PATH_MAX], line[64];

@@ -1,8 +1,8 @@
-/* How much of the machine this process may use. */
+/* Counts the CPUs that this process may use. */
 #ifndef ACHAR_IO_CPUS_H
 #define ACHAR_IO_CPUS_H
 
-/* At least 1. Asked afresh each time, since affinity changes in forked workers. */
+/* Returns at least 1. Not cached, since a forked worker may have another affinity. */
 unsigned achar_usable_cpus(void);
 
 /* The tightest CPU quota, rounded up, on the control groups listed in the file `membership` and on

@@ -1,4 +1,4 @@
-/* Reading files. Interrupted and short calls are resumed. */
+/* Reads files, retrying interrupted and short reads. */
 #ifndef ACHAR_IO_FILE_H
 #define ACHAR_IO_FILE_H
 

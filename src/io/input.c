@@ -13,7 +13,7 @@
 #include "base/system.h"
 #include "io/file.h"
 
-/* Of each end of a callback's input. A request costs far more than these bytes do. */
+/* Bytes prefetched from each end of a callback's input. A request costs far more than they do. */
 #define END_SIZE ((size_t)16 << 10)
 
 achar_status achar_input_open_path(achar_input *input, const char *path, achar_error *err)
@@ -135,7 +135,7 @@ achar_status achar_input_map(const achar_input *input, achar_mapping *mapping, a
         mmap(NULL, input->size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_NORESERVE, input->fd, 0);
     if (data == MAP_FAILED)
         return achar_fail_system(err, errno, "cannot map the file");
-    /* What is not cached yet then comes in huge pages, and takes far fewer faults. */
+    /* Huge pages make reading an uncached file take far fewer page faults. */
     (void)achar_system.use_huge_pages(data, input->size);
     *mapping = (achar_mapping){.data = data, .size = input->size};
     return ACHAR_OK;

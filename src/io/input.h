@@ -1,4 +1,4 @@
-/* Bytes that can be read at any offset: a file, memory, or a callback. */
+/* Reads bytes at any offset from a file, from memory or through a callback. */
 #ifndef ACHAR_IO_INPUT_H
 #define ACHAR_IO_INPUT_H
 
@@ -11,7 +11,7 @@ typedef struct achar_input {
     int fd;                /* or -1 */
     achar_source callback; /* used if its `read` is set, and only on the thread that called us */
 
-    /* Bytes of the input that are at hand: all of them for memory, the two ends for a callback. */
+    /* Ranges that are in memory: the entire input, or the two ends of a callback's. */
     struct achar_held {
         const unsigned char *data;
         uint64_t offset;
@@ -37,11 +37,11 @@ void achar_input_close(achar_input *input);
 achar_status achar_input_read(const achar_input *input, uint64_t offset, void *dst, size_t size,
                               achar_error *err);
 
-/* The range's bytes if they are at hand, or else NULL. */
+/* Returns the range's bytes if they are in memory, or else NULL. */
 const unsigned char *achar_input_peek(const achar_input *input, uint64_t offset, uint64_t size);
 
-/* Reads a range into `room`. Makes `near` a stand-in for `input`, not to be closed, that serves
- * that range from there. */
+/* Reads a range into `room`, and makes `near` a copy of `input` that serves the range from there.
+ * Do not close `near`. */
 achar_status achar_input_hold(achar_input *near, const achar_input *input, uint64_t offset,
                               void *room, size_t size, achar_error *err);
 

@@ -45,7 +45,7 @@ static char *last_part(char *path)
     return slash ? slash + 1 : path;
 }
 
-/* Not realpath, because a link may lead to a file that does not exist yet. Returns an errno. */
+/* Resolves symlinks and returns an errno. realpath would fail if the target does not exist yet. */
 static int follow_links(char target[PATH_MAX])
 {
     for (int links = 0; links < MAX_LINKS; links++) {
@@ -64,9 +64,9 @@ static int follow_links(char target[PATH_MAX])
     return ELOOP;
 }
 
-/* A signal is the moment for the application to cancel, as when a pipe has no reader. */
-static achar_status open_patiently(achar_output *output, int *fd, const char *path, int flags,
-                                   achar_error *err)
+/* Polls for cancellation after each signal, since opening a pipe blocks until it has a reader. */
+static achar_status open_retrying(achar_output *output, int *fd, const char *path, int flags,
+                                  achar_error *err)
 {
     while ((*fd = achar_system.open_at(AT_FDCWD, path, flags, 0)) < 0) {
         if (errno != EINTR)
@@ -97,12 +97,12 @@ static achar_status open_folder(achar_output *output, achar_error *err)
     if (!output->durable)
         access = O_PATH; /* only a sync needs the right to list the folder */
 #endif
-    return open_patiently(output, &output->folder, folder, access | O_DIRECTORY, err);
+    return open_retrying(output, &output->folder, folder, access | O_DIRECTORY, err);
 }
 
 static achar_status inherit(achar_output *output, const struct stat *old, achar_error *err)
 {
-    /* Only root may give a file away, but a member may keep its group. */
+    /* Only root may change the owner, but any member of the group may set the group. */
     if (achar_system.set_owner(output->fd, old->st_uid, old->st_gid) != 0)
         (void)achar_system.set_owner(output->fd, (uid_t)-1, old->st_gid);
     while (achar_system.set_mode(output->fd, old->st_mode & 0777) != 0) {
@@ -114,7 +114,7 @@ static achar_status inherit(achar_output *output, const struct stat *old, achar_
     return ACHAR_OK;
 }
 
-/* Whoever opened the descriptor would never see a file that took its name, if it has one. */
+/* Such a path is written in place: the holder of the descriptor would never see a replacement. */
 static bool names_a_descriptor(const char *path)
 {
     return strcmp(path, "/dev/stdout") == 0 || strncmp(path, "/dev/fd/", 8) == 0 ||
@@ -134,8 +134,7 @@ static achar_status start(achar_output *output, achar_error *err)
     if (exists && S_ISDIR(old.st_mode))
         return fail_to(output, "write", EISDIR, err);
     if (exists && (!S_ISREG(old.st_mode) || names_a_descriptor(output->path)))
-        return open_patiently(output, &output->fd, output->path, O_WRONLY | O_NOCTTY | O_TRUNC,
-                              err);
+        return open_retrying(output, &output->fd, output->path, O_WRONLY | O_NOCTTY | O_TRUNC, err);
 
     achar_status status = open_folder(output, err);
     if (status != ACHAR_OK)
@@ -218,8 +217,7 @@ achar_status achar_output_write_at(achar_output *output, uint64_t offset, const 
             return fail_to(output, "write", count ? errno : ENOSPC, err);
         }
     }
-    /* The disk then works alongside us, and the commit finds little left to wait for. This only
-     * starts the writing, so any failure of it is still there for fsync to report. */
+    /* Start writeback now so that the commit waits less. fsync still reports any failure. */
     if (output->durable && size >= LEAST_WRITEBACK && !atomic_load(&output->direct))
         (void)achar_system.start_writeback(output->fd, (off_t)offset, (off_t)size);
     return ACHAR_OK;
@@ -247,8 +245,8 @@ achar_status achar_output_reserve(achar_output *output, uint64_t size, achar_err
 {
     if (!achar_output_is_seekable(output) || achar_system.allocate(output->fd, (off_t)size) == 0)
         return ACHAR_OK;
-    bool hopeless = errno == ENOSPC || errno == EDQUOT || errno == EFBIG || errno == EIO;
-    return hopeless ? fail_to(output, "make room for", errno, err) : ACHAR_OK;
+    bool fatal = errno == ENOSPC || errno == EDQUOT || errno == EFBIG || errno == EIO;
+    return fatal ? fail_to(output, "make room for", errno, err) : ACHAR_OK;
 }
 
 bool achar_output_begin_direct(achar_output *output)
@@ -273,8 +271,8 @@ void achar_output_expect_patch(achar_output *output, uint64_t offset)
     (void)achar_system.prefetch(output->fd, (off_t)offset, 1);
 }
 
-/* Returns an errno. Never tried again: after a failure the kernel may have dropped the pages, and
- * would then report success. EINVAL means that there is no such thing as a sync here. */
+/* Returns an errno. A failed fsync is never retried: the kernel may have dropped the pages, and
+ * would then report success. EINVAL means that the file does not support syncing. */
 static int sync_once(int fd)
 {
     return achar_system.sync(fd) == 0 || errno == EINVAL || errno == ENOTSUP ? 0 : errno;
@@ -291,8 +289,8 @@ achar_status achar_output_sync_path(const char *path, achar_error *err)
     return cause ? achar_fail_system(err, cause, "cannot sync '%s'", path) : ACHAR_OK;
 }
 
-/* A network file system reports late write errors when any descriptor is closed. Closing a copy
- * hears of them and keeps the lock. Returns an errno. */
+/* A network file system reports delayed write errors on close. Closing a duplicate gets those
+ * errors and keeps the lock. Returns an errno. */
 static int flush(int fd)
 {
     int copy = achar_system.duplicate(fd);

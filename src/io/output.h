@@ -1,8 +1,6 @@
-/* Replacing a file atomically: the bytes go to a temporary file beside it, which a commit syncs
- * and renames. Until then the old file is whole, and after that the new one is.
- *
- * A symlink is followed, not replaced. The mode is that of the file being replaced, or else follows
- * the umask. A device or a pipe cannot be replaced, so it is written to directly, in order. */
+/* Replaces a file atomically: the bytes go to a temporary file beside it, which a commit syncs and
+ * renames. A symlink is followed, not replaced. The mode is that of the file being replaced, or
+ * else follows the umask. A device or a pipe is written to directly, in order. */
 #ifndef ACHAR_IO_OUTPUT_H
 #define ACHAR_IO_OUTPUT_H
 
@@ -11,9 +9,9 @@
 #include "achar.h"
 #include "io/parallel.h"
 
-/* Takes bytes in order, and is called only on the thread that called the library. */
+/* A destination for sequential writes. It is called only on the thread that called the library. */
 typedef struct achar_sink {
-    /* Takes all of the bytes, or fails. */
+    /* Writes all of the bytes, or fails. */
     achar_status (*write)(void *context, const void *bytes, size_t size, achar_error *err);
     /* Overwrites earlier bytes, counted from the first that `write` took. NULL if it cannot. */
     achar_status (*patch)(void *context, uint64_t offset, const void *bytes, size_t size,
@@ -31,7 +29,7 @@ achar_status achar_output_open(achar_output **output, const char *path, bool dur
 /* False for a device or a pipe, which allow only achar_output_write. */
 bool achar_output_is_seekable(const achar_output *output);
 
-/* Writes after what this function wrote before. Nothing is buffered: pass large pieces. */
+/* Appends. Nothing is buffered, so pass large pieces. */
 achar_status achar_output_write(achar_output *output, const void *bytes, size_t size,
                                 achar_error *err);
 
@@ -41,7 +39,7 @@ achar_status achar_output_write_at(achar_output *output, uint64_t offset, const 
 
 achar_sink achar_output_sink(achar_output *output);
 
-/* Sets aside room for a file that will have exactly `size` bytes, if the file system can. */
+/* Preallocates a file of exactly `size` bytes, if the file system can. */
 achar_status achar_output_reserve(achar_output *output, uint64_t size, achar_error *err);
 
 #define ACHAR_DIRECT_ALIGNMENT 4096

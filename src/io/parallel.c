@@ -112,8 +112,8 @@ static void *work(void *argument)
     return NULL;
 }
 
-/* Returns how many workers there are, the caller included. The new threads take no signals but
- * those of their own faults, so that Ctrl-C reaches the application's. */
+/* Returns the number of workers, the caller included. New threads block every signal but SIGSEGV
+ * and SIGBUS, so that Ctrl-C reaches one of the application's threads. */
 static unsigned start_workers(worker *workers, unsigned wanted)
 {
     if (wanted == 1)

@@ -1,4 +1,5 @@
-/* Running numbered tasks on threads that last for one call, so that a fork never meets a pool. */
+/* Runs numbered tasks on threads. The threads last for one call, so there is no pool for a fork to
+ * break. */
 #ifndef ACHAR_IO_PARALLEL_H
 #define ACHAR_IO_PARALLEL_H
 
@@ -7,7 +8,7 @@
 #include "achar.h"
 
 /* Counts work across any number of achar_parallel_for calls. Set `report`, `context` and `total`,
- * and zero the rest. Wherever one is taken, NULL will do. */
+ * and zero the rest. Every function accepts NULL for it. */
 typedef struct achar_progress {
     /* Runs only on the thread that called the library: at the start, about every 20 ms, and when
      * `done` reaches `total`. Returning false stops the work with ACHAR_E_CANCELLED. May be NULL.
@@ -20,16 +21,15 @@ typedef struct achar_progress {
     uint64_t next_report; /* on the monotonic clock, in nanoseconds */
 } achar_progress;
 
-/* For any thread. */
+/* Any thread may call this. */
 void achar_progress_add(achar_progress *progress, uint64_t amount);
 
-/* For the calling thread: reports if that is due. Fails with ACHAR_E_CANCELLED. */
+/* Calls `report` if it is due. Only for the calling thread. Fails with ACHAR_E_CANCELLED. */
 achar_status achar_progress_poll(achar_progress *progress, achar_error *err);
 
 /* The same, whether due or not. */
 achar_status achar_progress_report(achar_progress *progress, achar_error *err);
 
-/* Begins counting a new piece of work. */
 void achar_progress_restart(achar_progress *progress, uint64_t total);
 
 /* How many threads should move `bytes`: 1 for a small job, and at most ACHAR_THREADS if that is

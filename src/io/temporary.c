@@ -20,7 +20,7 @@
 
 #define MARK ".achar-"
 #define ENDING ".tmp"
-/* Nothing shows that such a file's writer lives, so no sweep takes it. */
+/* Without a lock, a sweep cannot tell whether the writer is alive, so it skips this ending. */
 #define UNLOCKED_ENDING ".unlocked.tmp"
 
 enum {
@@ -28,8 +28,8 @@ enum {
     TAIL_LENGTH = sizeof MARK - 1 + DIGITS + sizeof ENDING - 1,
     KEPT_OF_TARGET = 100, /* some file systems allow only 143 bytes in a name */
     ATTEMPTS = 100,
-    HOST_SHIFT = 40,          /* the number's bits from here up tell machines apart */
-    LONGEST_SILENCE = 60 * 60 /* of a live writer, in seconds */
+    HOST_SHIFT = 40,           /* the name's number has a hash of the host from this bit up */
+    MAX_IDLE_SECONDS = 60 * 60 /* seconds that a live writer may go without writing */
 };
 
 static uint64_t this_host(void)
@@ -39,8 +39,8 @@ static uint64_t this_host(void)
     return achar_crc32(0, name, strlen(name)) & UINT64_MAX >> HOST_SHIFT;
 }
 
-/* Only has to differ most of the time: O_EXCL settles the rest. */
-static uint64_t unusual_number(void)
+/* Collisions only have to be rare, since O_EXCL catches them. */
+static uint64_t unique_number(void)
 {
     static atomic_uint counter;
     struct timespec time = {0};
@@ -58,7 +58,7 @@ static size_t kept_length(const char *target)
     return length;
 }
 
-/* Until it is locked, a new file looks abandoned, and a sweep may take it. Returns an errno. */
+/* Locks a new file, and checks that no sweep removed it first. Returns an errno. */
 static int claim(int fd)
 {
     while (achar_system.lock(fd, LOCK_EX | LOCK_NB) != 0)
@@ -74,7 +74,7 @@ int achar_temporary_create(int folder, const char *target, mode_t mode,
     bool has_locks = true;
     for (int attempt = 0; attempt < ATTEMPTS; attempt++) {
         (void)snprintf(name, ACHAR_TEMPORARY_NAME_SIZE, ".%.*s" MARK "%016" PRIx64 "%s",
-                       (int)kept_length(target), target, unusual_number(),
+                       (int)kept_length(target), target, unique_number(),
                        has_locks ? ENDING : UNLOCKED_ENDING);
         int fd = achar_system.open_at(folder, name, O_RDWR | O_CREAT | O_EXCL, mode);
         if (fd < 0 && errno != EEXIST && errno != EINTR)
@@ -106,7 +106,7 @@ static bool is_temporary(const char *name, const char *prefix)
 static bool may_be_written_elsewhere(const char *name, const struct stat *info)
 {
     uint64_t number = strtoull(name + strlen(name) - strlen(ENDING) - DIGITS, NULL, 16);
-    return number >> HOST_SHIFT != this_host() && info->st_mtime > time(NULL) - LONGEST_SILENCE;
+    return number >> HOST_SHIFT != this_host() && info->st_mtime > time(NULL) - MAX_IDLE_SECONDS;
 }
 
 static bool remove_if_abandoned(int folder, const char *name)

@@ -1,5 +1,5 @@
-/* The temporary files behind io/output.h. One is called ".TARGET.achar-<16 hex digits>.tmp", and
- * its writer holds a lock on it, which the system drops when the writer dies. */
+/* Creates the temporary files of io/output.h, named ".TARGET.achar-<16 hex digits>.tmp". The writer
+ * holds a lock on its file, which the system drops when the writer dies. */
 #ifndef ACHAR_IO_TEMPORARY_H
 #define ACHAR_IO_TEMPORARY_H
 

@@ -27,10 +27,8 @@ typedef struct comparison {
     side sides[SIDES];
 } comparison;
 
-/* Values. */
-
-static void judge(const achar_diff_options *options, double distance, double size,
-                  achar_difference *difference)
+static void count_difference(const achar_diff_options *options, double distance, double size,
+                             achar_difference *difference)
 {
     difference->largest = fmax(difference->largest, distance);
     difference->elements += isinf(distance) || distance > options->atol + options->rtol * size;
@@ -50,9 +48,10 @@ static void compare_integers(const comparison *c, size_t count, achar_difference
         achar_integer a = achar_to_integer(left->view.dtype, achar_element_iter_at(left, i));
         achar_integer b = achar_to_integer(right->view.dtype, achar_element_iter_at(right, i));
         uint64_t gap = achar_max(a.magnitude, b.magnitude) - achar_min(a.magnitude, b.magnitude);
-        judge(c->options,
-              a.negative == b.negative ? (double)gap : (double)a.magnitude + (double)b.magnitude,
-              (double)b.magnitude, difference);
+        count_difference(c->options,
+                         a.negative == b.negative ? (double)gap
+                                                  : (double)a.magnitude + (double)b.magnitude,
+                         (double)b.magnitude, difference);
     }
 }
 
@@ -75,7 +74,7 @@ static void compare_numbers(const comparison *c, size_t count, achar_difference 
                     hypot(distance, distance_between(a_parts == 2 ? a[2 * i + 1] : 0, imaginary));
                 size = hypot(size, imaginary);
             }
-            judge(c->options, distance, isfinite(size) ? size : 0, difference);
+            count_difference(c->options, distance, isfinite(size) ? size : 0, difference);
         }
     }
 }
@@ -155,8 +154,6 @@ static achar_status compare_values(comparison *c, achar_difference *difference, 
     return status;
 }
 
-/* Names. */
-
 static achar_status index_names(comparison *c, side *s, achar_error *err)
 {
     const achar_name_list *name_list = s->name_list;
@@ -181,8 +178,8 @@ static achar_status index_names(comparison *c, side *s, achar_error *err)
     return ACHAR_OK;
 }
 
-/* Only a nested file shows where a state_dict starts, so its flat copy may keep a wrapper's step.
- * Names that are equal as they stand therefore pair up too. */
+/* Pairs rows by their unwrapped names or, if `by_key`, by their original ones. Both are needed,
+ * since a flattened file does not show where a state_dict starts and may keep a `module.`. */
 static void pair_rows(side *a, side *b, bool by_key)
 {
     for (size_t i = 0; i < a->name_list->count; i++) {
@@ -196,7 +193,7 @@ static void pair_rows(side *a, side *b, bool by_key)
     }
 }
 
-static achar_difference first_look(const comparison *c, size_t row)
+static achar_difference compare_shapes(const comparison *c, size_t row)
 {
     const side *a = &c->sides[0], *b = &c->sides[1];
     achar_difference difference = {
@@ -219,13 +216,13 @@ static bool needs_reading(const achar_difference *difference)
            !achar_entry_is_absent(difference->b);
 }
 
-/* Before anything is read, so that a refusal is quick. */
+/* Checks the limit on expansion before anything is read, and sets the progress's total. */
 static achar_status measure_work(comparison *c, achar_error *err)
 {
     uint64_t totals[SIDES] = {0};
     achar_status status = ACHAR_OK;
     for (size_t row = 0; row < c->sides[0].name_list->count && status == ACHAR_OK; row++) {
-        achar_difference pair = first_look(c, row);
+        achar_difference pair = compare_shapes(c, row);
         for (size_t i = 0; needs_reading(&pair) && i < SIDES && status == ACHAR_OK; i++) {
             c->diff->failed_side = i;
             status =
@@ -253,7 +250,7 @@ static achar_status compare_rows(comparison *c, achar_error *err)
                                           sizeof *diff->differences);
     achar_status status = diff->differences ? measure_work(c, err) : achar_fail_memory(err);
     for (size_t row = 0; row < a->name_list->count && status == ACHAR_OK; row++) {
-        achar_difference difference = first_look(c, row);
+        achar_difference difference = compare_shapes(c, row);
         bool same = false;
         if (needs_reading(&difference))
             status = compare_values(c, &difference, &same, err);

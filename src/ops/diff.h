@@ -1,4 +1,4 @@
-/* Comparing the tensors of two files, of any formats, by name and by value. */
+/* Compares the tensors of two files, of any formats, by name and by value. */
 #ifndef ACHAR_OPS_DIFF_H
 #define ACHAR_OPS_DIFF_H
 

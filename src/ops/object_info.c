@@ -15,16 +15,16 @@
 enum {
     DEEPEST_VALUE = 16,
     LONGEST_NAME = 1024,
-    /* Shared references could repeat one text without end, so what lies deeper than the top stops
-     * being listed after this many bytes, and the top after twice as many. */
+    /* Bounds the listing, since shared references can repeat a text without end. Nested values stop
+     * after this many bytes, and top-level ones after twice as many. */
     MOST_LISTED = 16 << 20,
 };
 
-typedef struct survey {
+typedef struct collector {
     achar_object_info *object_info;
     achar_buffer name, json, needs, code, compiled;
     size_t listed;
-} survey;
+} collector;
 
 static void put_name(achar_buffer *out, const char *key, achar_text name)
 {
@@ -46,14 +46,15 @@ static achar_text text_of(const achar_value *value)
     return achar_value_is_text(value) ? value->text : achar_text_over("");
 }
 
-/* torch.save takes a pickle_module, and these two store functions: (code, globals, name, ...). */
+/* Matches a function that dill or cloudpickle stored, as torch.save's pickle_module. The arguments
+ * are (code, globals, name, ...). */
 static bool is_stored_function(const achar_value *value)
 {
     return achar_value_is_call_of(value, "dill._dill", "_create_function") ||
            achar_value_is_call_of(value, "cloudpickle.cloudpickle", "_make_function");
 }
 
-static void note_function(survey *s, achar_visit *visit, const achar_value *function)
+static void note_function(collector *s, achar_visit *visit, const achar_value *function)
 {
     achar_value *globals = achar_value_argument(function, 1);
     achar_value *slots = achar_value_item(achar_value_state(function), 1);
@@ -75,14 +76,14 @@ static bool is_stored_class(const achar_value *value)
            achar_value_is_call_of(value, "cloudpickle.cloudpickle", "_make_skeleton_class");
 }
 
-static void note_class(survey *s, achar_visit *visit, const achar_value *class)
+static void note_class(collector *s, achar_visit *visit, const achar_value *class)
 {
     begin_code(&s->code, "class", text_of(achar_value_argument(class, 1)),
                text_of(achar_visit_get(visit, achar_value_argument(class, 3), "__module__")));
     achar_json_end(&s->code, "]}");
 }
 
-static void note_compiled(survey *s, achar_visit *visit, const achar_site *site)
+static void note_compiled(collector *s, achar_visit *visit, const achar_site *site)
 {
     achar_visit_path_name(visit, site->path, &s->name);
     achar_json_begin(&s->compiled, NULL, '{');
@@ -95,8 +96,8 @@ static void note_compiled(survey *s, achar_visit *visit, const achar_site *site)
     achar_json_end(&s->compiled, "}}");
 }
 
-/* An argument is no key, so `x.0` becomes `x(0)`. */
-static void spell_value(achar_buffer *name, achar_visit *visit, const achar_path *path)
+/* Writes a value's name. A call's argument is written `x(0)`, to tell it from the item `x.0`. */
+static void put_value_name(achar_buffer *name, achar_visit *visit, const achar_path *path)
 {
     bool is_argument = path && path->is_argument;
     achar_visit_path_name(visit, is_argument ? path->parent : path, name);
@@ -104,13 +105,13 @@ static void spell_value(achar_buffer *name, achar_visit *visit, const achar_path
         achar_buffer_printf(name, "(%" PRIu32 ")", path->position);
 }
 
-static bool add_value(survey *s, achar_visit *visit, const achar_site *site)
+static bool add_value(collector *s, achar_visit *visit, const achar_site *site)
 {
     achar_object_info *object_info = s->object_info;
     size_t depth = site->path ? site->path->depth : 0;
     if (site->aside || depth > DEEPEST_VALUE || s->listed > (depth > 1 ? 1U : 2U) * MOST_LISTED)
         return true;
-    spell_value(&s->name, visit, site->path);
+    put_value_name(&s->name, visit, site->path);
     achar_plain_value *values = achar_grow(object_info->values, &object_info->value_capacity,
                                            object_info->value_count + 1, sizeof *values);
     if (!values)
@@ -135,7 +136,7 @@ static bool holds_tensors(const achar_value *sequence)
     return first && achar_value_is_tensor(first);
 }
 
-/* The dense shape of a sparse tensor, which none of its parts tells; otherwise NULL. */
+/* Returns the dense shape of a sparse tensor, or NULL for any other value. */
 static achar_value *sparse_shape(const achar_value *value)
 {
     if (achar_value_is_rebuilt(value, "tensor_sparse"))
@@ -149,7 +150,7 @@ static achar_value *sparse_shape(const achar_value *value)
     return achar_value_argument(size, 0);
 }
 
-/* Goes on into a value that has been summed up, since there may be code in it. */
+/* Enters a value only to look for code in it, without listing its contents. */
 static bool enter_for_code(achar_visit *visit, achar_site site)
 {
     site.aside = true;
@@ -159,7 +160,7 @@ static bool enter_for_code(achar_visit *visit, achar_site site)
 static achar_status visit(achar_visit *visit, const achar_site *site, void *context,
                           achar_error *err)
 {
-    survey *s = context;
+    collector *s = context;
     achar_value *value = site->value;
     const achar_path *path = site->path;
     /* A state_dict's versions, or a class such as a defaultdict's factory. */
@@ -207,7 +208,7 @@ static int by_text(const void *left, const void *right)
     return strcmp(*(const char *const *)left, *(const char *const *)right);
 }
 
-static void list_needs(survey *s, const achar_values *globals)
+static void list_needs(collector *s, const achar_values *globals)
 {
     achar_arena arena = {0};
     const char **names = achar_arena_array(&arena, globals->count, sizeof *names);
@@ -234,7 +235,7 @@ static void list_needs(survey *s, const achar_values *globals)
 }
 
 /* torch's legacy format stores the source of each module's class. */
-static void list_sources(survey *s, const achar_values *persistents)
+static void list_sources(collector *s, const achar_values *persistents)
 {
     for (size_t i = 0; i < persistents->count && s->code.size < MOST_LISTED; i++) {
         const achar_value *class = achar_as_torch_class(persistents->at[i]);
@@ -246,9 +247,9 @@ static void list_sources(survey *s, const achar_values *persistents)
     }
 }
 
-/* What the manifest says under `key`, or else what was found. */
-static bool settle(achar_text *array, achar_text manifest, const char *key, achar_buffer *found,
-                   achar_arena *arena)
+/* Sets `*array` to the manifest's array under `key`, or else to `found`, which it frees. */
+static bool choose_array(achar_text *array, achar_text manifest, const char *key,
+                         achar_buffer *found, achar_arena *arena)
 {
     *array = manifest.data ? achar_json_find(manifest, key) : (achar_text){0};
     if (!achar_text_starts(*array, "[")) {
@@ -264,7 +265,7 @@ achar_status achar_object_info_read(achar_object_info *object_info, const achar_
                                     achar_error *err)
 {
     *object_info = (achar_object_info){0};
-    survey s = {.object_info = object_info};
+    collector s = {.object_info = object_info};
     achar_json_begin(&s.needs, NULL, '[');
     achar_json_begin(&s.code, NULL, '[');
     achar_json_begin(&s.compiled, NULL, '[');
@@ -281,13 +282,13 @@ achar_status achar_object_info_read(achar_object_info *object_info, const achar_
     if (object_info->value_count)
         qsort(object_info->values, object_info->value_count, sizeof *object_info->values, by_depth);
     achar_arena *arena = &object_info->arena;
-    bool whole = settle(&object_info->needs, reader->manifest, "needs", &s.needs, arena);
-    whole &= settle(&object_info->code, reader->manifest, "code", &s.code, arena);
-    whole &= settle(&object_info->compiled, reader->manifest, "compiled", &s.compiled, arena);
+    bool ok = choose_array(&object_info->needs, reader->manifest, "needs", &s.needs, arena);
+    ok &= choose_array(&object_info->code, reader->manifest, "code", &s.code, arena);
+    ok &= choose_array(&object_info->compiled, reader->manifest, "compiled", &s.compiled, arena);
     achar_buffer_free(&s.name);
     achar_buffer_free(&s.json);
     achar_saved_object_free(&object);
-    return status == ACHAR_OK && !whole ? achar_fail_memory(err) : status;
+    return status == ACHAR_OK && !ok ? achar_fail_memory(err) : status;
 }
 
 void achar_object_info_free(achar_object_info *object_info)

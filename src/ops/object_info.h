@@ -1,5 +1,4 @@
-/* What a file carries besides tensors: plain values, imports and code. Nothing is run to find out.
- */
+/* Lists a file's plain values, imports and code, without running anything. */
 #ifndef ACHAR_OPS_OBJECT_INFO_H
 #define ACHAR_OPS_OBJECT_INFO_H
 
@@ -8,7 +7,7 @@
 
 typedef struct achar_plain_value {
     const char *name;
-    /* Long texts and lists, and what JSON cannot say, are described in a string. */
+    /* A long text or list, or a value that JSON lacks, is summarized in a string. */
     const char *json;
     size_t depth, order;
 } achar_plain_value;

@@ -11,7 +11,7 @@ enum {
 
 typedef struct tally {
     achar_stats *stats;
-    long double sum, squares; /* the second, of distances from the mean */
+    long double sum, squares; /* `squares` sums the squared distances from the mean */
 } tally;
 
 typedef void (*pass)(tally *t, const double *numbers, size_t count);
@@ -87,7 +87,7 @@ static achar_status run_pass(tally *t, pass visit, achar_element_iter *elements,
     }
 }
 
-/* A few whole numbers get a bin each. */
+/* Integers in a small range get one bin each. */
 static void place_bins(achar_stats *s)
 {
     long double span = (long double)s->max - s->min;

@@ -1,4 +1,4 @@
-/* The statistics of a tensor's values. A complex number counts as its magnitude. */
+/* Computes statistics of a tensor's values. A complex number counts as its magnitude. */
 #ifndef ACHAR_OPS_STATS_H
 #define ACHAR_OPS_STATS_H
 
@@ -11,7 +11,7 @@
 typedef struct achar_stats {
     uint64_t nans, infinities, finite;
     double min, max, mean, deviation;
-    bool integral; /* then these two are the range, exactly */
+    bool integral; /* if set, `least` and `greatest` are the exact range */
     achar_integer least, greatest;
 
     /* Bin i holds edges[i] <= x < edges[i + 1], and the last one its upper edge too. */

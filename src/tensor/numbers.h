@@ -1,14 +1,14 @@
-/* Reading elements as numbers, and changing one floating-point type into another. Elements are
- * little-endian and need no alignment. */
+/* Reads elements as numbers, and casts between floating-point types. Elements are little-endian and
+ * need no alignment. */
 #ifndef ACHAR_TENSOR_NUMBERS_H
 #define ACHAR_TENSOR_NUMBERS_H
 
 #include "tensor/view.h"
 
-/* Has a view of big-endian numbers give the same numbers as little-endian ones. */
+/* Gives a big-endian view the little-endian dtype, so that gathering it swaps the bytes. */
 void achar_view_make_little_endian(achar_view *view);
 
-/* The same, and has a quantized view give the integers that it stores. */
+/* Does the same, and gives a quantized view the dtype of the integers that it stores. */
 void achar_view_make_plain(achar_view *view);
 
 /* How many numbers an element is: 1, or 2 if it is complex, or 0 if the type is not numeric. */

@@ -1,4 +1,4 @@
-/* Writing a file from start to end through a buffer of bounded size. */
+/* Writes a file sequentially through a buffer of bounded size. */
 #ifndef ACHAR_WRITE_BUFFERED_SINK_H
 #define ACHAR_WRITE_BUFFERED_SINK_H
 
@@ -23,8 +23,7 @@ achar_status achar_buffered_sink_put(achar_buffered_sink *buffered, const void *
                                      achar_error *err);
 achar_status achar_buffered_sink_flush(achar_buffered_sink *buffered, achar_error *err);
 
-/* Appends a tensor's logical values in C order, and continues `*crc` over them unless it is NULL.
- */
+/* Appends a tensor's logical values in C order, and updates `*crc` unless it is NULL. */
 achar_status achar_buffered_sink_values(achar_buffered_sink *buffered, const achar_tensor *tensor,
                                         uint32_t *crc, achar_error *err);
 

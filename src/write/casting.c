@@ -12,7 +12,7 @@ enum {
     WIDEST_REAL = 8,
 };
 
-/* Its address space is the values of `view`, in C order and in the new type. */
+/* A source that reads the values of `view`, in C order, cast to `to`. */
 typedef struct cast_source {
     achar_source source;
     achar_view view;
@@ -58,7 +58,8 @@ static cast_source *new_source(achar_casting *casting, const achar_tensor *tenso
     return cast;
 }
 
-/* One source for all the tensors whose elements lie on the same grid as this one's. */
+/* Returns the source shared by all tensors with this one's source, dtype and element alignment, so
+ * that views which overlap still do after the cast. */
 static const cast_source *grid_source(achar_casting *casting, const achar_tensor *tensor)
 {
     static const uint64_t endless = INT64_MAX / WIDEST_REAL;

@@ -1,4 +1,4 @@
-/* Giving tensors another floating-point type as they are read. Start from {.to = ...}. */
+/* Casts tensors to another floating-point type as they are read. Start from {.to = ...}. */
 #ifndef ACHAR_WRITE_CASTING_H
 #define ACHAR_WRITE_CASTING_H
 

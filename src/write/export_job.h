@@ -13,7 +13,6 @@ typedef struct achar_write_options {
     achar_progress *progress; /* or NULL; the writer sets `total` and `done`, in bytes */
 } achar_write_options;
 
-/* Zero what is not wanted. */
 typedef struct achar_export_options {
     const achar_target *target;
     const achar_dtype *dtype; /* for every floating-point tensor; it has to pass achar_can_cast */
@@ -39,7 +38,7 @@ struct achar_target {
     bool stores_ties; /* identical views are written once */
 
     /* Optional. Says why the format cannot hold the tensor, or returns NULL. */
-    const char *(*objection_to)(const achar_tensor *tensor);
+    const char *(*why_unsupported)(const achar_tensor *tensor);
     achar_status (*write)(const achar_export_job *job, const achar_sink *sink, achar_error *err);
     /* Optional, for a format that has a faster way to a path than `write`. */
     achar_status (*write_path)(const achar_export_job *job, const char *path, achar_error *err);

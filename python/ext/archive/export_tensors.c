@@ -5,15 +5,6 @@
 #include "tensor/numbers.h"
 #include "views.h"
 
-static achar_status choose_dtype(achar_export_options *options, const char *name, achar_error *err)
-{
-    options->dtype = achar_dtype_named(name, strlen(name));
-    if (options->dtype && achar_can_cast(options->dtype))
-        return ACHAR_OK;
-    return achar_fail(err, ACHAR_E_ARGUMENT, ACHAR_NO_OFFSET,
-                      "dtype= takes a floating-point type, such as bfloat16, and not '%s'", name);
-}
-
 static int choose(achar_export_options *options, PyObject *label, const char *dtype)
 {
     PyObject *name = PyUnicode_EncodeFSDefault(label);
@@ -21,8 +12,11 @@ static int choose(achar_export_options *options, PyObject *label, const char *dt
         return -1;
     achar_error err;
     achar_status status = achar_target_of(PyBytes_AS_STRING(name), &options->target, &err);
-    if (status == ACHAR_OK && dtype)
-        status = choose_dtype(options, dtype, &err);
+    options->dtype = dtype ? achar_dtype_named(dtype, strlen(dtype)) : NULL;
+    if (status == ACHAR_OK && dtype && !(options->dtype && achar_can_cast(options->dtype)))
+        status =
+            achar_fail(&err, ACHAR_E_ARGUMENT, ACHAR_NO_OFFSET,
+                       "dtype= takes a floating-point type, such as bfloat16, and not '%s'", dtype);
     Py_DECREF(name);
     return call_finish(status, &err, label, WRITING);
 }
@@ -46,9 +40,8 @@ PyObject *export_tensors(PyObject *Py_UNUSED(module), PyObject *args)
 
     achar_error err;
     PyThreadState *thread = PyEval_SaveThread();
-    achar_status status =
-        to.path ? achar_export(list.tensors, list.count, PyBytes_AS_STRING(to.path), &options, &err)
-                : achar_export_to_sink(list.tensors, list.count, &to.sink, &options, &err);
+    const char *path = to.path ? PyBytes_AS_STRING(to.path) : NULL;
+    achar_status status = achar_export(list.tensors, list.count, path, &to.sink, &options, &err);
     PyEval_RestoreThread(thread);
     if (tensor_list_finish(&list, status, &err, label) == 0)
         result = Py_NewRef(Py_None);

@@ -1,4 +1,4 @@
-/* export_tensors: views under their names, with no pickle, in the format that a suffix names. */
+/* Writes named tensors alone, in the format that the file's suffix names. */
 #ifndef ACHAR_EXT_ARCHIVE_EXPORT_TENSORS_H
 #define ACHAR_EXT_ARCHIVE_EXPORT_TENSORS_H
 

@@ -1,4 +1,5 @@
-/* NumPy's own files: .npy, and .npz with stored or deflated members. */
+/* Reads NumPy's files. An .npy is a magic number, a text header with the dtype, order and shape,
+ * and then the data. An .npz is a ZIP with one .npy member for each array, stored or deflated. */
 #include "syntax/npy/read.h"
 #include "base/checked.h"
 #include "base/error.h"
@@ -51,7 +52,7 @@ static achar_status npy_read_index(achar_reader *reader, achar_error *err)
         status = add_array(&reader->table, member->name, 0, &header, err);
     if (status != ACHAR_OK)
         return status;
-    if (header.dtype->type == ACHAR_OBJECT) /* its pickle is as long as it is */
+    if (header.dtype->type == ACHAR_OBJECT) /* its data is a pickle of unknown length */
         return ACHAR_OK;
     /* Like numpy.load, ignore whatever follows the array. */
     uint64_t size = member->data_offset + achar_view_nbytes(&reader->table.entries[0].view);
@@ -68,7 +69,7 @@ static bool npz_probe(const achar_reader *reader)
     return reader->is_zip && reader->table.member_count == 0;
 }
 
-/* The key under which numpy.load gives the member. */
+/* Returns the member's key in numpy.load: its name without ".npy", unless that name is taken. */
 static const char *key_of(achar_reader *reader, const char *name)
 {
     if (!achar_ends_with(name, ACHAR_MEMBER_SUFFIX))
@@ -79,7 +80,7 @@ static const char *key_of(achar_reader *reader, const char *name)
     return achar_arena_text(&reader->table.arena, name, length);
 }
 
-/* Folders and the members that a later one of the same name hides are no arrays. */
+/* Excludes folders, and members that a later one with the same name hides. */
 static bool is_listed(const achar_reader *reader, size_t index)
 {
     const char *name = reader->table.members[index].name;
@@ -99,7 +100,8 @@ static achar_status add_member(achar_reader *reader, achar_stream *stream, size_
     achar_npy_header header;
     achar_status status = read_header(reader, stream, member, &header, err);
     if (status == ACHAR_E_FORMAT) {
-        /* numpy.load gives such a member as bytes. Under an array's name, it may well be damage. */
+        /* numpy.load returns a non-NPY member as bytes. If it is named *.npy it may be damaged, so
+         * check its CRC. */
         header = (achar_npy_header){
             .dtype = achar_dtype_of(ACHAR_UINT8), .shape = {member->size}, .ndim = 1};
         status = achar_ends_with(member->name, ACHAR_MEMBER_SUFFIX)
@@ -110,7 +112,7 @@ static achar_status add_member(achar_reader *reader, achar_stream *stream, size_
         status = add_array(&reader->table, key_of(reader, member->name), index, &header, err);
     if (status != ACHAR_OK)
         return status;
-    /* Nothing reads an empty array, so damage that made it one would never meet the checksum. */
+    /* Nothing reads an empty array, so check the CRC here in case damage zeroed its shape. */
     const achar_view *view = &reader->table.entries[reader->table.entry_count - 1].view;
     bool is_suspect = !achar_view_nbytes(view) && achar_member_data_size(member);
     return is_suspect ? check_member(reader, index, err) : ACHAR_OK;

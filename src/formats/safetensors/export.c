@@ -1,3 +1,4 @@
+/* Writes safetensors files. read.c describes the layout. */
 #include <inttypes.h>
 
 #include "base/cursor.h"
@@ -20,7 +21,7 @@ static uint64_t alignment_of(const achar_tensor *tensor)
     return size & -size;
 }
 
-/* Its values have to be strings, so any other is given as its JSON text. */
+/* safetensors allows only string values, so any other value is stored as its JSON text. */
 static void put_metadata(achar_buffer *out, achar_text metadata)
 {
     achar_arena arena = {0};
@@ -96,7 +97,7 @@ static achar_status write_sink(const achar_export_job *job, const achar_sink *si
     return achar_buffered_sink_finish(&buffered, status, err);
 }
 
-static const char *objection_to(const achar_tensor *tensor)
+static const char *why_unsupported(const achar_tensor *tensor)
 {
     const achar_view *view = &tensor->view;
     if (!view->dtype->safetensors || (view->dtype->per_element > 1 && !view->ndim))
@@ -109,6 +110,6 @@ static const char *objection_to(const achar_tensor *tensor)
 const achar_target achar_safetensors_target = {
     .suffixes = (const char *const[]){".safetensors", NULL},
     .stores_metadata = true,
-    .objection_to = objection_to,
+    .why_unsupported = why_unsupported,
     .write = write_sink,
 };

@@ -1,4 +1,6 @@
-/* safetensors: the length of a JSON header, the header, and data that its ranges cover exactly. */
+/* Reads safetensors files: an 8-byte little-endian length, a JSON header of that length, and the
+ * data. The header maps each name to {dtype, shape, data_offsets}, and those ranges must cover the
+ * data with no gap or overlap. */
 #include <inttypes.h>
 #include <stdlib.h>
 
@@ -30,7 +32,8 @@ static bool probe(const achar_reader *reader)
     while (start < ACHAR_HEAD_SIZE - 1 && reader->head[start] &&
            strchr(" \t\r\n", reader->head[start]))
         start++;
-    /* An absurd length is damage if what follows looks right, unless all of it is JSON. */
+    /* Accept an absurd length as damage if `{"` follows it, unless the file itself starts as
+     * JSON. */
     bool has_length = achar_load_le(reader->head + 5, 3) == 0 ||
                       (reader->head[LENGTH_SIZE + 1] == '"' &&
                        reader->head[achar_head_text_start(reader)] != '{');
@@ -71,7 +74,8 @@ static achar_status describe_entry(achar_entry *entry, const description *tensor
     return achar_entry_make_dense(entry, arena, false, NULL, err);
 }
 
-/* Entry and member share an index. As in the reference library, the last of a name wins. */
+/* Gives the entry and its member the same index. As in the reference library, the last duplicate of
+ * a name wins. */
 static achar_status add_tensor(achar_table *table, achar_map *names, const description *tensor,
                                uint64_t data_start, achar_error *err)
 {
@@ -124,7 +128,7 @@ static achar_status read_pairs(achar_reader *reader, achar_json *json, achar_map
     return status == ACHAR_OK ? achar_json_finish(json, WHAT, LENGTH_SIZE, err) : status;
 }
 
-/* For a repair: moves on to what looks like the next tensor's name. False if there is none. */
+/* For repair: skips to what looks like the next tensor's name. Returns false if there is none. */
 static bool resume(achar_json *json, size_t least)
 {
     static const char boundary[] = "},\"";
@@ -166,9 +170,8 @@ static int by_range(const void *a, const void *b)
 {
     const achar_member *left = *(const achar_member *const *)a,
                        *right = *(const achar_member *const *)b;
-    if (left->offset != right->offset)
-        return left->offset < right->offset ? -1 : 1;
-    return (left->size > right->size) - (left->size < right->size);
+    return left->offset != right->offset ? achar_compare(left->offset, right->offset)
+                                         : achar_compare(left->size, right->size);
 }
 
 static achar_status check_gap(achar_reader *reader, uint64_t begin, uint64_t end, achar_error *err)
@@ -182,7 +185,7 @@ static achar_status check_gap(achar_reader *reader, uint64_t begin, uint64_t end
                       "bytes %" PRIu64 " to %" PRIu64 " belong to no tensor", begin, end);
 }
 
-/* That the data may be cut short is left to the reader, which names the tensor. */
+/* Checks for gaps and overlaps. open.c checks for truncation, and names the tensor. */
 static achar_status check_coverage(achar_reader *reader, uint64_t position, achar_error *err)
 {
     size_t count = reader->table.member_count;

@@ -1,5 +1,6 @@
-/* A distributed checkpoint: an archive from each rank, and an index that says how their tensors
- * make up whole ones. docs/integrations.md describes the index. */
+/* Reads a distributed checkpoint: one archive from each rank, and a JSON index that gives the
+ * offsets of each tensor's parts within the full tensor. docs/integrations.md describes the
+ * index. */
 #include <inttypes.h>
 
 #include "base/error.h"
@@ -23,7 +24,7 @@ static bool probe(const achar_reader *reader)
     return matches;
 }
 
-/* How many items the array that comes next has. A fault is left for `json` itself to meet. */
+/* Counts the items of the next array on a copy of the parser, so the caller still sees errors. */
 static size_t count_items(achar_json json)
 {
     size_t count = 0;
@@ -31,8 +32,6 @@ static size_t count_items(achar_json json)
         (void)achar_json_skip(&json);
     return count;
 }
-
-/* The files. */
 
 /* Lists the members that hold no tensor, such as the pickle, so that they too are verified. */
 static achar_status adopt_other_members(achar_reader *reader, size_t file, achar_error *err)
@@ -86,8 +85,6 @@ static achar_status open_files(achar_reader *reader, achar_json *json, achar_err
     return status;
 }
 
-/* The tensors. */
-
 static void read_tile(const achar_reader *reader, achar_json *json, achar_tile *tile)
 {
     uint64_t file = UINT64_MAX;
@@ -139,7 +136,8 @@ static void read_tiled_tensor(const achar_reader *reader, achar_json *json,
         achar_json_reject(json, ACHAR_E_CORRUPT, "a tensor lacks its shape or its parts");
 }
 
-/* One stored tensor may serve as many parts, and may itself repeat its bytes. */
+/* Limits the size, since one stored tensor can serve as many parts and can itself be a
+ * broadcast. */
 static achar_status check_expansion(const achar_reader *reader, uint64_t size, achar_error *err)
 {
     if (size <= ACHAR_LIMIT_EXPANSION_FLOOR)
@@ -196,7 +194,7 @@ static achar_status read_tensors(achar_reader *reader, achar_json *json, achar_e
     return status;
 }
 
-/* The keys that matter come in a fixed order, so that one pass will do. */
+/* Skips ahead to a required key. Required keys come in a fixed order, so one pass is enough. */
 static bool finds_key(achar_json *json, const char *wanted, const char *fault)
 {
     achar_text key;

@@ -1,4 +1,5 @@
-/* A sharded model: each file that the index names has a reader, and their tables are joined. */
+/* Reads a sharded model. Its index is the JSON {"metadata": {...}, "weight_map": {tensor: file}}.
+ * Each file gets its own reader, and their tables are joined. */
 #include <stdlib.h>
 
 #include "base/error.h"
@@ -19,7 +20,7 @@ static int by_name(const void *a, const void *b)
     return strcmp(*(const char *const *)a, *(const char *const *)b);
 }
 
-/* The distinct files, sorted by name, in the arena. */
+/* Lists the distinct files in the arena, sorted by name. */
 static achar_status list_files(const achar_shard_index *index, achar_arena *arena,
                                const char ***files, size_t *count, achar_error *err)
 {
@@ -39,8 +40,8 @@ static achar_status list_files(const achar_shard_index *index, achar_arena *aren
     return ACHAR_OK;
 }
 
-/* Keeps, of an entry's names, those that the index places in `file`. As transformers does, it also
- * keeps those that the index leaves out, the first time that they are met. */
+/* Keeps those of an entry's names that the index places in `file`. Like transformers, it also keeps
+ * the first occurrence of a name that the index omits. */
 static achar_status choose_names(achar_entry *entry, const achar_shard_index *index,
                                  const char *file, bool escaped, achar_map *unplaced,
                                  achar_arena *arena, achar_error *err)
@@ -74,7 +75,7 @@ static achar_status choose_names(achar_entry *entry, const achar_shard_index *in
     return ACHAR_OK;
 }
 
-/* The copied rows go on pointing into the shard's arena. */
+/* Copies a shard's members and entries, which still point into the shard's arena. */
 static achar_status join_shard(achar_reader *reader, size_t number, const achar_shard_index *index,
                                const char *file, achar_map *unplaced, achar_error *err)
 {

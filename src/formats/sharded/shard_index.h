@@ -1,4 +1,4 @@
-/* The index of a sharded model: {"metadata": {...}, "weight_map": {tensor: file}}. */
+/* Parses the index of a sharded model. */
 #ifndef ACHAR_FORMATS_SHARDED_SHARD_INDEX_H
 #define ACHAR_FORMATS_SHARDED_SHARD_INDEX_H
 

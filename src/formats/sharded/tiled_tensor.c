@@ -9,16 +9,16 @@
 #include "base/memory.h"
 #include "syntax/limits.h"
 
-/* Reading. C order is the same in a tile as in the whole, so whatever a tile has of a range of the
- * whole is one range of the tile's own values. */
+/* A tile's elements have the same relative C order as in the full tensor, so any byte range of the
+ * full tensor maps to one byte range of each tile. */
 
-/* How many of the tile's bytes come before `position` in the whole. */
-static uint64_t bytes_before(const achar_view *whole, const achar_tile *tile, uint64_t position)
+/* Counts the tile's bytes that come before `position` in the full tensor. */
+static uint64_t bytes_before(const achar_view *full, const achar_tile *tile, uint64_t position)
 {
     const uint64_t *shape = tile->entry->view.shape;
     uint64_t count = 0, slab = achar_view_nbytes(&tile->entry->view);
-    for (size_t d = 0; d < whole->ndim; d++) {
-        uint64_t stride = (uint64_t)whole->strides[d], index = position / stride;
+    for (size_t d = 0; d < full->ndim; d++) {
+        uint64_t stride = (uint64_t)full->strides[d], index = position / stride;
         if (index < tile->corner[d])
             return count;
         if (index - tile->corner[d] >= shape[d])
@@ -30,53 +30,53 @@ static uint64_t bytes_before(const achar_view *whole, const achar_tile *tile, ui
     return count + position;
 }
 
-/* Where the tile's byte `count` lies in the whole. */
-static uint64_t position_of(const achar_view *whole, const achar_tile *tile, uint64_t count)
+/* Returns the position in the full tensor of the tile's byte `count`. */
+static uint64_t position_of(const achar_view *full, const achar_tile *tile, uint64_t count)
 {
     const uint64_t *shape = tile->entry->view.shape;
-    uint64_t position = count % whole->dtype->size, element = count / whole->dtype->size;
-    for (size_t d = whole->ndim; d-- > 0; element /= shape[d])
-        position += (tile->corner[d] + element % shape[d]) * (uint64_t)whole->strides[d];
+    uint64_t position = count % full->dtype->size, element = count / full->dtype->size;
+    for (size_t d = full->ndim; d-- > 0; element /= shape[d])
+        position += (tile->corner[d] + element % shape[d]) * (uint64_t)full->strides[d];
     return position;
 }
 
-/* The size of the runs of bytes that lie together in both. */
-static uint64_t run_size(const achar_view *whole, const achar_tile *tile)
+/* Returns the size of the runs that are contiguous in both the tile and the full tensor. */
+static uint64_t run_size(const achar_view *full, const achar_tile *tile)
 {
     const uint64_t *shape = tile->entry->view.shape;
-    for (size_t d = whole->ndim; d-- > 0;)
-        if (d == 0 || shape[d] != whole->shape[d])
-            return shape[d] * (uint64_t)whole->strides[d];
-    return whole->dtype->size;
+    for (size_t d = full->ndim; d-- > 0;)
+        if (d == 0 || shape[d] != full->shape[d])
+            return shape[d] * (uint64_t)full->strides[d];
+    return full->dtype->size;
 }
 
-static achar_status read_own(const achar_tile *tile, uint64_t begin, void *dst, size_t size,
-                             achar_error *err)
+static achar_status read_from_shard(const achar_tile *tile, uint64_t begin, void *dst, size_t size,
+                                    achar_error *err)
 {
     achar_status status =
         achar_read_values(tile->file, tile->entry, begin, dst, size, ACHAR_CHECK_ALL, NULL, err);
     return achar_error_in(status, "shard", tile->file->path, err);
 }
 
-/* Fills in the tile's share of the `size` bytes that start at `address` in the whole. */
-static achar_status read_tile(const achar_view *whole, const achar_tile *tile, uint64_t address,
+/* Fills in the tile's part of the `size` bytes at `address` in the full tensor. */
+static achar_status read_tile(const achar_view *full, const achar_tile *tile, uint64_t address,
                               unsigned char *dst, size_t size, achar_error *err)
 {
-    uint64_t begin = bytes_before(whole, tile, address);
-    uint64_t end = bytes_before(whole, tile, address + size), run = run_size(whole, tile);
+    uint64_t begin = bytes_before(full, tile, address);
+    uint64_t end = bytes_before(full, tile, address + size), run = run_size(full, tile);
     if (begin == end)
         return ACHAR_OK;
     if (begin / run == (end - 1) / run)
-        return read_own(tile, begin, dst + (position_of(whole, tile, begin) - address), end - begin,
-                        err);
+        return read_from_shard(tile, begin, dst + (position_of(full, tile, begin) - address),
+                               end - begin, err);
 
     unsigned char *values = achar_alloc(end - begin);
     if (!values)
         return achar_fail_memory(err);
-    achar_status status = read_own(tile, begin, values, end - begin, err);
+    achar_status status = read_from_shard(tile, begin, values, end - begin, err);
     for (uint64_t at = begin, stop; status == ACHAR_OK && at < end; at = stop) {
         stop = achar_min((at / run + 1) * run, end);
-        memcpy(dst + (position_of(whole, tile, at) - address), values + (at - begin), stop - at);
+        memcpy(dst + (position_of(full, tile, at) - address), values + (at - begin), stop - at);
     }
     achar_free(values);
     return status;
@@ -92,7 +92,7 @@ static achar_status read_range(void *context, uint64_t address, void *dst, size_
     return status;
 }
 
-/* Checking. Tiles that lie inside the whole, add up to its size and do not overlap, cover it. */
+/* Tiles cover the tensor if they lie inside it, add up to its size and do not overlap. */
 
 static achar_status refuse_tile(const achar_tile *tile, const char *fault, achar_error *err)
 {
@@ -100,15 +100,15 @@ static achar_status refuse_tile(const achar_tile *tile, const char *fault, achar
                       tile->entry->name, tile->file->path, fault);
 }
 
-static achar_status check_tile(const achar_view *whole, const achar_tile *tile, achar_error *err)
+static achar_status check_tile(const achar_view *full, const achar_tile *tile, achar_error *err)
 {
     const achar_view *view = &tile->entry->view;
-    if (!achar_dtype_equal(view->dtype, whole->dtype))
+    if (!achar_dtype_equal(view->dtype, full->dtype))
         return refuse_tile(tile, "has another type than the first", err);
-    if (view->ndim != whole->ndim || tile->corner_ndim != whole->ndim)
+    if (view->ndim != full->ndim || tile->corner_ndim != full->ndim)
         return refuse_tile(tile, "has another number of dimensions", err);
-    for (size_t d = 0; d < whole->ndim; d++)
-        if (!achar_within(tile->corner[d], view->shape[d], whole->shape[d]))
+    for (size_t d = 0; d < full->ndim; d++)
+        if (!achar_within(tile->corner[d], view->shape[d], full->shape[d]))
             return refuse_tile(tile, "lies outside it", err);
     return achar_entry_check_readable(tile->entry, err);
 }
@@ -122,12 +122,12 @@ static bool overlap(const achar_tile *a, const achar_tile *b)
     return true;
 }
 
-/* The dimension that is cut most finely, in which a tile has the fewest others beside it. */
-static size_t finest_dimension(const achar_view *whole, const achar_view *tile)
+/* Returns the dimension that is cut into the most pieces, where the fewest tiles share a range. */
+static size_t finest_dimension(const achar_view *full, const achar_view *tile)
 {
     size_t finest = 0;
-    for (size_t d = 1; d < whole->ndim; d++)
-        if (whole->shape[d] / tile->shape[d] > whole->shape[finest] / tile->shape[finest])
+    for (size_t d = 1; d < full->ndim; d++)
+        if (full->shape[d] / tile->shape[d] > full->shape[finest] / tile->shape[finest])
             finest = d;
     return finest;
 }
@@ -137,8 +137,8 @@ static int by_sort_key(const void *a, const void *b)
     return achar_compare(((const achar_tile *)a)->sort_key, ((const achar_tile *)b)->sort_key);
 }
 
-/* Sweeps along one dimension, comparing only the tiles that meet there. */
-static achar_status check_apart(achar_tiled_tensor *tiled, achar_error *err)
+/* Checks for overlaps by sweeping one dimension, comparing only tiles that intersect in it. */
+static achar_status check_disjoint(achar_tiled_tensor *tiled, achar_error *err)
 {
     achar_tile *tiles = tiled->tiles, *end = tiles + tiled->tile_count;
     size_t d = finest_dimension(&tiled->view, &tiles->entry->view);
@@ -182,5 +182,5 @@ achar_status achar_tiled_tensor_assemble(achar_tiled_tensor *tiled, achar_error 
                           "its parts lack %" PRIu64 " of its %" PRIu64 " bytes", missing, size);
     tiled->tile_count = kept;
     tiled->input = (achar_input){.size = size, .fd = -1, .callback = {read_range, tiled}};
-    return kept > 1 ? check_apart(tiled, err) : ACHAR_OK;
+    return kept > 1 ? check_disjoint(tiled, err) : ACHAR_OK;
 }

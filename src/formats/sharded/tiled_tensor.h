@@ -1,4 +1,4 @@
-/* A tensor that is stored as rectangular tiles, each a tensor in some other file. */
+/* Reads a tensor that is stored as rectangular tiles, each a tensor in another file. */
 #ifndef ACHAR_FORMATS_SHARDED_TILED_TENSOR_H
 #define ACHAR_FORMATS_SHARDED_TILED_TENSOR_H
 
@@ -16,12 +16,11 @@ typedef struct achar_tiled_tensor {
     achar_view view; /* of the whole tensor, in C order */
     achar_tile *tiles;
     size_t tile_count;
-    achar_input input; /* its values, read from the tiles with their checks on */
+    achar_input input; /* reads its values from the tiles, verifying checksums */
 } achar_tiled_tensor;
 
-/* Takes `view` and the tiles as a file gave them. Checks that the tiles have the tensor's type and
- * cover each element exactly once, drops the empty ones, and makes `input`. The tiled must not
- * move after that. */
+/* Checks that the untrusted tiles have the tensor's dtype and cover each element exactly once,
+ * drops the empty ones, and sets `input`. `*tiled` must not move afterwards. */
 achar_status achar_tiled_tensor_assemble(achar_tiled_tensor *tiled, achar_error *err);
 
 #endif

@@ -1,4 +1,4 @@
-/* Writing tensors alone as a torch file, whose pickle is a state_dict. */
+/* Writes tensors alone as a torch file, whose pickle is a state_dict. */
 #include "base/error.h"
 #include "base/memory.h"
 #include "formats/torch/pickle.h"
@@ -6,7 +6,7 @@
 #include "syntax/pickle/write.h"
 #include "tensor/ties.h"
 
-/* Gives each tensor a contiguous storage, which those that are tied share. */
+/* Gives each tensor a contiguous storage. Tied tensors share one. */
 static bool make_state_dict(const achar_export_job *job, achar_pickle *pickle,
                             achar_tensor *storages)
 {
@@ -47,7 +47,7 @@ static achar_status write_sink(const achar_export_job *job, const achar_sink *si
     return status;
 }
 
-static const char *objection_to(const achar_tensor *tensor)
+static const char *why_unsupported(const achar_tensor *tensor)
 {
     return achar_torch_has_dtype(tensor->view.dtype) ? NULL : "torch has no such type; .npz has";
 }
@@ -55,6 +55,6 @@ static const char *objection_to(const achar_tensor *tensor)
 const achar_target achar_torch_target = {
     .suffixes = (const char *const[]){".pt", ".pth", ".bin", ".ckpt", NULL},
     .stores_ties = true,
-    .objection_to = objection_to,
+    .why_unsupported = why_unsupported,
     .write = write_sink,
 };

@@ -4,7 +4,7 @@
 
 #include "base/checked.h"
 
-/* The other types lie in untyped storages. */
+/* Types that are not listed use UntypedStorage. */
 static const char *const storage_classes[ACHAR_NAMED_TYPES] = {
     [ACHAR_BOOL] = "BoolStorage",
     [ACHAR_INT8] = "CharStorage",
@@ -95,8 +95,8 @@ static bool has_own_type(const achar_value *value)
            achar_value_argument(value, 2);
 }
 
-/* Before 0.2, a tensor was a blank torch.FloatTensor or the like, with the arguments as its state.
- */
+/* Before torch 0.2, a tensor was pickled as an empty torch.FloatTensor or the like, with (storage,
+ * offset, shape, strides) as its state. */
 static bool is_blank_tensor(const achar_value *value)
 {
     const achar_value *class = value->object->callable;
@@ -145,14 +145,14 @@ bool achar_as_torch_tensor(achar_value *value, achar_torch_call *call)
     return true;
 }
 
-static void walk_named(achar_visit *visit, const achar_site *site, const achar_value *sequence,
-                       const char *const *names)
+static void visit_named(achar_visit *visit, const achar_site *site, const achar_value *sequence,
+                        const char *const *names)
 {
     for (size_t i = 0; names[i]; i++)
         achar_visit_into(visit, site, achar_value_item(sequence, i), names[i]);
 }
 
-static void walk_sparse(achar_visit *visit, const achar_site *site, const achar_value *arguments)
+static void visit_sparse(achar_visit *visit, const achar_site *site, const achar_value *arguments)
 {
     static const char *const coordinates[] = {"indices", "values", NULL};
     static const char *const rows[] = {"crow_indices", "col_indices", "values", NULL};
@@ -165,7 +165,7 @@ static void walk_sparse(achar_visit *visit, const achar_site *site, const achar_
     else if (achar_value_is_string(layout, "torch.sparse_csc") ||
              achar_value_is_string(layout, "torch.sparse_bsc"))
         names = columns;
-    walk_named(visit, site, achar_value_item(arguments, 1), names);
+    visit_named(visit, site, achar_value_item(arguments, 1), names);
 }
 
 static bool wraps_a_tensor(const achar_value *callable)
@@ -226,9 +226,9 @@ bool achar_visit_tensor_parts(achar_visit *visit, const achar_site *site)
         if (is_utility(callable, "_rebuild_parameter_with_state"))
             attributes = achar_value_item(arguments, 3);
     } else if (is_utility(callable, "_rebuild_sparse_tensor")) {
-        walk_sparse(visit, site, arguments);
+        visit_sparse(visit, site, arguments);
     } else if (is_utility(callable, "_rebuild_nested_tensor")) {
-        walk_named(visit, site, arguments, nested);
+        visit_named(visit, site, arguments, nested);
     } else if (is_utility(callable, "_rebuild_wrapper_subclass")) {
         holder.aside = site->aside; /* its attributes are all the data it has */
     }

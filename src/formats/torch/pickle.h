@@ -1,4 +1,4 @@
-/* How torch spells storages and tensors in a pickle: recognizing them, and making them. */
+/* Recognizes and builds the pickle values that stand for torch's storages and tensors. */
 #ifndef ACHAR_FORMATS_TORCH_PICKLE_H
 #define ACHAR_FORMATS_TORCH_PICKLE_H
 
@@ -13,38 +13,39 @@ typedef struct achar_torch_storage {
     uint64_t view_size;       /* otherwise this is all of it */
 } achar_torch_storage;
 
-/* False unless the value is a well-formed persistent id of a storage. */
+/* Returns false unless the value is a well-formed persistent id of a storage. */
 bool achar_as_torch_storage(const achar_value *value, achar_torch_storage *storage);
 
-/* The class that a legacy persistent id stands for, or NULL. It is a global, or a call if dill or
- * cloudpickle stored it by value. */
+/* Returns the class that a legacy persistent id stands for, or NULL. It is a global, or a call if
+ * dill or cloudpickle stored it by value. */
 achar_value *achar_as_torch_class(const achar_value *value);
 
 /* The call that rebuilds a tensor over a storage. */
 typedef struct achar_torch_call {
-    achar_value **callable, **arguments;             /* where they are held */
+    achar_value **callable, **arguments;             /* the slots that hold them, for rewriting */
     achar_value *storage, *offset, *shape, *strides; /* unchecked, and NULL if left out */
     achar_value *dtype, *quantizer, *requires_grad, *hooks, *metadata;
-    bool by_state; /* `arguments` is not the call's own, but the state that follows it */
+    bool by_state; /* `arguments` is the object's state, as before torch 0.2 */
 } achar_torch_call;
 
-/* Also sees through the call that gives a tensor a subclass or attributes. */
+/* Parses a dense tensor's call, also inside the call that adds a subclass or attributes. */
 bool achar_as_torch_tensor(achar_value *value, achar_torch_call *call);
 
-/* Whether it makes a parameter, or a tensor of any layout. */
+/* Whether the value is a parameter, or a tensor of any layout. */
 bool achar_is_torch_tensor(achar_value *value);
 
 /* The type that a global such as torch.bfloat16 names, or NULL. */
 const achar_dtype *achar_as_torch_dtype(const achar_value *value);
 
-/* Where a meta or wrapper tensor, which has no storage, holds its dtype; otherwise NULL. */
+/* Returns the slot with the dtype of a meta or wrapper tensor, which has no storage; else NULL. */
 achar_value **achar_torch_declared_dtype(achar_value *value);
 
-/* For a visitor: goes on to the tensors that a parameter, or a sparse, nested, quantized or
- * subclassed tensor, is made of. False if the value is no kind of tensor. */
+/* Schedules a visit of the tensors inside a parameter or a sparse, nested, quantized or subclassed
+ * tensor. Returns false if the value is not a tensor. */
 bool achar_visit_tensor_parts(achar_visit *visit, const achar_site *site);
 
-/* Making values. Start from {.pickle = ...}. Each function returns NULL when memory runs out. */
+/* Caches the values that tensors share. Start from {.pickle = ...}. Each function that takes it
+ * returns NULL when memory runs out. */
 typedef struct achar_torch_maker {
     achar_pickle *pickle;
     achar_value *storage_word, *storage_classes[ACHAR_NAMED_TYPES], *rebuilders[2], *ordered_dict;
@@ -55,16 +56,16 @@ bool achar_torch_has_dtype(const achar_dtype *dtype);
 
 achar_value *achar_torch_make_dtype(achar_pickle *pickle, const achar_dtype *dtype);
 
-/* The tuple that is the persistent id of storage number `key`. */
+/* Builds the persistent id of storage number `key`. */
 achar_value *achar_torch_make_storage_id(achar_torch_maker *maker, size_t key,
                                          const achar_dtype *dtype, uint64_t size,
                                          achar_text location);
 
-/* A call over all of the storage with that id, whose elements are in C order. */
+/* Builds a contiguous tensor that covers the storage with that id. */
 achar_value *achar_torch_make_tensor(achar_torch_maker *maker, achar_value *storage_id,
                                      const achar_view *view);
 
-/* The same call, over another storage and with another type. */
+/* Builds a copy of `call` with another storage and dtype. */
 achar_value *achar_torch_retype_tensor(achar_torch_maker *maker, achar_value *storage_id,
                                        const achar_dtype *dtype, const achar_torch_call *call);
 

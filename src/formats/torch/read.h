@@ -1,5 +1,5 @@
-/* torch.save's zip and legacy formats. A member is a whole storage, and `pickle` is the member that
- * holds the saved object. */
+/* Declares what the readers of torch's ZIP and legacy formats share. Each storage is one member,
+ * and `pickle` is the member that holds the saved object. */
 #ifndef ACHAR_FORMATS_TORCH_READ_H
 #define ACHAR_FORMATS_TORCH_READ_H
 
@@ -9,19 +9,19 @@
 typedef struct achar_torch_file {
     achar_pickle pickle;
     unsigned char *pickle_bytes;
-    bool big_endian;    /* the storages are */
+    bool big_endian;    /* the storages' byte order */
     achar_map storages; /* from a key to its member */
 } achar_torch_file;
 
 /* NULL if the reader is of another format. */
 const achar_torch_file *achar_torch_file_of(const achar_reader *reader);
 
-/* The member for the key in a persistent id, or ACHAR_NONE. Every id in the pickle has one that is
- * large enough, unless the reader is salvaging. */
+/* Returns the member for a persistent id's key, or ACHAR_NONE. Unless the reader is salvaging,
+ * every id in the pickle has a member that is large enough. */
 size_t achar_torch_find_storage(const achar_reader *reader, const char *key, size_t length);
 
-/* For the two formats: gives the reader an empty torch file, and later the entries for its pickle
- * and storages. */
+/* A format first attaches an empty torch file to the reader, fills it, and then lists its
+ * tensors. */
 achar_torch_file *achar_torch_attach(achar_reader *reader);
 achar_status achar_torch_list_tensors(achar_reader *reader, achar_error *err);
 

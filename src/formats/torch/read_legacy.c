@@ -1,5 +1,6 @@
-/* The format of torch before 1.6: pickles of a magic number, a version, facts about the system, the
- * object and the storages' keys, and then each storage as an element count and its data. */
+/* Reads the format of torch before 1.6. It has five pickles in a row: a magic number, a version,
+ * system information, the object, and the list of storage keys. Each storage follows, as an 8-byte
+ * element count and the data. */
 #include "base/checked.h"
 #include "base/cursor.h"
 #include "base/memory.h"
@@ -18,7 +19,7 @@ enum {
     TAR_BLOCK = 512,
 };
 
-/* The format before that one is a tar file, which may begin with an extended header. */
+/* Detects torch's first format, a tar file that may begin with an extended header. */
 static bool is_oldest_format(const achar_reader *reader)
 {
     static const char *const records[] = {"sys_info", "pickle", "tensors", "storages"};
@@ -52,7 +53,7 @@ static bool probe(const achar_reader *reader)
     return has_magic_number(reader) || is_oldest_format(reader);
 }
 
-/* Only a pickle's STOP tells its length, so this reads ever more until that appears. */
+/* A pickle has no length field, so this doubles the bytes read until it finds STOP. */
 static achar_status fetch_pickle(const achar_input *input, uint64_t offset, unsigned char **bytes,
                                  size_t *size, achar_error *err)
 {
@@ -114,7 +115,7 @@ static achar_status skip_preamble(const achar_reader *reader, uint64_t *offset, 
     return status;
 }
 
-/* Maps each key to the first persistent id that has it, since only those tell element sizes. */
+/* Maps each key to its first persistent id, since only the ids give element sizes. */
 static bool index_ids(const achar_pickle *pickle, achar_map *ids)
 {
     for (size_t i = 0; i < pickle->persistents.count; i++) {

@@ -1,5 +1,6 @@
-#include <string.h>
-
+/* Reads the format of torch.save since 1.6: a ZIP whose members lie in one folder of any name.
+ * data.pkl is the pickled object, whose persistent ids name the storages in data/KEY. byteorder
+ * says "little" or "big". */
 #include "base/checked.h"
 #include "base/error.h"
 #include "base/memory.h"
@@ -7,7 +8,7 @@
 #include "formats/torch/write.h"
 #include "syntax/limits.h"
 
-/* Every member lies under one folder, which the first one shows. */
+/* Returns the folder of the first member, with its slash. */
 static achar_text folder_of(const achar_reader *reader)
 {
     const char *name = reader->table.member_count ? reader->table.members[0].name : "";

@@ -1,4 +1,4 @@
-/* What the two torch formats share: the storages, and the view that each tensor has of one. */
+/* Looks up storages, and works out each tensor's view of one, for both torch formats. */
 #include "formats/torch/read.h"
 
 #include "base/checked.h"
@@ -7,7 +7,7 @@
 #include "formats/torch/pickle.h"
 
 enum {
-    MOST_BITS = 64 /* in a tensor's metadata, which all the tensors of a file could share */
+    MOST_BITS = 64 /* flags in a tensor's metadata; all tensors could share one huge dict */
 };
 
 static void free_file(void *state)
@@ -132,7 +132,7 @@ achar_status achar_torch_describe(const achar_reader *reader, achar_value *value
     entry->view.dtype = dtype;
     entry->view.swapped = achar_torch_file_of(reader)->big_endian && dtype->size > 1;
 
-    /* The shape of these counts values that are smaller than a byte, so the bytes are listed. */
+    /* A sub-byte tensor's shape does not count bytes, so list its storage instead. */
     bool sub_byte = dtype->type == ACHAR_QUINT4X2 || dtype->type == ACHAR_QUINT2X4;
     bool is_view = is_tensor && !sub_byte && !is_old_empty_tensor(&call, &storage);
     achar_status status = is_view ? lay_out_call(&call, arena, entry, err)

@@ -1,4 +1,4 @@
-/* Writing torch.save's zip format. */
+/* Writes torch.save's ZIP format. */
 #ifndef ACHAR_FORMATS_TORCH_WRITE_H
 #define ACHAR_FORMATS_TORCH_WRITE_H
 
@@ -6,8 +6,7 @@
 
 typedef struct achar_torch_contents {
     achar_bytes pickle;
-    /* The storage with the key N holds the values of tensor N, and is left out if that is absent.
-     */
+    /* Tensor N holds the values of storage N, which is not written if the tensor is absent. */
     const achar_tensor *storages;
     size_t storage_count;
     bool big_endian;

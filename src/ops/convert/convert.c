@@ -6,7 +6,6 @@
 
 #include "base/error.h"
 #include "ops/convert/cast_exempt.h"
-#include "ops/convert/entry_tensor.h"
 #include "ops/convert/rewrite.h"
 #include "write/casting.h"
 
@@ -82,7 +81,7 @@ static achar_status choose_rows(converter *c, achar_error *err)
     return status;
 }
 
-/* What nobody asked to leave out must not be lost for good. */
+/* Refuses to overwrite the input if that would lose data that the user did not exclude. */
 static achar_status check_replacement(const converter *c, achar_error *err)
 {
     const achar_name_list *name_list = c->name_list;
@@ -101,7 +100,7 @@ static achar_status check_replacement(const converter *c, achar_error *err)
     return ACHAR_OK;
 }
 
-static void note_surprises(converter *c)
+static void add_notes(converter *c)
 {
     const achar_casting casting = {.to = c->options->output.dtype};
     const char *uncast = NULL, *counter = NULL, *objects = NULL;
@@ -175,7 +174,7 @@ static achar_status export_rows(converter *c, const char *path, achar_error *err
         count++;
     }
     if (status == ACHAR_OK)
-        status = achar_export(tensors, count, path, &options, err);
+        status = achar_export(tensors, count, path, NULL, &options, err);
     achar_casting_free(&casting);
     achar_arena_free(&arena);
     return status;
@@ -226,7 +225,7 @@ achar_status achar_convert(const achar_name_list *name_list, const char *path,
         status =
             achar_find_cast_exempt(name_list->reader, conversion->kept_object, c.cast_exempt, err);
     if (status == ACHAR_OK) {
-        note_surprises(&c);
+        add_notes(&c);
         status = write_rows(&c, path, err);
     }
     achar_renaming_free(&c.renaming);

@@ -1,4 +1,4 @@
-/* Writing an open file in another format, or in its own with changes. Tensors are streamed. */
+/* Writes an open file in another format, or in its own with changes. Tensors are streamed. */
 #ifndef ACHAR_OPS_CONVERT_CONVERT_H
 #define ACHAR_OPS_CONVERT_CONVERT_H
 
@@ -6,14 +6,13 @@
 #include "ops/export/export.h"
 #include "read/name_list.h"
 
-/* Zero what is not wanted. */
 typedef struct achar_convert_options {
     achar_export_options output; /* without metadata, which is the file's */
     achar_globs select, exclude;
     bool unwrap;
     const char *strip_prefix;
     bool weights_only;
-    bool replaces_input; /* then leaving out what the output cannot hold is an error */
+    bool replaces_input; /* makes it an error to drop what the output cannot hold */
     bool skips_absent;   /* when tensors are written alone, an absent one is otherwise an error */
 } achar_convert_options;
 

@@ -1,4 +1,4 @@
-/* Converting a file to its own format, with the whole object kept. */
+/* Converts a file to its own format, keeping the entire object. */
 #ifndef ACHAR_OPS_CONVERT_REWRITE_H
 #define ACHAR_OPS_CONVERT_REWRITE_H
 
@@ -19,19 +19,32 @@ typedef struct achar_rewrite {
 achar_status achar_rewrite_torch(const achar_rewrite *rewrite, achar_error *err);
 achar_status achar_rewrite_archive(const achar_rewrite *rewrite, achar_error *err);
 
+/* Makes a writer's tensor, without names, that borrows a reader's entry. */
+static inline achar_tensor achar_entry_tensor(const achar_reader *reader, const achar_entry *entry)
+{
+    bool absent = achar_entry_is_absent(entry);
+    return (achar_tensor){.view = entry->view,
+                          .source = absent ? NULL : achar_member_source(reader, entry->member),
+                          .address = entry->offset,
+                          .traits = entry->traits,
+                          .order = entry->order,
+                          .absent = absent};
+}
+
 typedef struct achar_key_editing {
     const achar_renaming *renaming;
-    /* Whether the tensor that is reached under this name is to go. */
+    /* Whether to drop the tensor that is reached under this name. */
     bool (*drops)(void *context, achar_value *tensor, const char *name);
     void *context;
-    /* The pickle alone names the tensors, as in a torch file. Then what cannot be renamed is an
-     * error, wrappers give way to their modules, and a tensor that has to go becomes None. */
+    /* Set if only the pickle names the tensors, as in a torch file. Then a name that cannot be
+     * changed is an error, wrappers are replaced by their modules, and a dropped tensor becomes
+     * None. */
     bool owns_names;
-    bool changed; /* a result */
+    bool changed; /* set by achar_edit_keys */
 } achar_key_editing;
 
-/* Renames and removes the keys of the pickle's dicts. What loses the keys that led to it moves to
- * the outermost dict. */
+/* Renames and removes the keys of the pickle's dicts. An item moves to the outermost dict if the
+ * stripped prefix covers the keys that led to it. */
 achar_status achar_edit_keys(achar_pickle *pickle, achar_key_editing *editing, achar_error *err);
 
 #endif

@@ -1,9 +1,8 @@
-/* From one of our archives to another. A pickle is copied byte for byte unless it has to change. */
+/* Rewrites one of our archives. A pickle is copied byte for byte unless it has to change. */
 #include "base/checked.h"
 #include "base/error.h"
 #include "formats/achar/constants.h"
 #include "formats/achar/writer.h"
-#include "ops/convert/entry_tensor.h"
 #include "ops/convert/rewrite.h"
 #include "ops/saved_object.h"
 #include "syntax/pickle/write.h"
@@ -13,9 +12,9 @@ enum {
     MOST_WRAPPINGS = 4 /* calls around a tensor's persistent id */
 };
 
-/* What becomes of an entry. */
+/* How an entry is written. */
 typedef struct outcome {
-    size_t first_row, names; /* how many of its rows are taken */
+    size_t first_row, names; /* `names` counts its selected rows */
     bool referenced;
     size_t new_index; /* or ACHAR_NONE */
 } outcome;
@@ -45,25 +44,26 @@ static outcome *outcome_of(const rewriter *r, const achar_value *value)
 static bool drops(void *context, achar_value *tensor, const char *name)
 {
     const rewriter *r = context;
-    /* The first part stands for a tensor that has several. */
-    const outcome *f = outcome_of(r, tensor);
-    for (unsigned depth = 0; !f && tensor && depth < MOST_WRAPPINGS; depth++) {
-        for (size_t i = 0; !f && achar_value_argument(tensor, i) && i < ACHAR_MAX_DIMS; i++)
-            f = outcome_of(r, achar_value_argument(tensor, i));
+    /* For a tensor of several parts, such as a sparse one, the first part decides. */
+    const outcome *result = outcome_of(r, tensor);
+    for (unsigned depth = 0; !result && tensor && depth < MOST_WRAPPINGS; depth++) {
+        for (size_t i = 0; !result && achar_value_argument(tensor, i) && i < ACHAR_MAX_DIMS; i++)
+            result = outcome_of(r, achar_value_argument(tensor, i));
         tensor = achar_value_argument(tensor, 0);
     }
-    if (!f)
+    if (!result)
         return false;
     const achar_row *rows = r->job->name_list->rows;
-    size_t count = rows[f->first_row].entry->alias_count + 1;
-    for (size_t i = f->first_row; f->names && f->names < count && i < f->first_row + count; i++)
+    size_t count = rows[result->first_row].entry->alias_count + 1;
+    for (size_t i = result->first_row;
+         result->names && result->names < count && i < result->first_row + count; i++)
         if (strcmp(rows[i].key, name) == 0)
             return !r->job->taken[i];
-    return !f->names;
+    return !result->names;
 }
 
-/* The modules' data is keyed by their names. A module that the prefix cuts into has no name left.
- */
+/* Strips the prefix from the module names that key the modules' metadata. Drops the modules above
+ * the prefix, such as `a` for the prefix `a.b.`. */
 static achar_status rename_modules(rewriter *r, achar_error *err)
 {
     const achar_renaming *renaming = r->job->renaming;
@@ -107,7 +107,7 @@ static achar_status write_stream(stream *s, achar_error *err)
     return achar_pickle_write(&s->object.pickle, s->object.pickle.root, &s->rewritten, err);
 }
 
-/* Reading a changed pickle back is the one sure way to learn which tensors it still uses. */
+/* Marks the entries that the pickle still refers to. An edited pickle is read back to find out. */
 static achar_status mark_references(rewriter *r, stream *s, achar_error *err)
 {
     achar_pickle reread = {0};
@@ -128,10 +128,11 @@ static achar_status renumber(rewriter *r, stream *s, achar_bytes *bytes, achar_e
     bool moved = false;
     for (size_t i = 0; i < pickle->persistents.count; i++) {
         achar_value *id = pickle->persistents.at[i];
-        const outcome *f = outcome_of(r, id);
-        if (!f || f->new_index == ACHAR_NONE || f->new_index == (size_t)(f - r->outcomes))
+        const outcome *result = outcome_of(r, id);
+        if (!result || result->new_index == ACHAR_NONE ||
+            result->new_index == (size_t)(result - r->outcomes))
             continue;
-        if (!(id->persistent_id = achar_value_new_int(pickle, (int64_t)f->new_index)))
+        if (!(id->persistent_id = achar_value_new_int(pickle, (int64_t)result->new_index)))
             return achar_fail_memory(err);
         moved = true;
     }
@@ -161,7 +162,7 @@ static achar_status edit_pickles(rewriter *r, achar_error *err)
     return status == ACHAR_OK ? mark_references(r, &r->modules, err) : status;
 }
 
-/* So that the member which tied tensors share keeps its name. */
+/* Whether the entry's member is named after it. A member that tied tensors share keeps its name. */
 static bool names_its_member(const achar_reader *reader, const achar_entry *entry)
 {
     size_t size = strlen(entry->name);
@@ -169,7 +170,7 @@ static bool names_its_member(const achar_reader *reader, const achar_entry *entr
     return strncmp(member, entry->name, size) == 0 && !strcmp(member + size, ACHAR_MEMBER_SUFFIX);
 }
 
-static bool make_tensor(rewriter *r, const achar_entry *entry, const outcome *f,
+static bool make_tensor(rewriter *r, const achar_entry *entry, const outcome *result,
                         achar_tensor *tensor)
 {
     *tensor = achar_entry_tensor(r->reader, entry);
@@ -177,14 +178,14 @@ static bool make_tensor(rewriter *r, const achar_entry *entry, const outcome *f,
     if (!names)
         return false;
     tensor->names = names;
-    tensor->absent |= !f->names;
+    tensor->absent |= !result->names;
     tensor->rank = tensor->absent ? 2 : !names_its_member(r->reader, entry);
-    for (size_t row = f->first_row; row <= f->first_row + entry->alias_count; row++) {
+    for (size_t row = result->first_row; row <= result->first_row + entry->alias_count; row++) {
         const char *name = r->job->renaming->names[row];
-        if (r->job->taken[row] || !f->names)
+        if (r->job->taken[row] || !result->names)
             names[tensor->name_count++] = (achar_bytes){name, strlen(name)};
     }
-    return tensor->absent || r->job->cast_exempt[f - r->outcomes] ||
+    return tensor->absent || r->job->cast_exempt[result - r->outcomes] ||
            achar_casting_apply(&r->casting, tensor);
 }
 
@@ -195,10 +196,11 @@ static achar_status make_tensors(rewriter *r, achar_error *err)
     if (!(r->contents.tensors = tensors))
         return achar_fail_memory(err);
     for (size_t i = 0; i < table->entry_count; i++) {
-        outcome *f = &r->outcomes[i];
-        f->new_index = f->names || f->referenced ? r->contents.tensor_count++ : ACHAR_NONE;
-        if (f->new_index != ACHAR_NONE &&
-            !make_tensor(r, &table->entries[i], f, &tensors[f->new_index]))
+        outcome *result = &r->outcomes[i];
+        result->new_index =
+            result->names || result->referenced ? r->contents.tensor_count++ : ACHAR_NONE;
+        if (result->new_index != ACHAR_NONE &&
+            !make_tensor(r, &table->entries[i], result, &tensors[result->new_index]))
             return achar_fail_memory(err);
     }
     achar_status status = renumber(r, &r->pickle, &r->contents.pickle, err);
@@ -230,9 +232,9 @@ static achar_status gather_contents(rewriter *r, achar_error *err)
     if (!(r->outcomes = achar_arena_array(&r->arena, table->entry_count, sizeof *r->outcomes)))
         return achar_fail_memory(err);
     for (size_t row = r->job->name_list->count; row-- > 0;) {
-        outcome *f = &r->outcomes[r->job->name_list->rows[row].entry - table->entries];
-        f->first_row = row;
-        f->names += r->job->taken[row];
+        outcome *result = &r->outcomes[r->job->name_list->rows[row].entry - table->entries];
+        result->first_row = row;
+        result->names += r->job->taken[row];
     }
     achar_status status = edit_pickles(r, err);
     if (status == ACHAR_OK)
@@ -251,7 +253,7 @@ achar_status achar_rewrite_archive(const achar_rewrite *rewrite, achar_error *er
     achar_status status = gather_contents(&r, err);
     if (status == ACHAR_OK)
         status = achar_plan_new(&plan, &r.contents, err);
-    /* Views of a span are stored as views, so only what is packed can expand. */
+    /* Views of a span are stored as views, so only dense entries can expand. */
     uint64_t total = 0;
     const achar_table *table = plan ? achar_plan_table(plan) : &(achar_table){0};
     for (size_t i = 0; i < table->member_count && status == ACHAR_OK; i++)

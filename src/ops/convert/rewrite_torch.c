@@ -1,5 +1,5 @@
-/* From either torch format to the zip format. Views stay views: a storage is copied whole, or after
- * a selection as the ranges that are still in use. */
+/* Rewrites either torch format as the ZIP format. Views stay views: a storage is copied entirely
+ * or, after a selection, as the ranges that are still in use. */
 #include "base/checked.h"
 #include "base/error.h"
 #include "base/memory.h"
@@ -12,14 +12,14 @@
 #include "syntax/pickle/write.h"
 #include "write/casting.h"
 
-/* How far into a tensor's call its storages can lie. */
+/* Limits on the search for storages inside a tensor's call. */
 enum {
     DEEPEST_STORAGE = 8,
     MOST_ARGUMENTS = 10,
     MOST_PARTS = 256,
 };
 
-/* How many steps the name of a tensor's part can add to the tensor's own. */
+/* The most steps that a part's name adds to its tensor's, as `.values` adds one. */
 enum {
     DEEPEST_PART = 4
 };
@@ -31,9 +31,9 @@ typedef struct rewriter {
     achar_torch_maker maker;
     achar_casting casting;
     achar_used_ranges used; /* none without a selection */
-    achar_map wholes;       /* from the start of a listed name to whether any such is taken */
+    achar_map parents;      /* from a name's prefix to whether any name under it is selected */
     bool *has_cast_exempt;  /* for each member */
-    uint32_t first_new_id;  /* of the values that moving a tensor makes */
+    uint32_t first_new_id;  /* values from this id on were made by move_tensor */
     bool *has_tensor;       /* for each member, if some tensors are absent; otherwise NULL */
     achar_tensor *storages;
     size_t storage_count, storage_capacity;
@@ -44,8 +44,8 @@ typedef struct rewriter {
 static size_t member_of(const rewriter *r, const achar_torch_storage *storage)
 {
     size_t member = achar_torch_find_storage(r->reader, storage->key.data, storage->key.size);
-    bool whole = member != ACHAR_NONE && r->reader->table.members[member].size >= storage->size;
-    return whole && (!r->has_tensor || r->has_tensor[member]) ? member : ACHAR_NONE;
+    bool complete = member != ACHAR_NONE && r->reader->table.members[member].size >= storage->size;
+    return complete && (!r->has_tensor || r->has_tensor[member]) ? member : ACHAR_NONE;
 }
 
 static bool lacks_data(const rewriter *r, const achar_value *value, unsigned depth,
@@ -67,7 +67,7 @@ static bool lacks_data(const rewriter *r, const achar_value *value, unsigned dep
 /* A sparse, nested or wrapper tensor is listed only by its parts, and stays if any of them does. */
 static bool is_taken(rewriter *r, const char *name, bool is_listed)
 {
-    size_t has_taken_part = is_listed ? ACHAR_NONE : achar_map_get(&r->wholes, name, strlen(name));
+    size_t has_taken_part = is_listed ? ACHAR_NONE : achar_map_get(&r->parents, name, strlen(name));
     if (has_taken_part != ACHAR_NONE)
         return has_taken_part;
     (void)achar_rename(r->job->renaming, achar_text_over(name), 0, &r->new_name);
@@ -86,8 +86,8 @@ static bool drops(void *context, achar_value *tensor, const char *name)
     return r->job->selection->count && !is_taken(r, name, entry != ACHAR_NONE);
 }
 
-/* Adds the storage to the new file, once as it is and once for each type that it is cast from.
- * Gives its persistent id there. */
+/* Adds the storage to the new file unless it is there, and gives its new persistent id. Each cast
+ * of a storage counts as another storage. */
 static achar_status add_storage(rewriter *r, const achar_torch_storage *storage, bool casts,
                                 achar_value **id, achar_error *err)
 {
@@ -194,7 +194,7 @@ static achar_status visit_to_move(achar_visit *visit, const achar_site *site, vo
                  : retype_declaration(context, site->value, err);
 }
 
-/* The zip format has neither parts of storages nor classes among its persistent ids. */
+/* Replaces the persistent ids. The ZIP format allows neither storage views nor classes there. */
 static achar_status renew_ids(rewriter *r, achar_error *err)
 {
     achar_status status = ACHAR_OK;
@@ -211,7 +211,7 @@ static achar_status renew_ids(rewriter *r, achar_error *err)
     return status;
 }
 
-/* Reading the new pickle back is the one sure way to learn which storages it uses. */
+/* Reads the new pickle back to find out which storages it uses. */
 static achar_status mark_used_storages(rewriter *r, const achar_buffer *bytes, achar_error *err)
 {
     achar_pickle pickle;
@@ -255,8 +255,8 @@ static achar_status write_file(const rewriter *r, const achar_buffer *bytes, ach
     return status;
 }
 
-/* Where tensors are absent, a storage can be relied on only if one that is present lies in it. */
-static bool study_members(rewriter *r)
+/* If some tensors are absent, trust only the storages that hold a tensor that is present. */
+static bool classify_members(rewriter *r)
 {
     const achar_table *table = &r->reader->table;
     bool *has_tensor = achar_arena_array(&r->pickle->arena, table->member_count, sizeof(bool));
@@ -275,7 +275,7 @@ static bool study_members(rewriter *r)
     return true;
 }
 
-static bool study_selection(rewriter *r)
+static bool index_selection(rewriter *r)
 {
     const achar_name_list *name_list = r->job->name_list;
     for (size_t i = 0; i < name_list->count; i++) {
@@ -283,7 +283,7 @@ static bool study_selection(rewriter *r)
         for (size_t size = strlen(name), steps = 0; size-- > 0 && steps < DEEPEST_PART;) {
             if (name[size] != '.')
                 continue;
-            size_t *taken = achar_map_place(&r->wholes, name, size);
+            size_t *taken = achar_map_place(&r->parents, name, size);
             if (!taken)
                 return false;
             *taken = *taken == true || r->job->taken[i];
@@ -297,7 +297,7 @@ static achar_status edit(rewriter *r, achar_error *err)
 {
     achar_key_editing editing = {
         .renaming = r->job->renaming, .drops = drops, .context = r, .owns_names = true};
-    if (!study_members(r) || (r->job->selection->count && !study_selection(r)))
+    if (!classify_members(r) || (r->job->selection->count && !index_selection(r)))
         return achar_fail_memory(err);
     achar_status status = achar_edit_keys(r->pickle, &editing, err);
     if (status == ACHAR_OK && r->new_name.failed)
@@ -327,7 +327,7 @@ achar_status achar_rewrite_torch(const achar_rewrite *rewrite, achar_error *err)
     if (status == ACHAR_OK)
         status = write_file(&r, &bytes, err);
     achar_buffer_free(&bytes);
-    achar_map_free(&r.wholes);
+    achar_map_free(&r.parents);
     achar_buffer_free(&r.new_name);
     achar_map_free(&r.storage_keys);
     achar_free(r.storages);

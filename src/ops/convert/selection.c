@@ -9,7 +9,7 @@ typedef struct achar_pattern {
     bool excludes, on_new_names;
 } pattern;
 
-/* A name with brackets in it can be given as it is. */
+/* Also tries an exact match, so that a name with brackets needs no escaping. */
 static bool matches(const pattern *p, const char *old_name, const char *new_name)
 {
     const char *name = p->on_new_names ? new_name : old_name;

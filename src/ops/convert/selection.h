@@ -1,4 +1,4 @@
-/* Choosing tensors by patterns of their names. */
+/* Selects tensors by glob patterns. */
 #ifndef ACHAR_OPS_CONVERT_SELECTION_H
 #define ACHAR_OPS_CONVERT_SELECTION_H
 

@@ -1,4 +1,4 @@
-/* Which bytes of a file's members some of its tensors lie in. */
+/* Finds the byte ranges of a file's members that the selected tensors span. */
 #ifndef ACHAR_OPS_CONVERT_USED_RANGES_H
 #define ACHAR_OPS_CONVERT_USED_RANGES_H
 
@@ -9,7 +9,7 @@ typedef struct achar_used_range {
     uint64_t begin, end;
 } achar_used_range;
 
-/* Sorted. Tensors that overlap or touch have one range together. */
+/* Sorted. The spans of tensors that overlap or touch are merged. */
 typedef struct achar_used_ranges {
     achar_used_range *at;
     size_t count;

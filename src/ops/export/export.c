@@ -3,24 +3,16 @@
 #include "base/checked.h"
 #include "base/error.h"
 #include "base/memory.h"
-#include "ops/export/shards.h"
 #include "tensor/numbers.h"
 #include "write/casting.h"
 
-/* The tensors of a job, while they are being collected. */
+/* Collects a job's tensors, one for each name. */
 typedef struct collection {
     achar_tensor *tensors;
     size_t count, capacity;
     achar_map names;
     achar_casting casting;
 } collection;
-
-static const char *objection_to(const achar_tensor *tensor, const achar_target *target)
-{
-    if (tensor->absent)
-        return "it has no data";
-    return target->objection_to ? target->objection_to(tensor) : NULL;
-}
 
 static achar_status add_name(collection *c, const achar_tensor *tensor, const achar_target *target,
                              achar_error *err)
@@ -32,12 +24,13 @@ static achar_status add_name(collection *c, const achar_tensor *tensor, const ac
     size_t *earlier = tensors ? achar_map_place(&c->names, name.data, name.size) : NULL;
     if (!earlier)
         return achar_fail_memory(err);
-    const char *objection =
-        *earlier == ACHAR_NONE ? objection_to(tensor, target) : "another has the same name";
-    if (objection)
+    const char *reason = target->why_unsupported ? target->why_unsupported(tensor) : NULL;
+    if (*earlier != ACHAR_NONE || tensor->absent)
+        reason = *earlier != ACHAR_NONE ? "another has the same name" : "it has no data";
+    if (reason)
         return achar_fail(err, ACHAR_E_ARGUMENT, ACHAR_NO_OFFSET,
                           "cannot write the %s tensor '%.*s': %s", tensor->view.dtype->name,
-                          (int)achar_min(name.size, 300), name.data, objection);
+                          (int)achar_min(name.size, 300), name.data, reason);
     *earlier = c->count;
     tensors[c->count++] = *tensor;
     return ACHAR_OK;
@@ -62,34 +55,9 @@ static achar_status add_tensor(collection *c, achar_tensor tensor, const achar_t
     return status;
 }
 
-achar_status achar_export_draft(const achar_export_job *job, const char *path,
-                                achar_output **output, achar_error *err)
-{
-    const achar_write_options *write = &job->options->write;
-    achar_status status = achar_output_open(output, path, write->durable, write->progress, err);
-    if (status != ACHAR_OK)
-        return status;
-    achar_sink sink = achar_output_sink(*output);
-    return job->options->target->write(job, &sink, err);
-}
-
-static achar_status write_to_path(const achar_export_job *job, const char *path, achar_error *err)
-{
-    if (job->options->shard_size)
-        return achar_export_shards(job, path, err);
-    if (job->options->target->write_path)
-        return job->options->target->write_path(job, path, err);
-    achar_output *output = NULL;
-    achar_status status = achar_export_draft(job, path, &output, err);
-    if (status == ACHAR_OK)
-        status = achar_output_commit(output, err);
-    achar_output_close(output);
-    return status;
-}
-
-static achar_status collect_and_write(const achar_tensor *tensors, size_t count, const char *path,
-                                      const achar_sink *sink, const achar_export_options *options,
-                                      achar_error *err)
+achar_status achar_export(const achar_tensor *tensors, size_t count, const char *path,
+                          const achar_sink *sink, const achar_export_options *options,
+                          achar_error *err)
 {
     collection c = {.casting.to = options->dtype};
     achar_status status = ACHAR_OK;
@@ -97,21 +65,10 @@ static achar_status collect_and_write(const achar_tensor *tensors, size_t count,
         status = add_tensor(&c, tensors[i], options->target, err);
     achar_export_job job = {.tensors = c.tensors, .count = c.count, .options = options};
     if (status == ACHAR_OK)
-        status = path ? write_to_path(&job, path, err) : options->target->write(&job, sink, err);
+        status =
+            path ? achar_export_files(&job, path, err) : options->target->write(&job, sink, err);
     achar_free(c.tensors);
     achar_map_free(&c.names);
     achar_casting_free(&c.casting);
     return status;
-}
-
-achar_status achar_export(const achar_tensor *tensors, size_t count, const char *path,
-                          const achar_export_options *options, achar_error *err)
-{
-    return collect_and_write(tensors, count, path, NULL, options, err);
-}
-
-achar_status achar_export_to_sink(const achar_tensor *tensors, size_t count, const achar_sink *sink,
-                                  const achar_export_options *options, achar_error *err)
-{
-    return collect_and_write(tensors, count, NULL, sink, options, err);
 }

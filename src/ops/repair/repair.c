@@ -13,11 +13,6 @@ static bool is_ours(const char *member)
     return member && strncmp(member, ACHAR_OWN_PREFIX, strlen(ACHAR_OWN_PREFIX)) == 0;
 }
 
-static bool has_member(const achar_reader *reader, const char *name)
-{
-    return achar_reader_find_member(reader, name, strlen(name)) != ACHAR_NONE;
-}
-
 /* Without the manifest, the tensors that have members of their own are still a plain npz. */
 static achar_status do_without_manifest(achar_reader *reader, achar_error *err)
 {
@@ -83,7 +78,7 @@ static achar_status note_lost_blobs(achar_reader *reader, achar_error *err)
         achar_json_over(achar_json_find(reader->manifest, "attachments"), &reader->table.arena);
     for (achar_json_object(&json); status == ACHAR_OK && achar_json_key(&json, NULL);) {
         const char *member = achar_json_name(&json);
-        if (!has_member(reader, member))
+        if (achar_reader_find_member(reader, member, strlen(member)) == ACHAR_NONE)
             status = achar_reader_note_loss(reader, NULL, err, "the attachment '%s'", member);
     }
     return json.status == ACHAR_E_MEMORY ? achar_fail_memory(err) : status;
@@ -119,7 +114,7 @@ static achar_status attempt(achar_reader **made, const achar_input *input,
     if (reader->format) {
         status = achar_reader_index(reader, err);
     } else {
-        /* What is of no format may be a ZIP whose start is damaged. */
+        /* A file of no known format may be a ZIP whose start is damaged. */
         status = achar_salvage_members(reader, record, progress, err);
         if (!reader->is_zip && !reader->table.member_count &&
             (status == ACHAR_OK || achar_is_file_fault(status)))

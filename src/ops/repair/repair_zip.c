@@ -15,8 +15,8 @@ enum {
     LONG_DESCRIPTOR = 24
 };
 
-/* The local header may be gone, so the stored bytes are found by counting back from the next
- * record. Where a writer left a gap there, the CRC fails and the other record does better. */
+/* Finds a member's data by counting back from the next record, since its local header may be
+ * damaged. If the writer left a gap there, the CRC fails and the scan of local headers is used. */
 static achar_status count_back(const achar_input *input, achar_member *member, achar_error *err)
 {
     char magic[4] = {0};
@@ -79,8 +79,9 @@ static achar_status list_by_scan(achar_reader *reader, achar_progress *progress,
     return status;
 }
 
-/* Of members with one name, only those whose headers agree are believed. */
-static achar_status fault_namesakes(const achar_table *table, char **faults, achar_error *err)
+/* Among members with the same name, rejects those whose two headers disagree. */
+static achar_status reject_duplicate_names(const achar_table *table, char **faults,
+                                           achar_error *err)
 {
     achar_map names = {0};
     bool ok = true;
@@ -105,7 +106,8 @@ static achar_status find_faults(achar_reader *reader, char **faults, achar_progr
 {
     achar_table *table = &reader->table;
     achar_request *requests = achar_alloc_array(table->member_count, sizeof *requests);
-    achar_status status = requests ? fault_namesakes(table, faults, err) : achar_fail_memory(err);
+    achar_status status =
+        requests ? reject_duplicate_names(table, faults, err) : achar_fail_memory(err);
     uint64_t total = 0;
     bool has_crcs = false; /* torch can be told to write 0 for all of them */
     for (size_t i = 0; i < table->member_count; i++)
@@ -124,7 +126,8 @@ static achar_status find_faults(achar_reader *reader, char **faults, achar_progr
     return status;
 }
 
-/* Without this record a torch file counts as little-endian, and its length tells what it said. */
+/* Restores a damaged byteorder record from its length: only "big" has 3 bytes. Without the record,
+ * a torch file is read as little-endian. */
 static bool restore_byte_order(achar_member *member)
 {
     if (!achar_ends_with(member->name, "/byteorder") || member->size != strlen("big"))

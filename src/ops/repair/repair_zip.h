@@ -1,4 +1,4 @@
-/* Choosing the members of a damaged ZIP that a repair can use. */
+/* Finds the intact members of a damaged ZIP. */
 #ifndef ACHAR_OPS_REPAIR_REPAIR_ZIP_H
 #define ACHAR_OPS_REPAIR_REPAIR_ZIP_H
 

@@ -93,8 +93,6 @@ achar_json_kind achar_json_peek(achar_json *json)
     }
 }
 
-/* Strings. */
-
 static bool read_hex4(const char *text, size_t size, uint32_t *value)
 {
     *value = 0;
@@ -196,8 +194,6 @@ const char *achar_json_keep(achar_json *json, achar_text text)
     return json->status == ACHAR_OK ? copy : "";
 }
 
-/* Numbers and words. */
-
 static uint64_t read_magnitude(achar_json *json, uint64_t most)
 {
     uint64_t value = 0;
@@ -258,8 +254,6 @@ static void skip_number(achar_json *json)
     }
 }
 
-/* Containers. */
-
 void achar_json_object(achar_json *json)
 {
     expect(json, '{', "an object is expected");
@@ -290,7 +284,6 @@ bool achar_json_item(achar_json *json)
     return has_more(json, ']');
 }
 
-/* With no `key`, nothing is decoded. */
 bool achar_json_key(achar_json *json, achar_text *key)
 {
     if (!has_more(json, '}'))
@@ -380,7 +373,7 @@ achar_status achar_json_finish(achar_json *json, const char *what, uint64_t offs
 }
 
 /* Compares the text between a checked string's quotes with `word`. */
-static bool spells(achar_text raw, const char *word)
+static bool string_equals(achar_text raw, const char *word)
 {
     for (size_t i = 0; i < raw.size;) {
         char bytes[4] = {raw.data[i]};
@@ -407,7 +400,7 @@ achar_text achar_json_find(achar_text object, const char *key)
         achar_text raw = scan_string(&json, &has_escapes);
         expect(&json, ':', "a colon is expected");
         achar_text value = achar_json_skip(&json);
-        if (json.status == ACHAR_OK && spells(raw, key))
+        if (json.status == ACHAR_OK && string_equals(raw, key))
             return value;
     }
     return (achar_text){0};

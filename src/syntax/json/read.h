@@ -44,11 +44,11 @@ static inline achar_json achar_json_over(achar_text text, achar_arena *arena)
 /* What the next value is, judging by its first character. */
 achar_json_kind achar_json_peek(achar_json *json);
 
-/* Enters an object. Each key that follows must have its value read or skipped. */
+/* Enters an object. The caller reads or skips each key's value. `key` may be NULL. */
 void achar_json_object(achar_json *json);
 bool achar_json_key(achar_json *json, achar_text *key);
 
-/* Enters an array. Each item that is announced must be read or skipped. */
+/* Enters an array. The caller reads or skips an item each time achar_json_item returns true. */
 void achar_json_array(achar_json *json);
 bool achar_json_item(achar_json *json);
 

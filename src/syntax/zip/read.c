@@ -1,3 +1,5 @@
+/* A ZIP is a sequence of members, each a local header, the data and perhaps a data descriptor. A
+ * central directory then describes every member again, and an end record locates the directory. */
 #include "syntax/zip/read.h"
 
 #include <inttypes.h>
@@ -32,11 +34,9 @@ static bool take_magic(achar_cursor *cursor, const char *magic)
     return found && memcmp(found, magic, 4) == 0;
 }
 
-/* The end records. */
-
 static achar_status find_end(const achar_input *input, uint64_t *position, achar_error *err)
 {
-    /* Hardly any file has a comment, so the very end is worth a look of its own. */
+    /* Few files have a comment, so try the last 22 bytes before reading 64 KiB. */
     static const size_t reaches[] = {END_SIZE, END_SIZE + LONGEST_COMMENT};
     for (size_t i = 0; i < ACHAR_COUNT(reaches) && input->size >= END_SIZE; i++) {
         size_t size = achar_min(reaches[i], input->size), at = size - END_SIZE + 1;
@@ -56,7 +56,7 @@ static achar_status find_end(const achar_input *input, uint64_t *position, achar
                       "(`achar repair` can recover what is intact)");
 }
 
-/* If ZIP64 records precede the end record at `position`, takes their figures and their place. */
+/* If ZIP64 records precede the end record, reads their fields and moves `*position` to them. */
 static achar_status read_zip64_end(const achar_input *input, uint64_t *position, end_record *end,
                                    achar_error *err)
 {
@@ -98,7 +98,8 @@ static achar_status read_end(const achar_input *input, end_record *end, achar_er
     };
     if ((status = read_zip64_end(input, &position, end, err)) != ACHAR_OK)
         return status;
-    /* Other readers shift the offsets to fit, and so take a ZIP within a cut file for the file. */
+    /* Other readers shift the offsets to fit, and so mistake a ZIP inside a truncated file for the
+     * file. */
     if (end->offset > position || end->size != position - end->offset)
         return achar_fail(err, ACHAR_E_CORRUPT, position,
                           "the file is cut short or damaged: its ZIP directory is not where the "
@@ -109,8 +110,6 @@ static achar_status read_end(const achar_input *input, end_record *end, achar_er
                           end->size, ACHAR_LIMIT_ZIP_DIRECTORY);
     return ACHAR_OK;
 }
-
-/* The directory. */
 
 /* A cursor over the ZIP64 field among a header's extra fields; a failed one if there is none. */
 static achar_cursor find_zip64_field(const unsigned char *extra, size_t size)
@@ -125,12 +124,12 @@ static achar_cursor find_zip64_field(const unsigned char *extra, size_t size)
     return (achar_cursor){.failed = true};
 }
 
-/* Replaces a saturated figure by the next one in the ZIP64 field, if that has any. */
-static bool widen(uint64_t *figure, achar_cursor *field)
+/* Replaces a value of 0xFFFFFFFF with the next 8 bytes of the ZIP64 field, if there are any. */
+static bool widen(uint64_t *value, achar_cursor *field)
 {
-    if (*figure != UINT32_MAX || achar_cursor_left(field) < 8)
+    if (*value != UINT32_MAX || achar_cursor_left(field) < 8)
         return false;
-    *figure = achar_cursor_u64(field);
+    *value = achar_cursor_u64(field);
     return true;
 }
 
@@ -207,9 +206,8 @@ static achar_status set_end(achar_member *member, uint64_t end, achar_error *err
 
 static int by_header_offset(const void *a, const void *b)
 {
-    uint64_t left = (*(achar_member *const *)a)->header_offset;
-    uint64_t right = (*(achar_member *const *)b)->header_offset;
-    return (left > right) - (left < right);
+    achar_member *const *left = a, *const *right = b;
+    return achar_compare((*left)->header_offset, (*right)->header_offset);
 }
 
 /* Bounds each member by the one that follows it in the file. */
@@ -254,15 +252,13 @@ achar_status achar_zip_read_directory(const achar_input *input, achar_table *tab
     if (status != ACHAR_OK)
         return status;
 
-    /* Writers that know no ZIP64 let the count wrap. */
+    /* Writers without ZIP64 let the 16-bit count wrap. */
     if ((end.zip64 ? table->member_count : table->member_count & UINT16_MAX) != end.count)
         return achar_fail(err, ACHAR_E_CORRUPT, end.offset,
                           "the ZIP directory has %zu entries, but its end record says %" PRIu64,
                           table->member_count, end.count);
     return set_ends(table, end.offset, err);
 }
-
-/* Local headers and data descriptors. */
 
 achar_status achar_zip_read_local(const achar_input *input, uint64_t offset, achar_zip_local *local,
                                   achar_error *err)

@@ -1,4 +1,4 @@
-/* Reading the records of an untrusted ZIP file. */
+/* Reads the records of an untrusted ZIP file. */
 #ifndef ACHAR_SYNTAX_ZIP_READ_H
 #define ACHAR_SYNTAX_ZIP_READ_H
 

@@ -14,7 +14,7 @@
 
 enum {
     MAGIC_SIZE = 4,
-    LONGEST_RECORD = 24, /* of those that are peeked at: a descriptor, an end record */
+    LONGEST_RECORD = 24, /* bytes to peek at for a descriptor or an end record */
     FIRST_WINDOW = 512,
     WINDOW = 256 << 10,
     PASSES = 32, /* how often failed searches may go over the file, which keeps the time linear */
@@ -61,7 +61,7 @@ static achar_status search(const scanner *s, const char *magic, uint64_t *offset
     return ACHAR_OK;
 }
 
-/* Takes the CRC and the end from a descriptor at `offset`, if it has these sizes. */
+/* Sets the member's CRC, sizes and end from the descriptor at `offset`, if its sizes match. */
 static achar_status take_descriptor(const scanner *s, achar_member *member, uint64_t offset,
                                     uint64_t size)
 {
@@ -119,7 +119,8 @@ static achar_status measure(scanner *s, achar_member *member)
         unsigned char next[LONGEST_RECORD];
         uint64_t end = member->offset + achar_min(member->stored_size, INT64_MAX);
         achar_status status = peek(s, end, next);
-        /* A stored member has its size twice; another's is believed if a record follows. */
+        /* Trust the size if the member is stored, since its two sizes agree, or if a record
+         * follows. */
         if (status != ACHAR_OK || stored || memcmp(next, "PK", 2) == 0) {
             member->end = end;
             return status;
@@ -135,8 +136,8 @@ static achar_status measure(scanner *s, achar_member *member)
     return status;
 }
 
-/* Adds members for as long as they follow each other, and moves `*offset` past them. A header that
- * only a search led to, and that has no end, is taken for a chance match. */
+/* Adds consecutive members, and moves `*offset` past them. Ignores a header that a search found if
+ * its member has no end, since the magic may have matched by chance. */
 static achar_status follow_chain(scanner *s, uint64_t *offset)
 {
     achar_member *found = &s->local.member;
@@ -162,7 +163,8 @@ static achar_status follow_chain(scanner *s, uint64_t *offset)
     }
 }
 
-/* Whether the directory at `*offset` counts from `start`. If so, moves `*offset` past it. */
+/* Sets `*does` if the directory at `*offset` belongs to a ZIP that begins at `start`, and then
+ * moves `*offset` to its end record. */
 static achar_status counts_from(scanner *s, uint64_t start, uint64_t *offset, bool *does)
 {
     unsigned char record[LONGEST_RECORD];
@@ -176,8 +178,8 @@ static achar_status counts_from(scanner *s, uint64_t start, uint64_t *offset, bo
     return status;
 }
 
-/* For an inner ZIP that has lost its end record: it begins as the outer one did, or it is by
- * another writer. */
+/* Detects an inner ZIP that has lost its end record: its first member repeats a name of the outer
+ * one, or differs in its use of descriptors. */
 static bool seems_foreign(const scanner *s, size_t first)
 {
     const achar_member *members = s->table->members, *leader = &members[first];

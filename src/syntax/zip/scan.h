@@ -1,4 +1,4 @@
-/* Finding the members of a damaged ZIP without its directory. */
+/* Finds the members of a damaged ZIP without its directory. */
 #ifndef ACHAR_SYNTAX_ZIP_SCAN_H
 #define ACHAR_SYNTAX_ZIP_SCAN_H
 

@@ -87,7 +87,7 @@ static achar_status refuse_deflated(const achar_stream *stream, const char *faul
         "the compressed data of member '%s' is damaged: %s", stream->member->name, fault);
 }
 
-/* Takes little at first, since a header may be all that is wanted, and then more and more. */
+/* Reads little at first and more each time, since the caller may want only a header. */
 static achar_status feed_inflater(achar_stream *stream, achar_error *err)
 {
     uint64_t most = stream->input.callback.read ? 8 * ACHAR_MIB : STEP;

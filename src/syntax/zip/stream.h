@@ -1,4 +1,4 @@
-/* Reading a member's bytes in order, inflated if they are deflated, and taking their CRC. */
+/* Reads a member's bytes in order, inflating them if needed, and computes their CRC. */
 #ifndef ACHAR_SYNTAX_ZIP_STREAM_H
 #define ACHAR_SYNTAX_ZIP_STREAM_H
 
@@ -16,7 +16,7 @@ typedef struct achar_stream {
 
     achar_input input;
     achar_zip_local local;
-    achar_buffer dropped; /* takes the bytes that nobody wants */
+    achar_buffer dropped; /* scratch space for skipped bytes */
 
     z_stream inflater;
     bool has_inflater;
@@ -45,7 +45,7 @@ achar_status achar_stream_advance(achar_stream *stream, uint64_t position, achar
 achar_status achar_stream_inflate(achar_stream *stream, void *dst, size_t size, size_t *made,
                                   achar_error *err);
 
-/* Once all is read: checks that the deflated data ends there too. */
+/* Checks, after the last read, that the deflated data ends there too. */
 achar_status achar_stream_finish(achar_stream *stream, achar_error *err);
 
 void achar_stream_free(achar_stream *stream);

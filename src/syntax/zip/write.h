@@ -1,4 +1,4 @@
-/* Appending ZIP records to a buffer. ZIP64 fields appear only where a figure needs them. */
+/* Appends ZIP records to a buffer. ZIP64 fields appear only where a value needs them. */
 #ifndef ACHAR_SYNTAX_ZIP_WRITE_H
 #define ACHAR_SYNTAX_ZIP_WRITE_H
 

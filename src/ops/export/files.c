@@ -1,15 +1,26 @@
-/* Shards and their index, named as transformers names them. */
+/* Writes an export to one file, or to shards and an index with the names that transformers uses. */
 #include <inttypes.h>
 
 #include "base/buffer.h"
 #include "base/error.h"
 #include "base/memory.h"
 #include "ops/export/export.h"
-#include "ops/export/shards.h"
 #include "syntax/json/write.h"
 #include "syntax/limits.h"
 
-/* As many tensors from `first` on as fit, and at least one. */
+/* The caller commits the output, and closes it whatever the status. */
+static achar_status write_uncommitted(const achar_export_job *job, const char *path,
+                                      achar_output **output, achar_error *err)
+{
+    const achar_write_options *write = &job->options->write;
+    achar_status status = achar_output_open(output, path, write->durable, write->progress, err);
+    if (status != ACHAR_OK)
+        return status;
+    achar_sink sink = achar_output_sink(*output);
+    return job->options->target->write(job, &sink, err);
+}
+
+/* Returns as many tensors from `first` on as fit in a shard, and at least one. */
 static achar_export_job shard_from(const achar_export_job *job, size_t first)
 {
     achar_export_job shard = {.tensors = job->tensors + first, .options = job->options};
@@ -50,8 +61,8 @@ static void list_shard(achar_buffer *index, const achar_export_job *shard, const
 }
 
 /* Fills `count` outputs for the shards, and one more for the index. */
-static achar_status draft_all(const achar_export_job *job, const char *path, achar_output **outputs,
-                              size_t count, achar_error *err)
+static achar_status write_all_uncommitted(const achar_export_job *job, const char *path,
+                                          achar_output **outputs, size_t count, achar_error *err)
 {
     const achar_write_options *write = &job->options->write;
     const char *dot = strrchr(path, '.'), *suffix = dot && !strchr(dot, '/') ? dot : "";
@@ -65,7 +76,7 @@ static achar_status draft_all(const achar_export_job *job, const char *path, ach
         name.size = 0;
         achar_buffer_printf(&name, "%.*s-%05zu-of-%05zu%s", stem, path, i + 1, count, suffix);
         const char *file = achar_buffer_text(&name);
-        status = file ? achar_export_draft(&shard, file, &outputs[i], err) : achar_fail_memory(err);
+        status = file ? write_uncommitted(&shard, file, &outputs[i], err) : achar_fail_memory(err);
         if (status == ACHAR_OK)
             list_shard(&index, &shard, file);
     }
@@ -84,16 +95,20 @@ static achar_status draft_all(const achar_export_job *job, const char *path, ach
     return status;
 }
 
-achar_status achar_export_shards(const achar_export_job *job, const char *path, achar_error *err)
+achar_status achar_export_files(const achar_export_job *job, const char *path, achar_error *err)
 {
-    size_t count = count_shards(job);
+    bool sharded = job->options->shard_size;
+    if (!sharded && job->options->target->write_path)
+        return job->options->target->write_path(job, path, err);
+    size_t count = sharded ? count_shards(job) : 0;
     if (count > ACHAR_LIMIT_SHARDS)
         return achar_fail(err, ACHAR_E_LIMIT, ACHAR_NO_OFFSET,
                           "that makes %zu shards; the limit is %u", count, ACHAR_LIMIT_SHARDS);
     achar_output **outputs = achar_alloc_array(count + 1, sizeof(achar_output *));
     if (!outputs)
         return achar_fail_memory(err);
-    achar_status status = draft_all(job, path, outputs, count, err);
+    achar_status status = sharded ? write_all_uncommitted(job, path, outputs, count, err)
+                                  : write_uncommitted(job, path, outputs, err);
     for (size_t i = 0; i <= count; i++) {
         if (status == ACHAR_OK)
             status = achar_output_commit(outputs[i], err);
