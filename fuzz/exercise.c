@@ -21,12 +21,10 @@ static achar_status read_ends(const achar_reader *reader, const achar_entry *ent
     achar_error err;
     uint64_t nbytes = achar_view_nbytes(&entry->view);
     size_t size = achar_min(nbytes, sizeof values);
-    achar_status status =
-        achar_read_values(reader, entry, 0, values, size, ACHAR_CHECK_ALL, NULL, &err);
+    achar_status status = achar_read_values(reader, entry, 0, values, size, NULL, &err);
     if (status != ACHAR_OK)
         return status;
-    return achar_read_values(reader, entry, nbytes - size / 2, values, size / 2, ACHAR_CHECK_NEARBY,
-                             NULL, &err);
+    return achar_read_values(reader, entry, nbytes - size / 2, values, size / 2, NULL, &err);
 }
 
 static void describe_and_convert(const achar_reader *reader)

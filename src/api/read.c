@@ -189,7 +189,7 @@ achar_status achar_tensor_read(const achar_archive *archive, size_t index, uint6
     achar_status status = get_entry(archive, index, &entry, err);
     if (status != ACHAR_OK)
         return status;
-    return achar_read_values(archive->reader, entry, offset, dst, size, ACHAR_CHECK_ALL, NULL, err);
+    return achar_read_values(archive->reader, entry, offset, dst, size, NULL, err);
 }
 
 static achar_status map_file(const achar_archive *archive, const achar_member *member,

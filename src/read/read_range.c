@@ -273,8 +273,8 @@ static achar_status read_deflated(part *p, achar_error *err)
 
 /* Any member. */
 
-static achar_status read_nearby(void *context, uint64_t address, void *dst, size_t size,
-                                achar_error *err)
+static achar_status read_checked(void *context, uint64_t address, void *dst, size_t size,
+                                 achar_error *err)
 {
     member_state *state = context;
     const achar_member *member = &state->reader->table.members[index_of(state)];
@@ -282,6 +282,10 @@ static achar_status read_nearby(void *context, uint64_t address, void *dst, size
         return achar_fail(err, ACHAR_E_RANGE, ACHAR_NO_OFFSET, "a read passes the end of a member");
     if (size == 0)
         return ACHAR_OK;
+    bool has_one_crc = member->has_crc && !achar_member_has_block_crcs(member);
+    achar_status status = has_one_crc ? check_member_crc(state, err) : ACHAR_OK;
+    if (status != ACHAR_OK)
+        return status;
     achar_input in_memory = achar_input_over(member->bytes, member->size);
     part p = {.state = state,
               .member = member,
@@ -289,20 +293,10 @@ static achar_status read_nearby(void *context, uint64_t address, void *dst, size
               .position = member->data_offset + address,
               .end = member->data_offset + address + size,
               .dst = dst};
-    achar_status status = check_headers(state, err);
+    status = check_headers(state, err);
     if (status == ACHAR_OK)
         status = member->method == ACHAR_STORED ? read_stored(&p, err) : read_deflated(&p, err);
     return achar_error_in_member(state->reader, index_of(state), status, err);
-}
-
-static achar_status read_checked(void *context, uint64_t address, void *dst, size_t size,
-                                 achar_error *err)
-{
-    member_state *state = context;
-    const achar_member *member = &state->reader->table.members[index_of(state)];
-    bool has_one_crc = member->has_crc && !achar_member_has_block_crcs(member);
-    achar_status status = has_one_crc ? check_member_crc(state, err) : ACHAR_OK;
-    return status == ACHAR_OK ? read_nearby(state, address, dst, size, err) : status;
 }
 
 const achar_source *achar_member_source(const achar_reader *reader, size_t member)
@@ -326,8 +320,7 @@ static achar_status check_request(const achar_entry *entry, const achar_member *
 }
 
 achar_status achar_read_values(const achar_reader *reader, const achar_entry *entry, uint64_t begin,
-                               void *dst, size_t size, achar_checking checking,
-                               achar_progress *progress, achar_error *err)
+                               void *dst, size_t size, achar_progress *progress, achar_error *err)
 {
     achar_status status = achar_entry_check_readable(entry, err);
     if (status != ACHAR_OK)
@@ -341,14 +334,11 @@ achar_status achar_read_values(const achar_reader *reader, const achar_entry *en
     if (size == data_size && achar_view_is_dense(view, false) && !achar_view_is_lazy(view))
         return achar_read_members(reader, &(achar_request){entry->member, dst}, 1, progress, err);
 
-    /* Checking all of a member is about what is asked for, if most of it is. */
-    achar_source source = *achar_member_source(reader, entry->member);
-    if (checking == ACHAR_CHECK_NEARBY && size < data_size / 2)
-        source.read = read_nearby;
+    const achar_source *source = achar_member_source(reader, entry->member);
     for (size_t done = 0; status == ACHAR_OK && done < size; done += STEP) {
         size_t step = achar_min(size - done, STEP);
         status =
-            achar_gather(view, &source, entry->offset, begin + done, (char *)dst + done, step, err);
+            achar_gather(view, source, entry->offset, begin + done, (char *)dst + done, step, err);
         achar_progress_add(progress, step);
         if (status == ACHAR_OK)
             status = achar_progress_poll(progress, err);

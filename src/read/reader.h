@@ -111,25 +111,19 @@ achar_status achar_read_members(const achar_reader *reader, const achar_request 
 achar_status achar_read_member(const achar_reader *reader, size_t member, unsigned char **data,
                                size_t *size, achar_error *err);
 
-/* Parts of tensors. */
-
-/* Our archives have a CRC for each MiB, so any part is checked by reading about that part. Other
- * ZIP files have one CRC for each member, which leaves a choice when a member is larger. */
-typedef enum achar_checking {
-    ACHAR_CHECK_ALL,    /* the first read of any part goes through the whole member to check it */
-    ACHAR_CHECK_NEARBY, /* a part of such a member goes unchecked */
-} achar_checking;
+/* Parts of tensors. An achar archive has a CRC for each MiB, so checking a part reads little else.
+ * Other ZIP files have one for each member, so the first read of any part reads the entire
+ * member. */
 
 /* Copies bytes [begin, begin + size) of an entry's logical values in C order, in the byte order of
  * its dtype. `entry` may be a copy of a table's entry with a narrower view, such as a slice.
  * Reading a deflated tensor piece after piece inflates it once. */
 achar_status achar_read_values(const achar_reader *reader, const achar_entry *entry, uint64_t begin,
-                               void *dst, size_t size, achar_checking checking,
-                               achar_progress *progress, achar_error *err);
+                               void *dst, size_t size, achar_progress *progress, achar_error *err);
 
-/* A member's data as an address space, read with ACHAR_CHECK_ALL: the source for achar_gather or
- * for the writer, with an entry's `offset` as the address. It lives as long as the reader. Call
- * achar_entry_check_expansion before gathering a view from a file. */
+/* Returns a member's data as a checked source for achar_gather or the writer, in which an entry's
+ * `offset` is its address. It lives as long as the reader. Call achar_entry_check_expansion before
+ * gathering a view from a file. */
 const achar_source *achar_member_source(const achar_reader *reader, size_t member);
 
 /* Fails with ACHAR_E_LIMIT for a view that describes far more bytes than it spans. */

@@ -235,8 +235,7 @@ achar_status check_tensor(const achar_reader *reader, const achar_entry *entry,
     size_t size = achar_view_nbytes(view);
     unsigned char *values = malloc(size + 1);
     CHECK(values);
-    achar_status status =
-        achar_read_values(reader, entry, 0, values, size, ACHAR_CHECK_ALL, NULL, err);
+    achar_status status = achar_read_values(reader, entry, 0, values, size, NULL, err);
     if (status == ACHAR_OK)
         check_values(tensor, values);
     free(values);

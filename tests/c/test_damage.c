@@ -55,9 +55,8 @@ static void test_a_flip_under_a_slice(void)
     CHECK_OK(achar_reader_open_memory(&reader, file.data, file.size, &err), err);
     for (uint64_t block = 0; block < 3; block++) {
         unsigned char slice[16];
-        achar_status status =
-            achar_read_values(reader, reader->table.entries, block * ACHAR_MIB, slice, sizeof slice,
-                              ACHAR_CHECK_NEARBY, NULL, &err);
+        achar_status status = achar_read_values(reader, reader->table.entries, block * ACHAR_MIB,
+                                                slice, sizeof slice, NULL, &err);
         CHECK(status == (block == 1 ? ACHAR_E_CORRUPT : ACHAR_OK));
     }
     CHECK_CONTAINS(err.message, "tensor 't0'");

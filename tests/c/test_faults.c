@@ -129,8 +129,7 @@ static achar_status read_everything(const achar_reader *reader)
         const achar_entry *entry = &reader->table.entries[i];
         unsigned char values[4];
         if (!achar_entry_is_absent(entry))
-            status = achar_read_values(reader, entry, 1, values, sizeof values, ACHAR_CHECK_ALL,
-                                       NULL, &err);
+            status = achar_read_values(reader, entry, 1, values, sizeof values, NULL, &err);
     }
     return status;
 }

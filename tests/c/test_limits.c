@@ -144,8 +144,8 @@ static void test_expansion(void)
     CHECK_OK(save_to("file", &(achar_contents){.tensors = &tensor, .tensor_count = 1}, false, &err),
              err);
     CHECK_OK(achar_reader_open_path(&reader, "file", &err), err);
-    CHECK(achar_read_values(reader, reader->table.entries, 0, (char[1]){0}, 1, ACHAR_CHECK_ALL,
-                            NULL, &err) == ACHAR_E_LIMIT);
+    CHECK(achar_read_values(reader, reader->table.entries, 0, (char[1]){0}, 1, NULL, &err) ==
+          ACHAR_E_LIMIT);
     CHECK_CONTAINS(err.message, "limit on expansion");
     achar_reader_close(reader);
 }

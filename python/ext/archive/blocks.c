@@ -85,7 +85,6 @@ PyObject *reader_values(Reader *self, PyObject *args)
         values.size = achar_view_nbytes(&entry.view);
         values.gathered = &entry;
         values.strides = dense;
-        values.checking = part == Py_None ? ACHAR_CHECK_ALL : ACHAR_CHECK_NEARBY;
     }
     if (slots_fill(self, &values, 1, report) < 0)
         Py_CLEAR(values.owner);

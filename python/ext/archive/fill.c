@@ -71,7 +71,6 @@ static int parse_target(Reader *self, slot *to, PyObject *target, achar_arena *a
     }
     *to = (slot){.member = entry->member,
                  .size = nbytes,
-                 .checking = ACHAR_CHECK_ALL,
                  .owner = Py_NewRef(Py_None),
                  .data = (unsigned char *)(uintptr_t)address};
     if (achar_view_is_dense(&view, false) && is_whole_member(&self->file->table, entry))

@@ -86,7 +86,6 @@ static achar_status prepare_rearranging(load *job, achar_entry *entry, slot *to,
     to->gathered = gathered;
     to->strides = view->strides;
     to->size = achar_view_nbytes(view);
-    to->checking = ACHAR_CHECK_ALL;
     return ACHAR_OK;
 }
 

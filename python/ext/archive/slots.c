@@ -179,8 +179,7 @@ static achar_status gather_slot(const achar_reader *file, const slot *to, achar_
     transfer copy;
     follow_file(&copy, to);
     if (!to->size || achar_view_is_dense(&copy.to, false))
-        return achar_read_values(file, &copy.from, 0, to->data, to->size, to->checking, progress,
-                                 err);
+        return achar_read_values(file, &copy.from, 0, to->data, to->size, progress, err);
 
     uint64_t width = copy.to.dtype->size;
     uint64_t step = achar_min(achar_max(SCATTER_BYTES / width, 1) * width, to->size);
@@ -189,8 +188,7 @@ static achar_status gather_slot(const achar_reader *file, const slot *to, achar_
     odometer next = {.place = to->data};
     for (uint64_t done = 0; status == ACHAR_OK && done < to->size; done += step) {
         size_t size = achar_min(step, to->size - done);
-        status =
-            achar_read_values(file, &copy.from, done, values, size, to->checking, progress, err);
+        status = achar_read_values(file, &copy.from, done, values, size, progress, err);
         if (status == ACHAR_OK)
             scatter(&copy.to, &next, values, size);
     }

@@ -14,7 +14,6 @@ typedef struct slot {
     /* If not NULL, this entry's values are gathered into the layout `strides`. */
     const achar_entry *gathered;
     const int64_t *strides;
-    achar_checking checking;
 
     PyObject *owner;     /* a Block, unless the caller brought memory of its own */
     unsigned char *data; /* if NULL although `owner` is set, the member is only checked */

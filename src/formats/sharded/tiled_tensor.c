@@ -53,8 +53,7 @@ static uint64_t run_size(const achar_view *full, const achar_tile *tile)
 static achar_status read_from_shard(const achar_tile *tile, uint64_t begin, void *dst, size_t size,
                                     achar_error *err)
 {
-    achar_status status =
-        achar_read_values(tile->file, tile->entry, begin, dst, size, ACHAR_CHECK_ALL, NULL, err);
+    achar_status status = achar_read_values(tile->file, tile->entry, begin, dst, size, NULL, err);
     return achar_error_in(status, "shard", tile->file->path, err);
 }
 

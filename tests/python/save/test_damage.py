@@ -50,6 +50,15 @@ def test_every_flipped_bit_and_every_cut(read, compress):
     assert refusals(read, data, (data[:size] for size in range(len(data)))) == len(data)
 
 
+def test_a_slice_of_a_member_with_one_checksum_is_checked():
+    grid = np.zeros((3 << 10, 1 << 10), np.uint8)
+    grid[2000, :4] = list(b"HERE")
+    np.savez(file := io.BytesIO(), grid=grid)
+    damaged = io.BytesIO(file.getvalue().replace(b"HERE", b"HERO"))
+    with achar.open(damaged) as archive, pytest.raises(achar.CorruptError, match="grid"):
+        archive.slice("grid")[2000]
+
+
 def test_a_flipped_bit_under_a_slice_of_a_large_tensor():
     grid = np.zeros((3 << 10, 1 << 10), np.uint8)
     grid[2000, :4] = list(b"HERE")
