@@ -1,6 +1,5 @@
 """Implements `export`, which writes the weights alone to a file for sharing."""
 
-import warnings
 from collections.abc import Iterator, Mapping
 from typing import Any
 
@@ -20,13 +19,13 @@ def export(module_or_mapping: Any, file: files.File, *, dtype: Any = None) -> No
 
     The suffix of `file` names the format: `.safetensors`, `.npz` or `.pt`. A path or a URL is
     replaced atomically. `dtype` is a floating-point type, or its name, for all floating-point
-    tensors. Names within nested containers are joined by dots, and what is not a tensor is left
-    out with a warning.
+    tensors. Names within nested containers are joined by dots. Any other value but `None` is a
+    `SaveError`, as is a module's extra state unless it is one tensor.
     """
     if not (isinstance(module_or_mapping, Mapping) or _is_module(module_or_mapping)):
         kind = type(module_or_mapping).__name__
         raise TypeError(f"export takes a torch.nn.Module or a mapping of tensors, not {kind}")
-    named, left_out = _named_views(module_or_mapping)
+    named = _named_views(module_or_mapping)
     views, memories = relocate(list(named.values()))
     # transformers reads a safetensors file only if it says whose tensors these are.
     metadata = {"format": "pt" if any(view.kind == "torch" for view in views) else "np"}
@@ -42,29 +41,34 @@ def export(module_or_mapping: Any, file: files.File, *, dtype: Any = None) -> No
             manifest.encode(metadata),
             quiet_report(),
         )
-    if left_out:
-        warnings.warn(f"export left out what is not a tensor: {listing(left_out)}", stacklevel=2)
 
 
-def _named_views(source: Any) -> tuple[dict[str, View], list[str]]:
-    views, left_out = {}, []
+def _named_views(source: Any) -> dict[str, View]:
+    views, others = {}, []
     for name, value in _leaves(source, ""):
         if not hasattr(value, "__array__"):
-            left_out.append(name)
+            others.append(name)
         elif name in views:
             raise ArgumentError(f"two tensors would both be named {name!r}")
         else:
             views[name] = _view_of(value, name)
-    return views, left_out
+    if others:
+        raise SaveError(
+            f"an exported file holds only tensors, and would lose {listing(others)}. Export a "
+            "mapping without these, make each one a tensor, or use achar.save."
+        )
+    return views
 
 
 def _leaves(container: Any, prefix: str) -> Iterator[tuple[str, Any]]:
     if (state := _libraries.ask("export", "state_dict_of", container)) is not None:
         container = state
     for key, value in container.items() if isinstance(container, Mapping) else enumerate(container):
-        if isinstance(value, Mapping | list | tuple) or _is_module(value):
+        # A module takes its extra state back as one value, so its parts cannot have names.
+        is_extra_state = str(key).rpartition(".")[2] == "_extra_state"
+        if not is_extra_state and (isinstance(value, Mapping | list | tuple) or _is_module(value)):
             yield from _leaves(value, f"{prefix}{key}.")
-        else:
+        elif value is not None:
             yield f"{prefix}{key}", value
 
 

@@ -75,10 +75,34 @@ def test_views_give_their_own_values(path):
 
 def test_nested_containers_and_numpy_arrays(path):
     source = {"net": nn.Linear(1, 1, bias=False), "stats": [np.arange(3, dtype=">i4")], "step": 7}
-    with pytest.warns(UserWarning, match="left out .*: step"):
+    with pytest.raises(achar.SaveError, match="would lose step"):
         achar.export(source, path)
+    assert not path.exists()
+    achar.export({**source, "step": None}, path)
     expected = {"net.weight": source["net"].weight, "stats.0": torch.arange(3, dtype=torch.int32)}
     torch.testing.assert_close(READERS[path.suffix](path), expected, rtol=0, atol=0)
+
+
+class Scaled(nn.Module):
+    scale = None
+
+    def get_extra_state(self):
+        return self.scale
+
+    def set_extra_state(self, state):
+        self.scale = state
+
+
+def test_extra_state_comes_back_or_is_refused(path):
+    source, target = nn.Sequential(Scaled()), nn.Sequential(Scaled())
+    for source[0].scale in (0.25, {"scale": torch.tensor(0.25)}, [], np.float32(1).tobytes()):
+        for exported in (source, source.state_dict()):
+            with pytest.raises(achar.SaveError, match=r"would lose 0\._extra_state\. "):
+                achar.export(exported, path)
+    source[0].scale = torch.tensor(0.25)
+    achar.export(source, path)
+    achar.load_into(target, path)
+    assert target[0].scale == 0.25
 
 
 def test_numpy_alone_reads_an_npz(tmp_path):
