@@ -248,13 +248,95 @@ def test_a_model_on_the_meta_device(saved, make):
     assert [p.requires_grad for p in target.parameters()] == [True] * len([*source.parameters()])
 
 
-def test_what_stays_on_the_meta_device_is_reported(saved):
+def test_what_would_stay_on_the_meta_device_is_refused(saved):
     source = Net()
     with torch.device("meta"):
         target = Net()
-    with pytest.warns(UserWarning, match="meta device: mask, cache, head.weight, head.bias$"):
+    with pytest.raises(achar.LoadError, match=r"unchanged: mask, cache\. .*exclude="):
         achar.load_into(target, saved(source), exclude="head.*")
+    assert all(parameter.is_meta for parameter in target.parameters())
+    achar.load_into(target, saved(source), exclude=["head.*", "mask", "cache"])
     assert values(target.body) == values(source.body)
+
+
+def test_a_missing_meta_tensor_is_refused_even_if_not_strict(saved):
+    target = nn.Linear(2, 2, device="meta")
+    with pytest.raises(achar.LoadError, match="unchanged: bias"):
+        achar.load_into(target, saved(nn.Linear(2, 2, bias=False)), strict=False)
+
+
+@pytest.mark.filterwarnings("ignore::FutureWarning")
+def test_meta_tensors_that_hooks_compute(saved):
+    source = nn.utils.weight_norm(nn.Linear(2, 2))
+    target = nn.utils.weight_norm(nn.Linear(2, 2, device="meta"))
+    achar.load_into(target, saved(source.state_dict()))
+    assert torch.equal(target(torch.ones(2)), source(torch.ones(2)))
+
+    target.register_buffer("table", torch.ones(2, device="meta"), persistent=False)
+    with target.register_load_state_dict_post_hook(lambda *_: None):
+        with pytest.raises(achar.LoadError, match="is filled: table"):
+            achar.load_into(target, saved(source.state_dict()))
+        target.register_load_state_dict_post_hook(lambda m, _: setattr(m, "table", torch.ones(2)))
+        achar.load_into(target, saved(source.state_dict()))
+
+
+def holding(tensor):
+    module = nn.Module()
+    module.register_buffer("value", tensor)
+    return module
+
+
+@pytest.mark.parametrize(
+    ("saved_type", "live_type", "fits", "is_lost"),
+    [
+        (torch.float32, torch.float16, [0.1, 65519, -torch.inf, torch.nan], 65520),
+        (torch.float32, torch.bfloat16, [3e38], -3.4e38),
+        (torch.bfloat16, torch.float8_e4m3fn, [448], 1000),
+        (torch.float64, torch.complex64, [0.1], 1e300),
+        (torch.float32, torch.int64, [-3], 0.5),
+        (torch.float16, torch.int32, [3], torch.nan),
+        (torch.float8_e5m2, torch.int8, [64], 256),
+        (torch.int64, torch.int32, [-(2**31)], 2**31),
+        (torch.int64, torch.float16, [2049], 70000),
+        (torch.uint8, torch.int8, [127], 200),
+        (torch.uint32, torch.int16, [127], 70000),
+        (torch.int32, torch.uint32, [7], -1),
+        (torch.int64, torch.bool, [0, 1], 2),
+        (torch.complex64, torch.float32, [2], 1j),
+        (torch.complex128, torch.complex64, [1j], 1e300j),
+    ],
+)
+@pytest.mark.filterwarnings("ignore:Casting complex")
+def test_a_cast_may_only_round(saved_type, live_type, fits, is_lost):
+    def load(numbers):
+        source = holding(torch.tensor(numbers, dtype=saved_type))
+        achar.load_into(target, written(achar.save, source.state_dict()))
+
+    target = holding(torch.zeros(len(fits), dtype=live_type))
+    with pytest.raises(achar.LoadError, match=f"value has .*, and is {live_type}"):
+        load([*fits[1:], is_lost])
+    assert not any(target.value.tolist())
+    load(fits)
+    assert any(target.value.tolist())
+
+
+def test_a_lossy_cast_of_a_sparse_buffer_is_refused():
+    source, target = (
+        holding(torch.eye(2).to_sparse() * 1e6),
+        holding(torch.eye(2).half().to_sparse()),
+    )
+    with pytest.raises(achar.LoadError, match="overflow"):
+        achar.load_into(target, written(achar.save, source))
+
+
+def test_a_hook_may_make_its_own_cast():
+    def quantize(module, state, *_):
+        state["value"] = (state["value"] * 100).to(torch.int8)
+
+    target = holding(torch.zeros(1, dtype=torch.int8))
+    target.register_load_state_dict_pre_hook(quantize)
+    achar.load_into(target, written(achar.save, {"value": torch.tensor([0.5])}))
+    assert target.value.tolist() == [50]
 
 
 def test_a_meta_model_in_the_file_has_no_weights(saved):

@@ -1,6 +1,5 @@
 """Implements `load_into`: checks a file's weights against a module, and then fills it."""
 
-import warnings
 from collections.abc import Iterable
 from difflib import get_close_matches
 from fnmatch import fnmatchcase
@@ -12,10 +11,11 @@ from torch.nn import Module
 from achar._errors import LoadError, listing
 from achar._io import files
 from achar._libraries.torch.internals import packing
-from achar._libraries.torch.load_into import filling
+from achar._libraries.torch.load_into import casts, filling
 from achar._libraries.torch.load_into.filling import Deferred
 from achar._libraries.torch.load_into.key_matching import best_prefixes, match
 from achar._libraries.torch.load_into.weights import Weights
+from achar._native.archive import Reader
 
 _Entries = dict[str, Deferred]
 
@@ -31,8 +31,9 @@ def load_into(
     """Fill `module` with the weights in a file of any format, running none of its code.
 
     Either side may be compiled or wrapped. The weights are looked for under `prefix`, or under the
-    one prefix that fits. Names that match a glob in `exclude` are left as they are. A wrong shape
-    is a `LoadError`, as is a missing or unexpected name if `strict`, and then nothing has changed.
+    one prefix that fits. Names that match a glob in `exclude` are left as they are. It is a
+    `LoadError`, and nothing has changed, if a shape is wrong, a cast would overflow or truncate, a
+    tensor would stay on the meta device or, if `strict`, a name is missing or unexpected.
     Returns `missing_keys` and `unexpected_keys` as `load_state_dict` does.
     """
     if not isinstance(module, Module):
@@ -52,21 +53,19 @@ def load_into(
         mismatches = _compare(module, expected, found, metadata)
         if mismatches.wrong_shapes or (strict and (mismatches.missing or mismatches.unexpected)):
             raise LoadError(_describe(mismatches, reader.label, prefix))
+        filled = expected.keys() - mismatches.missing
+        _check_meta(filling.left_on_meta(module, filled), globs, "the module is unchanged")
         weights.verify(entry for key, entry in found.items() if key not in mismatches.unexpected)
         _check_ties(expected, found)
+        _check_casts(module, reader, expected, found, metadata)
         found = _with_packed_built(found, expected)
         # A custom loading method may need every key, so unfilled keys get their current values.
         kept = {key: live[key] for key in (*mismatches.missing, *(live.keys() - expected.keys()))}
-        filled = expected.keys() - mismatches.missing
         kept = _not_tied_to(filled, kept, live)
         result = filling.incompatible_keys(mismatches.missing, mismatches.unexpected)
         filling.materialize(module, filled)
         filling.load(module, reader, found | kept, metadata, result)
-    if left := filling.left_on_meta(module):
-        warnings.warn(
-            f"the file has no values for these, which stay on the meta device: {listing(left)}",
-            stacklevel=2,
-        )
+    _check_meta(filling.left_on_meta(module), globs, "the rest of the module is filled")
     return result
 
 
@@ -142,6 +141,35 @@ def _check_ties(expected: _Entries, found: _Entries) -> None:
                     f"{other!r} and {key!r} are one tensor in the module but differ in the file. "
                     "Untie them, or leave one out with exclude=."
                 )
+
+
+def _check_casts(
+    module: Module, reader: Reader, expected: _Entries, found: _Entries, metadata: dict[str, Any]
+) -> None:
+    losses = {
+        key: f"{key} {loss}"
+        for key, live in expected.items()
+        if key in found and (loss := casts.describe_loss(reader, found[key], live))
+    }
+    if losses:
+        # A loading method that replaces an entry, say to quantize it, makes its own conversion.
+        added, removed, _ = filling.dry_run(module, found, metadata)
+        losses = {key: loss for key, loss in losses.items() if key not in {*added, *removed}}
+    if losses:
+        raise LoadError(
+            f"values in {reader.label} would overflow or be truncated, so the module is unchanged: "
+            f"{listing(losses.values(), '; ')}. Give those tensors the file's dtype, or leave them "
+            "out with exclude=."
+        )
+
+
+def _check_meta(names: list[str], globs: list[str], outcome: str) -> None:
+    if left := [name for name in names if not _matches(name, globs)]:
+        raise LoadError(
+            f"the file has no values for these tensors on the meta device, and {outcome}: "
+            f"{listing(left)}. Create them on a real device first, or name them in exclude= and "
+            "set them afterwards."
+        )
 
 
 def _equal(first: Deferred, second: Deferred) -> bool:

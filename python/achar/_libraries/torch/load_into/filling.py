@@ -2,7 +2,7 @@
 
 import copy
 from collections import UserDict
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterator
 from contextlib import suppress
 from functools import partial
 from types import MethodType
@@ -30,7 +30,7 @@ class Deferred(NamedTuple):
     """The result of `form_of`."""
     read: Callable[[], Any]
     source: object
-    """Equal for two names of one tensor."""
+    """Equal for two names of one tensor. For a live parameter or buffer, its `id`."""
     stored: Stored | None = None
     """The file's entry, if the value is a dense tensor."""
 
@@ -123,6 +123,10 @@ def _has_default_loading(module: Module) -> bool:
     return is_inherited and not module._load_state_dict_pre_hooks
 
 
+def _only_copies(module: Module) -> bool:
+    return _has_default_loading(module) and definer(type(module), "set_extra_state") is Module
+
+
 def load(
     root: Module, reader: Reader, entries: dict[str, Deferred], metadata: Any, result: Any
 ) -> None:
@@ -157,11 +161,8 @@ def load(
         return True
 
     def fill(module: Module, prefix: str) -> None:
-        only_copies = (
-            _has_default_loading(module) and definer(type(module), "set_extra_state") is Module
-        )
         own = modules.own_tensors(module)
-        if only_copies and all(defer(prefix + key, tensor) for key, tensor in own.items()):
+        if _only_copies(module) and all(defer(prefix + key, tensor) for key, tensor in own.items()):
             return
         flush()
         if errors := _load_one(module, state, prefix, metadata):
@@ -272,14 +273,37 @@ def _with_memory(meta: Tensor) -> Tensor:
     return real
 
 
-def left_on_meta(root: Module) -> list[str]:
-    """List the parameters, buffers and attributes that are still on the meta device."""
-    return [
-        prefix + name
-        for prefix, module in _unwrapped(root)
-        for name, value in {**vars(module), **_held(module)}.items()
-        if isinstance(value, Tensor) and not is_lazy(value) and value.is_meta
-    ]
+def left_on_meta(root: Module, filled: Collection[str] | None = None) -> list[str]:
+    """List the parameters, buffers and attributes on the meta device.
+
+    With `filled`, list only those that are sure to stay there when these keys are loaded.
+    """
+    places = list(_unwrapped(root))
+    tied = {
+        id(tensor)
+        for prefix, module in places
+        for name, tensor in _held(module).items()
+        if prefix + name in (filled or ())
+    }
+    has_hooks = any(module._load_state_dict_post_hooks for module in root.modules())
+    left = []
+    for prefix, module in places:
+        held = _held(module)
+        if filled is not None and (has_hooks or not _only_copies(module)):
+            # The module's own code may compute the tensors that are not in its `state_dict`.
+            values = modules.own_tensors(module)
+        else:
+            values = {**vars(module), **held}
+        # weight_norm, spectral_norm and pruning compute an attribute before each forward.
+        hooks = module._forward_pre_hooks.values()
+        computed = [getattr(hook, key, None) for hook in hooks for key in ("name", "_tensor_name")]
+        left += [
+            prefix + name
+            for name, value in values.items()
+            if isinstance(value, Tensor) and not is_lazy(value) and value.is_meta
+            if (id(value) not in tied if name in held else name not in computed)
+        ]
+    return left
 
 
 def incompatible_keys(missing: list[str], unexpected: list[str]) -> Any:
