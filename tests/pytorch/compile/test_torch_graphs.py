@@ -1,11 +1,18 @@
 """Exported programs, TorchScript and fx modules, and custom operators."""
 
+import io
+import os
+import pickle
+import re
+import zipfile
+
 import numpy as np
 import pytest
 import torch
 from torch import nn
 
 import achar
+from achar._libraries.torch.internals.stack_traces import without_folders_and_comments
 
 pytestmark = pytest.mark.filterwarnings("ignore::DeprecationWarning", "ignore::FutureWarning")
 
@@ -178,3 +185,71 @@ def test_a_custom_operator_from_a_script(travel):
         assert triple(x.to("meta")).shape == (2,)
         """,
     )
+
+
+TABLE = torch.cat([torch.ones(4, 4), torch.full((4, 1), 1234.5678)], 1)
+COLUMNS = TABLE[:, :4]
+
+
+class Commented(nn.Module):
+    def forward(self, x):
+        return x @ COLUMNS  # a private remark
+
+
+def with_stack_traces(module):
+    tracer = torch.fx.Tracer()
+    tracer.record_stack_traces = True
+    return torch.fx.GraphModule(module, tracer.trace(module))
+
+
+def captured_by_dynamo(module):
+    graphs = []
+    torch.compile(module, backend=lambda graph, _: graphs.append(graph) or graph)(X)
+    return graphs[0]
+
+
+def contents_of(data):
+    """Return every member of a ZIP, and of the ZIPs inside its members."""
+    found = b""
+    for end in re.finditer(b"PK\x05\x06", data):
+        with zipfile.ZipFile(io.BytesIO(data[: end.start() + 22])) as archive:
+            found += b"".join(map(archive.read, archive.namelist()))
+    return found
+
+
+@pytest.mark.parametrize(
+    "make",
+    [
+        with_stack_traces,
+        captured_by_dynamo,
+        lambda module: torch.export.export(module, (X,)),
+        lambda module: torch.jit.trace(module, torch.full((1, 4), 1234.5678)),
+        lambda _: torch.nested.narrow(TABLE[..., None], 1, 0, 4, layout=torch.jagged),
+    ],
+)
+def test_a_file_has_no_comments_folders_or_unsaved_values(make):
+    saved = make(Commented())
+    achar.save(saved, file := io.BytesIO())
+    contents = contents_of(file.getvalue())
+    for secret in (
+        b"private remark",
+        os.fsencode(os.path.dirname(__file__)),
+        TABLE[0, 4].numpy().tobytes(),
+    ):
+        assert secret not in contents
+    loaded = achar.load(io.BytesIO(file.getvalue()), trust=True)
+    if isinstance(saved, torch.jit.ScriptModule):
+        assert torch.equal(loaded(X), saved(X))
+    elif isinstance(saved, torch.Tensor):
+        torch.testing.assert_close(loaded.unbind(), saved.unbind())
+
+
+def test_stack_traces_in_compiled_code_are_blanked():
+    code = "return x @ COLUMNS  # a private remark"
+    traces = [
+        f'  File "{__file__}", line 7, in forward\n    {code}',
+        f"# File: {__file__}:7 in forward, code: {code}",
+    ]
+    blanked = pickle.loads(without_folders_and_comments(pickle.dumps(traces)))
+    for trace in blanked:
+        assert "/" not in trace and trace.rstrip().endswith("return x @ COLUMNS  #")

@@ -12,6 +12,10 @@ from achar._errors import LoadError, SaveError
 from achar._libraries.torch.internals import inherits, relies_on_internals
 
 GRAPH = "_graph"
+# The keys of a node's `meta` that quote the user's source, with its paths and comments.
+SOURCE_QUOTES = ("stack_trace", "fwd_stack_trace")
+# The attributes in which dynamo keeps such stack traces on a graph module.
+SOURCE_ATTRIBUTES = ("compile_subgraph_reason", "_source_to_user_stacks")
 
 # Generated from the graph, or left by the tracing that made it.
 _DERIVED = frozenset({"_code", "_lineno_map", "_prologue_start"})
@@ -57,6 +61,17 @@ def program_json(program: Any) -> bytes:
     return serialize(
         program, **{name: False for name in unwanted if name in takes}
     ).exported_program
+
+
+def without_source(program: bytes) -> bytes:
+    """Remove the stack traces from a serialized program."""
+
+    def strip(fields: dict[str, Any]) -> dict[str, Any]:
+        if type(metadata := fields.get("metadata")) is dict:
+            fields["metadata"] = {k: v for k, v in metadata.items() if k not in SOURCE_QUOTES}
+        return fields
+
+    return json.dumps(json.loads(program, object_hook=strip)).encode()
 
 
 def canonical_form(program: bytes) -> Any:

@@ -6,6 +6,7 @@ is identified by a *key*, which hashes its source and the compiler's command lin
 """
 
 import os
+import zlib
 from functools import cache, partial
 from pathlib import Path
 from typing import Any
@@ -14,6 +15,7 @@ import torch
 
 from achar._errors import LoadError, SaveError
 from achar._libraries.torch.internals import relies_on_internals
+from achar._libraries.torch.internals.stack_traces import without_folders_and_comments
 
 KERNEL_KINDS = {
     "kernel": "CppPythonBindingsCodeCache",
@@ -77,10 +79,20 @@ def _text(path: Path) -> str | None:
     return path.read_text(errors="replace") if path.exists() else None
 
 
+@relies_on_internals(SaveError, _BUNDLE)
 def artifacts() -> bytes | None:
     """Return torch's own cache artifacts for the graphs that this process has compiled."""
-    saved = torch.compiler.save_cache_artifacts()
-    return saved[0] if saved else None
+    from torch.compiler._cache import CacheArtifactManager as Manager
+
+    if not (saved := torch.compiler.save_cache_artifacts()):
+        return None
+    blanked = without_folders_and_comments(saved[0])
+    # Newer releases of torch begin with a CRC-32 of the rest.
+    if saved[0][:4] == zlib.crc32(saved[0][4:]).to_bytes(4):
+        blanked = zlib.crc32(blanked[4:]).to_bytes(4) + blanked[4:]
+    if Manager.deserialize(blanked) is None:
+        raise SaveError(f"achar cannot {_BUNDLE} with this torch; save without compile_cache=True")
+    return blanked
 
 
 @relies_on_internals(LoadError, _UNPACK)

@@ -35,7 +35,10 @@ def _reduce_module(module: GraphModule, session: "Session") -> Recipe:
     name = type(module).__name__
     require_by_value(session, "fx module", name)
     module_data.note(module, session)
-    attributes = labelled(module, internals.user_attributes(module), session)
+    attributes = internals.user_attributes(module)
+    for unwanted in internals.SOURCE_ATTRIBUTES if session.is_archive else ():
+        attributes.pop(unwanted, None)
+    attributes = labelled(module, attributes, session)
     meta = attributes.get("meta", {})
     if session.is_fingerprint:
         attributes["meta"] = _plain_meta(meta, session)
@@ -62,7 +65,9 @@ def _reduce_node(node: Node, session: "Session") -> Recipe:
 
 def _plain_meta(meta: dict[str, Any], session: "Session") -> dict[str, Any]:
     """Keep the plain values of a `meta` dict. The rest is tracing state, such as fake tensors."""
-    unwanted = ("stack_trace", "seq_nr") if session.is_fingerprint else ()
+    unwanted: tuple[str, ...] = ("stack_trace", "seq_nr") if session.is_fingerprint else ()
+    if session.is_archive:
+        unwanted = internals.SOURCE_QUOTES
     return {key: value for key, value in meta.items() if key not in unwanted and _is_plain(value)}
 
 
@@ -78,6 +83,8 @@ def _reduce_program(program: Any, session: "Session") -> Recipe:
     require_by_value(session, "exported program", type(program.graph_module).__name__)
     module_data.note_program(program, session)
     code = internals.program_json(program)
+    if session.is_archive:
+        code = internals.without_source(code)
     arguments = (
         internals.canonical_form(code) if session.is_fingerprint else code,
         Named(None, program.state_dict, "owned"),

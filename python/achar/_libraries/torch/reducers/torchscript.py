@@ -7,6 +7,7 @@ from torch.nn import Module
 
 from achar._libraries.torch.internals import is_from, modules
 from achar._libraries.torch.internals import torchscript as internals
+from achar._libraries.torch.internals.torchscript_file import publishable
 from achar._libraries.torch.reducers import module_data
 from achar._native.walk import Global, Named, Recipe
 from achar._objects.functions.importability import require_by_value
@@ -53,7 +54,9 @@ def _reduce_function(function: Any, session: "Session") -> Recipe:
 
 
 def _code(saved: bytes, session: "Session") -> Any:
-    return internals.canonical_form(saved) if session.is_fingerprint else saved
+    if session.is_fingerprint:
+        return internals.canonical_form(saved)
+    return publishable(saved) if session.is_archive else saved
 
 
 def _reduce_mkldnn(module: Module, session: "Session") -> Recipe:
