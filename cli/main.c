@@ -45,7 +45,7 @@ static int dispatch(int argc, char **argv)
     for (size_t i = 0; i < ACHAR_COUNT(commands); i++)
         if (!strcmp(argv[0], commands[i]->name))
             return cli_run(commands[i], argc, argv);
-    return cli_refuse("there is no command '%s'; see `achar --help`", argv[0]);
+    return cli_refuse("there is no command '%s'; see `achar --help`", cli_redact(argv[0]).text);
 }
 
 /* Every shard of a model is open at once. */

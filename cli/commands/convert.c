@@ -1,8 +1,9 @@
 #include "ops/convert/convert.h"
 
+#include <limits.h>
+#include <stdio.h>
 #include <stdlib.h>
 #include <strings.h>
-#include <unistd.h>
 
 #include "base/checked.h"
 #include "base/error_context.h"
@@ -23,6 +24,7 @@ enum {
     SHARD_SIZE,
     WEIGHTS_ONLY,
     COMPRESS,
+    FORCE,
 };
 
 enum {
@@ -78,10 +80,10 @@ static int parse_options(const cli_call *call, achar_convert_options *options)
     if (dtype && !(output->dtype = parse_dtype(dtype)))
         return cli_refuse("--dtype takes a floating-point type, such as float32, float16, bfloat16 "
                           "or float8_e4m3fn, and not '%s'",
-                          dtype);
+                          cli_redact(dtype).text);
     if (shard_size && !(output->shard_size = parse_size(shard_size)))
         return cli_refuse("--shard-size takes a size, such as 500MB or 2GiB, and not '%s'",
-                          shard_size);
+                          cli_redact(shard_size).text);
     if (call->options[STRIP_PREFIX].count > 1)
         return cli_refuse("--strip-prefix can be given only once");
     return CLI_FINE;
@@ -100,6 +102,16 @@ static int choose_target(const cli_input *input, const char *path, achar_convert
     if (output->write.compress && !output->target->compresses)
         return cli_refuse("only an .npz can be compressed");
     return CLI_FINE;
+}
+
+/* `written` is the output's file, or its index. */
+static achar_replacing choose_replacing(const cli_call *call, const cli_input *input,
+                                        const char *written)
+{
+    if (cli_value(call, FORCE))
+        return ACHAR_REPLACE_ANY;
+    return cli_is_same_file(input->reader->path, written) ? ACHAR_REPLACE_SAME_LAYOUT
+                                                          : ACHAR_REPLACE_NONE;
 }
 
 /* The names of one kind of thing that is in the input but not in the output. */
@@ -163,6 +175,9 @@ static void print_json(const report *r)
     achar_json_new_line(&json, 1);
     achar_json_add_text_array(&json, "notes", r->conversion->notes, r->conversion->note_count);
     achar_json_new_line(&json, 1);
+    achar_json_add_text_array(&json, "overflow", r->conversion->overflows,
+                              r->conversion->overflow_count);
+    achar_json_new_line(&json, 1);
     achar_json_begin(&json, "left_behind", '{');
     for (size_t i = 0; i < KINDS_OF_DROPPED; i++) {
         if (i)
@@ -190,18 +205,17 @@ static void print_text(const report *r, bool had_object)
         achar_buffer_put_text(&line, left->count > NAMES_SHOWN ? ", ..." : "");
         cli_say_buffer(&line);
     }
+    for (size_t i = 0; i < conversion->overflow_count; i++)
+        cli_say("not rounded: %s would overflow, so it keeps its type", conversion->overflows[i]);
     for (size_t i = 0; i < conversion->note_count; i++)
         cli_say("note: %s", conversion->notes[i]);
 }
 
-static void print_report(const cli_call *call, const achar_reader *reader,
+static void print_report(const cli_call *call, const achar_reader *reader, const char *written,
                          const achar_export_options *output, const achar_conversion *conversion)
 {
-    achar_buffer path = {0};
-    achar_buffer_printf(&path, "%s%s", call->operands[1],
-                        output->shard_size ? ACHAR_INDEX_SUFFIX : "");
     report r = {
-        .path = achar_buffer_text(&path) ? (const char *)path.data : call->operands[1],
+        .path = written,
         .conversion = conversion,
         .left = {[TENSORS] = {"tensors", "tensor", conversion->left_out,
                               conversion->left_out_count},
@@ -220,11 +234,7 @@ static void print_report(const cli_call *call, const achar_reader *reader,
         print_json(&r);
     else
         print_text(&r, reader->pickle != ACHAR_NONE);
-    if (!call->json && output->shard_size && access(call->operands[1], F_OK) == 0)
-        cli_say("note: %s is still there, and transformers would load it rather than the shards",
-                call->operands[1]);
     achar_object_info_free(&object_info);
-    achar_buffer_free(&path);
 }
 
 static int run(const cli_call *call)
@@ -238,13 +248,19 @@ static int run(const cli_call *call)
     if (status == CLI_FINE)
         status = choose_target(&input, call->operands[1], &options);
     if (status == CLI_FINE) {
+        char written[PATH_MAX];
+        (void)snprintf(written, sizeof written, "%s%s", call->operands[1],
+                       options.output.shard_size ? ACHAR_INDEX_SUFFIX : "");
         achar_error err;
+        achar_access access;
+        options.output.write.access = cli_access_of(input.reader, &access);
+        options.output.write.replacing = choose_replacing(call, &input, written);
         options.output.write.progress = cli_progress_begin("converting");
         achar_status result =
             achar_convert(&input.name_list, call->operands[1], &options, &conversion, &err);
         cli_progress_end();
         if (result == ACHAR_OK)
-            print_report(call, input.reader, &options.output, &conversion);
+            print_report(call, input.reader, written, &options.output, &conversion);
         else
             status = cli_fail(achar_is_file_fault(result) ? input.path : NULL, &err);
     }
@@ -262,7 +278,7 @@ const cli_command cli_convert = {
         ".pth,\n"
         ".bin or .ckpt. From a torch file to a torch file, and from an achar archive to an .npz,\n"
         "everything besides the tensors is kept. Otherwise it writes tensors alone, and says what\n"
-        "it leaves behind. OUT is replaced atomically, and may be IN.",
+        "it leaves behind. OUT may be IN. Any other file is replaced only with --force.",
     .options =
         {
             [UNWRAP] = {"unwrap", NULL, "remove `_orig_mod.` and DDP's `module.` from names"},
@@ -274,6 +290,7 @@ const cli_command cli_convert = {
                             "write shards of at most N bytes (500MB, 2GiB) and an index"},
             [WEIGHTS_ONLY] = {"weights-only", NULL, "write tensors alone, with no code"},
             [COMPRESS] = {"compress", NULL, "deflate an .npz"},
+            [FORCE] = {"force", NULL, "replace OUT if it exists, and remove its stale shards"},
         },
     .run = run,
 };

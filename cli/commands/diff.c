@@ -56,7 +56,7 @@ static void print_json(const achar_diff *diff)
 {
     achar_buffer json = {0};
     achar_json_begin(&json, NULL, '{');
-    achar_json_add_bool(&json, "same", !diff->count);
+    achar_json_add_bool(&json, "same", !diff->count && !diff->value_count);
     achar_json_add_unsigned(&json, "unchanged", diff->same_count);
     for (size_t kind = 0; kind < ACHAR_COUNT(kinds); kind++) {
         achar_json_new_line(&json, 1);
@@ -66,7 +66,17 @@ static void print_json(const achar_diff *diff)
                 put_difference(&json, &diff->differences[i]);
         achar_json_end(&json, "]");
     }
-    achar_json_end(&json, "}");
+    achar_json_new_line(&json, 1);
+    achar_json_begin(&json, "values", '[');
+    for (size_t i = 0; i < diff->value_count; i++) {
+        achar_json_new_line(&json, 2);
+        achar_json_begin(&json, NULL, '{');
+        achar_json_add_text(&json, "name", diff->values[i].name);
+        achar_json_add_raw(&json, "a", achar_text_over(diff->values[i].a));
+        achar_json_add_raw(&json, "b", achar_text_over(diff->values[i].b));
+        achar_json_end(&json, "}");
+    }
+    achar_json_end(&json, "]}");
     cli_say_json(&json);
 }
 
@@ -103,6 +113,15 @@ static void print_text(const achar_diff *diff)
                                 cli_shape(&difference->b->view).text);
         cli_say_buffer(&line);
     }
+    for (size_t i = 0; i < diff->value_count; i++) {
+        const achar_value_difference *value = &diff->values[i];
+        if (strcmp(value->a, value->b) == 0)
+            cli_say("%-9s%s: differs within %s", "value", value->name, value->a);
+        else
+            cli_say("%-9s%s: %s -> %s", "value", value->name, value->a, value->b);
+    }
+    if (diff->value_count)
+        achar_buffer_printf(&line, "%s changed, ", cli_count(diff->value_count, "value").text);
     for (size_t kind = 0; kind < ACHAR_COUNT(kinds); kind++)
         if (counts[kind])
             achar_buffer_printf(&line, "%zu %s, ", counts[kind], kinds[kind]);
@@ -120,7 +139,7 @@ static bool parse_tolerance(const cli_call *call, int option, double *tolerance)
     if (end != text && !*end && *tolerance >= 0 && isfinite(*tolerance))
         return true;
     (void)cli_refuse("--%s takes a number that is not negative, and not '%s'",
-                     cli_diff.options[option].name, text);
+                     cli_diff.options[option].name, cli_redact(text).text);
     return false;
 }
 
@@ -142,7 +161,7 @@ static int run(const cli_call *call)
         cli_progress_end();
         if (result == ACHAR_OK) {
             (call->json ? print_json : print_text)(&diff);
-            status = diff.count ? CLI_FAULTS : CLI_FINE;
+            status = diff.count || diff.value_count ? CLI_FAULTS : CLI_FINE;
         } else {
             status = cli_fail(call->operands[diff.failed_side], &err);
         }
@@ -156,9 +175,10 @@ static int run(const cli_call *call)
 const cli_command cli_diff = {
     .name = "diff",
     .operands = "A B",
-    .summary = "compare the tensors of two files",
+    .summary = "compare the tensors and plain values of two files",
     .details =
         "Lists the tensors that B adds, removes, reshapes and changes, whatever the formats are.\n"
+        "Also lists the plain values, such as the epoch, that both hold and that differ.\n"
         "Elements agree if |a - b| <= atol + rtol * |b|, or if both are NaN. Two dtypes are a\n"
         "change unless a tolerance is given. The exit status is 1 if anything differs.",
     .options =

@@ -1,5 +1,10 @@
 #include "ops/repair/repair.h"
 
+#include <limits.h>
+#include <stdio.h>
+#include <strings.h>
+#include <unistd.h>
+
 #include "base/error_context.h"
 #include "formats/achar/writer.h"
 #include "ops/convert/convert.h"
@@ -9,18 +14,29 @@
 #include "support/progress.h"
 #include "syntax/json/write.h"
 
-static const achar_target *target_for(const char *path, const achar_reader *reader)
+enum {
+    FORCE
+};
+
+/* IN keeps its format unless OUT's suffix clearly asks for another. Files of every format are
+ * named .ckpt and .bin, and an archive may be named .pt. */
+static const achar_target *target_for(const char *in, const char *out, const achar_reader *reader)
 {
     const achar_target *target = reader->format->target;
-    (void)achar_target_of(path, &target, NULL);
+    const char *suffix = achar_suffix_of(out);
+    bool is_ambiguous = !strcasecmp(suffix, achar_suffix_of(in)) || !strcasecmp(suffix, ".ckpt") ||
+                        !strcasecmp(suffix, ".bin");
+    if (!target || !is_ambiguous)
+        (void)achar_target_of(out, &target, NULL);
     return target ? target : &achar_own_target;
 }
 
 /* Records as lost what the output's format cannot hold, such as an array of Python objects. */
 static achar_status note_left_out(achar_reader *reader, const achar_conversion *conversion,
-                                  achar_error *err)
+                                  const achar_target *target, achar_error *err)
 {
-    achar_status status = ACHAR_OK;
+    achar_status status =
+        achar_note_unwritten(reader, conversion->kept_object, target->stores_metadata, err);
     for (size_t i = 0; status == ACHAR_OK && i < conversion->left_out_count; i++) {
         const char *name = conversion->left_out[i];
         size_t entry = achar_reader_find(reader, name, strlen(name));
@@ -78,16 +94,22 @@ static achar_status write_recovered(const cli_call *call, cli_input *input, acha
     const char *path = call->operands[1];
     achar_reader *reader = input->reader;
     achar_conversion conversion = {0};
+    achar_access access;
     achar_convert_options options = {
-        .output = {.target = target_for(path, reader),
-                   .write = {.durable = true, .progress = cli_progress_begin("writing")}},
-        .skips_absent = true};
+        .output = {.target = target_for(input->path, path, reader),
+                   .write = {.durable = true,
+                             .replacing =
+                                 cli_value(call, FORCE) ? ACHAR_REPLACE_ANY : ACHAR_REPLACE_NONE,
+                             .access = cli_access_of(reader, &access),
+                             .progress = cli_progress_begin("writing")}},
+        .skips_absent = true,
+        .keeps_gaps = true};
     achar_status status = achar_name_list_read(&input->name_list, reader, err);
     if (status == ACHAR_OK)
         status = achar_convert(&input->name_list, path, &options, &conversion, err);
     cli_progress_end();
     if (status == ACHAR_OK)
-        status = note_left_out(reader, &conversion, err);
+        status = note_left_out(reader, &conversion, options.output.target, err);
     if (status == ACHAR_OK && call->json)
         print_json(path, count_recovered(reader), achar_reader_has_checksums(reader),
                    reader->losses, reader->loss_count);
@@ -102,6 +124,10 @@ static int run(const cli_call *call)
     cli_input input = {.path = call->operands[0]};
     if (cli_is_same_file(input.path, call->operands[1]))
         return cli_refuse("repair never touches IN: name another file as OUT");
+    char index[PATH_MAX];
+    (void)snprintf(index, sizeof index, "%s" ACHAR_INDEX_SUFFIX, call->operands[1]);
+    if (access(index, F_OK) == 0) /* --force would remove its shards, and IN may be one */
+        return cli_refuse("'%s' would hide the output: name another file as OUT", index);
     achar_input file;
     achar_error err;
     achar_status status = achar_input_open_path(&file, input.path, &err);
@@ -128,7 +154,8 @@ const cli_command cli_repair = {
     .summary = "recover what is intact in a cut-off or damaged file",
     .details =
         "Writes every intact tensor of IN to OUT, and lists what is lost. OUT has the format that\n"
-        "its suffix names, or else IN's. An achar archive or a torch file keeps the rest of its\n"
-        "object. IN is never touched. The exit status is 1 if anything is lost.",
+        "its suffix clearly names, or else IN's. An achar archive or a torch file keeps the rest\n"
+        "of its object. IN is never touched. The exit status is 1 if anything is lost.",
+    .options = {[FORCE] = {"force", NULL, "replace OUT if it exists"}},
     .run = run,
 };

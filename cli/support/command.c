@@ -4,6 +4,7 @@
 #include <getopt.h>
 #include <stdio.h>
 #include <string.h>
+#include <unistd.h>
 
 #include "base/memory.h"
 #include "support/print.h"
@@ -51,7 +52,7 @@ static int parse(const cli_command *command, int argc, char **argv, cli_call *ca
                               command->name);
         if (found == '?')
             return cli_refuse("%s has no option %s; see `achar %s --help`", command->name,
-                              argv[optind - 1], command->name);
+                              cli_redact(argv[optind - 1]).text, command->name);
         if (found == JSON) {
             call->json = true;
         } else {
@@ -62,6 +63,11 @@ static int parse(const cli_command *command, int argc, char **argv, cli_call *ca
     if (argc - optind != (strchr(command->operands, ' ') ? 2 : 1))
         return cli_refuse("usage: achar %s [OPTIONS] %s", command->name, command->operands);
     call->operands = argv + optind;
+    /* Refusing a URL here keeps its secrets out of every later message. A NAME is no path. */
+    for (int i = optind; i < argc - (strstr(command->operands, "NAME") != NULL); i++)
+        if (strstr(argv[i], "://") && access(argv[i], F_OK) != 0)
+            return cli_refuse("'%s' is a URL, and the command takes only local files",
+                              cli_redact(argv[i]).text);
     return PROCEED;
 }
 

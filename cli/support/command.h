@@ -13,7 +13,7 @@ enum {
 };
 
 enum {
-    CLI_MOST_OPTIONS = 8
+    CLI_MOST_OPTIONS = 9
 };
 
 typedef struct cli_option {

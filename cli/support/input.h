@@ -2,6 +2,7 @@
 #ifndef ACHAR_CLI_INPUT_H
 #define ACHAR_CLI_INPUT_H
 
+#include "io/output.h"
 #include "read/name_list.h"
 
 typedef struct cli_input {
@@ -17,5 +18,8 @@ int cli_open(cli_input *input, const char *path);
 void cli_close(cli_input *input);
 
 bool cli_is_same_file(const char *a, const char *b);
+
+/* Works out who may read all of the reader's files. Returns `access`, or NULL if everyone may. */
+const achar_access *cli_access_of(const achar_reader *reader, achar_access *access);
 
 #endif

@@ -166,6 +166,19 @@ cli_words cli_shape(const achar_view *view)
     return words;
 }
 
+cli_words cli_redact(const char *argument)
+{
+    const char *scheme_end = strstr(argument, "://");
+    const char *rest = scheme_end ? scheme_end + strlen("://") : argument + strlen(argument);
+    const char *at = strrchr(rest, '@'), *host = at ? at + 1 : rest;
+    /* If the last @ follows a ?, either the password or the query holds it, so nothing is shown. */
+    const char *end = rest + strcspn(rest, "?#");
+    cli_words words;
+    (void)snprintf(words.text, sizeof words.text, "%.*s%.*s", (int)(rest - argument), argument,
+                   host < end ? (int)(end - host) : 0, host);
+    return words;
+}
+
 void cli_put_type(achar_buffer *json, const achar_view *view)
 {
     achar_json_add_text(json, "dtype", view->dtype->name);

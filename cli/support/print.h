@@ -36,6 +36,9 @@ cli_words cli_size(uint64_t bytes);                    /* 1.2 MB */
 cli_words cli_count(uint64_t count, const char *noun); /* 1 tensor, 1,024 tensors */
 cli_words cli_shape(const achar_view *view);           /* [3, 4] */
 
+/* Returns an argument for an error message. A URL loses its credentials and its query. */
+cli_words cli_redact(const char *argument);
+
 /* Appends "dtype":...,"shape":... to a JSON object. */
 void cli_put_type(achar_buffer *json, const achar_view *view);
 

@@ -28,6 +28,25 @@ static int sync_to_disk(int fd)
     return fsync(fd);
 }
 
+static int rename_new_at(int folder, const char *from, const char *to)
+{
+#ifdef RENAME_NOREPLACE
+    if (renameat2(folder, from, folder, to, RENAME_NOREPLACE) == 0)
+        return 0;
+#endif
+    /* NFS lacks that flag, but a link also fails if the name is taken. */
+    if (linkat(folder, from, folder, to, 0) == 0) {
+        (void)unlinkat(folder, from, 0);
+        return 0;
+    }
+    /* A file system without links leaves only a check, and then a rename. */
+    struct stat info;
+    if (fstatat(folder, to, &info, AT_SYMLINK_NOFOLLOW) != 0)
+        return errno == ENOENT ? renameat(folder, from, folder, to) : -1;
+    errno = EEXIST;
+    return -1;
+}
+
 static int use_huge_pages(void *pages, size_t size)
 {
 #ifdef MADV_HUGEPAGE
@@ -106,6 +125,7 @@ achar_system_calls achar_system = {
     .set_owner = fchown,
     .lock = flock,
     .rename_at = renameat,
+    .rename_new_at = rename_new_at,
     .unlink_at = unlinkat,
     .allocate = allocate,
     .bypass_cache = bypass_cache,

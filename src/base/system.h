@@ -24,6 +24,7 @@ typedef struct achar_system_calls {
     int (*set_owner)(int fd, uid_t user, gid_t group);
     int (*lock)(int fd, int operation);
     int (*rename_at)(int from_folder, const char *from, int to_folder, const char *to);
+    int (*rename_new_at)(int folder, const char *from, const char *to); /* EEXIST if `to` exists */
     int (*unlink_at)(int folder, const char *path, int flags);
 
     /* Speed-ups, which a system or a file system may refuse. */

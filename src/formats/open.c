@@ -25,6 +25,7 @@ static achar_status read_contents(achar_reader *reader, bool is_shard, achar_err
     achar_status status = ACHAR_OK;
     if (reader->is_zip)
         status = achar_zip_read_directory(&reader->input, &reader->table, &reader->directory, err);
+    reader->trailing = reader->directory.outside;
     if (status == ACHAR_OK)
         status = achar_reader_recognize(reader, err);
     if (status == ACHAR_OK && is_shard && reader->format->is_index)

@@ -5,6 +5,7 @@
 #include <limits.h>
 #include <stdatomic.h>
 #include <string.h>
+#include <unistd.h>
 
 #include "base/checked.h"
 #include "base/error.h"
@@ -23,6 +24,7 @@ struct achar_output {
     int fd;
     int folder; /* held open, so that a chdir meanwhile does no harm; -1 for a device or pipe */
     bool durable;
+    bool exclusive; /* the commit fails if the name is taken */
     bool has_temporary;
     atomic_bool direct;
     uint64_t position; /* of the next achar_output_write */
@@ -100,12 +102,19 @@ static achar_status open_folder(achar_output *output, achar_error *err)
     return open_retrying(output, &output->folder, folder, access | O_DIRECTORY, err);
 }
 
-static achar_status inherit(achar_output *output, const struct stat *old, achar_error *err)
+/* Takes the owner and mode of the `old` file, within the limits of `access`. One may be NULL. */
+static achar_status set_access(achar_output *output, const struct stat *old,
+                               const achar_access *access, achar_error *err)
 {
+    uid_t owner = old && (!access || old->st_uid == access->owner) ? old->st_uid : (uid_t)-1;
+    gid_t group = old ? old->st_gid : access->group;
+    mode_t mode = old ? old->st_mode & 0777 : 0666 & ~access->umask;
     /* Only root may change the owner, but any member of the group may set the group. */
-    if (achar_system.set_owner(output->fd, old->st_uid, old->st_gid) != 0)
-        (void)achar_system.set_owner(output->fd, (uid_t)-1, old->st_gid);
-    while (achar_system.set_mode(output->fd, old->st_mode & 0777) != 0) {
+    bool has_group = achar_system.set_owner(output->fd, owner, group) == 0 ||
+                     achar_system.set_owner(output->fd, (uid_t)-1, group) == 0;
+    if (access)
+        mode &= has_group && group == access->group && group != (gid_t)-1 ? 0770 : 0700;
+    while (achar_system.set_mode(output->fd, mode) != 0) {
         if (errno == EPERM || errno == ENOTSUP || errno == ENOSYS)
             break; /* a file system without modes */
         if (errno != EINTR)
@@ -121,7 +130,23 @@ static bool names_a_descriptor(const char *path)
            strncmp(path, "/proc/self/fd/", 14) == 0;
 }
 
-static achar_status start(achar_output *output, achar_error *err)
+static achar_status fail_exists(const char *path, achar_error *err)
+{
+    return achar_fail_system(err, EEXIST, "will not replace '%s' without --force", path);
+}
+
+achar_status achar_output_check_replace(const char *path, bool allowed, achar_error *err)
+{
+    /* The mode is checked too, since root has write access to every file. */
+    struct stat info;
+    if (stat(path, &info) == 0 &&
+        (!(info.st_mode & 0222) ||
+         (faccessat(AT_FDCWD, path, W_OK, AT_EACCESS) != 0 && errno == EACCES)))
+        return achar_fail_system(err, EACCES, "cannot replace '%s', which is read-only", path);
+    return allowed ? ACHAR_OK : fail_exists(path, err);
+}
+
+static achar_status start(achar_output *output, const achar_access *access, achar_error *err)
 {
     struct stat old;
     int result;
@@ -136,29 +161,33 @@ static achar_status start(achar_output *output, achar_error *err)
     if (exists && (!S_ISREG(old.st_mode) || names_a_descriptor(output->path)))
         return open_retrying(output, &output->fd, output->path, O_WRONLY | O_NOCTTY | O_TRUNC, err);
 
-    achar_status status = open_folder(output, err);
+    achar_status status =
+        exists ? achar_output_check_replace(output->path, !output->exclusive, err) : ACHAR_OK;
+    if (status == ACHAR_OK)
+        status = open_folder(output, err);
     if (status != ACHAR_OK)
         return status;
-    output->fd = achar_temporary_create(output->folder, output->name, exists ? 0600 : 0666,
-                                        output->temporary);
+    output->fd = achar_temporary_create(output->folder, output->name,
+                                        exists || access ? 0600 : 0666, output->temporary);
     if (output->fd < 0)
         return fail_to(output, "create a file beside", errno, err);
     output->has_temporary = true;
-    return exists ? inherit(output, &old, err) : ACHAR_OK;
+    return exists || access ? set_access(output, exists ? &old : NULL, access, err) : ACHAR_OK;
 }
 
-achar_status achar_output_open(achar_output **output, const char *path, bool durable,
-                               achar_progress *progress, achar_error *err)
+achar_status achar_output_open(achar_output **output, const char *path,
+                               const achar_write_options *options, achar_error *err)
 {
     size_t size = strlen(path) + 1;
     achar_output *made = *output = achar_alloc_array(1, sizeof *made + size);
     if (!made)
         return achar_fail_memory(err);
     made->fd = made->folder = -1;
-    made->durable = durable;
-    made->progress = progress;
+    made->durable = options->durable;
+    made->exclusive = options->replacing == ACHAR_REPLACE_NONE;
+    made->progress = options->progress;
     memcpy(made->path, path, size);
-    achar_status status = start(made, err);
+    achar_status status = start(made, options->access, err);
     if (status != ACHAR_OK) {
         achar_output_close(made);
         *output = NULL;
@@ -306,9 +335,13 @@ achar_status achar_output_commit(achar_output *output, achar_error *err)
         return ACHAR_OK;
     if ((cause = flush(output->fd)))
         return fail_to(output, "write", cause, err);
-    while (achar_system.rename_at(output->folder, output->temporary, output->folder, output->name))
+    int folder = output->folder;
+    while (output->exclusive
+               ? achar_system.rename_new_at(folder, output->temporary, output->name)
+               : achar_system.rename_at(folder, output->temporary, folder, output->name))
         if (errno != EINTR)
-            return fail_to(output, "replace", errno, err);
+            return output->exclusive && errno == EEXIST ? fail_exists(output->path, err)
+                                                        : fail_to(output, "replace", errno, err);
     output->has_temporary = false;
     (void)achar_system.lock(output->fd, LOCK_UN); /* or a child forked meanwhile would keep it */
     if (!output->durable || !(cause = sync_once(output->folder)))

@@ -1,10 +1,12 @@
 /* Replaces a file atomically: the bytes go to a temporary file beside it, which a commit syncs and
  * renames. A symlink is followed, not replaced. The mode is that of the file being replaced, or
- * else follows the umask. A device or a pipe is written to directly, in order. */
+ * else follows the umask. A device or a pipe is written to directly, in order. A read-only file is
+ * not replaced. */
 #ifndef ACHAR_IO_OUTPUT_H
 #define ACHAR_IO_OUTPUT_H
 
 #include <stdbool.h>
+#include <sys/types.h>
 
 #include "achar.h"
 #include "io/parallel.h"
@@ -19,12 +21,40 @@ typedef struct achar_sink {
     void *context;
 } achar_sink;
 
+/* Which existing files a writer may replace or remove. */
+typedef enum achar_replacing {
+    ACHAR_REPLACE_ANY,
+    ACHAR_REPLACE_SAME_LAYOUT, /* a file by a file or shards by shards, but not one by the other */
+    ACHAR_REPLACE_NONE,
+} achar_replacing;
+
+/* Who may read a file that is not readable by everyone. */
+typedef struct achar_access {
+    uid_t owner;
+    gid_t group;  /* (gid_t)-1 if only the owner may */
+    mode_t umask; /* the process's, which a library cannot read safely */
+} achar_access;
+
+typedef struct achar_write_options {
+    bool compress;
+    /* Or NULL. The writer sets `total` and `done`, in bytes. It has to outlive the output, which
+     * polls it when a signal interrupts a wait for a pipe. */
+    achar_progress *progress;
+
+    /* The rest is for a path. */
+    bool durable; /* a commit waits for the disk */
+    achar_replacing replacing;
+    const achar_access *access; /* if set, the output is no more readable than this */
+} achar_write_options;
+
 typedef struct achar_output achar_output;
 
-/* Without `durable`, a commit does not wait for the disk. `progress`, unless NULL, is polled when a
- * signal interrupts a wait for a pipe, and has to outlive the output. */
-achar_status achar_output_open(achar_output **output, const char *path, bool durable,
-                               achar_progress *progress, achar_error *err);
+achar_status achar_output_open(achar_output **output, const char *path,
+                               const achar_write_options *options, achar_error *err);
+
+/* Checks that an existing file may be replaced or removed. Fails with EACCES if it is read-only,
+ * and with EEXIST unless `allowed`. */
+achar_status achar_output_check_replace(const char *path, bool allowed, achar_error *err);
 
 /* False for a device or a pipe, which allow only achar_output_write. */
 bool achar_output_is_seekable(const achar_output *output);

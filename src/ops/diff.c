@@ -4,7 +4,8 @@
 
 #include "base/checked.h"
 #include "base/error.h"
-#include "ops/renaming.h"
+#include "base/memory.h"
+#include "ops/diff_values.h"
 #include "read/element_iter.h"
 #include "tensor/numbers.h"
 
@@ -281,6 +282,10 @@ achar_status achar_diff_files(achar_diff *diff, const achar_name_list *a, const 
     }
     if (status == ACHAR_OK)
         status = compare_rows(&c, err);
+    if (status == ACHAR_OK)
+        status = achar_diff_values(
+            diff, (const achar_reader *[]){a->reader, b->reader},
+            (const achar_renaming *[]){&c.sides[0].renaming, &c.sides[1].renaming}, options, err);
     for (side *s = c.sides; s < c.sides + SIDES; s++) {
         achar_renaming_free(&s->renaming);
         achar_map_free(&s->by_name);
@@ -292,6 +297,7 @@ achar_status achar_diff_files(achar_diff *diff, const achar_name_list *a, const 
 
 void achar_diff_free(achar_diff *diff)
 {
+    achar_free(diff->values);
     achar_arena_free(&diff->arena);
     *diff = (achar_diff){0};
 }

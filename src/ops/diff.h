@@ -1,4 +1,4 @@
-/* Compares the tensors of two files, of any formats, by name and by value. */
+/* Compares the tensors and plain values of two files, of any formats, by name and by value. */
 #ifndef ACHAR_OPS_DIFF_H
 #define ACHAR_OPS_DIFF_H
 
@@ -30,10 +30,17 @@ typedef struct achar_difference {
     double largest;
 } achar_difference;
 
+/* A plain value that both files hold. `a` and `b` are JSON summaries, which may look alike. */
+typedef struct achar_value_difference {
+    const char *name, *a, *b;
+} achar_value_difference;
+
 /* Borrows from the name lists' readers. */
 typedef struct achar_diff {
     achar_difference *differences; /* in A's order, and then what B adds */
     size_t count, same_count;
+    achar_value_difference *values;
+    size_t value_count, value_capacity;
     achar_arena arena;
     size_t failed_side; /* after a failure: 0 if it arose in A, and 1 if in B */
 } achar_diff;

@@ -35,7 +35,7 @@ struct achar_reader {
 
     const char *path; /* NULL unless it was opened by path */
     achar_input input;
-    uint64_t trailing; /* bytes after an .npy or a legacy torch file, such as a second one */
+    uint64_t trailing;            /* bytes outside the checkpoint, such as a second one after it */
     struct achar_reader **shards; /* if there are any, a member's `file` is an index here */
     size_t shard_count;
 

@@ -1,5 +1,6 @@
 #include "tensor/numbers.h"
 
+#include <float.h>
 #include <math.h>
 #include <string.h>
 
@@ -248,6 +249,49 @@ void achar_cast(const achar_dtype *from, const void *src, const achar_dtype *to,
         to_floats(from->type, (const unsigned char *)src + done * from->size, batch, values);
         from_floats(to->type, values, batch, (unsigned char *)dst + done * to->size);
     }
+}
+
+/* `limit` is the least magnitude that rounds to more than the largest finite value. */
+static const struct {
+    double limit;
+    bool has_infinity;
+} ranges[ACHAR_NAMED_TYPES] = {
+    [ACHAR_FLOAT64] = {INFINITY, true},
+    [ACHAR_FLOAT32] = {0x1.FFFFFFp127, true},
+    [ACHAR_BFLOAT16] = {0x1.FFp127, true},
+    [ACHAR_FLOAT16] = {65520, true},
+    [ACHAR_FLOAT8_E5M2] = {61440, true},
+    [ACHAR_FLOAT8_E5M2FNUZ] = {61440, false},
+    [ACHAR_FLOAT8_E4M3FN] = {0x1.D00002p8, false}, /* just past 464, a tie that rounds down */
+    [ACHAR_FLOAT8_E4M3FNUZ] = {248, false},
+    [ACHAR_FLOAT8_E8M0FNU] = {0x1.8p127, false},
+};
+
+bool achar_cast_can_overflow(const achar_dtype *from, const achar_dtype *to)
+{
+    return ranges[from->type].limit > ranges[to->type].limit ||
+           ranges[from->type].has_infinity > ranges[to->type].has_infinity;
+}
+
+bool achar_cast_overflows(const achar_dtype *from, const void *src, const achar_dtype *to,
+                          size_t count)
+{
+    double limit = ranges[to->type].limit;
+    float values[BATCH], least = limit > FLT_MAX ? INFINITY : (float)limit;
+    for (size_t done = 0; done < count; done += BATCH) {
+        const unsigned char *bytes = (const unsigned char *)src + done * from->size;
+        size_t batch = achar_min(BATCH, count - done), large = 0;
+        to_floats(from->type, bytes, batch, values);
+        for (size_t i = 0; i < batch; i++)
+            large += fabsf(values[i]) >= least;
+        /* A finite float64 may have become infinite in `values`. */
+        for (size_t i = 0; large && i < batch; i++)
+            if (fabsf(values[i]) >= least &&
+                (!ranges[to->type].has_infinity ||
+                 isfinite(from->type == ACHAR_FLOAT64 ? load_double(bytes + i * 8) : values[i])))
+                return true;
+    }
+    return false;
 }
 
 unsigned achar_numbers_per_element(const achar_dtype *dtype)

@@ -39,4 +39,12 @@ bool achar_can_cast(const achar_dtype *dtype);
 void achar_cast(const achar_dtype *from, const void *src, const achar_dtype *to, void *dst,
                 size_t count);
 
+/* Whether a cast would overflow: a finite value is past the range of `to`, or one is infinite and
+ * `to` has no infinity. */
+bool achar_cast_overflows(const achar_dtype *from, const void *src, const achar_dtype *to,
+                          size_t count);
+
+/* Whether `from` has any value for which that is so. */
+bool achar_cast_can_overflow(const achar_dtype *from, const achar_dtype *to);
+
 #endif

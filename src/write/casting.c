@@ -1,5 +1,7 @@
 #include "write/casting.h"
 
+#include <fnmatch.h>
+#include <stdio.h>
 #include <string.h>
 
 #include "base/checked.h"
@@ -90,6 +92,55 @@ static const cast_source *grid_source(achar_casting *casting, const achar_tensor
 bool achar_casting_changes(const achar_casting *casting, const achar_dtype *dtype)
 {
     return casting->to && achar_can_cast(dtype) && dtype->type != casting->to->type;
+}
+
+achar_status achar_casting_overflows(const achar_casting *casting, const achar_tensor *tensor,
+                                     bool *overflows, achar_progress *progress, achar_error *err)
+{
+    achar_view view = tensor->view;
+    achar_extent extent;
+    *overflows = false;
+    if (tensor->absent || !achar_casting_changes(casting, view.dtype) ||
+        !achar_cast_can_overflow(view.dtype, casting->to) || !achar_view_measure(&view, &extent))
+        return ACHAR_OK;
+    achar_view_make_little_endian(&view);
+    uint64_t address = tensor->address, count = extent.size / view.dtype->size;
+    int64_t stride = (int64_t)view.dtype->size;
+    if (extent.nbytes > extent.size) { /* a broadcast could be far larger than its span */
+        view = (achar_view){view.dtype, 1, &count, &stride, .swapped = view.swapped};
+        address -= extent.before;
+    }
+    uint64_t total = achar_view_nbytes(&view),
+             piece = achar_min(total, achar_view_piece_size(&view));
+    void *values = achar_alloc(piece);
+    achar_status status = values ? ACHAR_OK : achar_fail_memory(err);
+    for (uint64_t done = 0; status == ACHAR_OK && done < total && !*overflows; done += piece) {
+        size_t size = achar_min(piece, total - done);
+        if ((status = achar_gather(&view, tensor->source, address, done, values, size, err)) !=
+            ACHAR_OK)
+            break;
+        *overflows = achar_cast_overflows(view.dtype, values, casting->to, size / view.dtype->size);
+        achar_progress_add(progress, size);
+        status = achar_progress_poll(progress, err);
+    }
+    achar_free(values);
+    return status;
+}
+
+bool achar_names_optimizer_state(achar_text name)
+{
+    /* These are matched with a dot before the name, so ".opt" is the start of any step. */
+    static const char *const patterns[] = {
+        "*.opt*.state.*.*",   "*optimizer*.state.*.*",     ".state.[0-9]*.*", "*.state.*.step",
+        "*.state.*.exp_avg*", "*.state.*.momentum_buffer", "*.opt_state.*",
+    };
+    char dotted[1024];
+    (void)snprintf(dotted, sizeof dotted, ".%.*s", (int)achar_min(name.size, sizeof dotted - 2),
+                   name.data);
+    for (size_t i = 0; strstr(dotted, "state.") && i < ACHAR_COUNT(patterns); i++)
+        if (fnmatch(patterns[i], dotted, 0) == 0)
+            return true;
+    return false;
 }
 
 bool achar_casting_apply(achar_casting *casting, achar_tensor *tensor)

@@ -7,20 +7,16 @@
 
 typedef struct achar_target achar_target;
 
-typedef struct achar_write_options {
-    bool compress;
-    bool durable;             /* for a path: wait for the disk */
-    achar_progress *progress; /* or NULL; the writer sets `total` and `done`, in bytes */
-} achar_write_options;
-
 typedef struct achar_export_options {
     const achar_target *target;
-    const achar_dtype *dtype; /* for every floating-point tensor; it has to pass achar_can_cast */
+    const achar_dtype *dtype; /* for floating-point tensors; it has to pass achar_can_cast */
     achar_text metadata;      /* a valid JSON object, if the target stores it */
     /* The most bytes of tensors in one file. The path DIR/STEM.SUFFIX then stands for the shards
      * DIR/STEM-00001-of-0000N.SUFFIX and their index, DIR/STEM.SUFFIX.index.json. */
     uint64_t shard_size;
     achar_write_options write;
+    /* NULL, or a flag for each tensor, which is set if its values do not fit in `dtype`. */
+    bool *overflows;
 } achar_export_options;
 
 /* Each tensor has one name of its own, and a type that the target has. */

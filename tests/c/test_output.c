@@ -45,7 +45,8 @@ static void die_while_writing(const char *path)
 {
     pid_t child = fork();
     achar_output *output;
-    if (child == 0 && achar_output_open(&output, path, false, NULL, NULL) == ACHAR_OK)
+    if (child == 0 && achar_output_open(&output, path, &(achar_write_options){.durable = false},
+                                        NULL) == ACHAR_OK)
         (void)raise(SIGKILL);
     CHECK(child > 0 && waitpid(child, NULL, 0) == child);
 }
@@ -58,9 +59,13 @@ static void test_a_sweep_takes_only_its_own_dead(void)
     write_file("swept/.run-1.npz.tmp", "", 0);
 
     achar_output *live, *unlocked;
-    CHECK_OK(achar_output_open(&live, "swept/run-2.npz", false, NULL, &err), err);
+    CHECK_OK(
+        achar_output_open(&live, "swept/run-2.npz", &(achar_write_options){.durable = false}, &err),
+        err);
     begin_fault((fault){.call = "lock", .number = 1, .cause = ENOLCK});
-    CHECK_OK(achar_output_open(&unlocked, "swept/run-3.npz", false, NULL, &err), err);
+    CHECK_OK(achar_output_open(&unlocked, "swept/run-3.npz",
+                               &(achar_write_options){.durable = false}, &err),
+             err);
     CHECK(end_fault());
     CHECK(sweep() == 1);
     CHECK_OK(achar_output_commit(live, &err), err);
@@ -170,6 +175,20 @@ static void test_a_cancelled_save_leaves_nothing(const achar_contents *contents)
     achar_plan_free(plan);
 }
 
+static void test_a_name_that_is_taken_meanwhile_is_not_replaced(void)
+{
+    achar_write_options options = {.replacing = ACHAR_REPLACE_NONE};
+    achar_output *first, *second;
+    CHECK(mkdir("raced", 0777) == 0);
+    CHECK_OK(achar_output_open(&first, "raced/x", &options, &err), err);
+    CHECK_OK(achar_output_open(&second, "raced/x", &options, &err), err);
+    CHECK_OK(achar_output_commit(first, &err), err);
+    CHECK(achar_output_commit(second, &err) == ACHAR_E_IO && err.system_errno == EEXIST);
+    achar_output_close(first);
+    achar_output_close(second);
+    CHECK(count_files("raced") == 1);
+}
+
 int main(void)
 {
     enter_scratch_folder();
@@ -180,6 +199,7 @@ int main(void)
     test_refused_speed_ups(&large);
     test_a_refused_direct_write(&large);
     test_a_cancelled_save_leaves_nothing(&large);
+    test_a_name_that_is_taken_meanwhile_is_not_replaced();
     test_cpu_quotas();
     test_thread_counts(&large);
     return 0;

@@ -166,8 +166,11 @@ def export_tensors(
     metadata: bytes,
     report: _Report,
     /,
-) -> None:
-    """Writes tensors alone, durably, in the format that the suffix of `label` names."""
+) -> bytes:
+    """Writes tensors alone, durably, in the format that the suffix of `label` names.
+
+    Returns a byte for each view: 1 if it kept its type because `dtype` would overflow.
+    """
 
 def unescape(name: str, /) -> str:
     """The original of a name in one of our archives, or `name` if its escapes are not text."""

@@ -1,5 +1,6 @@
 """Implements `export`, which writes the weights alone to a file for sharing."""
 
+import warnings
 from collections.abc import Iterator, Mapping
 from typing import Any
 
@@ -19,8 +20,9 @@ def export(module_or_mapping: Any, file: files.File, *, dtype: Any = None) -> No
 
     The suffix of `file` names the format: `.safetensors`, `.npz` or `.pt`. A path or a URL is
     replaced atomically. `dtype` is a floating-point type, or its name, for all floating-point
-    tensors. Names within nested containers are joined by dots. Any other value but `None` is a
-    `SaveError`, as is a module's extra state unless it is one tensor.
+    tensors but an optimizer's state and those that would overflow. Names within nested containers
+    are joined by dots. Any other value but `None` is a `SaveError`, as is a module's extra state
+    unless it is one tensor.
     """
     if not (isinstance(module_or_mapping, Mapping) or _is_module(module_or_mapping)):
         kind = type(module_or_mapping).__name__
@@ -31,7 +33,7 @@ def export(module_or_mapping: Any, file: files.File, *, dtype: Any = None) -> No
     metadata = {"format": "pt" if any(view.kind == "torch" for view in views) else "np"}
     pending.wait(file)
     with files.writing(file, sum(view.nbytes for view in views), durable=True) as target:
-        export_tensors(
+        overflows = export_tensors(
             views,
             [((name,), 0) for name in named],
             memories,
@@ -41,6 +43,8 @@ def export(module_or_mapping: Any, file: files.File, *, dtype: Any = None) -> No
             manifest.encode(metadata),
             quiet_report(),
         )
+    if wide := [name for name, flag in zip(named, overflows, strict=True) if flag]:
+        warnings.warn(f"export kept the type of what would overflow: {listing(wide)}", stacklevel=2)
 
 
 def _named_views(source: Any) -> dict[str, View]:

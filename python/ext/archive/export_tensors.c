@@ -23,7 +23,7 @@ static int choose(achar_export_options *options, PyObject *label, const char *dt
 
 PyObject *export_tensors(PyObject *Py_UNUSED(module), PyObject *args)
 {
-    PyObject *views, *names, *readers, *target, *label, *report, *result = NULL;
+    PyObject *views, *names, *readers, *target, *label, *report, *flags = NULL, *result = NULL;
     const char *dtype, *metadata;
     if (!PyArg_ParseTuple(args, "OOOOUzyO:export_tensors", &views, &names, &readers, &target,
                           &label, &dtype, &metadata, &report))
@@ -35,8 +35,10 @@ PyObject *export_tensors(PyObject *Py_UNUSED(module), PyObject *args)
     tensor_list list = {0};
     destination to = {0};
     if (choose(&options, label, dtype) < 0 || destination_from_python(&to, target) < 0 ||
-        tensor_list_fill(&list, views, names, readers) < 0)
+        tensor_list_fill(&list, views, names, readers) < 0 ||
+        !(flags = PyBytes_FromStringAndSize(NULL, (Py_ssize_t)list.count)))
         goto done;
+    options.overflows = memset(PyBytes_AS_STRING(flags), 0, list.count);
 
     achar_error err;
     PyThreadState *thread = PyEval_SaveThread();
@@ -44,8 +46,9 @@ PyObject *export_tensors(PyObject *Py_UNUSED(module), PyObject *args)
     achar_status status = achar_export(list.tensors, list.count, path, &to.sink, &options, &err);
     PyEval_RestoreThread(thread);
     if (tensor_list_finish(&list, status, &err, label) == 0)
-        result = Py_NewRef(Py_None);
+        result = Py_NewRef(flags);
 done:
+    Py_XDECREF(flags);
     Py_XDECREF(to.path);
     tensor_list_free(&list);
     return result;

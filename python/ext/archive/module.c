@@ -36,7 +36,8 @@ static PyObject *replace_file(PyObject *Py_UNUSED(module), PyObject *args)
     achar_output *output;
     achar_error err;
     PyThreadState *thread = PyEval_SaveThread();
-    achar_status status = achar_output_open(&output, PyBytes_AS_STRING(path), true, NULL, &err);
+    achar_status status = achar_output_open(&output, PyBytes_AS_STRING(path),
+                                            &(achar_write_options){.durable = true}, &err);
     if (status == ACHAR_OK)
         status = achar_output_write(output, PyBytes_AS_STRING(data), (size_t)PyBytes_GET_SIZE(data),
                                     &err);

@@ -5,8 +5,7 @@ achar_status achar_plan_write_path(achar_plan *plan, const char *path,
 {
     achar_progress_restart(options->progress, plan->size);
     achar_output *output;
-    achar_status status =
-        achar_output_open(&output, path, options->durable, options->progress, err);
+    achar_status status = achar_output_open(&output, path, options, err);
     if (status != ACHAR_OK)
         return status;
     if (achar_output_is_seekable(output) && !options->compress) {

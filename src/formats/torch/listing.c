@@ -19,15 +19,21 @@ typedef union made {
     const achar_dtype *dtype;
 } made;
 
+enum {
+    SUFFIX_ROOM = 24
+};
+
 typedef struct listing {
     achar_reader *reader;
     achar_table *table;
     made *made; /* by value id */
     achar_buffer path, name;
-    achar_map names; /* from each name to the number of suffixes tried for it */
+    achar_map names;      /* from each name to the number of suffixes tried for it */
+    achar_buffer clashes; /* pointers to the names that still need a suffix */
 } listing;
 
-/* Returns a unique name made of the current path and `suffix`, or NULL when memory runs out. */
+/* Returns a name made of the current path and `suffix`, or NULL when memory runs out. A name that
+ * is taken has room for add_suffixes to extend it. */
 static const char *claim_name(listing *l, const achar_site *site, const char *suffix)
 {
     achar_arena *arena = &l->table->arena;
@@ -36,15 +42,35 @@ static const char *claim_name(listing *l, const achar_site *site, const char *su
     achar_buffer_put_text(&l->name, site->path ? "" : "arr_0");
     achar_buffer_put_text(&l->name, suffix);
     const char *name = achar_buffer_text(&l->name);
-    name = name ? achar_arena_text(arena, name, l->name.size) : NULL;
-    size_t *tried = name ? achar_map_place(&l->names, name, l->name.size) : NULL;
-    if (tried && *tried != ACHAR_NONE) {
-        name = achar_suffixed_name(achar_text_over(name), SIZE_MAX, &l->names, tried, arena);
-        tried = name ? achar_map_place(&l->names, name, strlen(name)) : NULL;
-    }
+    bool taken = name && achar_map_get(&l->names, name, l->name.size) != ACHAR_NONE;
+    char *copy =
+        name ? achar_arena_array(arena, l->name.size + (taken ? SUFFIX_ROOM : 1), 1) : NULL;
+    if (!copy)
+        return NULL;
+    memcpy(copy, name, l->name.size + 1);
+    if (taken)
+        achar_buffer_put(&l->clashes, (const void *)&copy, sizeof copy);
+    size_t *tried = achar_map_place(&l->names, copy, l->name.size);
     if (tried)
         *tried = 0;
-    return tried ? name : NULL;
+    return tried && !l->clashes.failed ? copy : NULL;
+}
+
+/* Suffixes come last, so that a generated "x~2" never displaces a real one. */
+static achar_status add_suffixes(listing *l, achar_error *err)
+{
+    char **names = (char **)l->clashes.data;
+    for (size_t i = 0; i < l->clashes.size / sizeof *names; i++) {
+        achar_text name = achar_text_over(names[i]);
+        size_t *tried = achar_map_place(&l->names, name.data, name.size);
+        const char *unique =
+            tried ? achar_suffixed_name(name, SIZE_MAX, &l->names, tried, &l->table->arena) : NULL;
+        if (!unique || !(tried = achar_map_place(&l->names, unique, strlen(unique))))
+            return achar_fail_memory(err);
+        *tried = 0;
+        memcpy(names[i], unique, strlen(unique) + 1);
+    }
+    return ACHAR_OK;
 }
 
 static achar_status add_entry(listing *l, const achar_entry *entry, const char *name,
@@ -199,7 +225,7 @@ static achar_status list_value(listing *l, achar_visit *visit, const achar_site 
     made *known = &l->made[value->id];
     if (!*listed || (known->entry && site->aside))
         return ACHAR_OK;
-    if (l->names.count >= ACHAR_LIMIT_TENSORS)
+    if (l->names.count + l->clashes.size / sizeof(char *) >= ACHAR_LIMIT_TENSORS)
         return achar_fail(err, ACHAR_E_LIMIT, ACHAR_NO_OFFSET,
                           "the file is past the limit of %u tensors", ACHAR_LIMIT_TENSORS);
     achar_visit_found(visit);
@@ -273,6 +299,9 @@ achar_status achar_torch_list_tensors(achar_reader *reader, achar_error *err)
                  .made = achar_alloc_array(pickle->value_count, sizeof(made))};
     achar_status status =
         l.made ? achar_pickle_visit(pickle, false, visit, &l, err) : achar_fail_memory(err);
+    if (status == ACHAR_OK)
+        status = add_suffixes(&l, err);
+    achar_buffer_free(&l.clashes);
     achar_free(l.made);
     achar_buffer_free(&l.path);
     achar_buffer_free(&l.name);

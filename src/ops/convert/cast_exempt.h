@@ -1,16 +1,21 @@
-/* Finds the floating-point tensors that --dtype must not cast: a quantized tensor's scales, and
- * entries that the pickle reinterprets as another type. */
+/* Finds the floating-point tensors that --dtype must not cast. */
 #ifndef ACHAR_OPS_CONVERT_CAST_EXEMPT_H
 #define ACHAR_OPS_CONVERT_CAST_EXEMPT_H
 
-#include "read/reader.h"
+#include "ops/convert/convert.h"
 
-/* Sets `cast_exempt[i]` for each such entry. If the output is `resumable`, an optimizer's step
- * counts are exempt too: bfloat16 cannot count past 256. */
-achar_status achar_find_cast_exempt(const achar_reader *reader, bool resumable, bool *cast_exempt,
-                                    achar_error *err);
+/* Why an entry keeps its type. */
+typedef enum achar_exemption {
+    ACHAR_NOT_EXEMPT,
+    ACHAR_EXEMPT_PART, /* a quantized tensor's scales, or bytes that the pickle reinterprets */
+    ACHAR_EXEMPT_OPTIMIZER,
+    ACHAR_EXEMPT_OVERFLOW,
+    ACHAR_EXEMPT_SHARED, /* it shares memory with an exempt entry, and a cast would part them */
+} achar_exemption;
 
-/* Whether it is a scalar with a name such as optimizer.state.0.step. */
-bool achar_is_step_count(const achar_entry *entry);
+/* Fills `exempt`, which has a zeroed item for each entry. Reads the rows that are `taken`. */
+achar_status achar_find_cast_exempt(const achar_name_list *name_list, const bool *taken,
+                                    const achar_export_options *options, bool keeps_object,
+                                    achar_exemption *exempt, achar_error *err);
 
 #endif

@@ -20,7 +20,8 @@ typedef struct converter {
     achar_conversion *conversion;
     achar_renaming renaming;
     achar_selection selection;
-    bool *taken, *cast_exempt;
+    bool *taken;
+    achar_exemption *cast_exempt;
     char (*notes)[LONGEST_NOTE];
 } converter;
 
@@ -103,17 +104,22 @@ static achar_status check_replacement(const converter *c, achar_error *err)
 static void add_notes(converter *c)
 {
     const achar_casting casting = {.to = c->options->output.dtype};
-    const char *uncast = NULL, *counter = NULL, *objects = NULL;
-    for (size_t i = c->name_list->count; i-- > 0;) {
+    const char *uncast = NULL, *state = NULL, *shared = NULL, *objects = NULL;
+    for (size_t i = 0; i < c->name_list->count; i++) {
         const achar_row *row = &c->name_list->rows[i];
         if (row->entry->view.dtype->type == ACHAR_OBJECT)
-            objects = row->name;
+            objects = objects ? objects : row->name;
         if (!c->taken[i] || !achar_casting_changes(&casting, row->entry->view.dtype))
             continue;
-        if (rewrites_torch_file(c) && row->entry->traits.kind == ACHAR_KIND_NUMPY)
+        achar_exemption exempt = c->cast_exempt[row->entry - c->name_list->reader->table.entries];
+        if (exempt == ACHAR_EXEMPT_OVERFLOW)
+            c->conversion->overflows[c->conversion->overflow_count++] = row->name;
+        else if (exempt == ACHAR_EXEMPT_OPTIMIZER && !state)
+            state = row->name;
+        else if (exempt == ACHAR_EXEMPT_SHARED && !shared)
+            shared = row->name;
+        else if (rewrites_torch_file(c) && row->entry->traits.kind == ACHAR_KIND_NUMPY && !uncast)
             uncast = row->name;
-        else if (achar_is_step_count(row->entry))
-            counter = row->name;
     }
     if (c->renaming.prefix && c->renaming.place == ACHAR_PREFIX_NOWHERE)
         note(c, "no name starts with '%.200s'", c->renaming.prefix);
@@ -126,11 +132,10 @@ static void add_notes(converter *c)
         note(c, "'%.200s' holds Python objects, which only unpickling could read", objects);
     if (uncast)
         note(c, "NumPy arrays inside a torch file, such as '%.200s', keep their type", uncast);
-    if (counter && c->conversion->kept_object)
-        note(c, "an optimizer's step counts, such as '%.200s', keep their type", counter);
-    else if (counter && casting.to->size < sizeof(float))
-        note(c, "an optimizer's step counts, such as '%.200s', are rounded to %s too", counter,
-             casting.to->name);
+    if (state)
+        note(c, "an optimizer's state, such as '%.200s', keeps its type", state);
+    if (shared)
+        note(c, "views of a tensor that keeps its type, such as '%.200s', keep theirs", shared);
     if (c->name_list->reader->trailing)
         note(c, "the input's last %" PRIu64 " bytes follow its first object, and are left behind",
              c->name_list->reader->trailing);
@@ -190,9 +195,15 @@ static achar_status write_rows(converter *c, const char *path, achar_error *err)
                              .taken = c->taken,
                              .cast_exempt = c->cast_exempt,
                              .options = &c->options->output,
-                             .path = path};
-    return rewrites_torch_file(c) ? achar_rewrite_torch(&rewrite, err)
-                                  : achar_rewrite_archive(&rewrite, err);
+                             .path = path,
+                             .keeps_gaps = c->options->keeps_gaps};
+    achar_buffer stale = {0};
+    achar_status status =
+        achar_stale_find(&stale, path, ACHAR_SINGLE_FILE, c->options->output.write.replacing, err);
+    if (status == ACHAR_OK)
+        status =
+            (rewrites_torch_file(c) ? achar_rewrite_torch : achar_rewrite_archive)(&rewrite, err);
+    return achar_stale_remove(&stale, status, err);
 }
 
 achar_status achar_convert(const achar_name_list *name_list, const char *path,
@@ -205,11 +216,14 @@ achar_status achar_convert(const achar_name_list *name_list, const char *path,
                    .options = options,
                    .conversion = conversion,
                    .taken = achar_arena_array(arena, name_list->count, sizeof(bool)),
-                   .cast_exempt = achar_arena_array(arena, name_list->count, sizeof(bool)),
+                   .cast_exempt =
+                       achar_arena_array(arena, name_list->count, sizeof(achar_exemption)),
                    .notes = achar_arena_array(arena, MOST_NOTES, LONGEST_NOTE)};
     conversion->left_out = achar_arena_array(arena, name_list->count, sizeof(char *));
+    conversion->overflows = achar_arena_array(arena, name_list->count, sizeof(char *));
     conversion->notes = achar_arena_array(arena, MOST_NOTES, sizeof(char *));
-    if (!c.taken || !c.cast_exempt || !c.notes || !conversion->left_out || !conversion->notes)
+    if (!c.taken || !c.cast_exempt || !c.notes || !conversion->left_out || !conversion->overflows ||
+        !conversion->notes)
         return achar_fail_memory(err);
 
     achar_status status =
@@ -222,8 +236,8 @@ achar_status achar_convert(const achar_name_list *name_list, const char *path,
     if (status == ACHAR_OK && options->replaces_input)
         status = check_replacement(&c, err);
     if (status == ACHAR_OK && options->output.dtype)
-        status =
-            achar_find_cast_exempt(name_list->reader, conversion->kept_object, c.cast_exempt, err);
+        status = achar_find_cast_exempt(name_list, c.taken, &options->output,
+                                        conversion->kept_object, c.cast_exempt, err);
     if (status == ACHAR_OK) {
         add_notes(&c);
         status = write_rows(&c, path, err);

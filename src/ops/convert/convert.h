@@ -14,6 +14,7 @@ typedef struct achar_convert_options {
     bool weights_only;
     bool replaces_input; /* makes it an error to drop what the output cannot hold */
     bool skips_absent;   /* when tensors are written alone, an absent one is otherwise an error */
+    bool keeps_gaps;     /* copies the bytes of a torch file's storages that no tensor covers */
 } achar_convert_options;
 
 /* Names borrow from the reader, and notes from `arena`. */
@@ -22,6 +23,8 @@ typedef struct achar_conversion {
     size_t tensor_count;
     const char **left_out; /* the tensors that were not written */
     size_t left_out_count;
+    const char **overflows; /* the tensors that keep their type because they would overflow */
+    size_t overflow_count;
     const char **notes; /* sentences on what the user may not expect */
     size_t note_count;
     achar_arena arena;

@@ -2,7 +2,7 @@
 #ifndef ACHAR_OPS_CONVERT_REWRITE_H
 #define ACHAR_OPS_CONVERT_REWRITE_H
 
-#include "ops/convert/selection.h"
+#include "ops/convert/cast_exempt.h"
 #include "syntax/pickle/values.h"
 #include "write/export_job.h"
 
@@ -10,14 +10,22 @@ typedef struct achar_rewrite {
     const achar_name_list *name_list;
     const achar_renaming *renaming;
     const achar_selection *selection;
-    const bool *taken;       /* for each row */
-    const bool *cast_exempt; /* for each entry */
+    const bool *taken;                  /* for each row */
+    const achar_exemption *cast_exempt; /* for each entry */
     const achar_export_options *options;
     const char *path;
+    bool keeps_gaps;
 } achar_rewrite;
 
 achar_status achar_rewrite_torch(const achar_rewrite *rewrite, achar_error *err);
 achar_status achar_rewrite_archive(const achar_rewrite *rewrite, achar_error *err);
+
+/* The key of each storage in a rewritten torch file is its index in decimal. */
+size_t achar_storage_number(achar_text key);
+
+/* Makes `storages` read as zero wherever no tensor in the rewritten `pickle` lies. */
+achar_status achar_torch_zero_gaps(const achar_reader *reader, const achar_pickle *pickle,
+                                   achar_tensor *storages, achar_arena *arena, achar_error *err);
 
 /* Makes a writer's tensor, without names, that borrows a reader's entry. */
 static inline achar_tensor achar_entry_tensor(const achar_reader *reader, const achar_entry *entry)

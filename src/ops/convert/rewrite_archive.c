@@ -181,9 +181,17 @@ static bool make_tensor(rewriter *r, const achar_entry *entry, const outcome *re
     tensor->absent |= !result->names;
     tensor->rank = tensor->absent ? 2 : !names_its_member(r->reader, entry);
     for (size_t row = result->first_row; row <= result->first_row + entry->alias_count; row++) {
-        const char *name = r->job->renaming->names[row];
+        achar_text name = achar_text_over(r->job->renaming->names[row]);
+        const achar_row *old = &r->job->name_list->rows[row];
+        /* A key with a NUL or a surrogate is still escaped, and the writer escapes it again. */
+        if (old->key == old->name && strchr(name.data, '%')) {
+            char *raw = achar_arena_array(&r->arena, name.size, 1);
+            if (!raw)
+                return false;
+            name = (achar_text){raw, achar_percent_decode(raw, name)};
+        }
         if (r->job->taken[row] || !result->names)
-            names[tensor->name_count++] = (achar_bytes){name, strlen(name)};
+            names[tensor->name_count++] = (achar_bytes){name.data, name.size};
     }
     return tensor->absent || r->job->cast_exempt[result - r->outcomes] ||
            achar_casting_apply(&r->casting, tensor);

@@ -10,6 +10,7 @@
 #include "ops/convert/used_ranges.h"
 #include "ops/saved_object.h"
 #include "syntax/pickle/write.h"
+#include "tensor/ties.h"
 #include "write/casting.h"
 
 /* Limits on the search for storages inside a tensor's call. */
@@ -32,7 +33,8 @@ typedef struct rewriter {
     achar_casting casting;
     achar_used_ranges used; /* none without a selection */
     achar_map parents;      /* from a name's prefix to whether any name under it is selected */
-    bool *has_cast_exempt;  /* for each member */
+    achar_ties uncast;      /* the views that keep their type, numbered 0 */
+    achar_ties left_out;    /* numbers a view with 0 if it is taken, or else with its row plus 1 */
     uint32_t first_new_id;  /* values from this id on were made by move_tensor */
     bool *has_tensor;       /* for each member, if some tensors are absent; otherwise NULL */
     achar_tensor *storages;
@@ -136,21 +138,58 @@ static bool narrow(const rewriter *r, const achar_entry *entry, achar_torch_stor
     return true;
 }
 
-/* Gives the tensor a storage that is cast, narrowed or both, if it needs one. */
-static achar_status move_tensor(rewriter *r, achar_value *value, achar_torch_call *call,
-                                achar_error *err)
+/* Returns the number that the entry's view was first given, or ACHAR_NONE when memory runs out. */
+static size_t number_view(const rewriter *r, achar_ties *ties, const achar_entry *entry,
+                          size_t number)
 {
+    if (achar_entry_is_absent(entry))
+        return number;
+    return achar_ties_first(ties, &entry->view, achar_member_source(r->reader, entry->member),
+                            entry->offset, number);
+}
+
+/* Fails for a tensor that is still in the edited pickle although it was to be left out. A part or
+ * attribute of a selected tensor may stay, unless it was excluded by name. */
+static achar_status check_selected(rewriter *r, achar_visit *visit, const achar_path *path,
+                                   const achar_entry *entry, achar_error *err)
+{
+    size_t row = number_view(r, &r->left_out, entry, 0);
+    if (row == 0 || row == ACHAR_NONE)
+        return row ? achar_fail_memory(err) : ACHAR_OK;
+    while (path && !path->is_key && achar_visit_spend(visit, 0))
+        path = path->parent;
+    achar_selection excluding = *r->job->selection;
+    excluding.takes_all = true;
+    const char *name = r->job->name_list->rows[row - 1].key;
+    if (!path && achar_selection_takes(&excluding, name, r->job->renaming->names[row - 1]))
+        return ACHAR_OK;
+    return achar_fail(
+        err, ACHAR_E_ARGUMENT, ACHAR_NO_OFFSET,
+        "cannot leave out '%.300s', which is %s; --weights-only writes the tensors alone", name,
+        path ? "a dict's key, as in an optimizer" : "part of something that is kept");
+}
+
+/* Gives the tensor a storage that is cast, narrowed or both, if it needs one. */
+static achar_status move_tensor(rewriter *r, achar_visit *visit, const achar_site *site,
+                                achar_torch_call *call, achar_error *err)
+{
+    achar_value *value = site->value;
     achar_torch_storage storage;
     achar_entry entry;
     if (!achar_as_torch_storage(call->storage, &storage) || call->storage->id >= r->first_new_id ||
         member_of(r, &storage) == ACHAR_NONE)
         return ACHAR_OK;
     achar_status status = achar_torch_describe(r->reader, value, &r->pickle->arena, &entry, err);
-    if (status != ACHAR_OK)
+    if (status == ACHAR_OK && r->job->selection->count)
+        status = check_selected(r, visit, site->path, &entry, err);
+    if (status != ACHAR_OK || call->quantizer)
         return status;
     storage.dtype = entry.view.dtype;
-    bool casts = achar_casting_changes(&r->casting, storage.dtype) &&
-                 (entry.view.ndim || !r->has_cast_exempt[entry.member]);
+    size_t casts = achar_casting_changes(&r->casting, storage.dtype)
+                       ? number_view(r, &r->uncast, &entry, true)
+                       : false;
+    if (casts == ACHAR_NONE)
+        return achar_fail_memory(err);
     if (narrow(r, &entry, &storage))
         call->offset = achar_value_new_int(
             r->pickle, (int64_t)((entry.offset - storage.view_offset) / storage.dtype->size));
@@ -186,11 +225,9 @@ static achar_status visit_to_move(achar_visit *visit, const achar_site *site, vo
 {
     achar_torch_call call;
     bool dense = achar_as_torch_tensor(site->value, &call);
-    if (dense && call.quantizer)
-        return ACHAR_OK;
-    if (!achar_visit_tensor_parts(visit, site))
+    if (!(dense && call.quantizer) && !achar_visit_tensor_parts(visit, site))
         (void)achar_visit_enter(visit, site);
-    return dense ? move_tensor(context, site->value, &call, err)
+    return dense ? move_tensor(context, visit, site, &call, err)
                  : retype_declaration(context, site->value, err);
 }
 
@@ -211,7 +248,7 @@ static achar_status renew_ids(rewriter *r, achar_error *err)
     return status;
 }
 
-/* Reads the new pickle back to find out which storages it uses. */
+/* Reads the new pickle back to find out which storages it uses, and which of their bytes. */
 static achar_status mark_used_storages(rewriter *r, const achar_buffer *bytes, achar_error *err)
 {
     achar_pickle pickle;
@@ -221,8 +258,7 @@ static achar_status mark_used_storages(rewriter *r, const achar_buffer *bytes, a
         achar_torch_storage storage;
         if (!achar_as_torch_storage(pickle.persistents.at[i], &storage))
             continue;
-        achar_json key = achar_json_over(storage.key, NULL);
-        achar_tensor *data = &r->storages[achar_json_unsigned(&key)];
+        achar_tensor *data = &r->storages[achar_storage_number(storage.key)];
         if (!data->source)
             status = achar_fail(err, ACHAR_E_CORRUPT, ACHAR_NO_OFFSET,
                                 "the object cannot do without a storage that is lost");
@@ -231,6 +267,8 @@ static achar_status mark_used_storages(rewriter *r, const achar_buffer *bytes, a
                                                  &total, err);
         data->absent = false;
     }
+    if (status == ACHAR_OK && !r->job->keeps_gaps)
+        status = achar_torch_zero_gaps(r->reader, &pickle, r->storages, &r->pickle->arena, err);
     achar_pickle_free(&pickle);
     return status;
 }
@@ -243,8 +281,7 @@ static achar_status write_file(const rewriter *r, const achar_buffer *bytes, ach
                                      .storage_count = r->storage_count,
                                      .big_endian = achar_torch_file_of(r->reader)->big_endian};
     achar_output *output;
-    achar_status status =
-        achar_output_open(&output, r->job->path, write->durable, write->progress, err);
+    achar_status status = achar_output_open(&output, r->job->path, write, err);
     if (status != ACHAR_OK)
         return status;
     achar_sink sink = achar_output_sink(output);
@@ -260,8 +297,7 @@ static bool classify_members(rewriter *r)
 {
     const achar_table *table = &r->reader->table;
     bool *has_tensor = achar_arena_array(&r->pickle->arena, table->member_count, sizeof(bool));
-    r->has_cast_exempt = achar_arena_array(&r->pickle->arena, table->member_count, sizeof(bool));
-    if (!has_tensor || !r->has_cast_exempt)
+    if (!has_tensor)
         return false;
     for (size_t i = 0; i < table->entry_count; i++) {
         size_t member = table->entries[i].member;
@@ -269,7 +305,9 @@ static bool classify_members(rewriter *r)
             r->has_tensor = has_tensor;
         } else {
             has_tensor[member] = true;
-            r->has_cast_exempt[member] |= r->job->cast_exempt[i];
+            if (r->job->cast_exempt[i] &&
+                number_view(r, &r->uncast, &table->entries[i], 0) == ACHAR_NONE)
+                return false;
         }
     }
     return true;
@@ -290,6 +328,11 @@ static bool index_selection(rewriter *r)
             steps++;
         }
     }
+    for (int taken = 1; taken >= 0; taken--)
+        for (size_t i = 0; i < name_list->count; i++)
+            if (r->job->taken[i] == taken && number_view(r, &r->left_out, name_list->rows[i].entry,
+                                                         taken ? 0 : i + 1) == ACHAR_NONE)
+                return false;
     return achar_find_used_ranges(&r->used, name_list, r->job->taken, &r->pickle->arena);
 }
 
@@ -303,7 +346,7 @@ static achar_status edit(rewriter *r, achar_error *err)
     if (status == ACHAR_OK && r->new_name.failed)
         return achar_fail_memory(err);
     r->first_new_id = r->pickle->value_count;
-    if (status == ACHAR_OK && (r->casting.to || r->used.count))
+    if (status == ACHAR_OK && (r->casting.to || r->job->selection->count))
         status = achar_pickle_visit(r->pickle, false, visit_to_move, r, err);
     return status == ACHAR_OK ? renew_ids(r, err) : status;
 }
@@ -328,6 +371,8 @@ achar_status achar_rewrite_torch(const achar_rewrite *rewrite, achar_error *err)
         status = write_file(&r, &bytes, err);
     achar_buffer_free(&bytes);
     achar_map_free(&r.parents);
+    achar_ties_free(&r.uncast);
+    achar_ties_free(&r.left_out);
     achar_buffer_free(&r.new_name);
     achar_map_free(&r.storage_keys);
     achar_free(r.storages);

@@ -36,21 +36,26 @@ static achar_status add_name(collection *c, const achar_tensor *tensor, const ac
     return ACHAR_OK;
 }
 
-static achar_status add_tensor(collection *c, achar_tensor tensor, const achar_target *target,
+static achar_status add_tensor(collection *c, achar_tensor tensor,
+                               const achar_export_options *options, bool *overflows,
                                achar_error *err)
 {
     static const achar_bytes unnamed = {"arr_0", sizeof "arr_0" - 1};
     achar_view_make_plain(&tensor.view);
     tensor.traits = (achar_traits){.kind = tensor.traits.kind};
-    if (!tensor.absent && !achar_casting_apply(&c->casting, &tensor))
-        return achar_fail_memory(err);
     const achar_bytes *names = tensor.name_count ? tensor.names : &unnamed;
+    bool casts = options->dtype && !tensor.absent &&
+                 !achar_names_optimizer_state((achar_text){names->data, names->size});
+    achar_status status = casts ? achar_casting_overflows(&c->casting, &tensor, overflows,
+                                                          options->write.progress, err)
+                                : ACHAR_OK;
+    if (status == ACHAR_OK && casts && !*overflows && !achar_casting_apply(&c->casting, &tensor))
+        return achar_fail_memory(err);
     size_t count = achar_max(tensor.name_count, 1);
     tensor.name_count = 1;
-    achar_status status = ACHAR_OK;
     for (size_t i = 0; i < count && status == ACHAR_OK; i++) {
         tensor.names = &names[i];
-        status = add_name(c, &tensor, target, err);
+        status = add_name(c, &tensor, options->target, err);
     }
     return status;
 }
@@ -62,7 +67,8 @@ achar_status achar_export(const achar_tensor *tensors, size_t count, const char 
     collection c = {.casting.to = options->dtype};
     achar_status status = ACHAR_OK;
     for (size_t i = 0; i < count && status == ACHAR_OK; i++)
-        status = add_tensor(&c, tensors[i], options->target, err);
+        status = add_tensor(&c, tensors[i], options,
+                            options->overflows ? &options->overflows[i] : &(bool){false}, err);
     achar_export_job job = {.tensors = c.tensors, .count = c.count, .options = options};
     if (status == ACHAR_OK)
         status =

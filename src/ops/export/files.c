@@ -13,7 +13,7 @@ static achar_status write_uncommitted(const achar_export_job *job, const char *p
                                       achar_output **output, achar_error *err)
 {
     const achar_write_options *write = &job->options->write;
-    achar_status status = achar_output_open(output, path, write->durable, write->progress, err);
+    achar_status status = achar_output_open(output, path, write, err);
     if (status != ACHAR_OK)
         return status;
     achar_sink sink = achar_output_sink(*output);
@@ -65,7 +65,7 @@ static achar_status write_all_uncommitted(const achar_export_job *job, const cha
                                           achar_output **outputs, size_t count, achar_error *err)
 {
     const achar_write_options *write = &job->options->write;
-    const char *dot = strrchr(path, '.'), *suffix = dot && !strchr(dot, '/') ? dot : "";
+    const char *suffix = achar_suffix_of(path);
     int stem = (int)(strlen(path) - strlen(suffix));
     achar_buffer index = {0}, name = {0};
     begin_index(&index, job);
@@ -86,8 +86,7 @@ static achar_status write_all_uncommitted(const achar_export_job *job, const cha
     if (status == ACHAR_OK && (index.failed || !achar_buffer_text(&name)))
         status = achar_fail_memory(err);
     if (status == ACHAR_OK)
-        status = achar_output_open(&outputs[count], (const char *)name.data, write->durable,
-                                   write->progress, err);
+        status = achar_output_open(&outputs[count], (const char *)name.data, write, err);
     if (status == ACHAR_OK)
         status = achar_output_write(outputs[count], index.data, index.size, err);
     achar_buffer_free(&index);
@@ -95,15 +94,12 @@ static achar_status write_all_uncommitted(const achar_export_job *job, const cha
     return status;
 }
 
-achar_status achar_export_files(const achar_export_job *job, const char *path, achar_error *err)
+static achar_status write_files(const achar_export_job *job, const char *path, size_t count,
+                                achar_error *err)
 {
     bool sharded = job->options->shard_size;
     if (!sharded && job->options->target->write_path)
         return job->options->target->write_path(job, path, err);
-    size_t count = sharded ? count_shards(job) : 0;
-    if (count > ACHAR_LIMIT_SHARDS)
-        return achar_fail(err, ACHAR_E_LIMIT, ACHAR_NO_OFFSET,
-                          "that makes %zu shards; the limit is %u", count, ACHAR_LIMIT_SHARDS);
     achar_output **outputs = achar_alloc_array(count + 1, sizeof(achar_output *));
     if (!outputs)
         return achar_fail_memory(err);
@@ -116,4 +112,19 @@ achar_status achar_export_files(const achar_export_job *job, const char *path, a
     }
     achar_free(outputs);
     return status;
+}
+
+achar_status achar_export_files(const achar_export_job *job, const char *path, achar_error *err)
+{
+    bool sharded = job->options->shard_size;
+    size_t count = sharded ? count_shards(job) : 0;
+    if (count > ACHAR_LIMIT_SHARDS)
+        return achar_fail(err, ACHAR_E_LIMIT, ACHAR_NO_OFFSET,
+                          "that makes %zu shards; the limit is %u", count, ACHAR_LIMIT_SHARDS);
+    achar_buffer stale = {0};
+    achar_status status = achar_stale_find(&stale, path, sharded ? count : ACHAR_SINGLE_FILE,
+                                           job->options->write.replacing, err);
+    if (status == ACHAR_OK)
+        status = write_files(job, path, count, err);
+    return achar_stale_remove(&stale, status, err);
 }

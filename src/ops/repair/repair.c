@@ -1,11 +1,16 @@
 #include "ops/repair/repair.h"
 
+#include <fnmatch.h>
+#include <inttypes.h>
+
+#include "base/checked.h"
 #include "base/error.h"
 #include "base/error_context.h"
 #include "formats/achar/constants.h"
 #include "formats/achar/read.h"
 #include "formats/open.h"
 #include "ops/repair/repair_zip.h"
+#include "ops/saved_object.h"
 #include "read/name_list.h"
 
 static bool is_ours(const char *member)
@@ -38,6 +43,46 @@ static achar_status do_without_manifest(achar_reader *reader, achar_error *err)
                                   "tied names and tensors that overlapped");
 }
 
+/* Whether a member of an archive or a torch file is one that its format does not define. */
+static bool is_foreign(const achar_reader *reader, const char *member)
+{
+    static const char *const torch_members[] = {"*/data/*",
+                                                "*/data.pkl",
+                                                "*/byteorder",
+                                                "*/version",
+                                                "*/.format_version",
+                                                "*/.storage_alignment",
+                                                "*/.data/serialization_id"};
+    if (reader->format->pickle_kind == ACHAR_PICKLE_OF_ENTRIES)
+        return !is_ours(member) &&
+               !(achar_ends_with(member, ACHAR_MEMBER_SUFFIX) &&
+                 achar_reader_find(reader, member, strlen(member) - strlen(ACHAR_MEMBER_SUFFIX)) !=
+                     ACHAR_NONE);
+    for (size_t i = 0; i < ACHAR_COUNT(torch_members); i++)
+        if (fnmatch(torch_members[i], member, 0) == 0)
+            return false;
+    return !achar_ends_with(member, "/");
+}
+
+/* A format with a pickle lists its own tensors, even those that have lost their member. So the only
+ * members to report are the foreign ones, damaged or not, since none of them is written. */
+static achar_status note_foreign_members(achar_reader *reader, achar_error *err)
+{
+    size_t count = reader->loss_count;
+    reader->loss_count = 0;
+    for (size_t i = 0; i < count; i++)
+        if (reader->losses[i].tensor && is_foreign(reader, reader->losses[i].tensor))
+            reader->losses[reader->loss_count++] = reader->losses[i];
+    achar_status status = ACHAR_OK;
+    for (size_t i = 0; status == ACHAR_OK && i < reader->table.member_count; i++) {
+        const char *name = reader->table.members[i].name;
+        if (name && is_foreign(reader, name))
+            status = achar_reader_note_loss(
+                reader, NULL, err, "the member '%s', which is no part of the checkpoint", name);
+    }
+    return status;
+}
+
 static achar_status index_members(achar_reader *reader, achar_error *err)
 {
     achar_status status = do_without_manifest(reader, err);
@@ -45,9 +90,8 @@ static achar_status index_members(achar_reader *reader, achar_error *err)
         status = achar_reader_recognize(reader, err);
     if (status == ACHAR_OK)
         status = achar_reader_index(reader, err);
-    /* A format with a pickle lists its tensors itself, even those that have lost their member. */
     if (status == ACHAR_OK && reader->format->pickle_kind != ACHAR_NO_PICKLE)
-        reader->loss_count = 0;
+        status = note_foreign_members(reader, err);
     else if (reader->loss_count &&
              (status == ACHAR_E_FORMAT || (status == ACHAR_OK && !reader->table.entry_count)))
         return achar_fail(
@@ -125,6 +169,11 @@ static achar_status attempt(achar_reader **made, const achar_input *input,
     }
     if (status == ACHAR_OK)
         status = note_absent_tensors(reader, err);
+    if (status == ACHAR_OK && reader->trailing)
+        status = achar_reader_note_loss(
+            reader, NULL, err,
+            "%" PRIu64 " bytes outside the recovered checkpoint, which may hold others",
+            reader->trailing);
     return status == ACHAR_OK ? note_lost_blobs(reader, err) : status;
 }
 
@@ -137,6 +186,16 @@ static size_t count_recovered(const achar_reader *reader)
     return count;
 }
 
+/* A pickle names every tensor, so with one, fewer losses cannot mean that a loss went unnoticed. */
+static bool is_better(const achar_reader *reader, const achar_reader *best)
+{
+    size_t count = count_recovered(reader), best_count = count_recovered(best);
+    if (count != best_count)
+        return count > best_count;
+    return reader->pickle != ACHAR_NONE && reader->loss_count < best->loss_count &&
+           reader->trailing >= best->trailing;
+}
+
 achar_status achar_reader_salvage(achar_reader **reader, const achar_input *input,
                                   achar_progress *progress, achar_error *err)
 {
@@ -146,7 +205,7 @@ achar_status achar_reader_salvage(achar_reader **reader, const achar_input *inpu
          record++) {
         achar_reader *made, *best = *reader;
         status = attempt(&made, input, record, progress, err);
-        if (status == ACHAR_OK && (!best || count_recovered(made) > count_recovered(best))) {
+        if (status == ACHAR_OK && (!best || is_better(made, best))) {
             *reader = made;
             made = best;
         }
@@ -160,4 +219,45 @@ achar_status achar_reader_salvage(achar_reader **reader, const achar_input *inpu
             break;
     }
     return *reader ? ACHAR_OK : status;
+}
+
+/* Whether writing the tensors alone keeps all of the object. */
+static bool is_flat_dict(achar_value *root)
+{
+    const achar_values *pairs = achar_value_is_mapping(root) ? achar_value_pairs(root) : NULL;
+    for (size_t i = 0; pairs && i < pairs->count; i += 2)
+        if (!achar_value_is_text(pairs->at[i]) || !achar_value_is_tensor(pairs->at[i + 1]))
+            return false;
+    return pairs != NULL;
+}
+
+/* safetensors' "format" key only names the library. */
+static bool has_metadata(achar_reader *reader)
+{
+    achar_json json = achar_json_over(reader->metadata, &reader->table.arena);
+    achar_text key;
+    for (achar_json_object(&json); achar_json_key(&json, &key); (void)achar_json_skip(&json))
+        if (!achar_text_is(key, "format"))
+            return true;
+    return false;
+}
+
+achar_status achar_note_unwritten(achar_reader *reader, bool kept_object, bool kept_metadata,
+                                  achar_error *err)
+{
+    achar_saved_object object;
+    achar_status status =
+        achar_saved_object_read(&object, reader, kept_object ? ACHAR_NONE : reader->pickle, err);
+    bool loses_object = (object.pickle.root && !is_flat_dict(object.pickle.root)) ||
+                        (!kept_object && reader->attachment_count);
+    achar_saved_object_free(&object);
+    /* The tensors are already written, and an unreadable object is one more loss. */
+    if (loses_object || achar_is_file_fault(status))
+        status = achar_reader_note_loss(
+            reader, NULL, err,
+            "the saved object, all but its tensors: only the input's own format can hold it");
+    if (status == ACHAR_OK && !kept_metadata && has_metadata(reader))
+        status =
+            achar_reader_note_loss(reader, NULL, err, "the metadata: the output cannot hold it");
+    return status;
 }

@@ -11,4 +11,8 @@
 achar_status achar_reader_salvage(achar_reader **reader, const achar_input *input,
                                   achar_progress *progress, achar_error *err);
 
+/* Adds to the reader's `losses` the object and the metadata, if the output does not keep them. */
+achar_status achar_note_unwritten(achar_reader *reader, bool kept_object, bool kept_metadata,
+                                  achar_error *err);
+
 #endif

@@ -36,6 +36,7 @@ static achar_status list_by_directory(achar_reader *reader, achar_error *err)
     achar_table *table = &reader->table;
     achar_zip_local local = {0};
     achar_status status = achar_zip_read_directory(&reader->input, table, &reader->directory, err);
+    reader->trailing = reader->directory.outside;
     for (size_t i = 0; status == ACHAR_OK && i < table->member_count; i++) {
         achar_member *member = &table->members[i];
         status = achar_zip_read_local(&reader->input, member->header_offset, &local, err);
@@ -55,8 +56,10 @@ static achar_status list_by_directory(achar_reader *reader, achar_error *err)
 static achar_status list_by_scan(achar_reader *reader, achar_progress *progress, achar_error *err)
 {
     achar_table *table = &reader->table;
-    uint64_t directory, covered = 0;
+    achar_zip_directory directory;
+    uint64_t covered = 0;
     achar_status status = achar_zip_scan(&reader->input, table, &directory, progress, err);
+    reader->trailing = directory.outside;
     size_t count = table->member_count;
     table->member_count = 0;
     for (size_t i = 0; status == ACHAR_OK && i < count; i++) {
@@ -73,7 +76,7 @@ static achar_status list_by_scan(achar_reader *reader, achar_progress *progress,
         covered = member->end;
         table->members[table->member_count++] = *member;
     }
-    if (status == ACHAR_OK && directory == ACHAR_NO_OFFSET)
+    if (status == ACHAR_OK && directory.offset == ACHAR_NO_OFFSET)
         status =
             achar_reader_note_loss(reader, NULL, err, "whatever followed byte %" PRIu64, covered);
     return status;

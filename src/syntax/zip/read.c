@@ -14,7 +14,7 @@
 #include "syntax/zip/write.h"
 
 enum {
-    END_SIZE = 22,
+    END_SIZE = ACHAR_ZIP_END_SIZE,
     LOCATOR_SIZE = 20,
     ZIP64_END_SIZE = 56,
     LONGEST_COMMENT = 65535,
@@ -26,6 +26,7 @@ typedef struct end_record {
     uint64_t count, size, offset; /* of the directory */
     bool zip64;
     bool ends_file;
+    uint64_t trailing;
 } end_record;
 
 static bool take_magic(achar_cursor *cursor, const char *magic)
@@ -71,7 +72,8 @@ static achar_status read_zip64_end(const achar_input *input, uint64_t *position,
     bool fits = achar_within(*position, ZIP64_END_SIZE, locator);
     if (fits && (status = achar_input_read(input, *position, bytes, sizeof bytes, err)) != ACHAR_OK)
         return status;
-    if (!fits || memcmp(bytes, "PK\6\6", 4) != 0)
+    if (!fits || memcmp(bytes, "PK\6\6", 4) != 0 ||
+        achar_load_le(bytes + 4, 8) != locator - *position - 12)
         return achar_fail(err, ACHAR_E_CORRUPT, locator,
                           "the ZIP64 end record is not where its locator says");
     end->zip64 = true;
@@ -79,6 +81,26 @@ static achar_status read_zip64_end(const achar_input *input, uint64_t *position,
     end->size = achar_load_le(bytes + 40, 8);
     end->offset = achar_load_le(bytes + 48, 8);
     return ACHAR_OK;
+}
+
+/* Counts the ZIPs that fill the file end to end, each with offsets from its own start, by stepping
+ * back from one end record to the one before. Returns 0 if the file is anything else. */
+static size_t count_joined(const achar_input *input)
+{
+    unsigned char bytes[LOCATOR_SIZE + END_SIZE], *record = bytes + LOCATOR_SIZE;
+    size_t count = 0;
+    for (uint64_t end = input->size, size; end; end -= size, count++) {
+        if (end < sizeof bytes ||
+            achar_input_read(input, end - sizeof bytes, bytes, sizeof bytes, NULL) != ACHAR_OK ||
+            memcmp(record, ACHAR_ZIP_END_MAGIC, 4) != 0)
+            return 0;
+        size = memcmp(bytes, "PK\6\7", 4) == 0
+                   ? achar_load_le(bytes + 8, 8) + ZIP64_END_SIZE + sizeof bytes
+                   : achar_load_le(record + 12, 4) + achar_load_le(record + 16, 4) + END_SIZE;
+        if (size < END_SIZE || size > end)
+            return 0;
+    }
+    return count;
 }
 
 static achar_status read_end(const achar_input *input, end_record *end, achar_error *err)
@@ -94,6 +116,7 @@ static achar_status read_end(const achar_input *input, end_record *end, achar_er
         .count = achar_load_le(bytes + 10, 2),
         .size = achar_load_le(bytes + 12, 4),
         .offset = achar_load_le(bytes + 16, 4),
+        .trailing = input->size - position - END_SIZE,
         .ends_file = position + END_SIZE == input->size && achar_load_le(bytes + 20, 2) == 0,
     };
     if ((status = read_zip64_end(input, &position, end, err)) != ACHAR_OK)
@@ -237,6 +260,12 @@ achar_status achar_zip_read_directory(const achar_input *input, achar_table *tab
 {
     end_record end;
     achar_status status = read_end(input, &end, err);
+    size_t joined = status == ACHAR_E_CORRUPT ? count_joined(input) : 0;
+    if (joined > 1)
+        return achar_fail(err, ACHAR_E_FORMAT, 0,
+                          "not a checkpoint that achar reads: the file is %zu ZIP archives end to "
+                          "end (read a .distcp file's folder with torch.distributed.checkpoint)",
+                          joined);
     if (status != ACHAR_OK)
         return status;
     *directory = (achar_zip_directory){.offset = end.offset, .ends_file = end.ends_file};
@@ -257,6 +286,10 @@ achar_status achar_zip_read_directory(const achar_input *input, achar_table *tab
         return achar_fail(err, ACHAR_E_CORRUPT, end.offset,
                           "the ZIP directory has %zu entries, but its end record says %" PRIu64,
                           table->member_count, end.count);
+    uint64_t first = end.offset;
+    for (size_t i = 0; i < table->member_count; i++)
+        first = achar_min(first, table->members[i].header_offset);
+    directory->outside = first + end.trailing;
     return set_ends(table, end.offset, err);
 }
 

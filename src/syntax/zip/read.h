@@ -10,11 +10,13 @@
 #define ACHAR_ZIP_END_MAGIC "PK\5\6"
 #define ACHAR_ZIP_DESCRIPTOR_MAGIC "PK\7\10"
 #define ACHAR_ZIP_LOCAL_SIZE 30
+#define ACHAR_ZIP_END_SIZE 22
 #define ACHAR_ZIP_ENCRYPTED_FLAG 0x0001
 
 typedef struct achar_zip_directory {
     uint64_t offset;
-    bool ends_file; /* no comment and no other bytes follow the end record */
+    bool ends_file;   /* no comment and no other bytes follow the end record */
+    uint64_t outside; /* bytes before the first member and after the end record */
 } achar_zip_directory;
 
 /* Appends a member to `table` for each directory entry, in order, and reads no local header. Each

@@ -214,8 +214,20 @@ static achar_status scan_chain(scanner *s, uint64_t *offset, uint64_t *directory
     return status;
 }
 
-achar_status achar_zip_scan(const achar_input *input, achar_table *table, uint64_t *directory,
-                            achar_progress *progress, achar_error *err)
+/* Counts the bytes that follow the ZIP. If its end record is damaged, the next header ends it. */
+static achar_status measure_outside(const scanner *s, achar_zip_directory *directory)
+{
+    uint64_t end = directory->offset, next = directory->offset;
+    achar_status status = search(s, ACHAR_ZIP_END_MAGIC, &end);
+    if (status == ACHAR_OK)
+        status = search(s, ACHAR_ZIP_LOCAL_MAGIC, &next);
+    directory->outside = s->input->size - achar_min(end + ACHAR_ZIP_END_SIZE, next);
+    return status;
+}
+
+achar_status achar_zip_scan(const achar_input *input, achar_table *table,
+                            achar_zip_directory *directory, achar_progress *progress,
+                            achar_error *err)
 {
     scanner s = {.input = input,
                  .table = table,
@@ -224,13 +236,15 @@ achar_status achar_zip_scan(const achar_input *input, achar_table *table, uint64
                  .err = err};
     s.window = achar_alloc(s.window_size);
     achar_status status = s.window ? ACHAR_OK : achar_fail_memory(err);
-    *directory = ACHAR_NO_OFFSET;
+    *directory = (achar_zip_directory){.offset = ACHAR_NO_OFFSET};
     for (uint64_t offset = 0; status == ACHAR_OK && offset < input->size; offset++) {
         if ((status = search(&s, ACHAR_ZIP_LOCAL_MAGIC, &offset)) == ACHAR_OK)
-            status = scan_chain(&s, &offset, directory);
-        if (*directory != ACHAR_NO_OFFSET || s.wasted / PASSES > input->size)
+            status = scan_chain(&s, &offset, &directory->offset);
+        if (directory->offset != ACHAR_NO_OFFSET || s.wasted / PASSES > input->size)
             break;
     }
+    if (status == ACHAR_OK && directory->offset != ACHAR_NO_OFFSET)
+        status = measure_outside(&s, directory);
     achar_free(s.window);
     achar_map_free(&s.names);
     achar_stream_free(&s.stream);

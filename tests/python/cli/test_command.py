@@ -120,7 +120,7 @@ def test_text_from_a_file_cannot_steer_a_terminal(command, tmp_path):
         ["show", "a.safetensors", name],
         ["show", "a.safetensors", "a"],
         ["diff", "a.safetensors", "b.npz"],
-        ["convert", "b.npz", "c.pt"],
+        ["convert", "b.npz", "c.pt", "--force"],
     ]
     for call in calls + [[*call, "--json"] for call in calls]:
         done = command(*call)
@@ -380,7 +380,7 @@ def test_diff_can_ignore_wrappers(command, tmp_path):
 def test_a_terminal_gets_a_progress_bar_and_a_pipe_none(command, tmp_path):
     np.save(tmp_path / "a.npy", np.ones(1 << 20))
     assert command("convert", "a.npy", "b.pt").stderr == ""
-    for call in (["convert", "a.npy", "b.pt"], ["verify", "b.pt"], ["diff", "a.npy", "b.pt"]):
+    for call in (["convert", "a.npy", "c.pt"], ["verify", "b.pt"], ["diff", "a.npy", "b.pt"]):
         ours, theirs = pty.openpty()
         subprocess.run([PROGRAM, *call], cwd=tmp_path, stderr=theirs, check=True)
         os.write(theirs, b"$")
@@ -396,7 +396,7 @@ def test_a_terminal_gets_a_progress_bar_and_a_pipe_none(command, tmp_path):
 def test_a_signal_leaves_the_old_file_and_no_litter(tmp_path):
     np.lib.format.open_memmap(tmp_path / "a.npy", "w+", "u1", (1 << 34,))
     (tmp_path / "b.pt").write_text("old")
-    process = subprocess.Popen([PROGRAM, "convert", "a.npy", "b.pt"], cwd=tmp_path)
+    process = subprocess.Popen([PROGRAM, "convert", "a.npy", "b.pt", "--force"], cwd=tmp_path)
     while len(os.listdir(tmp_path)) == 2 and process.poll() is None:
         time.sleep(0.001)
     process.send_signal(signal.SIGTERM)

@@ -21,7 +21,7 @@ PROGRAM = Path(sys.executable).with_name("achar")
 @pytest.fixture
 def convert(command):
     def run(*arguments):
-        done = command("convert", "--json", *arguments)
+        done = command("convert", "--json", "--force", *arguments)
         assert done.returncode == 0, done.stderr
         return json.loads(done.stdout)
 
@@ -65,7 +65,7 @@ def test_it_says_what_it_leaves_behind(convert, command, tmp_path):
     achar.save(saved, tmp_path / "a.npz", metadata={"note": "hello", "size": [1]})
     left = convert("a.npz", "b.safetensors")["left_behind"]
     assert (left["values"], len(left["code"])) == (["epoch"], 1)
-    assert "1 plain value: epoch" in command("convert", "a.npz", "b.safetensors").stdout
+    assert "1 plain value: epoch" in command("convert", "a.npz", "c.safetensors").stdout
     with safe_open(tmp_path / "b.safetensors", "np") as file:
         assert file.keys() == ["a", "b"]
         assert file.metadata() == {"format": "pt", "note": "hello", "size": "[1]"}
@@ -240,7 +240,7 @@ def test_shards_and_back(convert, command, tmp_path, suffix):
 def test_a_full_disk_leaves_nothing(tmp_path, output):
     np.savez(tmp_path / "a.npz", small=np.ones(1), large=np.ones(1 << 16))
     done = subprocess.run(
-        [PROGRAM, "convert", "a.npz", *output.split()],
+        [PROGRAM, "convert", "--force", "a.npz", *output.split()],
         cwd=tmp_path,
         capture_output=True,
         text=True,

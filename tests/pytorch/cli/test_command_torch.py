@@ -209,6 +209,12 @@ def hard_to_round():
 
 @pytest.mark.parametrize("dtype", FLOATS, ids=str)
 def test_rounding_is_torchs(ask, hard_to_round, dtype):
+    def fitting(tensor):
+        wide, rounded = tensor.double(), tensor.to(dtype).double()
+        fits = rounded.isfinite() & ((wide.abs() <= 464) | (dtype != torch.float8_e4m3fn))
+        return tensor[fits | wide.isnan() | (wide.isinf() & rounded.isinf())]
+
+    hard_to_round = {name: fitting(tensor) for name, tensor in hard_to_round.items()}
     torch.save(hard_to_round | {"count": torch.arange(3)}, "a.pt")
     ask("convert", "a.pt", "b.safetensors", "--dtype", dtype)
     back = load_file("b.safetensors")
@@ -248,7 +254,7 @@ def test_selecting_drops_keys_and_their_bytes(ask, save, listed):
     assert_same(back["model"], net.norm.state_dict(prefix="norm."))
     assert back["epoch"] == 7
     assert sum("/data/" in name for name in zipfile.ZipFile("b.pt").namelist()) == 5
-    ask("convert", "a.pt", "b.pt", "--select", "model.*", "--strip-prefix", "model.")
+    ask("convert", "a.pt", "b.pt", "--select", "model.*", "--strip-prefix", "model.", "--force")
     assert listed("b.pt") == list(net.state_dict())
 
 
@@ -279,7 +285,7 @@ def test_selecting_a_part_keeps_the_tensor(ask):
     torch.save({"w": Wrapper(torch.ones(2)), "s": sparse, "m": meta, "x": torch.ones(1)}, "a.pt")
     ask("convert", "a.pt", "b.pt", "--select", "[ws].*")
     assert list(torch.load("b.pt", weights_only=False)) == ["w", "s"]
-    ask("convert", "a.pt", "b.pt", "--dtype", "float16")
+    ask("convert", "a.pt", "b.pt", "--dtype", "float16", "--force")
     back = torch.load("b.pt", weights_only=False)
     assert back["w"].dtype == back["w"].inner.dtype == back["m"].dtype == torch.float16
 
@@ -290,9 +296,9 @@ def test_step_counts_are_not_rounded_where_training_can_go_on(ask):
     torch.save(checkpoint, "a.pt")
     achar.save(checkpoint, "a.npz")
     for path in ("a.pt", "a.npz"):
-        assert "keep their type" in ask("convert", path, path, "--dtype", "bfloat16")["notes"][0]
+        assert "keeps its type" in ask("convert", path, path, "--dtype", "bfloat16")["notes"][0]
         state = achar.load(path)["optimizer"]["state"][0]
-        assert (state["step"].item(), state["exp_avg"].dtype) == (1001, torch.bfloat16)
+        assert (state["step"].item(), state["exp_avg"].dtype) == (1001, torch.float32)
 
 
 def test_subclasses_of_dict(ask, listed):
@@ -469,7 +475,7 @@ def test_a_big_endian_file(ask, monkeypatch):
         patch.setattr(sys, "byteorder", "big")
         torch.save({"w": torch.from_numpy(values.numpy().byteswap())}, "a.pt")
     for options in ([], ["--weights-only"], ["--dtype", "float16"]):
-        ask("convert", "a.pt", "b.pt", *options)
+        ask("convert", "a.pt", "b.pt", "--force", *options)
         assert torch.load("b.pt", weights_only=True)["w"].tolist() == values.tolist()
 
 

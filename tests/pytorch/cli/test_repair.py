@@ -49,7 +49,7 @@ def flip(path, locate):
 
 def repair(command, source, output):
     before = source.read_bytes()
-    done = command("repair", "--json", source, output)
+    done = command("repair", "--json", "--force", source, output)
     assert source.read_bytes() == before
     report = json.loads(done.stdout)
     assert done.returncode == bool(report["lost"]), done.stderr

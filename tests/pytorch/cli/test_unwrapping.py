@@ -39,7 +39,7 @@ def unwrapped(command, tmp_path):
     def names(write, obj, output="out.safetensors"):
         source = tmp_path / ("in.pt" if write is torch.save else "in.npz")
         write(obj, source)
-        done = command("convert", source, output, "--unwrap")
+        done = command("convert", source, output, "--unwrap", "--force")
         assert done.returncode == 0, done.stderr
         return list(achar.open(tmp_path / output))
 

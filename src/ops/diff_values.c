@@ -1,0 +1,391 @@
+/* Each plain value is encoded in full, in a form that does not depend on the pickle protocol. A's
+ * encodings are kept by name, and B's are compared with them. */
+#include "ops/diff_values.h"
+
+#include <errno.h>
+#include <math.h>
+#include <stdlib.h>
+
+#include "base/checked.h"
+#include "base/cursor.h"
+#include "base/memory.h"
+#include "ops/saved_object.h"
+#include "syntax/json/write.h"
+#include "syntax/pickle/json.h"
+#include "syntax/pickle/numpy.h"
+#include "syntax/pickle/visit.h"
+
+enum {
+    DEEPEST = 8, /* nesting within one encoded value */
+    WORD = 8,
+    TOKEN = 1 + WORD,
+};
+
+/* An encoding is a series of tokens: a tag and a word. For the tags from TEXT on, the word is the
+ * size of the bytes that follow. */
+enum {
+    NONE,
+    INTEGER,
+    REAL,
+    SEQUENCE,
+    SET,
+    OBJECT,
+    TEXT,
+    BYTES,
+    NAME,
+    OTHER
+};
+
+typedef struct known_value {
+    achar_text code;
+    const achar_value *value;
+    bool paired;
+} known_value;
+
+typedef struct comparison {
+    achar_diff *diff;
+    const achar_diff_options *options;
+    const achar_renaming *renaming;
+    achar_visit *visit;
+    bool in_b;
+    achar_map by_name; /* to a known_value of A */
+    achar_buffer path, name, code;
+    achar_arena arena;
+} comparison;
+
+static bool put_token(comparison *c, unsigned char tag, uint64_t word)
+{
+    achar_buffer_put_byte(&c->code, tag);
+    achar_buffer_put_le(&c->code, word, WORD);
+    return true;
+}
+
+static bool put_bytes(comparison *c, unsigned char tag, achar_text bytes)
+{
+    if (achar_visit_spend(c->visit, bytes.size) && put_token(c, tag, bytes.size))
+        achar_buffer_put(&c->code, bytes.data, bytes.size);
+    return true;
+}
+
+static int by_bytes(const void *left, const void *right)
+{
+    const achar_text *a = left, *b = right;
+    return a->size != b->size ? achar_compare(a->size, b->size) : memcmp(a->data, b->data, a->size);
+}
+
+static bool encode(comparison *c, const achar_value *value, unsigned depth);
+
+/* A set's items are sorted, since their order varies from one process to the next. */
+static bool encode_set(comparison *c, const achar_values *items, unsigned depth)
+{
+    achar_arena arena = {0};
+    achar_text *codes = achar_arena_array(&arena, items->count, sizeof *codes);
+    bool ok = codes && put_token(c, SET, items->count);
+    c->code.failed |= !codes;
+    for (size_t i = 0, start = c->code.size; ok && i < items->count; i++) {
+        if (!(ok = encode(c, items->at[i], depth + 1) && !c->code.failed))
+            break;
+        size_t size = c->code.size - start;
+        codes[i] = (achar_text){achar_arena_copy(&arena, c->code.data + start, size), size};
+        c->code.size = start;
+        c->code.failed = !codes[i].data;
+        ok = !c->code.failed;
+    }
+    if (ok)
+        qsort(codes, items->count, sizeof *codes, by_bytes);
+    for (size_t i = 0; ok && i < items->count; i++)
+        achar_buffer_put(&c->code, codes[i].data, codes[i].size);
+    achar_arena_free(&arena);
+    return ok;
+}
+
+/* In older protocols, bytes and sets are calls. */
+static bool is_builtin_call(const achar_value *value, const char *name)
+{
+    return achar_value_is_call_of(value, "builtins", name) ||
+           achar_value_is_call_of(value, "__builtin__", name);
+}
+
+static const achar_values *set_items(const achar_value *value)
+{
+    if (value->kind == ACHAR_VALUE_SET || value->kind == ACHAR_VALUE_FROZENSET)
+        return &value->items;
+    const achar_value *list = achar_value_argument(value, 0);
+    bool is_set = is_builtin_call(value, "set") || is_builtin_call(value, "frozenset");
+    return is_set && achar_value_is(list, ACHAR_VALUE_LIST) ? &list->items : NULL;
+}
+
+static bool encode_real(comparison *c, double real)
+{
+    uint64_t bits;
+    memcpy(&bits, &real, sizeof bits);
+    return put_token(c, REAL, bits);
+}
+
+/* `data` is bytes, or below protocol 3 the Latin-1 text that stands for them. */
+static bool encode_bytes(comparison *c, const achar_value *data)
+{
+    if (!data || data->kind < ACHAR_VALUE_STR || data->kind > ACHAR_VALUE_BYTEARRAY)
+        return false;
+    achar_arena arena = {0};
+    achar_text bytes;
+    achar_status status = achar_pickled_bytes(data, &arena, &bytes, NULL);
+    c->code.failed |= status == ACHAR_E_MEMORY;
+    bool ok = status == ACHAR_OK && put_bytes(c, BYTES, bytes);
+    achar_arena_free(&arena);
+    return ok;
+}
+
+/* A NumPy number counts as the Python number that it prints as. Any other scalar is its bytes. */
+static bool encode_scalar(comparison *c, const achar_value *value, const achar_value *data)
+{
+    achar_buffer json = {0};
+    const char *text = achar_json_put_plain(&json, value) ? achar_buffer_text(&json) : NULL;
+    c->code.failed |= json.failed;
+    text = text ? text + (*text == '"') : ""; /* "nan" and "inf" are quoted */
+    char *real_end, *integer_end;
+    double real = strtod(text, &real_end);
+    errno = 0;
+    long long integer = strtoll(text, &integer_end, 10);
+    bool ok;
+    if (*text == 't' || *text == 'f')
+        ok = put_token(c, INTEGER, *text == 't');
+    else if (real_end > integer_end)
+        ok = encode_real(c, real);
+    else if (integer_end > text && !errno)
+        ok = put_token(c, INTEGER, (uint64_t)integer);
+    else
+        ok = encode_bytes(c, data);
+    achar_buffer_free(&json);
+    return ok;
+}
+
+/* Appends the encoding. Returns false if the value holds a dict, a tensor or another object. */
+static bool encode(comparison *c, const achar_value *value, unsigned depth)
+{
+    achar_pickled_array scalar;
+    if (depth > DEEPEST || !achar_visit_spend(c->visit, 0))
+        return false;
+    if (set_items(value))
+        return encode_set(c, set_items(value), depth);
+    if (achar_value_is_rebuilt(value, "array_scalar"))
+        return encode_scalar(c, value, achar_value_argument(value, 1));
+    if (achar_as_numpy_array(value, &scalar))
+        return !scalar.shape && encode_scalar(c, value, scalar.data);
+    const achar_value *first = achar_value_argument(value, 0);
+    if (is_builtin_call(value, "bytes") || is_builtin_call(value, "bytearray"))
+        return first ? encode(c, first, depth + 1) : put_token(c, BYTES, 0);
+    if (achar_value_is_call_of(value, "_codecs", "encode"))
+        return encode_bytes(c, first);
+    switch (value->kind) {
+    case ACHAR_VALUE_NONE:
+        return put_token(c, NONE, 0);
+    case ACHAR_VALUE_BOOL:
+    case ACHAR_VALUE_INT:
+        return put_token(c, INTEGER, (uint64_t)value->integer);
+    case ACHAR_VALUE_FLOAT:
+        return encode_real(c, value->real);
+    case ACHAR_VALUE_STR:
+    case ACHAR_VALUE_OLD_STR:
+        return put_bytes(c, TEXT, value->text);
+    case ACHAR_VALUE_BYTES:
+    case ACHAR_VALUE_BYTEARRAY:
+        return put_bytes(c, BYTES, value->text);
+    case ACHAR_VALUE_BIG_INT:
+    case ACHAR_VALUE_DECIMAL_INT:
+        return put_bytes(c, OTHER, value->text);
+    case ACHAR_VALUE_GLOBAL: /* without its module, which depends on the protocol */
+        return put_bytes(c, NAME, value->global->name);
+    case ACHAR_VALUE_TUPLE:
+    case ACHAR_VALUE_LIST:
+        (void)put_token(c, SEQUENCE, value->items.count);
+        for (size_t i = 0; i < value->items.count; i++)
+            if (!encode(c, value->items.at[i], depth + 1))
+                return false;
+        return true;
+    default:
+        return false;
+    }
+}
+
+static double number_at(const char *token)
+{
+    uint64_t word = achar_load_le((const unsigned char *)token + 1, WORD);
+    double real;
+    memcpy(&real, &word, sizeof real);
+    return *token == REAL ? real : (double)(int64_t)word;
+}
+
+/* The tolerances apply if either number is a float, so that they never hide another epoch. */
+static bool agree(const achar_diff_options *options, achar_text a, achar_text b)
+{
+    if (a.size != b.size)
+        return false;
+    for (size_t at = 0, size; at < a.size; at += size) {
+        const char *x = a.data + at, *y = b.data + at;
+        size = TOKEN + (*x >= TEXT ? achar_load_le((const unsigned char *)x + 1, WORD) : 0);
+        if (memcmp(x, y, size) == 0)
+            continue;
+        if (!(*x == REAL && (*y == REAL || *y == INTEGER)) && !(*x == INTEGER && *y == REAL))
+            return false;
+        double left = number_at(x), right = number_at(y);
+        bool is_close =
+            isfinite(right) && fabs(left - right) <= options->atol + options->rtol * fabs(right);
+        if (!is_close && !(isnan(left) && isnan(right)))
+            return false;
+    }
+    return true;
+}
+
+static const char *summarize(achar_arena *arena, const achar_value *value)
+{
+    achar_buffer json = {0};
+    if (!achar_json_put_plain(&json, value)) {
+        if (value->kind == ACHAR_VALUE_LIST || value->kind == ACHAR_VALUE_TUPLE)
+            achar_buffer_printf(&json, "\"<%u items>\"", (unsigned)value->items.count);
+        else
+            achar_json_put_text(&json, "<an object>");
+    }
+    const char *text = json.failed ? NULL : achar_arena_text(arena, (char *)json.data, json.size);
+    achar_buffer_free(&json);
+    return text;
+}
+
+static bool add_difference(comparison *c, const achar_value *a, const achar_value *b)
+{
+    achar_diff *diff = c->diff;
+    achar_value_difference *values =
+        achar_grow(diff->values, &diff->value_capacity, diff->value_count + 1, sizeof *values);
+    if (!values)
+        return false;
+    diff->values = values;
+    achar_value_difference added = {
+        achar_arena_text(&diff->arena, (const char *)c->name.data, c->name.size),
+        summarize(&diff->arena, a), summarize(&diff->arena, b)};
+    values[diff->value_count++] = added;
+    return added.name && added.a && added.b;
+}
+
+/* Stores the value in `code` under `name` for A, or compares it for B. Paths with the same name,
+ * as the keys 1 and "1" have, are paired in order. Returns false when memory runs out. */
+static bool record(comparison *c, const achar_value *value)
+{
+    achar_text code = {(const char *)c->code.data, c->code.size};
+    while (!c->name.failed && achar_visit_spend(c->visit, c->name.size)) {
+        size_t found = achar_map_get(&c->by_name, c->name.data, c->name.size);
+        known_value *known = found == ACHAR_NONE ? NULL : (known_value *)found;
+        if (known && c->in_b && !known->paired) {
+            known->paired = true;
+            return agree(c->options, known->code, code) || add_difference(c, known->value, value);
+        }
+        if (known) {
+            achar_buffer_put_byte(&c->name, '~');
+            continue;
+        }
+        if (c->in_b)
+            return true;
+        code.data = achar_arena_copy(&c->arena, code.data, code.size);
+        known = achar_arena_copy(&c->arena, &(known_value){.code = code, .value = value},
+                                 sizeof *known);
+        const char *name = achar_arena_copy(&c->arena, c->name.data, c->name.size);
+        size_t *place =
+            code.data && known && name ? achar_map_place(&c->by_name, name, c->name.size) : NULL;
+        if (place)
+            *place = (uintptr_t)known;
+        return place != NULL;
+    }
+    return !c->name.failed;
+}
+
+/* Code that is stored by value carries identifiers that differ from one process to the next. */
+static bool is_skipped(const achar_site *site)
+{
+    const achar_path *path = site->path;
+    const achar_value *value = site->value;
+    const achar_value *function =
+        value->kind == ACHAR_VALUE_OBJECT ? value->object->callable : NULL;
+    achar_text module = achar_value_is(function, ACHAR_VALUE_GLOBAL) ? function->global->module
+                                                                     : achar_text_over("");
+    return (path && (path->is_key ||
+                     (path->mapping && achar_value_is_string(path->slot[-1], "_metadata")))) ||
+           achar_value_is_tensor(site->value) || achar_text_starts(module, "dill.") ||
+           achar_text_starts(module, "cloudpickle.") ||
+           (achar_value_is_rebuilt(value, "") && !achar_value_is_rebuilt(value, "array_scalar"));
+}
+
+static achar_status visit(achar_visit *visit, const achar_site *site, void *context,
+                          achar_error *err)
+{
+    comparison *c = context;
+    achar_value *value = site->value;
+    const achar_path *path = site->path;
+    if (is_skipped(site))
+        return ACHAR_OK;
+    c->visit = visit;
+    c->code.size = 0;
+    if (encode(c, value, 0)) {
+        if (!site->aside)
+            achar_visit_found(visit);
+    } else {
+        /* Its items are compared under their own names, which leaves a sequence's length. */
+        bool is_sequence = value->kind == ACHAR_VALUE_LIST || value->kind == ACHAR_VALUE_TUPLE;
+        c->code.size = 0;
+        (void)put_token(c, is_sequence ? SEQUENCE : OBJECT, is_sequence ? value->items.count : 0);
+        /* A set's items have no stable names. */
+        if (!set_items(value))
+            (void)achar_visit_enter(visit, site);
+        /* An object's state is visited under the object's own name. */
+        if (!is_sequence && (!path || !path->slot || *path->slot != value))
+            return c->code.failed ? achar_fail_memory(err) : ACHAR_OK;
+    }
+    achar_visit_path_name(visit, path, &c->path);
+    if (c->path.failed || c->code.failed)
+        return achar_fail_memory(err);
+    (void)achar_rename(c->renaming, (achar_text){(const char *)c->path.data, c->path.size}, 0,
+                       &c->name);
+    return record(c, value) ? ACHAR_OK : achar_fail_memory(err);
+}
+
+static achar_status compare_pickles(comparison *c, const achar_reader *const readers[2],
+                                    const achar_renaming *const renamings[2],
+                                    const size_t members[2], achar_error *err)
+{
+    if (members[0] == ACHAR_NONE || members[1] == ACHAR_NONE)
+        return ACHAR_OK;
+    achar_saved_object objects[2] = {0};
+    achar_status status = ACHAR_OK;
+    for (size_t i = 0; i < 2 && status == ACHAR_OK; i++) {
+        c->diff->failed_side = i;
+        status = achar_saved_object_read(&objects[i], readers[i], members[i], err);
+    }
+    bool differ =
+        status == ACHAR_OK && (objects[0].size != objects[1].size ||
+                               memcmp(objects[0].bytes, objects[1].bytes, objects[0].size) != 0);
+    for (size_t i = 0; differ && i < 2 && status == ACHAR_OK; i++) {
+        c->diff->failed_side = i;
+        c->in_b = i;
+        c->renaming = renamings[i];
+        status = achar_pickle_visit(&objects[i].pickle, true, visit, c, err);
+    }
+    achar_map_free(&c->by_name);
+    achar_saved_object_free(&objects[0]);
+    achar_saved_object_free(&objects[1]);
+    return status;
+}
+
+achar_status achar_diff_values(achar_diff *diff, const achar_reader *const readers[2],
+                               const achar_renaming *const renamings[2],
+                               const achar_diff_options *options, achar_error *err)
+{
+    comparison c = {.diff = diff, .options = options};
+    achar_status status = compare_pickles(&c, readers, renamings,
+                                          (size_t[]){readers[0]->pickle, readers[1]->pickle}, err);
+    if (status == ACHAR_OK) /* the modules' extra state */
+        status = compare_pickles(&c, readers, renamings,
+                                 (size_t[]){readers[0]->modules, readers[1]->modules}, err);
+    achar_buffer_free(&c.path);
+    achar_buffer_free(&c.name);
+    achar_buffer_free(&c.code);
+    achar_arena_free(&c.arena);
+    return status;
+}
