@@ -28,7 +28,7 @@ LIBRARIES = {
     "multiprocessing": Library("forwarding"),
     "numpy": Library("arrays generators in_place positions reducers state trust"),
     "pandas": Library("reducers state"),
-    "pyarrow": Library("state"),
+    "pyarrow": Library("reducers state"),
     "pydantic": Library("classes reducers", ("pydantic_core",)),
     "scipy": Library("reducers"),
     "sklearn": Library("reducers"),
