@@ -269,7 +269,7 @@ static int run(const cli_call *call)
     return status;
 }
 
-const cli_command cli_convert = {
+const cli_command cli_convert_command = {
     .name = "convert",
     .operands = "IN OUT",
     .summary = "write a file as .npz, .safetensors or .pt",

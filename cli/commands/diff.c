@@ -139,7 +139,7 @@ static bool parse_tolerance(const cli_call *call, int option, double *tolerance)
     if (end != text && !*end && *tolerance >= 0 && isfinite(*tolerance))
         return true;
     (void)cli_refuse("--%s takes a number that is not negative, and not '%s'",
-                     cli_diff.options[option].name, cli_redact(text).text);
+                     cli_diff_command.options[option].name, cli_redact(text).text);
     return false;
 }
 
@@ -172,7 +172,7 @@ static int run(const cli_call *call)
     return status;
 }
 
-const cli_command cli_diff = {
+const cli_command cli_diff_command = {
     .name = "diff",
     .operands = "A B",
     .summary = "compare the tensors and plain values of two files",

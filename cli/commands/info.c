@@ -290,7 +290,7 @@ static int run(const cli_call *call)
     return status;
 }
 
-const cli_command cli_info = {
+const cli_command cli_info_command = {
     .name = "info",
     .operands = "FILE",
     .summary = "show totals, metadata, plain values, imports and code",

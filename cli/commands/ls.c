@@ -76,7 +76,7 @@ static int run(const cli_call *call)
     return status;
 }
 
-const cli_command cli_ls = {
+const cli_command cli_ls_command = {
     .name = "ls",
     .operands = "FILE",
     .summary = "list the tensors",

@@ -148,7 +148,7 @@ static int run(const cli_call *call)
     return result;
 }
 
-const cli_command cli_repair = {
+const cli_command cli_repair_command = {
     .name = "repair",
     .operands = "IN OUT",
     .summary = "recover what is intact in a cut-off or damaged file",

@@ -194,7 +194,7 @@ static int run(const cli_call *call)
     return status;
 }
 
-const cli_command cli_show = {
+const cli_command cli_show_command = {
     .name = "show",
     .operands = "FILE NAME",
     .summary = "show one tensor's values and statistics",

@@ -68,7 +68,7 @@ static int run(const cli_call *call)
     return status != ACHAR_OK ? cli_fail(path, &err) : damaged ? CLI_FAULTS : CLI_FINE;
 }
 
-const cli_command cli_verify = {
+const cli_command cli_verify_command = {
     .name = "verify",
     .operands = "FILE",
     .summary = "check every checksum and the structure",

@@ -53,6 +53,7 @@ static inline const char *cli_value(const cli_call *call, int option)
 /* Parses the arguments and runs the command. argv[0] is the command's name. */
 int cli_run(const cli_command *command, int argc, char **argv);
 
-extern const cli_command cli_ls, cli_info, cli_show, cli_verify, cli_diff, cli_convert, cli_repair;
+extern const cli_command cli_ls_command, cli_info_command, cli_show_command, cli_verify_command,
+    cli_diff_command, cli_convert_command, cli_repair_command;
 
 #endif

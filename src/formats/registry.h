@@ -8,8 +8,8 @@
 /* The first format whose probe accepts the file, or NULL. */
 const achar_format *achar_format_of(const achar_reader *reader);
 
-/* Finds the writer that a path's suffix names. Fails with ACHAR_E_ARGUMENT, and then leaves
- * `target` as it was. */
+/* Finds the writer that a path's suffix names. On failure, with ACHAR_E_ARGUMENT, `target` is
+ * unchanged. */
 achar_status achar_target_of(const char *path, const achar_target **target, achar_error *err);
 
 #endif

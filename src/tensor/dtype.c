@@ -14,7 +14,7 @@
 #define NATIVE(id, name, size, category, code, safetensors)                                        \
     ROW(id, name, size, category, "'" code "'", safetensors, 1)
 
-/* A type that NPY lacks is a record of one opaque field, which NumPy cannot take for an integer. */
+/* A type that NPY lacks is a record of one opaque field, so that NumPy sees no integers in it. */
 #define WRAPPED(id, name, size, category, safetensors, per_element)                                \
     ROW(id, name, size, category, "[('" name "', '|V" #size "')]", safetensors, per_element)
 

@@ -1,7 +1,7 @@
 """Saves and rebuilds each kind of Python object.
 
-A module of reducers offers `reducer_for(cls) -> Reducer
-None`. A reducer returns a `Recipe`, a `Global`, a `View`, whatever `__reduce__` may return, or
+A module of reducers offers `reducer_for(cls) -> Reducer | None`. A reducer takes the object and the
+`Session`. It returns a `Recipe`, a `Global`, a `View`, whatever `__reduce__` may return, or
 `NotImplemented` to decline. If all decline, the object's own `__reduce_ex__` is used. A class
 without reducers costs no Python call per instance.
 """

@@ -4,7 +4,8 @@
 
 #include "common/compat.h"
 
-/* The attributes that the loader looks up: on objects first, then on its host. */
+/* The attribute names that the loader uses: the first row on loaded objects, the rest on its host.
+ */
 /* clang-format off */
 #define LOADER_NAMES(X) \
     X(__dict__) X(__setstate__) X(add) X(append) X(extend) \

@@ -66,7 +66,7 @@ def _quantized(gate: "Gate", function: Any, *args: Any) -> Any:
     expect(math.prod(shape) <= size * values and (values == 1 or offset == 0))
     for part in quantizer:
         if isinstance(part, Tensor):
-            expect(rebuild.compact_part(part).ndim == 1)
+            expect(rebuild.checked_part(part).ndim == 1)
     _check_autograd(requires_grad, hooks)
     return function(*args)
 
@@ -81,7 +81,7 @@ def _sparse(gate: "Gate", function: Any, layout: Any, data: Any) -> Any:
 
 
 def _nested(gate: "Gate", function: Any, *parts: Any) -> Any:
-    buffer, shapes, strides, offsets = map(rebuild.compact_part, parts)
+    buffer, shapes, strides, offsets = map(rebuild.checked_part, parts)
     expect(buffer.ndim == 1 and buffer.is_contiguous() and buffer.storage_offset() == 0)
     expect(shapes.ndim == strides.ndim == 2 and offsets.ndim == 1)
     expect(len(shapes) == len(strides) == len(offsets))
@@ -100,7 +100,7 @@ def _meta(gate: "Gate", function: Any, dtype: Any, shape: Any, strides: Any, gra
 def _moved(gate: "Gate", function: Any, data: Any, dtype: Any, device: Any, grad: Any) -> Any:
     expect(type(dtype) is torch.dtype and type(device) is str)
     gate.check_made(data)  # torch sets `requires_grad` on it, if it need not be copied.
-    return function(rebuild.compact_part(data), dtype, device, grad)
+    return function(rebuild.checked_part(data), dtype, device, grad)
 
 
 def _parameter(

@@ -19,7 +19,8 @@ from achar._state.session import extent_of
 from achar._state.writes import has_type_of
 
 Memory = Literal["own", "lent", "part"]
-"""`own`: the array fills its buffer. `lent`: it may be part of a hidden one. `part`: it is part."""
+"""Whether an array fills its buffer, lies in another library's buffer of unknown size, or is a view
+of part of a buffer."""
 
 
 class Array(NamedTuple):

@@ -1,4 +1,4 @@
-"""Reimplements `load_state_dict` with unwrapped names and values that are read on demand."""
+"""Reimplements `load_state_dict` for keys without `module.`, reading each value on demand."""
 
 import copy
 from collections import UserDict
@@ -30,7 +30,7 @@ class Deferred(NamedTuple):
     """The result of `form_of`."""
     read: Callable[[], Any]
     source: object
-    """Equal for two names of one tensor. For a live parameter or buffer, its `id`."""
+    """Identifies the tensor, so tied names have the same value. For a live one, its `id`."""
     stored: Stored | None = None
     """The file's entry, if the value is a dense tensor."""
 
@@ -92,7 +92,7 @@ def _own_entry(module: Module, key: str) -> Any:
 
 
 def current_metadata(root: Module, complete: Callable[[str], bool]) -> dict[str, Any]:
-    """Return a `_metadata` with the current version of each module whose prefix is `complete`."""
+    """Return a `_metadata` with the current version of each module for which `complete(prefix)`."""
     return {
         prefix[:-1]: {"version": modules.version_of(module)}
         for prefix, module in _unwrapped(root)
@@ -170,7 +170,7 @@ def load(
 
     def visit(module: Module, prefix: str) -> None:
         wrapped = modules.wrapped_name(type(module))
-        # A wrapper's own hook may put its step back into the names.
+        # Skip a wrapper without tensors: its load hook may add `module.` to the keys again.
         if not wrapped or modules.own_tensors(module):
             fill(module, prefix)
         for name, child in modules.children(module):
@@ -196,7 +196,7 @@ def _in_layout_of(target: Tensor, value: Tensor) -> Tensor:
 
 
 class DryRun(NamedTuple):
-    """Describes how the modules' loading methods change a `state_dict`, as for old versions."""
+    """Describes how the modules' loading methods change a `state_dict`, as to upgrade it."""
 
     added: dict[str, Any]
     """The form of each entry that they add."""

@@ -37,7 +37,7 @@ def tensor_wrapper(
     requires_grad: bool,
     cls: type,
 ) -> Tensor:
-    """Make a wrapper subclass, which has no data. `place` is a device, or a tensor on it."""
+    """Make a wrapper subclass without data, on the device `place` or on that of a tensor."""
     _check(isinstance(cls, type) and internals.dispatches(cls), "expected a subclass of Tensor")
     device = place.device if isinstance(place, Tensor) else torch.device(place)
     layout = _sizes(shape), _sizes(strides), _sizes((offset,))[0]
@@ -70,13 +70,13 @@ def tensor_meta(dtype: str, shape: tuple[int, ...], strides: tuple[int, ...]) ->
 
 
 def tensor_mkldnn(dense: Tensor) -> Tensor:
-    return compact_part(dense).cpu().to_mkldnn()
+    return checked_part(dense).cpu().to_mkldnn()
 
 
 def tensor_sparse(layout: str, shape: tuple[int, ...], coalesced: bool, *parts: Tensor) -> Tensor:
     """`parts` are the indices, or the compressed and the plain indices, and then the values."""
     *indices, values = parts
-    indices = [compact_part(part).contiguous() for part in indices]
+    indices = [checked_part(part).contiguous() for part in indices]
     options: dict[str, Any] = {"size": _sizes(shape), "check_invariants": True}
     try:
         if layout == "sparse_coo":
@@ -94,7 +94,7 @@ def tensor_sparse(layout: str, shape: tuple[int, ...], coalesced: bool, *parts: 
 def tensor_nested(dtype: str, *rows: Tensor) -> Tensor:
     device = _dense(rows[0]).device if rows else "cpu"
     return torch.nested.nested_tensor(
-        list(map(compact_part, rows)), dtype=_dtype(dtype), device=device
+        list(map(checked_part, rows)), dtype=_dtype(dtype), device=device
     )
 
 
@@ -102,10 +102,10 @@ def tensor_jagged(
     values: Tensor, offsets: Tensor, lengths: Tensor | None, dimension: int
 ) -> Tensor:
     _check(type(dimension) is int and 1 <= dimension <= _dense(values).ndim, "no such dimension")
-    _check(compact_part(offsets).ndim == 1 and len(offsets), "a jagged tensor lacks offsets")
+    _check(checked_part(offsets).ndim == 1 and len(offsets), "a jagged tensor lacks offsets")
     starts, ends = offsets[:-1], offsets[1:]
     if lengths is not None:
-        _check(compact_part(lengths).shape == starts.shape, "a jagged tensor's lengths do not fit")
+        _check(checked_part(lengths).shape == starts.shape, "a jagged tensor's lengths do not fit")
         ends = starts + lengths
     inside = (starts >= 0) & (starts <= ends) & (ends <= values.shape[dimension - 1])
     _check(inside.all(), "a jagged tensor's rows lie outside its values")
@@ -125,10 +125,10 @@ def tensor_quantized(
     _sizes(shape)
     _check(axis is None or (type(axis) is int and 0 <= axis < len(shape)), "no such axis")
     channels = () if axis is None else (shape[axis],)
-    fits = compact_part(scale).shape == compact_part(zero_point).shape == channels
+    fits = checked_part(scale).shape == checked_part(zero_point).shape == channels
     _check(fits, "a quantized tensor's scales do not fit its shape")
     return internals.quantized(
-        _dtype(dtype), shape, compact_part(integers), scale, zero_point, axis
+        _dtype(dtype), shape, checked_part(integers), scale, zero_point, axis
     )
 
 
@@ -174,7 +174,7 @@ def _dense(part: Tensor) -> Tensor:
     return part
 
 
-def compact_part(part: Tensor) -> Tensor:
+def checked_part(part: Tensor) -> Tensor:
     """Check a tensor before it is copied: with zero strides, a few bytes could fill all memory."""
     repeats = _dense(part).nbytes > Tensor.untyped_storage(part).nbytes()
     _check(
