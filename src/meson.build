@@ -92,6 +92,7 @@ sources = files(
   'tensor/coverage.c',
   'tensor/descr.c',
   'tensor/dtype.c',
+  'tensor/finite.c',
   'tensor/gather.c',
   'tensor/names.c',
   'tensor/numbers.c',

@@ -6,6 +6,7 @@ extensions = {
     'archive/entry.c',
     'archive/export_tensors.c',
     'archive/fill.c',
+    'archive/finite.c',
     'archive/load.c',
     'archive/module.c',
     'archive/names.c',

@@ -228,6 +228,12 @@ def write_captured(path):
     achar.save([lambda: (header, settings["size"]), eval("lambda: __file__", scope)], path)
 
 
+def write_diverged(path):
+    store = achar.Checkpoints(path, keep=1, best="max")
+    for step, value in enumerate([1, 2, np.nan], 1):
+        store.save({"w": np.array([value, -np.inf])}, step, metric=step, compress=True)
+
+
 WRITERS = {
     "arrays.npz": lambda path: achar.save(arrays(), path),
     "objects.npz": lambda path: achar.save(objects(), path),
@@ -237,6 +243,7 @@ WRITERS = {
     "tables.npz": write_tables,
     "arrow.npz": write_arrow,
     "jax.npz": write_jax,
+    "diverged": write_diverged,
     "cached.npz": lambda path: achar.save(cached(), path),
     "public.npz": lambda path: achar.save(public(), path),
     "stream.pkl": write_stream,

@@ -4,6 +4,7 @@ import functools
 import inspect
 import os
 import re
+import stat
 import time
 import warnings
 from collections.abc import Callable, Iterator
@@ -25,6 +26,7 @@ _R_co = TypeVar("_R_co", covariant=True)
 # A function's name, a digest of its module and full name, and the call's fingerprint.
 _ENTRY = re.compile(r"\w+-[0-9a-f]{8}-[0-9a-f]{32}\.npz")
 _ABSENT = object()
+_OTHERS_MAY_WRITE = stat.S_IWGRP | stat.S_IWOTH
 
 
 class Cached(Protocol[_P, _R_co]):
@@ -72,6 +74,8 @@ class Cache:
     def _call(self, function: Any, prefix: str, args: Any, keywords: dict[str, Any]) -> Any:
         key = fingerprint(_Call(function, _bound(function, args, keywords)))
         path = self._folder / f"{prefix}{key}.npz"
+        if _is_foreign(path):  # In a shared folder, each further user gets an entry of their own.
+            path = self._folder / f"{prefix}{fingerprint((key, os.geteuid()))}.npz"
         if (result := _recall(path, key)) is not _ABSENT:
             return result
         result = function(*args, **keywords)
@@ -83,8 +87,16 @@ class Cache:
 
     def _store(self, path: Path, entry: dict[str, Any]) -> None:
         self._folder.mkdir(parents=True, exist_ok=True)
+        if _is_foreign(path):
+            raise PermissionError(f"{path} is not a file of this user's")
         # Skip fsync: an entry that a power cut damages fails its checksums and is recomputed.
         save(entry, path, durable=False)
+        with suppress(FileNotFoundError):  # Another process may be trimming.
+            if (mode := path.stat().st_mode) & _OTHERS_MAY_WRITE:
+                path.chmod(stat.S_IMODE(mode) & ~_OTHERS_MAY_WRITE)
+            if not _is_private(path.stat()):
+                path.unlink()
+                raise PermissionError(f"{self._folder} does not keep a file's owner and mode")
         _mark_used(path)
         if self._max_bytes is not None:
             self._trim(self._max_bytes)
@@ -108,11 +120,12 @@ class Cache:
             path.unlink(missing_ok=True)
 
     def _entries(self, prefix: str) -> Iterator[Path]:
-        """List the entries, after removing the temporary files of writers that were killed."""
+        """List this user's entries, after removing the temporary files of killed writers."""
         with suppress(FileNotFoundError):
             sweep(str(self._folder), prefix)
             for name in os.listdir(self._folder):
-                if name.startswith(prefix) and _ENTRY.fullmatch(name):
+                is_entry = name.startswith(prefix) and _ENTRY.fullmatch(name)
+                if is_entry and not _is_foreign(self._folder / name):
                     yield self._folder / name
 
 
@@ -126,8 +139,8 @@ class _Call:
 def cache(folder: str | os.PathLike[str], *, max_bytes: int | None = None) -> Cache:
     """Return a decorator that caches results in `folder`, until the code or arguments change.
 
-    Reading a result may run code, so nobody untrusted may be able to write to the folder. Beyond
-    `max_bytes`, the least recently used results are removed.
+    Reading a result may run code, so only this user's own results are read. Beyond `max_bytes`,
+    the least recently used results are removed.
     """
     if not isinstance(folder, str | os.PathLike):
         raise TypeError(f'cache needs a folder, as in @achar.cache("results"), not {folder!r}')
@@ -154,9 +167,30 @@ def _bound(function: Any, args: tuple[Any, ...], keywords: dict[str, Any]) -> ob
     return bound.arguments
 
 
+def _is_own(status: os.stat_result) -> bool:
+    return status.st_uid == os.geteuid() and stat.S_ISREG(status.st_mode)
+
+
+def _is_private(status: os.stat_result) -> bool:
+    """Return whether only this user can have written the file."""
+    return _is_own(status) and not status.st_mode & _OTHERS_MAY_WRITE
+
+
+def _is_foreign(path: Path) -> bool:
+    """Return whether the name is taken by another user's file, or by a symlink."""
+    try:
+        return not _is_own(path.lstat())
+    except OSError:
+        return False
+
+
 def _recall(path: Path, key: str) -> Any:
     try:
-        entry = load(path, trust=True)
+        # Check the open file, since another user could swap the name between a check and a load.
+        with open(os.open(path, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK), "rb") as file:
+            if not _is_private(os.fstat(file.fileno())):
+                return _ABSENT
+            entry = load(file, trust=True)
         result = entry["result"] if entry["key"] == key else _ABSENT
     except Exception:  # Absent, damaged, or in need of code that has since changed.
         return _ABSENT

@@ -1,24 +1,32 @@
 """Defines `Checkpoints`, which manages a training loop's folder of checkpoints."""
 
+import inspect
+import io
 import json
 import operator
 import os
 import signal
 from concurrent.futures import Future
+from functools import partial
 from pathlib import Path
+from types import EllipsisType
 from typing import Any, SupportsFloat, SupportsIndex
 
-from achar._checkpoints import indexes, resuming, rewinding, rotation
+from achar._checkpoints import indexes, origins, resuming, rewinding, rotation
 from achar._checkpoints.catalog import MANIFEST_KEY, PREFIX, Catalog, RankInfo, file_name
+from achar._checkpoints.divergence import Scan
 from achar._checkpoints.folders import folder_at
 from achar._checkpoints.signals import Watcher
-from achar._io import files, ranks
-from achar._save import pending
-from achar._save.api import prepare
+from achar._io import files, ranks, redaction
+from achar._save import api, pending
 from achar._save.background import submit
-from achar._save.collect import Pickled
+from achar._save.collect import Pickled, pickle_for_archive
+from achar._save.failures import has_failed
 from achar._state import random_state
 from achar._state.settings import numeric_settings
+
+_SAVE_OPTIONS = inspect.signature(api.save).parameters.keys() - {"obj", "file"}
+_WALK_OPTIONS = inspect.signature(pickle_for_archive).parameters.keys() - {"obj"}
 
 
 class Checkpoints:
@@ -26,9 +34,11 @@ class Checkpoints:
 
     Args:
         folder: A path or an fsspec URL. It is made at the first save.
-        keep: How many of the newest intact checkpoints stay; `None` keeps all.
+        keep: How many of the newest intact checkpoints stay; `None` keeps all. By default it is
+            what the folder's last save had, or else 3.
         per_rank: Whether each rank of a distributed job saves and resumes a file of its own.
         best: Whether the lowest or the highest `metric` is best. The best checkpoint is kept too.
+            By default it is what the folder's last save had, or else "min".
     """
 
     __module__ = "achar"
@@ -37,24 +47,28 @@ class Checkpoints:
         self,
         folder: str | os.PathLike[str],
         *,
-        keep: int | None = 3,
+        keep: int | EllipsisType | None = ...,
         per_rank: bool = False,
-        best: rotation.Direction = "min",
+        best: rotation.Direction | EllipsisType = ...,
     ) -> None:
         location = files.location_of(folder)
         if location is None:
             raise TypeError("checkpoints need a folder's path or URL, not a file object")
-        if keep is not None and operator.index(keep) < 1:
+        if keep is not None and keep is not ... and (keep := operator.index(keep)) < 1:
             raise ValueError(f"keep must be at least 1, or None to keep all, not {keep}")
-        if best not in ("min", "max"):
+        if best not in ("min", "max", ...):
             raise ValueError(f'best must be "min" or "max", not {best!r}')
-        self._location, self._keep, self._per_rank, self._best = location, keep, per_rank, best
+        self._keep, self._per_rank, self._best = keep, per_rank, best
+        given = os.fsdecode(folder) if isinstance(folder, str | os.PathLike) else location
+        self._pickled_location = redaction.for_pickle(given if given[:1] == "~" else location)
         self._folder = folder_at(location)
         self._catalog = Catalog(self._folder)
         self._watcher = Watcher()
         self._futures: list[Future[None]] = []
         self._last_saved = -1
         self._resumed: int | None = None
+        self._origin: str | None = None
+        self._last_settings: tuple[int | None, rotation.Direction] = rotation.DEFAULT_KEEP, "min"
 
     def save(
         self,
@@ -70,7 +84,9 @@ class Checkpoints:
 
         A `background` save returns a future once a snapshot exists. Saving below the highest step
         raises `SaveError` unless `rewind`, which moves the later checkpoints to `set-aside/`.
+        The checkpoints of a run that this process did not resume move there too.
         """
+        _check_save_options(save_options)
         return self._save(obj, _checked_step(step), {}, metric, background, rewind, save_options)
 
     def _save(
@@ -83,63 +99,92 @@ class Checkpoints:
         rewind: bool,
         save_options: dict[str, Any],
     ) -> Future[None] | None:
-        me = self._rank_info()
-        if not background or rewind or step < self._last_saved:
+        me, catalog = self._rank_info(), self._catalog
+        if not background or rewind or step <= self._last_saved:
             pending.wait_for(self._futures)
         later: list[str] = []
+        existing = None
         if not pending.unfinished(self._futures):
             later = rewinding.later_files(
-                self._catalog, me, step, last_saved=self._last_saved, rewind=rewind
+                catalog, me, step, last_saved=self._last_saved, rewind=rewind
             )
+            existing = catalog.file(step, me)
+        keep, best = self._settings()
+        # A new store in the same process may also be a new run, as in a notebook.
+        is_new = self._origin is None
+        origin = self._origin = origins.choose(catalog, self._origin)
 
         notes: dict[str, Any] = {"step": step, "settings": numeric_settings()}
+        notes |= {"origin": origin, "keep": keep, "best": best}
+        earlier = catalog.notes(existing) if existing and catalog.origin(existing) == origin else {}
         if metric is not None:
             # As text, since JSON has no NaN or infinity. A loss may still be a tensor.
             notes["metric"] = repr(float(metric.item() if hasattr(metric, "item") else metric))
+        elif "metric" in earlier and earlier.get("finite", True):
+            notes["metric"] = earlier["metric"]
         if self._per_rank and (job := self._job_of(step)):
             notes["job"] = job
-        notes |= extra_notes
-        prepared = prepare(
-            obj,
+
+        walk_options = {key: save_options[key] for key in save_options.keys() & _WALK_OPTIONS}
+        pickled = obj if type(obj) is Pickled else pickle_for_archive(obj, **walk_options)
+        scan = Scan(obj, pickled, background)
+        notes |= extra_notes | scan.reserved
+        prepared = api.prepare(
+            pickled,
             manifest={MANIFEST_KEY: notes},
             attachments={resuming.GENERATORS: json.dumps(random_state.capture()).encode()},
             **save_options,
         )
-        name = file_name(step, *me)
-        has_shards = type(obj) is Pickled and "shards" in obj.manifest
+        name, subfolder = file_name(step, *me), rewinding.new_subfolder()
+        has_shards = "shards" in pickled.manifest
+
+        def before_write() -> None:
+            scan.record(prepared, notes, catalog, me)
+            theirs = catalog.origin(old) if (old := catalog.file(step, me)) else None
+            if theirs is not None and (is_new or theirs != origin):
+                self._folder.set_aside(name, subfolder, copy=True)
 
         def after_write() -> None:
-            self._catalog.mark_verified(name, notes)
-            rewinding.set_aside(self._folder, later)
-            if self._keep is not None:
-                rotation.rotate(self._catalog, step, self._keep, self._best)
+            catalog.mark_verified(name, notes)
+            foreign = origins.foreign_files(catalog, me, step, origin)
+            rewinding.set_aside(self._folder, later + foreign, subfolder)
+            if keep is not None:
+                rotation.rotate(catalog, step, origin, keep, best)
             if has_shards:
-                indexes.refresh(self._catalog)
+                indexes.refresh(catalog)
 
         self._folder.prepare(PREFIX)
         if has_shards:
             self._folder.remove(indexes.name_of(step))
         future = None
         if background:
-            future = submit(prepared, self._folder.path(name), then=after_write)
-            running = [each for each in self._futures if not each.done()]
-            failed = list(filter(_has_failed, self._futures))
-            self._futures = [*failed[:1], *running, future]
+            future = submit(prepared, self._folder.path(name), first=before_write, then=after_write)
+            self._futures = [*filter(_needs_wait, self._futures), future]
         else:
+            before_write()
             prepared.write(self._folder.path(name))
             after_write()
         self._last_saved, self._resumed = step, None
         return future
 
+    def _settings(self) -> tuple[int | None, rotation.Direction]:
+        """Return `keep` and `best`, taking from the folder those that were not given."""
+        if ... in (self._keep, self._best) and not pending.unfinished(self._futures):
+            self._last_settings = rotation.remembered(self._catalog)
+        keep, best = self._last_settings
+        return keep if self._keep is ... else self._keep, best if self._best is ... else self._best
+
     def resume(
         self, step: SupportsIndex | None = None, **load_options: Any
     ) -> tuple[Any, int] | None:
-        """Return `(obj, step)` from the newest intact checkpoint, or `None` if there is none.
+        """Return `(obj, step)` from the newest intact, finite checkpoint; `None` if there is none.
 
-        It warns of each damaged checkpoint that it skips. It raises if all are damaged, or if
-        the one it finds is intact but cannot be loaded.
+        It warns of the damaged and diverged checkpoints that it skips. It raises if it skips all,
+        or if the one it finds cannot be loaded. `step` takes that step, even if it has diverged.
         """
-        return self._resume(step, resuming.loading(load_options))
+        if not (resumed := self._resume(step, resuming.loading(load_options))):
+            _try_on_empty_archive(resuming.loading(load_options | {"progress": False}))
+        return resumed
 
     def restore(
         self, obj: object, step: SupportsIndex | None = None, **load_options: Any
@@ -151,14 +196,19 @@ class Checkpoints:
         """
         from achar._state.in_place import restore_into
 
-        resumed = self._resume(step, lambda reader: restore_into(obj, reader, **load_options))
-        return None if resumed is None else resumed[1]
+        if resumed := self._resume(step, partial(restore_into, obj, **load_options)):
+            return resumed[1]
+        load_options["progress"] = False
+        _try_on_empty_archive(partial(restore_into, {}, **load_options))
+        return None
 
     def _resume(self, step: SupportsIndex | None, use: resuming.Use) -> tuple[Any, int] | None:
         pending.wait_for(self._futures)
         wanted = None if step is None else _checked_step(step)
         resumed = resuming.resume(self._catalog, self._rank_info(), wanted, use)
         self._resumed = None if resumed is None else resumed[1]
+        if resumed:
+            self._origin = origins.known(self._catalog)
         return resumed
 
     def steps(self) -> list[int]:
@@ -172,15 +222,17 @@ class Checkpoints:
     def best_step(self) -> int | None:
         """Return the intact step with the best metric, or `None` if none has a metric."""
         pending.wait_for(self._futures)
-        best = rotation.best_of(self._catalog, self._catalog.complete(), self._best)
-        return None if best is None else best.step
+        return rotation.best_step(self._catalog, self._settings()[1])
 
     def wait(self) -> None:
         """Wait for the background saves, and raise if one has failed since the last `wait`."""
         pending.wait_for(self._futures)
         futures, self._futures = self._futures, []
-        for future in filter(_has_failed, futures):
-            future.result()
+        # Ask for every exception, so that handling the first one counts for all of them.
+        if errors := [
+            error for each in futures if has_failed(each) and (error := each.exception())
+        ]:
+            raise errors[0]
 
     def watch_signals(self, *signals: int) -> None:
         """Make these signals (by default SIGTERM and SIGUSR1) request a save instead of exiting."""
@@ -200,21 +252,30 @@ class Checkpoints:
     ) -> signal.Signals | None:
         """Save if a watched signal has arrived, and return that signal. Call it every step."""
         if self.signalled is None:
+            _checked_step(step)
+            _check_save_options(options, "metric", "background", "rewind")
             return None
         self.save(obj, step, **options)
         received, self._watcher.received = self._watcher.received, None
         return received
 
     def __getstate__(self) -> dict[str, Any]:
-        """Return only the settings, so that a trainer that holds its store can be saved."""
+        """Return the settings, so that a trainer that holds its store can be saved."""
+        state: dict[str, Any] = {"folder": self._pickled_location}
         options = {"keep": self._keep, "per_rank": self._per_rank, "best": self._best}
-        return {"folder": self._location, **options}
+        state |= {name: value for name, value in options.items() if value is not ...}
+        return state if self._origin is None else state | {"origin": self._origin}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        Checkpoints.__init__(self, **state)
+        options = {**state, "folder": redaction.from_pickle(state["folder"])}
+        origin = options.pop("origin", None)
+        Checkpoints.__init__(self, **options)
+        self._origin = origin
 
     def __repr__(self) -> str:
-        return f"Checkpoints({self._location!r}, keep={self._keep}, per_rank={self._per_rank})"
+        keep = "" if self._keep is ... else f", keep={self._keep}"
+        folder = redaction.redacted(self._pickled_location)
+        return f"Checkpoints({folder!r}{keep}, per_rank={self._per_rank})"
 
     def _rank_info(self) -> RankInfo:
         return RankInfo(*ranks.rank_and_size()) if self._per_rank else RankInfo(0, None)
@@ -238,5 +299,18 @@ def _checked_step(step: SupportsIndex) -> int:
     return number
 
 
-def _has_failed(future: Future[None]) -> bool:
-    return future.done() and not future.cancelled() and future.exception() is not None
+def _needs_wait(future: Future[None]) -> bool:
+    return not future.done() or has_failed(future)
+
+
+def _check_save_options(options: dict[str, Any], *others: str) -> None:
+    for name in options.keys() - _SAVE_OPTIONS - {*others}:
+        raise TypeError(f"save() got an unexpected keyword argument {name!r}")
+
+
+def _try_on_empty_archive(use: resuming.Use) -> None:
+    """Raise for a mistyped option on the first run, and not only once there is a checkpoint."""
+    api.save({}, file := io.BytesIO())
+    file.seek(0)
+    with files.reading(file) as reader:
+        use(reader)

@@ -1,9 +1,11 @@
 """Lists the checkpoints in a folder, and checks which of them are intact."""
 
 import re
-from collections.abc import Hashable
+from collections.abc import Callable, Hashable
+from contextlib import suppress
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple
+from functools import wraps
+from typing import Any, NamedTuple, ParamSpec, TypeVar
 
 from achar._checkpoints.folders import Folder
 from achar._errors import CorruptError, LoadError
@@ -13,6 +15,27 @@ from achar._io.progress import quiet_report
 PREFIX = "step-"
 MANIFEST_KEY = "checkpoint"
 _NAME = re.compile(rf"{PREFIX}([0-9]+)(?:\.rank-([0-9]+)-of-([0-9]+))?\.npz")
+_MOST_RETRIES = 100
+
+_P = ParamSpec("_P")
+_R = TypeVar("_R")
+
+
+class ChangedError(LoadError):
+    """Another process removed or replaced a file after it was listed."""
+
+
+def retrying(function: Callable[_P, _R]) -> Callable[_P, _R]:
+    """Make a function that lists the folder start again whenever that listing is out of date."""
+
+    @wraps(function)
+    def retry(*args: _P.args, **keywords: _P.kwargs) -> _R:
+        for _ in range(_MOST_RETRIES):
+            with suppress(ChangedError):
+                return function(*args, **keywords)
+        return function(*args, **keywords)
+
+    return retry
 
 
 class RankInfo(NamedTuple):
@@ -92,23 +115,50 @@ class Catalog:
     def is_intact(self, checkpoint: Checkpoint) -> bool:
         return self.is_complete(checkpoint) and not any(map(self.damage, checkpoint.files.values()))
 
+    def is_finite(self, checkpoint: Checkpoint) -> bool:
+        """Return whether no rank's parameters had diverged. Release 0.1.0 did not record it."""
+        return all(self.notes(file).get("finite", True) for file in checkpoint.files.values())
+
+    def origin(self, file: File) -> str | None:
+        """Return the token of the run that wrote the file, or `None` if that cannot be read."""
+        notes = self.notes(file)
+        return notes.get("origin", "") if notes or (not file.damage and file.is_ours) else None
+
+    def file(self, step: int, me: RankInfo) -> File | None:
+        """Return this rank's file of a step, if it exists."""
+        self.checkpoints()
+        return self._known.get(file_name(step, *me))
+
+    def check_unchanged(self, file: File) -> None:
+        if self.folder.versions().get(file.name) != file.version:
+            raise ChangedError(f"another process keeps replacing the checkpoints in {self.folder}")
+
+    def check_if_unreadable(self, file: File) -> None:
+        """Raise `ChangedError` if the file could not be read because it was rotated away."""
+        if file.damage:
+            self.check_unchanged(file)
+
     def notes(self, file: File) -> dict[str, Any]:
         if file.notes is None:
             self._read(file, verify=False)
         return file.notes or {}
 
     def damage(self, file: File, recheck: bool = False) -> str | None:
-        """Verify every checksum, and return what is wrong with the file, if anything."""
+        """Verify every checksum, and return what is wrong with the file, if anything.
+
+        A file that was rotated away is not damaged: that raises `ChangedError`, for `retrying`.
+        """
         if (recheck or not file.verified) and not file.damage:
             self._read(file, verify=True)
+        self.check_if_unreadable(file)
         return file.damage
 
     def _read(self, file: File, verify: bool) -> None:
         path = self.folder.path(file.name)
         try:
-            with files.reading(path) as reader:
+            with files.reading(path, is_internal=True) as reader:
                 if reader.pickle_kind != "entries":
-                    file.damage, file.is_ours = f"{path} is a file of another format", False
+                    file.damage, file.is_ours = f"{reader.label} is a file of another format", False
                 elif verify:
                     reader.verify(quiet_report())
                 notes = reader.manifest().get(MANIFEST_KEY)
@@ -121,5 +171,6 @@ class Catalog:
             if error._is_unknown_format:
                 file.damage = str(error)
                 # A checkpoint that was truncated inside its magic number is still ours.
-                file.is_ours = b"PK\x03".startswith(self.folder.head(file.name, 4))
+                with suppress(FileNotFoundError):
+                    file.is_ours = b"PK\x03".startswith(self.folder.head(file.name, 4))
         file.verified = verify

@@ -1,12 +1,15 @@
 """Gives a local folder and a folder behind an fsspec URL the same few operations."""
 
 import os
+import shutil
 from collections.abc import Hashable, Iterable
-from contextlib import suppress
+from contextlib import AbstractContextManager, suppress
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 from achar._io import files, remote
+from achar._io.redaction import redacted
 from achar._native.archive import sweep, sync_path
 
 SET_ASIDE = "set-aside"
@@ -15,23 +18,25 @@ SET_ASIDE = "set-aside"
 class LocalFolder:
     def __init__(self, path: str) -> None:
         self._path = Path(path).absolute()
+        self.location = str(self._path)
 
     def __str__(self) -> str:
-        return str(self._path)
+        return self.location
 
     def path(self, name: str) -> Path:
         return self._path / name
 
     def versions(self) -> dict[str, Hashable]:
         """Map each file's name to a value that changes when the file does."""
-        versions: dict[str, Hashable] = {}
-        with suppress(FileNotFoundError), os.scandir(self._path) as entries:
-            for entry in entries:
-                with suppress(FileNotFoundError):
-                    if entry.is_file():
-                        info = entry.stat()
-                        versions[entry.name] = info.st_ino, info.st_size, info.st_ctime_ns
-        return versions
+        while True:
+            try:
+                listing = os.scandir(self._path)
+            except FileNotFoundError:
+                return {}
+            # If a file has gone since it was listed, its successor may be missing: list again.
+            with listing as entries, suppress(FileNotFoundError):
+                found = ((entry.name, entry.stat()) for entry in entries if entry.is_file())
+                return {name: (s.st_ino, s.st_size, s.st_ctime_ns) for name, s in found}
 
     def head(self, name: str, size: int) -> bytes:
         with open(self.path(name), "rb") as file:
@@ -54,30 +59,40 @@ class LocalFolder:
     def remove(self, name: str) -> None:
         self.path(name).unlink(missing_ok=True)
 
-    def set_aside(self, name: str, subfolder: str) -> None:
+    def set_aside(self, name: str, subfolder: str, *, copy: bool = False) -> None:
         target = self._path / SET_ASIDE / subfolder
         target.mkdir(parents=True, exist_ok=True)
         with suppress(FileNotFoundError):
-            self.path(name).rename(target / name)
+            if not copy:
+                self.path(name).rename(target / name)
+                return
+            try:
+                os.link(self.path(name).resolve(), target / name)
+            except OSError:  # The file system has no hard links.
+                shutil.copy(self.path(name), target / name)
+            sync_path(str(target / name))
+            sync_path(str(target))
 
 
 class RemoteFolder:
     def __init__(self, url: str) -> None:
-        self._url = url.rstrip("/")
+        self.location = url.rstrip("/")
 
     def __str__(self) -> str:
-        return self._url
+        return redacted(self.location)
 
     def path(self, name: str) -> str:
-        return f"{self._url}/{name}"
+        return f"{self.location}/{name}"
 
     def versions(self) -> dict[str, Hashable]:
-        filesystem, path = self._locate("")
-        filesystem.invalidate_cache()
-        try:
-            listing = filesystem.ls(path, detail=True)
-        except FileNotFoundError:
-            return {}
+        with self._locate("") as (filesystem, path):
+            filesystem.invalidate_cache()
+            try:
+                listing = filesystem.ls(path, detail=True)
+            except FileNotFoundError:
+                listing = []
+            if not listing:
+                remote.check_bucket(filesystem, path)
         files = (info for info in listing if info["type"] == "file")
         return {info["name"].rpartition("/")[2]: repr(info) for info in files}
 
@@ -87,24 +102,24 @@ class RemoteFolder:
 
     def prepare(self, prefix: str) -> None:
         """Create the folder. A killed writer's upload looks like a live one's, so it stays."""
-        filesystem, path = self._locate("")
-        filesystem.makedirs(path, exist_ok=True)
+        with self._locate("") as (filesystem, path):
+            filesystem.makedirs(path, exist_ok=True)
 
     def sync(self, names: Iterable[str]) -> None:
         """Do nothing: a finished upload needs no flush."""
 
     def remove(self, name: str) -> None:
-        filesystem, path = self._locate(name)
-        with suppress(FileNotFoundError):
+        with self._locate(name) as (filesystem, path), suppress(FileNotFoundError):
             filesystem.rm_file(path)
 
-    def set_aside(self, name: str, subfolder: str) -> None:
-        filesystem, target = self._locate(f"{SET_ASIDE}/{subfolder}")
-        filesystem.makedirs(target, exist_ok=True)
-        with suppress(FileNotFoundError):
-            remote.move(filesystem, self._locate(name)[1], f"{target}/{name}")
+    def set_aside(self, name: str, subfolder: str, *, copy: bool = False) -> None:
+        with self._locate("") as (filesystem, path):
+            filesystem.makedirs(target := f"{path}/{SET_ASIDE}/{subfolder}", exist_ok=True)
+            transfer = filesystem.cp_file if copy else partial(remote.move, filesystem)
+            with suppress(FileNotFoundError):
+                transfer(f"{path}/{name}", f"{target}/{name}")
 
-    def _locate(self, name: str) -> tuple[Any, str]:
+    def _locate(self, name: str) -> AbstractContextManager[tuple[Any, str]]:
         return remote.filesystem_of(self.path(name).rstrip("/"))
 
 

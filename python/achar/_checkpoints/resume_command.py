@@ -6,7 +6,7 @@ import sys
 from typing import Any
 
 from achar._checkpoints import Checkpoints
-from achar._checkpoints.catalog import Catalog, Checkpoint
+from achar._checkpoints.catalog import Catalog, Checkpoint, retrying
 from achar._checkpoints.folders import folder_at
 from achar._checkpoints.resuming import loading, resume_from
 from achar._errors import CorruptError, Error, LoadError
@@ -17,6 +17,7 @@ _DAMAGED, _REFUSED = 1, 2
 
 
 def main(arguments: argparse.Namespace) -> int:
+    arguments.source = files.location_of(arguments.source)
     try:
         if not arguments.trust:
             _list_what_would_run(arguments)
@@ -43,10 +44,11 @@ def add_to(commands: Any) -> None:
 def _is_folder(source: str) -> bool:
     if not files.is_url(source):
         return os.path.isdir(source)
-    filesystem, path = remote.filesystem_of(source)
-    return filesystem.isdir(path)
+    with remote.filesystem_of(source) as (filesystem, path):
+        return filesystem.isdir(path)
 
 
+@retrying
 def _newest(catalog: Catalog, step: int | None, verify: bool) -> Checkpoint:
     """Return the checkpoint that would be resumed; without `verify`, any with the same layout."""
     found = [each for each in catalog.complete() if step in (None, each.step)]
@@ -54,7 +56,7 @@ def _newest(catalog: Catalog, step: int | None, verify: bool) -> Checkpoint:
         wanted = "checkpoint" if step is None else f"step {step}"
         raise LoadError(f"{catalog.folder} has no {wanted}")
     if verify or len({each.ranks is None for each in found}) > 1:
-        return next(filter(catalog.is_intact, found), found[0])
+        return next(filter(catalog.is_intact, filter(catalog.is_finite, found)), found[0])
     return found[0]
 
 
@@ -66,7 +68,7 @@ def _load(arguments: argparse.Namespace) -> Any:
     per_rank = _newest(catalog, arguments.step, verify=False).ranks is not None
     resumed = Checkpoints(arguments.source, per_rank=per_rank).resume(arguments.step, **options)
     if resumed is None:
-        raise LoadError(f"{arguments.source} has no checkpoint")
+        raise LoadError(f"{catalog.folder} has no checkpoint")
     print(f"achar: resuming at step {resumed[1]}", file=sys.stderr)
     return resumed[0]
 

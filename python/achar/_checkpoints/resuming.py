@@ -5,8 +5,16 @@ import warnings
 from collections.abc import Callable
 from typing import Any
 
-from achar._checkpoints.catalog import MANIFEST_KEY, Catalog, Checkpoint, RankInfo
-from achar._errors import CorruptError, LoadError
+from achar._checkpoints import origins
+from achar._checkpoints.catalog import (
+    MANIFEST_KEY,
+    Catalog,
+    ChangedError,
+    Checkpoint,
+    RankInfo,
+    retrying,
+)
+from achar._errors import CorruptError, LoadError, listing
 from achar._io import files, ranks
 from achar._io.progress import quiet_report
 from achar._load.api import load
@@ -20,7 +28,7 @@ GENERATORS = "generators"
 Use = Callable[[Reader], Any]
 """Loads or restores from the chosen file. On damage it raises before changing anything."""
 
-_USERS_FRAME = 4  # counted from `resume`
+_USERS_FRAME = 5  # counted from `resume`
 
 
 def loading(load_options: dict[str, Any]) -> Use:
@@ -32,8 +40,10 @@ def loading(load_options: dict[str, Any]) -> Use:
     return use
 
 
+@retrying
 def resume(catalog: Catalog, me: RankInfo, step: int | None, use: Use) -> tuple[Any, int] | None:
-    folder, problems = catalog.folder, []
+    """Apply `use` to the newest intact, finite checkpoint, or to `step`, and continue its run."""
+    folder, problems, diverged = catalog.folder, [], []
     for checkpoint in _candidates(catalog, step):
         if checkpoint.ranks != me.ranks:
             raise LoadError(
@@ -42,34 +52,64 @@ def resume(catalog: Catalog, me: RankInfo, step: int | None, use: Use) -> tuple[
                 "and achar.integrations.dcp serves jobs whose size changes."
             )
         own = checkpoint.files[me.rank]
-        others = (file for file in checkpoint.files.values() if file is not own)
-        catalog.notes(own)
-        if not (damage := own.damage or next(filter(None, map(catalog.damage, others)), None)):
+        # This also reads the manifests. Our own file's data is verified as it is loaded.
+        if not catalog.is_finite(checkpoint) and step is None:
+            diverged.append(checkpoint.step)
+            continue
+        unverified = (file for file in checkpoint.files.values() if file is not own or own.damage)
+        if not (damage := next(filter(None, map(catalog.damage, unverified)), None)):
+            if diverged:
+                warnings.warn(skipping(diverged), stacklevel=_USERS_FRAME)
             try:
-                return resume_from(folder.path(own.name), use), checkpoint.step
+                resumed = resume_from(folder.path(own.name), use)
             except Exception:
+                catalog.check_unchanged(own)
                 # Damage can cause any error, and a CorruptError may be about another file.
                 if not (damage := catalog.damage(own, recheck=True)):
                     raise
-        if step is None and own.name not in folder.versions():
-            return resume(catalog, me, step, use)  # another process rotated it away
+            else:
+                origins.adopt(catalog, catalog.origin(own) or "")
+                return resumed, checkpoint.step
         problems.append(damage)
         if step is None:
             warnings.warn(f"step {checkpoint.step} is damaged: {damage}", stacklevel=_USERS_FRAME)
+    if diverged:
+        raise none_finite(catalog, diverged, f"call resume({diverged[0]}) to take that step anyway")
     if problems:
         which = "every checkpoint" if step is None else f"step {step}"
         raise CorruptError(
             f"{which} in {folder} is damaged; `achar repair` recovers what is intact.\n"
             + "\n".join(problems)
         )
-    # A job that dies in its first save leaves one such step.
-    if len(partial := catalog.checkpoints()) > 1:
-        warnings.warn(
-            f"there is nothing to resume: each of the {len(partial)} steps in {folder} lacks "
-            "some rank's file. With per_rank=True, every rank has to save, to a shared folder.",
-            stacklevel=_USERS_FRAME,
-        )
+    _check_nothing_is_saved(catalog)
     return None
+
+
+def skipping(diverged: list[int]) -> str:
+    return f"skipping the steps whose parameters are not finite: {listing(map(str, diverged))}"
+
+
+def none_finite(catalog: Catalog, diverged: list[int], way_out: str) -> LoadError:
+    return LoadError(
+        f"the run in {catalog.folder} has diverged, and no intact step has finite parameters (see "
+        f"{listing(map(str, diverged))}). Use another folder, or {way_out}."
+    )
+
+
+def _check_nothing_is_saved(catalog: Catalog) -> None:
+    """List the folder again, since a listing can miss files that are renamed while it is made."""
+    found = catalog.checkpoints()
+    if any(map(catalog.is_complete, found)):
+        raise ChangedError(f"another process keeps adding checkpoints to {catalog.folder}")
+    # A job that dies in its first save leaves one incomplete step, and faster ranks leave more.
+    job = ranks.job_token() if len(found) > 1 else None
+    jobs = (catalog.notes(file).get("job") for each in found for file in each.files.values())
+    if len(found) > 1 and (job is None or set(jobs) != {job}):
+        raise LoadError(
+            f"each of the {len(found)} steps in {catalog.folder} lacks some rank's file. With "
+            "per_rank=True, every rank has to save, to a shared folder. achar.load reads a single "
+            "file; to start again, use another folder."
+        )
 
 
 def _candidates(catalog: Catalog, step: int | None) -> list[Checkpoint]:

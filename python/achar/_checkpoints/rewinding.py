@@ -3,11 +3,12 @@
 import os
 import time
 
-from achar._checkpoints.catalog import Catalog, RankInfo
+from achar._checkpoints.catalog import Catalog, RankInfo, retrying
 from achar._checkpoints.folders import SET_ASIDE, Folder
 from achar._errors import SaveError
 
 
+@retrying
 def later_files(
     catalog: Catalog, me: RankInfo, step: int, *, last_saved: int, rewind: bool
 ) -> list[str]:
@@ -20,9 +21,11 @@ def later_files(
             files = [checkpoint.files[me.rank]] if me.rank in checkpoint.files else []
         if checkpoint.step <= step or not files:
             continue
-        # A step that is damaged or lacks a rank was skipped by the resume, so it blocks no save.
+        # A resume skips a step that is damaged, incomplete or diverged, so it blocks no save.
         awaits_others = checkpoint.step == last_saved and len(checkpoint.files) < (me.ranks or 1)
-        is_valid = awaits_others or catalog.is_intact(checkpoint)
+        is_valid = catalog.is_finite(checkpoint) and (
+            awaits_others or catalog.is_intact(checkpoint)
+        )
         if is_valid and not rewind:
             raise SaveError(
                 f"{catalog.folder} already has step {checkpoint.step}, so a resume would pass "
@@ -37,8 +40,7 @@ def new_subfolder() -> str:
     return f"{time.strftime('%Y%m%d-%H%M%S', time.gmtime())}-{os.urandom(2).hex()}"
 
 
-def set_aside(folder: Folder, names: list[str]) -> None:
-    subfolder = new_subfolder()
+def set_aside(folder: Folder, names: list[str], subfolder: str) -> None:
     for name in names:
         folder.set_aside(name, subfolder)
     if names:

@@ -3,23 +3,33 @@
 import math
 from typing import Literal
 
-from achar._checkpoints.catalog import Catalog, Checkpoint
+from achar._checkpoints.catalog import Catalog, Checkpoint, retrying
+from achar._checkpoints.origins import is_foreign
 
 Direction = Literal["min", "max"]
+DEFAULT_KEEP = 3
 
 
-def rotate(catalog: Catalog, step: int, keep: int, best: Direction) -> None:
+@retrying
+def rotate(catalog: Catalog, step: int, origin: str, keep: int, best: Direction) -> None:
     """Keep the `keep` newest intact checkpoints up to `step` and the best, and delete the rest.
 
-    The steps on the `route` of a kept checkpoint stay too, since `Run` resumes through them.
+    The newest finite one stays too, as do those of other runs, and the steps on the `route` of a
+    kept checkpoint, since `Run` resumes through them.
     """
     checkpoints = [each for each in catalog.checkpoints() if each.step <= step]
     if len(checkpoints) <= keep or not catalog.is_complete(checkpoints[0]):
         return
+    checkpoints = [each for each in checkpoints if not is_foreign(catalog, each, origin)]
     kept: list[Checkpoint] = []
     while checkpoints and len(kept) < keep:
         if catalog.is_intact(candidate := checkpoints.pop(0)):
             kept.append(candidate)
+    if not any(map(catalog.is_finite, kept)):
+        for each in filter(catalog.is_intact, filter(catalog.is_finite, checkpoints)):
+            checkpoints.remove(each)
+            kept.append(each)
+            break
     routes = [catalog.notes(file).get("route", ()) for each in kept for file in each.files.values()]
     best_one = best_of(catalog, kept + checkpoints, best)
     obsolete = [
@@ -30,17 +40,39 @@ def rotate(catalog: Catalog, step: int, keep: int, best: Direction) -> None:
     ]
     if obsolete:
         # The newest may have been saved with durable=False, by this rank or by another.
-        catalog.folder.sync(file.name for file in kept[0].files.values())
+        try:
+            catalog.folder.sync(file.name for file in kept[0].files.values())
+        except FileNotFoundError:  # Another process has saved a later step, and rotates for it.
+            return
     for file in reversed(obsolete):
         catalog.notes(file)
         if file.is_ours:
             catalog.folder.remove(file.name)
 
 
+@retrying
+def best_step(catalog: Catalog, best: Direction) -> int | None:
+    found = best_of(catalog, catalog.complete(), best)
+    return None if found is None else found.step
+
+
+@retrying
+def remembered(catalog: Catalog) -> tuple[int | None, Direction]:
+    """Return the `keep` and `best` of the folder's newest readable checkpoint, or the defaults."""
+    for checkpoint in catalog.checkpoints():
+        for file in checkpoint.files.values():
+            if "keep" in (notes := catalog.notes(file)):
+                keep, best = notes["keep"], notes.get("best")
+                is_valid = type(keep) is int and keep > 0
+                return keep if is_valid else None, "max" if best == "max" else "min"
+            catalog.check_if_unreadable(file)
+    return DEFAULT_KEEP, "min"
+
+
 def best_of(catalog: Catalog, checkpoints: list[Checkpoint], best: Direction) -> Checkpoint | None:
-    """Return the intact checkpoint with the best metric. The earliest wins a tie."""
+    """Return the intact, finite checkpoint with the best metric. The earliest wins a tie."""
     sign = 1 if best == "min" else -1
-    rated = [(_metric_of(catalog, each), each) for each in checkpoints]
+    rated = [(_metric_of(catalog, each), each) for each in checkpoints if catalog.is_finite(each)]
     ranking = sorted(
         ((sign * metric, each) for metric, each in rated if not math.isnan(metric)),
         key=lambda pair: (pair[0], pair[1].step),
@@ -53,4 +85,5 @@ def _metric_of(catalog: Catalog, checkpoint: Checkpoint) -> float:
     for _, file in sorted(checkpoint.files.items()):
         if "metric" in (notes := catalog.notes(file)):
             return float(notes["metric"])
+        catalog.check_if_unreadable(file)
     return math.nan

@@ -8,11 +8,13 @@ import re
 import stat
 import sys
 import threading
+from collections import deque
 from collections.abc import Callable, Hashable, Iterator
 from contextlib import ExitStack, closing, contextmanager, suppress
 from typing import IO, Any
 
 from achar._io import remote
+from achar._io.redaction import redacted, redacting
 from achar._native.archive import Reader, sweep
 
 File = str | bytes | os.PathLike[str] | os.PathLike[bytes] | IO[bytes]
@@ -23,18 +25,22 @@ _LONGEST_PATH = 4096
 # Removing killed writers' temporary files lists the folder, which would slow a small save.
 _SWEEP_FROM_BYTES = 64_000_000
 
+recently_read: deque[str] = deque(maxlen=256)
+"""The paths and URLs that the program has read, by which `Checkpoints` notices a resume."""
+
 
 def is_url(location: str) -> bool:
     return _URL.match(location) is not None
 
 
 def location_of(file: File) -> str | None:
-    """Return the path or URL, or `None` for a file object. A `file://` URL becomes a path."""
+    """Return the path or URL, or `None` for a file object. It resolves `file://` and `~`."""
     if isinstance(file, bytes) and (b"\0" in file or len(file) > _LONGEST_PATH):
         raise TypeError("bytes are taken for a path; wrap a file's contents in io.BytesIO")
     # Test for `close`: some path classes have `read`, and some open files are PathLike.
     if isinstance(file, str | bytes | os.PathLike) and not hasattr(file, "close"):
-        return os.fsdecode(file).removeprefix("file://")
+        location = os.fsdecode(file).removeprefix("file://")
+        return os.path.expanduser(location) if location.startswith("~") else location
     if hasattr(file, "read") or hasattr(file, "write"):
         return None
     # A remote UPath is no PathLike, and its text is its URL.
@@ -62,18 +68,22 @@ def identity_of(file: File) -> Hashable:
 def label_of(file: File) -> str:
     """Return the name of `file` for error messages."""
     name = location_of(file) or getattr(file, "name", None)
-    return name if isinstance(name, str) else f"<{type(file).__name__}>"
+    return redacted(name) if isinstance(name, str) else f"<{type(file).__name__}>"
 
 
 @contextmanager
-def reading(file: File) -> Iterator[Reader]:
+def reading(file: File, *, is_internal: bool = False) -> Iterator[Reader]:
     """Open a checkpoint of any format. A file object is read from its position to its end.
 
     Here and in the reader's methods, a failed system call is an `OSError` with its number and the
     file's name, damage is a `CorruptError`, and any other refusal is a `LoadError`.
     """
     with ExitStack() as stack:
-        yield stack.enter_context(closing(Reader(_source(file, stack), label_of(file))))
+        reader = stack.enter_context(closing(Reader(_source(file, stack), label_of(file))))
+        location = None if is_internal else location_of(absolute(file))
+        yield reader
+        if location:
+            recently_read.append(location)
 
 
 def _source(file: Any, stack: ExitStack) -> Any:
@@ -98,7 +108,7 @@ def _source(file: Any, stack: ExitStack) -> Any:
         file.flush()
         if os.access(same_file := f"/proc/self/fd/{descriptor}", os.R_OK):
             return same_file
-    return _range_reader(file, start), max(file.tell() - start, 0)
+    return _range_reader(file, start, location or ""), max(file.tell() - start, 0)
 
 
 def check_binary(file: Any, method: str) -> None:
@@ -126,7 +136,7 @@ def _spool(file: Any, stack: ExitStack) -> str:
     return copy.name
 
 
-def _range_reader(file: Any, start: int) -> Callable[[int, int], memoryview]:
+def _range_reader(file: Any, start: int, url: str) -> Callable[[int, int], memoryview]:
     """Return `read(offset, size)`. It caches the last range, which a strided slice rereads."""
     position = threading.Lock()
     kept_offset, kept = 0, b""
@@ -135,8 +145,9 @@ def _range_reader(file: Any, start: int) -> Callable[[int, int], memoryview]:
         nonlocal kept_offset, kept
         with position:
             if not kept_offset <= offset <= kept_offset + len(kept) - size:
-                file.seek(start + offset)
-                kept_offset, kept = offset, _read_fully(file, size)
+                with redacting(url):
+                    file.seek(start + offset)
+                    kept_offset, kept = offset, _read_fully(file, size)
             return memoryview(kept)[offset - kept_offset :][:size]
 
     return read

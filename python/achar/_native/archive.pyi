@@ -145,6 +145,13 @@ class Plan:
         """About the size of the file, before compression."""
     def snapshot(self, pages: Pages, report: _Report, /) -> None:
         """Copy the tensors' data into `pages`, and release the views."""
+    def scan(self, indexes: tuple[int, ...], report: _Report, /) -> bytes:
+        """For each of these tensors: 0 if it is finite, 2 if it has a NaN, and otherwise 1.
+
+        It reads the snapshot if there is one, and refuses a tensor on a device if there is none.
+        """
+    def amend(self, old: bytes, new: bytes, /) -> None:
+        """Replace the first `old` in the manifest's text with `new`, of the same length."""
     def write(
         self,
         target: _Target,
@@ -193,6 +200,9 @@ def covered_bytes(views: list[View], address: int, size: int, /) -> bytearray | 
 
 def replace_file(path: str, data: bytes, /) -> None:
     """Replaces a file atomically and durably, as a save does."""
+
+def fail_at_exit(fails: bool, /) -> None:
+    """Set whether this process exits with status 1 where it would exit with 0."""
 
 def sync_path(path: str, /) -> None:
     """Waits until a file's data or a folder's names are on disk, if its file system can sync."""

@@ -3,10 +3,12 @@
 import os
 import sys
 from collections.abc import Iterable, Iterator, Mapping, Sized
+from types import EllipsisType
 from typing import Any, Generic, Literal, SupportsFloat, TypeVar
 
 from achar import _positions
 from achar._checkpoints import Checkpoints
+from achar._io import redaction
 from achar._run.loops import Loops
 from achar._run.options import Options
 from achar._run.streams import Stream
@@ -23,7 +25,8 @@ class Run:
     Args:
         folder: A path or an fsspec URL. One job at a time holds a local folder.
         every_steps, every_seconds: A checkpoint is due when either has passed. `None` is never.
-        keep: How many of the newest checkpoints stay; `None` keeps all.
+        keep: How many of the newest checkpoints stay; `None` keeps all. By default it is what the
+            folder's last save had, or else 3.
         resume: `"never"` sets the folder's run aside, and `"must"` raises if it has none.
         on_change: What to do if data, or a setting inside a restored object, now differs: raise,
             take the `"current"` value, or take the `"saved"` one.
@@ -42,7 +45,7 @@ class Run:
         *,
         every_steps: int | None = None,
         every_seconds: float | None = 600,
-        keep: int | None = 3,
+        keep: int | EllipsisType | None = ...,
         resume: Literal["auto", "never", "must"] = "auto",
         on_change: OnChange = "error",
         include: Iterable[str] | None = None,
@@ -95,13 +98,14 @@ class Run:
 
     def __getstate__(self) -> Options:
         """Return only the options, so that an object that holds its `Run` can be pickled."""
-        return self._options
+        return self._options._replace(folder=redaction.for_pickle(self._options.folder))
 
     def __setstate__(self, options: Options) -> None:
-        self._options, self._loops = options, loops_for(options)
+        self._options = options._replace(folder=redaction.from_pickle(options.folder))
+        self._loops = loops_for(self._options)
 
     def __repr__(self) -> str:
-        return f"<achar.Run in {self._options.folder!r} at step {self.step}>"
+        return f"<achar.Run in {redaction.redacted(self._options.folder)!r} at step {self.step}>"
 
 
 class Loop(Generic[T]):

@@ -25,11 +25,11 @@ def holding(folder: str) -> Iterator[None]:
         except OSError as error:
             if error.errno in (errno.EACCES, errno.EAGAIN):  # Otherwise the mount has no locks.
                 raise refusal from None
-        _held.add(path)
         try:
+            _held.add(path)
             yield
         finally:
-            _held.remove(path)
+            _held.discard(path)
 
 
 def check_shared(folder: str) -> None:

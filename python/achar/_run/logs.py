@@ -82,7 +82,7 @@ class LogCopies:
 
     def __init__(self, location: str, rank: int) -> None:
         self._root, self._prefix = folder_at(location), f"rank-{rank}-"
-        self._folder = folder_at(f"{self._root}/files")
+        self._folder = folder_at(f"{self._root.location}/files")
         self._kept: set[tuple[int, int]] = set()
 
     def take(self, logs: list[Log]) -> Record:
@@ -153,7 +153,7 @@ class LogCopies:
             same = same if old[:same] == tail[:same] else 0
             # Set aside only once: a later restore cuts only what the lines above a loop rewrote.
             if old[same:] and (info.st_dev, info.st_ino) not in self._kept:
-                aside = folder_at(f"{self._root}/{SET_ASIDE}/{new_subfolder()}")
+                aside = folder_at(f"{self._root.location}/{SET_ASIDE}/{new_subfolder()}")
                 aside.prepare("")
                 _write(aside.path(log.path.resolve().name), old[same:])
             self._kept.add((info.st_dev, info.st_ino))

@@ -21,9 +21,23 @@ from achar._run.scopes import is_notebook
 from achar._run.sites import Stack
 from achar._run.store import Store
 from achar._run.streams import Stream
+from achar._save import failures
 
 # Limits how often an iteration enters one inner loop. Each entry may keep a checkpoint alive.
 _MOST_ENTRIES = 16
+
+
+class _LostErrors:
+    """Fails the exit status for an error after a `break` or `return`, which Python only prints."""
+
+    is_closing = False
+
+    def __enter__(self) -> "_LostErrors":
+        return self
+
+    def __exit__(self, _: object, error: BaseException | None, traceback: object) -> None:
+        if self.is_closing and isinstance(error, Exception):
+            failures.mark(self, is_seen=False)
 
 
 class Loops:
@@ -39,7 +53,7 @@ class Loops:
 
     def iterate(self, iterable: Iterable[Any]) -> Iterator[Any]:
         schedule, watcher = self._schedule, self._schedule.watcher
-        with self._entered(iterable, sys._getframe()) as level:
+        with _LostErrors() as lost, self._entered(iterable, sys._getframe()) as level:
             fetch = schedule.peers.synchronized(level.stream.cursor.__next__, level)
             while True:
                 step, now = self.step, monotonic()
@@ -60,6 +74,7 @@ class Loops:
                 try:
                     yield item
                 except GeneratorExit:
+                    lost.is_closing = True
                     self.step += self.step == step
                     self._left(level)
                     raise

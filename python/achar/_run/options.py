@@ -4,6 +4,7 @@ import operator
 import os
 from collections.abc import Iterable
 from pathlib import Path
+from types import EllipsisType
 from typing import Any, NamedTuple
 
 from achar._checkpoints import Checkpoints
@@ -19,7 +20,7 @@ class Options(NamedTuple):
     folder: str
     every_steps: int | None
     every_seconds: float | None
-    keep: int | None
+    keep: int | EllipsisType | None
     resume: str
     on_change: OnChange
     include: list[str] | None
@@ -48,7 +49,7 @@ class Options(NamedTuple):
         given |= {
             "include": None if given["include"] is None else _listed(given["include"]),
             "exclude": _listed(given["exclude"]),
-            "rewind_files": {path: Path(path).absolute() for path in paths},
+            "rewind_files": {path: Path(os.path.expanduser(path)).absolute() for path in paths},
             "trust": None if given["trust"] is True else trusted_names(given["trust"]),
             "save_options": save_options,
         }

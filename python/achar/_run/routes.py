@@ -3,7 +3,8 @@
 import warnings
 from typing import Any, Literal, NamedTuple
 
-from achar._checkpoints.catalog import Catalog, Checkpoint, RankInfo
+from achar._checkpoints.catalog import Catalog, Checkpoint, RankInfo, retrying
+from achar._checkpoints.resuming import none_finite, skipping
 from achar._errors import CorruptError, LoadError
 from achar._run.sites import Site
 
@@ -47,27 +48,35 @@ def extended(route: list[Stop], stop: Stop) -> list[Stop]:
     ] + [stop]
 
 
+@retrying
 def newest_route(catalog: Catalog, me: RankInfo) -> list[Stop]:
-    """Return the newest route whose checkpoints are all intact, or `[]` for a new run."""
+    """Return the newest intact route that ends in a finite checkpoint, or `[]` for a new run."""
     complete = {checkpoint.step: checkpoint for checkpoint in catalog.complete()}
     problems: list[str] = []
+    diverged: list[int] = []
     for checkpoint in complete.values():
         if checkpoint.ranks != me.ranks:
             raise LoadError(
                 f"step {checkpoint.step} in {catalog.folder} was saved by {checkpoint.ranks or 1} "
                 f"rank(s), and cannot be resumed exactly by {me.ranks or 1}"
             )
+        if not catalog.is_finite(checkpoint):
+            diverged.append(checkpoint.step)
+            continue
         steps = [*catalog.notes(checkpoint.files[me.rank]).get("route", ()), checkpoint.step]
         damage = next(filter(None, (_damage_of(catalog, complete.get(s), s) for s in steps)), None)
         if not damage:
             route = [_stop_of(catalog, complete[step], me) for step in steps]
+            problems += [skipping(diverged)] if diverged else []
             # Step 0 only serves to reach a later checkpoint. Alone, it counts as a new run.
             if checkpoint.step == 0 and not problems:
                 return []
             for each in problems:
-                warnings.warn(each, stacklevel=2)
+                warnings.warn(each, stacklevel=3)
             return route
         problems.append(f"step {checkpoint.step} cannot be resumed: {damage}")
+    if diverged:
+        raise none_finite(catalog, diverged, "start again with resume='never'")
     if problems:
         heading = f"every checkpoint in {catalog.folder} is damaged; `achar repair` recovers what"
         raise CorruptError("\n".join([f"{heading} is intact.", *problems]))
@@ -86,7 +95,7 @@ def _stop_of(catalog: Catalog, checkpoint: Checkpoint, me: RankInfo) -> Stop:
     file = checkpoint.files[me.rank]
     if "run" not in (notes := catalog.notes(file)):
         raise LoadError(
-            f"{catalog.folder.path(file.name)} was not saved by a Run of this version of achar. "
+            f"{file.name} in {catalog.folder} was not saved by a Run of this version of achar. "
             "Use another folder, or start again with resume='never'."
         )
     try:

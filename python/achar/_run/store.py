@@ -55,7 +55,7 @@ class Store:
         is_group, keep = ranks.rank_and_size()[1] > 1, self._options.keep
         if self._checkpoints is None or self._checkpoints._per_rank != is_group:
             # Keep two: a kill may come when only some ranks have replaced their file of a step.
-            keep = keep and max(keep, 1 + is_group)
+            keep = 2 if keep == 1 and is_group else keep
             self._checkpoints = Checkpoints(self._options.folder, keep=keep, per_rank=is_group)
         return self._checkpoints
 
@@ -83,13 +83,20 @@ class Store:
         if self._options.resume == "never" and not is_again and not me.rank:
             saved = (file for each in catalog.checkpoints() for file in each.files.values())
             listed = filter(indexes.NAME.fullmatch, catalog.folder.versions())
-            rewinding.set_aside(catalog.folder, [*listed, *(file.name for file in saved)])
+            rewinding.set_aside(
+                catalog.folder, [*listed, *(file.name for file in saved)], rewinding.new_subfolder()
+            )
             self._copies.set_aside()
         self._schedule.agree(loop)
         if me.rank and not files.is_url(self._options.folder):
             lock.check_shared(self._options.folder)
         found = routes.newest_route(catalog, me)
         self._schedule.agree(tuple(stop.step for stop in found))
+        # A lone step 0 is not restored, but is an earlier attempt of this run.
+        if file := catalog.file(found[-1].step if found else 0, me):
+            self.checkpoints._origin = (
+                catalog.origin(file) if catalog.notes(file).get("run") else None
+            )
         if not found and self._options.resume == "must" and not is_again:
             raise LoadError(f"{catalog.folder} has no checkpoint, and resume='must'")
         self.route = [stop for stop in found if stop.path < loop]
@@ -251,8 +258,8 @@ class Store:
             place = "at the end of" if stop.ending else f"after {stop.path[-1]} items of"
             new = f"; new in this start: {listing(self._differences)}" if self._differences else ""
             print(
-                f"achar: resumed {self._options.folder} at step {stop.step}, {place} the loop at "
-                f"{stop.line}{new}",
+                f"achar: resumed {files.label_of(self._options.folder)} at step {stop.step}, "
+                f"{place} the loop at {stop.line}{new}",
                 file=sys.stderr,
             )
 
@@ -260,7 +267,7 @@ class Store:
         """Refuse a finished run with other arguments, or a sweep would get the last model back."""
         if self._is_new_command and self._options.on_change == "error":
             raise LoadError(
-                f"the run in {self._options.folder} had finished, and was started with another "
+                f"the run in {self.checkpoints._folder} had finished, and was started with another "
                 "command line. Give this one a folder of its own, or pass resume='never' to start "
                 "again, or on_change='saved' to take that run's result."
             )

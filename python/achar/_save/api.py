@@ -24,6 +24,14 @@ class Prepared:
         """Copy the tensors' data to `pages`, which are in use until `close`."""
         self._plan.snapshot(pages, quiet_report())
 
+    def scan(self, indexes: tuple[int, ...]) -> bytes:
+        """Look for infinities and NaNs in these tensors, as `Plan.scan` describes."""
+        return self._plan.scan(indexes, quiet_report())
+
+    def amend(self, old: bytes, new: bytes) -> None:
+        """Replace a piece of the manifest's text with another of the same length."""
+        self._plan.amend(old, new)
+
     def write(self, file: files.File) -> None:
         """Write the archive, after any earlier save to `file` that is still in the background."""
         pending.wait(file)
@@ -73,7 +81,7 @@ def check_target(file: files.File) -> None:
         files.check_binary(file, "write")
     elif location.lower().endswith(".safetensors"):
         raise ArgumentError(
-            f"{location}: achar.save writes an .npz archive, whatever the suffix. "
+            f"{files.label_of(file)}: achar.save writes an .npz archive, whatever the suffix. "
             "For a safetensors file of the weights, use achar.export."
         )
 

@@ -1,65 +1,94 @@
-"""Runs background writes one at a time, in the order of their calls."""
+"""Runs background writes one at a time, in the order of their calls.
+
+Ctrl-C or a signal handler that saves may interrupt a caller between any two instructions. So no
+step here has to be undone: the state is one list of writes, and a waiter checks it again and again.
+"""
 
 import os
 import threading
-from collections import deque
-from collections.abc import Callable, Hashable, Iterable, Iterator
+from collections.abc import Callable, Hashable, Iterable
 from concurrent.futures import Future
-from contextlib import contextmanager, suppress
+from contextlib import suppress
 
 from achar._io import files
-from achar._native.archive import Pages
 
 # One snapshot is being written, and one waits.
 _MOST_SNAPSHOTS = 2
+_RECHECK_SECONDS = 0.02
+
+
+class Write:
+    """One background write. `run` must complete `future`, and clear `has_snapshot`."""
+
+    def __init__(self, file: files.File, future: Future[None], run: Callable[[], None]) -> None:
+        self.target: Hashable = files.identity_of(file)
+        self.future, self.run = future, run
+        self.is_started, self.has_snapshot = False, True
+        self.busy = threading.Lock()
+        """Released when the write ends, to wake a waiter early."""
+        self.busy.acquire()
 
 
 class _Backlog:
-    """The queue of writes. Never block while holding `changed`: a signal handler may save."""
-
     def __init__(self) -> None:
-        self.changed = threading.Condition()
-        self.targets: dict[Future[None], Hashable] = {}
-        """The file that each unfinished save writes."""
-        self.queue: deque[Callable[[], None]] = deque()
-        self.lent = 0
-        self.idle: list[Pages] = []
+        self.writes: list[Write] = []
+        self.adding = threading.RLock()
         self._turn = threading.RLock()
         self._writer: threading.Thread | None = None
 
-    @contextmanager
-    def when(self, condition: Callable[[], bool]) -> Iterator[None]:
-        # A future's callback runs on the writer thread, which must do the writes it waits for.
-        is_writer = threading.current_thread() is self._writer
-        if is_writer and not any(future.running() for future in self.targets.copy()):
-            self._write_until(condition)
-        with self.changed:
-            self.changed.wait_for(lambda: is_writer or condition())
-            yield
+    def has_room(self) -> bool:
+        return sum(write.has_snapshot for write in self.writes.copy()) < _MOST_SNAPSHOTS
 
-    def write_up_to(self, last: Callable[[], None]) -> None:
+    def is_writer(self) -> bool:
+        return threading.current_thread() is self._writer
+
+    def wait_until(self, condition: Callable[[], bool]) -> None:
+        if self.is_writer():
+            # A future's callback runs on the writer thread, which must do the writes it waits for.
+            if not any(write.future.running() for write in self.writes.copy()):
+                self.write_until(condition)
+            return
+        while not condition():
+            writes = self.writes.copy()
+            for write in [each for each in writes if not each.future.done()][:1] or writes[:1]:
+                if write.busy.acquire(timeout=_RECHECK_SECONDS):
+                    write.busy.release()
+                elif not self._writer:  # Its caller was interrupted before starting a thread.
+                    self.start_writer(write)
+
+    def start_writer(self, last: Write) -> None:
+        if not _is_exiting:
+            with suppress(RuntimeError):
+                # A daemon, since an interrupted `start` can leave the new thread blocked for ever.
+                arguments = [lambda: last.is_started]
+                threading.Thread(
+                    target=self.write_until, args=arguments, name="achar-writer", daemon=True
+                ).start()
+                return
+        self.write_until(lambda: last.is_started)
+
+    def write_until(self, condition: Callable[[], bool]) -> None:
         with self._turn:
             earlier, self._writer = self._writer, threading.current_thread()
             try:
-                self._write_until(lambda: last not in self.queue)
+                while not condition() and (write := self._next()):
+                    write.is_started = True
+                    try:
+                        with suppress(SystemExit):  # A future's callback must not stop the others.
+                            write.run()
+                    finally:
+                        self.writes.remove(write)
+                        del write.run  # It refers to the write, and holds the saved object's file.
+                        write.busy.release()
             finally:
                 self._writer = earlier
-        with self.changed:
-            if not self.lent:
-                del self.idle[1:]
 
-    def forget(self, future: Future[None]) -> None:
-        with self.changed:
-            self.targets.pop(future, None)
-            self.changed.notify_all()
-
-    def _write_until(self, condition: Callable[[], bool]) -> None:
-        while self.queue and not condition():
-            with suppress(SystemExit):  # A future's callback must not stop later writes.
-                self.queue.popleft()()
+    def _next(self) -> Write | None:
+        return next((write for write in self.writes.copy() if not write.is_started), None)
 
 
 _backlog = _Backlog()
+_is_exiting = False
 
 
 def _forget_parent() -> None:
@@ -70,49 +99,41 @@ def _forget_parent() -> None:
 os.register_at_fork(after_in_child=_forget_parent)
 
 
-def borrow_pages() -> Pages:
-    """Return a buffer for a snapshot, waiting while all are in use."""
-    with _backlog.when(lambda: _backlog.lent < _MOST_SNAPSHOTS):
-        pages = _backlog.idle.pop() if _backlog.idle else Pages()
-        _backlog.lent += 1
-        return pages
+def enqueue(write: Write, take_snapshot: Callable[[], None]) -> None:
+    """Wait for room, call `take_snapshot`, and queue the write."""
+    backlog = _backlog
+    while True:
+        backlog.wait_until(backlog.has_room)
+        with backlog.adding:
+            if backlog.has_room() or backlog.is_writer():
+                take_snapshot()
+                backlog.writes.append(write)
+                break
+    backlog.start_writer(write)
 
 
-def return_pages(pages: Pages) -> None:
-    with _backlog.changed:
-        _backlog.idle.append(pages)
-        _backlog.lent -= 1
-        _backlog.changed.notify_all()
-
-
-def enqueue(file: files.File, future: Future[None], write: Callable[[], None]) -> None:
-    """Queue `write`, which must complete `future` and never raise."""
-    future.add_done_callback(_backlog.forget)
-    _backlog.targets[future] = files.identity_of(file)
-    _backlog.queue.append(write)
-    # Once the main thread has ended, the interpreter may not wait for a new one.
-    if threading.main_thread().is_alive():
-        with suppress(RuntimeError):
-            threading.Thread(
-                target=_backlog.write_up_to, args=[write], name="achar-writer", daemon=False
-            ).start()
-            return
-    _backlog.write_up_to(write)
+def _unfinished() -> list[Write]:
+    return [write for write in _backlog.writes.copy() if not write.future.done()]
 
 
 def unfinished(futures: Iterable[Future[None]]) -> bool:
     """Return whether any of these writes is pending. In a forked child none is."""
-    return any(future in _backlog.targets and not future.done() for future in futures)
+    return any(write.future in futures for write in _unfinished())
 
 
 def wait_for(futures: list[Future[None]]) -> None:
-    with _backlog.when(lambda: not unfinished(futures)):
-        return
+    _backlog.wait_until(lambda: not unfinished(futures))
 
 
 def wait(file: files.File | None = None) -> None:
     """Wait for the pending writes to `file`, or for all of them."""
-    if targets := _backlog.targets:
-        key = None if file is None else files.identity_of(file)
-        with _backlog.when(lambda: key not in targets.values() if key else not targets):
-            return
+    if _backlog.writes:
+        target = None if file is None else files.identity_of(file)
+        _backlog.wait_until(lambda: all(target not in (None, w.target) for w in _unfinished()))
+
+
+def finish() -> None:
+    """Complete every write before the interpreter exits. Later ones run on the calling thread."""
+    global _is_exiting
+    _is_exiting = True
+    _backlog.write_until(lambda: False)

@@ -62,9 +62,39 @@ static PyObject *sync_path(PyObject *Py_UNUSED(module), PyObject *label)
     return call_finish(status, &err, label, WRITING) < 0 ? NULL : Py_NewRef(Py_None);
 }
 
+/* The process whose exit is to fail, so that a forked child's does not. */
+static _Atomic pid_t failing_process;
+
+/* Runs after the interpreter has finalized, so the program's own clean-up is complete. */
+static void replace_success(int status, void *Py_UNUSED(argument))
+{
+    if (status == 0 && failing_process == getpid()) {
+        (void)fflush(NULL);
+        _exit(1);
+    }
+}
+
+#ifndef __GLIBC__
+/* Only glibc's on_exit tells a handler the status. */
+static void replace_any_status(void)
+{
+    replace_success(0, NULL);
+}
+#define on_exit(handler, argument) atexit(replace_any_status)
+#endif
+
+static PyObject *fail_at_exit(PyObject *Py_UNUSED(module), PyObject *fails)
+{
+    static bool is_registered;
+    is_registered = is_registered || on_exit(replace_success, NULL) == 0;
+    failing_process = fails == Py_True ? getpid() : 0;
+    Py_RETURN_NONE;
+}
+
 static PyMethodDef functions[] = {
     {"covered_bytes", covered_bytes, METH_VARARGS, NULL},
     {"export_tensors", export_tensors, METH_VARARGS, NULL},
+    {"fail_at_exit", fail_at_exit, METH_O, NULL},
     {"group_views", group_views, METH_O, NULL},
     {"replace_file", replace_file, METH_VARARGS, NULL},
     {"sweep", sweep, METH_VARARGS, NULL},

@@ -1,5 +1,5 @@
 /* Defines Plan, an archive that is ready to be written, and the Pages that hold its snapshot. */
-#include "views.h"
+#include "finite.h"
 
 #include <sys/mman.h>
 
@@ -185,12 +185,31 @@ static PyObject *plan_write(PyObject *object, PyObject *args)
     Py_RETURN_NONE;
 }
 
+static PyObject *plan_scan(PyObject *object, PyObject *args)
+{
+    Plan *self = (Plan *)object;
+    if (self->busy)
+        return refuse_second_user();
+    self->busy = true;
+    PyObject *result = scan_plan(self->plan, &self->tensors, args);
+    self->busy = false;
+    return result;
+}
+
+static PyObject *plan_amend(PyObject *object, PyObject *args)
+{
+    Plan *self = (Plan *)object;
+    return self->busy ? refuse_second_user() : amend_plan(self->plan, args);
+}
+
 static PyObject *get_nbytes(PyObject *self, void *Py_UNUSED(closure))
 {
     return PyLong_FromUnsignedLongLong(((Plan *)self)->nbytes);
 }
 
 static PyMethodDef plan_methods[] = {
+    {"amend", plan_amend, METH_VARARGS, NULL},
+    {"scan", plan_scan, METH_VARARGS, NULL},
     {"snapshot", plan_snapshot, METH_VARARGS, NULL},
     {"write", plan_write, METH_VARARGS, NULL},
     {NULL, NULL, 0, NULL},

@@ -211,3 +211,8 @@ def test_checkpoints(store, url):
     checkpoints.save(TABLE[2], 2, rewind=True)
     assert checkpoints.steps() == [2]
     assert len(store.find(url.removesuffix(".npz") + "/set-aside")) == 1
+
+
+def test_a_mistyped_bucket_is_not_an_empty_folder(store):
+    with pytest.raises(FileNotFoundError, match="No such bucket"):
+        achar.Checkpoints("s3://mistyped/run").resume()

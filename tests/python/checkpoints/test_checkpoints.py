@@ -254,8 +254,9 @@ def test_a_step_counts_once_every_rank_has_it(tmp_path, monkeypatch):
 
     for step in (1, 2, 3, 4):
         on(0).save(state(step), step)
-    with pytest.warns(UserWarning, match="each of the 4 steps .* lacks some rank's file"):
-        assert (on(0).steps(), on(0).resume()) == ([], None)
+    assert on(0).steps() == []
+    with pytest.raises(achar.LoadError, match="each of the 4 steps .* lacks some rank's file"):
+        on(0).resume()
     for step in (1, 2, 3):
         on(1).save(state(-step), step)
     assert on(0).steps() == [2, 3]

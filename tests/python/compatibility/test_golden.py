@@ -71,6 +71,12 @@ def test_checkpoints():
     assert np.random.rand() == np.random.RandomState(1).rand()
 
 
+def test_a_diverged_run():
+    store = achar.Checkpoints(FIRST / "diverged")
+    with pytest.warns(UserWarning, match="not finite: 3"):
+        assert (store.resume()[1], store.best_step()) == (2, 2)
+
+
 def test_a_distributed_checkpoint():
     with achar.open(FIRST / "distributed") as archive:
         assert (archive["weight"].tolist(), archive.metadata) == ([0, 1, 2, 3], {"epoch": 2})

@@ -214,3 +214,19 @@ def test_processes_share_a_folder_while_some_are_killed(tmp_path, folder):
             worker.communicate()
     achar.cache(folder).clear()
     assert os.listdir(folder) == []
+
+
+@pytest.mark.parametrize("change", ["owner", "mode", "symlink"])
+def test_an_entry_that_another_user_may_have_written_is_not_loaded(tmp_path, change):
+    if change == "owner" and os.geteuid():
+        pytest.skip("giving a file away needs root")
+    draw = achar.cache(tmp_path)(lambda: os.urandom(8))
+    first = draw()
+    [entry] = tmp_path.iterdir()
+    if change == "owner":
+        os.chown(entry, 65534, 65534)
+    elif change == "mode":
+        entry.chmod(0o664)
+    else:
+        entry.symlink_to(entry.rename(tmp_path / "elsewhere"))
+    assert first != draw() == draw()

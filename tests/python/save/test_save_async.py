@@ -2,6 +2,8 @@
 
 import io
 import os
+import subprocess
+import sys
 import threading
 import weakref
 from concurrent.futures import Future, ThreadPoolExecutor, wait
@@ -179,13 +181,62 @@ def test_then_runs_between_the_write_and_the_result(path):
     assert isinstance(future.exception(), ZeroDivisionError)
 
 
-def test_a_failure_is_reported_though_nobody_asks(run_script):
-    printed = run_script("""
-        import os, achar
-        os.dup2(1, 2)
-        achar.save_async(1, "no/folder.npz")
+IN_A_WORKER = "(p := multiprocessing.get_context('fork').Process(target=fail)).start(); p.join()"
+IN_A_RUN = """
+for i in achar.Run("run", every_steps=100).loop(range(9)):
+    if i == 2:
+        os.mkdir("run/step-000000003.npz")
+        break
+"""
+
+
+@pytest.mark.parametrize(
+    ("script", "status"),
+    [
+        ("fail()", 1),
+        ("fail(); sys.exit(3)", 3),
+        ("fail().exception()", 0),
+        (f"{IN_A_WORKER}; sys.exit(p.exitcode)", 1),
+        (IN_A_RUN, 1),
+    ],
+)
+def test_a_failure_that_nobody_asks_for_fails_the_script(tmp_path, script, status):
+    (tmp_path / "script.py").write_text(
+        "import achar, multiprocessing, os, sys\n"
+        "log = open('log', 'w'); log.write('flushed')\n"
+        f"def fail(): return achar.save_async(1, 'no/folder.npz')\n{script}\n"
+    )
+    command = [sys.executable, "script.py"]
+    done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True)
+    assert done.returncode == status and "could not save" in done.stderr
+    assert (tmp_path / "log").read_text().startswith("flushed")
+
+
+def test_ctrl_c_at_any_moment_leaves_later_saves_working(run_script):
+    run_script("""
+        import faulthandler, itertools, sys
+        import achar
+
+        faulthandler.dump_traceback_later(60, exit=True)
+        achar.save_async(0, "saved", durable=False).result()
+        for moment in itertools.count(1):
+            events = itertools.count(1)
+
+            def interrupt(frame, event, argument):
+                if event in ("call", "c_return") and next(events) == moment:
+                    raise KeyboardInterrupt
+
+            try:
+                sys.setprofile(interrupt)
+                achar.save_async(0, "saved", durable=False)
+                sys.setprofile(None)
+            except (KeyboardInterrupt, RuntimeError):  # An interrupted Event.wait raises either.
+                pass
+            achar.save_async(moment, "saved", durable=False).result()
+            assert achar.load("saved") == moment
+            if next(events) < moment:
+                break
     """)
-    assert "could not save" in printed and "FileNotFoundError" in printed
 
 
 @pytest.mark.parametrize(

@@ -10,7 +10,7 @@ from typing import Any
 from fsspec.core import url_to_fs
 
 from achar._errors import CorruptError
-from achar._io import files
+from achar._io import files, remote
 from achar._run.sites import frames_from
 from achar.integrations._trainers import disk
 from achar.integrations._trainers.hooks import base_names
@@ -56,7 +56,8 @@ def intact_choice(trainer: Any, path: Any) -> Any:
         return _newest_intact(trainer, path)
     if path and (damage := _damage_of(str(path))):
         raise CorruptError(
-            f"{path} is damaged ({damage}). ckpt_path='last' takes the newest intact checkpoint."
+            f"{files.label_of(path)} is damaged ({damage}). ckpt_path='last' takes the newest "
+            "intact checkpoint."
         )
     return path
 
@@ -78,24 +79,25 @@ def _newest_intact(trainer: Any, chosen: str | None) -> str | None:
             return path
     if chosen or times:
         raise CorruptError(
-            f"{chosen or max(times)} is damaged, and so is any other checkpoint beside it. Start "
-            "again without ckpt_path."
+            f"{files.label_of(chosen or max(times))} is damaged, and so is any other checkpoint "
+            "beside it. Start again without ckpt_path."
         )
     return None
 
 
 def _is_intact(path: str) -> bool:
     if damage := _damage_of(path):
-        warnings.warn(f"passing over {path}, which is damaged ({damage})", stacklevel=2)
+        warnings.warn(
+            f"passing over {files.label_of(path)}, which is damaged ({damage})", stacklevel=2
+        )
     return not damage
 
 
 def _damage_of(path: str) -> str | None:
     """Verify the file's ZIP checksums, which `torch.load` ignores. Return the error, if any."""
-    system, place = url_to_fs(path)
-    with system.open(place, "rb") as file:
+    with remote.filesystem_of(path) as (system, place), system.open(place, "rb") as file:
         try:
             member = zipfile.ZipFile(file).testzip()
         except Exception as error:  # A damaged directory raises errors of many types.
-            return repr(error)
+            return repr(error) if not files.is_url(path) else type(error).__name__
     return member and f"{member} has changed"

@@ -4,9 +4,9 @@ import os
 from collections.abc import Iterable, Mapping
 from typing import Any
 
-from fsspec.core import url_to_fs
 from lightning.pytorch.plugins import io
 
+from achar._io import remote
 from achar._load.api import load
 from achar._save.api import save
 
@@ -28,8 +28,8 @@ class CheckpointIO(io.CheckpointIO):  # type: ignore[misc]
         storage_options: Mapping[str, Any] | None = None,
     ) -> None:
         """`storage_options` are further options of `achar.save`."""
-        system, place = url_to_fs(str(path))
-        system.makedirs(os.path.dirname(place), exist_ok=True)
+        with remote.filesystem_of(str(path)) as (system, place):
+            system.makedirs(os.path.dirname(place), exist_ok=True)
         save(checkpoint, path, **{**self._options, **(storage_options or {})})
 
     def load_checkpoint(
@@ -43,6 +43,6 @@ class CheckpointIO(io.CheckpointIO):  # type: ignore[misc]
         return load(path, trust=trust, device="cpu" if map_location is None else map_location)
 
     def remove_checkpoint(self, path: Any) -> None:
-        system, place = url_to_fs(str(path))
-        if system.exists(place):
-            system.rm(place, recursive=True)
+        with remote.filesystem_of(str(path)) as (system, place):
+            if system.exists(place):
+                system.rm(place, recursive=True)

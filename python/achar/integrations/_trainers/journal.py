@@ -17,6 +17,7 @@ import torch
 from achar import _positions
 from achar._errors import LoadError, SaveError, listing
 from achar._io import files, ranks
+from achar._io.redaction import redacted
 from achar._load.api import load
 from achar._run.functions import Functions
 from achar._run.scopes import may_omit
@@ -60,7 +61,7 @@ class Options(NamedTuple):
 
     def refuse(self, path: object, reason: str) -> None:
         """Raise, or warn if not `strict`, that a checkpoint cannot be resumed exactly."""
-        text = f"a resume from {path} cannot be exact, since {reason}."
+        text = f"a resume from {redacted(str(path))} cannot be exact, since {reason}."
         if self.strict:
             raise LoadError(
                 f"{text} Name another checkpoint, or pass strict=False to {self.caller} to resume "

@@ -6,7 +6,7 @@ import secrets
 from pathlib import Path
 from typing import Any
 
-from achar._io.files import is_url, location_of
+from achar._io.files import is_url, label_of, location_of
 from achar._io.index import write_index
 from achar._native.archive import sync_path
 
@@ -19,7 +19,9 @@ _OURS = re.compile(r"\.?(rank-\d+|index)-[0-9a-f]{16}\.(npz|json)(\..*)?")
 
 def path_of(location: Location) -> Path:
     if is_url(path := str(location_of(location))):
-        raise ValueError(f"{path}: a distributed checkpoint needs a folder that all ranks share")
+        raise ValueError(
+            f"{label_of(path)}: a distributed checkpoint needs a folder that all ranks share"
+        )
     return Path(path).absolute()
 
 

@@ -1,0 +1,170 @@
+"""Decides whether the parameters in a checkpoint are finite, and records that in its notes.
+
+The notes get `finite`, and `scan`, which has one character for each entry of the tensor table.
+Both are reserved in the manifest and filled in just before the write, so a background save scans
+its snapshot on the writer thread.
+"""
+
+import re
+from collections import OrderedDict
+from functools import lru_cache
+from itertools import compress, count, islice
+from operator import attrgetter, not_
+from typing import Any
+
+from achar._checkpoints.catalog import MANIFEST_KEY, Catalog, File, RankInfo, retrying
+from achar._errors import LoadError, SaveError
+from achar._io import files
+from achar._native.archive import unescape
+from achar._save.api import Prepared
+from achar._save.collect import Pickled
+
+# The characters of `scan`. The digits are what `Plan.scan` returns.
+_SKIPPED, _FINITE, _INFINITY, _NAN = "-012"
+_MOST_ITEMS = 1000  # A longer container is data, and is not searched for a `state_dict`.
+
+
+def _words(pattern: str) -> re.Pattern[str]:
+    return re.compile(rf"(?<![a-z])(?:{pattern})(?![a-z])", re.IGNORECASE)
+
+
+# Plain arrays have only their names to go by. Missing one costs little, since divergence spreads.
+# The first pattern that matches gives a name its role.
+_ROLES = {
+    "other": _words(
+        r"loss(es)?|grad(ient)?s?|opt(im(izer)?)?|scaler|history|metrics?|scores?|rewards?|masks?"
+        r"|data(set)?|inputs?|targets?|labels?|(logs?|batch(es)?|buffers?|cache|stats)(?=\.|$)"
+    ),
+    "layer": re.compile(r"(^|\.)(weight|bias)(@[^.]*)?$"),
+    "parameter": _words(r"param(eter)?s?|weights?|kernel|bias(es)?|model|theta|coefs?|w"),
+    "short": re.compile(r"(^|\.)b\d*$"),
+}
+
+
+class Scan:
+    """Scans the parameters of one save. It keeps no tensor of a background save alive."""
+
+    def __init__(self, obj: object, pickled: Pickled, background: bool) -> None:
+        # This runs while a background save blocks, so it only collects what `record` cannot.
+        views, members = pickled.views, _state_dict_members(obj)
+        self._names = pickled.names
+        self._shapes = list(map(attrgetter("shape"), views))
+        owners = list(map(attrgetter("owner"), views))
+        self._types = list(map(type, owners))
+        self._in_state_dict = list(map(members.__contains__, map(id, owners)))
+        self._trainable = {
+            at
+            for at in compress(count(), map(not_, self._in_state_dict))
+            if views[at].kind == "torch" and owners[at].requires_grad and owners[at].is_leaf
+        }
+        self._on_device = (
+            {} if background else {at: v.owner for at, v in enumerate(views) if v.device != "cpu"}
+        )
+        self.reserved = {"finite": False, "scan": _SKIPPED * len(views)}
+
+    def record(
+        self, prepared: Prepared, notes: dict[str, Any], catalog: Catalog, me: RankInfo
+    ) -> None:
+        """Scan, and replace the reserved values in `notes` and in the manifest."""
+        parameters = self._parameters()
+        in_memory = tuple(at for at in parameters if at not in self._on_device)
+        found = dict(zip(in_memory, map(str, prepared.scan(in_memory)), strict=True))
+        found |= {at: _scan_device(t) for at, t in self._on_device.items() if at in parameters}
+        suspects = {at: kind for at, kind in found.items() if kind != _FINITE}
+        is_finite = True
+        if suspects:
+            step, before = _last_finite(catalog, me, notes)
+            for at, kind in suspects.items():
+                # A mask that had infinities in the last finite checkpoint may have them still.
+                keys = ((name, self._shapes[at]) for name in self._names[at][0] or ("arr_0",))
+                was = next((before[key] for key in keys if key in before), None)
+                is_finite &= kind <= (was or (_INFINITY if parameters[at] else _NAN))
+            if not is_finite and step == notes["step"]:
+                raise SaveError(
+                    f"step {step} in {catalog.folder} has finite parameters, and these are not, "
+                    "so they do not replace it. Save them under a later step."
+                )
+        scan = "".join(found.get(at, _SKIPPED) for at in range(len(self._names)))
+        old = _as_json(notes)
+        notes |= {"finite": is_finite, "scan": scan}
+        prepared.amend(old, _as_json(notes))
+
+    def _parameters(self) -> dict[int, bool]:
+        """Map each parameter's index to whether it surely is one, and so never holds a NaN."""
+        classes = {
+            cls
+            for cls in set(self._types)
+            if "Parameter" in (base.__name__ for base in cls.__mro__)
+        }
+        declared = dict.fromkeys(self._trainable, True)
+        declared |= {at: True for at, cls in enumerate(self._types) if cls in classes}
+        roles = {
+            at: role
+            for at, (own, _) in enumerate(self._names)
+            if at not in declared and (role := _role_of(own[0] if own else "")) != "other"
+        }
+        if declared or any(self._in_state_dict):
+            # The layers of another model may be here as plain tensors: shards, or an average.
+            return declared | {
+                at: role == "layer"
+                for at, role in roles.items()
+                if role == "layer" or self._in_state_dict[at]
+            }
+        if {"layer", "parameter"}.intersection(roles.values()):
+            return {at: role != "short" for at, role in roles.items() if role != "unknown"}
+        return {at: False for at in roles if self._shapes[at]}
+
+
+@lru_cache(maxsize=1 << 16)
+def _role_of(name: str) -> str:
+    return next((role for role, pattern in _ROLES.items() if pattern.search(name)), "unknown")
+
+
+def _state_dict_members(obj: object) -> set[int]:
+    """Return the ids of the values of each `state_dict` that `obj` is, or directly holds."""
+    held: Any = obj.values() if type(obj) is dict else obj if type(obj) in (list, tuple) else ()
+    found = (each for each in (obj, *islice(held, _MOST_ITEMS)) if type(each) is OrderedDict)
+    return set().union(*(map(id, each.values()) for each in found if "_metadata" in vars(each)))
+
+
+def _scan_device(tensor: Any) -> str:
+    """Scan a torch tensor on its own device, so that only the answer is transferred."""
+    if not (tensor.is_floating_point() or tensor.is_complex()) or "_x2" in str(tensor.dtype):
+        return _FINITE
+    values = tensor.detach().bfloat16() if tensor.element_size() == 1 else tensor.detach()
+    if values.sum().isfinite():  # The usual case, which needs no temporary tensor.
+        return _FINITE
+    return _NAN if values.isnan().any() else _INFINITY if values.isinf().any() else _FINITE
+
+
+def _as_json(notes: dict[str, Any]) -> bytes:
+    """Format the two keys as the manifest does, with `true` padded to the length of `false`."""
+    verdict = "true " if notes["finite"] else "false"
+    return f'"finite":{verdict},"scan":"{notes["scan"]}"'.encode()
+
+
+@retrying
+def _last_finite(
+    catalog: Catalog, me: RankInfo, notes: dict[str, Any]
+) -> tuple[int | None, dict[tuple[str, tuple[int, ...]], str]]:
+    """Return this run's last finite step, and what its scan found for each name and shape."""
+    for checkpoint in catalog.checkpoints():
+        file = checkpoint.files.get(me.rank)
+        if not file or checkpoint.step > notes["step"] or checkpoint.ranks != me.ranks:
+            continue
+        if catalog.origin(file) == notes["origin"] and catalog.notes(file).get("finite"):
+            try:
+                return checkpoint.step, _scan_of(catalog, file)
+            except (LoadError, FileNotFoundError):
+                catalog.check_unchanged(file)
+    return None, {}
+
+
+def _scan_of(catalog: Catalog, file: File) -> dict[tuple[str, tuple[int, ...]], str]:
+    with files.reading(catalog.folder.path(file.name), is_internal=True) as reader:
+        scan = reader.manifest().get(MANIFEST_KEY, {}).get("scan", "")
+        return {
+            (unescape(name), reader.entry(at).shape): scan[at]
+            for name, at in reader.names().items()
+            if at < len(scan) and scan[at] != _SKIPPED
+        }
