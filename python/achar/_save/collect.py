@@ -35,9 +35,9 @@ class Pickled(NamedTuple):
 class _SaveSession(ArchiveSession):
     """Stores no more of what code captures than the code needs."""
 
-    def __init__(self, narrowing: Narrowing, **options: Any) -> None:
+    def __init__(self, screen: Screen, narrowing: Narrowing, **options: Any) -> None:
         super().__init__(**options)
-        self.screen, self._narrowing = Screen(), narrowing
+        self.screen, self._narrowing = screen, narrowing
 
     def captured(self, values: dict[str, Any], code: CodeType) -> dict[str, Any]:
         paths = facts_of(code).paths
@@ -59,12 +59,15 @@ def pickle_for_archive(
         raise TypeError(f"external= takes a mapping, not {type(external).__name__}")
     substitutes = tuple(_substitute(*item) for item in (external or {}).items())
     options = {"by_value": by_value, "grads": grads, "compile_cache": compile_cache}
-    narrowing = Narrowing()
+    screen, narrowing = Screen(), Narrowing()
     while True:
-        session = _SaveSession(narrowing, substitutes=substitutes, **options)
+        session = _SaveSession(screen, narrowing, substitutes=substitutes, **options)
         walker = Walker(session)
         stream = walker.dump(obj)
-        if not narrowing.must_repeat(walker):
+        # A file with code needs full trust anyway, so its data can refer to the environment too.
+        leaks = "code" in session.manifest and not screen.screens_data and screen.is_in(stream)
+        screen.screens_data |= leaks
+        if not (narrowing.must_repeat(walker) or leaks):
             break
     _warn_of_captures(walker.captured())
     needs = sorted({f"{name.module}.{name.qualname}" for name in walker.globals()})

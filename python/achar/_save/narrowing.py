@@ -4,10 +4,11 @@ If a function only ever evaluates `args.hidden`, it cannot tell `args` from a na
 one attribute, and `args.password` stays out of the file.
 """
 
+import gc
 import inspect
 from collections.abc import Mapping
 from operator import getitem
-from types import MemberDescriptorType, ModuleType, SimpleNamespace
+from types import FunctionType, MemberDescriptorType, ModuleType, SimpleNamespace
 from typing import Any
 
 from achar._native.walk import Global, Recipe, Walker
@@ -28,6 +29,8 @@ _READERS: dict[str, Any] = {
 _PLAIN_LOOKUPS = tuple(base.__getattribute__ for base in (object, dict, tuple))
 _PICKLING = ("__reduce__", "__reduce_ex__", "__getstate__")
 _RECORD_MARKS = ("__dataclass_fields__", "__attrs_attrs__", "__pydantic_fields__", "_fields")
+_DEFINITIONS = (type, FunctionType, ModuleType)
+_DEEPEST_STORAGE = 5  # OmegaConf's values lie in a node's dict, in a table in its own dict.
 _UNKNOWN = object()
 
 
@@ -50,7 +53,12 @@ class Narrowing:
         items: dict[str, Any] = {}
         for (kind, key), value in found.items():
             rest = {path[1:] for path in paths if path[0][1] == key}
-            (attributes if kind == "attribute" else items)[key] = self.narrow(value, rest, session)
+            if kind in ("item", "get"):
+                items[key] = self.narrow(value, rest, session)
+            elif value is ABSENT:
+                items[f".{key}"] = ABSENT
+            else:
+                attributes[key] = self.narrow(value, rest, session)
         _, blank, sources = self._stand_ins.setdefault(id(obj), (obj, Recipe(_NARROWED), [obj]))
         # Other saved code may assign to an inherited attribute through its class.
         bases = obj.__mro__ if type(obj) is type else type(obj).__mro__
@@ -86,14 +94,19 @@ def _has_own_rules(obj: object, session: Session) -> bool:
 def _read(obj: Any, step: Step, session: Session) -> Any:
     """Return what the step gives, or `_UNKNOWN` unless `obj` plainly stores it."""
     (kind, key), cls = step, type(obj)
+    if kind == "optional attribute":
+        is_plain = _is_namespace(cls) and not hasattr(cls, "__getattr__")
+        is_absent = is_plain and inspect.getattr_static(obj, key, ABSENT) is ABSENT
+        return ABSENT if is_absent else _read(obj, ("attribute", key), session)
     is_dict = all(getattr(cls, name, None) is vars(dict)[name] for name in ("__getitem__", "get"))
     if is_dict and kind != "attribute":
         return obj.get(key, _UNKNOWN if hasattr(cls, "__missing__") else ABSENT)
     if _is_configuration(cls) and (kind != "attribute" or not hasattr(cls, key)):
         try:
-            return _READERS[kind](obj, key) if key in obj else _UNKNOWN
+            value = _READERS[kind](obj, key) if key in obj else _UNKNOWN
         except Exception:  # The code will meet this error too, if it gets that far.
             return _UNKNOWN
+        return value if _holds(obj, value) else _UNKNOWN
     is_class = cls is type and importability.global_for(obj, session) is None
     if kind != "attribute" or not (is_class or _is_namespace(cls)):
         return _UNKNOWN
@@ -104,6 +117,17 @@ def _read(obj: Any, step: Step, session: Session) -> Any:
     # A property is computed anew at each read, and a method needs all of the object.
     is_inherited = is_class or inspect.getattr_static(cls, key, None) is value
     return _UNKNOWN if is_inherited and _is_descriptor(value) else value
+
+
+def _holds(configuration: object, value: object) -> bool:
+    """Whether it stores this very value, rather than computing it as for `${oc.env:NAME}`."""
+    level = [configuration]
+    for _ in range(_DEEPEST_STORAGE):
+        level = [part for part in gc.get_referents(*level) if not isinstance(part, _DEFINITIONS)]
+        if any(part is value for part in level):
+            return True
+        level = list({id(part): part for part in level}.values())
+    return False
 
 
 def _is_descriptor(value: object) -> bool:

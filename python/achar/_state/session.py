@@ -13,7 +13,7 @@ from achar._arrays.view import View
 from achar._native.walk import Global, Recipe
 from achar._objects import Reducer
 from achar._objects.walk.session import ArchiveSession
-from achar._save.credentials import Screen
+from achar._save.credentials import VariableScreen
 from achar._state.baseline import Baseline, Node, layout_of
 from achar._state.classify import kind_of_class
 from achar._state.sets import contents_of
@@ -46,8 +46,7 @@ class StateSession(ArchiveSession):
         reduce_function: Callable[[FunctionType, "StateSession"], Any],
     ) -> None:
         super().__init__(grads=True, substitutes=tuple(references))
-        # Nobody chose the variables that a checkpoint holds, so all of them count as captured.
-        self.screen = Screen(screens_data=True, maker=Global(REBUILD, "std_from_environment"))
+        self.screen = VariableScreen(Global(REBUILD, "std_from_environment"))
         self._baseline, self._reduce_function = baseline, reduce_function
         self._named: set[object] = set()
         self._makers: dict[str, Global] = {}

@@ -55,7 +55,9 @@ outcome screen_text(walker *w, PyObject *text)
         return FAILED;
     if (!has_marker(w->markers, text))
         return DONE;
-    PyObject *answer = before_python(w) < 0 ? NULL : PyObject_CallOneArg(w->screen, text);
+    PyObject *in_code = w->frames.count && top_frame(w)->in_code ? Py_True : Py_False;
+    PyObject *answer =
+        before_python(w) < 0 ? NULL : PyObject_CallFunctionObjArgs(w->screen, text, in_code, NULL);
     outcome result = answer == Py_None ? DONE : FAILED;
     if (!answer)
         (void)push_frame(w, FRAME_ALIAS, text, MET_OFTEN); /* so that the path ends at `text` */

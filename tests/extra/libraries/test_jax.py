@@ -1,6 +1,7 @@
 import collections
 import json
 import pickle
+from pathlib import Path
 
 import jax
 import jax.numpy as jnp
@@ -98,3 +99,9 @@ def test_fingerprints_follow_content():
     assert achar.fingerprint(jnp.ones(3) * 2) == achar.fingerprint(jnp.ones(3) + 1)
     others = [jnp.ones(3), jnp.ones(3, jnp.bfloat16), np.ones(3, "f4"), tree(0), tree(1)]
     assert len(set(map(achar.fingerprint, others))) == len(others)
+
+
+def test_a_jitted_function_is_saved_without_its_folder(tmp_path):
+    achar.save(jax.jit(lambda x: x * 2), tmp_path / "double.npz")
+    assert str(Path(__file__).parent).encode() not in (tmp_path / "double.npz").read_bytes()
+    assert achar.load(tmp_path / "double.npz", trust=True)(3) == 6

@@ -81,7 +81,9 @@ def test_a_load_names_the_variable_that_is_not_set(monkeypatch):
         "sk-proj-" + "aB3-" * 12,
         "AKIA" + "MADEUP23" * 2,
         "-----BEGIN RSA PRIVATE KEY-----\n" + "bWFkZSB1cA" * 6,
-        "postgresql://me:madeup1@localhost/runs",
+        "postgresql://me:madeup1@db/runs",
+        "Bearer " + "0a" * 20,
+        "Basic bWU6bWFkZS11cC0wMTI=",
         "https://localhost/model?X-Amz-Signature=" + "0a" * 32,
     ],
 )
@@ -100,22 +102,58 @@ def test_another_well_known_credential_is_refused(secret):
 def test_a_credential_in_the_code_itself_is_refused(monkeypatch):
     monkeypatch.setenv("SERVICE_TOKEN", PLAIN)
     for secret in TOKEN, PLAIN:
-        with pytest.raises(achar.SaveError, match="anyone with the file"):
+        with pytest.raises(achar.SaveError, match="the source of f in <string> holds"):
             saved(defined(f"def f(): return {secret!r}"))
 
 
 @pytest.mark.parametrize(
     "text",
-    ["<|endoftext|>", "accuracy", "AKIA" + "LMNP" * 4, "postgresql://user:password@localhost/db"],
+    [
+        "<|endoftext|>",
+        "accuracy",
+        "AKIA" + "LMNP" * 4,
+        "postgresql://user:password@localhost/db",
+        "amqp://guest:guest@localhost",
+        "postgres",
+        "sk-learn-random-forest-baseline-2024-run-0001-final-v2",
+    ],
 )
 def test_other_strings_are_stored(text, monkeypatch):
     monkeypatch.setenv("PAD_TOKEN", "<|endoftext|>")
     monkeypatch.setenv("SORT_KEY", "accuracy")
+    monkeypatch.setenv("POSTGRES_PASSWORD", "postgres")
     data = saved(defined("def f(): return pad_token", pad_token=text))
     assert text.encode() in data and b"from_environment" not in data
 
 
-def test_data_that_the_caller_passes_is_stored_as_it_is(monkeypatch):
+def test_a_short_password_is_found_inside_a_string(monkeypatch):
+    monkeypatch.setenv("DB_PASSWORD", "x7Kq2mPz")
+    data = saved(defined("f = lambda: url", url="postgresql://me:x7Kq2mPz@db/runs"))
+    monkeypatch.setenv("DB_PASSWORD", "other")
+    assert b"x7Kq2mPz" not in data and loaded(data)() == "postgresql://me:other@db/runs"
+
+
+def test_an_attribute_in_a_file_with_code_refers_to_the_environment(tmp_path, monkeypatch):
+    class Client:
+        def __init__(self):
+            self.header, self.calls = f"Bearer {os.environ['HF_TOKEN']}", 0
+
+    monkeypatch.setenv("HF_TOKEN", TOKEN)
+    store, client = achar.Checkpoints(tmp_path), Client()
+    client.calls = 3
+    store.save(client, 1)
+    assert TOKEN.encode() not in store.path(1).read_bytes()
+    monkeypatch.setenv("HF_TOKEN", "renewed")
+    client = Client()
+    assert store.restore(client) == 1
+    assert (
+        vars(client)
+        == vars(store.resume(trust=True)[0])
+        == {"header": "Bearer renewed", "calls": 3}
+    )
+
+
+def test_a_file_without_code_holds_its_data_as_it_is(monkeypatch):
     monkeypatch.setenv("HF_TOKEN", TOKEN)
     assert achar.load(io.BytesIO(saved({"token": TOKEN}))) == {"token": TOKEN}
 
@@ -141,6 +179,7 @@ NAMESPACES = {
     "source",
     [
         "def f(): return args.size",
+        "def f(): return getattr(args, 'size', 0) if args is not None else 0",
         "def f(): return [args.size.real for _ in 'a'][0]",
         "f = (lambda inner: lambda: inner.size)(args)",
         "outer = {'args': args, 'key': 'hunter2'}\nf = lambda: outer['args'].size",
@@ -163,6 +202,22 @@ def test_what_was_not_saved_raises():
     function = loaded(saved(defined("f = lambda: config['size']", config=FIELDS)))
     with pytest.raises(LookupError, match="'password' was not saved"):
         function.__globals__["config"].get("password")
+    source = "f = lambda: (hasattr(args, 'absent'), getattr(args, 'size', 0))"
+    function = loaded(saved(defined(source, args=NAMESPACES["argparse"])))
+    assert function() == (False, 4)
+    with pytest.raises(LookupError, match="'password' was not saved"):
+        getattr(function.__globals__["args"], "password", None)
+
+
+def test_a_value_that_a_configuration_computes_is_not_frozen(monkeypatch):
+    class Resolving(dict):
+        def __getattr__(self, key):
+            return os.environ[self[key]] if key in self else object.__getattribute__(self, key)
+
+    monkeypatch.setenv("SIZE", "small")
+    data = saved(defined("f = lambda: config.size", config=Resolving(size="SIZE")))
+    monkeypatch.setenv("SIZE", "large")
+    assert loaded(data)() == "large"
 
 
 def test_an_attribute_that_is_set_through_the_class_is_seen(run_script):
@@ -188,7 +243,7 @@ def test_a_namespace_that_is_also_saved_stays_one_object(order):
 
 
 @pytest.mark.parametrize(
-    "use", ["getattr(args, 'size')", "args.double // 2", "args.read()", "eval('args.size')"]
+    "use", ["getattr(args, 'si' + 'ze'[:])", "args.double // 2", "args.read()", "eval('args.size')"]
 )
 def test_a_namespace_that_is_used_in_another_way_is_stored_entire(use):
     class Config:
@@ -241,7 +296,7 @@ def test_files_are_found_beside_the_loading_script(tmp_path, run_script):
 def test_a_run_refuses_a_credential_but_not_a_text_that_quotes_one(run_script):
     script = f"""
         import achar
-        texts = ["set the key to {TOKEN}", "{TOKEN}", ""]
+        texts = ["http://a:b1@host/?{TOKEN}", "{TOKEN}", ""]
         try:
             for text in achar.Run("runs", every_steps=1).loop(texts):
                 print(len(text))
@@ -249,4 +304,4 @@ def test_a_run_refuses_a_credential_but_not_a_text_that_quotes_one(run_script):
             print(error)
     """
     first, second, refusal = run_script(script).split("\n", 2)
-    assert (first, second) == ("58", "43") and "text" in refusal and "Hugging Face" in refusal
+    assert (first, second) == ("61", "43") and "text" in refusal and "Hugging Face" in refusal

@@ -1,5 +1,6 @@
-"""Reduces JAX's arrays and random keys. Pytrees are ordinary containers of these."""
+"""Reduces JAX's arrays, random keys and jitted functions. Pytrees are ordinary containers."""
 
+import re
 from typing import TYPE_CHECKING, Any
 
 import jax
@@ -18,7 +19,16 @@ _JAX_ARRAY = Global("jax.numpy", "array")
 
 def reducer_for(cls: type) -> "Reducer | None":
     # Match by name: tracers are jax.Arrays too, and the concrete classes are private.
-    return {"ArrayImpl": _reduce_array, "PRNGKeyArray": _reduce_key}.get(cls.__name__)
+    reducers = {"ArrayImpl": _reduce_array, "PRNGKeyArray": _reduce_key, "PjitInfo": _reduce_jit}
+    return reducers.get(cls.__name__)
+
+
+def _reduce_jit(options: Any, session: "Session") -> Any:
+    """Drop the folders from a jitted function's `f at /home/me/train.py:2`."""
+    if not session.is_archive or not isinstance(getattr(options, "fun_sourceinfo", None), str):
+        return NotImplemented
+    place = re.sub(r"/.*/", "", options.fun_sourceinfo)
+    return options._replace(fun_sourceinfo=place).__reduce_ex__(5)
 
 
 def _reduce_array(array: Any, session: "Session") -> Any:

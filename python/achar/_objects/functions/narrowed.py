@@ -3,7 +3,7 @@
 from typing import Any
 
 ABSENT = NotImplemented
-"""The value under a key that the code looked for, and that the original did not have."""
+"""The item under a key, or under `.name` for an attribute, that the original did not have."""
 
 _ITEMS = "<items>"
 
@@ -11,13 +11,16 @@ _ITEMS = "<items>"
 class Narrowed:
     """Has the attributes and items that the saved code reads.
 
-    Edited code may ask for more. That raises, where a plain dict's `get` would give a default.
+    Edited code may ask for more. That raises, where `get` or `getattr` would give a default.
     """
 
     __module__ = "achar._rebuild"
 
     def __getattr__(self, name: str) -> Any:
-        raise AttributeError(_not_saved(name))
+        # Other errors get past `getattr` with a default. Libraries probe for private names.
+        if name.startswith("_") or f".{name}" in vars(self).get(_ITEMS, ()):
+            raise AttributeError(name)
+        raise LookupError(_not_saved(name))
 
     def __setitem__(self, key: str, value: Any) -> None:
         vars(self).setdefault(_ITEMS, {})[key] = value

@@ -7,7 +7,7 @@ from typing import Any
 from achar._objects.functions import bytecode
 
 Step = tuple[str, Any]
-"""`("attribute", name)`, `("item", key)` or, for `.get(key)`, `("get", key)`."""
+"""A kind and a name or key. The kinds are `attribute`, `optional attribute`, `item` and `get`."""
 Path = tuple[Step, ...]
 """The steps that the code takes from a variable before it uses the value in any other way."""
 
@@ -31,7 +31,10 @@ def paths_of(code: CodeType) -> dict[str, set[Path]]:
         ]
         for at, step in enumerate(steps):
             if step.opname in _LOADS:
-                paths.setdefault(step.argval, set()).add(_path_from(steps, at + 1))
+                found = paths.setdefault(step.argval, set())
+                # A stand-in is not `None` either.
+                if not steps[at + 1].opname.endswith("_NONE"):
+                    found.add(_optional_attribute(steps, at) or _path_from(steps, at + 1))
     return paths if _REFLECTION.isdisjoint(paths) else {}
 
 
@@ -46,12 +49,20 @@ def _path_from(steps: list[dis.Instruction], at: int) -> Path:
     return ()
 
 
+def _optional_attribute(steps: list[dis.Instruction], at: int) -> Path:
+    """Return the path of `hasattr(x, "name")` or `getattr(x, "name", 0)`, where `at` loads `x`."""
+    before, rest = steps[at - 1], steps[at + 1 : at + 4]
+    is_call = before.opname == "LOAD_GLOBAL" and before.argval in ("getattr", "hasattr")
+    is_certain = is_call and not steps[at].is_jump_target and _count_of_key_arguments(rest, 1)
+    return (("optional attribute", rest[0].argval),) if is_certain else ()
+
+
 def _is_key(step: dis.Instruction) -> bool:
     return step.opname == "LOAD_CONST" and type(step.argval) is str
 
 
-def _count_of_key_arguments(steps: list[dis.Instruction]) -> int:
+def _count_of_key_arguments(steps: list[dis.Instruction], earlier: int = 0) -> int:
     """Return 1 for the steps that end `.get("key")`, 2 for `.get("key", 0)`, and otherwise 0."""
     count = 2 if steps[1:] and steps[1].opname in _CONSTANTS else 1
     call = [(step.opname, step.arg) for step in steps[count : count + 1]]
-    return count if call == [("CALL", count)] and _is_key(steps[0]) else 0
+    return count if call == [("CALL", earlier + count)] and _is_key(steps[0]) else 0

@@ -70,6 +70,8 @@ class Matching:
             return tuple(self._visit_items(pair, saved))
         kind = None if type(live) in SIMPLE else self._classifier.kind_of(live)
         if kind is None:
+            if terms.is_credential_in(saved, live):
+                return Kept(live)
             if type(saved) is Term and type(live) not in SIMPLE and not _is_data(saved):
                 self._found.append(Pair(saved, live, kinds.OPAQUE, name, "loose"))
             return saved

@@ -57,6 +57,14 @@ def maker_of(node: Any) -> str:
     return name_of(node.maker) if type(node) is Term else ""
 
 
+def is_credential_in(node: Any, live: Any) -> bool:
+    """Whether the node refers to the environment, and `live` has the same text around that."""
+    if maker_of(node) != "std_from_environment" or type(live) is not str or not node.args:
+        return False
+    texts = node.args[0][::2] if type(node.args[0]) is tuple else [None]
+    return all(type(text) is str and text in live for text in texts)
+
+
 def parts_of(node: Any) -> tuple[Any, ...]:
     if type(node) is Term:
         return node.maker, node.args, node.keywords, node.items, node.state, node.setter
