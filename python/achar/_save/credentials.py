@@ -41,8 +41,8 @@ _PATTERNS = {
     # Templates and examples, as in `://user:{password}@` and `://guest:guest@`, hold no secret.
     "a URL with a password": (
         ["@"],
-        r"://([^\s/:@]{0,99}):(?!(?i:\1|pass(?:word|wd)?|pwd|secret|tiger|[x*]+)@|%s)"
-        r"[^\s/@{}<>$'\"]{1,199}@\w\S\S",
+        r"://([^\0- /:@]{0,99}):(?!(?i:\1|pass(?:word|wd)?|pwd|secret|tiger|[x*]+)@|%s)"
+        r"[^\0- /@{}<>$'\"]{1,199}@\w\S\S",
     )
 }
 
@@ -50,7 +50,9 @@ _PATTERNS = {
 _SECRET_VARIABLE = (
     r"(?i:\w*(?:PASSWORD|PASSWD|PASSPHRASE|SECRET|_PASS|_PWD))=.{6,}"
     r"|(?i:\w*(?:TOKEN|(?:ACCESS|API|PRIVATE|SECRET)_?KEY|_PAT))=[\w.+/=~:-]{8,}"
-    r"|(?i:\w*(?:KEY|TOKEN|SECRET|PASSWORD|AUTH|CREDENTIAL)\w*)=(?=.*\d)[A-Za-z0-9][\w+/=-]{19,}"
+    r"|(?i:(?:\w+_)?(?:TOKEN|SECRET|PASSWORD|API_KEY)_\w+(?<!NAME|PATH|FILE)(?<!_DIR|_URL))"
+    r"=(?=.*\d)(?=.*[A-Za-z])\S{12,}"
+    r"|(?i:(?:\w+_)?(?:KEY|AUTH|CREDENTIAL))=(?=.*\d)(?:\w[\w+/=]{19,}|[0-9a-f-]{36})"
 )
 # A password such as `postgres` is also ordinary data, which must not follow the variable.
 _ORDINARY = r"[A-Z]?[a-z]{0,11}|[A-Z]{0,11}|\d{0,11}"

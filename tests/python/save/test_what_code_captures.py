@@ -50,7 +50,10 @@ HOLDERS = {
 
 
 @pytest.mark.parametrize("holder", HOLDERS)
-@pytest.mark.parametrize(("name", "secret"), [("WANDB_API_KEY", PLAIN), ("ANYTHING", TOKEN)])
+@pytest.mark.parametrize(
+    ("name", "secret"),
+    [("WANDB_API_KEY", PLAIN), ("ANYTHING", TOKEN), ("SECRET_KEY_BASE", "x7Kq#2mPz!Lw9")],
+)
 def test_a_credential_of_the_environment_is_read_again(holder, name, secret, monkeypatch):
     monkeypatch.setenv(name, secret)
     function = defined(HOLDERS[holder], secret=os.environ[name])
@@ -115,6 +118,7 @@ def test_a_credential_in_the_code_itself_is_refused(monkeypatch):
         "postgresql://user:password@localhost/db",
         "amqp://guest:guest@localhost",
         "postgres",
+        "meta-llama/Llama-3-8B",
         "sk-learn-random-forest-baseline-2024-run-0001-final-v2",
     ],
 )
@@ -122,8 +126,14 @@ def test_other_strings_are_stored(text, monkeypatch):
     monkeypatch.setenv("PAD_TOKEN", "<|endoftext|>")
     monkeypatch.setenv("SORT_KEY", "accuracy")
     monkeypatch.setenv("POSTGRES_PASSWORD", "postgres")
+    monkeypatch.setenv("TOKENIZER_NAME", "meta-llama/Llama-3-8B")
     data = saved(defined("def f(): return pad_token", pad_token=text))
     assert text.encode() in data and b"from_environment" not in data
+
+
+def test_code_that_builds_a_url_holds_no_password():
+    function = defined("f = lambda user, password: f'https://{user}:{password}@localhost/'")
+    assert loaded(saved(function))("a", "b") == "https://a:b@localhost/"
 
 
 def test_a_short_password_is_found_inside_a_string(monkeypatch):
