@@ -234,6 +234,16 @@ def write_diverged(path):
         store.save({"w": np.array([value, -np.inf])}, step, metric=step, compress=True)
 
 
+def write_shared_by_ranks(path):
+    os.environ.update(RANK="0", WORLD_SIZE="2")
+    random.seed(0)
+    store = achar.Checkpoints(path)
+    store.resume()
+    random.random()
+    store.save(None, 1)
+    del os.environ["RANK"], os.environ["WORLD_SIZE"]
+
+
 WRITERS = {
     "arrays.npz": lambda path: achar.save(arrays(), path),
     "objects.npz": lambda path: achar.save(objects(), path),
@@ -248,6 +258,7 @@ WRITERS = {
     "public.npz": lambda path: achar.save(public(), path),
     "stream.pkl": write_stream,
     "captured.npz": write_captured,
+    "shared-by-ranks": write_shared_by_ranks,
 }
 
 if __name__ == "__main__":

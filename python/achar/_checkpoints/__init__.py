@@ -2,7 +2,6 @@
 
 import inspect
 import io
-import json
 import operator
 import os
 import signal
@@ -12,7 +11,7 @@ from pathlib import Path
 from types import EllipsisType
 from typing import Any, SupportsFloat, SupportsIndex
 
-from achar._checkpoints import indexes, origins, resuming, rewinding, rotation
+from achar._checkpoints import generators, indexes, origins, resuming, rewinding, rotation
 from achar._checkpoints.catalog import MANIFEST_KEY, PREFIX, Catalog, RankInfo, file_name
 from achar._checkpoints.divergence import Scan
 from achar._checkpoints.folders import folder_at
@@ -22,7 +21,6 @@ from achar._save import api, pending
 from achar._save.background import submit
 from achar._save.collect import Pickled, pickle_for_archive
 from achar._save.failures import has_failed
-from achar._state import random_state
 from achar._state.settings import numeric_settings
 
 _SAVE_OPTIONS = inspect.signature(api.save).parameters.keys() - {"obj", "file"}
@@ -132,7 +130,7 @@ class Checkpoints:
         prepared = api.prepare(
             pickled,
             manifest={MANIFEST_KEY: notes},
-            attachments={resuming.GENERATORS: json.dumps(random_state.capture()).encode()},
+            attachments={generators.ATTACHMENT: generators.capture()},
             **save_options,
         )
         name, subfolder = file_name(step, *me), rewinding.new_subfolder()
@@ -204,6 +202,7 @@ class Checkpoints:
 
     def _resume(self, step: SupportsIndex | None, use: resuming.Use) -> tuple[Any, int] | None:
         pending.wait_for(self._futures)
+        generators.note_start()
         wanted = None if step is None else _checked_step(step)
         resumed = resuming.resume(self._catalog, self._rank_info(), wanted, use)
         self._resumed = None if resumed is None else resumed[1]

@@ -1,11 +1,10 @@
 """Loads the newest intact checkpoint, and restores the global random generators from it."""
 
-import json
 import warnings
 from collections.abc import Callable
 from typing import Any
 
-from achar._checkpoints import origins
+from achar._checkpoints import generators, origins
 from achar._checkpoints.catalog import (
     MANIFEST_KEY,
     Catalog,
@@ -19,11 +18,7 @@ from achar._io import files, ranks
 from achar._io.progress import quiet_report
 from achar._load.api import load
 from achar._native.archive import Reader
-from achar._state import random_state
-from achar._state.settings import changes_since
-
-GENERATORS = "generators"
-"""The attachment that holds the global generators, as JSON."""
+from achar._state.settings import changes_since, restore_settings
 
 Use = Callable[[Reader], Any]
 """Loads or restores from the chosen file. On damage it raises before changing anything."""
@@ -126,31 +121,17 @@ def _layout(ranks: int | None) -> str:
 
 
 def resume_from(file: files.File, use: Use) -> Any:
-    """What `use` returns. The global generators are restored last, since loading may draw."""
+    """Return what `use` does. The global generators are restored last, since loading may draw."""
     with files.reading(file) as reader:
-        generators = reader.attachment(GENERATORS)
+        saved = reader.attachment(generators.ATTACHMENT)
         notes = reader.manifest().get(MANIFEST_KEY, {})
         obj = use(reader)
+    restore_settings(notes.get("settings", {}))
     if changes := changes_since(notes.get("settings", {})):
         warnings.warn(
-            f"results may differ from an unbroken run's: {'; '.join(changes)}",
+            f"results may round differently from an unbroken run's: {'; '.join(changes)}",
             stacklevel=_USERS_FRAME + 1,
         )
-    if generators is not None:
-        _restore(generators, files.label_of(file))
+    if saved is not None:
+        generators.restore(saved, notes.get("step"), files.label_of(file))
     return obj
-
-
-def _restore(generators: bytes, label: str) -> None:
-    try:
-        state = json.loads(generators)
-        if (saver := state["rank"]) == (rank := ranks.rank_and_size()[0]):
-            random_state.restore(state)
-            return
-    except (KeyError, TypeError, ValueError) as error:
-        raise CorruptError(f"{label}: its generators cannot be restored: {error!r}") from error
-    warnings.warn(
-        f"rank {saver} saved {label}, so rank {rank} keeps its own random generators. "
-        "With Checkpoints(per_rank=True) every rank gets its own back.",
-        stacklevel=_USERS_FRAME + 2,
-    )

@@ -6,7 +6,7 @@ from collections.abc import Container, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from typing import Any, TypeVar
 
-from achar._checkpoints import Checkpoints, indexes, resuming, rewinding
+from achar._checkpoints import Checkpoints, generators, indexes, rewinding
 from achar._errors import Error, LoadError, listing
 from achar._io import files, ranks
 from achar._run import lock, routes, sites
@@ -236,7 +236,7 @@ class Store:
         self._schedule.agree(level.loop)
         self._copies.put_back(logs, stop.files)
         self._schedule.agree(level.loop)
-        random_state.restore(json.loads(reader.attachment(resuming.GENERATORS) or b""))
+        random_state.restore(json.loads(reader.attachment(generators.ATTACHMENT) or b""))
         settings = reader.manifest()["checkpoint"].get("settings", {})
         self._differences |= dict.fromkeys([*restore.new_settings, *changes_since(settings)])
         self.metric, self._restored = None, stop

@@ -53,7 +53,11 @@ def restore(data: dict[str, Any]) -> None:
     for library in reversed(_libraries.offering("generators")):
         if library == "numpy" or (library in data and find_spec(library)):
             _libraries.hook(library, "generators").restore(data[library])
-    version, words, gaussian = data["python"]
+    restore_python(data["python"])
+
+
+def restore_python(state: list[Any]) -> None:
+    version, words, gaussian = state
     random.setstate((version, tuple(words), gaussian))
 
 

@@ -329,3 +329,20 @@ def test_the_resume_command_needs_no_script(tmp_path, run_script):
     assert resume(".", "--trust").returncode == 2
     prepare(None, manifest={"code": [1, {}]}).write(tmp_path / "odd.npz")
     assert "pass --trust" in resume("odd.npz").stderr
+
+
+def test_with_one_file_no_rank_repeats_its_draws_and_ranks_seeded_alike_stay_so(run_script):
+    script = """
+        import os, random, numpy as np, achar
+        rank = int(os.environ["RANK"])
+        random.seed(rank), np.random.seed(0)
+        store = achar.Checkpoints("runs")
+        _, step = store.resume() or (None, 0)
+        print(random.random(), np.random.rand())
+        if rank == 0:
+            store.save(None, step + 1)
+    """
+    starts = [run_script(script, env={"RANK": rank, "WORLD_SIZE": "2"}) for rank in "101010"]
+    own, shared = zip(*map(str.split, starts), strict=True)
+    assert len(set(own)) == 6
+    assert shared[::2] == shared[1::2] and len(set(shared)) == 3

@@ -63,7 +63,7 @@ def test_code():
     assert "nonlocal count" in inspect.getsource(bump)
 
 
-@pytest.mark.filterwarnings("ignore:results may differ")
+@pytest.mark.filterwarnings("ignore:results may round")
 def test_checkpoints():
     store = achar.Checkpoints(FIRST / "checkpoints")
     assert (store.resume(), store.best_step()) == (({"epoch": 2}, 5), 5)
@@ -251,3 +251,15 @@ def test_what_code_captures_by_reference(monkeypatch):
 def test_a_stopped_run_reads_its_credential_again(resume_golden):
     resumed, _ = resume_golden("script_with_token")
     assert "at step 2" in resumed.stderr and resumed.stdout == "Bearer renewed-0123456789\n"
+
+
+def test_a_rank_that_was_seeded_like_the_saver_goes_on_like_it(run_script):
+    script = """
+        import random, sys, achar
+        random.seed(0)
+        achar.Checkpoints(sys.argv[1]).resume()
+        print(random.random())
+    """
+    drawn = run_script(script, FIRST / "shared-by-ranks", env={"RANK": "1", "WORLD_SIZE": "2"})
+    unbroken = random.Random(0)
+    assert float(drawn) == [unbroken.random(), unbroken.random()][1]

@@ -7,25 +7,26 @@ import torch
 import achar
 
 
-def test_torchs_generator_is_restored_and_changed_settings_are_named(tmp_path):
+def test_torchs_generator_is_restored_and_so_are_its_settings(tmp_path):
     store = achar.Checkpoints(tmp_path)
     store.save(None, 1)
     expected, threads = torch.rand(3), torch.get_num_threads()
     torch.set_num_threads(threads + 1)
     torch.backends.cudnn.benchmark = True
     try:
-        with pytest.warns(
-            UserWarning, match=f"threads was {threads}.*benchmark was False and is True"
-        ):
-            store.resume()
+        torch.set_default_dtype(torch.float64)
+        store.resume()
+        assert (torch.get_num_threads(), torch.backends.cudnn.benchmark) == (threads, False)
+        assert torch.get_default_dtype() is torch.float32
     finally:
+        torch.set_default_dtype(torch.float32)
         torch.set_num_threads(threads)
         torch.backends.cudnn.benchmark = False
     assert torch.equal(torch.rand(3), expected)
 
 
 RANK = """
-import sys, warnings
+import sys
 import torch, torch.distributed as dist
 import achar
 
@@ -45,9 +46,7 @@ if rank == 0:
 expected = torch.rand(1)
 dist.barrier()
 assert own.resume() == (rank, 1) and torch.rand(1) == expected
-with warnings.catch_warnings(record=True) as caught:
-    assert shared.resume() == ("model", 1)
-assert ["keeps its own" in str(warning.message) for warning in caught] == [True] * rank
+assert shared.resume() == ("model", 1)
 assert bool(torch.rand(1) == expected) == (rank == 0)
 dist.destroy_process_group()
 

@@ -23,6 +23,14 @@ def restore(state: dict[str, Any]) -> None:
     np.random.set_state(checked(state))
 
 
+def reseed(seed: int, like: dict[str, Any] | None) -> None:
+    """Start a new stream, or continue that of another rank."""
+    if like:
+        restore(like)
+    else:
+        np.random.seed(seed)
+
+
 def class_of(state: dict[str, Any]) -> Any:
     cls = vars(np.random).get(name := state["bit_generator"])
     if not (isinstance(cls, type) and issubclass(cls, np.random.BitGenerator)):

@@ -33,3 +33,10 @@ def restore(states: dict[str, list[str]]) -> None:
         for index, state in enumerate(saved[:count]):
             getattr(torch, name).set_rng_state(tensor(state), index)
     torch.set_rng_state(tensor(states["cpu"][0]))
+
+
+def reseed(seed: int, like: dict[str, list[str]] | None) -> None:
+    """Start new streams, or on the CPU continue another rank's. Its devices are not ours."""
+    torch.manual_seed(seed)
+    if like:
+        restore({"cpu": like["cpu"]})
