@@ -141,7 +141,7 @@ static bool make_pattern(pattern *p, const achar_tensor *tensor, achar_arena *ar
     *p = (pattern){.low = low, .high = low + extent.size, .run = size, .element_size = size};
     if (view->dtype->has_padding && !(p->mask = achar_dtype_field_mask(view->dtype, arena)))
         return false;
-    axis axes[ACHAR_MAX_DIMS];
+    axis axes[ACHAR_MAX_DIMS] = {0};
     find_axes(p, view, axes);
     limit_runs(p, axes);
     return (p->axes = achar_arena_copy(arena, axes, p->axis_count * sizeof *axes));

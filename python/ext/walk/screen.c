@@ -17,17 +17,20 @@ static int read_markers(walker *w)
 {
     PyObject *markers =
         before_python(w) < 0 ? NULL : PyObject_CallMethod(w->screen, "markers", NULL);
-    if (markers && !(w->markers = PyMem_Calloc(1, sizeof *w->markers)))
+    if (!markers)
+        return -1;
+    struct marker_table *table = w->markers = PyMem_Calloc(1, sizeof *table);
+    if (!table)
         PyErr_NoMemory();
-    for (Py_ssize_t i = 0; !PyErr_Occurred() && i < PyList_Size(markers); i++) {
+    for (Py_ssize_t i = 0; table && i < PyList_Size(markers); i++) {
         const char *marker = PyBytes_AsString(PyList_GET_ITEM(markers, i));
         for (size_t k = 0; marker && k < MARKER_LENGTH; k++)
             for (int c = 0; c < 256; c++)
                 if (k >= strlen(marker) || c == (unsigned char)marker[k])
-                    w->markers->allows[k][c] |= UINT64_C(1) << i % 64;
+                    table->allows[k][c] |= UINT64_C(1) << i % 64;
     }
-    Py_XDECREF(markers);
-    return PyErr_Occurred() ? -1 : 0;
+    Py_DECREF(markers);
+    return table && !PyErr_Occurred() ? 0 : -1;
 }
 
 static bool has_marker(const struct marker_table *table, PyObject *text)
