@@ -107,10 +107,12 @@ class Checkpoints:
                 catalog, me, step, last_saved=self._last_saved, rewind=rewind
             )
             existing = catalog.file(step, me)
-        keep, best = self._settings()
         # A new store in the same process may also be a new run, as in a notebook.
         is_new = self._origin is None
-        origin = self._origin = origins.choose(catalog, self._origin)
+        origin = self._origin = origins.choose(catalog) if self._origin is None else self._origin
+        if self._last_saved >= 0:  # The program does not make a store for each save.
+            origins.release(catalog)
+        keep, best = self._settings()
 
         notes: dict[str, Any] = {"step": step, "settings": numeric_settings()}
         notes |= {"origin": origin, "keep": keep, "best": best}
@@ -134,12 +136,13 @@ class Checkpoints:
             **save_options,
         )
         name, subfolder = file_name(step, *me), rewinding.new_subfolder()
+        goes_back = bool(later) or (self._resumed is not None and step > self._resumed)
         has_shards = "shards" in pickled.manifest
 
         def before_write() -> None:
             scan.record(prepared, notes, catalog, me)
             theirs = catalog.origin(old) if (old := catalog.file(step, me)) else None
-            if theirs is not None and (is_new or theirs != origin):
+            if theirs is not None and (is_new or goes_back or theirs != origin):
                 self._folder.set_aside(name, subfolder, copy=True)
 
         def after_write() -> None:
@@ -147,7 +150,9 @@ class Checkpoints:
             foreign = origins.foreign_files(catalog, me, step, origin)
             rewinding.set_aside(self._folder, later + foreign, subfolder)
             if keep is not None:
-                rotation.rotate(catalog, step, origin, keep, best)
+                rotation.rotate(
+                    catalog, step, origin, keep, best, has_own_keep=self._keep is not ...
+                )
             if has_shards:
                 indexes.refresh(catalog)
 
@@ -168,7 +173,7 @@ class Checkpoints:
     def _settings(self) -> tuple[int | None, rotation.Direction]:
         """Return `keep` and `best`, taking from the folder those that were not given."""
         if ... in (self._keep, self._best) and not pending.unfinished(self._futures):
-            self._last_settings = rotation.remembered(self._catalog)
+            self._last_settings = rotation.remembered(self._catalog, self._origin)
         keep, best = self._last_settings
         return keep if self._keep is ... else self._keep, best if self._best is ... else self._best
 
@@ -208,6 +213,8 @@ class Checkpoints:
         self._resumed = None if resumed is None else resumed[1]
         if resumed:
             self._origin = origins.known(self._catalog)
+        elif self._origin is None:  # Chosen now, so that forked children share it.
+            self._origin = origins.choose(self._catalog)
         return resumed
 
     def steps(self) -> list[int]:

@@ -156,7 +156,7 @@ class Catalog:
     def _read(self, file: File, verify: bool) -> None:
         path = self.folder.path(file.name)
         try:
-            with files.reading(path, is_internal=True) as reader:
+            with files.reading(path, is_peek=True) as reader:
                 if reader.pickle_kind != "entries":
                     file.damage, file.is_ours = f"{reader.label} is a file of another format", False
                 elif verify:

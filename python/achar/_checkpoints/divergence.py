@@ -10,7 +10,7 @@ from collections import OrderedDict
 from functools import lru_cache
 from itertools import compress, count, islice
 from operator import attrgetter, not_
-from typing import Any
+from typing import Any, Literal
 
 from achar._checkpoints.catalog import MANIFEST_KEY, Catalog, File, RankInfo, retrying
 from achar._errors import LoadError, SaveError
@@ -20,25 +20,31 @@ from achar._save.api import Prepared
 from achar._save.collect import Pickled
 
 # The characters of `scan`. The digits are what `Plan.scan` returns.
-_SKIPPED, _FINITE, _INFINITY, _NAN = "-012"
+_SKIPPED, _FINITE, INFINITY, NAN = "-012"
 _MOST_ITEMS = 1000  # A longer container is data, and is not searched for a `state_dict`.
 
 
-def _words(pattern: str) -> re.Pattern[str]:
-    return re.compile(rf"(?<![a-z])(?:{pattern})(?![a-z])", re.IGNORECASE)
+def _words(pattern: str, end: str = "(?![a-z])") -> re.Pattern[str]:
+    return re.compile(rf"(?<![a-z])(?:{pattern}){end}", re.IGNORECASE)
 
 
-# Plain arrays have only their names to go by. Missing one costs little, since divergence spreads.
-# The first pattern that matches gives a name its role.
+# Plain arrays have only their names to go by. The first pattern that matches gives a name its role.
 _ROLES = {
+    # The word has to end a step of the path, so that `mask_rcnn` and `metric_net` are models.
     "other": _words(
-        r"loss(es)?|grad(ient)?s?|opt(im(izer)?)?|scaler|history|metrics?|scores?|rewards?|masks?"
-        r"|data(set)?|inputs?|targets?|labels?|(logs?|batch(es)?|buffers?|cache|stats)(?=\.|$)"
+        r"loss(es)?|grad(ient)?s?|opt(im(izer)?)?(_state)?|scaler|history|metrics?|scores?|rewards?"
+        r"|masks?|dataset|data(?=\.(?!weight|param))|inputs?|targets?|labels?|logs?|batch(es)?|buffers?|cache|stats"
+        r"|(class|log|loss|sample)_weights?",
+        r"\d*(?=[.@]|$)",
     ),
-    "layer": re.compile(r"(^|\.)(weight|bias)(@[^.]*)?$"),
+    "layer": re.compile(r"(^|[._])(weight|bias|running_mean|running_var)(@[^.]*)?$"),
     "parameter": _words(r"param(eter)?s?|weights?|kernel|bias(es)?|model|theta|coefs?|w"),
     "short": re.compile(r"(^|\.)b\d*$"),
 }
+
+Certainty = Literal["torch", "named", "held", "unknown"]
+"""How sure it is that an array is a parameter: torch says so, or its name does; its name does, but
+the object has surer ones; or nothing says so."""
 
 
 class Scan:
@@ -49,6 +55,7 @@ class Scan:
         views, members = pickled.views, _state_dict_members(obj)
         self._names = pickled.names
         self._shapes = list(map(attrgetter("shape"), views))
+        self._kinds = list(map(attrgetter("kind", "dtype"), views))
         owners = list(map(attrgetter("owner"), views))
         self._types = list(map(type, owners))
         self._in_state_dict = list(map(members.__contains__, map(id, owners)))
@@ -74,11 +81,19 @@ class Scan:
         is_finite = True
         if suspects:
             step, before = _last_finite(catalog, me, notes)
+            # What the last finite checkpoint had, such as a mask's infinities, is no divergence.
+            worse = {}
             for at, kind in suspects.items():
-                # A mask that had infinities in the last finite checkpoint may have them still.
                 keys = ((name, self._shapes[at]) for name in self._names[at][0] or ("arr_0",))
-                was = next((before[key] for key in keys if key in before), None)
-                is_finite &= kind <= (was or (_INFINITY if parameters[at] else _NAN))
+                default = INFINITY if parameters[at] == "torch" else NAN
+                if kind > next((before[key] for key in keys if key in before), default):
+                    worse[at] = kind
+            # Skipping a sound checkpoint loses work, so doubtful arrays need stronger evidence.
+            is_finite = not any(
+                parameters[at] in ("torch", "named")
+                or (kind == NAN and (parameters[at] == "held" or len(suspects) == len(found)))
+                for at, kind in worse.items()
+            )
             if not is_finite and step == notes["step"]:
                 raise SaveError(
                     f"step {step} in {catalog.folder} has finite parameters, and these are not, "
@@ -89,30 +104,33 @@ class Scan:
         notes |= {"finite": is_finite, "scan": scan}
         prepared.amend(old, _as_json(notes))
 
-    def _parameters(self) -> dict[int, bool]:
-        """Map each parameter's index to whether it surely is one, and so never holds a NaN."""
+    def _parameters(self) -> dict[int, Certainty]:
+        """Return the indexes of the arrays that may be parameters."""
         classes = {
             cls
             for cls in set(self._types)
             if "Parameter" in (base.__name__ for base in cls.__mro__)
         }
-        declared = dict.fromkeys(self._trainable, True)
-        declared |= {at: True for at, cls in enumerate(self._types) if cls in classes}
-        roles = {
-            at: role
-            for at, (own, _) in enumerate(self._names)
-            if at not in declared and (role := _role_of(own[0] if own else "")) != "other"
-        }
-        if declared or any(self._in_state_dict):
-            # The layers of another model may be here as plain tensors: shards, or an average.
-            return declared | {
-                at: role == "layer"
-                for at, role in roles.items()
-                if role == "layer" or self._in_state_dict[at]
-            }
-        if {"layer", "parameter"}.intersection(roles.values()):
-            return {at: role != "short" for at, role in roles.items() if role != "unknown"}
-        return {at: False for at in roles if self._shapes[at]}
+        declared = self._trainable | {at for at, cls in enumerate(self._types) if cls in classes}
+        found: dict[int, Certainty] = dict.fromkeys(declared, "torch")
+        has_torch_model, unknown = bool(declared) or any(self._in_state_dict), []
+        for at, (own, _) in enumerate(self._names):
+            if at in declared or (role := _role_of(own[0] if own else "")) == "other":
+                continue
+            if self._in_state_dict[at]:
+                found[at] = "torch" if role == "layer" else "unknown"  # It may be a metric.
+            elif has_torch_model:
+                # Shards or an average may be plain tensors, but a variable `bias` may be a mask.
+                is_array = role == "parameter" and self._kinds[at][0] != "torch"
+                if is_array or (role == "layer" and "." in own[0]):
+                    found[at] = "held"
+            elif role in ("layer", "parameter"):
+                found[at] = "named"
+            elif role == "short" and found:
+                found[at] = "held"
+            elif self._shapes[at] and not re.search("int|bool", self._kinds[at][1]):
+                unknown.append(at)
+        return found or dict.fromkeys(unknown, "unknown")
 
 
 @lru_cache(maxsize=1 << 16)
@@ -134,7 +152,7 @@ def _scan_device(tensor: Any) -> str:
     values = tensor.detach().bfloat16() if tensor.element_size() == 1 else tensor.detach()
     if values.sum().isfinite():  # The usual case, which needs no temporary tensor.
         return _FINITE
-    return _NAN if values.isnan().any() else _INFINITY if values.isinf().any() else _FINITE
+    return NAN if values.isnan().any() else INFINITY if values.isinf().any() else _FINITE
 
 
 def _as_json(notes: dict[str, Any]) -> bytes:
@@ -161,7 +179,7 @@ def _last_finite(
 
 
 def _scan_of(catalog: Catalog, file: File) -> dict[tuple[str, tuple[int, ...]], str]:
-    with files.reading(catalog.folder.path(file.name), is_internal=True) as reader:
+    with files.reading(catalog.folder.path(file.name), is_peek=True) as reader:
         scan = reader.manifest().get(MANIFEST_KEY, {}).get("scan", "")
         return {
             (unescape(name), reader.entry(at).shape): scan[at]

@@ -57,7 +57,10 @@ class LocalFolder:
         sync_path(str(self._path))
 
     def remove(self, name: str) -> None:
-        self.path(name).unlink(missing_ok=True)
+        """Remove a file, unless the user has made it read-only."""
+        with suppress(FileNotFoundError):
+            if self.path(name).lstat().st_mode & 0o222:
+                self.path(name).unlink()
 
     def set_aside(self, name: str, subfolder: str, *, copy: bool = False) -> None:
         target = self._path / SET_ASIDE / subfolder

@@ -24,10 +24,13 @@ def adopt(catalog: Catalog, origin: str) -> str:
     return origin
 
 
-def choose(catalog: Catalog, current: str | None) -> str:
-    """Return the origin for a save. Loading a checkpoint by its path resumes it."""
-    if current is not None:
-        return adopt(catalog, current)
+def release(catalog: Catalog) -> None:
+    """Make the next new store of this folder start a run of its own."""
+    _by_folder.pop(files.identity_of(catalog.folder.location), None)
+
+
+def choose(catalog: Catalog) -> str:
+    """Return the origin for a new store. Loading a checkpoint by its path resumes it."""
     own = {
         files.identity_of(catalog.folder.path(file.name)): file
         for checkpoint in (catalog.checkpoints() if files.recently_read else ())

@@ -1,9 +1,11 @@
 """Deletes old checkpoints after a save."""
 
 import math
+from functools import partial
 from typing import Literal
 
 from achar._checkpoints.catalog import Catalog, Checkpoint, retrying
+from achar._checkpoints.divergence import INFINITY, NAN
 from achar._checkpoints.origins import is_foreign
 
 Direction = Literal["min", "max"]
@@ -11,7 +13,9 @@ DEFAULT_KEEP = 3
 
 
 @retrying
-def rotate(catalog: Catalog, step: int, origin: str, keep: int, best: Direction) -> None:
+def rotate(
+    catalog: Catalog, step: int, origin: str, keep: int, best: Direction, *, has_own_keep: bool
+) -> None:
     """Keep the `keep` newest intact checkpoints up to `step` and the best, and delete the rest.
 
     The newest finite one stays too, as do those of other runs, and the steps on the `route` of a
@@ -25,11 +29,18 @@ def rotate(catalog: Catalog, step: int, origin: str, keep: int, best: Direction)
     while checkpoints and len(kept) < keep:
         if catalog.is_intact(candidate := checkpoints.pop(0)):
             kept.append(candidate)
-    if not any(map(catalog.is_finite, kept)):
-        for each in filter(catalog.is_intact, filter(catalog.is_finite, checkpoints)):
-            checkpoints.remove(each)
-            kept.append(each)
-            break
+    # An array may be a parameter although its name does not say so, and one more file is cheap.
+    flaws = partial(_flaws, catalog)
+    fewest = min(map(flaws, filter(catalog.is_finite, kept + checkpoints)), default=(0, 0))
+    for is_sound in catalog.is_finite, lambda each: flaws(each) == fewest:
+        sound = filter(catalog.is_intact, filter(is_sound, checkpoints))
+        if not any(map(is_sound, kept)) and (last := next(sound, None)):
+            checkpoints.remove(last)
+            kept.append(last)
+    # Release 0.1.0 recorded neither its settings nor which steps were finite.
+    old = [each for each in kept + checkpoints if _is_unscanned(catalog, each)]
+    if (kept and any(flaws(kept[0]))) or (not has_own_keep and len(old) > DEFAULT_KEEP):
+        checkpoints = [each for each in checkpoints if each not in old]
     routes = [catalog.notes(file).get("route", ()) for each in kept for file in each.files.values()]
     best_one = best_of(catalog, kept + checkpoints, best)
     obsolete = [
@@ -50,6 +61,17 @@ def rotate(catalog: Catalog, step: int, origin: str, keep: int, best: Direction)
             catalog.folder.remove(file.name)
 
 
+def _flaws(catalog: Catalog, checkpoint: Checkpoint) -> tuple[int, int]:
+    """Count the scanned arrays that have a NaN, and those that have an infinity."""
+    scan = "".join(str(catalog.notes(file).get("scan", "")) for file in checkpoint.files.values())
+    return scan.count(NAN), scan.count(INFINITY)
+
+
+def _is_unscanned(catalog: Catalog, checkpoint: Checkpoint) -> bool:
+    notes = map(catalog.notes, checkpoint.files.values())
+    return any(each and "scan" not in each for each in notes)
+
+
 @retrying
 def best_step(catalog: Catalog, best: Direction) -> int | None:
     found = best_of(catalog, catalog.complete(), best)
@@ -57,11 +79,11 @@ def best_step(catalog: Catalog, best: Direction) -> int | None:
 
 
 @retrying
-def remembered(catalog: Catalog) -> tuple[int | None, Direction]:
-    """Return the `keep` and `best` of the folder's newest readable checkpoint, or the defaults."""
+def remembered(catalog: Catalog, origin: str | None) -> tuple[int | None, Direction]:
+    """Return the `keep` and `best` of the newest readable checkpoint of a run, or of any run."""
     for checkpoint in catalog.checkpoints():
         for file in checkpoint.files.values():
-            if "keep" in (notes := catalog.notes(file)):
+            if "keep" in (notes := catalog.notes(file)) and origin in (None, notes.get("origin")):
                 keep, best = notes["keep"], notes.get("best")
                 is_valid = type(keep) is int and keep > 0
                 return keep if is_valid else None, "max" if best == "max" else "min"

@@ -72,7 +72,7 @@ def label_of(file: File) -> str:
 
 
 @contextmanager
-def reading(file: File, *, is_internal: bool = False) -> Iterator[Reader]:
+def reading(file: File, *, is_peek: bool = False) -> Iterator[Reader]:
     """Open a checkpoint of any format. A file object is read from its position to its end.
 
     Here and in the reader's methods, a failed system call is an `OSError` with its number and the
@@ -80,7 +80,7 @@ def reading(file: File, *, is_internal: bool = False) -> Iterator[Reader]:
     """
     with ExitStack() as stack:
         reader = stack.enter_context(closing(Reader(_source(file, stack), label_of(file))))
-        location = None if is_internal else location_of(absolute(file))
+        location = None if is_peek else location_of(absolute(file))
         yield reader
         if location:
             recently_read.append(location)

@@ -16,7 +16,7 @@ def write_index(path: Path, files: list[str], **contents: Any) -> None:
     try:
         replace_file(str(draft), json.dumps(index).encode())
         # Opening it checks that every archive is visible and that no tensor lacks a shard.
-        with reading(draft, is_internal=True):
+        with reading(draft, is_peek=True):
             draft.replace(path)
     finally:
         draft.unlink(missing_ok=True)

@@ -36,7 +36,7 @@ class Archive(Mapping[str, Any]):
             raise ValueError(f'framework is "numpy" or "torch", not {framework!r}')
         self._framework = framework
         self._resources = ExitStack()
-        self._reader = self._resources.enter_context(files.reading(file))
+        self._reader = self._resources.enter_context(files.reading(file, is_peek=True))
         self._closed = False
 
     @cached_property

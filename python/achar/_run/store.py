@@ -31,6 +31,8 @@ S = TypeVar("S", bound=Stream[Any])
 
 _interrupted: dict[str, set[str]] = {}
 """For each folder, the names that a loop had changed when its notebook cell was interrupted."""
+_trained: set[str] = set()
+"""The folders that this process has saved to. A sweep may call one function with each setting."""
 
 
 class Store:
@@ -177,6 +179,7 @@ class Store:
         )
         self._schedule.agree(level.path)
         self.route, self._has_saved, self._last_metric, self.metric = route, True, metric, None
+        _trained.add(self._options.folder)
 
     def _logs(self, level: Level, saved: Container[str] = ()) -> list[Log]:
         return logs_of(level.baseline or (), self._options.rewind_files, saved)
@@ -240,7 +243,8 @@ class Store:
         settings = reader.manifest()["checkpoint"].get("settings", {})
         self._differences |= dict.fromkeys([*restore.new_settings, *changes_since(settings)])
         self.metric, self._restored = None, stop
-        self._is_new_command = stop.command != _command(level)
+        is_next_trial = self._options.folder in _trained and bool(restore.new_settings)
+        self._is_new_command = is_next_trial or stop.command != _command(level)
 
     def _changed_in(self, stops: list[Stop]) -> set[str]:
         names: set[str] = set()
@@ -268,8 +272,8 @@ class Store:
         if self._is_new_command and self._options.on_change == "error":
             raise LoadError(
                 f"the run in {self.checkpoints._folder} had finished, and was started with another "
-                "command line. Give this one a folder of its own, or pass resume='never' to start "
-                "again, or on_change='saved' to take that run's result."
+                "command line or setting. Give this one a folder of its own, or pass "
+                "resume='never' to start again, or on_change='saved' to take that run's result."
             )
 
     @showing_shards()

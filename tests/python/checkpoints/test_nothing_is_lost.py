@@ -2,8 +2,10 @@
 
 import os
 import pickle
+import shutil
 import subprocess
 import sys
+from pathlib import Path
 
 import ml_dtypes
 import numpy as np
@@ -45,6 +47,21 @@ def test_a_run_that_was_not_resumed_is_set_aside(folder, tmp_path, steps):
     assert set_aside(tmp_path) == ["old"] * 3
 
 
+def test_a_second_run_of_one_process_is_a_run_of_its_own(tmp_path):
+    achar.open(saved(tmp_path, [1, 2, 3], best="max").path(3)).close()
+    store = achar.Checkpoints(tmp_path)
+    for step, loss in enumerate([1, 2, 3, 4], 10):
+        store.save("new", step, metric=loss)
+    assert (store.steps(), set_aside(tmp_path)) == ([10, 11, 12, 13], ["old"] * 3)
+
+
+def test_a_read_only_checkpoint_stays(tmp_path):
+    store = saved(tmp_path, [1], keep=1)
+    store.path(1).chmod(0o444)
+    store.save("new", 2), store.save("new", 3)
+    assert store.steps() == [1, 3]
+
+
 def test_a_failed_load_is_no_resume(tmp_path):
     saved(tmp_path, [1], restart)
     restart()
@@ -54,10 +71,10 @@ def test_a_failed_load_is_no_resume(tmp_path):
     assert len(list(tmp_path.glob("set-aside/*/*"))) == 1
 
 
-@pytest.mark.parametrize("way", ["resume", "load", "pickle", "same process"])
+@pytest.mark.parametrize("way", ["resume", "load", "pickle", "a store for each save"])
 def test_a_continued_run_is_rotated(folder, tmp_path, way):
-    pickled = pickle.dumps(saved(folder, [1, 2, 3]))
-    if way != "same process":
+    pickled = pickle.dumps([saved(folder, [step]) for step in (1, 2, 3)][-1])
+    if way != "a store for each save":
         restart()
     store = pickle.loads(pickled) if way == "pickle" else achar.Checkpoints(folder)
     if way == "resume":
@@ -132,12 +149,21 @@ def test_masks_logs_and_data_are_no_divergence(tmp_path, name):
         return {**model, **others, "curve": growing, "best": np.array(np.inf)}
 
     store = trained(tmp_path, state_at)
-    assert (store.steps(), store.resume()[1]) == ([4, 5], 5)
+    # If no name marks the parameters, the last step before any NaN stays too, to be safe.
+    assert (store.steps(), store.resume()[1]) == ([4, 5] if name == "w" else [2, 4, 5], 5)
 
 
-def test_resume_raises_if_no_step_is_finite(tmp_path):
-    with pytest.raises(achar.LoadError, match=r"has diverged.*resume\(5\)"):
-        trained(tmp_path, lambda _: {"weights": np.full(2, np.nan)}).resume()
+@pytest.mark.parametrize(
+    "state_at",
+    [
+        lambda step: {"weights": np.array([1.0] * step + [np.nan] * (6 - step))},
+        lambda step: {"q": np.array([0, -np.inf if step > 2 else 0])},
+        lambda step: {"q": np.ones(2), "returns": np.array([0, np.nan if step > 2 else 0])},
+    ],
+    ids=["a history filled in", "an illegal move", "a result that is missing"],
+)
+def test_a_sound_run_resumes_from_its_newest_step(tmp_path, state_at):
+    assert trained(tmp_path, state_at).resume()[1] == 5
 
 
 def test_a_run_goes_back_to_its_last_finite_step_and_stores_no_path(tmp_path):
@@ -222,3 +248,20 @@ def test_readers_and_writers_share_a_folder(tmp_path):
             except achar.LoadError as error:
                 assert "has no step" in str(error)
     assert [each.returncode for each in writers] == [0, 0]
+
+
+def test_going_back_sets_aside_the_step_that_it_replaces(tmp_path):
+    store = saved(tmp_path, [1, 2, 3])
+    store.resume(1)
+    store.save("new", 2, rewind=True)
+    assert (store.steps(), set_aside(tmp_path)) == ([1, 2], ["old"] * 2)
+
+
+@pytest.mark.filterwarnings("ignore:results may round")
+@pytest.mark.parametrize(("weight", "steps"), [(1.0, [6]), (np.nan, [5, 6])])
+def test_a_step_of_the_first_release_stays_until_a_finite_one_follows(tmp_path, weight, steps):
+    shutil.copy(Path(__file__).parents[2] / "golden/1/checkpoints/step-000000005.npz", tmp_path)
+    store = achar.Checkpoints(tmp_path, keep=1)
+    store.resume()
+    store.save({"w": np.array([weight])}, 6, metric=-np.inf)
+    assert store.steps() == steps

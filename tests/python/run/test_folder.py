@@ -194,3 +194,20 @@ def test_bad_options_are_named(tmp_path, options):
 def test_making_or_sending_a_run_touches_nothing(tmp_path):
     assert pickle.loads(pickle.dumps(achar.Run(tmp_path / "saved", resume="never"))).step == 0
     assert not list(tmp_path.iterdir())
+
+
+def test_a_sweep_in_one_process_does_not_get_the_last_result_back(run_script):
+    script = """
+        import achar
+        def train(rate):
+            weight = 0
+            for _ in achar.Run("saved").loop(range(3)):
+                weight += rate
+            return weight
+        print(train(1), train(1))
+        try:
+            train(2)
+        except achar.LoadError as error:
+            print("had finished" in str(error))
+    """
+    assert run_script(script) == "3 3\nTrue\n"

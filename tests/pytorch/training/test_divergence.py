@@ -32,3 +32,11 @@ def test_only_parameters_diverge(tmp_path, form):
 def test_the_scan_for_tensors_on_a_device(dtype):
     values = ([5e4, 5e4], [1, torch.inf], [torch.inf, torch.nan])
     assert [_scan_device(torch.tensor(each).to(dtype)) for each in values] == ["0", "1", "2"]
+
+
+def test_resume_raises_if_no_step_is_finite(tmp_path):
+    model, store = torch.nn.Linear(2, 2), achar.Checkpoints(tmp_path)
+    model.weight.data[0, 0] = torch.nan
+    store.save({"mask_rcnn": model.state_dict()}, 5)
+    with pytest.raises(achar.LoadError, match=r"has diverged.*resume\(5\)"):
+        store.resume()
