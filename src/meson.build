@@ -60,6 +60,7 @@ sources = files(
   'ops/export/export.c',
   'ops/export/files.c',
   'ops/export/stale.c',
+  'ops/foreign_members.c',
   'ops/object_info.c',
   'ops/renaming.c',
   'ops/repair/repair.c',

@@ -7,6 +7,7 @@
 
 #include "base/checked.h"
 #include "base/error_context.h"
+#include "io/file.h"
 #include "ops/object_info.h"
 #include "support/command.h"
 #include "support/input.h"
@@ -89,13 +90,20 @@ static int parse_options(const cli_call *call, achar_convert_options *options)
     return CLI_FINE;
 }
 
+/* A writer follows a symbolic link, but gives a hard link a new file. */
+static bool overwrites(const char *path, const char *input)
+{
+    char target[PATH_MAX], source[PATH_MAX];
+    return realpath(path, target) && realpath(input, source) && achar_is_same_name(target, source);
+}
+
 /* A file that is converted onto itself keeps its format whatever its suffix. Otherwise an archive
  * named model.pt would lose everything but its tensors. */
 static int choose_target(const cli_input *input, const char *path, achar_convert_options *options)
 {
     achar_export_options *output = &options->output;
     achar_error err;
-    options->replaces_input = !output->shard_size && cli_is_same_file(input->reader->path, path);
+    options->replaces_input = !output->shard_size && overwrites(path, input->reader->path);
     output->target = options->replaces_input ? input->reader->format->target : NULL;
     if (!output->target && achar_target_of(path, &output->target, &err) != ACHAR_OK)
         return cli_fail(NULL, &err);
@@ -110,8 +118,8 @@ static achar_replacing choose_replacing(const cli_call *call, const cli_input *i
 {
     if (cli_value(call, FORCE))
         return ACHAR_REPLACE_ANY;
-    return cli_is_same_file(input->reader->path, written) ? ACHAR_REPLACE_SAME_LAYOUT
-                                                          : ACHAR_REPLACE_NONE;
+    return achar_is_same_name(input->reader->path, written) ? ACHAR_REPLACE_INPUTS
+                                                            : ACHAR_REPLACE_NONE;
 }
 
 /* The names of one kind of thing that is in the input but not in the output. */
@@ -178,6 +186,9 @@ static void print_json(const report *r)
     achar_json_add_text_array(&json, "overflow", r->conversion->overflows,
                               r->conversion->overflow_count);
     achar_json_new_line(&json, 1);
+    achar_json_add_text_array(&json, "removed", r->conversion->removed,
+                              r->conversion->removed_count);
+    achar_json_new_line(&json, 1);
     achar_json_begin(&json, "left_behind", '{');
     for (size_t i = 0; i < KINDS_OF_DROPPED; i++) {
         if (i)
@@ -205,6 +216,8 @@ static void print_text(const report *r, bool had_object)
         achar_buffer_put_text(&line, left->count > NAMES_SHOWN ? ", ..." : "");
         cli_say_buffer(&line);
     }
+    for (size_t i = 0; i < conversion->removed_count; i++)
+        cli_say("removed %s", conversion->removed[i]);
     for (size_t i = 0; i < conversion->overflow_count; i++)
         cli_say("not rounded: %s would overflow, so it keeps its type", conversion->overflows[i]);
     for (size_t i = 0; i < conversion->note_count; i++)

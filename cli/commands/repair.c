@@ -7,6 +7,7 @@
 
 #include "base/error_context.h"
 #include "formats/achar/writer.h"
+#include "io/file.h"
 #include "ops/convert/convert.h"
 #include "support/command.h"
 #include "support/input.h"
@@ -122,7 +123,7 @@ static achar_status write_recovered(const cli_call *call, cli_input *input, acha
 static int run(const cli_call *call)
 {
     cli_input input = {.path = call->operands[0]};
-    if (cli_is_same_file(input.path, call->operands[1]))
+    if (achar_is_same_file(input.path, call->operands[1]))
         return cli_refuse("repair never touches IN: name another file as OUT");
     char index[PATH_MAX];
     (void)snprintf(index, sizeof index, "%s" ACHAR_INDEX_SUFFIX, call->operands[1]);

@@ -25,13 +25,6 @@ void cli_close(cli_input *input)
     achar_reader_close(input->reader);
 }
 
-bool cli_is_same_file(const char *a, const char *b)
-{
-    struct stat left, right;
-    return stat(a, &left) == 0 && stat(b, &right) == 0 && left.st_dev == right.st_dev &&
-           left.st_ino == right.st_ino;
-}
-
 /* With an ACL, a mode's group bits are only an upper bound on what the group may do. */
 static bool has_acl(int fd)
 {

@@ -17,8 +17,6 @@ int cli_open(cli_input *input, const char *path);
 /* Accepts {0}. */
 void cli_close(cli_input *input);
 
-bool cli_is_same_file(const char *a, const char *b);
-
 /* Works out who may read all of the reader's files. Returns `access`, or NULL if everyone may. */
 const achar_access *cli_access_of(const achar_reader *reader, achar_access *access);
 

@@ -11,14 +11,15 @@
 #include "base/checked.h"
 #include "base/error.h"
 
-/* In order of preference. Exactly one file must match the first pattern that has any match. */
+/* In order of preference, which is that of transformers: a single file comes before its index.
+ * Exactly one file must match the first pattern that has any match. */
 static const char *const patterns[] = {
     "achar.index.json",
-    "model.safetensors.index.json",
     "model.safetensors",
+    "model.safetensors.index.json",
     "*.safetensors.index.json",
-    "pytorch_model.bin.index.json",
     "pytorch_model.bin",
+    "pytorch_model.bin.index.json",
     "*.index.json",
     "*.safetensors",
 };

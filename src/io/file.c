@@ -3,6 +3,9 @@
 #include <errno.h>
 #include <fcntl.h>
 #include <inttypes.h>
+#include <limits.h>
+#include <stdio.h>
+#include <string.h>
 
 #include "base/checked.h"
 #include "base/error.h"
@@ -50,4 +53,25 @@ void achar_file_close(int fd)
 {
     if (fd >= 0)
         (void)achar_system.close(fd);
+}
+
+bool achar_is_same_file(const char *a, const char *b)
+{
+    struct stat left, right;
+    return stat(a, &left) == 0 && stat(b, &right) == 0 && left.st_dev == right.st_dev &&
+           left.st_ino == right.st_ino;
+}
+
+/* Writes the path's folder to `folder`, and returns its last part. */
+static const char *split(const char *path, char folder[PATH_MAX])
+{
+    const char *slash = strrchr(path, '/'), *name = slash ? slash + 1 : path;
+    (void)snprintf(folder, PATH_MAX, "%.*s.", (int)(name - path), path);
+    return name;
+}
+
+bool achar_is_same_name(const char *a, const char *b)
+{
+    char left[PATH_MAX], right[PATH_MAX];
+    return strcmp(split(a, left), split(b, right)) == 0 && achar_is_same_file(left, right);
 }

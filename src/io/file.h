@@ -2,6 +2,8 @@
 #ifndef ACHAR_IO_FILE_H
 #define ACHAR_IO_FILE_H
 
+#include <stdbool.h>
+
 #include "achar.h"
 
 /* Opens a regular file and gives its size. A folder fails with EISDIR, a pipe or device with
@@ -13,5 +15,11 @@ achar_status achar_file_read(int fd, uint64_t offset, void *dst, size_t size, ac
 
 /* Accepts -1. */
 void achar_file_close(int fd);
+
+/* Whether both paths lead to one file, perhaps through a symbolic or hard link. */
+bool achar_is_same_file(const char *a, const char *b);
+
+/* Whether both paths are the same name in the same folder. A link to a file is another name. */
+bool achar_is_same_name(const char *a, const char *b);
 
 #endif

@@ -135,7 +135,16 @@ static achar_status fail_exists(const char *path, achar_error *err)
     return achar_fail_system(err, EEXIST, "will not replace '%s' without --force", path);
 }
 
-achar_status achar_output_check_replace(const char *path, bool allowed, achar_error *err)
+static bool may_replace(const char *path, const achar_write_options *options)
+{
+    for (size_t i = 0; options->replacing == ACHAR_REPLACE_INPUTS && options->inputs[i]; i++)
+        if (achar_is_same_name(options->inputs[i], path))
+            return true;
+    return options->replacing == ACHAR_REPLACE_ANY;
+}
+
+achar_status achar_output_check_replace(const char *path, const achar_write_options *options,
+                                        achar_error *err)
 {
     /* The mode is checked too, since root has write access to every file. */
     struct stat info;
@@ -143,11 +152,13 @@ achar_status achar_output_check_replace(const char *path, bool allowed, achar_er
         (!(info.st_mode & 0222) ||
          (faccessat(AT_FDCWD, path, W_OK, AT_EACCESS) != 0 && errno == EACCES)))
         return achar_fail_system(err, EACCES, "cannot replace '%s', which is read-only", path);
-    return allowed ? ACHAR_OK : fail_exists(path, err);
+    return may_replace(path, options) ? ACHAR_OK : fail_exists(path, err);
 }
 
-static achar_status start(achar_output *output, const achar_access *access, achar_error *err)
+static achar_status start(achar_output *output, const achar_write_options *options,
+                          achar_error *err)
 {
+    const achar_access *access = options->access;
     struct stat old;
     int result;
     do
@@ -162,7 +173,7 @@ static achar_status start(achar_output *output, const achar_access *access, acha
         return open_retrying(output, &output->fd, output->path, O_WRONLY | O_NOCTTY | O_TRUNC, err);
 
     achar_status status =
-        exists ? achar_output_check_replace(output->path, !output->exclusive, err) : ACHAR_OK;
+        exists ? achar_output_check_replace(output->path, options, err) : ACHAR_OK;
     if (status == ACHAR_OK)
         status = open_folder(output, err);
     if (status != ACHAR_OK)
@@ -184,10 +195,10 @@ achar_status achar_output_open(achar_output **output, const char *path,
         return achar_fail_memory(err);
     made->fd = made->folder = -1;
     made->durable = options->durable;
-    made->exclusive = options->replacing == ACHAR_REPLACE_NONE;
+    made->exclusive = !may_replace(path, options);
     made->progress = options->progress;
     memcpy(made->path, path, size);
-    achar_status status = start(made, options->access, err);
+    achar_status status = start(made, options, err);
     if (status != ACHAR_OK) {
         achar_output_close(made);
         *output = NULL;

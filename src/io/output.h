@@ -24,7 +24,7 @@ typedef struct achar_sink {
 /* Which existing files a writer may replace or remove. */
 typedef enum achar_replacing {
     ACHAR_REPLACE_ANY,
-    ACHAR_REPLACE_SAME_LAYOUT, /* a file by a file or shards by shards, but not one by the other */
+    ACHAR_REPLACE_INPUTS,
     ACHAR_REPLACE_NONE,
 } achar_replacing;
 
@@ -44,6 +44,7 @@ typedef struct achar_write_options {
     /* The rest is for a path. */
     bool durable; /* a commit waits for the disk */
     achar_replacing replacing;
+    const char *const *inputs;  /* or NULL: the file being converted, its shards, and then NULL */
     const achar_access *access; /* if set, the output is no more readable than this */
 } achar_write_options;
 
@@ -53,8 +54,9 @@ achar_status achar_output_open(achar_output **output, const char *path,
                                const achar_write_options *options, achar_error *err);
 
 /* Checks that an existing file may be replaced or removed. Fails with EACCES if it is read-only,
- * and with EEXIST unless `allowed`. */
-achar_status achar_output_check_replace(const char *path, bool allowed, achar_error *err);
+ * and with EEXIST unless the options allow it. */
+achar_status achar_output_check_replace(const char *path, const achar_write_options *options,
+                                        achar_error *err);
 
 /* False for a device or a pipe, which allow only achar_output_write. */
 bool achar_output_is_seekable(const achar_output *output);

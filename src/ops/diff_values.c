@@ -4,6 +4,7 @@
 
 #include <errno.h>
 #include <math.h>
+#include <stdio.h>
 #include <stdlib.h>
 
 #include "base/checked.h"
@@ -75,15 +76,19 @@ static int by_bytes(const void *left, const void *right)
 
 static bool encode(comparison *c, const achar_value *value, unsigned depth);
 
-/* A set's items are sorted, since their order varies from one process to the next. */
-static bool encode_set(comparison *c, const achar_values *items, unsigned depth)
+/* A set's items are sorted, since their order varies from one process to the next. Each item is
+ * `width` values: 2 for a Counter's key and count. */
+static bool encode_set(comparison *c, const achar_values *items, size_t width, unsigned depth)
 {
+    size_t count = items->count / width;
     achar_arena arena = {0};
-    achar_text *codes = achar_arena_array(&arena, items->count, sizeof *codes);
-    bool ok = codes && put_token(c, SET, items->count);
+    achar_text *codes = achar_arena_array(&arena, count, sizeof *codes);
+    bool ok = codes && put_token(c, SET, count);
     c->code.failed |= !codes;
-    for (size_t i = 0, start = c->code.size; ok && i < items->count; i++) {
-        if (!(ok = encode(c, items->at[i], depth + 1) && !c->code.failed))
+    for (size_t i = 0, start = c->code.size; ok && i < count; i++) {
+        for (size_t j = 0; ok && j < width; j++)
+            ok = encode(c, items->at[i * width + j], depth + 1) && !c->code.failed;
+        if (!ok)
             break;
         size_t size = c->code.size - start;
         codes[i] = (achar_text){achar_arena_copy(&arena, c->code.data + start, size), size};
@@ -92,8 +97,8 @@ static bool encode_set(comparison *c, const achar_values *items, unsigned depth)
         ok = !c->code.failed;
     }
     if (ok)
-        qsort(codes, items->count, sizeof *codes, by_bytes);
-    for (size_t i = 0; ok && i < items->count; i++)
+        qsort(codes, count, sizeof *codes, by_bytes);
+    for (size_t i = 0; ok && i < count; i++)
         achar_buffer_put(&c->code, codes[i].data, codes[i].size);
     achar_arena_free(&arena);
     return ok;
@@ -113,6 +118,41 @@ static const achar_values *set_items(const achar_value *value)
     const achar_value *list = achar_value_argument(value, 0);
     bool is_set = is_builtin_call(value, "set") || is_builtin_call(value, "frozenset");
     return is_set && achar_value_is(list, ACHAR_VALUE_LIST) ? &list->items : NULL;
+}
+
+static const achar_values *sequence_items(const achar_value *value)
+{
+    if (value->kind == ACHAR_VALUE_LIST || value->kind == ACHAR_VALUE_TUPLE)
+        return &value->items;
+    return achar_value_is_call_of(value, "collections", "deque") ? &value->object->items : NULL;
+}
+
+/* Returns the name of an object's class, or no text if the pickle does not show it. A wrapper
+ * counts as its module. Mappings have no class, so that a model can be compared with its
+ * state_dict. */
+static achar_text class_of(const achar_value *value)
+{
+    const achar_value *inner;
+    for (int i = 0; i < DEEPEST && (inner = achar_value_wrapped_module(value)); i++)
+        value = inner;
+    if (value->kind != ACHAR_VALUE_OBJECT || achar_value_is_mapping(value))
+        return (achar_text){0};
+    const achar_value *class = value->object->callable;
+    if (class->kind == ACHAR_VALUE_PERSISTENT) /* torch's legacy format */
+        class = achar_value_item(class->persistent_id, 1);
+    achar_text name =
+        achar_value_is(class, ACHAR_VALUE_GLOBAL) ? class->global->name : (achar_text){0};
+    /* A call may be of a helper function, which varies with the writer and the protocol. */
+    bool is_class = value->object->making != ACHAR_MADE_BY_CALL ||
+                    (name.size && *name.data >= 'A' && *name.data <= 'Z');
+    return is_class ? name : (achar_text){0};
+}
+
+static bool differ_in_class(const comparison *c, const achar_value *a, const achar_value *b)
+{
+    achar_text left = class_of(a), right = class_of(b);
+    return left.size && right.size && achar_visit_spend(c->visit, left.size) &&
+           by_bytes(&left, &right) != 0;
 }
 
 static bool encode_real(comparison *c, double real)
@@ -167,12 +207,14 @@ static bool encode(comparison *c, const achar_value *value, unsigned depth)
     if (depth > DEEPEST || !achar_visit_spend(c->visit, 0))
         return false;
     if (set_items(value))
-        return encode_set(c, set_items(value), depth);
+        return encode_set(c, set_items(value), 1, depth);
     if (achar_value_is_rebuilt(value, "array_scalar"))
         return encode_scalar(c, value, achar_value_argument(value, 1));
     if (achar_as_numpy_array(value, &scalar))
         return !scalar.shape && encode_scalar(c, value, scalar.data);
     const achar_value *first = achar_value_argument(value, 0);
+    if (achar_value_is_call_of(value, "collections", "Counter"))
+        return achar_value_is(first, ACHAR_VALUE_DICT) && encode_set(c, &first->items, 2, depth);
     if (is_builtin_call(value, "bytes") || is_builtin_call(value, "bytearray"))
         return first ? encode(c, first, depth + 1) : put_token(c, BYTES, 0);
     if (achar_value_is_call_of(value, "_codecs", "encode"))
@@ -241,10 +283,15 @@ static const char *summarize(achar_arena *arena, const achar_value *value)
 {
     achar_buffer json = {0};
     if (!achar_json_put_plain(&json, value)) {
-        if (value->kind == ACHAR_VALUE_LIST || value->kind == ACHAR_VALUE_TUPLE)
-            achar_buffer_printf(&json, "\"<%u items>\"", (unsigned)value->items.count);
-        else
-            achar_json_put_text(&json, "<an object>");
+        achar_text class = class_of(value);
+        char summary[128] = "<an object>";
+        if (sequence_items(value))
+            (void)snprintf(summary, sizeof summary, "<%u items>",
+                           (unsigned)sequence_items(value)->count);
+        else if (class.size)
+            (void)snprintf(summary, sizeof summary, "<%.*s object>",
+                           (int)achar_min(class.size, 100), class.data);
+        achar_json_put_text(&json, summary);
     }
     const char *text = json.failed ? NULL : achar_arena_text(arena, (char *)json.data, json.size);
     achar_buffer_free(&json);
@@ -276,7 +323,9 @@ static bool record(comparison *c, const achar_value *value)
         known_value *known = found == ACHAR_NONE ? NULL : (known_value *)found;
         if (known && c->in_b && !known->paired) {
             known->paired = true;
-            return agree(c->options, known->code, code) || add_difference(c, known->value, value);
+            return (agree(c->options, known->code, code) &&
+                    !differ_in_class(c, known->value, value)) ||
+                   add_difference(c, known->value, value);
         }
         if (known) {
             achar_buffer_put_byte(&c->name, '~');
@@ -328,14 +377,14 @@ static achar_status visit(achar_visit *visit, const achar_site *site, void *cont
             achar_visit_found(visit);
     } else {
         /* Its items are compared under their own names, which leaves a sequence's length. */
-        bool is_sequence = value->kind == ACHAR_VALUE_LIST || value->kind == ACHAR_VALUE_TUPLE;
+        const achar_values *items = sequence_items(value);
         c->code.size = 0;
-        (void)put_token(c, is_sequence ? SEQUENCE : OBJECT, is_sequence ? value->items.count : 0);
+        (void)put_token(c, items ? SEQUENCE : OBJECT, items ? items->count : 0);
         /* A set's items have no stable names. */
         if (!set_items(value))
             (void)achar_visit_enter(visit, site);
         /* An object's state is visited under the object's own name. */
-        if (!is_sequence && (!path || !path->slot || *path->slot != value))
+        if (!items && (!path || !path->slot || *path->slot != value))
             return c->code.failed ? achar_fail_memory(err) : ACHAR_OK;
     }
     achar_visit_path_name(visit, path, &c->path);

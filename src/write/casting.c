@@ -127,12 +127,28 @@ achar_status achar_casting_overflows(const achar_casting *casting, const achar_t
     return status;
 }
 
+/* Steps are joined by dots or by slashes, which an archive's names escape. */
+static bool has_last_step(achar_text name, const char *step)
+{
+    size_t size = strlen(step);
+    if (name.size < size || memcmp(name.data + name.size - size, step, size) != 0)
+        return false;
+    size_t start = name.size - size;
+    return !start || name.data[start - 1] == '.' || name.data[start - 1] == '/' ||
+           (start >= 3 && memcmp(name.data + start - 3, "%2F", 3) == 0);
+}
+
 bool achar_names_optimizer_state(achar_text name)
 {
+    static const char *const moments[] = {"exp_avg", "exp_avg_sq", "max_exp_avg_sq", "square_avg",
+                                          "momentum_buffer"};
+    for (size_t i = 0; i < ACHAR_COUNT(moments); i++)
+        if (has_last_step(name, moments[i]))
+            return true;
     /* These are matched with a dot before the name, so ".opt" is the start of any step. */
     static const char *const patterns[] = {
-        "*.opt*.state.*.*",   "*optimizer*.state.*.*",     ".state.[0-9]*.*", "*.state.*.step",
-        "*.state.*.exp_avg*", "*.state.*.momentum_buffer", "*.opt_state.*",
+        "*.opt*.state.*.*", "*optimizer*.state.*.*", ".state.[0-9]*.*",
+        "*.state.*.step",   "*.state.*.exp_avg*",    "*.opt_state.*",
     };
     char dotted[1024];
     (void)snprintf(dotted, sizeof dotted, ".%.*s", (int)achar_min(name.size, sizeof dotted - 2),

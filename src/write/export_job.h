@@ -2,6 +2,7 @@
 #ifndef ACHAR_WRITE_EXPORT_JOB_H
 #define ACHAR_WRITE_EXPORT_JOB_H
 
+#include "base/buffer.h"
 #include "io/output.h"
 #include "tensor/tensor.h"
 
@@ -17,6 +18,7 @@ typedef struct achar_export_options {
     achar_write_options write;
     /* NULL, or a flag for each tensor, which is set if its values do not fit in `dtype`. */
     bool *overflows;
+    achar_buffer *removed; /* or NULL; gets the path of each stale file, and a NUL after each */
 } achar_export_options;
 
 /* Each tensor has one name of its own, and a type that the target has. */

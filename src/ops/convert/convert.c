@@ -7,6 +7,7 @@
 #include "base/error.h"
 #include "ops/convert/cast_exempt.h"
 #include "ops/convert/rewrite.h"
+#include "ops/foreign_members.h"
 #include "write/casting.h"
 
 enum {
@@ -20,7 +21,7 @@ typedef struct converter {
     achar_conversion *conversion;
     achar_renaming renaming;
     achar_selection selection;
-    bool *taken;
+    bool *taken, *retained;
     achar_exemption *cast_exempt;
     char (*notes)[LONGEST_NOTE];
 } converter;
@@ -57,7 +58,6 @@ static bool can_write(const converter *c, const achar_entry *entry)
 
 static achar_status choose_rows(converter *c, achar_error *err)
 {
-    achar_conversion *conversion = c->conversion;
     const achar_row *rows = c->name_list->rows;
     achar_map new_names = {0};
     achar_status status = ACHAR_OK;
@@ -65,10 +65,8 @@ static achar_status choose_rows(converter *c, achar_error *err)
         const char *name = c->renaming.names[i];
         c->taken[i] =
             can_write(c, rows[i].entry) && achar_selection_takes(&c->selection, rows[i].key, name);
-        if (!c->taken[i]) {
-            conversion->left_out[conversion->left_out_count++] = rows[i].name;
+        if (!c->taken[i])
             continue;
-        }
         size_t *earlier = achar_map_place(&new_names, name, strlen(name));
         if (!earlier)
             status = achar_fail_memory(err);
@@ -76,7 +74,6 @@ static achar_status choose_rows(converter *c, achar_error *err)
             status = achar_fail_collision(rows[*earlier].name, rows[i].name, name, err);
         else
             *earlier = i;
-        conversion->tensor_count++;
     }
     achar_map_free(&new_names);
     return status;
@@ -91,6 +88,12 @@ static achar_status check_replacement(const converter *c, achar_error *err)
                           "replacing the input would lose the %" PRIu64
                           " bytes that follow its first object; name another output",
                           name_list->reader->trailing);
+    const char *foreign = achar_first_foreign_member(name_list->reader);
+    if (foreign)
+        return achar_fail(err, ACHAR_E_ARGUMENT, ACHAR_NO_OFFSET,
+                          "replacing the input would lose the member '%.200s', which is no part of "
+                          "the checkpoint; name another output",
+                          foreign);
     for (size_t i = 0; i < name_list->count && !c->options->weights_only; i++)
         if (name_list->rows[i].entry->view.dtype->type == ACHAR_OBJECT &&
             achar_selection_takes(&c->selection, name_list->rows[i].key, c->renaming.names[i]))
@@ -136,6 +139,10 @@ static void add_notes(converter *c)
         note(c, "an optimizer's state, such as '%.200s', keeps its type", state);
     if (shared)
         note(c, "views of a tensor that keeps its type, such as '%.200s', keep theirs", shared);
+    const char *foreign = achar_first_foreign_member(c->name_list->reader);
+    if (foreign)
+        note(c, "members that are no part of the checkpoint, such as '%.200s', are left behind",
+             foreign);
     if (c->name_list->reader->trailing)
         note(c, "the input's last %" PRIu64 " bytes follow its first object, and are left behind",
              c->name_list->reader->trailing);
@@ -193,17 +200,48 @@ static achar_status write_rows(converter *c, const char *path, achar_error *err)
                              .renaming = &c->renaming,
                              .selection = &c->selection,
                              .taken = c->taken,
+                             .retained = c->retained,
                              .cast_exempt = c->cast_exempt,
                              .options = &c->options->output,
                              .path = path,
                              .keeps_gaps = c->options->keeps_gaps};
     achar_buffer stale = {0};
     achar_status status =
-        achar_stale_find(&stale, path, ACHAR_SINGLE_FILE, c->options->output.write.replacing, err);
+        achar_stale_find(&stale, path, ACHAR_SINGLE_FILE, &c->options->output.write, err);
     if (status == ACHAR_OK)
         status =
             (rewrites_torch_file(c) ? achar_rewrite_torch : achar_rewrite_archive)(&rewrite, err);
-    return achar_stale_remove(&stale, status, err);
+    return achar_stale_remove(&stale, c->options->output.removed, status, err);
+}
+
+static const char **list_inputs(const achar_reader *reader, achar_arena *arena)
+{
+    const char **paths = achar_arena_array(arena, reader->shard_count + 2, sizeof *paths);
+    for (size_t i = 0; paths && i <= reader->shard_count; i++)
+        paths[i] = (i ? reader->shards[i - 1] : reader)->path;
+    return paths;
+}
+
+static achar_status list_results(const converter *c, const achar_buffer *removed, achar_error *err)
+{
+    achar_conversion *conversion = c->conversion;
+    for (size_t i = 0; i < c->name_list->count; i++)
+        if (c->taken[i] || c->retained[i])
+            conversion->tensor_count++;
+        else
+            conversion->left_out[conversion->left_out_count++] = c->name_list->rows[i].name;
+    if (!removed->size)
+        return ACHAR_OK;
+    size_t count = 0;
+    for (size_t at = 0; at < removed->size; at++)
+        count += !removed->data[at];
+    const char *path = achar_arena_copy(&conversion->arena, removed->data, removed->size);
+    conversion->removed = achar_arena_array(&conversion->arena, count, sizeof path);
+    if (removed->failed || !path || !conversion->removed)
+        return achar_fail_memory(err);
+    for (; conversion->removed_count < count; path += strlen(path) + 1)
+        conversion->removed[conversion->removed_count++] = path;
+    return ACHAR_OK;
 }
 
 achar_status achar_convert(const achar_name_list *name_list, const char *path,
@@ -212,18 +250,23 @@ achar_status achar_convert(const achar_name_list *name_list, const char *path,
 {
     *conversion = (achar_conversion){.kept_object = keeps_object(name_list->reader, options)};
     achar_arena *arena = &conversion->arena;
+    achar_buffer removed = {0};
+    achar_convert_options completed = *options;
+    completed.output.removed = &removed;
+    completed.output.write.inputs = list_inputs(name_list->reader, arena);
     converter c = {.name_list = name_list,
-                   .options = options,
+                   .options = &completed,
                    .conversion = conversion,
                    .taken = achar_arena_array(arena, name_list->count, sizeof(bool)),
+                   .retained = achar_arena_array(arena, name_list->count, sizeof(bool)),
                    .cast_exempt =
                        achar_arena_array(arena, name_list->count, sizeof(achar_exemption)),
                    .notes = achar_arena_array(arena, MOST_NOTES, LONGEST_NOTE)};
     conversion->left_out = achar_arena_array(arena, name_list->count, sizeof(char *));
     conversion->overflows = achar_arena_array(arena, name_list->count, sizeof(char *));
     conversion->notes = achar_arena_array(arena, MOST_NOTES, sizeof(char *));
-    if (!c.taken || !c.cast_exempt || !c.notes || !conversion->left_out || !conversion->overflows ||
-        !conversion->notes)
+    if (!completed.output.write.inputs || !c.taken || !c.retained || !c.cast_exempt || !c.notes ||
+        !conversion->left_out || !conversion->overflows || !conversion->notes)
         return achar_fail_memory(err);
 
     achar_status status =
@@ -242,6 +285,9 @@ achar_status achar_convert(const achar_name_list *name_list, const char *path,
         add_notes(&c);
         status = write_rows(&c, path, err);
     }
+    if (status == ACHAR_OK)
+        status = list_results(&c, &removed, err);
+    achar_buffer_free(&removed);
     achar_renaming_free(&c.renaming);
     return status;
 }

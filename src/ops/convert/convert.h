@@ -17,7 +17,7 @@ typedef struct achar_convert_options {
     bool keeps_gaps;     /* copies the bytes of a torch file's storages that no tensor covers */
 } achar_convert_options;
 
-/* Names borrow from the reader, and notes from `arena`. */
+/* Names borrow from the reader, and the rest from `arena`. */
 typedef struct achar_conversion {
     bool kept_object; /* rather than writing tensors alone */
     size_t tensor_count;
@@ -27,6 +27,8 @@ typedef struct achar_conversion {
     size_t overflow_count;
     const char **notes; /* sentences on what the user may not expect */
     size_t note_count;
+    const char **removed; /* the stale files that were removed */
+    size_t removed_count;
     achar_arena arena;
 } achar_conversion;
 

@@ -10,7 +10,8 @@ typedef struct achar_rewrite {
     const achar_name_list *name_list;
     const achar_renaming *renaming;
     const achar_selection *selection;
-    const bool *taken;                  /* for each row */
+    const bool *taken; /* for each row */
+    bool *retained; /* set for each row that is not taken, but stays as part of a tensor that is */
     const achar_exemption *cast_exempt; /* for each entry */
     const achar_export_options *options;
     const char *path;
@@ -48,7 +49,8 @@ typedef struct achar_key_editing {
      * changed is an error, wrappers are replaced by their modules, and a dropped tensor becomes
      * None. */
     bool owns_names;
-    bool changed; /* set by achar_edit_keys */
+    bool protects_objects; /* fails rather than put None where an object may need a tensor */
+    bool changed;          /* set by achar_edit_keys */
 } achar_key_editing;
 
 /* Renames and removes the keys of the pickle's dicts. An item moves to the outermost dict if the

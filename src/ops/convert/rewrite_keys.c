@@ -162,6 +162,40 @@ static bool is_stripped(const editor *e, const achar_path *path)
     return false;
 }
 
+/* Whether the object's own code rebuilds it from its contents, and so may fail on a None, as a
+ * torch.Generator's does. Containers and objects that only have attributes take any value. */
+static bool interprets_contents(const achar_value *value)
+{
+    static const char *const harmless[] = {"__builtin__",
+                                           "builtins",
+                                           "collections",
+                                           "copy_reg",
+                                           "copyreg",
+                                           "functools",
+                                           "types",
+                                           "torch._dynamo.eval_frame",
+                                           "torch.fx.graph_module"};
+    if (value->kind != ACHAR_VALUE_OBJECT || achar_value_is_mapping(value))
+        return false;
+    const achar_value *callable = value->object->callable, *state = achar_value_state(value);
+    for (size_t i = 0; callable->kind == ACHAR_VALUE_GLOBAL && i < ACHAR_COUNT(harmless); i++)
+        if (achar_text_is(callable->global->module, harmless[i]))
+            return false;
+    const achar_value *slots = achar_value_item(state, 1);
+    bool has_attributes = achar_value_is_mapping(slots && state->items.count == 2 ? slots : state);
+    return value->object->making == ACHAR_MADE_BY_CALL || (state && !has_attributes);
+}
+
+static bool is_needed_by_object(const editor *e, const achar_path *path)
+{
+    for (; path; path = path->parent) {
+        achar_value **holder = slot_of(e, path->parent);
+        if (holder && interprets_contents(*holder))
+            return true;
+    }
+    return false;
+}
+
 static achar_status visit_tensor(editor *e, achar_visit *visit, const achar_site *site,
                                  achar_error *err)
 {
@@ -181,6 +215,12 @@ static achar_status visit_tensor(editor *e, achar_visit *visit, const achar_site
             err, ACHAR_E_ARGUMENT, ACHAR_NO_OFFSET,
             "cannot strip the prefix from '%.300s', which lies in an object or a list; "
             "--weights-only writes the tensors alone",
+            name);
+    if (drops && editing->protects_objects && !site->owned && is_needed_by_object(e, path))
+        return achar_fail(
+            err, ACHAR_E_ARGUMENT, ACHAR_NO_OFFSET,
+            "cannot leave out '%.300s', since the object that holds it may not load without it; "
+            "keep it, or write the tensors alone with --weights-only",
             name);
     edit *change = edit_of(e, slot);
     if (!change)

@@ -20,9 +20,11 @@ enum {
     MOST_PARTS = 256,
 };
 
-/* The most steps that a part's name adds to its tensor's, as `.values` adds one. */
+/* The most steps that a part's name adds to its tensor's, as `.values` adds one, and the same
+ * for a tensor inside an attribute. */
 enum {
-    DEEPEST_PART = 4
+    DEEPEST_PART = 4,
+    DEEPEST_ATTRIBUTE = 32,
 };
 
 typedef struct rewriter {
@@ -33,10 +35,12 @@ typedef struct rewriter {
     achar_casting casting;
     achar_used_ranges used; /* none without a selection */
     achar_map parents;      /* from a name's prefix to whether any name under it is selected */
-    achar_ties uncast;      /* the views that keep their type, numbered 0 */
-    achar_ties left_out;    /* numbers a view with 0 if it is taken, or else with its row plus 1 */
-    uint32_t first_new_id;  /* values from this id on were made by move_tensor */
-    bool *has_tensor;       /* for each member, if some tensors are absent; otherwise NULL */
+    achar_map decisions;    /* from the name of each outermost tensor to whether it stays */
+    bool out_of_memory;
+    achar_ties uncast;     /* the views that keep their type, numbered 0 */
+    achar_ties left_out;   /* numbers a view with 0 if it is taken, or else with its row plus 1 */
+    uint32_t first_new_id; /* values from this id on were made by move_tensor */
+    bool *has_tensor;      /* for each member, if some tensors are absent; otherwise NULL */
     achar_tensor *storages;
     size_t storage_count, storage_capacity;
     achar_map storage_keys;
@@ -77,15 +81,28 @@ static bool is_taken(rewriter *r, const char *name, bool is_listed)
            achar_selection_takes(r->job->selection, name, (const char *)r->new_name.data);
 }
 
-static bool drops(void *context, achar_value *tensor, const char *name)
+static bool is_dropped(rewriter *r, const achar_value *tensor, const char *name)
 {
-    rewriter *r = context;
     size_t entry = achar_reader_find(r->reader, name, strlen(name));
     if (r->has_tensor &&
         ((entry != ACHAR_NONE && achar_entry_is_absent(&r->reader->table.entries[entry])) ||
          lacks_data(r, tensor, 0, &(unsigned){MOST_PARTS})))
         return true;
     return r->job->selection->count && !is_taken(r, name, entry != ACHAR_NONE);
+}
+
+static bool drops(void *context, achar_value *tensor, const char *name)
+{
+    rewriter *r = context;
+    bool dropped = is_dropped(r, tensor, name);
+    if (r->job->selection->count) {
+        const char *kept = achar_arena_text(&r->pickle->arena, name, strlen(name));
+        size_t *stays = kept ? achar_map_place(&r->decisions, kept, strlen(kept)) : NULL;
+        if (stays)
+            *stays = !dropped;
+        r->out_of_memory |= !stays;
+    }
+    return dropped;
 }
 
 /* Adds the storage to the new file unless it is there, and gives its new persistent id. Each cast
@@ -148,6 +165,43 @@ static size_t number_view(const rewriter *r, achar_ties *ties, const achar_entry
                             entry->offset, number);
 }
 
+static achar_status fail_to_leave_out(const char *name, const char *role, achar_error *err)
+{
+    return achar_fail(
+        err, ACHAR_E_ARGUMENT, ACHAR_NO_OFFSET,
+        "cannot leave out '%.300s', which is %s; --weights-only writes the tensors alone", name,
+        role);
+}
+
+static achar_status check_not_excluded(const rewriter *r, size_t row, achar_error *err)
+{
+    achar_selection excluding = *r->job->selection;
+    excluding.takes_all = true;
+    const char *name = r->job->name_list->rows[row].key;
+    return achar_selection_takes(&excluding, name, r->job->renaming->names[row])
+               ? ACHAR_OK
+               : fail_to_leave_out(name, "part of something that is kept", err);
+}
+
+/* Marks the parts and attributes that stay with their tensor, as `w.scale` does with `w`. */
+static achar_status mark_retained(const rewriter *r, achar_error *err)
+{
+    achar_status status = ACHAR_OK;
+    for (size_t i = 0; i < r->job->name_list->count && status == ACHAR_OK; i++) {
+        const char *name = r->job->name_list->rows[i].key;
+        size_t stays = r->job->taken[i] ? false : ACHAR_NONE;
+        for (size_t size = strlen(name), steps = 0;
+             size && stays == ACHAR_NONE && steps <= DEEPEST_ATTRIBUTE; size--)
+            if (!name[size] || name[size] == '.') {
+                stays = achar_map_get(&r->decisions, name, size);
+                steps++;
+            }
+        if ((r->job->retained[i] = stays == true))
+            status = check_not_excluded(r, i, err);
+    }
+    return status;
+}
+
 /* Fails for a tensor that is still in the edited pickle although it was to be left out. A part or
  * attribute of a selected tensor may stay, unless it was excluded by name. */
 static achar_status check_selected(rewriter *r, achar_visit *visit, const achar_path *path,
@@ -158,15 +212,9 @@ static achar_status check_selected(rewriter *r, achar_visit *visit, const achar_
         return row ? achar_fail_memory(err) : ACHAR_OK;
     while (path && !path->is_key && achar_visit_spend(visit, 0))
         path = path->parent;
-    achar_selection excluding = *r->job->selection;
-    excluding.takes_all = true;
-    const char *name = r->job->name_list->rows[row - 1].key;
-    if (!path && achar_selection_takes(&excluding, name, r->job->renaming->names[row - 1]))
-        return ACHAR_OK;
-    return achar_fail(
-        err, ACHAR_E_ARGUMENT, ACHAR_NO_OFFSET,
-        "cannot leave out '%.300s', which is %s; --weights-only writes the tensors alone", name,
-        path ? "a dict's key, as in an optimizer" : "part of something that is kept");
+    return path ? fail_to_leave_out(r->job->name_list->rows[row - 1].key,
+                                    "a dict's key, as in an optimizer", err)
+                : check_not_excluded(r, row - 1, err);
 }
 
 /* Gives the tensor a storage that is cast, narrowed or both, if it needs one. */
@@ -338,13 +386,18 @@ static bool index_selection(rewriter *r)
 
 static achar_status edit(rewriter *r, achar_error *err)
 {
-    achar_key_editing editing = {
-        .renaming = r->job->renaming, .drops = drops, .context = r, .owns_names = true};
+    achar_key_editing editing = {.renaming = r->job->renaming,
+                                 .drops = drops,
+                                 .context = r,
+                                 .owns_names = true,
+                                 .protects_objects = r->job->selection->count};
     if (!classify_members(r) || (r->job->selection->count && !index_selection(r)))
         return achar_fail_memory(err);
     achar_status status = achar_edit_keys(r->pickle, &editing, err);
-    if (status == ACHAR_OK && r->new_name.failed)
+    if (status == ACHAR_OK && (r->new_name.failed || r->out_of_memory))
         return achar_fail_memory(err);
+    if (status == ACHAR_OK && r->job->selection->count)
+        status = mark_retained(r, err);
     r->first_new_id = r->pickle->value_count;
     if (status == ACHAR_OK && (r->casting.to || r->job->selection->count))
         status = achar_pickle_visit(r->pickle, false, visit_to_move, r, err);
@@ -371,6 +424,7 @@ achar_status achar_rewrite_torch(const achar_rewrite *rewrite, achar_error *err)
         status = write_file(&r, &bytes, err);
     achar_buffer_free(&bytes);
     achar_map_free(&r.parents);
+    achar_map_free(&r.decisions);
     achar_ties_free(&r.uncast);
     achar_ties_free(&r.left_out);
     achar_buffer_free(&r.new_name);

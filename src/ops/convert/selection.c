@@ -1,8 +1,10 @@
 #include "ops/convert/selection.h"
 
 #include <fnmatch.h>
+#include <stdio.h>
 
 #include "base/error.h"
+#include "ops/object_info.h"
 
 typedef struct achar_pattern {
     const char *glob;
@@ -25,6 +27,33 @@ static bool matches_any(const pattern *p, const achar_name_list *name_list,
     return false;
 }
 
+/* Says so if the glob names a container or a plain value instead of a tensor. */
+static achar_status fail_unmatched(const char *glob, const achar_name_list *name_list,
+                                   const achar_renaming *renaming, achar_error *err)
+{
+    char inner[1024];
+    (void)snprintf(inner, sizeof inner, "%s.*", glob);
+    const pattern itself = {.glob = glob}, contents = {.glob = inner};
+    if (matches_any(&contents, name_list, renaming) ||
+        matches_any(&(pattern){.glob = inner, .on_new_names = true}, name_list, renaming))
+        return achar_fail(
+            err, ACHAR_E_ARGUMENT, ACHAR_NO_OFFSET,
+            "no tensor's name matches '%.150s', which is a container; '%.150s' matches its tensors",
+            glob, inner);
+    achar_object_info info;
+    bool is_plain = false;
+    if (achar_object_info_read(&info, name_list->reader, NULL) == ACHAR_OK)
+        for (size_t i = 0; i < info.value_count && !is_plain; i++) {
+            const char *name = info.values[i].name;
+            is_plain = matches(&itself, name, name) || matches(&contents, name, name);
+        }
+    achar_object_info_free(&info);
+    return achar_fail(err, ACHAR_E_ARGUMENT, ACHAR_NO_OFFSET, "no tensor's name matches '%.300s'%s",
+                      glob,
+                      is_plain ? ", only a plain value's; --weights-only leaves all of those behind"
+                               : "; `achar ls` lists them");
+}
+
 achar_status achar_selection_init(achar_selection *selection, const achar_name_list *name_list,
                                   const achar_renaming *renaming, achar_globs select,
                                   achar_globs exclude, achar_arena *arena, achar_error *err)
@@ -38,9 +67,8 @@ achar_status achar_selection_init(achar_selection *selection, const achar_name_l
         p->excludes = i >= selecting;
         p->glob = p->excludes ? exclude.at[i - selecting] : select.at[i];
         p->on_new_names = !matches_any(p, name_list, renaming);
-        if (p->on_new_names && !p->excludes && !matches_any(p, name_list, renaming))
-            return achar_fail(err, ACHAR_E_ARGUMENT, ACHAR_NO_OFFSET,
-                              "no tensor's name matches '%.300s'; `achar ls` lists them", p->glob);
+        if (p->on_new_names && !matches_any(p, name_list, renaming))
+            return fail_unmatched(p->glob, name_list, renaming, err);
     }
     return ACHAR_OK;
 }

@@ -16,7 +16,7 @@ typedef struct achar_selection {
 } achar_selection;
 
 /* A pattern is matched with the old names, or with the new ones if it matches none of those. Fails
- * with ACHAR_E_ARGUMENT if one of `select` matches neither. */
+ * with ACHAR_E_ARGUMENT if one matches neither. */
 achar_status achar_selection_init(achar_selection *selection, const achar_name_list *name_list,
                                   const achar_renaming *renaming, achar_globs select,
                                   achar_globs exclude, achar_arena *arena, achar_error *err);

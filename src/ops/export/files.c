@@ -123,8 +123,8 @@ achar_status achar_export_files(const achar_export_job *job, const char *path, a
                           "that makes %zu shards; the limit is %u", count, ACHAR_LIMIT_SHARDS);
     achar_buffer stale = {0};
     achar_status status = achar_stale_find(&stale, path, sharded ? count : ACHAR_SINGLE_FILE,
-                                           job->options->write.replacing, err);
+                                           &job->options->write, err);
     if (status == ACHAR_OK)
         status = write_files(job, path, count, err);
-    return achar_stale_remove(&stale, status, err);
+    return achar_stale_remove(&stale, job->options->removed, status, err);
 }

@@ -11,6 +11,7 @@
 
 #include "base/error.h"
 #include "base/system.h"
+#include "io/file.h"
 
 #define DIGITS "[0-9][0-9][0-9][0-9][0-9]"
 
@@ -20,25 +21,25 @@ const char *achar_suffix_of(const char *path)
     return dot && !strchr(dot, '/') ? dot : path + strlen(path);
 }
 
-/* Adds the path that is the first `size` bytes of `start` plus `rest`, if a file is there. */
-static achar_status add(achar_buffer *stale, const char *start, size_t size, const char *rest,
-                        bool allowed, achar_error *err)
+/* Adds the path that is `start` plus `rest`, if a file is there. */
+static achar_status add(achar_buffer *stale, const char *start, const char *rest,
+                        const achar_write_options *options, achar_error *err)
 {
     char path[PATH_MAX];
     struct stat info;
-    if (snprintf(path, sizeof path, "%.*s%s", (int)size, start, rest) >= PATH_MAX ||
-        stat(path, &info) != 0 || !S_ISREG(info.st_mode))
+    if (snprintf(path, sizeof path, "%s%s", start, rest) >= PATH_MAX || stat(path, &info) != 0 ||
+        !S_ISREG(info.st_mode))
         return ACHAR_OK;
     achar_buffer_put(stale, path, strlen(path) + 1);
-    return stale->failed ? achar_fail_memory(err) : achar_output_check_replace(path, allowed, err);
+    return stale->failed ? achar_fail_memory(err) : achar_output_check_replace(path, options, err);
 }
 
 /* Adds the shards of every count but `shard_count`, since those are replaced. */
 static achar_status add_shards(achar_buffer *stale, const char *path, size_t shard_count,
-                               bool allowed, achar_error *err)
+                               const achar_write_options *options, achar_error *err)
 {
     const char *slash = strrchr(path, '/'), *name = slash ? slash + 1 : path;
-    const char *suffix = achar_suffix_of(path);
+    const char *suffix = achar_suffix_of(path), *input = options->inputs ? *options->inputs : NULL;
     size_t stem = (size_t)(suffix - name), count_at = stem + strlen("-00001-of-");
     char folder[PATH_MAX];
     (void)snprintf(folder, sizeof folder, "%.*s.", (int)(name - path), path);
@@ -47,29 +48,40 @@ static achar_status add_shards(achar_buffer *stale, const char *path, size_t sha
         return achar_fail_system(err, errno, "cannot list the folder of '%s'", path);
     achar_status status = ACHAR_OK;
     for (const struct dirent *file; status == ACHAR_OK && (file = readdir(listing));) {
-        char *end;
-        if (strncmp(file->d_name, name, stem) == 0 &&
-            fnmatch("-" DIGITS "-of-" DIGITS "*", file->d_name + stem, 0) == 0 &&
-            strtoull(file->d_name + count_at, &end, 10) != shard_count && strcmp(end, suffix) == 0)
-            status = add(stale, path, (size_t)(name - path), file->d_name, allowed, err);
+        if (strncmp(file->d_name, name, stem) != 0 ||
+            fnmatch("-" DIGITS "-of-" DIGITS "*", file->d_name + stem, 0) != 0)
+            continue;
+        char *end, shard[PATH_MAX];
+        uint64_t count = strtoull(file->d_name + count_at, &end, 10);
+        if (strcmp(end, suffix) != 0 || snprintf(shard, sizeof shard, "%.*s%s", (int)(name - path),
+                                                 path, file->d_name) >= PATH_MAX)
+            continue;
+        if (count > 1 && input && achar_is_same_file(input, shard))
+            status =
+                achar_fail(err, ACHAR_E_ARGUMENT, ACHAR_NO_OFFSET,
+                           "the input is just one shard of '%.300s', and the others would be lost; "
+                           "convert their index, or name another output",
+                           path);
+        else if (count != shard_count)
+            status = add(stale, shard, "", options, err);
     }
     (void)closedir(listing);
     return status;
 }
 
 achar_status achar_stale_find(achar_buffer *stale, const char *path, size_t shard_count,
-                              achar_replacing replacing, achar_error *err)
+                              const achar_write_options *options, achar_error *err)
 {
     bool single = shard_count == ACHAR_SINGLE_FILE;
-    achar_status status = add(stale, path, strlen(path), single ? ACHAR_INDEX_SUFFIX : "",
-                              replacing == ACHAR_REPLACE_ANY, err);
+    achar_status status = add(stale, path, single ? ACHAR_INDEX_SUFFIX : "", options, err);
     /* No reader prefers shards without an index to a single file, so those stay. */
     if (status != ACHAR_OK || (single && !stale->size))
         return status;
-    return add_shards(stale, path, shard_count, replacing != ACHAR_REPLACE_NONE, err);
+    return add_shards(stale, path, shard_count, options, err);
 }
 
-achar_status achar_stale_remove(achar_buffer *stale, achar_status status, achar_error *err)
+achar_status achar_stale_remove(achar_buffer *stale, achar_buffer *removed, achar_status status,
+                                achar_error *err)
 {
     for (size_t at = 0; status == ACHAR_OK && at < stale->size;) {
         const char *path = (const char *)stale->data + at;
@@ -78,6 +90,8 @@ achar_status achar_stale_remove(achar_buffer *stale, achar_status status, achar_
                                        "wrote the output, but cannot remove the stale '%s'", path);
         at += strlen(path) + 1;
     }
+    if (removed && stale->size)
+        achar_buffer_put(removed, stale->data, stale->size);
     achar_buffer_free(stale);
     return status;
 }

@@ -5,8 +5,7 @@
 #ifndef ACHAR_OPS_EXPORT_STALE_H
 #define ACHAR_OPS_EXPORT_STALE_H
 
-#include "base/buffer.h"
-#include "io/output.h"
+#include "write/export_job.h"
 
 #define ACHAR_INDEX_SUFFIX ".index.json"
 #define ACHAR_SINGLE_FILE SIZE_MAX
@@ -17,10 +16,11 @@ const char *achar_suffix_of(const char *path);
 /* Appends each stale path and a NUL to `stale`, and fails if one may not be removed. `shard_count`
  * is the number of shards to be written, or ACHAR_SINGLE_FILE. */
 achar_status achar_stale_find(achar_buffer *stale, const char *path, size_t shard_count,
-                              achar_replacing replacing, achar_error *err);
+                              const achar_write_options *options, achar_error *err);
 
-/* Removes the files if `status`, that of the write, is ACHAR_OK. Frees the list, and returns the
- * final status. */
-achar_status achar_stale_remove(achar_buffer *stale, achar_status status, achar_error *err);
+/* Removes the files if `status`, that of the write, is ACHAR_OK. Appends the list to `removed`
+ * unless that is NULL, frees it, and returns the final status. */
+achar_status achar_stale_remove(achar_buffer *stale, achar_buffer *removed, achar_status status,
+                                achar_error *err);
 
 #endif

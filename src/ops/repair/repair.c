@@ -1,6 +1,5 @@
 #include "ops/repair/repair.h"
 
-#include <fnmatch.h>
 #include <inttypes.h>
 
 #include "base/checked.h"
@@ -9,14 +8,10 @@
 #include "formats/achar/constants.h"
 #include "formats/achar/read.h"
 #include "formats/open.h"
+#include "ops/foreign_members.h"
 #include "ops/repair/repair_zip.h"
 #include "ops/saved_object.h"
 #include "read/name_list.h"
-
-static bool is_ours(const char *member)
-{
-    return member && strncmp(member, ACHAR_OWN_PREFIX, strlen(ACHAR_OWN_PREFIX)) == 0;
-}
 
 /* Without the manifest, the tensors that have members of their own are still a plain npz. */
 static achar_status do_without_manifest(achar_reader *reader, achar_error *err)
@@ -28,7 +23,7 @@ static achar_status do_without_manifest(achar_reader *reader, achar_error *err)
             return ACHAR_OK;
     table->member_count = 0;
     for (size_t i = 0; i < count; i++)
-        if (!is_ours(table->members[i].name))
+        if (!achar_is_own_member(table->members[i].name))
             table->members[table->member_count++] = table->members[i];
     if (table->member_count == count && !achar_own_starts(reader))
         return ACHAR_OK;
@@ -43,27 +38,6 @@ static achar_status do_without_manifest(achar_reader *reader, achar_error *err)
                                   "tied names and tensors that overlapped");
 }
 
-/* Whether a member of an archive or a torch file is one that its format does not define. */
-static bool is_foreign(const achar_reader *reader, const char *member)
-{
-    static const char *const torch_members[] = {"*/data/*",
-                                                "*/data.pkl",
-                                                "*/byteorder",
-                                                "*/version",
-                                                "*/.format_version",
-                                                "*/.storage_alignment",
-                                                "*/.data/serialization_id"};
-    if (reader->format->pickle_kind == ACHAR_PICKLE_OF_ENTRIES)
-        return !is_ours(member) &&
-               !(achar_ends_with(member, ACHAR_MEMBER_SUFFIX) &&
-                 achar_reader_find(reader, member, strlen(member) - strlen(ACHAR_MEMBER_SUFFIX)) !=
-                     ACHAR_NONE);
-    for (size_t i = 0; i < ACHAR_COUNT(torch_members); i++)
-        if (fnmatch(torch_members[i], member, 0) == 0)
-            return false;
-    return !achar_ends_with(member, "/");
-}
-
 /* A format with a pickle lists its own tensors, even those that have lost their member. So the only
  * members to report are the foreign ones, damaged or not, since none of them is written. */
 static achar_status note_foreign_members(achar_reader *reader, achar_error *err)
@@ -71,12 +45,12 @@ static achar_status note_foreign_members(achar_reader *reader, achar_error *err)
     size_t count = reader->loss_count;
     reader->loss_count = 0;
     for (size_t i = 0; i < count; i++)
-        if (reader->losses[i].tensor && is_foreign(reader, reader->losses[i].tensor))
+        if (reader->losses[i].tensor && achar_is_foreign_member(reader, reader->losses[i].tensor))
             reader->losses[reader->loss_count++] = reader->losses[i];
     achar_status status = ACHAR_OK;
     for (size_t i = 0; status == ACHAR_OK && i < reader->table.member_count; i++) {
         const char *name = reader->table.members[i].name;
-        if (name && is_foreign(reader, name))
+        if (name && achar_is_foreign_member(reader, name))
             status = achar_reader_note_loss(
                 reader, NULL, err, "the member '%s', which is no part of the checkpoint", name);
     }
@@ -99,7 +73,7 @@ static achar_status index_members(achar_reader *reader, achar_error *err)
             "nothing can be recovered: no tensor is intact together with what describes it");
     for (size_t i = 0; status == ACHAR_OK && i < reader->loss_count; i++) {
         achar_finding *loss = &reader->losses[i];
-        if (is_ours(loss->tensor))
+        if (achar_is_own_member(loss->tensor))
             loss->tensor = NULL;
         else if (loss->tensor && achar_ends_with(loss->tensor, ACHAR_MEMBER_SUFFIX) &&
                  !(loss->tensor =

@@ -14,7 +14,11 @@
 
 enum {
     MAGIC_SIZE = 4,
-    LONGEST_RECORD = 24, /* bytes to peek at for a descriptor or an end record */
+    LONGEST_RECORD = 34, /* bytes to peek at for a descriptor, a directory entry or an end record */
+    ENTRY_SIZE = 46,
+    LONGEST_EXTRA = 64, /* that a directory entry is believed to have if no record follows it */
+    ZIP64_END_SIZE = 56,
+    ZIP64_LOCATOR_SIZE = 20,
     FIRST_WINDOW = 512,
     WINDOW = 256 << 10,
     PASSES = 32, /* how often failed searches may go over the file, which keeps the time linear */
@@ -214,13 +218,46 @@ static achar_status scan_chain(scanner *s, uint64_t *offset, uint64_t *directory
     return status;
 }
 
-/* Counts the bytes that follow the ZIP. If its end record is damaged, the next header ends it. */
+/* Returns the size of a directory entry or a ZIP64 record, and 0 for anything else. */
+static uint64_t size_of_record(const unsigned char record[LONGEST_RECORD])
+{
+    if (memcmp(record, "PK\1\2", MAGIC_SIZE) == 0)
+        return ENTRY_SIZE + achar_load_le(record + 28, 2) + achar_load_le(record + 30, 2) +
+               achar_load_le(record + 32, 2);
+    if (memcmp(record, "PK\6\6", MAGIC_SIZE) == 0)
+        return ZIP64_END_SIZE;
+    return memcmp(record, "PK\6\7", MAGIC_SIZE) == 0 ? ZIP64_LOCATOR_SIZE : 0;
+}
+
+/* Moves `*offset` from the start of the directory past its records. If the last one is cut, the
+ * sizes in it may be another file's bytes, so the members' names limit them. */
+static achar_status skip_directory(const scanner *s, uint64_t *offset)
+{
+    uint64_t size = 0, longest_name = 0;
+    for (size_t i = 0; i < s->table->member_count; i++)
+        longest_name = achar_max(longest_name, strlen(s->table->members[i].name));
+    unsigned char record[LONGEST_RECORD];
+    achar_status status;
+    while ((status = peek(s, *offset + size, record)) == ACHAR_OK && size_of_record(record)) {
+        *offset += size;
+        size = size_of_record(record);
+    }
+    *offset += achar_min(size, ENTRY_SIZE + longest_name + LONGEST_EXTRA);
+    return status;
+}
+
+/* Counts the bytes that follow the ZIP. If its end record is lost, it ends where that record would,
+ * or at the next local header. */
 static achar_status measure_outside(const scanner *s, achar_zip_directory *directory)
 {
     uint64_t end = directory->offset, next = directory->offset;
     achar_status status = search(s, ACHAR_ZIP_END_MAGIC, &end);
     if (status == ACHAR_OK)
         status = search(s, ACHAR_ZIP_LOCAL_MAGIC, &next);
+    if (status == ACHAR_OK && end >= next) {
+        end = directory->offset;
+        status = skip_directory(s, &end);
+    }
     directory->outside = s->input->size - achar_min(end + ACHAR_ZIP_END_SIZE, next);
     return status;
 }

@@ -188,3 +188,80 @@ def test_names_are_escaped_once(command):
     achar.save({"a\0b": np.ones(1), "c\ud800": np.ones(2), "50%00": np.ones(3)}, "a.npz")
     assert command("convert", "a.npz", "b.npz").returncode == 0
     assert command("ls", "b.npz").stdout == command("ls", "a.npz").stdout
+
+
+@pytest.mark.parametrize("count", [2, 3])
+def test_resharding_touches_only_the_input(command, folder, count):
+    command("convert", "in.npz", "m.pt", "--shard-size=1")
+    achar.save({}, f"m-00001-of-0000{count}.pt")
+    before = folder()
+    done = command("convert", "m.pt.index.json", "m.pt", *SHARDS)
+    assert done.returncode == 2 and "--force" in done.stderr and folder() == before
+    done = command("convert", "m.pt.index.json", "m.pt", *SHARDS, "--force", "--json")
+    removed = set(before) - set(folder())
+    assert len(removed) >= 4 and set(json.loads(done.stdout)["removed"]) == removed
+
+
+@pytest.mark.parametrize("options", [[], ["--shard-size=1"], ["--shard-size=4000"]])
+def test_one_shard_does_not_replace_its_set(command, folder, options):
+    command("convert", "in.npz", "m.pt", *SHARDS)
+    before = folder()
+    done = command("convert", "m-00001-of-00002.pt", "m.pt", "--force", *options)
+    assert done.returncode == 2 and "one shard" in done.stderr and folder() == before
+    assert "removed m.pt.index.json" in command("convert", "in.npz", "m.pt", "--force").stdout
+
+
+@pytest.mark.parametrize("link", [os.link, os.symlink])
+def test_a_link_to_the_input_is_another_file(command, tmp_path, link):
+    os.mkdir("other")
+    for output in ("m.safetensors", "other/in.npz"):
+        link(tmp_path / "in.npz", output)
+        done = command("convert", "in.npz", output, "--dtype=float16")
+        assert done.returncode == 2 and "--force" in done.stderr
+    assert command("convert", "in.npz", "other/../in.npz").returncode == 0
+
+
+@pytest.mark.parametrize("name", ["model.safetensors", "pytorch_model.bin"])
+def test_a_single_file_is_read_before_an_index(command, name):
+    command("convert", "in.npz", name, *SHARDS)
+    achar.save({"single": np.ones(1)}, "single.npz")
+    os.rename("single.npz", name)
+    assert command("ls", ".").stdout.startswith("single")
+
+
+@pytest.mark.parametrize("cut", [10, 30, 60, 100, 130, 150])
+def test_repair_reports_what_follows_a_cut_directory(command, tmp_path, cut):
+    achar.export(LAYERS, "a.pt")
+    achar.export({"x": np.ones(20)}, "b.safetensors")
+    start = (tmp_path / "a.pt").read_bytes()[:-cut]
+    for rest in (b"", (tmp_path / "b.safetensors").read_bytes()):
+        (tmp_path / "cut.pt").write_bytes(start + rest)
+        done = command("repair", "cut.pt", "out.pt", "--force")
+        assert ("bytes outside" if rest else "nothing was lost") in done.stdout
+
+
+@pytest.mark.parametrize(
+    ("glob", "hint"),
+    [("typo.*", "achar ls"), ("model", "'model.*'"), ("hp.key", "plain"), ("hp", "plain")],
+)
+def test_an_unmatched_exclusion_is_refused(command, folder, glob, hint):
+    achar.save({"model": LAYERS, "hp": {"key": "x"}}, "in.npz")
+    done = command("convert", "in.npz", "out.npz", "--exclude", glob)
+    assert done.returncode == 2 and hint in done.stderr and set(folder()) == {"in.npz"}
+
+
+def test_a_foreign_member_is_not_lost_in_place(command, folder):
+    achar.export(LAYERS, "a.pt")
+    with zipfile.ZipFile("a.pt", "a") as archive:
+        archive.writestr("archive/notes.txt", "precious")
+    before = folder()
+    done = command("convert", "a.pt", "a.pt")
+    assert done.returncode == 2 and "notes.txt" in done.stderr and folder() == before
+    assert "notes.txt" in command("convert", "a.pt", "b.pt").stdout
+
+
+def test_moments_are_known_by_their_last_step(command):
+    moments = ["exp_avg", "0.weight.exp_avg_sq", "opt/0/max_exp_avg_sq", "0.square_avg"]
+    achar.save({name: np.ones(1, "f4") for name in [*moments, "my_exp_avg"]}, "in.npz")
+    command("convert", "in.npz", "in.npz", "--dtype=float16")
+    assert [name for name, x in achar.load("in.npz").items() if x.dtype == "f4"] == moments

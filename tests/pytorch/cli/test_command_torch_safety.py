@@ -3,6 +3,7 @@
 import argparse
 import datetime
 import json
+from collections import Counter, deque
 
 import numpy as np
 import pytest
@@ -123,3 +124,47 @@ def test_a_generated_name_does_not_displace_a_real_one():
             "a.x~3": 1,
             "a.x~2": 2,
         }
+
+
+@pytest.mark.filterwarnings("ignore::UserWarning")
+def test_parts_that_stay_are_not_reported_as_left_behind(command):
+    weight = torch.nn.Parameter(torch.ones(1))
+    weight.extra = torch.ones(2)
+    quantized = torch.quantize_per_tensor(torch.ones(2), 0.5, 0, torch.qint8)
+    torch.save({"w": weight, "q": quantized, "w.other": torch.ones(1)}, "in.pt")
+    done = command("convert", "in.pt", "out.pt", "--select=w", "--select=q", "--json")
+    report = json.loads(done.stdout)
+    assert report["left_behind"]["tensors"] == ["w.other"]
+    assert report["tensors"] == len(dtypes(command, "out.pt")) == 5
+    assert "cannot leave out" in command("convert", "in.pt", "b.pt", "--exclude=q.scale").stderr
+
+
+@pytest.mark.parametrize("make", [torch.Generator, np.random.RandomState, np.random.default_rng])
+def test_a_selection_does_not_break_an_object(command, make):
+    torch.save({"w": torch.ones(1), "random": make()}, "in.pt")
+    done = command("convert", "in.pt", "out.pt", "--select=w")
+    assert done.returncode == 2 and "--weights-only" in done.stderr
+
+
+@pytest.mark.parametrize("suffix", SAVERS)
+@pytest.mark.parametrize(
+    ("a", "b"),
+    [
+        (Counter([30, 60]), Counter([30, 90])),
+        (deque([1]), deque([1, 2])),
+        (torch.nn.Sequential(torch.nn.Sigmoid()), torch.nn.Sequential(torch.nn.Tanh())),
+    ],
+)
+def test_diff_compares_counters_deques_and_classes(command, suffix, a, b):
+    torch.save({"x": a}, "a.pt")
+    for value, status in ((a, 0), (b, 1)):
+        SAVERS[suffix]({"x": value}, f"b.{suffix}")
+        assert command("diff", "a.pt", f"b.{suffix}").returncode == status
+
+
+@pytest.mark.parametrize("suffix", SAVERS)
+def test_a_wrapper_has_the_class_of_its_module(command, suffix):
+    model = torch.nn.Linear(1, 1)
+    torch.save({"model": model}, "a.pt")
+    SAVERS[suffix]({"model": torch.nn.DataParallel(model)}, f"b.{suffix}")
+    assert command("diff", "a.pt", f"b.{suffix}", "--unwrap").returncode == 0

@@ -292,6 +292,8 @@ def holding(tensor):
         (torch.float32, torch.float16, [0.1, 65519, -torch.inf, torch.nan], 65520),
         (torch.float32, torch.bfloat16, [3e38], -3.4e38),
         (torch.bfloat16, torch.float8_e4m3fn, [448], 1000),
+        (torch.float32, torch.float8_e4m3fn, [448], torch.inf),
+        (torch.float8_e5m2, torch.float8_e5m2fnuz, [1], -torch.inf),
         (torch.float64, torch.complex64, [0.1], 1e300),
         (torch.float32, torch.int64, [-3], 0.5),
         (torch.float16, torch.int32, [3], torch.nan),

@@ -35,7 +35,8 @@ def describe_loss(reader: Reader, saved: Deferred, live: Deferred) -> str | None
 
 
 def _always_fits(saved: torch.dtype, live: torch.dtype) -> bool:
-    are_floats = saved.is_floating_point and live.is_floating_point
+    # Most float8 types have no infinity.
+    are_floats = saved.is_floating_point and live.is_floating_point and live.itemsize > 1
     return saved == live or (are_floats and torch.finfo(saved).max <= torch.finfo(live).max)
 
 
@@ -55,7 +56,7 @@ def _lost(values: Tensor, dtype: torch.dtype) -> Tensor:
     values = values if values.dtype is torch.float64 else values.float()
     limits = torch.finfo(dtype)
     large = values[values.abs() > limits.max].double()
-    large = large[large.isfinite()]
+    cast = large.to(dtype.to_real()).double()
     # Some float8 types saturate rather than become infinite.
     saturates = large.abs() > limits.max * (1 + limits.eps)
-    return large[saturates | ~large.to(dtype.to_real()).double().isfinite()]
+    return large[(cast != large) & (saturates | ~cast.isfinite())]
