@@ -11,7 +11,7 @@
 #include "write/casting.h"
 
 enum {
-    MOST_NOTES = 8,
+    MOST_NOTES = 9,
     LONGEST_NOTE = 512,
 };
 
@@ -135,6 +135,8 @@ static void add_notes(converter *c)
         note(c, "'%.200s' holds Python objects, which only unpickling could read", objects);
     if (uncast)
         note(c, "NumPy arrays inside a torch file, such as '%.200s', keep their type", uncast);
+    if (c->selection.unmatched)
+        note(c, "nothing matches '%.200s', so it excludes nothing", c->selection.unmatched);
     if (state)
         note(c, "an optimizer's state, such as '%.200s', keeps its type", state);
     if (shared)

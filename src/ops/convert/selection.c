@@ -27,9 +27,11 @@ static bool matches_any(const pattern *p, const achar_name_list *name_list,
     return false;
 }
 
-/* Says so if the glob names a container or a plain value instead of a tensor. */
-static achar_status fail_unmatched(const char *glob, const achar_name_list *name_list,
-                                   const achar_renaming *renaming, achar_error *err)
+/* Fails for a glob that matches no tensor, unless it excludes what the file does not have at all.
+ */
+static achar_status check_unmatched(const char *glob, bool excludes,
+                                    const achar_name_list *name_list,
+                                    const achar_renaming *renaming, achar_error *err)
 {
     char inner[1024];
     (void)snprintf(inner, sizeof inner, "%s.*", glob);
@@ -48,6 +50,8 @@ static achar_status fail_unmatched(const char *glob, const achar_name_list *name
             is_plain = matches(&itself, name, name) || matches(&contents, name, name);
         }
     achar_object_info_free(&info);
+    if (excludes && !is_plain)
+        return ACHAR_OK;
     return achar_fail(err, ACHAR_E_ARGUMENT, ACHAR_NO_OFFSET, "no tensor's name matches '%.300s'%s",
                       glob,
                       is_plain ? ", only a plain value's; --weights-only leaves all of those behind"
@@ -67,8 +71,12 @@ achar_status achar_selection_init(achar_selection *selection, const achar_name_l
         p->excludes = i >= selecting;
         p->glob = p->excludes ? exclude.at[i - selecting] : select.at[i];
         p->on_new_names = !matches_any(p, name_list, renaming);
-        if (p->on_new_names && !matches_any(p, name_list, renaming))
-            return fail_unmatched(p->glob, name_list, renaming, err);
+        if (!p->on_new_names || matches_any(p, name_list, renaming))
+            continue;
+        achar_status status = check_unmatched(p->glob, p->excludes, name_list, renaming, err);
+        if (status != ACHAR_OK)
+            return status;
+        selection->unmatched = p->glob;
     }
     return ACHAR_OK;
 }
