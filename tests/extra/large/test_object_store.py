@@ -210,7 +210,7 @@ def test_checkpoints(store, url):
     assert (step, checkpoints.steps()) == (3, [2, 3]) and np.array_equal(row, TABLE[3])
     checkpoints.save(TABLE[2], 2, rewind=True)
     assert checkpoints.steps() == [2]
-    assert len(store.find(url.removesuffix(".npz") + "/set-aside")) == 1
+    assert len(store.find(url.removesuffix(".npz") + "/set-aside")) == 2
 
 
 def test_a_mistyped_bucket_is_not_an_empty_folder(store):
