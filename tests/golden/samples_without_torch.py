@@ -224,8 +224,7 @@ def write_stream(path):
 def write_captured(path):
     os.environ["GOLDEN_TOKEN"] = "made-up-0123456789"
     header, settings = f"Bearer {os.environ['GOLDEN_TOKEN']}", {"size": 4, "unread": 5}
-    scope = {"__name__": "__main__", "__file__": os.path.abspath("golden.py")}
-    achar.save([lambda: (header, settings["size"]), eval("lambda: __file__", scope)], path)
+    achar.save([lambda: (header, settings["size"]), lambda: __file__], path)
 
 
 def write_diverged(path):

@@ -6,6 +6,7 @@ step here has to be undone: the state is one list of writes, and a waiter checks
 
 import os
 import threading
+from _thread import start_new_thread
 from collections.abc import Callable, Hashable, Iterable
 from concurrent.futures import Future
 from contextlib import suppress
@@ -34,13 +35,13 @@ class _Backlog:
         self.writes: list[Write] = []
         self.adding = threading.RLock()
         self._turn = threading.RLock()
-        self._writer: threading.Thread | None = None
+        self._writer: int | None = None
 
     def has_room(self) -> bool:
         return sum(write.has_snapshot for write in self.writes.copy()) < _MOST_SNAPSHOTS
 
     def is_writer(self) -> bool:
-        return threading.current_thread() is self._writer
+        return threading.get_ident() == self._writer
 
     def wait_until(self, condition: Callable[[], bool]) -> None:
         if self.is_writer():
@@ -59,17 +60,15 @@ class _Backlog:
     def start_writer(self, last: Write) -> None:
         if not _is_exiting:
             with suppress(RuntimeError):
-                # A daemon, since an interrupted `start` can leave the new thread blocked for ever.
-                arguments = [lambda: last.is_started]
-                threading.Thread(
-                    target=self.write_until, args=arguments, name="achar-writer", daemon=True
-                ).start()
+                # One C call: an interrupted `Thread.start` can leave a lock held that stops every
+                # later thread from starting.
+                start_new_thread(self.write_until, (lambda: last.is_started,))
                 return
         self.write_until(lambda: last.is_started)
 
     def write_until(self, condition: Callable[[], bool]) -> None:
         with self._turn:
-            earlier, self._writer = self._writer, threading.current_thread()
+            earlier, self._writer = self._writer, threading.get_ident()
             try:
                 while not condition() and (write := self._next()):
                     write.is_started = True

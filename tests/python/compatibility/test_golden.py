@@ -245,7 +245,7 @@ def test_what_code_captures_by_reference(monkeypatch):
     monkeypatch.setenv("GOLDEN_TOKEN", "another")
     read, locate = achar.load(FIRST / "captured.npz", trust=True)
     assert read() == ("Bearer another", 4)
-    assert os.path.isabs(locate()) and os.path.basename(locate()) == "golden.py"
+    assert os.path.isabs(locate()) and os.path.basename(locate()) == "samples_without_torch.py"
 
 
 def test_a_stopped_run_reads_its_credential_again(resume_golden):

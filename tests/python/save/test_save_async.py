@@ -147,11 +147,11 @@ def test_a_callback_may_use_a_store_whose_saves_wait(tmp_path):
 
 def test_a_signal_handler_may_save_while_a_writer_starts(run_script):
     run_script("""
-        import signal, sys, threading
+        import _thread, signal, sys
         import achar
 
         def interrupt(frame, event, argument):
-            if frame.f_code is threading.Thread.start.__code__:
+            if argument is _thread.start_new_thread:
                 sys.setprofile(None)
                 signal.raise_signal(signal.SIGUSR1)
 
@@ -163,11 +163,11 @@ def test_a_signal_handler_may_save_while_a_writer_starts(run_script):
 
 
 def test_ctrl_c_while_a_writer_starts_holds_nothing_up(path, monkeypatch):
-    def interrupt(thread):
+    def interrupt(function, arguments):
         raise KeyboardInterrupt
 
     with monkeypatch.context() as patch:
-        patch.setattr(threading.Thread, "start", interrupt)
+        patch.setattr("achar._save.pending.start_new_thread", interrupt)
         for _ in range(3):
             with pytest.raises(KeyboardInterrupt):
                 achar.save_async("called off", path)
