@@ -54,6 +54,7 @@ def pickle_for_archive(
     by_value: bool = True,
     grads: bool = False,
     compile_cache: bool = False,
+    is_checkpoint: bool = False,
 ) -> Pickled:
     if not isinstance(external, Mapping | None):
         raise TypeError(f"external= takes a mapping, not {type(external).__name__}")
@@ -62,6 +63,7 @@ def pickle_for_archive(
     screen, narrowing = Screen(), Narrowing()
     while True:
         session = _SaveSession(screen, narrowing, substitutes=substitutes, **options)
+        session.is_checkpoint = is_checkpoint
         walker = Walker(session)
         stream = walker.dump(obj)
         # A file with code needs full trust anyway, so its data can refer to the environment too.

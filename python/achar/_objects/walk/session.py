@@ -15,7 +15,10 @@ from achar._objects.walk import registry
 
 
 class Session:
-    """The options of one walk. Every reducer receives it, and exactly one `is_` flag is set."""
+    """The options of one walk. Every reducer receives it.
+
+    Exactly one of `is_archive`, `is_pickle` and `is_fingerprint` is set.
+    """
 
     is_archive = True
     """The result is stored, so a later version of the script may load it."""
@@ -23,6 +26,8 @@ class Session:
     """The result is a standard pickle, so a library's own `__reduce__` is preferred."""
     is_fingerprint = False
     """The result is only hashed, so what does not identify the object is left out."""
+    is_checkpoint = False
+    """The archive is one of `Checkpoints.save`, so the same program will go on from it."""
     reduces_sets = False
     """Whether sets go to the reducers, as they do under a protocol that has no opcode for them."""
     root: object = None
