@@ -8,9 +8,10 @@ from typing import Any
 from achar import _libraries
 from achar._errors import LoadError, SaveError
 from achar._objects.functions import bytecode
-from achar._run.flow import flow_of, variables_of
-from achar._run.scopes import Scope, code_of, module_name
+from achar._run.scopes import Scope, code_of
 from achar._state.baseline import Baseline
+from achar._state.flow import flow_of, variables_of
+from achar._state.frames import module_name
 from achar._state.session import StateSession
 
 

@@ -11,17 +11,17 @@ from achar import _positions
 from achar._errors import LoadError, SaveError
 from achar._positions.place import length_of
 from achar._run import sites
-from achar._run.flow import is_at_plain_break
 from achar._run.level import Level
 from achar._run.options import Options
 from achar._run.peers import ENDED
 from achar._run.routes import Ending, Path
 from achar._run.schedule import Schedule
-from achar._run.scopes import is_notebook
 from achar._run.sites import Stack
 from achar._run.store import Store
 from achar._run.streams import Stream
 from achar._save import failures
+from achar._state.flow import is_at_plain_break
+from achar._state.frames import frames_from, is_notebook
 
 # Limits how often an iteration enters one inner loop. Each entry may keep a checkpoint alive.
 _MOST_ENTRIES = 16
@@ -172,7 +172,7 @@ class Loops:
 
     def _left(self, level: Level) -> None:
         """Handle an early exit. Only a `break` ends the loop; otherwise a restart re-enters it."""
-        is_running = level.frame in sites.frames_from(sys._getframe())
+        is_running = level.frame in frames_from(sys._getframe())
         if is_running and not sites.is_generator(level.frame) and is_at_plain_break(level.frame):
             self._end(level, "break")
         elif not level.parent and is_notebook(level.frame.f_globals):

@@ -1,6 +1,5 @@
 """Finds the variables that a `Run` covers: the user's globals and the running functions' locals."""
 
-import ctypes
 import dis
 import sys
 from collections import Counter
@@ -14,12 +13,10 @@ from achar import _libraries
 from achar._errors import LoadError, listing
 from achar._objects.functions import bytecode
 from achar._objects.functions.importability import SCRIPT_NAMES
-from achar._run import monitors
-from achar._run.flow import flow_of
-from achar._run.sites import users_frames
-from achar._state import kinds
+from achar._state import kinds, monitors
 from achar._state.baseline import Baseline, Node, Root
-from achar._state.classify import is_users
+from achar._state.flow import flow_of
+from achar._state.frames import assign_locals, is_notebook, locals_of, module_name, users_frames
 from achar._state.kinds import Key, Parts
 
 
@@ -70,28 +67,14 @@ class Locals(Scope):
     """The kind of a running function's locals. Its object is the frame."""
 
     def namespace(self, obj: Any) -> Mapping[str, Any]:
-        shown = obj.f_locals
-        variables = {name: value for name, value in shown.items() if value is not shown}
-        _clear_locals_copy(shown)
-        return variables
+        return locals_of(obj)
 
     def assign(self, obj: Any, keys: list[Key], changed: Parts) -> None:
-        shown = obj.f_locals
-        shown.update(changed)
-        if sys.version_info < (3, 13):
-            ctypes.pythonapi.PyFrame_LocalsToFast(ctypes.py_object(obj), 0)
-        _clear_locals_copy(shown)
+        assign_locals(obj, changed)
 
     def _is_shared(self, name: str) -> bool:
         code = self.frame and self.frame.f_code
         return code is None or name in (*code.co_cellvars, *code.co_freevars)
-
-
-def _clear_locals_copy(shown: Any) -> None:
-    """Clear the copy of its locals that a frame keeps before Python 3.13. It would pin a batch."""
-    # The frame, the caller, this function and getrefcount hold it. More means a `locals()` call.
-    if type(shown) is dict and sys.getrefcount(shown) <= 4:
-        shown.clear()
 
 
 class Coverage:
@@ -134,15 +117,9 @@ class Coverage:
 
     def modules(self, known: Collection[int], frame: FrameType) -> list[Root]:
         """Return roots for the user's modules, except those whose namespace's id is in `known`."""
-        found = {
-            module_name(vars(module)): vars(module)
-            for name, module in list(sys.modules.items())
-            if is_users(name) and not is_notebook(vars(module))
-        }
         return [
             (name, namespace, Scope(name, None, self.include), name.removeprefix("__main__"))
-            for name, namespace in sorted(found.items())
-            if id(namespace) not in known and not monitors.is_monitor(name, found, frame)
+            for name, namespace in monitors.modules_with_state(known, frame).items()
         ]
 
     def add_late_modules(self, baseline: Baseline, frame: FrameType) -> list[str]:
@@ -209,15 +186,6 @@ def may_omit(node: Node, key: Key) -> bool:
     if isinstance(node.kind, Scope):
         return not node.kind.may_read(str(key))
     return node.kind.has_state_dict and node.kind.is_always_saved and type(key) is str
-
-
-def module_name(namespace: Mapping[str, Any]) -> str:
-    name = str(namespace.get("__name__", "__main__"))
-    return "__main__" if name in SCRIPT_NAMES else name
-
-
-def is_notebook(namespace: Mapping[str, Any]) -> bool:
-    return "__file__" not in namespace or "get_ipython" in namespace
 
 
 def _add_reached_globals(baseline: Baseline, namespace: dict[str, Any], scope: Scope) -> bool:

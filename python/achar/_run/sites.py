@@ -9,9 +9,9 @@ from types import FrameType, GeneratorType
 from typing import NamedTuple
 
 from achar._errors import SaveError
-from achar._run.flow import Flow, flow_of, variables_of
-from achar._state.classify import is_users
 from achar._state.digests import digest_of_text
+from achar._state.flow import Flow, flow_of, variables_of
+from achar._state.frames import frames_from, is_users_frame, users_frames
 
 _PROGRESS_BARS = ("tqdm", "rich", "alive_progress", "progressbar", "fastprogress")
 _COLLECTORS = ("LIST_APPEND", "SET_ADD", "MAP_ADD")
@@ -32,26 +32,6 @@ class Site(NamedTuple):
     """The number of `.loop` calls in the whole function."""
     body: str
     """A digest of the names that the loop's body uses."""
-
-
-def is_users_frame(frame: FrameType) -> bool:
-    """Return whether the frame runs the user's code, which includes an unnamed `exec` namespace."""
-    if frame.f_code.co_filename.startswith("<frozen"):
-        return False
-    return "__name__" not in frame.f_globals or is_users(frame.f_globals["__name__"])
-
-
-def frames_from(frame: FrameType | None) -> Iterator[FrameType]:
-    while frame:
-        yield frame
-        frame = frame.f_back
-
-
-def users_frames(frame: FrameType) -> list[FrameType]:
-    """List the user's frames, innermost first, without a launcher that is also named `__main__`."""
-    frames = list(filter(is_users_frame, frames_from(frame)))
-    mains = [each for each in frames if each.f_globals.get("__name__") == "__main__"]
-    return [each for each in frames if each not in mains or each.f_globals is mains[0].f_globals]
 
 
 def stack_of(frame: FrameType) -> Stack:

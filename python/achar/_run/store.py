@@ -16,13 +16,14 @@ from achar._run.logs import Log, LogCopies, logs_of
 from achar._run.options import Options
 from achar._run.routes import Ending, Path, Stop
 from achar._run.schedule import Schedule
-from achar._run.scopes import Coverage, is_notebook, may_omit
+from achar._run.scopes import Coverage, may_omit
 from achar._run.streams import Stream
 from achar._save.collect import Pickled
 from achar._state import random_state
 from achar._state.baseline import Baseline
 from achar._state.capture import Capture, Rules
 from achar._state.digests import digest_of_text
+from achar._state.frames import is_notebook
 from achar._state.restore import Restore, stored_names
 from achar._state.settings import changes_since
 from achar._state.shards import showing_shards

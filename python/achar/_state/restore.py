@@ -17,14 +17,8 @@ from achar._native.archive import Reader
 from achar._objects import load_context
 from achar._state import rebuild, session, sets
 from achar._state.baseline import DIGEST, ROOT, UNKNOWN, Baseline, Node, linked, name_of
-from achar._state.capture import (
-    BASELINE,
-    CHANGES,
-    FEWEST_DATA_ITEMS,
-    Row,
-    is_ordinary,
-    needs_no_trust,
-)
+from achar._state.capture import BASELINE, CHANGES, is_ordinary
+from achar._state.changes import FEWEST_DATA_ITEMS, Row, needs_no_trust
 from achar._state.classify import is_users
 from achar._state.kinds import CONTENTS, MOVED, Key, Parts
 from achar._state.writes import Write, Writes

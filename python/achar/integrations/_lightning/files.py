@@ -11,7 +11,7 @@ from fsspec.core import url_to_fs
 
 from achar._errors import CorruptError
 from achar._io import files, remote
-from achar._run.sites import frames_from
+from achar._state.frames import frames_from
 from achar.integrations._trainers import disk
 from achar.integrations._trainers.hooks import base_names
 

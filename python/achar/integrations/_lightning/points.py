@@ -12,7 +12,7 @@ from typing import Any
 
 import torch
 
-from achar._run.sites import frames_from
+from achar._state.frames import frames_from
 from achar.integrations._trainers import hooks
 from achar.integrations._trainers.coverage import named
 from achar.integrations._trainers.journal import Notes

@@ -15,6 +15,7 @@ from achar._run import scopes
 from achar._state import kinds
 from achar._state.baseline import ROOT, Baseline, Node, Root
 from achar._state.classify import is_users
+from achar._state.frames import is_notebook, module_name
 from achar._state.kinds import CONTENTS, Key, Kind, Parts
 from achar.integrations._trainers.hooks import base_names
 
@@ -164,9 +165,9 @@ class Coverage:
         pending = [(function.__globals__, list(bytecode.global_names(code)))]
         visited = set()
         for namespace, names in pending:
-            if id(namespace) not in self._modules and not scopes.is_notebook(namespace):
+            if id(namespace) not in self._modules and not is_notebook(namespace):
                 continue
-            module = scopes.module_name(namespace)
+            module = module_name(namespace)
             for name in names:
                 value, key = namespace.get(name), f"{module}.{name}"
                 if not isinstance(value, ModuleType):

@@ -5,19 +5,34 @@ Their counters describe this process and cannot affect a result, so they are not
 
 import dis
 import sys
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from itertools import pairwise
 from types import CodeType, FrameType, FunctionType, ModuleType
 from typing import Any
 
 from achar._fingerprint.usage import usage_of
-from achar._run.sites import users_frames
+from achar._state.classify import is_users
+from achar._state.frames import is_notebook, module_name, users_frames
 from achar._state.kinds import SIMPLE
 
 _SYSTEM_MODULES = ("logging", "os", "resource", "signal", "sys", "time")
 
 
-def is_monitor(name: str, modules: Mapping[str, dict[str, Any]], frame: FrameType) -> bool:
+def modules_with_state(known: Collection[int], frame: FrameType) -> dict[str, dict[str, Any]]:
+    """Return the globals of the user's modules by name, but for monitors and the `known` ids."""
+    found = {
+        module_name(vars(module)): vars(module)
+        for name, module in list(sys.modules.items())
+        if is_users(name) and not is_notebook(vars(module))
+    }
+    return {
+        name: namespace
+        for name, namespace in sorted(found.items())
+        if id(namespace) not in known and not _is_monitor(name, found, frame)
+    }
+
+
+def _is_monitor(name: str, modules: Mapping[str, dict[str, Any]], frame: FrameType) -> bool:
     """Return whether no value can pass between this module and the rest of the user's code."""
     namespace = modules[name]
     variables = {key: value for key, value in namespace.items() if not key.startswith("__")}
