@@ -126,7 +126,7 @@ class Checkpoints:
             notes["job"] = job
 
         walk_options = {key: save_options[key] for key in save_options.keys() & _WALK_OPTIONS}
-        walk_options = {"is_checkpoint": True} | walk_options
+        walk_options = {"grads": True, "is_checkpoint": True} | walk_options
         pickled = obj if type(obj) is Pickled else pickle_for_archive(obj, **walk_options)
         scan = Scan(obj, pickled, background)
         notes |= extra_notes | scan.reserved

@@ -8,6 +8,7 @@
 #include "ops/convert/cast_exempt.h"
 #include "ops/convert/rewrite.h"
 #include "ops/foreign_members.h"
+#include "syntax/json/read.h"
 #include "write/casting.h"
 
 enum {
@@ -56,15 +57,46 @@ static bool can_write(const converter *c, const achar_entry *entry)
     return c->conversion->kept_object ? !rewrites_torch_file(c) : !c->options->skips_absent;
 }
 
+/* A checkpoint keeps pending gradients, which are no weights unless a pattern asks for them. */
+static bool leaves_gradients(const converter *c)
+{
+    achar_text manifest = c->name_list->reader->manifest;
+    for (size_t i = 0; i < c->options->select.count; i++)
+        if (strstr(c->options->select.at[i], "grad"))
+            return false;
+    return !c->conversion->kept_object && manifest.data &&
+           achar_json_find(manifest, "checkpoint").data;
+}
+
+/* Whether `name` is that of a tensor's gradient, or of a part of a sparse one. */
+static bool is_gradient(const achar_map *tensors, const char *name)
+{
+    for (const char *step = name; (step = strstr(step, ".grad")); step++) {
+        char next = step[strlen(".grad")];
+        if ((!next || next == '.') &&
+            achar_map_get(tensors, name, (size_t)(step - name)) != ACHAR_NONE)
+            return true;
+    }
+    return false;
+}
+
 static achar_status choose_rows(converter *c, achar_error *err)
 {
     const achar_row *rows = c->name_list->rows;
-    achar_map new_names = {0};
+    achar_map new_names = {0}, owners = {0};
     achar_status status = ACHAR_OK;
+    size_t owner_count = leaves_gradients(c) ? c->name_list->count : 0;
+    for (size_t i = 0; i < owner_count && status == ACHAR_OK; i++) {
+        size_t *row = achar_map_place(&owners, rows[i].key, strlen(rows[i].key));
+        if (row)
+            *row = i;
+        else
+            status = achar_fail_memory(err);
+    }
     for (size_t i = 0; i < c->name_list->count && status == ACHAR_OK; i++) {
         const char *name = c->renaming.names[i];
-        c->taken[i] =
-            can_write(c, rows[i].entry) && achar_selection_takes(&c->selection, rows[i].key, name);
+        c->taken[i] = can_write(c, rows[i].entry) && !is_gradient(&owners, rows[i].key) &&
+                      achar_selection_takes(&c->selection, rows[i].key, name);
         if (!c->taken[i])
             continue;
         size_t *earlier = achar_map_place(&new_names, name, strlen(name));
@@ -76,6 +108,7 @@ static achar_status choose_rows(converter *c, achar_error *err)
             *earlier = i;
     }
     achar_map_free(&new_names);
+    achar_map_free(&owners);
     return status;
 }
 

@@ -1,5 +1,6 @@
 import subprocess
 import sys
+from pathlib import Path
 
 import pytest
 import torch
@@ -81,3 +82,27 @@ def test_two_real_ranks(tmp_path, monkeypatch):
     finally:
         for process in ranks:
             process.kill()
+
+
+def test_pending_gradients_are_kept_but_are_no_weights(tmp_path):
+    def build():
+        return torch.nn.Sequential(torch.nn.Embedding(4, 2, sparse=True), torch.nn.Linear(2, 1))
+
+    model, store = build(), achar.Checkpoints(tmp_path)
+    model(torch.arange(4)).sum().backward()
+    model[1].bias.grad.fill_(torch.nan)
+    model[1].weight.data = model[1].weight.data.double()
+    store.save(model, 1)
+    loaded, _ = store.resume(trust=True)
+    assert torch.equal(loaded[0].weight.grad.to_dense(), model[0].weight.grad.to_dense())
+    assert torch.equal(loaded[1].weight.grad, model[1].weight.grad)
+
+    flat = tmp_path / "weights.safetensors"
+    subprocess.run(
+        [Path(sys.executable).with_name("achar"), "convert", store.path(1), flat], check=True
+    )
+    assert achar.load(flat).keys() == model.state_dict().keys()
+    store.save(dict(model.named_parameters()), 2)
+    assert not achar.load_into(build(), store.path(2)).unexpected_keys
+    store.save(model, 3, grads=False)
+    assert store.resume(trust=True)[0][1].weight.grad is None

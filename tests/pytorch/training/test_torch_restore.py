@@ -89,7 +89,7 @@ def restored(store):
 @pytest.mark.parametrize("at", [1, 5])
 def test_training_goes_on_exactly_with_no_trust(store, at):
     first = Trainer(0).train(at)
-    store.save(first, at, grads=True)
+    store.save(first, at)
     first.train(5)
     second = Trainer(1)
     held = [(tensor, tensor.data_ptr(), tensor._version) for tensor in second.model.parameters()]

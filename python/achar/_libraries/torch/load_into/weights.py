@@ -61,10 +61,16 @@ class Weights:
         keys = set().union(*self._modules.values())
         inside = {e.source for n, e in self.entries.items() if n.startswith(tuple(self._modules))}
         non_state = inside - {self.entries[key].source for key in keys & self.entries.keys()}
-        gradients = {f"{name}.grad" for name in names}
         return {
-            name for name in names if self.entries[name].source in non_state or name in gradients
+            name
+            for name in names
+            if self.entries[name].source in non_state or self._is_gradient(name)
         }
+
+    def _is_gradient(self, name: str) -> bool:
+        """Tell whether it names an entry's gradient, or a part of a sparse one."""
+        owner, dot, _ = f"{name}.".rpartition(".grad.")
+        return bool(dot) and owner in self.entries
 
     def verify(self, entries: Iterable[Deferred]) -> None:
         """Raise whatever reading these values would."""

@@ -50,7 +50,7 @@ def tensor_attributes(tensor: Tensor, state: dict[str, Any]) -> Tensor:
     attributes = dict(state)
     with internals.without_overrides():
         if "grad" in attributes:
-            tensor.grad = attributes.pop("grad")
+            _set_gradient(tensor, attributes.pop("grad"))
         for name in internals.HOOK_TABLES:
             if name in attributes:
                 table = attributes.pop(name)
@@ -58,6 +58,16 @@ def tensor_attributes(tensor: Tensor, state: dict[str, Any]) -> Tensor:
                 setattr(tensor, name, table)
     set_attributes(tensor, attributes)
     return tensor
+
+
+def _set_gradient(tensor: Tensor, grad: Any) -> None:
+    if isinstance(grad, Tensor) and (grad.dtype, grad.device) != (tensor.dtype, tensor.device):
+        # torch refuses to assign such a gradient, but a cast of `tensor.data` leaves one behind.
+        _check(grad.shape == tensor.shape, "a gradient does not have its tensor's shape")
+        tensor.grad = alias = tensor.detach()
+        alias.data = grad
+    else:
+        tensor.grad = grad
 
 
 def tensor_uninitialized(is_parameter: bool, requires_grad: bool, dtype: str, meta: bool) -> Tensor:

@@ -147,8 +147,10 @@ def _state(tensor: Tensor, attributes: dict[str, Any], session: "Session") -> di
         if session.is_fingerprint:
             unwanted |= internals.SET_BY_USE
         state = {name: value for name, value in attributes.items() if name not in unwanted}
-    if session.grads and (tensor.is_leaf or tensor.retains_grad) and tensor.grad is not None:
-        state["grad"] = tensor.grad
+    grad = tensor.grad if session.grads and (tensor.is_leaf or tensor.retains_grad) else None
+    # Assigning `data` of another shape leaves a gradient that nothing can use.
+    if grad is not None and (tensor.is_nested or grad.shape == tensor.shape):
+        state["grad"] = grad
     for name, table in internals.hooks_of(tensor).items():
         kept = [item for item in table.items() if not internals.is_transient_hook(item[1])]
         if kept:
