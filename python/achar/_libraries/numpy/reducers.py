@@ -9,6 +9,7 @@ import numpy as np
 from numpy.lib.format import descr_to_dtype, dtype_to_descr
 
 from achar._arrays.view import ML_DTYPES, View
+from achar._libraries.numpy import functions
 from achar._libraries.numpy.arrays import bytes_in_use
 from achar._native.walk import Global, Named, Recipe
 from achar._objects.attributes import attributes_of, definer
@@ -63,7 +64,7 @@ def reducer_for(cls: type) -> "Reducer | None":
             return _reduce_scalar
         return _reduce_scalar_subclass if _is_scalar_subclass(cls) else None
     if not issubclass(cls, np.ndarray):
-        return None
+        return functions.reduce_vectorized if issubclass(cls, np.vectorize) else None
     if cls is np.memmap:
         return lambda array, session: _reduce_array(np.asarray(array), session)
     masked = getattr(sys.modules.get("numpy.ma"), "MaskedArray", None)
@@ -71,6 +72,10 @@ def reducer_for(cls: type) -> "Reducer | None":
     if not definers <= {object, np.ndarray, masked}:
         return None
     return _reduce_masked if masked in definers else _reduce_subclass
+
+
+def rescue(obj: object) -> Recipe | None:
+    return functions.reduce_ufunc(obj) if isinstance(obj, np.ufunc) else None
 
 
 def _is_builtin_scalar(cls: type) -> bool:

@@ -68,6 +68,9 @@ def users_reducer(
 
 def rescue(obj: object, error: Exception, session: "Session") -> Any:
     """Reduce an object whose own `__reduce__` failed, or raise `error` again."""
+    for hook in _libraries.of_class(type(obj), "reducers"):
+        if hasattr(hook, "rescue") and (answer := hook.rescue(obj)):
+            return answer
     return _general("stdlib.wrappers").rescue(obj, error, session)
 
 
