@@ -101,6 +101,10 @@ class _Load(NamedTuple):
                     "trust=True."
                 )
             _libraries.hook("torch", "compile_cache").unpack(self.reader)
+        if self.context.trusts_code and "folders" in self.context.manifest:
+            from achar._objects.functions import folders
+
+            folders.add(self.context.manifest["folders"])
         return self.host.run(stream, self._tensors(self._absent), spend=True)
 
     def _torch(self, stream: bytes) -> Any:

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 from achar import _libraries
 from achar._arrays.view import View
 from achar._native.walk import Global, Recipe, Walker
+from achar._objects.functions import folders, importability
 from achar._objects.functions.marshalling import facts_of
 from achar._objects.functions.modules import without_folders
 from achar._objects.walk.session import ArchiveSession
@@ -82,6 +83,8 @@ def pickle_for_archive(
         walker.clear_memo()
         module_data = walker.dump(session.module_data)
     manifest = {**session.manifest, "needs": needs}
+    if added := folders.added_for(importability.named_modules(session)):
+        manifest["folders"] = added
     return Pickled(
         stream, walker.views(), walker.names(), module_data, session.attachments, manifest
     )

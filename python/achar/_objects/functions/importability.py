@@ -54,7 +54,15 @@ def global_for(obj: Any, session: "Session") -> Global | None:
 
 def goes_by_name(module: str, session: "Session") -> bool:
     """Whether the load should import `module`, rather than get copies of what it defines."""
-    return is_importable(module) and not _is_registered(module) and not session.copies(module)
+    if not is_importable(module) or _is_registered(module) or session.copies(module):
+        return False
+    named_modules(session).add(module)
+    return True
+
+
+def named_modules(session: "Session") -> set[str]:
+    """Return the modules that this walk has left for the load to import."""
+    return session.scratch.get(named_modules, set)
 
 
 def look_up(owner: object, qualname: str) -> object:
@@ -161,7 +169,16 @@ def _search(cls: type, name: str, is_fit: Callable[[str], bool]) -> Global | Non
 
 
 def _is_findable(name: str, module: object) -> bool:
-    if is_standard(name, None) or find_spec(name):
+    if is_standard(name, None) or ((spec := find_spec(name)) and not _is_other(spec, module)):
         return True
     # A library may put its vendored packages on the path only while it imports them.
     return instance_dict(module).get("__spec__") is not None and is_installed(name)
+
+
+def _is_other(spec: ModuleSpec, module: object) -> bool:
+    """Whether `module` came from a folder that has left the path, and `spec` is a namesake."""
+    own = instance_dict(module).get("__spec__")
+    if not isinstance(own, ModuleSpec) or own.name != spec.name or not own.has_location:
+        return False
+    folders = (os.path.dirname(os.path.realpath(one.origin or os.sep)) for one in (own, spec))
+    return len(set(folders)) > 1
