@@ -26,6 +26,7 @@ _TABLE: dict[str, dict[Trust, str]] = {
     "_cache.decorator": {"listed": "Cache"},
     "_errors": {"listed": "ArgumentError"},
     "_libraries.jax.rebuild": {"data": "jax_array jax_key"},
+    "_libraries.keras.rebuild": {"code": "keras_blank keras_fill"},
     "_libraries.numpy.rebuild": {
         "data": "array_attributes array_blank array_dtype array_fill array_masked array_scalar "
         "array_view"

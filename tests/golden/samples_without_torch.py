@@ -164,6 +164,25 @@ def write_jax(path):
     achar.save({"array": values, "weak": jax.numpy.asarray(2.0), "key": jax.random.key(5)}, path)
 
 
+def write_keras(path):
+    os.environ["KERAS_BACKEND"] = "jax"
+    import keras
+
+    layer = keras.layers.Dense(1, kernel_initializer="ones", name="sum")
+    achar.save(keras.Sequential([keras.Input((3,)), layer]), path)
+
+
+def write_registered(path):
+    import flax.struct
+
+    @flax.struct.dataclass
+    class Point:
+        x: int
+        unit: str = flax.struct.field(pytree_node=False)
+
+    achar.save(Point(3, "m"), path)
+
+
 results = achar.cache("results", max_bytes=1 << 20)
 # The folder is made absolute. A relative one lets a test keep the results in a folder of its own.
 results._folder = Path("results")
@@ -252,6 +271,8 @@ WRITERS = {
     "tables.npz": write_tables,
     "arrow.npz": write_arrow,
     "jax.npz": write_jax,
+    "keras.npz": write_keras,
+    "registered.npz": write_registered,
     "diverged": write_diverged,
     "cached.npz": lambda path: achar.save(cached(), path),
     "public.npz": lambda path: achar.save(public(), path),

@@ -3,6 +3,7 @@
 import inspect
 from pathlib import Path
 
+import flax.serialization
 import jax
 import pandas as pd
 import pytest
@@ -19,6 +20,19 @@ def test_jax():
     assert isinstance(array, jax.Array) and array.dtype == "bfloat16" and not array.weak_type
     assert array.tolist() == [0, 1, 2] and weak.weak_type and weak == 2
     assert loaded["key"] == jax.random.key(5)
+
+
+def test_a_registered_class():
+    point = achar.load(FIRST / "registered.npz", trust=True)
+    assert jax.tree.leaves(point) == [3] and flax.serialization.to_state_dict(point) == {"x": 3}
+
+
+def test_keras(run_script):
+    source = """
+        import achar, numpy, sys
+        print(achar.load(sys.argv[1], trust=True)(numpy.ones((1, 3))))
+        """
+    assert run_script(source, FIRST / "keras.npz", env={"KERAS_BACKEND": "jax"}) == "[[3.]]\n"
 
 
 def test_arrow_strings():

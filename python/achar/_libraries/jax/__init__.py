@@ -1,1 +1,1 @@
-"""Support for JAX's arrays and random keys."""
+"""Support for JAX's arrays, random keys and pytree classes."""

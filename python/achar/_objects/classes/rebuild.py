@@ -12,7 +12,16 @@ from typing import Any
 from achar import _libraries
 from achar._errors import LoadError
 from achar._objects import load_context
-from achar._objects.classes import abstract, dataclass, enums, identity, introspect, plain, records
+from achar._objects.classes import (
+    abstract,
+    dataclass,
+    enums,
+    identity,
+    introspect,
+    plain,
+    records,
+    registries,
+)
 from achar._objects.load_context import forward
 
 _KINDS: dict[str, Callable[..., type]] = {
@@ -26,6 +35,7 @@ _GENERATORS: dict[str, Callable[..., None]] = {
     "abc": abstract.generate_abc,
     "annotations": introspect.annotate,
     "dataclass": dataclass.generate,
+    "entry": registries.enter,
     "members": enums.generate_members,
     "protocol": abstract.generate_protocol,
     "typeddict": records.generate_typed_dict,
@@ -94,6 +104,8 @@ def cls_generate(cls: type, generator: str, arguments: tuple[Any, ...]) -> None:
             return
         if generator in _libraries.offering("classes"):
             _libraries.hook(generator, "classes").generate(cls, *arguments)
+        elif generator in _libraries.offering("registries"):
+            _libraries.hook(generator, "registries").enter(cls, *arguments)
         else:
             _look_up(_GENERATORS, generator)(cls, *arguments)
 

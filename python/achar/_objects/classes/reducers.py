@@ -111,7 +111,7 @@ def _find_alias(cls: type, session: "Session") -> Global:
 
 
 def _by_value(cls: type, session: "Session") -> tuple[tuple[Any, ...], tuple[Any, ...]]:
-    from achar._objects.classes import edit_check, identity, introspect
+    from achar._objects.classes import edit_check, identity, introspect, registries
     from achar._objects.classes.blueprint import Blueprint
     from achar._objects.classes.change_digest import digest_of
 
@@ -132,7 +132,8 @@ def _by_value(cls: type, session: "Session") -> tuple[tuple[Any, ...], tuple[Any
         identity.stamp(cls, digest_of(cls, session)),
     )
     imports = _imports(cls, blueprint, session)
-    steps = tuple(Named(None, step) for step in (*imports, *_steps(cls, blueprint)))
+    entries = [_generate(cls, *entry) for entry in registries.entries_of(cls, session)]
+    steps = tuple(Named(None, step) for step in (*imports, *_steps(cls, blueprint), *entries))
     return arguments, (Named(None, steps), tuple(blueprint.attributes))
 
 
@@ -183,20 +184,21 @@ def _steps(cls: type, blueprint: "Blueprint") -> Iterator[Recipe]:
         if chosen := {name: attributes.pop(name) for name in names if name in attributes}:
             yield Recipe(_SET, (cls, Named(None, chosen)))
 
-    def generate(name: str, arguments: tuple[Any, ...]) -> Recipe:
-        return Recipe(_GENERATE, (cls, name, Named(f"<{name}>", arguments)))
-
     yield from assign(*[name for name, value in attributes.items() if bytecode.is_literal(value)])
     yield from assign(*_GENERIC)
     for name in _EARLY_GENERATORS:
         if name in generated:
-            yield generate(name, generated.pop(name))
+            yield _generate(cls, name, generated.pop(name))
     methods = [name for name, value in attributes.items() if hasattr(type(value), "__get__")]
     for name in (*_ESSENTIAL, *sorted(methods, key=lambda name: name == "__setstate__")):
         yield from assign(name)
     for name in list(attributes):
         yield from assign(name)
     if blueprint.annotations:
-        yield generate("annotations", (blueprint.annotations,))
+        yield _generate(cls, "annotations", (blueprint.annotations,))
     for name, arguments in generated.items():
-        yield generate(name, arguments)
+        yield _generate(cls, name, arguments)
+
+
+def _generate(cls: type, generator: str, arguments: tuple[Any, ...]) -> Recipe:
+    return Recipe(_GENERATE, (cls, generator, Named(f"<{generator}>", arguments)))

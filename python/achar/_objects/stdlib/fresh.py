@@ -1,12 +1,13 @@
 """Makes recipes that rebuild an object, or an instance of a subclass, by a public constructor."""
 
+import copyreg
 import functools
 import sys
 from collections.abc import Collection
 from typing import Any
 
 from achar._native.walk import Global, Named, Recipe
-from achar._objects.attributes import instance_dict, slots_of
+from achar._objects.attributes import definer, instance_dict, slots_of
 
 CONSTRUCT = Global("achar._rebuild", "std_construct")
 FILL = Global("achar._rebuild", "std_fill")
@@ -61,3 +62,16 @@ def base_in(obj: object, *packages: str) -> Any:
     """Return the first class in the MRO of `obj` that one of these packages defines."""
     classes = type(obj).__mro__
     return next(cls for cls in classes if str(cls.__module__).partition(".")[0] in packages)
+
+
+def plainly(obj: object) -> Recipe:
+    """Return what pickle would write for `obj` if its class had no `__getstate__`."""
+    blank = copyreg.__newobj__  # type: ignore[attr-defined]
+    return Recipe(blank, (type(obj),), object.__getstate__(obj))
+
+
+def pickles_like(cls: type, *bases: str) -> bool:
+    """Whether all of the pickling methods of `cls` come from `object` or from one of these."""
+    methods = "__reduce__", "__reduce_ex__", "__getstate__", "__setstate__"
+    owners = {owner.__name__ for name in methods if (owner := definer(cls, name))} - {"object"}
+    return owners.issubset(bases) and bool(owners) == bool(bases)

@@ -9,7 +9,7 @@ from achar._state import kinds
 from achar._state.classify import is_users
 from achar._state.in_place.pairs import Call, Pair, uses_state_dict
 from achar._state.in_place.structure import Structure
-from achar._state.in_place.terms import Kept
+from achar._state.in_place.terms import Kept, Term, name_of
 from achar._state.kinds import CONTENTS, SIMPLE, Key, Parts
 
 if TYPE_CHECKING:
@@ -60,15 +60,22 @@ def match_instance(
 
 def _sets_its_state(pair: Pair) -> bool:
     """Return whether to call the object's own `__setstate__`, which then needs no trust."""
+    if _is_filled(pair):
+        return False
     setter = definer(type(pair.live), "__setstate__")
     is_own = pair.kind is kinds.INSTANCE and is_users(type(pair.live).__module__)
     return setter is not None and (is_own or uses_state_dict(pair) or is_users(setter.__module__))
 
 
+def _is_filled(pair: Pair) -> bool:
+    """Return whether the save took the attributes themselves, past the class's own pickling."""
+    return type(pair.saved) is Term and name_of(pair.saved.setter) == "std_fill"
+
+
 def is_readable(pair: Pair, structure: Structure) -> bool:
     """Return whether the saved state is plain attributes, or may go to `__setstate__` as it is."""
     live, state = pair.live, structure.state
-    if not hasattr(type(live), "__setstate__") or _sets_its_state(pair):
+    if not hasattr(type(live), "__setstate__") or _sets_its_state(pair) or _is_filled(pair):
         return True
     shown, attributes = live.__getstate__(), attributes_of(live)
     if type(state) is not dict or type(shown) is not dict:

@@ -24,8 +24,11 @@ def match(matching: Matching, pair: Pair) -> None:
         return matching.mismatch(pair)
     matching.bind(pair)
     state = structure.state
-    groups, live = state["param_groups"], pair.live.param_groups
-    _compare_groups(matching, pair, groups[: len(live)])
+    # An optimizer that wraps another may have no groups of its own.
+    groups = state.get("param_groups", [])
+    live = pair.live.param_groups if "param_groups" in state else []
+    if live:
+        _compare_groups(matching, pair, groups[: len(live)])
     for at, group in enumerate(groups):
         name = pair.name_of(f"param_groups[{at}]")
         if at >= len(live):

@@ -10,12 +10,14 @@ from achar._libraries.torch.reducers import hooks
 from achar._libraries.torch.reducers.tensors import refuse_shard
 from achar._native.walk import Global, Recipe
 from achar._objects.attributes import definer
+from achar._objects.stdlib.fresh import remade
 
 if TYPE_CHECKING:
     from achar._objects import Reducer
     from achar._objects.walk.session import Session
 
 _SCHEDULED = Global("achar._rebuild", "optimizer_scheduled")
+_BASE_STATE = ("defaults", "state", "param_groups")
 
 
 def reducer_for(cls: type) -> "Reducer | None":
@@ -26,11 +28,16 @@ def reducer_for(cls: type) -> "Reducer | None":
 
 
 def _reduce(optimizer: Optimizer, session: "Session") -> Any:
+    is_torchs = definer(type(optimizer), "__getstate__") is Optimizer
+    if is_torchs and not all(hasattr(optimizer, name) for name in _BASE_STATE):
+        # It never called the base constructor, whose attributes torch's pickling needs.
+        unused = internals.SET_BY_USE if session.is_fingerprint else ()
+        return remade(optimizer, object, internal=unused)
     make, arguments, state, *_ = optimizer.__reduce_ex__(5)
     if type(state) is not dict:
         return NotImplemented
     attributes = vars(optimizer)
-    if definer(type(optimizer), "__getstate__") is Optimizer:
+    if is_torchs:
         # torch's own three keys go first, and are kept even if they are properties.
         state = state | attributes
     else:

@@ -1,0 +1,1 @@
+"""Support for the classes that Flax registers."""

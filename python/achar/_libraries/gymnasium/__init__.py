@@ -1,0 +1,1 @@
+"""Support for the environments of Gymnasium and Gym."""

@@ -1,0 +1,1 @@
+"""Support for the layers, models, optimizers and metrics of Keras 3."""

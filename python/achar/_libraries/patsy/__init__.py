@@ -1,0 +1,1 @@
+"""Support for the formulas that patsy has parsed."""

@@ -1,0 +1,1 @@
+"""Support for the environments and buffers of Stable-Baselines3."""

@@ -1,0 +1,1 @@
+"""Support for the tokenizers of Hugging Face."""
