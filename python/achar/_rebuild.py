@@ -7,13 +7,13 @@ their signatures are part of the format, so a name may move to another module bu
 from importlib import import_module
 from typing import Literal, NamedTuple
 
-Trust = Literal["data", "listed", "setter", "code"]
+Trust = Literal["data", "listed", "setter", "path", "code"]
 """What a load needs before it may call a name.
 
 `data` needs no trust: the function checks its arguments, and calls only the loading methods of
 classes that are trusted already. `listed` has to be named in `trust=`. So does `setter`, which
-changes its first argument. `code` makes, imports or compiles code, and needs `trust=True`, as does
-any private name of achar that is not in this module.
+changes its first argument. `path` opens a file that the stream names, and `code` makes, imports or
+compiles code. Both need `trust=True`, as does any private name of achar that is not in this module.
 """
 
 
@@ -25,8 +25,12 @@ class Row(NamedTuple):
 _TABLE: dict[str, dict[Trust, str]] = {
     "_cache.decorator": {"listed": "Cache"},
     "_errors": {"listed": "ArgumentError"},
+    "_io.references": {"path": "file_checked"},
+    "_libraries.accelerate.rebuild": {"setter": "accelerate_state"},
     "_libraries.jax.rebuild": {"data": "jax_array jax_key"},
     "_libraries.keras.rebuild": {"code": "keras_blank keras_fill"},
+    "_libraries.multiprocessing.rebuild": {"listed": "shared_lock shared_value"},
+    "_libraries.numpy.mapped": {"path": "array_mapped"},
     "_libraries.numpy.rebuild": {
         "data": "array_attributes array_blank array_dtype array_fill array_masked array_scalar "
         "array_view"
@@ -36,6 +40,7 @@ _TABLE: dict[str, dict[Trust, str]] = {
         "frame_matrix frame_range frame_series frame_strings frame_text frame_zoned",
         "setter": "frame_annotate",
     },
+    "_libraries.sacred.rebuild": {"code": "sacred_config sacred_fill sacred_running"},
     "_libraries.scipy.rebuild": {"listed": "sparse_make"},
     "_libraries.torch.internals.samplers": {
         "data": "sampler_rank sampler_workers",
@@ -59,7 +64,8 @@ _TABLE: dict[str, dict[Trust, str]] = {
     "_libraries.torch.rebuild.tensors": {
         "data": "tensor_attributes tensor_generator tensor_jagged tensor_leaf tensor_meta "
         "tensor_mkldnn tensor_nested tensor_parameter tensor_quantized tensor_sparse "
-        "tensor_uninitialized tensor_wrapper"
+        "tensor_uninitialized tensor_wrapper",
+        "listed": "tensor_generator_default",
     },
     "_libraries.wrapt.rebuild": {"code": "wrapper_proxy wrapper_proxy_fill"},
     "_objects.classes.rebuild": {"code": "cls_begin cls_finish cls_generate cls_method cls_set"},
@@ -82,7 +88,9 @@ _TABLE: dict[str, dict[Trust, str]] = {
         "setter": "std_fill",
         "code": "std_from_environment",
     },
+    "_objects.stdlib.rebuild_logs": {"code": "log_attach log_fill log_handler log_path"},
     "_objects.stdlib.rebuild_wrappers": {"code": "wrapper_cached wrapper_fill wrapper_singleton"},
+    "_objects.stdlib.sharing": {"data": "std_share_dicts"},
     "_state.random_state": {"data": "random_state"},
 }
 ROWS = {

@@ -46,6 +46,7 @@ class _Writable(Protocol):
 
 class _StreamSession(Session):
     is_archive, is_pickle = False, True
+    lists_failures = True
     override: Callable[[Any], Any] | None = None
 
     def inline_views(self, items: list[Any], protocol: int) -> list[Any]:
@@ -103,7 +104,7 @@ class Pickler(_pickle.Pickler):
             raise SaveError(f"{type(self).__name__} did not call Pickler.__init__") from None
         session.dispatch_table = self.dispatch_table
         session.override = self.__overridden("reducer_override")
-        session.root = obj
+        session.root, session.failures = obj, None
         try:
             self.__walker.dump(obj, self.__overridden("persistent_id"))
         finally:

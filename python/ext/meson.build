@@ -52,6 +52,7 @@ extensions = {
     'walk/path.c',
     'walk/reduce.c',
     'walk/screen.c',
+    'walk/sharing.c',
     'walk/terms.c',
     'walk/trail.c',
     'walk/walk.c',

@@ -17,6 +17,7 @@ from achar._checkpoints.divergence import Scan
 from achar._checkpoints.folders import folder_at
 from achar._checkpoints.signals import Watcher
 from achar._io import files, ranks, redaction
+from achar._objects.stdlib import logs
 from achar._save import api, pending
 from achar._save.background import submit
 from achar._save.collect import Pickled, pickle_for_archive
@@ -209,6 +210,7 @@ class Checkpoints:
     def _resume(self, step: SupportsIndex | None, use: resuming.Use) -> tuple[Any, int] | None:
         pending.wait_for(self._futures)
         generators.note_start()
+        logs.note_start()
         wanted = None if step is None else _checked_step(step)
         resumed = resuming.resume(self._catalog, self._rank_info(), wanted, use)
         self._resumed = None if resumed is None else resumed[1]

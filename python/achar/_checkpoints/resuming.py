@@ -18,6 +18,7 @@ from achar._io import files, ranks
 from achar._io.progress import quiet_report
 from achar._load.api import load
 from achar._native.archive import Reader
+from achar._objects import load_context
 from achar._state.settings import changes_since, restore_settings
 
 Use = Callable[[Reader], Any]
@@ -30,7 +31,8 @@ def loading(load_options: dict[str, Any]) -> Use:
     def use(reader: Reader) -> Any:
         if load_options.get("mmap"):
             reader.verify(quiet_report())
-        return load(reader, **load_options)
+        with load_context.resuming():
+            return load(reader, **load_options)
 
     return use
 

@@ -6,7 +6,7 @@ from importlib.util import find_spec
 from typing import Any, Literal, NamedTuple
 
 from achar import _libraries
-from achar._arrays import backends, materialize
+from achar._arrays import backends, externals, materialize, sharing
 from achar._errors import LoadError, UntrustedError
 from achar._io import files
 from achar._load.recovery import FileHost
@@ -49,6 +49,7 @@ def load(
     # `Checkpoints` passes the reader that it has open, which stays open.
     with nullcontext(file) if isinstance(file, Reader) else files.reading(file) as reader:
         context.manifest, context.attachment = reader.manifest(), reader.attachment
+        externals.check(context.manifest, context.external)
         policy = Policy() if trusted is None else Gate(reader.label, trusted)
         host = FileHost(reader.label, policy, moves, lenient=missing == "placeholder")
         return _Load(reader, host, context, trusted, mmap, progress).run()
@@ -105,7 +106,14 @@ class _Load(NamedTuple):
             from achar._objects.functions import folders
 
             folders.add(self.context.manifest["folders"])
-        return self.host.run(stream, self._tensors(self._absent), spend=True)
+        if self.context.on_resume is not None and "logging" in self.context.manifest:
+            from achar._objects.stdlib import rebuild_logs
+
+            stream = rebuild_logs.with_handlers(stream, self.reader.label)
+        tensors = self._tensors(self._absent)
+        if not self.mmap and sharing.MANIFEST_KEY in self.context.manifest:
+            sharing.share(self.reader, tensors, self.context.manifest[sharing.MANIFEST_KEY])
+        return self.host.run(stream, tensors, spend=True)
 
     def _torch(self, stream: bytes) -> Any:
         torch_files = backends.of("torch", "files")

@@ -63,6 +63,9 @@ class Named:
     label: Final[str | None]
     value: Final[Any]
 
+def set_dict(obj: object, attributes: dict[str, Any], /) -> None:
+    """Replace an instance's `__dict__`, past any hook, and even where it is read-only."""
+
 @final
 class Walker:
     """Writes objects as pickle streams. Its dumps share one memo and one tensor table."""

@@ -9,6 +9,8 @@ from achar import _libraries
 from achar._errors import LoadError
 from achar._objects.scratch import Scratch
 
+_on_resume: ContextVar[list[Callable[[], object]] | None] = ContextVar("achar.on_resume")
+
 
 class LoadContext:
     """The options and state of one load. The defaults apply under any other unpickler."""
@@ -26,6 +28,10 @@ class LoadContext:
         self.moved: Callable[[str], str] = str
         """Applies `rename=` to a dotted name."""
         self.scratch = Scratch()
+        self.on_resume = _on_resume.get(None)
+        """In a resume, what to change in the process once the object is there. Otherwise `None`,
+        since a plain load changes nothing outside its result.
+        """
         self.chosen: dict[int, tuple[object, dict[str, Any] | None]] = {}
         """Maps the id of a function taken from the script to the function and the attributes
         that override its saved state. `None` for those means that no saved state is applied.
@@ -33,10 +39,12 @@ class LoadContext:
 
     @contextmanager
     def activated(self) -> Iterator[None]:
-        token = active.set(self)
+        # A load that this one sets off, as in a `__setstate__`, is no resume.
+        token, outer = active.set(self), _on_resume.set(None)
         try:
             yield
         finally:
+            _on_resume.reset(outer)
             active.reset(token)
 
 
@@ -46,6 +54,19 @@ active: ContextVar[LoadContext] = ContextVar("achar.load_context")
 def current() -> LoadContext:
     """Return the load in progress. Under another unpickler, each call gives a new context."""
     return active.get(None) or LoadContext()
+
+
+@contextmanager
+def resuming() -> Iterator[None]:
+    """Make the load inside a resume, whose changes to the process are made if it succeeds."""
+    changes: list[Callable[[], object]] = []
+    token = _on_resume.set(changes)
+    try:
+        yield
+    finally:
+        _on_resume.reset(token)
+    for change in changes:
+        change()
 
 
 def external_object(name: str) -> Any:

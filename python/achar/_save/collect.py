@@ -6,11 +6,13 @@ from types import CodeType
 from typing import Any, NamedTuple
 
 from achar import _libraries
+from achar._arrays import externals, sharing
 from achar._arrays.view import View
 from achar._native.walk import Global, Recipe, Walker
 from achar._objects.functions import folders, importability
 from achar._objects.functions.marshalling import facts_of
 from achar._objects.functions.modules import without_folders
+from achar._objects.stdlib import logs
 from achar._objects.walk.session import ArchiveSession
 from achar._save.credentials import Screen
 from achar._save.narrowing import Narrowing
@@ -35,6 +37,8 @@ class Pickled(NamedTuple):
 
 class _SaveSession(ArchiveSession):
     """Stores no more of what code captures than the code needs."""
+
+    lists_failures = True
 
     def __init__(self, screen: Screen, narrowing: Narrowing, **options: Any) -> None:
         super().__init__(**options)
@@ -62,6 +66,7 @@ def pickle_for_archive(
     substitutes = tuple(_substitute(*item) for item in (external or {}).items())
     options = {"by_value": by_value, "grads": grads, "compile_cache": compile_cache}
     screen, narrowing = Screen(), Narrowing()
+    unsavable: set[int] = set()
     while True:
         session = _SaveSession(screen, narrowing, substitutes=substitutes, **options)
         session.is_checkpoint = is_checkpoint
@@ -70,24 +75,34 @@ def pickle_for_archive(
         # A file with code needs full trust anyway, so its data can refer to the environment too.
         leaks = "code" in session.manifest and not screen.screens_data and screen.is_in(stream)
         screen.screens_data |= leaks
-        if not (narrowing.must_repeat(walker) or leaks):
+        if narrowing.must_repeat(walker) or leaks:
+            continue
+        captured = walker.captured()
+        needs = sorted({f"{name.module}.{name.qualname}" for name in walker.globals()})
+        left_out = {name: each for name, each in (external or {}).items() if walker.has_met(each)}
+        for finish in session.after_walk:
+            finish(walker)
+        # Taken first, so that a handler that refers to the model gives its weights no new names.
+        names = walker.names()
+        if not is_checkpoint or logs.add(session, walker, stream, unsavable):
             break
-    _warn_of_captures(walker.captured())
-    needs = sorted({f"{name.module}.{name.qualname}" for name in walker.globals()})
-    for finish in session.after_walk:
-        finish(walker)
+    _warn_of_captures(captured)
     if compile_cache:
         _libraries.hook("torch", "compile_cache").bundle(session)
     module_data = None
     if session.module_data:
         walker.clear_memo()
         module_data = walker.dump(session.module_data)
+    if len(views := walker.views()) > len(names):
+        names += walker.names()[len(names) :]
     manifest = {**session.manifest, "needs": needs}
     if added := folders.added_for(importability.named_modules(session)):
         manifest["folders"] = added
-    return Pickled(
-        stream, walker.views(), walker.names(), module_data, session.attachments, manifest
-    )
+    if described := externals.describe(left_out):
+        manifest[externals.MANIFEST_KEY] = described
+    if shared := sharing.shared_indexes(views):
+        manifest[sharing.MANIFEST_KEY] = shared
+    return Pickled(stream, views, names, module_data, session.attachments, manifest)
 
 
 def _substitute(name: str, value: object) -> tuple[object, Recipe]:

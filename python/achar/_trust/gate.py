@@ -5,7 +5,7 @@ from types import ModuleType
 from typing import Any, TypeVar
 
 from achar._errors import UntrustedError
-from achar._trust import costs, rebuilders, trust
+from achar._trust import costs, rebuilders, standard, trust
 from achar._trust.host import NAMED, Policy, name_of, set_plain_state
 from achar._trust.rule import NONE, VALUE, Rule, UnusualError, expect
 
@@ -151,6 +151,13 @@ class Gate(Policy):
 
     def check_made(self, obj: object) -> None:
         expect(id(obj) not in self.foreign, "an object that the load did not make")
+
+    def check_state(self, obj: object, attributes: dict[str, Any]) -> None:
+        """Refuse attributes that the stream could not have set as the state of `obj`."""
+        rule = self._rule_for_changing(obj)
+        if rule is not None and type(obj) not in self._made_by_trusted:
+            expect(rule is standard.NAMESPACE, f"a {name_of(obj)}")
+            self.check_attributes(obj, attributes)
 
     def check_attributes(self, obj: object, attributes: Any) -> None:
         """Refuse attributes that libraries would act on: `__array_interface__`, or a method."""

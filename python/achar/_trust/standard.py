@@ -136,7 +136,7 @@ def _reconstruct(gate: "Gate", function: Any, cls: Any, base: Any, state: Any) -
 
 
 _ATOM = Rule(taking((), (bool,), (float,), (int,), (str,)))
-_NAMESPACE = Rule(taking(()), _blank, _attributes)
+NAMESPACE = Rule(taking(()), _blank, _attributes)
 _PATH = Rule(_path)
 _SET = Rule(_set, weighed=NONE)
 
@@ -157,14 +157,14 @@ RULES: dict[str, dict[str, Rule]] = {
         "type": Rule(_type_of),
     },
     "_codecs": {"encode": Rule(_from_latin1)},
-    "argparse": {"Namespace": _NAMESPACE},
+    "argparse": {"Namespace": NAMESPACE},
     "array": {"array": Rule(_array), "_array_reconstructor": Rule(_array_from_bytes)},
     "collections": {
-        "ChainMap": _NAMESPACE,
+        "ChainMap": NAMESPACE,
         "Counter": Rule(_mapping, weighed=NONE),
         "OrderedDict": Rule(_mapping, build=_attributes, filled_as=dict, weighed=NONE),
-        "UserDict": _NAMESPACE,
-        "UserList": _NAMESPACE,
+        "UserDict": NAMESPACE,
+        "UserList": NAMESPACE,
         "UserString": Rule(new=_blank, build=_text_state),
         "defaultdict": Rule(_default_dict, filled_as=dict, weighed=NONE),
         "deque": Rule(_deque, filled_as=list, weighed=NONE),
@@ -181,9 +181,10 @@ RULES: dict[str, dict[str, Rule]] = {
     "decimal": {"Decimal": Rule(taking((str,)))},
     "fractions": {"Fraction": Rule(_fraction)},
     "pathlib": dict.fromkeys(("PosixPath", "PurePosixPath", "PureWindowsPath"), _PATH),
+    "random": {"_inst": VALUE},
     "types": {
         "MappingProxyType": Rule(taking((dict,)), weighed=NONE),
-        "SimpleNamespace": _NAMESPACE,
+        "SimpleNamespace": NAMESPACE,
     },
     "uuid": {"UUID": Rule(new=_blank, build=_uuid_state)},
 }

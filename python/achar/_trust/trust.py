@@ -61,6 +61,11 @@ def check(label: str, names: Iterable[Name], trusted: frozenset[str]) -> None:
             f"{label} carries code, which runs when it is loaded.{besides} If you trust its "
             "source, pass trust=True. achar.open and `achar info` read it without running anything."
         )
+    if any(map(rebuilders.follows_a_path, others)):
+        raise UntrustedError(
+            f"{label} refers to data in other files, which a load would open. If you trust its "
+            "source, pass trust=True."
+        )
     if lacking:
         unsafe = [text for text in lacking if f"{text}.".startswith(_RUNS_ANY_CODE)]
         caution = f" With {', '.join(map(repr, unsafe))} it can run any code." if unsafe else ""

@@ -50,6 +50,8 @@ static void module_free(void *module)
     (void)module_clear(module);
 }
 
+static PyMethodDef module_methods[] = {{"set_dict", set_dict, METH_VARARGS, NULL}, {0}};
+
 static PyModuleDef_Slot module_slots[] = {{Py_mod_exec, module_exec}, {0, NULL}};
 
 static PyModuleDef module_definition = {
@@ -57,6 +59,7 @@ static PyModuleDef module_definition = {
     .m_name = "achar._native.walk",
     .m_doc = "The walk over objects, and the vocabulary in which reducers answer it.",
     .m_size = sizeof(walk_state),
+    .m_methods = module_methods,
     .m_slots = module_slots,
     .m_traverse = module_traverse,
     .m_clear = module_clear,

@@ -60,6 +60,28 @@ static outcome adopt_answer(walker *w, frame *f, PyObject *answer)
     return PUSHED;
 }
 
+/* Lets the session note the current exception, and give a stand-in for the top frame's object. */
+static outcome go_on(walker *w, frame *f)
+{
+    if (!PyErr_ExceptionMatches(PyExc_Exception) || PyErr_ExceptionMatches(PyExc_MemoryError))
+        return FAILED;
+    PyObject *error = PyErr_GetRaisedException();
+    PyObject *path = current_path(w);
+    PyObject *stand_in = path ? PyObject_CallMethodObjArgs(w->session, w->state->name_go_on, error,
+                                                           path, f->obj, NULL)
+                              : NULL;
+    Py_XDECREF(path);
+    if (stand_in == Py_None) {
+        Py_DECREF(stand_in);
+        PyErr_SetRaisedException(error);
+        return FAILED;
+    }
+    Py_DECREF(error);
+    w->has_failed = true;
+    Py_CLEAR(f->answer);
+    return adopt_answer(w, f, stand_in);
+}
+
 /* Whether the instance's own attributes override how its class reduces it; -1 on failure. */
 static int shadows_reduce(const walk_state *state, PyObject *dict)
 {
@@ -90,7 +112,7 @@ outcome begin_object(walker *w, PyObject *obj, sharing met)
     PyObject *answer = ask_reducers(w, info->reducers, obj);
     if (answer == Py_NotImplemented)
         Py_SETREF(answer, ask_object(w, obj));
-    return adopt_answer(w, f, answer);
+    return adopt_answer(w, f, answer) == FAILED ? go_on(w, f) : PUSHED;
 }
 
 static int finish_making(walker *w, frame *f, int opcode)
@@ -110,10 +132,15 @@ outcome advance_instance(walker *w, frame *f)
         f->phase = PHASE_STATE;
         int made_already =
             emit(w, ACHAR_OP_EMPTY_TUPLE) < 0 ? -1 : finish_making(w, f, ACHAR_OP_NEWOBJ);
-        if (made_already || PyDict_GET_SIZE(f->answer) == 0)
+        if (made_already)
             return made_already < 0 ? FAILED : DONE;
-        bool private = PyDict_CheckExact(f->answer) && !w->persistent_id &&
-                       sharing_of(f->answer, 1, MET_ONCE) == MET_ONCE;
+        bool is_empty = PyDict_GET_SIZE(f->answer) == 0;
+        bool has_one_holder = sharing_of(f->answer, 1, MET_ONCE) == MET_ONCE;
+        if (!has_one_holder && note_dict(w, f->obj, f->answer, is_empty ? NULL : f->answer, 1) < 0)
+            return FAILED;
+        if (is_empty)
+            return DONE;
+        bool private = has_one_holder && PyDict_CheckExact(f->answer) && !w->persistent_id;
         result = private ? begin_dict(w, f->answer, MET_ONCE, w->for_digest)
                          : visit_any(w, f->answer, MET_OFTEN);
         if (result != DONE)
@@ -192,6 +219,22 @@ static outcome visit_arguments(walker *w, const frame *f, const recipe_term *rec
     return result;
 }
 
+/* Other recipes may give an object that the loading process has already, whose dict is its own. */
+static int note_dict_if_new(walker *w, const frame *f, const recipe_term *recipe)
+{
+    bool is_new = f->made_by != ACHAR_OP_REDUCE;
+    if (!Py_TYPE(f->obj)->tp_dictoffset || w->for_digest ||
+        !(is_new || (recipe->state && PyDict_CheckExact(recipe->state) && !recipe->setter)))
+        return 0;
+    PyObject *dict = PyObject_GenericGetDict(f->obj, NULL);
+    if (!dict)
+        return -1;
+    bool is_state = dict == recipe->state;
+    int status = is_new || is_state ? note_dict(w, f->obj, dict, recipe->state, 1 + is_state) : 0;
+    Py_DECREF(dict);
+    return status;
+}
+
 static outcome finish_recipe(walker *w)
 {
     w->open_recipes--;
@@ -224,6 +267,8 @@ outcome advance_recipe(walker *w, frame *f)
         int made_already = finish_making(w, f, f->made_by);
         if (made_already)
             return made_already < 0 ? FAILED : finish_recipe(w);
+        if (note_dict_if_new(w, f, recipe) < 0)
+            return FAILED;
         f->phase = PHASE_ITEMS;
     }
         /* fall through */

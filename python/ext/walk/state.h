@@ -17,7 +17,9 @@
     X(__reduce_ex__)                                                                               \
     X(__setstate__)                                                                                \
     X(by_name)                                                                                     \
-    X(explain)                                                                                     \
+    X(finish)                                                                                      \
+    X(go_on)                                                                                       \
+    X(stop)                                                                                        \
     X(hashes_alone)                                                                                \
     X(inline_views)                                                                                \
     X(prime)                                                                                       \

@@ -80,7 +80,9 @@ static outcome visit_memoized(walker *w, const memo_entry *found)
             return result;
         }
     }
-    if (entry.node != NONE && mark_reference(w, entry.obj, entry.node) < 0)
+    if (w->shared.count > 0)
+        note_dict_met_again(w, entry.obj);
+    if (entry.node != NONE && !w->is_finishing && mark_reference(w, entry.obj, entry.node) < 0)
         return FAILED;
     return emit_get(w, entry.slot);
 }
@@ -262,7 +264,7 @@ static inline outcome advance(walker *w, frame *f)
 
 int flush_output(walker *w)
 {
-    if (!w->write || w->held_from >= 0)
+    if (!w->write || w->held_from >= 0 || w->has_failed)
         return 0;
     PyObject *chunk = before_python(w) < 0 ? NULL : output_take(&w->out, 0);
     PyObject *result = chunk ? PyObject_CallOneArg(w->write, chunk) : NULL;

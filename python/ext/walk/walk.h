@@ -91,6 +91,12 @@ typedef struct {
     uint32_t slot;
 } held_item;
 
+/* An instance whose __dict__ has other references; see sharing.c. */
+typedef struct {
+    PyObject *obj, *dict;
+    bool is_state; /* the dict itself is written as the instance's state, and not a copy */
+} shared_dict;
+
 typedef struct {
     PyObject_HEAD
     const walk_state *state;
@@ -134,6 +140,11 @@ typedef struct {
 
     ARRAY_OF(late_item) late;
     uint32_t open_keys, reach;
+
+    ARRAY_OF(shared_dict) shared;
+    memo shared_index; /* of those dicts; the slot is 1 once a dict has been met twice */
+    bool has_failed;   /* the walk goes on only to find what else cannot be saved */
+    bool is_finishing; /* the object is written, and what follows it gives no tensor a name */
 } walker;
 
 extern PyType_Spec walker_spec;
@@ -216,6 +227,17 @@ outcome visit_view(walker *w, PyObject *view);
 outcome visit_buffer(walker *w, PyObject *buffer);
 int release_held(walker *w);
 void clear_held(walker *w);
+
+/* sharing.c */
+
+/* Notes the dict of an instance that has just been made, if something else refers to it. `state`
+ * is about to be written, or is NULL. The caller holds `own_references` to the dict. */
+int note_dict(walker *w, PyObject *obj, PyObject *dict, PyObject *state, Py_ssize_t own_references);
+void note_dict_met_again(walker *w, PyObject *dict);
+/* Returns a list of (instance, dict, whether the stream has the dict in another place too). */
+PyObject *list_shared_dicts(const walker *w);
+void clear_shared_dicts(walker *w);
+PyObject *set_dict(PyObject *module, PyObject *args);
 
 /* screen.c */
 

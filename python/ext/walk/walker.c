@@ -145,9 +145,9 @@ static void explain_failure(walker *w, PyObject *root)
     PyObject *error = PyErr_GetRaisedException();
     PyObject *path = current_path(w);
     PyObject *obj = w->frames.count ? top_frame(w)->obj : root;
-    PyObject *explained = path ? PyObject_CallMethodObjArgs(w->session, w->state->name_explain,
-                                                            error, path, obj, NULL)
-                               : NULL;
+    PyObject *explained =
+        path ? PyObject_CallMethodObjArgs(w->session, w->state->name_stop, error, path, obj, NULL)
+             : NULL;
     if (explained && PyExceptionInstance_Check(explained))
         PyErr_SetRaisedException(Py_NewRef(explained));
     else if (explained)
@@ -155,6 +155,26 @@ static void explain_failure(walker *w, PyObject *root)
     Py_XDECREF(explained);
     Py_XDECREF(path);
     Py_DECREF(error);
+}
+
+/* Lets the session raise for the failures that it noted, or write a call after the object. */
+static int finish(walker *w, PyObject *root)
+{
+    if (!w->has_failed && w->shared.count == 0)
+        return 0;
+    PyObject *shared = before_python(w) < 0 ? NULL : list_shared_dicts(w);
+    PyObject *call =
+        shared ? PyObject_CallMethodOneArg(w->session, w->state->name_finish, shared) : NULL;
+    Py_XDECREF(shared);
+    int status = call ? 0 : -1;
+    w->is_finishing = true;
+    if (call && call != Py_None && (walk(w, call) < 0 || emit(w, ACHAR_OP_POP) < 0)) {
+        explain_failure(w, root);
+        status = -1;
+    }
+    w->is_finishing = false;
+    Py_XDECREF(call);
+    return status;
 }
 
 static PyObject *write_stream(walker *w, PyObject *obj)
@@ -165,11 +185,11 @@ static PyObject *write_stream(walker *w, PyObject *obj)
     /* Python code has run since the last dump, which may have left objects unhashed. */
     if (before_python(w) < 0 || output_start(&w->out, w->protocol) < 0)
         return NULL;
-    if (walk(w, obj) < 0 || release_held(w) < 0) {
+    if (walk(w, obj) < 0 || (!w->has_failed && release_held(w) < 0)) {
         explain_failure(w, obj);
         return NULL;
     }
-    if (emit(w, ACHAR_OP_STOP) < 0)
+    if (finish(w, obj) < 0 || emit(w, ACHAR_OP_STOP) < 0)
         return NULL;
     output_end_frame(&w->out);
     return flush_output(w) < 0 ? NULL : output_finish(&w->out);
@@ -196,6 +216,8 @@ static PyObject *walker_dump(walker *w, PyObject *args)
     drop_frames(w);
     clear_held(w);
     clear_classes(w);
+    clear_shared_dicts(w);
+    w->has_failed = false;
     if (!stream)
         reset_memo(w);
     w->busy = false;

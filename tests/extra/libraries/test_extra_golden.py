@@ -48,6 +48,12 @@ def test_a_stopped_trainer_goes_on(resume_golden, trainer):
     assert resumed.stdout.splitlines()[-1] == unbroken.stdout.splitlines()[-1]
 
 
+def test_a_checkpoint_that_refers_to_its_process(resume_golden):
+    resumed, unbroken = resume_golden("script_with_sacred")
+    assert (resumed.stderr.count("- steps -"), unbroken.stderr.count("- steps -")) == (2, 4)
+    assert resumed.stdout == unbroken.stdout
+
+
 def test_the_rebuilding_functions_of_jax_only_ever_gain_optional_parameters():
     for name, *released in map(str.split, (FIRST / "rebuilding.txt").read_text().splitlines()):
         if name.startswith("jax_"):

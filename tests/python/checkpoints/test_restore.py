@@ -275,7 +275,7 @@ def test_an_object_reads_its_own_state(restored, tmp_path):
 
 def test_what_was_left_out_as_external_stays(store):
     store.save({"data": (data := np.ones(2)), "step": 1}, 1, external={"data": data})
-    live = {"data": (other := np.zeros(3)), "step": 0}
+    live = {"data": (other := np.ones(2)), "step": 0}
     store.restore(live)
     assert live["data"] is other and live["step"] == 1
 

@@ -93,6 +93,6 @@ def test_a_large_capture_is_reported_unless_it_is_wanted(tmp_path, make):
         achar.save({"f": lambda: data, "data": data}, path, durable=False)
         achar.save({"f": lambda: data}, path, durable=False, external={"data": data})
     assert path.stat().st_size < 100_000
-    assert achar.load(path, trust=True, external={"data": "other"})["f"]() == "other"
+    assert achar.load(path, trust=True, external={"data": None})["f"]() is None
     with pytest.raises(achar.LoadError, match="pass external="):
         achar.load(path, trust=True)

@@ -7,7 +7,9 @@ from typing import Any
 
 import numpy as np
 
-from achar._arrays.view import ML_DTYPES
+from achar import _libraries
+from achar._arrays import backends
+from achar._arrays.view import ML_DTYPES, View
 from achar._errors import LoadError
 from achar._native.archive import Block, Entry
 
@@ -88,3 +90,46 @@ def bytes_in_use(dtype: Any) -> Any:
     if is_long and np.finfo(dtype).nmant == _EXTENDED_MANTISSA:
         mask.reshape(-1, np.dtype(np.longdouble).itemsize)[:, _EXTENDED_BYTES:] = 0
     return mask
+
+
+def owner_of(array: Any) -> Any:
+    """Return the object of another type whose memory the array shows, or `None`."""
+    while isinstance(array, np.ndarray | memoryview):
+        array = array.obj if isinstance(array, memoryview) else array.base
+    return array
+
+
+def is_shared(view: View) -> bool:
+    """Whether the array shows a shared tensor."""
+    if view.owner.base is None:
+        return False
+    owner = owner_of(view.owner)
+    views = (hook.view_of(owner) for hook in _libraries.of_class(type(owner), "export"))
+    return any(each and backends.of(each.kind).is_shared(each) for each in views)
+
+
+def share(arrays: list[Any], moves: list[tuple[int, Any]]) -> list[Any]:
+    """Return the same views over shared memory. `moves` has what torch has put there already."""
+    if not arrays:
+        return []
+    bounds = list(map(getattr(np.lib, "array_utils", np).byte_bounds, arrays))
+    low, high = min(low for low, _ in bounds), max(high for _, high in bounds)
+    covering = (move for move in moves if move[0] <= low and high <= move[0] + len(move[1]))
+    start, memory = next(covering, (low, None))
+    is_filled = memory is not None
+    if not is_filled:
+        from multiprocessing.sharedctypes import RawArray
+
+        memory = RawArray("B", high - low)
+    shared = []
+    for array in arrays:
+        view = np.ndarray(
+            array.shape, array.dtype, memory, array.ctypes.data - start, array.strides
+        )
+        if not is_filled:
+            # A broadcast view repeats its values, perhaps more often than there is time for.
+            once = (*(slice(None if stride else 1) for stride in array.strides), ...)
+            view[once] = array[once]
+        view.flags.writeable = array.flags.writeable
+        shared.append(view)
+    return shared

@@ -9,7 +9,7 @@ import numpy as np
 from numpy.lib.format import descr_to_dtype, dtype_to_descr
 
 from achar._arrays.view import ML_DTYPES, View
-from achar._libraries.numpy import functions
+from achar._libraries.numpy import functions, mapped
 from achar._libraries.numpy.arrays import bytes_in_use
 from achar._native.walk import Global, Named, Recipe
 from achar._objects.attributes import attributes_of, definer
@@ -63,10 +63,12 @@ def reducer_for(cls: type) -> "Reducer | None":
         if _is_builtin_scalar(cls):
             return _reduce_scalar
         return _reduce_scalar_subclass if _is_scalar_subclass(cls) else None
+    if str(cls.__module__).startswith("numpy.random."):
+        return _reduce_generator
     if not issubclass(cls, np.ndarray):
         return functions.reduce_vectorized if issubclass(cls, np.vectorize) else None
     if cls is np.memmap:
-        return lambda array, session: _reduce_array(np.asarray(array), session)
+        return _reduce_memmap
     masked = getattr(sys.modules.get("numpy.ma"), "MaskedArray", None)
     definers = {definer(cls, method) for method in _PICKLING_METHODS}
     if not definers <= {object, np.ndarray, masked}:
@@ -76,6 +78,15 @@ def reducer_for(cls: type) -> "Reducer | None":
 
 def rescue(obj: object) -> Recipe | None:
     return functions.reduce_ufunc(obj) if isinstance(obj, np.ufunc) else None
+
+
+def _reduce_generator(generator: object, session: "Session") -> Any:
+    """Refer to the global generator, which SciPy and scikit-learn keep where they get no seed."""
+    if generator is np.random.mtrand._rand:
+        return Global("numpy.random.mtrand", "_rand")
+    if generator is np.random.get_bit_generator():
+        return Global("numpy.random.mtrand", "_rand._bit_generator")
+    return NotImplemented
 
 
 def _is_builtin_scalar(cls: type) -> bool:
@@ -95,7 +106,15 @@ def _reduce_scalar_subclass(scalar: Any, session: "Session") -> Any:
     return remade(scalar, base, (make(*arguments),))
 
 
+def _reduce_memmap(array: _Array, session: "Session") -> Any:
+    reference = session.is_checkpoint and mapped.reduce(array, session)
+    return reference or _reduce_array(np.asarray(array), session)
+
+
 def _reduce_array(array: _Array, session: "Session") -> Any:
+    is_view = session.is_checkpoint and array.base is not None
+    if is_view and (reference := mapped.reduce(array, session)):
+        return reference
     dtype = array.dtype
     name = _NAMES.get(dtype.type)
     if name and dtype.isbuiltin == 1:

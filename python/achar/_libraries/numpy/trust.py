@@ -162,6 +162,7 @@ RULES: dict[str, dict[str, Rule]] = {
         **dict.fromkeys(("matrix", "ndarray", "recarray"), _ARRAY),
         "dtype": Rule(_dtype, build=_dtype_state),
     },
+    "numpy.random.mtrand": dict.fromkeys(("_rand", "_rand._bit_generator"), VALUE),
     "numpy.rec": {"recarray": _ARRAY},
     **{f"numpy.{core}.multiarray": _MULTIARRAY for core in ("core", "_core")},
     **{f"numpy.{core}.numeric": _NUMERIC for core in ("core", "_core")},

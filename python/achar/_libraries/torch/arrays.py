@@ -6,6 +6,7 @@ from typing import Any
 import torch
 
 from achar._arrays import backends
+from achar._arrays.view import View
 from achar._errors import CorruptError, LoadError
 from achar._libraries.torch.internals import bits
 from achar._native.archive import Block, Entry
@@ -92,3 +93,28 @@ def note_change(value: Any) -> None:
     """Tell autograd that a tensor's memory is about to be overwritten from outside torch."""
     if isinstance(value, torch.Tensor):
         torch.autograd.graph.increment_version(value)
+
+
+def is_shared(view: View) -> bool:
+    storage = view.storage if view.device == "cpu" else None
+    return storage is not None and storage.is_shared() and not bits.maps_a_file(storage)
+
+
+def share(tensor: Any) -> tuple[int, Any] | None:
+    """Move a tensor's storage to shared memory. Return its old address and its new bytes."""
+    if (storage := tensor.untyped_storage()).is_shared():
+        return None
+    address = storage.data_ptr()
+    storage.share_memory_()
+    return address, bytes_of(tensor)
+
+
+def bytes_of(tensor: Any) -> Any:
+    """Return a NumPy array over all of a tensor's storage."""
+    return torch.empty(0, dtype=torch.uint8, device="cpu").set_(tensor.untyped_storage()).numpy()
+
+
+def move_to(tensor: Any, memory: Any) -> None:
+    """Give a tensor an array of bytes as its storage."""
+    storage = torch.from_numpy(memory).untyped_storage()
+    tensor.set_(storage, tensor.storage_offset(), tensor.shape, tensor.stride())

@@ -1,4 +1,4 @@
-"""Gives `export` the `state_dict` of a module and the memory of a tensor."""
+"""Gives `export`, and the check of `external=`, a module's tensors and a tensor's memory."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -7,8 +7,9 @@ import torch
 
 from achar._arrays.view import View
 from achar._libraries.torch.internals import tensors as internals
+from achar._libraries.torch.internals.modules import own_tensors
 from achar._libraries.torch.internals.state_dicts import unwrapped_state_dict
-from achar._libraries.torch.reducers.layouts import dense_view
+from achar._libraries.torch.reducers.layouts import dense_view, name_of
 
 
 def is_module(value: object) -> bool:
@@ -21,6 +22,24 @@ def state_dict_of(source: Any) -> dict[str, Any] | None:
     if is_module(source) or any(isinstance(value, torch.Tensor) for value in values):
         return unwrapped_state_dict(source)
     return None
+
+
+def members_of(value: Any) -> dict[str, Any] | None:
+    """Return a module's weights without running its hooks, which may wait for other ranks."""
+    if not is_module(value):
+        return None
+    return {
+        f"{prefix}.{name}": tensor
+        for prefix, module in value.named_modules()
+        for name, tensor in own_tensors(module).items()
+    }
+
+
+def form_of(value: Any) -> tuple[str, tuple[int, ...]] | None:
+    """Return the dtype and shape of a tensor that has them."""
+    if not isinstance(value, torch.Tensor) or torch.nn.parameter.is_lazy(value) or value.is_nested:
+        return None
+    return name_of(value.dtype), tuple(value.shape)
 
 
 def view_of(tensor: Any) -> View | None:

@@ -181,6 +181,7 @@ RULES: dict[str, dict[str, Rule]] = {
         **_STORAGES,
         "Size": Rule(_size),
         "Tensor": VALUE,
+        "default_generator": VALUE,
         "device": Rule(taking((str,), (str, int))),
     },
     "torch._tensor": {"_rebuild_from_type": _TYPED, "_rebuild_from_type_v2": _TYPED},

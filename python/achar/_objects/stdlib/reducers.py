@@ -5,13 +5,14 @@ from typing import Any
 
 from achar._objects import Reducer
 from achar._objects.classes import hints, sentinels
-from achar._objects.stdlib import containers, descriptors, exceptions, system, threads, weak
+from achar._objects.stdlib import containers, descriptors, exceptions, logs, system, threads, weak
 
 # Keyed by top-level package and class name, so that recognising a class imports nothing.
 _RULES: dict[str, Reducer] = {
     **containers.RULES,
     **descriptors.RULES,
     **hints.RULES,
+    **logs.RULES,
     **system.RULES,
     **threads.RULES,
     **weak.RULES,

@@ -18,6 +18,7 @@ _GENERAL = (
     "classes.reducers",
     "functions.modules",
     "stdlib.wrappers",
+    "stdlib.services",
     "stdlib.reducers",
     "stdlib.instances",
     "stdlib.dropped",

@@ -2,16 +2,18 @@
 
 import copyreg
 from collections.abc import Callable, Mapping
+from pickle import PicklingError
 from types import CodeType
 from typing import Any
 
 from achar._errors import SaveError
-from achar._native.walk import Recipe, Walker
+from achar._native.walk import Global, Recipe, Walker
 from achar._objects import ADVICE, Reducer
 from achar._objects.functions.by_name import checked_global
 from achar._objects.scratch import Scratch
-from achar._objects.stdlib import cycles
+from achar._objects.stdlib import cycles, sharing
 from achar._objects.walk import registry
+from achar._objects.walk.failures import Failures
 
 
 class Session:
@@ -30,6 +32,10 @@ class Session:
     """The archive is one of `Checkpoints.save`, so the same program will go on from it."""
     reduces_sets = False
     """Whether sets go to the reducers, as they do under a protocol that has no opcode for them."""
+    lists_failures = False
+    """Whether the walk goes on past an object that it cannot save, to report the others too."""
+    failures: Failures | None = None
+    """Those of the dump in progress."""
     root: object = None
     """The object being written to a pickle stream."""
     inline_views: Callable[[list[Any], int], list[Any]] | None = None
@@ -57,6 +63,16 @@ class Session:
     def reducers_for(self, cls: type) -> tuple[Reducer, ...]:
         """Return the reducers to try in turn on instances of `cls`. Called once for each class."""
         return registry.reducers_for(cls, self.dispatch_table)
+
+    def refer_to(self, path: str, size: int | None = None) -> Recipe:
+        """Return a recipe for the path of a file that stays outside, which a load then checks."""
+        from achar._io.references import Allowance, refer_to
+
+        def make() -> Recipe:
+            reference = refer_to(path, self.scratch.get(Allowance, Allowance), size)
+            return Recipe(Global("achar._rebuild", "file_checked"), tuple(reference))
+
+        return self.scratch.get((refer_to, path, size), make)
 
     def copies(self, module: str) -> bool:
         """Whether to save by value what this importable module defines."""
@@ -87,6 +103,37 @@ class Session:
     def rescue(self, obj: object, error: Exception) -> Any:
         """Reduce an object whose own `__reduce__` failed, or raise `error` again."""
         return registry.rescue(obj, error, self)
+
+    def go_on(self, error: Exception, path: str, obj: object) -> Recipe | None:
+        """Note that `obj` cannot be saved, and return a stand-in. `None` stops the walk."""
+        if not self.lists_failures or (self.failures and not self.failures.has_time()):
+            return None
+        if not isinstance(error, SaveError | TypeError | PicklingError) and self.is_pickle:
+            return None
+        if not isinstance(explained := self.explain(error, path, obj), SaveError):
+            return None
+        if self.failures:
+            self.failures.add(explained, obj)
+        else:
+            self.failures = Failures(explained)
+        return Recipe(object)
+
+    def stop(self, error: Exception, path: str, obj: object) -> Exception:
+        """Return the exception to raise for `error`, and for the failures before it."""
+        explained = self.explain(error, path, obj)
+        failures, self.failures = self.failures, None
+        if failures is None or _is_from_a_signal(error):
+            return explained
+        if isinstance(explained, SaveError):
+            failures.add(explained, obj)
+        return failures.error(is_complete=False)
+
+    def finish(self, shared: list[tuple[object, dict[str, Any], bool]]) -> Recipe | None:
+        """Raise for the failures, or return a call to make after the object is loaded."""
+        failures, self.failures = self.failures, None
+        if failures:
+            raise failures.error(is_complete=True)
+        return sharing.rejoining(shared, self)
 
     def explain(self, error: Exception, path: str, obj: object) -> Exception:
         """Return the exception to raise for `error`, which stopped the walk at `obj`."""

@@ -4,6 +4,7 @@ import copy
 from collections.abc import Iterable, Mapping
 from typing import Any, Literal
 
+from achar._arrays import externals
 from achar._errors import LoadError
 from achar._io.progress import reporting
 from achar._load.api import parse_options
@@ -43,6 +44,7 @@ def restore_into(
             f"{reader.label} was written by achar.Run, which restores it when its script starts "
             "again. achar.load_into(model, path) takes the weights alone."
         )
+    externals.check(reader.manifest(), context.external)
     stream = reader.pickle() or b"N."
     saved = terms.read(stream, reader.label, [Stored(index) for index in range(len(reader))])
     matching = Matching(reader, moves)

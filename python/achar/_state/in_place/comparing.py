@@ -4,6 +4,7 @@ from typing import Any
 
 from achar._arrays.view import View
 from achar._errors import SaveError
+from achar._io.references import Reference, difference
 from achar._load.inert_tree import Stored
 from achar._native.archive import Reader
 from achar._native.walk import Walker
@@ -17,7 +18,9 @@ from achar._state.writes import has_type_of, pieces_of
 
 def is_unchanged(reader: Reader, saved: Any, live: Any) -> bool:
     """Pickle `live` in memory, and compare its terms with the saved ones."""
-    walker = Walker(ArchiveSession())
+    session = ArchiveSession()
+    session.is_checkpoint = True
+    walker = Walker(session)
     try:
         stream = walker.dump(live)
     except SaveError:
@@ -34,6 +37,8 @@ def is_unchanged(reader: Reader, saved: Any, live: Any) -> bool:
             is_same = False
         elif type(was) is Symbol or terms.maker_of(was) == "cls_begin":
             is_same = terms.class_name(was) == terms.class_name(now)
+        elif terms.maker_of(was) == terms.maker_of(now) == "file_checked":
+            is_same = not difference(now.args[0], Reference(*was.args))
         elif type(was) in (Term, dict, list, tuple):
             parts = terms.parts_of(was), terms.parts_of(now)
             is_same = len(parts[0]) == len(parts[1])

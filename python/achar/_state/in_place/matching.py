@@ -7,6 +7,7 @@ from collections.abc import Callable, Collection, Iterable
 from typing import Any
 
 from achar import _libraries
+from achar._arrays import externals
 from achar._load.inert_tree import Stored
 from achar._load.renames import MovedNames
 from achar._native.archive import Reader
@@ -189,6 +190,10 @@ class Matching:
     def _leave(self, pair: Pair) -> None:
         saved = pair.saved
         self.code[id(pair.live)] = pair.live
+        if terms.maker_of(saved) == "external_object" and id(saved) not in self._left:
+            name = saved.args[0]
+            if fault := externals.difference(self.reader.manifest(), name, pair.live):
+                self.fault(pair.name, f"is not what was left out as external[{name!r}]: {fault}")
         if type(saved) is Term and terms.class_name(saved) is None:
             self._left.setdefault(id(saved), pair.live)
         elif callable(pair.live) and type(saved) not in (Term, Symbol, type(None)):

@@ -1,4 +1,4 @@
-"""Accesses a tensor's version counter and its lazy conjugate and negative bits."""
+"""Accesses a tensor's version counter, its lazy bits, and how its storage is shared."""
 
 import torch
 
@@ -17,3 +17,11 @@ def version_of(tensor: torch.Tensor) -> int:
         return tensor._version
     except RuntimeError:  # An inference tensor has no version counter.
         return 0
+
+
+def maps_a_file(storage: torch.UntypedStorage) -> bool:
+    """Whether a storage that calls itself shared is a map of a file, as weights often are."""
+    try:
+        return bool(storage._get_shared_fd() < 0)
+    except RuntimeError:  # The `file_system` sharing strategy keeps no descriptor.
+        return False

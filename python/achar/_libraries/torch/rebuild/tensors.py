@@ -155,6 +155,18 @@ def tensor_generator(device: str, state: bytes) -> torch.Generator:
     return generator
 
 
+def tensor_generator_default(device: str) -> torch.Generator:
+    """Return this process's global generator for an accelerator."""
+    place = _generator_device(torch.device(device))
+    backend = getattr(torch, place.type)
+    if not backend.is_available():
+        raise LoadError(f"the default generator of {device} was saved, and there is none here")
+    backend.init()
+    index = backend.current_device() if place.index is None else place.index
+    generator: torch.Generator = backend.default_generators[index]
+    return generator
+
+
 def _generator_device(saved: torch.device) -> torch.device:
     """Apply the load's `device=` to a generator, unless that would change the device type."""
     wanted = load_context.current().device

@@ -10,6 +10,7 @@ if TYPE_CHECKING:
     from achar._objects import Reducer
     from achar._objects.walk.session import Session
 
+_DEFAULT = Global("achar._rebuild", "tensor_generator_default")
 _GENERATOR = Global("achar._rebuild", "tensor_generator")
 
 
@@ -18,6 +19,11 @@ def reducer_for(cls: type) -> "Reducer | None":
 
 
 def _reduce(generator: torch.Generator, session: "Session") -> Any:
+    if generator is torch.default_generator:
+        return Global("torch", "default_generator")
+    backend = getattr(torch, generator.device.type, None)
+    if any(generator is each for each in getattr(backend, "default_generators", ())):
+        return Recipe(_DEFAULT, (str(generator.device),))
     if session.is_pickle:
         return NotImplemented
     device = generator.device.type if session.is_fingerprint else str(generator.device)
