@@ -18,6 +18,9 @@ MANIFEST_KEY = "external"
 _ALLOWED_BYTES = 1 << 30
 _DEEPEST = 8
 
+_of_mapped: dict[object, str] = {}
+"""The digests of arrays over read-only files, which are not read again at every save."""
+
 
 class _Part(NamedTuple):
     name: str
@@ -97,6 +100,15 @@ def _parts_of(value: Any, name: str, depth: int = 0) -> Iterator[_Part]:
 def _digest_of(view: View | None, stride: int) -> str | None:
     if view is None or not view.nbytes:
         return None
+    key = view.kind == "numpy" and _libraries.hook("numpy", "mapped").identity_of(view.owner)
+    if not key:
+        return _read_digest(view, stride)
+    if (key, stride) not in _of_mapped:
+        _of_mapped[key, stride] = _read_digest(view, stride)
+    return _of_mapped[key, stride]
+
+
+def _read_digest(view: View, stride: int) -> str:
     (view,), memories = relocate([view])
     item = view.nbytes // math.prod(view.shape)
     step = max(PIECE_BYTES - PIECE_BYTES % item, item)

@@ -5,6 +5,7 @@ otherwise to multiprocessing's, which its shared values need.
 """
 
 import sys
+from collections.abc import Mapping
 from typing import Any
 
 from achar._arrays import backends
@@ -13,9 +14,11 @@ from achar._errors import CorruptError, LoadError
 from achar._native.archive import Reader
 
 MANIFEST_KEY = "shared"
+_COUNT_KEY = "shared_among"
 
 
-def shared_indexes(views: list[View]) -> list[int]:
+def describe(views: list[View]) -> dict[str, Any]:
+    """Return the manifest's keys for those that are shared."""
     is_shared = {kind: backends.of(kind).is_shared for kind in {view.kind for view in views}}
     found = [at for at, view in enumerate(views) if is_shared[view.kind](view)]
     for arena in _arenas():
@@ -27,7 +30,7 @@ def shared_indexes(views: list[View]) -> list[int]:
             if views[at].kind == "numpy"
             or not any(0 <= views[at].address - each.address < each.nbytes for each in arrays)
         )
-    return sorted(found)
+    return {MANIFEST_KEY: sorted(found), _COUNT_KEY: len(views)} if found else {}
 
 
 def _arenas() -> list[range]:
@@ -40,9 +43,11 @@ def _arenas() -> list[range]:
     return [range(at := addressof(c_char.from_buffer(each)), at + len(each)) for each in maps]
 
 
-def share(reader: Reader, arrays: list[Any], indexes: Any) -> None:
-    """Move these entries to shared memory, with the others that overlap them."""
-    valid = range(len(arrays))
+def share(reader: Reader, arrays: list[Any], manifest: Mapping[str, Any]) -> None:
+    """Move the listed entries to shared memory, with the others that overlap them."""
+    if manifest.get(_COUNT_KEY, len(arrays)) != len(arrays):
+        return  # `convert` has dropped entries, and so renumbered the rest.
+    indexes, valid = manifest[MANIFEST_KEY], range(len(arrays))
     if type(indexes) is not list or not all(type(at) is int and at in valid for at in indexes):
         raise CorruptError(f"{reader.label} lists its shared tensors wrongly")
     listed = list(map(reader.entry, indexes))

@@ -83,7 +83,7 @@ class MappedFiles:
 
 def refer_to(path: str, allowance: Allowance, size: int | None = None) -> Reference:
     """Refer to the first `size` bytes of a file, or all. An unchanged file is read only once."""
-    place, stamp, length = place_of(path), _stamp_of(path), os.path.getsize(path)
+    place, stamp, length = place_of(path), stamp_of(path), os.path.getsize(path)
     size = length if size is None else size
     known = _known.get((place[0], size))
     if known is None or known[0] != stamp:
@@ -98,7 +98,7 @@ def difference(path: str, saved: Reference) -> str | None:
         return "is gone"
     if (length := os.path.getsize(path)) < saved.size or (saved.is_whole and length > saved.size):
         return f"has {length} bytes, and had {saved.size}"
-    known = _stamp_of(path), saved.stride, saved.digest
+    known = stamp_of(path), saved.stride, saved.digest
     key = os.path.abspath(path), saved.size
     is_untouched = known[0] == saved.stamp or _known.get(key) == known
     if not is_untouched and _digest_of(path, saved.size, saved.stride) != saved.digest:
@@ -122,7 +122,8 @@ def file_checked(
     return path
 
 
-def _stamp_of(path: str) -> str:
+def stamp_of(path: str) -> str:
+    """Return a text that changes whenever the file is written or replaced."""
     if 0 <= time.time_ns() - os.stat(path).st_ctime_ns < _TICK_NS:
         time.sleep(_TICK_NS / 1e9)
     status = os.stat(path)

@@ -30,7 +30,7 @@ LIBRARIES = {
     "keras": Library("reducers registries"),
     "loguru": Library("reducers"),
     "multiprocessing": Library("forwarding in_place reducers", ("_ctypes",)),
-    "numpy": Library("arrays generators in_place positions reducers state trust"),
+    "numpy": Library("arrays generators in_place mapped positions reducers state trust"),
     "pandas": Library("reducers state"),
     "patsy": Library("reducers"),
     "pyarrow": Library("reducers state"),

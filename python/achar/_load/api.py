@@ -112,7 +112,7 @@ class _Load(NamedTuple):
             stream = rebuild_logs.with_handlers(stream, self.reader.label)
         tensors = self._tensors(self._absent)
         if not self.mmap and sharing.MANIFEST_KEY in self.context.manifest:
-            sharing.share(self.reader, tensors, self.context.manifest[sharing.MANIFEST_KEY])
+            sharing.share(self.reader, tensors, self.context.manifest)
         return self.host.run(stream, tensors, spend=True)
 
     def _torch(self, stream: bytes) -> Any:

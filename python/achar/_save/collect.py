@@ -100,8 +100,7 @@ def pickle_for_archive(
         manifest["folders"] = added
     if described := externals.describe(left_out):
         manifest[externals.MANIFEST_KEY] = described
-    if shared := sharing.shared_indexes(views):
-        manifest[sharing.MANIFEST_KEY] = shared
+    manifest |= sharing.describe(views)
     return Pickled(stream, views, names, module_data, session.attachments, manifest)
 
 

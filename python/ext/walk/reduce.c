@@ -4,6 +4,8 @@
 /* The walk has no recursion limit, so this stops a reducer that makes new objects forever. */
 #define MAX_OPEN_RECIPES 2100000
 
+#define MOST_SECONDS_AFTER_FAILING 5
+
 static PyObject *ask_reducers(walker *w, PyObject *reducers, PyObject *obj)
 {
     PyObject *arguments[] = {obj, w->session};
@@ -77,6 +79,8 @@ static outcome go_on(walker *w, frame *f)
         return FAILED;
     }
     Py_DECREF(error);
+    if (!w->has_failed)
+        w->give_up_at = time(NULL) + MOST_SECONDS_AFTER_FAILING;
     w->has_failed = true;
     Py_CLEAR(f->answer);
     return adopt_answer(w, f, stand_in);

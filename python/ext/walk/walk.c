@@ -277,7 +277,7 @@ int walk(walker *w, PyObject *obj)
 {
     if (visit_any(w, obj, MET_OFTEN) == FAILED)
         return -1;
-    while (w->frames.count > 0) {
+    while (w->frames.count > 0 && !(w->has_failed && time(NULL) > w->give_up_at)) {
         /* Between frames nothing is borrowed, so Python code may run. */
         if (w->out.due) {
             w->out.due = false;

@@ -9,6 +9,8 @@
 #include "output.h"
 #include "trail.h"
 
+#include <time.h>
+
 /* The result of visiting an object or advancing a frame. A push invalidates frame pointers. */
 typedef enum {
     FAILED = -1,
@@ -144,6 +146,7 @@ typedef struct {
     ARRAY_OF(shared_dict) shared;
     memo shared_index; /* of those dicts; the slot is 1 once a dict has been met twice */
     bool has_failed;   /* the walk goes on only to find what else cannot be saved */
+    time_t give_up_at; /* when it stops looking */
     bool is_finishing; /* the object is written, and what follows it gives no tensor a name */
 } walker;
 

@@ -163,8 +163,9 @@ static int finish(walker *w, PyObject *root)
     if (!w->has_failed && w->shared.count == 0)
         return 0;
     PyObject *shared = before_python(w) < 0 ? NULL : list_shared_dicts(w);
-    PyObject *call =
-        shared ? PyObject_CallMethodOneArg(w->session, w->state->name_finish, shared) : NULL;
+    PyObject *call = shared ? PyObject_CallMethodObjArgs(w->session, w->state->name_finish, shared,
+                                                         w->frames.count ? Py_False : Py_True, NULL)
+                            : NULL;
     Py_XDECREF(shared);
     int status = call ? 0 : -1;
     w->is_finishing = true;

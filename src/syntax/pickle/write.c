@@ -306,7 +306,11 @@ static void do_next_job(writer *w)
 achar_status achar_pickle_write(const achar_pickle *pickle, const achar_value *root,
                                 achar_buffer *out, achar_error *err)
 {
-    if (pickle->stray_calls.count)
+    /* Our walk ends a stream with this call, if instances shared their attributes. */
+    const achar_values *strays = &pickle->stray_calls;
+    bool is_ours = strays->count == 1 &&
+                   achar_value_is_call_of(strays->at[0], "achar._rebuild", "std_share_dicts");
+    if (strays->count && !is_ours)
         return achar_fail(err, ACHAR_E_UNSUPPORTED, ACHAR_NO_OFFSET,
                           "the pickle makes calls only for their side effects, so it cannot be "
                           "rewritten");
@@ -317,6 +321,8 @@ achar_status achar_pickle_write(const achar_pickle *pickle, const achar_value *r
         return achar_fail_memory(err);
     put(&w, ACHAR_OP_PROTO, w.protocol, 1);
     schedule_value(&w, root);
+    schedule_each(&w, strays, ACHAR_OP_POP);
+    achar_reverse(w.jobs, 0, w.job_count);
     /* Only a hostile graph begins values again often enough to reach this limit. */
     uint64_t most_jobs = 16 * ((uint64_t)pickle->size + pickle->value_count) + ACHAR_MIB;
     for (uint64_t jobs = 0; w.job_count && !out->failed && !w.endless; jobs++) {

@@ -95,6 +95,17 @@ def test_vars_beside_its_object(copy, cls, order):
         assert vars(loaded) is options and loaded.lr == 0.1
 
 
+def test_convert_keeps_a_shared_dict_and_a_shared_value(tmp_path, command):
+    args, value = argparse.Namespace(lr=0.1), multiprocessing.Value("i", 3)
+    saved = {"old": np.ones(2), "args": args, "options": vars(args), "value": value}
+    achar.save(saved, tmp_path / "a.npz")
+    done = command("convert", "a.npz", "b.npz", "--exclude", "old")
+    assert done.returncode == 0, done.stderr
+    loaded = achar.load(tmp_path / "b.npz", trust=True)
+    assert "old" not in loaded and vars(loaded["args"]) is loaded["options"]
+    assert loaded["value"].value == 3
+
+
 def test_sharing_a_dict_gives_an_untrusted_file_no_special_attribute():
     args = argparse.Namespace()
     options = vars(args)

@@ -18,7 +18,7 @@ def accelerate_state(state: Any, saved: dict[str, Any]) -> None:
     if saved and load_context.current().on_resume is not None:
         # This starts the process group, which a DDP model later in the stream needs.
         here = {**vars(PartialState(cpu=saved["_cpu"])), **AcceleratorState._shared_state}
-        for name in _DECISIVE:
+        for name in _DECISIVE if isinstance(state, AcceleratorState) else ():
             if name in saved and here.get(name, saved[name]) != saved[name]:
                 raise LoadError(
                     f"the saved Accelerator has {name.lstrip('_')}={saved[name]!r}, and this "

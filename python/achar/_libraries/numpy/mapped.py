@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from achar._io.references import MappedFiles
+from achar._io.references import MappedFiles, stamp_of
 from achar._native.walk import Global, Recipe
 from achar._objects import load_context
 
@@ -16,14 +16,25 @@ if TYPE_CHECKING:
 _MAPPED = Global("achar._rebuild", "array_mapped")
 
 
+def _root_of(array: Any) -> Any:
+    """Return the read-only map of a named file that the array shows, or `None`."""
+    root = array
+    while hasattr(root, "base") and not isinstance(root.base, mmap.mmap):
+        root = root.base
+    return root if isinstance(root, np.memmap) and root.mode == "r" and root.filename else None
+
+
+def identity_of(array: Any) -> object:
+    """Return a key that changes with the values of a mapped array, or `None` for another."""
+    if (root := _root_of(array)) is None or not MappedFiles().has(root.filename, root.ctypes.data):
+        return None
+    start = root.offset + array.ctypes.data - root.ctypes.data
+    return stamp_of(root.filename), start, array.dtype, array.shape, array.strides
+
+
 def reduce(array: Any, session: "Session") -> Recipe | None:
     """Return `None` for any other array, and if the file is no longer the one that is mapped."""
-    root = array
-    while hasattr(root, "base") and not (
-        isinstance(root, np.memmap) and type(root.base) is mmap.mmap
-    ):
-        root = root.base
-    if not isinstance(root, np.memmap) or root.mode != "r" or not root.filename or not array.size:
+    if (root := _root_of(array)) is None or not array.size:
         return None
     path, start = os.fspath(root.filename), root.ctypes.data
     if not session.scratch.get(MappedFiles, MappedFiles).has(path, start):

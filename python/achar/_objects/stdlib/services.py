@@ -14,6 +14,7 @@ from functools import partial
 from types import BuiltinFunctionType, FunctionType, ModuleType
 from typing import TYPE_CHECKING, Any
 
+from achar._libraries import LIBRARIES
 from achar._native.walk import Global
 from achar._objects import Reducer
 from achar._objects.attributes import instance_dict
@@ -39,7 +40,9 @@ def reducer_for(cls: type) -> Reducer | None:
     if cls is random.Random:
         return _reduce_generator
     home = str(cls.__module__)
-    if home.partition(".")[0] in sys.stdlib_module_names or home in importability.SCRIPT_NAMES:
+    top = home.partition(".")[0]
+    # The search takes time, and a library with a package of ours names its services there.
+    if top in sys.stdlib_module_names or top in LIBRARIES or home in importability.SCRIPT_NAMES:
         return None
     if issubclass(cls, type) or not introspect.is_heap_type(cls):
         return None
@@ -69,17 +72,18 @@ def _reduce(names: dict[int, tuple[object, Global]], obj: object, session: "Sess
 
 def _serves(obj: object) -> bool:
     wanted = _RESOURCES | _LOCKS if _SERVING.search(type(obj).__name__) else _RESOURCES
-    parts, seen = [obj], {id(obj)}
+    parts, seen, serves = [obj], {id(obj)}, False
     for part in parts:
         cls = type(part)
         names = [f"{base.__module__}.{base.__name__}" for base in cls.__mro__]
-        if not wanted.isdisjoint(names) or (
-            issubclass(cls, io.IOBase) and not issubclass(cls, io.StringIO | io.BytesIO)
-        ):
-            return True
+        if hasattr(cls, "__dlpack__"):  # What holds arrays is someone's work.
+            return False
+        is_stream = issubclass(cls, io.IOBase) and not issubclass(cls, io.StringIO | io.BytesIO)
+        if is_stream or not wanted.isdisjoint(names):
+            serves = True
         # Almost anything may hold a logger, which leads to all the handlers of the process.
-        if not issubclass(cls, _NOT_FOLLOWED) and "logging.Logger" not in names:
+        elif not issubclass(cls, _NOT_FOLLOWED) and "logging.Logger" not in names:
             new = [each for each in gc.get_referents(part) if id(each) not in seen]
             seen.update(map(id, new))
             parts += new[: _MOST_PARTS - len(parts)]
-    return False
+    return serves

@@ -1,14 +1,11 @@
 """Gathers all that a walk cannot save into one error."""
 
-import time
-
 from achar._errors import SaveError
 from achar._objects import ADVICE
 
 _MOST_LISTED = 30
 _MOST_ALIKE = 5
 _LONGEST_LINE = 400
-_MOST_SECONDS = 5.0
 
 
 class Failures:
@@ -16,7 +13,6 @@ class Failures:
         self._first = first
         self._listed: list[tuple[str, type]] = []
         self._unlisted = 0
-        self._deadline = time.monotonic() + _MOST_SECONDS
 
     def add(self, error: SaveError, obj: object) -> None:
         """List only a few of each class, so that a thousand alike do not hide another."""
@@ -26,9 +22,6 @@ class Failures:
             self._listed.append((reason[:_LONGEST_LINE], type(obj)))
         else:
             self._unlisted += 1
-
-    def has_time(self) -> bool:
-        return time.monotonic() < self._deadline
 
     def error(self, is_complete: bool) -> SaveError:
         """Return the first error, with the others added to its text."""

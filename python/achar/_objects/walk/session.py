@@ -106,7 +106,7 @@ class Session:
 
     def go_on(self, error: Exception, path: str, obj: object) -> Recipe | None:
         """Note that `obj` cannot be saved, and return a stand-in. `None` stops the walk."""
-        if not self.lists_failures or (self.failures and not self.failures.has_time()):
+        if not self.lists_failures:
             return None
         if not isinstance(error, SaveError | TypeError | PicklingError) and self.is_pickle:
             return None
@@ -128,11 +128,13 @@ class Session:
             failures.add(explained, obj)
         return failures.error(is_complete=False)
 
-    def finish(self, shared: list[tuple[object, dict[str, Any], bool]]) -> Recipe | None:
+    def finish(
+        self, shared: list[tuple[object, dict[str, Any], bool]], is_complete: bool
+    ) -> Recipe | None:
         """Raise for the failures, or return a call to make after the object is loaded."""
         failures, self.failures = self.failures, None
         if failures:
-            raise failures.error(is_complete=True)
+            raise failures.error(is_complete)
         return sharing.rejoining(shared, self)
 
     def explain(self, error: Exception, path: str, obj: object) -> Exception:
