@@ -43,17 +43,17 @@ def _arenas() -> list[range]:
     return [range(at := addressof(c_char.from_buffer(each)), at + len(each)) for each in maps]
 
 
-def share(reader: Reader, arrays: list[Any], manifest: Mapping[str, Any]) -> None:
-    """Move the listed entries to shared memory, with the others that overlap them."""
-    if manifest.get(_COUNT_KEY, len(arrays)) != len(arrays):
+def share(reader: Reader, arrays: dict[int, Any], manifest: Mapping[str, Any]) -> None:
+    """Move the listed entries to shared memory, with the other `arrays` that overlap them."""
+    if manifest.get(_COUNT_KEY, len(reader)) != len(reader):
         return  # `convert` has dropped entries, and so renumbered the rest.
-    indexes, valid = manifest[MANIFEST_KEY], range(len(arrays))
+    indexes, valid = manifest[MANIFEST_KEY], range(len(reader))
     if type(indexes) is not list or not all(type(at) is int and at in valid for at in indexes):
         raise CorruptError(f"{reader.label} lists its shared tensors wrongly")
     listed = list(map(reader.entry, indexes))
     by_torch = {entry.member for entry in listed if entry.kind == "torch"}
     groups: dict[int | None, list[int]] = {entry.member: [] for entry in listed}
-    for at, entry in enumerate(map(reader.entry, valid)):
+    for at, entry in ((at, reader.entry(at)) for at in arrays):
         if entry.member is not None and entry.member in groups and entry.nbytes:
             groups[entry.member].append(at)
     try:

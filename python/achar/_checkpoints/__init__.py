@@ -11,10 +11,21 @@ from pathlib import Path
 from types import EllipsisType
 from typing import Any, SupportsFloat, SupportsIndex
 
-from achar._checkpoints import generators, indexes, origins, resuming, rewinding, rotation
+from achar._checkpoints import (
+    generators,
+    indexes,
+    origins,
+    precedence,
+    resuming,
+    rewinding,
+    rotation,
+)
 from achar._checkpoints.catalog import MANIFEST_KEY, PREFIX, Catalog, RankInfo, file_name
 from achar._checkpoints.divergence import Scan
 from achar._checkpoints.folders import folder_at
+from achar._checkpoints.script.resuming import Resumer
+from achar._checkpoints.script.saving import with_script_state
+from achar._checkpoints.script.start import Start
 from achar._checkpoints.signals import Watcher
 from achar._io import files, ranks, redaction
 from achar._objects.stdlib import logs
@@ -26,6 +37,9 @@ from achar._state.settings import numeric_settings
 
 _SAVE_OPTIONS = inspect.signature(api.save).parameters.keys() - {"obj", "file"}
 _WALK_OPTIONS = inspect.signature(pickle_for_archive).parameters.keys() - {"obj"}
+
+_latest_start: Start | None = None
+"""Serves a store that has not resumed, such as one for the best step, or one made for each save."""
 
 
 class Checkpoints:
@@ -66,7 +80,10 @@ class Checkpoints:
         self._futures: list[Future[None]] = []
         self._last_saved = -1
         self._resumed: int | None = None
+        self._began_at: int | None = None
         self._origin: str | None = None
+        self._start: Start | None = None
+        self._is_restored_in_place = False
         self._last_settings: tuple[int | None, rotation.Direction] = rotation.DEFAULT_KEEP, "min"
 
     def save(
@@ -101,6 +118,9 @@ class Checkpoints:
         me, catalog = self._rank_info(), self._catalog
         if not background or rewind or step <= self._last_saved:
             pending.wait_for(self._futures)
+        standing = "owner" if me.ranks else precedence.standing(catalog, step, self._began_at)
+        if standing == "outranked":
+            return _finished() if background else None
         later: list[str] = []
         existing = None
         if not pending.unfinished(self._futures):
@@ -128,7 +148,7 @@ class Checkpoints:
 
         walk_options = {key: save_options[key] for key in save_options.keys() & _WALK_OPTIONS}
         walk_options = {"grads": True, "is_checkpoint": True} | walk_options
-        pickled = obj if type(obj) is Pickled else pickle_for_archive(obj, **walk_options)
+        pickled = obj if type(obj) is Pickled else self._pickle(obj, walk_options)
         scan = Scan(obj, pickled, background)
         notes |= extra_notes | scan.reserved
         prepared = api.prepare(
@@ -140,6 +160,9 @@ class Checkpoints:
         name, subfolder = file_name(step, *me), rewinding.new_subfolder()
         goes_back = bool(later) or (self._resumed is not None and step > self._resumed)
         has_shards = "shards" in pickled.manifest
+        # A lower rank may be writing this step too, and must not be replaced.
+        is_racing = standing == "unsure" and existing is None
+        written = f"{name}.rank-{ranks.rank_and_size()[0]}" if is_racing else name
 
         def before_write() -> None:
             scan.record(prepared, notes, catalog, me)
@@ -148,6 +171,10 @@ class Checkpoints:
                 self._folder.set_aside(name, subfolder, copy=True)
 
         def after_write() -> None:
+            if is_racing:
+                self._folder.rename_if_free(written, name)
+                rewinding.set_aside(self._folder, later, subfolder)
+                return
             catalog.mark_verified(name, notes)
             foreign = origins.foreign_files(catalog, me, step, origin)
             rewinding.set_aside(self._folder, later + foreign, subfolder)
@@ -163,14 +190,25 @@ class Checkpoints:
             self._folder.remove(indexes.name_of(step))
         future = None
         if background:
-            future = submit(prepared, self._folder.path(name), first=before_write, then=after_write)
+            future = submit(
+                prepared, self._folder.path(written), first=before_write, then=after_write
+            )
             self._futures = [*filter(_needs_wait, self._futures), future]
         else:
             before_write()
-            prepared.write(self._folder.path(name))
+            prepared.write(self._folder.path(written))
             after_write()
         self._last_saved, self._resumed = step, None
         return future
+
+    def _pickle(self, obj: object, options: dict[str, Any]) -> Pickled:
+        pickled = pickle_for_archive(obj, **options)
+        if self._is_restored_in_place:
+            return pickled
+        options["compile_cache"] = False
+        again = partial(pickle_for_archive, **options)
+        external = (options.get("external") or {}).values()
+        return with_script_state(obj, pickled, self._start or _latest_start, external, again)
 
     def _settings(self) -> tuple[int | None, rotation.Direction]:
         """Return `keep` and `best`, taking from the folder those that were not given."""
@@ -187,8 +225,14 @@ class Checkpoints:
         It warns of the damaged and diverged checkpoints that it skips. It raises if it skips all,
         or if the one it finds cannot be loaded. `step` takes that step, even if it has diverged.
         """
-        if not (resumed := self._resume(step, resuming.loading(load_options))):
-            _try_on_empty_archive(resuming.loading(load_options | {"progress": False}))
+        global _latest_start
+        resumer = Resumer(load_options)
+        if resumed := self._resume(step, resumer):
+            resumer.release_weights()
+        else:
+            _try_on_empty_archive(resumer := Resumer(load_options | {"progress": False}))
+        self._start = _latest_start = resumer.start
+        self._is_restored_in_place = False
         return resumed
 
     def restore(
@@ -201,6 +245,7 @@ class Checkpoints:
         """
         from achar._state.in_place import restore_into
 
+        self._is_restored_in_place = self._start is None
         if resumed := self._resume(step, partial(restore_into, obj, **load_options)):
             return resumed[1]
         load_options["progress"] = False
@@ -213,7 +258,7 @@ class Checkpoints:
         logs.note_start()
         wanted = None if step is None else _checked_step(step)
         resumed = resuming.resume(self._catalog, self._rank_info(), wanted, use)
-        self._resumed = None if resumed is None else resumed[1]
+        self._resumed = self._began_at = None if resumed is None else resumed[1]
         if resumed:
             self._origin = origins.known(self._catalog)
         elif self._origin is None:  # Chosen now, so that forked children share it.
@@ -306,6 +351,12 @@ def _checked_step(step: SupportsIndex) -> int:
     if (number := operator.index(step)) < 0:
         raise ValueError(f"a step cannot be negative, as {number} is")
     return number
+
+
+def _finished() -> Future[None]:
+    future: Future[None] = Future()
+    future.set_result(None)
+    return future
 
 
 def _needs_wait(future: Future[None]) -> bool:

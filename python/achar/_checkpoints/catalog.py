@@ -9,7 +9,7 @@ from typing import Any, NamedTuple, ParamSpec, TypeVar
 
 from achar._checkpoints.folders import Folder
 from achar._errors import CorruptError, LoadError
-from achar._io import files
+from achar._io import files, ranks
 from achar._io.progress import quiet_report
 
 PREFIX = "step-"
@@ -58,6 +58,8 @@ class File:
     version: Hashable
     notes: dict[str, Any] | None = None
     """What `Checkpoints.save` put into the manifest; `None` until the file has been opened."""
+    saver: int = 0
+    """The rank that wrote it, known once the file has been opened."""
     verified: bool = False
     damage: str | None = None
     is_ours: bool = True
@@ -103,7 +105,8 @@ class Catalog:
 
     def mark_verified(self, name: str, notes: dict[str, Any]) -> None:
         """Record a file that this process has just written, so that it is not read back."""
-        self._known[name] = File(name, self.folder.versions().get(name), notes, verified=True)
+        version, rank = self.folder.versions().get(name), ranks.rank_and_size()[0]
+        self._known[name] = File(name, version, notes, rank, verified=True)
 
     def is_complete(self, checkpoint: Checkpoint) -> bool:
         """Return whether every rank has written its file, and all in the same job."""
@@ -123,6 +126,10 @@ class Catalog:
         """Return the token of the run that wrote the file, or `None` if that cannot be read."""
         notes = self.notes(file)
         return notes.get("origin", "") if notes or (not file.damage and file.is_ours) else None
+
+    def saver(self, file: File) -> int | None:
+        """Return the rank that wrote the file, or `None` if that cannot be read."""
+        return file.saver if self.notes(file) else None
 
     def file(self, step: int, me: RankInfo) -> File | None:
         """Return this rank's file of a step, if it exists."""
@@ -161,7 +168,8 @@ class Catalog:
                     file.damage, file.is_ours = f"{reader.label} is a file of another format", False
                 elif verify:
                     reader.verify(quiet_report())
-                notes = reader.manifest().get(MANIFEST_KEY)
+                notes, rank = map(reader.manifest().get, (MANIFEST_KEY, "rank"))
+                file.saver = rank if type(rank) is int else 0
                 file.notes = notes if isinstance(notes, dict) else {}
         except (CorruptError, FileNotFoundError) as error:
             file.notes, file.damage = {}, str(error)

@@ -62,6 +62,16 @@ class LocalFolder:
             if self.path(name).lstat().st_mode & 0o222:
                 self.path(name).unlink()
 
+    def rename_if_free(self, old: str, new: str) -> None:
+        """Give a file a new name, or remove it if that name is taken."""
+        try:
+            os.link(self.path(old), self.path(new))
+        except OSError:  # The name is taken, or the file system has no hard links.
+            if not self.path(new).exists():
+                self.path(old).rename(self.path(new))
+        self.path(old).unlink(missing_ok=True)
+        self.sync([])
+
     def set_aside(self, name: str, subfolder: str, *, copy: bool = False) -> None:
         target = self._path / SET_ASIDE / subfolder
         target.mkdir(parents=True, exist_ok=True)
@@ -114,6 +124,12 @@ class RemoteFolder:
     def remove(self, name: str) -> None:
         with self._locate(name) as (filesystem, path), suppress(FileNotFoundError):
             filesystem.rm_file(path)
+
+    def rename_if_free(self, old: str, new: str) -> None:
+        if new not in self.versions():
+            with self._locate("") as (filesystem, path):
+                remote.move(filesystem, f"{path}/{old}", f"{path}/{new}")
+        self.remove(old)
 
     def set_aside(self, name: str, subfolder: str, *, copy: bool = False) -> None:
         with self._locate("") as (filesystem, path):

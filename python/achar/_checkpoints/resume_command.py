@@ -8,7 +8,8 @@ from typing import Any
 from achar._checkpoints import Checkpoints
 from achar._checkpoints.catalog import Catalog, Checkpoint, retrying
 from achar._checkpoints.folders import folder_at
-from achar._checkpoints.resuming import loading, resume_from
+from achar._checkpoints.resuming import resume_from
+from achar._checkpoints.script.resuming import Resumer
 from achar._errors import CorruptError, Error, LoadError
 from achar._io import files, ranks, remote
 from achar._load.recovery import imports_of
@@ -63,7 +64,7 @@ def _newest(catalog: Catalog, step: int | None, verify: bool) -> Checkpoint:
 def _load(arguments: argparse.Namespace) -> Any:
     options: dict[str, Any] = {"trust": True, "code": "saved", "device": arguments.device}
     if not _is_folder(arguments.source):
-        return resume_from(arguments.source, loading(options))
+        return resume_from(arguments.source, Resumer(options))
     catalog = Catalog(folder_at(arguments.source))
     per_rank = _newest(catalog, arguments.step, verify=False).ranks is not None
     resumed = Checkpoints(arguments.source, per_rank=per_rank).resume(arguments.step, **options)

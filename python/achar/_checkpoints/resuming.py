@@ -15,8 +15,6 @@ from achar._checkpoints.catalog import (
 )
 from achar._errors import CorruptError, LoadError, listing
 from achar._io import files, ranks
-from achar._io.progress import quiet_report
-from achar._load.api import load
 from achar._native.archive import Reader
 from achar._objects import load_context
 from achar._state.settings import changes_since, restore_settings
@@ -25,16 +23,6 @@ Use = Callable[[Reader], Any]
 """Loads or restores from the chosen file. On damage it raises before changing anything."""
 
 _USERS_FRAME = 5  # counted from `resume`
-
-
-def loading(load_options: dict[str, Any]) -> Use:
-    def use(reader: Reader) -> Any:
-        if load_options.get("mmap"):
-            reader.verify(quiet_report())
-        with load_context.resuming():
-            return load(reader, **load_options)
-
-    return use
 
 
 @retrying

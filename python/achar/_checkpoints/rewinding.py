@@ -5,6 +5,7 @@ import time
 
 from achar._checkpoints.catalog import Catalog, RankInfo, retrying
 from achar._checkpoints.folders import SET_ASIDE, Folder
+from achar._checkpoints.precedence import is_of_higher_rank
 from achar._errors import SaveError
 
 
@@ -26,7 +27,7 @@ def later_files(
         is_valid = catalog.is_finite(checkpoint) and (
             awaits_others or catalog.is_intact(checkpoint)
         )
-        if is_valid and not rewind:
+        if is_valid and not rewind and not is_of_higher_rank(catalog, checkpoint):
             raise SaveError(
                 f"{catalog.folder} already has step {checkpoint.step}, so a resume would pass "
                 f"over step {step}. Resume from it, use another folder, or pass rewind=True "

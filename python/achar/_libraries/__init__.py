@@ -47,7 +47,7 @@ LIBRARIES = {
         function_maker="torch._dynamo",
     ),
     "tqdm": Library("positions"),
-    "transformers": Library("fingerprint state"),
+    "transformers": Library("fingerprint reducers state"),
     "wrapt": Library("reducers", ("_wrappers",)),
 }
 _BY_PACKAGE = {

@@ -1,14 +1,15 @@
 """Implements `load`, which returns the object in a checkpoint of any format."""
 
-from collections.abc import Callable, Iterable, Mapping
-from contextlib import nullcontext
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from contextlib import nullcontext, suppress
 from importlib.util import find_spec
-from typing import Any, Literal, NamedTuple
+from typing import Any, Literal
 
 from achar import _libraries
 from achar._arrays import backends, externals, materialize, sharing
 from achar._errors import LoadError, UntrustedError
 from achar._io import files
+from achar._load.adoption import Adoption, DroppedWeightsError
 from achar._load.recovery import FileHost
 from achar._load.renames import MovedNames
 from achar._native.archive import Entry, Reader
@@ -43,16 +44,11 @@ def load(
     a device or a `{saved: new}` mapping. `rename={"old.module": "new.module"}` follows moved code,
     and `missing="placeholder"` puts a `Placeholder` where something cannot be rebuilt.
     """
-    if missing not in ("error", "placeholder"):
-        raise ValueError(f'missing is "error" or "placeholder", not {missing!r}')
-    trusted, moves, context = parse_options(trust, code, external, device, rename)
+    options = {"trust": trust, "code": code, "external": external, "device": device}
+    options |= {"mmap": mmap, "rename": rename, "missing": missing, "progress": progress}
     # `Checkpoints` passes the reader that it has open, which stays open.
     with nullcontext(file) if isinstance(file, Reader) else files.reading(file) as reader:
-        context.manifest, context.attachment = reader.manifest(), reader.attachment
-        externals.check(context.manifest, context.external)
-        policy = Policy() if trusted is None else Gate(reader.label, trusted)
-        host = FileHost(reader.label, policy, moves, lenient=missing == "placeholder")
-        return _Load(reader, host, context, trusted, mmap, progress).run()
+        return Load(reader, **options).run()
 
 
 def parse_options(
@@ -70,14 +66,34 @@ def parse_options(
     return trusted, moves, context
 
 
-class _Load(NamedTuple):
-    reader: Reader
-    host: FileHost
-    context: load_context.LoadContext
-    trusted: frozenset[str] | None
-    """The trusted names, or `None` if everything is trusted."""
-    mmap: bool
-    progress: bool
+class Load:
+    """One load from an open file. The options are those of `load`."""
+
+    def __init__(
+        self,
+        reader: Reader,
+        *,
+        trust: Any = False,
+        code: Any = "auto",
+        external: Any = None,
+        mmap: Any = False,
+        device: Any = None,
+        rename: Any = None,
+        missing: Any = "error",
+        progress: Any = False,
+    ) -> None:
+        if missing not in ("error", "placeholder"):
+            raise ValueError(f'missing is "error" or "placeholder", not {missing!r}')
+        self.reader, self.mmap, self.progress = reader, mmap, progress
+        self.trusted, moves, self.context = parse_options(trust, code, external, device, rename)
+        self.context.manifest, self.context.attachment = reader.manifest(), reader.attachment
+        externals.check(self.context.manifest, self.context.external)
+        policy = Policy() if self.trusted is None else Gate(reader.label, self.trusted)
+        self.host = FileHost(reader.label, policy, moves, lenient=missing == "placeholder")
+        if self.context.trusts_code and "folders" in self.context.manifest:
+            from achar._objects.functions import folders
+
+            folders.add(self.context.manifest["folders"])
 
     def run(self) -> Any:
         stream = self.reader.pickle()
@@ -87,14 +103,42 @@ class _Load(NamedTuple):
             self._check_trust(lambda: self.host.names_in(stream))
             if self.reader.pickle_kind == "storages":
                 return self._torch(stream)
-            return self._archive(stream)
+            with suppress(DroppedWeightsError):
+                return self.checked(self._archive(stream, self.tensors))
+            # Lambdas and closures can keep the saved globals instead.
+            self.context.start_again()
+            if self.context.on_resume:
+                self.context.on_resume.clear()
+            self.context.binds_globals = False
+            return self.checked(self._archive(self.reader.pickle() or b"", self.tensors))
+
+    def run_attached(self, stream: bytes, policy: Policy, tensors: Callable[[], list[Any]]) -> Any:
+        """Run a stream that stands for the object's own pickle, and needs the same trust."""
+        self._check_trust(lambda: self.host.names_in(self.reader.pickle() or b""))
+        self.host.policy = policy
+        with self.context.activated():
+            return self._archive(stream, tensors)
+
+    def checked(self, obj: Any) -> Any:
+        """Return what was loaded, if it fits the running program's code."""
+        if self.trusted != frozenset():  # Data alone has no code that could have changed.
+            Adoption(obj, self.context, self.reader.label).check()
+        return obj
+
+    def tensors(self, indexes: Sequence[int] | None = None) -> list[Any]:
+        arrays = self._tensors(self._absent, indexes=indexes)
+        if self.mmap or sharing.MANIFEST_KEY not in self.context.manifest:
+            return arrays
+        by_entry = dict(zip(range(len(arrays)) if indexes is None else indexes, arrays, strict=True))
+        sharing.share(self.reader, by_entry, self.context.manifest)
+        return list(by_entry.values())
 
     def _check_trust(self, names: Callable[[], Iterable[Name]]) -> None:
         """Report all untrusted names at once, before loading. The gate still checks every step."""
         if self.trusted is not None:
             check(self.reader.label, names(), self.trusted)
 
-    def _archive(self, stream: bytes) -> Any:
+    def _archive(self, stream: bytes, tensors: Callable[[], list[Any]]) -> Any:
         if "compile_cache" in self.context.manifest:
             if not self.context.trusts_code:
                 raise UntrustedError(
@@ -102,18 +146,11 @@ class _Load(NamedTuple):
                     "trust=True."
                 )
             _libraries.hook("torch", "compile_cache").unpack(self.reader)
-        if self.context.trusts_code and "folders" in self.context.manifest:
-            from achar._objects.functions import folders
-
-            folders.add(self.context.manifest["folders"])
-        if self.context.on_resume is not None and "logging" in self.context.manifest:
+        if self.context.on_resume is not None and self.context.manifest.get("logging"):
             from achar._objects.stdlib import rebuild_logs
 
             stream = rebuild_logs.with_handlers(stream, self.reader.label)
-        tensors = self._tensors(self._absent)
-        if not self.mmap and sharing.MANIFEST_KEY in self.context.manifest:
-            sharing.share(self.reader, tensors, self.context.manifest)
-        return self.host.run(stream, tensors, spend=True)
+        return self.host.run(stream, tensors(), spend=True)
 
     def _torch(self, stream: bytes) -> Any:
         torch_files = backends.of("torch", "files")
@@ -150,10 +187,14 @@ class _Load(NamedTuple):
         return {member: reader.member_data(member) for member in members if member is not None}
 
     def _tensors(
-        self, unreadable: Callable[[Entry], Any], framework: materialize.Framework | None = None
+        self,
+        unreadable: Callable[[Entry], Any],
+        framework: materialize.Framework | None = None,
+        indexes: Sequence[int] | None = None,
     ) -> list[Any]:
         return materialize.materialize(
             self.reader,
+            indexes,
             framework=framework,
             mmap=self.mmap,
             device=self.context.device,

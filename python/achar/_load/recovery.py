@@ -78,6 +78,8 @@ class FileHost(Host):
         except _FATAL:
             raise
         except Exception as error:
+            if isinstance(error, LoadError) and module.startswith("achar."):
+                raise
             if not self.lenient:
                 raise LoadError(
                     f"{self.label} needs {dotted(name)}, which cannot be imported "

@@ -17,6 +17,8 @@ class LoadContext:
 
     code: Literal["auto", "current", "saved"] = "saved"
     trusts_code = True
+    binds_globals = True
+    """Whether this script's lambdas and closures get its globals, and not the saved copies."""
     device: Any = None
     """As passed to `load`."""
 
@@ -27,15 +29,23 @@ class LoadContext:
         """Reads an extra member of the archive by its name under `__achar__/`."""
         self.moved: Callable[[str], str] = str
         """Applies `rename=` to a dotted name."""
+        self.start_again()
+
+    def start_again(self) -> None:
+        """Forget what the stream has done so far."""
         self.scratch = Scratch()
         self.on_resume = _on_resume.get(None)
         """In a resume, what to change in the process once the object is there. Otherwise `None`,
         since a plain load changes nothing outside its result.
         """
         self.chosen: dict[int, tuple[object, dict[str, Any] | None]] = {}
-        """Maps the id of a function taken from the script to the function and the attributes
+        """Maps the id of a definition that uses the script's globals to it and the attributes
         that override its saved state. `None` for those means that no saved state is applied.
         """
+        self.shadowed: list[tuple[str, object, object]] = []
+        """For each saved variable that the script's may replace: its name and both values."""
+        self.outdated: dict[int, object] = {}
+        """The saved functions of this script that its source no longer has, by id."""
 
     @contextmanager
     def activated(self) -> Iterator[None]:

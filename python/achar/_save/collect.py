@@ -1,20 +1,23 @@
 """The first half of a save: from an object to its pickle and its named tensors."""
 
 import warnings
-from collections.abc import Mapping
-from types import CodeType
-from typing import Any, NamedTuple
+from collections.abc import Mapping, Sequence
+from functools import partial
+from types import CodeType, FunctionType
+from typing import Any, NamedTuple, Protocol
 
 from achar import _libraries
 from achar._arrays import externals, sharing
 from achar._arrays.view import View
 from achar._native.walk import Global, Recipe, Walker
+from achar._objects import Reducer
 from achar._objects.functions import folders, importability
 from achar._objects.functions.marshalling import facts_of
 from achar._objects.functions.modules import without_folders
 from achar._objects.stdlib import logs
 from achar._objects.walk.session import ArchiveSession
 from achar._save.credentials import Screen
+from achar._save.manifest import describe_code
 from achar._save.narrowing import Narrowing
 
 _EXTERNAL = Global("achar._rebuild", "external_object")
@@ -33,6 +36,16 @@ class Pickled(NamedTuple):
     attachments: dict[str, bytes]
     manifest: dict[str, Any]
     """`needs`, and the keys that reducers added."""
+    definitions: Sequence[Any] = ()
+    """The functions, classes and partials that the walk met."""
+
+
+class LiveObjects(Protocol):
+    """The objects that the loading process will have made itself."""
+
+    references: tuple[tuple[object, Any], ...]
+
+    def reducer_for(self, cls: type) -> Reducer | None: ...
 
 
 class _SaveSession(ArchiveSession):
@@ -40,9 +53,18 @@ class _SaveSession(ArchiveSession):
 
     lists_failures = True
 
-    def __init__(self, screen: Screen, narrowing: Narrowing, **options: Any) -> None:
+    def __init__(
+        self, screen: Screen, narrowing: Narrowing, live: LiveObjects | None, **options: Any
+    ) -> None:
         super().__init__(**options)
-        self.screen, self._narrowing = screen, narrowing
+        self.screen, self._narrowing, self._live = screen, narrowing, live
+        self.definitions: dict[int, Any] = {}
+
+    def reducers_for(self, cls: type) -> tuple[Reducer, ...]:
+        if issubclass(cls, FunctionType | partial | type):
+            return (_note_definition, *super().reducers_for(cls))
+        own = self._live and self._live.reducer_for(cls)
+        return (own, *super().reducers_for(cls)) if own else super().reducers_for(cls)
 
     def captured(self, values: dict[str, Any], code: CodeType) -> dict[str, Any]:
         paths = facts_of(code).paths
@@ -60,6 +82,7 @@ def pickle_for_archive(
     grads: bool = False,
     compile_cache: bool = False,
     is_checkpoint: bool = False,
+    live: LiveObjects | None = None,
 ) -> Pickled:
     if not isinstance(external, Mapping | None):
         raise TypeError(f"external= takes a mapping, not {type(external).__name__}")
@@ -67,8 +90,11 @@ def pickle_for_archive(
     options = {"by_value": by_value, "grads": grads, "compile_cache": compile_cache}
     screen, narrowing = Screen(), Narrowing()
     unsavable: set[int] = set()
+    if live:
+        substitutes += live.references
+        screen.screens_data = True  # Nobody chose to save a script's variables.
     while True:
-        session = _SaveSession(screen, narrowing, substitutes=substitutes, **options)
+        session = _SaveSession(screen, narrowing, live, substitutes=substitutes, **options)
         session.is_checkpoint = is_checkpoint
         walker = Walker(session)
         stream = walker.dump(obj)
@@ -95,13 +121,19 @@ def pickle_for_archive(
         module_data = walker.dump(session.module_data)
     if len(views := walker.views()) > len(names):
         names += walker.names()[len(names) :]
-    manifest = {**session.manifest, "needs": needs}
+    definitions = list(session.definitions.values())
+    manifest = {**session.manifest, **describe_code(definitions), "needs": needs}
     if added := folders.added_for(importability.named_modules(session)):
         manifest["folders"] = added
     if described := externals.describe(left_out):
         manifest[externals.MANIFEST_KEY] = described
     manifest |= sharing.describe(views)
-    return Pickled(stream, views, names, module_data, session.attachments, manifest)
+    return Pickled(stream, views, names, module_data, session.attachments, manifest, definitions)
+
+
+def _note_definition(obj: object, session: Any) -> Any:
+    session.definitions[id(obj)] = obj
+    return NotImplemented
 
 
 def _substitute(name: str, value: object) -> tuple[object, Recipe]:

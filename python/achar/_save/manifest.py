@@ -8,6 +8,9 @@ from typing import Any
 from achar import __version__, _libraries
 from achar._errors import SaveError
 from achar._io import ranks
+from achar._objects.classes import initializers
+from achar._objects.functions import authorship
+from achar._objects.functions.importability import SCRIPT_NAMES
 
 _DEEPEST_METADATA = 200
 
@@ -20,6 +23,23 @@ def describe_save(metadata: Mapping[str, Any] | None) -> dict[str, Any]:
         "rank": rank,
         "world_size": world_size,
     }
+
+
+def describe_code(definitions: list[Any]) -> dict[str, Any]:
+    """Return the keys by which a load notices edits that the pickle cannot show."""
+    classes = [each for each in definitions if issubclass(type(each), type)]
+    own = [cls for cls in classes if initializers.is_users(cls) and "<" not in cls.__qualname__]
+    keys: dict[str, Any] = {}
+    if own:
+        attributes = {initializers.name_of(cls): initializers.attributes_set_by(cls) for cls in own}
+        keys[initializers.MANIFEST_KEY] = attributes
+    is_scripts = (getattr(each, "__module__", None) in SCRIPT_NAMES for each in definitions)
+    if any(is_scripts) and authorship.script_file():
+        defined = authorship.outline().classes
+        names = [cls.__qualname__ for cls in own if cls.__module__ in SCRIPT_NAMES]
+        names = [name for name in names if name.rpartition(".")[2] in defined]
+        keys[authorship.MANIFEST_KEY] = {**authorship.describe(), "classes": names}
+    return keys
 
 
 def encode(keys: Mapping[str, Any]) -> bytes:

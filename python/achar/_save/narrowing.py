@@ -87,8 +87,8 @@ class Narrowing:
 
 
 def _has_own_rules(obj: object, session: Session) -> bool:
-    is_external = any(obj is external for external, _ in session.substitutes)
-    return is_external or registry.users_reducer(type(obj), session.dispatch_table) is not None
+    own = registry.users_reducer(type(obj), session.dispatch_table)
+    return own is not None or session.is_substituted(obj)
 
 
 def _read(obj: Any, step: Step, session: Session) -> Any:

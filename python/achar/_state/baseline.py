@@ -122,6 +122,15 @@ class Baseline:
             if (self._outer or is_late) and node.kind.is_writable:
                 node.inherited |= _differences(node, before, parts)
 
+    def with_nodes(self, root: Node, nodes: Iterable[Node]) -> "Baseline":
+        """Return a baseline of some of this one's nodes."""
+        part = Baseline(self.is_excluded)
+        part._by_id = {id(node.obj): node for node in nodes}
+        part.nodes = {node.index: node for node in (root, *part._by_id.values())}
+        # The digests of long containers name the nodes in them, so the names have to stay.
+        part._substitutes = self.named_nodes()
+        return part
+
     def node_of(self, obj: object) -> Node | None:
         return self._by_id.get(id(obj))
 

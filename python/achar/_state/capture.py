@@ -90,14 +90,6 @@ class Capture(Changes):
         """Return the parts that have changed, by name."""
         return {change.name: change.value for change in self._changes}
 
-    def _variables(self) -> list[str]:
-        """List the variables that lead to a change. Names in angle brackets are achar's own."""
-        names = (
-            change.name if change.node.kind.holds_variables else change.node.name.split(".")[0]
-            for change in self._changes
-        )
-        return sorted({name for name in names if not name.startswith("<")})
-
     def _small_data(self) -> Iterator[tuple[Node, Any]]:
         room = _MOST_FALLBACK_BYTES
         stored = {change.node for change in self._changes if change.key in (CONTENTS, MOVED)}

@@ -61,6 +61,14 @@ class Changes:
         self._find_replaced()
         self._changes = [change for node in self._parts for change in self._changes_of(node)]
 
+    def _variables(self) -> list[str]:
+        """List the variables that lead to a change. Names in angle brackets are achar's own."""
+        names = (
+            change.name if change.node.kind.holds_variables else change.node.name.split(".")[0]
+            for change in self._changes
+        )
+        return sorted({name for name in names if not name.startswith("<")})
+
     def _differing(self, node: Node) -> list[Key]:
         if id(node.obj) in self._owned:
             return []

@@ -5,6 +5,7 @@ import dis
 import linecache
 import os
 from bisect import bisect_right
+from collections.abc import Iterator
 from types import CodeType, FrameType
 
 _ENDS = ("RETURN_VALUE", "RETURN_CONST", "RAISE_VARARGS", "RERAISE")
@@ -51,6 +52,17 @@ class Flow:
             if "BACKWARD" in step.opname and "NO_INTERRUPT" not in step.opname
         )
         return sorted((loop for loop in loops if place in loop), key=lambda loop: -loop.start)
+
+    def certain_after(self, place: int) -> Iterator[int]:
+        """Yield the later places that every path from `place` passes, exceptions aside."""
+        skipped_until = place
+        for at, step in enumerate(self.steps[place:], place):
+            if at >= skipped_until:
+                yield at
+                if step.opname in (*_ENDS, *_ALWAYS_JUMPS[1:]):
+                    return
+            if step.opcode in _JUMPS:
+                skipped_until = max(skipped_until, self._places[step.argval])
 
     def may_read(self, name: str, place: int) -> bool:
         """Return whether some path from `place` reads the variable before assigning it."""

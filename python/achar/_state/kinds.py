@@ -228,11 +228,13 @@ class Variables(Kind):
 
     def parts(self, obj: Any) -> Parts:
         pairs = list(self.namespace(obj).items())
-        return {name: value for name, value in pairs if type(name) is str and not _is_special(name)}
+        return {k: value for k, value in pairs if type(k) is str and not _is_special(k, value)}
 
 
-def _is_special(name: str) -> bool:
-    return name == "_abc_impl" or (name.startswith("__") and name.endswith("__"))
+def _is_special(name: str, value: object) -> bool:
+    """Whether Python manages this attribute. A decorated `__call__` may have state."""
+    is_dunder = name.startswith("__") and name.endswith("__")
+    return name == "_abc_impl" or (is_dunder and "__wrapped__" not in instance_dict(value))
 
 
 class Class(Variables):

@@ -35,6 +35,8 @@ _HASHING = sets.fill_set, sets.frozen_set
 class Restore:
     """Matches a verified checkpoint with a baseline. Nothing changes until `writes` is applied."""
 
+    _is_verified = True
+
     def __init__(
         self,
         reader: Reader,
@@ -60,7 +62,7 @@ class Restore:
         self._faults: list[str] = []
         self._conflicts: list[str] = []
         try:
-            self._rows, in_place = _table_of(reader)
+            self._rows, in_place = self._read_table()
             self._live = self._match()
             self._reverted = {index: self._compare(index) for index in self._rows}
             self._find_new_weights()
@@ -68,6 +70,10 @@ class Restore:
             self.writes = self._collect_writes(self._values(set(in_place)))
         except (AttributeError, LookupError, TypeError, ValueError) as error:
             raise CorruptError(f"{reader.label} describes its state wrongly ({error!r})") from error
+
+    def _read_table(self) -> tuple[dict[int, Row], list[int]]:
+        """Return the rows, and the tensors that are to be read into live arrays."""
+        return _table_of(self._reader)
 
     def _match(self) -> dict[int, Node]:
         """Pair each saved node with the live node that the same keys lead to from the root."""
@@ -192,16 +198,19 @@ class Restore:
         wanted = [index for index in range(count) if index not in in_place]
         tensors = dict(zip(wanted, materialize.materialize(self._reader, wanted), strict=True))
         table = [tensors[index] if index in tensors else Stored(index) for index in range(count)]
+        return _load(self._reader, CHANGES, self._policy(), table)
+
+    def _policy(self) -> Policy:
         policy = _Trusting() if self._trusted is None else _Gate(self._reader.label, self._trusted)
         policy.resolve = self._resolve
-        return _load(self._reader, CHANGES, policy, table)
+        return policy
 
     def _resolve(self, module: str, name: str) -> Any:
         if module == session.LIVE:
             if int(name) not in self._live:
                 raise LoadError(
                     f"the checkpoint refers to {self._rows[int(name)].name}, which the script no "
-                    "longer sets up"
+                    "longer sets up by this point"
                 )
             return self._live[int(name)].obj
         library = module.removeprefix(session.REBUILD).removeprefix(".")
@@ -225,7 +234,7 @@ class Restore:
             writes.append(self._write(node, [*kept, *new], changed))
             node.changed.update(key for key in row.changed if key != MOVED)
             node.inherited.update(key for key in row.stored if key not in (MOVED, *row.changed))
-        return Writes(self._reader, writes, is_verified=True)
+        return Writes(self._reader, writes, self._is_verified)
 
     def _write(self, node: Node, keys: list[Key], changed: Parts) -> Write:
         """Build a node's write. Keep its excluded parts, which would otherwise look deleted."""

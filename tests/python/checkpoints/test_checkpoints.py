@@ -331,6 +331,45 @@ def test_the_resume_command_needs_no_script(tmp_path, run_script):
     assert "pass --trust" in resume("odd.npz").stderr
 
 
+@pytest.mark.parametrize("order", ["0101", "1010", "1100", "1001"])
+@pytest.mark.parametrize("background", [False, True])
+def test_with_one_file_the_lowest_rank_that_saves_wins(tmp_path, monkeypatch, order, background):
+    monkeypatch.setenv("WORLD_SIZE", "2")
+    stores = {rank: achar.Checkpoints(tmp_path, keep=1) for rank in "01"}
+    for at, rank in enumerate(order, 1):
+        monkeypatch.setenv("RANK", rank)
+        stores[rank].save(rank, order[:at].count(rank), background=background)
+        stores[rank].wait()
+    assert stores["1"].resume() == ("0", 2)
+    assert not list(tmp_path.glob("*.rank-*"))
+
+
+def test_a_rank_that_is_still_writing_does_not_replace_a_lower_one(
+    tmp_path, run_script, monkeypatch
+):
+    class Slow:
+        def __reduce__(self):
+            first = "import achar; achar.Checkpoints('.').save('first', 1)"
+            run_script(first, env={"RANK": "0"})
+            return str, ("second",)
+
+    monkeypatch.setenv("WORLD_SIZE", "2")
+    monkeypatch.setenv("RANK", "1")
+    achar.Checkpoints(tmp_path).save(Slow(), 1)
+    assert achar.load(tmp_path / "step-000000001.npz") == "first"
+
+
+def test_a_rank_with_a_folder_of_its_own_saves_there(tmp_path, monkeypatch):
+    achar.Checkpoints(tmp_path).save("alone", 1)
+    monkeypatch.setenv("WORLD_SIZE", "2")
+    monkeypatch.setenv("RANK", "1")
+    store = achar.Checkpoints(tmp_path, keep=2)
+    assert store.resume() == ("alone", 1)
+    for step in (2, 3, 4):
+        store.save("mine", step)
+    assert (store.steps(), store.resume()) == ([3, 4], ("mine", 4))
+
+
 def test_with_one_file_no_rank_repeats_its_draws_and_ranks_seeded_alike_stay_so(run_script):
     script = """
         import os, random, numpy as np, achar

@@ -241,6 +241,11 @@ def test_a_stopped_run_goes_on(resume_golden, tmp_path):
     assert (tmp_path / "resumed/log.txt").read_text() == (tmp_path / "log.txt").read_text()
 
 
+def test_a_scripts_own_state_is_resumed(resume_golden):
+    resumed, unbroken = resume_golden("script_with_globals")
+    assert resumed.stdout.split("\n") == ["3", unbroken.stdout.split("\n")[1], ""]
+
+
 def test_what_code_captures_by_reference(monkeypatch):
     monkeypatch.setenv("GOLDEN_TOKEN", "another")
     read, locate = achar.load(FIRST / "captured.npz", trust=True)

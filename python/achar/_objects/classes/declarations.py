@@ -5,7 +5,7 @@ The source file is not used, since it may have been edited since the script star
 
 import dis
 import sys
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from functools import lru_cache
 from itertools import pairwise
 from types import CodeType, FrameType, FunctionType
@@ -112,20 +112,20 @@ def _effects(code: CodeType) -> dict[str, bool]:
     for part in bytecode.nested(code):
         steps = list(dis.get_instructions(part))
         for position, (before, step) in enumerate(pairwise(steps)):
-            if step.opname == "STORE_ATTR" and not _loads_self(before):
+            if step.opname == "STORE_ATTR" and not loads_self(before):
                 effects[step.argval] = (
                     before.opname == "SWAP" and steps[position - 1].argrepr == "+="
                 )
-            elif before.opname == "LOAD_ATTR" and _mutates(steps[position + 1 : position + 5]):
+            elif before.opname == "LOAD_ATTR" and mutates(steps[position + 1 : position + 5]):
                 effects.setdefault(before.argval, False)
     return effects
 
 
-def _loads_self(step: dis.Instruction) -> bool:
+def loads_self(step: dis.Instruction) -> bool:
     loaded = step.argval[-1] if type(step.argval) is tuple and step.argval else step.argval
     return bool(loaded == "self")
 
 
-def _mutates(steps: list[dis.Instruction]) -> bool:
+def mutates(steps: Sequence[dis.Instruction]) -> bool:
     calls_mutator = steps[0].opname in _ATTRIBUTE_LOADS and steps[0].argval in _MUTATORS
     return calls_mutator or any(step.opname == "STORE_SUBSCR" for step in steps)

@@ -22,6 +22,7 @@ from achar._objects.classes import (
     records,
     registries,
 )
+from achar._objects.functions import script
 from achar._objects.load_context import forward
 
 _KINDS: dict[str, Callable[..., type]] = {
@@ -67,6 +68,7 @@ def cls_begin(
     """Return the script's class, one loaded before, or a new empty one."""
     module, name, qualname = names
     if (current := _replacement_for(module, qualname, outline)) is not None:
+        load_context.current().chosen[id(current)] = current, None
         return current
     with identity.lock:
         known = identity.look_up(stamp)
@@ -85,6 +87,7 @@ def cls_begin(
 
 
 def cls_set(cls: type, attributes: dict[str, Any]) -> None:
+    script.note_shadowed(cls, introspect.namespace_of(cls), attributes)
     with identity.lock:
         if id(cls) not in _unfinished:
             return

@@ -42,6 +42,8 @@ def namespace_for(
     `copy` gives what to save for a function that must be saved by value although it has a name.
     """
     namespace, used = function.__globals__, used_globals(function)
+    if session.is_substituted(namespace):
+        return namespace, {}
     home = stand_in_for(namespace, session)
     if not isinstance(home, Global):
         return home, used

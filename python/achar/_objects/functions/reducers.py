@@ -34,18 +34,18 @@ def copy_of(function: FunctionType, session: "Session") -> Any:
     if importability.global_for(function, session) is None:
         return function
     # A clone is reduced only when the walk reaches it, so copies may refer to each other.
-    return session.scratch.for_object(copy_of, function, lambda: _clone(function))
+    return session.scratch.for_object(copy_of, function, lambda: clone(function))
 
 
-def _clone(function: FunctionType) -> FunctionType:
+def clone(function: FunctionType) -> FunctionType:
     """Copy a function. Its name does not lead to the copy, which is therefore saved by value."""
-    clone = FunctionType(
+    copy = FunctionType(
         function.__code__, function.__globals__, None, function.__defaults__, function.__closure__
     )
     for name in ("__name__", "__qualname__", "__module__", "__doc__", "__kwdefaults__", "__dict__"):
-        setattr(clone, name, getattr(function, name))
-    clone.__annotations__ = _annotations(function)
-    return clone
+        setattr(copy, name, getattr(function, name))
+    copy.__annotations__ = _annotations(function)
+    return copy
 
 
 def _reduce_function(function: FunctionType, session: "Session") -> Any:

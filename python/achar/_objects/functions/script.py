@@ -6,12 +6,16 @@ An archive stores a "claim" for each of a script's functions: a role, a name and
 - `wrapped`: the name was bound to a wrapper around it, so the function inside may replace it.
 - `copy`: one of possibly many functions, such as closures, made from the definition of this name.
 - `unnamed`: a lambda, or a definition whose name had been rebound.
+
+A function that the script has no replacement for still gets its globals, if the script's source has
+that very definition.
 """
 
 import ast
+import builtins
 import os
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from types import CellType, CodeType, FunctionType
 from typing import TYPE_CHECKING, Any
 
@@ -19,7 +23,7 @@ from achar._errors import LoadError
 from achar._native.walk import Global, Recipe
 from achar._objects import load_context
 from achar._objects.attributes import instance_dict
-from achar._objects.functions import bytecode, edits, finding, namespaces, wrapping
+from achar._objects.functions import authorship, bytecode, edits, finding, namespaces, wrapping
 from achar._objects.functions.importability import SCRIPT_NAMES
 from achar._objects.functions.marshalling import facts_of
 from achar._objects.functions.source import Definition
@@ -40,6 +44,11 @@ def with_claims(
     return Recipe(make, args, state, setter=setter)
 
 
+def is_top_level(obj: object) -> bool:
+    """Whether the script binds this function or wrapper to the name that it was defined under."""
+    return bool(_named_claim(obj))
+
+
 def choose(saved: Any, role: str, name: str, digest: str) -> Any:
     """Return `saved`, or the loading script's replacement for it."""
     context = load_context.current()
@@ -48,7 +57,7 @@ def choose(saved: Any, role: str, name: str, digest: str) -> Any:
     if role == "unnamed":
         if _was_edited(saved, digest):
             raise _cannot_replace(saved, "has no name by which to find the new one")
-        return saved
+        return _unreplaced(saved)
     if role == "copy":
         return _choose_code(saved, name, digest)
     chosen = edits.renamed("__main__", name) if role == "named" else None
@@ -56,7 +65,7 @@ def choose(saved: Any, role: str, name: str, digest: str) -> Any:
         outer = edits.script_object(name)
         current = _definition(outer, name)
         if current is None:
-            return saved
+            return _unreplaced(saved)
         if context.code == "auto" and not edits.same_code(digest, edits.function_digest(current)):
             raise edits.edited_error("function", name)
         chosen = outer if role == "named" else current
@@ -67,10 +76,63 @@ def choose(saved: Any, role: str, name: str, digest: str) -> Any:
 def state_for(obj: object, state: dict[str, Any]) -> dict[str, Any] | None:
     """Return the state to set on a result of `choose`, or `None` for the script's own function."""
     context = load_context.active.get(None)
-    if context is None or id(obj) not in context.chosen:
+    if context is None or context.code == "saved":
         return state
-    header = context.chosen[id(obj)][1]
-    return None if header is None else {**state, **header}
+    if type(obj) is FunctionType:
+        if obj.__globals__.get("__name__") in SCRIPT_NAMES:
+            script, saved = authorship.script_globals(), state.get("<globals>", {})
+            context.shadowed += ((name, value, script.get(name)) for name, value in saved.items())
+        note_shadowed(obj, wrapping.closure_of(obj), state.get("<closure>", {}))
+    note_shadowed(obj, instance_dict(obj), state.get("__dict__", {}))
+    if id(obj) not in context.chosen:
+        return state
+    if (header := context.chosen[id(obj)][1]) is None:
+        return None
+    if getattr(obj, "__globals__", None) is authorship.script_globals():
+        state = {key: value for key, value in state.items() if key != "<globals>"}
+    return state | header
+
+
+def note_shadowed(owner: Any, live: Mapping[str, Any], saved: Mapping[str, Any]) -> None:
+    """Record the saved attributes of a definition, if the script's own has taken its place."""
+    context = load_context.active.get(None)
+    if context and id(owner) in context.chosen and context.chosen[id(owner)][1] is None:
+        prefix = getattr(owner, "__qualname__", "")
+        context.shadowed += ((f"{prefix}.{key}", one, live.get(key)) for key, one in saved.items())
+
+
+def _unreplaced(saved: Any) -> Any:
+    """Bind a saved function to the script's globals, or note that the script has lost it."""
+    if type(saved) is not FunctionType or saved.__globals__.get("__name__") not in SCRIPT_NAMES:
+        return saved
+    context, code = load_context.current(), saved.__code__
+    is_written = context.scratch.for_object(_unreplaced, code, lambda: _is_in_script(code))
+    if is_written is False:
+        context.outdated[id(saved)] = saved
+    if not is_written or (namespace := _globals_for(saved, code)) is saved.__globals__:
+        return saved
+    bound = FunctionType(code, namespace, closure=saved.__closure__)
+    context.chosen[id(bound)] = bound, {}
+    return bound
+
+
+def _is_in_script(code: CodeType) -> bool | None:
+    """Whether the script's source has this code; `None` if the code came from another file."""
+    facts, manifest = facts_of(code), load_context.current().manifest
+    names = [os.path.basename(authorship.script_file())]
+    if authorship.is_same_script(manifest):
+        names.append(manifest[authorship.MANIFEST_KEY].get("name"))
+    if facts.source is None or os.path.basename(facts.file) not in names:
+        return None
+    digest = edits.code_digest(code)
+    return any(edits.has_syntax(digest, node) for node in _definitions_in_file(code.co_name))
+
+
+def _globals_for(saved: FunctionType, code: CodeType) -> dict[str, Any]:
+    """Return the script's globals if they have all that `code` names, or else the saved ones."""
+    script = authorship.script_globals()
+    is_complete = all(name in script or name in vars(builtins) for name in facts_of(code).names)
+    return script if is_complete and load_context.current().binds_globals else saved.__globals__
 
 
 def _claims(obj: object, session: "Session") -> list[tuple[str, str, str]]:
@@ -105,7 +167,8 @@ def _own_claim(function: FunctionType) -> tuple[str, str, str]:
             role = "copy" if namespaces.calls_copies(function) else "wrapped"
             return role, name, edits.function_digest(function)
         # A function from an earlier load keeps its name, though this script need not define it.
-        if not _is_of_script(function) or any(one is code for one, _ in _definitions(name)):
+        is_loaded = not _is_of_script(function) or facts_of(code).saved_source is not None
+        if is_loaded or any(one is code for one, _ in _definitions(name)):
             is_nested = "<locals>" in name
             return (
                 "copy",
@@ -156,7 +219,7 @@ def _choose_code(saved: FunctionType, name: str, digest: str) -> FunctionType:
     # Cached, because a list of closures repeats the same claim.
     edited = context.scratch.get((choose, name, digest), lambda: _edited_definitions(name, digest))
     if not edited:
-        return saved
+        return _unreplaced(saved)
     if context.code == "auto":
         raise edits.edited_error("function", name)
     code, function = edited[0]
@@ -188,8 +251,8 @@ def _edited_definitions(name: str, digest: str) -> list[tuple[CodeType, Function
 def _with_code(
     saved: FunctionType, code: CodeType, cells: dict[str, CellType], template: FunctionType | None
 ) -> FunctionType:
-    """Make a function from the script's code and the saved globals and closure."""
-    namespace = saved.__globals__
+    """Make a function from the script's code and the saved closure."""
+    namespace = _globals_for(saved, code)
     for name in facts_of(code).names:
         if name in (script := instance_dict(sys.modules["__main__"])):
             namespace.setdefault(name, script[name])
@@ -212,7 +275,7 @@ def _header(code: CodeType) -> object:
 def _was_edited(saved: FunctionType, digest: str) -> bool:
     """Guess whether an unnamed function was edited. Only a file of the same name is checked."""
     facts, code = facts_of(saved.__code__), saved.__code__
-    file = str(edits.script_object("__file__"))
+    file = authorship.script_file()
     if facts.source is None or os.path.basename(facts.file) != os.path.basename(file):
         return False
     return load_context.current().scratch.get(
@@ -230,7 +293,7 @@ def _has_only_near_matches(code: CodeType, digest: str) -> bool:
 
 def _definitions_in_file(name: str) -> list[Definition]:
     """List every definition of `name` in the script's file."""
-    listing = finding.listing_of_file(str(edits.script_object("__file__")))
+    listing = finding.listing_of_file(authorship.script_file())
     return [found.node for found in listing.definitions.get(name, ())] if listing else []
 
 

@@ -74,6 +74,10 @@ class Session:
 
         return self.scratch.get((refer_to, path, size), make)
 
+    def is_substituted(self, obj: object) -> bool:
+        ids = self.scratch.get(Session, lambda: {id(each) for each, _ in self.substitutes})
+        return id(obj) in ids
+
     def copies(self, module: str) -> bool:
         """Whether to save by value what this importable module defines."""
         return False

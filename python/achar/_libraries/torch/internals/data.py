@@ -5,17 +5,19 @@ import inspect
 import itertools
 import pickle
 import random
+import sys
 from collections.abc import Iterator, Sized
 from types import GeneratorType
 from typing import Any
 
 import numpy as np
 import torch
-from torch.utils.data import BatchSampler, DistributedSampler, RandomSampler
+from torch.utils.data import BatchSampler, DistributedSampler, IterableDataset, RandomSampler
 
 from achar._errors import SaveError
 from achar._libraries.torch.internals import inherits, relies_on_internals
 from achar._libraries.torch.internals.samplers import sampler_batches, sampler_draws, sampler_start
+from achar._state.frames import locals_of, users_frames
 
 INDICES = "_sampler_iter"
 WORKERS = "_iterator"
@@ -39,6 +41,33 @@ def is_in_process(cls: type) -> bool:
 def distributed_sampler_of(iterator: Any) -> DistributedSampler | None:
     samplers = (iterator._index_sampler, getattr(iterator._index_sampler, "sampler", None))
     return next((sampler for sampler in samplers if isinstance(sampler, DistributedSampler)), None)
+
+
+@relies_on_internals(SaveError, "find a DataLoader's iterators")
+def running_iterators(loader: Any) -> list[Any]:
+    """List the loader's iterators that have begun an epoch and not finished it."""
+    sampler = loader._index_sampler
+    # Only the loader, this variable and getrefcount hold an idle one. That spares a heap search.
+    if sys.getrefcount(sampler) <= 3:
+        return []
+    holders = gc.get_referrers(sampler)
+    tables = [holder for holder in holders if type(holder) is dict and INDICES in holder]
+    holders += gc.get_referrers(*tables) if tables else ()
+    found = [one for one in holders if is_iterator(type(one)) and one._index_sampler is sampler]
+    return [one for one in found if _is_running(one, loader)]
+
+
+def _is_running(iterator: Any, loader: Any) -> bool:
+    count, indices = iterator._num_yielded, iterator._sampler_iter
+    if count <= 1:  # A script may keep the iterator with which it has looked at a first batch.
+        variables = (locals_of(frame).values() for frame in users_frames(sys._getframe()))
+        return count == 1 and not any(iterator is one for each in variables for one in each)
+    if isinstance(loader.dataset, IterableDataset) or not isinstance(loader.sampler, Sized):
+        fetcher = getattr(iterator, "_dataset_fetcher", None)
+        return not (getattr(iterator, "_shutdown", False) or getattr(fetcher, "ended", False))
+    # After its last index, a sampler draws once more from the generator that it was given.
+    has_yet_to_draw = loader.generator is not None and getattr(indices, "gi_frame", None)
+    return count < len(iterator) or bool(has_yet_to_draw)
 
 
 @relies_on_internals(SaveError, "find how far a DataLoader has come")

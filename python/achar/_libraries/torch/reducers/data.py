@@ -2,6 +2,7 @@
 
 import inspect
 from collections.abc import Iterator
+from functools import partial
 from types import GeneratorType
 from typing import TYPE_CHECKING, Any
 
@@ -12,8 +13,9 @@ from achar._io.ranks import place
 from achar._libraries.torch.internals import data as internals
 from achar._libraries.torch.internals.samplers import ForeignIndices, ForeignRank
 from achar._libraries.torch.reducers import blank
-from achar._native.walk import Global, Recipe
+from achar._native.walk import Global, Recipe, Walker
 from achar._objects.attributes import definer
+from achar._objects.walk.session import ArchiveSession
 
 if TYPE_CHECKING:
     from achar._objects import Reducer
@@ -46,7 +48,20 @@ def _reduce_loader(loader: Any, session: "Session") -> Recipe:
                 "exactly; or pass it as external=, or use persistent_workers=False."
             )
         state[internals.WORKERS] = None
+    if session.is_checkpoint and isinstance(session, ArchiveSession):
+        session.after_walk.append(partial(_check_between_epochs, loader))
     return Recipe(*blank(type(loader)), state)
+
+
+def _check_between_epochs(loader: Any, walker: Walker) -> None:
+    """Refuse a loader whose running iterator is not saved with it, as in `for batch in loader`."""
+    if not all(map(walker.has_met, internals.running_iterators(loader))):
+        raise SaveError(
+            f"the {type(loader).__name__} {walker.name_of(loader) or 'that is saved'} is in the "
+            "middle of an epoch, which a resume would start again. Save iter(loader) with it and "
+            "loop over that, or leave it out with external=; or loop over it with achar.Run, which "
+            "resumes it exactly."
+        )
 
 
 def _refuse_workers(iterator: object, session: "Session") -> Any:
