@@ -16,7 +16,6 @@ from achar._checkpoints.catalog import (
 from achar._errors import CorruptError, LoadError, listing
 from achar._io import files, ranks
 from achar._native.archive import Reader
-from achar._objects import load_context
 from achar._state.settings import changes_since, restore_settings
 
 Use = Callable[[Reader], Any]

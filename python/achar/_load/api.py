@@ -129,7 +129,9 @@ class Load:
         arrays = self._tensors(self._absent, indexes=indexes)
         if self.mmap or sharing.MANIFEST_KEY not in self.context.manifest:
             return arrays
-        by_entry = dict(zip(range(len(arrays)) if indexes is None else indexes, arrays, strict=True))
+        by_entry = dict(
+            zip(range(len(arrays)) if indexes is None else indexes, arrays, strict=True)
+        )
         sharing.share(self.reader, by_entry, self.context.manifest)
         return list(by_entry.values())
 

@@ -15,8 +15,8 @@ from achar._load.inert_tree import Stored
 from achar._load.recovery import FileHost
 from achar._native.archive import Reader
 from achar._objects import load_context
-from achar._objects.stdlib import logs
 from achar._objects.functions import authorship, edits
+from achar._objects.stdlib import logs
 from achar._state.baseline import ROOT, Baseline, Node, linked
 from achar._state.changes import Row
 from achar._state.restore import Restore

@@ -11,7 +11,6 @@ from typing import Any
 from xxhash import xxh3_128_hexdigest
 
 from achar._arrays import sharing
-from achar._objects.stdlib import logs
 from achar._arrays.view import View
 from achar._checkpoints.script import closures, settings
 from achar._checkpoints.script.reach import Reach
@@ -21,6 +20,7 @@ from achar._native.walk import Named, Recipe
 from achar._objects import Reducer
 from achar._objects.functions import authorship, reducers, script
 from achar._objects.functions.importability import SCRIPT_NAMES
+from achar._objects.stdlib import logs
 from achar._save.collect import Pickled
 from achar._state.baseline import ROOT, UNKNOWN, Baseline, Node, linked
 from achar._state.changes import Changes, Row

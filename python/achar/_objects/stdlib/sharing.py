@@ -46,9 +46,12 @@ def std_share_dicts(groups: tuple[Group, ...]) -> None:
         if not _name_in_class(objects[0]):
             _share(objects, first if held is None else held)
         if name and context.on_resume is not None and context.trusts_code:
-            own = introspect.inherited(type(objects[0]), name)
-            if type(own) is dict:
-                context.on_resume.append(partial(_share, objects, own))
+            context.on_resume.append(partial(_share_with_class, objects, name))
+
+
+def _share_with_class(objects: tuple[Any, ...], name: str) -> None:
+    if type(own := introspect.inherited(type(objects[0]), name)) is dict:
+        _share(objects, own)
 
 
 def _share(objects: tuple[Any, ...], attributes: dict[str, Any]) -> None:
