@@ -40,7 +40,9 @@ _TABLE: dict[str, dict[Trust, str]] = {
         "frame_matrix frame_range frame_series frame_strings frame_text frame_zoned",
         "setter": "frame_annotate",
     },
-    "_libraries.sacred.rebuild": {"code": "sacred_config sacred_fill sacred_running"},
+    "_libraries.sacred.rebuild": {
+        "code": "sacred_config sacred_fill sacred_function sacred_running"
+    },
     "_libraries.scipy.rebuild": {"listed": "sparse_make"},
     "_libraries.torch.internals.samplers": {
         "data": "sampler_rank sampler_workers",

@@ -262,7 +262,18 @@ def write_shared_by_ranks(path):
     del os.environ["RANK"], os.environ["WORLD_SIZE"]
 
 
+def write_captured_function(path):
+    import sacred
+
+    experiment = sacred.Experiment("golden", interactive=True, save_git_info=False)
+    experiment.add_config(seed=1, scale=3)
+    scaled = experiment.capture(lambda number, scale: number * scale)
+    experiment.main(lambda: achar.save(scaled, path))
+    experiment.run()
+
+
 WRITERS = {
+    "sacred.npz": write_captured_function,
     "arrays.npz": lambda path: achar.save(arrays(), path),
     "objects.npz": lambda path: achar.save(objects(), path),
     "external.npz": write_external,

@@ -35,7 +35,7 @@ LIBRARIES = {
     "patsy": Library("reducers"),
     "pyarrow": Library("reducers state"),
     "pydantic": Library("classes reducers", ("pydantic_core",)),
-    "sacred": Library("generators in_place reducers"),
+    "sacred": Library("generators in_place proxies reducers"),
     "scipy": Library("reducers"),
     "sklearn": Library("reducers"),
     "stable_baselines3": Library("reducers"),

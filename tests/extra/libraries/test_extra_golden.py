@@ -48,6 +48,10 @@ def test_a_stopped_trainer_goes_on(resume_golden, trainer):
     assert resumed.stdout.splitlines()[-1] == unbroken.stdout.splitlines()[-1]
 
 
+def test_a_captured_function():
+    assert achar.load(FIRST / "sacred.npz", trust=True)(2) == 6
+
+
 def test_a_checkpoint_that_refers_to_its_process(resume_golden):
     resumed, unbroken = resume_golden("script_with_sacred")
     assert (resumed.stderr.count("- steps -"), unbroken.stderr.count("- steps -")) == (2, 4)

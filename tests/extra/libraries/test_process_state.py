@@ -104,7 +104,7 @@ def main(_run):
         store.restore(trainer := Trainer())
     else:
         trainer, _ = store.resume(trust=True) or (Trainer(), 0)
-    assert trainer.run is _run and _run.info["began"]
+    assert trainer.run is _run and trainer.noise is noise and _run.info["began"]
     while len(trainer.seen) < trainer.config["steps"]:
         trainer.step()
     store.save(trainer, len(trainer.seen))
@@ -122,7 +122,7 @@ print(trainer.seen)
 
 @pytest.mark.parametrize("home", ["script", "module"])
 def test_a_trainer_resumes_in_a_new_run_of_its_experiment(tmp_path, start, home):
-    head = EXPERIMENT if home == "script" else "from fit import Trainer, experiment\n"
+    head = EXPERIMENT if home == "script" else "from fit import Trainer, experiment, noise\n"
     script = Script(tmp_path, head + MAIN, start, {"fit.py": EXPERIMENT})
     unbroken = script.finish("whole", "6")
     script.finish("parts", "2"), script.finish("parts", "4", "restore")

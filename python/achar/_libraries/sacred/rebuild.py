@@ -32,3 +32,12 @@ def sacred_config(name: str, saved: dict[str, Any]) -> Any:
     is_resume = load_context.current().on_resume is not None
     function = running.captured_functions().get(name) if is_resume else None
     return ReadOnlyDict(saved) if function is None else function.config
+
+
+def sacred_function(name: str, copy: Any) -> Any:
+    """Return the running experiment's captured function `name`, or else the saved copy."""
+    return (
+        load_context.current()
+        .scratch.get(sacred_function, running.captured_functions)
+        .get(name, copy)
+    )

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 import wrapt
 
+from achar import _libraries
 from achar._native.walk import Global, Named, Recipe
 from achar._objects.functions import importability, reducers, wrapping
 
@@ -66,7 +67,8 @@ def _reduce_proxy(proxy: Any, session: "Session") -> Any:
         args += positional
     elif base in ("AutoObjectProxy", "LazyObjectProxy"):
         cls = cls.__bases__[0]  # Each instance has a class of its own.
-    return Recipe(_PROXY, (cls, base, Named(None, args), keywords), state, setter=_FILL)
+    copy = Recipe(_PROXY, (cls, base, Named(None, args), keywords), state, setter=_FILL)
+    return _libraries.ask("proxies", "reference_to", proxy, copy, session) or copy
 
 
 def _wrapped(proxy: Any, session: "Session") -> Any:
