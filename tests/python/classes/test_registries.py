@@ -68,6 +68,39 @@ def test_what_hooks_registered_is_registered_again(travel, tmp_path):
     )
 
 
+def test_hooks_that_only_take_note_run_again(travel, write_module):
+    write_module(
+        "library.py",
+        """
+        def make():
+            known = {}
+            return known.setdefault, known.get
+        enter, find = make()
+        listed = []
+        def stamp(cls): cls.number = len(listed)
+        class Plugin:
+            def __init_subclass__(cls, **options):
+                super().__init_subclass__(**options)
+                enter(cls.key, cls)
+                listed.append((cls.key, cls))
+                stamp(cls)
+        """,
+    )
+    travel(
+        """
+        import library
+        class First(library.Plugin): key = "first"
+        class Second(library.Plugin): key = "second"
+        obj = Second
+        """,
+        """
+        import library
+        assert library.find("second") is obj and library.listed == [("second", obj)]
+        assert obj.number == 2
+        """,
+    )
+
+
 def test_a_folder_that_was_added_at_run_time_is_found_under_full_trust(
     run_script, tmp_path, tmp_path_factory, monkeypatch
 ):

@@ -1,7 +1,7 @@
 """Saves the entries that importable registries have for a class, and enters the loaded class there.
 
-Running the metaclass and `__init_subclass__` again would need the class's keywords and its body
-as it was before they changed it. So their code is only read, for the containers that it reaches.
+A metaclass or `__init_subclass__` cannot run again if it needs the class's keywords, or its body as
+it was before they changed it. So their code is read, for the containers that it reaches.
 """
 
 import abc
@@ -16,7 +16,7 @@ from typing import TYPE_CHECKING, Any
 from achar import _libraries
 from achar._native.walk import Global, Named
 from achar._objects.attributes import instance_dict
-from achar._objects.classes import introspect
+from achar._objects.classes import hooks, introspect
 from achar._objects.functions import bytecode, importability, namespaces
 
 if TYPE_CHECKING:
@@ -39,10 +39,14 @@ def entries_of(cls: type, session: "Session") -> Iterator[tuple[str, tuple[Any, 
     if type(cls).__hash__ is None:
         return
     places: list[Place] = [("copyreg", "dispatch_table")]
+    is_described = False
     for library, hook in _libraries.imported("registries").items():
         places += getattr(hook, "TABLES", ())
         if hasattr(hook, "describe") and (arguments := hook.describe(cls)):
+            is_described = True
             yield library, arguments
+    if not is_described and hooks.can_run_again(cls, session):
+        yield "hooks", ()
     seen = set()
     for module, name in (*places, *_reached_by_hooks(cls)):
         registry = importability.look_up(sys.modules.get(module), name)
@@ -64,7 +68,7 @@ def enter(cls: type, registry: Any, keys: tuple[tuple[Any, type], ...], entry: A
         registry.add(entry)
     elif not isinstance(registry, list):
         registry.register(*entry)
-    elif type(entry) is not str or entry not in registry:
+    elif not any(_holds(one, cls) if _holds(entry, cls) else one == entry for one in registry):
         registry.append(entry)
 
 
@@ -141,10 +145,8 @@ class _Search:
         self.pending: deque[tuple[FunctionType, int, Any]] = deque()
         self.followed: set[FunctionType] = set()
         metaclass: type = type(cls)
-        hooks = [(base, "__init_subclass__") for base in cls.__mro__[1:]]
-        hooks += [(base, name) for base in metaclass.__mro__ for name in ("__new__", "__init__")]
-        for owner, name in hooks:
-            self.follow(introspect.namespace_of(owner).get(name), 0, None)
+        for _, _, function in hooks.hooks_of(cls):
+            self.follow(function, 0, None)
         while self.pending:
             function, self.depth, (owner, place) = self.pending.popleft()
             code = bytecode.nested(function.__code__)
@@ -217,6 +219,6 @@ def _place_of(cls: type) -> Place | None:
 def _is_searched(module: str) -> bool:
     """Whether to look into a module. Python's own hold only caches, and a hook describes some."""
     file = instance_dict(sys.modules.get(module)).get("__file__")
-    hooks = _libraries.imported("registries").values()
-    is_described = any(module.startswith(getattr(hook, "DESCRIBED", ())) for hook in hooks)
+    libraries = _libraries.imported("registries").values()
+    is_described = any(module.startswith(getattr(hook, "DESCRIBED", ())) for hook in libraries)
     return not is_described and not importability.is_standard(module.partition(".")[0], file)
