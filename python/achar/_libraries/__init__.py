@@ -27,7 +27,7 @@ LIBRARIES = {
     "flax": Library("registries"),
     "gymnasium": Library("reducers", ("gym",)),
     "jax": Library("reducers registries", ("jaxlib",)),
-    "keras": Library("reducers registries"),
+    "keras": Library("generators reducers registries state"),
     "loguru": Library("reducers"),
     "multiprocessing": Library("forwarding in_place reducers", ("_ctypes",)),
     "numpy": Library("arrays generators in_place mapped positions reducers state trust"),

@@ -10,7 +10,7 @@ from achar._io import ranks
 
 
 class RandomState:
-    """A snapshot of the global generators of `random`, NumPy and torch."""
+    """A snapshot of the global generators of `random`, NumPy, torch and Keras."""
 
     __module__ = "achar"
 

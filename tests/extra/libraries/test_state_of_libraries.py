@@ -3,6 +3,7 @@
 import gymnasium
 import numpy as np
 import pytest
+from scripts import Script
 from stable_baselines3.common.vec_env import DummyVecEnv, VecMonitor, VecNormalize
 from tokenizers import Tokenizer, models, pre_tokenizers
 
@@ -125,6 +126,27 @@ def test_a_keras_model_trains_on_as_if_it_had_not_been_saved(same_elsewhere, tmp
         assert any(name.endswith("layer.kernel") for name in archive)
 
 
+def test_a_run_of_keras_resumes_with_its_optimizer_and_unseeded_draws(tmp_path, monkeypatch):
+    monkeypatch.setenv("KERAS_BACKEND", "jax")
+    script = Script(
+        tmp_path,
+        """
+        import keras
+        keras.utils.set_random_seed(0)
+        layers = keras.layers.Dense(4), keras.layers.Dropout(0.5), keras.layers.Dense(2)
+        model = keras.Sequential([keras.Input((2,)), *layers])
+        model.compile("adam", "mse")
+        for step in achar.Run("run", every_steps=1, trust=True).loop(range(5)):
+            tick()
+            x = keras.random.normal((4, 2))
+            loss = model.train_on_batch(x, x)
+        print(loss)
+        """,
+    )
+    script.kill(3)
+    assert script.finish() == script.without_achar()
+
+
 def test_a_formula_predicts_with_the_scripts_function(same_elsewhere):
     report = same_elsewhere(
         """
@@ -178,3 +200,10 @@ def test_a_tokenizer_still_splits_special_tokens(reload):
     assert achar.fingerprint(tokenizer) != before
     for copy in reload(tokenizer), achar.pickle.loads(achar.pickle.dumps(tokenizer)):
         assert copy.encode("[stop]").ids == [1, 2, 3]
+
+
+def test_a_unigram_model_still_samples(reload):
+    tokenizer = Tokenizer(models.Unigram([("a", -1.0), ("aa", -2.0)], 0))
+    tokenizer.model.alpha, tokenizer.model.nbest_size = 0.25, 2
+    loaded = reload(tokenizer).model
+    assert (loaded.alpha, loaded.nbest_size) == (0.25, 2)

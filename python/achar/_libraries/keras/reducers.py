@@ -31,7 +31,7 @@ _SET_BY_USE = (
     *("training", "_called", "_losses", "_loss_ids", "_inbound_nodes", "_outbound_nodes"),
     *("stop_training", "stop_evaluating", "stop_predicting", "_jax_state_synced", *_CACHES),
 )
-_KEYED_BY_VARIABLE = (
+KEYED_BY_VARIABLE = (
     "_trainable_variables_indices",
     "_weight_decay_by_var_key",
     "_var_to_optimizer_idx",
@@ -108,7 +108,7 @@ def _replace_ids(obj: Any, state: dict[str, Any]) -> None:
         known = _variables(obj, {*excluded, *state["_trainable_variables_indices"]})
         if excluded:
             state["_exclude_from_weight_decay"] = _ids(v for v in known if id(v) in excluded)
-        for name in _KEYED_BY_VARIABLE:
+        for name in KEYED_BY_VARIABLE:
             if table := state.get(name):
                 pairs = [(Recipe(id, (v,)), table[id(v)]) for v in known if id(v) in table]
                 state[name] = Recipe(dict, (pairs,))

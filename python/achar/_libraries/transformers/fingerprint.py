@@ -2,6 +2,7 @@
 
 from typing import TYPE_CHECKING, Any
 
+from achar import _libraries
 from achar._native.walk import Named, Recipe
 
 if TYPE_CHECKING:
@@ -28,4 +29,6 @@ def _reduce_tokenizer(tokenizer: Any, session: "Session") -> Any:
         text = backend.to_str()
         lasting = text[max(text.find(_FIRST_LASTING_KEY), 0) :]
         state["_tokenizer"] = Recipe(type(backend), (Named(None, lasting),))
+        if sampling := _libraries.hook("tokenizers", "reducers").settings_of(backend.model):
+            state["_tokenizer"] = state["_tokenizer"], sampling
     return Recipe(make, arguments, state, *rest)

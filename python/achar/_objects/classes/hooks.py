@@ -65,8 +65,8 @@ def run_again(cls: type) -> None:
     body = dict(introspect.namespace_of(cls))
     # A hook may refuse the class, as a second one of its name. Its saved entries then remain.
     with suppress(Exception):
-        super(cls, cls).__init_subclass__()
-        type(cls).__init__(cls, cls.__name__, cls.__bases__, dict(body))  # type: ignore[call-overload]
+        super(cls, cls).__init_subclass__()  # type: ignore[arg-type]
+        type(cls).__init__(cls, cls.__name__, cls.__bases__, dict(body))
     for name in introspect.namespace_of(cls).keys() - body.keys():
         introspect.discard(cls, name)
     for name, value in body.items():

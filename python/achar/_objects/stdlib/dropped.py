@@ -45,11 +45,6 @@ def _package_of(cls: type) -> str:
 def _reduce(internal: set[str], obj: Any, session: "Session") -> Any:
     attributes = instance_dict(obj) | slots_of(obj)
     dropped = {name: value for name, value in attributes.items() if name not in internal}
-    return with_attributes(obj, dropped)
-
-
-def with_attributes(obj: object, dropped: dict[str, Any]) -> Any:
-    """Return the object's own recipe followed by these attributes, or decline if there are none."""
     if not dropped:
         return NotImplemented
     # Its own recipe may already have a state, so nest that recipe and add a second state outside.
