@@ -40,6 +40,11 @@ def check_tasks(call):
     assert torch.equal(call(lambda model, x: model(x).detach(), model, x), expected)
     assert torch.equal(call(model, x), expected)
 
+    global GAIN
+    scaled = torch.compile(lambda x: x * GAIN, backend="eager")
+    for GAIN in (2, 3):
+        assert torch.equal(call(scaled, x), x * GAIN)
+
     def zeroed(model):
         torch.nn.init.zeros_(model.weight), torch.nn.init.zeros_(model.bias)
         return model

@@ -1,32 +1,34 @@
-"""Makes pickles that enable achar in each process of a cluster that loads them.
+"""Makes pickles that a function of ours loads, in whichever process of a cluster receives them.
 
-So results are pickled by achar too, even by workers that join later, and it does not matter whether
-the cluster was started before `enable()` or after.
+That function enables achar there. So results are pickled by achar too, even by workers that join
+later, and it does not matter whether the cluster was started before `enable()` or after.
 """
 
-import io
 import pickle
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from typing import Any
 
-from achar.pickle import Pickler
+from achar._native.walk import Walker
+from achar._objects.walk.session import Session
 
 
-def dumps_calling(
-    first: Callable[[], None] | None,
+class _Envelope:
+    def __init__(self, load: Callable[..., Any], *arguments: object) -> None:
+        self.call = load, arguments
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return self.call
+
+
+def dumps_for(
+    load: Callable[[bytes, list[Any]], Any],
     obj: object,
+    session: Session,
     protocol: int | None,
     buffer_callback: Callable[[pickle.PickleBuffer], object] | None,
-    reducers: Mapping[type, Callable[[Any], Any]] | None = None,
 ) -> bytes:
-    """Return a pickle of `obj` that calls `first` before it loads anything."""
-    stream = io.BytesIO()
-    if first:
-        stream.write(pickle.PROTO + b"\x02")
-        stream.write(pickle.GLOBAL + f"{first.__module__}\n{first.__name__}\n".encode())
-        stream.write(pickle.EMPTY_TUPLE + pickle.REDUCE + pickle.POP)
-    pickler = Pickler(stream, protocol, buffer_callback)
-    if reducers:
-        pickler.dispatch_table = {**pickler.dispatch_table, **reducers}
-    pickler.dump(obj)
-    return stream.getvalue()
+    """Return a pickle that loads as `load(stream, buffers)`, where those two hold `obj`."""
+    buffers: list[pickle.PickleBuffer] = []
+    session.root = obj
+    stream = Walker(session, 5, None, buffers.append if buffer_callback else None).dump(obj)
+    return pickle.dumps(_Envelope(load, stream, buffers), protocol, buffer_callback=buffer_callback)

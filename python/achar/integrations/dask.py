@@ -5,13 +5,19 @@ A serialization family is not enough: Dask pickles task graphs and exceptions wi
 
 import sys
 import threading
-from contextlib import suppress
+from contextlib import closing, suppress
+from functools import partial
 from importlib import import_module
+from pickle import loads
 from typing import Any
 
 from achar import pickle
 from achar._errors import SaveError
-from achar.integrations._cluster import dumps_calling
+from achar._libraries.multiprocessing.tasks import TaskSession
+from achar._objects import scopes
+from achar._objects.scopes import Scope
+from achar.integrations import _dask_tasks
+from achar.integrations._cluster import dumps_for
 from achar.integrations._extras import require
 
 __all__ = ["disable", "enable"]
@@ -55,16 +61,21 @@ def _enable_in_server() -> None:
 def _take_over() -> None:
     with _lock:
         if not _originals:
-            _originals.update(_install(_dumps, _dumps_by_class, pickle, pickle.dumps))
+            runners = _run_task, _run_task_async
+            _originals.update(_install(_dumps, _dumps_by_class, pickle, pickle.dumps, runners))
 
 
-def _install(dumps: Any, by_class: Any, for_tokens: Any, for_local_pool: Any) -> dict[str, Any]:
+def _install(
+    dumps: Any, by_class: Any, for_tokens: Any, for_local_pool: Any, runners: Any
+) -> dict[str, Any]:
     """Install each pickler in Dask, and return those that they replace."""
     pickling: Any = import_module("distributed.protocol.pickle")
     serializing: Any = import_module("distributed.protocol.serialize")
     tokens: Any = import_module("dask.tokenize")
     local_pool: Any = import_module("dask.multiprocessing")
+    worker: Any = import_module("distributed.worker")
     before = {
+        "runners": (worker._run_task_simple, worker._run_task_async),
         "dumps": pickling.dumps,
         "by_class": serializing.families["dask"][0],
         "for_tokens": tokens.cloudpickle,
@@ -76,22 +87,57 @@ def _install(dumps: Any, by_class: Any, for_tokens: Any, for_local_pool: Any) ->
             vars(module)["dumps"] = dumps
     serializing.register_serialization_family("dask", by_class, serializing.dask_loads)
     tokens.cloudpickle, local_pool._dumps = for_tokens, for_local_pool
+    worker._run_task_simple, worker._run_task_async = runners
     return before
 
 
 def _dumps(x: object, *, buffer_callback: Any = None, protocol: int | None = None) -> bytes:
-    buffers: list[Any] = []
-    collect = buffers.append if buffer_callback and (protocol or 5) >= 5 else None
+    from dask._expr import Expr
+    from dask._task_spec import GraphNode
+
+    load = _load_result
+    if _spreads:
+        load = _load_task if isinstance(x, Expr | GraphNode) else _load_data
     try:
-        stream = dumps_calling(_enable_in_server if _spreads else None, x, protocol or 5, collect)
+        session = TaskSession(dispatch_table=pickle.Pickler.dispatch_table, grads=True)
+        callback = buffer_callback if (protocol or 5) >= 5 else None
+        if isinstance(x, Expr):
+            callback = None  # Dask sends buffers later, when the program may have changed them.
+        return dumps_for(load, x, session, protocol or 5, callback)
     except SaveError:
         # Dask has special handling for some unpicklable objects, such as HDF5 data sets.
         with suppress(Exception):
             return _originals["dumps"](x, buffer_callback=buffer_callback, protocol=protocol)
         raise
-    for buffer in buffers:
-        buffer_callback(buffer)
-    return stream
+
+
+def _load_task(stream: bytes, buffers: list[Any]) -> Any:
+    """Load a task that is going to wait. It has classes of its own, which nothing else changes."""
+    _enable_in_server()
+    with Scope(copies="always").at("task"):
+        return loads(stream, buffers=buffers)
+
+
+def _load_data(stream: bytes, buffers: list[Any]) -> Any:
+    _enable_in_server()
+    return _load_result(stream, buffers)
+
+
+def _load_result(stream: bytes, buffers: list[Any]) -> Any:
+    # What a client receives, and what a running task loads itself, is no other task's input.
+    if _spreads or not _originals or scopes.active.get():
+        return loads(stream, buffers=buffers)
+    with closing(Scope(copies="never")) as scope, scope.at("input"):
+        return loads(stream, buffers=buffers)
+
+
+def _run_task(task: Any, *arguments: Any) -> Any:
+    _take_over()  # In a pool of processes that a worker has as its executor.
+    return _originals["runners"][0](partial(_dask_tasks.call, task), *arguments)
+
+
+def _run_task_async(task: Any, *arguments: Any) -> Any:
+    return _originals["runners"][1](partial(_dask_tasks.call_async, task), *arguments)
 
 
 def _dumps_by_class(x: object, context: Any = None) -> Any:

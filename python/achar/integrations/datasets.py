@@ -4,6 +4,7 @@ from collections.abc import Iterable, Iterator
 from importlib import import_module
 from typing import Any
 
+from achar._errors import SaveError
 from achar._fingerprint import fingerprint
 from achar._libraries.multiprocessing.wrap import wrap
 from achar._native.walk import Named
@@ -40,13 +41,16 @@ def disable() -> None:
 
 
 def _update_fingerprint(parent: str, transform: Any, arguments: dict[str, Any]) -> str:
-    """Fingerprint a transform. On failure this raises, where Datasets would use a random value."""
+    """Fingerprint a transform. One that cannot be hashed gets a random value, and is not cached."""
     # Methods such as `select` take no code, and may be given a generator.
     if not any(map(callable, arguments.values())):
         return _originals[_UPDATE](parent, transform, arguments)
     datasets = import_module("datasets")
     named = Named(None, dict(sorted(arguments.items())))
-    return fingerprint((datasets, parent, transform, named))
+    try:
+        return fingerprint((datasets, parent, transform, named))
+    except SaveError:
+        return datasets.fingerprint.generate_random_fingerprint()
 
 
 def _map_in_pool(pool: Any, work: Any, *, kwargs_iterable: Iterable[Any]) -> Iterator[Any]:

@@ -40,6 +40,17 @@ def test_dask(run_script):
                 tied[1].weight = tied[0].weight
                 assert call(lambda m: m[0].weight is m[1].weight, client.scatter(tied, first))
 
+                def backward(weight):
+                    return weight.sum().backward() or weight
+
+                assert call(backward, torch.ones(1, requires_grad=True)).grad == 1
+
+                # Dask has had tblib register a reducer for every exception.
+                error = SyntaxError("invalid syntax", ("config.py", 7, 1, "x =="))
+                achar.save(error, "error.npz")
+                copies = call(lambda: error), achar.load("error.npz", trust=True)
+                assert [str(copy) for copy in copies] == [str(error)] * 2
+
                 header, frames = serialize(Report(np.ones(50_000), torch.ones(50_000)))
                 assert len(frames[0]) < 10_000
                 assert [memoryview(frame).nbytes for frame in frames[1:]] == [400_000, 200_000]

@@ -5,7 +5,6 @@ import threading
 
 import pytest
 
-import achar
 from achar.integrations import datasets as integration
 
 OFFLINE = {"HF_HUB_OFFLINE": "1", "HF_DATASETS_OFFLINE": "1", "HF_HUB_DISABLE_TELEMETRY": "1"}
@@ -104,11 +103,9 @@ def test_other_transforms_still_work(datasets, on_disk):
     assert list(rows.add_column("y", [0, 1, 2, 3]).add_item({"x": 0, "y": 4})["y"]) == [*range(5)]
 
 
-def test_what_cannot_be_hashed_raises_rather_than_missing_for_ever(on_disk):
-    source = (n for n in range(9))
-    with pytest.raises(achar.SaveError) as caught:
-        on_disk("rows", [1]).map(lambda row: {"y": next(source)})
-    assert caught.value.path == "obj.function.<closure>.source"
+def test_what_cannot_be_hashed_runs_each_time(on_disk):
+    source, rows = (n for n in range(9)), on_disk("rows", [1])
+    assert [rows.map(lambda row: {"y": next(source)})["y"][0] for _ in range(2)] == [0, 1]
 
 
 def test_disable_restores_the_librarys_own(on_disk):

@@ -85,6 +85,15 @@ def test_nothing_is_compiled_even_after_another_save(machine):
     assert commands == []
 
 
+def test_kernels_that_use_one_thread_serve_under_another_thread_count(machine):
+    commands = machine.run("""
+        torch.set_num_threads(torch.get_num_threads() + 1)
+        model, x, expected = achar.load("run.npz", trust=True)
+        assert step(model, x) == expected
+    """)
+    assert commands == []
+
+
 def test_it_needs_full_trust(machine):
     machine.run("""
         import pytest

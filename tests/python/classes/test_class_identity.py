@@ -142,7 +142,7 @@ def test_edits_are_told_from_state_once_the_class_statement_is_gone(run_script):
     )
 
 
-def test_a_worker_keeps_one_copy_of_each_revision(run_script):
+def test_a_worker_keeps_one_class_with_the_contents_last_sent(run_script):
     run_script(
         """
         import concurrent.futures, multiprocessing, pickle
@@ -173,12 +173,35 @@ def test_a_worker_keeps_one_copy_of_each_revision(run_script):
                         return value, classes
                     assert send() == send() == (2, 1)
                     Job.rate = 3
-                    assert send() == send() == (3, 2)
+                    assert send() == send() == (3, 1)
                     SCALE = 10
-                    assert send() == (30, 3)
+                    assert send() == (30, 1)
                     Job.run = lambda self: "edited"
-                    assert send() == ("edited", 4)
+                    assert send() == ("edited", 1)
                     Job.run = original
+        """
+    )
+
+
+def test_a_class_whose_data_changed_between_two_files_is_two_classes(run_script):
+    run_script(
+        """
+        import achar, numpy as np
+        class Table:
+            array, rows = np.zeros(3_000_000), [0] * 30_000
+        achar.save(Table, "0.npz"), achar.save(Table, "1.npz")
+        Table.array[-1] = 1
+        achar.save(Table, "2.npz")
+        Table.rows[-1] = 1
+        achar.save(Table, "3.npz")
+        """
+    )
+    run_script(
+        """
+        import achar
+        loaded = [achar.load(f"{number}.npz", trust=True) for number in range(4)]
+        assert [cls.array[-1] + cls.rows[-1] for cls in loaded] == [0, 0, 1, 2]
+        assert loaded[0] is loaded[1]
         """
     )
 

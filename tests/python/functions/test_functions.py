@@ -96,16 +96,29 @@ def test_submodules_reached_by_attribute_are_imported(travel, write_module):
     )
 
 
-def test_a_modules_local_function_keeps_its_real_globals(travel, write_module):
-    write_module("pricing.py", "RATE = 2\ndef make(): return lambda hours: hours * RATE")
-    travel(
-        "import pricing\npricing.RATE = 7\nobj = pricing.make()",
+def test_a_modules_closure_has_its_real_globals_but_a_pickle_sends_them(run_script, write_module):
+    write_module(
+        "pricing.py",
         """
-        import pricing
-        assert obj.__globals__ is vars(pricing) and obj(3) == 6
-        pricing.RATE = 10
-        assert obj(3) == 30
+        RATE, STREAM = 2, (n for n in range(3))
+        def make(): return lambda hours: STREAM and hours * RATE
         """,
+    )
+    run_script(
+        """
+        import achar, pricing
+        pricing.RATE = 7
+        achar.save(pricing.make(), "saved.npz")
+        open("sent.pkl", "wb").write(achar.pickle.dumps(pricing.make()))
+        """
+    )
+    run_script(
+        """
+        import achar, pickle, pricing
+        saved, sent = achar.load("saved.npz", trust=True), pickle.load(open("sent.pkl", "rb"))
+        assert saved.__globals__ is vars(pricing) and (saved(3), sent(3)) == (6, 21)
+        assert sent.__globals__["STREAM"] is pricing.STREAM
+        """
     )
 
 

@@ -67,3 +67,22 @@ def test_endless_recursion_is_refused_in_cloudpickles_words():
 
     with pytest.raises(pickle.PicklingError, match="deep recursion"):
         achar.pickle.dumps(Endless())
+
+
+def test_a_fast_pickler_writes_each_object_as_it_is_now():
+    file, row = io.BytesIO(), []
+    pickler = achar.pickle.Pickler(file)
+    pickler.fast = True
+    for step in range(2):
+        row.append(step)
+        pickler.dump(row)
+    file.seek(0)
+    assert [pickle.load(file), pickle.load(file)] == [[0], [0, 1]]
+
+
+def test_a_text_file_that_is_only_read_brings_its_text(tmp_path):
+    (tmp_path / "words").write_text("été\nhiver\n", "utf-8")
+    with open(tmp_path / "words", encoding="utf-8") as file:
+        file.readline()
+        copy = pickle.loads(achar.pickle.dumps(file))
+        assert copy.read() == file.read() == "hiver\n" and copy.getvalue() == "été\nhiver\n"

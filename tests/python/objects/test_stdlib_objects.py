@@ -209,7 +209,7 @@ async def idle():
 
 
 UNSAVABLE = {
-    "a file object": lambda: open(os.devnull),  # noqa: SIM115
+    "a file object": lambda: open(os.devnull, "w"),  # noqa: SIM115
     "a socket": lambda: socket.socket(socket.AF_UNIX),
     "a thread": threading.current_thread,
     "a process": lambda: subprocess.Popen([sys.executable, "-S", "-c", ""]),

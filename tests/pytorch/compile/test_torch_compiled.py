@@ -281,3 +281,39 @@ def test_compiled_in_a_script(travel):
         assert torch.equal(net.double(torch.ones(2)), net(torch.ones(2)) * 2) and len(graphs) == 1
         """,
     )
+
+
+@pytest.mark.parametrize("mode", ["reduce-overhead", "max-autotune"])
+def test_a_guard_filter_beside_the_options_of_a_mode(restore, mode):
+    options = torch._inductor.list_mode_options(mode) | {"guard_filter_fn": list}
+    compiled = torch.compile(Net(), options=options)
+    assert arguments_of(restore(compiled)) == arguments_of(compiled)
+
+
+def test_what_is_allowed_in_the_graph_stays_so(run_script, write_module):
+    write_module(
+        "ops.py", "import torch\ndef shift(x): return torch._dynamo.graph_break() or x + 1"
+    )
+    run_script(
+        """
+        import achar, ops, torch
+        torch.compiler.allow_in_graph(ops.shift)
+
+        @torch.compiler.allow_in_graph
+        def double(x): return torch._dynamo.graph_break() or 2 * x
+
+        @torch._dynamo.nonstrict_trace
+        def triple(x): return torch._dynamo.graph_break() or 3 * x
+
+        @torch.compiler.allow_in_graph
+        class Negate(torch.autograd.Function):
+            @staticmethod
+            def forward(context, x): return torch._dynamo.graph_break() or -x
+
+        def step(x): return Negate.apply(triple(double(ops.shift(x))))
+        achar.save(torch.compile(step, backend="eager", fullgraph=True), "step.npz")
+        """
+    )
+    run_script(
+        "import achar, torch\nassert achar.load('step.npz', trust=True)(torch.ones(1)) == -12"
+    )

@@ -285,3 +285,15 @@ def test_safetensors_and_shards_give_a_dict_of_tensors(tmp_path):
     (tmp_path / "model.safetensors.index.json").write_text(json.dumps(index))
     assert described(achar.load(tmp_path / "one.safetensors")) == described({"a": tensors["a"]})
     assert described(achar.load(tmp_path)) == described(tensors)
+
+
+@pytest.mark.parametrize("is_zip", [True, False])
+def test_as_torchs_pickle_module_it_leaves_the_storages_to_torch(tmp_path, is_zip):
+    path, options = tmp_path / "state.pt", {"pickle_module": achar.pickle}
+    state = torch.ones(3), torch.nn.Linear(2, 2), lambda: 5
+    torch.save(state, path, _use_new_zipfile_serialization=is_zip, **options)
+    tensor, model, function = torch.load(path, weights_only=False, **options)
+    assert torch.equal(tensor, state[0]) and function() == 5
+    if is_zip:
+        tensor, model, _ = torch.load(path, map_location="meta", weights_only=False)
+        assert tensor.is_meta and model.weight.is_meta

@@ -4,35 +4,30 @@ import io
 import pickle
 from collections.abc import Callable
 from functools import cache
-from multiprocessing import parent_process
 from multiprocessing.reduction import ForkingPickler
 from typing import Any
 
 from achar.pickle import Pickler
+
+proxies: dict[type, Callable[[Any], Any]] = {}
+"""The reducers of `wrap`'s proxies, which need no pickle of their own inside one of these."""
 
 
 def dumps(obj: object) -> bytes:
     """Pickle `obj` for a related process that is running now."""
     stream = io.BytesIO()
     pickler = Pickler(stream)
-    pickler.dispatch_table = {**pickler.dispatch_table, **_reducers_of_handles()}
+    pickler.dispatch_table = dispatch_table()
     pickler.dump(obj)
     return stream.getvalue()
 
 
-def reduce_task(task: object) -> tuple[Any, ...]:
-    """Return a reduce tuple that loads as `task` and lets the worker send back any result."""
-    return _load_task, (dumps(task),)
-
-
-def _load_task(stream: bytes) -> Any:
-    if parent_process():
-        _install_fallback_pickler()
-    return pickle.loads(stream)
+def dispatch_table() -> dict[type, Callable[[Any], Any]]:
+    return {**Pickler.dispatch_table, **_reducers_of_handles(), **proxies}
 
 
 @cache
-def _install_fallback_pickler() -> None:
+def install_fallback_pickler() -> None:
     """Make the worker fall back on achar: the standard pickler rejects classes sent by value."""
     standard = ForkingPickler.dumps
 

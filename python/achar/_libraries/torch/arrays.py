@@ -84,9 +84,14 @@ def extent_of(value: Any) -> tuple[tuple[int, ...], int] | None:
     return shape, value.untyped_storage().nbytes() if is_dense else 0
 
 
-def changes_to(value: Any) -> int | None:
-    """Return a tensor's version counter, which counts its in-place changes."""
-    return bits.version_of(value) if issubclass(type(value), torch.Tensor) else None
+def exporter_of(value: Any) -> Callable[[], Any] | None:
+    """Return a function that gives a tensor's values as a buffer of bytes."""
+
+    def export() -> Any:
+        dense = value.detach().to_dense().resolve_conj().resolve_neg().cpu()
+        return dense.contiguous().reshape(-1).view(torch.uint8).numpy()
+
+    return export if issubclass(type(value), torch.Tensor) else None
 
 
 def note_change(value: Any) -> None:

@@ -17,6 +17,12 @@ _CONJUGATE = Global("torch", "conj")
 _NEGATE = Global("torch", "_neg_view")
 
 
+def is_stored_by(cls: type, persistent_id: Any) -> bool | None:
+    """Whether this is `torch.save`'s hook, and has to see the storages of instances of `cls`."""
+    is_torchs = str(getattr(persistent_id, "__module__", "")).startswith("torch.")
+    return (is_torchs and issubclass(cls, torch.Tensor | torch.UntypedStorage)) or None
+
+
 def device_span(view: View, low: int, size: int) -> tuple[Any, int]:
     """Copy these bytes of the view's storage to the host. Return them and their start address."""
     storage = view.owner.untyped_storage()

@@ -7,8 +7,8 @@ A class is digested in three ways, because each has to notice different changes:
 
 - `edit_check`: did the loading script edit it? This digest is stored, so it is frozen, holds across
   Python versions, and ignores what changes at run time.
-- `change_digest`: has it changed since it was last sent? This one covers run-time values and the
-  globals that methods read, and may use object ids, since only one process has to reproduce it.
+- `change_digest`: has it changed since it was last put in an archive? This one covers run-time
+  values and the globals that methods read. Only one process has to reproduce it.
 - The fingerprint (`reducers._described`): is it the same class, with the same values, in any
   process? The walk hashes all of its parts, with no ids and no limit on their size.
 """

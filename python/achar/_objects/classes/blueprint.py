@@ -8,8 +8,12 @@ from typing import Any
 from achar import _libraries
 from achar._objects.classes import introspect
 
+WITHHELD = "__achar_withheld__"
+"""The registrations of a class that is only waiting to be sent on, and so was not registered."""
+
 _INTERPRETER_STATE = frozenset(
     (
+        WITHHELD,
         "__annotate__",
         "__annotate_func__",
         "__annotations_cache__",

@@ -1,19 +1,18 @@
-"""Quickly digests a class and what its methods read, to tell whether it changed between saves.
+"""Digests a class and what its methods read, to tell whether it changed between saves.
 
 The digest may differ between processes. A false change costs only a second copy of the class.
 """
 
 import gc
 import io
+import marshal
 import sys
 from collections import deque
 from collections.abc import Callable, Iterable
 from contextlib import suppress
 from hashlib import blake2b
-from itertools import islice
 from types import FunctionType, ModuleType
 from typing import TYPE_CHECKING, Any
-from zlib import crc32
 
 from achar import _libraries
 from achar._objects.attributes import instance_dict
@@ -22,12 +21,13 @@ from achar._objects.classes.blueprint import Blueprint
 from achar._objects.functions import wrapping
 from achar._objects.functions.importability import global_for
 from achar._objects.functions.marshalling import facts_of
+from achar._objects.functions.namespaces import used_globals
 
 if TYPE_CHECKING:
     from achar._objects.walk.session import Session
 
-_MOST_OBJECTS = 20_000
-_MOST_BYTES = 1 << 24
+_FEW = 64
+_CONTAINERS = (tuple, list, set, frozenset, dict)
 _SCALARS = (type(None), bool, float, complex)
 _NOT_STATE = {"__wrapped__", "__isabstractmethod__", "_synchronized_lock"}
 
@@ -41,7 +41,6 @@ def digest_of(cls: type, session: "Session") -> bytes:
     left_out = {id(value) for value, _ in session.substitutes}
     seen: dict[int, object] = {}
     pending: deque[Any] = deque([cls])
-    budget = _MOST_OBJECTS
     while pending:
         value = pending.popleft()
         kind = type(value)
@@ -50,18 +49,65 @@ def digest_of(cls: type, session: "Session") -> bytes:
         elif kind is int:
             note(hex(value))
         elif kind is str:
-            note(crc32(value.encode(errors="surrogatepass")) if len(value) > 64 else value)
+            note(_hash(value.encode(errors="surrogatepass")) if len(value) > _FEW else value)
         elif id(value) not in seen and id(value) not in left_out:
-            # Each load copies such a proxy, and a class from an earlier load would keep calling the
-            # earlier copy: for sacred, with an earlier run's config.
             if _is_stateful_decorator(value):
                 return identity.SINGLE_USE
             seen[id(value)] = value
-            parts = list(islice(_parts_of(value, session, note), budget))
-            note((kind.__name__, len(parts)))
-            budget -= len(parts)
+            contents = _digest_of_data(value, session)
+            parts = [] if contents else list(_parts_of(value, session, note))
+            note((kind.__name__, contents, len(parts)))
             pending += parts
     return digest.digest()
+
+
+def is_single_use(cls: type, session: "Session") -> bool:
+    """Whether the class's code leads to a decorator's proxy that has state.
+
+    Each load copies such a proxy, and a class from another load would call that load's copy: for
+    sacred, with another run's config.
+    """
+    reached: list[Any] = [cls] if "wrapt" in sys.modules else []
+    seen = {id(cls)}
+    for value in reached:
+        if _is_stateful_decorator(value):
+            return True
+        if issubclass(type(value), type):
+            is_own = introspect.is_heap_type(value) and not global_for(value, session)
+            parts = [*value.__bases__, *introspect.namespace_of(value).values()] if is_own else []
+        elif type(value) is FunctionType and not global_for(value, session):
+            parts = [*used_globals(value).values(), *wrapping.closure_of(value).values()]
+        else:
+            parts = list(introspect.functions_in(value))
+        reached += [part for part in parts if id(part) not in seen]
+        seen.update(map(id, parts))
+    return False
+
+
+def _digest_of_data(value: Any, session: "Session") -> object:
+    """Digest at once an array, or a large container of plain data. Return `None` for the rest."""
+
+    def compute() -> object:
+        with suppress(Exception):
+            if is_container:
+                return _hash(marshal.dumps(value, 2))
+            with memoryview(value if exported is None else exported()) as buffer:
+                data = buffer if buffer.c_contiguous else buffer.tobytes()
+                form = getattr(value, "shape", None), getattr(value, "dtype", None)
+                return str(form), _hash(data)
+        return None
+
+    is_container = type(value) in _CONTAINERS
+    if (is_container and len(value) <= _FEW) or callable(value):
+        return None
+    exported = None if is_container else _libraries.ask("arrays", "exporter_of", value)
+    return session.scratch.for_object(_digest_of_data, value, compute)
+
+
+def _hash(data: Any) -> bytes:
+    from xxhash import xxh3_128_digest
+
+    return xxh3_128_digest(data)
 
 
 def _is_stateful_decorator(value: Any) -> bool:
@@ -109,13 +155,6 @@ def _parts_of_class(cls: type) -> list[Any]:
 
 def _parts_of_instance(value: Any, note: Callable[[object], None]) -> list[Any]:
     kind = type(value)
-    with suppress(Exception), memoryview(value) as buffer:
-        is_cheap = buffer.nbytes <= _MOST_BYTES
-        note((buffer.shape, crc32(buffer.tobytes()) if is_cheap else id(value)))
-        return [kind]
-    if (changes := _libraries.ask("arrays", "changes_to", value)) is not None:
-        note((changes, id(value)))
-        return []
     attributes = instance_dict(value)
     if "__wrapped__" in attributes or (
         attributes and introspect.native(kind, "__new__") is object.__new__

@@ -1,4 +1,4 @@
-"""Avoids making a second copy of a class or type variable that this process already has.
+"""Avoids making a second copy of a type variable, or of an archive's class, in one process.
 
 Each is saved with a stamp, `(tokens, digest)`. Every process that saves its own version of the
 class adds a random token, and a process that loads a stamp with its token reuses its own class. Any
@@ -63,6 +63,18 @@ def stamp(thing: object, digest: bytes = b"") -> Stamp:
             _by_token[record.tokens[-1]] = record
         _by_digest[record.tokens[0], digest] = record
         return record.tokens, digest
+
+
+def token_of(cls: type) -> bytes:
+    """Return the first token of the stamps that archives have for `cls`."""
+    record = _records.get(id(cls))
+    return (record.tokens if record and record.is_current() else stamp(cls)[0])[0]
+
+
+def archived_with(token: bytes) -> list[Any]:
+    """List the classes that this process has saved to, or loaded from, archives with that token."""
+    records = (record for (first, _), record in _by_digest.items() if first == token)
+    return [record.thing() for record in records if record.code is not None]
 
 
 def look_up(saved: Stamp) -> Any:

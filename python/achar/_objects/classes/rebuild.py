@@ -1,9 +1,11 @@
 """Rebuilds a class in steps. It is created empty, so that its attributes may refer back to it.
 
-If the process already has the class, `cls_begin` returns that one and the other steps do nothing.
+If the process already has the class, `cls_begin` returns that one. The other steps then do nothing,
+unless `lineage` says that a pickle is to fill it again.
 """
 
 import abc
+import threading
 import weakref
 from collections.abc import Callable
 from types import MethodType
@@ -11,18 +13,19 @@ from typing import Any
 
 from achar import _libraries
 from achar._errors import LoadError
-from achar._objects import load_context
+from achar._objects import load_context, scopes
 from achar._objects.classes import (
     abstract,
     dataclass,
     enums,
-    hooks,
     identity,
     introspect,
+    lineage,
     plain,
     records,
     registries,
 )
+from achar._objects.classes.blueprint import Blueprint
 from achar._objects.functions import script
 from achar._objects.load_context import forward
 
@@ -37,14 +40,14 @@ _GENERATORS: dict[str, Callable[..., None]] = {
     "abc": abstract.generate_abc,
     "annotations": introspect.annotate,
     "dataclass": dataclass.generate,
-    "entry": registries.enter,
-    "hooks": hooks.run_again,
     "members": enums.generate_members,
     "protocol": abstract.generate_protocol,
     "typeddict": records.generate_typed_dict,
 }
 
 _unfinished: "weakref.WeakValueDictionary[int, type]" = weakref.WeakValueDictionary()
+_refilling: dict[int, tuple[int, scopes.Active | None]] = {}
+"""By id, the finished classes that a pickle is filling again, each with the load that does so."""
 
 
 class _Postponed:
@@ -72,10 +75,22 @@ def cls_begin(
     if (current := _replacement_for(module, qualname, outline)) is not None:
         load_context.current().chosen[id(current)] = current, None
         return current
+
+    def fits(cls: type) -> bool:
+        blueprint = Blueprint(cls)
+        return (blueprint.kind, blueprint.layout) == (kind, layout)
+
     with identity.lock:
-        known = identity.look_up(stamp)
-        if known is not None and list(map(id, known.__bases__)) == list(map(id, bases)):
-            return known
+        if lineage.is_stamp(stamp):
+            known, is_to_fill = lineage.find(stamp, qualname, bases, fits)
+            if known is not None:
+                if is_to_fill and id(known) not in _unfinished:
+                    _refilling[id(known)] = _this_load()
+                return known
+        else:
+            known = identity.look_up(stamp) or _sent_by_a_client(stamp)
+            if known is not None and list(map(id, known.__bases__)) == list(map(id, bases)):
+                return known
         cls = _look_up(_KINDS, kind)(metaclass, name, bases, module, *layout)
         vars(type)["__qualname__"].__set__(cls, qualname)
         if isinstance(cls, abc.ABCMeta):
@@ -83,18 +98,21 @@ def cls_begin(
         if has_setstate:
             introspect.assign(cls, "__setstate__", _Postponed())
         _unfinished[id(cls)] = cls
-        identity.register(cls, stamp)
+        (lineage.add if lineage.is_stamp(stamp) else identity.register)(cls, stamp)
     forward(cls)
     return cls
 
 
 def cls_set(cls: type, attributes: dict[str, Any]) -> None:
     script.note_shadowed(cls, introspect.namespace_of(cls), attributes)
+    now = scopes.active.get()
     with identity.lock:
-        if id(cls) not in _unfinished:
+        if not _is_filling(cls):
             return
         postponed = introspect.namespace_of(cls).get("__setstate__")
         for name, value in attributes.items():
+            if now and now.scope.kept.refuses(cls, name, value):
+                continue
             introspect.assign(cls, name, value)
             if type(value) is property and hasattr(value, "__set_name__"):
                 value.__set_name__(cls, name)  # For its error messages.
@@ -105,12 +123,12 @@ def cls_set(cls: type, attributes: dict[str, Any]) -> None:
 
 def cls_generate(cls: type, generator: str, arguments: tuple[Any, ...]) -> None:
     with identity.lock:
-        if id(cls) not in _unfinished:
+        if not _is_filling(cls):
             return
         if generator in _libraries.offering("classes"):
             _libraries.hook(generator, "classes").generate(cls, *arguments)
-        elif generator in _libraries.offering("registries"):
-            _libraries.hook(generator, "registries").enter(cls, *arguments)
+        elif generator in ("entry", "hooks", *_libraries.offering("registries")):
+            registries.restore(cls, generator, arguments, id(cls) not in _unfinished)
         else:
             _look_up(_GENERATORS, generator)(cls, *arguments)
 
@@ -120,15 +138,32 @@ def cls_finish(cls: type, state: tuple[Any, tuple[str, ...]]) -> None:
     with identity.lock:
         if _unfinished.pop(id(cls), None) is not None:
             introspect.reorder(cls, state[1])
-            identity.record_code(cls)
+            (lineage.finish if lineage.has(cls) else identity.record_code)(cls)
+        elif _is_filling(cls):
+            now = _refilling.pop(id(cls))[1]
+            for name in Blueprint(cls).attributes.keys() - state[1]:
+                if not (now and (id(cls), name) in now.scope.kept.places):
+                    introspect.discard(cls, name)
 
 
 def cls_method(owner: object, name: str, function: Any) -> Any:
     """Return `owner`'s bound method `name`, or bind `function` if its class is still loading."""
     classes = (*type(owner).__mro__, *(owner.__mro__ if isinstance(owner, type) else ()))
-    if any(id(cls) in _unfinished for cls in classes):
+    if any(map(_is_filling, classes)):
         return MethodType(function, owner)
     return getattr(owner, name)
+
+
+def _is_filling(cls: type) -> bool:
+    return id(cls) in _unfinished or _refilling.get(id(cls)) == _this_load()
+
+
+def _this_load() -> tuple[int, scopes.Active | None]:
+    return threading.get_ident(), scopes.active.get()
+
+
+def _sent_by_a_client(stamp: identity.Stamp) -> type | None:
+    return None if stamp[1] == identity.SINGLE_USE else lineage.received(stamp[0][0])
 
 
 def _replacement_for(module: str, qualname: str, summary: dict[str, Any] | None) -> type | None:

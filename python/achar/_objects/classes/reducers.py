@@ -111,9 +111,8 @@ def _find_alias(cls: type, session: "Session") -> Global:
 
 
 def _by_value(cls: type, session: "Session") -> tuple[tuple[Any, ...], tuple[Any, ...]]:
-    from achar._objects.classes import edit_check, identity, introspect, registries
+    from achar._objects.classes import edit_check, introspect, registries
     from achar._objects.classes.blueprint import Blueprint
-    from achar._objects.classes.change_digest import digest_of
 
     module = introspect.module_of(cls)
     importability.require_by_value(session, "class", cls.__qualname__)
@@ -129,12 +128,24 @@ def _by_value(cls: type, session: "Session") -> tuple[tuple[Any, ...], tuple[Any
         Named(None, blueprint.layout),
         "__setstate__" in blueprint.attributes,
         edit_check.summary_of(cls) if is_compared else None,
-        identity.stamp(cls, digest_of(cls, session)),
+        _stamp(cls, session),
     )
     imports = _imports(cls, blueprint, session)
     entries = [_generate(cls, *entry) for entry in registries.entries_of(cls, session)]
     steps = tuple(Named(None, step) for step in (*imports, *_steps(cls, blueprint), *entries))
     return arguments, (Named(None, steps), tuple(blueprint.attributes))
+
+
+def _stamp(cls: type, session: "Session") -> Any:
+    """Return what a load needs to tell whether it has the class already."""
+    from achar._objects.classes import change_digest, identity, lineage
+
+    if not session.is_pickle:
+        return identity.stamp(cls, change_digest.digest_of(cls, session))
+    # A task has its classes to itself while it runs. Two other loads may be in use together.
+    if session.is_task or lineage.is_received(cls) or not change_digest.is_single_use(cls, session):
+        return lineage.stamp(cls)
+    return identity.stamp(cls, identity.SINGLE_USE)
 
 
 def _described(cls: type) -> Recipe:

@@ -15,8 +15,10 @@ from typing import TYPE_CHECKING, Any
 
 from achar import _libraries
 from achar._native.walk import Global, Named
+from achar._objects import scopes
 from achar._objects.attributes import instance_dict
-from achar._objects.classes import hooks, introspect
+from achar._objects.classes import hooks, introspect, lineage
+from achar._objects.classes.blueprint import WITHHELD
 from achar._objects.functions import bytecode, importability, namespaces
 
 if TYPE_CHECKING:
@@ -38,8 +40,10 @@ def entries_of(cls: type, session: "Session") -> Iterator[tuple[str, tuple[Any, 
     """Yield the generators, with their arguments, that register the loaded class."""
     if type(cls).__hash__ is None:
         return
+    withheld = introspect.namespace_of(cls).get(WITHHELD, ())
+    yield from (step for step in withheld if step[0] != "entry")
     places: list[Place] = [("copyreg", "dispatch_table")]
-    is_described = False
+    is_described = any(step != "entry" for step, _ in withheld)
     for library, hook in _libraries.imported("registries").items():
         places += getattr(hook, "TABLES", ())
         if hasattr(hook, "describe") and (arguments := hook.describe(cls)):
@@ -52,8 +56,38 @@ def entries_of(cls: type, session: "Session") -> Iterator[tuple[str, tuple[Any, 
         registry = importability.look_up(sys.modules.get(module), name)
         if id(registry) not in seen and importability.goes_by_name(module, session):
             seen.add(id(registry))
-            for keys, value in _entries_in(registry, cls):
+            waiting = (one[1:] for step, one in withheld if step == "entry" and one[0] is registry)
+            for keys, value in (*_entries_in(registry, cls), *waiting):
                 yield "entry", (Global(module, name), keys, Named(None, value))
+
+
+def restore(cls: type, generator: str, arguments: tuple[Any, ...], is_refill: bool) -> None:
+    """Make one of the registrations that `entries_of` gave."""
+    now = scopes.active.get()
+    is_waiting = now and now.stage == "task" and now.scope.copies == "always"
+    if generator == "hooks":
+        if not (is_refill or is_waiting or lineage.is_copy(cls)):
+            hooks.run_again(cls)
+    elif is_waiting:
+        withheld = introspect.namespace_of(cls).get(WITHHELD, ())
+        introspect.assign(cls, WITHHELD, (*withheld, (generator, arguments)))
+    elif generator != "entry":
+        hook = _libraries.hook(generator, "registries")
+        if not (is_refill and hook.describe(cls)):
+            hook.enter(cls, *arguments)
+    elif lineage.is_copy(cls):
+        # A name goes on leading to the process's own class.
+        if type(arguments[2]) is tuple and arguments[2][0] is cls:
+            enter(cls, *arguments)
+    elif not (is_refill and any(_is_listed(arguments[0], arguments[1], cls))):
+        enter(cls, *arguments)
+
+
+def _is_listed(registry: Any, keys: tuple[Any, ...], cls: type) -> Iterator[bool]:
+    """Say of each member of a list or set whether it is for `cls`, and would be there twice."""
+    for key, _ in keys:
+        registry = registry.get(key)
+    return (_holds(one, cls) for one in (registry if isinstance(registry, (list, *_SETS)) else ()))
 
 
 def enter(cls: type, registry: Any, keys: tuple[tuple[Any, type], ...], entry: Any) -> None:

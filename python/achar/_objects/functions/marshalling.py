@@ -108,6 +108,7 @@ class Facts:
 
 # Keyed by id, because code objects from different files can be equal.
 _known: dict[int, Facts] = {}
+_twins: "weakref.WeakValueDictionary[tuple[int, int], CodeType]" = weakref.WeakValueDictionary()
 
 
 def facts_of(code: CodeType) -> Facts:
@@ -136,6 +137,30 @@ def deserialize(data: bytes) -> CodeType:
         facts.file, facts.saved_source = metadata["file"], saved
     facts_of(code).source = saved
     return code
+
+
+def code_for(code: CodeType, namespace: dict[str, object]) -> CodeType:
+    """Return a copy of loaded code that no function with other globals has.
+
+    A compiler such as dynamo caches its work on a code object, for the globals that it first saw.
+    """
+    key = id(code), id(namespace)
+    if (twin := _twins.get(key)) is None:
+        twin = _twins[key] = _twin_of(code)
+    return twin
+
+
+def _twin_of(code: CodeType) -> CodeType:
+    parts = (_twin_of(one) if type(one) is CodeType else one for one in code.co_consts)
+    twin = code.replace(co_consts=tuple(parts))
+    _known[id(twin)] = facts_of(code)
+    # The facts refer to the original, which this keeps alive for as long as they may be asked.
+    weakref.finalize(twin, _forget, id(twin), code).atexit = False
+    return twin
+
+
+def _forget(key: int, original: CodeType) -> None:
+    _known.pop(key, None)
 
 
 def _read_source(fields: dict[str, object]) -> Source:

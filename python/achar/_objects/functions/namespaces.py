@@ -1,9 +1,11 @@
 """Chooses the globals of a function that is saved by value, and which values are saved with it.
 
 - A script's functions share one copy of the globals that they use.
-- A function from an importable module gets that module's real globals.
-- The exception is one that calls, by global name, wrappers that are saved by value. It must call
-  the copies, so it gets a private namespace whose other names are fetched from the module.
+- A function from an importable module gets that module's real globals. In a pickle, a closure or
+  lambda of the user's own module gets a copy, since a worker's module may have other settings.
+- One that calls, by global name, wrappers that are saved by value must call the copies. It gets a
+  private namespace whose other names are fetched from the module. So does, in a pickle, a user's
+  decorated function that reads literals, which are sent.
 """
 
 import sys
@@ -13,6 +15,7 @@ from types import FunctionType, ModuleType
 from typing import TYPE_CHECKING, Any
 
 from achar._native.walk import Global, Recipe
+from achar._objects import scopes
 from achar._objects.attributes import instance_dict
 from achar._objects.functions import bytecode, importability, wrapping
 from achar._objects.functions.importability import SCRIPT_NAMES
@@ -48,14 +51,26 @@ def namespace_for(
     if not isinstance(home, Global):
         return home, used
     name = home.module
-    if "<locals>" not in function.__code__.co_qualname and calls_copies(function):
+    is_sent = session.is_pickle and not importability.is_installed(name)
+    is_closure = "<" in function.__code__.co_qualname
+    reads_settings = is_sent and not is_closure and any(map(bytecode.is_literal, used.values()))
+    if reads_settings or (
+        "<locals>" not in function.__code__.co_qualname and calls_copies(function)
+    ):
         for key, value in used.items():
             if _is_own_function(value, namespace) and calls_copies(value):
                 used[key] = copy(value, session)
-            elif not wrapping.is_copied_wrapper(value):
+            elif not wrapping.is_copied_wrapper(value) and not (
+                is_sent and bytecode.is_literal(value)
+            ):
                 used[key] = Global(name, key)
         return session.scratch.for_object("private", namespace, lambda: _blank(namespace)), used
-    # A worker may lack the user's own module, so save a fallback if the globals are small.
+    if is_sent and is_closure:
+        for key, value in used.items():
+            if not _fits_fallback(value, name, session) and session.refusal_of(value):
+                used[key] = Global(name, key)
+        return _copy_of_module(namespace, session), used
+    # A loader may lack the user's own module, so save a fallback if the globals are small.
     if not importability.is_installed(name) and all(
         _fits_fallback(one, name, session) for one in used.values()
     ):
@@ -67,9 +82,15 @@ def stand_in_for(namespace: dict[str, Any], session: "Session") -> Any:
     """Return what to save for `namespace`: an importable module's dict, or one shared copy."""
     name = namespace.get("__name__")
     if name in SCRIPT_NAMES:
-        return session.scratch.for_object("copy", namespace, lambda: _blank(namespace))
+        is_marked = session.is_task and is_scripts_own(namespace)
+        mark = {scopes.SCRIPT_MARK: True} if is_marked else {}
+        return session.scratch.for_object("copy", namespace, lambda: _blank(namespace) | mark)
     if isinstance(name, str) and is_live(namespace) and importability.goes_by_name(name, session):
         return Global(name, "__dict__")
+    return _copy_of_module(namespace, session)
+
+
+def _copy_of_module(namespace: dict[str, Any], session: "Session") -> Recipe:
     blank = blank_module(namespace, session)
     return session.scratch.for_object("copy", namespace, lambda: Recipe(vars, (blank,)))
 
@@ -88,6 +109,13 @@ def is_live(namespace: dict[str, Any]) -> bool:
     """Whether `namespace` is the dict of a module in `sys.modules`."""
     name = namespace.get("__name__")
     return isinstance(name, str) and instance_dict(sys.modules.get(name)) is namespace
+
+
+def is_scripts_own(namespace: dict[str, Any]) -> bool:
+    """Whether these are the running script's globals, or the copy of them that a task has."""
+    name = namespace.get("__name__")
+    is_running = name == "__mp_main__" or (name == "__main__" and is_live(namespace))
+    return is_running or scopes.SCRIPT_MARK in namespace
 
 
 def calls_copies(function: FunctionType) -> bool:

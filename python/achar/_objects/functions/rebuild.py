@@ -5,8 +5,9 @@ from collections.abc import Callable
 from types import CellType, CodeType, FunctionType
 from typing import Any
 
+from achar._objects import scopes
 from achar._objects.functions import script
-from achar._objects.functions.marshalling import deserialize
+from achar._objects.functions.marshalling import code_for, deserialize, facts_of
 from achar._objects.functions.namespaces import is_live
 from achar._objects.functions.rebuild_modules import module_import
 from achar._objects.functions.wrapping import cells_of
@@ -33,10 +34,11 @@ def function_make(
     code: bytes | CodeType, namespace: dict[str, Any], cells: dict[str, CellType]
 ) -> FunctionType:
     """Make a function for `function_fill`. A free variable not in `cells` gets a new cell."""
-    if isinstance(code, bytes):
-        code = deserialize(code)
     if not is_live(namespace):
+        namespace = scopes.namespace_for(namespace)
         namespace.setdefault("__builtins__", vars(builtins))
+    if isinstance(code, bytes):
+        code = code_for(deserialize(code), namespace)
     closure = tuple(cells[name] if name in cells else CellType() for name in code.co_freevars)
     return FunctionType(code, namespace, closure=closure or None)
 
@@ -47,8 +49,11 @@ def function_fill(function: Any, saved: dict[str, Any]) -> None:
         return
     for name in state.get("<imports>", ()):
         module_import(name)
-    if "<globals>" in state and not is_live(function.__globals__):
-        function.__globals__.update(state["<globals>"])
+    namespace, values = function.__globals__, state.get("<globals>", {})
+    if now := scopes.sharing(namespace):
+        now.scope.bind(namespace, values, facts_of(function.__code__).names, now.stage)
+    elif values and not is_live(namespace):
+        namespace.update(values)
     closure = state.get("<closure>", ())
     for name, cell in cells_of(function).items():
         if name in closure:

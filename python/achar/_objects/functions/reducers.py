@@ -23,7 +23,7 @@ _MAKE = Global("achar._rebuild", "function_make")
 
 def reducer_for(cls: type) -> "Reducer | None":
     if cls is FunctionType:
-        return _reduce_function
+        return reduce_function
     if cls is CodeType:
         return _reduce_code
     return _reduce_cell if cls is CellType else None
@@ -48,7 +48,7 @@ def clone(function: FunctionType) -> FunctionType:
     return copy
 
 
-def _reduce_function(function: FunctionType, session: "Session") -> Any:
+def reduce_function(function: FunctionType, session: "Session") -> Any:
     found = importability.global_for(function, session)
     if found and not generated.has_handlers_of_script(function):
         return found

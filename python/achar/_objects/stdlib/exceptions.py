@@ -1,7 +1,8 @@
 """Saves exceptions without calling their constructor, which may not accept their `args`."""
 
 import copyreg
-from types import MemberDescriptorType
+from collections.abc import Callable
+from types import MemberDescriptorType, MethodDescriptorType
 from typing import TYPE_CHECKING, Any
 
 from achar._native.walk import Named, Recipe
@@ -15,6 +16,8 @@ if TYPE_CHECKING:
 
 # Like the traceback and the cause, these describe the raising and are not saved.
 _UNSAVED = ("__suppress_context__", "obj")
+_CHAIN = ("__traceback__", "__context__", "__cause__", "__suppress_context__")
+_PICKLING_HOOKS = ("__reduce__", "__reduce_ex__", "__getstate__", "__setstate__")
 
 
 def reducer_for(cls: type) -> Reducer | None:
@@ -23,10 +26,31 @@ def reducer_for(cls: type) -> Reducer | None:
     return _reduce if has_slots or not all(map(introspect.is_native, constructors)) else None
 
 
-def _reduce(error: BaseException, session: "Session") -> Recipe:
+def in_place_of(registered: Callable[[Any], Any], cls: type) -> Reducer | None:
+    """Return a reducer to use instead of tblib's, which loses the fields of built-in exceptions.
+
+    tblib registers it for every exception, to send tracebacks and causes. Pickles keep those.
+    """
+    if not issubclass(cls, BaseException):
+        return None
+    if not str(getattr(registered, "__module__", "")).startswith("tblib."):
+        return None
+    hooks = (introspect.inherited(cls, name) for name in _PICKLING_HOOKS)
+    is_standard = all(type(hook) is MethodDescriptorType for hook in hooks)
+
+    def reduce(error: BaseException, session: "Session") -> Any:
+        if not session.is_pickle:
+            return NotImplemented
+        return _reduce(error, session, _CHAIN) if is_standard else registered(error)
+
+    return reduce
+
+
+def _reduce(error: BaseException, session: "Session", chain: tuple[str, ...] = ()) -> Recipe:
     cls = type(error)
     state = {"args": vars(BaseException)["args"].__get__(error)}
     state |= _builtin_fields(error) | slots_of(error) | vars(error)
+    state |= {name: getattr(error, name) for name in chain}
     arguments: tuple[Any, ...] = (cls,)
     if isinstance(error, BaseExceptionGroup):
         arguments += state.pop("message"), Named("exceptions", state.pop("exceptions"))

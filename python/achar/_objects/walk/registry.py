@@ -56,7 +56,10 @@ def reducers_for(
     else:
         found = _built_in_reducers(cls)
     own = users_reducer(cls, dispatch_table)
-    return (lambda obj, session: own(obj), *found) if own else found
+    if own is None:
+        return found
+    better = _general("stdlib.exceptions").in_place_of(own, cls)
+    return better or (lambda obj, session: own(obj)), *found
 
 
 def users_reducer(

@@ -30,6 +30,8 @@ class Session:
     """The result is only hashed, so what does not identify the object is left out."""
     is_checkpoint = False
     """The archive is one of `Checkpoints.save`, so the same program will go on from it."""
+    is_task = False
+    """The pickle is for a worker that loads it in a `Scope`."""
     reduces_sets = False
     """Whether sets go to the reducers, as they do under a protocol that has no opcode for them."""
     lists_failures = False
@@ -85,6 +87,10 @@ class Session:
     def captured(self, values: dict[str, Any], code: CodeType) -> dict[str, Any]:
         """Return what to save for the globals or free variables that `code` names."""
         return values
+
+    def refusal_of(self, value: object) -> Exception | None:
+        """Return the error that pickling `value` would raise, for one that can be left out."""
+        return None
 
     def by_name(self, obj: object, name: str | None) -> Any:
         """Save by name a class or function that no reducer took, or a name from `__reduce__`."""

@@ -1,4 +1,4 @@
-"""Accesses a tensor's version counter, its lazy bits, and how its storage is shared."""
+"""Accesses a tensor's lazy bits, and how its storage is shared."""
 
 import torch
 
@@ -10,13 +10,6 @@ from achar._libraries.torch.internals import relies_on_internals
 def set_lazy_bits(tensor: torch.Tensor, conjugate: bool, negative: bool) -> None:
     torch._C._set_conj(tensor, conjugate)
     torch._C._set_neg(tensor, negative)
-
-
-def version_of(tensor: torch.Tensor) -> int:
-    try:
-        return tensor._version
-    except RuntimeError:  # An inference tensor has no version counter.
-        return 0
 
 
 def maps_a_file(storage: torch.UntypedStorage) -> bool:

@@ -5,6 +5,8 @@ always among them. For `torch.compiler.disable` they are `{"disabled": its keywo
 """
 
 import inspect
+import sys
+from collections.abc import Collection
 from types import FunctionType
 from typing import Any
 
@@ -154,6 +156,19 @@ def _inductor_settings(backend: Any) -> dict[str, Any]:
     return {"mode": mode} if mode else {"options": options}
 
 
+@relies_on_internals(SaveError, "find what allow_in_graph has marked")
+def allowed_in_graph() -> Collection[int]:
+    """Return the ids of the functions and classes that `allow_in_graph` has marked."""
+    rules = sys.modules.get("torch._dynamo.trace_rules")
+    return (rules._allowed_callable_ids.function_ids or ()) if rules else ()
+
+
+@relies_on_internals(SaveError, "find what nonstrict_trace has marked")
+def is_traced_loosely(function: object) -> bool:
+    """Whether this function, which is allowed in the graph, is a wrapper from `nonstrict_trace`."""
+    return id(function) in torch._dynamo.trace_rules._nonstrict_trace_callable_ids
+
+
 def compile_again(target: Any, arguments: dict[str, Any]) -> Any:
     if "disabled" in arguments:
         return torch.compiler.disable(target, **arguments["disabled"])
@@ -164,6 +179,9 @@ def compile_again(target: Any, arguments: dict[str, Any]) -> Any:
         )
     if "dynamic_shapes" in arguments and _declares_shapes(target):
         arguments = arguments | {"dynamic_shapes": None}
+    if "mode" in arguments and "options" in arguments:  # The options are only a guard filter.
+        meaning = torch._inductor.list_mode_options(arguments["mode"], arguments.get("dynamic"))
+        arguments = arguments | {"mode": None, "options": meaning | arguments["options"]}
     # torch.compile takes some of the options out of the dict that it is given.
     options = {"options": dict(arguments["options"])} if "options" in arguments else {}
     return torch.compile(target, **{**arguments, **options})
