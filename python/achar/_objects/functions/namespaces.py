@@ -4,8 +4,7 @@
 - A function from an importable module gets that module's real globals. In a pickle, a closure or
   lambda of the user's own module gets a copy, since a worker's module may have other settings.
 - One that calls, by global name, wrappers that are saved by value must call the copies. It gets a
-  private namespace whose other names are fetched from the module. So does, in a pickle, a user's
-  decorated function that reads literals, which are sent.
+  private namespace whose other names are fetched from the module.
 """
 
 import sys
@@ -51,21 +50,15 @@ def namespace_for(
     if not isinstance(home, Global):
         return home, used
     name = home.module
-    is_sent = session.is_pickle and not importability.is_installed(name)
-    is_closure = "<" in function.__code__.co_qualname
-    reads_settings = is_sent and not is_closure and any(map(bytecode.is_literal, used.values()))
-    if reads_settings or (
-        "<locals>" not in function.__code__.co_qualname and calls_copies(function)
-    ):
+    if "<locals>" not in function.__code__.co_qualname and calls_copies(function):
         for key, value in used.items():
             if _is_own_function(value, namespace) and calls_copies(value):
                 used[key] = copy(value, session)
-            elif not wrapping.is_copied_wrapper(value) and not (
-                is_sent and bytecode.is_literal(value)
-            ):
+            elif not wrapping.is_copied_wrapper(value):
                 used[key] = Global(name, key)
         return session.scratch.for_object("private", namespace, lambda: _blank(namespace)), used
-    if is_sent and is_closure:
+    is_closure = "<" in function.__code__.co_qualname
+    if session.is_pickle and is_closure and not importability.is_installed(name):
         for key, value in used.items():
             if not _fits_fallback(value, name, session) and session.refusal_of(value):
                 used[key] = Global(name, key)
