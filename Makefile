@@ -14,7 +14,7 @@ JOBS := $(shell getconf _NPROCESSORS_ONLN)
 .PHONY: demo test test-c test-python test-without-torch test-sanitized test-extra lint bench clean
 
 demo: $(VENV)/has-demo $(VENV)/has-achar
-	$(BIN)/python examples/digits/demo.py
+	PYTHONWARNINGS=error:achar $(BIN)/python examples/digits/demo.py
 
 test: test-c test-python
 

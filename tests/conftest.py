@@ -14,6 +14,9 @@ from hypothesis import settings
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
 
+# A correct program gets no warning. A test whose script expects one passes another value.
+os.environ["PYTHONWARNINGS"] = "error:achar"
+
 # A signal that is ignored or blocked stays so in child processes: a shell's background job ignores
 # SIGINT, for example. The tests and their children need the defaults.
 SIGNALS = signal.SIGINT, signal.SIGTERM, signal.SIGUSR1, signal.SIGCHLD

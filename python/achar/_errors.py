@@ -1,8 +1,11 @@
-"""Defines achar's exceptions. System failures are not among them: those stay `OSError`."""
+"""Defines achar's exceptions and warnings. A failure of the system stays an `OSError`."""
 
 import pickle
+import sys
+import warnings
 from collections.abc import Iterable
 
+_OWN_FRAMES = ("achar", "contextlib")
 _LISTED = 10
 
 
@@ -49,6 +52,14 @@ class UntrustedError(LoadError):
     """A file needs names or code that `trust=` does not allow."""
 
     __module__ = "achar"
+
+
+def warn(text: str, category: type[Warning] = UserWarning) -> None:
+    """Warn at the line that called achar. `-W error:achar` selects every such warning."""
+    frame, level = sys._getframe(), 1
+    while frame.f_back and str(frame.f_globals.get("__name__")).split(".")[0] in _OWN_FRAMES:
+        frame, level = frame.f_back, level + 1
+    warnings.warn(f"achar: {text}", category, stacklevel=level)
 
 
 def listing(items: Iterable[str], separator: str = ", ") -> str:

@@ -48,6 +48,7 @@ for line in sys.stdin:
         break
     print(os.waitstatus_to_exitcode(os.wait()[1]), flush=True)
 """
+MAY_WARN = {"PYTHONWARNINGS": "default:achar"}
 _QUIET = {"PYTHONDONTWRITEBYTECODE": "1", "OMP_NUM_THREADS": "1"}
 
 
@@ -101,9 +102,9 @@ class Script:
         assert self.launch(*arguments, **options) == 0, self.stderr
         return self.stdout
 
-    def fail(self, *arguments):
+    def fail(self, *arguments, **options):
         """Returns the error, without its traceback."""
-        assert self.launch(*arguments) == 1, self.stdout + self.stderr
+        assert self.launch(*arguments, **options) == 1, self.stdout + self.stderr
         lines = self.stderr.rpartition("Traceback (most recent call last):\n")[2].splitlines()
         return "\n".join(lines[next(at for at, line in enumerate(lines) if line[0] != " ") :])
 

@@ -6,7 +6,6 @@ import os
 import re
 import stat
 import time
-import warnings
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from pathlib import Path
@@ -14,7 +13,7 @@ from types import FunctionType
 from typing import Any, ParamSpec, Protocol, TypeVar, cast
 
 import achar
-from achar._errors import SaveError
+from achar._errors import SaveError, warn
 from achar._fingerprint import fingerprint
 from achar._load.api import load
 from achar._native.archive import sweep
@@ -82,7 +81,7 @@ class Cache:
         try:
             self._store(path, {"key": key, "result": result})
         except (OSError, SaveError) as error:  # The result may have taken hours.
-            warnings.warn(f"this result was not cached: {error}", RuntimeWarning, stacklevel=3)
+            warn(f"this result was not cached: {error}", RuntimeWarning)
         return result
 
     def _store(self, path: Path, entry: dict[str, Any]) -> None:

@@ -1,6 +1,5 @@
 """Loads the newest intact checkpoint, and restores the global random generators from it."""
 
-import warnings
 from collections.abc import Callable
 from typing import Any
 
@@ -13,15 +12,13 @@ from achar._checkpoints.catalog import (
     RankInfo,
     retrying,
 )
-from achar._errors import CorruptError, LoadError, listing
+from achar._errors import CorruptError, LoadError, listing, warn
 from achar._io import files, ranks
 from achar._native.archive import Reader
 from achar._state.settings import changes_since, restore_settings
 
 Use = Callable[[Reader], Any]
 """Loads or restores from the chosen file. On damage it raises before changing anything."""
-
-_USERS_FRAME = 5  # counted from `resume`
 
 
 @retrying
@@ -43,7 +40,7 @@ def resume(catalog: Catalog, me: RankInfo, step: int | None, use: Use) -> tuple[
         unverified = (file for file in checkpoint.files.values() if file is not own or own.damage)
         if not (damage := next(filter(None, map(catalog.damage, unverified)), None)):
             if diverged:
-                warnings.warn(skipping(diverged), stacklevel=_USERS_FRAME)
+                warn(skipping(diverged))
             try:
                 resumed = resume_from(folder.path(own.name), use)
             except Exception:
@@ -56,7 +53,7 @@ def resume(catalog: Catalog, me: RankInfo, step: int | None, use: Use) -> tuple[
                 return resumed, checkpoint.step
         problems.append(damage)
         if step is None:
-            warnings.warn(f"step {checkpoint.step} is damaged: {damage}", stacklevel=_USERS_FRAME)
+            warn(f"step {checkpoint.step} is damaged: {damage}")
     if diverged:
         raise none_finite(catalog, diverged, f"call resume({diverged[0]}) to take that step anyway")
     if problems:
@@ -117,10 +114,7 @@ def resume_from(file: files.File, use: Use) -> Any:
         obj = use(reader)
     restore_settings(notes.get("settings", {}))
     if changes := changes_since(notes.get("settings", {})):
-        warnings.warn(
-            f"results may round differently from an unbroken run's: {'; '.join(changes)}",
-            stacklevel=_USERS_FRAME + 1,
-        )
+        warn(f"results may round differently from an unbroken run's: {'; '.join(changes)}")
     if saved is not None:
         generators.restore(saved, notes.get("step"), files.label_of(file))
     return obj

@@ -1,11 +1,10 @@
 """Finds the route: the checkpoints that a restart restores in turn to reach the newest one."""
 
-import warnings
 from typing import Any, Literal, NamedTuple
 
 from achar._checkpoints.catalog import Catalog, Checkpoint, RankInfo, retrying
 from achar._checkpoints.resuming import none_finite, skipping
-from achar._errors import CorruptError, LoadError
+from achar._errors import CorruptError, LoadError, warn
 from achar._run.sites import Site
 
 Path = tuple[int, ...]
@@ -72,7 +71,7 @@ def newest_route(catalog: Catalog, me: RankInfo) -> list[Stop]:
             if checkpoint.step == 0 and not problems:
                 return []
             for each in problems:
-                warnings.warn(each, stacklevel=3)
+                warn(each)
             return route
         problems.append(f"step {checkpoint.step} cannot be resumed: {damage}")
     if diverged:

@@ -1,6 +1,5 @@
 """The first half of a save: from an object to its pickle and its named tensors."""
 
-import warnings
 from collections.abc import Mapping, Sequence
 from functools import partial
 from types import CodeType, FunctionType
@@ -9,6 +8,7 @@ from typing import Any, NamedTuple, Protocol
 from achar import _libraries
 from achar._arrays import externals, sharing
 from achar._arrays.view import View
+from achar._errors import warn
 from achar._native.walk import Global, Recipe, Walker
 from achar._objects import Reducer
 from achar._objects.functions import folders, importability
@@ -150,8 +150,7 @@ def _warn_of_captures(captured: list[tuple[str, int]]) -> None:
     if total > _CAPTURE_WARNING_BYTES:
         largest = sorted(captured, key=lambda item: -item[1])[:3]
         listed = ", ".join(f"{path} ({size / 1e6:.0f} MB)" for path, size in largest)
-        warnings.warn(
+        warn(
             f"this save takes in {total / 1e6:.0f} MB that only a global or a closure leads to: "
-            f'{listed}. To leave an object out, pass external={{"name": it}}.',
-            stacklevel=5,
+            f'{listed}. To leave an object out, pass external={{"name": it}}.'
         )

@@ -1,6 +1,5 @@
 """Implements `export`, which writes the weights alone to a file for sharing."""
 
-import warnings
 from collections.abc import Iterator, Mapping
 from typing import Any
 
@@ -8,7 +7,7 @@ import numpy as np
 
 from achar import _libraries
 from achar._arrays.view import View, relocate
-from achar._errors import ArgumentError, SaveError, listing
+from achar._errors import ArgumentError, SaveError, listing, warn
 from achar._io import files
 from achar._io.progress import quiet_report
 from achar._native.archive import export_tensors
@@ -44,7 +43,7 @@ def export(module_or_mapping: Any, file: files.File, *, dtype: Any = None) -> No
             quiet_report(),
         )
     if wide := [name for name, flag in zip(named, overflows, strict=True) if flag]:
-        warnings.warn(f"export kept the type of what would overflow: {listing(wide)}", stacklevel=2)
+        warn(f"export kept the type of what would overflow: {listing(wide)}")
 
 
 def _named_views(source: Any) -> dict[str, View]:

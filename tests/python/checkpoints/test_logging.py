@@ -64,6 +64,7 @@ def test_what_the_script_has_set_up_stays_and_what_is_lost_is_named(run_script):
         log.addHandler(own := logging.FileHandler("train.log"))
         store = achar.Checkpoints("store")
         with warnings.catch_warnings(record=True) as caught:
+            warnings.simplefilter("always")
             resumed = store.resume(trust=True)
         if resumed:
             assert resumed[0] == (log, own) and log.handlers == [own] and log.level == logging.ERROR

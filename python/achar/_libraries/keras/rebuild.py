@@ -2,13 +2,13 @@
 
 from typing import Any
 
-import keras
-
 from achar._errors import LoadError
 from achar._objects.attributes import set_attributes
 
 
 def keras_blank(cls: type, backend: str) -> Any:
+    import keras
+
     if backend != keras.backend.backend():
         raise LoadError(
             f"this {cls.__name__} was saved on Keras's {backend} backend, and this process uses "

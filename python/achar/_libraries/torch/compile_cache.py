@@ -10,13 +10,11 @@ import platform
 import re
 import sys
 import sysconfig
-import warnings
 from contextlib import suppress
 from itertools import takewhile
-from traceback import walk_stack
 from typing import Any
 
-from achar._errors import CorruptError, SaveError
+from achar._errors import CorruptError, SaveError, warn
 from achar._native.archive import Reader
 from achar._objects.walk.session import ArchiveSession
 
@@ -39,7 +37,7 @@ def bundle(session: ArchiveSession) -> None:
     if not session.by_value:
         raise SaveError("compile_cache=True stores machine code, which by_value=False forbids")
     if lost := [key for key in kernels if not inductor.kernel_path(key).exists()]:
-        _warn(
+        warn(
             f"{len(lost)} of {len(kernels)} compiled kernels are not in inductor's cache folder "
             f"(the first is {inductor.kernel_path(lost[0])}), so a load will compile them again."
         )
@@ -58,13 +56,13 @@ def unpack(reader: Reader) -> None:
     try:
         from achar._libraries.torch.internals import inductor
     except ModuleNotFoundError:
-        _warn(f"the compiled code in {reader.label} is left unused: torch is not installed.")
+        warn(f"the compiled code in {reader.label} is left unused: torch is not installed.")
         return
     contents = reader.manifest()["compile_cache"]
     if not _is_well_formed(contents):
         raise CorruptError(f"{reader.label}: the manifest's compile_cache is malformed")
     if difference := _difference(contents["environment"], _environment()):
-        _warn(f"the compiled code in {reader.label} is left unused: {difference}. {_AS_USUAL}")
+        warn(f"the compiled code in {reader.label} is left unused: {difference}. {_AS_USUAL}")
         return
     kernels = {key: k for key, k in contents["kernels"].items() if k in inductor.KERNEL_KINDS}
     libraries = {inductor.probe_path(key): _library(reader, key) for key in contents["probes"]}
@@ -76,7 +74,7 @@ def unpack(reader: Reader) -> None:
         if artifacts:
             inductor.adopt_artifacts(artifacts)
     except OSError as error:
-        _warn(f"the compiled code in {reader.label} cannot be unpacked: {error}. {_AS_USUAL}")
+        warn(f"the compiled code in {reader.label} cannot be unpacked: {error}. {_AS_USUAL}")
         return
     for key, kind in kernels.items():
         inductor.adopt_kernel(key, kind)
@@ -134,12 +132,3 @@ def _difference(saved: dict[str, Any], here: dict[str, str]) -> str | None:
         if saved.get(what) != value:
             return f"its {what} is {saved.get(what)!r:.200}, and this is {value!r}"
     return None
-
-
-def _warn(message: str) -> None:
-    """Warn at the first caller outside achar, whose depth varies (as with `Checkpoints`)."""
-    packages = (
-        frame.f_globals.get("__package__") or "" for frame, _ in walk_stack(sys._getframe())
-    )
-    ours = takewhile(lambda package: package.partition(".")[0] == "achar", packages)
-    warnings.warn(message, stacklevel=len(list(ours)) + 1)

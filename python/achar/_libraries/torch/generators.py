@@ -1,9 +1,10 @@
 """Captures and restores torch's global random generators, as JSON data."""
 
-import warnings
 from typing import Any
 
 import torch
+
+from achar._errors import warn
 
 _ACCELERATORS = ("cuda", "xpu")
 
@@ -25,10 +26,9 @@ def restore(states: dict[str, list[str]]) -> None:
         saved = states.get(name, [])
         count = getattr(torch, name).device_count() if saved else 0
         if count < len(saved):
-            warnings.warn(
+            warn(
                 f"the generators of {len(saved)} {name} devices were saved and {count} are here, "
-                "so the rest are not restored",
-                stacklevel=4,
+                "so the rest are not restored"
             )
         for index, state in enumerate(saved[:count]):
             getattr(torch, name).set_rng_state(tensor(state), index)

@@ -2,14 +2,11 @@
 
 import logging
 import os
-import sys
-import warnings
 import zlib
 from functools import partial
-from traceback import walk_stack
 from typing import Any
 
-from achar._errors import CorruptError, UntrustedError, listing
+from achar._errors import CorruptError, UntrustedError, listing, warn
 from achar._io import ranks
 from achar._objects import load_context
 from achar._objects.functions.importability import is_installed
@@ -73,16 +70,7 @@ def _set_up(rows: dict[str, Any], is_trusted: bool) -> None:
             if key_of(handler) in row["removed"]:
                 logger.removeHandler(handler)
     if absent := _absent(rows, "lost"):
-        warnings.warn(
-            f"the checkpoint could not hold {listing(absent)}. Set it up before resuming.",
-            stacklevel=_users_frame(),
-        )
-
-
-def _users_frame() -> int:
-    names = (frame.f_globals.get("__name__", "") for frame, _ in walk_stack(sys._getframe(1)))
-    ours = ("achar", "contextlib")
-    return next((at for at, name in enumerate(names, 1) if name.partition(".")[0] not in ours), 1)
+        warn(f"the checkpoint could not hold {listing(absent)}. Set it up before resuming.")
 
 
 def _taken() -> dict[int, Any]:

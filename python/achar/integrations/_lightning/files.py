@@ -1,7 +1,6 @@
 """Writes Lightning's checkpoint files atomically, and chooses an intact one to resume from."""
 
 import sys
-import warnings
 import zipfile
 from functools import partial
 from pathlib import Path
@@ -9,7 +8,7 @@ from typing import Any
 
 from fsspec.core import url_to_fs
 
-from achar._errors import CorruptError
+from achar._errors import CorruptError, warn
 from achar._io import files, remote
 from achar._state.frames import frames_from
 from achar.integrations._trainers import disk
@@ -87,9 +86,7 @@ def _newest_intact(trainer: Any, chosen: str | None) -> str | None:
 
 def _is_intact(path: str) -> bool:
     if damage := _damage_of(path):
-        warnings.warn(
-            f"passing over {files.label_of(path)}, which is damaged ({damage})", stacklevel=2
-        )
+        warn(f"passing over {files.label_of(path)}, which is damaged ({damage})")
     return not damage
 
 

@@ -7,7 +7,6 @@ besides the current snapshot, a record has the latest one from each such earlier
 import io
 import json
 import sys
-import warnings
 from collections.abc import Callable, Collection, Iterable, Mapping
 from typing import Any, NamedTuple
 
@@ -15,7 +14,7 @@ import numpy
 import torch
 
 from achar import _positions
-from achar._errors import LoadError, SaveError, listing
+from achar._errors import LoadError, SaveError, listing, warn
 from achar._io import files, ranks
 from achar._io.redaction import redacted
 from achar._load.api import load
@@ -67,7 +66,7 @@ class Options(NamedTuple):
                 f"{text} Name another checkpoint, or pass strict=False to {self.caller} to resume "
                 "as the trainer alone would."
             )
-        warnings.warn(text, stacklevel=2)
+        warn(text)
 
 
 class Record(NamedTuple):

@@ -3,12 +3,11 @@
 import json
 import re
 import shutil
-import warnings
 from pathlib import Path
 
 from xxhash import xxh3_128
 
-from achar._errors import CorruptError, LoadError
+from achar._errors import CorruptError, LoadError, warn
 from achar._io import files
 from achar._io.progress import quiet_report
 from achar.integrations._trainers import disk
@@ -96,7 +95,7 @@ def newest_intact(run: Path) -> tuple[Path | None, list[Path]]:
     for _, folder in sorted(numbered, reverse=True):
         if not (damage := damage_of(folder)):
             return folder, damaged
-        warnings.warn(f"passing over {folder}, which is damaged: {damage}", stacklevel=4)
+        warn(f"passing over {folder}, which is damaged: {damage}")
         damaged.append(folder)
     if damaged:
         raise CorruptError(f"every checkpoint in {run} is damaged. Start again without resuming.")

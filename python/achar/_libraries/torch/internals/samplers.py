@@ -6,13 +6,12 @@ call with the values that its arguments have now.
 
 import itertools
 import operator
-import warnings
 from collections.abc import Iterable, Iterator
 from typing import Any
 
 import torch
 
-from achar._errors import LoadError
+from achar._errors import LoadError, warn
 from achar._io.ranks import place
 
 
@@ -53,10 +52,9 @@ def sampler_draws(
 
 def sampler_workers() -> None:
     """Stand for a DataLoader's persistent workers, in a file of version 0.1.0."""
-    warnings.warn(
+    warn(
         "a DataLoader's persistent workers were not saved and start afresh, so the order of its "
-        "data may differ from an unbroken run's.",
-        stacklevel=2,
+        "data may differ from an unbroken run's."
     )
 
 

@@ -1,6 +1,5 @@
 """Rebuilds torch modules."""
 
-import warnings
 from typing import Any
 
 import torch
@@ -8,7 +7,7 @@ from torch import Tensor
 from torch.nn import Module
 from torch.nn.parallel import DistributedDataParallel
 
-from achar._errors import LoadError
+from achar._errors import LoadError, warn
 from achar._io.ranks import rank_and_size
 from achar._libraries.torch.internals import modules as internals
 from achar._libraries.torch.internals import parallel
@@ -79,10 +78,9 @@ def nn_distributed(cls: type, children: dict[str, Module]) -> Module:
             f"this job's process group has not started, so a {cls.__name__} could not keep its "
             "ranks in step. Call torch.distributed.init_process_group before the load."
         )
-    warnings.warn(
+    warn(
         f"there is no process group, so a {cls.__name__} is loaded as its inner module. To keep "
-        "the wrapper, call torch.distributed.init_process_group first.",
-        stacklevel=2,
+        "the wrapper, call torch.distributed.init_process_group first."
     )
     return children["module"]
 
