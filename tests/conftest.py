@@ -106,6 +106,7 @@ def resume_golden(tmp_path):
         folders = shutil.copytree(golden / "1" / name, tmp_path / "resumed"), tmp_path
         command = [sys.executable, golden / f"{name}.py"]
         options = {"capture_output": True, "text": True, "check": True}
+        options["env"] = {**os.environ, "PYTHONWARNINGS": "default:achar"}  # The CPU may differ.
         return [subprocess.run(command, cwd=folder, **options) for folder in folders]
 
     return resume

@@ -259,6 +259,7 @@ def test_going_back_sets_aside_the_step_that_it_replaces(tmp_path):
 
 @pytest.mark.filterwarnings("ignore:results may round")
 @pytest.mark.parametrize(("weight", "steps"), [(1.0, [6]), (np.nan, [5, 6])])
+@pytest.mark.filterwarnings("ignore:achar. results may round")  # This may be another CPU.
 def test_a_step_of_the_first_release_stays_until_a_finite_one_follows(tmp_path, weight, steps):
     shutil.copy(Path(__file__).parents[2] / "golden/1/checkpoints/step-000000005.npz", tmp_path)
     store = achar.Checkpoints(tmp_path, keep=1)

@@ -173,7 +173,7 @@ def test_a_shared_value_is_restored_in_place(tmp_path):
 
 @pytest.mark.parametrize("dump", [through_archive, achar.pickle.dumps])
 def test_one_error_lists_all_that_cannot_be_saved(dump):
-    with open(__file__) as file, socket.socket() as link:
+    with open(__file__, "rb") as file, socket.socket() as link:
         streams = [(item for item in "ab") for _ in range(1000)]
         with pytest.raises(achar.SaveError) as caught:
             dump({"log": file, "again": file, "streams": streams, "a": np.ones(3), "link": link})
