@@ -7,7 +7,7 @@ from itertools import pairwise
 from types import CodeType
 
 from achar._objects.classes import introspect
-from achar._objects.functions.importability import SCRIPT_NAMES, is_installed
+from achar._objects.functions import importability
 
 MANIFEST_KEY = "attributes"
 
@@ -15,8 +15,7 @@ _SETTERS = ("register_buffer", "register_parameter", "register_module", "add_mod
 
 
 def is_users(cls: type) -> bool:
-    module = introspect.module_of(cls)
-    return module in SCRIPT_NAMES or not is_installed(module)
+    return importability.is_users(introspect.module_of(cls))
 
 
 def name_of(cls: type) -> str:

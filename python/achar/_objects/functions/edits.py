@@ -10,7 +10,7 @@ from typing import Any
 from achar._errors import LoadError
 from achar._objects import load_context
 from achar._objects.attributes import instance_dict
-from achar._objects.functions import bytecode
+from achar._objects.functions import bytecode, finding
 from achar._objects.functions.importability import SCRIPT_NAMES
 from achar._objects.functions.marshalling import Facts, facts_of, facts_of_function
 from achar._objects.functions.source import Source
@@ -46,9 +46,9 @@ def same_code(saved: str, current: str) -> bool:
     return saved_syntax == syntax if saved_syntax and syntax else saved_bytecode == compiled
 
 
-def has_syntax(digest: str, node: ast.AST) -> bool:
-    """Whether `digest` was computed from the same syntax as `node`."""
-    return _parts(digest)[0] == syntax_digest(node)
+def times_written(digest: str, file: str, name: str) -> int:
+    """Count the definitions of `name` in a file that have the syntax of `digest`."""
+    return list(map(_written_digest, finding.written(file, name))).count(_parts(digest)[0])
 
 
 def check_version(version: int | str) -> None:
@@ -92,11 +92,11 @@ def renamed(module: str, qualname: str) -> Any:
         raise LoadError(f"rename= sends {old} to {new}, which cannot be found ({error})") from error
 
 
-def edited_error(kind: str, name: str, detail: str = "") -> LoadError:
+def edited_error(kind: str, name: str, detail: str = "", place: str = "this script") -> LoadError:
     """Make the error for a `kind` ("class" or "function") that differs from the saved one."""
     return LoadError(
-        f"the {kind} {name} in this script differs from the saved one"
-        f'{f" ({detail})" if detail else ""}. Pass code="current" to use this script\'s, or '
+        f"the {kind} {name} in {place} differs from the saved one"
+        f'{f" ({detail})" if detail else ""}. Pass code="current" to use the new one, or '
         'code="saved" to use the one in the file.'
     )
 
@@ -104,6 +104,11 @@ def edited_error(kind: str, name: str, detail: str = "") -> LoadError:
 @lru_cache(maxsize=1024)
 def _source_digest(source: Source) -> str:
     return syntax_digest(source.parse())
+
+
+@lru_cache(maxsize=1024)
+def _written_digest(node: ast.AST) -> str:
+    return syntax_digest(node)
 
 
 def _digest(value: object) -> str:

@@ -71,8 +71,10 @@ def find_within(code: CodeType, outer: Source) -> Source | None:
     return match[0] if match else None
 
 
-def listing_of_file(name: str) -> Listing | None:
-    return _list("".join(linecache.getlines(name)))
+def written(file: str, name: str) -> list[Definition]:
+    """List every definition of `name` in a file."""
+    listing = _list("".join(linecache.getlines(file)))
+    return [found.node for found in listing.definitions.get(name, ())] if listing else []
 
 
 def _texts(code: CodeType) -> Iterator[str]:

@@ -102,6 +102,10 @@ def is_installed(name: str) -> bool:
     return is_standard(top, file) or is_in_site(file or "")
 
 
+def is_users(name: str) -> bool:
+    return name in SCRIPT_NAMES or not is_installed(name)
+
+
 def is_standard(top: str, file: str | None) -> bool:
     """Whether a module is in the standard library, and is not the user's own `queue.py`."""
     is_in_python = file is None or file.startswith(STANDARD_LIBRARY) or "lib-dynload" in file

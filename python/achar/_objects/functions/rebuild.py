@@ -68,9 +68,9 @@ def function_fill(function: Any, saved: dict[str, Any]) -> None:
     forward(function)
 
 
-def function_choose(saved: Any, role: str, name: str, digest: str) -> Any:
+def function_choose(saved: Any, role: str, name: str, digest: str, twins: int = 1) -> Any:
     """Return `saved`, or the loading script's function of that name, as `code=` decides."""
-    return script.choose(saved, role, name, digest)
+    return script.choose(saved, role, name, digest, twins)
 
 
 def function_namespace(

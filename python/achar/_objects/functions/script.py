@@ -7,6 +7,8 @@ An archive stores a "claim" for each of a script's functions: a role, a name and
 - `copy`: one of possibly many functions, such as closures, made from the definition of this name.
 - `unnamed`: a lambda, or a definition whose name had been rebound.
 
+The lambdas and closures of the user's modules have claims too, which are compared with that module.
+
 A function that the script has no replacement for still gets its globals, if the script's source has
 that very definition.
 """
@@ -23,16 +25,26 @@ from achar._errors import LoadError
 from achar._native.walk import Global, Recipe
 from achar._objects import load_context
 from achar._objects.attributes import instance_dict
-from achar._objects.functions import authorship, bytecode, edits, finding, namespaces, wrapping
+from achar._objects.functions import (
+    authorship,
+    bytecode,
+    edits,
+    finding,
+    importability,
+    namespaces,
+    wrapping,
+)
 from achar._objects.functions.importability import SCRIPT_NAMES
 from achar._objects.functions.marshalling import facts_of
-from achar._objects.functions.source import Definition
 
 if TYPE_CHECKING:
     from achar._objects.walk.session import Session
 
 _CHOOSE = Global("achar._rebuild", "function_choose")
 _FROM_HEADER = ("__defaults__", "__kwdefaults__", "__annotations__", "__doc__")
+
+_Candidate = tuple[CodeType, FunctionType | None]
+"""The code of a definition, with its function unless it is nested."""
 
 
 def with_claims(
@@ -49,11 +61,13 @@ def is_top_level(obj: object) -> bool:
     return bool(_named_claim(obj))
 
 
-def choose(saved: Any, role: str, name: str, digest: str) -> Any:
-    """Return `saved`, or the loading script's replacement for it."""
+def choose(saved: Any, role: str, name: str, digest: str, twins: int) -> Any:
+    """Return `saved`, or its replacement. The saving file had `twins` definitions with its text."""
     context = load_context.current()
     if context.code == "saved":
         return saved
+    if twins > 1 and 0 < _times_written(saved, digest) < twins:
+        raise _cannot_replace(saved, "cannot be told from another that had the same text")
     if role == "unnamed":
         if _was_edited(saved, digest):
             raise _cannot_replace(saved, "has no name by which to find the new one")
@@ -103,9 +117,13 @@ def note_shadowed(owner: Any, live: Mapping[str, Any], saved: Mapping[str, Any])
 
 def _unreplaced(saved: Any) -> Any:
     """Bind a saved function to the script's globals, or note that the script has lost it."""
-    if type(saved) is not FunctionType or saved.__globals__.get("__name__") not in SCRIPT_NAMES:
+    if type(saved) is not FunctionType:
         return saved
     context, code = load_context.current(), saved.__code__
+    if _module_of(saved) and _file_of(saved) and not _times_written(saved, edits.code_digest(code)):
+        raise _cannot_replace(saved, "is not found there any more")
+    if saved.__globals__.get("__name__") not in SCRIPT_NAMES:
+        return saved
     is_written = context.scratch.for_object(_unreplaced, code, lambda: _is_in_script(code))
     if is_written is False:
         context.outdated[id(saved)] = saved
@@ -124,8 +142,7 @@ def _is_in_script(code: CodeType) -> bool | None:
         names.append(manifest[authorship.MANIFEST_KEY].get("name"))
     if facts.source is None or os.path.basename(facts.file) not in names:
         return None
-    digest = edits.code_digest(code)
-    return any(edits.has_syntax(digest, node) for node in _definitions_in_file(code.co_name))
+    return edits.times_written(edits.code_digest(code), authorship.script_file(), code.co_name) > 0
 
 
 def _globals_for(saved: FunctionType, code: CodeType) -> dict[str, Any]:
@@ -135,16 +152,22 @@ def _globals_for(saved: FunctionType, code: CodeType) -> dict[str, Any]:
     return script if is_complete and load_context.current().binds_globals else saved.__globals__
 
 
-def _claims(obj: object, session: "Session") -> list[tuple[str, str, str]]:
+def _claims(obj: object, session: "Session") -> list[tuple[Any, ...]]:
     """List the claims for a function or an `lru_cache` wrapper, in the order of their checks."""
     if not session.is_archive:
         return []
     named = _named_claim(obj)
-    if type(obj) is not FunctionType or obj.__globals__.get("__name__") not in SCRIPT_NAMES:
-        return named
-    if named and obj.__code__.co_qualname in (named[0][1], "<lambda>"):
-        return named
-    return [_own_claim(obj), *named]
+    if type(obj) is not FunctionType:
+        return [*named]
+    code = obj.__code__
+    if obj.__globals__.get("__name__") not in SCRIPT_NAMES:
+        if named or "<" not in code.co_qualname or not _module_of(obj):
+            return [*named]
+    elif named and code.co_qualname in (named[0][1], "<lambda>"):
+        return [*named]
+    own = _own_claim(obj)
+    twins = _times_written(obj, own[2]) if "<" in code.co_qualname else 1
+    return [(*own, twins) if twins > 1 else own, *named]
 
 
 def _named_claim(obj: object) -> list[tuple[str, str, str]]:
@@ -168,7 +191,7 @@ def _own_claim(function: FunctionType) -> tuple[str, str, str]:
             return role, name, edits.function_digest(function)
         # A function from an earlier load keeps its name, though this script need not define it.
         is_loaded = not _is_of_script(function) or facts_of(code).saved_source is not None
-        if is_loaded or any(one is code for one, _ in _definitions(name)):
+        if is_loaded or any(one is code for one, _ in _definitions(name, function)):
             is_nested = "<locals>" in name
             return (
                 "copy",
@@ -185,6 +208,26 @@ def _is_of_script(function: FunctionType) -> bool:
     return name == "__mp_main__" or (name == "__main__" and namespaces.is_live(namespace))
 
 
+def _module_of(function: FunctionType) -> dict[str, Any] | None:
+    """Return the function's globals if they are those of a module that the user imports."""
+    namespace = function.__globals__
+    name = str(namespace.get("__name__"))
+    is_imported = name not in SCRIPT_NAMES and namespaces.is_live(namespace)
+    return namespace if is_imported and importability.is_users(name) else None
+
+
+def _file_of(function: FunctionType) -> str:
+    """Return the file that would define this function now, or "" if it came from another."""
+    facts = facts_of(function.__code__)
+    module = _module_of(function)
+    file = str(module.get("__file__")) if module else authorship.script_file()
+    return file if facts.source and os.path.basename(facts.file) == os.path.basename(file) else ""
+
+
+def _times_written(function: FunctionType, digest: str) -> int:
+    return edits.times_written(digest, _file_of(function), function.__code__.co_name)
+
+
 def _definition(obj: object, name: str) -> FunctionType | None:
     """Find the script's function that was defined as `name` and is `obj`, or is wrapped by it."""
     for function in filter(_is_of_script, wrapping.functions_in(obj)):
@@ -194,11 +237,12 @@ def _definition(obj: object, name: str) -> FunctionType | None:
     return None
 
 
-def _definitions(qualname: str) -> Iterator[tuple[CodeType, FunctionType | None]]:
-    """Yield the script's code objects of that name, each with its function unless it is nested."""
+def _definitions(qualname: str, like: FunctionType) -> Iterator[_Candidate]:
+    """Yield the code of that name in the module of `like`, or else in the script."""
     outermost, is_nested, _ = qualname.partition(".<locals>.")
     first, *rest = outermost.split(".")
-    holders = [edits.script_object(first)]
+    module = _module_of(like)
+    holders = [module.get(first) if module else edits.script_object(first)]
     for part in rest:
         holders = [
             member
@@ -208,8 +252,9 @@ def _definitions(qualname: str) -> Iterator[tuple[CodeType, FunctionType | None]
             if key == part or (part.startswith("__") and key.endswith(part))
         ]
     for holder in holders:
-        for function in filter(_is_of_script, wrapping.functions_in(holder)):
-            for code in bytecode.nested(function.__code__):
+        for function in wrapping.functions_in(holder):
+            is_own = function.__globals__ is module if module else _is_of_script(function)
+            for code in bytecode.nested(function.__code__) if is_own else ():
                 if code.co_qualname == qualname:
                     yield code, None if is_nested else function
 
@@ -217,11 +262,12 @@ def _definitions(qualname: str) -> Iterator[tuple[CodeType, FunctionType | None]
 def _choose_code(saved: FunctionType, name: str, digest: str) -> FunctionType:
     context = load_context.current()
     # Cached, because a list of closures repeats the same claim.
-    edited = context.scratch.get((choose, name, digest), lambda: _edited_definitions(name, digest))
+    key = choose, id(_module_of(saved)), name, digest
+    edited = context.scratch.get(key, lambda: _edited_definitions(saved, name, digest))
     if not edited:
         return _unreplaced(saved)
     if context.code == "auto":
-        raise edits.edited_error("function", name)
+        raise edits.edited_error("function", name, place=_place_of(saved))
     code, function = edited[0]
     cells = {**(wrapping.cells_of(function) if function else {}), **wrapping.cells_of(saved)}
     if len(edited) > 1:
@@ -235,16 +281,16 @@ def _choose_code(saved: FunctionType, name: str, digest: str) -> FunctionType:
     return _with_code(saved, code, cells, function)
 
 
-def _edited_definitions(name: str, digest: str) -> list[tuple[CodeType, FunctionType | None]]:
-    """List the script's definitions of `name`, or none if one of them matches `digest`."""
-    definitions = list(dict.fromkeys(_definitions(name)))
+def _edited_definitions(saved: FunctionType, name: str, digest: str) -> list[_Candidate]:
+    """List the current definitions of `name`, or none if one of them matches `digest`."""
+    definitions = list(dict.fromkeys(_definitions(name, saved)))
     for code, function in definitions:
         current = edits.function_digest(function) if function else edits.code_digest(code)
         if edits.same_code(digest, current):
             return []
     # A later definition may shadow the saved one, as with several handlers called `_`.
-    written = _definitions_in_file(name.rpartition(".")[2]) if definitions else []
-    is_shadowed = len(written) > 1 and any(edits.has_syntax(digest, node) for node in written)
+    file, word = authorship.script_file(), name.rpartition(".")[2]
+    is_shadowed = len(finding.written(file, word)) > 1 and edits.times_written(digest, file, word)
     return [] if is_shadowed else definitions
 
 
@@ -252,8 +298,9 @@ def _with_code(
     saved: FunctionType, code: CodeType, cells: dict[str, CellType], template: FunctionType | None
 ) -> FunctionType:
     """Make a function from the script's code and the saved closure."""
-    namespace = _globals_for(saved, code)
-    for name in facts_of(code).names:
+    module = _module_of(saved)
+    namespace = module or _globals_for(saved, code)
+    for name in () if module else facts_of(code).names:
         if name in (script := instance_dict(sys.modules["__main__"])):
             namespace.setdefault(name, script[name])
     function = FunctionType(
@@ -273,33 +320,26 @@ def _header(code: CodeType) -> object:
 
 
 def _was_edited(saved: FunctionType, digest: str) -> bool:
-    """Guess whether an unnamed function was edited. Only a file of the same name is checked."""
-    facts, code = facts_of(saved.__code__), saved.__code__
-    file = authorship.script_file()
-    if facts.source is None or os.path.basename(facts.file) != os.path.basename(file):
-        return False
-    return load_context.current().scratch.get(
-        (_was_edited, digest), lambda: _has_only_near_matches(code, digest)
-    )
+    """Guess whether an unnamed function was edited: its file has only others of its signature."""
+
+    def has_only_near_matches() -> bool:
+        arguments = list(code.co_varnames[code.co_posonlyargcount : code.co_argcount])
+        nodes = finding.written(file, code.co_name)
+        is_alike = any([a.arg for a in node.args.args] == arguments for node in nodes)
+        return is_alike and not _times_written(saved, digest)
+
+    code, file = saved.__code__, _file_of(saved)
+    return load_context.current().scratch.get((_was_edited, file, digest), has_only_near_matches)
 
 
-def _has_only_near_matches(code: CodeType, digest: str) -> bool:
-    """Whether the script has definitions with the signature of `code`, and none has `digest`."""
-    arguments = list(code.co_varnames[code.co_posonlyargcount : code.co_argcount])
-    nodes = _definitions_in_file(code.co_name)
-    alike = [node for node in nodes if [a.arg for a in node.args.args] == arguments]
-    return bool(alike) and not any(edits.has_syntax(digest, node) for node in alike)
-
-
-def _definitions_in_file(name: str) -> list[Definition]:
-    """List every definition of `name` in the script's file."""
-    listing = finding.listing_of_file(authorship.script_file())
-    return [found.node for found in listing.definitions.get(name, ())] if listing else []
+def _place_of(function: FunctionType) -> str:
+    return f"the module {module['__name__']}" if (module := _module_of(function)) else "this script"
 
 
 def _cannot_replace(saved: FunctionType, obstacle: str) -> LoadError:
     code = saved.__code__
     return LoadError(
         f"the function {code.co_qualname}, saved from line {code.co_firstlineno}, was edited in "
-        f'this script but {obstacle}. Pass code="saved" to load it as it was, and then replace it.'
+        f'{_place_of(saved)} but {obstacle}. Pass code="saved" to load it as it was, and then '
+        "replace it."
     )
