@@ -231,7 +231,8 @@ class Checkpoints:
             resumer.release_weights()
         else:
             _try_on_empty_archive(resumer := Resumer(load_options | {"progress": False}))
-        self._start = _latest_start = resumer.start
+        # Going back to an earlier step is no new start: a restart sets up what the first call saw.
+        self._start = _latest_start = self._start or resumer.start
         self._is_restored_in_place = False
         return resumed
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from functools import partial
-from types import CodeType, FunctionType
+from types import BuiltinMethodType, CodeType, FunctionType, MethodType
 from typing import Any, NamedTuple, Protocol
 
 from achar import _libraries
@@ -11,7 +11,7 @@ from achar._arrays.view import View
 from achar._errors import warn
 from achar._native.walk import Global, Recipe, Walker
 from achar._objects import Reducer
-from achar._objects.functions import folders, importability
+from achar._objects.functions import folders, importability, wrapping
 from achar._objects.functions.marshalling import facts_of
 from achar._objects.functions.modules import without_folders
 from achar._objects.stdlib import logs
@@ -21,6 +21,7 @@ from achar._save.manifest import describe_code
 from achar._save.narrowing import Narrowing
 
 _EXTERNAL = Global("achar._rebuild", "external_object")
+_CALLABLES = (FunctionType, MethodType, BuiltinMethodType, partial, type)
 _CAPTURE_WARNING_BYTES = 64_000_000
 
 
@@ -37,7 +38,7 @@ class Pickled(NamedTuple):
     manifest: dict[str, Any]
     """`needs`, and the keys that reducers added."""
     definitions: Sequence[Any] = ()
-    """The functions, classes and partials that the walk met."""
+    """The functions, classes and other callables that the walk met."""
 
 
 class LiveObjects(Protocol):
@@ -61,7 +62,7 @@ class _SaveSession(ArchiveSession):
         self.definitions: dict[int, Any] = {}
 
     def reducers_for(self, cls: type) -> tuple[Reducer, ...]:
-        if issubclass(cls, FunctionType | partial | type):
+        if issubclass(cls, _CALLABLES) or wrapping.has_own_call(cls):
             return (_note_definition, *super().reducers_for(cls))
         own = self._live and self._live.reducer_for(cls)
         return (own, *super().reducers_for(cls)) if own else super().reducers_for(cls)

@@ -122,11 +122,11 @@ class Baseline:
             if (self._outer or is_late) and node.kind.is_writable:
                 node.inherited |= _differences(node, before, parts)
 
-    def with_nodes(self, root: Node, nodes: Iterable[Node]) -> "Baseline":
-        """Return a baseline of some of this one's nodes."""
+    def with_nodes(self, nodes: Iterable[Node], ways: Iterable[Node]) -> "Baseline":
+        """Return a baseline of some of this one's nodes. Its `ways` only link them to the root."""
         part = Baseline(self.is_excluded)
         part._by_id = {id(node.obj): node for node in nodes}
-        part.nodes = {node.index: node for node in (root, *part._by_id.values())}
+        part.nodes = {node.index: node for node in (*ways, *part._by_id.values())}
         # The digests of long containers name the nodes in them, so the names have to stay.
         part._substitutes = self.named_nodes()
         return part

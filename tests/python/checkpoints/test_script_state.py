@@ -91,6 +91,44 @@ STATES = {
             hooks[0]()
             return seen, hooks[1]()
     """,
+    "variables that are bound anew": """
+        import itertools, numpy as np
+        memory, recent, spare = np.zeros(2), [[0], [1]], {"next": [7]}
+        ids, items, current = itertools.count(), iter(range(100)), [0]
+        def advance(trainer):
+            global memory, recent, current
+            memory, recent = memory + 1, [recent[-1], [next(ids), next(items)]]
+            current = trainer.take() or current
+            current.append(len(current))
+            return memory, recent, current
+        class Trainer:
+            def take(self): return spare.pop("next", None)
+            step = advance
+        build = Trainer
+    """,
+    "what hooks hold": """
+        import functools, numpy as np
+        class Tap:
+            def __init__(self): self.seen = [0]
+            def record(self, x): self.seen.append(x)
+            def __call__(self, x): self.seen.append(-x)
+        def make_hook(into): return lambda x: into.update(total=into["total"] + x)
+        def add(into, x): into += x
+        bound, called, sums, counts, log, kept = Tap(), Tap(), {"total": 1}, np.ones(2), [0], [0]
+        def build():
+            hooks = bound.record, called, make_hook(sums), functools.partial(add, counts)
+            return [*hooks, log.append, lambda x, into=kept: into.append(x)]
+        def advance(hooks):
+            for hook in hooks:
+                hook(step)
+            return bound.seen, called.seen, sums, counts, log, kept
+    """,
+    "a module's functions, found by name": """
+        import sources
+        class Trainer:
+            def step(self, name="draw"): return getattr(sources, name)()
+        build, advance = Trainer, Trainer.step
+    """,
     "a module's variables": """
         import helpers
         build, advance = helpers.Walker, helpers.Walker.step
@@ -106,6 +144,7 @@ MODULES = {
                 return chance.random(), tally.steps
     """,
     "tally.py": "steps = 0",
+    "sources.py": "import random\nchance = random.Random(1)\ndef draw(): return chance.random()",
 }
 
 
@@ -119,6 +158,14 @@ def test_a_resume_gives_the_unbroken_result(tmp_path, state, loop):
     script = script_of(tmp_path, STATES[state], loop)
     assert (script.finish(), script.stderr) == (script.finish(), script.stderr)
     assert script.stderr == ""
+
+
+@pytest.mark.parametrize("state", STATES)
+def test_a_run_that_restarts_at_every_step_gives_it_too(tmp_path, state):
+    script = script_of(tmp_path, STATES[state], LOOP.replace("9", "4"))
+    expected = script.finish()
+    script.edit("if step == 4:\n        store.save(obj, step)", "store.save(obj, step); break")
+    assert [script.finish() for _ in range(3)][-1] == expected
 
 
 def test_changes_last_through_several_restarts(tmp_path):
@@ -218,6 +265,106 @@ def test_a_closure_over_a_loops_local_variable_is_refused(tmp_path):
     assert "shares the variable step with main" in script.fail()
 
 
+FITTING = """
+    import numpy as np, sys
+    class Model:
+        def __init__(self): self.weights, self.hooks = np.zeros(1 << 18), []
+        def __len__(self): return len([hook(self.weights[0]) for hook in self.hooks])
+    def make_hook(into): return lambda x: into.append(x)
+    def resume(store): return store.resume(trust=True)
+    class Trainer:
+        def __init__(self):
+            self.model, self.last, self.features = Model(), None, [0]
+            self.model.hooks.append(HOOK)
+        def note(self, x): self.last = x
+        def fit(self):
+            store = achar.Checkpoints("ck")
+            self.model, done = resume(store) or (self.model, 0)
+            for step in range(done + 1, 5):
+                self.model.weights += len(self.model)
+                if step == 2:
+                    store.save(self.model, step)
+            print(self.last, self.features, self.model.weights[0])
+    if sys.argv[1:]:
+        print(resume(achar.Checkpoints("ck"))[0].weights[0])
+    else:
+        Trainer().fit()
+"""
+
+
+@pytest.mark.parametrize(
+    "hook", ["self.note", "lambda x: self.note(x)", "make_hook(self.features)"]
+)
+def test_a_hook_stays_tied_to_the_trainer_that_resumes(tmp_path, hook):
+    script = script_of(tmp_path, FITTING.replace("HOOK", hook))
+    assert script.finish() == script.finish()
+    assert script.finish("evaluate") == "2.0\n"
+
+
+def test_a_trainer_may_resume_itself(tmp_path):
+    script = script_of(tmp_path, FITTING.replace("HOOK", "self.note"))
+    script.edit("save(self.model, step)", "save(self, step)")
+    script.edit(
+        "self.model, done = resume(store) or (self.model, 0)",
+        "saved, done = resume(store) or (self, 0); vars(self).update(vars(saved))",
+    )
+    assert script.finish() == script.finish() == "3.0 [0] 4.0\n"
+
+
+def test_what_a_hook_holds_is_named_if_it_was_renamed(tmp_path):
+    script = script_of(tmp_path, FITTING.replace("HOOK", "make_hook(self.features)"))
+    script.finish()
+    script.edit("features", "outputs")
+    assert "the run has changed self.features, which is not set up here" in script.fail()
+
+
+def test_data_that_no_code_reaches_is_not_kept_alive(tmp_path):
+    source = """
+        import numpy as np, weakref
+        def main():
+            data = {"train": [np.zeros(1 << 20)]}
+            alive = weakref.ref(data["train"][0])
+            achar.Checkpoints("ck").resume(trust=True)
+            del data
+            print(alive())
+        main()
+    """
+    assert script_of(tmp_path, source).finish() == "None\n"
+
+
+def test_changes_outlast_a_return_to_an_earlier_step(tmp_path):
+    source = """
+        rate = 8
+        class Trainer:
+            def step(self): return rate
+        store = achar.Checkpoints("ck")
+        if not (resumed := store.resume(trust=True)):
+            store.save(Trainer(), 1)
+            rate //= 2
+            store.save((resumed := store.resume(trust=True))[0], 2)
+        print(resumed[0].step())
+    """
+    script = script_of(tmp_path, source)
+    assert script.finish() == script.finish() == "4\n"
+
+
+@pytest.mark.parametrize("size", [None, 4])
+def test_a_generator_in_a_cache_is_refused(tmp_path, size):
+    source = f"""
+        import functools, random
+        @functools.lru_cache({size})
+        def chance(): return random.Random(0)
+        class Trainer:
+            def step(self): return chance().random()
+        build, advance = Trainer, Trainer.step
+    """
+    script = script_of(tmp_path, source, LOOP)
+    assert "the cache of chance holds a random generator" in script.fail()
+    script.edit("Random(0)", "Random(0).random()")
+    script.edit("chance().random()", "chance()")
+    assert script.finish() == script.finish()
+
+
 def test_another_script_gets_the_saved_globals(tmp_path, run_script):
     script = script_of(tmp_path, STATES["a generator and counters"], LOOP)
     expected = script.finish()
@@ -293,6 +440,38 @@ def test_a_new_attribute_needs_a_default(tmp_path, loop):
     assert "LoadError: Trainer.__init__ now sets best" in script.fail()
     script.edit("made = 0", "made, best = 0, 9")
     assert script.finish().startswith("('buggy', 16")
+
+
+@both_ways
+def test_a_modules_edited_closure_does_not_run_unasked(tmp_path, loop):
+    source = """
+        def make(size):
+            def scaled(): return size * 2
+            return scaled, lambda: "old"
+    """
+    modules = {"hooks.py": source}
+    main = "from hooks import make\nbuild, advance = lambda: make(5), lambda f: (f[0](), f[1]())"
+    script = Script(tmp_path, main + loop, modules=modules)
+    assert script.finish() == script.finish() == "(10, 'old')\n"
+    modules["hooks.py"] = source.replace("* 2", "* 3")
+    assert "make.<locals>.scaled in the module hooks differs" in script.fail()
+    script.edit("trust=True", "trust=True, code='current'")
+    assert script.finish() == "(15, 'old')\n"
+    for edit in ('lambda: "new"', 'lambda new=1: "new"'):
+        modules["hooks.py"] = source.replace('lambda: "old"', edit)
+        assert "<lambda>, saved from line 4, was edited in the module hooks" in script.fail()
+
+
+@both_ways
+def test_an_edited_lambda_is_not_taken_for_its_twin(tmp_path, loop):
+    source = """
+        def build(): return {"critic": lambda n: n * 2, "actor": lambda n: n * 2}
+        def advance(schedules): return schedules["actor"](1)
+    """
+    script = script_of(tmp_path, source, loop)
+    assert script.finish() == script.finish() == "2\n"
+    script.edit("n * 2}", "n * 3}")
+    assert "cannot be told from another that had the same text" in script.fail()
 
 
 def test_a_new_attribute_of_an_imported_class_is_named(write_module, run_script):

@@ -7,7 +7,7 @@ from typing import Any
 
 from achar._checkpoints.script.saving import LOGGING, ROWS, VALUES, digest_of_stream
 from achar._checkpoints.script.start import Start
-from achar._checkpoints.script.variables import SCRIPT, Program, baseline_of
+from achar._checkpoints.script.variables import SCRIPT, Program
 from achar._errors import CorruptError, LoadError, listing
 from achar._io.progress import quiet_report
 from achar._load.api import Load
@@ -68,7 +68,7 @@ class Resumer:
             return None  # `achar convert` has edited the object.
         rows = {index: Row(*row) for index, row in table["rows"].items()}
         scopes = {str(key): rows[linked(token)] for key, token in rows[ROOT].tokens.items()}
-        if context.code == "saved" and SCRIPT in scopes:
+        if context.code == "saved" and any(key.startswith(SCRIPT) for key in scopes):
             return None
         if load.trusted is None:
             _import(name for name, row in scopes.items() if row.name == name)
@@ -76,12 +76,14 @@ class Resumer:
         with context.activated():
             moved = {name: new for name in variables if (new := edits.renamed(SCRIPT, name))}
         program = Program()
-        baseline = baseline_of(program.roots([*scopes, *variables], moved))
-        is_complete = all(name in program.script or name in moved for name in variables)
-        is_complete &= scopes.keys() <= baseline.nodes[ROOT].tokens.keys()
-        is_same = authorship.is_same_script(context.manifest)
-        if not (is_same or (is_complete and _has_its_code(scopes, rows))):
-            return None
+        baseline = program.baseline({*scopes, *variables}, moved)
+        absent = [name for name in variables if name not in program.script and name not in moved]
+        absent += scopes.keys() - baseline.nodes[ROOT].tokens.keys()
+        if not authorship.is_same_script(context.manifest):
+            if absent or not _has_its_code(scopes, rows):
+                return None
+        elif absent and table.get("is_optional") and not any(map(_was_renamed, absent)):
+            return None  # This call comes before the set-up, as in a branch that only evaluates.
         # Log handlers are pickled after an object, with its memo, so each pickle has its own.
         context.manifest = {**context.manifest, logs.KEY: table["logging"]}
         context.attachment = lambda name: reader.attachment(LOGGING if name == logs.KEY else name)
@@ -139,6 +141,12 @@ def _has_its_code(scopes: dict[str, Row], rows: dict[int, Row]) -> bool:
     """Whether the saved code is defined at the top of a script or module, and not only inside."""
     links = (linked(token) for scope in scopes.values() for token in scope.tokens.values())
     return any(index is not None and rows[index].role == "code" for index in links)
+
+
+def _was_renamed(path: str) -> bool:
+    """Whether the script no longer has a word of this path to one of its variables."""
+    module, *words = path.split(".") if "." in path else (SCRIPT, path)
+    return module == SCRIPT and not all(map(authorship.mentions, filter(str.isidentifier, words)))
 
 
 def _import(modules: Iterable[str]) -> None:

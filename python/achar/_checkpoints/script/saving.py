@@ -1,5 +1,6 @@
 """Adds the changes in the script's state to a checkpoint's pickled object."""
 
+import gc
 import logging
 import pickle
 from collections import defaultdict
@@ -13,18 +14,20 @@ from xxhash import xxh3_128_hexdigest
 from achar._arrays import sharing
 from achar._arrays.view import View
 from achar._checkpoints.script import closures, settings
+from achar._checkpoints.script.captures import held_by, is_users_function
 from achar._checkpoints.script.reach import Reach
 from achar._checkpoints.script.start import Start
 from achar._checkpoints.script.variables import Globals, Program, is_users_class
+from achar._errors import SaveError
 from achar._native.walk import Named, Recipe
 from achar._objects import Reducer
-from achar._objects.functions import authorship, reducers, script
+from achar._objects.functions import authorship, reducers, script, wrapping
 from achar._objects.functions.importability import SCRIPT_NAMES
 from achar._objects.stdlib import logs
 from achar._save.collect import Pickled
 from achar._state.baseline import ROOT, UNKNOWN, Baseline, Node, linked
 from achar._state.changes import Changes, Row
-from achar._state.classify import is_users, kind_of_class
+from achar._state.classify import kind_of_class
 from achar._state.kinds import Kind
 from achar._state.session import StateSession
 from achar._state.shards import showing_shards
@@ -41,22 +44,24 @@ def with_script_state(
     pickle_again: Callable[..., Pickled],
 ) -> Pickled:
     """Return `pickled` with the attachments, unless its code reaches nothing that may change."""
-    if not any(map(_is_users_code, pickled.definitions)):
+    definitions = pickled.definitions
+    if not any(is_users_function(x) or is_users_class(x) or held_by(x) for x in definitions):
         return pickled
     program = Program()
     with showing_shards():
         if start is None:
-            start = Start.guessed(program)
+            start = Start.guessed(program, definitions)
         elif late := program.modules({id(node.obj) for node in start.baseline}):
-            settings.add_settings(start.baseline, late, program)
-        reach = Reach(start.baseline, set(map(id, external)), start.bound_next)
-        reach.follow(pickled.definitions)
-        functions = (each for each in pickled.definitions if type(each) is FunctionType)
+            settings.add_settings(start.baseline, late, program, definitions)
+        reach = Reach(start.baseline, program.script, set(map(id, external)), start.bound_next)
+        reach.follow(definitions, _taken_back(obj) - program.receivers())
+        functions = (each for each in definitions if type(each) is FunctionType)
         reached = reach.baseline()
         closures.check((each for each in functions if not reached.node_of(each)), program.frames)
+        _check_caches(reached)
         changes = _ScriptChanges(reached)
         if changes.matter() or reach.lacks_variables:
-            pickled = changes.added_to(pickled, obj, pickle_again)
+            pickled = changes.added_to(pickled, obj, pickle_again, reach)
     _release_dropped(start.baseline)
     return pickled
 
@@ -71,7 +76,7 @@ class _ScriptChanges(Changes):
         return bool(self._changes) or any(map(_is_data, self._baseline))
 
     def added_to(
-        self, pickled: Pickled, obj: object, pickle_again: Callable[..., Pickled]
+        self, pickled: Pickled, obj: object, pickle_again: Callable[..., Pickled], reach: Reach
     ) -> Pickled:
         values = [Named(change.name, change.value) for change in self._changes]
         live = _LiveObjects(self._baseline, tuple(self._references()))
@@ -80,8 +85,11 @@ class _ScriptChanges(Changes):
         views, names = list(pickled.views), list(pickled.names)
         entries = _entries_of(again, views, names)
         written = {id(change.value) for change in self._changes}
+        rows = self._rows(self._baseline.nodes, {})
+        changed = {change.node.index for change in self._changes}
         table = {
-            "rows": {at: _without_values(row) for at, row in self._all_rows().items()},
+            "rows": {at: _without_values(row, rows) for at, row in rows.items()},
+            "is_optional": not reach.lacks_variables and changed.isdisjoint(reach.named),
             "entries": entries,
             "in_place": [at for at, view in enumerate(again.views) if id(view) in written],
             "pickle": digest_of_stream(pickled.stream),
@@ -96,9 +104,6 @@ class _ScriptChanges(Changes):
         return pickled._replace(
             views=views, names=names, attachments=attachments, manifest=manifest
         )
-
-    def _all_rows(self) -> dict[int, tuple[Any, ...]]:
-        return self._rows(self._reachable([ROOT]), {})
 
     def _role_of(self, node: Node) -> str:
         is_code = node.kind.holds_variables and type(node.kind) is not Globals
@@ -142,10 +147,23 @@ class _ArraySession(StateSession):
         return True
 
 
-def _is_users_code(obj: Any) -> bool:
-    if type(obj) is FunctionType:
-        return is_users(obj.__globals__.get("__name__"))
-    return is_users_class(obj)
+def _taken_back(obj: object) -> set[int]:
+    """Return the ids of the objects that a script replaces with those that `resume` returns."""
+    items: Any = obj.values() if type(obj) is dict else obj if type(obj) in (list, tuple) else ()
+    return {id(obj), *(id(x) for x in items if is_users_class(type(x)) and not callable(x))}
+
+
+def _check_caches(baseline: Baseline) -> None:
+    """Refuse a generator that only a `functools` cache holds, since a restart makes it anew."""
+    for node in (each for each in baseline if type(each.obj) is wrapping.CacheWrapper):
+        for part in gc.get_referents(node.obj):
+            for value in part.values() if type(part) is dict else (part,):
+                kind = baseline.kind_of(value)
+                if kind and kind.is_generator and not baseline.node_of(value):
+                    raise SaveError(
+                        f"the cache of {node.name} holds a random generator, which a resume cannot "
+                        "put back. Keep it in a global or in the saved object."
+                    )
 
 
 def _is_of_script(obj: Any) -> bool:
@@ -168,10 +186,10 @@ def _is_copied(node: Node) -> bool:
     return issubclass(type(obj), ModuleType | logging.Logger)
 
 
-def _without_values(row: tuple[Any, ...]) -> tuple[Any, ...]:
-    """Keep only the links. A resume compares no setting, and one may be a secret."""
+def _without_values(row: tuple[Any, ...], rows: Collection[int]) -> tuple[Any, ...]:
+    """Keep only the links to other rows. A resume compares no setting, and one may be a secret."""
     tokens = Row(*row).tokens.items()
-    links = {key: UNKNOWN if linked(token) is None else token for key, token in tokens}
+    links = {key: token if linked(token) in rows else UNKNOWN for key, token in tokens}
     return tuple(Row(*row)._replace(tokens=links))
 
 

@@ -13,7 +13,7 @@ from typing import Any
 
 from achar._checkpoints.script.variables import Globals, Program
 from achar._objects.classes.declarations import loads_self, mutates
-from achar._objects.functions import bytecode, script
+from achar._objects.functions import bytecode, script, wrapping
 from achar._state.baseline import Baseline, Node, Root
 from achar._state.flow import Flow, flow_of
 from achar._state.kinds import CONTENTS, Key
@@ -22,10 +22,14 @@ _STORES = ("STORE_ATTR", "STORE_DEREF", "STORE_GLOBAL", "STORE_NAME")
 _LOADS = ("LOAD_ATTR", "LOAD_DEREF", "LOAD_GLOBAL", "LOAD_NAME")
 
 
-def add_settings(baseline: Baseline, roots: list[Root], program: Program) -> None:
+def add_settings(
+    baseline: Baseline, roots: list[Root], program: Program, definitions: Iterable[Any]
+) -> None:
     """Add to the baseline the code and the settings that these roots lead to."""
-    scopes = (obj for _, obj, kind, _ in roots if type(kind) is Globals)
-    written = set(_written_names(program, [program.script, *scopes]))
+    written = set(_written_names(program, [program.script, *(root[1] for root in roots)]))
+    # A closure knows a variable's object by a name of its own.
+    closures = (wrapping.closure_of(each) for each in definitions if type(each) is FunctionType)
+    filled = {id(each[name]) for each in closures for name in written.intersection(each)}
 
     def is_state(node: Node, key: Key) -> bool:
         if key == CONTENTS or type(key) is int:
@@ -37,7 +41,8 @@ def add_settings(baseline: Baseline, roots: list[Root], program: Program) -> Non
         if isinstance(value, argparse.Namespace):
             return False
         is_variable = node.kind.holds_variables and not name.isupper()
-        return name in written or not (kind is None or _holds_settings(value, is_variable))
+        is_written = name in written or (type(value) is dict and id(value) in filled)
+        return is_written or not (kind is None or _holds_settings(value, is_variable))
 
     known: dict[Node, Any] = {}
 
@@ -45,7 +50,7 @@ def add_settings(baseline: Baseline, roots: list[Root], program: Program) -> Non
         return known[node] if node in known else known.setdefault(node, node.kind.parts(node.obj))
 
     before, baseline.is_excluded = baseline.is_excluded, is_state
-    baseline.add(root for root in roots if type(root[2]) is Globals)
+    baseline.add(roots)
     baseline.seal()
     baseline.is_excluded = before
 

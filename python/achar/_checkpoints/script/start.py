@@ -1,9 +1,10 @@
 """Records how a run began: the baseline that its process took when it asked to resume."""
 
-from typing import NamedTuple
+from collections.abc import Sequence
+from typing import Any, NamedTuple
 
-from achar._checkpoints.script import settings
-from achar._checkpoints.script.variables import Program, baseline_of
+from achar._checkpoints.script import captures, settings
+from achar._checkpoints.script.variables import Program
 from achar._state.baseline import Baseline
 from achar._state.shards import showing_shards
 
@@ -17,10 +18,13 @@ class Start(NamedTuple):
     @showing_shards()
     def now(cls) -> "Start":
         program = Program()
-        return cls(baseline_of(program.roots()), program.bound_next())
+        return cls(program.baseline(), program.bound_next())
 
     @classmethod
-    def guessed(cls, program: Program) -> "Start":
-        baseline = baseline_of([])
-        settings.add_settings(baseline, program.roots(), program)
+    def guessed(cls, program: Program, definitions: Sequence[Any]) -> "Start":
+        """Stand in for a start that was not recorded, given the callables that are being saved."""
+        held = {id(value) for each in definitions for value in captures.held_by(each)}
+        wanted = [name for name, value in program.script.items() if id(value) in held]
+        baseline = Baseline(lambda node, key: False)
+        settings.add_settings(baseline, program.roots(wanted), program, definitions)
         return cls(baseline, set())

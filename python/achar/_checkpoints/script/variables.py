@@ -5,12 +5,13 @@ from collections.abc import Collection, Iterable, Iterator, Mapping
 from types import CodeType, FrameType, FunctionType
 from typing import Any
 
+from achar._checkpoints.script import captures
 from achar._objects.classes import declarations, introspect
 from achar._objects.functions import authorship
 from achar._objects.functions.marshalling import facts_of
 from achar._state import kinds, monitors
 from achar._state.baseline import Baseline, Root
-from achar._state.classify import Classifier, is_users
+from achar._state.classify import is_users
 from achar._state.flow import flow_of
 from achar._state.frames import locals_of, module_name, users_frames
 from achar._state.kinds import Key, Parts
@@ -61,36 +62,38 @@ class Program:
                 yield from (each.__code__ for each in found if each.__globals__ is namespace)
 
     def roots(self, wanted: Collection[str] = (), moved: Mapping[str, Any] = {}) -> list[Root]:
-        """Return the roots that code may reach, and the script's variables and roots `wanted`.
-
-        Data that no function names is left out, so that it is neither hashed nor kept alive.
-        """
+        """Return the modules, and the script's variables that are `wanted` or that code names."""
         names = {name for code in self.functions([self.script]) for name in facts_of(code).names}
-        names |= {name for name, value in self.script.items() if _is_definition_or_empty(value)}
-        script = SCRIPT, self.script, Globals({*names, *wanted}, moved), ""
-        return [script, *self._locals(wanted), *self.modules()]
+        names |= {name for name, value in self.script.items() if _is_definition(value)}
+        return [*self.modules(), (SCRIPT, self.script, Globals({*names, *wanted}, moved), "")]
 
-    def _locals(self, wanted: Collection[str]) -> Iterator[Root]:
-        """Yield the running functions' variables that a closure or a callback may capture."""
-        kind_of = Classifier().kind_of
-        for frame in (each for each in self.frames if each not in self.top_levels):
+    def baseline(self, wanted: Collection[str] = (), moved: Mapping[str, Any] = {}) -> Baseline:
+        """Take the baseline of all that saved code may come to name or to hold."""
+        baseline = Baseline(lambda node, key: False)
+        baseline.add(self.roots(wanted, moved))
+        variables = []
+        for frame in self.frames:
             code = frame.f_code
-            for name, value in locals_of(frame).items():
-                key = f"{module_name(frame.f_globals)}.{code.co_qualname}.<locals>.{name}"
-                is_shared = name in code.co_cellvars or _is_empty(value) or key in wanted
-                if is_shared and (kind := kind_of(value)) and kind.holds_state:
-                    yield key, value, kind, name
+            scope = f"{module_name(frame.f_globals)}.{code.co_qualname}.<locals>"
+            shown = frame.f_globals if frame in self.top_levels else locals_of(frame)
+            for name, value in list(shown.items()):
+                kind = baseline.kind_of(value)
+                if name in code.co_cellvars and kind and kind.holds_state:
+                    baseline.add([(f"{scope}.{name}", value, kind, name)])
+                if not name.startswith("__"):
+                    variables.append((f"{scope}.{name}", value))
+        captures.add_shared(baseline, variables, wanted)
+        baseline.seal()
+        return baseline
+
+    def receivers(self) -> set[int]:
+        """Return the ids of the objects whose methods are running."""
+        methods = (each for each in self.frames if each.f_code.co_varnames[:1] == ("self",))
+        return {id(locals_of(frame).get("self")) for frame in methods}
 
     def bound_next(self) -> set[str]:
         """Return the script's variables that its top level is certain to bind after this call."""
         return {name for frame in self.top_levels[:1] for name in _bound_next(frame)}
-
-
-def baseline_of(roots: list[Root]) -> Baseline:
-    baseline = Baseline(lambda node, key: False)
-    baseline.add(roots)
-    baseline.seal()
-    return baseline
 
 
 def is_users_class(value: object) -> bool:
@@ -103,13 +106,8 @@ def _functions_of(value: Any) -> Iterable[FunctionType]:
     return introspect.functions_in(value)
 
 
-def _is_empty(value: Any) -> bool:
-    """Whether this may be a container that a hook is given to fill."""
-    return issubclass(type(value), dict | list | set) and not len(value)
-
-
-def _is_definition_or_empty(value: Any) -> bool:
-    return type(value) is FunctionType or is_users_class(value) or _is_empty(value)
+def _is_definition(value: Any) -> bool:
+    return type(value) is FunctionType or is_users_class(value)
 
 
 def _bound_next(frame: FrameType) -> Iterator[str]:

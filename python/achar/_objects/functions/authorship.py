@@ -48,6 +48,10 @@ def outline() -> Outline:
     return _outline_of("".join(linecache.getlines(script_file())))
 
 
+def mentions(word: str) -> bool:
+    return _hash(word) in outline().hashes
+
+
 def describe() -> dict[str, Any]:
     """Return what `is_same_script` needs, as JSON data."""
     hashes, _, saves = outline()
@@ -75,7 +79,11 @@ def _outline_of(text: str) -> Outline:
     words = {node.id for node in nodes if type(node) is ast.Name}
     words |= {node.attr for node in nodes if type(node) is ast.Attribute}
     return Outline(
-        frozenset(crc32(word.encode()) & 0xFFFF for word in words),
+        frozenset(map(_hash, words)),
         frozenset(node.name for node in nodes if type(node) is ast.ClassDef),
         any(word.startswith("save") for word in words),
     )
+
+
+def _hash(word: str) -> int:
+    return crc32(word.encode()) & 0xFFFF

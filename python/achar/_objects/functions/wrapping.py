@@ -6,7 +6,8 @@ from collections.abc import Iterable
 from types import CellType, FunctionType, MethodType, ModuleType
 from typing import Any
 
-from achar._objects.attributes import attributes_of, instance_dict, slots_of
+from achar._objects.attributes import attributes_of, definer, instance_dict, slots_of
+from achar._objects.functions import importability
 
 CacheWrapper: type = type(functools.cache(len))
 
@@ -45,6 +46,12 @@ def closure_of(function: FunctionType) -> dict[str, Any]:
         except ValueError:
             continue
     return values
+
+
+def has_own_call(cls: type) -> bool:
+    """Whether the user has made the instances of this class callable, as for a hook with state."""
+    owner = definer(cls, "__call__")
+    return owner is not None and importability.is_users(str(owner.__module__))
 
 
 def is_proxy_class(cls: type) -> bool:
