@@ -25,6 +25,7 @@ from achar._checkpoints.divergence import Scan
 from achar._checkpoints.folders import folder_at
 from achar._checkpoints.script.resuming import Resumer
 from achar._checkpoints.script.saving import with_script_state
+from achar._checkpoints.script.settings import Glimpse
 from achar._checkpoints.script.start import Start
 from achar._checkpoints.signals import Watcher
 from achar._io import files, ranks, redaction
@@ -83,6 +84,7 @@ class Checkpoints:
         self._began_at: int | None = None
         self._origin: str | None = None
         self._start: Start | None = None
+        self._glimpse = None if _latest_start else Glimpse()
         self._is_restored_in_place = False
         self._last_settings: tuple[int | None, rotation.Direction] = rotation.DEFAULT_KEEP, "min"
 
@@ -208,7 +210,9 @@ class Checkpoints:
         options["compile_cache"] = False
         again = partial(pickle_for_archive, **options)
         external = (options.get("external") or {}).values()
-        return with_script_state(obj, pickled, self._start or _latest_start, external, again)
+        return with_script_state(
+            obj, pickled, self._start or _latest_start or self._glimpse, external, again
+        )
 
     def _settings(self) -> tuple[int | None, rotation.Direction]:
         """Return `keep` and `best`, taking from the folder those that were not given."""

@@ -123,6 +123,18 @@ STATES = {
                 hook(step)
             return bound.seen, called.seen, sums, counts, log, kept
     """,
+    "what changes under another name": """
+        import types
+        totals, SCALES, rows = {"count": 0}, [1, 1], [[0], [0]]
+        args = types.SimpleNamespace(rate=1)
+        def double(holder, key): holder[key] = holder[key] * 2 or 1
+        class Trainer:
+            def step(self, name="rate"):
+                double(totals, "count"), double(SCALES, 0), double(rows[1], 0)
+                setattr(args, name, getattr(args, name) + 1)
+                return totals, SCALES, rows, args
+        build, advance = Trainer, Trainer.step
+    """,
     "a module's functions, found by name": """
         import sources
         class Trainer:
@@ -192,13 +204,13 @@ def test_changes_last_through_several_restarts(tmp_path):
 def test_settings_keep_the_scripts_values(tmp_path, loop):
     source = """
         import argparse
-        SCALE, STAGES, config = 1, [10], {"decay": 100}
+        SCALE, stages, config = 1, [10], {"decay": 100}
         args = argparse.Namespace(rate=1000, steps=0, password="hunter2-of-mine")
         class Trainer:
             def __init__(self): self.extra = lambda: SCALE
             def step(self):
                 args.steps += 1
-                return self.extra() + STAGES[0] + config["decay"] + args.rate, args.steps
+                return self.extra() + stages[0] + config["decay"] + args.rate, args.steps
         build, advance = Trainer, Trainer.step
     """
     script = script_of(tmp_path, source, loop)
@@ -308,6 +320,7 @@ def test_a_trainer_may_resume_itself(tmp_path):
         "self.model, done = resume(store) or (self.model, 0)",
         "saved, done = resume(store) or (self, 0); vars(self).update(vars(saved))",
     )
+    script.source = script.source.replace("self", "this")
     assert script.finish() == script.finish() == "3.0 [0] 4.0\n"
 
 
@@ -363,6 +376,46 @@ def test_a_generator_in_a_cache_is_refused(tmp_path, size):
     script.edit("Random(0)", "Random(0).random()")
     script.edit("chance().random()", "chance()")
     assert script.finish() == script.finish()
+
+
+def test_a_generator_made_below_the_resume_is_refused(tmp_path):
+    source = """
+        from numpy.random import default_rng
+        class Trainer:
+            def step(self): return chance.random()
+        store = achar.Checkpoints("ck")
+        trainer, done = store.resume(trust=True) or (Trainer(), 0)
+        chance = default_rng(0)
+        print(trainer.step())
+        store.save(trainer, done + 1)
+    """
+    script = script_of(tmp_path, source)
+    assert "draws from chance, which the script makes below" in script.fail()
+    script.edit("rng(0)", "rng(done)")
+    assert script.finish() != script.finish()
+
+
+@pytest.mark.parametrize("flag", ["stop", "state.stop", "flags['stop']"])
+def test_a_request_to_stop_is_not_restored(tmp_path, flag):
+    source = f"""
+        import signal, types
+        stop, state, flags = False, types.SimpleNamespace(stop=False), dict(stop=False)
+        def handle(*_):
+            global stop
+            {flag} = True
+        signal.signal(signal.SIGTERM, handle)
+        class Trainer:
+            def run(self, step):
+                while not {flag}:
+                    if (step := step + 1) % 3 == 0:
+                        signal.raise_signal(signal.SIGTERM)
+                store.save(self, step)
+                print(step)
+        store = achar.Checkpoints("ck")
+        Trainer.run(*store.resume(trust=True) or (Trainer(), 0))
+    """
+    script = script_of(tmp_path, source)
+    assert [script.finish(), script.finish()] == ["3\n", "6\n"]
 
 
 def test_another_script_gets_the_saved_globals(tmp_path, run_script):

@@ -40,6 +40,18 @@ PROGRAMS = {
         def build(): return lambda: train(model, optimizer)
         def advance(function): return function()
     """,
+    "a hook that its owner removes": """
+        class Doubler:
+            def __init__(self, layer): self.handle = layer.register_forward_hook(self.hook)
+            def hook(self, module, inputs, output): return output * 2
+        model = network()
+        doubler = Doubler(model[2])
+        build = [model].pop
+        def advance(model):
+            if step == 6:
+                globals()["doubler"].handle.remove()
+            return model(torch.randn(8, 4)).sum().item()
+    """,
     "a hook that feeds a loss term": """
         activations = {}
         def build():

@@ -1,6 +1,7 @@
 """Finds the objects that a hook or a callback holds, and the variables that lead to them."""
 
 import gc
+import weakref
 from collections import deque
 from collections.abc import Collection, Iterable, Iterator
 from functools import partial
@@ -12,7 +13,7 @@ from achar._objects.attributes import attributes_of
 from achar._objects.functions import wrapping
 from achar._state.baseline import Baseline, Root, is_large
 from achar._state.classify import is_users
-from achar._state.kinds import CONTENTS, Opaque
+from achar._state.kinds import CONTENTS, Dict, Opaque
 
 _CONTAINERS = (dict, list, set, deque)
 _HOLDERS = frozenset({FunctionType, MethodType, BuiltinMethodType, partial})
@@ -39,6 +40,11 @@ def held_by(obj: Any) -> list[Any]:
     return [obj] if wrapping.has_own_call(cls) else []
 
 
+def table_behind(obj: object) -> dict[Any, Any] | None:
+    """Return the dict that a weak reference leads to, as a hook's handle has to remove it from."""
+    return table if type(obj) is weakref.ref and isinstance(table := obj(), dict) else None
+
+
 def add_shared(
     baseline: Baseline, variables: Iterable[tuple[str, Any]], wanted: Collection[str]
 ) -> None:
@@ -51,8 +57,10 @@ def add_shared(
     for root in _paths(baseline, variables):
         key, obj = root[:2]
         is_held = id(obj) in held or wrapping.has_own_call(type(obj))
-        if key in wanted or (not baseline.node_of(obj) and (is_held or _is_light(baseline, obj))):
+        if key in wanted or (not baseline.node_of(obj) and (is_held or is_light(baseline, obj))):
             baseline.add([root])
+    tables = ((f"{node.name}()", table_behind(node.obj)) for node in baseline)
+    baseline.add((key, one, Dict(), key) for key, one in tables if one is not None)
 
 
 def _paths(baseline: Baseline, variables: Iterable[tuple[str, Any]]) -> Iterator[Root]:
@@ -81,7 +89,7 @@ def _members(obj: Any) -> list[tuple[Any, Any]]:
     return [(key, value) for key, value in pairs if type(key) is str and key[:1] != "_"]
 
 
-def _is_light(baseline: Baseline, obj: object) -> bool:
+def is_light(baseline: Baseline, obj: object) -> bool:
     """Whether the object is small, and leads to no model."""
     reached = {id(obj): obj}
     for each in (pending := [obj]):

@@ -7,7 +7,7 @@ from dataclasses import replace
 from types import FunctionType, ModuleType
 from typing import Any
 
-from achar._checkpoints.script.captures import held_by, is_users_function
+from achar._checkpoints.script.captures import held_by, is_users_function, table_behind
 from achar._checkpoints.script.variables import Globals, is_users_class
 from achar._objects.attributes import instance_dict
 from achar._objects.classes import declarations
@@ -40,8 +40,8 @@ class Reach:
         self._nodes: dict[int, Node] = {}
         self.named: set[int] = set()
         """The nodes that the code finds by name. It holds the others, so copies could serve."""
-        self.lacks_variables = False
-        """Whether the code names a variable that a restart has yet to bind when it resumes."""
+        self.lacking: set[str] = set()
+        """The variables that the code names, and a restart has yet to bind when it resumes."""
 
     def follow(self, definitions: Iterable[Any], taken_back: Collection[int]) -> None:
         """Start from the callables that a save has met, but hold no object that is `taken_back`."""
@@ -86,6 +86,7 @@ class Reach:
             if (node := self._baseline.node_of(obj)) and type(node.kind) is not Globals:
                 self._nodes[node.index] = node
                 pending += self._baseline.parts_of(node).values()
+                pending.append(table_behind(obj))
             pending += self._named_by(obj)
 
     def _named_by(self, obj: Any) -> Iterator[Any]:
@@ -130,7 +131,7 @@ class Reach:
         if name in scope.tokens or scope.name or name not in self._ignored:
             self._variables[scope].add(name)
         else:
-            self.lacks_variables = True
+            self.lacking.add(name)
         yield scope.obj[name]
 
 

@@ -1,11 +1,12 @@
 """Adds the changes in the script's state to a checkpoint's pickled object."""
 
-import gc
 import logging
 import pickle
+import signal
 from collections import defaultdict
 from collections.abc import Callable, Collection, Iterator
 from functools import partial
+from itertools import pairwise
 from types import BuiltinFunctionType, FunctionType, ModuleType
 from typing import Any
 
@@ -13,12 +14,11 @@ from xxhash import xxh3_128_hexdigest
 
 from achar._arrays import sharing
 from achar._arrays.view import View
-from achar._checkpoints.script import closures, settings
+from achar._checkpoints.script import refusals, settings
 from achar._checkpoints.script.captures import held_by, is_users_function
 from achar._checkpoints.script.reach import Reach
 from achar._checkpoints.script.start import Start
 from achar._checkpoints.script.variables import Globals, Program, is_users_class
-from achar._errors import SaveError
 from achar._native.walk import Named, Recipe
 from achar._objects import Reducer
 from achar._objects.functions import authorship, reducers, script, wrapping
@@ -28,7 +28,8 @@ from achar._save.collect import Pickled
 from achar._state.baseline import ROOT, UNKNOWN, Baseline, Node, linked
 from achar._state.changes import Changes, Row
 from achar._state.classify import kind_of_class
-from achar._state.kinds import Kind
+from achar._state.flow import flow_of
+from achar._state.kinds import Key, Kind
 from achar._state.session import StateSession
 from achar._state.shards import showing_shards
 
@@ -39,7 +40,7 @@ ROWS, VALUES, LOGGING = "script.rows", "script.values", "script.logging"
 def with_script_state(
     obj: object,
     pickled: Pickled,
-    start: Start | None,
+    start: Start | settings.Glimpse | None,
     external: Collection[object],
     pickle_again: Callable[..., Pickled],
 ) -> Pickled:
@@ -49,18 +50,21 @@ def with_script_state(
         return pickled
     program = Program()
     with showing_shards():
-        if start is None:
-            start = Start.guessed(program, definitions)
+        if not isinstance(start, Start):
+            start = Start.guessed(program, definitions, start)
         elif late := program.modules({id(node.obj) for node in start.baseline}):
-            settings.add_settings(start.baseline, late, program, definitions)
+            settings.add_settings(start.baseline, late, program, None)
         reach = Reach(start.baseline, program.script, set(map(id, external)), start.bound_next)
         reach.follow(definitions, _taken_back(obj) - program.receivers())
         functions = (each for each in definitions if type(each) is FunctionType)
         reached = reach.baseline()
-        closures.check((each for each in functions if not reached.node_of(each)), program.frames)
-        _check_caches(reached)
+        refusals.check_closures(
+            (each for each in functions if not reached.node_of(each)), program.frames
+        )
+        refusals.check_caches(reached)
+        refusals.check_generators(reach.lacking, program, start)
         changes = _ScriptChanges(reached)
-        if changes.matter() or reach.lacks_variables:
+        if changes.matter() or reach.lacking:
             pickled = changes.added_to(pickled, obj, pickle_again, reach)
     _release_dropped(start.baseline)
     return pickled
@@ -71,6 +75,10 @@ def digest_of_stream(stream: bytes) -> str:
 
 
 class _ScriptChanges(Changes):
+    def __init__(self, baseline: Baseline) -> None:
+        self._flags = _set_by_signals()
+        super().__init__(baseline)
+
     def matter(self) -> bool:
         """Whether anything has changed, or the saved object may share something that will."""
         return bool(self._changes) or any(map(_is_data, self._baseline))
@@ -89,7 +97,7 @@ class _ScriptChanges(Changes):
         changed = {change.node.index for change in self._changes}
         table = {
             "rows": {at: _without_values(row, rows) for at, row in rows.items()},
-            "is_optional": not reach.lacks_variables and changed.isdisjoint(reach.named),
+            "is_optional": not reach.lacking and changed.isdisjoint(reach.named),
             "entries": entries,
             "in_place": [at for at, view in enumerate(again.views) if id(view) in written],
             "pickle": digest_of_stream(pickled.stream),
@@ -104,6 +112,11 @@ class _ScriptChanges(Changes):
         return pickled._replace(
             views=views, names=names, attachments=attachments, manifest=manifest
         )
+
+    def _is_left_alone(self, node: Node, key: Key, value: Any) -> bool:
+        # A request to stop was made of this process, and would stop the next one at once.
+        is_flag = isinstance(value, int) and key in self._flags
+        return is_flag or super()._is_left_alone(node, key, value)
 
     def _role_of(self, node: Node) -> str:
         is_code = node.kind.holds_variables and type(node.kind) is not Globals
@@ -153,17 +166,18 @@ def _taken_back(obj: object) -> set[int]:
     return {id(obj), *(id(x) for x in items if is_users_class(type(x)) and not callable(x))}
 
 
-def _check_caches(baseline: Baseline) -> None:
-    """Refuse a generator that only a `functools` cache holds, since a restart makes it anew."""
-    for node in (each for each in baseline if type(each.obj) is wrapping.CacheWrapper):
-        for part in gc.get_referents(node.obj):
-            for value in part.values() if type(part) is dict else (part,):
-                kind = baseline.kind_of(value)
-                if kind and kind.is_generator and not baseline.node_of(value):
-                    raise SaveError(
-                        f"the cache of {node.name} holds a random generator, which a resume cannot "
-                        "put back. Keep it in a global or in the saved object."
-                    )
+def _set_by_signals() -> set[Key]:
+    """Return the variables, attributes and items that the user's signal handlers assign."""
+    handlers = filter(callable, map(signal.getsignal, signal.valid_signals()))
+    functions = (each for handler in handlers for each in wrapping.functions_in(handler))
+    keys: set[Key] = set()
+    for function in filter(is_users_function, functions):
+        for before, step in pairwise(flow_of(function.__code__).steps):
+            if step.opname in ("STORE_GLOBAL", "STORE_ATTR"):
+                keys.add(step.argval)
+            elif (before.opname, step.opname) == ("LOAD_CONST", "STORE_SUBSCR"):
+                keys.add((before.argval,))
+    return keys
 
 
 def _is_of_script(obj: Any) -> bool:

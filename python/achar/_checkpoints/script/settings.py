@@ -11,38 +11,66 @@ from functools import partial
 from types import FunctionType, MethodType, SimpleNamespace
 from typing import Any
 
+from achar._checkpoints.script.captures import is_light
 from achar._checkpoints.script.variables import Globals, Program
 from achar._objects.classes.declarations import loads_self, mutates
-from achar._objects.functions import bytecode, script, wrapping
+from achar._objects.functions import bytecode, script
 from achar._state.baseline import Baseline, Node, Root
+from achar._state.changes import Changes
 from achar._state.flow import Flow, flow_of
 from achar._state.kinds import CONTENTS, Key
+from achar._state.shards import showing_shards
 
 _STORES = ("STORE_ATTR", "STORE_DEREF", "STORE_GLOBAL", "STORE_NAME")
 _LOADS = ("LOAD_ATTR", "LOAD_DEREF", "LOAD_GLOBAL", "LOAD_NAME")
 
 
+class Glimpse:
+    """Records the script's small objects as a store is made, to see later which have changed.
+
+    That shows what code changes under another name, such as a parameter's.
+    """
+
+    @showing_shards()
+    def __init__(self) -> None:
+        program = Program()
+        self.is_above_loops = not program.is_in_a_loop()
+        self.baseline = baseline = Baseline(lambda node, key: node.kind.holds_variables)
+        for namespace in (program.script, *(root[1] for root in program.modules())):
+            for name, value in list(namespace.items()):
+                kind = baseline.kind_of(value)
+                if kind and kind.holds_state and name[:2] != "__" and is_light(baseline, value):
+                    baseline.add([(name, value, kind, name)])
+        baseline.seal()
+
+
 def add_settings(
-    baseline: Baseline, roots: list[Root], program: Program, definitions: Iterable[Any]
+    baseline: Baseline, roots: list[Root], program: Program, glimpse: Glimpse | None
 ) -> None:
     """Add to the baseline the code and the settings that these roots lead to."""
     written = set(_written_names(program, [program.script, *(root[1] for root in roots)]))
-    # A closure knows a variable's object by a name of its own.
-    closures = (wrapping.closure_of(each) for each in definitions if type(each) is FunctionType)
-    filled = {id(each[name]) for each in closures for name in written.intersection(each)}
+    earlier = glimpse.baseline if glimpse else Baseline(lambda node, key: False)
+    Changes(earlier)  # This marks what has changed.
+    saw_the_start = glimpse and glimpse.is_above_loops and program.is_in_a_loop()
 
     def is_state(node: Node, key: Key) -> bool:
-        if key == CONTENTS or type(key) is int:
+        if key == CONTENTS:
             return False
         value, name = parts(node)[key], node.name_of(key).rpartition(".")[2]
+        holder, seen = earlier.node_of(node.obj), earlier.node_of(value)
+        if (holder and key in holder.changed) or (seen and CONTENTS in seen.changed):
+            return True
+        if type(key) is int:
+            return False
         kind = baseline.kind_of(value)
         if kind and (kind.holds_variables or not kind.holds_state):
             return type(node.kind) is Globals and _is_made_by_a_call(value)
         if isinstance(value, argparse.Namespace):
             return False
         is_variable = node.kind.holds_variables and not name.isupper()
-        is_written = name in written or (type(value) is dict and id(value) in filled)
-        return is_written or not (kind is None or _holds_settings(value, is_variable))
+        is_unchanged = saw_the_start and seen and CONTENTS in seen.tokens
+        is_setting = kind is None or is_unchanged or _holds_settings(value, is_variable)
+        return name in written or not is_setting
 
     known: dict[Node, Any] = {}
 

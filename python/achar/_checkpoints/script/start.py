@@ -21,10 +21,12 @@ class Start(NamedTuple):
         return cls(program.baseline(), program.bound_next())
 
     @classmethod
-    def guessed(cls, program: Program, definitions: Sequence[Any]) -> "Start":
+    def guessed(
+        cls, program: Program, definitions: Sequence[Any], glimpse: settings.Glimpse | None
+    ) -> "Start":
         """Stand in for a start that was not recorded, given the callables that are being saved."""
         held = {id(value) for each in definitions for value in captures.held_by(each)}
         wanted = [name for name, value in program.script.items() if id(value) in held]
         baseline = Baseline(lambda node, key: False)
-        settings.add_settings(baseline, program.roots(wanted), program, definitions)
+        settings.add_settings(baseline, program.roots(wanted), program, glimpse)
         return cls(baseline, set())

@@ -87,9 +87,13 @@ class Program:
         return baseline
 
     def receivers(self) -> set[int]:
-        """Return the ids of the objects whose methods are running."""
-        methods = (each for each in self.frames if each.f_code.co_varnames[:1] == ("self",))
-        return {id(locals_of(frame).get("self")) for frame in methods}
+        """Return the ids of the running functions' first arguments, such as `self`."""
+        frames = (each for each in self.frames if each.f_code.co_argcount)
+        return {id(locals_of(each).get(each.f_code.co_varnames[0])) for each in frames}
+
+    def is_in_a_loop(self) -> bool:
+        flows = ((flow_of(frame.f_code), frame) for frame in self.frames)
+        return any(flow.loops_around(flow.place_of(frame)) for flow, frame in flows)
 
     def bound_next(self) -> set[str]:
         """Return the script's variables that its top level is certain to bind after this call."""
