@@ -8,6 +8,7 @@ from multiprocessing.context import BaseContext
 from typing import Any, ParamSpec, SupportsIndex, TypeVar
 
 from achar._libraries.multiprocessing import initializers, tasks
+from achar._libraries.multiprocessing.survey import Survey
 
 __all__ = ["ProcessPoolExecutor"]
 
@@ -30,7 +31,7 @@ class ProcessPoolExecutor(concurrent.futures.ProcessPoolExecutor):
             raise TypeError("initializer must be a callable")
         start = None if initializer is None else _Start(partial(initializer, *initargs))
         super().__init__(max_workers, mp_context, start, **options)
-        self.__assigned = {name for _, name in initializers.Survey([initializer]).assigned}
+        self.__assigned = {name for _, name in Survey([initializer, *initargs]).assigned}
         self.__previous: tasks.Sealed | None = None
 
     def submit(

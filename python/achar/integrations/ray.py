@@ -13,7 +13,7 @@ from contextvars import ContextVar
 from functools import wraps
 from typing import Any
 
-from achar._libraries.multiprocessing.initializers import Survey
+from achar._libraries.multiprocessing.survey import Survey
 from achar._libraries.multiprocessing.tasks import TaskSession
 from achar._objects.classes import declarations
 from achar._objects.functions.importability import global_for

@@ -1,5 +1,7 @@
 """A task sees the script as it was at submission, but for what its worker's initializer set."""
 
+import textwrap
+
 import pytest
 from worker_sweeps import script
 
@@ -88,5 +90,79 @@ def test_a_plain_pool_maps_and_survives_a_bad_task(run_script):
                 pool.apply(task, (Unloadable(),))
             assert list(pool.imap(task, [first])) == [(True, 1, 2, 7)]
             assert pool.starmap(pow, [(2, 3)]) == [8]
+    """
+    run_script(script(body, POOLS))
+
+
+def test_an_initializer_keeps_what_it_sets_and_no_more(run_script):
+    definitions = """
+        import pathlib, threading, types
+
+        model = named = None
+        LOCAL, CACHE, FILLED = threading.local(), {}, np.zeros(1)
+        CONFIG = types.SimpleNamespace(size=0, folder=pathlib.Path("a", "b"))
+
+        class Store:
+            connection = None
+            def __getstate__(self): return {}
+            def connect(self): self.connection = "open"
+
+        STORE = Store()
+
+        def build(config):
+            layers = []
+            layers.append(str(config.folder))
+            for layer in [Model()]:
+                layer.width = config.size
+            return layers
+
+        class Setup:
+            def __call__(self, name):
+                global model
+                model, LOCAL.name, CACHE[name] = build(CONFIG), name, 1
+                globals()[name] = "set"
+                STORE.connect(), np.copyto(FILLED, 1)
+
+            @classmethod
+            def through_a_helper(cls, name):
+                cls.fill(CACHE, name)
+
+            @staticmethod
+            def fill(table, name):
+                table[name] = 2
+
+        def look():
+            return model, named, LOCAL.name, CACHE, STORE.connection, FILLED[0], CONFIG.size
+    """
+    body = """
+        for method, pool in ("fork", executor), ("spawn", executor), ("fork", plain_pool):
+            context = multiprocessing.get_context(method)
+            with pool(context, Setup(), ("named",)) as submit:
+                for CONFIG.size in (CONFIG.size + 1, CONFIG.size + 2):
+                    expected = ["a/b"], "set", "named", {"named": 1}, "open", 1, CONFIG.size
+                    assert (found := submit(look)()) == expected, (method, pool, found)
+            with pool(context, Setup.through_a_helper, ("key",)) as submit:
+                assert submit(lambda: CACHE)() == {"key": 2}
+    """
+    run_script(script(body, POOLS + textwrap.dedent(definitions)))
+
+
+def test_a_task_writes_to_a_global_array_in_shared_memory(run_script):
+    body = """
+        import mmap
+
+        def store(at):
+            shared[at] += 1
+            return shared.tolist()
+
+        for pool in executor, plain_pool:
+            for memory in multiprocessing.RawArray("d", 3), mmap.mmap(-1, 24):
+                shared = np.frombuffer(memory)[1:]
+                with pool(multiprocessing.get_context("fork")) as submit:
+                    submit(store, 0)(), submit(store, 1)()
+                    assert shared.tolist() == [1, 1]
+                    # The worker has not mapped this one, and must not use the other instead.
+                    shared = np.frombuffer(mmap.mmap(-1, 24))[1:]
+                    assert submit(store, 0)() == [1, 0]
     """
     run_script(script(body, POOLS))

@@ -11,7 +11,7 @@ from types import CodeType
 from typing import Any, SupportsIndex
 
 from achar._errors import LoadError
-from achar._libraries.multiprocessing import initializers, pipes
+from achar._libraries.multiprocessing import initializers, pipes, shared_arrays
 from achar._native.walk import Recipe, Walker
 from achar._objects import scopes
 from achar._objects.functions import bytecode
@@ -38,6 +38,7 @@ class _SharingSession(TaskSession):
     """Whether a first attempt failed. Only then are the globals tried one by one."""
 
     def captured(self, values: dict[str, Any], code: CodeType) -> dict[str, Any]:
+        values = {name: shared_arrays.reduce_global(name, value) for name, value in values.items()}
         if not self.has_failed:
             return values
         sent = {}
