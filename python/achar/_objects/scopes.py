@@ -61,6 +61,8 @@ class Scope:
         self.classes: dict[bytes, type] = {}
         self.copied: set[int] = set()
         """The ids of those classes that are this scope's alone."""
+        self.joined: set[bytes] = set()
+        """The tokens of those that another scope has filled, with what this one would have."""
         self._pid: int | None = os.getpid()
 
     @property

@@ -4,6 +4,7 @@ That function enables achar there. So results are pickled by achar too, even by 
 later, and it does not matter whether the cluster was started before `enable()` or after.
 """
 
+import io
 import pickle
 from collections.abc import Callable
 from typing import Any
@@ -26,9 +27,30 @@ def dumps_for(
     session: Session,
     protocol: int | None,
     buffer_callback: Callable[[pickle.PickleBuffer], object] | None,
+    in_band: object = None,
 ) -> bytes:
-    """Return a pickle that loads as `load(stream, buffers)`, where those two hold `obj`."""
+    """Return a pickle that loads as `load(stream, buffers)`, where those two hold `obj`.
+
+    `in_band` is a part of `obj` whose arrays stay in the stream, and so arrive writable.
+    """
     buffers: list[pickle.PickleBuffer] = []
-    session.root = obj
-    stream = Walker(session, 5, None, buffers.append if buffer_callback else None).dump(obj)
+    is_in_band, session.root = True, obj
+
+    def keeps(buffer: pickle.PickleBuffer) -> bool:
+        if not is_in_band:
+            buffers.append(buffer)
+        return is_in_band
+
+    walker = Walker(session, 5, None, keeps)
+    stream = b"" if in_band is None else walker.dump(in_band)
+    is_in_band = buffer_callback is None
+    stream += walker.dump(obj)
     return pickle.dumps(_Envelope(load, stream, buffers), protocol, buffer_callback=buffer_callback)
+
+
+def loads(stream: bytes, buffers: list[Any]) -> Any:
+    """Load what `dumps_for` has given to its `load`."""
+    file = io.BytesIO(stream)
+    unpickler = pickle.Unpickler(file, buffers=buffers)
+    first = unpickler.load()
+    return unpickler.load() if file.tell() < len(stream) else first

@@ -1,13 +1,15 @@
 """Runs a task in a Dask worker, whose threads may run tasks that were sent different classes.
 
 The task gets the worker's classes, filled as they were sent with it. If another task is using one,
-it gets a copy, to which its inputs are converted and from which its result is converted back.
+they share it if it is the same for both and neither can change it. Otherwise the later gets a copy,
+to which its inputs are converted and from which its result is converted back.
 """
 
 import io
+import threading
 import weakref
 from collections.abc import Iterator
-from contextlib import ExitStack, closing, contextmanager, suppress
+from contextlib import ExitStack, closing, contextmanager, nullcontext, suppress
 from contextvars import ContextVar
 from pickle import PickleBuffer, loads
 from types import FunctionType
@@ -15,15 +17,18 @@ from typing import Any
 
 from achar._libraries.multiprocessing.tasks import TaskSession
 from achar._native.walk import Recipe, Walker
-from achar._objects import Reducer
-from achar._objects.classes import lineage
+from achar._objects import Reducer, scopes
+from achar._objects.classes import change_digest, identity, lineage
 from achar._objects.classes.introspect import is_heap_type
 from achar._objects.functions.importability import global_for
 from achar._objects.scopes import Scope
+from achar.integrations._dask_sharing import Effects
 from achar.pickle import Pickler
 
 _HANDLES = ("_thread", "distributed", "multiprocessing", "queue", "threading")
 
+_starting = threading.Lock()
+"""Tasks that may share a class load in turn, since it cannot be shared while it is filled."""
 _passing: ContextVar[list[object]] = ContextVar("achar.passing")
 
 
@@ -45,18 +50,29 @@ async def call_async(task: Any, inputs: dict[Any, Any]) -> Any:
     return it.result
 
 
+def gathered(value: Any) -> Any:
+    """Convert what a running task has fetched with a client, as if it were an input."""
+    now = scopes.active.get()
+    if now is None or not now.scope.is_open:
+        return value
+    with now.scope.at("input"):
+        return _into(now.scope, value)
+
+
 @contextmanager
 def _scoped(it: _Call) -> Iterator[_Call]:
     packed = _Packed(it.task, is_shallow=False)
-    if not packed.session.has_code:
+    if not (packed.session.classes or packed.session.functions):
         yield it
         return
     # An actor's arguments are not converted, so it must have the worker's classes.
     is_actor = _makes_an_actor(it.task.key)
-    scope = Scope(copies="never" if is_actor else "if busy")
+    scope = Scope(copies="never" if is_actor else "if busy", adopts=lineage.has_script())
+    digests = _digests_of_fixed_classes(packed.session)
     with ExitStack() as cleanup:
         cleanup.callback(scope.close)
-        with scope.at("task"):
+        turn = _starting if digests else nullcontext()
+        with turn, lineage.sharing(scope, digests), scope.at("task"):
             it.task = packed.load()
         with scope.at("input"):
             it.inputs = {key: _into(scope, value) for key, value in it.inputs.items()}
@@ -70,6 +86,15 @@ def _scoped(it: _Call) -> Iterator[_Call]:
         it.result = _out_of(scope, it.result)
         if is_actor and type(it.result).__weakrefoffset__:
             weakref.finalize(it.result, cleanup.pop_all().close)
+
+
+def _digests_of_fixed_classes(task: "_LocalSession") -> list[tuple[type, bytes]]:
+    effects, digests = Effects(task.functions if task.classes else ()), []
+    for cls in task.classes:
+        reached = _Packed(cls).session
+        if reached.classes and effects.spare(reached.classes, reached.functions):
+            digests.append((cls, change_digest.digest_of(cls, reached)))
+    return [pair for pair in digests if pair[1] != identity.SINGLE_USE]
 
 
 def _makes_an_actor(key: object) -> bool:
@@ -132,16 +157,18 @@ class _LocalSession(TaskSession):
 
     def __init__(self, is_shallow: bool) -> None:
         super().__init__(dispatch_table=Pickler.dispatch_table, grads=True)
-        self.is_shallow, self.has_code = is_shallow, False
+        self.is_shallow = is_shallow
+        self.functions: list[FunctionType] = []
         self.classes: list[type] = []
         self.passed: list[object] = []
 
     def reducers_for(self, cls: type) -> tuple[Reducer, ...]:
         is_handle = issubclass(cls, io.IOBase) or str(cls.__module__).partition(".")[0] in _HANDLES
-        is_array = self.is_shallow and hasattr(cls, "__array__")
-        if (is_handle or is_array) and not lineage.has(cls):
+        if is_handle and not lineage.has(cls):
             return (self._pass,)
         reducers = super().reducers_for(cls)
+        if self.is_shallow and hasattr(cls, "__dlpack__") and not lineage.has(cls):
+            return self._pass_numbers, *reducers
         return (self._note, *reducers) if issubclass(cls, type | FunctionType) else reducers
 
     def rescue(self, obj: object, error: Exception) -> Any:
@@ -151,12 +178,15 @@ class _LocalSession(TaskSession):
         self.passed.append(obj)
         return Recipe(_passed, (len(self.passed) - 1,))
 
+    def _pass_numbers(self, array: Any, session: object) -> Any:
+        has_objects = getattr(getattr(array, "dtype", None), "hasobject", False)
+        return NotImplemented if has_objects else self._pass(array, session)
+
     def _note(self, obj: Any, session: object) -> Any:
         if global_for(obj, self) is None:
             if type(obj) is FunctionType:
-                self.has_code = True
+                self.functions.append(obj)
             elif is_heap_type(obj):
-                self.has_code = True
                 self.classes.append(obj)
         return NotImplemented
 

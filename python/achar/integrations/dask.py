@@ -15,6 +15,7 @@ from achar import pickle
 from achar._errors import SaveError
 from achar._libraries.multiprocessing.tasks import TaskSession
 from achar._objects import scopes
+from achar._objects.classes import lineage
 from achar._objects.scopes import Scope
 from achar.integrations import _dask_tasks
 from achar.integrations._cluster import dumps_for
@@ -61,7 +62,7 @@ def _enable_in_server() -> None:
 def _take_over() -> None:
     with _lock:
         if not _originals:
-            runners = _run_task, _run_task_async
+            runners = _run_task, _run_task_async, _gather
             _originals.update(_install(_dumps, _dumps_by_class, pickle, pickle.dumps, runners))
 
 
@@ -74,8 +75,9 @@ def _install(
     tokens: Any = import_module("dask.tokenize")
     local_pool: Any = import_module("dask.multiprocessing")
     worker: Any = import_module("distributed.worker")
+    client: Any = import_module("distributed").Client
     before = {
-        "runners": (worker._run_task_simple, worker._run_task_async),
+        "runners": (worker._run_task_simple, worker._run_task_async, client._gather),
         "dumps": pickling.dumps,
         "by_class": serializing.families["dask"][0],
         "for_tokens": tokens.cloudpickle,
@@ -87,7 +89,7 @@ def _install(
             vars(module)["dumps"] = dumps
     serializing.register_serialization_family("dask", by_class, serializing.dask_loads)
     tokens.cloudpickle, local_pool._dumps = for_tokens, for_local_pool
-    worker._run_task_simple, worker._run_task_async = runners
+    worker._run_task_simple, worker._run_task_async, client._gather = runners
     return before
 
 
@@ -127,7 +129,7 @@ def _load_result(stream: bytes, buffers: list[Any]) -> Any:
     # What a client receives, and what a running task loads itself, is no other task's input.
     if _spreads or not _originals or scopes.active.get():
         return loads(stream, buffers=buffers)
-    with closing(Scope(copies="never")) as scope, scope.at("input"):
+    with closing(Scope(copies="never", adopts=lineage.has_script())) as scope, scope.at("input"):
         return loads(stream, buffers=buffers)
 
 
@@ -138,6 +140,10 @@ def _run_task(task: Any, *arguments: Any) -> Any:
 
 def _run_task_async(task: Any, *arguments: Any) -> Any:
     return _originals["runners"][1](partial(_dask_tasks.call_async, task), *arguments)
+
+
+async def _gather(*arguments: Any, **options: Any) -> Any:
+    return _dask_tasks.gathered(await _originals["runners"][2](*arguments, **options))
 
 
 def _dumps_by_class(x: object, context: Any = None) -> Any:

@@ -2,7 +2,6 @@
 
 import copy
 import inspect
-import pickle
 import sys
 import threading
 import uuid
@@ -18,7 +17,7 @@ from achar._libraries.multiprocessing.tasks import TaskSession
 from achar._objects.classes import declarations
 from achar._objects.functions.importability import global_for
 from achar._objects.scopes import Scope, Stage
-from achar.integrations._cluster import dumps_for
+from achar.integrations._cluster import dumps_for, loads
 from achar.integrations._extras import require
 from achar.pickle import Pickler
 
@@ -34,6 +33,19 @@ _of_clients: set[type] = set()
 result with the client's class only while its own copy is alive."""
 _current: tuple[object, Scope] = None, Scope()
 """In a worker, the id of the task that it runs or of the actor that it is, and its scope."""
+
+
+class _Call:
+    """A function and its arguments in one pickle. Ray would untie a model from its optimizer."""
+
+    def __init__(self, function: Any, values: dict[int | str, Any]) -> None:
+        self.function, self.values = function, values
+
+    def __call__(self, /, *references: Any, **keywords: Any) -> Any:
+        """Take what Ray has resolved, with `None` at each position that this holds itself."""
+        args = (self.values.get(place, value) for place, value in enumerate(references))
+        keywords |= {name: value for name, value in self.values.items() if type(name) is str}
+        return self.function(*args, **keywords)
 
 
 def enable() -> None:
@@ -86,6 +98,7 @@ def _submit_function(
     submit: Any, remote: Any, args: Any = None, kwargs: Any = None, *rest: Any, **options: Any
 ) -> Any:
     """Send a script's function with each call. Ray would send it once, for workers to keep."""
+    from ray import ObjectRef
     from ray._common.signature import extract_signature, validate_args
 
     function = remote._function
@@ -95,9 +108,14 @@ def _submit_function(
     if remote not in _carriers:
         _carriers[remote] = _carrier_of(remote), extract_signature(function)
     carrier, signature = _carriers[remote]
-    validate_args(signature, args or (), kwargs or {})
-    # It is loaded last, so its classes are not left with the read-only arrays of an argument's.
-    return submit(carrier, args, {**(kwargs or {}), "_achar_function": function}, *rest, **options)
+    args, kwargs = args or (), kwargs or {}
+    validate_args(signature, args, kwargs)
+    given = (*enumerate(args), *kwargs.items())
+    call = _Call(function, {key: one for key, one in given if not isinstance(one, ObjectRef)})
+    args = [None if place in call.values else one for place, one in enumerate(args)]
+    kwargs = {name: one for name, one in kwargs.items() if name not in call.values}
+    # It is loaded last, so its classes are not left with the read-only arrays of a reference's.
+    return submit(carrier, args, {**kwargs, "_achar_function": call}, *rest, **options)
 
 
 def _is_importable(remote: Any) -> bool:
@@ -152,9 +170,11 @@ def _dumps(obj: object, protocol: int | None = None, buffer_callback: Any = None
     session = TaskSession(dispatch_table={**Pickler.dispatch_table, **added})
     load = _load_task if _is_submitting.get() else _load_input
     # Ray makes out-of-band arrays read-only, but not a function's. It puts each value in a list.
-    is_function = type(obj) is list and any(map(inspect.isfunction, obj[:1]))
-    callback = None if is_function else buffer_callback
-    return dumps_for(load, obj, session, protocol or 5, callback)
+    first = obj[0] if type(obj) is list and obj else None
+    function = (
+        first.function if type(first) is _Call else first if inspect.isfunction(first) else None
+    )
+    return dumps_for(load, obj, session, protocol or 5, buffer_callback, function)
 
 
 def _load_input(stream: bytes, buffers: list[Any]) -> Any:
@@ -165,10 +185,10 @@ def _load_task(stream: bytes, buffers: list[Any], stage: Stage = "task") -> Any:
     import ray
 
     if _worker().mode != ray.WORKER_MODE or not _worker().connected:
-        return pickle.loads(stream, buffers=buffers)
+        return loads(stream, buffers)
     enable()
     with _scope().at(stage):
-        return pickle.loads(stream, buffers=buffers)
+        return loads(stream, buffers)
 
 
 def _scope() -> Scope:

@@ -14,6 +14,12 @@ def test_joblib(run_script):
     body = """
         import os, pathlib, cloudpickle, joblib
 
+        # cloudpickle writes to a class that comes back, here with copies of `dataclasses.MISSING`.
+        @dataclasses.dataclass
+        class Returned:
+            items: list = dataclasses.field(default_factory=list)
+
+        cloudpickle.loads(cloudpickle.dumps(Returned))
         achar.integrations.joblib.enable()
         with joblib.Parallel(2, initializer=start) as parallel:
 
@@ -23,6 +29,8 @@ def test_joblib(run_script):
 
             sweep(submit, "joblib", 25)
             assert submit(lambda: type(table) is Model and table.read())() == Model().read()
+
+            assert submit(Returned)() == Returned()
 
             os.mkdir("unseen"), sys.path.append("unseen")
             pathlib.Path("unseen/features.py").write_text("def double(x): return 2 * x")
@@ -35,7 +43,7 @@ def test_joblib(run_script):
 
 def test_dask(run_script):
     definitions = """
-        import distributed
+        import distributed, unittest.mock
 
         class Diverged(Exception):
             pass
@@ -53,6 +61,37 @@ def test_dask(run_script):
         async def read_async(model, sample):
             return read(model, sample)
 
+        def meet(name, value):
+            distributed.Event(f"{name} {value}").set()
+            assert all(distributed.Event(f"{name} {other}").wait(60) for other in (1, 2))
+
+        def convert(frame, value, name):
+            Split.seen_by = value
+            meet(name, value)
+            with distributed.worker_client() as client:
+                fetched = client.submit(Split, 1, pure=False).result()
+            return frame.assign(is_ours=frame.split.map(lambda one: one is fetched is Split.TRAIN))
+
+        def compare_with_kept(value):
+            meet("kept", value)
+            return sys.sample == Sample(Split.TRAIN, 0)
+
+        class Limits:
+            most = 0
+
+        def patch(value):
+            with unittest.mock.patch.object(Limits, "most", value):
+                meet("patched", value)
+                most = Limits.most
+                meet("read", value)
+            return most
+
+        def reload():
+            import io
+            achar.save(Tally(), file := io.BytesIO())
+            file.seek(0)
+            return type(achar.load(file, trust=True)) is Tally
+
         class Tally:
             count = 0
 
@@ -61,7 +100,7 @@ def test_dask(run_script):
                 return Tally.count
     """
     body = """
-        import pytest
+        import pandas, pytest
 
         # Workers in this process would look for a route to a public address, to name themselves.
         distributed.utils._get_ip = lambda *arguments, **options: "127.0.0.1"
@@ -96,7 +135,16 @@ def test_dask(run_script):
                     submit(fail)()
                 assert caught.value.args == (RATE,) and type(caught.value.__cause__) is KeyError
 
+                frame = client.submit(lambda: pandas.DataFrame({"split": list(Split)}))
+                for result in [submit(convert, frame, one, f"{processes}") for one in (1, 2)]:
+                    assert result().values.tolist() == [[Split.TRAIN, True], [Split.TEST, False]]
+
                 if processes:
+                    assert [one() for one in (submit(patch, 1), submit(patch, 2))] == [1, 2]
+                    assert submit(reload)()
+                    submit(lambda: setattr(sys, "sample", Sample(Split.TRAIN, 0)))()
+                    assert all([one() for one in [submit(compare_with_kept, n) for n in (1, 2)]])
+
                     submit(lambda: setattr(sys, "kept", Model()))()
                     Model.width += 1
                     found = submit(lambda: (type(sys.kept), sys.kept.width, Model))()
@@ -138,6 +186,17 @@ def test_ray(run_script, tmp_path):
             sweep(submit, "ray", 40, ray.put(Model()))
             with pytest.raises(TypeError, match="sample"):
                 remotes[read].remote(1)
+
+            @ray.remote
+            def tied(model, first, holder, *, second, third):
+                TABLE["array"][0] = 1
+                same = holder[0] is model, holder[1] is TABLE
+                return same, first, second, third.flags.writeable
+
+            model, TABLE["array"] = Model(), np.zeros(50_000)
+            keywords = {"second": ray.put(2), "third": np.zeros(50_000)}
+            found = ray.get(tied.remote(model, ray.put(1), [model, TABLE], **keywords))
+            assert found == ((True, True), 1, 2, False), found
 
             @ray.remote
             def countdown(n):

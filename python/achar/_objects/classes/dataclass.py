@@ -56,7 +56,8 @@ def settings_of(field: Any) -> dict[str, Any]:
         del settings["doc"]
     if field.metadata:
         settings["metadata"] = dict(field.metadata)
-    return {name: value for name, value in settings.items() if value is not MISSING}
+    # A class that has been through cloudpickle has copies of `MISSING`.
+    return {name: value for name, value in settings.items() if type(value) is not type(MISSING)}
 
 
 def generate(

@@ -7,9 +7,9 @@ it, and no load changes it there. In any other, a load fills it again, unless a 
 import os
 import sys
 import weakref
-from collections.abc import Callable
-from contextlib import suppress
-from typing import Any
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from typing import Any, cast
 
 from achar._objects import scopes
 from achar._objects.attributes import instance_dict
@@ -26,17 +26,27 @@ class _Lineage:
         key = id(cls)
         self.cls = weakref.ref(cls, lambda _, forget=_lineages.pop: forget(key, None))  # type: ignore[misc]
         self.stamp, self.owner = stamp, owner
-        self.user: Callable[[], scopes.Scope | None] = lambda: None
+        self.users: weakref.WeakSet[scopes.Scope] = weakref.WeakSet()
+        self.offer: bytes | None = None
+        """The digest of its contents, if none of its users changes them."""
         _lineages[key] = self
 
     def is_free(self) -> bool:
-        user = self.user()
-        return self.owner != os.getpid() and not (user and user.is_open)
+        return self.owner != os.getpid() and not any(user.is_open for user in self.users)
+
+    def lend(self, scope: scopes.Scope) -> None:
+        scope.classes[self.stamp[0][0]] = cast(type, self.cls())
+        self.users = weakref.WeakSet([scope, *(user for user in self.users if user.is_open)])
 
 
 _lineages: dict[int, _Lineage] = {}
 _shared: "weakref.WeakValueDictionary[bytes, _Lineage]" = weakref.WeakValueDictionary()
 """By token, this process's one class. A copy that was made for one scope is not here."""
+
+
+def has_script() -> bool:
+    """Whether this process was spawned, and has run its parent's script."""
+    return instance_dict(sys.modules.get("__main__")).get("__name__") == "__mp_main__"
 
 
 def is_stamp(stamp: identity.Stamp) -> bool:
@@ -88,7 +98,7 @@ def find(
     """Return the class to load into, or `None` for a new one, and whether to fill it."""
     token, now = stamp[0][0], scopes.active.get()
     if now and (cls := now.scope.classes.get(token)) is not None:
-        return cls, now.stage == "task"
+        return cls, now.stage == "task" and token not in now.scope.joined
     scope = now.scope if now and now.stage != "running" else None
     if scope and scope.copies == "always":
         return None, True
@@ -102,9 +112,35 @@ def find(
         return None, True
     if not known.is_free():
         return (None, True) if scope and scope.copies != "never" else (cls, False)
+    known.offer = None
     if scope:
-        scope.classes[token], known.user = cls, weakref.ref(scope)
+        known.lend(scope)
     return cls, True
+
+
+@contextmanager
+def sharing(scope: scopes.Scope, digests: list[tuple[type, bytes]]) -> Iterator[None]:
+    """Around the load of a task that cannot change these classes, share them with others like it.
+
+    `digests` must include each class that another of them leads to.
+    """
+    wanted = {stamp(cls)[0][0]: digest for cls, digest in digests}
+    with identity.lock:
+        for token, digest in wanted.items():
+            if (known := _shared.get(token)) and known.offer == digest and not known.is_free():
+                known.lend(scope)
+                scope.joined.add(token)
+    yield
+    with identity.lock:
+        if all(token in _shared and scope in _shared[token].users for token in wanted):
+            for token, digest in wanted.items():
+                _shared[token].offer = digest
+
+
+def in_this_task(cls: type) -> type:
+    """Return the class that the running task has in place of the process's `cls`."""
+    now, known = scopes.active.get(), _lineages.get(id(cls))
+    return now.scope.classes.get(known.stamp[0][0], cls) if now and known else cls
 
 
 def add(cls: type, stamp: identity.Stamp) -> None:
@@ -115,7 +151,7 @@ def add(cls: type, stamp: identity.Stamp) -> None:
         if token not in _shared or _shared[token].is_free():
             _shared[token] = lineage
     else:
-        now.scope.classes[token], lineage.user = cls, weakref.ref(now.scope)
+        lineage.lend(now.scope)
         # Other threads must not find it until it is filled.
         now.scope.copied.add(id(cls))
 
@@ -136,7 +172,7 @@ def _present(stamp: identity.Stamp, qualname: str, is_child: bool, bases: tuple[
     """Find the sender's class among those that came from an archive, a fork or the script."""
     (token,), origin = stamp
     found = sorted(identity.archived_with(token), key=lambda one: _address(one) != origin[1:])
-    if is_child and instance_dict(sys.modules.get("__main__")).get("__name__") == "__mp_main__":
+    if is_child and has_script():
         found += [_script_class(qualname)] if origin[:1] == _NAMED else []
     elif is_child:
         siblings: list[type] = type.__subclasses__(bases[0])

@@ -179,7 +179,7 @@ def _replacement_for(module: str, qualname: str, summary: dict[str, Any] | None)
     current = script_class(qualname)
     if current is not None and choice == "auto" and (edit := find_edit(summary, current)):
         raise edited_error("class", qualname, edit)
-    return current
+    return None if current is None else lineage.in_this_task(current)
 
 
 def _look_up(table: dict[str, Any], key: str) -> Any:
