@@ -33,9 +33,9 @@ class Effects:
         self.is_unknown = False
         for function in functions:
             code, facts = function.__code__, facts_of(function.__code__)
-            written, aliases = writes.written_by(code)
+            aliases = writes.written_by(code)[1]
             self.mentioned |= facts.attributes
-            self.variables |= writes.assigned_by(code) | written
+            self.variables |= writes.changed_by(code)
             named = _named_by(function)
             self.loose |= {id(named[name]) for name in _handed_on(code) & named.keys()}
             reflects = _REFLECTION.intersection(facts.names) or _BACK_DOORS & facts.attributes

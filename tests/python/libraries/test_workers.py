@@ -166,3 +166,40 @@ def test_a_task_writes_to_a_global_array_in_shared_memory(run_script):
                     assert submit(store, 0)() == [1, 0]
     """
     run_script(script(body, POOLS))
+
+
+def test_a_closure_shares_its_modules_state_with_the_functions_that_it_calls(run_script, tmp_path):
+    module = """
+        MODEL, SEEN, SCALE, loads = None, [], 1, 0
+
+        def load():
+            global MODEL
+            MODEL = 10 * SCALE
+
+        def prepare():
+            load()
+
+        def total():
+            return sum(SEEN)
+
+        def count():
+            global loads
+            loads += 1
+            return loads
+
+        def make():
+            def predict(x):
+                prepare(), SEEN.append(x)
+                return MODEL, total(), count()
+
+            return predict
+    """
+    (tmp_path / "serving.py").write_text(textwrap.dedent(module))
+    body = """
+        import serving
+
+        with executor(multiprocessing.get_context("spawn")) as submit:
+            for serving.SCALE in 1, 2:
+                assert submit(serving.make(), 3)() == (10 * serving.SCALE, 3, serving.SCALE)
+    """
+    run_script(script(body, POOLS))

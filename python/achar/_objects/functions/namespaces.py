@@ -3,6 +3,7 @@
 - A script's functions share one copy of the globals that they use.
 - A function from an importable module gets that module's real globals. In a pickle, a closure or
   lambda of the user's own module gets a copy, since a worker's module may have other settings.
+  The functions with which it shares changing state are copied into that too.
 - One that calls, by global name, wrappers that are saved by value must call the copies. It gets a
   private namespace whose other names are fetched from the module.
 """
@@ -16,7 +17,7 @@ from typing import TYPE_CHECKING, Any
 from achar._native.walk import Global, Recipe
 from achar._objects import scopes
 from achar._objects.attributes import instance_dict
-from achar._objects.functions import bytecode, importability, wrapping
+from achar._objects.functions import bytecode, importability, wrapping, writes
 from achar._objects.functions.importability import SCRIPT_NAMES
 from achar._objects.functions.marshalling import facts_of
 
@@ -50,6 +51,8 @@ def namespace_for(
     if not isinstance(home, Global):
         return home, used
     name = home.module
+    companions: dict[int, list[FunctionType]] = session.scratch.get(_sharing_state, dict)
+    is_closure = "<" in function.__code__.co_qualname or id(function) in companions
     if "<locals>" not in function.__code__.co_qualname and calls_copies(function):
         for key, value in used.items():
             if _is_own_function(value, namespace) and calls_copies(value):
@@ -57,10 +60,13 @@ def namespace_for(
             elif not wrapping.is_copied_wrapper(value):
                 used[key] = Global(name, key)
         return session.scratch.for_object("private", namespace, lambda: _blank(namespace)), used
-    is_closure = "<" in function.__code__.co_qualname
     if session.is_pickle and is_closure and not importability.is_installed(name):
+        helpers = companions.get(id(function)) or _sharing_state(function)
         for key, value in used.items():
-            if not _fits_fallback(value, name, session) and session.refusal_of(value):
+            if any(value is helper for helper in helpers):
+                used[key] = copy(value, session)
+                companions[id(used[key])] = helpers
+            elif not _fits_fallback(value, name, session) and session.refusal_of(value):
                 used[key] = Global(name, key)
         return _copy_of_module(namespace, session), used
     # A loader may lack the user's own module, so save a fallback if the globals are small.
@@ -69,6 +75,29 @@ def namespace_for(
     ):
         return _globals_if_present(name, tuple(used)), used
     return home, {}
+
+
+def _sharing_state(function: FunctionType) -> list[FunctionType]:
+    """List the module's functions through which a closure reaches a variable that both name, and
+    that one of them changes. Called by name, they would use the module's and not the copy's."""
+    own = set(facts_of(function.__code__).names)
+
+    def is_sharing(helper: FunctionType) -> bool:
+        changed = writes.changed_by(function.__code__) | writes.changed_by(helper.__code__)
+        return not (own & changed).isdisjoint(facts_of(helper.__code__).names)
+
+    return [one for one in _callees(function)[1:] if any(map(is_sharing, _callees(one)))]
+
+
+def _callees(function: FunctionType) -> list[FunctionType]:
+    """List `function`, and the functions of its module that it leads to by name."""
+    reached = [function]
+    for caller in reached:
+        for value in used_globals(caller).values():
+            is_sibling = type(value) is FunctionType and value.__globals__ is function.__globals__
+            if is_sibling and value not in reached:
+                reached.append(value)
+    return reached
 
 
 def stand_in_for(namespace: dict[str, Any], session: "Session") -> Any:

@@ -57,6 +57,11 @@ def written_by(code: CodeType) -> tuple[set[str], set[str]]:
     return names, variables & aliases | rebound
 
 
+def changed_by(code: CodeType) -> set[str]:
+    """Return the globals that `code` assigns or writes into."""
+    return assigned_by(code) | written_by(code)[0]
+
+
 def _is_write(step: dis.Instruction) -> bool:
     return step.opname in _WRITES or (step.opname in _LOOKUPS and step.argval in _MUTATORS)
 
