@@ -3,6 +3,7 @@
 import collections
 import enum
 import pickle
+import random
 
 import pytest
 
@@ -22,6 +23,32 @@ class Guarded(Delegating):
         if name == "inner":
             raise AttributeError(name)
         return getattr(self.inner, name)
+
+
+class Clipping:
+    """It hands its pickling to what it wraps, as LARC and its many copies do."""
+
+    def __init__(self, inner, limit):
+        self.inner, self.limit = inner, limit
+
+    def __getstate__(self):
+        return self.inner.__getstate__()
+
+    def __setstate__(self, state):
+        self.inner.__setstate__(state)
+
+
+class DelegatingClipping(Clipping, Delegating):
+    pass
+
+
+class Reopening(Clipping):
+    def __setstate__(self, state):
+        self.open()
+        self.inner.setstate(state)
+
+    def open(self):
+        self.inner, self.limit = random.Random(), "reopened"
 
 
 class Length(float):
@@ -109,6 +136,14 @@ def test_hooks_do_not_run_before_the_attributes_are_there(copied):
     assert (wrapper.count(1), frozen.value) == (2, 3)
     recent["c"] = 3
     assert list(recent.items()) == [("a", 2), ("c", 3)]
+
+
+@pytest.mark.parametrize(
+    ("cls", "limit"), [(Clipping, 5), (DelegatingClipping, 5), (Reopening, "reopened")]
+)
+def test_a_wrapper_whose_state_is_that_of_its_part(copied, cls, limit):
+    wrapper = copied(cls(random.Random(1), 5))
+    assert (wrapper.inner.random(), wrapper.limit) == (random.Random(1).random(), limit)
 
 
 def test_a_constructor_with_arguments_of_its_own(copied):

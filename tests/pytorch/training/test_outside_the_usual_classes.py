@@ -1,4 +1,4 @@
-"""A script's own pytree nodes, and optimizers that skip the base constructor."""
+"""A script's own pytree nodes, and subclasses whose pickling cannot work."""
 
 import pytest
 import torch
@@ -20,9 +20,39 @@ class Lookahead(torch.optim.Optimizer):
         self.inner.step()
 
 
-def set_up():
+class Delegating(Lookahead):
+    def __getstate__(self):
+        return self.inner.__getstate__()
+
+    def __setstate__(self, state):
+        self.inner.__setstate__(state)
+
+
+class Forgetful(Lookahead):
+    """Its state lacks what torch's `__setstate__` reads, as in pytorch_optimizer."""
+
+    def __init__(self, inner):
+        super().__init__(inner)
+        self.defaults = inner.defaults
+        self._optimizer_step_pre_hooks, self._optimizer_step_post_hooks = {}, {}
+
+    def __getstate__(self):
+        return {"inner": self.inner}
+
+
+class Average(torch.nn.Linear):
+    """Its `__new__` needs an argument, as in ema_pytorch."""
+
+    def __new__(cls, size):
+        return super().__new__(cls)
+
+    def __init__(self, size):
+        super().__init__(size, 1)
+
+
+def set_up(wrapper):
     weight = torch.nn.Parameter(torch.ones(2))
-    optimizer = Lookahead(torch.optim.Adam([weight], lr=0.1))
+    optimizer = wrapper(torch.optim.Adam([weight], lr=0.1))
     return weight, optimizer, torch.optim.lr_scheduler.ExponentialLR(optimizer, 0.5)
 
 
@@ -34,15 +64,25 @@ def advance(weight, optimizer, scheduler):
 
 
 @pytest.mark.parametrize("way", ["resume", "restore"])
-def test_a_wrapping_optimizer_goes_on(tmp_path, way):
-    training, store = set_up(), achar.Checkpoints(tmp_path)
+@pytest.mark.parametrize("wrapper", [Lookahead, Delegating, Forgetful])
+def test_a_wrapping_optimizer_goes_on(tmp_path, wrapper, way):
+    training, store = set_up(wrapper), achar.Checkpoints(tmp_path)
     advance(*training)
     store.save(training, 1)
     if way == "resume":
         copy = store.resume(trust=True)[0]
     else:
-        store.restore(copy := set_up())
+        store.restore(copy := set_up(wrapper))
     assert [advance(*copy) for _ in range(2)] == [advance(*training) for _ in range(2)]
+
+
+def test_a_module_whose_new_needs_arguments(tmp_path):
+    saved, restored, filled, store = Average(2), Average(2), Average(2), achar.Checkpoints(tmp_path)
+    store.save(saved, 1)
+    store.restore(restored)
+    achar.load_into(filled, store.path(1))
+    resumed, _ = store.resume(trust=[f"{__name__}.Average"])
+    assert all(each.weight.equal(saved.weight) for each in (restored, filled, resumed))
 
 
 def test_a_class_is_still_a_pytree_node(run_script, tmp_path):

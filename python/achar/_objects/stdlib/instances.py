@@ -2,19 +2,20 @@
 
 Pickle calls a class with its base's arguments, and runs its hooks on an instance that has no
 attributes yet. Where that would go wrong, the built-in base creates and fills the instance. A class
-that has its own pickling methods is not affected.
+that has its own pickling methods is affected only if they cannot work.
 """
 
+import dis
 import sys
 from collections import Counter, OrderedDict, defaultdict, deque
-from functools import partial
+from functools import lru_cache, partial
 from opcode import opmap
-from types import FunctionType
+from types import CodeType, FunctionType
 from typing import TYPE_CHECKING, Any
 
 from achar._native.walk import Named, Recipe
 from achar._objects import Reducer
-from achar._objects.attributes import instance_dict, slots_of
+from achar._objects.attributes import definer, instance_dict, slots_of
 from achar._objects.classes import introspect
 from achar._objects.functions.marshalling import facts_of
 from achar._objects.stdlib.fresh import remade
@@ -49,6 +50,8 @@ def reducer_for(cls: type) -> Reducer | None:
         return _reduce_set if cls in _SETS else None
     if base is object and _lists_its_fields(own):
         return _reduce_fields
+    if base is object and "__setstate__" in own and sets_state_of_a_part(cls):
+        return lambda obj, session: remade(obj, object)
     if base is object and own.keys().isdisjoint(("__new__", "__getattr__", "__setattr__")):
         return None
     is_compiled = introspect.native(cls, "__new__") is not introspect.native(base, "__new__")
@@ -62,6 +65,51 @@ def reducer_for(cls: type) -> Reducer | None:
     if base is object and not bad_getattr and _takes(_own_new(own), 0) and "__slots__" not in own:
         return None
     return partial(_reduce, base, own, bad_getattr)
+
+
+def needs_arguments(cls: type) -> bool:
+    """Whether `cls.__new__` fails without arguments, which is how pickle usually calls it."""
+    return not _takes(cls.__new__, 0)
+
+
+def sets_state_of_a_part(cls: type) -> bool:
+    """Whether `__setstate__` begins by reading an attribute that a blank instance lacks.
+
+    Wrappers often hand their pickling to what they wrap, which a load has not made by then.
+    """
+    setter = introspect.inherited(cls, "__setstate__")
+    name = _first_read(setter.__code__) if type(setter) is FunctionType else None
+    makers = ("__new__", "__reduce__", "__reduce_ex__")
+    if name is None or definer(cls, name) or any(definer(cls, m) is not object for m in makers):
+        return False
+    if definer(cls, "__getattribute__") is not object:
+        return False
+    if not definer(cls, "__getattr__"):
+        return True
+    if hasattr(cls, "__del__") or sys.getrecursionlimit() > _SAFE_RECURSION:
+        return False
+    try:
+        getattr(object.__new__(cls), name)
+    except Exception:
+        return True
+    return False
+
+
+@lru_cache(maxsize=256)
+def _first_read(code: CodeType) -> str | None:
+    """Return the attribute of `self` that a method reads before it could have set any."""
+    if code.co_exceptiontable or not code.co_argcount:
+        return None
+    steps = dis.get_instructions(code)
+    for step in steps:
+        if step.opname.startswith("CALL") or step.opcode in dis.hasjrel:
+            return None
+        names = step.argval if type(step.argval) is tuple else (step.argval,)
+        if step.opcode in dis.haslocal and code.co_varnames[0] in names:
+            read = next(steps)
+            is_read = read.opname in ("LOAD_ATTR", "LOAD_METHOD")
+            return read.argval if is_read and names[-1] == code.co_varnames[0] else None
+    return None
 
 
 def _lists_its_fields(own: dict[str, Any]) -> bool:

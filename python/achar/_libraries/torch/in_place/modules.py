@@ -16,8 +16,8 @@ from achar._state.in_place.terms import Kept, Term, class_name, maker_of, name_o
 from achar._state.kinds import CONTENTS
 
 _TABLES = (PARAMETERS, BUFFERS, CHILDREN)
-# These rebuilding functions take the module's class as their first argument.
-_MAKERS = ("nn_distributed", "nn_parametrized", "nn_transformer")
+# These calls take the module's class as their first argument.
+_MAKERS = ("copyreg._reconstructor", "nn_distributed", "nn_parametrized", "nn_transformer")
 
 
 def _read(saved: Any) -> tuple[Any, dict[str, Any] | None]:

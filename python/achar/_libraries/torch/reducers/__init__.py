@@ -10,9 +10,12 @@ from torch.fx import Graph, GraphModule, Node
 
 from achar._libraries.torch.internals import inherits, is_from
 from achar._libraries.torch.internals.operators import is_custom, is_operator
+from achar._objects.stdlib.instances import needs_arguments
 
 if TYPE_CHECKING:
     from achar._objects import Reducer
+
+_NEW = copyreg.__newobj__  # type: ignore[attr-defined]
 
 
 def reducer_for(cls: type) -> "Reducer | None":
@@ -20,9 +23,18 @@ def reducer_for(cls: type) -> "Reducer | None":
     return import_module(f"{__name__}.{kind}").reducer_for(cls) if kind else None
 
 
-def blank(cls: type) -> tuple[Any, tuple[type]]:
+def blank(cls: type) -> tuple[Any, tuple[Any, ...]]:
     """Return the call that makes an instance of `cls` without running its constructor."""
-    return copyreg.__newobj__, (cls,)  # type: ignore[attr-defined]
+    if needs_arguments(cls):
+        return copyreg._reconstructor, (cls, object, None)  # type: ignore[attr-defined]
+    return _NEW, (cls,)
+
+
+def reduction_of(obj: object) -> Any:
+    """Return the object's own reduction, with a call that a load can make."""
+    reduced: Any = obj.__reduce_ex__(5)
+    is_bare = reduced[0] is _NEW and len(reduced[1]) == 1
+    return (*blank(reduced[1][0]), *reduced[2:]) if is_bare else reduced
 
 
 def _kind_of(cls: type) -> str | None:

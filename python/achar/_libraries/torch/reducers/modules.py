@@ -7,7 +7,7 @@ from torch.nn import Module
 
 from achar._libraries.torch.internals import is_from, parallel
 from achar._libraries.torch.internals import modules as internals
-from achar._libraries.torch.reducers import blank, hooks, module_data, packed
+from achar._libraries.torch.reducers import blank, hooks, module_data, packed, reduction_of
 from achar._libraries.torch.reducers.tensors import refuse_shard
 from achar._native.walk import Global, Named, Recipe
 from achar._objects.attributes import definer
@@ -66,7 +66,7 @@ def _labelled_children(module: Module, children: dict[str, Any]) -> Named:
 
 
 def _reduce(module: Module, session: "Session") -> Any:
-    reduced = module.__reduce_ex__(5)
+    reduced = reduction_of(module)
     if isinstance(reduced, str) or len(reduced) < 3:
         return reduced
     make, arguments, state, *rest = reduced
@@ -79,7 +79,7 @@ def _reduce(module: Module, session: "Session") -> Any:
 def _reduce_through_state_dict(module: Module, session: "Session") -> Any:
     if session.is_pickle and is_from(type(module), "torch.ao"):
         return _reduce(module, session)
-    make, arguments, state, *rest = module.__reduce_ex__(5)
+    make, arguments, state, *rest = reduction_of(module)
     if type(state) is not dict or internals.CHILDREN not in state:
         return Recipe(make, arguments, state, *rest)
     return _filled(module, make, arguments, state, session)

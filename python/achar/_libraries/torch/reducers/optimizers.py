@@ -6,11 +6,12 @@ from torch.optim import Optimizer
 
 from achar._libraries.torch.internals import inherits
 from achar._libraries.torch.internals import optimizers as internals
-from achar._libraries.torch.reducers import hooks
+from achar._libraries.torch.reducers import hooks, reduction_of
 from achar._libraries.torch.reducers.tensors import refuse_shard
 from achar._native.walk import Global, Recipe
 from achar._objects.attributes import definer
 from achar._objects.stdlib.fresh import remade
+from achar._objects.stdlib.instances import sets_state_of_a_part
 
 if TYPE_CHECKING:
     from achar._objects import Reducer
@@ -29,15 +30,18 @@ def reducer_for(cls: type) -> "Reducer | None":
 
 def _reduce(optimizer: Optimizer, session: "Session") -> Any:
     is_torchs = definer(type(optimizer), "__getstate__") is Optimizer
-    if is_torchs and not all(hasattr(optimizer, name) for name in _BASE_STATE):
-        # It never called the base constructor, whose attributes torch's pickling needs.
+    # torch's pickling needs the attributes of the base constructor, which a wrapper may not call.
+    is_bare = is_torchs and not all(hasattr(optimizer, name) for name in _BASE_STATE)
+    if is_bare or sets_state_of_a_part(type(optimizer)):
         unused = internals.SET_BY_USE if session.is_fingerprint else ()
         return remade(optimizer, object, internal=unused)
-    make, arguments, state, *_ = optimizer.__reduce_ex__(5)
+    make, arguments, state, *_ = reduction_of(optimizer)
     if type(state) is not dict:
         return NotImplemented
     attributes = vars(optimizer)
-    if is_torchs:
+    # torch's `__setstate__` reads `defaults`, so a state without them was never meant for a load.
+    is_unusable = "defaults" in attributes and "defaults" not in state
+    if is_torchs or (is_unusable and definer(type(optimizer), "__setstate__") is Optimizer):
         # torch's own three keys go first, and are kept even if they are properties.
         state = state | attributes
     else:
