@@ -29,7 +29,10 @@ _TABLE: dict[str, dict[Trust, str]] = {
     "_libraries.accelerate.rebuild": {"setter": "accelerate_state"},
     "_libraries.jax.rebuild": {"data": "jax_array jax_key"},
     "_libraries.keras.rebuild": {"code": "keras_blank keras_fill"},
-    "_libraries.multiprocessing.rebuild": {"listed": "shared_lock shared_value"},
+    "_libraries.multiprocessing.rebuild": {
+        "listed": "shared_lock shared_value",
+        "code": "shared_manager",
+    },
     "_libraries.numpy.mapped": {"path": "array_mapped"},
     "_libraries.numpy.rebuild": {
         "data": "array_attributes array_blank array_dtype array_fill array_masked array_scalar "

@@ -2,6 +2,7 @@
 
 import contextvars
 import functools
+import multiprocessing
 import os
 import queue
 import random
@@ -272,6 +273,13 @@ def write_captured_function(path):
     experiment.run()
 
 
+def write_managed(path):
+    with multiprocessing.Manager() as manager:
+        seen = manager.list([1])
+        held = manager.dict(seen=seen), manager.Namespace(best=0.5), manager.Value("i", 3)
+        achar.save([*held, manager.Lock(), seen], path)
+
+
 WRITERS = {
     "sacred.npz": write_captured_function,
     "arrays.npz": lambda path: achar.save(arrays(), path),
@@ -290,6 +298,7 @@ WRITERS = {
     "stream.pkl": write_stream,
     "captured.npz": write_captured,
     "shared-by-ranks": write_shared_by_ranks,
+    "managed.npz": write_managed,
 }
 
 if __name__ == "__main__":

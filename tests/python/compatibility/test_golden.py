@@ -63,7 +63,7 @@ def test_code():
     assert "nonlocal count" in inspect.getsource(bump)
 
 
-@pytest.mark.filterwarnings("ignore:results may round")
+@pytest.mark.filterwarnings("ignore:achar. results may round")
 def test_checkpoints():
     store = achar.Checkpoints(FIRST / "checkpoints")
     assert (store.resume(), store.best_step()) == (({"epoch": 2}, 5), 5)
@@ -233,6 +233,13 @@ def test_achars_own_errors():
         placeholder()
     with pytest.raises(on_attribute):
         placeholder.forward()
+
+
+def test_what_a_manager_held():
+    cache, scores, count, lock, seen = achar.load(FIRST / "managed.npz", trust=True)
+    with lock:
+        cache["seen"].append(2)
+    assert (seen[:], scores.best, count.value) == ([1, 2], 0.5, 3)
 
 
 def test_a_stopped_run_goes_on(resume_golden, tmp_path):

@@ -4,10 +4,12 @@ import argparse
 import ctypes
 import io
 import multiprocessing
+import os
 import pickle
 import random
 import socket
 import types
+from multiprocessing.shared_memory import SharedMemory
 
 import numpy as np
 import pytest
@@ -171,9 +173,42 @@ def test_a_shared_value_is_restored_in_place(tmp_path):
     assert state["epoch"] is value and value.value == 4
 
 
+def test_what_a_manager_holds_outlives_it(run_script):
+    run_script("""
+        import achar, multiprocessing
+        manager = multiprocessing.get_context("fork").Manager()
+        seen = manager.list([1])
+        held = manager.dict(seen=seen), manager.Namespace(best=0.5), manager.Value("i", 3)
+        achar.save([*held, manager.Lock(), seen, manager], "cache.npz")
+    """)
+    printed = run_script("""
+        import achar, multiprocessing
+        multiprocessing.set_start_method("fork")
+        cache, scores, count, lock, seen, manager = achar.load("cache.npz", trust=True)
+        def work():
+            with lock:
+                cache["seen"].append(2)
+                scores.best, count.value = 2 * scores.best, count.value + 1
+        (child := multiprocessing.Process(target=work)).start()
+        child.join()
+        print(seen, scores.best, count.value, manager.list("a"))
+    """)
+    assert printed == "[1, 2] 1.0 4 ['a']\n"
+
+
+def test_what_a_load_would_find_gone_is_refused():
+    block = SharedMemory(create=True, size=8)
+    try:
+        with multiprocessing.Manager() as manager, pytest.raises(achar.SaveError) as caught:
+            through_archive([block, manager.Queue()])
+    finally:
+        block.close(), block.unlink()
+    assert block.name in str(caught.value) and "a manager's Queue" in str(caught.value)
+
+
 @pytest.mark.parametrize("dump", [through_archive, achar.pickle.dumps])
 def test_one_error_lists_all_that_cannot_be_saved(dump):
-    with open(__file__, "rb") as file, socket.socket() as link:
+    with open(os.devnull, "w") as file, socket.socket() as link:
         streams = [(item for item in "ab") for _ in range(1000)]
         with pytest.raises(achar.SaveError) as caught:
             dump({"log": file, "again": file, "streams": streams, "a": np.ones(3), "link": link})

@@ -1,4 +1,4 @@
-"""Makes multiprocessing's shared values, arrays and locks."""
+"""Makes multiprocessing's shared values, arrays, locks and managers."""
 
 import ctypes
 import multiprocessing
@@ -7,6 +7,7 @@ from typing import Any
 
 from achar import _libraries
 from achar._errors import LoadError
+from achar._objects import load_context
 
 
 def shared_lock(name: str, count: int, is_for_fork: bool) -> Any:
@@ -17,6 +18,13 @@ def shared_lock(name: str, count: int, is_for_fork: bool) -> Any:
     forks = is_for_fork and multiprocessing.get_start_method(allow_none=True) in (None, "fork")
     make = getattr(multiprocessing.get_context("fork" if forks else "spawn"), name)
     return make(count) if name.endswith("Semaphore") else make()
+
+
+def shared_manager() -> Any:
+    """Return this load's manager. Its process ends with the last proxy, or with the program."""
+    method = multiprocessing.get_start_method(allow_none=True)
+    context = multiprocessing.get_context(method or multiprocessing.get_all_start_methods()[0])
+    return load_context.current().scratch.get(shared_manager, context.Manager)
 
 
 def shared_value(memory: Any, item: Any, length: int | None, lock: Any) -> Any:
