@@ -26,6 +26,22 @@ def test_torchs_generator_is_restored_and_so_are_its_settings(tmp_path):
     assert torch.equal(torch.rand(3), expected)
 
 
+def test_lenient_determinism_and_flushed_denormals_come_back(tmp_path):
+    def set_up(is_on):
+        torch.use_deterministic_algorithms(is_on, warn_only=is_on)
+        torch.set_flush_denormal(is_on)
+
+    store, tiny = achar.Checkpoints(tmp_path), torch.tensor(1e-39)
+    try:
+        set_up(True)
+        store.save(None, 1)
+        set_up(False)
+        store.resume()
+        assert torch.get_deterministic_debug_mode() == 1 and (tiny * 2).view(torch.int32) == 0
+    finally:
+        set_up(False)
+
+
 RANK = """
 import sys
 import torch, torch.distributed as dist

@@ -1,5 +1,6 @@
 """Reads and sets torch's process-wide settings that affect bitwise reproducibility."""
 
+import sys
 from collections.abc import Callable
 from contextlib import suppress
 from functools import reduce
@@ -14,6 +15,7 @@ _SETTINGS = (
     "get_default_dtype",
     "get_float32_matmul_precision",
     "are_deterministic_algorithms_enabled",
+    "is_deterministic_algorithms_warn_only_enabled",
     "backends.cpu.get_cpu_capability",
     "backends.mkldnn.enabled",
     "backends.mkldnn.deterministic",
@@ -38,7 +40,15 @@ _SETTERS: dict[str, Callable[[Any], object]] = {
     "get_num_threads": torch.set_num_threads,
     "get_default_dtype": torch.set_default_dtype,
     "get_float32_matmul_precision": torch.set_float32_matmul_precision,
-    "are_deterministic_algorithms_enabled": torch.use_deterministic_algorithms,
+    "are_deterministic_algorithms_enabled": lambda mode: torch.use_deterministic_algorithms(
+        mode, warn_only=torch.is_deterministic_algorithms_warn_only_enabled()
+    ),
+    "is_deterministic_algorithms_warn_only_enabled": lambda only: (
+        torch.use_deterministic_algorithms(
+            torch.are_deterministic_algorithms_enabled(), warn_only=only
+        )
+    ),
+    "flush_denormal": torch.set_flush_denormal,
     "backends.cuda.flash_sdp_enabled": torch.backends.cuda.enable_flash_sdp,
     "backends.cuda.mem_efficient_sdp_enabled": torch.backends.cuda.enable_mem_efficient_sdp,
     "backends.cuda.math_sdp_enabled": torch.backends.cuda.enable_math_sdp,
@@ -64,7 +74,7 @@ def restore(saved: dict[str, str]) -> None:
 
 def change(name: str, value: Any) -> None:
     """Set a setting unless it has the value already: torch rejects mixing its old and new APIs."""
-    if name not in _SETTINGS or current().get(name) == value:
+    if name not in (*_SETTINGS, *_SETTERS) or current().get(name) == value:
         return
     if name in _SETTERS:
         _SETTERS[name](value)
@@ -74,7 +84,8 @@ def change(name: str, value: Any) -> None:
 
 
 def current() -> dict[str, Any]:
-    settings = {}
+    # torch has no getter for this, which is a mode of the processor.
+    settings: dict[str, Any] = {"flush_denormal": sys.float_info.min / 2 == 0}
     for name in _SETTINGS:
         # Releases differ in their settings, and an old one raises once its replacement is set.
         with suppress(AttributeError, RuntimeError):
