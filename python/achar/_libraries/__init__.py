@@ -21,6 +21,7 @@ class Library(NamedTuple):
 
 
 LIBRARIES = {
+    "absl": Library("reducers"),
     "accelerate": Library("positions reducers state"),
     "attrs": Library("classes"),
     "datasets": Library("positions reducers state"),

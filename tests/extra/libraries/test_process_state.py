@@ -1,5 +1,6 @@
-"""Libraries that keep state for the whole process: accelerate, sacred, loguru and datasets."""
+"""Libraries that keep state for the whole process: accelerate, sacred, absl, loguru, datasets."""
 
+import json
 import os
 import pickle
 import shutil
@@ -129,6 +130,34 @@ def test_a_trainer_resumes_in_a_new_run_of_its_experiment(tmp_path, start, home)
     assert script.finish("parts", "6") == unbroken
     assert '"count"' in (tmp_path / "runs/4/metrics.json").read_text()
     assert Script(tmp_path, OUTSIDE, start).finish() == unbroken
+    script.finish("whole", "8")
+    assert json.loads((tmp_path / "runs/5/metrics.json").read_text())["count"]["steps"] == [6, 7]
+
+
+FLAGGED = """
+from absl import app, flags
+FLAGS, STEPS = flags.FLAGS, flags.DEFINE_integer("steps", 0, "")
+flags.DEFINE_integer("rate", 64, "")
+
+class Trainer:
+    def train(self, done):
+        for _ in range(done, STEPS.value):
+            print(FLAGS.rate)
+            FLAGS.rate //= 2
+
+def main(_):
+    store = achar.Checkpoints("store")
+    trainer, done = store.resume(trust=True) or (Trainer(), 0)
+    trainer.train(done)
+    store.save(trainer, STEPS.value)
+
+app.run(main)
+"""
+
+
+def test_a_trainer_that_reads_absls_flags_resumes(tmp_path):
+    script = Script(tmp_path, FLAGGED)
+    assert (script.finish("--steps=2") + script.finish("--steps=3")).split() == ["64", "32", "16"]
 
 
 def test_loguru_writes_to_the_sinks_of_the_loading_process():

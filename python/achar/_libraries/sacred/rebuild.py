@@ -18,11 +18,13 @@ def sacred_running(cls: Any, name: str) -> Any:
 
 
 def sacred_fill(obj: Any, state: dict[str, Any]) -> None:
-    """Fill a blank, which reports to no observer. A resumed run takes over only `info`."""
+    """Fill a blank, which reports to no observer. A resumed run takes over `info` and its steps."""
     if not vars(obj):
         vars(obj).update(state)
     elif "info" in state and (on_resume := load_context.current().on_resume) is not None:
         on_resume.append(partial(obj.info.update, state["info"]))
+        steps = getattr(state["_metrics"], running.STEPS)
+        on_resume.append(partial(getattr(obj._metrics, running.STEPS).update, steps))
 
 
 def sacred_config(name: str, saved: dict[str, Any]) -> Any:

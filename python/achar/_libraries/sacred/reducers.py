@@ -36,7 +36,9 @@ def _reduce_run(run: Any, session: "Session") -> Any:
     name = run.experiment_info["name"]
     state = _emptied(run, _KEPT) | {
         "experiment_info": {"name": name},
-        "_metrics": Recipe(MetricsLogger),
+        "_metrics": Recipe(
+            MetricsLogger, (), {running.STEPS: getattr(run._metrics, running.STEPS)}
+        ),
     }
     return Recipe(_RUNNING, (type(run), name), state, setter=_FILL)
 

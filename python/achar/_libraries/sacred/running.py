@@ -5,6 +5,9 @@ from collections import Counter
 from traceback import walk_stack
 from typing import Any
 
+STEPS = "_metric_step_counter"
+"""The attribute in which a run's metrics have the last step of each."""
+
 
 def experiment() -> Any:
     """Return the innermost running experiment, or `None`. sacred keeps it only on the stack."""
