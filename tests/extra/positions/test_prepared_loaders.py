@@ -3,7 +3,7 @@
 import pytest
 from resuming import check_resumes
 
-from achar import SaveError, _positions
+from achar import SaveError, _positions, save
 
 
 def test_loaders_that_accelerate_has_prepared(run_script):
@@ -83,3 +83,11 @@ def test_a_stateful_loader_is_refused():
     assert next(cursor).tolist() == [0, 1]
     with pytest.raises(SaveError, match="Use torch's own DataLoader"):
         cursor.position()
+
+
+def test_a_save_of_a_stateful_loader_points_to_its_state_dict(tmp_path):
+    from torchdata.stateful_dataloader import StatefulDataLoader
+
+    list(loader := StatefulDataLoader(range(8), 2))
+    with pytest.raises(SaveError, match="state_dict"):
+        save(loader, tmp_path / "loader.npz")

@@ -33,6 +33,10 @@ def is_iterator(cls: type) -> bool:
     return inherits(cls, "torch.utils.data", "_BaseDataLoaderIter")
 
 
+def is_torchs(cls: type) -> bool:
+    return is_in_process(cls) or inherits(cls, "torch.utils.data", "_MultiProcessingDataLoaderIter")
+
+
 def is_in_process(cls: type) -> bool:
     return inherits(cls, "torch.utils.data", "_SingleProcessDataLoaderIter")
 

@@ -26,8 +26,10 @@ _RANKED = Global("achar._rebuild", "sampler_ranked")
 
 
 def reducer_for(cls: type) -> "Reducer | None":
+    if internals.is_in_process(cls):
+        return _reduce_iterator
     if internals.is_iterator(cls):
-        return _reduce_iterator if internals.is_in_process(cls) else _refuse_workers
+        return _refuse_workers if internals.is_torchs(cls) else _refuse_foreign
     methods = ("__reduce_ex__", "__reduce__", "__getstate__")
     if any(definer(cls, method) is not object for method in methods):
         return None
@@ -41,6 +43,8 @@ def _reduce_loader(loader: Any, session: "Session") -> Recipe:
     if session.is_fingerprint:
         state.update(dict.fromkeys((internals.WORKERS, *internals.SET_BY_USE)))
     elif state.get(internals.WORKERS) is not None:
+        if session.is_archive and not internals.is_torchs(type(state[internals.WORKERS])):
+            _refuse_foreign(state[internals.WORKERS], session)
         if session.is_archive:
             raise SaveError(
                 "this DataLoader's persistent workers hold state that cannot be saved, so its "
@@ -68,6 +72,13 @@ def _refuse_workers(iterator: object, session: "Session") -> Any:
     raise SaveError(
         "a DataLoader with workers cannot be saved in the middle of an epoch, since they hold "
         f"part of its position. {internals.USE_RUN}"
+    )
+
+
+def _refuse_foreign(iterator: object, session: "Session") -> Any:
+    raise SaveError(
+        f"the position of a {type(iterator).__name__} cannot be saved, since it is not one of "
+        "torch's own iterators. Save its loader's state_dict() instead, or use torch's DataLoader."
     )
 
 
