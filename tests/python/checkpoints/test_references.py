@@ -75,6 +75,13 @@ def test_other_maps_are_stored_as_values(store):
         assert achar.load(path)[-1, -1] == 599_999
 
 
+def test_a_pickled_map_keeps_its_class(store):
+    copy = achar.pickle.loads(achar.pickle.dumps(np.load("tokens.npy", mmap_mode="r+")[1:3]))
+    copy[0, 0] += 1
+    copy.flush()
+    assert type(copy) is np.memmap and copy[0, 0] == 7 and np.load("tokens.npy")[1, 0] == 6
+
+
 def test_an_external_array_is_checked(store):
     table = np.arange(6.0).reshape(2, 3)
     store.save({"table": table}, 1, external={"t": table})

@@ -107,6 +107,8 @@ def _reduce_scalar_subclass(scalar: Any, session: "Session") -> Any:
 
 
 def _reduce_memmap(array: _Array, session: "Session") -> Any:
+    if session.is_pickle:  # As with pickle, it keeps its methods and loses its file.
+        return Recipe(np.ndarray.view, (_reduce_base(array, session), np.memmap))
     reference = session.is_checkpoint and mapped.reduce(array, session)
     return reference or _reduce_array(np.asarray(array), session)
 
