@@ -231,6 +231,30 @@ def programs():
     }
 
 
+def marked():
+    """Each part breaks the graph, so the whole compiles only while all of them are marked."""
+
+    @torch.compiler.allow_in_graph
+    def double(x):
+        return torch._dynamo.graph_break() or 2 * x
+
+    @torch._dynamo.nonstrict_trace
+    def triple(x):
+        return torch._dynamo.graph_break() or 3 * x
+
+    @torch.compiler.allow_in_graph
+    class Negate(torch.autograd.Function):
+        @staticmethod
+        def forward(context, x):
+            return torch._dynamo.graph_break() or -x
+
+    class Marked(nn.Module):
+        def forward(self, x):
+            return Negate.apply(triple(double(x)))
+
+    return torch.compile(Marked(), backend="eager", fullgraph=True)
+
+
 def scheduled():
     optimizer = torch.optim.SGD(Affine().parameters(), lr=1.0)
     scheduler = torch.optim.lr_scheduler.StepLR(optimizer, 1, 0.5)
@@ -288,6 +312,7 @@ WRITERS = {
     "distributed": distributed,
     "layouts.npz": lambda path: achar.save(layouts(), path),
     "programs.npz": lambda path: achar.save(programs(), path),
+    "marked.npz": lambda path: achar.save(marked(), path),
     "scheduled.npz": lambda path: achar.save(scheduled(), path),
     "loaders.npz": lambda path: achar.save(loaders(), path, compress=True),
     "foreign-rank.npz": foreign_rank,

@@ -71,6 +71,10 @@ def test_programs():
     assert programs["operator"](x.to("meta")).shape == (2,)
 
 
+def test_what_was_allowed_in_the_graph():
+    assert achar.load(FIRST / "marked.npz", trust=True)(torch.ones(1)) == -6
+
+
 def test_a_scheduled_optimizer():
     optimizer, scheduler = achar.load(FIRST / "scheduled.npz", trust=True)
     # The scheduler warns unless it can watch the optimizer's steps.
