@@ -4,9 +4,11 @@ A stream says nothing of this. The code that receives a task opens a `Scope` and
 """
 
 import os
+import sys
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
+from traceback import walk_stack
 from typing import Any, Literal, NamedTuple
 
 SCRIPT_MARK = "__achar_script__"
@@ -105,6 +107,11 @@ class Active(NamedTuple):
 
 
 active: ContextVar[Active | None] = ContextVar("achar.scope", default=None)
+
+
+def is_in_a_task() -> bool:
+    """Whether the caller is a task's code. A worker's own script is then out of date."""
+    return any(SCRIPT_MARK in frame.f_globals for frame, _ in walk_stack(sys._getframe()))
 
 
 def namespace_for(saved: dict[str, Any]) -> dict[str, Any]:

@@ -203,3 +203,19 @@ def test_a_closure_shares_its_modules_state_with_the_functions_that_it_calls(run
                 assert submit(serving.make(), 3)() == (10 * serving.SCALE, 3, serving.SCALE)
     """
     run_script(script(body, POOLS))
+
+
+@pytest.mark.parametrize("method", ["fork", "spawn"])
+def test_a_load_in_a_task_does_not_use_the_workers_stale_script(run_script, method):
+    definitions = """
+        def rate(): return RATE
+        def loaded(): return [each() for each in achar.load("rate.npz", trust=True)]
+    """
+    body = """
+        with executor(multiprocessing.get_context(sys.argv[1])) as submit:
+            submit(int)()
+            RATE = 5
+            achar.save([rate, lambda: RATE], "rate.npz")
+            assert submit(loaded)() == loaded() == [5, 5]
+    """
+    run_script(script(body, POOLS + textwrap.dedent(definitions)), method)

@@ -23,7 +23,7 @@ from typing import TYPE_CHECKING, Any
 
 from achar._errors import LoadError
 from achar._native.walk import Global, Recipe
-from achar._objects import load_context
+from achar._objects import load_context, scopes
 from achar._objects.attributes import instance_dict
 from achar._objects.functions import (
     authorship,
@@ -82,6 +82,8 @@ def choose(saved: Any, role: str, name: str, digest: str, twins: int) -> Any:
             return _unreplaced(saved)
         if context.code == "auto" and not edits.same_code(digest, edits.function_digest(current)):
             raise edits.edited_error("function", name)
+        if _is_in_a_task() and edits.same_code(digest, edits.function_digest(current)):
+            return saved
         chosen = outer if role == "named" else current
     context.chosen[id(chosen)] = chosen, None
     return chosen
@@ -149,7 +151,12 @@ def _globals_for(saved: FunctionType, code: CodeType) -> dict[str, Any]:
     """Return the script's globals if they have all that `code` names, or else the saved ones."""
     script = authorship.script_globals()
     is_complete = all(name in script or name in vars(builtins) for name in facts_of(code).names)
-    return script if is_complete and load_context.current().binds_globals else saved.__globals__
+    binds = is_complete and load_context.current().binds_globals and not _is_in_a_task()
+    return script if binds else saved.__globals__
+
+
+def _is_in_a_task() -> bool:
+    return load_context.current().scratch.get(_is_in_a_task, scopes.is_in_a_task)
 
 
 def _claims(obj: object, session: "Session") -> list[tuple[Any, ...]]:
