@@ -35,12 +35,14 @@ def modules_with_state(known: Collection[int], frame: FrameType) -> dict[str, di
 def _is_monitor(name: str, modules: Mapping[str, dict[str, Any]], frame: FrameType) -> bool:
     """Return whether no value can pass between this module and the rest of the user's code."""
     namespace = modules[name]
-    variables = {key: value for key, value in namespace.items() if not key.startswith("__")}
-    procedures = {key for key, value in variables.items() if _is_procedure(value, namespace)}
-    if not procedures or not all(
-        key in procedures or type(value) in SIMPLE or _is_system_module(value)
-        for key, value in variables.items()
-    ):
+    procedures = set()
+    for key, value in list(namespace.items()):
+        if key.startswith("__") or type(value) in SIMPLE or _is_system_module(value):
+            continue
+        if not _is_procedure(value, namespace):
+            return False
+        procedures.add(key)
+    if not procedures:
         return False
     module = sys.modules.get(name)
     aliases = {key for each in modules.values() for key, value in each.items() if value is module}

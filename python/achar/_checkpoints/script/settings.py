@@ -7,8 +7,8 @@ later. The baseline then has only code and what looks like a setting, so all els
 import argparse
 import dis
 from collections.abc import Iterable, Iterator, Sequence
-from functools import partial
-from types import FunctionType, MethodType, SimpleNamespace
+from functools import lru_cache, partial
+from types import CodeType, FunctionType, MethodType, SimpleNamespace
 from typing import Any
 
 from achar._checkpoints.script.captures import is_light
@@ -107,12 +107,19 @@ def _written_names(program: Program, namespaces: Iterable[dict[str, Any]]) -> It
     running = [frame.f_code for frame in program.frames]
     functions = (part for code in program.functions(namespaces) for part in bytecode.nested(code))
     for code in dict.fromkeys([*running, *functions]):
-        steps = list(dis.get_instructions(code))
-        # What a running function or a class body does outside its loops is part of the set-up.
-        flow = flow_of(code) if code in running or "__qualname__" in code.co_names else None
-        for place, step in enumerate(steps):
-            if _writes(steps, place, code.co_name == "__init__") and _is_repeated(flow, place):
-                yield step.argval
+        yield from _written_by(code, code in running)
+
+
+@lru_cache(maxsize=1 << 14)
+def _written_by(code: CodeType, is_running: bool) -> list[str]:
+    steps = list(dis.get_instructions(code))
+    # What a running function or a class body does outside its loops is part of the set-up.
+    flow = flow_of(code) if is_running or "__qualname__" in code.co_names else None
+    return [
+        step.argval
+        for place, step in enumerate(steps)
+        if _writes(steps, place, code.co_name == "__init__") and _is_repeated(flow, place)
+    ]
 
 
 def _writes(steps: Sequence[dis.Instruction], place: int, is_constructor: bool) -> bool:
