@@ -248,8 +248,9 @@ def test_a_stopped_run_goes_on(resume_golden, tmp_path):
     assert (tmp_path / "resumed/log.txt").read_text() == (tmp_path / "log.txt").read_text()
 
 
-def test_a_scripts_own_state_is_resumed(resume_golden):
-    resumed, unbroken = resume_golden("script_with_globals")
+@pytest.mark.parametrize("name", ["script_with_globals", "script_with_hooks"])
+def test_a_scripts_own_state_is_resumed(resume_golden, name):
+    resumed, unbroken = resume_golden(name)
     assert resumed.stdout.split("\n") == ["3", unbroken.stdout.split("\n")[1], ""]
 
 

@@ -195,6 +195,7 @@ def test_saves_leak_neither_references_nor_memory():
     def measure(rounds):
         for _ in range(rounds):
             save_twice()
+        sys._clear_type_cache()  # It keeps up to 4,096 names that were looked up.
         gc.collect()
         return sys.getrefcount(shared), tracemalloc.get_traced_memory()[0]
 
