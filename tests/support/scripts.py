@@ -48,7 +48,6 @@ for line in sys.stdin:
         break
     print(os.waitstatus_to_exitcode(os.wait()[1]), flush=True)
 """
-MAY_WARN = {"PYTHONWARNINGS": "default:achar"}
 _QUIET = {"PYTHONDONTWRITEBYTECODE": "1", "OMP_NUM_THREADS": "1"}
 
 
@@ -83,6 +82,14 @@ class Script:
         assert old in self.source
         self.source = self.source.replace(old, new)
 
+    def may_warn(self):
+        """Lets achar's warnings be printed, where they would be errors."""
+        self.edit(
+            "import achar\n",
+            "import achar, warnings; warnings.simplefilter('default', UserWarning)\n",
+        )
+        return self
+
     def launch(self, *arguments, kill_at=0, by=signal.SIGKILL, env=None, folder=None):
         """Returns the exit status, and sets `stdout`, `stderr` and `ticks`."""
         folder = folder or self.folder
@@ -102,9 +109,9 @@ class Script:
         assert self.launch(*arguments, **options) == 0, self.stderr
         return self.stdout
 
-    def fail(self, *arguments, **options):
+    def fail(self, *arguments):
         """Returns the error, without its traceback."""
-        assert self.launch(*arguments, **options) == 1, self.stdout + self.stderr
+        assert self.launch(*arguments) == 1, self.stdout + self.stderr
         lines = self.stderr.rpartition("Traceback (most recent call last):\n")[2].splitlines()
         return "\n".join(lines[next(at for at, line in enumerate(lines) if line[0] != " ") :])
 

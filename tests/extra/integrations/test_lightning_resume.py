@@ -225,7 +225,7 @@ def test_a_damaged_checkpoint_is_passed_over_unless_it_was_named(script, tmp_pat
         data[len(data) // 2] ^= 1
         path.write_bytes(data)
     assert "step=6.ckpt is damaged" in script("resume = 'out/step=6.ckpt'").fail()
-    run.kill(5)
+    run.may_warn().kill(5)
     assert run.stderr.count("passing over") == 2
     assert run.finish() == expected and run.ticks == 7
 
@@ -236,7 +236,7 @@ def test_a_checkpoint_without_achars_state_is_refused(script, tmp_path):
     run.without_achar()
     shutil.copytree(tmp_path / "plain-0/out", tmp_path / "out")
     assert "written without achar" in script().fail()
-    lenient = script("options['strict'] = False")
+    lenient = script("options['strict'] = False").may_warn()
     lenient.kill(5)
     assert "cannot be exact" in lenient.stderr
     script().finish()

@@ -210,7 +210,7 @@ def test_a_damaged_checkpoint_is_passed_over_unless_it_was_named(script, tmp_pat
     (tmp_path / "out/checkpoint-4/achar_state_0.npz").unlink()
     named = script("resume = 'out/checkpoint-6'")
     assert "checkpoint-6 is damaged: model.safetensors has changed" in named.fail()
-    assert run.finish() == expected and run.ticks == 7
+    assert run.may_warn().finish() == expected and run.ticks == 7
     assert run.stderr.count("passing over") == 2
 
 
@@ -219,7 +219,7 @@ def test_a_checkpoint_without_achars_state_is_refused(script, tmp_path):
     run.without_achar()
     shutil.copytree(tmp_path / "plain-0/out/checkpoint-4", tmp_path / "out/checkpoint-4")
     assert "written without achar" in run.fail()
-    lenient = script("options['strict'] = False")
+    lenient = script("options['strict'] = False").may_warn()
     lenient.kill(3)
     assert "cannot be exact" in lenient.stderr
     run.finish()

@@ -51,7 +51,7 @@ def test_a_step_that_one_rank_lacks_or_has_damaged_is_passed_over(job):
     job.kill(7)
     (job.folder / "runs/step-000000006.rank-0-of-3.npz").unlink()
     (job.folder / "runs/step-000000004.rank-2-of-3.npz").write_bytes(b"PK")
-    assert job.finish() == expected and "at step 2," in job.stderr
+    assert job.may_warn().finish() == expected and "at step 2," in job.stderr
 
 
 def test_each_step_is_logged_once(job):

@@ -10,7 +10,7 @@ from pathlib import Path
 import ml_dtypes
 import numpy as np
 import pytest
-from scripts import MAY_WARN, Script
+from scripts import Script
 
 import achar
 from achar._checkpoints import origins
@@ -183,7 +183,7 @@ def test_a_run_goes_back_to_its_last_finite_step_and_stores_no_path(tmp_path):
         """
     script = Script(folder, source)
     script.kill(18, env={"BAD": "nan"})
-    assert script.finish(env=MAY_WARN) == "20.0\n" and "at step 4" in script.stderr
+    assert script.may_warn().finish() == "20.0\n" and "at step 4" in script.stderr
     stored = [path for path in (folder / "saved").rglob("*") if path.is_file()]
     assert not [path for path in stored if b"an odd name" in path.read_bytes()]
 

@@ -4,7 +4,7 @@ import pickle
 import signal
 
 import pytest
-from scripts import MAY_WARN, Script
+from scripts import Script
 
 import achar
 
@@ -102,10 +102,10 @@ def test_damage_is_passed_over_or_raises(tmp_path):
     script.kill(20)
     newest = tmp_path / "saved" / "step-000000018.npz"
     newest.write_bytes(newest.read_bytes()[:-100])
-    script.kill(1, env=MAY_WARN)
+    script.may_warn().kill(1)
     assert "step 18 cannot be resumed" in script.stderr and "at step 15" in script.stderr
     (tmp_path / "saved" / "step-000000010.npz").unlink()
-    assert "it needs step 10" in script.fail(env=MAY_WARN)
+    assert "it needs step 10" in script.fail()
 
 
 def test_resume_never_and_must(tmp_path):
