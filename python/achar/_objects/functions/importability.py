@@ -54,9 +54,11 @@ def global_for(obj: Any, session: "Session") -> Global | None:
 
 def goes_by_name(module: str, session: "Session") -> bool:
     """Whether the load should import `module`, rather than get copies of what it defines."""
+    if module in (named := named_modules(session)):
+        return True
     if not is_importable(module) or _is_registered(module) or session.copies(module):
         return False
-    named_modules(session).add(module)
+    named.add(module)
     return True
 
 

@@ -25,6 +25,7 @@ if TYPE_CHECKING:
     from achar._objects.walk.session import Session
 
 _MODULE = Global("types", "ModuleType")
+_VARS = Global("builtins", "vars")
 _NAMESPACE = Global("achar._rebuild", "function_namespace")
 _FALLBACK_ITEMS = 64
 _FALLBACK_BYTES = 4096
@@ -61,7 +62,8 @@ def namespace_for(
                 used[key] = Global(name, key)
         return session.scratch.for_object("private", namespace, lambda: _blank(namespace)), used
     if session.is_pickle and is_closure and not importability.is_installed(name):
-        helpers = companions.get(id(function)) or _sharing_state(function)
+        has_callees = FunctionType in map(type, used.values())
+        helpers = (companions.get(id(function)) or _sharing_state(function)) if has_callees else []
         for key, value in used.items():
             if any(value is helper for helper in helpers):
                 used[key] = copy(value, session)
@@ -114,7 +116,7 @@ def stand_in_for(namespace: dict[str, Any], session: "Session") -> Any:
 
 def _copy_of_module(namespace: dict[str, Any], session: "Session") -> Recipe:
     blank = blank_module(namespace, session)
-    return session.scratch.for_object("copy", namespace, lambda: Recipe(vars, (blank,)))
+    return session.scratch.for_object("copy", namespace, lambda: Recipe(_VARS, (blank,)))
 
 
 def blank_module(namespace: dict[str, Any], session: "Session") -> Recipe:
