@@ -77,8 +77,8 @@ class Program:
             scope = f"{module_name(frame.f_globals)}.{code.co_qualname}.<locals>"
             shown = frame.f_globals if frame in self.top_levels else locals_of(frame)
             for name, value in list(shown.items()):
-                kind = baseline.kind_of(value)
-                if name in code.co_cellvars and kind and kind.holds_state:
+                kind = baseline.kind_of(value) if name in code.co_cellvars else None
+                if kind and kind.holds_state:
                     baseline.add([(f"{scope}.{name}", value, kind, name)])
                 if not name.startswith("__"):
                     variables.append((f"{scope}.{name}", value))

@@ -17,7 +17,7 @@ import ast
 import builtins
 import os
 import sys
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from types import CellType, CodeType, FunctionType
 from typing import TYPE_CHECKING, Any
 
@@ -159,21 +159,23 @@ def _is_in_a_task() -> bool:
     return load_context.current().scratch.get(_is_in_a_task, scopes.is_in_a_task)
 
 
-def _claims(obj: object, session: "Session") -> list[tuple[Any, ...]]:
+def _claims(obj: object, session: "Session") -> Sequence[tuple[Any, ...]]:
     """List the claims for a function or an `lru_cache` wrapper, in the order of their checks."""
     if not session.is_archive:
         return []
     named = _named_claim(obj)
     if type(obj) is not FunctionType:
-        return [*named]
+        return named
     code = obj.__code__
     if obj.__globals__.get("__name__") not in SCRIPT_NAMES:
         if named or "<" not in code.co_qualname or not _module_of(obj):
-            return [*named]
+            return named
     elif named and code.co_qualname in (named[0][1], "<lambda>"):
-        return [*named]
+        return named
     own = _own_claim(obj)
-    twins = _times_written(obj, own[2]) if "<" in code.co_qualname else 1
+    if "<" not in code.co_qualname:
+        return [own, *named]
+    twins = session.scratch.get((_claims, _file_of(obj), own), lambda: _times_written(obj, own[2]))
     return [(*own, twins) if twins > 1 else own, *named]
 
 
