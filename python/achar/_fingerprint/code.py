@@ -87,11 +87,20 @@ def _reached(
         for label in ("<globals>", "<closure>")
         if label in state
     }
+    session.functions.append(function)
+    for name in usage.quoted:
+        if name in home and not _is_hidden(name):
+            reached.setdefault("<globals>", {})[name] = home[name]
     if _may_read_any_global(function, usage):
         reached["<globals>"] = _contents(home)
     for statement in usage.imports:
         reached.setdefault("<imports>", []).append(_imported(statement, home, session))
     return {label: Named(label, values) for label, values in reached.items()}
+
+
+def _is_hidden(name: str) -> bool:
+    """Whether this is the module's own bookkeeping, or IPython's `_` for the last output."""
+    return name in _IMPORT_ATTRIBUTES or not name.strip("_")
 
 
 def _may_read_any_global(function: FunctionType, usage: Usage) -> bool:

@@ -17,8 +17,10 @@ from achar._fingerprint.nodes import (
     SETS,
     SETTER,
     STATE,
+    SUMMARY,
     TENSOR,
     TUPLE,
+    UNKNOWN,
     WRAPPED,
     Nodes,
 )
@@ -68,13 +70,13 @@ _ATTRIBUTE, _SILENT = ".{}", ""
 
 def differences(first: ObjectGraph, second: ObjectGraph) -> list[str]:
     """Return the lines of `why_different`, shortest path first, for graphs whose digests differ."""
-    comparison = Comparison(Nodes(first), Nodes(second))
+    comparison = Comparison(Nodes.of(first), Nodes.of(second))
     return comparison.run() or ["obj: the members of its sets are linked differently"]
 
 
 def path_to(graph: ObjectGraph, node: int) -> str:
     """Return the shortest path to a set's node."""
-    nodes = Nodes(graph)
+    nodes = Nodes.of(graph)
     comparison = Comparison(nodes, nodes)
     comparison.run()
     return str(comparison.places.get(node, "obj"))
@@ -83,8 +85,10 @@ def path_to(graph: ObjectGraph, node: int) -> str:
 class Comparison:
     """Compares two graphs breadth first, so that each difference is named by its shortest path."""
 
-    def __init__(self, first: Nodes, second: Nodes) -> None:
-        self.a, self.b = first, second
+    def __init__(
+        self, first: Nodes, second: Nodes, sides: tuple[str, str] = ("the first", "the second")
+    ) -> None:
+        self.a, self.b, self._sides = first, second, sides
         self.places: dict[int, Place] = {}
         """The path at which each container and object of the first graph was first reached."""
         self._second_places: dict[int, Place] = {}
@@ -101,13 +105,18 @@ class Comparison:
         self._lines.append(f"{place}: {what}")
 
     def _contrast(self, place: Place, first: object, second: object, what: str = "") -> None:
-        self._say(place, f"{what}{first} in the first, {second} in the second")
+        self._say(place, f"{what}{first} in {self._sides[0]}, {second} in {self._sides[1]}")
+
+    def _say_only(self, place: Place, side: int, what: str = "") -> None:
+        self._say(place, f"{what}only in {self._sides[side]}")
 
     def _unlike(self, pair: Pair) -> None:
         self._contrast(pair.place, self.a.text(pair.first), self.b.text(pair.second))
 
     def _descend(self, place: Place, step: str, first: int, second: int, keys: str = "") -> None:
         """Queue two children for comparison. If both are labelled, the label replaces `step`."""
+        if type((atom := self.a.at(first))[1]) is bytes and atom == self.b.at(second):
+            return
         is_labelled = self.a.is_label(first) and self.b.is_label(second)
         pair = Pair(place if is_labelled else place.then(step), first, second)
         pair = pair._replace(keys=keys) if keys else pair
@@ -118,6 +127,8 @@ class Comparison:
 
     def _compare(self, pair: Pair) -> None:
         (kind, first), (other_kind, second) = self.a.at(pair.first), self.b.at(pair.second)
+        if UNKNOWN in (kind, other_kind):
+            return
         if kind != other_kind:
             self._unlike(pair)
         elif type(first) is bytes:
@@ -143,10 +154,10 @@ class Comparison:
                 self._compare_items(pair.place, first, second, "[{}]")
 
     def _note_sharing(self, pair: Pair, *, is_entity: bool) -> None:
-        sides = ("first", self.places, pair.first), ("second", self._second_places, pair.second)
-        for side, places, index in sides:
+        sides = (self.places, pair.first), (self._second_places, pair.second)
+        for side, (places, index) in enumerate(sides):
             if is_entity and index in places:
-                self._say(pair.place, f"the same object as {places[index]} only in the {side}")
+                self._say_only(pair.place, side, f"the same object as {places[index]} ")
             places.setdefault(index, pair.place)
 
     def _compare_atoms(self, pair: Pair, kind: str, first: bytes, second: bytes) -> None:
@@ -154,6 +165,8 @@ class Comparison:
             self._compare_tensors(pair.place, first, second)
         elif pair.place.step == ".<code>":
             self._say(pair.place, "the code or the docstring differs")
+        elif kind == SUMMARY and self.a.text(pair.first) == self.b.text(pair.second):
+            self._say(pair.place, f"{self.a.text(pair.first)} that differs")
         elif kind in "SB" and max(len(first), len(second)) > _LONGEST_SHOWN_WHOLE:
             one, other = self.a.atom(pair.first), self.b.atom(pair.second)
             start = len(os.path.commonprefix([one, other]))  # noqa: RUF071
@@ -197,7 +210,7 @@ class Comparison:
             self._contrast(place, len(one.arguments), len(other.arguments), "arguments: ")
         names = _ARGUMENT_NAMES.get(maker, {})  # type: ignore[arg-type]
         for at, (first, second) in enumerate(zip(one.arguments, other.arguments, strict=False)):
-            step = "" if self.a.kind(first) == TENSOR else names.get(at, f".<args>[{at}]")
+            step = "" if self.a.is_tensor(first) else names.get(at, f".<args>[{at}]")
             self._descend(place, step, first, second)
         items, pairs, setters, states = (
             (one.later.get(heading, []), other.later.get(heading, []))
@@ -212,17 +225,18 @@ class Comparison:
     def _compare_states(self, place: Place, first: list[int], second: list[int]) -> None:
         if not (first and second):
             # An instance without attributes has no state at all.
-            nodes, side = (self.a, "first") if first else (self.b, "second")
+            nodes, side = (self.a, 0) if first else (self.b, 1)
             for kind, content in map(nodes.at, first or second):
                 for key in content[::2] if kind == DICT else ():
-                    self._say(place.then(_key_step(nodes, key, _ATTRIBUTE)), f"only in the {side}")
+                    self._say_only(place.then(_key_step(nodes, key, _ATTRIBUTE)), side)
                 if kind != DICT or not content:
-                    self._say(place, f"has a state only in the {side}")
+                    self._say_only(place, side, "has a state ")
             return
         (kind, one), (other_kind, other) = self.a.at(first[0]), self.b.at(second[0])
         if kind == other_kind == TUPLE and len(one) == len(other):
             for at, (part, other_part) in enumerate(zip(one, other, strict=True)):
-                step = "" if self.a.kind(part) in (DICT, TENSOR) else f".<state>[{at}]"
+                is_silent = self.a.kind(part) == DICT or self.a.is_tensor(part)
+                step = "" if is_silent else f".<state>[{at}]"
                 self._descend(place, step, part, other_part, _ATTRIBUTE)
         else:
             self._descend(place, "", first[0], second[0], _ATTRIBUTE)
@@ -238,9 +252,9 @@ class Comparison:
     def _compare_members(self, place: Place, first: Sequence[int], second: Sequence[int]) -> None:
         for at, other_at in self._match(first, second):
             if other_at is None:
-                self._say(place, f"{self.a.text(first[at or 0])} is only in the first")
+                self._say_only(place, 0, f"{self.a.text(first[at or 0])} is ")
             elif at is None:
-                self._say(place, f"{self.b.text(second[other_at])} is only in the second")
+                self._say_only(place, 1, f"{self.b.text(second[other_at])} is ")
             else:
                 self._descend(place, f".<members>[{at}]", first[at], second[other_at])
 
@@ -251,10 +265,9 @@ class Comparison:
         order = []
         for at, other_at in self._match(keys, other_keys):
             if other_at is None:
-                self._say(place.then(_key_step(self.a, keys[at or 0], form)), "only in the first")
+                self._say_only(place.then(_key_step(self.a, keys[at or 0], form)), 0)
             elif at is None:
-                step = _key_step(self.b, other_keys[other_at], form)
-                self._say(place.then(step), "only in the second")
+                self._say_only(place.then(_key_step(self.b, other_keys[other_at], form)), 1)
             else:
                 order.append((at, other_at))
                 step = _key_step(self.a, keys[at], form)
@@ -270,13 +283,13 @@ class Comparison:
         self, first: Sequence[int], second: Sequence[int]
     ) -> Iterator[tuple[int | None, int | None]]:
         """Pair up positions by similarity hash, then leftover objects. Others get `None`."""
-        waiting: defaultdict[int, deque[int]] = defaultdict(deque)
-        for at, index in enumerate(second):
-            waiting[self.b.similarity_hash(index)].append(at)
+        waiting: defaultdict[int, list[int]] = defaultdict(list)
+        for at in reversed(range(len(second))):
+            waiting[self.b.similarity_hash(second[at])].append(at)
         unmatched = []
         for at, index in enumerate(first):
             if alike := waiting[self.a.similarity_hash(index)]:
-                yield at, alike.popleft()
+                yield at, alike.pop()
             else:
                 unmatched.append(at)
         left = sorted(at for alike in waiting.values() for at in alike)

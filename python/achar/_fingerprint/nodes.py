@@ -2,15 +2,19 @@
 
 import reprlib
 import struct
+from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
 from achar._fingerprint import values
 from achar._fingerprint.object_graph import ObjectGraph
+from achar._fingerprint.tensors import Tensor
 
 # Node kinds, as defined in `graph.h`.
 TENSOR, TUPLE, GLOBAL, NAMED, WRAPPED, DICT = "AUGLWd"
 ITEMS, PAIRS, STATE, SETTER = "1234"
 OBJECTS, SETS, LABELS = "co", "sZ", "LW"
+# Two more stand for what an outline leaves out: a description, NUL and a digest; and nothing.
+SUMMARY, UNKNOWN = "#?"
 
 _CONSTANTS = {"N": None, "T": True, "F": False}
 _NOUNS = {"U": "tuple", "Z": "frozenset", "l": "list", "d": "dict", "s": "set", "b": "bytearray"}
@@ -32,14 +36,24 @@ class Parts(NamedTuple):
 class Nodes:
     """Gives access to one graph's nodes by index."""
 
-    def __init__(self, object_graph: ObjectGraph) -> None:
-        self.at = object_graph.graph.node
-        self.root = object_graph.graph.root()
-        self.tensors = object_graph.tensors
+    def __init__(
+        self, at: Callable[[int], tuple[str, Any]], root: int, tensors: Mapping[bytes, Tensor]
+    ) -> None:
+        self.at, self.root, self.tensors = at, root, tensors
         self._similarity_hashes: dict[tuple[int, int], int] = {}
+
+    @classmethod
+    def of(cls, source: ObjectGraph) -> "Nodes":
+        return cls(source.graph.node, source.graph.root(), source.tensors)
 
     def kind(self, index: int) -> str:
         return self.at(index)[0]
+
+    def is_tensor(self, index: int) -> bool:
+        kind, content = self.at(index)
+        return kind == TENSOR or (
+            kind == SUMMARY and content.startswith((b"a tensor", b"an array"))
+        )
 
     def atom(self, index: int) -> Any:
         """Return the value of a leaf node."""
@@ -85,15 +99,14 @@ class Nodes:
 
     def similarity_hash(self, index: int, depth: int = _SIMILARITY_DEPTH) -> int:
         """Hash a node's neighbourhood, to pair it with a similar node of the other graph."""
+        kind, content = self.at(index)
+        if type(content) is bytes:
+            return hash((kind, content))
         if (index, depth) not in self._similarity_hashes:
-            kind, content = self.at(index)
-            if type(content) is tuple:
-                # Skip a by-value class, so that editing it does not unpair all its instances.
-                skipped = kind in OBJECTS and self.kind(content[0]) != GLOBAL
-                near = [
-                    self.similarity_hash(child, depth - 1) for child in content[skipped:] if depth
-                ]
-                content = tuple(sorted(near) if kind in SETS else near)
+            # Skip a by-value class, so that editing it does not unpair all its instances.
+            skipped = kind in OBJECTS and self.kind(content[0]) != GLOBAL
+            near = [self.similarity_hash(child, depth - 1) for child in content[skipped:] if depth]
+            content = tuple(sorted(near) if kind in SETS else near)
             self._similarity_hashes[index, depth] = hash((kind, content))
         return self._similarity_hashes[index, depth]
 
@@ -102,6 +115,8 @@ class Nodes:
         if kind == TENSOR:
             view = self.tensors[content].view
             return f"{'a tensor' if view.kind == 'torch' else 'an array'} of shape {view.shape}"
+        if kind in (SUMMARY, UNKNOWN):
+            return content.partition(b"\0")[0].decode() or "..."
         if type(content) is bytes:
             value = self.atom(index)
             is_huge = type(value) is int and value.bit_length() > 1000

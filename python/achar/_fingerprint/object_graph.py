@@ -1,5 +1,7 @@
 """Takes a snapshot of everything that an object's fingerprint depends on."""
 
+from collections.abc import Callable
+
 from xxhash import xxh3_128, xxh3_128_digest
 
 from achar._errors import SaveError
@@ -23,10 +25,16 @@ def _first_name(name: Global) -> Global:
 class ObjectGraph:
     """Holds an object's graph, its tensors by description, and its libraries' versions."""
 
-    def __init__(self, obj: object, *, shows_values: bool = False) -> None:
+    def __init__(
+        self,
+        obj: object,
+        *,
+        shows_values: bool = False,
+        make_session: Callable[[bool], FingerprintSession] = FingerprintSession,
+    ) -> None:
         # An import adds an attribute to its package, which the walk may have read. Walk again.
         while True:
-            session = FingerprintSession(shows_values)
+            self.session = session = make_session(shows_values)
             walker = Walker(session)
             stream = walker.dump(obj, None, _first_name)
             if not session.has_imported:
@@ -39,9 +47,10 @@ class ObjectGraph:
         if (failed_set := self.graph.order_sets()) is not None:
             raise self._too_symmetric(failed_set)
 
-    def digest(self) -> str:
+    def digest(self, node: int | None = None) -> str:
+        """Return the digest of the whole graph, or of what one node leads to."""
         hasher = xxh3_128()
-        self.graph.encode(hasher.update, xxh3_128_digest)
+        self.graph.encode(hasher.update, xxh3_128_digest, node)
         if self.versions:
             hasher.update(ascii(self.versions).encode())
         return hasher.hexdigest()

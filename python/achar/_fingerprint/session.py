@@ -35,6 +35,8 @@ class FingerprintSession(Session):
         """Whether dates and the like include their `repr`, for `why_different`."""
         self.has_imported = False
         """Whether the walk has imported a module of the user's."""
+        self.functions: list[FunctionType] = []
+        """The user's functions that the walk has met."""
         self._libraries: dict[str, str | None] = {}
 
     def reducers_for(self, cls: type) -> tuple[Reducer, ...]:

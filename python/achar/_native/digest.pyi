@@ -11,9 +11,15 @@ class Graph:
     def order_sets(self) -> int | None:
         """Order the sets' members, before `encode`. Return a set's node if no order was found."""
     def encode(
-        self, write: Callable[[memoryview], object], digest: Callable[[memoryview], bytes], /
+        self,
+        write: Callable[[memoryview], object],
+        digest: Callable[[memoryview], bytes],
+        node: int | None = None,
+        /,
     ) -> None:
-        """Write the canonical bytes. Neither callback may keep the memoryview that it is given."""
+        """Write the canonical bytes, or those from `node` on. No callback may keep its argument."""
+    def strings(self, longest: int, /) -> set[str]:
+        """Return the strings of up to `longest` bytes, but for names, and keys that could be."""
     def root(self) -> int: ...
     def node(self, index: int, /) -> tuple[str, Any]:
         """Return the node's kind letter, and its bytes or a tuple of its children."""

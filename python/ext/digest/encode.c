@@ -204,11 +204,11 @@ static int put_entity(encoder *e, const node *n)
     return is_unordered(n) ? sort_terms(e, start, n->size) : 0;
 }
 
-int graph_encode(const graph *g, PyObject *write, PyObject *digest)
+int graph_encode(const graph *g, uint32_t root, PyObject *write, PyObject *digest)
 {
     encoder e = {.g = g, .write = write, .digest = digest};
     e.known = allocate(g->nodes.count, sizeof *e.known);
-    int status = e.known ? put_node(&e, g->root) : -1;
+    int status = e.known ? put_node(&e, root) : -1;
     for (uint32_t i = 0; status == 0 && i < e.entities.count; i++)
         status = put_entity(&e, &g->nodes.items[e.entities.items[i]]);
     if (status == 0)

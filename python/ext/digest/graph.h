@@ -105,8 +105,9 @@ int graph_read(graph *g, PyObject *stream, PyObject *tensors);
  * would take too long, `*failed_set` is the likeliest cause; otherwise it is NONE. */
 int graph_order_sets(graph *g, uint32_t *failed_set);
 
-/* Hands the canonical bytes to `write` in pieces. `digest` turns a buffer into 16 bytes. */
-int graph_encode(const graph *g, PyObject *write, PyObject *digest);
+/* Hands the canonical bytes of what `root` leads to to `write`, in pieces. `digest` turns a buffer
+ * into 16 bytes. */
+int graph_encode(const graph *g, uint32_t root, PyObject *write, PyObject *digest);
 
 void graph_free(graph *g);
 

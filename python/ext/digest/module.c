@@ -45,13 +45,58 @@ static PyObject *order_sets(graph_object *self, PyObject *Py_UNUSED(unused))
     return failed_set == NONE ? Py_NewRef(Py_None) : PyLong_FromUnsignedLong(failed_set);
 }
 
+/* NONE, with IndexError set, if the graph has no such node. */
+static uint32_t index_of(const graph_object *self, PyObject *position)
+{
+    size_t index = PyLong_AsSize_t(position);
+    if (index < self->graph.nodes.count)
+        return (uint32_t)index;
+    PyErr_Format(PyExc_IndexError, "there is no node %R", position);
+    return NONE;
+}
+
 static PyObject *encode(graph_object *self, PyObject *args)
 {
-    PyObject *write, *digest;
-    if (!PyArg_UnpackTuple(args, "encode", 2, 2, &write, &digest) ||
-        graph_encode(&self->graph, write, digest) < 0)
+    PyObject *write, *digest, *position = Py_None;
+    if (!PyArg_UnpackTuple(args, "encode", 2, 3, &write, &digest, &position))
+        return NULL;
+    uint32_t index = position == Py_None ? self->graph.root : index_of(self, position);
+    if (index == NONE || graph_encode(&self->graph, index, write, digest) < 0)
         return NULL;
     Py_RETURN_NONE;
+}
+
+/* Adds the strings among a node's children to `found`, but for labels and attributes' names. */
+static int add_strings(PyObject *found, const graph *g, const node *holder, size_t longest)
+{
+    size_t count = holder->kind == KIND_NAMED || holder->kind == KIND_WRAPPED ? 1 : holder->size;
+    int status = 0;
+    for (size_t i = 0; status == 0 && i < count; i++) {
+        const node *n = &g->nodes.items[children_of(g, holder)[i]];
+        if (n->kind != KIND_STR || n->size > longest)
+            continue;
+        PyObject *text =
+            PyUnicode_DecodeUTF8((const char *)bytes_of(n), (Py_ssize_t)n->size, "surrogatepass");
+        if (!text)
+            return -1;
+        if (holder->kind != KIND_DICT || i % 2 || !PyUnicode_IsIdentifier(text))
+            status = PySet_Add(found, text);
+        Py_DECREF(text);
+    }
+    return status;
+}
+
+static PyObject *strings(graph_object *self, PyObject *limit)
+{
+    size_t longest = PyLong_AsSize_t(limit);
+    PyObject *found = PyErr_Occurred() ? NULL : PySet_New(NULL);
+    for (size_t i = 0; found && i < self->graph.nodes.count; i++) {
+        const node *n = &self->graph.nodes.items[i];
+        if (!n->is_atom && n->kind != KIND_GLOBAL &&
+            add_strings(found, &self->graph, n, longest) < 0)
+            Py_CLEAR(found);
+    }
+    return found;
 }
 
 static PyObject *root(graph_object *self, PyObject *Py_UNUSED(unused))
@@ -61,9 +106,9 @@ static PyObject *root(graph_object *self, PyObject *Py_UNUSED(unused))
 
 static PyObject *node_at(graph_object *self, PyObject *position)
 {
-    size_t index = PyLong_AsSize_t(position);
-    if (index >= self->graph.nodes.count)
-        return PyErr_Format(PyExc_IndexError, "there is no node %R", position);
+    uint32_t index = index_of(self, position);
+    if (index == NONE)
+        return NULL;
     const node *n = &self->graph.nodes.items[index];
     if (n->is_atom)
         return Py_BuildValue("Cy#", n->kind, bytes_of(n), (Py_ssize_t)n->size);
@@ -81,6 +126,7 @@ static PyObject *node_at(graph_object *self, PyObject *position)
 static PyMethodDef graph_methods[] = {
     {"order_sets", (PyCFunction)order_sets, METH_NOARGS, NULL},
     {"encode", (PyCFunction)encode, METH_VARARGS, NULL},
+    {"strings", (PyCFunction)strings, METH_O, NULL},
     {"root", (PyCFunction)root, METH_NOARGS, NULL},
     {"node", (PyCFunction)node_at, METH_O, NULL},
     {0},
