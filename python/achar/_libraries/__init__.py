@@ -18,6 +18,8 @@ class Library(NamedTuple):
     """The other top-level packages that define its classes, such as `jaxlib` for jax."""
     function_maker: str | None = None
     """A module of the library that returns plain functions which need its reducers."""
+    reads_files: bool = False
+    """Whether its native code reads the files, folders and patterns that it is given."""
 
 
 LIBRARIES = {
@@ -27,24 +29,27 @@ LIBRARIES = {
     "datasets": Library("positions reducers state"),
     "flax": Library("registries"),
     "gymnasium": Library("reducers", ("gym",)),
-    "jax": Library("reducers registries", ("jaxlib",)),
-    "keras": Library("generators reducers registries state"),
+    "jax": Library("reducers registries surroundings", ("jaxlib",)),
+    "keras": Library("generators reducers registries state surroundings"),
     "loguru": Library("reducers"),
     "multiprocessing": Library("forwarding in_place reducers", ("_ctypes",)),
-    "numpy": Library("arrays generators in_place mapped positions reducers state trust"),
-    "pandas": Library("reducers state"),
+    "numpy": Library(
+        "arrays generators in_place mapped positions reducers state surroundings trust"
+    ),
+    "pandas": Library("reducers state surroundings"),
     "patsy": Library("reducers"),
-    "pyarrow": Library("reducers state"),
+    "polars": Library("sources", reads_files=True),
+    "pyarrow": Library("reducers state", reads_files=True),
     "pydantic": Library("classes reducers", ("pydantic_core",)),
     "sacred": Library("generators in_place proxies reducers"),
     "scipy": Library("reducers"),
-    "sklearn": Library("reducers"),
+    "sklearn": Library("reducers surroundings"),
     "stable_baselines3": Library("reducers"),
     "statsmodels": Library("reducers"),
     "tokenizers": Library("reducers"),
     "torch": Library(
         "accelerators arrays compile_cache export files generators in_place inline positions ranks "
-        "reducers registries settings state trust",
+        "reducers registries settings state surroundings trust",
         function_maker="torch._dynamo",
     ),
     "tqdm": Library("positions"),

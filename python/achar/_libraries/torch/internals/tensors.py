@@ -145,3 +145,10 @@ def quantized(
     memory = integers.new_empty(0).set_(tensor.untyped_storage())
     memory[: integers.numel()] = integers.reshape(-1)
     return tensor
+
+
+def active_modes() -> list[Any]:
+    """Return the function and dispatch modes in force, such as that of `with torch.device(...)`."""
+    functions = map(torch._C._get_function_stack_at, range(torch._C._len_torch_function_stack()))
+    dispatches = map(torch._C._get_dispatch_stack_at, range(torch._C._len_torch_dispatch_stack()))
+    return [*functions, *dispatches]

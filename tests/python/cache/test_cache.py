@@ -1,5 +1,8 @@
 """`achar.cache`: hits, misses, damage, limits, and several processes at once."""
 
+import asyncio
+import functools
+import inspect
 import os
 import pickle
 import signal
@@ -11,17 +14,6 @@ import numpy as np
 import pytest
 
 import achar
-
-
-@pytest.fixture
-def folder(tmp_path):
-    return tmp_path / "results"
-
-
-@pytest.fixture
-def calls(capsys):
-    """How many calls have run since it was last asked. A counter would be part of the key."""
-    return lambda: capsys.readouterr().out.count("called")
 
 
 def scaled(values, factor=2, **options):
@@ -39,6 +31,48 @@ def test_a_call_is_made_once_however_it_is_spelled(folder, calls):
     assert calls() == 3
     assert (cached.__name__, cached.__doc__) == ("scaled", "Multiplies.")
     assert all("result.values" in np.load(path) for path in folder.iterdir())
+
+
+def test_every_kind_of_parameter_is_bound(folder, calls):
+    def gather(a, /, b=2, *rest, c=3, **others):
+        print("called")
+        return (lambda: a)(), b, rest, c, others
+
+    for function in gather, functools.partial(gather):
+        cached = achar.cache(folder)(function)
+        assert cached(1) == cached(1, b=2) == cached(1, 2, c=3) == (1, 2, (), 3, {})
+        assert cached(1, 2, 3, a=4) == (1, 2, (3,), 3, {"a": 4})
+        assert calls() == 2
+        with pytest.raises(TypeError, match="multiple values"):
+            cached(1, 2, b=2)
+
+
+def test_ignored_arguments_need_no_fingerprint(folder, calls):
+    cached = achar.cache(folder, ignore=["factor", "client"])(scaled)
+    cached([1], 2), cached([1], 3), cached([1], factor=4, client=(n for n in ()))
+    assert calls() == 1
+    cached([1], other=1)
+    assert calls() == 1
+
+
+def test_async_calls_run_together_and_keep_their_own_files(folder, calls):
+    @achar.cache(folder)
+    async def read(number):
+        print("called")
+        await asyncio.sleep(0)
+        with open(f"{number}.txt") as file:
+            return file.read()
+
+    async def all_three():
+        return await asyncio.gather(*map(read, range(3)))
+
+    for number in range(3):
+        (folder.parent / f"{number}.txt").write_text(str(number))
+    assert inspect.iscoroutinefunction(read)
+    assert asyncio.run(all_three()) == asyncio.run(all_three()) == ["0", "1", "2"]
+    (folder.parent / "1.txt").write_text("one")
+    assert asyncio.run(all_three()) == ["0", "one", "2"]
+    assert calls() == 4
 
 
 def test_none_is_a_result_and_an_exception_is_not(folder, calls):
@@ -136,19 +170,47 @@ def test_the_limit_drops_what_was_used_longest_ago(folder, calls):
     assert calls() == 1
 
 
+def test_the_limit_holds_for_all_writers_and_seldom_lists_the_folder(folder, run_script):
+    output = run_script(
+        """
+        import achar, os, sys
+        listings = []
+        sys.addaudithook(lambda event, args: event == "os.listdir" and listings.append(args[0]))
+        limited, free = achar.cache("results", max_bytes=500_000)(abs), achar.cache("results")(hex)
+        for number in range(400):
+            free(number), limited(number)
+        print(sum("results" in str(path) for path in listings))
+        assert limited.explain(399) == [] != limited.explain(0)
+        """
+    )
+    assert 490_000 < sum(path.stat().st_size for path in folder.glob("*.npz")) <= 500_000
+    assert int(output) < 40
+
+
+def test_an_entry_of_the_first_release_is_harmless(folder):
+    cached = achar.cache(folder, max_bytes=10**6)(abs)
+    cached(-1)
+    (entry,) = folder.glob("*.npz")
+    achar.save({"key": entry.stem[-32:], "result": "old"}, entry)
+    assert (cached.entries(), cached.explain(-1)) == ([], ["this function has no entries"])
+    assert cached(-1) == 1
+
+
 def test_a_result_that_cannot_be_saved_is_still_returned(folder):
     with pytest.warns(RuntimeWarning, match="not cached.*generator"):
         assert list(achar.cache(folder)(lambda: (n for n in [1]))()) == [1]
 
 
 def test_misuse_is_refused(folder):
-    async def later():
-        pass
+    def later():
+        yield
 
     with pytest.raises(TypeError, match="needs a folder"):
         achar.cache(scaled)
     with pytest.raises(TypeError, match="returns its result"):
         achar.cache(folder)(later)
+    with pytest.raises(ValueError, match="'verbos', which is no parameter"):
+        achar.cache(folder, ignore=["verbos"])(lambda verbose: 0)
     with pytest.raises(ValueError, match="negative"):
         achar.cache(folder, max_bytes=-1)
     with pytest.raises(achar.SaveError, match=r"obj\.arguments\['values'\]"):
