@@ -50,17 +50,24 @@ achar_status achar_folder_find_model(const char *folder, char **path, achar_erro
     DIR *listing = opendir(folder);
     if (!listing)
         return achar_fail_system(err, errno, "cannot list '%s'", folder);
-    for (const struct dirent *file; (errno = 0, file = readdir(listing));)
+    bool has_steps = false;
+    for (const struct dirent *file; (errno = 0, file = readdir(listing));) {
         consider(&best, file->d_name);
+        has_steps |= fnmatch("step-[0-9]*.npz", file->d_name, 0) == 0;
+    }
     int cause = errno;
     (void)closedir(listing);
     if (cause)
         return achar_fail_system(err, cause, "cannot list '%s'", folder);
+    if (has_steps && best.matches != 1)
+        return achar_fail(err, ACHAR_E_FORMAT, ACHAR_NO_OFFSET,
+                          "the folder holds the steps of a run; name the file of one, which "
+                          "`achar log --json` lists");
     /* A lone shard without its index is not a model. */
     if (best.matches == 0 || fnmatch("*-[0-9]*-of-[0-9]*.safetensors", best.names[0], 0) == 0)
         return achar_fail(err, ACHAR_E_FORMAT, ACHAR_NO_OFFSET,
-                          "the folder has no shard index (*.index.json) and no single model file; "
-                          "name a file in it");
+                          "the folder has no shard index (*.index.json) and no single model file, "
+                          "and no checkpoint of a run; name a file in it");
     if (best.matches > 1)
         return achar_fail(err, ACHAR_E_FORMAT, ACHAR_NO_OFFSET,
                           "the folder has several models, such as '%s' and '%s'; name one of them",
