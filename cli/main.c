@@ -10,8 +10,8 @@
 #include "support/progress.h"
 
 static const cli_command *const commands[] = {
-    &cli_ls_command,   &cli_info_command,    &cli_show_command,   &cli_verify_command,
-    &cli_diff_command, &cli_convert_command, &cli_repair_command,
+    &cli_ls_command,     &cli_info_command, &cli_show_command,    &cli_log_command,
+    &cli_verify_command, &cli_diff_command, &cli_convert_command, &cli_repair_command,
 };
 
 static void print_help(FILE *stream)

@@ -2,6 +2,7 @@ sources = files(
   'commands/convert.c',
   'commands/diff.c',
   'commands/info.c',
+  'commands/log.c',
   'commands/ls.c',
   'commands/repair.c',
   'commands/show.c',
@@ -12,5 +13,6 @@ sources = files(
   'support/input.c',
   'support/print.c',
   'support/progress.c',
+  'support/steps.c',
 )
 command = executable('achar', sources, dependencies: achar, install: true)

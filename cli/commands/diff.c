@@ -6,9 +6,9 @@
 
 #include "base/checked.h"
 #include "support/command.h"
-#include "support/input.h"
 #include "support/print.h"
 #include "support/progress.h"
+#include "support/steps.h"
 #include "syntax/json/write.h"
 #include "syntax/pickle/json.h"
 
@@ -149,26 +149,27 @@ static int run(const cli_call *call)
                                   .tolerant = cli_value(call, ATOL) || cli_value(call, RTOL)};
     if (!parse_tolerance(call, ATOL, &options.atol) || !parse_tolerance(call, RTOL, &options.rtol))
         return CLI_FAILED;
-    cli_input a, b = {0};
+    cli_source a, b = {0};
     achar_diff diff = {0};
-    int status = cli_open(&a, call->operands[0]);
+    int status = cli_open_source(&a, call->operands[0]);
     if (status == CLI_FINE)
-        status = cli_open(&b, call->operands[1]);
+        status = cli_open_source(&b, call->operands[1]);
     if (status == CLI_FINE) {
         achar_error err;
         options.progress = cli_progress_begin("comparing");
-        achar_status result = achar_diff_files(&diff, &a.name_list, &b.name_list, &options, &err);
+        achar_status result =
+            achar_diff_files(&diff, &a.input.name_list, &b.input.name_list, &options, &err);
         cli_progress_end();
         if (result == ACHAR_OK) {
             (call->json ? print_json : print_text)(&diff);
             status = diff.count || diff.value_count ? CLI_FAULTS : CLI_FINE;
         } else {
-            status = cli_fail(call->operands[diff.failed_side], &err);
+            status = cli_fail((diff.failed_side ? &b : &a)->input.path, &err);
         }
     }
     achar_diff_free(&diff);
-    cli_close(&a);
-    cli_close(&b);
+    cli_close_source(&a);
+    cli_close_source(&b);
     return status;
 }
 

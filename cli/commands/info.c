@@ -1,8 +1,10 @@
+#include <inttypes.h>
+
 #include "base/checked.h"
 #include "ops/object_info.h"
 #include "support/command.h"
-#include "support/input.h"
 #include "support/print.h"
+#include "support/steps.h"
 #include "syntax/json/write.h"
 
 enum {
@@ -19,6 +21,7 @@ static const char *const origin_keys[] = {"versions", "rank", "world_size"};
 typedef struct file_info {
     const achar_reader *reader;
     const achar_name_list *name_list;
+    const achar_notes *notes;
     achar_object_info object_info;
     uint64_t file_bytes;
     size_t absent;
@@ -81,6 +84,11 @@ static void print_json(const file_info *f)
     const achar_object_info *object_info = &f->object_info;
     achar_buffer json = {0};
     achar_json_begin(&json, NULL, '{');
+    if (f->notes->has_step) {
+        achar_json_add_text(&json, "file", f->reader->path);
+        cli_put_notes(&json, f->notes);
+        achar_json_new_line(&json, 1);
+    }
     achar_json_add_text(&json, "format", f->reader->format->name);
     achar_json_add_unsigned(&json, "file_bytes", f->file_bytes);
     achar_json_add_unsigned(&json, "shards", f->reader->shard_count);
@@ -200,6 +208,14 @@ static void put_compiled(achar_buffer *line, achar_text item)
     put_field(line, " with ", item, "arguments");
 }
 
+static void print_notes(const achar_notes *notes)
+{
+    cli_say("%-11s%" PRIu64, "step", notes->step);
+    if (notes->has_metric)
+        cli_say("%-11s%.7g", "metric", notes->metric);
+    cli_say("%-11s%s", "finite", cli_finite_word(notes));
+}
+
 static void print_totals(const file_info *f)
 {
     const achar_name_list *name_list = f->name_list;
@@ -245,6 +261,8 @@ static void print_values(const achar_object_info *object_info, bool all)
 static void print_text(const file_info *f, bool all)
 {
     const achar_object_info *object_info = &f->object_info;
+    if (f->notes->has_step)
+        print_notes(f->notes);
     print_totals(f);
     for (size_t i = 0; i < ACHAR_COUNT(origin_keys); i++) {
         achar_text value = origin(f, origin_keys[i]);
@@ -272,12 +290,14 @@ static void print_text(const file_info *f, bool all)
 
 static int run(const cli_call *call)
 {
-    cli_input input;
-    int status = cli_open(&input, call->operands[0]);
-    file_info f = {.reader = input.reader, .name_list = &input.name_list};
+    cli_source source;
+    int status = cli_open_source(&source, call->operands[0]);
+    file_info f = {.reader = source.input.reader,
+                   .name_list = &source.input.name_list,
+                   .notes = &source.notes};
     achar_error err;
     if (status == CLI_FINE && achar_object_info_read(&f.object_info, f.reader, &err) != ACHAR_OK)
-        status = cli_fail(input.path, &err);
+        status = cli_fail(source.input.path, &err);
     if (status == CLI_FINE) {
         compute_totals(&f);
         if (call->json)
@@ -286,7 +306,7 @@ static int run(const cli_call *call)
             print_text(&f, cli_value(call, ALL));
     }
     achar_object_info_free(&f.object_info);
-    cli_close(&input);
+    cli_close_source(&source);
     return status;
 }
 
@@ -296,7 +316,8 @@ const cli_command cli_info_command = {
     .summary = "show totals, metadata, plain values, imports and code",
     .details =
         "Shows what a file holds besides tensors: metadata, plain values such as the epoch, the\n"
-        "imports that a load needs, and the code and captured globals that it carries.",
+        "imports that a load needs, and the code and captured globals that it carries.\n"
+        "For a run's checkpoint or folder, it also shows the step and the metric.",
     .options = {[ALL] = {"all", NULL, "show every plain value, the inner and the private too"}},
     .run = run,
 };

@@ -1,7 +1,7 @@
 #include "base/checked.h"
 #include "support/command.h"
-#include "support/input.h"
 #include "support/print.h"
+#include "support/steps.h"
 #include "syntax/json/write.h"
 
 enum {
@@ -68,11 +68,11 @@ static void print_table(const achar_name_list *name_list)
 
 static int run(const cli_call *call)
 {
-    cli_input input;
-    int status = cli_open(&input, call->operands[0]);
+    cli_source source;
+    int status = cli_open_source(&source, call->operands[0]);
     if (status == CLI_FINE)
-        (call->json ? print_json : print_table)(&input.name_list);
-    cli_close(&input);
+        (call->json ? print_json : print_table)(&source.input.name_list);
+    cli_close_source(&source);
     return status;
 }
 
@@ -82,6 +82,7 @@ const cli_command cli_ls_command = {
     .summary = "list the tensors",
     .details =
         "Lists each tensor's name, dtype, shape and size, and the tensor that it is tied to.\n"
-        "Reads only headers. FILE may be a shard index or a model's folder.",
+        "Reads only headers. FILE may be a shard index, a model's folder, or a run's folder,\n"
+        "which stands for its newest intact step.",
     .run = run,
 };

@@ -7,9 +7,9 @@
 #include "read/element_iter.h"
 #include "support/command.h"
 #include "support/elements.h"
-#include "support/input.h"
 #include "support/print.h"
 #include "support/progress.h"
+#include "support/steps.h"
 #include "syntax/json/write.h"
 
 enum {
@@ -181,16 +181,17 @@ static int run(const cli_call *call)
     if (digits && (!*digits || digits[strspn(digits, "0123456789")]))
         return cli_refuse("--count takes a whole number, and not '%s'", digits);
     size_t count = digits ? strtoull(digits, NULL, 10) : VALUES_SHOWN;
-    cli_input input;
+    cli_source source;
     summary s = {0};
     achar_error err;
-    int status = cli_open(&input, call->operands[0]);
-    if (status == CLI_FINE && summarize(&s, &input, call->operands[1], count, &err) != ACHAR_OK)
-        status = cli_fail(input.path, &err);
+    int status = cli_open_source(&source, call->operands[0]);
+    if (status == CLI_FINE &&
+        summarize(&s, &source.input, call->operands[1], count, &err) != ACHAR_OK)
+        status = cli_fail(source.input.path, &err);
     else if (status == CLI_FINE)
         (call->json ? print_json : print_text)(&s);
     achar_element_iter_free(&s.elements);
-    cli_close(&input);
+    cli_close_source(&source);
     return status;
 }
 
@@ -200,7 +201,7 @@ const cli_command cli_show_command = {
     .summary = "show one tensor's values and statistics",
     .details =
         "Shows a tensor's first values in C order, how many are NaN or infinite, and the range,\n"
-        "mean, standard deviation and histogram of the rest.",
+        "mean, standard deviation and histogram of the rest. FILE may be a run's folder.",
     .options = {[COUNT] = {"count", "N", "show this many values; 64 by default"}},
     .run = run,
 };

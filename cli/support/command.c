@@ -60,7 +60,10 @@ static int parse(const cli_command *command, int argc, char **argv, cli_call *ca
             values->at[values->count++] = optarg ? optarg : "";
         }
     }
-    if (argc - optind != (strchr(command->operands, ' ') ? 2 : 1))
+    call->operand_count = (size_t)(argc - optind);
+    size_t least = strchr(command->operands, ' ') ? 2 : 1;
+    if (call->operand_count < least ||
+        (call->operand_count > least && !achar_ends_with(command->operands, "...")))
         return cli_refuse("usage: achar %s [OPTIONS] %s", command->name, command->operands);
     call->operands = argv + optind;
     /* Refusing a URL here keeps its secrets out of every later message. A NAME is no path. */

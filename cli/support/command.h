@@ -30,13 +30,14 @@ typedef struct cli_values {
 
 typedef struct cli_call {
     char *const *operands;
+    size_t operand_count;
     bool json;
     cli_values options[CLI_MOST_OPTIONS]; /* indexed like cli_command.options */
 } cli_call;
 
 typedef struct cli_command {
     const char *name;
-    const char *operands; /* "FILE", or two words such as "IN OUT" */
+    const char *operands; /* "FILE", "FILE..." for one or more, or two words such as "IN OUT" */
     const char *summary;
     const char *details;
     cli_option options[CLI_MOST_OPTIONS]; /* besides --json and --help */
@@ -53,7 +54,7 @@ static inline const char *cli_value(const cli_call *call, int option)
 /* Parses the arguments and runs the command. argv[0] is the command's name. */
 int cli_run(const cli_command *command, int argc, char **argv);
 
-extern const cli_command cli_ls_command, cli_info_command, cli_show_command, cli_verify_command,
-    cli_diff_command, cli_convert_command, cli_repair_command;
+extern const cli_command cli_ls_command, cli_info_command, cli_show_command, cli_log_command,
+    cli_verify_command, cli_diff_command, cli_convert_command, cli_repair_command;
 
 #endif

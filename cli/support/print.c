@@ -65,25 +65,43 @@ void cli_say(const char *format, ...)
     va_end(arguments);
 }
 
-int cli_refuse(const char *format, ...)
+__attribute__((format(printf, 1, 0))) static void format_note(const char *format, va_list arguments)
 {
     (void)fflush(stdout);
     (void)fputs("achar: ", stderr);
+    format_line(stderr, format, arguments);
+}
+
+void cli_note(const char *format, ...)
+{
     va_list arguments;
     va_start(arguments, format);
-    format_line(stderr, format, arguments);
+    format_note(format, arguments);
+    va_end(arguments);
+}
+
+int cli_refuse(const char *format, ...)
+{
+    va_list arguments;
+    va_start(arguments, format);
+    format_note(format, arguments);
     va_end(arguments);
     return CLI_FAILED;
+}
+
+int cli_status_of(const achar_error *err)
+{
+    return err->status == ACHAR_E_CORRUPT ? CLI_FAULTS : CLI_FAILED;
 }
 
 int cli_fail(const char *path, const achar_error *err)
 {
     /* A system error's message may already name the file. */
     if (path && !(err->status == ACHAR_E_IO && strstr(err->message, path)))
-        (void)cli_refuse("%s: %s", path, err->message);
+        cli_note("%s: %s", path, err->message);
     else
-        (void)cli_refuse("%s", err->message);
-    return err->status == ACHAR_E_CORRUPT ? CLI_FAULTS : CLI_FAILED;
+        cli_note("%s", err->message);
+    return cli_status_of(err);
 }
 
 static void say_buffer(achar_buffer *buffer, bool json)

@@ -11,8 +11,14 @@
 /* Prints a line on standard output, and adds the newline. */
 CLI_PRINTF void cli_say(const char *format, ...);
 
-/* Prints a line on standard error. Returns CLI_FAILED. */
+/* Prints a line on standard error. */
+CLI_PRINTF void cli_note(const char *format, ...);
+
+/* The same, and returns CLI_FAILED. */
 CLI_PRINTF int cli_refuse(const char *format, ...);
+
+/* The exit status for a failure. */
+int cli_status_of(const achar_error *err);
 
 /* Reports a failure with the file at `path`, which may be NULL, and returns the exit status. */
 int cli_fail(const char *path, const achar_error *err);

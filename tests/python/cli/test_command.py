@@ -17,7 +17,7 @@ import pytest
 
 import achar
 
-COMMANDS = ("ls", "info", "show", "verify", "diff", "convert")
+COMMANDS = ("ls", "info", "show", "log", "verify", "diff", "convert")
 PROGRAM = Path(sys.executable).with_name("achar")
 
 
