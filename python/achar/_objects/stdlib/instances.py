@@ -10,7 +10,7 @@ import sys
 from collections import Counter, OrderedDict, defaultdict, deque
 from functools import lru_cache, partial
 from opcode import opmap
-from types import CodeType, FunctionType
+from types import CodeType, FunctionType, MemberDescriptorType
 from typing import TYPE_CHECKING, Any
 
 from achar._native.walk import Named, Recipe
@@ -58,13 +58,21 @@ def reducer_for(cls: type) -> Reducer | None:
     hooks = (
         introspect.inherited(cls, name) is introspect.inherited(base, name) for name in _PICKLING
     )
-    if is_compiled or not all(hooks):
+    if is_compiled or not all(hooks) or (base is object and _has_compiled_fields(cls)):
         return None
     bad_getattr = "__getattr__" in own and _getattr_fails_on_blank(cls, base)
     # Pickle handles most classes, and without a reducer their instances cost no Python call.
     if base is object and not bad_getattr and _takes(_own_new(own), 0) and "__slots__" not in own:
         return None
     return partial(_reduce, base, own, bad_getattr)
+
+
+def _has_compiled_fields(cls: type) -> bool:
+    """Whether an instance is more than its slots. A blank one of nanobind's aborts when used."""
+    members = (value for base in cls.__mro__ for value in introspect.namespace_of(base).values())
+    pointers = sum(type(value) is MemberDescriptorType for value in members)
+    pointers += (cls.__dictoffset__ > 0) + (cls.__weakrefoffset__ > 0)
+    return cls.__basicsize__ > object.__basicsize__ + pointers * tuple.__itemsize__
 
 
 def needs_arguments(cls: type) -> bool:
@@ -86,7 +94,8 @@ def sets_state_of_a_part(cls: type) -> bool:
         return False
     if not definer(cls, "__getattr__"):
         return True
-    if hasattr(cls, "__del__") or sys.getrecursionlimit() > _SAFE_RECURSION:
+    is_unsafe = hasattr(cls, "__del__") or _has_compiled_fields(cls)
+    if is_unsafe or sys.getrecursionlimit() > _SAFE_RECURSION:
         return False
     try:
         getattr(object.__new__(cls), name)
