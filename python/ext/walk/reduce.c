@@ -79,10 +79,14 @@ static outcome go_on(walker *w, frame *f)
         return FAILED;
     }
     Py_DECREF(error);
-    if (!w->has_failed)
-        w->give_up_at = time(NULL) + MOST_SECONDS_AFTER_FAILING;
-    w->has_failed = true;
     Py_CLEAR(f->answer);
+    if (!w->keeps_stand_ins && !w->has_failed) {
+        w->give_up_at = time(NULL) + MOST_SECONDS_AFTER_FAILING;
+        w->has_failed = true;
+    }
+    /* The object stays out of the memo, so the session hears of each place that holds it. */
+    if (w->keeps_stand_ins && stand_in)
+        Py_SETREF(f->obj, Py_NewRef(stand_in));
     return adopt_answer(w, f, stand_in);
 }
 

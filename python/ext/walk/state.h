@@ -24,6 +24,7 @@
     X(inline_views)                                                                                \
     X(prime)                                                                                       \
     X(is_fingerprint)                                                                              \
+    X(keeps_stand_ins)                                                                             \
     X(reduces_sets)                                                                                \
     X(reducers_for)                                                                                \
     X(rescue)                                                                                      \

@@ -107,7 +107,7 @@ typedef struct {
     PyObject *persistent_id, *alias_of;               /* the hooks of one dump; each may be NULL */
     int protocol;
     bool busy;
-    bool reduces_sets;
+    bool reduces_sets, keeps_stand_ins;
     bool for_digest; /* the stream is never loaded; see digest_marks.h */
 
     output out;

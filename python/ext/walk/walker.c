@@ -47,6 +47,7 @@ static int read_session(walker *w)
     Py_DECREF(inline_views);
     if (read_screen(w) < 0 ||
         read_flag(w->session, w->state->name_is_fingerprint, &w->for_digest) < 0 ||
+        read_flag(w->session, w->state->name_keeps_stand_ins, &w->keeps_stand_ins) < 0 ||
         read_flag(w->session, w->state->name_reduces_sets, &w->reduces_sets) < 0)
         return -1;
     w->reduces_sets |= w->protocol < 4;

@@ -118,7 +118,10 @@ def _by_value(cls: type, session: "Session") -> tuple[tuple[Any, ...], tuple[Any
     importability.require_by_value(session, "class", cls.__qualname__)
     importability.record(session, "class", cls.__qualname__, module, [])
     blueprint = Blueprint(cls)
-    is_compared = session.is_archive and edit_check.is_top_level(cls)
+    if session.is_notebook:  # A class that a later cell has defined again stays a class apart.
+        is_compared = edit_check.script_class(cls.__qualname__) is cls
+    else:
+        is_compared = session.is_archive and edit_check.is_top_level(cls)
     arguments = (
         blueprint.kind,
         None if blueprint.kind == "typeddict" else Named("__class__", _metaclass_of(cls)),

@@ -30,12 +30,16 @@ class Session:
     """The result is only hashed, so what does not identify the object is left out."""
     is_checkpoint = False
     """The archive is one of `Checkpoints.save`, so the same program will go on from it."""
+    is_notebook = False
+    """The archive is one of `save_session`, whose load binds the script's variables."""
     is_task = False
     """The pickle is for a worker that loads it in a `Scope`."""
     reduces_sets = False
     """Whether sets go to the reducers, as they do under a protocol that has no opcode for them."""
     lists_failures = False
     """Whether the walk goes on past an object that it cannot save, to report the others too."""
+    keeps_stand_ins = False
+    """Whether what `go_on` returns belongs in the result, so that the walk has not failed."""
     failures: Failures | None = None
     """Those of the dump in progress."""
     root: object = None
@@ -87,6 +91,10 @@ class Session:
     def captured(self, values: dict[str, Any], code: CodeType) -> dict[str, Any]:
         """Return what to save for the globals or free variables that `code` names."""
         return values
+
+    def substituted_globals(self, values: dict[str, Any]) -> dict[str, Any]:
+        """Return what to save of the globals that a function names, if their dict is left out."""
+        return {}
 
     def refusal_of(self, value: object) -> Exception | None:
         """Return the error that pickling `value` would raise, for one that can be left out."""
@@ -179,7 +187,7 @@ class ArchiveSession(Session):
 
 def _is_from_a_signal(error: Exception) -> bool:
     """Whether a signal handler raised `error`, as for a timeout, rather than the object."""
-    import signal
+    import _signal as signal  # type: ignore[import-not-found]  # Its wrapper is slow.
     from traceback import walk_tb
 
     handlers = (signal.getsignal(number) for number in signal.valid_signals())
