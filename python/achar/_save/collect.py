@@ -1,6 +1,7 @@
 """The first half of a save: from an object to its pickle and its named tensors."""
 
-from collections.abc import Mapping, Sequence
+import sys
+from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from types import BuiltinMethodType, CodeType, FunctionType, MethodType
 from typing import Any, NamedTuple, Protocol
@@ -8,7 +9,7 @@ from typing import Any, NamedTuple, Protocol
 from achar import _libraries
 from achar._arrays import externals, sharing
 from achar._arrays.view import View
-from achar._errors import warn
+from achar._errors import SaveError, warn
 from achar._native.walk import Global, Recipe, Walker
 from achar._objects import Reducer
 from achar._objects.functions import folders, importability, wrapping
@@ -49,7 +50,7 @@ class LiveObjects(Protocol):
     def reducer_for(self, cls: type) -> Reducer | None: ...
 
 
-class _SaveSession(ArchiveSession):
+class SaveSession(ArchiveSession):
     """Stores no more of what code captures than the code needs."""
 
     lists_failures = True
@@ -84,7 +85,10 @@ def pickle_for_archive(
     compile_cache: bool = False,
     is_checkpoint: bool = False,
     live: LiveObjects | None = None,
+    make_session: Callable[..., SaveSession] = SaveSession,
 ) -> Pickled:
+    if obj is sys.modules["__main__"]:
+        raise SaveError("this would store only the name __main__. Use achar.save_session(file).")
     if not isinstance(external, Mapping | None):
         raise TypeError(f"external= takes a mapping, not {type(external).__name__}")
     substitutes = tuple(_substitute(*item) for item in (external or {}).items())
@@ -95,7 +99,7 @@ def pickle_for_archive(
         substitutes += live.references
         screen.screens_data = True  # Nobody chose to save a script's variables.
     while True:
-        session = _SaveSession(screen, narrowing, live, substitutes=substitutes, **options)
+        session = make_session(screen, narrowing, live, substitutes=substitutes, **options)
         session.is_checkpoint = is_checkpoint
         walker = Walker(session)
         stream = walker.dump(obj)
