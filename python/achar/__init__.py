@@ -26,6 +26,8 @@ if TYPE_CHECKING:
     from achar._save.api import save as save
     from achar._save.background import save_async as save_async
     from achar._save.export import export as export
+    from achar._session.loading import load_session as load_session
+    from achar._session.saving import save_session as save_session
     from achar._state.random_state import RandomState as RandomState
 
 __version__ = "0.1.0"
@@ -47,10 +49,12 @@ _HOMES = {
     "fingerprint": "_fingerprint",
     "load": "_load.api",
     "load_into": "_libraries.torch.load_into.api",
+    "load_session": "_session.loading",
     "open": "_load.archive",
     "register": "_objects.walk.registry",
     "save": "_save.api",
     "save_async": "_save.background",
+    "save_session": "_session.saving",
     "why_different": "_fingerprint",
     "wrap": "_libraries.multiprocessing.wrap",
 }

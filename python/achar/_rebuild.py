@@ -84,7 +84,7 @@ _TABLE: dict[str, dict[Trust, str]] = {
     },
     "_objects.functions.rebuild_modules": {"code": "module_file module_fill module_import"},
     "_objects.load_context": {"data": "external_object"},
-    "_objects.placeholder": {"listed": "_AttributeGoneError _UseError"},
+    "_objects.placeholder": {"data": "std_placeholder", "listed": "_AttributeGoneError _UseError"},
     "_objects.stdlib.cycles": {"setter": "cycle_prime"},
     "_objects.stdlib.rebuild": {
         "data": "std_memoryview",
@@ -96,6 +96,7 @@ _TABLE: dict[str, dict[Trust, str]] = {
     "_objects.stdlib.rebuild_logs": {"code": "log_attach log_fill log_handler log_path"},
     "_objects.stdlib.rebuild_wrappers": {"code": "wrapper_cached wrapper_fill wrapper_singleton"},
     "_objects.stdlib.sharing": {"data": "std_share_dicts"},
+    "_session.notebook": {"code": "session_globals session_variable"},
     "_state.random_state": {"data": "random_state"},
 }
 ROWS = {

@@ -36,6 +36,7 @@ LAYERS = [
     "achar._cache",
     "achar._checkpoints",
     "achar._run",
+    "achar._session",
     "achar.integrations",
     "achar.__main__",
 ]
