@@ -28,14 +28,14 @@ class FileHost(Host):
         self.label = label
         self.policy = policy
         self.resolve_id: Callable[[Any], Any] = super().persistent
-        self._moves = moves or MovedNames()
+        self.moves = moves or MovedNames()
         self.lenient = lenient
         self._absent: dict[Name, Placeholder] = {}
         self._python2_bytes: dict[str, bytes] = {}
         self._failed_call: Placeholder | None = None
 
     def names_in(self, stream: bytes) -> list[Name]:
-        return imports_of(stream, self.label, self._moves)
+        return imports_of(stream, self.label, self.moves)
 
     def run(self, stream: bytes, tensors: list[Any] | None = None, *, spend: bool = False) -> Any:
         """Return the stream's object. With `spend`, free the stream's memory as it is read."""
@@ -68,7 +68,7 @@ class FileHost(Host):
         )
 
     def find(self, module: str, qualname: str) -> Any:
-        name = self._moves.current((module, qualname), self.protocol)
+        name = self.moves.current((module, qualname), self.protocol)
         if name in self._absent:
             return self._absent[name]
         try:

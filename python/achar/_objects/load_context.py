@@ -21,6 +21,8 @@ class LoadContext:
     """Whether this script's lambdas and closures get its globals, and not the saved copies."""
     device: Any = None
     """As passed to `load`."""
+    refills_classes = False
+    """Whether a class that the process has already is given the saved attributes."""
 
     def __init__(self) -> None:
         self.external: Mapping[str, Any] = {}
@@ -29,6 +31,8 @@ class LoadContext:
         """Reads an extra member of the archive by its name under `__achar__/`."""
         self.moved: Callable[[str], str] = str
         """Applies `rename=` to a dotted name."""
+        self.own_class: Callable[[str, Any], type | None] = lambda qualname, summary: None
+        """Gives the class to use for a saved one that `code=` has not replaced, if any."""
         self.start_again()
 
     def start_again(self) -> None:

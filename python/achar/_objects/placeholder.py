@@ -1,7 +1,7 @@
-"""Defines the object that `missing="placeholder"` substitutes for one that cannot be loaded."""
+"""Defines the stand-in for an object that could not be loaded, or that a session could not save."""
 
 import reprlib
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from typing import Any, NoReturn
 
 from achar._errors import LoadError, SaveError
@@ -25,7 +25,7 @@ class _AttributeGoneError(_UseError, AttributeError):
 
 
 class Placeholder:
-    """Stands for a class, function, object or tensor that could not be loaded.
+    """Stands for a class, function, object or tensor that could not be loaded or saved.
 
     `name` is what it was and `reason` is why it is not here. `args`, `state` and `contents` are
     what the file gave the object: its constructor's arguments, its attributes, and its items if it
@@ -59,6 +59,17 @@ class Placeholder:
     __int__ = __float__ = __index__ = __neg__ = __lt__ = __le__ = __gt__ = __ge__ = _refuse
     __add__ = __sub__ = __mul__ = __truediv__ = __matmul__ = __pow__ = _refuse
     __radd__ = __rsub__ = __rmul__ = __rtruediv__ = __rmatmul__ = __rpow__ = _refuse
+
+
+def std_placeholder(name: str, reason: str) -> Placeholder:
+    if type(name) is not str or type(reason) is not str:
+        raise TypeError("a placeholder's name and reason are strings")
+    return Placeholder(name, reason)
+
+
+def would_spoil(namespace: Mapping[str, Any], name: str, value: object) -> bool:
+    """Whether setting `name` would put a placeholder where there is a real value."""
+    return type(value) is Placeholder and type(namespace.get(name, value)) is not Placeholder
 
 
 def _message(placeholder: Placeholder) -> str:

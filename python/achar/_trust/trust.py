@@ -50,9 +50,11 @@ def rule_for(module: str, qualname: str) -> Rule | None:
     return rule
 
 
-def check(label: str, names: Iterable[Name], trusted: frozenset[str]) -> None:
-    """Raise unless every name is trusted or needs no trust."""
-    needed = {dotted(name) for name in names if rule_for(*name) is None}
+def check(
+    label: str, names: Iterable[Name], trusted: frozenset[str], imports: Iterable[str] = ()
+) -> None:
+    """Raise unless every name is trusted or needs no trust, and all `imports` are trusted."""
+    needed = {*imports, *(dotted(name) for name in names if rule_for(*name) is None)}
     others = sorted(text for text in needed if not rebuilders.makes_code(text))
     lacking = [text for text in others if text not in trusted]
     if len(others) < len(needed):

@@ -1,7 +1,7 @@
 """Rebuilds a class in steps. It is created empty, so that its attributes may refer back to it.
 
 If the process already has the class, `cls_begin` returns that one. The other steps then do nothing,
-unless `lineage` says that a pickle is to fill it again.
+unless `lineage` says that a pickle is to fill it again, or a whole session is being loaded.
 """
 
 import abc
@@ -28,6 +28,7 @@ from achar._objects.classes import (
 from achar._objects.classes.blueprint import Blueprint
 from achar._objects.functions import script
 from achar._objects.load_context import forward
+from achar._objects.placeholder import would_spoil
 
 _KINDS: dict[str, Callable[..., type]] = {
     "enum": enums.begin,
@@ -88,8 +89,12 @@ def cls_begin(
                     _refilling[id(known)] = _this_load()
                 return known
         else:
-            known = identity.look_up(stamp) or _sent_by_a_client(stamp)
+            context = load_context.current()
+            known = context.own_class(qualname, outline)
+            known = known or identity.look_up(stamp) or _sent_by_a_client(stamp)
             if known is not None and list(map(id, known.__bases__)) == list(map(id, bases)):
+                if context.refills_classes and id(known) not in _unfinished:
+                    _refilling[id(known)] = _this_load()
                 return known
         cls = _look_up(_KINDS, kind)(metaclass, name, bases, module, *layout)
         vars(type)["__qualname__"].__set__(cls, qualname)
@@ -112,6 +117,8 @@ def cls_set(cls: type, attributes: dict[str, Any]) -> None:
         postponed = introspect.namespace_of(cls).get("__setstate__")
         for name, value in attributes.items():
             if now and now.scope.kept.refuses(cls, name, value):
+                continue
+            if id(cls) in _refilling and would_spoil(introspect.namespace_of(cls), name, value):
                 continue
             introspect.assign(cls, name, value)
             if type(value) is property and hasattr(value, "__set_name__"):

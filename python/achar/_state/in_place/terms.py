@@ -83,22 +83,31 @@ def class_name(node: Any) -> tuple[str, str] | None:
     return None
 
 
-def read(stream: bytes, label: str, tensors: list[Any]) -> Any:
-    return _Host(label, _Recorder()).run(stream, tensors)
+def read(stream: bytes, label: str, tensors: list[Any], made: list[Any] | None = None) -> Any:
+    """Return the stream's object as terms. Add each symbol and term to `made`, in their order."""
+    return _Host(label, _Recorder([] if made is None else made)).run(stream, tensors)
 
 
 class _Recorder(Policy):
+    def __init__(self, made: list[Any]) -> None:
+        super().__init__()
+        self._made = made
+
+    def _note(self, node: Symbol | Term) -> Symbol | Term:
+        self._made.append(node)
+        return node
+
     def begin(self, stream_size: int) -> None:
         self.steps = costs.steps_for(stream_size)
 
     def find(self, module: str, qualname: str) -> Any:
-        return Symbol(module, qualname)
+        return self._note(Symbol(module, qualname))
 
     def call(self, function: Any, args: tuple[Any, ...]) -> Any:
-        return Term(function, args)
+        return self._note(Term(function, args))
 
     def new(self, cls: Any, args: tuple[Any, ...], keywords: dict[str, Any] | None = None) -> Any:
-        return Term(cls, args, keywords or {})
+        return self._note(Term(cls, args, keywords or {}))
 
     def build(self, obj: Any, state: Any) -> Any:
         _made(obj).state = state

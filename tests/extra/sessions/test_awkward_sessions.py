@@ -1,0 +1,41 @@
+"""Sessions that take long to walk, hold compiled objects, or outlive their libraries."""
+
+import duckdb
+import pytest
+
+import achar
+
+
+def test_a_long_walk_goes_on_after_a_placeholder(run_script):
+    run_script("""
+        import achar, time
+        class Slow:
+            def __reduce__(self):
+                time.sleep(6.1)  # A save that has failed gives up before this is over.
+                return list, ([1],)
+        first, slow, last = (i for i in "a"), Slow(), [2]
+        assert list(achar.save_session("s.npz")) == ["first"]
+        achar.load_session("s.npz", trust=True)
+        assert slow + last == [1, 2]
+    """)
+
+
+def test_the_rest_loads_without_torch_and_pandas(run_script):
+    run_script("""
+        import achar, numpy as np, pandas as pd, torch
+        weights, net, frame = torch.ones(2), torch.nn.Linear(1, 1), pd.DataFrame({"x": [1]})
+        mixed = {"array": np.arange(2), "tensor": torch.ones(1)}
+        achar.save_session("s.npz")
+    """)
+    run_script("""
+        import achar, pytest, sys
+        sys.modules["torch"] = sys.modules["pandas"] = None
+        with pytest.warns(UserWarning, match="(?s)pd: .*weights: .*net: .*frame: .*mixed.'tensor"):
+            assert achar.load_session("s.npz", trust=True) == ["achar", "np", "mixed"]
+        assert mixed["array"].tolist() == [0, 1]
+    """)
+
+
+def test_no_blank_instance_of_a_compiled_class_is_probed(tmp_path):
+    with pytest.raises(achar.SaveError, match="DuckDBPyConnection"):
+        achar.save(duckdb.connect().sql("select 1"), tmp_path / "relation.npz")
