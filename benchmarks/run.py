@@ -14,6 +14,7 @@ GROUPS = {
     "loads": "weights",
     "snapshots": "weights",
     "small_tensors": "weights",
+    "sessions": "sessions",
     "pickling": "objects",
     "log_with_tensors": "objects",
     "hashing": "fingerprints",
