@@ -71,10 +71,10 @@ def _reduce_class(cls: type, session: "Session") -> Any:
         return name
     if cls.__base__ and cls.__base__.__module__ == "_ctypes" and (made := _ctypes_derived(cls)):
         return made
-    if _is_native(cls):
+    if is_native(cls):
         return _find_alias(cls, session)
     if session.is_fingerprint:
-        return _described(cls)
+        return described(cls)
     # Cached, because the walk reaches a class again if one of its bases refers to it.
     arguments, state = session.scratch.for_object(_by_value, cls, lambda: _by_value(cls, session))
     return Recipe(_BEGIN, (*arguments,), state, setter=_FINISH)
@@ -91,7 +91,7 @@ def _ctypes_derived(cls: Any) -> Recipe | None:
     return None
 
 
-def _is_native(cls: type) -> bool:
+def is_native(cls: type) -> bool:
     methods = (types.WrapperDescriptorType, types.MethodDescriptorType)
     return bool(cls.__flags__ & _IMMUTABLE_TYPE) or any(
         type(value) in methods and value.__objclass__ is cls for value in vars(cls).values()
@@ -151,7 +151,7 @@ def _stamp(cls: type, session: "Session") -> Any:
     return identity.stamp(cls, identity.SINGLE_USE)
 
 
-def _described(cls: type) -> Recipe:
+def described(cls: type) -> Recipe:
     """List the parts of a class for a fingerprint, named so that a difference has a path."""
     from achar._objects.classes import introspect
     from achar._objects.classes.blueprint import Blueprint
@@ -182,7 +182,7 @@ def _imports(cls: type, blueprint: "Blueprint", session: "Session") -> list[Reci
 def _metaclass_of(cls: type) -> Any:
     """Return the metaclass. A compiled one may have no name, so it is saved as `type(base)`."""
     metaclass = type(cls)
-    if metaclass is not type and _is_native(metaclass):
+    if metaclass is not type and is_native(metaclass):
         for base in cls.__bases__:
             if type(base) is metaclass:
                 return Recipe(type, (base,))
