@@ -44,6 +44,8 @@ def digest_of(value: object, substitutes: Callable[[], Substitutes] = tuple) -> 
 
 
 class _Session(FingerprintSession):
+    is_stored = True
+
     def copies(self, module: str) -> bool:
         return False
 
@@ -52,7 +54,8 @@ class _Session(FingerprintSession):
             return (_by_name,)
         hooks = _libraries.of_class(cls, "state")
         quick = (hook.DIGESTERS[cls] for hook in hooks if cls in getattr(hook, "DIGESTERS", ()))
-        return (*quick, *super().reducers_for(cls))
+        last = (hook.digester_for(cls) for hook in hooks if hasattr(hook, "digester_for"))
+        return (*quick, *super().reducers_for(cls), *filter(None, last))
 
 
 def _by_name(code: Any, session: object) -> Global:
