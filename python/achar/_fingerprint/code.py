@@ -9,7 +9,7 @@ from importlib.util import resolve_name
 from types import FunctionType, ModuleType
 from typing import TYPE_CHECKING, Any
 
-from achar._fingerprint import libraries
+from achar._fingerprint import libraries, made_classes
 from achar._fingerprint.usage import IMPORTERS, Chain, Import, Usage, usage_of
 from achar._native.walk import Global, Named, Recipe
 from achar._objects.attributes import instance_dict
@@ -61,7 +61,10 @@ def reduce_module(module: ModuleType, session: "FingerprintSession") -> Any:
 
 def revise_module(module: ModuleType, answer: Any, session: "FingerprintSession") -> Any:
     """Turn a library's module into a global, so that the library's version is hashed."""
-    return Global(answer.args[0], "<module>") if _is_made_by(answer, "module_import") else answer
+    if not _is_made_by(answer, "module_import"):
+        return answer
+    name, made = Global(answer.args[0], "<module>"), made_classes.held_by(module, session)
+    return Recipe(name, (), made) if made else name
 
 
 def _is_from_source(function: FunctionType) -> bool:
@@ -133,7 +136,8 @@ def _contents(namespace: dict[str, Any]) -> dict[str, Any]:
 def _narrowed(value: Any, chains: Iterable[Chain], session: "FingerprintSession") -> Any:
     """Reduce a user's module to the attributes that `chains` read, if those are all known."""
     if type(value) is not ModuleType or not (name := _own_name(value, session)):
-        return value
+        made = made_classes.reached_from(value, chains, session)
+        return Recipe(_MODULE, (value,), made) if made else value
     taken: dict[str, list[Chain]] = {}
     for chain in sorted(chains):
         if not chain or chain[0] not in vars(value):
@@ -151,9 +155,10 @@ def _imported(statement: Import, home: dict[str, Any], session: "FingerprintSess
             _import(name, statement.names, session)
     except ImportError:  # The function may handle this itself.
         return Named(statement.module, None)
-    if library := _library_of(name, statement):
-        return Named(name, library)
     start = name.partition(".")[0] if statement.is_top else name
+    if library := _library_of(name, statement):
+        made = made_classes.reached_from(sys.modules.get(start), statement.chains, session)
+        return Named(name, Recipe(_MODULE, (library,), made) if made else library)
     return Named(start, _narrowed(sys.modules[start], statement.chains, session))
 
 

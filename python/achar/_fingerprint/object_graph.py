@@ -32,12 +32,15 @@ class ObjectGraph:
         shows_values: bool = False,
         make_session: Callable[[bool], FingerprintSession] = FingerprintSession,
     ) -> None:
+        mentions: set[str] = set()
         # An import adds an attribute to its package, which the walk may have read. Walk again.
         while True:
             self.session = session = make_session(shows_values)
+            session.mentions = mentions
             walker = Walker(session)
             stream = walker.dump(obj, None, _first_name)
-            if not session.has_imported:
+            mentions = session.found_mentions()
+            if not session.has_imported and mentions == session.mentions:
                 break
         tensors = tensors_of(walker.views())
         descriptions = describe(tensors)
