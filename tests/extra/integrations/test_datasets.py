@@ -5,6 +5,7 @@ import threading
 
 import pytest
 
+import achar
 from achar.integrations import datasets as integration
 
 OFFLINE = {"HF_HUB_OFFLINE": "1", "HF_DATASETS_OFFLINE": "1", "HF_HUB_DISABLE_TELEMETRY": "1"}
@@ -114,3 +115,52 @@ def test_disable_restores_the_librarys_own(on_disk):
     ours = rows.map(dict)._fingerprint
     integration.disable()
     assert (len(ours), len(rows.map(dict)._fingerprint)) == (32, 16)
+
+
+GENERATE = """
+import sys, threading, achar.integrations.datasets, datasets, helpers
+achar.integrations.datasets.enable()
+local = threading.local()
+
+def rows(shards):
+    print("called")
+    for shard in shards:
+        yield {"x": helpers.scale(shard), "local": bool(local)}
+
+workers = int(sys.argv[1])
+made = datasets.Dataset.from_generator(rows, gen_kwargs={"shards": [1, 2]}, num_proc=workers)
+print(list(made["x"]))
+"""
+
+
+def test_from_generator_hits_until_a_helper_changes(datasets, run_script, write_module):
+    write_module("helpers.py", "def scale(x): return x * 2")
+    printed = run_script(GENERATE, 2)
+    assert printed.count("called") == 2 and printed.endswith("[2, 4]\n")
+    assert run_script(GENERATE, 1, name="other.py") == "[2, 4]\n"
+    write_module("helpers.py", "def scale(x): return x * 30")
+    assert run_script(GENERATE, 1) == "called\ncalled\n[30, 60]\n"
+
+
+def test_from_generator_by_its_arguments(datasets, tmp_path):
+    def rows(start=0):
+        yield {"x": start}
+
+    def first(generator, **options):
+        return datasets.Dataset.from_generator(generator, cache_dir=tmp_path, **options)[0]["x"]
+
+    assert [first(rows, gen_kwargs={"start": start}) for start in (1, 2)] == [1, 2]
+    assert first(rows, features=datasets.Features(x=datasets.Value("string"))) == "0"
+    assert first(rows) == 0
+    assert [first(rows, gen_kwargs={"start": n}, fingerprint="mine") for n in (3, 4)] == [3, 3]
+    source = (n for n in range(9))
+    assert [first(lambda: [{"x": next(source)}]) for _ in range(2)] == [0, 1]
+
+
+def test_a_pass_over_an_iterable_dataset_does_not_count(datasets):
+    rows = datasets.Dataset.from_dict({"x": [1, 2]}).to_iterable_dataset()
+    before = achar.fingerprint(rows)
+    next(iter(rows))
+    assert achar.fingerprint(rows) == before
+    rows.load_state_dict(rows.state_dict())
+    assert achar.fingerprint(rows) != before
