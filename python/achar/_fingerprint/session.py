@@ -2,16 +2,18 @@
 
 import sys
 from collections.abc import Callable, Iterable
+from functools import lru_cache, partial
 from importlib.machinery import EXTENSION_SUFFIXES
-from types import FunctionType, ModuleType
+from types import CodeType, FunctionType, ModuleType
 from typing import Any
 
 from achar import _libraries, _objects
 from achar._errors import SaveError
-from achar._fingerprint import code, libraries, values
+from achar._fingerprint import code, instances, libraries, made_classes, values
 from achar._native.walk import Global, Named, Recipe
 from achar._objects import Reducer
 from achar._objects.attributes import definer, instance_dict, slots_of
+from achar._objects.functions import bytecode
 from achar._objects.walk.session import Session
 
 HOOK = "__achar_fingerprint__"
@@ -28,16 +30,24 @@ class FingerprintSession(Session):
     """A session that takes the user's own code by value, and libraries' code by name."""
 
     is_archive, is_fingerprint = False, True
+    is_stored = False
+    """Whether checkpoints hold the digest, so that newer rules of libraries must not change it."""
 
-    def __init__(self, shows_values: bool, **options: Any) -> None:
+    def __init__(self, shows_values: bool, is_nested: bool = False, **options: Any) -> None:
         super().__init__(**options)
         self.shows_values = shows_values
         """Whether dates and the like include their `repr`, for `why_different`."""
+        self.mentions: set[str] = set()
+        """What `found_mentions` gave for an earlier walk of the same object."""
+        self.is_nested = is_nested
+        """Whether the walk only answers a question of another walk, and so asks none itself."""
         self.has_imported = False
         """Whether the walk has imported a module of the user's."""
         self.functions: list[FunctionType] = []
         """The user's functions that the walk has met."""
         self._libraries: dict[str, str | None] = {}
+        self._asked: set[str] = set()
+        self._words: set[str] = set()
 
     def reducers_for(self, cls: type) -> tuple[Reducer, ...]:
         if (owner := definer(cls, HOOK)) and vars(owner)[HOOK] is not None:
@@ -47,15 +57,34 @@ class FingerprintSession(Session):
             general = *general, _reduce_set_subclass
         reducers: tuple[Any, ...] = general
         if cls is FunctionType:
-            reducers = (_revised(general, code.revise_function),)
+            reducers = self._note_names, _revised(general, code.revise_function)
+        elif issubclass(cls, type):
+            own = (rules.reducer_for(cls) for rules in _hooks_of(cls))
+            reducers = *filter(None, own), made_classes.reduce, *general
         elif issubclass(cls, ModuleType):
             reducers = code.reduce_module, _revised(general, code.revise_module)
         elif values.is_immutable(cls):
             reducers = (_revised(general, values.revise),)
-        else:
-            found = (rules.reducer_for(cls) for rules in _libraries.of_class(cls, "fingerprint"))
-            reducers = *general, *filter(None, found)
+        elif not self.is_stored:
+            found = (rules.reducer_for(cls) for rules in _hooks_of(cls))
+            reducers = instances.revising(cls, (*general, *filter(None, found)))
         return reducers
+
+    def digest_of(self, obj: object, substitutes: tuple[tuple[object, Recipe], ...] = ()) -> str:
+        """Hash `obj` in a walk of its own."""
+        from achar._fingerprint.object_graph import ObjectGraph
+
+        nested = partial(FingerprintSession, is_nested=True, substitutes=substitutes)
+        return ObjectGraph(obj, make_session=nested).digest()
+
+    def is_mentioned(self, name: str) -> bool:
+        """Whether the user's code has this name, of an attribute that otherwise does not count."""
+        self._asked.add(name)
+        return name in self.mentions
+
+    def found_mentions(self) -> set[str]:
+        """Return the right answers to `is_mentioned`, which only the end of the walk can give."""
+        return self._asked & self._words | self.mentions
 
     def copies(self, module: str) -> bool:
         return self._library_of(module) is None and not _is_compiled(module)
@@ -83,6 +112,11 @@ class FingerprintSession(Session):
         """Return the versions of the modules that the graph refers to by name."""
         return sorted({self._version_of(module) for module in modules if module})
 
+    def _note_names(self, function: FunctionType, session: Session) -> Any:
+        if self.copies(str(function.__globals__.get("__name__"))):
+            self._words |= _words_in(function.__code__)
+        return NotImplemented
+
     def _version_of(self, module: str) -> str:
         if library := self._library_of(module):
             top = module.partition(".")[0]
@@ -96,11 +130,22 @@ class FingerprintSession(Session):
         return self._libraries[module]
 
 
+def _hooks_of(cls: type) -> list[Any]:
+    return [one for one in _libraries.of_class(cls, "fingerprint") if hasattr(one, "reducer_for")]
+
+
+@lru_cache(maxsize=2048)
+def _words_in(function: CodeType) -> set[str]:
+    """Return the names and strings in some code, without their leading underscores."""
+    words = (
+        word for part in bytecode.nested(function) for word in (*part.co_names, *part.co_consts)
+    )
+    return {word.lstrip("_") for word in words if type(word) is str}
+
+
 def _revised(reducers: tuple[Reducer, ...], revise: Callable[[Any, Any, Any], Any]) -> Reducer:
     def reduce(obj: object, session: Session) -> Any:
-        answers = (reducer(obj, session) for reducer in reducers)
-        answer = next((one for one in answers if one is not NotImplemented), NotImplemented)
-        return revise(obj, answer, session)
+        return revise(obj, instances.first_answer(reducers, obj, session), session)
 
     return reduce
 

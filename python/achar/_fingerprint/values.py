@@ -56,6 +56,11 @@ def revise(obj: Any, answer: Any, session: "FingerprintSession") -> Any:
     return Named(None, (head, answer.make, *answer.args, *(state or {}).items()))
 
 
+def value_of(cls: type, *parts: Any) -> Named:
+    """Return what to hash for an immutable object of a library that consists of these parts."""
+    return Named(None, (_VALUE, cls, *parts))
+
+
 def _own_answer(obj: object) -> Any:
     try:
         return obj.__reduce_ex__(5)

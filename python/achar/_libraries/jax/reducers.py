@@ -24,10 +24,10 @@ def reducer_for(cls: type) -> "Reducer | None":
 
 
 def _reduce_jit(options: Any, session: "Session") -> Any:
-    """Drop the folders from a jitted function's `f at /home/me/train.py:2`."""
-    if not session.is_archive or not isinstance(getattr(options, "fun_sourceinfo", None), str):
+    """Drop the folders from a jitted function's `f at /home/me/train.py:2`, or all of the place."""
+    if session.is_pickle or not isinstance(getattr(options, "fun_sourceinfo", None), str):
         return NotImplemented
-    place = re.sub(r"/.*/", "", options.fun_sourceinfo)
+    place = re.sub(r"/.*/" if session.is_archive else " at .*", "", options.fun_sourceinfo)
     return options._replace(fun_sourceinfo=place).__reduce_ex__(5)
 
 

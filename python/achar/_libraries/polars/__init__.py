@@ -1,1 +1,1 @@
-"""Support for the lazy frames of polars."""
+"""Support for Polars."""

@@ -3,6 +3,8 @@
 import os
 from typing import Any
 
+from achar._fingerprint.cached_properties import twin_of
+from achar._libraries.transformers.fingerprint import drop_last_call
 from achar._state import kinds
 from achar._state.kinds import Key, Parts
 
@@ -22,6 +24,16 @@ class _Collator(kinds.Instance):
     def assign(self, obj: Any, keys: list[Key], changed: Parts) -> None:
         is_ours = changed.get(_OWNER) == _OURS
         super().assign(obj, keys, {**changed, _OWNER: os.getpid()} if is_ours else changed)
+
+
+def digester_for(cls: type) -> Any:
+    is_tokenizer = any(base.__name__ == "PreTrainedTokenizerBase" for base in cls.__mro__)
+    return _reduce_tokenizer if is_tokenizer else None
+
+
+def _reduce_tokenizer(tokenizer: Any, session: Any) -> Any:
+    drop_last_call(twin := twin_of(tokenizer), session)
+    return twin.__reduce_ex__(5)
 
 
 def kind_of_class(cls: type) -> Any:
