@@ -1,10 +1,11 @@
-"""Hashing, beside the hashers of Datasets, joblib and Dask."""
+"""Hashing and caching, beside Datasets, joblib and Dask."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from functools import partial
 from pathlib import Path
 
 import joblib
+import numpy as np
 import torch
 from dask.tokenize import tokenize
 from datasets.fingerprint import Hasher
@@ -28,3 +29,34 @@ def hashing(folder: Path) -> Iterator[Row]:
     ]:
         contestants = {name: partial(hasher, obj) for name, hasher in hashers.items()}
         yield Row(f"`fingerprint` of {work}", target, race(contestants))
+
+
+def _norm(x: float, scale: float = 2.0) -> float:
+    return float(np.hypot(x, scale))
+
+
+def _ramp(count: int, names: list[str]) -> dict[str, np.ndarray]:
+    return {name: np.arange(count) for name in names}
+
+
+_SCALES = {"train": 2.0, "test": 3.0}
+
+
+def _scaled(x: float, split: str) -> float:
+    return x * _SCALES[split]
+
+
+def cache_hits(folder: Path) -> Iterator[Row]:
+    caches = {OURS: achar.cache(folder), "joblib": joblib.Memory(folder, verbose=0).cache}
+
+    def hits(cached: Callable[..., object], rest: tuple[object, ...]) -> None:
+        for number in range(1000):
+            cached(number, *rest)
+
+    for work, function, rest in [
+        ("a number", _norm, ()),
+        ("two small arrays", _ramp, (["a", "b"],)),
+        ("a number, from a function that reads a global dict", _scaled, ("train",)),
+    ]:
+        runs = {name: partial(hits, cache(function), rest) for name, cache in caches.items()}
+        yield Row(f"1,000 cache hits that each give {work}", 1, race(runs))

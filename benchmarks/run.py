@@ -18,6 +18,7 @@ GROUPS = {
     "pickling": "objects",
     "log_with_tensors": "objects",
     "hashing": "fingerprints",
+    "cache_hits": "fingerprints",
     "listing": "weights",
     "cold_start": "cold_start",
 }

@@ -209,6 +209,17 @@ def cached():
     return {"function": square, "object": Scaler(3), "decorator": results}
 
 
+def write_awaited(path):
+    decorator = achar.cache("results", ignore=["label"])
+    decorator._folder = Path("results")
+
+    @decorator
+    async def cube(x, label=""):
+        return x**3, label
+
+    achar.save(cube, path)
+
+
 def raised(function, *args, **keywords):
     try:
         function(*args, **keywords)
@@ -294,6 +305,7 @@ WRITERS = {
     "registered.npz": write_registered,
     "diverged": write_diverged,
     "cached.npz": lambda path: achar.save(cached(), path),
+    "awaited.npz": write_awaited,
     "public.npz": lambda path: achar.save(public(), path),
     "stream.pkl": write_stream,
     "captured.npz": write_captured,

@@ -1,4 +1,4 @@
-"""Looks up one call of a cached function and, if it has to run, decides whether to keep its result."""
+"""Looks up one call and, if it has to run, decides whether to keep its result."""
 
 import os
 import time
@@ -115,8 +115,8 @@ class Call:
         if os.path.exists(self.stem + folder.NOTE):
             return "changed its arguments or globals"  # The note says which.
         after = after or key.graph_of(self._function, self.arguments)
-        outlines = map(outline.outline_of, (self.graph, after))
-        lines = outline.differences(*outlines, sides=("before", "after"))
+        first, last = map(outline.outline_of, (self.graph, after))
+        lines = outline.differences(first, last, ("before", "after"))
         return f"changed {lines[0].partition(': ')[0] if lines else 'its arguments or globals'}"
 
     def _store(

@@ -11,7 +11,7 @@ from weakref import WeakKeyDictionary
 
 from achar._fingerprint.nodes import GLOBAL
 from achar._fingerprint.object_graph import ObjectGraph
-from achar._fingerprint.usage import usage_of
+from achar._fingerprint.usage import Chain, usage_of
 from achar._objects.functions import importability
 from achar._objects.functions.marshalling import facts_of
 
@@ -22,13 +22,13 @@ _known: WeakKeyDictionary[Any, tuple[list[Any], str | None]] = WeakKeyDictionary
 """For each function, the objects that it led to, and its digest if it was constant."""
 
 
-def digest_of(function: object) -> str | None:
-    """Return the function's fingerprint, or `None` if it may change in place."""
+def digest_of(function: object, reached: list[FunctionType]) -> str | None:
+    """Return the fingerprint, or `None` if it may change in place. Add its callees to `reached`."""
     if type(function) is not FunctionType or importability.registered:
         return None
     parts: list[Any] = []
     named: list[Any] = []
-    if not _collect(function, parts, named, set()):
+    if not _collect(function, parts, named, reached):
         return None
     known = _known.get(function)
     if known is None or len(known[0]) != len(parts) or not all(map(is_, known[0], parts)):
@@ -37,13 +37,15 @@ def digest_of(function: object) -> str | None:
     return known[1]
 
 
-def _collect(function: FunctionType, parts: list[Any], named: list[Any], seen: set[int]) -> bool:
-    """Add all that the function's fingerprint reads to `parts`, and libraries' objects to `named`."""
+def _collect(
+    function: FunctionType, parts: list[Any], named: list[Any], seen: list[FunctionType]
+) -> bool:
+    """Add all that its fingerprint reads to `parts`, and libraries' objects to `named`."""
     code, home = function.__code__, function.__globals__
     facts, usage = facts_of(code), usage_of(code)
     if usage.imports or vars(function) or not _REFLECTION.isdisjoint(facts.attributes):
         return False
-    seen.add(id(function))
+    seen.append(function)
     names = function.__name__, function.__qualname__, function.__module__, home.get("__name__")
     parts += code, function.__doc__, *names
     try:
@@ -59,10 +61,10 @@ def _collect(function: FunctionType, parts: list[Any], named: list[Any], seen: s
     for name, value in *variables.items(), *found:
         pending += name, value
         if type(value) is ModuleType:
-            pending += (vars(value).get(one[0]) for one in usage.chains.get(name, ()) if one)
+            pending += (_taken_from(value, chain) for chain in usage.chains.get(name, ()))
     for value in pending:
         parts.append(value)
-        if (cls := type(value)) in _ATOMS or id(value) in seen:
+        if (cls := type(value)) in _ATOMS or (cls is FunctionType and value in seen):
             continue
         if cls is tuple:
             pending += value
@@ -76,6 +78,13 @@ def _collect(function: FunctionType, parts: list[Any], named: list[Any], seen: s
         else:
             return False
     return True
+
+
+def _taken_from(value: Any, chain: Chain) -> Any:
+    for name in chain:
+        if type(value) is ModuleType:
+            value = vars(value).get(name)
+    return value
 
 
 def _is_installed(value: Any) -> bool:

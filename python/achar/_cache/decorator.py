@@ -114,7 +114,7 @@ class Cache:
 def cache(
     folder: str | os.PathLike[str], *, max_bytes: int | None = None, ignore: Iterable[str] = ()
 ) -> Cache:
-    """Return a decorator that keeps results in `folder`, until something that they depend on changes.
+    """Return a decorator that keeps results in `folder`, until what they depend on changes.
 
     Reading a result may run code, so only this user's own results are read. Beyond `max_bytes`,
     the least recently used results are removed. The arguments named in `ignore` do not count.

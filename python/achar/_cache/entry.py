@@ -1,4 +1,4 @@
-"""Defines an entry: an archive of `{"result": ...}`, with attachments about the call that gave it."""
+"""Defines an entry: an archive of `{"result": ...}`, with attachments about the call."""
 
 import io
 import json
@@ -20,11 +20,11 @@ _LONGEST_ARGUMENTS = 300
 
 
 class Record(NamedTuple):
-    """The attachment `call`."""
+    """The attachment `call`, as a JSON array."""
 
     key: str
     readings: list[tuple[str, str, list[str]]]
-    """The kind, name and allowed states of everything that the result depends on, besides the key."""
+    """The kind, name and allowed states of what the result depends on, besides the key."""
     arguments: str
     seconds: float
     time: float

@@ -1,4 +1,4 @@
-"""Reads, writes and lists a cache's files. Reading one may run code, so only the user's own count."""
+"""Reads, writes and lists a cache's files. One may run code, so only the user's own count."""
 
 import os
 import re

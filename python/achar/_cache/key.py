@@ -6,6 +6,7 @@ import threading
 from contextlib import suppress
 from contextvars import ContextVar
 from functools import partial
+from types import FunctionType
 from typing import Any
 
 from achar import _libraries
@@ -51,10 +52,17 @@ class CallSession(FingerprintSession):
 
 def key_of(function: object, arguments: object) -> tuple[str, ObjectGraph | None]:
     """Return the call's key, and its whole graph if that was needed."""
-    if digest := constant.digest_of(function):
+    reached: list[FunctionType] = []
+
+    def make_session(shows_values: bool) -> CallSession:
+        session = CallSession()
+        session.functions += reached  # What counts of an argument depends on what the code names.
+        return session
+
+    if digest := constant.digest_of(function, reached):
         with suppress(SaveError):  # The whole graph names the path better.
             parts = digest, arguments, _modes()
-            return ObjectGraph(parts, make_session=CallSession).digest(), None
+            return ObjectGraph(parts, make_session=make_session).digest(), None
     graph = graph_of(function, arguments)
     return graph.digest(), graph
 

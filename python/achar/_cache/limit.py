@@ -1,7 +1,7 @@
-"""Keeps a cache's folder under `max_bytes`, at a cost for each new entry that does not grow with it.
+"""Keeps a cache's folder under `max_bytes`, at a constant cost for each new entry.
 
-A small file holds the total size, for all processes. The folder is listed only to find the next
-entries to remove, and that also corrects the total.
+Past a few entries, a small file holds the total size for all processes. The folder is then listed
+only to find the next entries to remove, and that also corrects the total.
 """
 
 import fcntl
@@ -10,6 +10,7 @@ from contextlib import suppress
 
 from achar._cache import folder
 
+_FEW_ENTRIES = 64
 _TOTAL_BYTES = 8
 _SHARE_KEPT_READY = 8
 
@@ -18,15 +19,14 @@ _oldest: dict[str, list[tuple[int, int, str]]] = {}
 
 
 def account(path: str, grown: int, max_bytes: int | None) -> None:
-    """Count the bytes by which writing `path` has grown its folder, and remove what does not fit."""
+    """Count the bytes that writing `path` has added, and remove what does not fit."""
     place = os.path.dirname(path)
     if max_bytes is not None and (size := folder.size_of(path)) > max_bytes:
         folder.remove(path)  # It must not evict the others.
         grown -= size
     try:
-        flags = os.O_RDWR if max_bytes is None else os.O_RDWR | os.O_CREAT
-        descriptor = folder.open_private(_total_file(place), flags)
-    except OSError:  # No limit has been set here, or another user has taken the name.
+        descriptor = _open_total(place, is_limited=max_bytes is not None)
+    except OSError:  # There is no need for one, or another user has taken the name.
         if max_bytes is not None:
             _make_room(place, None, max_bytes)
         return
@@ -47,6 +47,15 @@ def forget(place: str) -> None:
     """Drop the total, after entries have been removed in another way."""
     if not folder.is_foreign(path := _total_file(place)):
         folder.remove(path)
+
+
+def _open_total(place: str, *, is_limited: bool) -> int:
+    try:
+        return folder.open_private(_total_file(place), os.O_RDWR)
+    except FileNotFoundError:
+        if not is_limited or len(os.listdir(place)) < _FEW_ENTRIES:
+            raise
+        return folder.open_private(_total_file(place), os.O_RDWR | os.O_CREAT)
 
 
 def _total_file(place: str) -> str:

@@ -58,7 +58,7 @@ def in_strings(texts: set[str]) -> Iterator[Reading]:
 
 
 def reading_of(path: str) -> Reading | None:
-    """Return the reading for a file, a folder of data or a pattern; `None` if it is none of these."""
+    """Return the reading for a file, a folder of data or a pattern, or else `None`."""
     if os.path.isfile(path):
         return None if is_code(path) else Reading(Kind.FILE, path)
     if os.path.isdir(path):

@@ -64,8 +64,8 @@ def differences(first: bytes, second: bytes, sides: tuple[str, str]) -> list[str
     (rows, versions), (other_rows, other_versions) = (
         marshal.loads(zlib.decompress(outline)) for outline in (first, second)
     )
-    nodes = (Nodes(table.__getitem__, 0, {}) for table in (rows, other_rows))
-    lines = [line.removeprefix("obj.") for line in Comparison(*nodes, sides=sides).run()]
+    one, other = (Nodes(table.__getitem__, 0, {}) for table in (rows, other_rows))
+    lines = [line.removeprefix("obj.") for line in Comparison(one, other, sides).run()]
     if versions != other_versions and not lines:
         was, now = set(versions) - set(other_versions), set(other_versions) - set(versions)
         return [f"libraries: {sorted(was)} in {sides[0]}, {sorted(now)} in {sides[1]}"]

@@ -71,7 +71,7 @@ class Recording:
         self._draws = draws()
 
     def finish(self, result: bytes) -> dict[Reading, list[str]]:
-        """Return the states in which the result, given as its pickle, holds. This may set `doubt`."""
+        """Return the states in which the result, given as a pickle, holds. May set `doubt`."""
         first = dict(self._states)
         last = {reading: self._state_of(reading) for reading in first}
         for reading, state in first.items():
@@ -115,19 +115,13 @@ class Recording:
         here = os.getcwd()
 
         def is_in_result(path: str) -> bool:
-            return path != here and os.fsencode(os.path.basename(path)) in result
+            places = (place for place in (path, os.path.dirname(path)) if place != here)
+            is_whole = path not in self._appended and not _is_installed(path)
+            return is_whole and any(os.fsencode(os.path.basename(one)) in result for one in places)
 
-        return [
-            *self._read_back,
-            *(
-                path
-                for path, is_own in self._outputs.items()
-                if path not in self._appended
-                and not _is_installed(path)
-                and (is_in_result(path) or is_in_result(os.path.dirname(path)))
-                or (not is_own and path in named)
-            ),
-        ]
+        outputs = self._outputs.items()
+        of_others = (path for path, is_own in outputs if not is_own and path in named)
+        return [*self._read_back, *filter(is_in_result, self._outputs), *of_others]
 
 
 def _is_installed(path: str) -> bool:

@@ -107,7 +107,7 @@ def _add_audit_hook() -> None:
 
 
 def _wrap(owner: Any, name: str, around: Callable[..., Any]) -> None:
-    """Until the last call ends, have `around(original, *args)` stand for one of `owner`'s functions."""
+    """Have `around(original, *args)` stand for a function, until the last call ends."""
     original = getattr(owner, name)
     if (owner, name) in _wrapped:
         return

@@ -47,7 +47,6 @@ class FingerprintSession(Session):
         """The user's functions that the walk has met."""
         self._libraries: dict[str, str | None] = {}
         self._asked: set[str] = set()
-        self._words: set[str] = set()
 
     def reducers_for(self, cls: type) -> tuple[Reducer, ...]:
         if (owner := definer(cls, HOOK)) and vars(owner)[HOOK] is not None:
@@ -57,7 +56,7 @@ class FingerprintSession(Session):
             general = *general, _reduce_set_subclass
         reducers: tuple[Any, ...] = general
         if cls is FunctionType:
-            reducers = self._note_names, _revised(general, code.revise_function)
+            reducers = (_revised(general, code.revise_function),)
         elif issubclass(cls, type):
             own = (rules.reducer_for(cls) for rules in _hooks_of(cls))
             reducers = *filter(None, own), made_classes.reduce, *general
@@ -84,7 +83,8 @@ class FingerprintSession(Session):
 
     def found_mentions(self) -> set[str]:
         """Return the right answers to `is_mentioned`, which only the end of the walk can give."""
-        return self._asked & self._words | self.mentions
+        codes = [function.__code__ for function in self.functions] if self._asked else []
+        return self.mentions.union(*(self._asked & _words_in(one) for one in codes))
 
     def copies(self, module: str) -> bool:
         return self._library_of(module) is None and not _is_compiled(module)
@@ -111,11 +111,6 @@ class FingerprintSession(Session):
     def versions_of(self, modules: Iterable[str]) -> list[str]:
         """Return the versions of the modules that the graph refers to by name."""
         return sorted({self._version_of(module) for module in modules if module})
-
-    def _note_names(self, function: FunctionType, session: Session) -> Any:
-        if self.copies(str(function.__globals__.get("__name__"))):
-            self._words |= _words_in(function.__code__)
-        return NotImplemented
 
     def _version_of(self, module: str) -> str:
         if library := self._library_of(module):

@@ -3,6 +3,8 @@
 import os
 from pathlib import Path
 
+import deap.base
+import deap.creator
 import duckdb
 import jax
 import numba
@@ -12,6 +14,7 @@ import pyarrow.csv
 import pyarrow.dataset
 import pytest
 import statsmodels.formula.api as formulas
+import transformers
 
 import achar
 
@@ -94,6 +97,19 @@ def test_numba_takes_only_its_own_variables_from_the_environment(cache, monkeypa
     assert cached.explain() == []
     monkeypatch.setenv("NUMBA_BOUNDSCHECK", "1")
     assert "NUMBA" in cached.explain()[0]
+
+
+def test_a_class_that_a_library_makes_again_counts(cache):
+    cached = cache(lambda: deap.creator.Weighed.weights)
+    for weights in (1.0,), (-1.0,):
+        vars(deap.creator).pop("Weighed", None)
+        deap.creator.create("Weighed", deap.base.Fitness, weights=weights)
+        assert cached() == weights
+
+
+def test_the_folder_of_a_model_counts_where_it_is_asked_for(cache):
+    cached = cache(lambda config: config.name_or_path)
+    assert [cached(transformers.GPT2Config(name_or_path=name)) for name in "ab"] == ["a", "b"]
 
 
 def test_the_precision_of_jax_counts(cache):

@@ -1,5 +1,6 @@
 """What earlier releases stored keeps loading."""
 
+import asyncio
 import collections
 import datetime
 import decimal
@@ -200,6 +201,13 @@ def test_a_cached_function_and_method(name, tmp_path, monkeypatch, capsys):
     assert len(os.listdir("results")) == 3
     cached["decorator"].clear()
     assert os.listdir("results") == []
+
+
+def test_a_cached_coroutine_function(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    cube = achar.load(FIRST / "awaited.npz", trust=True)
+    assert [asyncio.run(cube(2, label)) for label in "ab"] == [(8, "a")] * 2
+    assert (cube.explain(2), [entry.arguments for entry in cube.entries()]) == ([], ["x=2"])
 
 
 def test_a_pickle_stream():
