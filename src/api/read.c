@@ -20,7 +20,7 @@ struct achar_archive {
 
 static size_t file_count(const achar_reader *reader)
 {
-    return achar_max(reader->shard_count, 1);
+    return reader->shard_count + 1;
 }
 
 static achar_status start_opening(achar_archive **archive, achar_error *err)

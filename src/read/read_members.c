@@ -73,9 +73,10 @@ achar_status achar_error_in_member(const achar_reader *reader, size_t member, ac
             break;
         }
     }
-    if (reader->shard_count && !reader->table.members[member].assembled)
-        (void)achar_error_in(status, "shard",
-                             reader->shards[reader->table.members[member].file]->path, err);
+    size_t file = reader->table.members[member].file;
+    if (file)
+        (void)achar_error_in(status, reader->format->is_index ? "shard" : "pack",
+                             reader->shards[file - 1]->path, err);
     return status;
 }
 

@@ -18,6 +18,14 @@ typedef struct achar_finding {
     const char *message;
 } achar_finding;
 
+/* Opens a pack of an incremental checkpoint, given its name in the step's folder. If it succeeds
+ * and leaves `*pack` NULL, that pack's tensors are absent. `err` is never NULL. */
+typedef struct achar_pack_opener {
+    achar_status (*open)(void *context, const achar_reader *step, const char *name,
+                         achar_reader **pack, achar_error *err);
+    void *context;
+} achar_pack_opener;
+
 /* A format's `read_index` fills the fields; after that they do not change. */
 struct achar_reader {
     const achar_format *format;
@@ -36,7 +44,7 @@ struct achar_reader {
     const char *path; /* NULL unless it was opened by path */
     achar_input input;
     uint64_t trailing;            /* bytes outside the checkpoint, such as a second one after it */
-    struct achar_reader **shards; /* if there are any, a member's `file` is an index here */
+    struct achar_reader **shards; /* the files that an index names, or a step's packs */
     size_t shard_count;
 
     /* For formats: the file's first bytes, followed by zeros, and its directory if it is a ZIP. */
@@ -48,6 +56,8 @@ struct achar_reader {
      * the index is a symlink. It is a pointer because only the layer above knows every format. */
     achar_status (*open_shard)(struct achar_reader **shard, const char *index_path,
                                const char *file, achar_error *err);
+
+    achar_pack_opener packs; /* without one, a file that has packs is refused */
 
     /* Set for repair: a tensor whose bytes are missing is to be marked absent, not refused. */
     bool salvaging;
@@ -91,7 +101,7 @@ static inline const achar_input *achar_reader_input(const achar_reader *reader,
 {
     if (member->assembled)
         return member->assembled;
-    return reader->shard_count ? &reader->shards[member->file]->input : &reader->input;
+    return member->file ? &reader->shards[member->file - 1]->input : &reader->input;
 }
 
 /* Entire members: the fast path. */

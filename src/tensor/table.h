@@ -19,7 +19,7 @@ enum {
 /* A ZIP member, a torch storage, or one tensor's range of a safetensors or NPY file. */
 typedef struct achar_member {
     const char *name;       /* as written in the container, or NULL */
-    size_t file;            /* which of the files, for a sharded model; otherwise 0 */
+    size_t file;            /* 0 for the file itself, and otherwise 1 + the index of a shard */
     uint64_t header_offset; /* of its ZIP local header */
     uint64_t offset;        /* of its stored bytes; ACHAR_NO_OFFSET until that header is read */
     uint64_t stored_size;
@@ -47,6 +47,12 @@ typedef struct achar_named_member {
     const char *name;
     size_t member;
 } achar_named_member;
+
+/* Where an incremental checkpoint has a member's data: indexes into its packs, and into that
+ * pack's entries. */
+typedef struct achar_pack_place {
+    uint64_t pack, entry;
+} achar_pack_place;
 
 typedef enum achar_kind {
     ACHAR_KIND_NUMPY,

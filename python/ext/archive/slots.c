@@ -68,7 +68,7 @@ static int map_slot(Reader *reader, slot *to, uint64_t offset, Block **maps)
 
 int slots_map(Reader *reader, slot *slots, size_t count)
 {
-    size_t file_count = achar_max(reader->file->shard_count, 1);
+    size_t file_count = reader->file->shard_count + 1;
     Block **maps = (Block **)achar_alloc_array(file_count, sizeof *maps);
     uint64_t *offsets = achar_alloc_array(count, sizeof *offsets);
     achar_error err;

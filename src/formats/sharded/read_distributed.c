@@ -24,15 +24,6 @@ static bool probe(const achar_reader *reader)
     return matches;
 }
 
-/* Counts the items of the next array on a copy of the parser, so the caller still sees errors. */
-static size_t count_items(achar_json json)
-{
-    size_t count = 0;
-    for (achar_json_array(&json); achar_json_item(&json); count++)
-        (void)achar_json_skip(&json);
-    return count;
-}
-
 /* Lists the members that hold no tensor, such as the pickle, so that they too are verified. */
 static achar_status adopt_other_members(achar_reader *reader, size_t file, achar_error *err)
 {
@@ -50,7 +41,7 @@ static achar_status adopt_other_members(achar_reader *reader, size_t file, achar
         if (!member)
             return achar_fail_memory(err);
         *member = own->members[i];
-        member->file = file;
+        member->file = file + 1;
     }
     return ACHAR_OK;
 }
@@ -70,7 +61,7 @@ static achar_status open_file(achar_reader *reader, const char *name, achar_erro
 
 static achar_status open_files(achar_reader *reader, achar_json *json, achar_error *err)
 {
-    size_t count = count_items(*json);
+    size_t count = achar_json_count_items(*json);
     if (count > ACHAR_LIMIT_SHARDS)
         return achar_fail(err, ACHAR_E_LIMIT, ACHAR_NO_OFFSET,
                           "the index names %zu shards; the limit is %u", count, ACHAR_LIMIT_SHARDS);
@@ -113,7 +104,8 @@ static void read_tile(const achar_reader *reader, achar_json *json, achar_tile *
 static void read_tiles(const achar_reader *reader, achar_json *json, achar_tiled_tensor *tiled)
 {
     tiled->tile_count = 0;
-    tiled->tiles = achar_arena_array(json->arena, count_items(*json), sizeof *tiled->tiles);
+    tiled->tiles =
+        achar_arena_array(json->arena, achar_json_count_items(*json), sizeof *tiled->tiles);
     if (!tiled->tiles)
         achar_json_reject(json, ACHAR_E_MEMORY, "out of memory");
     for (achar_json_array(json); tiled->tiles && achar_json_item(json);)
@@ -136,6 +128,14 @@ static void read_tiled_tensor(const achar_reader *reader, achar_json *json,
         achar_json_reject(json, ACHAR_E_CORRUPT, "a tensor lacks its shape or its parts");
 }
 
+static uint64_t size_with_shards(const achar_reader *reader)
+{
+    uint64_t size = reader->input.size;
+    for (size_t i = 0; i < reader->shard_count; i++)
+        size += reader->shards[i]->input.size;
+    return size;
+}
+
 /* Limits the size, since one stored tensor can serve as many parts and can itself be a
  * broadcast. */
 static achar_status check_expansion(const achar_reader *reader, uint64_t size, achar_error *err)
@@ -144,7 +144,7 @@ static achar_status check_expansion(const achar_reader *reader, uint64_t size, a
         return ACHAR_OK;
     uint64_t stored = 0;
     for (size_t i = 0; i < reader->shard_count; i++)
-        stored += reader->shards[i]->input.size;
+        stored += size_with_shards(reader->shards[i]);
     if (size / ACHAR_LIMIT_EXPANSION <= stored)
         return ACHAR_OK;
     return achar_fail(err, ACHAR_E_LIMIT, ACHAR_NO_OFFSET,

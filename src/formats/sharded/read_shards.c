@@ -83,12 +83,17 @@ static achar_status join_shard(achar_reader *reader, size_t number, const achar_
     const achar_table *own = &reader->shards[number]->table;
     bool escaped = reader->shards[number]->format->escapes_names;
     size_t first_member = table->member_count;
+    if (reader->shards[number]->shard_count)
+        return achar_fail(err, ACHAR_E_UNSUPPORTED, ACHAR_NO_OFFSET,
+                          "shard '%s' is an incremental checkpoint: `achar convert` makes it "
+                          "self-contained",
+                          file);
     for (size_t i = 0; i < own->member_count; i++) {
         achar_member *member = achar_table_add_member(table);
         if (!member)
             return achar_fail_memory(err);
         *member = own->members[i];
-        member->file = number;
+        member->file = number + 1;
     }
     for (size_t i = 0; i < own->entry_count; i++) {
         achar_entry entry = own->entries[i];

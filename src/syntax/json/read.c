@@ -405,3 +405,11 @@ achar_text achar_json_find(achar_text object, const char *key)
     }
     return (achar_text){0};
 }
+
+size_t achar_json_count_items(achar_json json)
+{
+    size_t count = 0;
+    for (achar_json_array(&json); achar_json_item(&json); count++)
+        (void)achar_json_skip(&json);
+    return count;
+}

@@ -87,4 +87,7 @@ achar_status achar_json_finish(achar_json *json, const char *what, uint64_t offs
 /* The JSON text of `key`'s value. `data` is NULL if `object` is not an object with that key. */
 achar_text achar_json_find(achar_text object, const char *key);
 
+/* Counts the items of the next array on a copy of the parser, so the caller still sees errors. */
+size_t achar_json_count_items(achar_json json);
+
 #endif
