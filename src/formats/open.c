@@ -2,8 +2,10 @@
 
 #include <errno.h>
 #include <inttypes.h>
+#include <limits.h>
+#include <stdlib.h>
+#include <unistd.h>
 
-#include "base/buffer.h"
 #include "base/checked.h"
 #include "base/error.h"
 #include "base/error_context.h"
@@ -33,14 +35,47 @@ static achar_status read_contents(achar_reader *reader, bool is_shard, achar_err
     return status == ACHAR_OK ? achar_reader_index(reader, err) : status;
 }
 
+/* Sets `joined` to the path of `name` in the folder of `path`. NULL when memory runs out. */
+static const char *beside(achar_buffer *joined, const char *path, const char *name)
+{
+    const char *slash = strrchr(path, '/');
+    joined->size = 0;
+    achar_buffer_put(joined, path, slash ? (size_t)(slash + 1 - path) : 0);
+    achar_buffer_put_text(joined, name);
+    return achar_buffer_text(joined);
+}
+
+achar_status achar_input_open_beside(achar_input *input, const char *path, const char *name,
+                                     achar_buffer *found, achar_error *err)
+{
+    char target[PATH_MAX];
+    const char *text = beside(found, path, name);
+    if (text && access(text, F_OK) != 0 && realpath(path, target))
+        text = beside(found, target, name);
+    return text ? achar_input_open_path(input, text, err) : achar_fail_memory(err);
+}
+
+static achar_status open_pack(void *context, const achar_reader *step, const char *name,
+                              achar_reader **pack, achar_error *err)
+{
+    (void)context;
+    achar_input input;
+    achar_buffer path = {0};
+    achar_status status = achar_input_open_beside(&input, step->path, name, &path, err);
+    if (status == ACHAR_OK)
+        status = achar_reader_new(pack, input, (const char *)path.data, err);
+    achar_buffer_free(&path);
+    if (status != ACHAR_OK)
+        return status;
+    (*pack)->packs.open = NULL; /* A pack has no packs, so there are no chains. */
+    return read_contents(*pack, true, err);
+}
+
 static achar_status open_shard(achar_reader **shard, const char *index_path, const char *file,
                                achar_error *err)
 {
-    const char *slash = strrchr(index_path, '/');
     achar_buffer path = {0};
-    achar_buffer_put(&path, index_path, slash ? (size_t)(slash + 1 - index_path) : 0);
-    achar_buffer_put_text(&path, file);
-    const char *text = achar_buffer_text(&path);
+    const char *text = beside(&path, index_path, file);
     achar_status status = text ? new_for_file(shard, text, err) : achar_fail_memory(err);
     achar_buffer_free(&path);
     if (status == ACHAR_OK)
@@ -58,6 +93,7 @@ achar_status achar_reader_new(achar_reader **reader, achar_input input, const ch
     }
     made->input = input;
     made->open_shard = open_shard;
+    made->packs.open = path ? open_pack : NULL;
     made->pickle = made->modules = ACHAR_NONE;
     if (path && !(made->path = achar_arena_text(&made->table.arena, path, strlen(path))))
         return achar_fail_memory(err);
@@ -180,6 +216,15 @@ achar_status achar_reader_open_path(achar_reader **reader, const char *path, ach
     } else if (status != ACHAR_OK && err) {
         *err = cause;
     }
+    return finish_opening(reader, status, err);
+}
+
+achar_status achar_reader_open_input(achar_reader **reader, achar_input input,
+                                     achar_pack_opener packs, achar_error *err)
+{
+    achar_status status = achar_reader_new(reader, input, NULL, err);
+    if (status == ACHAR_OK)
+        (*reader)->packs = packs;
     return finish_opening(reader, status, err);
 }
 

@@ -2,6 +2,7 @@
 #ifndef ACHAR_FORMATS_OPEN_H
 #define ACHAR_FORMATS_OPEN_H
 
+#include "base/buffer.h"
 #include "formats/registry.h"
 
 /* Opening reads indexes and headers, and no tensor data. `*reader` is NULL after a failure.
@@ -11,6 +12,16 @@ achar_status achar_reader_open_memory(achar_reader **reader, const void *data, s
                                       achar_error *err);
 achar_status achar_reader_open_callback(achar_reader **reader, achar_source callback, uint64_t size,
                                         achar_error *err);
+
+/* Like the above, with the caller's way of finding an incremental checkpoint's packs. It takes over
+ * `input`, also on failure. */
+achar_status achar_reader_open_input(achar_reader **reader, achar_input input,
+                                     achar_pack_opener packs, achar_error *err);
+
+/* Opens the file `name` in the folder of `path`, or else in that of the file which `path` is a link
+ * to. `found` gets its path, which is terminated by a NUL. */
+achar_status achar_input_open_beside(achar_input *input, const char *path, const char *name,
+                                     achar_buffer *found, achar_error *err);
 
 /* Repair calls the steps of opening one by one. The caller closes the reader if a step fails. */
 

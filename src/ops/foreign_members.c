@@ -36,7 +36,7 @@ const char *achar_first_foreign_member(const achar_reader *reader)
         return NULL;
     for (size_t i = 0; i < reader->table.member_count; i++) {
         const char *name = reader->table.members[i].name;
-        if (name && achar_is_foreign_member(reader, name))
+        if (name && !reader->table.members[i].file && achar_is_foreign_member(reader, name))
             return name;
     }
     return NULL;

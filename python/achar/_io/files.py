@@ -10,7 +10,7 @@ import sys
 import threading
 from collections import deque
 from collections.abc import Callable, Hashable, Iterator
-from contextlib import ExitStack, closing, contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from typing import IO, Any
 
 from achar._io import remote
@@ -72,18 +72,35 @@ def label_of(file: File) -> str:
 
 
 @contextmanager
-def reading(file: File, *, is_peek: bool = False) -> Iterator[Reader]:
+def reading(file: File, *, is_peek: bool = False, has_packs: bool = True) -> Iterator[Reader]:
     """Open a checkpoint of any format. A file object is read from its position to its end.
 
     Here and in the reader's methods, a failed system call is an `OSError` with its number and the
-    file's name, damage is a `CorruptError`, and any other refusal is a `LoadError`.
+    file's name, damage is a `CorruptError`, and any other refusal is a `LoadError`. Unless
+    `has_packs`, an incremental checkpoint is opened alone, and its tensors are absent.
     """
     with ExitStack() as stack:
-        reader = stack.enter_context(closing(Reader(_source(file, stack), label_of(file))))
+        open_pack = _pack_opener(file, stack) if has_packs else lambda name: None
+        reader = Reader(_source(file, stack), label_of(file), open_pack)
+        stack.callback(reader.close)
         location = None if is_peek else location_of(absolute(file))
         yield reader
         if location:
             recently_read.append(location)
+
+
+def _pack_opener(file: File, stack: ExitStack) -> Callable[[str], Any] | None:
+    """Return what opens the packs beside a URL. C finds those beside a path."""
+    if not is_url(url := location_of(file) or ""):
+        return None
+
+    def open_pack(name: str) -> Any:
+        pack = stack.enter_context(remote.open_for_ranges(url, beside=name))
+        source = _range_reader(pack, 0, url), pack.seek(0, os.SEEK_END)
+        stack.callback(id, source)  # C only borrows it.
+        return source
+
+    return open_pack
 
 
 def _source(file: Any, stack: ExitStack) -> Any:

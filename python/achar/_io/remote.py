@@ -2,6 +2,7 @@
 
 import errno
 import os
+import posixpath
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from typing import Any
@@ -61,9 +62,11 @@ def move(filesystem: Any, source: str, target: str) -> None:
 
 
 @contextmanager
-def open_for_ranges(url: str) -> Iterator[Any]:
-    """Open a URL for reading, with no read-ahead."""
+def open_for_ranges(url: str, *, beside: str | None = None) -> Iterator[Any]:
+    """Open a URL for reading, with no read-ahead; or the file `beside` it, in the same folder."""
     with filesystem_of(url) as (filesystem, path):
+        if beside:
+            path = posixpath.join(posixpath.dirname(path), beside)
         # A cached listing would give the size of a version that has since been replaced.
         filesystem.invalidate_cache(path)
         with filesystem.open(path, "rb", cache_type="none") as file:

@@ -57,8 +57,18 @@ class Block:
 class Reader:
     """An open checkpoint of any format. Threads may share it."""
 
-    def __new__(cls, source: str | Buffer | tuple[_Read, int], label: str, /) -> Reader:
-        """`source` is a path, the file's bytes, or `read(offset, size)` and the file's size."""
+    def __new__(
+        cls,
+        source: str | Buffer | tuple[_Read, int],
+        label: str,
+        open_pack: Callable[[str], tuple[_Read, int] | None] | None = None,
+        /,
+    ) -> Reader:
+        """`source` is a path, the file's bytes, or `read(offset, size)` and the file's size.
+
+        An incremental checkpoint's packs are found beside a path, or else by `open_pack(name)`,
+        whose `read` the caller keeps alive. If it answers `None`, that pack's tensors are absent.
+        """
     def close(self) -> None: ...
     @property
     def label(self) -> str: ...
@@ -152,6 +162,15 @@ class Plan:
         """
     def amend(self, old: bytes, new: bytes, /) -> None:
         """Replace the first `old` in the manifest's text with `new`, of the same length."""
+    def members(self) -> tuple[list[tuple[str, int, int]], list[int | None]]:
+        """The type, item size and bytes of each member that holds tensors; and for each entry its
+        index among those, or `None` if it is only a view of one."""
+    def read(self, member: int, begin: int, size: int, /) -> memoryview | bytes:
+        """Up to `size` bytes of such a member's data: live memory, the snapshot's, or a copy."""
+    def drop(self, members: tuple[int, ...], /) -> None:
+        """Leave the data of these members out of a snapshot. `refer` has to precede `write`."""
+    def refer(self, packs: tuple[str, ...], places: tuple[tuple[int, int], ...], /) -> int:
+        """Replace each member with the index of a pack and of its entry. Return the bytes left."""
     def write(
         self,
         target: _Target,

@@ -1,6 +1,6 @@
 """Defines `save`. `prepare` pickles the object, and `write` then reads only tensor data."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
 from achar._arrays.view import relocate
@@ -56,6 +56,7 @@ def prepare(
     progress: bool = False,
     manifest: Mapping[str, Any] | None = None,
     attachments: Mapping[str, bytes] | None = None,
+    make: Callable[..., Prepared] = Prepared,
     **walk_options: Any,
 ) -> Prepared:
     """Pickle `obj`, unless it is `Pickled`. `manifest` and `attachments` add to the archive."""
@@ -71,7 +72,7 @@ def prepare(
         {**pickled.attachments, **(attachments or {})},
         encode({**described, **pickled.manifest, **(manifest or {})}),
     )
-    return Prepared(plan, durable=durable, compress=compress, progress=progress)
+    return make(plan, durable=durable, compress=compress, progress=progress)
 
 
 def check_target(file: files.File) -> None:

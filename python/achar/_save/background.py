@@ -44,7 +44,7 @@ def save_async(obj: object, file: files.File, **options: Any) -> Future[None]:
     status 1 if nobody has asked a failed future for its result or exception.
     """
     check_target(file)
-    return submit(prepare(obj, **options, manifest=None, attachments=None), file)
+    return submit(prepare(obj, **options, manifest=None, attachments=None, make=Prepared), file)
 
 
 def submit(

@@ -1,5 +1,6 @@
 /* Defines Plan, an archive that is ready to be written, and the Pages that hold its snapshot. */
 #include "finite.h"
+#include "packing.h"
 
 #include <sys/mman.h>
 
@@ -202,6 +203,19 @@ static PyObject *plan_amend(PyObject *object, PyObject *args)
     return self->busy ? refuse_second_user() : amend_plan(self->plan, args);
 }
 
+/* Defines a method that is a function of packing.h. Several threads may be in `read` at once. */
+#define PACKING_METHOD(name, function)                                                             \
+    static PyObject *plan_##name(PyObject *object, PyObject *args)                                 \
+    {                                                                                              \
+        Plan *self = (Plan *)object;                                                               \
+        return self->busy ? refuse_second_user() : function(self->plan, &self->tensors, args);     \
+    }
+
+PACKING_METHOD(drop, drop_members)
+PACKING_METHOD(members, list_members)
+PACKING_METHOD(read, read_member)
+PACKING_METHOD(refer, refer_to_packs)
+
 static PyObject *get_nbytes(PyObject *self, void *Py_UNUSED(closure))
 {
     return PyLong_FromUnsignedLongLong(((Plan *)self)->nbytes);
@@ -209,6 +223,10 @@ static PyObject *get_nbytes(PyObject *self, void *Py_UNUSED(closure))
 
 static PyMethodDef plan_methods[] = {
     {"amend", plan_amend, METH_VARARGS, NULL},
+    {"drop", plan_drop, METH_VARARGS, NULL},
+    {"members", plan_members, METH_NOARGS, NULL},
+    {"read", plan_read, METH_VARARGS, NULL},
+    {"refer", plan_refer, METH_VARARGS, NULL},
     {"scan", plan_scan, METH_VARARGS, NULL},
     {"snapshot", plan_snapshot, METH_VARARGS, NULL},
     {"write", plan_write, METH_VARARGS, NULL},

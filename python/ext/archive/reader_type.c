@@ -1,5 +1,7 @@
 #include "reader_type.h"
 
+#include <errno.h>
+
 #include "base/error.h"
 #include "call.h"
 #include "entry.h"
@@ -18,7 +20,29 @@ size_t index_from_python(PyObject *index, size_t count)
     return ACHAR_NONE;
 }
 
-static int open_source(Reader *self)
+/* Calls `open_pack(name)`, whose caller keeps the `read` that it answers with alive. */
+static achar_status open_pack_in_python(void *open_pack, const achar_reader *Py_UNUSED(step),
+                                        const char *name, achar_reader **pack, achar_error *err)
+{
+    PyObject *read = NULL;
+    unsigned long long size = 0;
+    achar_status status = ACHAR_OK;
+    PyGILState_STATE gil = PyGILState_Ensure();
+    PyObject *source = PyObject_CallFunction(open_pack, "s", name);
+    if (!source && PyErr_ExceptionMatches(PyExc_FileNotFoundError)) {
+        PyErr_Clear();
+        status = achar_fail_system(err, ENOENT, "cannot open '%s'", name);
+    } else if (!source || (source != Py_None && !PyArg_ParseTuple(source, "OK", &read, &size))) {
+        status = achar_fail(err, ACHAR_E_CANCELLED, ACHAR_NO_OFFSET, "stopped by an exception");
+    }
+    Py_XDECREF(source);
+    PyGILState_Release(gil);
+    return status == ACHAR_OK && read
+               ? achar_reader_open_callback(pack, source_over(read), size, err)
+               : status;
+}
+
+static int open_source(Reader *self, PyObject *open_pack)
 {
     PyObject *path = NULL, *read = NULL;
     unsigned long long size = 0;
@@ -35,13 +59,17 @@ static int open_source(Reader *self)
     achar_error err;
     achar_status status;
     PyThreadState *thread = PyEval_SaveThread();
-    if (path)
+    if (path && open_pack == Py_None) {
         status = achar_reader_open_path(&self->file, PyBytes_AS_STRING(path), &err);
-    else if (read)
-        status = achar_reader_open_callback(&self->file, source_over(read), size, &err);
-    else
-        status =
-            achar_reader_open_memory(&self->file, self->memory.buf, (size_t)self->memory.len, &err);
+    } else {
+        achar_pack_opener packs = {open_pack == Py_None ? NULL : open_pack_in_python, open_pack};
+        achar_input input = achar_input_over(self->memory.buf, (size_t)self->memory.len);
+        status = path   ? achar_input_open_path(&input, PyBytes_AS_STRING(path), &err)
+                 : read ? achar_input_open_callback(&input, source_over(read), size, &err)
+                        : ACHAR_OK;
+        if (status == ACHAR_OK)
+            status = achar_reader_open_input(&self->file, input, packs, &err);
+    }
     PyEval_RestoreThread(thread);
     Py_XDECREF(path);
     return call_finish(status, &err, self->label, READING);
@@ -49,15 +77,15 @@ static int open_source(Reader *self)
 
 static PyObject *reader_new(PyTypeObject *type, PyObject *args, PyObject *Py_UNUSED(keywords))
 {
-    PyObject *source, *label;
-    if (!PyArg_ParseTuple(args, "OU:Reader", &source, &label))
+    PyObject *source, *label, *open_pack = Py_None;
+    if (!PyArg_ParseTuple(args, "OU|O:Reader", &source, &label, &open_pack))
         return NULL;
     Reader *self = (Reader *)type->tp_alloc(type, 0);
     if (!self)
         return NULL;
     self->source = Py_NewRef(source);
     self->label = Py_NewRef(label);
-    if (open_source(self) < 0)
+    if (open_source(self, open_pack) < 0)
         Py_CLEAR(self);
     return (PyObject *)self;
 }

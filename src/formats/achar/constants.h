@@ -12,7 +12,13 @@
 #define ACHAR_PICKLE_MEMBER ACHAR_OWN_PREFIX "pickle.npy"
 #define ACHAR_MODULES_MEMBER ACHAR_OWN_PREFIX "modules.npy"
 #define ACHAR_CHECKSUMS_MEMBER ACHAR_OWN_PREFIX "checksums.npy"
+#define ACHAR_TABLE_MEMBER ACHAR_OWN_PREFIX "tensors.npy"
 #define ACHAR_ATTACHMENT_PREFIX ACHAR_OWN_PREFIX "attachments/"
 #define ACHAR_SPAN_PREFIX ACHAR_OWN_PREFIX "spans/"
+
+/* The features that a manifest's `requires` may list. */
+#define ACHAR_FEATURE_PACKS "packs"
+
+#define ACHAR_PACK_FOLDER "shared-data"
 
 #endif

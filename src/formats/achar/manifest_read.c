@@ -15,6 +15,8 @@ typedef struct parser {
     achar_table *table;
     const achar_map *member_names;
     bool lenient;
+    achar_pack_finder find_packed; /* takes the place of `member_names` if it is set */
+    void *context;
     achar_buffer list; /* the items of the array being read, or a member's name */
     achar_error *err;
 } parser;
@@ -22,7 +24,8 @@ typedef struct parser {
 /* An entry's keys as they were written, before they are checked against each other. */
 typedef struct entry_keys {
     achar_text dtype, descr, member;
-    bool has_shape, has_strides, has_order, absent, fortran;
+    bool has_shape, has_strides, has_order, has_place, absent, fortran;
+    achar_pack_place place;
     size_t stride_count, order_count;
     uint8_t order[ACHAR_MAX_DIMS];
 } entry_keys;
@@ -55,19 +58,29 @@ static achar_status check_version(achar_text text, achar_arena *arena, achar_err
     return ACHAR_OK;
 }
 
+static bool is_known_feature(const char *feature)
+{
+    static const char *const known[] = {ACHAR_FEATURE_PACKS};
+    for (size_t i = 0; i < ACHAR_COUNT(known); i++)
+        if (strcmp(feature, known[i]) == 0)
+            return true;
+    return false;
+}
+
 static achar_status check_requirements(achar_text list, achar_arena *arena, achar_error *err)
 {
     if (!list.data)
         return ACHAR_OK;
     achar_json json = achar_json_over(list, arena);
-    achar_json_array(&json);
-    const char *feature = achar_json_item(&json) ? achar_json_name(&json) : NULL;
-    if (!feature || json.status != ACHAR_OK)
-        return achar_json_check(&json, WHAT "'s 'requires'", ACHAR_NO_OFFSET, err);
-    return achar_fail(
-        err, ACHAR_E_UNSUPPORTED, ACHAR_NO_OFFSET,
-        "the archive requires the feature '%.200s', which achar %s lacks: upgrade achar", feature,
-        achar_version());
+    for (achar_json_array(&json); achar_json_item(&json);) {
+        const char *feature = achar_json_name(&json);
+        if (json.status == ACHAR_OK && !is_known_feature(feature))
+            return achar_fail(
+                err, ACHAR_E_UNSUPPORTED, ACHAR_NO_OFFSET,
+                "the archive requires the feature '%.200s', which achar %s lacks: upgrade achar",
+                feature, achar_version());
+    }
+    return achar_json_check(&json, WHAT "'s 'requires'", ACHAR_NO_OFFSET, err);
 }
 
 /* Members. */
@@ -196,6 +209,14 @@ static void read_order(achar_json *json, entry_keys *keys)
     }
 }
 
+static void read_place(achar_json *json, entry_keys *keys)
+{
+    size_t count = 0;
+    for (achar_json_array(json); achar_json_item(json); count++)
+        *(count ? &keys->place.entry : &keys->place.pack) = achar_json_unsigned(json);
+    keys->has_place = count == 2;
+}
+
 static achar_kind read_kind(achar_json *json)
 {
     achar_text kind = achar_json_string(json);
@@ -234,6 +255,8 @@ static void read_entry_key(parser *p, achar_text key, achar_entry *entry, entry_
         keys->absent = achar_json_boolean(json);
     } else if (achar_text_is(key, "member")) {
         keys->member = achar_json_string(json);
+    } else if (achar_text_is(key, "pack") && p->find_packed) {
+        read_place(json, keys);
     } else if (achar_text_is(key, "fortran")) {
         keys->fortran = achar_json_boolean(json);
     } else if (achar_text_is(key, "order")) {
@@ -299,6 +322,18 @@ static achar_status resolve_member(parser *p, achar_entry *entry, const entry_ke
     return expect_array(&p->table->members[entry->member], &entry->view, &p->table->arena, p->err);
 }
 
+static achar_status resolve_place(parser *p, achar_entry *entry, const entry_keys *keys)
+{
+    if (!keys->has_place)
+        return refuse_entry(p, entry, "lacks its place in a pack");
+    achar_status status = p->find_packed(p->context, entry, keys->place, p->err);
+    if (status == ACHAR_OK && !achar_entry_is_absent(entry) && !keys->has_strides &&
+        achar_view_nbytes(&entry->view) !=
+            achar_member_data_size(&p->table->members[entry->member]))
+        return refuse_entry(p, entry, "has another size than its data in the pack");
+    return status;
+}
+
 static achar_status read_entry(parser *p)
 {
     achar_entry *entry = achar_table_add_entry(p->table);
@@ -318,7 +353,15 @@ static achar_status read_entry(parser *p)
     if (status == ACHAR_OK)
         status = resolve_layout(p, entry, &keys);
     if (status == ACHAR_OK && !keys.absent)
-        status = resolve_member(p, entry, &keys);
+        status = (p->find_packed ? resolve_place : resolve_member)(p, entry, &keys);
+    return status;
+}
+
+static achar_status read_entries(parser *p)
+{
+    achar_status status = ACHAR_OK;
+    for (achar_json_array(&p->json); status == ACHAR_OK && achar_json_item(&p->json);)
+        status = read_entry(p);
     return status;
 }
 
@@ -327,8 +370,11 @@ static achar_status read_key(parser *p, achar_text key, achar_manifest *manifest
     achar_json *json = &p->json;
     achar_status status = ACHAR_OK;
     if (achar_text_is(key, "tensors")) {
-        for (achar_json_array(json); status == ACHAR_OK && achar_json_item(json);)
-            status = read_entry(p);
+        status = read_entries(p);
+    } else if (achar_text_is(key, "table")) {
+        status = find_member(p, achar_json_string(json), &manifest->table);
+    } else if (achar_text_is(key, "packs")) {
+        manifest->packs = achar_json_skip(json);
     } else if (achar_text_is(key, "pickle")) {
         status = find_member(p, achar_json_string(json), &manifest->pickle);
     } else if (achar_text_is(key, "modules")) {
@@ -350,8 +396,8 @@ static achar_status read_key(parser *p, achar_text key, achar_manifest *manifest
 achar_status achar_manifest_read(achar_manifest *manifest, achar_text text, achar_table *table,
                                  const achar_map *member_names, bool lenient, achar_error *err)
 {
-    *manifest =
-        (achar_manifest){.pickle = ACHAR_NONE, .modules = ACHAR_NONE, .checksums = ACHAR_NONE};
+    *manifest = (achar_manifest){
+        .pickle = ACHAR_NONE, .modules = ACHAR_NONE, .checksums = ACHAR_NONE, .table = ACHAR_NONE};
     parser p = {.json = achar_json_over(text, &table->arena),
                 .table = table,
                 .member_names = member_names,
@@ -363,6 +409,19 @@ achar_status achar_manifest_read(achar_manifest *manifest, achar_text text, acha
     achar_text key;
     for (achar_json_object(&p.json); status == ACHAR_OK && achar_json_key(&p.json, &key);)
         status = read_key(&p, key, manifest);
+    achar_buffer_free(&p.list);
+    return status == ACHAR_OK ? achar_json_finish(&p.json, WHAT, ACHAR_NO_OFFSET, err) : status;
+}
+
+achar_status achar_manifest_read_table(achar_text text, achar_table *table, achar_pack_finder find,
+                                       void *context, achar_error *err)
+{
+    parser p = {.json = achar_json_over(text, &table->arena),
+                .table = table,
+                .find_packed = find,
+                .context = context,
+                .err = err};
+    achar_status status = read_entries(&p);
     achar_buffer_free(&p.list);
     return status == ACHAR_OK ? achar_json_finish(&p.json, WHAT, ACHAR_NO_OFFSET, err) : status;
 }

@@ -21,8 +21,11 @@ static void put_place(achar_buffer *out, const achar_entry *entry, const achar_m
                       const achar_placement *placement)
 {
     size_t length = strlen(entry->name), ndim = entry->view.ndim;
-    if (strlen(member->name) != length + SUFFIX_LENGTH ||
-        memcmp(member->name, entry->name, length) != 0)
+    const achar_pack_place *packed = placement->packed;
+    if (packed)
+        achar_json_add_unsigned_array(out, "pack", (uint64_t[]){packed->pack, packed->entry}, 2);
+    else if (strlen(member->name) != length + SUFFIX_LENGTH ||
+             memcmp(member->name, entry->name, length) != 0)
         achar_json_add_text(out, "member", member->name);
     put_flag(out, "fortran", placement->fortran);
     if (placement->order) {
@@ -66,6 +69,15 @@ static void put_entry(achar_buffer *out, const achar_table *table, const achar_e
     achar_json_end(out, "}");
 }
 
+void achar_manifest_put_table(achar_buffer *out, const achar_table *table,
+                              const achar_placement *placements)
+{
+    achar_json_begin(out, NULL, '[');
+    for (size_t i = 0; i < table->entry_count; i++)
+        put_entry(out, table, &table->entries[i], &placements[i]);
+    achar_json_end(out, "]");
+}
+
 static void put_attachment(achar_buffer *out, const achar_member *member)
 {
     const char *name = member->name + strlen(ACHAR_ATTACHMENT_PREFIX);
@@ -107,8 +119,9 @@ static void put_if_present(achar_buffer *out, const achar_table *table, const ch
 /* These keys describe the archive's own members. Any other key is the caller's. */
 static bool is_structural(achar_text key)
 {
-    static const char *const keys[] = {"format",      "version", "requires",  "pickle", "modules",
-                                       "attachments", "spans",   "checksums", "tensors"};
+    static const char *const keys[] = {"format",  "version",     "requires", "pickle",
+                                       "modules", "attachments", "spans",    "checksums",
+                                       "tensors", "packs",       "table"};
     for (size_t i = 0; i < ACHAR_COUNT(keys); i++)
         if (achar_text_is(key, keys[i]))
             return true;
@@ -125,7 +138,8 @@ static achar_status put_extra(achar_buffer *out, const achar_manifest_draft *dra
         if (is_structural(key) && !draft->extra_is_manifest)
             achar_json_reject(&json, ACHAR_E_ARGUMENT, "a key is reserved");
         achar_text value = achar_json_skip(&json);
-        if (!is_structural(key)) {
+        /* A pack's name vouches for its contents, which a rewrite may change. */
+        if (!is_structural(key) && !(draft->extra_is_manifest && achar_text_is(key, "pack"))) {
             achar_json_add_key(out, key);
             achar_json_add_raw(out, NULL, value);
         }
@@ -135,6 +149,14 @@ static achar_status put_extra(achar_buffer *out, const achar_manifest_draft *dra
                                    err);
 }
 
+static void put_requirements(achar_buffer *out, const achar_manifest_draft *draft)
+{
+    achar_json_begin(out, "requires", '[');
+    if (draft->pack_count)
+        achar_json_add_text(out, NULL, ACHAR_FEATURE_PACKS);
+    achar_json_end(out, "]");
+}
+
 achar_status achar_manifest_put(achar_buffer *out, const achar_manifest_draft *draft,
                                 achar_error *err)
 {
@@ -142,7 +164,10 @@ achar_status achar_manifest_put(achar_buffer *out, const achar_manifest_draft *d
     achar_json_begin(out, NULL, '{');
     achar_json_add_text(out, "format", "achar");
     achar_json_add_unsigned(out, "version", ACHAR_FORMAT_VERSION);
-    achar_json_add_text_array(out, "requires", NULL, 0);
+    put_requirements(out, draft);
+    if (draft->pack_count)
+        achar_json_add_text_array(out, "packs", draft->packs, draft->pack_count);
+    put_if_present(out, table, "table", ACHAR_TABLE_MEMBER);
     put_if_present(out, table, "pickle", ACHAR_PICKLE_MEMBER);
     put_if_present(out, table, "modules", ACHAR_MODULES_MEMBER);
     achar_json_add_text(out, "checksums", ACHAR_CHECKSUMS_MEMBER);
@@ -151,9 +176,8 @@ achar_status achar_manifest_put(achar_buffer *out, const achar_manifest_draft *d
     achar_status status = draft->extra.size ? put_extra(out, draft, err) : ACHAR_OK;
     if (status != ACHAR_OK)
         return status;
-    achar_json_begin(out, "tensors", '[');
-    for (size_t i = 0; i < table->entry_count; i++)
-        put_entry(out, table, &table->entries[i], &draft->placements[i]);
-    achar_json_end(out, "]}");
+    achar_json_add_key(out, achar_text_over("tensors"));
+    achar_manifest_put_table(out, table, draft->placements);
+    achar_json_end(out, "}");
     return out->failed ? achar_fail_memory(err) : ACHAR_OK;
 }

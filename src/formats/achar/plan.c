@@ -7,7 +7,6 @@
 #include "base/checked.h"
 #include "base/error.h"
 #include "formats/achar/constants.h"
-#include "formats/achar/manifest_write.h"
 #include "formats/achar/plan_sharing.h"
 #include "syntax/limits.h"
 #include "syntax/npy/write.h"
@@ -24,7 +23,6 @@ typedef struct planner {
     achar_plan *plan;
     achar_arena *arena;
     const achar_contents *contents;
-    achar_placement *placements;
     achar_share *shares;
     achar_group *groups;
     size_t *group_members; /* each group's member; 0 until it has one */
@@ -95,7 +93,7 @@ static achar_status place_entry(planner *p, size_t index)
 {
     const achar_tensor *tensor = &p->contents->tensors[index];
     achar_entry *entry = &p->plan->table.entries[index];
-    achar_placement *placement = &p->placements[index];
+    achar_placement *placement = &p->plan->placements[index];
     if (tensor->absent || p->shares[index].dense) {
         if (!choose_dense_order(p, tensor, placement))
             return achar_fail_memory(p->err);
@@ -209,8 +207,16 @@ static bool add_group(planner *p, const achar_group *group, const achar_source *
     return add_named_member(p, "", p->plan->table.entries[group->owner].name,
                             ACHAR_MEMBER_SUFFIX) &&
            fill_member(
-               p, index, &owner->view, p->placements[group->owner].fortran,
+               p, index, &owner->view, p->plan->placements[group->owner].fortran,
                (achar_payload){.view = owner->view, .source = source, .address = owner->address});
+}
+
+static bool add_checksums(achar_table *table)
+{
+    achar_member *checksums = achar_table_add_member(table);
+    if (checksums)
+        checksums->name = ACHAR_CHECKSUMS_MEMBER;
+    return checksums != NULL;
 }
 
 static bool add_members(planner *p)
@@ -233,10 +239,7 @@ static bool add_members(planner *p)
         }
         p->plan->table.entries[i].member = p->group_members[group];
     }
-    achar_member *checksums = ok ? achar_table_add_member(&p->plan->table) : NULL;
-    if (checksums)
-        checksums->name = ACHAR_CHECKSUMS_MEMBER;
-    return checksums != NULL;
+    return ok && add_checksums(&p->plan->table);
 }
 
 static achar_status check_attachments(const achar_contents *contents, achar_error *err)
@@ -261,13 +264,10 @@ static achar_status check_attachments(const achar_contents *contents, achar_erro
     return status;
 }
 
-static achar_status add_manifest(planner *p)
+static achar_status add_manifest(planner *p, achar_manifest_draft draft)
 {
-    const achar_contents *c = p->contents;
-    achar_manifest_draft draft = {.table = &p->plan->table,
-                                  .placements = p->placements,
-                                  .extra_is_manifest = c->extra_is_manifest,
-                                  .extra = {c->extra_json.data, c->extra_json.size}};
+    draft.table = &p->plan->table;
+    draft.placements = p->plan->placements;
     achar_buffer *text = &p->plan->manifest;
     achar_status status = achar_manifest_put(text, &draft, p->err);
     if (status == ACHAR_OK && !fill_with_blob(p, 0, (achar_bytes){text->data, text->size}))
@@ -288,7 +288,8 @@ static achar_status check_limits(const achar_plan *plan, achar_error *err)
                               " bytes for an NPY header",
                               member->name, ACHAR_LIMIT_NPY_HEADER);
     }
-    if (plan->manifest.size > ACHAR_LIMIT_MANIFEST || directory_size > ACHAR_LIMIT_ZIP_DIRECTORY)
+    if (plan->manifest.size + plan->entries.size > ACHAR_LIMIT_MANIFEST ||
+        directory_size > ACHAR_LIMIT_ZIP_DIRECTORY)
         return achar_fail(err, ACHAR_E_LIMIT, ACHAR_NO_OFFSET,
                           "the names and metadata of %zu tensors pass the limit of %" PRIu64
                           " bytes",
@@ -310,12 +311,21 @@ static achar_status count_blocks(achar_plan *plan, achar_error *err)
     return plan->block_crcs ? ACHAR_OK : achar_fail_memory(err);
 }
 
+/* Completes a plan that has all of its members. */
+static achar_status finish(planner *p, achar_manifest_draft draft)
+{
+    achar_status status = add_manifest(p, draft);
+    if (status == ACHAR_OK)
+        status = check_limits(p->plan, p->err);
+    return status == ACHAR_OK ? count_blocks(p->plan, p->err) : status;
+}
+
 static achar_status build(planner *p)
 {
     const achar_tensor *tensors = p->contents->tensors;
     size_t count = p->contents->tensor_count;
     achar_table *table = &p->plan->table;
-    if (!p->placements || !p->shares || !p->groups || !p->group_members ||
+    if (!p->plan->placements || !p->shares || !p->groups || !p->group_members ||
         !(table->entries = achar_alloc_array(count, sizeof *table->entries)))
         return achar_fail_memory(p->err);
     table->entry_count = table->entry_capacity = count;
@@ -329,11 +339,12 @@ static achar_status build(planner *p)
         status = achar_plan_sharing(tensors, count, p->shares, p->groups, p->arena, p->err);
     for (size_t i = 0; i < count && status == ACHAR_OK; i++)
         status = place_entry(p, i);
-    if (status == ACHAR_OK)
-        status = add_members(p) ? add_manifest(p) : achar_fail_memory(p->err);
-    if (status == ACHAR_OK)
-        status = check_limits(p->plan, p->err);
-    return status == ACHAR_OK ? count_blocks(p->plan, p->err) : status;
+    if (status != ACHAR_OK)
+        return status;
+    achar_bytes extra = p->contents->extra_json;
+    achar_manifest_draft draft = {.extra = {extra.data, extra.size},
+                                  .extra_is_manifest = p->contents->extra_is_manifest};
+    return add_members(p) ? finish(p, draft) : achar_fail_memory(p->err);
 }
 
 achar_status achar_plan_new(achar_plan **plan, const achar_contents *contents, achar_error *err)
@@ -345,16 +356,15 @@ achar_status achar_plan_new(achar_plan **plan, const achar_contents *contents, a
     if (!(*plan = achar_alloc_array(1, sizeof **plan)))
         return achar_fail_memory(err);
     size_t count = contents->tensor_count;
+    (*plan)->placements = achar_alloc_array(count, sizeof(achar_placement));
     planner p = {.plan = *plan,
                  .arena = &(*plan)->table.arena,
                  .contents = contents,
-                 .placements = achar_alloc_array(count, sizeof *p.placements),
                  .shares = achar_alloc_array(count, sizeof *p.shares),
                  .groups = achar_alloc_array(count, sizeof *p.groups),
                  .group_members = achar_alloc_array(count, sizeof *p.group_members),
                  .err = err};
     achar_status status = build(&p);
-    achar_free(p.placements);
     achar_free(p.shares);
     achar_free(p.groups);
     achar_free(p.group_members);
@@ -366,6 +376,36 @@ achar_status achar_plan_new(achar_plan **plan, const achar_contents *contents, a
     return status;
 }
 
+achar_status achar_plan_refer(achar_plan *plan, const char *const *packs, size_t pack_count,
+                              const achar_pack_place *places, achar_error *err)
+{
+    achar_table *table = &plan->table;
+    for (size_t i = 0; i < table->entry_count; i++)
+        if (!achar_entry_is_absent(&table->entries[i]))
+            plan->placements[i].packed = &places[table->entries[i].member - plan->first_tensor];
+    achar_manifest_put_table(&plan->entries, table, plan->placements);
+
+    achar_buffer old = plan->manifest;
+    achar_free(plan->block_crcs);
+    plan->manifest = (achar_buffer){0};
+    plan->block_crcs = NULL;
+    plan->size = plan->block_count = table->entry_count = 0;
+    table->member_count = plan->payload_count = plan->first_tensor++;
+
+    planner p = {.plan = plan, .arena = &table->arena, .err = err};
+    achar_manifest_draft draft = {.extra = {(const char *)old.data, old.size},
+                                  .extra_is_manifest = true,
+                                  .packs = packs,
+                                  .pack_count = pack_count};
+    achar_bytes entries = {plan->entries.data, plan->entries.size};
+    bool ok = !plan->entries.failed && add_blob(&p, "", ACHAR_TABLE_MEMBER, "", entries) &&
+              add_checksums(table);
+    achar_status status = ok ? finish(&p, draft) : achar_fail_memory(err);
+    achar_buffer_free(&old);
+    achar_buffer_free(&p.scratch);
+    return status;
+}
+
 void achar_plan_free(achar_plan *plan)
 {
     if (!plan)
@@ -373,7 +413,9 @@ void achar_plan_free(achar_plan *plan)
     achar_table_free(&plan->table);
     achar_free(plan->payloads);
     achar_free(plan->block_crcs);
+    achar_free(plan->placements);
     achar_buffer_free(&plan->manifest);
+    achar_buffer_free(&plan->entries);
     achar_free(plan);
 }
 

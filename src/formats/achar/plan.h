@@ -3,6 +3,7 @@
 #define ACHAR_FORMATS_ACHAR_PLAN_H
 
 #include "base/buffer.h"
+#include "formats/achar/manifest_write.h"
 #include "formats/achar/writer.h"
 
 /* Where a member's bytes come from: an NPY header, `lead` zeros, and the values of a view. */
@@ -24,7 +25,9 @@ struct achar_plan {
     uint64_t size;       /* the total size of the members that have a payload */
     uint32_t *block_crcs;
     size_t block_count;
+    achar_placement *placements; /* one for each entry */
     achar_buffer manifest;
+    achar_buffer entries; /* the text of the member that lists them, once the data is in packs */
     bool has_snapshot;
 };
 

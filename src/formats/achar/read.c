@@ -11,6 +11,7 @@
 #include "base/memory.h"
 #include "formats/achar/constants.h"
 #include "formats/achar/manifest_read.h"
+#include "formats/achar/packs.h"
 #include "formats/achar/writer.h"
 #include "syntax/limits.h"
 #include "syntax/npy/read.h"
@@ -111,6 +112,8 @@ static achar_status open_blobs(achar_reader *reader, achar_manifest *manifest, a
     achar_status status = open_optional(reader, &manifest->pickle, err);
     if (status == ACHAR_OK)
         status = open_optional(reader, &manifest->modules, err);
+    if (status == ACHAR_OK)
+        status = open_optional(reader, &manifest->table, err);
     reader->pickle = manifest->pickle;
     reader->modules = manifest->modules;
     reader->attachments = manifest->attachments;
@@ -187,10 +190,12 @@ static achar_status read_index(achar_reader *reader, achar_error *err)
     status = open_blobs(reader, &manifest, err);
     if (status == ACHAR_OK)
         status = check_views_have_arrays(&reader->table, err);
-    if (status != ACHAR_OK || reader->salvaging)
-        return status;
-    status = check_members_are_known(&reader->table, err);
-    return status == ACHAR_OK ? read_block_crcs(reader, manifest.checksums, err) : status;
+    if (status == ACHAR_OK && !reader->salvaging)
+        status = check_members_are_known(&reader->table, err);
+    if (status == ACHAR_OK && !reader->salvaging)
+        status = read_block_crcs(reader, manifest.checksums, err);
+    return status == ACHAR_OK && manifest.packs.data ? achar_packs_read(reader, &manifest, err)
+                                                     : status;
 }
 
 const achar_format achar_own_format = {

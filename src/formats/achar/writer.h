@@ -45,6 +45,11 @@ const achar_table *achar_plan_table(const achar_plan *plan);
 achar_status achar_plan_snapshot(achar_plan *plan, achar_pages *pages, achar_progress *progress,
                                  achar_error *err);
 
+/* Leaves the tensors' members out of the archive, which then names `packs` for their data. `places`
+ * has an item for each of those members. The plan can only be written or freed afterwards. */
+achar_status achar_plan_refer(achar_plan *plan, const char *const *packs, size_t pack_count,
+                              const achar_pack_place *places, achar_error *err);
+
 /* Replaces `path` as io/output.h describes. If another thread changes a tensor meanwhile, the
  * file may hold a mix of old and new values, but its checksums are right. */
 achar_status achar_plan_write_path(achar_plan *plan, const char *path,
