@@ -14,6 +14,7 @@ sources = files(
   'formats/achar/export.c',
   'formats/achar/manifest_read.c',
   'formats/achar/manifest_write.c',
+  'formats/achar/packs.c',
   'formats/achar/plan.c',
   'formats/achar/plan_names.c',
   'formats/achar/plan_sharing.c',

@@ -10,6 +10,7 @@ extensions = {
     'archive/load.c',
     'archive/module.c',
     'archive/names.c',
+    'archive/packing.c',
     'archive/plan_type.c',
     'archive/reader_type.c',
     'archive/slots.c',
