@@ -9,7 +9,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
     achar_input input = achar_input_over(data, size);
     achar_reader *reader;
     achar_error err;
-    if (achar_reader_salvage(&reader, &input, NULL, &err) == ACHAR_OK)
+    if (achar_reader_salvage(&reader, &input, NULL, NULL, &err) == ACHAR_OK)
         exercise_reader(reader);
     achar_reader_close(reader);
     return 0;

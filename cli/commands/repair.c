@@ -133,7 +133,8 @@ static int run(const cli_call *call)
     achar_error err;
     achar_status status = achar_input_open_path(&file, input.path, &err);
     if (status == ACHAR_OK) {
-        status = achar_reader_salvage(&input.reader, &file, cli_progress_begin("checking"), &err);
+        status = achar_reader_salvage(&input.reader, &file, input.path,
+                                      cli_progress_begin("checking"), &err);
         cli_progress_end();
     }
     if (status == ACHAR_OK)

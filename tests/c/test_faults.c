@@ -144,7 +144,7 @@ static void sweep_read(const char *path, bool salvage, fault planned)
         achar_reader *reader;
         planned.number++;
         begin_fault(planned);
-        achar_status status = salvage ? achar_reader_salvage(&reader, &input, NULL, &err)
+        achar_status status = salvage ? achar_reader_salvage(&reader, &input, NULL, NULL, &err)
                                       : achar_reader_open_path(&reader, path, &err);
         if (status == ACHAR_OK)
             status = read_everything(reader);

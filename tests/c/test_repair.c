@@ -10,7 +10,7 @@ static achar_reader *salvaged(const unsigned char *bytes, size_t size)
 {
     achar_reader *reader;
     input = achar_input_over(bytes, size);
-    achar_status status = achar_reader_salvage(&reader, &input, NULL, &err);
+    achar_status status = achar_reader_salvage(&reader, &input, NULL, NULL, &err);
     CHECK(status == ACHAR_OK || status == ACHAR_E_CORRUPT || status == ACHAR_E_FORMAT ||
           status == ACHAR_E_LIMIT);
     return reader;
@@ -166,7 +166,7 @@ static void test_work_follows_the_size_of_the_file(void)
             &maze, &(achar_member){.name = "a", .flags = ACHAR_ZIP_DESCRIPTOR_FLAG});
     achar_input endless = {.size = maze.size, .fd = -1, .callback.read = read_maze};
     achar_reader *reader;
-    CHECK(achar_reader_salvage(&reader, &endless, NULL, &err) == ACHAR_E_CORRUPT);
+    CHECK(achar_reader_salvage(&reader, &endless, NULL, NULL, &err) == ACHAR_E_CORRUPT);
     CHECK(bytes_read < 100 * maze.size);
     achar_buffer_free(&maze);
 }

@@ -50,7 +50,7 @@ static achar_status note_foreign_members(achar_reader *reader, achar_error *err)
     achar_status status = ACHAR_OK;
     for (size_t i = 0; status == ACHAR_OK && i < reader->table.member_count; i++) {
         const char *name = reader->table.members[i].name;
-        if (name && achar_is_foreign_member(reader, name))
+        if (name && !reader->table.members[i].file && achar_is_foreign_member(reader, name))
             status = achar_reader_note_loss(
                 reader, NULL, err, "the member '%s', which is no part of the checkpoint", name);
     }
@@ -115,7 +115,25 @@ static achar_status note_absent_tensors(achar_reader *reader, achar_error *err)
     return status;
 }
 
-static achar_status attempt(achar_reader **made, const achar_input *input,
+static achar_status salvage_pack(void *step_path, const achar_reader *step, const char *name,
+                                 achar_reader **pack, achar_error *err)
+{
+    (void)step;
+    achar_input input;
+    achar_buffer path = {0};
+    achar_status status = achar_input_open_beside(&input, step_path, name, &path, err);
+    achar_buffer_free(&path);
+    if (status != ACHAR_OK)
+        return status;
+    status = achar_reader_salvage(pack, &input, NULL, NULL, err);
+    if (status == ACHAR_OK)
+        (*pack)->input.borrowed = false;
+    else
+        achar_input_close(&input);
+    return status;
+}
+
+static achar_status attempt(achar_reader **made, const achar_input *input, const char *path,
                             achar_member_record record, achar_progress *progress, achar_error *err)
 {
     achar_input borrowed = *input;
@@ -125,6 +143,7 @@ static achar_status attempt(achar_reader **made, const achar_input *input,
         return status;
     achar_reader *reader = *made;
     reader->salvaging = true;
+    reader->packs = (achar_pack_opener){path ? salvage_pack : NULL, (void *)(uintptr_t)path};
     reader->format = reader->is_zip ? NULL : achar_format_of(reader);
     if (reader->format && reader->format->is_index)
         return achar_fail(err, ACHAR_E_UNSUPPORTED, ACHAR_NO_OFFSET,
@@ -170,7 +189,7 @@ static bool is_better(const achar_reader *reader, const achar_reader *best)
            reader->trailing >= best->trailing;
 }
 
-achar_status achar_reader_salvage(achar_reader **reader, const achar_input *input,
+achar_status achar_reader_salvage(achar_reader **reader, const achar_input *input, const char *path,
                                   achar_progress *progress, achar_error *err)
 {
     achar_status status = ACHAR_OK;
@@ -178,7 +197,7 @@ achar_status achar_reader_salvage(achar_reader **reader, const achar_input *inpu
     for (achar_member_record record = ACHAR_BY_DIRECTORY; record <= ACHAR_BY_LOCAL_HEADERS;
          record++) {
         achar_reader *made, *best = *reader;
-        status = attempt(&made, input, record, progress, err);
+        status = attempt(&made, input, path, record, progress, err);
         if (status == ACHAR_OK && (!best || is_better(made, best))) {
             *reader = made;
             made = best;

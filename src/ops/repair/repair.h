@@ -7,8 +7,9 @@
 /* Gives a reader whose members have all passed their checksums, if the format has any. A lost
  * tensor whose name is known is an absent entry, and the reader's `losses` list everything that is
  * missing. Fails with ACHAR_E_CORRUPT if no description of the data survives. `input` is borrowed
- * until the reader is closed. `*reader` is NULL after a failure. */
-achar_status achar_reader_salvage(achar_reader **reader, const achar_input *input,
+ * until the reader is closed. An incremental checkpoint's packs are salvaged too, if they are
+ * beside `path`, which may be NULL. `*reader` is NULL after a failure. */
+achar_status achar_reader_salvage(achar_reader **reader, const achar_input *input, const char *path,
                                   achar_progress *progress, achar_error *err);
 
 /* Adds to the reader's `losses` the object and the metadata, if the output does not keep them. */
