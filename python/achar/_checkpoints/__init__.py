@@ -6,6 +6,7 @@ import operator
 import os
 import signal
 from concurrent.futures import Future
+from contextlib import ExitStack
 from functools import partial
 from pathlib import Path
 from types import EllipsisType
@@ -23,6 +24,9 @@ from achar._checkpoints import (
 from achar._checkpoints.catalog import MANIFEST_KEY, PREFIX, Catalog, RankInfo, file_name
 from achar._checkpoints.divergence import Scan
 from achar._checkpoints.folders import folder_at
+from achar._checkpoints.packs import cleaning
+from achar._checkpoints.packs.pool import set_aside_with
+from achar._checkpoints.packs.saving import Incremental
 from achar._checkpoints.script.resuming import Resumer
 from achar._checkpoints.script.saving import with_script_state
 from achar._checkpoints.script.settings import Glimpse
@@ -53,6 +57,8 @@ class Checkpoints:
         per_rank: Whether each rank of a distributed job saves and resumes a file of its own.
         best: Whether the lowest or the highest `metric` is best. The best checkpoint is kept too.
             By default it is what the folder's last save had, or else "min".
+        incremental: Whether a tensor that has not changed is stored once, in `shared-data/`. A
+            step's file then needs that folder beside it.
     """
 
     __module__ = "achar"
@@ -64,6 +70,7 @@ class Checkpoints:
         keep: int | EllipsisType | None = ...,
         per_rank: bool = False,
         best: rotation.Direction | EllipsisType = ...,
+        incremental: bool = False,
     ) -> None:
         location = files.location_of(folder)
         if location is None:
@@ -73,6 +80,7 @@ class Checkpoints:
         if best not in ("min", "max", ...):
             raise ValueError(f'best must be "min" or "max", not {best!r}')
         self._keep, self._per_rank, self._best = keep, per_rank, best
+        self._incremental = bool(incremental)
         given = os.fsdecode(folder) if isinstance(folder, str | os.PathLike) else location
         self._pickled_location = redaction.for_pickle(given if given[:1] == "~" else location)
         self._folder = folder_at(location)
@@ -118,7 +126,8 @@ class Checkpoints:
         save_options: dict[str, Any],
     ) -> Future[None] | None:
         me, catalog = self._rank_info(), self._catalog
-        if not background or rewind or step <= self._last_saved:
+        # An incremental save has to know which packs the one before it wrote.
+        if not background or self._incremental or rewind or step <= self._last_saved:
             pending.wait_for(self._futures)
         standing = "owner" if me.ranks else precedence.standing(catalog, step, self._began_at)
         if standing == "outranked":
@@ -151,12 +160,13 @@ class Checkpoints:
         walk_options = {key: save_options[key] for key in save_options.keys() & _WALK_OPTIONS}
         walk_options = {"grads": True, "is_checkpoint": True} | walk_options
         pickled = obj if type(obj) is Pickled else self._pickle(obj, walk_options)
-        scan = Scan(obj, pickled, background)
+        scan = Scan(obj, pickled, of_snapshot=background and not self._incremental)
         notes |= extra_notes | scan.reserved
         prepared = api.prepare(
             pickled,
             manifest={MANIFEST_KEY: notes},
             attachments={generators.ATTACHMENT: generators.capture()},
+            make=partial(Incremental, pool=catalog.pool) if self._incremental else api.Prepared,
             **save_options,
         )
         name, subfolder = file_name(step, *me), rewinding.new_subfolder()
@@ -170,6 +180,7 @@ class Checkpoints:
             scan.record(prepared, notes, catalog, me)
             theirs = catalog.origin(old) if (old := catalog.file(step, me)) else None
             if theirs is not None and (is_new or goes_back or theirs != origin):
+                set_aside_with(self._folder, [name], subfolder)
                 self._folder.set_aside(name, subfolder, copy=True)
 
         def after_write() -> None:
@@ -177,7 +188,9 @@ class Checkpoints:
                 self._folder.rename_if_free(written, name)
                 rewinding.set_aside(self._folder, later, subfolder)
                 return
-            catalog.mark_verified(name, notes)
+            catalog.mark_verified(
+                name, notes, prepared.packs if type(prepared) is Incremental else ()
+            )
             foreign = origins.foreign_files(catalog, me, step, origin)
             rewinding.set_aside(self._folder, later + foreign, subfolder)
             if keep is not None:
@@ -186,20 +199,27 @@ class Checkpoints:
                 )
             if has_shards:
                 indexes.refresh(catalog)
+            cleaning.clean(catalog.pool)
 
         self._folder.prepare(PREFIX)
         if has_shards:
             self._folder.remove(indexes.name_of(step))
         future = None
-        if background:
-            future = submit(
-                prepared, self._folder.path(written), first=before_write, then=after_write
-            )
-            self._futures = [*filter(_needs_wait, self._futures), future]
-        else:
-            before_write()
-            prepared.write(self._folder.path(written))
-            after_write()
+        with ExitStack() as on_failure:
+            if type(prepared) is Incremental:
+                on_failure.callback(prepared.withdraw)
+                prepared.divide(catalog.packs_near(step, me))
+                scan.measure(prepared)  # A snapshot will have only what has changed.
+            if background:
+                on_failure.pop_all()  # The write may be queued, even if `submit` is interrupted.
+                future = submit(
+                    prepared, self._folder.path(written), first=before_write, then=after_write
+                )
+                self._futures = [*filter(_needs_wait, self._futures), future]
+            else:
+                before_write()
+                prepared.write(self._folder.path(written))
+                after_write()
         self._last_saved, self._resumed = step, None
         return future
 
@@ -323,6 +343,8 @@ class Checkpoints:
         state: dict[str, Any] = {"folder": self._pickled_location}
         options = {"keep": self._keep, "per_rank": self._per_rank, "best": self._best}
         state |= {name: value for name, value in options.items() if value is not ...}
+        if self._incremental:
+            state["incremental"] = True
         return state if self._origin is None else state | {"origin": self._origin}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
@@ -334,7 +356,8 @@ class Checkpoints:
     def __repr__(self) -> str:
         keep = "" if self._keep is ... else f", keep={self._keep}"
         folder = redaction.redacted(self._pickled_location)
-        return f"Checkpoints({folder!r}{keep}, per_rank={self._per_rank})"
+        incremental = ", incremental=True" if self._incremental else ""
+        return f"Checkpoints({folder!r}{keep}, per_rank={self._per_rank}{incremental})"
 
     def _rank_info(self) -> RankInfo:
         return RankInfo(*ranks.rank_and_size()) if self._per_rank else RankInfo(0, None)

@@ -8,6 +8,7 @@ from functools import wraps
 from typing import Any, NamedTuple, ParamSpec, TypeVar
 
 from achar._checkpoints.folders import Folder
+from achar._checkpoints.packs.pool import Pool
 from achar._errors import CorruptError, LoadError
 from achar._io import files, ranks
 from achar._io.progress import quiet_report
@@ -16,6 +17,7 @@ PREFIX = "step-"
 MANIFEST_KEY = "checkpoint"
 _NAME = re.compile(rf"{PREFIX}([0-9]+)(?:\.rank-([0-9]+)-of-([0-9]+))?\.npz")
 _MOST_RETRIES = 100
+_NEAREST_STEPS = 4
 
 _P = ParamSpec("_P")
 _R = TypeVar("_R")
@@ -60,6 +62,8 @@ class File:
     """What `Checkpoints.save` put into the manifest; `None` until the file has been opened."""
     saver: int = 0
     """The rank that wrote it, known once the file has been opened."""
+    packs: tuple[str, ...] = ()
+    """Those that hold its tensors. `verified` and `damage` are about the file alone."""
     verified: bool = False
     damage: str | None = None
     is_ours: bool = True
@@ -80,7 +84,7 @@ class Catalog:
     """Lists a folder's checkpoints. What it reads from a file is cached until the file changes."""
 
     def __init__(self, folder: Folder) -> None:
-        self.folder = folder
+        self.folder, self.pool = folder, Pool(folder)
         self._known: dict[str, File] = {}
 
     def checkpoints(self) -> list[Checkpoint]:
@@ -97,16 +101,17 @@ class Catalog:
                 known[name] = file if file and file.version == version else File(name, version)
                 found.setdefault((step, ranks), Checkpoint(step, ranks)).files[rank] = known[name]
         self._known = known
+        self.pool.forget_listing()
         return sorted(found.values(), key=lambda each: (each.step, each.ranks or 0), reverse=True)
 
     def complete(self) -> list[Checkpoint]:
         """List the steps that all ranks have written, newest first."""
         return list(filter(self.is_complete, self.checkpoints()))
 
-    def mark_verified(self, name: str, notes: dict[str, Any]) -> None:
+    def mark_verified(self, name: str, notes: dict[str, Any], packs: tuple[str, ...]) -> None:
         """Record a file that this process has just written, so that it is not read back."""
         version, rank = self.folder.versions().get(name), ranks.rank_and_size()[0]
-        self._known[name] = File(name, version, notes, rank, verified=True)
+        self._known[name] = File(name, version, notes, rank, packs, verified=True)
 
     def is_complete(self, checkpoint: Checkpoint) -> bool:
         """Return whether every rank has written its file, and all in the same job."""
@@ -136,6 +141,12 @@ class Catalog:
         self.checkpoints()
         return self._known.get(file_name(step, *me))
 
+    def packs_near(self, step: int, me: RankInfo) -> set[str]:
+        """Return the packs of this rank's steps nearest to `step`, whose data it may well share."""
+        own = [(each.step, each.files.get(me.rank)) for each in self.checkpoints()]
+        nearest = sorted(own, key=lambda pair: abs(pair[0] - step))[:_NEAREST_STEPS]
+        return {pack for _, file in nearest if file and self.notes(file) for pack in file.packs}
+
     def check_unchanged(self, file: File) -> None:
         if self.folder.versions().get(file.name) != file.version:
             raise ChangedError(f"another process keeps replacing the checkpoints in {self.folder}")
@@ -158,17 +169,34 @@ class Catalog:
         if (recheck or not file.verified) and not file.damage:
             self._read(file, verify=True)
         self.check_if_unreadable(file)
-        return file.damage
+        if recheck:
+            self.pool.doubt(file.packs)
+        if file.damage or all(map(self.pool.is_intact, file.packs)):
+            return file.damage
+        return self._damage_in_packs(file)
+
+    def _damage_in_packs(self, file: File) -> str | None:
+        """A step may not use the damaged part of a pack, and a later save may mend the pack."""
+        try:
+            with files.reading(self.folder.path(file.name), is_peek=True) as reader:
+                reader.verify(quiet_report())
+        except (CorruptError, FileNotFoundError) as error:
+            self.check_unchanged(file)
+            return str(error)
+        except LoadError:  # A pack of a newer format is intact.
+            pass
+        return None
 
     def _read(self, file: File, verify: bool) -> None:
         path = self.folder.path(file.name)
         try:
-            with files.reading(path, is_peek=True) as reader:
+            with files.reading(path, is_peek=True, has_packs=False) as reader:
                 if reader.pickle_kind != "entries":
                     file.damage, file.is_ours = f"{reader.label} is a file of another format", False
                 elif verify:
                     reader.verify(quiet_report())
-                notes, rank = map(reader.manifest().get, (MANIFEST_KEY, "rank"))
+                notes, rank, packs = map(reader.manifest().get, (MANIFEST_KEY, "rank", "packs"))
+                file.packs = tuple(each.rpartition("/")[2] for each in packs or ())
                 file.saver = rank if type(rank) is int else 0
                 file.notes = notes if isinstance(notes, dict) else {}
         except (CorruptError, FileNotFoundError) as error:

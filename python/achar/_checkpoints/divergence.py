@@ -50,7 +50,7 @@ the object has surer ones; or nothing says so."""
 class Scan:
     """Scans the parameters of one save. It keeps no tensor of a background save alive."""
 
-    def __init__(self, obj: object, pickled: Pickled, background: bool) -> None:
+    def __init__(self, obj: object, pickled: Pickled, of_snapshot: bool) -> None:
         # This runs while a background save blocks, so it only collects what `record` cannot.
         views, members = pickled.views, _state_dict_members(obj)
         self._names = pickled.names
@@ -65,18 +65,26 @@ class Scan:
             if views[at].kind == "torch" and owners[at].requires_grad and owners[at].is_leaf
         }
         self._on_device = (
-            {} if background else {at: v.owner for at, v in enumerate(views) if v.device != "cpu"}
+            {} if of_snapshot else {at: v.owner for at, v in enumerate(views) if v.device != "cpu"}
         )
         self.reserved = {"finite": False, "scan": _SKIPPED * len(views)}
+        self._measured: tuple[dict[int, Certainty], dict[int, str]] | None = None
+
+    def measure(self, prepared: Prepared) -> tuple[dict[int, Certainty], dict[int, str]]:
+        """Return the parameters and what is in each. Only the first call scans them."""
+        if self._measured is None:
+            parameters = self._parameters()
+            in_memory = tuple(at for at in parameters if at not in self._on_device)
+            found = dict(zip(in_memory, map(str, prepared.scan(in_memory)), strict=True))
+            found |= {at: _scan_device(t) for at, t in self._on_device.items() if at in parameters}
+            self._measured, self._on_device = (parameters, found), {}
+        return self._measured
 
     def record(
         self, prepared: Prepared, notes: dict[str, Any], catalog: Catalog, me: RankInfo
     ) -> None:
         """Scan, and replace the reserved values in `notes` and in the manifest."""
-        parameters = self._parameters()
-        in_memory = tuple(at for at in parameters if at not in self._on_device)
-        found = dict(zip(in_memory, map(str, prepared.scan(in_memory)), strict=True))
-        found |= {at: _scan_device(t) for at, t in self._on_device.items() if at in parameters}
+        parameters, found = self.measure(prepared)
         suspects = {at: kind for at, kind in found.items() if kind != _FINITE}
         is_finite = True
         if suspects:
@@ -179,7 +187,7 @@ def _last_finite(
 
 
 def _scan_of(catalog: Catalog, file: File) -> dict[tuple[str, tuple[int, ...]], str]:
-    with files.reading(catalog.folder.path(file.name), is_peek=True) as reader:
+    with files.reading(catalog.folder.path(file.name), is_peek=True, has_packs=False) as reader:
         scan = reader.manifest().get(MANIFEST_KEY, {}).get("scan", "")
         return {
             (unescape(name), reader.entry(at).shape): scan[at]

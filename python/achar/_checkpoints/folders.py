@@ -42,6 +42,10 @@ class LocalFolder:
         with open(self.path(name), "rb") as file:
             return file.read(size)
 
+    def write(self, name: str, data: bytes) -> None:
+        """Write a small file, neither atomically nor durably."""
+        self.path(name).write_bytes(data)
+
     def prepare(self, prefix: str) -> None:
         """Create the folder, and remove killed writers' temporary files for `prefix*`."""
         new = [folder for folder in (self._path, *self._path.parents) if not folder.exists()]
@@ -84,7 +88,7 @@ class LocalFolder:
             except OSError:  # The file system has no hard links.
                 shutil.copy(self.path(name), target / name)
             sync_path(str(target / name))
-            sync_path(str(target))
+            sync_path(str((target / name).parent))
 
 
 class RemoteFolder:
@@ -112,6 +116,10 @@ class RemoteFolder:
     def head(self, name: str, size: int) -> bytes:
         with remote.open_for_ranges(self.path(name)) as file:
             return file.read(size)
+
+    def write(self, name: str, data: bytes) -> None:
+        with self._locate(name) as (filesystem, path):
+            filesystem.pipe_file(path, data)
 
     def prepare(self, prefix: str) -> None:
         """Create the folder. A killed writer's upload looks like a live one's, so it stays."""

@@ -41,7 +41,7 @@ def _write(path: Path, checkpoint: Checkpoint) -> None:
     names = [file.name for _, file in sorted(checkpoint.files.items())]
     full: dict[str, _FullTensor] = {}
     for at, file in enumerate(names):
-        with files.reading(path.with_name(file), is_peek=True) as reader:
+        with files.reading(path.with_name(file), is_peek=True, has_packs=False) as reader:
             shards = {row["tensor"]: row for row in reader.manifest().get("shards", ())}
             # A tensor that is not sharded is taken from rank 0.
             for index in shards if at else range(len(reader)):

@@ -5,6 +5,7 @@ import time
 
 from achar._checkpoints.catalog import Catalog, RankInfo, retrying
 from achar._checkpoints.folders import SET_ASIDE, Folder
+from achar._checkpoints.packs.pool import set_aside_with
 from achar._checkpoints.precedence import is_of_higher_rank
 from achar._errors import SaveError
 
@@ -42,6 +43,7 @@ def new_subfolder() -> str:
 
 
 def set_aside(folder: Folder, names: list[str], subfolder: str) -> None:
+    set_aside_with(folder, names, subfolder)
     for name in names:
         folder.set_aside(name, subfolder)
     if names:

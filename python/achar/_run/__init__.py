@@ -34,6 +34,7 @@ class Run:
         rewind_files: Files to put back as they were, besides those that are held open.
         trust: As for `load`, for other libraries' objects that have to be built anew.
         background: Whether the loop goes on while a checkpoint is written.
+        incremental: Whether a tensor that has not changed is stored once in the folder.
         save_options: `durable`, `compress`, `metadata` and `progress`, as for `save`.
     """
 
@@ -53,6 +54,7 @@ class Run:
         rewind_files: Iterable[str | os.PathLike[str]] = (),
         trust: bool | Iterable[Any] = False,
         background: bool = True,
+        incremental: bool = False,
         save_options: Mapping[str, Any] | None = None,
     ) -> None:
         # Nothing here touches the folder, since a spawned worker runs the script's top again.
@@ -68,6 +70,7 @@ class Run:
             rewind_files=rewind_files,
             trust=trust,
             background=background,
+            incremental=incremental,
             save_options=save_options,
         )
         self._loops = loops_for(self._options)

@@ -30,6 +30,7 @@ class Options(NamedTuple):
     """The trusted names; `None` trusts everything."""
     background: bool
     save_options: dict[str, Any]
+    incremental: bool = False
 
     @classmethod
     def checked(cls, folder: Any, **given: Any) -> "Options":

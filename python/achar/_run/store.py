@@ -59,7 +59,12 @@ class Store:
         if self._checkpoints is None or self._checkpoints._per_rank != is_group:
             # Keep two: a kill may come when only some ranks have replaced their file of a step.
             keep = 2 if keep == 1 and is_group else keep
-            self._checkpoints = Checkpoints(self._options.folder, keep=keep, per_rank=is_group)
+            self._checkpoints = Checkpoints(
+                self._options.folder,
+                keep=keep,
+                per_rank=is_group,
+                incremental=self._options.incremental,
+            )
         return self._checkpoints
 
     def adopt(self, stream: S) -> S:
