@@ -16,6 +16,7 @@ from achar._checkpoints import (
     generators,
     indexes,
     origins,
+    pack_cleaning,
     precedence,
     resuming,
     rewinding,
@@ -24,9 +25,8 @@ from achar._checkpoints import (
 from achar._checkpoints.catalog import MANIFEST_KEY, PREFIX, Catalog, RankInfo, file_name
 from achar._checkpoints.divergence import Scan
 from achar._checkpoints.folders import folder_at
-from achar._checkpoints.packs import cleaning
-from achar._checkpoints.packs.pool import set_aside_with
-from achar._checkpoints.packs.saving import Incremental
+from achar._checkpoints.incremental import Incremental
+from achar._checkpoints.pack_pool import set_aside_with
 from achar._checkpoints.script.resuming import Resumer
 from achar._checkpoints.script.saving import with_script_state
 from achar._checkpoints.script.settings import Glimpse
@@ -199,7 +199,7 @@ class Checkpoints:
                 )
             if has_shards:
                 indexes.refresh(catalog)
-            cleaning.clean(catalog.pool)
+            pack_cleaning.clean(catalog.pool)
 
         self._folder.prepare(PREFIX)
         if has_shards:

@@ -8,7 +8,7 @@ from functools import wraps
 from typing import Any, NamedTuple, ParamSpec, TypeVar
 
 from achar._checkpoints.folders import Folder
-from achar._checkpoints.packs.pool import Pool
+from achar._checkpoints.pack_pool import Pool
 from achar._errors import CorruptError, LoadError
 from achar._io import files, ranks
 from achar._io.progress import quiet_report

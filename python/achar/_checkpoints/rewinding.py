@@ -5,7 +5,7 @@ import time
 
 from achar._checkpoints.catalog import Catalog, RankInfo, retrying
 from achar._checkpoints.folders import SET_ASIDE, Folder
-from achar._checkpoints.packs.pool import set_aside_with
+from achar._checkpoints.pack_pool import set_aside_with
 from achar._checkpoints.precedence import is_of_higher_rank
 from achar._errors import SaveError
 

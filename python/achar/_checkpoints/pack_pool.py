@@ -1,4 +1,4 @@
-"""Lists a folder's packs, checks which of them are intact, and finds those that a step names."""
+"""Lists and checks a folder's packs, the archives that hold incremental checkpoints' tensors."""
 
 import re
 from collections.abc import Collection, Hashable, Iterable

@@ -7,7 +7,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping
 from typing import NamedTuple
 
-from achar._checkpoints.packs.pool import Item
+from achar._checkpoints.pack_pool import Item
 
 _SMALLEST_PACK_BYTES = 1 << 20
 _PACKS_IN_FULL_SAVE = 32

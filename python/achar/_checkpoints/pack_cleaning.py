@@ -2,8 +2,8 @@
 
 from contextlib import suppress
 
-from achar._checkpoints.packs import notices
-from achar._checkpoints.packs.pool import Pool
+from achar._checkpoints import pack_notices
+from achar._checkpoints.pack_pool import Pool
 
 
 def clean(pool: Pool) -> None:
@@ -11,7 +11,7 @@ def clean(pool: Pool) -> None:
     pool.forget_listing()
     if not pool.listed() or not (unused := pool.listed().keys() - _in_use(pool)[1]):
         return
-    notice = notices.Notice(pool.folder, "removing", unused)
+    notice = pack_notices.Notice(pool.folder, "removing", unused)
     try:
         steps, in_use = _in_use(pool)
         # Otherwise a power cut could bring back a step that was removed or replaced. If a file has
@@ -27,6 +27,6 @@ def clean(pool: Pool) -> None:
 def _in_use(pool: Pool) -> tuple[list[str], set[str]]:
     """Return the steps that have packs, and the packs that are in use."""
     # A save withdraws its notice once its step is there, so the steps have to be listed second.
-    claimed = notices.listed_in(pool.folder, "saving")
+    claimed = pack_notices.listed_in(pool.folder, "saving")
     references = pool.references()
     return list(references), claimed.union(*references.values())

@@ -9,12 +9,12 @@ from typing import Any
 from xxhash import xxh3_128_digest, xxh3_128_hexdigest
 
 from achar._arrays.view import View
-from achar._checkpoints.packs import cleaning, notices
-from achar._checkpoints.packs.layout import lay_out
-from achar._checkpoints.packs.pool import FOLDER, MANIFEST_KEY, Item, Pool
-from achar._checkpoints.packs.threads import in_parallel
+from achar._checkpoints import pack_cleaning, pack_notices
+from achar._checkpoints.pack_layout import lay_out
+from achar._checkpoints.pack_pool import FOLDER, MANIFEST_KEY, Item, Pool
 from achar._io import files
 from achar._io.progress import reporting
+from achar._io.threads import in_parallel
 from achar._native.archive import Pages, Plan
 from achar._native.digest import threads_for
 from achar._save.api import Prepared
@@ -36,7 +36,7 @@ class Incremental(Prepared):
         self._items: list[Item] = []
         self._reused: dict[str, dict[int, int]] = {}
         self._new: list[tuple[str, list[int]]] = []
-        self._notices: list[notices.Notice] = []
+        self._notices: list[pack_notices.Notice] = []
         self.packs: tuple[str, ...] = ()
         """Those that the step names, once it is written."""
         self._has_snapshot = False
@@ -59,7 +59,7 @@ class Incremental(Prepared):
                     name = _derived(name, b"")
                 new[name] = group
             self._claim([*self._reused, *new])
-            doomed = notices.listed_in(pool.folder, "removing")
+            doomed = pack_notices.listed_in(pool.folder, "removing")
             pool.forget_listing()
             lost = {name for name in self._reused if name in doomed or not pool.is_intact(name)}
             if not lost:
@@ -97,7 +97,7 @@ class Incremental(Prepared):
         except BaseException:
             self.withdraw()
             with suppress(Exception):  # The disk may be full, so give back what this save took.
-                cleaning.clean(self._pool)
+                pack_cleaning.clean(self._pool)
             raise
         self.withdraw()
         self._pool.scrub(self._reused)
@@ -211,7 +211,7 @@ class Incremental(Prepared):
             self._compress = True
 
     def _claim(self, packs: list[str]) -> None:
-        self._notices.append(notices.Notice(self._pool.folder, "saving", packs))
+        self._notices.append(pack_notices.Notice(self._pool.folder, "saving", packs))
 
     def _claim_fresh_name(self, taken: str) -> str:
         self._claim([name := _derived(taken, os.urandom(16))])

@@ -1,1 +1,0 @@
-"""Incremental checkpoints, whose tensors lie in packs: archives that a folder's steps share."""
