@@ -13,6 +13,8 @@ GROUPS = {
     "saves": "weights",
     "loads": "weights",
     "snapshots": "weights",
+    "mostly_frozen": "incremental",
+    "all_changing": "incremental",
     "small_tensors": "weights",
     "sessions": "sessions",
     "pickling": "objects",
