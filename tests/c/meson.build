@@ -11,6 +11,7 @@ names = [
   'test_faults',
   'test_limits',
   'test_output',
+  'test_packs',
   'test_pickle_opcodes',
   'test_pickle_values',
   'test_repair',

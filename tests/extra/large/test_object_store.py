@@ -216,3 +216,20 @@ def test_checkpoints(store, url):
 def test_a_mistyped_bucket_is_not_an_empty_folder(store):
     with pytest.raises(FileNotFoundError, match="No such bucket"):
         achar.Checkpoints("s3://mistyped/run").resume()
+
+
+def test_incremental_checkpoints(store, url, requests):
+    folder = url.removesuffix(".npz")
+    checkpoints = achar.Checkpoints(folder, keep=2, incremental=True)
+    for step in range(4):
+        requests.clear()
+        checkpoints.save({"table": TABLE, "step": np.full(9, step)}, step, background=step == 2)
+    assert store.du(folder) < 1.01 * TABLE.nbytes
+    assert sum(requests.fetched()) < MB
+    checkpoints.save({"table": TABLE[:9]}, 2, rewind=True)
+    obj, step = achar.Checkpoints(folder).resume()
+    assert step == 2 and np.array_equal(obj["table"], TABLE[:9])
+    assert store.du(f"{folder}/shared-data") < MB
+    (aside,) = store.glob(f"{folder}/set-aside/*/step-000000003.npz")
+    with achar.open(f"s3://{aside}") as archive:
+        assert np.array_equal(archive.slice("table")[5000:5010], TABLE[5000:5010])

@@ -1,0 +1,52 @@
+"""Incremental checkpoints of torch's modules and tensors."""
+
+import pytest
+import torch
+from torch import nn
+
+import achar
+from achar._save.collect import pickle_for_archive
+
+
+def network(seed):
+    torch.manual_seed(seed)
+    model = nn.Sequential(nn.Embedding(3000, 128), nn.Linear(128, 3000), nn.LayerNorm(3000))
+    model[1].weight = model[0].weight.requires_grad_(False)
+    return model.bfloat16()
+
+
+def is_equal(a, b):
+    return all(torch.equal(value, b[name]) for name, value in a.items())
+
+
+def test_a_module_with_tied_weights_is_resumed_restored_and_loaded_into(tmp_path):
+    model, store = network(0), achar.Checkpoints(tmp_path, incremental=True)
+    for step in range(2):
+        model[2].bias.data += 1
+        store.save({"model": model}, step, background=True)
+    resumed = store.resume(trust=True, mmap=True)[0]["model"]
+    store.restore({"model": (restored := network(1))})
+    achar.load_into(filled := network(2), store.path(1), prefix="model")
+    for each in resumed, restored, filled:
+        assert each[1].weight is each[0].weight and is_equal(model.state_dict(), each.state_dict())
+    assert sum(path.stat().st_size for path in tmp_path.glob("shared-data/*")) < 800_000
+
+
+needs_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
+
+
+@pytest.mark.parametrize("background", [False, True])
+@pytest.mark.parametrize("device", ["cpu:0", pytest.param("cuda:0", marks=needs_gpu)])
+def test_tensors_on_a_device_are_hashed_by_reading_them(tmp_path, device, background):
+    """To achar, `cpu:0` is an accelerator like any other."""
+    base = torch.rand(1500, 1000, device=device)
+    tensors = {"weight": base, "row": base[7], "turned": torch.rand(4, 5, device=device).T}
+    tensors["bias"] = torch.zeros(9, device=device)
+    store = achar.Checkpoints(tmp_path, incremental=True)
+    for step in range(2):
+        tensors["bias"] += 1
+        pickled = pickle_for_archive(tensors)
+        pickled.views[:] = [view._replace(device=device) for view in pickled.views]
+        store.save(pickled, step, background=background)
+    assert is_equal(tensors, store.resume()[0])
+    assert sum(path.stat().st_size for path in tmp_path.glob("shared-data/*")) < 1.01 * base.nbytes
