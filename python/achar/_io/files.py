@@ -93,12 +93,12 @@ def _pack_opener(file: File, stack: ExitStack) -> Callable[[str], Any] | None:
     """Return what opens the packs beside a URL. C finds those beside a path."""
     if not is_url(url := location_of(file) or ""):
         return None
+    sources = []  # C only borrows them.
 
     def open_pack(name: str) -> Any:
         pack = stack.enter_context(remote.open_for_ranges(url, beside=name))
-        source = _range_reader(pack, 0, url), pack.seek(0, os.SEEK_END)
-        stack.callback(id, source)  # C only borrows it.
-        return source
+        sources.append((_range_reader(pack, 0, url), pack.seek(0, os.SEEK_END)))
+        return sources[-1]
 
     return open_pack
 

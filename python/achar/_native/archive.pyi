@@ -67,7 +67,7 @@ class Reader:
         """`source` is a path, the file's bytes, or `read(offset, size)` and the file's size.
 
         An incremental checkpoint's packs are found beside a path, or else by `open_pack(name)`,
-        whose `read` the caller keeps alive. If it answers `None`, that pack's tensors are absent.
+        which keeps each `read` alive. If it answers `None`, that pack's tensors are absent.
         """
     def close(self) -> None: ...
     @property

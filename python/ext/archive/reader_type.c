@@ -20,7 +20,7 @@ size_t index_from_python(PyObject *index, size_t count)
     return ACHAR_NONE;
 }
 
-/* Calls `open_pack(name)`, whose caller keeps the `read` that it answers with alive. */
+/* Calls `open_pack(name)`, which keeps the `read` that it answers with alive. */
 static achar_status open_pack_in_python(void *open_pack, const achar_reader *Py_UNUSED(step),
                                         const char *name, achar_reader **pack, achar_error *err)
 {
@@ -84,6 +84,7 @@ static PyObject *reader_new(PyTypeObject *type, PyObject *args, PyObject *Py_UNU
     if (!self)
         return NULL;
     self->source = Py_NewRef(source);
+    self->open_pack = Py_NewRef(open_pack);
     self->label = Py_NewRef(label);
     if (open_source(self, open_pack) < 0)
         Py_CLEAR(self);
@@ -96,6 +97,7 @@ static void release_file(Reader *self)
     self->file = NULL;
     PyBuffer_Release(&self->memory);
     Py_CLEAR(self->source);
+    Py_CLEAR(self->open_pack);
 }
 
 static void reader_dealloc(PyObject *object)

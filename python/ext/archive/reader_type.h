@@ -11,7 +11,8 @@ typedef struct Reader {
     achar_reader *file;
     PyObject *label;
     PyObject *source;
-    Py_buffer memory; /* if the source is a buffer */
+    PyObject *open_pack; /* or None. It keeps alive what the packs are read through */
+    Py_buffer memory;    /* if the source is a buffer */
 
     /* A close takes effect once no method, on any thread, is using the file. */
     size_t users;
