@@ -178,7 +178,7 @@ class Incremental(Prepared):
             views.append(View(data, "numpy", dtype, data.ctypes.data, shape, (item_size,), size))
         if items != [self._items[member] for member in group]:
             name = self._claim_fresh_name(_name_of(items))
-        names = [((item.digest,), 0) for item in items]
+        names: list[tuple[tuple[str, ...], int]] = [((item.digest,), 0) for item in items]
         plan = Plan(views, names, {}, None, None, {}, encode({MANIFEST_KEY: f"{FOLDER}/{name}"}))
         pack = Prepared(plan, durable=True, compress=self._compress, progress=False)
         pack.write(self._pool.folder.path(name))

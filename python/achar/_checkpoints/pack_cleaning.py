@@ -8,8 +8,11 @@ from achar._checkpoints.pack_pool import Pool
 
 def clean(pool: Pool) -> None:
     """Remove the packs that neither a step nor a save in flight names, whoever wrote them."""
+    if not pool.folder.versions():
+        return
+    pool.folder.prepare("")  # This removes killed writers' temporary files.
     pool.forget_listing()
-    if not pool.listed() or not (unused := pool.listed().keys() - _in_use(pool)[1]):
+    if not (unused := pool.listed().keys() - _in_use(pool)[1]):
         return
     notice = pack_notices.Notice(pool.folder, "removing", unused)
     try:

@@ -13,7 +13,8 @@ R = TypeVar("R")
 def in_parallel(function: Callable[[T], R], tasks: Sequence[T], threads: int) -> list[R]:
     """Map `function` over `tasks`. Unlike an executor, it works while the interpreter exits."""
     results: list[Any] = [None] * len(tasks)
-    waiting, errors = deque(range(len(tasks))), []
+    waiting = deque(range(len(tasks)))
+    errors: list[BaseException] = []
 
     def work() -> None:
         while not errors:

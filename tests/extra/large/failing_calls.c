@@ -22,7 +22,7 @@ int plan_fault(int number, int cause)
 
 static bool fails(void)
 {
-    if (countdown <= 0 || --countdown != 0)
+    if (countdown <= 0 || atomic_fetch_sub(&countdown, 1) != 1)
         return false;
     if (!planned_cause)
         (void)raise(SIGKILL);

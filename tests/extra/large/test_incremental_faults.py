@@ -31,8 +31,7 @@ COMMON = """
         store = achar.Checkpoints("run", keep=1)
         store.resume()
         store.save(None, step, rewind=True)
-        packs = [name for name in os.listdir("run/shared-data") if not name.endswith(".tmp")]
-        assert packs == [], packs
+        assert not (left := os.listdir("run/shared-data")), left
 """
 
 KILLER = """

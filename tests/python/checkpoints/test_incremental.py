@@ -15,6 +15,7 @@ from scripts import Script
 
 import achar
 from achar._checkpoints import pack_cleaning, pack_notices
+from achar._io.index import write_index
 from achar._save import api
 from achar._save.background import _idle_pages
 
@@ -175,6 +176,18 @@ def test_a_moved_folder_a_link_and_an_open_file(folder, tmp_path):
     store, before = achar.Checkpoints(moved, incremental=True), size_of(moved)
     store.save(state(2), store.resume()[1] + 1)
     assert size_of(moved) < 1.02 * before
+
+
+def test_a_distributed_index_reads_steps_and_a_shard_index_refuses_them(folder):
+    names = [path.name for path in map(saved(folder).path, (0, 1))]
+    parts = [{"file": at, "name": "adapter", "offsets": [3000 * at]} for at in (0, 1)]
+    tensors = {"whole": {"shape": [6000], "parts": parts}}
+    write_index(folder / "both.json", names, tensors=tensors, metadata={}, values={}, paths=None)
+    with achar.open(folder / "both.json") as archive:
+        assert archive["whole"].tolist() == [0] * 3000 + [1] * 3000
+    (folder / "shards.json").write_text(json.dumps({"weight_map": {"w0": names[0]}}))
+    with pytest.raises(achar.LoadError, match="achar convert"):
+        achar.load(folder / "shards.json")
 
 
 def test_an_object_without_tensors_is_an_ordinary_archive(folder):
