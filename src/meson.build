@@ -80,6 +80,10 @@ sources = files(
   'read/read_range.c',
   'read/reader.c',
   'read/verify.c',
+  'syntax/floats/decode.c',
+  'syntax/floats/encode.c',
+  'syntax/floats/planes.c',
+  'syntax/floats/zstd.c',
   'syntax/json/read.c',
   'syntax/json/write.c',
   'syntax/npy/read.c',
@@ -115,6 +119,7 @@ includes = include_directories('.', '../include')
 system_libraries = [
   dependency('zlib'),
   dependency('threads'),
+  dependency('dl'),
   meson.get_compiler('c').find_library('m', required: false),
 ]
 

@@ -21,6 +21,7 @@ LAYERS = [
     "src/read src/write",
     "src/syntax/npy src/syntax/pickle",
     "src/syntax/json src/syntax/zip",
+    "src/syntax/floats",
     "src/syntax",
     "src/io",
     "src/tensor",
