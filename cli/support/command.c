@@ -15,12 +15,20 @@ enum {
     PROCEED = -1,
 };
 
+static int argument_of(const cli_option *option)
+{
+    if (!option->value)
+        return no_argument;
+    return *option->value == '[' ? optional_argument : required_argument;
+}
+
 static void print_option(const cli_option *option)
 {
     char usage[64];
-    (void)snprintf(usage, sizeof usage, "--%s %s", option->name,
+    (void)snprintf(usage, sizeof usage, "--%s%s%s", option->name,
+                   argument_of(option) == required_argument ? " " : "",
                    option->value ? option->value : "");
-    cli_say("  %-18s %s", usage, option->help);
+    cli_say("  %-19s %s", usage, option->help);
 }
 
 static int print_help(const cli_command *command)
@@ -40,7 +48,7 @@ static int parse(const cli_command *command, int argc, char **argv, cli_call *ca
                                                  {.name = "help", .val = 'h'}};
     for (int i = 0; i < CLI_MOST_OPTIONS && command->options[i].name; i++)
         known[i + 2] = (struct option){.name = command->options[i].name,
-                                       .has_arg = command->options[i].value != NULL,
+                                       .has_arg = argument_of(&command->options[i]),
                                        .val = FIRST_OPTION + i};
     for (int found; (found = getopt_long(argc, argv, ":h", known, NULL)) != -1;) {
         if (found == 'h')

@@ -18,7 +18,7 @@ enum {
 
 typedef struct cli_option {
     const char *name;  /* without its dashes */
-    const char *value; /* what the help calls its value; NULL if it takes none */
+    const char *value; /* what the help calls its value; NULL if none, and "[=V]" if optional */
     const char *help;
 } cli_option;
 
