@@ -8,8 +8,9 @@ from typing import Any
 
 from fsspec.core import url_to_fs
 
-from achar._errors import CorruptError, warn
+from achar._errors import CorruptError, LoadError, warn
 from achar._io import files, remote
+from achar._io.progress import quiet_report
 from achar._state.frames import frames_from
 from achar.integrations._trainers import disk
 from achar.integrations._trainers.hooks import base_names
@@ -95,6 +96,17 @@ def _damage_of(path: str) -> str | None:
     with remote.filesystem_of(path) as (system, place), system.open(place, "rb") as file:
         try:
             member = zipfile.ZipFile(file).testzip()
+        except NotImplementedError:  # zipfile lacks the float codec.
+            return _damage_found_by_achar(path)
         except Exception as error:  # A damaged directory raises errors of many types.
             return repr(error) if not files.is_url(path) else type(error).__name__
     return member and f"{member} has changed"
+
+
+def _damage_found_by_achar(path: str) -> str | None:
+    try:
+        with files.reading(path) as reader:
+            reader.verify(quiet_report())
+    except LoadError as error:
+        return str(error)
+    return None
