@@ -166,7 +166,8 @@ ACHAR_API achar_status achar_writer_set_metadata(achar_writer *writer, const cha
 
 enum {
     ACHAR_SAVE_COMPRESS = 1 << 0,
-    ACHAR_SAVE_NO_SYNC = 1 << 1, /* still atomic, but does not wait for the disk */
+    ACHAR_SAVE_NO_SYNC = 1 << 1,         /* still atomic, but does not wait for the disk */
+    ACHAR_SAVE_COMPRESS_FLOATS = 1 << 2, /* the float codec, in place of deflate */
 };
 
 /* Replaces `path` atomically and durably. After ACHAR_E_NOT_DURABLE the new file is in place, and

@@ -70,7 +70,7 @@ static int parse_options(const cli_call *call, achar_convert_options *options)
 {
     const char *dtype = cli_value(call, DTYPE), *shard_size = cli_value(call, SHARD_SIZE);
     *options = (achar_convert_options){
-        .output.write = {.compress = cli_value(call, COMPRESS), .durable = true},
+        .output.write.durable = true,
         .select = {call->options[SELECT].at, call->options[SELECT].count},
         .exclude = {call->options[EXCLUDE].at, call->options[EXCLUDE].count},
         .unwrap = cli_value(call, UNWRAP),
@@ -85,6 +85,12 @@ static int parse_options(const cli_call *call, achar_convert_options *options)
     if (shard_size && !(output->shard_size = parse_size(shard_size)))
         return cli_refuse("--shard-size takes a size, such as 500MB or 2GiB, and not '%s'",
                           cli_redact(shard_size).text);
+    const char *codec = cli_value(call, COMPRESS);
+    if (codec && *codec && strcmp(codec, "floats") != 0)
+        return cli_refuse("--compress takes no value or =floats, and not '%s'",
+                          cli_redact(codec).text);
+    if (codec)
+        output->write.method = *codec ? ACHAR_FLOATS : ACHAR_DEFLATED;
     if (call->options[STRIP_PREFIX].count > 1)
         return cli_refuse("--strip-prefix can be given only once");
     return CLI_FINE;
@@ -107,7 +113,7 @@ static int choose_target(const cli_input *input, const char *path, achar_convert
     output->target = options->replaces_input ? input->reader->format->target : NULL;
     if (!output->target && achar_target_of(path, &output->target, &err) != ACHAR_OK)
         return cli_fail(NULL, &err);
-    if (output->write.compress && !output->target->compresses)
+    if (output->write.method != ACHAR_STORED && !output->target->compresses)
         return cli_refuse("only an .npz can be compressed");
     return CLI_FINE;
 }
@@ -302,7 +308,8 @@ const cli_command cli_convert_command = {
             [SHARD_SIZE] = {"shard-size", "N",
                             "write shards of at most N bytes (500MB, 2GiB) and an index"},
             [WEIGHTS_ONLY] = {"weights-only", NULL, "write tensors alone, with no code"},
-            [COMPRESS] = {"compress", NULL, "deflate an .npz"},
+            [COMPRESS] = {"compress", "[=floats]",
+                          "deflate an .npz, or use the faster float codec"},
             [FORCE] = {"force", NULL, "replace OUT if it exists, and remove its stale shards"},
         },
     .run = run,

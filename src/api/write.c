@@ -94,14 +94,17 @@ achar_status achar_writer_set_metadata(achar_writer *writer, const char *json, a
 achar_status achar_writer_save(const achar_writer *writer, const char *path, uint32_t flags,
                                achar_error *err)
 {
-    if (flags & ~(uint32_t)(ACHAR_SAVE_COMPRESS | ACHAR_SAVE_NO_SYNC))
+    if (flags & ~(uint32_t)(ACHAR_SAVE_COMPRESS | ACHAR_SAVE_NO_SYNC | ACHAR_SAVE_COMPRESS_FLOATS))
         return achar_fail(err, ACHAR_E_ARGUMENT, ACHAR_NO_OFFSET,
                           "achar %s does not know the flags %#x", achar_version(), (unsigned)flags);
     achar_contents contents = {.tensors = writer->tensors,
                                .tensor_count = writer->count,
                                .extra_json = {writer->extra_json.data, writer->extra_json.size}};
-    achar_write_options options = {.compress = flags & ACHAR_SAVE_COMPRESS,
-                                   .durable = !(flags & ACHAR_SAVE_NO_SYNC)};
+    achar_write_options options = {.durable = !(flags & ACHAR_SAVE_NO_SYNC)};
+    if (flags & ACHAR_SAVE_COMPRESS_FLOATS)
+        options.method = ACHAR_FLOATS;
+    else if (flags & ACHAR_SAVE_COMPRESS)
+        options.method = ACHAR_DEFLATED;
     achar_plan *plan = NULL;
     achar_status status = achar_plan_new(&plan, &contents, err);
     if (status == ACHAR_OK)

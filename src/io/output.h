@@ -36,7 +36,7 @@ typedef struct achar_access {
 } achar_access;
 
 typedef struct achar_write_options {
-    bool compress;
+    uint16_t method; /* for the members of an archive: one of tensor/table.h's; 0 stores them */
     /* Or NULL. The writer sets `total` and `done`, in bytes. It has to outlive the output, which
      * polls it when a signal interrupts a wait for a pipe. */
     achar_progress *progress;

@@ -1,6 +1,6 @@
 /* Reads entire members. The work is cut into tasks of two kinds: a run of small adjacent members,
- * which one system call fetches, and a piece of a large member, which is read straight into
- * place. */
+ * which one system call fetches, and a piece of a large member, which is read or
+ * decoded straight into place. */
 #include "read/read_members.h"
 
 #include <errno.h>
@@ -147,6 +147,7 @@ static achar_status read_blocks(batch *b, worker *w, const item *it, uint64_t en
     achar_stream *stream = &w->stream;
     const achar_member *member = it->member;
     uint64_t first = stream->position;
+    stream->floats.expected_end = end;
     do {
         uint64_t begin = stream->position, stop = achar_min(begin + ACHAR_CRC_BLOCK, end);
         stream->crc = 0;
@@ -231,8 +232,9 @@ static achar_status read_piece(batch *b, worker *w, task *t, achar_error *err)
     const achar_input *input = achar_reader_input(b->reader, it->member);
     achar_input near = *input;
     uint64_t offset = it->offset + t->begin, size = t->end - t->begin;
-    achar_status status =
-        input->callback.read ? fetch(w, &near, input, offset, size, err) : ACHAR_OK;
+    achar_status status = input->callback.read && it->member->method == ACHAR_STORED
+                              ? fetch(w, &near, input, offset, size, err)
+                              : ACHAR_OK;
     if (status == ACHAR_OK)
         status = achar_stream_start(&w->stream, &near, it->member, it->offset, err);
     if (status == ACHAR_OK)
@@ -349,7 +351,7 @@ static achar_status make_tasks(batch *b, achar_error *err)
         bool from_file = !member->bytes && !member->assembled && is_worth_reading(&b->items[i]);
         if (from_file && end_of(member) - start_of(member) <= b->sizes->small_member)
             status = add_to_run(b, i, err);
-        else if (from_file && member->method == ACHAR_STORED &&
+        else if (from_file && member->method != ACHAR_DEFLATED &&
                  member->size > b->sizes->small_member)
             status = add_pieces(b, i, &stream, err);
         else /* a run of one, with nothing fetched ahead */
@@ -386,8 +388,9 @@ static bool is_cold(const batch *b)
     for (size_t i = 1; b->task_count > SAMPLES && i <= SAMPLES; i++) {
         const task *t = &b->tasks[b->task_count * i / (SAMPLES + 1)];
         const item *it = &b->items[t->first];
-        uint64_t offset =
-            t->count ? (start_of(it->member) + end_of(it->member)) / 2 : it->offset + t->end - 1;
+        uint64_t offset = t->count || it->member->method != ACHAR_STORED
+                              ? (start_of(it->member) + end_of(it->member)) / 2
+                              : it->offset + t->end - 1;
         if (achar_input_is_cold(achar_reader_input(b->reader, it->member), offset))
             return true;
     }

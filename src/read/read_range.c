@@ -23,7 +23,8 @@
 #define STEP (16 * ACHAR_MIB)
 
 enum {
-    MOST_REWINDS = 2
+    MOST_REWINDS = 2,
+    SHORT_PASS = 4 * BLOCK, /* what reading a row or two may decode and leave unused */
 };
 
 typedef struct member_state {
@@ -34,11 +35,13 @@ typedef struct member_state {
     _Atomic pid_t checker;   /* the process in which a thread is checking the one CRC, or 0 */
 } member_state;
 
-/* A thread's place in a deflated member, and the block that it inflated last. */
+/* A thread's place in a compressed member, and the block that it inflated last. */
 typedef struct inflation {
     achar_stream stream;
     unsigned rewinds;
-    FILE *inflated; /* the inflated member, after too many backward seeks */
+    uint64_t decoded, used; /* bytes, since the last rewind */
+    uint64_t wasted;        /* by the float codec's earlier passes */
+    FILE *inflated;         /* the inflated member, after too many backward seeks */
     unsigned char block[BLOCK];
 } inflation;
 
@@ -81,7 +84,8 @@ static achar_status check_headers(member_state *state, achar_error *err)
     achar_stream stream = {0};
     achar_status status =
         achar_stream_open(&stream, achar_reader_input(state->reader, member), member, err);
-    if (status == ACHAR_OK && member->array)
+    /* The NPY header only repeats the manifest, which is not worth decoding a whole block for. */
+    if (status == ACHAR_OK && member->array && member->method != ACHAR_FLOATS)
         status = achar_npy_pass_header(&stream, err);
     if (status == ACHAR_OK)
         state->offset = stream.offset;
@@ -175,14 +179,14 @@ static achar_status read_stored(part *p, achar_error *err)
     return status;
 }
 
-/* Deflated members. */
+/* Compressed members. */
 
 static void forget_member(inflation *work)
 {
     if (work->inflated)
         (void)fclose(work->inflated);
     work->inflated = NULL;
-    work->rewinds = 0;
+    work->wasted = work->rewinds = 0;
 }
 
 static void inflation_free(inflation *work)
@@ -199,22 +203,37 @@ static achar_status inflate_block(inflation *work, achar_error *err)
     achar_stream *stream = &work->stream;
     uint64_t begin = stream->position;
     stream->crc = 0;
+    work->decoded += BLOCK;
     achar_status status =
         achar_stream_read(stream, work->block, block_end(stream->member, begin) - begin, err);
     return status == ACHAR_OK ? achar_check_block(stream->member, begin / BLOCK, stream->crc, err)
                               : status;
 }
 
-/* Seeking backwards means inflating from the start, which a transposed tensor would do repeatedly.
- * After MOST_REWINDS, the member is inflated into a temporary file, if one can be created. */
+/* Counts a rewind. The float codec can start at any block, so there only long passes that use
+ * little of what they decode count, and reading rows at random does not. */
+static bool rewinds_too_often(inflation *work)
+{
+    const achar_member *member = work->stream.member;
+    if (member->method == ACHAR_DEFLATED)
+        return ++work->rewinds > MOST_REWINDS;
+    if (work->decoded > SHORT_PASS && work->used < work->decoded / 2)
+        work->wasted += work->decoded;
+    return work->wasted / MOST_REWINDS > member->size;
+}
+
+/* A transposed tensor is read in many passes, each of which would decompress it again. After a few,
+ * the member is inflated into a temporary file, if one can be created. */
 static achar_status rewind_member(inflation *work, const part *p, achar_error *err)
 {
     achar_stream *stream = &work->stream;
     if (stream->member != p->member)
         forget_member(work);
-    else if (++work->rewinds > MOST_REWINDS)
+    else if (rewinds_too_often(work))
         work->inflated = tmpfile();
+    work->decoded = work->used = 0;
     achar_status status = achar_stream_start(stream, p->input, p->member, p->state->offset, err);
+    stream->floats.expected_end = p->member->size;
     while (status == ACHAR_OK && work->inflated && stream->position < p->member->size) {
         size_t size = block_end(p->member, stream->position) - stream->position;
         status = inflate_block(work, err);
@@ -236,6 +255,8 @@ static achar_status read_inflated(inflation *work, part *p, achar_error *err)
     if (status == ACHAR_OK && work->inflated)
         return achar_file_read(fileno(work->inflated), p->position, p->dst, p->end - p->position,
                                err);
+    stream->floats.expected_end = p->end;
+    work->used += p->end - p->position;
     while (status == ACHAR_OK && p->position < p->end) {
         uint64_t begin = p->position / BLOCK * BLOCK;
         if (stream->position <= begin &&
@@ -260,7 +281,7 @@ static size_t own_slot(void)
     return number % ACHAR_MAX_THREADS;
 }
 
-static achar_status read_deflated(part *p, achar_error *err)
+static achar_status read_compressed(part *p, achar_error *err)
 {
     _Atomic(inflation *) *slot = &p->state->reader->cache->idle[own_slot()];
     inflation *work = atomic_exchange(slot, NULL);
@@ -295,7 +316,7 @@ static achar_status read_checked(void *context, uint64_t address, void *dst, siz
               .dst = dst};
     status = check_headers(state, err);
     if (status == ACHAR_OK)
-        status = member->method == ACHAR_STORED ? read_stored(&p, err) : read_deflated(&p, err);
+        status = member->method == ACHAR_STORED ? read_stored(&p, err) : read_compressed(&p, err);
     return achar_error_in_member(state->reader, index_of(state), status, err);
 }
 

@@ -127,7 +127,7 @@ achar_status achar_read_member(const achar_reader *reader, size_t member, unsign
 
 /* Copies bytes [begin, begin + size) of an entry's logical values in C order, in the byte order of
  * its dtype. `entry` may be a copy of a table's entry with a narrower view, such as a slice.
- * Reading a deflated tensor piece after piece inflates it once. */
+ * Reading a compressed tensor piece after piece decompresses it once. */
 achar_status achar_read_values(const achar_reader *reader, const achar_entry *entry, uint64_t begin,
                                void *dst, size_t size, achar_progress *progress, achar_error *err);
 

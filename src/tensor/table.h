@@ -13,7 +13,8 @@
 /* ZIP's compression methods. A member with any other method cannot be read. */
 enum {
     ACHAR_STORED = 0,
-    ACHAR_DEFLATED = 8
+    ACHAR_DEFLATED = 8,
+    ACHAR_FLOATS = 0xAC01, /* our own: the float codec */
 };
 
 /* A ZIP member, a torch storage, or one tensor's range of a safetensors or NPY file. */

@@ -9,6 +9,7 @@ names = [
   'test_damage',
   'test_diff_and_convert',
   'test_faults',
+  'test_floats',
   'test_limits',
   'test_output',
   'test_packs',

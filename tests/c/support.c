@@ -150,6 +150,22 @@ achar_contents small_contents(void)
                             .extra_json = TEXT("{\"metadata\":{\"epoch\":3}}")};
 }
 
+static const void *weights(size_t count)
+{
+    unsigned char *values = noise(4 * count);
+    for (size_t i = 0; i < count; i++)
+        values[4 * i + 3] = (values[4 * i + 3] & 0x81) | 0x3C;
+    return values;
+}
+
+achar_contents contents_with_weights(size_t count)
+{
+    achar_contents contents = small_contents();
+    *(achar_tensor *)&contents.tensors[contents.tensor_count - 1] =
+        tensor_at("weights", "float32", weights(count), SHAPE(count), NULL);
+    return contents;
+}
+
 achar_contents plain_contents(size_t count, size_t size)
 {
     achar_tensor *tensors = lasting(count * sizeof *tensors);
@@ -161,11 +177,11 @@ achar_contents plain_contents(size_t count, size_t size)
     return (achar_contents){.tensors = tensors, .tensor_count = count};
 }
 
-achar_status save_to(const char *path, const achar_contents *contents, bool compress,
+achar_status save_to(const char *path, const achar_contents *contents, uint16_t method,
                      achar_error *err)
 {
     achar_plan *plan;
-    achar_write_options options = {.compress = compress, .durable = true};
+    achar_write_options options = {.method = method, .durable = true};
     achar_status status = achar_plan_new(&plan, contents, err);
     if (status == ACHAR_OK)
         status = achar_plan_write_path(plan, path, &options, err);
@@ -192,14 +208,17 @@ static achar_status patch(void *context, uint64_t offset, const void *bytes, siz
 achar_buffer saved(const achar_contents *contents, route way)
 {
     achar_error err;
-    achar_write_options options = {.compress = way == TO_PATH_COMPRESSED ||
-                                               way == TO_UNSEEKABLE_COMPRESSED};
+    static const uint16_t methods[ROUTE_COUNT] = {[TO_PATH_COMPRESSED] = ACHAR_DEFLATED,
+                                                  [TO_UNSEEKABLE_COMPRESSED] = ACHAR_DEFLATED,
+                                                  [TO_PATH_AS_FLOATS] = ACHAR_FLOATS,
+                                                  [TO_UNSEEKABLE_AS_FLOATS] = ACHAR_FLOATS};
+    achar_write_options options = {.method = methods[way]};
     achar_buffer file = {0};
     achar_sink sink = {
         .write = append, .patch = way == TO_SEEKABLE ? patch : NULL, .context = &file};
     achar_plan *plan;
     CHECK_OK(achar_plan_new(&plan, contents, &err), err);
-    if (way == TO_PATH || way == TO_PATH_COMPRESSED) {
+    if (way == TO_PATH || way == TO_PATH_COMPRESSED || way == TO_PATH_AS_FLOATS) {
         CHECK_OK(achar_plan_write_path(plan, "saved.npz", &options, &err), err);
         file = read_file("saved.npz");
     } else {

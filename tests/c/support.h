@@ -37,6 +37,9 @@ achar_tensor tensor_at(const char *name, const char *dtype, const void *data, si
 /* Under 200 bytes of data, with every kind of member and of entry but the absent. */
 achar_contents small_contents(void);
 
+/* The same, but the last tensor is `count` float32 values that the float codec can shrink. */
+achar_contents contents_with_weights(size_t count);
+
 /* `count` tensors of `size` bytes. */
 achar_contents plain_contents(size_t count, size_t size);
 
@@ -46,10 +49,12 @@ typedef enum route {
     TO_SEEKABLE,
     TO_UNSEEKABLE,
     TO_UNSEEKABLE_COMPRESSED,
+    TO_PATH_AS_FLOATS,
+    TO_UNSEEKABLE_AS_FLOATS,
     ROUTE_COUNT
 } route;
 
-achar_status save_to(const char *path, const achar_contents *contents, bool compress,
+achar_status save_to(const char *path, const achar_contents *contents, uint16_t method,
                      achar_error *err);
 
 /* The routes to a path leave "saved.npz". */

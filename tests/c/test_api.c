@@ -139,6 +139,7 @@ int main(void)
     enter_scratch_folder();
     test_each_way_to_open(0);
     test_each_way_to_open(ACHAR_SAVE_COMPRESS | ACHAR_SAVE_NO_SYNC);
+    test_each_way_to_open(ACHAR_SAVE_COMPRESS_FLOATS);
     test_damage_is_named();
     test_wrong_arguments();
     test_each_allocation_may_fail();

@@ -27,14 +27,14 @@ static bool is_one_of(const char *call, const char *calls)
     return call && strstr(calls, call);
 }
 
-static void sweep_save(const achar_contents *contents, bool compress, fault planned)
+static void sweep_save(const achar_contents *contents, uint16_t method, fault planned)
 {
     size_t descriptors = count_descriptors();
     for (const char *failed = ""; failed;) {
         write_file("folder/run.npz", "old", 3);
         planned.number++;
         begin_fault(planned);
-        achar_status status = save_to("folder/run.npz", contents, compress, &err);
+        achar_status status = save_to("folder/run.npz", contents, method, &err);
         failed = end_fault();
         CHECK(count_files("folder") == 1 && count_descriptors() == descriptors);
         if (status == ACHAR_OK || status == ACHAR_E_NOT_DURABLE) {
@@ -65,12 +65,14 @@ static void test_saves(void)
         {.call = "memory", .cause = ENOMEM},
     };
     achar_contents small = small_contents(), large = plain_contents(2, 4 * ACHAR_MIB);
+    achar_contents coded = contents_with_weights(500);
     for (size_t i = 0; i < ACHAR_COUNT(faults); i++) {
-        sweep_save(&small, false, faults[i]);
-        sweep_save(&small, true, faults[i]);
+        sweep_save(&small, ACHAR_STORED, faults[i]);
+        sweep_save(&small, ACHAR_DEFLATED, faults[i]);
+        sweep_save(&coded, ACHAR_FLOATS, faults[i]);
     }
-    sweep_save(&large, false, (fault){.cause = EIO});
-    sweep_save(&large, false, (fault){.call = "write_at", .cause = SHORT_COUNT});
+    sweep_save(&large, ACHAR_STORED, (fault){.cause = EIO});
+    sweep_save(&large, ACHAR_STORED, (fault){.call = "write_at", .cause = SHORT_COUNT});
 }
 
 /* A descriptor's path is written to in order, as a pipe is. */
@@ -84,7 +86,7 @@ static void test_saves_in_order(int cause)
     for (const char *failed = ""; failed;) {
         planned.number++;
         begin_fault(planned);
-        achar_status status = save_to(path, &contents, false, &err);
+        achar_status status = save_to(path, &contents, ACHAR_STORED, &err);
         failed = end_fault();
         CHECK(status == (failed && cause == ENOSPC ? ACHAR_E_IO : ACHAR_OK));
         if (status == ACHAR_OK)
@@ -98,7 +100,9 @@ static void test_writes_then_sync_then_rename_then_sync(void)
     achar_contents contents = plain_contents(2, ACHAR_MIB);
     for (int compress = 0; compress < 2; compress++) {
         begin_fault((fault){0});
-        CHECK_OK(save_to("folder/run.npz", &contents, compress, &err), err);
+        CHECK_OK(
+            save_to("folder/run.npz", &contents, compress ? ACHAR_DEFLATED : ACHAR_STORED, &err),
+            err);
         (void)end_fault();
         const char *commit = strstr(calls_made(), " sync ");
         CHECK(commit && count_calls("write_at") > 1);
@@ -111,7 +115,7 @@ static void test_a_failed_sync_is_never_retried(int cause)
     achar_contents contents = small_contents();
     for (size_t number = 1; number <= 2; number++) {
         begin_fault((fault){.call = "sync", .number = number, .cause = cause});
-        achar_status status = save_to("folder/run.npz", &contents, false, &err);
+        achar_status status = save_to("folder/run.npz", &contents, ACHAR_STORED, &err);
         (void)end_fault();
         CHECK(count_calls("sync") == number && count_calls("rename_at") == number - 1);
         CHECK(status == (number == 1 ? ACHAR_E_IO : ACHAR_E_NOT_DURABLE));
@@ -175,6 +179,8 @@ static void test_reads(void)
     achar_contents contents = small_contents();
     sweep_reads(saved(&contents, TO_PATH));
     sweep_reads(saved(&contents, TO_UNSEEKABLE_COMPRESSED));
+    contents = contents_with_weights(500);
+    sweep_reads(saved(&contents, TO_UNSEEKABLE_AS_FLOATS));
     const char *seeds[] = {"deflated.npz", "zip.pt", "legacy.pt", "record.npy",
                            "plain.safetensors"};
     for (size_t i = 0; i < ACHAR_COUNT(seeds); i++)

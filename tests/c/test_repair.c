@@ -181,6 +181,12 @@ int main(void)
     achar_contents contents = small_contents();
     check_sample(sample_of(saved(&contents, TO_PATH), contents));
     check_sample(sample_of(saved(&contents, TO_UNSEEKABLE_COMPRESSED), contents));
+    /* Zeros code to few bytes, and each byte costs two repairs. */
+    achar_tensor zeros[] = {tensor_at("a", "float32", lasting(1024), SHAPE(256), NULL),
+                            tensor_at("b", "bfloat16", lasting(1024), SHAPE(512), NULL)};
+    contents = (achar_contents){.tensors = zeros, .tensor_count = ACHAR_COUNT(zeros)};
+    check_sample(sample_of(saved(&contents, TO_PATH_AS_FLOATS), contents));
+    check_sample(sample_of(saved(&contents, TO_UNSEEKABLE_AS_FLOATS), contents));
     test_a_blank_start_and_a_cut_end();
     test_an_archive_in_a_tensor_is_not_taken_for_the_file(TO_PATH);
     test_an_archive_in_a_tensor_is_not_taken_for_the_file(TO_UNSEEKABLE);

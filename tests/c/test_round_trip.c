@@ -58,7 +58,7 @@ static void test_small_archives(const char *seed_folder)
     achar_contents contents = small_contents();
     check_every_route(&contents);
     check_every_route(&(achar_contents){0});
-    for (route way = 0; seed_folder && way < ROUTE_COUNT; way++) {
+    for (route way = 0; seed_folder && way < TO_PATH_AS_FLOATS; way++) {
         achar_buffer file = saved(&contents, way), path = {0};
         achar_buffer_printf(&path, "%s/achar-%u.npz", seed_folder, way);
         if (way != TO_SEEKABLE)

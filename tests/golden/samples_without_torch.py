@@ -291,7 +291,21 @@ def write_managed(path):
         achar.save([*held, manager.Lock(), seen], path)
 
 
+def floats():
+    """Has every filter and width of the float codec, a padded block and an index."""
+    steps = np.arange(8192)
+    return {
+        "nibbles": np.where(steps == 5, 2.0**-60, 1 + steps % 97).astype("f4"),
+        "rotated": (-(2.0 ** (steps[:999] % 99))).astype("f4"),
+        "halves": (steps[:999] % 7).astype("f2"),
+        "wide": steps[:300],
+        "bytes": steps.astype("u1"),
+        "blocks": np.arange(3, dtype="f4").repeat(200_000),
+    }
+
+
 WRITERS = {
+    "floats.npz": lambda path: achar.save(floats(), path, compress="floats"),
     "sacred.npz": write_captured_function,
     "arrays.npz": lambda path: achar.save(arrays(), path),
     "objects.npz": lambda path: achar.save(objects(), path),

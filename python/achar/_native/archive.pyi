@@ -175,7 +175,7 @@ class Plan:
         self,
         target: _Target,
         label: str,
-        compress: bool,
+        compress: bool | Literal["floats"],
         durable: bool,
         report: _Report,
         /,
@@ -216,6 +216,9 @@ def covered_bytes(views: list[View], address: int, size: int, /) -> bytearray | 
 
     Return `None` if they cover it all.
     """
+
+def load_zstd() -> None:
+    """Raise `OSError` unless the library that the float codec needs can be loaded."""
 
 def replace_file(path: str, data: bytes, /) -> None:
     """Replaces a file atomically and durably, as a save does."""

@@ -1,22 +1,24 @@
 """Defines `save`. `prepare` pickles the object, and `write` then reads only tensor data."""
 
 from collections.abc import Callable, Mapping
-from typing import Any
+from typing import Any, Literal
 
 from achar._arrays.view import relocate
 from achar._errors import ArgumentError
 from achar._io import files
 from achar._io.progress import quiet_report, reporting
-from achar._native.archive import Pages, Plan
+from achar._native.archive import Pages, Plan, load_zstd
 from achar._save import pending
 from achar._save.collect import Pickled, pickle_for_archive
 from achar._save.manifest import describe_save, encode
+
+Compress = bool | Literal["floats"]
 
 
 class Prepared:
     """An archive that is ready to be written. Until a snapshot, it borrows the tensors' memory."""
 
-    def __init__(self, plan: Plan, *, durable: bool, compress: bool, progress: bool) -> None:
+    def __init__(self, plan: Plan, *, durable: bool, compress: Compress, progress: bool) -> None:
         self._plan = plan
         self._durable, self._compress, self._progress = durable, compress, progress
 
@@ -51,7 +53,7 @@ def prepare(
     obj: object,
     *,
     durable: bool = True,
-    compress: bool = False,
+    compress: Compress = False,
     metadata: Mapping[str, Any] | None = None,
     progress: bool = False,
     manifest: Mapping[str, Any] | None = None,
@@ -60,7 +62,7 @@ def prepare(
     **walk_options: Any,
 ) -> Prepared:
     """Pickle `obj`, unless it is `Pickled`. `manifest` and `attachments` add to the archive."""
-    described = describe_save(metadata)
+    described, compress = describe_save(metadata), checked_compress(compress)
     pickled = obj if type(obj) is Pickled else pickle_for_archive(obj, **walk_options)
     views, memories = relocate(pickled.views)
     plan = Plan(
@@ -73,6 +75,16 @@ def prepare(
         encode({**described, **pickled.manifest, **(manifest or {})}),
     )
     return make(plan, durable=durable, compress=compress, progress=progress)
+
+
+def checked_compress(compress: object) -> Compress:
+    """Raise before any work is done if a save cannot compress in this way."""
+    if compress == "floats":
+        load_zstd()
+        return "floats"
+    if compress not in (False, True, None):
+        raise ArgumentError(f"compress must be False, True or 'floats', not {compress!r}")
+    return bool(compress)
 
 
 def check_target(file: files.File) -> None:
@@ -92,7 +104,7 @@ def save(
     file: files.File,
     *,
     durable: bool = True,
-    compress: bool = False,
+    compress: Compress = False,
     metadata: Mapping[str, Any] | None = None,
     external: Mapping[str, object] | None = None,
     by_value: bool = True,
@@ -107,7 +119,8 @@ def save(
         file: A path (no suffix is added), a binary file object or an fsspec URL. A path or a URL
             is replaced atomically.
         durable: Whether to wait until the disk has the file.
-        compress: Whether to deflate the members.
+        compress: `True` deflates the members. `"floats"` is much faster and makes weights smaller,
+            but then only achar can read the tensors.
         metadata: JSON data for `Archive.metadata`.
         external: Objects to leave out, each by the name under which `load` is to be given it.
         by_value: If false, whatever would store code raises `SaveError`.

@@ -5,6 +5,7 @@
 #include "entry.h"
 #include "export_tensors.h"
 #include "reader_type.h"
+#include "syntax/floats/zstd.h"
 #include "views.h"
 
 static PyObject *sweep(PyObject *Py_UNUSED(module), PyObject *args)
@@ -62,6 +63,12 @@ static PyObject *sync_path(PyObject *Py_UNUSED(module), PyObject *label)
     return call_finish(status, &err, label, WRITING) < 0 ? NULL : Py_NewRef(Py_None);
 }
 
+static PyObject *load_zstd(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED(args))
+{
+    achar_error err;
+    return call_finish(achar_zstd_load(&err), &err, NULL, WRITING) < 0 ? NULL : Py_NewRef(Py_None);
+}
+
 /* The process whose exit is to fail, so that a forked child's does not. */
 static _Atomic pid_t failing_process;
 
@@ -96,6 +103,7 @@ static PyMethodDef functions[] = {
     {"export_tensors", export_tensors, METH_VARARGS, NULL},
     {"fail_at_exit", fail_at_exit, METH_O, NULL},
     {"group_views", group_views, METH_O, NULL},
+    {"load_zstd", load_zstd, METH_NOARGS, NULL},
     {"replace_file", replace_file, METH_VARARGS, NULL},
     {"sweep", sweep, METH_VARARGS, NULL},
     {"sync_path", sync_path, METH_O, NULL},

@@ -23,8 +23,8 @@ static uint64_t size_of(const achar_payload *payload)
 static PyObject *describe_member(const achar_plan *plan, size_t index)
 {
     const achar_payload *payload = &plan->payloads[plan->first_tensor + index];
-    const achar_dtype *dtype = payload->view.dtype;
-    if (!achar_dtype_is_static(dtype))
+    const achar_dtype *dtype = payload->numbers;
+    if (!achar_dtype_is_static(dtype) || size_of(payload) % dtype->size)
         dtype = achar_dtype_of(ACHAR_UINT8);
     return Py_BuildValue("sKK", dtype->name, (unsigned long long)dtype->size,
                          (unsigned long long)size_of(payload));

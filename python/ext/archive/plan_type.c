@@ -160,9 +160,9 @@ static PyObject *plan_snapshot(PyObject *object, PyObject *args)
 static PyObject *plan_write(PyObject *object, PyObject *args)
 {
     Plan *self = (Plan *)object;
-    PyObject *target, *label, *report;
-    int compress, durable;
-    if (!PyArg_ParseTuple(args, "OUppO:write", &target, &label, &compress, &durable, &report))
+    PyObject *target, *label, *compress, *report;
+    int durable;
+    if (!PyArg_ParseTuple(args, "OUOpO:write", &target, &label, &compress, &durable, &report))
         return NULL;
     if (self->busy)
         return refuse_second_user();
@@ -171,7 +171,9 @@ static PyObject *plan_write(PyObject *object, PyObject *args)
         return NULL;
     achar_progress progress;
     progress_init(&progress, report, 0);
-    achar_write_options options = {.compress = compress, .durable = durable, .progress = &progress};
+    achar_write_options options = {.durable = durable, .progress = &progress};
+    if (compress != Py_False)
+        options.method = compress == Py_True ? ACHAR_DEFLATED : ACHAR_FLOATS;
     achar_error err;
     self->busy = true;
     PyThreadState *thread = PyEval_SaveThread();

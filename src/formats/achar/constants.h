@@ -17,6 +17,7 @@
 #define ACHAR_SPAN_PREFIX ACHAR_OWN_PREFIX "spans/"
 
 /* The features that a manifest's `requires` may list. */
+#define ACHAR_FEATURE_FLOATS "floats"
 #define ACHAR_FEATURE_PACKS "packs"
 
 #define ACHAR_PACK_FOLDER "shared-data"

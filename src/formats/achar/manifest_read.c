@@ -60,7 +60,7 @@ static achar_status check_version(achar_text text, achar_arena *arena, achar_err
 
 static bool is_known_feature(const char *feature)
 {
-    static const char *const known[] = {ACHAR_FEATURE_PACKS};
+    static const char *const known[] = {ACHAR_FEATURE_FLOATS, ACHAR_FEATURE_PACKS};
     for (size_t i = 0; i < ACHAR_COUNT(known); i++)
         if (strcmp(feature, known[i]) == 0)
             return true;

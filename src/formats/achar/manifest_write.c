@@ -1,6 +1,7 @@
 #include "formats/achar/manifest_write.h"
 
 #include <inttypes.h>
+#include <stdio.h>
 #include <string.h>
 
 #include "base/checked.h"
@@ -180,4 +181,17 @@ achar_status achar_manifest_put(achar_buffer *out, const achar_manifest_draft *d
     achar_manifest_put_table(out, table, draft->placements);
     achar_json_end(out, "}");
     return out->failed ? achar_fail_memory(err) : ACHAR_OK;
+}
+
+void achar_manifest_require(achar_buffer *text, const char *feature)
+{
+    /* No other array comes before this one. */
+    const unsigned char *list = (const unsigned char *)memchr(text->data, '[', text->size) + 1;
+    size_t at = (size_t)(list - text->data), rest = text->size - at;
+    char item[64];
+    size_t size = (size_t)snprintf(item, sizeof item, "\"%s\"%s", feature, *list == ']' ? "" : ",");
+    if (memcmp(list, item, strlen(feature) + 2) == 0 || !achar_buffer_extend(text, size))
+        return;
+    memmove(text->data + at + size, text->data + at, rest);
+    memcpy(text->data + at, item, size);
 }

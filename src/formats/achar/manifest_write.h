@@ -27,6 +27,9 @@ typedef struct achar_manifest_draft {
 achar_status achar_manifest_put(achar_buffer *out, const achar_manifest_draft *draft,
                                 achar_error *err);
 
+/* Puts a feature first in the `requires` of a text from achar_manifest_put, unless it is there. */
+void achar_manifest_require(achar_buffer *text, const char *feature);
+
 /* Appends the array of entries alone. */
 void achar_manifest_put_table(achar_buffer *out, const achar_table *table,
                               const achar_placement *placements);

@@ -8,6 +8,7 @@
 #include "base/error.h"
 #include "formats/achar/constants.h"
 #include "formats/achar/plan_sharing.h"
+#include "syntax/floats/zstd.h"
 #include "syntax/limits.h"
 #include "syntax/npy/write.h"
 #include "tensor/coverage.h"
@@ -154,6 +155,7 @@ static bool fill_member(planner *p, size_t index, const achar_view *array, bool 
     }
     view->shape = shape;
     view->strides = strides;
+    payload.numbers = payload.numbers ? payload.numbers : view->dtype;
     payload.plain =
         !payload.source && !achar_view_is_lazy(view) && achar_view_is_dense(view, false);
 
@@ -199,9 +201,11 @@ static bool add_group(planner *p, const achar_group *group, const achar_source *
         achar_buffer_printf(&p->scratch, ACHAR_SPAN_PREFIX "%zu" ACHAR_MEMBER_SUFFIX,
                             p->span_count++);
         return add_member(p) &&
-               fill_with_bytes(
-                   p, index, group->high - group->low,
-                   (achar_payload){.lead = group->lead, .source = source, .address = group->low});
+               fill_with_bytes(p, index, group->high - group->low,
+                               (achar_payload){.lead = group->lead,
+                                               .numbers = group->tensors[0]->view.dtype,
+                                               .source = source,
+                                               .address = group->low});
     }
     const achar_tensor *owner = &p->contents->tensors[group->owner];
     return add_named_member(p, "", p->plan->table.entries[group->owner].name,
@@ -264,17 +268,6 @@ static achar_status check_attachments(const achar_contents *contents, achar_erro
     return status;
 }
 
-static achar_status add_manifest(planner *p, achar_manifest_draft draft)
-{
-    draft.table = &p->plan->table;
-    draft.placements = p->plan->placements;
-    achar_buffer *text = &p->plan->manifest;
-    achar_status status = achar_manifest_put(text, &draft, p->err);
-    if (status == ACHAR_OK && !fill_with_blob(p, 0, (achar_bytes){text->data, text->size}))
-        return achar_fail_memory(p->err);
-    return status;
-}
-
 /* A save must not succeed where a load would refuse. */
 static achar_status check_limits(const achar_plan *plan, achar_error *err)
 {
@@ -299,6 +292,7 @@ static achar_status check_limits(const achar_plan *plan, achar_error *err)
 
 static achar_status count_blocks(achar_plan *plan, achar_error *err)
 {
+    plan->size = plan->block_count = 0;
     for (size_t i = 0; i < plan->payload_count; i++) {
         uint64_t size = plan->table.members[i].size;
         if (!achar_add(plan->size, size, &plan->size) || plan->size > INT64_MAX / 2)
@@ -307,17 +301,28 @@ static achar_status count_blocks(achar_plan *plan, achar_error *err)
         plan->payloads[i].first_block = plan->block_count;
         plan->block_count += achar_divide_up(size, ACHAR_CRC_BLOCK);
     }
+    achar_free(plan->block_crcs);
     plan->block_crcs = achar_alloc_array(plan->block_count, sizeof *plan->block_crcs);
     return plan->block_crcs ? ACHAR_OK : achar_fail_memory(err);
+}
+
+/* Makes the manifest's text the first member, and measures the plan with it. */
+static achar_status take_manifest(planner *p)
+{
+    const achar_buffer *text = &p->plan->manifest;
+    if (text->failed || !fill_with_blob(p, 0, (achar_bytes){text->data, text->size}))
+        return achar_fail_memory(p->err);
+    achar_status status = check_limits(p->plan, p->err);
+    return status == ACHAR_OK ? count_blocks(p->plan, p->err) : status;
 }
 
 /* Completes a plan that has all of its members. */
 static achar_status finish(planner *p, achar_manifest_draft draft)
 {
-    achar_status status = add_manifest(p, draft);
-    if (status == ACHAR_OK)
-        status = check_limits(p->plan, p->err);
-    return status == ACHAR_OK ? count_blocks(p->plan, p->err) : status;
+    draft.table = &p->plan->table;
+    draft.placements = p->plan->placements;
+    achar_status status = achar_manifest_put(&p->plan->manifest, &draft, p->err);
+    return status == ACHAR_OK ? take_manifest(p) : status;
 }
 
 static achar_status build(planner *p)
@@ -386,10 +391,8 @@ achar_status achar_plan_refer(achar_plan *plan, const char *const *packs, size_t
     achar_manifest_put_table(&plan->entries, table, plan->placements);
 
     achar_buffer old = plan->manifest;
-    achar_free(plan->block_crcs);
     plan->manifest = (achar_buffer){0};
-    plan->block_crcs = NULL;
-    plan->size = plan->block_count = table->entry_count = 0;
+    table->entry_count = 0;
     table->member_count = plan->payload_count = plan->first_tensor++;
 
     planner p = {.plan = plan, .arena = &table->arena, .err = err};
@@ -402,6 +405,18 @@ achar_status achar_plan_refer(achar_plan *plan, const char *const *packs, size_t
               add_checksums(table);
     achar_status status = ok ? finish(&p, draft) : achar_fail_memory(err);
     achar_buffer_free(&old);
+    achar_buffer_free(&p.scratch);
+    return status;
+}
+
+achar_status achar_plan_require_floats(achar_plan *plan, achar_error *err)
+{
+    achar_status status = achar_zstd_load(err);
+    if (status != ACHAR_OK)
+        return status;
+    achar_manifest_require(&plan->manifest, ACHAR_FEATURE_FLOATS);
+    planner p = {.plan = plan, .arena = &plan->table.arena, .err = err};
+    status = take_manifest(&p);
     achar_buffer_free(&p.scratch);
     return status;
 }

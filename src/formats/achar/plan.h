@@ -13,8 +13,9 @@ typedef struct achar_payload {
     achar_view view;
     const achar_source *source;
     uint64_t address;
-    bool plain;         /* the values can be copied straight from `address` */
-    size_t first_block; /* in the plan's `block_crcs`, where even a small member has one */
+    bool plain;                 /* the values can be copied straight from `address` */
+    const achar_dtype *numbers; /* the values' type; for a span, that of a tensor in it */
+    size_t first_block;         /* in the plan's `block_crcs`, where even a small member has one */
 } achar_payload;
 
 struct achar_plan {
@@ -34,6 +35,9 @@ struct achar_plan {
 /* Sets the name and aliases of each entry. Entry i describes tensor i of `contents`. */
 achar_status achar_plan_names(achar_table *table, const achar_contents *contents, achar_error *err);
 
+/* Adds the float codec to the manifest's `requires`. Fails with ACHAR_E_IO without zstd. */
+achar_status achar_plan_require_floats(achar_plan *plan, achar_error *err);
+
 /* Writes bytes [begin, begin + size) of a member to `dst`, and continues `*crc` over them. */
 achar_status achar_plan_render(const achar_plan *plan, size_t member, uint64_t begin,
                                unsigned char *dst, size_t size, uint32_t *crc, achar_error *err);
@@ -49,7 +53,7 @@ achar_status achar_write_parallel(achar_plan *plan, achar_output *output, achar_
                                   achar_error *err);
 
 /* Threads prepare blocks, and the caller's thread hands them to the sink in order. */
-achar_status achar_write_ordered(achar_plan *plan, const achar_sink *sink, bool compress,
+achar_status achar_write_ordered(achar_plan *plan, const achar_sink *sink, uint16_t method,
                                  achar_progress *progress, achar_error *err);
 
 #endif

@@ -1,19 +1,22 @@
-/* Writes an archive sequentially, in waves of blocks. Threads copy, checksum and perhaps deflate
+/* Writes an archive sequentially, in waves of blocks. Threads copy, checksum and perhaps compress
  * each block of a wave independently: deflate streams that end on a byte boundary can be joined. */
 #include "formats/achar/plan.h"
 
+#include <string.h>
 #include <zlib.h>
 
 #include "base/checked.h"
 #include "base/error.h"
+#include "syntax/floats/encode.h"
 #include "syntax/zip/write.h"
 #include "write/buffered_sink.h"
 
 enum {
-    WAVE_SIZE = 17 << 20, /* sixteen full blocks, with the room that deflate may need */
+    WAVE_SIZE = 17 << 20, /* sixteen full blocks, with the room that compression may need */
     WAVE_BLOCKS = 4096,   /* or this many small ones */
     RAW_DEFLATE = -MAX_WBITS,
     DEFLATE_MEMORY_LEVEL = 8,
+    LEAST_CODED_SIZE = 1024, /* the float codec's headers would cost a smaller member its gain */
 };
 
 typedef struct block {
@@ -35,8 +38,10 @@ typedef struct job {
     block *blocks;
     achar_pages wave;
 
-    achar_pages inputs; /* a block for each worker to deflate from */
+    achar_pages inputs; /* a block for each worker to compress from */
     z_stream streams[ACHAR_MAX_THREADS];
+    achar_floats_encoder encoders[ACHAR_MAX_THREADS];
+    achar_buffer starts; /* the float codec's index of the member that is being written */
 } job;
 
 static bool is_last(const job *j, const block *b)
@@ -44,8 +49,8 @@ static bool is_last(const job *j, const block *b)
     return b->begin + b->size == j->plan->table.members[b->member].size;
 }
 
-/* Well above deflateBound and a flush. */
-static size_t deflate_room(size_t size)
+/* Well above deflateBound and a flush, and above ACHAR_FLOATS_LONGEST_HEADER. */
+static size_t room_to_compress(size_t size)
 {
     return size + size / 256 + 64;
 }
@@ -56,7 +61,7 @@ static size_t choose_wave(job *j)
     while (count < WAVE_BLOCKS && j->next_member < j->plan->payload_count) {
         const achar_member *member = &j->plan->table.members[j->next_member];
         size_t size = achar_min(ACHAR_CRC_BLOCK, member->size - j->next_begin);
-        size_t room = member->method == ACHAR_STORED ? size : deflate_room(size);
+        size_t room = member->method == ACHAR_STORED ? size : room_to_compress(size);
         if (room > j->wave.size - used)
             break;
         j->blocks[count++] = (block){.member = j->next_member,
@@ -108,11 +113,26 @@ static achar_status deflate_block(z_stream *z, block *b, unsigned char *input, b
     return ACHAR_OK;
 }
 
+/* A member of one block has no header in the file yet, so it is stored if coding gains little. */
+static achar_status code_block(job *j, achar_floats_encoder *encoder, block *b,
+                               const unsigned char *input, achar_error *err)
+{
+    achar_member *member = &j->plan->table.members[b->member];
+    achar_status status = achar_floats_encode(encoder, b->stored, &b->stored_size, input, b->size,
+                                              j->plan->payloads[b->member].numbers, err);
+    if (status == ACHAR_OK && b->size == member->size && b->stored_size > b->size - b->size / 32) {
+        member->method = ACHAR_STORED;
+        memcpy(b->stored, input, b->stored_size = b->size);
+    }
+    return status;
+}
+
 static achar_status prepare_block(void *context, size_t index, unsigned worker, achar_error *err)
 {
     job *j = context;
     block *b = &j->blocks[index];
-    bool stored = j->plan->table.members[b->member].method == ACHAR_STORED;
+    uint16_t method = j->plan->table.members[b->member].method;
+    bool stored = method == ACHAR_STORED;
     unsigned char *bytes = stored ? b->stored : j->inputs.data + worker * ACHAR_CRC_BLOCK;
     uint32_t crc = 0;
     achar_status status =
@@ -121,7 +141,9 @@ static achar_status prepare_block(void *context, size_t index, unsigned worker, 
         crc;
     if (status != ACHAR_OK || stored)
         return status;
-    return deflate_block(&j->streams[worker], b, bytes, is_last(j, b), err);
+    return method == ACHAR_FLOATS
+               ? code_block(j, &j->encoders[worker], b, bytes, err)
+               : deflate_block(&j->streams[worker], b, bytes, is_last(j, b), err);
 }
 
 static achar_status patch_header(achar_buffered_sink *out, const achar_member *member,
@@ -143,7 +165,13 @@ static achar_status emit_block(job *j, const block *b, achar_error *err)
 {
     achar_member *member = &j->plan->table.members[b->member];
     bool first = b->begin == 0, last = is_last(j, b);
-    member->stored_size += b->stored_size;
+    if (first)
+        j->starts.size = 0;
+    else if (member->method == ACHAR_FLOATS)
+        achar_buffer_put_le(&j->starts, member->stored_size, ACHAR_FLOATS_START_SIZE);
+    if (j->starts.failed)
+        return achar_fail_memory(err);
+    member->stored_size += b->stored_size + (last ? j->starts.size : 0);
     if (last)
         achar_plan_sum_blocks(j->plan, b->member);
     if (first) {
@@ -153,6 +181,7 @@ static achar_status emit_block(job *j, const block *b, achar_error *err)
     }
     achar_status status = achar_buffered_sink_put(&j->out, b->stored, b->stored_size, err);
     if (status == ACHAR_OK && last) {
+        achar_buffer_put(&j->out.pending, j->starts.data, j->starts.size);
         if (!j->out.sink->patch)
             achar_zip_put_descriptor(&j->out.pending, member);
         else if (!first)
@@ -176,7 +205,13 @@ static achar_status write_waves(job *j, unsigned threads, achar_error *err)
     return status;
 }
 
-achar_status achar_write_ordered(achar_plan *plan, const achar_sink *sink, bool compress,
+static uint16_t method_of(const achar_plan *plan, size_t member, uint16_t method)
+{
+    bool is_small = plan->table.members[member].size < LEAST_CODED_SIZE;
+    return member == 0 || (method == ACHAR_FLOATS && is_small) ? ACHAR_STORED : method;
+}
+
+achar_status achar_write_ordered(achar_plan *plan, const achar_sink *sink, uint16_t method,
                                  achar_progress *progress, achar_error *err)
 {
     job j = {.plan = plan,
@@ -186,19 +221,23 @@ achar_status achar_write_ordered(achar_plan *plan, const achar_sink *sink, bool 
              .blocks = achar_alloc_array(achar_min(plan->block_count, WAVE_BLOCKS), sizeof(block))};
     for (size_t i = 0; i < plan->payload_count; i++) {
         achar_member *member = &plan->table.members[i];
-        member->method = compress && i > 0 ? ACHAR_DEFLATED : ACHAR_STORED;
+        member->method = method_of(plan, i, method);
         member->flags = j.flags;
         member->stored_size = member->crc = 0;
     }
     unsigned threads = achar_threads_for(plan->size);
-    size_t wave_size = achar_min(WAVE_SIZE, deflate_room(plan->size));
-    bool ready = j.blocks && achar_pages_reserve(&j.wave, wave_size) &&
-                 (!compress || achar_pages_reserve(&j.inputs, threads * ACHAR_CRC_BLOCK));
+    size_t wave_size = achar_min(WAVE_SIZE, room_to_compress(plan->size));
+    bool ready =
+        j.blocks && achar_pages_reserve(&j.wave, wave_size) &&
+        (method == ACHAR_STORED || achar_pages_reserve(&j.inputs, threads * ACHAR_CRC_BLOCK));
     achar_status status = ready ? write_waves(&j, threads, err) : achar_fail_memory(err);
 
-    for (size_t i = 0; i < threads; i++)
+    for (size_t i = 0; i < threads; i++) {
         if (j.streams[i].state)
             (void)deflateEnd(&j.streams[i]);
+        achar_floats_encoder_free(&j.encoders[i]);
+    }
+    achar_buffer_free(&j.starts);
     achar_free(j.blocks);
     achar_pages_free(&j.wave);
     achar_pages_free(&j.inputs);

@@ -1,18 +1,25 @@
 #include "formats/achar/plan.h"
 
+static achar_status begin(achar_plan *plan, const achar_write_options *options, achar_error *err)
+{
+    achar_status status =
+        options->method == ACHAR_FLOATS ? achar_plan_require_floats(plan, err) : ACHAR_OK;
+    achar_progress_restart(options->progress, plan->size);
+    return status;
+}
+
 achar_status achar_plan_write_path(achar_plan *plan, const char *path,
                                    const achar_write_options *options, achar_error *err)
 {
-    achar_progress_restart(options->progress, plan->size);
     achar_output *output;
-    achar_status status = achar_output_open(&output, path, options, err);
-    if (status != ACHAR_OK)
+    achar_status status = begin(plan, options, err);
+    if (status != ACHAR_OK || (status = achar_output_open(&output, path, options, err)) != ACHAR_OK)
         return status;
-    if (achar_output_is_seekable(output) && !options->compress) {
+    if (achar_output_is_seekable(output) && options->method == ACHAR_STORED) {
         status = achar_write_parallel(plan, output, options->progress, err);
     } else {
         achar_sink sink = achar_output_sink(output);
-        status = achar_write_ordered(plan, &sink, options->compress, options->progress, err);
+        status = achar_write_ordered(plan, &sink, options->method, options->progress, err);
     }
     if (status == ACHAR_OK)
         status = achar_output_commit(output, err);
@@ -23,6 +30,8 @@ achar_status achar_plan_write_path(achar_plan *plan, const char *path,
 achar_status achar_plan_write_sink(achar_plan *plan, const achar_sink *sink,
                                    const achar_write_options *options, achar_error *err)
 {
-    achar_progress_restart(options->progress, plan->size);
-    return achar_write_ordered(plan, sink, options->compress, options->progress, err);
+    achar_status status = begin(plan, options, err);
+    return status == ACHAR_OK
+               ? achar_write_ordered(plan, sink, options->method, options->progress, err)
+               : status;
 }

@@ -19,7 +19,7 @@ enum {
     ZIP64_END_SIZE = 56,
     LONGEST_COMMENT = 65535,
     ZIP64_FIELD = 0x0001,
-    MOST_DEFLATE_RATIO = 1032,
+    MOST_RATIO = 1032, /* deflate's, which the float codec stays under */
 };
 
 typedef struct end_record {
@@ -205,8 +205,8 @@ bool achar_zip_sizes_are_possible(const achar_member *member)
         return true;
     if (member->method == ACHAR_STORED)
         return member->size == member->stored_size;
-    return member->method == ACHAR_DEFLATED
-               ? member->size / MOST_DEFLATE_RATIO <= member->stored_size
+    return member->method == ACHAR_DEFLATED || member->method == ACHAR_FLOATS
+               ? member->size / MOST_RATIO <= member->stored_size
                : member->size <= INT64_MAX;
 }
 

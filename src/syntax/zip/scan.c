@@ -65,7 +65,8 @@ static achar_status search(const scanner *s, const char *magic, uint64_t *offset
     return ACHAR_OK;
 }
 
-/* Sets the member's CRC, sizes and end from the descriptor at `offset`, if its sizes match. */
+/* Sets the member's CRC, sizes and end from the descriptor at `offset`, if its sizes match. The
+ * float codec's data does not tell its `size`, so there any possible one matches. */
 static achar_status take_descriptor(const scanner *s, achar_member *member, uint64_t offset,
                                     uint64_t size)
 {
@@ -73,14 +74,16 @@ static achar_status take_descriptor(const scanner *s, achar_member *member, uint
     uint64_t stored_size = offset - member->offset;
     achar_status status = peek(s, offset, bytes);
     for (size_t width = 8; status == ACHAR_OK && width >= 4 && !member->end; width /= 2) {
-        if (memcmp(bytes, ACHAR_ZIP_DESCRIPTOR_MAGIC, MAGIC_SIZE) != 0 ||
-            achar_load_le(bytes + 8, width) != stored_size ||
-            achar_load_le(bytes + 8 + width, width) != size)
-            continue;
-        member->crc = (uint32_t)achar_load_le(bytes + MAGIC_SIZE, 4);
-        member->stored_size = stored_size;
-        member->size = size;
-        member->end = achar_min(offset + 8 + 2 * width, s->input->size);
+        achar_member described = *member;
+        described.crc = (uint32_t)achar_load_le(bytes + MAGIC_SIZE, 4);
+        described.stored_size = achar_load_le(bytes + 8, width);
+        described.size = achar_load_le(bytes + 8 + width, width);
+        described.end = achar_min(offset + 8 + 2 * width, s->input->size);
+        if (memcmp(bytes, ACHAR_ZIP_DESCRIPTOR_MAGIC, MAGIC_SIZE) == 0 &&
+            described.stored_size == stored_size &&
+            (member->method == ACHAR_FLOATS ? achar_zip_sizes_are_possible(&described)
+                                            : described.size == size))
+            *member = described;
     }
     return status;
 }
@@ -124,8 +127,9 @@ static achar_status measure(scanner *s, achar_member *member)
         uint64_t end = member->offset + achar_min(member->stored_size, INT64_MAX);
         achar_status status = peek(s, end, next);
         /* Trust the size if the member is stored, since its two sizes agree, or if a record
-         * follows. */
-        if (status != ACHAR_OK || stored || memcmp(next, "PK", 2) == 0) {
+         * or the file's end follows. */
+        if (status != ACHAR_OK || stored || memcmp(next, "PK", 2) == 0 ||
+            s->input->size - end < 2) {
             member->end = end;
             return status;
         }
@@ -134,7 +138,7 @@ static achar_status measure(scanner *s, achar_member *member)
     uint64_t reached = member->offset;
     if (member->method == ACHAR_DEFLATED && !(member->flags & ACHAR_ZIP_ENCRYPTED_FLAG))
         status = measure_by_inflating(s, member, &reached);
-    else if (stored && deferred)
+    else if ((stored || member->method == ACHAR_FLOATS) && deferred)
         status = measure_by_search(s, member, &reached);
     s->wasted += member->end ? 0 : reached - member->header_offset;
     return status;

@@ -56,7 +56,9 @@ achar_status achar_stream_start(achar_stream *stream, const achar_input *input,
                           member->name);
     if (member->method == ACHAR_DEFLATED)
         return start_inflater(stream, err);
-    if (member->method != ACHAR_STORED)
+    if (member->method == ACHAR_FLOATS)
+        achar_floats_start(&stream->floats, &stream->input, member, stream->offset);
+    else if (member->method != ACHAR_STORED)
         return achar_fail(err, ACHAR_E_UNSUPPORTED, offset,
                           "member '%s' is compressed with ZIP method %u; achar reads only stored "
                           "and deflated members",
@@ -144,8 +146,13 @@ static achar_status read_step(achar_stream *stream, unsigned char *dst, size_t s
     if (!dst && !(dst = room_for(&stream->dropped, size)))
         return achar_fail_memory(err);
     size_t made = size;
-    achar_status status = stored ? achar_input_read(&stream->input, offset, dst, size, err)
-                                 : achar_stream_inflate(stream, dst, size, &made, err);
+    achar_status status;
+    if (stored)
+        status = achar_input_read(&stream->input, offset, dst, size, err);
+    else if (stream->member->method == ACHAR_FLOATS)
+        status = achar_floats_read(&stream->floats, stream->position, dst, size, err);
+    else
+        status = achar_stream_inflate(stream, dst, size, &made, err);
     if (status == ACHAR_OK && made < size)
         return refuse_deflated(stream, "it holds less than the directory says", err);
     if (status == ACHAR_OK && has_crc)
@@ -176,7 +183,7 @@ achar_status achar_stream_advance(achar_stream *stream, uint64_t position, achar
 {
     uint32_t crc = stream->crc;
     achar_status status = ACHAR_OK;
-    if (stream->member->method == ACHAR_STORED)
+    if (stream->member->method != ACHAR_DEFLATED)
         stream->position = position;
     else
         status = achar_stream_read(stream, NULL, position - stream->position, err);
@@ -186,7 +193,7 @@ achar_status achar_stream_advance(achar_stream *stream, uint64_t position, achar
 
 achar_status achar_stream_finish(achar_stream *stream, achar_error *err)
 {
-    if (stream->member->method == ACHAR_STORED)
+    if (stream->member->method != ACHAR_DEFLATED)
         return ACHAR_OK;
     unsigned char surplus;
     size_t made = 0;
@@ -203,4 +210,5 @@ void achar_stream_free(achar_stream *stream)
     achar_buffer_free(&stream->local.room);
     achar_buffer_free(&stream->dropped);
     achar_buffer_free(&stream->deflated);
+    achar_floats_decoder_free(&stream->floats);
 }

@@ -1,10 +1,11 @@
-/* Reads a member's bytes in order, inflating them if needed, and computes their CRC. */
+/* Reads a member's bytes in order, decompressing them if needed, and computes their CRC. */
 #ifndef ACHAR_SYNTAX_ZIP_STREAM_H
 #define ACHAR_SYNTAX_ZIP_STREAM_H
 
 #define ZLIB_CONST
 #include <zlib.h>
 
+#include "syntax/floats/decode.h"
 #include "syntax/zip/read.h"
 
 /* Start from {0}. One stream serves any number of members in turn, and must not be moved. */
@@ -24,6 +25,8 @@ typedef struct achar_stream {
     uint64_t consumed; /* of the stored bytes, those given to the inflater */
     achar_buffer deflated;
 
+    achar_floats_decoder floats;
+
     unsigned char headers[2048]; /* so that one read fetches the ZIP and NPY headers */
 } achar_stream;
 
@@ -38,7 +41,7 @@ achar_status achar_stream_start(achar_stream *stream, const achar_input *input,
 /* Reads exactly `size` bytes. With no `dst`, they only go into the CRC. */
 achar_status achar_stream_read(achar_stream *stream, void *dst, uint64_t size, achar_error *err);
 
-/* Moves on to `position` without taking a CRC. */
+/* Moves to `position` without taking a CRC. In a deflated member, it cannot move back. */
 achar_status achar_stream_advance(achar_stream *stream, uint64_t position, achar_error *err);
 
 /* For a deflated member of unknown size: gives `size` bytes, or fewer at its end. */

@@ -20,7 +20,7 @@ enum {
 
 #define REGULAR_FILE_MODE ((uint64_t)0100644 << 16)
 
-/* Decided before compressing, so it allows for data that deflate makes larger. */
+/* Decided before compressing, so it allows for data that compression makes larger. */
 static bool has_large_sizes(const achar_member *member)
 {
     uint64_t growth = member->method == ACHAR_STORED ? 0 : member->size / 256;

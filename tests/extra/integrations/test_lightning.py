@@ -1,4 +1,5 @@
 import pickle
+from pathlib import Path
 
 import lightning
 import numpy as np
@@ -28,13 +29,14 @@ class Regression(lightning.LightningModule):
         return [optimizer], [torch.optim.lr_scheduler.StepLR(optimizer, 1, 0.5)]
 
 
-def fit(folder, epochs, *, seed=0, activation=None, plugin=None, **options):
+def fit(folder, epochs, *, seed=0, activation=None, plugin=None, callbacks=None, **options):
     torch.manual_seed(seed)
     model = Regression(activation)
     trainer = lightning.Trainer(
         accelerator="cpu",
         max_epochs=epochs,
         default_root_dir=folder,
+        callbacks=callbacks,
         logger=False,
         enable_progress_bar=False,
         enable_model_summary=False,
@@ -73,3 +75,20 @@ def test_code_in_a_checkpoint_needs_trust(tmp_path):
     # Spawning strategies pickle their plug-ins.
     plugin = pickle.loads(pickle.dumps(achar.integrations.lightning.CheckpointIO(trust=True)))
     assert plugin.load_checkpoint(path)["activation"](1) == 2
+
+
+def test_a_checkpoint_with_the_float_codec_is_verified_and_resumed(tmp_path):
+    def coded_fit(folder, epochs, **options):
+        plugin = achar.integrations.lightning.CheckpointIO(compress="floats")
+        callbacks = [achar.integrations.lightning.ExactResume()]
+        options |= {"activation": torch.zeros(1000)}  # It is large enough to be coded.
+        return fit(tmp_path / folder, epochs, plugin=plugin, callbacks=callbacks, **options)
+
+    expected, _ = coded_fit("straight", 2)
+    _, path = coded_fit("cut", 1)
+    data = bytearray(Path(path).read_bytes())
+    data[data.index(b"activation.npy") + len("activation.npy")] ^= 1
+    (damaged := tmp_path / "damaged.ckpt").write_bytes(data)
+    with pytest.raises(achar.CorruptError, match="activation"):
+        coded_fit("cut", 2, ckpt_path=damaged)
+    assert torch.equal(coded_fit("cut", 2, ckpt_path=path)[0], expected)

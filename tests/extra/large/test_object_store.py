@@ -113,7 +113,7 @@ def assert_only_the_old_object(store, url):
     assert store.list_multipart_uploads("bucket") == []
 
 
-@pytest.mark.parametrize("compress", [False, True])
+@pytest.mark.parametrize("compress", [False, True, "floats"])
 def test_save_load_and_open(store, url, compress):
     for obj in ({"table": TABLE[:3], "step": 1}, {"table": TABLE[:3000], "step": 2}):
         achar.save(obj, url, compress=compress, metadata={"step": obj["step"]})

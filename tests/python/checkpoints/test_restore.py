@@ -98,7 +98,7 @@ def test_an_empty_folder_changes_nothing(store):
 
 
 @pytest.mark.parametrize("steps_before", [0, 7])
-@pytest.mark.parametrize("compress", [False, True])
+@pytest.mark.parametrize("compress", [False, True, "floats"])
 def test_a_run_goes_on_exactly_with_no_trust(store, steps_before, compress):
     first = Agent().train(4)
     store.save(first, 4, compress=compress)

@@ -49,6 +49,16 @@ def test_compressed_blocks():
     assert np.bincount(achar.load(FIRST / "compressed.npz")).tolist() == [500_000] * 3
 
 
+def test_the_float_codec():
+    found, steps = achar.load(FIRST / "floats.npz"), range(8192)
+    assert found["nibbles"].tolist() == [2.0**-60 if i == 5 else 1 + i % 97 for i in steps]
+    assert found["rotated"].tolist() == [-(2.0 ** (i % 99)) for i in steps[:999]]
+    assert found["halves"].tolist() == [i % 7 for i in steps[:999]]
+    assert found["wide"].tolist() == list(steps[:300])
+    assert found["bytes"].tolist() == [i % 256 for i in steps]
+    assert found["blocks"].tolist() == [0] * 200_000 + [1] * 200_000 + [2] * 200_000
+
+
 def test_code():
     code = achar.load(FIRST / "code.npz", trust=True)
     colour, square, pair, box, failure = code["things"]

@@ -112,7 +112,7 @@ def test_an_array_of_objects_is_listed_but_never_unpickled(tmp_path):
                 read()
 
 
-@pytest.mark.parametrize("compress", [False, True])
+@pytest.mark.parametrize("compress", [False, True, "floats"])
 def test_slices_equal_numpys(compress):
     arrays = layout_samples()
     archive = achar.open(saved(arrays, compress=compress))

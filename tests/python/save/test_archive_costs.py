@@ -38,7 +38,7 @@ def path(tmp_path, monkeypatch):
 
 
 @pytest.mark.memory
-@pytest.mark.parametrize("compress", [False, True])
+@pytest.mark.parametrize("compress", [False, True, "floats"])
 @pytest.mark.parametrize("make", [dense, with_gaps, permuted])
 def test_saving_and_loading_take_at_most_64_mb_more(path, make, compress):
     array = make()

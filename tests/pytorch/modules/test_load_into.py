@@ -453,7 +453,7 @@ def test_there_is_no_second_copy(run_script):
     """)
 
 
-@pytest.mark.parametrize("compress", [False, True])
+@pytest.mark.parametrize("compress", [False, True, "floats"])
 @pytest.mark.parametrize("dtype", [torch.float32, torch.float64])
 @pytest.mark.parametrize("transposed", ["neither", "theirs", "ours"])
 def test_a_large_weight_in_any_layout_and_type(saved, compress, dtype, transposed):

@@ -10,7 +10,7 @@ from torch.distributed.checkpoint import StorageWriter
 from torch.distributed.checkpoint.storage import WriteResult
 
 from achar._errors import SaveError
-from achar._save.api import save
+from achar._save.api import Compress, checked_compress, save
 from achar.integrations.dcp import _folder
 
 _LONGEST_INDEXED_TEXT = 1000
@@ -21,9 +21,9 @@ class Writer(_folder.InFolder, StorageWriter):  # type: ignore[misc]
 
     __module__ = "achar.integrations.dcp"
 
-    def __init__(self, folder: _folder.Location, *, compress: bool = False) -> None:
+    def __init__(self, folder: _folder.Location, *, compress: Compress = False) -> None:
         self._folder = _folder.path_of(folder)
-        self._compress = compress
+        self._compress = checked_compress(compress)
         self._rank = 0
 
     def set_up_storage_writer(self, is_coordinator: bool, *args: Any, **kwargs: Any) -> None:
