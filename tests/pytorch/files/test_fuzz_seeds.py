@@ -102,9 +102,35 @@ def pickles():
     return seeds | {f"protocol-{n}": pickle.dumps(data, n) for n in (0, 2, 5)}
 
 
+def coded_archive():
+    weights = torch.randn(600, generator=torch.Generator().manual_seed(0))
+    tensors = {
+        "nibbles": weights.repeat(12).bfloat16().sign(),
+        "rotated": weights**9,
+        "doubles": weights[:200].half().double(),
+        "bytes": torch.arange(2000).byte(),
+        "blocks": torch.zeros(600_000),
+    }
+    return written(lambda file: achar.save(tensors, file, compress="floats"))
+
+
+def coded_members():
+    """Each is the size of a member, in 3 bytes, and its stored bytes."""
+    data, seeds = coded_archive(), {}
+    for member in zipfile.ZipFile(io.BytesIO(data)).infolist():
+        if member.compress_type != zipfile.ZIP_STORED:
+            stored = data[member.header_offset + 30 + len(member.filename) :][
+                : member.compress_size
+            ]
+            seeds[Path(member.filename).stem] = member.file_size.to_bytes(3, "little") + stored
+    return seeds
+
+
 def test_the_corpus_has_every_seed_and_its_files_open(tmp_path):
     folder = Path(os.environ.get("ACHAR_SEEDS", tmp_path))
-    for target, seeds in {"file": files(), "json": texts(), "pickle": pickles()}.items():
+    whole_files = files() | {"floats.npz": coded_archive()}
+    corpus = {"file": whole_files, "floats": coded_members(), "json": texts(), "pickle": pickles()}
+    for target, seeds in corpus.items():
         (folder / target).mkdir(exist_ok=True)
         for name, content in seeds.items():
             (folder / target / name).write_bytes(content)
