@@ -17,6 +17,7 @@ GROUPS = {
     "all_changing": "incremental",
     "small_tensors": "weights",
     "sessions": "sessions",
+    "float_codec": "float_codec",
     "pickling": "objects",
     "log_with_tensors": "objects",
     "hashing": "fingerprints",
