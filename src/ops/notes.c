@@ -49,8 +49,8 @@ static void add_manifest(achar_notes *notes, achar_text manifest)
 
 void achar_notes_add(achar_notes *notes, const achar_reader *reader)
 {
-    if (!reader->shard_count)
+    if (!reader->format->is_index)
         add_manifest(notes, reader->manifest);
-    for (size_t i = 0; i < reader->shard_count; i++)
+    for (size_t i = 0; reader->format->is_index && i < reader->shard_count; i++)
         add_manifest(notes, reader->shards[i]->manifest);
 }

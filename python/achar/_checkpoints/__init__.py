@@ -394,6 +394,7 @@ def _needs_wait(future: Future[None]) -> bool:
 def _check_save_options(options: dict[str, Any], *others: str) -> None:
     for name in options.keys() - _SAVE_OPTIONS - {*others}:
         raise TypeError(f"save() got an unexpected keyword argument {name!r}")
+    api.checked_compress(options.get("compress"))
 
 
 def _try_on_empty_archive(use: resuming.Use) -> None:

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 
 from achar._checkpoints import Checkpoints
 from achar._io import files
+from achar._save.api import checked_compress
 from achar._save.manifest import checked_metadata
 from achar._state.restore import OnChange
 from achar._trust.trust import trusted_names
@@ -46,6 +47,7 @@ class Options(NamedTuple):
         for name in save_options:
             _check_choice("a key of save_options", name, _SAVE_OPTIONS)
         checked_metadata(save_options.get("metadata"))
+        checked_compress(save_options.get("compress"))
         paths = _listed(given["rewind_files"])
         given |= {
             "include": None if given["include"] is None else _listed(given["include"]),
