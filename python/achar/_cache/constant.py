@@ -9,6 +9,7 @@ from types import FunctionType, GenericAlias, ModuleType, NoneType, UnionType
 from typing import Any
 from weakref import WeakKeyDictionary
 
+from achar._errors import SaveError
 from achar._fingerprint.nodes import GLOBAL
 from achar._fingerprint.object_graph import ObjectGraph
 from achar._fingerprint.usage import Chain, usage_of
@@ -81,10 +82,11 @@ def _collect(
 
 
 def _taken_from(value: Any, chain: Chain) -> Any:
+    """Return the class that code takes from a library's module, which may be made at run time."""
     for name in chain:
         if type(value) is ModuleType:
             value = vars(value).get(name)
-    return value
+    return value if isinstance(value, type) else None
 
 
 def _is_installed(value: Any) -> bool:
@@ -95,5 +97,8 @@ def _is_installed(value: Any) -> bool:
 
 
 def _goes_by_name(value: object) -> bool:
-    graph = ObjectGraph(value).graph
+    try:
+        graph = ObjectGraph(value).graph
+    except SaveError:
+        return False
     return graph.node(graph.root())[0] == GLOBAL

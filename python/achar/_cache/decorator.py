@@ -5,6 +5,7 @@ import inspect
 import os
 import re
 from collections.abc import Callable, Iterable
+from numbers import Real
 from pathlib import Path
 from types import FunctionType
 from typing import Any, ParamSpec, Protocol, TypeVar, cast
@@ -121,6 +122,8 @@ def cache(
     """
     if not isinstance(folder, str | os.PathLike):
         raise TypeError(f'cache needs a folder, as in @achar.cache("results"), not {folder!r}')
+    if not isinstance(max_bytes, Real | None):
+        raise TypeError(f"max_bytes is a number, as in 10 * 2**30, not {max_bytes!r}")
     if max_bytes is not None and max_bytes < 0:
         raise ValueError(f"max_bytes cannot be negative, and is {max_bytes}")
     names = (ignore,) if isinstance(ignore, str) else tuple(ignore)
@@ -128,6 +131,8 @@ def cache(
 
 
 def _prefix_of(function: Any) -> str:
+    while isinstance(function, functools.partial):
+        function = function.func
     named = function if hasattr(function, "__qualname__") else type(function)
     module = str(named.__module__).replace("__mp_main__", "__main__")
     name = re.sub(r"\W", "", named.__name__, flags=re.ASCII)[:64] or "_"

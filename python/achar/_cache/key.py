@@ -5,7 +5,7 @@ import sys
 import threading
 from contextlib import suppress
 from contextvars import ContextVar
-from functools import partial
+from functools import cache, partial
 from types import FunctionType
 from typing import Any
 
@@ -18,6 +18,7 @@ from achar._native.walk import Global, Named, Recipe
 from achar._objects import Reducer
 
 _CALL = Global("", "call")
+_MEMOIZER = type(cache(len))
 _PATHS = (pathlib.PosixPath, pathlib.PurePosixPath)
 
 
@@ -30,6 +31,8 @@ class CallSession(FingerprintSession):
         """The tensors that the walk has met, of libraries with autograd."""
         self.sources: list[Any] = []
         """For each lazy frame, a function that lists its files."""
+        self.memoizers: list[Any] = []
+        """The `lru_cache` functions."""
 
     def reducers_for(self, cls: type) -> tuple[Reducer, ...]:
         if cls in _PATHS:
@@ -39,6 +42,10 @@ class CallSession(FingerprintSession):
         reducers: Any = super().reducers_for(cls)
         if issubclass(cls, threading.local) and not hasattr(cls, "__achar_fingerprint__"):
             return (_reduce_local,)
+        if cls is _MEMOIZER:
+            return _note_memoizer, *reducers
+        if cls.__name__.endswith("Semaphore") and cls.__module__ in ("asyncio.locks", "threading"):
+            return (_reduce_semaphore,)
         if cls.__module__ == "builtins":
             return reducers
         for hook in _libraries.of_class(cls, "surroundings"):
@@ -77,6 +84,7 @@ def _modes() -> dict[str, Any]:
     found = {
         f"{library}.{name}": value
         for library, hook in _libraries.imported("surroundings").items()
+        if hasattr(hook, "modes")
         for name, value in hook.modes().items()
     }
     if decimal := sys.modules.get("decimal"):
@@ -101,6 +109,16 @@ def _reduce_context_variable(variable: ContextVar[Any], session: Any) -> Recipe:
 
 def _reduce_local(local: threading.local, session: Any) -> Recipe:
     return Recipe(type(local), (), dict(vars(local)))
+
+
+def _reduce_semaphore(semaphore: object, session: Any) -> Recipe:
+    """Leave out its count, which the calls that run beside this one change."""
+    return Recipe(type(semaphore))
+
+
+def _note_memoizer(wrapper: object, session: Any) -> Any:
+    session.memoizers.append(wrapper)
+    return NotImplemented
 
 
 def _note_tensor(tensor: object, session: Any) -> Any:

@@ -4,8 +4,9 @@ import os
 import re
 import sys
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from contextlib import suppress
+from types import FunctionType
 from typing import Any
 
 from achar._cache.readings import Kind, Reading
@@ -13,6 +14,7 @@ from achar._fingerprint import expressions
 from achar._fingerprint.object_graph import ObjectGraph
 from achar._fingerprint.usage import usage_of
 from achar._objects.attributes import instance_dict
+from achar._objects.functions.marshalling import facts_of
 
 _LONGEST_STRING = 1 << 14
 # More strings than this are data. They count as whole paths that exist, and in no other way.
@@ -22,36 +24,64 @@ _MOST_FOLDERS = 16
 _WORD = re.compile(r"""'([^'\n]+)'|"([^"\n]+)"|([^\s'"(),;=<>|]+)""")
 _SUFFIX = re.compile(r"[^\s/.]\.[A-Za-z]\w{0,11}\Z")
 _PATTERN = re.compile(r"[*?]|\[.+\]")
+_SETTINGS = (".cfg", ".ini", ".json", ".sql", ".toml", ".txt", ".yaml", ".yml")
+_TAKES_COMMAND_LINE = re.compile(r"argv|parse_\w*args\w*")
 _SHELL_VARIABLE = re.compile(r"\$\{?([A-Z_][A-Z\d_]*)")
 
 
 def readings_of(graph: ObjectGraph) -> Iterator[Reading]:
     """Yield what the arguments, globals and constants in a call's graph name."""
     session: Any = graph.session
+    functions = session.functions
+    constants = {text for one in functions for text in usage_of(one.__code__).strings.texts}
     data = {text for text in graph.graph.strings(_LONGEST_STRING) if text not in sys.modules}
-    sure = {text for function in session.functions for text in usage_of(function.__code__).strings}
-    sure.update(path for paths_of in session.sources for path in paths_of())
     if len(data) > _MOST_STRINGS:
         yield from filter(None, map(reading_of, _likely_paths(data)))
         data = set()
-    yield from in_strings(data | sure)
-    homes = [function.__globals__ for function in session.functions]
-    for name in {name for text in data for name in expressions.names_in(text)}:
-        if name.strip("_") and any(name in home for home in homes):
+    yield from in_strings(data.union(constants, *(paths_of() for paths_of in session.sources)))
+    yield from globals_in(data, functions)
+    # An `lru_cache` function may have read one before any cached call ran.
+    for text in constants if session.memoizers else ():
+        if text.isidentifier() and text.isupper():
+            yield Reading(Kind.ENVIRONMENT, text)
+    attributes = (name for one in functions for name in facts_of(one.__code__).attributes)
+    if any(map(_TAKES_COMMAND_LINE.fullmatch, attributes)):
+        yield Reading(Kind.COMMAND_LINE)
+
+
+def globals_in(texts: Collection[str], functions: list[FunctionType]) -> Iterator[Reading]:
+    """Yield the globals of these functions that a query or a formula among `texts` names."""
+    evaluates = any(usage_of(one.__code__).strings.evaluates for one in functions)
+    names = {text for text in texts if evaluates and text.isidentifier()}
+    names.update(name for text in texts for name in expressions.names_in(text))
+    for name in names:
+        if name.strip("_") and any(name in one.__globals__ for one in functions):
             yield Reading(Kind.GLOBAL, name)
+
+
+def in_file(path: str, functions: list[FunctionType]) -> Iterator[Reading]:
+    """Yield what a small file of settings or SQL names."""
+    if (
+        path.endswith(_SETTINGS)
+        and os.path.isfile(path)
+        and os.path.getsize(path) < _LONGEST_STRING
+    ):
+        with open(path, errors="replace") as file:
+            text = file.read()
+        yield from filter(None, map(reading_of, _paths_in({text})))
+        yield from globals_in([re.sub("--.*", "", text)], functions)
 
 
 def in_strings(texts: set[str]) -> Iterator[Reading]:
     """Yield what these name, whole or as a word of a query or a command."""
-    words = {"".join(found) for text in texts for found in _WORD.findall(text)}
-    names = texts | {word for word in words if "/" in word or _SUFFIX.search(word)}
-    paths = {os.path.expanduser(name.removeprefix("file://")) for name in names if "\0" not in name}
+    paths = _paths_in(texts)
     yield from filter(None, map(reading_of, paths))
     # A file that a reader did not find matters once it is there.
     yield from (Reading(Kind.FILE, path) for path in paths if _is_awaited(path))
     folders = sorted(path for path in paths if path.strip("./") and os.path.isdir(path))
     for folder in folders[:_MOST_FOLDERS]:
-        inside = (os.path.join(folder, name.lstrip("/")) for name in names if name.strip("./"))
+        names = (path.removeprefix(f"{expressions.HOLE}/").lstrip("/") for path in paths)
+        inside = (os.path.join(folder, name) for name in names if name.strip("./"))
         yield from filter(None, map(reading_of, inside))
     for text in texts:
         yield from (Reading(Kind.ENVIRONMENT, name) for name in _SHELL_VARIABLE.findall(text))
@@ -79,6 +109,12 @@ def is_code(path: str) -> bool:
         return False
     files = (instance_dict(module).get("__file__") for module in list(sys.modules.values()))
     return os.path.abspath(path) in files
+
+
+def _paths_in(texts: set[str]) -> set[str]:
+    words = {"".join(found) for text in texts for found in _WORD.findall(text)}
+    names = texts | {word for word in words if "/" in word or _SUFFIX.search(word)}
+    return {os.path.expanduser(name.removeprefix("file://")) for name in names if "\0" not in name}
 
 
 def _likely_paths(texts: set[str]) -> list[str]:

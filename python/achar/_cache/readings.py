@@ -3,8 +3,10 @@
 import glob
 import os
 import stat
+import sys
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import suppress
 from enum import StrEnum
 from typing import Any, NamedTuple
 
@@ -26,8 +28,10 @@ class Kind(StrEnum):
     TREE = "a file in"
     """Every file under a folder, or that matches a pattern."""
     ENVIRONMENT = "the environment variable"
-    ENVIRONMENT_SCAN = "an environment variable whose name holds"
+    ENVIRONMENT_SCAN = "the environment"
+    """All of the variables whose names hold a word."""
     WORKING_FOLDER = "the working directory"
+    COMMAND_LINE = "the command line"
     FORMATS = "the print options of"
     GLOBAL = "the global"
     """One that an argument names. Only the call knows where to look it up."""
@@ -41,7 +45,7 @@ class Reading(NamedTuple):
     name: str = ""
 
     def __str__(self) -> str:
-        return f"{self.kind} {self.name!r}" if self.kind != Kind.WORKING_FOLDER else self.kind
+        return f"{self.kind} {self.name!r}" if self.name else self.kind
 
 
 def state_of(reading: Reading, *, is_first: bool = False) -> str:
@@ -55,9 +59,38 @@ def state_of(reading: Reading, *, is_first: bool = False) -> str:
     try:
         if kind == Kind.FILE:
             return _stamp(os.stat(name), is_first)
-        return _digest(sorted(os.listdir(name)) if kind == Kind.LISTING else _tree(name, is_first))
+        if kind == Kind.LISTING:
+            return _digest(sorted(os.listdir(name)))
+        return _digest(sorted((path, _stamp(one, is_first)) for path, one in files_in(name)))
     except (OSError, ValueError):
         return ABSENT
+
+
+def files_in(pattern: str) -> Iterator[tuple[str, os.stat_result]]:
+    """Yield each file under a folder, or under what matches a pattern."""
+    entered = set()
+    pending = [iter([pattern]) if os.path.isdir(pattern) else glob.iglob(pattern, recursive=True)]
+    for paths in pending:
+        for path in paths:
+            try:
+                status = os.stat(path)
+            except OSError:  # What cannot be read here gave the call nothing either.
+                continue
+            if not stat.S_ISDIR(status.st_mode):
+                yield path, status
+            elif (status.st_dev, status.st_ino) not in entered:  # Symlinks may form a loop.
+                entered.add((status.st_dev, status.st_ino))
+                pending.append(_paths_in(path))
+
+
+def _paths_in(place: str) -> Iterator[str]:
+    with suppress(OSError), os.scandir(place) as entries:
+        yield from (entry.path for entry in entries if not _is_by_product(entry.name))
+
+
+def formats() -> dict[str, dict[str, Any]]:
+    hooks = _libraries.imported("surroundings").items()
+    return {library: dict(hook.formats()) for library, hook in hooks if hasattr(hook, "formats")}
 
 
 def draws() -> dict[str, Any]:
@@ -83,30 +116,8 @@ def _stamp(status: os.stat_result, is_first: bool) -> str:
     return f"{status.st_size} {status.st_mtime_ns} {status.st_ctime_ns} {status.st_ino}"
 
 
-def _tree(pattern: str, is_first: bool) -> list[tuple[str, str]]:
-    pending = [pattern] if os.path.isdir(pattern) else glob.glob(pattern, recursive=True)
-    stamps, entered = [], set()
-    while pending:
-        try:
-            status = os.stat(path := pending.pop())
-            if not stat.S_ISDIR(status.st_mode):
-                stamps.append((path, _stamp(status, is_first)))
-            elif (status.st_dev, status.st_ino) not in entered:  # Symlinks may form a loop.
-                entered.add((status.st_dev, status.st_ino))
-                names = (name for name in sorted(os.listdir(path)) if not _is_by_product(name))
-                pending += (os.path.join(path, name) for name in names)
-        except OSError:  # What cannot be read here gave the call nothing either.
-            continue
-    return sorted(stamps)
-
-
 def _is_by_product(name: str) -> bool:
     return name in ("__pycache__", "site-packages", ".git") or folder.is_own_name(name)
-
-
-def _formats(library: str) -> object:
-    hook = _libraries.imported("surroundings").get(library)
-    return hook and hook.formats()
 
 
 def _digest(value: object) -> str:
@@ -119,5 +130,6 @@ _VALUES: dict[str, Callable[[str], Any]] = {
         item for item in os.environ.items() if word in item[0]
     ),
     Kind.WORKING_FOLDER: lambda name: os.getcwd(),
-    Kind.FORMATS: _formats,
+    Kind.COMMAND_LINE: lambda name: sys.argv[1:],
+    Kind.FORMATS: lambda library: formats().get(library),
 }

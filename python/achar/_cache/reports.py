@@ -9,6 +9,7 @@ from os.path import split
 from typing import NamedTuple
 
 from achar._cache import entry, folder, outline
+from achar._cache.brief import in_brief
 from achar._cache.call import ABSENT, Call
 from achar._errors import LoadError
 
@@ -74,7 +75,7 @@ def explain(call: Call) -> list[str]:
 
 
 def _against_nearest(call: Call) -> list[str]:
-    shown, own = set(entry.in_brief(call.arguments).split(", ")), outline.outline_of(call.graph)
+    shown, own = set(in_brief(call.arguments).split(", ")), outline.outline_of(call.graph)
     alike = sorted(entries_of(call.stem), key=lambda one: len(shown - {*one.arguments.split(", ")}))
     reports = []
     for other in alike[:_MOST_COMPARED]:

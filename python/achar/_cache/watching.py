@@ -9,14 +9,14 @@ import os
 import random
 import sys
 import threading
-from collections.abc import Callable, Iterable, Iterator
-from contextlib import ExitStack, contextmanager
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager, suppress
 from contextvars import ContextVar
-from types import FrameType
+from types import FrameType, ModuleType
 from typing import Any
 
 from achar import _libraries
-from achar._cache import named
+from achar._cache import memos, named
 from achar._cache.readings import Kind, Reading
 from achar._cache.recording import Recording
 from achar._objects.functions.importability import is_users
@@ -47,13 +47,11 @@ _wrapped: set[tuple[object, str]] = set()
 
 @contextmanager
 def watching(recording: Recording) -> Iterator[None]:
-    thread = threading.get_ident()
-    # A call in another thread may have handed this one to a pool.
-    outer = _own.get() or [one for one, at in _running.copy().items() if at != thread]
+    outer = _enclosing()
     with _lock:
         if not _running:
             _start()
-        _running[recording] = thread
+        _running[recording] = threading.get_ident()
     token = _own.set((*outer, recording))
     try:
         yield
@@ -75,11 +73,20 @@ class Unwatched:
         _own.reset(self._token)
 
 
-def pass_on(readings: Iterable[Reading]) -> None:
+def pass_on(readings: list[Reading]) -> None:
     """Make what a call depends on count for the calls that it is part of."""
-    for reading in readings if _running else ():
-        if reading.kind != Kind.GLOBAL:
-            _dispatch(lambda recording, caller, one: recording.note(one), (reading,))
+    for recording in _enclosing():
+        with Unwatched():
+            for reading in readings:
+                if reading.kind != Kind.GLOBAL:
+                    recording.note(reading)
+
+
+def _enclosing() -> Sequence[Recording]:
+    """Return the calls that this code is part of. Any other thread may have handed it here."""
+    if (own := _own.get()) is not None:
+        return own
+    return [one for one, thread in _running.copy().items() if thread != threading.get_ident()]
 
 
 def _start() -> None:
@@ -95,6 +102,8 @@ def _wrap_seeders() -> None:
     seeders = [each for hook in hooks for each in getattr(hook, "SEEDERS", ())]
     for owner, name in (*seeders, (random, "seed"), (random, "setstate")):
         _wrap(owner, name, functools.partial(_reporting, _on_seed))
+    for owner, name in (each for hook in hooks for each in getattr(hook, "SAMPLERS", ())):
+        _wrap(owner, name, _sampling)
 
 
 @functools.cache
@@ -122,7 +131,8 @@ def _wrap(owner: Any, name: str, around: Callable[..., Any]) -> None:
             setattr(owner, name, original)
 
     _wrapped.add((owner, name))
-    wrapper.__module__, wrapper.__qualname__ = owner.__name__, name  # So that it can be pickled.
+    if isinstance(owner, ModuleType):  # So that it can be pickled.
+        wrapper.__module__, wrapper.__qualname__ = owner.__name__, name
     setattr(owner, name, wrapper)
     _wrappers.callback(unwrap)
     for abilities in os.supports_dir_fd, os.supports_fd, os.supports_follow_symlinks:
@@ -136,6 +146,12 @@ def _reporting(handler: Handler, original: Any, /, *args: Any, **keywords: Any) 
     return original(*args, **keywords)
 
 
+def _sampling(original: Any, /, *args: Any, **keywords: Any) -> Any:
+    if keywords.get("seed") is None:
+        _dispatch(_on_seed, ())
+    return original(*args, **keywords)
+
+
 def _importing(original: Any, name: str, *rest: Any) -> Any:
     """Leave an import unwatched, as it would be before the call. JAX's and SciPy's draw numbers."""
     if name in sys.modules or _own.get() == ():
@@ -143,12 +159,12 @@ def _importing(original: Any, name: str, *rest: Any) -> Any:
     recordings = _own.get() or list(_running)
     with Unwatched():
         for recording in recordings:
-            recording.check_draws()
+            recording.check_globals()
         try:
             return original(name, *rest)
         finally:
             for recording in recordings:
-                recording.accept_draws()
+                recording.accept_globals()
             with _lock:
                 if _running:
                     _wrap_seeders()
@@ -156,12 +172,16 @@ def _importing(original: Any, name: str, *rest: Any) -> Any:
 
 def _dispatch(handler: Handler, args: tuple[Any, ...]) -> None:
     """Tell the calls that this code is part of or, in a thread that is part of none, all calls."""
-    own = _own.get()
-    if own == () or (caller := _caller_of(sys._getframe(1))) is None:
+    if (own := _own.get()) == ():
         return
     with Unwatched():
-        for recording in own or list(_running):
-            is_own = own is not None and _running.get(recording) == threading.get_ident()
+        frames = list(_frames_of_call(sys._getframe(1)))
+        if (caller := _caller_among(frames)) is None:
+            return
+        memoizing = filter(None, (memos.recordings.get(id(frame.f_code)) for frame in frames))
+        for recording in (*(own or list(_running)), *memoizing):
+            thread = threading.get_ident()
+            is_own = own is not None and _running.get(recording, thread) == thread
             try:
                 handler(recording, Caller(caller, is_own), *args)
             except Exception as error:  # The watched call has to go on as it would have.
@@ -180,16 +200,18 @@ class Caller:
         return library is not None and library.reads_files
 
 
-def _caller_of(frame: FrameType | None) -> str | None:
-    """Return the module that is asking, or `None` if it does so on behalf of a reader of code."""
-    caller = ""
-    while frame and (module := str(frame.f_globals.get("__name__"))) != "achar._cache.decorator":
-        if module.startswith(_CODE_READERS) and not is_users(module):
-            return None
-        if not caller and module.partition(".")[0] not in _GO_BETWEENS:
-            caller = module
+def _frames_of_call(frame: FrameType | None) -> Iterator[FrameType]:
+    while frame and frame.f_globals.get("__name__") != "achar._cache.decorator":
+        yield frame
         frame = frame.f_back
-    return caller
+
+
+def _caller_among(frames: list[FrameType]) -> str | None:
+    """Return the module that is asking, or `None` if it does so on behalf of a reader of code."""
+    modules = [str(frame.f_globals.get("__name__")) for frame in frames]
+    if any(module.startswith(_CODE_READERS) and not is_users(module) for module in modules):
+        return None
+    return next((one for one in modules if one.partition(".")[0] not in _GO_BETWEENS), "")
 
 
 def _on_path(handler: Handler) -> Handler:
@@ -228,6 +250,15 @@ def _on_mention(recording: Recording, caller: Caller, path: str) -> None:
         recording.note(Reading(Kind.FILE, path))
 
 
+def _on_scandir(recording: Recording, caller: Caller, path: Any) -> None:
+    _on_listing(recording, caller, path)
+    # Asking an entry for its size or time raises no event.
+    if is_users(caller.module) and not isinstance(path, int):
+        with suppress(OSError), os.scandir(path) as entries:
+            for entry in entries:
+                recording.expect(Reading(Kind.FILE, os.fsdecode(entry.path)))
+
+
 def _on_listing(recording: Recording, caller: Caller, path: Any) -> None:
     if not isinstance(path, int):
         recording.note(Reading(Kind.LISTING, os.fsdecode(path or ".")), is_used=True)
@@ -241,10 +272,16 @@ def _on_database(recording: Recording, caller: Caller, path: str) -> None:
 
 
 def _on_command(
-    recording: Recording, caller: Caller, command: Any, args: Any = (), *rest: object
+    recording: Recording,
+    caller: Caller,
+    command: Any,
+    args: Any = (),
+    place: Any = None,
+    *rest: object,
 ) -> None:
     words = [args] if isinstance(args, str | bytes | os.PathLike) else args
-    for reading in named.in_strings({os.fsdecode(word) for word in (command, *words) if word}):
+    texts = {os.fsdecode(word) for word in (command, place, *words) if word}
+    for reading in named.in_strings(texts):
         recording.note(reading)
 
 
@@ -296,7 +333,7 @@ def _on_putenv(recording: Recording, caller: Caller, name: Any, *value: object) 
 
 def _on_seed(recording: Recording, caller: Caller, *args: object) -> None:
     # Comparing states would miss this, when the last call left the same state.
-    recording.doubt = "set the state of a global random generator"
+    recording.doubt = "used a global random generator"
 
 
 def _on_input(recording: Recording, caller: Caller, prompt: object) -> None:
@@ -312,7 +349,7 @@ _EVENTS: dict[str, Handler] = {
     "os.putenv": _on_putenv,
     "os.remove": _on_remove,
     "os.rename": _on_rename,
-    "os.scandir": _on_listing,
+    "os.scandir": _on_scandir,
     "os.system": _on_command,
     "os.unsetenv": _on_putenv,
     "sqlite3.connect": _on_database,

@@ -8,8 +8,11 @@ import keyword
 import re
 from itertools import pairwise
 
-EVALUATORS = frozenset(("dmatrix", "eval", "evaluate", "execute", "get_ipython", "query", "sql"))
+EVALUATORS = frozenset(("dmatrix", "eval", "evaluate", "execute", "get_ipython", "sql"))
 """In code that passes anything to a function of these names, every string is an expression."""
+
+HOLE = "?*"
+"""Stands for each value in an f-string. A path with one is then a pattern for its files."""
 
 # A word that is neither an attribute nor assigned to.
 _WORD = re.compile(r"(?<![\w.])[^\W\d]\w*+(?!\s*=(?!=))")
@@ -26,9 +29,21 @@ def names_in(text: str, *, is_evaluated: bool = False) -> list[str]:
     return _MARKED.findall(text) + (_WORD.findall(text) if is_expression else [])
 
 
+def marked_in(query: str) -> list[str]:
+    """Return the variables in the argument of a `query`, whose other words are columns."""
+    return names_in(query) if _SQL.match(query) else _MARKED.findall(query)
+
+
+def takes_names(template: str) -> bool:
+    """Whether a value that fills a hole of this string may name a variable."""
+    return HOLE in template and bool(
+        f"@{HOLE}" in template or "~" in template or _SQL.match(template)
+    )
+
+
 def _is_formula(text: str) -> bool:
     """Whether it has an operator, and never two words in a row, as prose has."""
-    if not _OPERATOR.search(text):
+    if not _OPERATOR.search(text := text.replace(HOLE, "0")):
         return False
     tokens = _TOKEN.findall(_QUOTED.sub("0", text))
     are_words = (token.isidentifier() and not keyword.iskeyword(token) for token in tokens)

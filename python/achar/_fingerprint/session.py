@@ -45,6 +45,8 @@ class FingerprintSession(Session):
         """Whether the walk has imported a module of the user's."""
         self.functions: list[FunctionType] = []
         """The user's functions that the walk has met."""
+        self.draws_unseen = False
+        """Whether compiled code among them has a global generator whose state cannot be read."""
         self._libraries: dict[str, str | None] = {}
         self._asked: set[str] = set()
 

@@ -2,13 +2,12 @@
 
 import dis
 from collections import defaultdict
-from collections.abc import Iterator
-from itertools import pairwise, takewhile
+from itertools import takewhile
 from types import CodeType
 from typing import NamedTuple
 from weakref import WeakKeyDictionary
 
-from achar._fingerprint import expressions
+from achar._fingerprint.strings import Strings, strings_in
 from achar._objects.functions import bytecode
 from achar._objects.functions.marshalling import Facts, facts_of
 
@@ -20,7 +19,6 @@ IMPORTERS = ("import_module", "__import__")
 
 _VARIABLE_LOADS = ("LOAD_FAST", "LOAD_GLOBAL", "LOAD_NAME", "LOAD_DEREF", "LOAD_CLASSDEREF")
 _LOCAL_STORES = ("STORE_FAST", "STORE_DEREF")
-_CONSTANTS = ("LOAD_CONST", "RETURN_CONST")
 _FILLERS = ("EXTENDED_ARG", "NOP", "PUSH_NULL")
 
 
@@ -41,10 +39,9 @@ class Usage(NamedTuple):
 
     chains: dict[str, frozenset[Chain]]
     imports: list[Import]
-    strings: frozenset[str]
-    """The constants, without docstrings."""
+    strings: Strings
     quoted: tuple[str, ...]
-    """The names inside those that may be globals, as `limit` in `df.query("a > @limit")`."""
+    """The names in those that are not its own variables, and so may be globals."""
 
 
 _known: WeakKeyDictionary[Facts, Usage] = WeakKeyDictionary()
@@ -56,40 +53,10 @@ def usage_of(code: CodeType) -> Usage:
         bodies = list(map(_steps_of, bytecode.nested(code)))
         chains = _chains_in(bodies)
         imports = [found for steps in bodies for found in _imports_in(steps, chains)]
-        strings = frozenset(text for steps in bodies for text in _strings_of(steps))
-        is_evaluated = any(map(_evaluates, bodies))
-        quoted = {
-            name
-            for text in strings
-            for name in expressions.names_in(text, is_evaluated=is_evaluated)
-        }.difference(code.co_varnames, code.co_cellvars, code.co_freevars)
+        strings = strings_in([list(dis.get_instructions(part)) for part in bytecode.nested(code)])
+        quoted = strings.names.difference(code.co_varnames, code.co_cellvars, code.co_freevars)
         _known[facts] = Usage(chains, imports, strings, tuple(sorted(quoted)))
     return _known[facts]
-
-
-def _strings_of(steps: list[dis.Instruction]) -> Iterator[str]:
-    """Yield the string constants, but for the names in imports and of keyword arguments."""
-    for step, following in pairwise([*steps, steps[0]]):
-        if step.opname in _CONSTANTS and following.opname not in ("CALL_KW", "IMPORT_NAME"):
-            yield from _strings_in(step.argval)
-
-
-def _strings_in(constant: object) -> Iterator[str]:
-    if type(constant) is str:
-        yield constant
-    elif type(constant) is tuple or type(constant) is frozenset:
-        for member in constant:
-            yield from _strings_in(member)
-
-
-def _evaluates(steps: list[dis.Instruction]) -> bool:
-    """Whether it looks up an evaluator, other than for a bare call such as `model.eval()`."""
-    return any(
-        step.opcode in dis.hasname
-        and step.argval in expressions.EVALUATORS
-        and ("CALL" not in following.opname or step.argval == "get_ipython")
-        for step, following in pairwise(steps)
-    )
 
 
 def _steps_of(code: CodeType) -> list[dis.Instruction]:

@@ -85,9 +85,9 @@ class Screen:
         """Whether a pickle holds a credential of the environment."""
         return any(os.fsencode(value) in stream for value in self._variables)
 
-    def finds(self, text: str, name: str = "") -> bool:
-        """Whether `text` holds a credential, or would be one in a variable called `name`."""
-        return _is_secret(name, text) or any(secret in text for secret in self._variables)
+    def finds(self, text: str) -> bool:
+        """Whether `text` holds a well-known credential, or one of the environment."""
+        return bool(_kind_of(text)) or any(secret in text for secret in self._variables)
 
     def __call__(self, given: Any, in_code: bool) -> Recipe | None:
         """Return a recipe to store in place of a `str` or `bytes`, or `None` to store it as is."""

@@ -7,7 +7,9 @@ import deap.base
 import deap.creator
 import duckdb
 import jax
+import matplotlib.figure
 import numba
+import numpy as np
 import pandas as pd
 import polars as pl
 import pyarrow.csv
@@ -110,6 +112,41 @@ def test_a_class_that_a_library_makes_again_counts(cache):
 def test_the_folder_of_a_model_counts_where_it_is_asked_for(cache):
     cached = cache(lambda config: config.name_or_path)
     assert [cached(transformers.GPT2Config(name_or_path=name)) for name in "ab"] == ["a", "b"]
+
+
+def test_a_path_or_a_table_is_put_into_a_query(cache, monkeypatch):
+    by_year = cache(lambda year: len(duckdb.connect().sql(f"from 'in-{year}.csv'").fetchall()))
+    by_name = cache(lambda name: len(duckdb.sql(f"select * from {name}").fetchall()))
+    from_file = cache(lambda: len(duckdb.sql(Path("q.sql").read_text()).fetchall()))
+    Path("q.sql").write_text("-- All rows.\nselect * from frame")
+    for rows in 2, 1:
+        write("in-7.csv", rows)
+        monkeypatch.setitem(globals(), "frame", frame[:rows])
+        assert (by_year(7), by_name("frame"), from_file()) == (rows,) * 3
+        assert by_year.explain(7) == by_name.explain("frame") == from_file.explain() == []
+
+
+def test_the_tables_of_the_default_connection_cannot_be_known(cache):
+    cached = cache(lambda: duckdb.sql("from numbers").fetchall())
+    for number in 1, 2:
+        duckdb.sql(f"create or replace table numbers as select {number}")
+        assert cached() == [(number,)]
+    duckdb.sql("drop table numbers")
+
+
+def test_generators_that_cannot_be_read(cache):
+    draw = numba.njit(lambda: np.random.rand())
+    for cached in cache(lambda: draw()), cache(lambda: pl.Series(range(999)).sample(9).to_list()):
+        assert cached() != cached()
+    seeded = cache(lambda: pl.Series(range(9)).sample(2, seed=0).to_list())
+    assert (seeded(), seeded.explain()) == (seeded(), [])
+
+
+def test_the_style_of_a_plot_counts(cache):
+    cached = cache(lambda: matplotlib.figure.Figure().dpi)
+    with matplotlib.rc_context({"figure.dpi": 50}):
+        assert cached() == 50
+    assert (cached(), cached.explain()) == (100, [])
 
 
 def test_the_precision_of_jax_counts(cache):

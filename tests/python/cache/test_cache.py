@@ -179,6 +179,8 @@ def test_the_limit_holds_for_all_writers_and_seldom_lists_the_folder(folder, run
         limited, free = achar.cache("results", max_bytes=500_000)(abs), achar.cache("results")(hex)
         for number in range(400):
             free(number), limited(number)
+            if number == 50:
+                listings.clear()
         print(sum("results" in str(path) for path in listings))
         assert limited.explain(399) == [] != limited.explain(0)
         """

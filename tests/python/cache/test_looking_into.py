@@ -75,6 +75,22 @@ def test_entries_are_a_table():
     assert "<td>seconds=0.05, label=&#x27;&lt;b&gt;&#x27;" in entries._repr_html_()
 
 
+@pytest.mark.parametrize(
+    "given",
+    [
+        {"headers": {"X-Api-Key": "Zq8madeUp", "Cookie": "s=Zq8madeUp"}},
+        {"url": "http://localhost/?api_key=Zq8madeUp", "dsn": "UID=a;PWD=Zq8madeUp"},
+        {"auth": ("me", "Zq8madeUp"), "accessToken": "Zq8madeUp", "body": '{"token": "Zq8madeUp"}'},
+    ],
+)
+def test_an_argument_that_may_be_secret_is_hidden(given):
+    cached = achar.cache("results")(lambda max_tokens, author, **others: 0)
+    cached(5, "me", **given)
+    (entry,) = cached.entries()
+    assert entry.arguments.startswith("max_tokens=5, author='me', others=")
+    assert b"Zq8madeUp" not in Path(entry.file).read_bytes()
+
+
 def test_no_secret_reaches_the_folder(monkeypatch):
     secrets = ["hf_" + "a1" * 17, "made-up-0123456789", "in a global", "Correct-Horse-9", "by env"]
     monkeypatch.setenv("SERVICE_TOKEN", secrets[1])

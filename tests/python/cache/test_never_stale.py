@@ -1,5 +1,6 @@
 """A cached call gives what the plain function would, and still hits when nothing has changed."""
 
+import argparse
 import contextvars
 import decimal
 import glob
@@ -8,6 +9,7 @@ import random
 import shutil
 import sqlite3
 import subprocess
+import sys
 import tempfile
 import threading
 from concurrent.futures import ThreadPoolExecutor
@@ -166,6 +168,93 @@ def test_a_call_that_changes_its_own_input_runs_each_time(function):
     assert len({cached() for _ in range(3)}) == 3
 
 
+def test_what_an_lru_cache_has_read_counts_for_each_call_that_reuses_it(run_script, tmp_path):
+    script = """
+        import achar, functools, os
+
+        @functools.cache
+        def setting(name):
+            return open(name + os.extsep + "txt").read() + os.getenv(name.upper() * 2)
+
+        cached = achar.cache("results")(lambda x: setting("a"))
+        print(cached(1), cached(2), cached.explain(2))
+    """
+    for text, value in ("1", "x"), ("2", "x"), ("2", "y"):
+        (tmp_path / "a.txt").write_text(text)
+        assert run_script(script, env={"AA": value}).split() == [text + value] * 2 + ["[]"]
+
+
+@pytest.mark.parametrize(
+    "function",
+    [
+        lambda n: f"data/part-{n:02}.txt",
+        lambda n: f"select * from 'data/part-{str(n).zfill(2)}.txt' limit {n}",
+        lambda n: "data/part-%02d.txt" % n,  # noqa: UP031
+    ],
+)
+def test_a_path_that_is_built_and_never_seen_counts_as_a_pattern(function):
+    writing("data/part-01.txt", "1")()
+    cached = achar.cache("results")(function)
+    cached(1)
+    writing("data/notes.md", "")()
+    assert cached.explain(1) == []
+    writing("data/part-01.txt", "2")()
+    assert cached.explain(1) != []
+
+
+@pytest.mark.parametrize(
+    ("function", "root"),
+    [
+        (lambda root, n: Path(f"data/{n}.txt").read_text(), None),
+        (lambda root, n: Path(root, f"{n}.txt").read_text(), "data"),
+    ],
+)
+def test_a_call_for_one_file_of_a_dataset_depends_on_no_other(function, root):
+    for n in range(200):
+        writing(f"data/{n}.txt", "1")()
+    check(function, writing("data/0.txt", "2"), root, 0)
+    writing("data/1.txt", "2")()
+    assert achar.cache("results")(function).explain(root, 0) == []
+
+
+def test_a_file_of_settings_names_another():
+    writing("a.txt", "1")(), writing("job.json", '{"source": "a.txt"}')()
+    cached = achar.cache("results")(lambda: Path("job.json").read_text())
+    cached(), writing("a.txt", "2")()
+    assert cached.explain() == ["the file 'a.txt' has changed"]
+
+
+def test_the_sizes_in_a_listing_count():
+    writing("a.txt", "1")()
+    sizes = lambda: [entry.stat().st_size for entry in os.scandir() if entry.is_file()]
+    check(sizes, writing("a.txt", "22"))
+
+
+def test_a_named_output_is_written_again():
+    export = achar.cache("results")(lambda text, path: Path(path).write_text(text))
+    for text in "aba":
+        export(text, "out.txt")
+        assert (Path("out.txt").read_text(), export.explain(text, "out.txt")) == (text, [])
+
+
+def test_the_command_line_counts(monkeypatch):
+    monkeypatch.setattr(sys, "argv", ["job.py"])
+    check(lambda: argparse.ArgumentParser().parse_known_args()[1], lambda: sys.argv.append("-v"))
+
+
+def test_an_attribute_of_a_frame_counts():
+    frame = pd.DataFrame({"a": [1]})
+    frame.name = "first"
+    check(lambda: frame.name, lambda: setattr(frame, "name", "second"))
+
+
+def test_a_result_keeps_the_identity_of_what_it_was_given():
+    key, items = threading.Event(), [1]
+    same, scores = achar.cache("results")(lambda x: x), achar.cache("results")(lambda x: {x: 1})
+    assert [(same(items) is items, scores(key)[key]) for _ in range(2)] == [(True, 1)] * 2
+    assert same.explain(items) == []
+
+
 def test_a_caller_depends_on_what_a_hit_inside_it_read():
     inner = achar.cache("results")(READERS["open"])
     writing("a.txt", "1")()
@@ -245,11 +334,26 @@ limit, total, history = 1, 0, []
         lambda frame, query: len(frame.query("a > @limit")),
         lambda frame, query: len(frame.query(query)),
         lambda frame, query: int(pd.eval("limit")),
+        lambda frame, query, name="limit": len(frame.query(f"a > @{name}")),
     ],
 )
 def test_a_global_is_named_in_a_string(function, monkeypatch):
     frame = pd.DataFrame({"a": [1, 2, 3]})
     check(function, lambda: monkeypatch.setitem(globals(), "limit", 2), frame, "a > @limit")
+
+
+def test_a_column_is_not_the_global_of_its_name(monkeypatch):
+    before = achar.fingerprint(select := lambda frame: frame.query("limit > 1")["total"])
+    monkeypatch.setitem(globals(), "limit", 2), monkeypatch.setitem(globals(), "total", 2)
+    assert achar.fingerprint(select) == before
+
+
+def test_a_call_that_sets_print_options_sets_them_each_time():
+    cached = achar.cache("results")(lambda: pd.set_option("display.width", 55))
+    for _ in range(2):
+        with pd.option_context("display.width", 80):
+            cached()
+            assert pd.get_option("display.width") == 55
 
 
 @pytest.mark.parametrize(

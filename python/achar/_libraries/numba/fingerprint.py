@@ -4,6 +4,7 @@ from typing import TYPE_CHECKING, Any
 
 from achar._fingerprint.instances import without
 from achar._native.walk import Named, Recipe
+from achar._objects.functions.marshalling import facts_of
 
 if TYPE_CHECKING:
     from achar._fingerprint.session import FingerprintSession
@@ -26,6 +27,7 @@ def _compiled(dispatcher: Any, session: "FingerprintSession") -> dict[str, Any]:
     """Return the parts of a dispatcher, which may have been compiled before a global changed."""
     parts = {name: getattr(dispatcher, name) for name in ("py_func", "locals")}
     parts["options"] = dict(sorted(dispatcher.targetoptions.items()))
+    session.draws_unseen |= _draws(dispatcher.py_func)
     if not session.is_nested:
         # The compiled code keeps the values that the globals had, so those go on counting.
         now = session.digest_of(dispatcher.py_func)
@@ -37,6 +39,12 @@ def _compiled(dispatcher: Any, session: "FingerprintSession") -> dict[str, Any]:
         if first != now:
             parts["<compiled from>"] = first
     return parts
+
+
+def _draws(function: Any) -> bool:
+    names = facts_of(function.__code__).attributes
+    origins = (getattr(function.__globals__.get(name), "__name__", "") for name in names)
+    return "random" in names or any(str(origin).endswith("random") for origin in origins)
 
 
 def _signatures(dispatcher: Any) -> list[Any]:

@@ -54,10 +54,18 @@ def _reduce_table(table: Any, session: "Session") -> Any:
     if not is_plain:
         metadata = {name: getattr(table, name, None) for name in table._metadata}
         parts += [Named("__class__", cls), Named(None, metadata)]
+    if hashing and (added := _added_to(table, session)):
+        parts.append(Named(None, added))
     if not table.attrs and table.flags.allows_duplicate_labels:
         return Recipe(make, tuple(parts))
     notes = Named("attrs", dict(table.attrs)), table.flags.allows_duplicate_labels
     return Recipe(make, tuple(parts), notes, setter=_ANNOTATE)
+
+
+def _added_to(table: Any, session: Any) -> dict[str, Any]:
+    """Return attributes such as a frame's `name`, which no pickle of pandas holds."""
+    public = (name for name in vars(table) if name[0] != "_" and not hasattr(type(table), name))
+    return {} if session.is_stored else {name: vars(table)[name] for name in public}
 
 
 def _reduce_unshared(table: Any) -> Any:

@@ -6,6 +6,8 @@ from typing import Any
 
 from pandas._config import config
 
+FORMATTERS = frozenset(("to_html", "to_latex", "to_string"))
+
 _FORMATS = ("display.", "styler.")
 
 
