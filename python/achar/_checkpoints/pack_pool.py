@@ -11,6 +11,7 @@ from achar._checkpoints.folders import SET_ASIDE, Folder, folder_at
 from achar._errors import LoadError
 from achar._io import files
 from achar._io.progress import quiet_report
+from achar._io.threads import in_parallel
 
 FOLDER = "shared-data"
 MANIFEST_KEY = "pack"
@@ -18,6 +19,7 @@ _NAME = re.compile(r"[0-9a-f]{32}\.npz")
 _REFERENCE = re.compile(f'"{FOLDER}/({_NAME.pattern})'.encode())
 _HEAD_BYTES = 64 << 10
 _SAVES_PER_SCRUB = 32
+_READERS = 8  # A folder at a URL may hold many other files.
 
 
 class Item(NamedTuple):
@@ -98,16 +100,24 @@ class Pool:
             self._read(name, pack, verify=True)
 
     def references(self) -> dict[str, set[str]]:
-        """Map each archive beside the packs' folder, whatever its name, to the packs it names."""
+        """Map each file beside the packs' folder, whatever its name, to the packs it names."""
+        known = dict(self._references)
+
+        def read(file: tuple[str, Hashable]) -> None:
+            try:
+                known[file] = named_by(self.root, file[0])
+            except PermissionError:  # Another user's log must not stop a save.
+                if ".npz" in file[0]:
+                    raise
+                known[file] = set()
+
         while True:
-            listing = [each for each in self.root.versions().items() if _may_refer(each[0])]
+            # A hidden file may be a killed writer's, which at a URL is never removed.
+            listing = [each for each in self.root.versions().items() if each[0][:1] != "."]
             # If a file has gone since it was listed, its successor may be missing: list again.
             with suppress(FileNotFoundError):
-                known = self._references
-                self._references = {
-                    each: known[each] if each in known else named_by(self.root, each[0])
-                    for each in listing
-                }
+                in_parallel(read, [each for each in listing if each not in known], _READERS)
+                self._references = {each: known[each] for each in listing}
                 return {name: packs for (name, _), packs in self._references.items() if packs}
 
     def _read(self, name: str, pack: _Pack, verify: bool) -> None:
@@ -123,10 +133,6 @@ class Pool:
                     pack.is_intact, pack.checked_at = True, monotonic()
         except (LoadError, OSError):  # Whatever the cause, writing the data again is safe.
             pack.items, pack.is_intact = [], False
-
-
-def _may_refer(name: str) -> bool:
-    return ".npz" in name and not name.startswith(".")
 
 
 def named_by(folder: Folder, name: str) -> set[str]:

@@ -278,12 +278,12 @@ def test_the_best_step_a_copy_and_what_is_set_aside_keep_their_data(anywhere):
     for step in range(6):
         store.save(state(step, FROZEN + step), step, metric=step)
         if step == 1:
-            filesystem.copy(f"{path}/step-000000001.npz", f"{path}/mine.npz")
+            filesystem.copy(f"{path}/step-000000001.npz", f"{path}/best.pt")
     store.save(state(4, -FROZEN), 4, rewind=True)
     for step in range(5, 8):
         store.save(state(step), step)
     assert store.steps() == [0, 6, 7] and same(achar.load(store.path(0)), state(0))
-    assert same(achar.load(f"{anywhere}/mine.npz"), state(1, FROZEN + 1))
+    assert same(achar.load(f"{anywhere}/best.pt"), state(1, FROZEN + 1))
     aside = sorted(filesystem.glob(f"{path}/set-aside/*/step-*"))
     for step, file in zip((4, 5), aside, strict=True):
         assert same(achar.load(filesystem.unstrip_protocol(file)), state(step, FROZEN + step))
