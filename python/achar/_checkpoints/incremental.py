@@ -12,6 +12,7 @@ from achar._arrays.view import View
 from achar._checkpoints import pack_cleaning, pack_notices
 from achar._checkpoints.pack_layout import lay_out
 from achar._checkpoints.pack_pool import FOLDER, MANIFEST_KEY, Item, Pool
+from achar._errors import SaveError
 from achar._io import files
 from achar._io.progress import reporting
 from achar._io.threads import in_parallel
@@ -46,6 +47,11 @@ class Incremental(Prepared):
         """Hash the tensors, and find those that these packs or any of the same name hold intact."""
         if not self._members:
             return
+        if self._pool.is_link():
+            raise SaveError(
+                f"{self._pool.folder} is a link, and two runs that shared its target would remove "
+                "each other's data. Put a real folder in its place, or link the run's whole folder."
+            )
         pool, items = self._pool, self._hashed()
         self._items = items
         pool.folder.prepare("")

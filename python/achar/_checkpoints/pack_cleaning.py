@@ -8,7 +8,7 @@ from achar._checkpoints.pack_pool import Pool
 
 def clean(pool: Pool) -> None:
     """Remove the packs that neither a step nor a save in flight names, whoever wrote them."""
-    if not pool.folder.versions():
+    if not pool.folder.versions() or pool.is_link():
         return
     pool.folder.prepare("")  # This removes killed writers' temporary files.
     pool.forget_listing()

@@ -1,5 +1,6 @@
 """Lists and checks a folder's packs, the archives that hold incremental checkpoints' tensors."""
 
+import os
 import re
 from collections.abc import Collection, Hashable, Iterable
 from contextlib import suppress
@@ -50,6 +51,10 @@ class Pool:
         self._is_listed = False
         self._references: dict[tuple[str, Hashable], set[str]] = {}
         self._scrub_credit = 0
+
+    def is_link(self) -> bool:
+        """Return whether the packs are elsewhere, where steps that we cannot see may name them."""
+        return os.path.islink(self.folder.location)
 
     def forget_listing(self) -> None:
         self._is_listed = False

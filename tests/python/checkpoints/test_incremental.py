@@ -290,6 +290,18 @@ def test_the_best_step_a_copy_and_what_is_set_aside_keep_their_data(anywhere):
     assert size_of(f"{anywhere}/shared-data") < 3.1 * FROZEN.nbytes
 
 
+def test_a_run_leaves_alone_the_packs_that_it_reaches_by_a_link(folder, tmp_path):
+    first, other = saved(folder), tmp_path / "other"
+    other.mkdir()
+    (other / "shared-data").symlink_to(folder / "shared-data")
+    with pytest.raises(achar.SaveError, match="shared-data is a link"):
+        saved(other)
+    achar.Checkpoints(other).save(state(5), 5)
+    assert same(achar.load(first.path(0)), state(0))
+    (tmp_path / "whole").symlink_to(folder)
+    assert saved(tmp_path / "whole", steps=[2]).steps() == [0, 1, 2]
+
+
 def test_a_folder_goes_from_incremental_to_plain_and_back(folder):
     saved(folder, keep=2)
     (folder / "shared-data" / "notes.txt").write_text("mine")
