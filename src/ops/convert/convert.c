@@ -121,6 +121,10 @@ static achar_status check_replacement(const converter *c, achar_error *err)
                           "replacing the input would lose the %" PRIu64
                           " bytes that follow its first object; name another output",
                           name_list->reader->trailing);
+    if (achar_json_find(name_list->reader->manifest, "pack").data)
+        return achar_fail(err, ACHAR_E_ARGUMENT, ACHAR_NO_OFFSET,
+                          "the input is a pack, and replacing it would damage the incremental "
+                          "checkpoints that share it; convert a step instead");
     const char *foreign = achar_first_foreign_member(name_list->reader);
     if (foreign)
         return achar_fail(err, ACHAR_E_ARGUMENT, ACHAR_NO_OFFSET,

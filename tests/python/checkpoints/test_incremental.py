@@ -389,6 +389,14 @@ def test_ranks_share_what_they_have_in_common(folder, monkeypatch):
     assert size_of(folder) < 1.06 * FROZEN.nbytes
 
 
+@pytest.mark.parametrize("flags", [["--compress=floats"], ["--force", "--dtype", "float16"]])
+def test_a_pack_is_not_converted_in_place(folder, command, flags):
+    store, pack = saved(folder), packs_in(folder)[-1]
+    done = command("convert", pack, pack, *flags)
+    assert done.returncode == 2 and "is a pack" in done.stderr
+    assert same(achar.load(store.path(1)), state(1))
+
+
 # Damage.
 
 
