@@ -24,7 +24,8 @@ from achar._save.manifest import encode
 _PIECE_BYTES = 4 << 20  # It is part of the digest.
 _LEAST_THREADED_BYTES = 256 << 10  # Below this, threads would mostly wait for the GIL.
 _WRITERS = 4  # One pack's sync then overlaps the others' writes.
-_DESCRIPTION_BYTES, _DESCRIPTION_BYTES_PER_TENSOR = 64 << 10, 1 << 10
+# A `Run` describes each module too, which for a transformer takes over 2 KiB for each tensor.
+_DESCRIPTION_BYTES, _DESCRIPTION_BYTES_PER_TENSOR = 256 << 10, 4 << 10
 
 
 class Incremental(Prepared):

@@ -2,6 +2,7 @@
 
 import pytest
 import torch
+from scripts import Script
 from torch import nn
 
 import achar
@@ -50,3 +51,21 @@ def test_tensors_on_a_device_are_hashed_by_reading_them(tmp_path, device, backgr
         store.save(pickled, step, background=background)
     assert is_equal(tensors, store.resume()[0])
     assert sum(path.stat().st_size for path in tmp_path.glob("shared-data/*")) < 1.01 * base.nbytes
+
+
+def test_a_run_of_many_small_frozen_modules_keeps_three_steps_in_little_more_than_one(tmp_path):
+    script = Script(
+        tmp_path,
+        """
+        import torch
+        from torch import nn
+        layers = (nn.Sequential(nn.Linear(256, 256), nn.GELU(), nn.Dropout()) for _ in range(50))
+        model = nn.Sequential(*layers)
+        run = achar.Run("saved", every_steps=1, incremental=True)
+        for step in run.loop(range(3)):
+            model[-1][0].bias.data += 1
+        """,
+    )
+    script.finish()
+    files = (tmp_path / "saved").rglob("*.npz")
+    assert sum(path.stat().st_size for path in files) < 1.02 * 50 * 257 * 256 * 4
