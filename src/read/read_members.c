@@ -61,6 +61,15 @@ typedef struct batch {
     atomic_bool cancelled;
 } batch;
 
+static achar_status error_in_file(const achar_reader *reader, const achar_member *member,
+                                  achar_status status, achar_error *err)
+{
+    if (!member->file)
+        return status;
+    return achar_error_in(status, reader->format->is_index ? "shard" : "pack",
+                          reader->shards[member->file - 1]->path, err);
+}
+
 achar_status achar_error_in_member(const achar_reader *reader, size_t member, achar_status status,
                                    achar_error *err)
 {
@@ -73,11 +82,7 @@ achar_status achar_error_in_member(const achar_reader *reader, size_t member, ac
             break;
         }
     }
-    size_t file = reader->table.members[member].file;
-    if (file)
-        (void)achar_error_in(status, reader->format->is_index ? "shard" : "pack",
-                             reader->shards[file - 1]->path, err);
-    return status;
+    return error_in_file(reader, &reader->table.members[member], status, err);
 }
 
 static achar_status check_crc(const achar_member *member, uint64_t begin, uint64_t end,
@@ -120,6 +125,7 @@ static achar_status handle_failure(const batch *b, const item *it, achar_status 
         status == ACHAR_E_IO && cause->system_errno == EIO && !b->reader->input.callback.read;
     if (!achar_is_file_fault(status) && !bad_sector)
         return status;
+    (void)error_in_file(b->reader, it->member, status, cause);
     return *fault || (*fault = achar_strdup(cause->message)) ? ACHAR_OK : achar_fail_memory(cause);
 }
 

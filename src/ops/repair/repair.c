@@ -104,13 +104,16 @@ static achar_status note_lost_blobs(achar_reader *reader, achar_error *err)
 
 static achar_status note_absent_tensors(achar_reader *reader, achar_error *err)
 {
+    const char *cause = achar_json_find(reader->manifest, "packs").data
+                            ? "its pack in '" ACHAR_PACK_FOLDER "' is missing or damaged"
+                            : "its data is cut off or damaged";
     achar_status status = ACHAR_OK;
     for (size_t i = 0; i < reader->table.entry_count; i++) {
         const achar_entry *entry = &reader->table.entries[i];
         for (size_t j = 0;
              status == ACHAR_OK && achar_entry_is_absent(entry) && j <= entry->alias_count; j++)
             status = achar_reader_note_loss(reader, j ? entry->aliases[j - 1] : entry->name, err,
-                                            "its data is cut off or damaged");
+                                            "%s", cause);
     }
     return status;
 }

@@ -425,7 +425,9 @@ def test_a_damaged_pack_is_an_error_and_is_written_again(folder, harm, is_restar
     harm(pack := packs_in(folder)[-1])
     with pytest.raises(achar.CorruptError, match=pack.name):
         achar.load(store.path(1))
-    assert command("repair", store.path(1), "mended.npz").stdout.count("lost:") == 1
+    assert command("verify", folder).stdout.count(pack.name) == 2
+    lost = command("repair", store.path(1), "mended.npz").stdout
+    assert lost.count("lost:") == 1 and "its pack in 'shared-data' is missing or damaged" in lost
     store.save(state(2), 2)
     assert all(same(achar.load(store.path(step)), state(step)) for step in range(3))
 
