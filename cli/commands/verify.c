@@ -34,6 +34,7 @@ typedef struct report {
     const char *format;                     /* NULL unless all files have the same */
     achar_verdict sum;                      /* with only the counts of bytes, and `has_checksums` */
     achar_buffer files, faults, incomplete; /* the items of JSON arrays */
+    achar_verified verified;
 } report;
 
 static bool is_ok(const result *r)
@@ -164,7 +165,8 @@ static void check(report *all, const achar_checkpoint_file *file, bool is_step)
         r.tensors = reader->entry_names.count;
         achar_error err;
         achar_progress *progress = cli_progress_begin("verifying");
-        achar_status status = achar_reader_verify(reader, &r.verdict, progress, &err);
+        achar_status status =
+            achar_reader_verify_rest(reader, &all->verified, &r.verdict, progress, &err);
         if (status == ACHAR_OK && all->wants_finite && !r.verdict.finding_count)
             status =
                 achar_find_not_finite(reader, &r.not_finite, &r.not_finite_count, progress, &err);
@@ -299,6 +301,7 @@ static int run(const cli_call *call)
     achar_buffer_free(&all.files);
     achar_buffer_free(&all.faults);
     achar_buffer_free(&all.incomplete);
+    achar_verified_free(&all.verified);
     return exit_status(&all);
 }
 

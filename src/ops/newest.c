@@ -6,11 +6,12 @@
 #include "read/verify.h"
 
 /* Records damage as the file's fault. */
-static achar_status verify(achar_checkpoint_file *file, achar_progress *progress, achar_error *err)
+static achar_status verify(achar_checkpoint_file *file, achar_verified *verified,
+                           achar_progress *progress, achar_error *err)
 {
     achar_verdict verdict;
     achar_progress_restart(progress, 0);
-    achar_status status = achar_reader_verify(file->reader, &verdict, progress, err);
+    achar_status status = achar_reader_verify_rest(file->reader, verified, &verdict, progress, err);
     if (status == ACHAR_OK && verdict.finding_count)
         (void)achar_fail(&file->fault, ACHAR_E_CORRUPT, ACHAR_NO_OFFSET, "%s",
                          verdict.findings[0].message);
@@ -29,14 +30,14 @@ static achar_status skip(const char **note, achar_arena *arena, const char *stat
 
 /* Sets `*note` if the step is to be passed over. A step that may be intact never is. */
 static achar_status judge(achar_checkpoint *checkpoint, const char **note, achar_arena *arena,
-                          achar_progress *progress, achar_error *err)
+                          achar_verified *verified, achar_progress *progress, achar_error *err)
 {
     if (checkpoint->lack[0])
         return skip(note, arena, "incomplete", checkpoint->lack, err);
     const achar_checkpoint_file *faulty = achar_checkpoint_faulty_file(checkpoint);
     for (size_t i = 0; !faulty && i < checkpoint->step->file_count; i++) {
         achar_checkpoint_file *file = &checkpoint->files[i];
-        achar_status status = verify(file, progress, err);
+        achar_status status = verify(file, verified, progress, err);
         checkpoint->is_gone = (status != ACHAR_OK || file->fault.status != ACHAR_OK) &&
                               status != ACHAR_E_CANCELLED && achar_is_gone(file->path);
         if (status != ACHAR_OK)
@@ -53,8 +54,8 @@ static achar_status judge(achar_checkpoint *checkpoint, const char **note, achar
 }
 
 /* Leaves open the step that it chose, or one that has gone. */
-static achar_status choose(achar_newest *newest, achar_catalog *catalog, achar_progress *progress,
-                           achar_error *err)
+static achar_status choose(achar_newest *newest, achar_catalog *catalog, achar_verified *verified,
+                           achar_progress *progress, achar_error *err)
 {
     static const char diverged[] = "not finite";
     achar_checkpoint *checkpoint = &newest->checkpoint;
@@ -70,7 +71,7 @@ static achar_status choose(achar_newest *newest, achar_catalog *catalog, achar_p
             if (checkpoint->notes.has_diverged && !takes_diverged)
                 *note = diverged;
             else
-                status = judge(checkpoint, note, &catalog->arena, progress, err);
+                status = judge(checkpoint, note, &catalog->arena, verified, progress, err);
             if (status != ACHAR_OK || checkpoint->is_gone || !*note)
                 return status;
             achar_checkpoint_close(checkpoint);
@@ -86,8 +87,10 @@ achar_status achar_newest_open(achar_newest *newest, achar_catalog *catalog, con
 {
     for (int i = 0; i < ACHAR_MOST_LISTINGS; i++) {
         newest->skipped = achar_arena_array(&catalog->arena, catalog->count, sizeof(const char *));
-        achar_status status =
-            newest->skipped ? choose(newest, catalog, progress, err) : achar_fail_memory(err);
+        achar_verified verified = {0};
+        achar_status status = newest->skipped ? choose(newest, catalog, &verified, progress, err)
+                                              : achar_fail_memory(err);
+        achar_verified_free(&verified);
         if (!newest->checkpoint.is_gone)
             return status;
         achar_checkpoint_close(&newest->checkpoint);

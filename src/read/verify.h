@@ -31,4 +31,18 @@ achar_status achar_reader_verify(const achar_reader *reader, achar_verdict *verd
 
 void achar_verdict_free(achar_verdict *verdict);
 
+/* The members of packs that were found intact. Start from {0}. */
+typedef struct achar_verified {
+    achar_map members;
+    achar_arena arena;
+} achar_verified;
+
+/* Like achar_reader_verify, for one of several steps that were opened by path: it passes over what
+ * is in `verified`, and adds to that. Damage is read again, so that each step reports it. */
+achar_status achar_reader_verify_rest(const achar_reader *reader, achar_verified *verified,
+                                      achar_verdict *verdict, achar_progress *progress,
+                                      achar_error *err);
+
+void achar_verified_free(achar_verified *verified);
+
 #endif

@@ -6,6 +6,7 @@ import os
 import shutil
 import time
 import zipfile
+from pathlib import Path
 
 import fsspec
 import numpy as np
@@ -458,6 +459,19 @@ def test_damage_to_data_that_a_step_does_not_use_is_none_of_its_own(folder):
         store.save({"adapter": np.full(1000, step), "w": FROZEN[0, :9000]}, step, metric=-step)
     flip_data(packs_in(folder)[-1])
     assert achar.Checkpoints(folder).best_step() == 1
+
+
+def test_verify_reads_shared_data_once_and_reports_its_damage_under_each_step(folder, command):
+    def bytes_read():  # This counts the children that have ended too.
+        return int(Path("/proc/self/io").read_text().split()[1])
+
+    saved(folder, steps=range(6), keep=None)
+    flip_data(pack := packs_in(folder)[-1])
+    before = bytes_read()
+    found = json.loads(command("verify", "--json", folder).stdout)
+    assert bytes_read() - before < 1.5 * FROZEN.nbytes + 6 * pack.stat().st_size
+    assert [len(file["damaged"]) for file in found["files"]] == [1] * 6
+    assert found["checked_bytes"] > 6 * FROZEN.nbytes
 
 
 def test_a_pickled_store_stays_incremental(folder):
