@@ -23,18 +23,27 @@ typedef struct file_info {
     const achar_name_list *name_list;
     const achar_notes *notes;
     achar_object_info object_info;
-    uint64_t file_bytes;
-    size_t absent;
+    uint64_t file_bytes, shared_bytes;
+    size_t shards, absent;
     /* Indexed by type. The last slot is for all unnamed types, such as records. */
     uint64_t type_bytes[ACHAR_NAMED_TYPES + 1];
     size_t type_counts[ACHAR_NAMED_TYPES + 1];
 } file_info;
 
+static achar_status measure_files(file_info *f, achar_error *err)
+{
+    f->shards = f->reader->format->is_index ? f->reader->shard_count : 0;
+    f->file_bytes = f->reader->input.size;
+    for (size_t i = 0; i < f->shards; i++)
+        f->file_bytes += f->reader->shards[i]->input.size;
+    achar_map packs = {0};
+    achar_status status = achar_measure_packs(f->reader, &packs, &f->shared_bytes, err);
+    achar_map_free(&packs);
+    return status;
+}
+
 static void compute_totals(file_info *f)
 {
-    f->file_bytes = f->reader->input.size;
-    for (size_t i = 0; i < f->reader->shard_count; i++)
-        f->file_bytes += f->reader->shards[i]->input.size;
     for (size_t i = 0; i < f->name_list->count; i++) {
         const achar_row *row = &f->name_list->rows[i];
         size_t type = achar_min(row->entry->view.dtype->type, ACHAR_NAMED_TYPES);
@@ -91,7 +100,8 @@ static void print_json(const file_info *f)
     }
     achar_json_add_text(&json, "format", f->reader->format->name);
     achar_json_add_unsigned(&json, "file_bytes", f->file_bytes);
-    achar_json_add_unsigned(&json, "shards", f->reader->shard_count);
+    achar_json_add_unsigned(&json, "shared_bytes", f->shared_bytes);
+    achar_json_add_unsigned(&json, "shards", f->shards);
     achar_json_add_unsigned(&json, "tensors", name_list->count);
     achar_json_add_unsigned(&json, "tied", name_list->tied_count);
     achar_json_add_unsigned(&json, "absent", f->absent);
@@ -222,8 +232,11 @@ static void print_totals(const file_info *f)
     achar_buffer line = {0};
     achar_buffer_printf(&line, "%-11s%s, %s", "format", f->reader->format->name,
                         cli_size(f->file_bytes).text);
-    if (f->reader->shard_count)
-        achar_buffer_printf(&line, " in %s", cli_count(f->reader->shard_count, "shard").text);
+    if (f->shards)
+        achar_buffer_printf(&line, " in %s", cli_count(f->shards, "shard").text);
+    if (f->shared_bytes)
+        achar_buffer_printf(&line, "; incremental, with %s of shared data",
+                            cli_size(f->shared_bytes).text);
     cli_say_buffer(&line);
     achar_buffer_printf(
         &line, "%-11s%s, %s, %s", "tensors", cli_count(name_list->count, "tensor").text,
@@ -296,7 +309,8 @@ static int run(const cli_call *call)
                    .name_list = &source.input.name_list,
                    .notes = &source.notes};
     achar_error err;
-    if (status == CLI_FINE && achar_object_info_read(&f.object_info, f.reader, &err) != ACHAR_OK)
+    if (status == CLI_FINE && (achar_object_info_read(&f.object_info, f.reader, &err) != ACHAR_OK ||
+                               measure_files(&f, &err) != ACHAR_OK))
         status = cli_fail(source.input.path, &err);
     if (status == CLI_FINE) {
         compute_totals(&f);

@@ -53,6 +53,7 @@ static void add_json(achar_buffer *json, achar_checkpoint *checkpoint)
     achar_json_add_text(json, "time", describe_time(checkpoint->time, true, &words));
     achar_json_add_text(json, "file", achar_checkpoint_main_file(checkpoint)->path);
     achar_json_add_unsigned(json, "file_bytes", checkpoint->bytes);
+    achar_json_add_unsigned(json, "shared_bytes", checkpoint->shared_bytes);
     achar_json_add_unsigned(json, "ranks", checkpoint->step->ranks);
     achar_json_add_bool(json, "complete", !checkpoint->lack[0]);
     achar_json_add_text(json, "problem", describe_problem(checkpoint, &words));
@@ -70,7 +71,8 @@ static void print_row(const achar_checkpoint *checkpoint, int step_width)
         achar_buffer_printf(&line, "%13.7g", notes->metric);
     else
         achar_buffer_printf(&line, "%13s", "-");
-    achar_buffer_printf(&line, "  %8s  ", cli_size(checkpoint->bytes).text);
+    achar_buffer_printf(&line, "  %8s  %8s  ", cli_size(checkpoint->bytes).text,
+                        checkpoint->shared_bytes ? cli_size(checkpoint->shared_bytes).text : "-");
     const char *finite = cli_finite_word(notes), *problem = describe_problem(checkpoint, &words);
     if (problem)
         achar_buffer_printf(&line, "%-6s  %s", finite, problem);
@@ -88,8 +90,8 @@ static void add_row(history *h, achar_checkpoint *checkpoint)
         add_json(&h->json, checkpoint);
     } else {
         if (!h->rows)
-            cli_say("%*s  %-19s  %13s  %8s  finite", h->step_width, "step", "time", "metric",
-                    "size");
+            cli_say("%*s  %-19s  %13s  %8s  %8s  finite", h->step_width, "step", "time", "metric",
+                    "size", "shared");
         print_row(checkpoint, h->step_width);
     }
     h->rows++;
@@ -142,6 +144,7 @@ const cli_command cli_log_command = {
     .summary = "list the checkpoints of a run",
     .details =
         "Lists each checkpoint in a run's folder, oldest first: its step, time, metric and size,\n"
-        "and whether its weights were finite when it was saved. Reads only headers.",
+        "the size of the shared data that an incremental one uses, and whether its weights were\n"
+        "finite when it was saved. Reads only headers.",
     .run = run,
 };

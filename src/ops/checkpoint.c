@@ -45,6 +45,36 @@ static void measure(achar_checkpoint *checkpoint, const achar_checkpoint_file *f
         checkpoint->time = info.st_mtime;
 }
 
+achar_status achar_measure_packs(const achar_reader *reader, achar_map *counted, uint64_t *bytes,
+                                 achar_error *err)
+{
+    bool is_index = reader->format->is_index;
+    for (size_t i = 0; i < (is_index ? reader->shard_count : 1); i++) {
+        const achar_reader *step = is_index ? reader->shards[i] : reader;
+        for (size_t j = 0; j < step->shard_count; j++) {
+            const achar_reader *pack = step->shards[j];
+            size_t *place = achar_map_place(counted, pack->path, strlen(pack->path));
+            if (!place)
+                return achar_fail_memory(err);
+            *bytes += *place == ACHAR_NONE ? pack->input.size : 0;
+            *place = j;
+        }
+    }
+    return ACHAR_OK;
+}
+
+static achar_status measure_shared(achar_checkpoint *checkpoint, achar_error *err)
+{
+    achar_map counted = {0};
+    achar_status status = ACHAR_OK;
+    for (size_t i = 0; status == ACHAR_OK && i < checkpoint->step->file_count; i++)
+        if (checkpoint->files[i].reader)
+            status = achar_measure_packs(checkpoint->files[i].reader, &counted,
+                                         &checkpoint->shared_bytes, err);
+    achar_map_free(&counted);
+    return status;
+}
+
 static void describe_lack(achar_checkpoint *checkpoint)
 {
     const achar_step *step = checkpoint->step;
@@ -91,7 +121,7 @@ achar_status achar_checkpoint_open(achar_checkpoint *checkpoint, const achar_ste
         if (!index->reader && achar_is_gone(index->path))
             *index = (achar_checkpoint_file){0};
     }
-    return ACHAR_OK;
+    return measure_shared(checkpoint, err);
 }
 
 void achar_checkpoint_close(achar_checkpoint *checkpoint)

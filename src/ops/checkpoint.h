@@ -25,8 +25,8 @@ typedef struct achar_checkpoint {
     bool is_gone;                 /* it was deleted after the listing, and the rest means nothing */
     char lack[96];                /* why the step is incomplete, or "" */
     achar_notes notes;
-    uint64_t bytes;
-    time_t time; /* when its last file was written */
+    uint64_t bytes, shared_bytes; /* of its own files, and of the packs that they name */
+    time_t time;                  /* when its last file was written */
 } achar_checkpoint;
 
 /* Reads headers only. What is wrong with a file is recorded, and is not a failure. The caller
@@ -42,6 +42,11 @@ const achar_checkpoint_file *achar_checkpoint_faulty_file(const achar_checkpoint
 
 /* The file that stands for the step: the index if that opens, or else the lowest rank's. */
 achar_checkpoint_file *achar_checkpoint_main_file(achar_checkpoint *checkpoint);
+
+/* Adds to `*bytes` the size of each pack that the file or its shards name, unless its path is in
+ * `counted`, which then borrows it. */
+achar_status achar_measure_packs(const achar_reader *reader, achar_map *counted, uint64_t *bytes,
+                                 achar_error *err);
 
 /* Whether the file that was listed as `path` has been deleted since. */
 bool achar_is_gone(const char *path);

@@ -398,6 +398,21 @@ def test_a_pack_is_not_converted_in_place(folder, command, flags):
     assert same(achar.load(store.path(1)), state(1))
 
 
+def test_log_and_info_count_each_pack_once_and_apart(folder, command, monkeypatch):
+    monkeypatch.setenv("WORLD_SIZE", "2")
+    for rank in "01":
+        monkeypatch.setenv("RANK", rank)
+        store = saved(folder, steps=[0], per_rank=True)
+    shared = size_of(folder / "shared-data")
+    (row,) = json.loads(command("log", "--json", folder).stdout)
+    assert (row["file_bytes"], row["shared_bytes"]) == (size_of(folder) - shared, shared)
+    assert "kB    3.2 MB  yes" in command("log", folder).stdout
+    info = json.loads(command("info", "--json", store.path(0)).stdout)
+    assert (info["shards"], info["shared_bytes"]) == (0, shared)
+    assert info["file_bytes"] == store.path(0).stat().st_size
+    assert "kB; incremental, with 3.2 MB of shared data" in command("info", folder).stdout
+
+
 # Damage.
 
 

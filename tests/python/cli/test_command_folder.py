@@ -91,6 +91,7 @@ def test_log_has_a_row_for_each_step(command, store, monkeypatch):
         "time": "2027-01-15T08:00:10Z",
         "file": "run/step-000000010.npz",
         "file_bytes": store.path(10).stat().st_size,
+        "shared_bytes": 0,
         "ranks": 0,
         "complete": True,
         "problem": None,
@@ -102,11 +103,12 @@ def test_log_has_a_row_for_each_step(command, store, monkeypatch):
     ]
     monkeypatch.setenv("TZ", "EAST-2")
     assert re.sub(r"[ \d.]{5} kB", "    SIZE", command("log", "run").stdout).splitlines() == [
-        "      step  time                        metric      size  finite",
-        "        10  2027-01-15 10:00:10            0.5      SIZE  yes",
-        "        20  2027-01-15 10:00:20              -      SIZE  yes",
-        "        30  2027-01-15 10:00:30            0.1      SIZE  yes",
-        "1000000000  2027-01-15 10:00:00            nan      SIZE  no      NaN in 1 tensor",
+        "      step  time                        metric      size    shared  finite",
+        "        10  2027-01-15 10:00:10            0.5      SIZE         -  yes",
+        "        20  2027-01-15 10:00:20              -      SIZE         -  yes",
+        "        30  2027-01-15 10:00:30            0.1      SIZE         -  yes",
+        "1000000000  2027-01-15 10:00:00            nan      SIZE         -  no      "
+        "NaN in 1 tensor",
     ]
 
 
