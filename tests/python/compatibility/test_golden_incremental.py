@@ -25,4 +25,6 @@ def test_it_resumes_and_shares_its_packs_with_the_next_step(tmp_path):
         assert np.shares_memory(found["left"], found["right"])
     before = set(folder.glob("shared-data/*"))
     store.save(state(2), 3)
-    assert set(folder.glob("shared-data/*")) == before
+    # The span of "left" and "right" was stored as bytes, and is now hashed with its own type.
+    (added,) = set(folder.glob("shared-data/*")) ^ before
+    assert [each.tolist() for each in achar.load(added).values()] == [list(range(9))]
