@@ -13,6 +13,7 @@
 #include "support/input.h"
 #include "support/print.h"
 #include "support/progress.h"
+#include "support/steps.h"
 #include "syntax/json/write.h"
 
 enum {
@@ -125,6 +126,13 @@ static int run(const cli_call *call)
     cli_input input = {.path = call->operands[0]};
     if (achar_is_same_file(input.path, call->operands[1]))
         return cli_refuse("repair never touches IN: name another file as OUT");
+    achar_catalog catalog = {0};
+    bool is_run = cli_is_run(&catalog, input.path);
+    achar_catalog_free(&catalog);
+    if (is_run)
+        return cli_refuse("'%s' holds the steps of a run: name the file of one, such as one that "
+                          "`achar verify` finds damaged",
+                          input.path);
     char index[PATH_MAX];
     (void)snprintf(index, sizeof index, "%s" ACHAR_INDEX_SUFFIX, call->operands[1]);
     if (access(index, F_OK) == 0) /* --force would remove its shards, and IN may be one */

@@ -121,6 +121,12 @@ def test_a_metric_keeps_every_digit(command, store, metric, shown):
     assert report(command("info", "--json", "run"))["metric"] == shown
 
 
+@pytest.mark.parametrize("name", ["convert", "repair"])
+def test_a_command_that_writes_asks_for_a_steps_file(command, store, name):
+    done = command(name, "run", "out.npz")
+    assert done.returncode == 2 and "holds the steps of a run" in done.stderr
+
+
 def test_a_folder_stands_for_its_newest_step(command, store, tmp_path):
     (tmp_path / "latest").symlink_to("run")
     for folder in "run", "run/", "latest":
