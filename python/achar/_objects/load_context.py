@@ -33,6 +33,8 @@ class LoadContext:
         """Applies `rename=` to a dotted name."""
         self.own_class: Callable[[str, Any], type | None] = lambda qualname, summary: None
         """Gives the class to use for a saved one that `code=` has not replaced, if any."""
+        self.unshared: dict[int, Any] = {}
+        """By id, large arrays whose memory no other entry has, so that they need not be copied."""
         self.start_again()
 
     def start_again(self) -> None:

@@ -1,6 +1,7 @@
 """Implements `load_session`."""
 
 import sys
+from collections import Counter
 from collections.abc import Iterable, Iterator
 from typing import Any
 
@@ -18,6 +19,8 @@ from achar._session.selection import Selection
 from achar._session.variables import is_variable, listed, namespace_of
 from achar._trust import trust
 from achar._trust.host import name_of
+
+_LARGE = 1 << 20
 
 
 def load_session(
@@ -128,7 +131,18 @@ class _SessionLoad(Load):
             table, places = [torch] * len(table), arrays
         for index, tensor in zip(places, self.tensors(places), strict=True):
             table[index] = self.host.noted(tensor)
+        if not self.mmap:
+            self.context.unshared = {id(table[at]): table[at] for at in self._unshared(arrays)}
         return table
+
+    def _unshared(self, indexes: list[int]) -> Iterator[int]:
+        """Yield the large entries among these that have one name and a member of their own."""
+        entries = list(map(self.reader.entry, range(len(self.reader))))
+        users = Counter(entry.member for entry in entries)
+        for index in indexes:
+            entry = entries[index]
+            if entry.nbytes >= _LARGE and users[entry.member] == 1 and not entry.aliases:
+                yield index
 
     def _locate_failures(self, values: dict[str, Any]) -> dict[str, Placeholder]:
         """Find the paths of this load's placeholders, among those that a save would report."""

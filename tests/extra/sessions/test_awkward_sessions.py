@@ -39,3 +39,32 @@ def test_the_rest_loads_without_torch_and_pandas(run_script):
 def test_no_blank_instance_of_a_compiled_class_is_probed(tmp_path):
     with pytest.raises(achar.SaveError, match="DuckDBPyConnection"):
         achar.save(duckdb.connect().sql("select 1"), tmp_path / "relation.npz")
+
+
+def test_large_frames_are_not_copied_and_stay_independent(run_script):
+    run_script("""
+        import achar, numpy as np, pandas as pd
+        def table(): return pd.DataFrame({"a": np.zeros(200_000), "b": 0.0, "s": "text"})
+        alone, parent, series = table(), table(), table().a.copy()
+        child, column, values = parent[["a"]], parent.a, parent.a.to_numpy()
+        wide = pd.DataFrame(np.zeros((500, 300)))
+        array = np.zeros(200_000)
+        over = pd.DataFrame({"a": array, "b": array}, copy=False)
+        achar.save_session("s.npz")
+    """)
+    run_script("""
+        import achar, numpy as np, pandas as pd, tracemalloc
+        tracemalloc.start()
+        achar.load_session("s.npz", names=["alone", "series"], trust=True)
+        traces = tracemalloc.take_snapshot().traces
+        assert sum(t.size for t in traces if t.domain == np.lib.tracemalloc_domain) < 100_000
+        tracemalloc.stop()
+        for mmap in (False, True):
+            achar.load_session("s.npz", trust=True, mmap=mmap)
+            assert alone.equals(table())
+            for frame in (alone, parent, wide, over):
+                frame.iloc[0, 0] = 1
+                assert frame.iloc[0, :2].tolist() == [1, 0]
+            series[0] = parent.loc[1, "b"] = 2
+            assert (series[0], child.a[0], column[0], values[0]) == (2, 0, 0, 0)
+    """)

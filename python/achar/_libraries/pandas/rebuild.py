@@ -1,6 +1,7 @@
 """Rebuilds pandas objects with its public constructors, which validate their arguments.
 
-Each function copies its values: copy-on-write is wrong for shared memory that pandas did not track.
+Values are copied unless the load knows that nothing else has them, since copy-on-write is wrong for
+shared memory that pandas did not track.
 """
 
 from typing import Any
@@ -8,28 +9,43 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from achar._objects import load_context
+
 _MASKED = {
     "b": pd.arrays.BooleanArray,
     "f": pd.arrays.FloatingArray,
     "i": pd.arrays.IntegerArray,
     "u": pd.arrays.IntegerArray,
 }
+# A column that is not copied is a block of its own, and pandas warns once a frame has 100 blocks.
+_MOST_BLOCKS = 50
 
 
 def frame_columns(index: Any, labels: Any, *columns: Any) -> Any:
+    is_split = len(columns) <= _MOST_BLOCKS and any(map(_claim, columns))
     # Without its dtype, pandas would infer a narrower one for a column of objects.
-    series = (pd.Series(values, dtype=values.dtype, copy=False) for values in columns)
-    frame = pd.DataFrame(dict(enumerate(series)), None if columns else index, copy=True)
+    series = (
+        pd.Series(values, dtype=values.dtype, copy=is_split and not _claim(values))
+        for values in columns
+    )
+    frame = pd.DataFrame(dict(enumerate(series)), None if columns else index, copy=not is_split)
     frame.index, frame.columns = index, labels
     return frame
 
 
 def frame_matrix(index: Any, labels: Any, values: Any) -> Any:
-    return pd.DataFrame(values, index, labels, dtype=values.dtype, copy=True)
+    return pd.DataFrame(values, index, labels, dtype=values.dtype, copy=not _claim(values))
 
 
 def frame_series(index: Any, name: Any, values: Any) -> Any:
-    return pd.Series(values, index, values.dtype, name, copy=True)
+    return pd.Series(values, index, values.dtype, name, copy=not _claim(values))
+
+
+def _claim(values: Any) -> bool:
+    """If pandas may have this array to itself, make it writable and return true."""
+    if is_unshared := id(values) in load_context.current().unshared:
+        values.flags.writeable = True
+    return is_unshared
 
 
 def frame_annotate(table: Any, notes: tuple[dict[Any, Any], bool]) -> None:

@@ -130,7 +130,9 @@ def _frequency(index: Any) -> Any:
 def _data(holder: Any, hashing: bool) -> Any:
     """Return what to save for the values of a series or an index."""
     if isinstance(holder.dtype, np.dtype):
-        return np.asarray(holder)
+        values = np.asarray(holder)
+        # Before pandas 3 this may be the caller's own array, which a load must see as shared.
+        return values if hashing else values.view()
     return _extension(holder.array, hashing) or holder.array
 
 
