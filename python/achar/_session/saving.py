@@ -8,11 +8,12 @@ from types import CodeType, FunctionType
 from typing import Any, NoReturn
 
 from achar._errors import SaveError
+from achar._fingerprint.usage import usage_of
 from achar._io import files
 from achar._native.walk import Global, Named, Recipe
 from achar._objects import ADVICE, Reducer
 from achar._objects.functions import importability
-from achar._objects.functions.marshalling import facts_of_function
+from achar._objects.functions.marshalling import facts_of, facts_of_function
 from achar._objects.placeholder import Placeholder
 from achar._objects.walk.session import Session
 from achar._save.api import Prepared, check_target, prepare
@@ -120,11 +121,11 @@ class _Session(SaveSession):
         reducers = super().reducers_for(cls)
         return (_screen_source, *reducers) if cls is FunctionType else reducers
 
-    def substituted_globals(self, values: dict[str, Any]) -> dict[str, Any]:
+    def substituted_globals(self, code: CodeType) -> dict[str, Any]:
         variables = self._snapshot.variables
         return {
             name: Named(f"{name}.<variable>", Recipe(_VARIABLE, (name, variables[name])))
-            for name in values
+            for name in (*facts_of(code).names, *usage_of(code).quoted)
             if name in variables
         }
 

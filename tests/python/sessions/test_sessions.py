@@ -419,3 +419,17 @@ def test_a_malformed_list_of_variables(tmp_path, variables, imports):
     prepare({"__builtins__": {}}, manifest=manifest).write(tmp_path / "s.npz")
     with pytest.raises(achar.CorruptError):
         achar.load_session(tmp_path / "s.npz")
+
+
+def test_names_bind_the_globals_inside_queries_and_formulas(run):
+    run("""
+        import math
+        limit, offset, message = 4, 1, "unrelated"
+        def result(): return eval("math.sqrt(limit)"), "a > @offset"
+        def greet(): return "a message for you"
+        achar.save_session("s.npz")
+    """)
+    run("""
+        achar.load_session("s.npz", names=["result", "greet"], trust=True)
+        assert result()[0] == 2 and offset == 1 and "message" not in globals()
+    """)

@@ -47,7 +47,7 @@ def namespace_for(
     """
     namespace, used = function.__globals__, used_globals(function)
     if session.is_substituted(namespace):
-        return namespace, session.substituted_globals(used)
+        return namespace, session.substituted_globals(function.__code__)
     home = stand_in_for(namespace, session)
     if not isinstance(home, Global):
         return home, used

@@ -92,8 +92,8 @@ class Session:
         """Return what to save for the globals or free variables that `code` names."""
         return values
 
-    def substituted_globals(self, values: dict[str, Any]) -> dict[str, Any]:
-        """Return what to save of the globals that a function names, if their dict is left out."""
+    def substituted_globals(self, code: CodeType) -> dict[str, Any]:
+        """Return what to save of the globals that `code` names, if their dict is left out."""
         return {}
 
     def refusal_of(self, value: object) -> Exception | None:
