@@ -2,6 +2,7 @@
 
 import duckdb
 import pytest
+from scipy import stats
 
 import achar
 
@@ -68,3 +69,13 @@ def test_large_frames_are_not_copied_and_stay_independent(run_script):
             series[0] = parent.loc[1, "b"] = 2
             assert (series[0], child.a[0], column[0], values[0]) == (2, 0, 0, 0)
     """)
+
+
+def test_the_results_of_scipys_tests(tmp_path):
+    groups = [1.0, 2, 3, 7], [2.0, 3, 5, 6]
+    results = [test(*groups) for test in (stats.ttest_ind, stats.pearsonr, stats.linregress)]
+    achar.save(results, tmp_path / "results.npz")
+    loaded = achar.load(tmp_path / "results.npz", trust=True)
+    assert loaded == results and loaded[2].intercept_stderr == results[2].intercept_stderr
+    for saved, back in zip(results[:2], loaded, strict=False):
+        assert back.confidence_interval() == saved.confidence_interval()

@@ -79,7 +79,8 @@ def reduce_named_tuple(record: Any, session: "Session") -> Any:
     from achar._objects.classes.records import is_field_constructor
 
     cls = type(record)
-    if len(record) != len(cls._fields) or cls.__getnewargs__.__module__ != "collections":
+    is_standard = getattr(cls.__getnewargs__, "__module__", None) == "collections"
+    if len(record) != len(cls._fields) or not is_standard:
         return NotImplemented
     fields = tuple(map(Named, cls._fields, tuple.__iter__(record)))
     state = object.__getstate__(record) if hasattr(record, "__dict__") else None
