@@ -18,6 +18,7 @@ from achar._objects.attributes import instance_dict
 from achar._objects.functions import importability
 from achar._objects.functions.generated import has_handlers_of_script
 from achar._objects.walk.session import Session
+from achar._session.variables import may_change
 
 # Importing one of these runs a program.
 _PROGRAMS = {"antigravity", "idlelib", "this", "turtledemo"}
@@ -27,7 +28,7 @@ _HARMLESS = (sys.stdlib_module_names - _PROGRAMS) | {"achar", *LIBRARIES}
 class Import(NamedTuple):
     module: str
     attribute: str = ""
-    """The qualified name of a class or function in the module, or else empty."""
+    """The qualified name of a class, function or other object in the module, or else empty."""
     submodules: tuple[str, ...] = ()
     """The public modules of this package that had been imported, as by `import a.b.c`."""
 
@@ -66,7 +67,24 @@ class Import(NamedTuple):
 def imports_among(variables: dict[str, Any]) -> dict[str, Import]:
     session = Session()
     found = ((name, _import_of(value, session)) for name, value in variables.items())
-    return {name: each for name, each in found if each}
+    imports = {name: each for name, each in found if each}
+    others = {k: v for k, v in variables.items() if k not in imports and may_change(v)}
+    own = _libraries_own(others)
+    return imports | {name: own[id(value)] for name, value in others.items() if id(value) in own}
+
+
+def _libraries_own(variables: dict[str, Any]) -> dict[int, Import]:
+    """Find, by id, objects such as `rcParams` and `sys.path`, whose copies would control nothing.
+
+    Other libraries keep the user's objects in such places, as in `wandb.config`.
+    """
+    found: dict[int, Import] = {}
+    for home, module in sorted(sys.modules.copy().items(), key=lambda item: len(item[0])):
+        attributes = instance_dict(module) if _is_harmless(home) else {}
+        for name in variables.keys() & attributes.keys():
+            if attributes[name] is variables[name] and importability.is_installed(home):
+                found.setdefault(id(variables[name]), Import(home, name))
+    return found
 
 
 def _import_of(value: Any, session: Session) -> Import | None:

@@ -12,6 +12,7 @@ from achar._load.recovery import FileHost, error_text
 from achar._native.archive import Reader
 from achar._objects.placeholder import Placeholder, std_placeholder
 from achar._objects.stdlib.sharing import std_share_dicts
+from achar._session.holders import Holder
 from achar._session.imports import Import
 from achar._session.notebook import Notebook
 from achar._session.saving import MANIFEST_KEY, Snapshot, variable_of
@@ -61,7 +62,7 @@ class _SessionLoad(Load):
 
     def run(self) -> list[str]:
         notebook, stream = self._notebook, self.reader.pickle() or b""
-        names, imports = self._contents()
+        names, imports, holders = self._contents()
         if notebook.names is None:
             needed, indexes = self.host.names_in(stream), None
         else:
@@ -84,9 +85,9 @@ class _SessionLoad(Load):
         if type(saved) is not dict or not saved.keys() | values.keys() >= set(names):
             raise CorruptError(f"{self.reader.label} lacks variables that its manifest lists")
         values |= {name: saved[name] for name in names if name not in values}
-        return self._bind(names, values)
+        return self._bind(names, values, holders if self.context.trusts_code else [])
 
-    def _bind(self, names: list[str], values: dict[str, Any]) -> list[str]:
+    def _bind(self, names: list[str], values: dict[str, Any], holders: list[Holder]) -> list[str]:
         notebook = self._notebook
         values = notebook.bound | values
         for name, value in values.items():
@@ -96,15 +97,20 @@ class _SessionLoad(Load):
             self.report = _report(self.reader.label, failures, self.host.failed.values())
             if self._is_strict:
                 raise LoadError(f'{self.report}\nTo load the rest, pass missing="placeholder".')
+        whole = notebook.bound.keys() - set(map(variable_of, failures))
+        for holder in holders:
+            if holder.variable in whole:
+                holder.give(notebook.bound[holder.variable])
         return [name for name in names if name in notebook.bound and name not in failures]
 
-    def _contents(self) -> tuple[list[str], dict[str, Import]]:
-        """Return the names of the variables, and the imports among them."""
+    def _contents(self) -> tuple[list[str], dict[str, Import], list[Holder]]:
+        """Return the names of the variables, the imports among them, and the others' holders."""
         if (described := self.context.manifest.get(MANIFEST_KEY)) is None:
             raise LoadError(f"save_session did not write {self.reader.label}; use achar.load")
         try:
             names, rows = list(described["variables"]), dict(described["imports"])
             imports = {name: Import(a, b, tuple(c)) for name, (a, b, c) in rows.items()}
+            holders = [Holder(*map(str, row)) for row in described.get("holders", ())]
             modules = (text for a, b, c in imports.values() for text in (a, b, *c))
             is_valid = all(map(is_variable, names)) and all(type(text) is str for text in modules)
             # Trust in a package covers its submodules, and must cover nothing else.
@@ -113,7 +119,9 @@ class _SessionLoad(Load):
             is_valid = False
         if not is_valid or not imports.keys() <= set(names):
             raise CorruptError(f"{self.reader.label} has a malformed list of variables")
-        return names, {name: each.renamed(self.context.moved) for name, each in imports.items()}
+        moved = self.context.moved
+        holders = [each._replace(module=moved(each.module)) for each in holders]
+        return names, {name: each.renamed(moved) for name, each in imports.items()}, holders
 
     def _imported(self, statement: Import) -> Any:
         try:

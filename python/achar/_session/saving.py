@@ -3,7 +3,7 @@
 import re
 import sys
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from types import CodeType, FunctionType
 from typing import Any, NoReturn
 
@@ -19,6 +19,7 @@ from achar._objects.walk.session import Session
 from achar._save.api import Prepared, check_target, prepare
 from achar._save.collect import SaveSession
 from achar._save.credentials import VariableScreen
+from achar._session.holders import Holder, holders_of
 from achar._session.imports import Import, imports_among
 from achar._session.variables import listed, namespace_of, running_shell, variables_in
 from achar._trust.host import name_of
@@ -56,8 +57,21 @@ def save_session(
     namespace = namespace_of(sys._getframe().f_back)
     variables = variables_in(namespace, listed("exclude", exclude))
     snapshot = Snapshot(namespace, variables, imports_among(variables))
+    snapshot.holders = list(_whole_holders(snapshot, namespace, save_options.get("external")))
     snapshot.prepared(**{"grads": True, **save_options}).write(file)
     return {path: each.reason.removeprefix(_LEFT_OUT) for path, each in snapshot.lost.items()}
+
+
+def _whole_holders(
+    snapshot: "Snapshot", namespace: dict[str, Any], external: Any
+) -> Iterator[Holder]:
+    """Leave out what would load with placeholders in it, since a module's own value works."""
+    values = {k: v for k, v in snapshot.variables.items() if k not in snapshot.imports}
+    for holder in holders_of(values):
+        trial = Snapshot(namespace, {holder.variable: values[holder.variable]}, {})
+        trial.prepared(external=external).close()
+        if not trial.lost:
+            yield holder
 
 
 class Snapshot:
@@ -70,6 +84,7 @@ class Snapshot:
         self.substitutes: list[tuple[object, Any]] = [(namespace, Recipe(_GLOBALS))]
         if shell := running_shell():  # It leads to the history.
             self.substitutes.append((shell, Recipe(_SHELL)))
+        self.holders: list[Holder] = []
         self.lost: dict[str, Placeholder] = {}
         """By path, the stand-ins that the latest walk has written."""
         self.obstacle: tuple[str, object, SaveError] | None = None
@@ -112,8 +127,11 @@ class _Session(SaveSession):
         self.manifest[MANIFEST_KEY] = {
             "variables": list(snapshot.variables),
             "imports": snapshot.imports,
+            "holders": snapshot.holders,
         }
-        importability.named_modules(self).update(each.module for each in snapshot.imports.values())
+        modules = importability.named_modules(self)
+        modules.update(each.module for each in snapshot.imports.values())
+        modules.update(each.module for each in snapshot.holders)
 
     def reducers_for(self, cls: type) -> tuple[Reducer, ...]:
         if not _OF_THE_KERNEL.isdisjoint(map(name_of, cls.__mro__)):

@@ -8,6 +8,7 @@ from typing import Any
 
 from achar._objects.functions.authorship import script_globals
 from achar._state.frames import module_name
+from achar._state.kinds import SIMPLE
 
 # IPython sets these without always listing them as its own.
 _OF_THE_SHELL = ("_", "_exit_code", "get_ipython")
@@ -16,6 +17,12 @@ _OF_THE_SHELL = ("_", "_exit_code", "get_ipython")
 def is_variable(name: object) -> bool:
     """Whether a global is the user's, and not one such as `__builtins__` that Python manages."""
     return type(name) is str and not (name.startswith("__") and name.endswith("__"))
+
+
+def may_change(value: object) -> bool:
+    """Whether it matters that two names have this very object, and not equal ones."""
+    cls = type(value)
+    return cls is not tuple and not any(cls is simple for simple in SIMPLE)
 
 
 def namespace_of(caller: FrameType | None) -> dict[str, Any]:

@@ -433,3 +433,44 @@ def test_names_bind_the_globals_inside_queries_and_formulas(run):
         achar.load_session("s.npz", names=["result", "greet"], trust=True)
         assert result()[0] == 2 and offset == 1 and "message" not in globals()
     """)
+
+
+SETTINGS = """
+import sqlite3
+CONFIG, STORE = {"rate": 1}, {"db": sqlite3.connect(":memory:")}
+def rate(): return CONFIG["rate"]
+"""
+
+
+def test_a_value_imported_from_the_users_module_stays_shared_with_it(run, write_module):
+    write_module("settings.py", SETTINGS)
+    run("""
+        from settings import CONFIG as config, STORE, rate
+        config["rate"] = 2
+        assert list(achar.save_session("s.npz")) == ["STORE['db']"]
+    """)
+    run("""
+        import settings
+        achar.load_session("s.npz", names=["config"])
+        assert (config["rate"], settings.rate()) == (2, 1)
+        achar.load_session("s.npz", trust=True)
+        assert config is settings.CONFIG and rate() == 2
+        assert settings.STORE["db"].execute("select 1").fetchone() == (1,)
+    """)
+    write_module("settings.py", SETTINGS.replace("1", "30"))
+    run("achar.load_session('s.npz', trust=True); assert (config['rate'], rate()) == (2, 30)")
+
+
+def test_a_librarys_own_object_is_imported_again(run):
+    run("""
+        from sys import modules, path
+        from math import pi
+        search, argv = path, ["mine"]
+        assert achar.save_session("s.npz") == {}
+    """)
+    run("""
+        import sys
+        achar.load_session("s.npz")
+        assert search is path is sys.path and modules is sys.modules
+        assert argv == ["mine"] and 3 < pi < 4
+    """)
