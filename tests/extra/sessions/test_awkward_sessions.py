@@ -79,3 +79,30 @@ def test_the_results_of_scipys_tests(tmp_path):
     assert loaded == results and loaded[2].intercept_stderr == results[2].intercept_stderr
     for saved, back in zip(results[:2], loaded, strict=False):
         assert back.confidence_interval() == saved.confidence_interval()
+
+
+def test_backward_through_a_graph_that_was_left_out_raises(run_script):
+    run_script("""
+        import achar, torch
+        weight = torch.ones(2, requires_grad=True)
+        hidden = weight * 2
+        hidden.retain_grad()
+        row, loss, sparse = hidden[1:], hidden.sum(), hidden.to_sparse()
+        loss.backward(retain_graph=True)
+        assert achar.save_session("s.npz") == {}
+    """)
+    for _ in range(2):
+        run_script("""
+            import achar, pytest, torch
+            with torch.no_grad():
+                achar.load_session("s.npz")
+            achar.save_session("s.npz", exclude=["pytest"])
+            assert weight.is_leaf and weight.grad.tolist() == sparse.to_dense().tolist() == [2, 2]
+            with pytest.raises(RuntimeError, match="Compute it again"):
+                loss.backward()
+            loss += 1
+            row += 1
+            assert loss.item() == 5 and hidden.tolist() == [2, 3] and hidden.grad.tolist() == [1, 1]
+            with achar.open("s.npz") as archive:
+                assert archive.value("loss") == 4
+        """)

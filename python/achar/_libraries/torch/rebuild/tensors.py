@@ -1,7 +1,7 @@
 """Rebuilds tensors and generators. Every function checks its arguments and makes only data."""
 
 from collections import OrderedDict
-from typing import Any
+from typing import Any, NoReturn
 
 import torch
 from torch import Tensor
@@ -19,9 +19,32 @@ def tensor_parameter(data: Tensor, requires_grad: bool) -> Tensor:
     return torch.nn.Parameter(data, requires_grad)
 
 
-def tensor_leaf(data: Tensor, requires_grad: bool, cls: type | None) -> Tensor:
+class _LostGraph(torch.autograd.Function):
+    """Stands for the graph that computed a tensor. A leaf would swallow gradients in silence."""
+
+    @staticmethod
+    def forward(context: Any, data: Tensor, leaf: Tensor) -> Tensor:
+        context.mark_dirty(data)  # Otherwise the result is a view that refuses changes in place.
+        return data
+
+    @staticmethod
+    def backward(context: Any, *gradients: Tensor) -> NoReturn:
+        raise RuntimeError(
+            "this tensor comes from a saved session, which has its values but not the graph that "
+            "computed it. Compute it again, or detach it."
+        )
+
+
+def tensor_leaf(
+    data: Tensor, requires_grad: bool, cls: type | None, had_graph: bool = False
+) -> Tensor:
     """Return `data` as an instance of `cls`, or of its own class. No constructor runs."""
     _check(isinstance(data, Tensor), "a tensor's data is not a tensor")
+    if had_graph:
+        with torch.enable_grad():
+            result = _LostGraph.apply(Tensor.detach(data), torch.empty(0, requires_grad=True))
+        result.retain_grad()  # It may be given a saved gradient.
+        return result
     if cls is None:
         return Tensor.detach(data).requires_grad_(requires_grad)
     _check(isinstance(cls, type) and issubclass(cls, Tensor), "expected a class of Tensor")
