@@ -3,6 +3,7 @@
 import sys
 from collections import Counter
 from collections.abc import Iterable, Iterator
+from importlib import import_module
 from typing import Any
 
 from achar._errors import CorruptError, LoadError, UntrustedError, listing, warn
@@ -17,7 +18,7 @@ from achar._session.imports import Import
 from achar._session.notebook import Notebook
 from achar._session.saving import MANIFEST_KEY, Snapshot, variable_of
 from achar._session.selection import Selection
-from achar._session.variables import is_variable, listed, namespace_of
+from achar._session.variables import is_variable, listed, namespace_of, running_shell
 from achar._trust import trust
 from achar._trust.host import name_of
 
@@ -42,6 +43,9 @@ def load_session(
         for name in list(notebook.bound):
             notebook.unbind(name)
         raise
+    if running_shell() and "matplotlib.figure" in sys.modules:
+        # Until a cell plots, IPython would show a figure as text. Other backends ignore this.
+        import_module("matplotlib_inline")
     if load.report:
         warn(f"{load.report}\nThe rest has been loaded.")
     return restored

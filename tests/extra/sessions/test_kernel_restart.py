@@ -101,6 +101,7 @@ def test_a_working_notebook(kernel, tmp_path):
         assert groups.x.sum().tolist() == [2, 4] and lazy.collect()["x"].to_list() == [2]
         assert np.allclose(fitted.predict(frame[["x"]]), 2 * frame.x) and bar.n == 3
         assert axes.figure is figure and list(axes.lines[0].get_ydata()) == [3, 4]
+        assert "image/png" in get_ipython().display_formatter.format(figure)[0]
         figure.savefig("figure.png")
         assert handles["rows"] == 4 and isinstance(handles["db"], achar.Placeholder)
         gain = 0
