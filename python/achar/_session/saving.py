@@ -42,6 +42,8 @@ _OF_THE_KERNEL = {
     "jupyter_client.session.Session",
     "tqdm.notebook.tqdm_notebook",
 }
+# The state of these is bytes, with their own pickle of each function and the globals that it names.
+_PICKLING_CODE = {"polars.expr.expr.Expr", "polars.lazyframe.frame.LazyFrame"}
 
 
 def save_session(
@@ -134,9 +136,12 @@ class _Session(SaveSession):
         modules.update(each.module for each in snapshot.holders)
 
     def reducers_for(self, cls: type) -> tuple[Reducer, ...]:
-        if not _OF_THE_KERNEL.isdisjoint(map(name_of, cls.__mro__)):
+        bases = set(map(name_of, cls.__mro__))
+        if bases & _OF_THE_KERNEL:
             return (_refuse_kernels,)
         reducers = super().reducers_for(cls)
+        if bases & _PICKLING_CODE:
+            return (_screen_state, *reducers)
         return (_screen_source, *reducers) if cls is FunctionType else reducers
 
     def substituted_globals(self, code: CodeType) -> dict[str, Any]:
@@ -195,6 +200,12 @@ def _screen_source(function: FunctionType, session: Session) -> Any:
     """Refuse all of a function whose code holds a credential, as it could not be rebuilt."""
     if importability.global_for(function, session) is None:
         VariableScreen.__call__(session.screen, facts_of_function(function).publishable, True)
+    return NotImplemented
+
+
+def _screen_state(obj: Any, session: Session) -> Any:
+    if b"cloudpickle" in (state := obj.__getstate__()):
+        VariableScreen.__call__(session.screen, state, True)
     return NotImplemented
 
 

@@ -106,3 +106,16 @@ def test_backward_through_a_graph_that_was_left_out_raises(run_script):
             with achar.open("s.npz") as archive:
                 assert archive.value("loss") == 4
         """)
+
+
+def test_credentials_stay_out_of_the_functions_that_polars_pickles(run_script, tmp_path):
+    key = "made-up-0123456789"
+    source = """
+        import achar, os, polars as pl
+        key, text = os.environ["MY_API_KEY"], pl.col("text")
+        call, clean = (text.map_elements(f, pl.String) for f in (lambda t: t + key, lambda t: t))
+        lazy = pl.LazyFrame({"text": ["a"]}).select(call)
+        assert list(achar.save_session("s.npz")) == ["call", "lazy"]
+    """
+    run_script(source, env={"MY_API_KEY": key})
+    assert key.encode() not in (tmp_path / "s.npz").read_bytes()
