@@ -1,5 +1,7 @@
 """Sessions that take long to walk, hold compiled objects, or outlive their libraries."""
 
+from pathlib import Path
+
 import duckdb
 import pytest
 from scipy import stats
@@ -119,3 +121,14 @@ def test_credentials_stay_out_of_the_functions_that_polars_pickles(run_script, t
     """
     run_script(source, env={"MY_API_KEY": key})
     assert key.encode() not in (tmp_path / "s.npz").read_bytes()
+
+
+def test_a_golden_session_with_a_module_and_a_computed_tensor(run_script):
+    source = """
+        import achar, sys
+        sys.path.append(sys.argv[1])
+        achar.load_session(f"{sys.argv[1]}/1/session-with-module.npz", trust=True)
+        assert sys.modules["notebook_settings"].CONFIG is CONFIG and CONFIG == {"rate": 2}
+        assert loss.item() == 3 and not loss.is_leaf
+    """
+    run_script(source, Path(__file__).parents[2] / "golden")
