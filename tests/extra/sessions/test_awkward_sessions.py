@@ -90,6 +90,7 @@ def test_backward_through_a_graph_that_was_left_out_raises(run_script):
         hidden = weight * 2
         hidden.retain_grad()
         row, loss, sparse = hidden[1:], hidden.sum(), hidden.to_sparse()
+        nested = torch.nested.as_nested_tensor([hidden, row])
         loss.backward(retain_graph=True)
         assert achar.save_session("s.npz") == {}
     """)
@@ -102,6 +103,7 @@ def test_backward_through_a_graph_that_was_left_out_raises(run_script):
             assert weight.is_leaf and weight.grad.tolist() == sparse.to_dense().tolist() == [2, 2]
             with pytest.raises(RuntimeError, match="Compute it again"):
                 loss.backward()
+            assert nested[1].tolist() == [2]
             loss += 1
             row += 1
             assert loss.item() == 5 and hidden.tolist() == [2, 3] and hidden.grad.tolist() == [1, 1]
@@ -132,3 +134,15 @@ def test_a_golden_session_with_a_module_and_a_computed_tensor(run_script):
         assert loss.item() == 3 and not loss.is_leaf
     """
     run_script(source, Path(__file__).parents[2] / "golden")
+
+
+def test_the_gate_refuses_a_chain_of_computed_gradients(run_script):
+    run_script("""
+        import achar, pytest, torch
+        first, second, third = (torch.ones(1, requires_grad=True) * 2 for _ in range(3))
+        first.retain_grad(), second.retain_grad()
+        first.grad, second.grad = second, third
+        achar.save_session("s.npz", exclude=["pytest"])
+        with pytest.raises(achar.UntrustedError, match="a gradient that has a gradient"):
+            achar.load_session("s.npz")
+    """)

@@ -146,7 +146,8 @@ def _set_attributes(gate: "Gate", function: Any, tensor: Any, attributes: Any) -
     gate.check_attributes(tensor, attributes)
     if (grad := attributes.get("grad")) is not None:
         # torch frees a chain of gradients by recursion.
-        expect(not grad.is_leaf or grad.grad is None, "a gradient that has a gradient")
+        may_have_one = grad.is_leaf or grad.retains_grad
+        expect(not may_have_one or grad.grad is None, "a gradient that has a gradient")
         gate.seal(grad)
     return function(tensor, attributes)
 

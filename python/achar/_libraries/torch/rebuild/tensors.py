@@ -19,7 +19,7 @@ def tensor_parameter(data: Tensor, requires_grad: bool) -> Tensor:
     return torch.nn.Parameter(data, requires_grad)
 
 
-class _LostGraph(torch.autograd.Function):
+class _LostGraph(torch.autograd.Function):  # type: ignore[misc]
     """Stands for the graph that computed a tensor. A leaf would swallow gradients in silence."""
 
     @staticmethod

@@ -66,7 +66,8 @@ def _reduce_plain(tensor: Tensor, session: "Session") -> Any:
         return data
     if session.is_pickle and not state:
         return Recipe(methodcaller("requires_grad_"), (data,))
-    if session.is_notebook and tensor.grad_fn is not None:
+    # A custom autograd function cannot return a nested tensor.
+    if session.is_notebook and tensor.grad_fn is not None and not tensor.is_nested:
         return _with_state(_LEAF, (data, True, None, True), state)
     return _with_state(_LEAF, (data, tensor.requires_grad, None), state)
 
