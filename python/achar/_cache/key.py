@@ -1,16 +1,20 @@
 """Takes the fingerprint of a call: its function, its arguments and the modes that it runs under."""
 
+import marshal
 import pathlib
 import sys
 import threading
+from collections.abc import Iterable
 from contextlib import suppress
 from contextvars import ContextVar
 from functools import cache, partial
 from types import FunctionType
 from typing import Any
 
+from xxhash import xxh3_128_hexdigest
+
 from achar import _libraries
-from achar._cache import constant
+from achar._cache import guards
 from achar._errors import SaveError
 from achar._fingerprint.object_graph import ObjectGraph
 from achar._fingerprint.session import FingerprintSession
@@ -18,6 +22,7 @@ from achar._native.walk import Global, Named, Recipe
 from achar._objects import Reducer
 
 _CALL = Global("", "call")
+_SCALARS = frozenset((type(None), bool, float, int, str))
 _MEMOIZER = type(cache(len))
 _PATHS = (pathlib.PosixPath, pathlib.PurePosixPath)
 
@@ -25,8 +30,9 @@ _PATHS = (pathlib.PosixPath, pathlib.PurePosixPath)
 class CallSession(FingerprintSession):
     """Also hashes what a call may read and a copy would not have: gradients and local values."""
 
-    def __init__(self, shows_values: bool = False) -> None:
+    def __init__(self, shows_values: bool = False, functions: Iterable[FunctionType] = ()) -> None:
         super().__init__(shows_values, grads=True)
+        self.functions += functions
         self.tensors: list[Any] = []
         """The tensors that the walk has met, of libraries with autograd."""
         self.sources: list[Any] = []
@@ -57,19 +63,18 @@ class CallSession(FingerprintSession):
         return reducers
 
 
-def key_of(function: object, arguments: object) -> tuple[str, ObjectGraph | None]:
+def key_of(function: Any, arguments: dict[str, Any]) -> tuple[str, ObjectGraph | None]:
     """Return the call's key, and its whole graph if that was needed."""
-    reached: list[FunctionType] = []
-
-    def make_session(shows_values: bool) -> CallSession:
-        session = CallSession()
-        session.functions += reached  # What counts of an argument depends on what the code names.
-        return session
-
-    if digest := constant.digest_of(function, reached):
+    if simple := guards.guarded(function):
+        variables, modes = simple.variables(), _modes()
+        if not (variables or modes) and _SCALARS.issuperset(map(type, arguments.values())):
+            # Later versions of marshal vary with reference counts.
+            return xxh3_128_hexdigest(marshal.dumps((simple.digest, arguments), 2)), None
+        # What counts of an argument depends on what the code names.
+        session = partial(CallSession, functions=[function, *simple.helpers])
         with suppress(SaveError):  # The whole graph names the path better.
-            parts = digest, arguments, _modes()
-            return ObjectGraph(parts, make_session=make_session).digest(), None
+            parts = simple.digest, variables, arguments, modes
+            return ObjectGraph(parts, make_session=session).digest(), None
     graph = graph_of(function, arguments)
     return graph.digest(), graph
 

@@ -42,8 +42,8 @@ class ObjectGraph:
             mentions = session.found_mentions()
             if not session.has_imported and mentions == session.mentions:
                 break
-        tensors = tensors_of(walker.views())
-        descriptions = describe(tensors)
+        tensors = tensors_of(views) if (views := walker.views()) else []
+        descriptions = describe(tensors) if tensors else ()
         self.tensors = dict(zip(descriptions, tensors, strict=True))
         self.versions = session.versions_of({name.module for name in walker.globals()})
         self.graph = Graph(stream, descriptions)

@@ -374,7 +374,7 @@ def test_which_words_may_be_variables(text, names):
     assert set(names_in(text)) == names
 
 
-def test_a_constant_function_follows_each_binding(run_script):
+def test_a_simple_function_follows_each_binding(run_script):
     script = """
         import achar, math, random
         SCALE, SHIFTS = 1, (0, (0,))
@@ -392,6 +392,11 @@ def test_a_constant_function_follows_each_binding(run_script):
             "len = lambda items: 100",
             "SHIFTS = (0, [50])",
             "SHIFTS[1][0] = 60",
+            "SHIFTS = [0, [70]]",
+            "SHIFTS[1][0] = 80",
+            "SHIFTS = {1: [90]}",
+            "SHIFTS = (0, (100,))",
+            "del len",
         ]:
             exec(change)
             seen.append(cached(1))

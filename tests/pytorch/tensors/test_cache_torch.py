@@ -42,6 +42,13 @@ def test_each_mode_has_its_own_result(cache):
         assert cached() == described()
 
 
+def test_the_precision_of_products_counts(cache, monkeypatch):
+    cached = cache(lambda: torch.backends.mkldnn.matmul.fp32_precision)
+    for precision in "tf32", "bf16":
+        monkeypatch.setattr(torch.backends.mkldnn.matmul, "fp32_precision", precision)
+        assert cached() == precision
+
+
 def test_a_gradient_is_read(cache):
     layer = torch.nn.Linear(1, 1)
     norm = cache(lambda: layer.weight.grad.item())

@@ -5,39 +5,32 @@ from typing import Any
 
 import torch
 
-from achar._libraries.torch.internals.tensors import active_modes
+from achar._libraries.torch.internals.tensors import active_modes, precision_getter
 
 TENSOR = torch.Tensor
 # `manual_seed` calls the second, under whatever name it was imported.
 SEEDERS = ((torch, "set_rng_state"), (torch.cuda, "manual_seed_all"))
 
 _AUTOCAST_DEVICES = ("cpu", "cuda", "mps", "xpu")
-# Public names under `torch`, each a value or a function that gives one.
+# Public functions under `torch`.
 _DEFAULTS = {
     "are_deterministic_algorithms_enabled": False,
     "backends.cuda.flash_sdp_enabled": True,
-    "backends.cuda.matmul.fp32_precision": "none",
     "backends.cuda.mem_efficient_sdp_enabled": True,
-    "backends.cudnn.conv.fp32_precision": "tf32",
-    "backends.mkldnn.matmul.fp32_precision": "none",
     "get_default_dtype": torch.float32,
-    "get_float32_matmul_precision": "highest",
     "is_grad_enabled": True,
     "is_inference_mode_enabled": False,
 }
-_GETTERS = [(name, attrgetter(name), usual) for name, usual in _DEFAULTS.items()]
+_GETTERS = [
+    *((name, attrgetter(name)(torch), usual) for name, usual in _DEFAULTS.items()),
+    ("backends.cuda.matmul.fp32_precision", precision_getter("cuda", "matmul"), "none"),
+    ("backends.cudnn.conv.fp32_precision", precision_getter("cuda", "conv"), "tf32"),
+    ("backends.mkldnn.matmul.fp32_precision", precision_getter("mkldnn", "matmul"), "none"),
+]
 
 
 def modes() -> dict[str, Any]:
-    found: dict[str, Any] = {}
-    for name, getter, usual in _GETTERS:
-        try:
-            value = getter(torch)
-            value = value() if callable(value) else value
-        except (AttributeError, RuntimeError):  # An old setting raises once its successor is set.
-            continue
-        if value != usual:
-            found[name] = value
+    found = {name: value for name, getter, usual in _GETTERS if (value := getter()) != usual}
     for device in filter(torch.is_autocast_enabled, _AUTOCAST_DEVICES):
         found[f"autocast_{device}"] = torch.get_autocast_dtype(device)
     if stack := active_modes():

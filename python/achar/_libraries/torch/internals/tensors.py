@@ -1,6 +1,8 @@
 """Wraps torch's private names for tensors."""
 
 import math
+from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import torch
@@ -149,6 +151,19 @@ def quantized(
 
 def active_modes() -> list[Any]:
     """Return the function and dispatch modes in force, such as that of `with torch.device(...)`."""
-    functions = map(torch._C._get_function_stack_at, range(torch._C._len_torch_function_stack()))
-    dispatches = map(torch._C._get_dispatch_stack_at, range(torch._C._len_torch_dispatch_stack()))
-    return [*functions, *dispatches]
+    functions, dispatches = (
+        torch._C._len_torch_function_stack(),
+        torch._C._len_torch_dispatch_stack(),
+    )
+    if not (functions or dispatches):
+        return []
+    return [
+        *map(torch._C._get_function_stack_at, range(functions)),
+        *map(torch._C._get_dispatch_stack_at, range(dispatches)),
+    ]
+
+
+@relies_on_internals(SaveError, "read the precision of float32")
+def precision_getter(backend: str, operation: str) -> Callable[[], str]:
+    """Return what `fp32_precision` calls, since that attribute is several times as slow."""
+    return partial(torch._C._get_fp32_precision_getter, backend, operation)
