@@ -2,6 +2,8 @@
 
 import os
 import pickle
+import subprocess
+import sys
 from collections.abc import Iterator
 from functools import partial
 from pathlib import Path
@@ -59,11 +61,16 @@ def compare(weights: Weights, label: str, folder: Path, threads: int) -> Iterato
     for load in loaders.values():
         torch.testing.assert_close(load(), weights, rtol=0, atol=0)
     loading = race_on_warm_memory(loaders)
+    # The command reads, decodes and checks each block too, but needs no fresh memory for them.
+    command = [Path(sys.executable).with_name("achar"), "verify", ours]
+    verify = partial(subprocess.run, command, check=True, stdout=subprocess.DEVNULL)
+    decoding = race_on_warm_memory({OURS: verify})[OURS]
 
     size = sum(tensor.nbytes for tensor in weights.values())
     shares = f"{ours.stat().st_size / size:.1%} (ZipNN {theirs.stat().st_size / size:.1%})"
     yield Row(f"save {label}, to {shares}: {size / saving[OURS] / 1e9:.1f} GB/s", 1, saving)
-    yield Row(f"load {label}: {size / loading[OURS] / 1e9:.1f} GB/s", 1, loading)
+    speeds = f"{size / loading[OURS] / 1e9:.1f} GB/s (`verify` {size / decoding / 1e9:.1f})"
+    yield Row(f"load {label}: {speeds}", 1, loading)
 
 
 def float_codec(folder: Path) -> Iterator[Row]:
