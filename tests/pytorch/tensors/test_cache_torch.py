@@ -42,10 +42,11 @@ def test_each_mode_has_its_own_result(cache):
         assert cached() == described()
 
 
-def test_the_precision_of_products_counts(cache, monkeypatch):
+def test_the_precision_of_products_counts(cache):
     cached = cache(lambda: torch.backends.mkldnn.matmul.fp32_precision)
-    for precision in "tf32", "bf16":
-        monkeypatch.setattr(torch.backends.mkldnn.matmul, "fp32_precision", precision)
+    first = cached()
+    for precision in "tf32", "bf16", first:
+        torch.backends.mkldnn.matmul.fp32_precision = precision
         assert cached() == precision
 
 
