@@ -242,6 +242,8 @@ def test_a_function_with_magics_follows_the_users_own(run_script, tmp_path):
 
 
 CAPTURED = """
+import importlib.util, pkgutil
+pkgutil.find_loader = importlib.util.find_spec  # sacred calls this, which Python 3.14 has removed.
 import achar, sacred
 from sacred.observers import FileStorageObserver
 

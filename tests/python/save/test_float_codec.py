@@ -4,6 +4,7 @@ import ctypes
 import io
 import json
 import struct
+import subprocess
 import zipfile
 import zlib
 from pathlib import Path
@@ -285,8 +286,12 @@ def test_without_zstd_nothing_is_lost_or_taken_for_damaged(tmp_path, run_script)
     achar.Checkpoints(tmp_path / "run").save({"w": weights(5000)}, 1, compress="floats")
     (path,) = (tmp_path / "run").glob("step-*")
     before = path.read_bytes()
-    (tmp_path / "libzstd.so.1").touch()
+    # An empty library that is loaded under that name hides the real one, whatever the search path.
+    build = "cc -shared -Wl,-soname,libzstd.so.1 -o empty.so -x c /dev/null"
+    subprocess.run(build.split(), cwd=tmp_path, check=True)
     script = """
+        import ctypes
+        ctypes.CDLL("./empty.so")
         import achar, sys
         for call in (
             lambda: achar.save(1, sys.argv[1], compress="floats"),
@@ -299,6 +304,6 @@ def test_without_zstd_nothing_is_lost_or_taken_for_damaged(tmp_path, run_script)
             except OSError as error:
                 print(error)
     """
-    errors = run_script(script, path, env={"LD_LIBRARY_PATH": str(tmp_path)}).splitlines()
+    errors = run_script(script, path).splitlines()
     assert ["install the package libzstd1" in error for error in errors] == [True] * 4
     assert path.read_bytes() == before
