@@ -106,8 +106,11 @@ class Call:
         recording.check_globals()
         if recording.doubt or self._session.draws_unseen:
             return recording.doubt or "may draw from a compiler's global random generator"
-        if doubt := _libraries.ask("surroundings", "doubt", self._session.functions):
+        functions = self._session.functions
+        if doubt := _libraries.ask("surroundings", "doubt", functions):
             return doubt
+        if any("__subclasses__" in facts_of(one.__code__).attributes for one in functions):
+            return "may have used subclasses, whose code no fingerprint leads to"
         if _has_keys_by_identity(self.result):
             return "returned keys that a copy would not equal"
         try:

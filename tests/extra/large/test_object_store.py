@@ -121,7 +121,9 @@ def test_save_load_and_open(store, url, compress):
         assert loaded["step"] == obj["step"] and np.array_equal(loaded["table"], obj["table"])
         with achar.open(url) as archive, store.open(url) as file:
             assert archive.metadata == {"step": obj["step"]}
-            assert np.array_equal(archive["table"], np.load(file)["table"])
+            assert np.array_equal(archive["table"], obj["table"])
+            if compress != "floats":  # NumPy cannot decode that.
+                assert np.array_equal(np.load(file)["table"], obj["table"])
 
 
 def test_what_is_not_there(url):

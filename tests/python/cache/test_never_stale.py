@@ -242,6 +242,28 @@ def test_the_command_line_counts(monkeypatch):
     check(lambda: argparse.ArgumentParser().parse_known_args()[1], lambda: sys.argv.append("-v"))
 
 
+def test_code_that_no_fingerprint_leads_to_runs_each_time(run_script):
+    script = """
+        import achar, pandas as pd
+
+        @pd.api.extensions.register_dataframe_accessor("own")
+        class Own:
+            def __init__(self, frame): self.factor = Child.factor
+
+        class Base: pass
+        class Child(Base): pass
+
+        cache = achar.cache("results")
+        by_accessor = cache(lambda: pd.DataFrame().own.factor)
+        by_subclass = cache(lambda: Base.__subclasses__()[0].factor)
+        for Child.factor in 1, 2:
+            print(by_accessor(), by_subclass())
+        upper = cache(lambda: pd.Series(["a"]).str.upper()[0])
+        print(upper(), upper.explain())
+    """
+    assert run_script(script).split() == ["1", "1", "2", "2", "A", "[]"]
+
+
 def test_an_attribute_of_a_frame_counts():
     frame = pd.DataFrame({"a": [1]})
     frame.name = "first"

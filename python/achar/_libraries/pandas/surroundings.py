@@ -1,10 +1,15 @@
-"""Reads the options of pandas that bear on a cached call."""
+"""Reads the options and accessors of pandas that bear on a cached call."""
 
 from functools import cache, reduce
 from operator import getitem
+from types import FunctionType
 from typing import Any
 
+import pandas as pd
 from pandas._config import config
+
+from achar._objects.functions.importability import is_users
+from achar._objects.functions.marshalling import facts_of
 
 FORMATTERS = frozenset(("to_html", "to_latex", "to_string"))
 
@@ -17,6 +22,16 @@ def modes() -> dict[str, Any]:
 
 def formats() -> dict[str, Any]:
     return _changed(are_formats=True)
+
+
+def doubt(functions: list[FunctionType]) -> str | None:
+    """Look for the user's own accessors, whose code no fingerprint leads to."""
+    names = {name for function in functions for name in facts_of(function.__code__).attributes}
+    for cls in pd.DataFrame, pd.Index, pd.Series:
+        for name in names & cls._accessors:
+            if is_users(str(getattr(getattr(cls, name, None), "__module__", "pandas"))):
+                return f"may have used your accessor {name!r}"
+    return None
 
 
 def _changed(are_formats: bool) -> dict[str, Any]:
