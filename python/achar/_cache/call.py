@@ -15,9 +15,9 @@ from achar._cache.watching import Unwatched, pass_on, watching
 from achar._errors import SaveError, warn
 from achar._fingerprint import fingerprint
 from achar._fingerprint.object_graph import ObjectGraph
+from achar._fingerprint.usage import attributes_of
 from achar._native.walk import Walker
 from achar._objects.attributes import definer
-from achar._objects.functions.marshalling import facts_of
 from achar._save.collect import Pickled, pickle_for_archive
 
 ABSENT = object()
@@ -109,7 +109,7 @@ class Call:
         functions = self._session.functions
         if doubt := _libraries.ask("surroundings", "doubt", functions):
             return doubt
-        if any("__subclasses__" in facts_of(one.__code__).attributes for one in functions):
+        if "__subclasses__" in attributes_of(functions):
             return "may have used subclasses, whose code no fingerprint leads to"
         if _has_keys_by_identity(self.result):
             return "returned keys that a copy would not equal"
@@ -154,7 +154,7 @@ class Call:
     def _expect_more(self, recording: Recording) -> None:
         """Add the readings that only the call's result, or the files that it has read, can show."""
         functions = self._session.functions
-        names = {name for one in functions for name in facts_of(one.__code__).attributes}
+        names = attributes_of(functions)
         for library, hook in _libraries.imported("surroundings").items():
             is_formatted = type(self.result) is str or names & getattr(hook, "FORMATTERS", set())
             if is_formatted and hasattr(hook, "formats"):

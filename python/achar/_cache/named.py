@@ -12,9 +12,8 @@ from typing import Any
 from achar._cache.readings import Kind, Reading
 from achar._fingerprint import expressions
 from achar._fingerprint.object_graph import ObjectGraph
-from achar._fingerprint.usage import usage_of
+from achar._fingerprint.usage import attributes_of, usage_of
 from achar._objects.attributes import instance_dict
-from achar._objects.functions.marshalling import facts_of
 
 _LONGEST_STRING = 1 << 14
 # More strings than this are data. They count as whole paths that exist, and in no other way.
@@ -44,8 +43,7 @@ def readings_of(graph: ObjectGraph) -> Iterator[Reading]:
     for text in constants if session.memoizers else ():
         if text.isidentifier() and text.isupper():
             yield Reading(Kind.ENVIRONMENT, text)
-    attributes = (name for one in functions for name in facts_of(one.__code__).attributes)
-    if any(map(_TAKES_COMMAND_LINE.fullmatch, attributes)):
+    if any(map(_TAKES_COMMAND_LINE.fullmatch, attributes_of(functions))):
         yield Reading(Kind.COMMAND_LINE)
 
 

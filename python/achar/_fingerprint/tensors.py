@@ -9,6 +9,7 @@ from xxhash import xxh3_128_digest
 
 from achar import _libraries
 from achar._arrays.view import View, relocate
+from achar._io.threads import in_parallel
 from achar._native.digest import read_values, threads_for
 
 # Each piece is hashed alone, so that threads can share a tensor. Its size is part of the digest.
@@ -87,9 +88,6 @@ def _digests(pieces: list[tuple[Tensor, int]], threads: int) -> list[bytes]:
 
     if threads == 1:
         return digests_of(pieces)
-    from concurrent.futures import ThreadPoolExecutor
-
     step = math.ceil(len(pieces) / (4 * threads))
     shares = [pieces[start : start + step] for start in range(0, len(pieces), step)]
-    with ThreadPoolExecutor(threads) as pool:
-        return [digest for share in pool.map(digests_of, shares) for digest in share]
+    return [digest for share in in_parallel(digests_of, shares, threads) for digest in share]

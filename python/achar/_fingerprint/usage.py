@@ -2,8 +2,9 @@
 
 import dis
 from collections import defaultdict
+from collections.abc import Iterable
 from itertools import takewhile
-from types import CodeType
+from types import CodeType, FunctionType
 from typing import NamedTuple
 from weakref import WeakKeyDictionary
 
@@ -57,6 +58,11 @@ def usage_of(code: CodeType) -> Usage:
         quoted = strings.names.difference(code.co_varnames, code.co_cellvars, code.co_freevars)
         _known[facts] = Usage(chains, imports, strings, tuple(sorted(quoted)))
     return _known[facts]
+
+
+def attributes_of(functions: Iterable[FunctionType]) -> set[str]:
+    """Return every name that these functions may look up as an attribute."""
+    return {name for function in functions for name in facts_of(function.__code__).attributes}
 
 
 def _steps_of(code: CodeType) -> list[dis.Instruction]:

@@ -8,8 +8,8 @@ from typing import Any
 import pandas as pd
 from pandas._config import config
 
+from achar._fingerprint.usage import attributes_of
 from achar._objects.functions.importability import is_users
-from achar._objects.functions.marshalling import facts_of
 
 FORMATTERS = frozenset(("to_html", "to_latex", "to_string"))
 
@@ -26,7 +26,7 @@ def formats() -> dict[str, Any]:
 
 def doubt(functions: list[FunctionType]) -> str | None:
     """Look for the user's own accessors, whose code no fingerprint leads to."""
-    names = {name for function in functions for name in facts_of(function.__code__).attributes}
+    names = attributes_of(functions)
     for cls in pd.DataFrame, pd.Index, pd.Series:
         for name in names & cls._accessors:
             if is_users(str(getattr(getattr(cls, name, None), "__module__", "pandas"))):
