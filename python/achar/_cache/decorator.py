@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterable
 from numbers import Real
 from pathlib import Path
 from types import FunctionType
-from typing import Any, ParamSpec, Protocol, TypeVar, cast
+from typing import Any, Concatenate, ParamSpec, Protocol, Self, TypeVar, cast, overload
 
 import achar
 from achar._cache import arguments, folder, limit, reports
@@ -16,15 +16,19 @@ from achar._cache.call import ABSENT, Call
 from achar._fingerprint import fingerprint
 
 _P = ParamSpec("_P")
+_Rest = ParamSpec("_Rest")
+_Owner = TypeVar("_Owner")
 _R_co = TypeVar("_R_co", covariant=True)
 
 
-class Cached(Protocol[_P, _R_co]):
-    """A function whose results are cached."""
+class CachedMethod(Protocol[_P, _Rest, _R_co]):
+    """A cached function with parameters `_P`, of which a call is given `_Rest`."""
 
-    def __call__(self, *args: _P.args, **keywords: _P.kwargs) -> _R_co: ...
+    __name__: str
 
-    def explain(self, *args: _P.args, **keywords: _P.kwargs) -> list[str]:
+    def __call__(self, /, *args: _Rest.args, **keywords: _Rest.kwargs) -> _R_co: ...
+
+    def explain(self, /, *args: _P.args, **keywords: _P.kwargs) -> list[str]:
         """Say why this call would run, against the nearest entry. For a hit the list is empty."""
 
     def entries(self) -> reports.Entries:
@@ -32,6 +36,33 @@ class Cached(Protocol[_P, _R_co]):
 
     def clear(self) -> None:
         """Remove those results."""
+
+
+class Cached(CachedMethod[_P, _P, _R_co], Protocol[_P, _R_co]):
+    """A function whose results are cached.
+
+    A type checker does not tell `__get__` of `classmethod` or `staticmethod`, so the overloads go
+    by the type of the first parameter.
+    """
+
+    @overload
+    def __get__(  # type: ignore[misc]
+        self: Callable[Concatenate[type[_Owner], _Rest], _R_co],
+        obj: _Owner | None,
+        cls: type[_Owner],
+        /,
+    ) -> CachedMethod[_P, _Rest, _R_co]: ...
+
+    @overload
+    def __get__(self, obj: None, cls: type, /) -> Self: ...
+
+    @overload
+    def __get__(
+        self: Callable[Concatenate[_Owner, _Rest], _R_co], obj: _Owner, cls: type, /
+    ) -> CachedMethod[_P, _Rest, _R_co]: ...
+
+    @overload
+    def __get__(self, obj: object, cls: type, /) -> Self: ...
 
 
 class Cache:

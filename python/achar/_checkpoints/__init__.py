@@ -5,12 +5,13 @@ import io
 import operator
 import os
 import signal
+from collections.abc import Mapping
 from concurrent.futures import Future
 from contextlib import ExitStack
 from functools import partial
 from pathlib import Path
 from types import EllipsisType
-from typing import Any, SupportsFloat, SupportsIndex
+from typing import Any, Literal, SupportsFloat, SupportsIndex, Unpack, overload
 
 from achar._checkpoints import (
     generators,
@@ -33,6 +34,7 @@ from achar._checkpoints.script.settings import Glimpse
 from achar._checkpoints.script.start import Start
 from achar._checkpoints.signals import Watcher
 from achar._io import files, ranks, redaction
+from achar._load.options import LoadOptions, RestoreOptions
 from achar._objects.stdlib import logs
 from achar._save import api, pending
 from achar._save.background import submit
@@ -40,11 +42,19 @@ from achar._save.collect import Pickled, pickle_for_archive
 from achar._save.failures import has_failed
 from achar._state.settings import numeric_settings
 
-_SAVE_OPTIONS = inspect.signature(api.save).parameters.keys() - {"obj", "file"}
 _WALK_OPTIONS = inspect.signature(pickle_for_archive).parameters.keys() - {"obj"}
 
 _latest_start: Start | None = None
 """Serves a store that has not resumed, such as one for the best step, or one made for each save."""
+
+
+class StepOptions(api.SaveOptions, total=False):
+    metric: SupportsFloat | None
+    rewind: bool
+
+
+class SignalledOptions(StepOptions, total=False):
+    background: bool
 
 
 class Checkpoints:
@@ -96,6 +106,26 @@ class Checkpoints:
         self._is_restored_in_place = False
         self._last_settings: tuple[int | None, rotation.Direction] = rotation.DEFAULT_KEEP, "min"
 
+    @overload
+    def save(
+        self,
+        obj: object,
+        step: SupportsIndex,
+        *,
+        background: Literal[True],
+        **options: Unpack[StepOptions],
+    ) -> Future[None]: ...
+
+    @overload
+    def save(
+        self,
+        obj: object,
+        step: SupportsIndex,
+        *,
+        background: bool = False,
+        **options: Unpack[StepOptions],
+    ) -> Future[None] | None: ...
+
     def save(
         self,
         obj: object,
@@ -104,7 +134,7 @@ class Checkpoints:
         metric: SupportsFloat | None = None,
         background: bool = False,
         rewind: bool = False,
-        **save_options: Any,
+        **save_options: Unpack[api.SaveOptions],
     ) -> Future[None] | None:
         """Save `obj` as `step`, and only then remove the checkpoints that are no longer kept.
 
@@ -112,7 +142,7 @@ class Checkpoints:
         raises `SaveError` unless `rewind`, which moves the later checkpoints to `set-aside/`.
         The checkpoints of a run that this process did not resume move there too.
         """
-        _check_save_options(save_options)
+        _check_save_options(save_options, api.SaveOptions)
         return self._save(obj, _checked_step(step), {}, metric, background, rewind, save_options)
 
     def _save(
@@ -123,7 +153,7 @@ class Checkpoints:
         metric: SupportsFloat | None,
         background: bool,
         rewind: bool,
-        save_options: dict[str, Any],
+        save_options: Mapping[str, Any],
     ) -> Future[None] | None:
         me, catalog = self._rank_info(), self._catalog
         # An incremental save has to know which packs the one before it wrote.
@@ -242,7 +272,7 @@ class Checkpoints:
         return keep if self._keep is ... else self._keep, best if self._best is ... else self._best
 
     def resume(
-        self, step: SupportsIndex | None = None, **load_options: Any
+        self, step: SupportsIndex | None = None, **load_options: Unpack[LoadOptions]
     ) -> tuple[Any, int] | None:
         """Return `(obj, step)` from the newest intact, finite checkpoint; `None` if there is none.
 
@@ -254,14 +284,14 @@ class Checkpoints:
         if resumed := self._resume(step, resumer):
             resumer.release_weights()
         else:
-            _try_on_empty_archive(resumer := Resumer(load_options | {"progress": False}))
+            _try_on_empty_archive(resumer := Resumer({**load_options, "progress": False}))
         # Going back to an earlier step is no new start: a restart sets up what the first call saw.
         self._start = _latest_start = self._start or resumer.start
         self._is_restored_in_place = False
         return resumed
 
     def restore(
-        self, obj: object, step: SupportsIndex | None = None, **load_options: Any
+        self, obj: object, step: SupportsIndex | None = None, **load_options: Unpack[RestoreOptions]
     ) -> int | None:
         """Put the checkpoint that `resume` would take into the live `obj`, and return its step.
 
@@ -327,12 +357,12 @@ class Checkpoints:
         return self._watcher.received
 
     def save_if_signalled(
-        self, obj: object, step: SupportsIndex, **options: Any
+        self, obj: object, step: SupportsIndex, **options: Unpack[SignalledOptions]
     ) -> signal.Signals | None:
         """Save if a watched signal has arrived, and return that signal. Call it every step."""
         if self.signalled is None:
             _checked_step(step)
-            _check_save_options(options, "metric", "background", "rewind")
+            _check_save_options(options, SignalledOptions)
             return None
         self.save(obj, step, **options)
         received, self._watcher.received = self._watcher.received, None
@@ -391,8 +421,8 @@ def _needs_wait(future: Future[None]) -> bool:
     return not future.done() or has_failed(future)
 
 
-def _check_save_options(options: dict[str, Any], *others: str) -> None:
-    for name in options.keys() - _SAVE_OPTIONS - {*others}:
+def _check_save_options(options: Mapping[str, Any], allowed: type) -> None:
+    for name in options.keys() - allowed.__annotations__.keys():
         raise TypeError(f"save() got an unexpected keyword argument {name!r}")
     api.checked_compress(options.get("compress"))
 

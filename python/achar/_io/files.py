@@ -17,7 +17,7 @@ from achar._io import remote
 from achar._io.redaction import redacted, redacting
 from achar._native.archive import Reader, sweep
 
-File = str | bytes | os.PathLike[str] | os.PathLike[bytes] | IO[bytes]
+File = str | bytes | os.PathLike[str] | os.PathLike[bytes] | IO[bytes] | io.BufferedIOBase
 Target = str | tuple[Callable[[bytes], object], Callable[[int, bytes], object] | None]
 
 _URL = re.compile(r"(\w+::)*[A-Za-z][\w+.-]+://")

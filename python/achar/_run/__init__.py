@@ -4,7 +4,7 @@ import os
 import sys
 from collections.abc import Iterable, Iterator, Mapping, Sized
 from types import EllipsisType
-from typing import Any, Generic, Literal, SupportsFloat, TypeVar
+from typing import Any, Generic, Literal, Protocol, SupportsFloat, TypeVar, overload
 
 from achar import _positions
 from achar._checkpoints import Checkpoints
@@ -17,6 +17,13 @@ from achar._state import classify
 from achar._state.restore import OnChange
 
 T = TypeVar("T")
+T_co = TypeVar("T_co", covariant=True)
+
+
+class SizedIterable(Protocol[T_co]):
+    def __iter__(self) -> Iterator[T_co]: ...
+
+    def __len__(self) -> int: ...
 
 
 class Run:
@@ -75,6 +82,12 @@ class Run:
         )
         self._loops = loops_for(self._options)
         _positions.watch()
+
+    @overload
+    def loop(self, iterable: SizedIterable[T]) -> "SizedLoop[T]": ...
+
+    @overload
+    def loop(self, iterable: Iterable[T]) -> "Loop[T]": ...
 
     def loop(self, iterable: Iterable[T]) -> "Loop[T]":
         """Wrap the iterable of a `for` statement, so that the loop resumes after a restart."""

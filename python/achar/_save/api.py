@@ -1,7 +1,7 @@
 """Defines `save`. `prepare` pickles the object, and `write` then reads only tensor data."""
 
 from collections.abc import Callable, Mapping
-from typing import Any, Literal
+from typing import Any, Literal, TypedDict
 
 from achar._arrays.view import relocate
 from achar._errors import ArgumentError
@@ -13,6 +13,19 @@ from achar._save.collect import Pickled, pickle_for_archive
 from achar._save.manifest import describe_save, encode
 
 Compress = bool | Literal["floats"]
+
+
+class SaveOptions(TypedDict, total=False):
+    """The options of `save`, for the functions that pass them on."""
+
+    durable: bool
+    compress: Compress
+    metadata: Mapping[str, Any] | None
+    external: Mapping[str, object] | None
+    by_value: bool
+    grads: bool
+    compile_cache: bool
+    progress: bool
 
 
 class Prepared:

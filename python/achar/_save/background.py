@@ -7,12 +7,12 @@ import time
 from collections.abc import Callable
 from concurrent.futures import Future
 from importlib import import_module
-from typing import Any
+from typing import Unpack
 
 from achar._io import files
 from achar._native.archive import Pages
 from achar._save import failures, pending
-from achar._save.api import Prepared, check_target, prepare
+from achar._save.api import Prepared, SaveOptions, check_target, prepare
 
 _log = logging.getLogger("achar")
 _idle_pages: list[Pages] = []
@@ -35,7 +35,7 @@ except RuntimeError:  # The interpreter is already exiting.
     pending.finish()
 
 
-def save_async(obj: object, file: files.File, **options: Any) -> Future[None]:
+def save_async(obj: object, file: files.File, **options: Unpack[SaveOptions]) -> Future[None]:
     """Like `save`, but returns once it has a copy of `obj`, which may then change.
 
     Saves land in the order of the calls. If one is being written and another waits, this waits too.

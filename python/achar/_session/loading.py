@@ -4,11 +4,12 @@ import sys
 from collections import Counter
 from collections.abc import Iterable, Iterator
 from importlib import import_module
-from typing import Any
+from typing import Any, Unpack
 
 from achar._errors import CorruptError, LoadError, UntrustedError, listing, warn
 from achar._io import files
 from achar._load.api import Load
+from achar._load.options import LoadOptions
 from achar._load.recovery import FileHost, error_text
 from achar._native.archive import Reader
 from achar._objects.placeholder import Placeholder, std_placeholder
@@ -26,7 +27,7 @@ _LARGE = 1 << 20
 
 
 def load_session(
-    file: files.File, *, names: Iterable[str] | None = None, **load_options: Any
+    file: files.File, *, names: Iterable[str] | None = None, **load_options: Unpack[LoadOptions]
 ) -> list[str]:
     """Bind the variables of a `save_session` in the running notebook or script, and list them.
 

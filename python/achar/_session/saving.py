@@ -5,7 +5,7 @@ import sys
 from collections import Counter
 from collections.abc import Iterable, Iterator
 from types import CodeType, FunctionType
-from typing import Any, NoReturn
+from typing import Any, NoReturn, Unpack
 
 from achar._errors import SaveError
 from achar._fingerprint.usage import usage_of
@@ -16,7 +16,7 @@ from achar._objects.functions import importability
 from achar._objects.functions.marshalling import facts_of, facts_of_function
 from achar._objects.placeholder import Placeholder
 from achar._objects.walk.session import Session
-from achar._save.api import Prepared, check_target, prepare
+from achar._save.api import Prepared, SaveOptions, check_target, prepare
 from achar._save.collect import SaveSession
 from achar._save.credentials import VariableScreen
 from achar._session.holders import Holder, holders_of
@@ -47,7 +47,7 @@ _PICKLING_CODE = {"polars.expr.expr.Expr", "polars.lazyframe.frame.LazyFrame"}
 
 
 def save_session(
-    file: files.File, *, exclude: Iterable[str] = (), **save_options: Any
+    file: files.File, *, exclude: Iterable[str] = (), **save_options: Unpack[SaveOptions]
 ) -> dict[str, str]:
     """Save the variables of the running notebook or script, for `load_session`.
 

@@ -25,12 +25,13 @@ class ProcessPoolExecutor(concurrent.futures.ProcessPoolExecutor):
         mp_context: BaseContext | None = None,
         initializer: Callable[..., object] | None = None,
         initargs: tuple[Any, ...] = (),
-        **options: Any,
+        *,
+        max_tasks_per_child: int | None = None,
     ) -> None:
         if initializer is not None and not callable(initializer):
             raise TypeError("initializer must be a callable")
         start = None if initializer is None else _Start(partial(initializer, *initargs))
-        super().__init__(max_workers, mp_context, start, **options)
+        super().__init__(max_workers, mp_context, start, max_tasks_per_child=max_tasks_per_child)
         self.__assigned = {name for _, name in Survey([initializer, *initargs]).assigned}
         self.__previous: tasks.Sealed | None = None
 

@@ -1,7 +1,7 @@
 """Loads a checkpoint's object into the script that saved it, and restores that script's state."""
 
 import sys
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from importlib import import_module
 from typing import Any
 
@@ -27,7 +27,7 @@ from achar._trust.gate import Gate
 class Resumer:
     """Loads from the chosen file, as `resuming.Use`. `start` is then how the new run began."""
 
-    def __init__(self, load_options: dict[str, Any]) -> None:
+    def __init__(self, load_options: Mapping[str, Any]) -> None:
         self._options = load_options
         self.start: Start | None = None
         self._paired: set[Node] = set()

@@ -2,13 +2,13 @@
 
 import os
 from collections.abc import Iterable, Mapping
-from typing import Any
+from typing import Any, Unpack
 
 from lightning.pytorch.plugins import io
 
 from achar._io import remote
 from achar._load.api import load
-from achar._save.api import save
+from achar._save.api import SaveOptions, save
 
 
 class CheckpointIO(io.CheckpointIO):  # type: ignore[misc]
@@ -16,10 +16,12 @@ class CheckpointIO(io.CheckpointIO):  # type: ignore[misc]
 
     __module__ = "achar.integrations.lightning"
 
-    def __init__(self, *, trust: bool | Iterable[str] = False, **options: Any) -> None:
+    def __init__(
+        self, *, trust: bool | Iterable[Any] = False, **options: Unpack[SaveOptions]
+    ) -> None:
         super().__init__()
         self._trust = trust if isinstance(trust, bool | str) else list(trust)
-        self._options = options
+        self._options: Mapping[str, Any] = options
 
     def save_checkpoint(
         self,
