@@ -40,6 +40,11 @@ typedef struct achar_error {
 /* The library's version, such as "0.1.0". */
 ACHAR_API const char *achar_version(void);
 
+/* Hears that `done` of a call's `total` bytes are finished: at the start, about every 20 ms and at
+ * the end, and only on the calling thread. A call with several passes counts each from 0. Returning
+ * anything but 0 makes the call fail with ACHAR_E_CANCELLED. */
+typedef int (*achar_progress_callback)(void *context, uint64_t done, uint64_t total);
+
 /* Reading.
  *
  * An archive is an open checkpoint of any format that achar reads. Nothing in a file is ever run.
