@@ -30,6 +30,15 @@ static inline size_t achar_utf8_decode(const void *text, size_t size, uint32_t *
     return length;
 }
 
+static inline bool achar_utf8_is_valid(const char *text, size_t size)
+{
+    uint32_t character;
+    for (size_t i = 0, width; i < size; i += width)
+        if (!(width = achar_utf8_decode(text + i, size - i, &character)))
+            return false;
+    return true;
+}
+
 /* Writes one character to `dst`, and returns its length, which is at most 4. */
 static inline size_t achar_utf8_encode(uint32_t character, char *dst)
 {
