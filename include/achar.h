@@ -13,6 +13,12 @@ extern "C" {
 
 #define ACHAR_API __attribute__((visibility("default")))
 
+/* The version of this header. achar_version gives the library's. */
+#define ACHAR_VERSION "0.1.0"
+#define ACHAR_VERSION_MAJOR 0
+#define ACHAR_VERSION_MINOR 1
+#define ACHAR_VERSION_PATCH 0
+
 typedef enum achar_status {
     ACHAR_OK = 0,
     ACHAR_E_IO,          /* a system call failed; see `system_errno` */
@@ -21,7 +27,7 @@ typedef enum achar_status {
     ACHAR_E_CORRUPT,     /* a known format, but damaged */
     ACHAR_E_UNSUPPORTED, /* intact, but needs a newer achar or a feature that achar lacks */
     ACHAR_E_LIMIT,       /* past a stated limit on size, count or nesting */
-    ACHAR_E_RANGE,       /* an index or a byte range outside the archive or the tensor */
+    ACHAR_E_RANGE,       /* a name, an index or a range that the archive or the tensor lacks */
     ACHAR_E_ARGUMENT,    /* the caller asked for something impossible */
     ACHAR_E_CANCELLED,   /* the progress callback asked to stop */
     ACHAR_E_NOT_DURABLE, /* the new file is complete, but may not survive a power cut */
@@ -44,6 +50,35 @@ ACHAR_API const char *achar_version(void);
  * the end, and only on the calling thread. A call with several passes counts each from 0. Returning
  * anything but 0 makes the call fail with ACHAR_E_CANCELLED. */
 typedef int (*achar_progress_callback)(void *context, uint64_t done, uint64_t total);
+
+/* The types of numbers. Later versions may add more. */
+typedef enum achar_dtype_id {
+    ACHAR_DTYPE_OTHER = 0, /* strings, dates, records, long doubles, packed and quantized types */
+    ACHAR_DTYPE_BOOL,
+    ACHAR_DTYPE_INT8,
+    ACHAR_DTYPE_INT16,
+    ACHAR_DTYPE_INT32,
+    ACHAR_DTYPE_INT64,
+    ACHAR_DTYPE_UINT8,
+    ACHAR_DTYPE_UINT16,
+    ACHAR_DTYPE_UINT32,
+    ACHAR_DTYPE_UINT64,
+    ACHAR_DTYPE_FLOAT16,
+    ACHAR_DTYPE_BFLOAT16,
+    ACHAR_DTYPE_FLOAT32,
+    ACHAR_DTYPE_FLOAT64,
+    ACHAR_DTYPE_FLOAT8_E4M3FN,
+    ACHAR_DTYPE_FLOAT8_E4M3FNUZ,
+    ACHAR_DTYPE_FLOAT8_E5M2,
+    ACHAR_DTYPE_FLOAT8_E5M2FNUZ,
+    ACHAR_DTYPE_FLOAT8_E8M0FNU,
+    ACHAR_DTYPE_COMPLEX32,
+    ACHAR_DTYPE_COMPLEX64,
+    ACHAR_DTYPE_COMPLEX128,
+} achar_dtype_id;
+
+/* The name that achar_writer_add takes, such as "bfloat16". NULL for ACHAR_DTYPE_OTHER. */
+ACHAR_API const char *achar_dtype_name(achar_dtype_id id);
 
 /* Reading.
  *
@@ -74,6 +109,12 @@ ACHAR_API achar_status achar_archive_open_callback(achar_archive **archive,
 /* Invalidates every pointer that the archive gave out. Accepts NULL. */
 ACHAR_API void achar_archive_close(achar_archive *archive);
 
+/* Has each later read of a tensor, and each verification, report to `progress`, or to nothing if it
+ * is NULL. A cancelled call leaves the archive usable. No other thread may use the archive during
+ * this call; afterwards several may be in the callback at once. */
+ACHAR_API void achar_archive_set_progress(achar_archive *archive, achar_progress_callback progress,
+                                          void *context);
+
 /* "achar", "torch", "torch-legacy", "safetensors", "shards", "distributed", "npz" or "npy". More
  * may come. */
 ACHAR_API const char *achar_archive_format(const achar_archive *archive);
@@ -81,10 +122,12 @@ ACHAR_API const char *achar_archive_format(const achar_archive *archive);
 /* The file's metadata as a JSON object; "{}" if it has none. */
 ACHAR_API const char *achar_archive_metadata(const achar_archive *archive);
 
-/* Tensors are numbered from 0. One that has several names, as a tied weight does, counts once. */
+/* Tensors are numbered from 0. One object that was saved under several names has one number, and
+ * aliases. Separate objects over the same bytes each have a number: see ACHAR_TENSOR_TIED. */
 ACHAR_API size_t achar_archive_count(const achar_archive *archive);
 
-/* Looks up a name or an alias in constant time. Fails with ACHAR_E_RANGE. */
+/* Looks up a tensor in constant time, by any name that it was saved under, or else by the escaped
+ * form of one. Fails with ACHAR_E_RANGE or ACHAR_E_MEMORY. */
 ACHAR_API achar_status achar_archive_find(const achar_archive *archive, const char *name,
                                           size_t *index, achar_error *err);
 
@@ -93,13 +136,14 @@ enum {
     ACHAR_TENSOR_OBJECTS = 1 << 1,    /* an array of Python objects, which cannot be read */
     ACHAR_TENSOR_BIG_ENDIAN = 1 << 2, /* its values are read in that byte order */
     ACHAR_TENSOR_MAPPABLE = 1 << 3,   /* it is stored uncompressed in a file, in C order */
+    ACHAR_TENSOR_TIED = 1 << 4,       /* see `tied_to`; a total leaves this tensor out */
 };
 
 /* Later versions may add fields at the end. Text comes from the file: escape it before it reaches a
  * terminal, and do not use it as a path. */
 typedef struct achar_tensor_info {
     size_t struct_size; /* the caller sets this to sizeof(achar_tensor_info) */
-    const char *name;
+    const char *name;   /* an achar archive escapes some characters, as in "a%2Fb"; see `key` */
     const char *const *aliases;
     size_t alias_count;
     const char *dtype;  /* torch's or NumPy's name: "float32", "bfloat16", "bytes24" */
@@ -109,7 +153,10 @@ typedef struct achar_tensor_info {
     size_t ndim;
     uint64_t item_size;
     uint64_t nbytes;
-    uint32_t flags; /* ACHAR_TENSOR_*; ignore bits that you do not know */
+    uint32_t flags;  /* ACHAR_TENSOR_*; ignore bits that you do not know */
+    const char *key; /* `name` as it was saved, "a/b", which is the same in every format */
+    size_t tied_to;  /* the first tensor that is the same view of the same bytes; may be this one */
+    achar_dtype_id dtype_id; /* the same for both byte orders */
 } achar_tensor_info;
 
 /* Fails with ACHAR_E_RANGE, or ACHAR_E_ARGUMENT if `struct_size` is not set. */
@@ -123,6 +170,14 @@ ACHAR_API achar_status achar_tensor_describe(const achar_archive *archive, size_
  * ACHAR_E_UNSUPPORTED, ACHAR_E_LIMIT, ACHAR_E_MEMORY or ACHAR_E_IO. */
 ACHAR_API achar_status achar_tensor_read(const achar_archive *archive, size_t index,
                                          uint64_t offset, void *dst, size_t size, achar_error *err);
+
+/* Reads `count` elements in C order, from element `first`, and converts each to the nearest float,
+ * as torch does. Takes booleans, integers and floating-point types in any byte order and layout.
+ * Fails as achar_tensor_read does, and with ACHAR_E_UNSUPPORTED for a complex type or
+ * ACHAR_DTYPE_OTHER. Progress counts the bytes before conversion. */
+ACHAR_API achar_status achar_tensor_read_float32(const achar_archive *archive, size_t index,
+                                                 uint64_t first, float *dst, size_t count,
+                                                 achar_error *err);
 
 /* Gives the address of a tensor's values in a map of the file, without reading or checking them. In
  * an achar archive it is aligned for the type; in other formats it may not be. If the file is
@@ -143,10 +198,47 @@ ACHAR_API achar_status achar_archive_verify(const achar_archive *archive,
 /* 0 if there are no checksums, as in safetensors, so that damaged values would pass unnoticed. */
 ACHAR_API int achar_archive_has_checksums(const achar_archive *archive);
 
+/* Plain values.
+ *
+ * A value's name is its path of keys, attributes and indexes, joined by dots: "config.layers.0". A
+ * key may itself contain dots, and "" is the whole. Each function fails with ACHAR_E_RANGE if there
+ * is no such value, and with ACHAR_E_ARGUMENT if it is of another type or does not fit, and then
+ * leaves its output alone, so that a default can stay there. It may also fail as a read does.
+ * Since safetensors stores all metadata as text, text that spells a number counts as one, and a
+ * path may lead into metadata that spells JSON. */
+
+typedef enum achar_scope {
+    ACHAR_IN_OBJECT,   /* the Python object in a torch file or an achar archive */
+    ACHAR_IN_METADATA, /* the object that achar_archive_metadata gives */
+} achar_scope;
+
+/* Give an integer exactly, or a boolean as 0 or 1. */
+ACHAR_API achar_status achar_archive_get_int64(const achar_archive *archive, achar_scope scope,
+                                               const char *name, int64_t *value, achar_error *err);
+ACHAR_API achar_status achar_archive_get_uint64(const achar_archive *archive, achar_scope scope,
+                                                const char *name, uint64_t *value,
+                                                achar_error *err);
+
+/* Gives a float exactly, or the nearest to any other number. The locale has no effect. */
+ACHAR_API achar_status achar_archive_get_double(const achar_archive *archive, achar_scope scope,
+                                                const char *name, double *value, achar_error *err);
+
+/* Gives text that has no NUL in it, as UTF-8. The caller passes `*text` to free(). */
+ACHAR_API achar_status achar_archive_get_text(const achar_archive *archive, achar_scope scope,
+                                              const char *name, char **text, achar_error *err);
+
+/* Gives a value in full as JSON, which the caller passes to free(). An instance is an object of its
+ * attributes, and one that was saved as a call is like {"torch.device":["cpu"]}. These are text:
+ * "nan", "inf", "-inf", and the name of a class or a dtype, such as "torch.float16". Fails with
+ * ACHAR_E_ARGUMENT if any part is something else that JSON lacks, such as a tensor or bytes, and
+ * with ACHAR_E_LIMIT for a cycle, more than 100 levels, or parts repeated far beyond real use. */
+ACHAR_API achar_status achar_archive_get_json(const achar_archive *archive, achar_scope scope,
+                                              const char *name, char **json, achar_error *err);
+
 /* Writing.
  *
- * A writer collects tensors and saves them as an achar archive. One thread uses it at a time, and a
- * call that fails leaves it as it was. */
+ * A writer collects tensors and saves them as an achar archive, a safetensors file or a torch file.
+ * One thread uses it at a time, and a call that fails leaves it as it was. */
 
 typedef struct achar_writer achar_writer;
 
@@ -158,12 +250,23 @@ ACHAR_API void achar_writer_free(achar_writer *writer);
 
 /* Adds a tensor whose little-endian values lie at `data` in C order. `data` is borrowed until the
  * last save; the other arguments are copied. `dtype` is a name such as "float32" or "bfloat16", or
- * an NPY descr with its quotes. Tensors that overlap in memory are stored once. Characters of
- * `name` that a ZIP cannot hold are escaped, and a name that is taken gets "~2". Fails with
- * ACHAR_E_ARGUMENT or ACHAR_E_MEMORY. */
+ * an NPY descr with its quotes. An achar archive stores tensors that overlap in memory once, and a
+ * torch file those that are the same view. Fails with ACHAR_E_ARGUMENT, also for a name that was
+ * added before, or with ACHAR_E_MEMORY. */
 ACHAR_API achar_status achar_writer_add(achar_writer *writer, const char *name, const char *dtype,
                                         const uint64_t *shape, size_t ndim, const void *data,
                                         achar_error *err);
+
+/* The same for any layout. `data` is the first element, and `strides` are in bytes, as in NumPy.
+ * They may be zero or negative, and NULL means C order. */
+ACHAR_API achar_status achar_writer_add_strided(achar_writer *writer, const char *name,
+                                                const char *dtype, const uint64_t *shape,
+                                                const int64_t *strides, size_t ndim,
+                                                const void *data, achar_error *err);
+
+/* Has each later save report to `progress`, or to nothing if it is NULL. */
+ACHAR_API void achar_writer_set_progress(achar_writer *writer, achar_progress_callback progress,
+                                         void *context);
 
 /* Copies a JSON object to be the file's metadata. Fails with ACHAR_E_ARGUMENT for other text. */
 ACHAR_API achar_status achar_writer_set_metadata(achar_writer *writer, const char *json,
@@ -176,7 +279,18 @@ enum {
 };
 
 /* Replaces `path` atomically and durably. After ACHAR_E_NOT_DURABLE the new file is in place, and
- * after any other failure the old one. May be called again. An unknown flag is ACHAR_E_ARGUMENT. */
+ * after any other failure, or a cancellation, the old one. May be called again.
+ *
+ * The suffix chooses the format: ".safetensors"; torch's for ".pt", ".pth", ".bin" and ".ckpt"; and
+ * an achar archive for any other. The first two also replace the index `path`.index.json and its
+ * shards, which readers might prefer; if those cannot be removed, the save fails with ACHAR_E_IO
+ * though the new file is in place.
+ *
+ * achar_archive_find finds every name in the file. Fails with ACHAR_E_ARGUMENT for an unknown flag,
+ * and for what the format cannot hold:
+ * - achar: a name of over 1024 bytes once escaped, or both "x" and "x.npy", which NumPy confuses;
+ * - safetensors: compression, a type that it lacks, a name that is not UTF-8 or is "__metadata__";
+ * - torch: compression, a type that it lacks, a name that is not UTF-8, or metadata. */
 ACHAR_API achar_status achar_writer_save(const achar_writer *writer, const char *path,
                                          uint32_t flags, achar_error *err);
 

@@ -1,5 +1,9 @@
 sources = files(
+  'api/dtype_id.c',
+  'api/plain_find.c',
+  'api/plain_json.c',
   'api/read.c',
+  'api/values.c',
   'api/write.c',
   'base/arena.c',
   'base/buffer.c',
