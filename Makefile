@@ -56,7 +56,7 @@ test-extra: $(VENV)/has-extra $(VENV)/has-achar
 lint: $(VENV)/has-lint
 	@$(BIN)/clang-format --dry-run -Werror $(C_FILES)
 	@echo $(filter %.c,$(C_FILES)) | xargs -n 8 -P $(JOBS) sh -c '$(BIN)/clang-tidy --quiet "$$@" -- \
-	    -std=c11 -D_GNU_SOURCE -DACHAR_BUILD_VERSION=\"0\" -Iinclude -Isrc -Icli -Ipython/ext -isystem \
+	    -std=c11 -D_GNU_SOURCE -Iinclude -Isrc -Icli -Ipython/ext -isystem \
 	    $(shell $(PYTHON) -c "import sysconfig; print(sysconfig.get_path('include'))")' tidy
 	$(BIN)/ruff format --check $(PYTHON_FOLDERS)
 	$(BIN)/ruff check $(PYTHON_FOLDERS)

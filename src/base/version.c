@@ -2,5 +2,5 @@
 
 const char *achar_version(void)
 {
-    return ACHAR_BUILD_VERSION;
+    return ACHAR_VERSION;
 }
