@@ -149,4 +149,16 @@ if standalone
   import('pkgconfig').generate(shared,
     libraries_private: system_libraries,
     description: 'Read, verify and write machine-learning checkpoints')
+
+  libdir = get_option('prefix') / get_option('libdir')
+  foreach name : ['acharConfig.cmake', 'acharConfigVersion.cmake']
+    configure_file(input: 'api' / name + '.in', output: name,
+      configuration: {
+        'version': meson.project_version(),
+        'library': import('fs').name(shared.full_path()),
+        'libdir': libdir,
+        'includedir': get_option('prefix') / get_option('includedir'),
+      },
+      install_dir: get_option('libdir') / 'cmake/achar')
+  endforeach
 endif
