@@ -1,0 +1,5 @@
+cmake_minimum_required(VERSION 3.19)
+project(engine C)
+find_package(achar ${WANTED} REQUIRED)
+add_executable(engine engine.c)
+target_link_libraries(engine PRIVATE achar::achar m)
