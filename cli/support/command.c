@@ -33,13 +33,26 @@ static void print_option(const cli_option *option)
 
 static int print_help(const cli_command *command)
 {
-    (void)printf("usage: achar %s [OPTIONS] %s\n\n%s\n\noptions:\n", command->name,
-                 command->operands, command->details);
+    cli_say("usage: achar %s [OPTIONS] %s", command->name, command->operands);
+    if (command->other_form)
+        cli_say("       achar %s [OPTIONS] %s", command->name, command->other_form);
+    (void)printf("\n%s\n\noptions:\n", command->details);
     for (size_t i = 0; i < CLI_MOST_OPTIONS && command->options[i].name; i++)
         print_option(&command->options[i]);
     print_option(&(cli_option){.name = "json", .help = "report as JSON"});
     print_option(&(cli_option){.name = "help", .help = "show this text"});
     return CLI_FINE;
+}
+
+static const char *form_of(const cli_command *command, const cli_call *call)
+{
+    for (size_t i = 0; command->other_form && i < CLI_MOST_OPTIONS; i++) {
+        const char *flag = command->other_form + strlen("--");
+        if (call->options[i].count &&
+            achar_text_is((achar_text){flag, strcspn(flag, " ")}, command->options[i].name))
+            return command->other_form;
+    }
+    return command->operands;
 }
 
 static int parse(const cli_command *command, int argc, char **argv, cli_call *call)
@@ -69,10 +82,11 @@ static int parse(const cli_command *command, int argc, char **argv, cli_call *ca
         }
     }
     call->operand_count = (size_t)(argc - optind);
-    size_t least = strchr(command->operands, ' ') ? 2 : 1;
+    const char *form = form_of(command, call);
+    size_t least = form == command->operands && strchr(form, ' ') ? 2 : 1;
     if (call->operand_count < least ||
-        (call->operand_count > least && !achar_ends_with(command->operands, "...")))
-        return cli_refuse("usage: achar %s [OPTIONS] %s", command->name, command->operands);
+        (call->operand_count > least && !achar_ends_with(form, "...")))
+        return cli_refuse("usage: achar %s [OPTIONS] %s", command->name, form);
     call->operands = argv + optind;
     /* Refusing a URL here keeps its secrets out of every later message. A NAME is no path. */
     for (int i = optind; i < argc - (strstr(command->operands, "NAME") != NULL); i++)

@@ -13,7 +13,7 @@ enum {
 };
 
 enum {
-    CLI_MOST_OPTIONS = 9
+    CLI_MOST_OPTIONS = 32
 };
 
 typedef struct cli_option {
@@ -37,7 +37,8 @@ typedef struct cli_call {
 
 typedef struct cli_command {
     const char *name;
-    const char *operands; /* "FILE", "FILE..." for one or more, or two words such as "IN OUT" */
+    const char *operands;   /* "FILE", "FILE..." for one or more, or two words such as "IN OUT" */
+    const char *other_form; /* such as "--in-place FILE...": the operands if that flag is given */
     const char *summary;
     const char *details;
     cli_option options[CLI_MOST_OPTIONS]; /* besides --json and --help */
