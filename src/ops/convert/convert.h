@@ -2,8 +2,8 @@
 #ifndef ACHAR_OPS_CONVERT_CONVERT_H
 #define ACHAR_OPS_CONVERT_CONVERT_H
 
-#include "ops/convert/selection.h"
 #include "ops/export/export.h"
+#include "ops/selection.h"
 #include "read/name_list.h"
 
 typedef struct achar_convert_options {

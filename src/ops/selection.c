@@ -1,4 +1,4 @@
-#include "ops/convert/selection.h"
+#include "ops/selection.h"
 
 #include <fnmatch.h>
 #include <stdio.h>

@@ -1,6 +1,6 @@
 /* Selects tensors by glob patterns. */
-#ifndef ACHAR_OPS_CONVERT_SELECTION_H
-#define ACHAR_OPS_CONVERT_SELECTION_H
+#ifndef ACHAR_OPS_SELECTION_H
+#define ACHAR_OPS_SELECTION_H
 
 #include "ops/renaming.h"
 
