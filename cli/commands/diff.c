@@ -1,4 +1,4 @@
-#include "ops/diff.h"
+#include "ops/diff/diff.h"
 
 #include <inttypes.h>
 #include <math.h>

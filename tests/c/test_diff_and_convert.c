@@ -3,7 +3,7 @@
 #include <unistd.h>
 
 #include "ops/convert/convert.h"
-#include "ops/diff.h"
+#include "ops/diff/diff.h"
 #include "support.h"
 
 #define FLOATS(...) ((float[]){__VA_ARGS__})

@@ -14,7 +14,7 @@ LAYERS = [
     "cli/commands",
     "cli/support python/ext/common",
     "src/api",
-    "src/ops/convert src/ops/repair",
+    "src/ops/convert src/ops/diff src/ops/repair",
     "src/ops src/ops/export",
     "src/formats",
     "src/formats/*",

@@ -1,6 +1,6 @@
 /* Each plain value is encoded in full, in a form that does not depend on the pickle protocol. A's
  * encodings are kept by name, and B's are compared with them. */
-#include "ops/diff_values.h"
+#include "ops/diff/values.h"
 
 #include <errno.h>
 #include <math.h>

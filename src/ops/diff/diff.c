@@ -1,11 +1,11 @@
-#include "ops/diff.h"
+#include "ops/diff/diff.h"
 
 #include <math.h>
 
 #include "base/checked.h"
 #include "base/error.h"
 #include "base/memory.h"
-#include "ops/diff_values.h"
+#include "ops/diff/values.h"
 #include "read/element_iter.h"
 #include "tensor/numbers.h"
 

@@ -2,7 +2,7 @@
 #ifndef ACHAR_OPS_DIFF_VALUES_H
 #define ACHAR_OPS_DIFF_VALUES_H
 
-#include "ops/diff.h"
+#include "ops/diff/diff.h"
 #include "ops/renaming.h"
 
 /* Adds to the diff's `values`. Each array has A and then B. */

@@ -1,6 +1,6 @@
 /* Compares the tensors and plain values of two files, of any formats, by name and by value. */
-#ifndef ACHAR_OPS_DIFF_H
-#define ACHAR_OPS_DIFF_H
+#ifndef ACHAR_OPS_DIFF_DIFF_H
+#define ACHAR_OPS_DIFF_DIFF_H
 
 #include "read/name_list.h"
 
