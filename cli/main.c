@@ -6,6 +6,9 @@
 #include "achar.h"
 #include "base/checked.h"
 #include "support/command.h"
+#include "support/completion.h"
+#include "support/manual.h"
+#include "support/nearest.h"
 #include "support/print.h"
 #include "support/progress.h"
 
@@ -14,19 +17,58 @@ static const cli_command *const commands[] = {
     &cli_verify_command, &cli_diff_command, &cli_convert_command, &cli_repair_command,
 };
 
+static const cli_program program = {
+    .about = "Reads achar archives, torch files, safetensors, sharded models, .npz and .npy,\n"
+             "and runs nothing that is in them.",
+    .statuses = "0 fine, 1 the files differ or are damaged, 2 could not do it.",
+    .options =
+        (const cli_option[]){
+            {"version", NULL, "print the version"},
+            {"print", "man|bash|zsh", "print the manual page, or a shell's completion script"},
+            {0},
+        },
+    .commands = commands,
+    .count = ACHAR_COUNT(commands),
+};
+
 static void print_help(FILE *stream)
 {
-    (void)fputs("usage: achar COMMAND [OPTIONS] ...\n\n"
-                "Reads achar archives, torch files, safetensors, sharded models, .npz and .npy,\n"
-                "and runs nothing that is in them.\n\ncommands:\n",
-                stream);
+    (void)fprintf(stream, "usage: achar COMMAND [OPTIONS] ...\n\n%s\n\ncommands:\n", program.about);
     for (size_t i = 0; i < ACHAR_COUNT(commands); i++)
         (void)fprintf(stream, "  %-8s %-10s %s\n", commands[i]->name, commands[i]->operands,
                       commands[i]->summary);
-    (void)fputs("\n`achar COMMAND --help` lists a command's options, such as --json.\n"
-                "`achar --version` prints the version.\n"
-                "Exit status: 0 fine, 1 the files differ or are damaged, 2 could not do it.\n",
-                stream);
+    (void)fputs("\n`achar COMMAND --help` lists a command's options, such as --json.\n", stream);
+    for (const cli_option *option = program.options; option->name; option++)
+        (void)fprintf(stream, "`achar %s`: %s.\n", cli_usage_of(option).text, option->help);
+    (void)fprintf(stream, "Exit status: %s\n", program.statuses);
+}
+
+static int print_file(const char *kind)
+{
+    if (!strcmp(kind, "man"))
+        cli_print_manual(&program);
+    else if (!strcmp(kind, "bash"))
+        cli_print_bash_completion(&program);
+    else if (!strcmp(kind, "zsh"))
+        cli_print_zsh_completion(&program);
+    else
+        return cli_refuse("--print takes man, bash or zsh");
+    return CLI_FINE;
+}
+
+static int refuse_command(const char *name)
+{
+    cli_nearest command = {.typed = achar_text_over(name + strspn(name, "-"))}, flag = command;
+    for (size_t i = 0; i < ACHAR_COUNT(commands); i++)
+        cli_consider(&command, commands[i]->name);
+    cli_consider(&flag, "help");
+    for (const cli_option *option = program.options; option->name; option++)
+        cli_consider(&flag, option->name);
+    bool is_flag = flag.word && (!command.word || flag.distance < command.distance);
+    if (is_flag || command.word)
+        return cli_refuse("there is no command '%s'; did you mean %s%s?", cli_redact(name).text,
+                          is_flag ? "--" : "", is_flag ? flag.word : command.word);
+    return cli_refuse("there is no command '%s'; see `achar --help`", cli_redact(name).text);
 }
 
 static int dispatch(int argc, char **argv)
@@ -43,10 +85,14 @@ static int dispatch(int argc, char **argv)
         cli_say("achar %s", achar_version());
         return CLI_FINE;
     }
+    if (!strcmp(argv[0], "--print"))
+        return print_file(argc == 2 ? argv[1] : "");
+    if (!strncmp(argv[0], "--print=", strlen("--print=")))
+        return print_file(argv[0] + strlen("--print="));
     for (size_t i = 0; i < ACHAR_COUNT(commands); i++)
         if (!strcmp(argv[0], commands[i]->name))
             return cli_run(commands[i], argc, argv);
-    return cli_refuse("there is no command '%s'; see `achar --help`", cli_redact(argv[0]).text);
+    return refuse_command(argv[0]);
 }
 
 /* Every shard of a model is open at once. */

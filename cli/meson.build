@@ -9,10 +9,14 @@ sources = files(
   'commands/verify.c',
   'main.c',
   'support/command.c',
+  'support/completion.c',
   'support/elements.c',
   'support/input.c',
+  'support/manual.c',
+  'support/nearest.c',
   'support/print.c',
   'support/progress.c',
   'support/steps.c',
 )
 command = executable('achar', sources, dependencies: achar, install: true)
+subdir('printed')

@@ -7,6 +7,7 @@
 #include <unistd.h>
 
 #include "base/memory.h"
+#include "support/nearest.h"
 #include "support/print.h"
 
 enum {
@@ -15,20 +16,32 @@ enum {
     PROCEED = -1,
 };
 
+const cli_option cli_common_options[] = {
+    {"json", NULL, "report as JSON"},
+    {"help", NULL, "show the command's usage and options"},
+    {0},
+};
+
 static int argument_of(const cli_option *option)
 {
     if (!option->value)
         return no_argument;
-    return *option->value == '[' ? optional_argument : required_argument;
+    return cli_is_optional(option) ? optional_argument : required_argument;
 }
 
-static void print_option(const cli_option *option)
+cli_usage cli_usage_of(const cli_option *option)
 {
-    char usage[64];
-    (void)snprintf(usage, sizeof usage, "--%s%s%s", option->name,
+    cli_usage usage;
+    (void)snprintf(usage.text, sizeof usage.text, "--%s%s%s", option->name,
                    argument_of(option) == required_argument ? " " : "",
                    option->value ? option->value : "");
-    cli_say("  %-19s %s", usage, option->help);
+    return usage;
+}
+
+static void print_options(const cli_option *options)
+{
+    for (const cli_option *option = options; option->name; option++)
+        cli_say("  %-19s %s", cli_usage_of(option).text, option->help);
 }
 
 static int print_help(const cli_command *command)
@@ -37,16 +50,31 @@ static int print_help(const cli_command *command)
     if (command->other_form)
         cli_say("       achar %s [OPTIONS] %s", command->name, command->other_form);
     (void)printf("\n%s\n\noptions:\n", command->details);
-    for (size_t i = 0; i < CLI_MOST_OPTIONS && command->options[i].name; i++)
-        print_option(&command->options[i]);
-    print_option(&(cli_option){.name = "json", .help = "report as JSON"});
-    print_option(&(cli_option){.name = "help", .help = "show this text"});
+    print_options(command->options);
+    print_options(cli_common_options);
     return CLI_FINE;
+}
+
+/* `argument` is the whole word, such as --selcet=x or -json. */
+static int refuse_option(const cli_command *command, const struct option *known,
+                         const char *argument)
+{
+    size_t dashes = strspn(argument, "-"), end = strcspn(argument, "=");
+    cli_nearest nearest = {.typed = {argument + dashes, end - dashes}};
+    for (const struct option *option = known; option->name; option++)
+        cli_consider(&nearest, option->name);
+    if (nearest.word && dashes == 2 && achar_text_is(nearest.typed, nearest.word))
+        return cli_refuse("--%s takes no value", nearest.word);
+    if (nearest.word)
+        return cli_refuse("%s has no option %.*s; did you mean --%s?", command->name, (int)end,
+                          argument, nearest.word);
+    return cli_refuse("%s has no option %s; see `achar %s --help`", command->name,
+                      cli_redact(argument).text, command->name);
 }
 
 static const char *form_of(const cli_command *command, const cli_call *call)
 {
-    for (size_t i = 0; command->other_form && i < CLI_MOST_OPTIONS; i++) {
+    for (size_t i = 0; command->other_form && command->options[i].name; i++) {
         const char *flag = command->other_form + strlen("--");
         if (call->options[i].count &&
             achar_text_is((achar_text){flag, strcspn(flag, " ")}, command->options[i].name))
@@ -59,7 +87,7 @@ static int parse(const cli_command *command, int argc, char **argv, cli_call *ca
 {
     struct option known[CLI_MOST_OPTIONS + 3] = {{.name = "json", .val = JSON},
                                                  {.name = "help", .val = 'h'}};
-    for (int i = 0; i < CLI_MOST_OPTIONS && command->options[i].name; i++)
+    for (int i = 0; command->options[i].name; i++)
         known[i + 2] = (struct option){.name = command->options[i].name,
                                        .has_arg = argument_of(&command->options[i]),
                                        .val = FIRST_OPTION + i};
@@ -68,12 +96,12 @@ static int parse(const cli_command *command, int argc, char **argv, cli_call *ca
             return print_help(command);
         if (found == ':')
             return cli_refuse("%s needs a value", argv[optind - 1]);
-        if (found == '?' && optopt > 0 && optopt < FIRST_OPTION)
-            return cli_refuse("%s has no option -%c; see `achar %s --help`", command->name, optopt,
-                              command->name);
-        if (found == '?')
-            return cli_refuse("%s has no option %s; see `achar %s --help`", command->name,
-                              cli_redact(argv[optind - 1]).text, command->name);
+        if (found == '?') {
+            /* getopt has not yet passed a word such as -json, since more letters are to come. */
+            const char *next = argv[optind];
+            bool is_next = optopt && next && next[0] == '-' && next[1] == optopt && next[2];
+            return refuse_option(command, known, is_next ? next : argv[optind - 1]);
+        }
         if (found == JSON) {
             call->json = true;
         } else {

@@ -16,11 +16,28 @@ enum {
     CLI_MOST_OPTIONS = 32
 };
 
+/* The help, the manual page and the shells' completion are all made from these. */
 typedef struct cli_option {
-    const char *name;  /* without its dashes */
-    const char *value; /* what the help calls its value; NULL if none, and "[=V]" if optional */
+    const char *name; /* without its dashes */
+    /* What the help calls its value; NULL if none, and "[=V]" if optional. The shells complete
+     * FILE, FOLDER, T for a floating-point type, and lowercase choices such as "one|two". */
+    const char *value;
     const char *help;
 } cli_option;
+
+static inline bool cli_is_optional(const cli_option *option)
+{
+    return *option->value == '[';
+}
+
+typedef struct cli_usage {
+    char text[64];
+} cli_usage;
+
+cli_usage cli_usage_of(const cli_option *option); /* --dtype T */
+
+/* --json and --help. Every array of options ends with one that has no name. */
+extern const cli_option cli_common_options[];
 
 /* One value for each use of an option. A flag's value is "". */
 typedef struct cli_values {
@@ -41,9 +58,16 @@ typedef struct cli_command {
     const char *other_form; /* such as "--in-place FILE...": the operands if that flag is given */
     const char *summary;
     const char *details;
-    cli_option options[CLI_MOST_OPTIONS]; /* besides --json and --help */
-    int (*run)(const cli_call *call);     /* returns the exit status */
+    cli_option options[CLI_MOST_OPTIONS + 1]; /* besides the common ones */
+    int (*run)(const cli_call *call);         /* returns the exit status */
 } cli_command;
+
+typedef struct cli_program {
+    const char *about, *statuses;
+    const cli_option *options; /* those that take the place of a command */
+    const cli_command *const *commands;
+    size_t count;
+} cli_program;
 
 /* The option's last value, or NULL if it was not given. */
 static inline const char *cli_value(const cli_call *call, int option)

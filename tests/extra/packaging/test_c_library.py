@@ -41,6 +41,12 @@ def prefix(tmp_path_factory):
     return prefix
 
 
+def test_the_manual_and_the_completions_are_installed(prefix):
+    places = "man/man1/achar.1", "bash-completion/completions/achar", "zsh/site-functions/_achar"
+    for kind, place in zip(["man", "bash", "zsh"], places, strict=True):
+        assert (prefix / "share" / place).read_text() == run(prefix / "bin/achar", "--print", kind)
+
+
 def test_the_shared_library_exports_the_header_and_nothing_else(prefix):
     header = (prefix / "include/achar.h").read_text()
     declared = re.findall(r"^ACHAR_API [^(]*?(\w+)\(", header, re.MULTILINE)

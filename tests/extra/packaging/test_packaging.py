@@ -112,7 +112,9 @@ def test_it_installs_and_resumes_training(source, tmp_path, run_script):
     assert {"achar/py.typed", "achar/_native/archive.pyi", *tracked} <= installed
     built = {name for name in installed.difference(tracked) if ".dist-info/" not in name}
     stubs = {name.removesuffix(".pyi") for name in tracked if name.endswith(".pyi")}
-    assert {name.partition(".cpython")[0] for name in built} == {"../../../bin/achar", *stubs}
+    beside = "bin/achar", "share/man/man1/achar.1", "share/zsh/site-functions/_achar"
+    beside = {f"../../../{name}" for name in (*beside, "share/bash-completion/completions/achar")}
+    assert {name.partition(".cpython")[0] for name in built} == beside | stubs
 
     assert run_script(TRAIN, python=python) == run_script(RESUME, python=python)
     [checkpoint] = (tmp_path / "run").glob("*.npz")
