@@ -11,6 +11,7 @@ sources = files(
   'support/command.c',
   'support/completion.c',
   'support/elements.c',
+  'support/finite.c',
   'support/input.c',
   'support/manual.c',
   'support/nearest.c',

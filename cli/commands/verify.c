@@ -2,10 +2,9 @@
 
 #include <inttypes.h>
 
-#include "base/memory.h"
 #include "formats/open.h"
-#include "ops/not_finite.h"
 #include "support/command.h"
+#include "support/finite.h"
 #include "support/print.h"
 #include "support/progress.h"
 #include "support/steps.h"
@@ -22,8 +21,7 @@ typedef struct result {
     size_t tensors;
     achar_error fault; /* what stopped the check, if its status is not ACHAR_OK */
     achar_verdict verdict;
-    achar_finding *not_finite;
-    size_t not_finite_count;
+    cli_finiteness finiteness;
 } result;
 
 /* The report on all the files. That on one file is its entry alone, with no totals. */
@@ -33,13 +31,14 @@ typedef struct report {
     size_t ok, damaged, not_finite, failed; /* counts of files */
     const char *format;                     /* NULL unless all files have the same */
     achar_verdict sum;                      /* with only the counts of bytes, and `has_checksums` */
-    achar_buffer files, faults, incomplete; /* the items of JSON arrays */
+    achar_buffer files, faults, incomplete, diverged; /* the items of JSON arrays */
+    cli_history history;                              /* of the operand that is being checked */
     achar_verified verified;
 } report;
 
 static bool is_ok(const result *r)
 {
-    return r->fault.status == ACHAR_OK && !r->verdict.finding_count && !r->not_finite_count;
+    return r->fault.status == ACHAR_OK && !r->verdict.finding_count && !r->finiteness.fault_count;
 }
 
 /* Whether it is unknown if the file is damaged. */
@@ -70,19 +69,18 @@ static void put_result(achar_buffer *json, const result *r, bool wants_finite)
     put_checksums(json, r->format, verdict);
     cli_put_findings(json, "damaged", verdict->findings, verdict->finding_count);
     if (wants_finite)
-        cli_put_findings(json, "not_finite", r->not_finite, r->not_finite_count);
+        cli_put_finiteness(json, &r->finiteness);
     if (has_failed(r))
         achar_json_add_text(json, "error", r->fault.message);
     achar_json_end(json, "}");
 }
 
 /* `path` may be NULL. */
-static void print_findings(const char *path, const char *state, const achar_finding *findings,
-                           size_t count)
+static void print_findings(const char *path, const achar_finding *findings, size_t count)
 {
     for (size_t i = 0; i < count; i++) {
         const char *tensor = findings[i].tensor;
-        cli_say("%s%s%s: %s%s%s", path ? path : "", path ? ": " : "", state, tensor ? tensor : "",
+        cli_say("%s%sdamaged: %s%s%s", path ? path : "", path ? ": " : "", tensor ? tensor : "",
                 tensor ? ": " : "", findings[i].message);
     }
 }
@@ -91,22 +89,24 @@ static void print_result(const result *r, bool is_several)
 {
     const achar_verdict *verdict = &r->verdict;
     const char *path = r->path, *lead = is_several ? path : NULL;
-    print_findings(lead, "damaged", verdict->findings, verdict->finding_count);
-    print_findings(lead, "not finite", r->not_finite, r->not_finite_count);
+    print_findings(lead, verdict->findings, verdict->finding_count);
+    cli_say_finiteness(&r->finiteness, lead);
     cli_words tensors = cli_count(r->tensors, "tensor");
+    const char *finite = r->finiteness.is_all_finite ? "; every tensor is finite" : "";
     if (verdict->finding_count)
         cli_say("%s: %s; `achar repair` can recover what is intact", path,
                 cli_count(verdict->finding_count, "fault").text);
-    else if (r->not_finite_count)
-        cli_say("%s: no damage was found, but %s not finite", path,
-                r->not_finite_count == 1 ? "a tensor is" : "some tensors are");
+    else if (r->finiteness.fault_count)
+        cli_say("%s: no damage was found, but %s %s not finite", path,
+                cli_count(r->finiteness.fault_count, "tensor").text,
+                r->finiteness.fault_count == 1 ? "is" : "are");
     else if (verdict->has_checksums)
-        cli_say("%s: ok: %s; the structure is sound and the checksums of %s match", path,
-                tensors.text, cli_size(verdict->checked_bytes).text);
+        cli_say("%s: ok: %s; the structure is sound and the checksums of %s match%s", path,
+                tensors.text, cli_size(verdict->checked_bytes).text, finite);
     else
         cli_say("%s: %s; the structure is sound, but this %s file has no checksums, so there is "
-                "nothing to check the values against",
-                path, tensors.text, r->format);
+                "nothing to check the values against%s",
+                path, tensors.text, r->format, finite);
     if (verdict->has_checksums && verdict->unchecked_bytes)
         cli_say("%s: %s more have no checksums", path, cli_size(verdict->unchecked_bytes).text);
 }
@@ -119,7 +119,7 @@ static void add_to_totals(report *all, const result *r)
         all->failed++;
     else if (r->verdict.finding_count)
         all->damaged++;
-    else if (r->not_finite_count)
+    else if (r->finiteness.fault_count)
         all->not_finite++;
     else
         all->ok++;
@@ -150,13 +150,14 @@ static void add_result(report *all, result r)
     if (has_failed(&r) || (!r.format && !all->is_several))
         (void)cli_fail(r.path, &r.fault);
     else if (!all->is_json && !r.format)
-        print_findings(r.path, "damaged", &whole, 1);
+        print_findings(r.path, &whole, 1);
     else if (!all->is_json)
         print_result(&r, all->is_several);
 }
 
-/* `is_step` says that a run may delete the file meanwhile, and what it refers to. */
-static void check(report *all, const achar_checkpoint_file *file, bool is_step)
+/* `place` is the file's index in a step, or ACHAR_NONE if it is in none. A run may delete a step's
+ * file meanwhile, and what it refers to. */
+static void check(report *all, const achar_checkpoint_file *file, size_t place)
 {
     const achar_reader *reader = file->reader;
     result r = {.path = file->path, .fault = file->fault};
@@ -168,14 +169,14 @@ static void check(report *all, const achar_checkpoint_file *file, bool is_step)
         achar_status status =
             achar_reader_verify_rest(reader, &all->verified, &r.verdict, progress, &err);
         if (status == ACHAR_OK && all->wants_finite && !r.verdict.finding_count)
-            status =
-                achar_find_not_finite(reader, &r.not_finite, &r.not_finite_count, progress, &err);
+            status = cli_check_finite(&r.finiteness, reader, &all->history, place, progress, &err);
         cli_progress_end();
         r.fault = status == ACHAR_OK ? (achar_error){0} : err;
     }
-    if (!is_step || is_ok(&r) || r.fault.status == ACHAR_E_CANCELLED || !achar_is_gone(r.path))
+    if (place == ACHAR_NONE || is_ok(&r) || r.fault.status == ACHAR_E_CANCELLED ||
+        !achar_is_gone(r.path))
         add_result(all, r);
-    achar_free(r.not_finite);
+    cli_finiteness_free(&r.finiteness);
     achar_verdict_free(&r.verdict);
 }
 
@@ -183,7 +184,7 @@ static void check_path(report *all, const char *path)
 {
     achar_checkpoint_file file = {.path = path};
     (void)achar_reader_open_path(&file.reader, path, &file.fault);
-    check(all, &file, false);
+    check(all, &file, ACHAR_NONE);
     achar_reader_close(file.reader);
 }
 
@@ -201,28 +202,60 @@ static void note_incomplete(report *all, const char *folder, const achar_checkpo
                 checkpoint->lack);
 }
 
+/* `finite` is the last step before `first` that is complete, intact and finite, or NULL. */
+static void note_divergence(report *all, const char *folder, const achar_step *first,
+                            const achar_step *finite)
+{
+    achar_buffer *json = &all->diverged;
+    achar_json_new_line(json, 1);
+    achar_json_begin(json, NULL, '{');
+    achar_json_add_text(json, "folder", folder);
+    achar_json_add_unsigned(json, "step", first->number);
+    if (finite)
+        achar_json_add_unsigned(json, "last_finite_step", finite->number);
+    else
+        achar_json_add_text(json, "last_finite_step", NULL);
+    achar_json_end(json, "}");
+    if (!all->is_json && finite)
+        cli_say("%s: step %" PRIu64 " is the first that is not finite, after step %" PRIu64, folder,
+                first->number, finite->number);
+    else if (!all->is_json)
+        cli_say("%s: step %" PRIu64
+                " is the first that is not finite, and no good one is before it",
+                folder, first->number);
+}
+
 /* Counts the steps that have gone since the listing, and the complete ones among the rest. */
 static achar_status check_steps(report *all, const char *folder, const achar_catalog *catalog,
                                 size_t *gone, size_t *complete, achar_error *err)
 {
     achar_status status = ACHAR_OK;
+    const achar_step *first_bad = NULL, *last_good = NULL;
     *gone = *complete = 0;
     for (size_t i = 0; status == ACHAR_OK && i < catalog->count && !all->is_cancelled; i++) {
         achar_checkpoint checkpoint;
         status = achar_checkpoint_open(&checkpoint, &catalog->steps[i], err);
         if (status == ACHAR_OK && !checkpoint.is_gone) {
+            size_t ok = all->ok, not_finite = all->not_finite, faulty = all->damaged + all->failed;
             for (size_t j = 0; j < checkpoint.step->file_count && !all->is_cancelled; j++)
-                check(all, &checkpoint.files[j], true);
+                check(all, &checkpoint.files[j], j);
             /* An index has no data of its own, so to open it is to check it. */
             if (checkpoint.index.fault.status != ACHAR_OK)
-                check(all, &checkpoint.index, true);
+                check(all, &checkpoint.index, checkpoint.step->file_count);
             if (checkpoint.lack[0])
                 note_incomplete(all, folder, &checkpoint);
             *complete += !checkpoint.lack[0];
+            if (!first_bad && all->not_finite > not_finite)
+                first_bad = checkpoint.step;
+            if (!first_bad && !checkpoint.lack[0] && all->ok > ok &&
+                all->damaged + all->failed == faulty)
+                last_good = checkpoint.step;
         }
         *gone += checkpoint.is_gone;
         achar_checkpoint_close(&checkpoint);
     }
+    if (first_bad)
+        note_divergence(all, folder, first_bad, last_good);
     return status;
 }
 
@@ -264,6 +297,8 @@ static void print_totals(const report *all)
         put_items(&out, "damaged", &all->faults);
         put_items(&out, "files", &all->files);
         put_items(&out, "incomplete", &all->incomplete);
+        if (all->wants_finite)
+            put_items(&out, "first_not_finite", &all->diverged);
         achar_json_end(&out, "}");
         cli_say_json(&out);
         return;
@@ -293,6 +328,7 @@ static int run(const cli_call *call)
             check_path(&all, path);
         }
         achar_catalog_free(&catalog);
+        cli_history_free(&all.history);
     }
     if (all.is_several && !all.is_cancelled)
         print_totals(&all);
@@ -301,6 +337,7 @@ static int run(const cli_call *call)
     achar_buffer_free(&all.files);
     achar_buffer_free(&all.faults);
     achar_buffer_free(&all.incomplete);
+    achar_buffer_free(&all.diverged);
     achar_verified_free(&all.verified);
     return exit_status(&all);
 }
@@ -313,6 +350,7 @@ const cli_command cli_verify_command = {
         "Checks the structure and every checksum, and names each damaged tensor. Says so if the\n"
         "format has no checksums. A run's folder stands for all of its checkpoints. The exit\n"
         "status is 1 if anything is damaged, and 2 if a file could not be checked.",
-    .options = {[FINITE] = {"finite", NULL, "also take a NaN or an infinity for a fault"}},
+    .options = {[FINITE] = {"finite", NULL,
+                            "also find NaNs and infinities, and the first step with one"}},
     .run = run,
 };

@@ -378,7 +378,9 @@ def test_a_nan_is_a_fault_only_on_request(command, store):
     assert command("verify", "run").returncode == 0
     done = command("verify", "--finite", "run")
     assert done.returncode == 1
-    assert "run/step-000000050.npz: not finite: w: it has an infinity\n" in done.stdout
+    assert (
+        "run/step-000000050.npz: not finite: w: 0 NaN and 4 infinite of 4 elements\n" in done.stdout
+    )
     assert done.stdout.endswith("\n4 files ok, 1 not finite\n")
 
 
@@ -392,10 +394,9 @@ def test_finite_reads_every_value(command, tmp_path, dtype):
     others = {"count": np.full(3, -1), "text": np.array(["nan"]), "empty": np.ones(0)}
     achar.save({"good": good, "bad": bad, "part": bad[:-1]} | others, tmp_path / "a.npz")
     found = report(command("verify", "--finite", "--json", "a.npz"), status=1)
-    assert (found["damaged"], found["not_finite"]) == (
-        [],
-        [{"name": "bad", "message": "it has a NaN"}],
-    )
+    (item,) = found["not_finite"]
+    assert (item["name"], item["message"], item["nan"]) == ("bad", "it has a NaN", 1)
+    assert found["damaged"] == []
 
 
 @pytest.fixture
