@@ -62,6 +62,7 @@ sources = files(
   'ops/convert/torch_gaps.c',
   'ops/convert/used_ranges.c',
   'ops/diff/diff.c',
+  'ops/diff/pairing.c',
   'ops/diff/values.c',
   'ops/export/export.c',
   'ops/export/files.c',

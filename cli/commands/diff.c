@@ -16,6 +16,9 @@ enum {
     ATOL,
     RTOL,
     UNWRAP,
+    SELECT,
+    STRIP_PREFIX,
+    SORT,
 };
 
 static const char *const kinds[] = {
@@ -35,19 +38,31 @@ static void put_side(achar_buffer *json, const char *key, const achar_entry *ent
     achar_json_end(json, "}");
 }
 
+static void put_measure(achar_buffer *json, const char *key, double measure)
+{
+    if (isnan(measure))
+        achar_json_add_text(json, key, NULL);
+    else
+        achar_json_put_real(achar_json_add(json, key), measure);
+}
+
 static void put_difference(achar_buffer *json, const achar_difference *difference)
 {
     achar_json_new_line(json, 2);
     achar_json_begin(json, NULL, '{');
     achar_json_add_text(json, "name", difference->name);
+    achar_json_begin(json, "aliases", '[');
+    for (const achar_alias *alias = difference->aliases; alias; alias = alias->next)
+        achar_json_add_text(json, NULL, alias->name);
+    achar_json_end(json, "]");
     put_side(json, "a", difference->a);
     put_side(json, "b", difference->b);
     if (difference->kind == ACHAR_CHANGED) {
         achar_json_add_unsigned(json, "elements", difference->elements);
-        if (isnan(difference->largest))
-            achar_json_add_text(json, "max_abs_diff", NULL);
-        else
-            achar_json_put_real(achar_json_add(json, "max_abs_diff"), difference->largest);
+        put_measure(json, "max_abs_diff", difference->largest);
+        put_measure(json, "relative_norm", difference->relative);
+        achar_json_add_unsigned(json, "new_nan", difference->new_nans);
+        achar_json_add_unsigned(json, "new_inf", difference->new_infinities);
     }
     achar_json_end(json, "}");
 }
@@ -66,6 +81,16 @@ static void print_json(const achar_diff *diff)
                 put_difference(&json, &diff->differences[i]);
         achar_json_end(&json, "]");
     }
+    achar_json_new_line(&json, 1);
+    achar_json_begin(&json, "spare_names", '[');
+    for (size_t i = 0; i < diff->spare_count; i++) {
+        achar_json_new_line(&json, 2);
+        achar_json_begin(&json, NULL, '{');
+        achar_json_add_text(&json, "name", diff->spare_names[i].name);
+        achar_json_add_text(&json, "only_in", diff->spare_names[i].side ? "b" : "a");
+        achar_json_end(&json, "}");
+    }
+    achar_json_end(&json, "]");
     achar_json_new_line(&json, 1);
     achar_json_begin(&json, "values", '[');
     for (size_t i = 0; i < diff->value_count; i++) {
@@ -90,8 +115,14 @@ static void describe_change(achar_buffer *line, const achar_difference *differen
     else
         achar_buffer_printf(line, "%" PRIu64 " of %s", difference->elements,
                             cli_count(achar_view_elements(&a->view), "element").text);
+    if (difference->new_nans)
+        achar_buffer_printf(line, "; %s", cli_count(difference->new_nans, "new NaN").text);
+    if (difference->new_infinities)
+        achar_buffer_printf(line, "; %s",
+                            cli_count(difference->new_infinities, "new infinite value").text);
     if (!isnan(difference->largest))
-        achar_buffer_printf(line, "; largest difference %g", difference->largest);
+        achar_buffer_printf(line, "; largest difference %g; relative norm %g", difference->largest,
+                            difference->relative);
 }
 
 static void print_text(const achar_diff *diff)
@@ -111,6 +142,9 @@ static void print_text(const achar_diff *diff)
         if (difference->kind == ACHAR_RESHAPED)
             achar_buffer_printf(&line, " -> %s %s", difference->b->view.dtype->name,
                                 cli_shape(&difference->b->view).text);
+        for (const achar_alias *alias = difference->aliases; alias; alias = alias->next)
+            achar_buffer_printf(&line, "%s%s",
+                                alias == difference->aliases ? "; also named " : ", ", alias->name);
         cli_say_buffer(&line);
     }
     for (size_t i = 0; i < diff->value_count; i++) {
@@ -126,7 +160,32 @@ static void print_text(const achar_diff *diff)
         if (counts[kind])
             achar_buffer_printf(&line, "%zu %s, ", counts[kind], kinds[kind]);
     achar_buffer_printf(&line, "%s the same", cli_count(diff->same_count, "tensor").text);
+    size_t spare[ACHAR_SIDES] = {0};
+    for (size_t i = 0; i < diff->spare_count; i++)
+        spare[diff->spare_names[i].side]++;
+    for (size_t i = 0; i < ACHAR_SIDES; i++)
+        if (spare[i])
+            achar_buffer_printf(&line, "; %s only in %c", cli_count(spare[i], "tied name").text,
+                                "AB"[i]);
     cli_say_buffer(&line);
+}
+
+/* The largest change comes first, and what has no measure last. Equal ones go by name. */
+static int by_change(const void *left, const void *right)
+{
+    const achar_difference *a = left, *b = right;
+    double x = isnan(a->relative) ? -1 : a->relative, y = isnan(b->relative) ? -1 : b->relative;
+    return x != y ? (x < y) - (x > y) : strcmp(a->name, b->name);
+}
+
+static int report(const cli_call *call, achar_diff *diff)
+{
+    if (diff->lacks_prefix)
+        cli_note("no name starts with '%s'", cli_value(call, STRIP_PREFIX));
+    if (cli_value(call, SORT))
+        qsort(diff->differences, diff->count, sizeof *diff->differences, by_change);
+    (call->json ? print_json : print_text)(diff);
+    return diff->count || diff->value_count ? CLI_FAULTS : CLI_FINE;
 }
 
 static bool parse_tolerance(const cli_call *call, int option, double *tolerance)
@@ -146,9 +205,13 @@ static bool parse_tolerance(const cli_call *call, int option, double *tolerance)
 static int run(const cli_call *call)
 {
     achar_diff_options options = {.unwrap = cli_value(call, UNWRAP),
+                                  .strip_prefix = cli_value(call, STRIP_PREFIX),
+                                  .select = {call->options[SELECT].at, call->options[SELECT].count},
                                   .tolerant = cli_value(call, ATOL) || cli_value(call, RTOL)};
     if (!parse_tolerance(call, ATOL, &options.atol) || !parse_tolerance(call, RTOL, &options.rtol))
         return CLI_FAILED;
+    if (call->options[STRIP_PREFIX].count > 1)
+        return cli_refuse("--strip-prefix can be given only once");
     cli_source a, b = {0};
     achar_diff diff = {0};
     int status = cli_open_source(&a, call->operands[0]);
@@ -160,12 +223,8 @@ static int run(const cli_call *call)
         achar_status result =
             achar_diff_files(&diff, &a.input.name_list, &b.input.name_list, &options, &err);
         cli_progress_end();
-        if (result == ACHAR_OK) {
-            (call->json ? print_json : print_text)(&diff);
-            status = diff.count || diff.value_count ? CLI_FAULTS : CLI_FINE;
-        } else {
-            status = cli_fail((diff.failed_side ? &b : &a)->input.path, &err);
-        }
+        const char *paths[ACHAR_SIDES + 1] = {a.input.path, b.input.path};
+        status = result == ACHAR_OK ? report(call, &diff) : cli_fail(paths[diff.failed_side], &err);
     }
     achar_diff_free(&diff);
     cli_close_source(&a);
@@ -179,6 +238,7 @@ const cli_command cli_diff_command = {
     .summary = "compare the tensors and plain values of two files",
     .details =
         "Lists the tensors that B adds, removes, reshapes and changes, whatever the formats are.\n"
+        "A tied weight is shown once, and is not missing if B has it under any of its names.\n"
         "Also lists the plain values, such as the epoch, that both hold and that differ.\n"
         "Elements agree if |a - b| <= atol + rtol * |b|, or if both are NaN. Two dtypes are a\n"
         "change unless a tolerance is given. The exit status is 1 if anything differs.",
@@ -187,6 +247,9 @@ const cli_command cli_diff_command = {
             [ATOL] = {"atol", "X", "the absolute tolerance; 0 by default"},
             [RTOL] = {"rtol", "X", "the relative tolerance; 0 by default"},
             [UNWRAP] = {"unwrap", NULL, "ignore `_orig_mod.` and DDP's `module.` in names"},
+            [SELECT] = {"select", "GLOB", "compare only the names that match; may be repeated"},
+            [STRIP_PREFIX] = {"strip-prefix", "P", "remove P from the start of names"},
+            [SORT] = {"sort", NULL, "put the largest change first, by norm(b - a) / norm(a)"},
         },
     .run = run,
 };

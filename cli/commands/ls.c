@@ -1,8 +1,14 @@
 #include "base/checked.h"
+#include "base/error.h"
+#include "ops/selection.h"
 #include "support/command.h"
 #include "support/print.h"
 #include "support/steps.h"
 #include "syntax/json/write.h"
+
+enum {
+    SELECT
+};
 
 enum {
     WIDEST_COLUMN = 80 /* so that one long name does not widen every row */
@@ -66,12 +72,59 @@ static void print_table(const achar_name_list *name_list)
     }
 }
 
+/* Fills `chosen` with the rows that match, and with their totals. It borrows from `all`. */
+static achar_status choose_rows(achar_name_list *chosen, const achar_name_list *all,
+                                achar_globs globs, achar_error *err)
+{
+    chosen->rows = achar_arena_array(&chosen->arena, all->count, sizeof *chosen->rows);
+    bool *counted = achar_arena_array(&chosen->arena, all->count, sizeof *counted);
+    if (!chosen->rows || !counted)
+        return achar_fail_memory(err);
+    achar_renaming renaming;
+    achar_selection selection;
+    achar_status status = achar_renaming_init(&renaming, all, false, NULL, err);
+    if (status == ACHAR_OK)
+        status = achar_selection_init(&selection, all, &renaming, globs, (achar_globs){0},
+                                      &chosen->arena, err);
+    achar_renaming_free(&renaming);
+    for (const achar_row *row = all->rows; status == ACHAR_OK && row < all->rows + all->count;
+         row++) {
+        if (!achar_selection_takes(&selection, row->key, row->key))
+            continue;
+        chosen->rows[chosen->count++] = *row;
+        size_t first = (size_t)(achar_first_row(row) - all->rows);
+        if (!counted[first])
+            achar_name_list_count(chosen, &row->entry->view);
+        counted[first] = true;
+    }
+    return status;
+}
+
+static int list(const cli_call *call, const cli_input *input)
+{
+    achar_globs globs = {call->options[SELECT].at, call->options[SELECT].count};
+    achar_name_list chosen = {0};
+    achar_error err;
+    int status = CLI_FINE;
+    if (choose_rows(&chosen, &input->name_list, globs, &err) != ACHAR_OK)
+        status = cli_fail(input->path, &err);
+    else
+        (call->json ? print_json : print_table)(&chosen);
+    /* Standard output keeps to one line for each tensor. */
+    if (status == CLI_FINE && globs.count && !call->json)
+        cli_note("selected %zu of %s: %s, %s", chosen.count,
+                 cli_count(input->name_list.count, "tensor").text,
+                 cli_count(chosen.elements, "element").text, cli_size(chosen.nbytes).text);
+    achar_name_list_free(&chosen);
+    return status;
+}
+
 static int run(const cli_call *call)
 {
     cli_source source;
     int status = cli_open_source(&source, call->operands[0]);
     if (status == CLI_FINE)
-        (call->json ? print_json : print_table)(&source.input.name_list);
+        status = list(call, &source.input);
     cli_close_source(&source);
     return status;
 }
@@ -84,5 +137,7 @@ const cli_command cli_ls_command = {
         "Lists each tensor's name, dtype, shape and size, and the tensor that it is tied to.\n"
         "Reads only headers. FILE may be a shard index, a model's folder, or a run's folder,\n"
         "which stands for its newest intact step.",
+    .options = {[SELECT] = {"select", "GLOB",
+                            "list and total the names that match; may be repeated"}},
     .run = run,
 };

@@ -52,10 +52,19 @@ static achar_status check_unmatched(const char *glob, bool excludes,
     achar_object_info_free(&info);
     if (excludes && !is_plain)
         return ACHAR_OK;
-    return achar_fail(err, ACHAR_E_ARGUMENT, ACHAR_NO_OFFSET, "no tensor's name matches '%.300s'%s",
-                      glob,
-                      is_plain ? ", only a plain value's; --weights-only leaves all of those behind"
-                               : "; `achar ls` lists them");
+    if (is_plain)
+        return achar_fail(err, ACHAR_E_ARGUMENT, ACHAR_NO_OFFSET,
+                          "no tensor's name matches '%.300s', only a plain value's%s", glob,
+                          excludes ? "; --weights-only leaves all of those behind" : "");
+    (void)snprintf(inner, sizeof inner, "%s%s%s", *glob == '*' ? "" : "*", glob,
+                   achar_ends_with(glob, "*") ? "" : "*");
+    if (matches_any(&contents, name_list, renaming))
+        return achar_fail(err, ACHAR_E_ARGUMENT, ACHAR_NO_OFFSET,
+                          "no tensor's name matches '%.150s'; a pattern covers the whole name, so "
+                          "try '%.150s'",
+                          glob, inner);
+    return achar_fail(err, ACHAR_E_ARGUMENT, ACHAR_NO_OFFSET,
+                      "no tensor's name matches '%.300s'; `achar ls FILE` lists them", glob);
 }
 
 achar_status achar_selection_init(achar_selection *selection, const achar_name_list *name_list,

@@ -22,6 +22,12 @@ uint64_t achar_view_elements(const achar_view *view)
     return count;
 }
 
+void achar_name_list_count(achar_name_list *list, const achar_view *view)
+{
+    accumulate(&list->elements, achar_view_elements(view));
+    accumulate(&list->nbytes, achar_view_nbytes(view));
+}
+
 static bool add_rows(achar_name_list *list, const achar_entry *entry, achar_ties *ties)
 {
     const achar_reader *reader = list->reader;
@@ -31,10 +37,8 @@ static bool add_rows(achar_name_list *list, const achar_entry *entry, achar_ties
                                  entry->offset, first);
     if (first == ACHAR_NONE)
         return false;
-    if (first == list->count) {
-        accumulate(&list->elements, achar_view_elements(&entry->view));
-        accumulate(&list->nbytes, achar_view_nbytes(&entry->view));
-    }
+    if (first == list->count)
+        achar_name_list_count(list, &entry->view);
     for (size_t i = 0; i <= entry->alias_count; i++) {
         achar_row row = {.name = i ? entry->aliases[i - 1] : entry->name,
                          .entry = entry,

@@ -12,6 +12,11 @@ typedef struct achar_row {
     const struct achar_row *tied_to; /* the first row with an identical view, or NULL */
 } achar_row;
 
+static inline const achar_row *achar_first_row(const achar_row *row)
+{
+    return row->tied_to ? row->tied_to : row;
+}
+
 /* Borrows from the reader. The rows of one entry are adjacent. Sums saturate at UINT64_MAX. */
 typedef struct achar_name_list {
     const achar_reader *reader;
@@ -27,6 +32,9 @@ achar_status achar_name_list_read(achar_name_list *list, const achar_reader *rea
                                   achar_error *err);
 
 void achar_name_list_free(achar_name_list *list);
+
+/* Adds a tensor to the list's `elements` and `nbytes`. */
+void achar_name_list_count(achar_name_list *list, const achar_view *view);
 
 /* Adds a tensor's size to `*total`, the bytes read out so far. Fails with ACHAR_E_LIMIT if the
  * tensor, or the total, is far larger than the file's data, as broadcast views can be. */

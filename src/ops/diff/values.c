@@ -30,6 +30,7 @@ enum {
     REAL,
     SEQUENCE,
     SET,
+    ARRAY,
     OBJECT,
     TEXT,
     BYTES,
@@ -46,7 +47,7 @@ typedef struct known_value {
 typedef struct comparison {
     achar_diff *diff;
     const achar_diff_options *options;
-    const achar_renaming *renaming;
+    const achar_pairing *pairing;
     achar_visit *visit;
     bool in_b;
     achar_map by_name; /* to a known_value of A */
@@ -118,6 +119,27 @@ static const achar_values *set_items(const achar_value *value)
     const achar_value *list = achar_value_argument(value, 0);
     bool is_set = is_builtin_call(value, "set") || is_builtin_call(value, "frozenset");
     return is_set && achar_value_is(list, ACHAR_VALUE_LIST) ? &list->items : NULL;
+}
+
+/* A NumPy array of Python objects, which is no tensor but lies in the pickle. */
+typedef struct object_array {
+    achar_value *shape, *items; /* a tuple, and a list in C order; NULL for any other value */
+} object_array;
+
+static object_array as_object_array(const achar_value *value)
+{
+    if (achar_value_is_rebuilt(value, "array_view") ||
+        achar_value_is_rebuilt(value, "array_masked"))
+        value = achar_value_argument(value, 0);
+    bool is_array = achar_value_is_rebuilt(value, "array_blank") ||
+                    achar_value_is_call_of(value, "numpy._core.multiarray", "_reconstruct") ||
+                    achar_value_is_call_of(value, "numpy.core.multiarray", "_reconstruct");
+    /* Our state and NumPy's have these two in the same places. */
+    const achar_value *state = is_array ? achar_value_state(value) : NULL;
+    object_array array = {achar_value_item(state, 1), achar_value_item(state, 4)};
+    bool has_objects = achar_value_is(array.shape, ACHAR_VALUE_TUPLE) &&
+                       achar_value_is(array.items, ACHAR_VALUE_LIST);
+    return has_objects ? array : (object_array){0};
 }
 
 static const achar_values *sequence_items(const achar_value *value)
@@ -208,6 +230,10 @@ static bool encode(comparison *c, const achar_value *value, unsigned depth)
         return false;
     if (set_items(value))
         return encode_set(c, set_items(value), 1, depth);
+    object_array array = as_object_array(value);
+    if (array.items)
+        return put_token(c, ARRAY, 0) && encode(c, array.shape, depth + 1) &&
+               encode(c, array.items, depth + 1);
     if (achar_value_is_rebuilt(value, "array_scalar"))
         return encode_scalar(c, value, achar_value_argument(value, 1));
     if (achar_as_numpy_array(value, &scalar))
@@ -282,6 +308,8 @@ static bool agree(const achar_diff_options *options, achar_text a, achar_text b)
 static const char *summarize(achar_arena *arena, const achar_value *value)
 {
     achar_buffer json = {0};
+    object_array array = as_object_array(value);
+    value = array.items ? array.items : value;
     if (!achar_json_put_plain(&json, value)) {
         achar_text class = class_of(value);
         char summary[128] = "<an object>";
@@ -355,11 +383,23 @@ static bool is_skipped(const achar_site *site)
         value->kind == ACHAR_VALUE_OBJECT ? value->object->callable : NULL;
     achar_text module = achar_value_is(function, ACHAR_VALUE_GLOBAL) ? function->global->module
                                                                      : achar_text_over("");
-    return (path && (path->is_key ||
-                     (path->mapping && achar_value_is_string(path->slot[-1], "_metadata")))) ||
-           achar_value_is_tensor(site->value) || achar_text_starts(module, "dill.") ||
-           achar_text_starts(module, "cloudpickle.") ||
-           (achar_value_is_rebuilt(value, "") && !achar_value_is_rebuilt(value, "array_scalar"));
+    if (path &&
+        (path->is_key || (path->mapping && achar_value_is_string(path->slot[-1], "_metadata"))))
+        return true;
+    if (as_object_array(value).items || achar_value_is_rebuilt(value, "array_scalar") ||
+        achar_value_is_rebuilt(value, "frame_"))
+        return false;
+    return achar_value_is_tensor(site->value) || achar_text_starts(module, "dill.") ||
+           achar_text_starts(module, "cloudpickle.") || achar_value_is_rebuilt(value, "");
+}
+
+/* A value has to be in both files, so it is enough to ask about it in one that has the prefix. */
+static bool is_selected(const comparison *c)
+{
+    bool asks_b = c->pairing->lost_prefixes[0];
+    return c->in_b != asks_b ||
+           achar_selection_takes(&c->pairing->selection, (const char *)c->path.data,
+                                 (const char *)c->name.data);
 }
 
 static achar_status visit(achar_visit *visit, const achar_site *site, void *context,
@@ -372,9 +412,15 @@ static achar_status visit(achar_visit *visit, const achar_site *site, void *cont
         return ACHAR_OK;
     c->visit = visit;
     c->code.size = 0;
+    object_array array = as_object_array(value);
     if (encode(c, value, 0)) {
         if (!site->aside)
             achar_visit_found(visit);
+    } else if (array.items) {
+        /* As for a sequence below, which leaves the array's shape. */
+        c->code.size = 0;
+        (void)(put_token(c, ARRAY, 1) && encode(c, array.shape, 0));
+        (void)achar_visit_enter(visit, &(achar_site){array.items, path, site->aside, site->owned});
     } else {
         /* Its items are compared under their own names, which leaves a sequence's length. */
         const achar_values *items = sequence_items(value);
@@ -390,13 +436,14 @@ static achar_status visit(achar_visit *visit, const achar_site *site, void *cont
     achar_visit_path_name(visit, path, &c->path);
     if (c->path.failed || c->code.failed)
         return achar_fail_memory(err);
-    (void)achar_rename(c->renaming, (achar_text){(const char *)c->path.data, c->path.size}, 0,
-                       &c->name);
-    return record(c, value) ? ACHAR_OK : achar_fail_memory(err);
+    (void)achar_rename(&c->pairing->renamings[c->in_b],
+                       (achar_text){(const char *)c->path.data, c->path.size}, 0, &c->name);
+    if (c->name.failed)
+        return achar_fail_memory(err);
+    return !is_selected(c) || record(c, value) ? ACHAR_OK : achar_fail_memory(err);
 }
 
 static achar_status compare_pickles(comparison *c, const achar_reader *const readers[2],
-                                    const achar_renaming *const renamings[2],
                                     const size_t members[2], achar_error *err)
 {
     if (members[0] == ACHAR_NONE || members[1] == ACHAR_NONE)
@@ -413,7 +460,6 @@ static achar_status compare_pickles(comparison *c, const achar_reader *const rea
     for (size_t i = 0; differ && i < 2 && status == ACHAR_OK; i++) {
         c->diff->failed_side = i;
         c->in_b = i;
-        c->renaming = renamings[i];
         status = achar_pickle_visit(&objects[i].pickle, true, visit, c, err);
     }
     achar_map_free(&c->by_name);
@@ -423,15 +469,15 @@ static achar_status compare_pickles(comparison *c, const achar_reader *const rea
 }
 
 achar_status achar_diff_values(achar_diff *diff, const achar_reader *const readers[2],
-                               const achar_renaming *const renamings[2],
-                               const achar_diff_options *options, achar_error *err)
+                               const achar_pairing *pairing, const achar_diff_options *options,
+                               achar_error *err)
 {
-    comparison c = {.diff = diff, .options = options};
-    achar_status status = compare_pickles(&c, readers, renamings,
-                                          (size_t[]){readers[0]->pickle, readers[1]->pickle}, err);
+    comparison c = {.diff = diff, .options = options, .pairing = pairing};
+    achar_status status =
+        compare_pickles(&c, readers, (size_t[]){readers[0]->pickle, readers[1]->pickle}, err);
     if (status == ACHAR_OK) /* the modules' extra state */
-        status = compare_pickles(&c, readers, renamings,
-                                 (size_t[]){readers[0]->modules, readers[1]->modules}, err);
+        status =
+            compare_pickles(&c, readers, (size_t[]){readers[0]->modules, readers[1]->modules}, err);
     achar_buffer_free(&c.path);
     achar_buffer_free(&c.name);
     achar_buffer_free(&c.code);

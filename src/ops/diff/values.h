@@ -2,12 +2,11 @@
 #ifndef ACHAR_OPS_DIFF_VALUES_H
 #define ACHAR_OPS_DIFF_VALUES_H
 
-#include "ops/diff/diff.h"
-#include "ops/renaming.h"
+#include "ops/diff/pairing.h"
 
-/* Adds to the diff's `values`. Each array has A and then B. */
+/* Adds to the diff's `values`. `readers` has A and then B. */
 achar_status achar_diff_values(achar_diff *diff, const achar_reader *const readers[2],
-                               const achar_renaming *const renamings[2],
-                               const achar_diff_options *options, achar_error *err);
+                               const achar_pairing *pairing, const achar_diff_options *options,
+                               achar_error *err);
 
 #endif

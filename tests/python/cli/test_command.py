@@ -326,7 +326,7 @@ def test_diff_sorts_the_differences(command, tmp_path):
     assert command("diff", "a.npz", "b.npz").stdout.splitlines() == [
         "removed  gone: float64 [2, 3]",
         "reshaped bent: float64 [2, 3] -> float64 [3, 2]",
-        "changed  moved: 2 of 6 elements; largest difference 0.5",
+        "changed  moved: 2 of 6 elements; largest difference 0.5; relative norm 0.0953463",
         "added    new: float64 [2, 3]",
         "1 removed, 1 added, 1 reshaped, 1 changed, 1 tensor the same",
     ]
