@@ -6,9 +6,9 @@
 #include "base/checked.h"
 #include "base/error.h"
 #include "base/memory.h"
-#include "formats/torch/pickle.h"
-#include "formats/torch/read.h"
 #include "ops/saved_object.h"
+#include "read/torch/file.h"
+#include "read/torch/pickle.h"
 #include "syntax/json/write.h"
 #include "syntax/pickle/json.h"
 

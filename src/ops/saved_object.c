@@ -2,7 +2,7 @@
 
 #include "base/checked.h"
 #include "base/memory.h"
-#include "formats/torch/pickle.h"
+#include "read/torch/pickle.h"
 #include "syntax/pickle/numpy.h"
 #include "tensor/names.h"
 

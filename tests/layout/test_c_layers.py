@@ -18,6 +18,7 @@ LAYERS = [
     "src/ops src/ops/export",
     "src/formats",
     "src/formats/*",
+    "src/read/torch",
     "src/read src/write",
     "src/syntax/npy src/syntax/pickle",
     "src/syntax/json src/syntax/zip",

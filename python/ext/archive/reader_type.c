@@ -6,8 +6,8 @@
 #include "call.h"
 #include "entry.h"
 #include "formats/open.h"
-#include "formats/torch/pickle.h"
-#include "formats/torch/read.h"
+#include "read/torch/file.h"
+#include "read/torch/pickle.h"
 #include "read/verify.h"
 
 size_t index_from_python(PyObject *index, size_t count)

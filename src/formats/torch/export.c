@@ -1,8 +1,8 @@
 /* Writes tensors alone as a torch file, whose pickle is a state_dict. */
 #include "base/error.h"
 #include "base/memory.h"
-#include "formats/torch/pickle.h"
 #include "formats/torch/write.h"
+#include "read/torch/pickle.h"
 #include "syntax/pickle/write.h"
 #include "tensor/ties.h"
 

@@ -4,9 +4,9 @@
 #include "base/checked.h"
 #include "base/cursor.h"
 #include "base/memory.h"
-#include "formats/torch/pickle.h"
-#include "formats/torch/read.h"
 #include "formats/torch/write.h"
+#include "read/torch/file.h"
+#include "read/torch/pickle.h"
 #include "syntax/limits.h"
 #include "syntax/pickle/opcodes.h"
 

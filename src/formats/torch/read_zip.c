@@ -4,8 +4,8 @@
 #include "base/checked.h"
 #include "base/error.h"
 #include "base/memory.h"
-#include "formats/torch/read.h"
 #include "formats/torch/write.h"
+#include "read/torch/file.h"
 #include "syntax/limits.h"
 
 /* Returns the folder of the first member, with its slash. */

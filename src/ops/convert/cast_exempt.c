@@ -3,10 +3,10 @@
 #include <stdlib.h>
 
 #include "base/checked.h"
-#include "formats/torch/pickle.h"
-#include "formats/torch/read.h"
 #include "ops/convert/rewrite.h"
 #include "ops/saved_object.h"
+#include "read/torch/file.h"
+#include "read/torch/pickle.h"
 #include "tensor/overlap.h"
 #include "tensor/ties.h"
 #include "write/casting.h"

@@ -2,9 +2,9 @@
 #include <stdlib.h>
 
 #include "base/checked.h"
-#include "formats/torch/pickle.h"
-#include "formats/torch/read.h"
 #include "ops/convert/rewrite.h"
+#include "read/torch/file.h"
+#include "read/torch/pickle.h"
 #include "tensor/coverage.h"
 
 /* The part of a storage that one persistent id uses. */

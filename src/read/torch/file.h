@@ -1,7 +1,7 @@
 /* Declares what the readers of torch's ZIP and legacy formats share. Each storage is one member,
  * and `pickle` is the member that holds the saved object. */
-#ifndef ACHAR_FORMATS_TORCH_READ_H
-#define ACHAR_FORMATS_TORCH_READ_H
+#ifndef ACHAR_READ_TORCH_FILE_H
+#define ACHAR_READ_TORCH_FILE_H
 
 #include "read/reader.h"
 #include "syntax/pickle/values.h"

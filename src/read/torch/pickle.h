@@ -1,6 +1,6 @@
 /* Recognizes and builds the pickle values that stand for torch's storages and tensors. */
-#ifndef ACHAR_FORMATS_TORCH_PICKLE_H
-#define ACHAR_FORMATS_TORCH_PICKLE_H
+#ifndef ACHAR_READ_TORCH_PICKLE_H
+#define ACHAR_READ_TORCH_PICKLE_H
 
 #include "syntax/pickle/visit.h"
 #include "tensor/view.h"

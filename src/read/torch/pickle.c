@@ -1,4 +1,4 @@
-#include "formats/torch/pickle.h"
+#include "read/torch/pickle.h"
 
 #include <stdio.h>
 

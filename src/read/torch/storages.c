@@ -1,10 +1,10 @@
 /* Looks up storages, and works out each tensor's view of one, for both torch formats. */
-#include "formats/torch/read.h"
+#include "read/torch/file.h"
 
 #include "base/checked.h"
 #include "base/error.h"
 #include "base/memory.h"
-#include "formats/torch/pickle.h"
+#include "read/torch/pickle.h"
 
 enum {
     MOST_BITS = 64 /* flags in a tensor's metadata; all tensors could share one huge dict */
