@@ -35,6 +35,7 @@ typedef struct achar_member {
 
     /* If not NULL, reading this input assembles the bytes from other files, and checks them. */
     const struct achar_input *assembled;
+    bool lacks_checks; /* some of those files have no checksums */
 
     /* For reading. */
     bool in_zip;
@@ -113,7 +114,7 @@ static inline bool achar_entry_is_absent(const achar_entry *entry)
 
 static inline bool achar_member_is_checked(const achar_member *member)
 {
-    return member->has_crc || member->assembled;
+    return member->has_crc || (member->assembled && !member->lacks_checks);
 }
 
 static inline uint64_t achar_member_data_size(const achar_member *member)

@@ -1,12 +1,9 @@
 /* Reads a distributed checkpoint: one archive from each rank, and a JSON index that gives the
  * offsets of each tensor's parts within the full tensor. docs/integrations.md describes the
  * index. */
-#include <inttypes.h>
-
 #include "base/error.h"
 #include "base/error_context.h"
-#include "formats/sharded/tiled_tensor.h"
-#include "read/reader.h"
+#include "read/tiled_tensor.h"
 #include "syntax/limits.h"
 
 #define FORMAT_NAME "achar-distributed"
@@ -128,56 +125,6 @@ static void read_tiled_tensor(const achar_reader *reader, achar_json *json,
         achar_json_reject(json, ACHAR_E_CORRUPT, "a tensor lacks its shape or its parts");
 }
 
-static uint64_t size_with_shards(const achar_reader *reader)
-{
-    uint64_t size = reader->input.size;
-    for (size_t i = 0; i < reader->shard_count; i++)
-        size += reader->shards[i]->input.size;
-    return size;
-}
-
-/* Limits the size, since one stored tensor can serve as many parts and can itself be a
- * broadcast. */
-static achar_status check_expansion(const achar_reader *reader, uint64_t size, achar_error *err)
-{
-    if (size <= ACHAR_LIMIT_EXPANSION_FLOOR)
-        return ACHAR_OK;
-    uint64_t stored = 0;
-    for (size_t i = 0; i < reader->shard_count; i++)
-        stored += size_with_shards(reader->shards[i]);
-    if (size / ACHAR_LIMIT_EXPANSION <= stored)
-        return ACHAR_OK;
-    return achar_fail(err, ACHAR_E_LIMIT, ACHAR_NO_OFFSET,
-                      "it makes %" PRIu64 " bytes of files that have %" PRIu64
-                      "; the limit on expansion is %u times",
-                      size, stored, ACHAR_LIMIT_EXPANSION);
-}
-
-static achar_status add_tensor(achar_reader *reader, const char *name, achar_tiled_tensor *tiled,
-                               achar_error *err)
-{
-    achar_table *table = &reader->table;
-    achar_entry *entry = achar_table_add_entry(table);
-    achar_member *member = achar_table_add_member(table);
-    if (!entry || !member)
-        return achar_fail_memory(err);
-    tiled->view.dtype = tiled->tiles[0].entry->view.dtype;
-    *entry = (achar_entry){.name = name,
-                           .view = tiled->view,
-                           .member = table->member_count - 1,
-                           .traits.kind = ACHAR_KIND_TORCH};
-    achar_status status = achar_entry_make_dense(entry, &table->arena, false, NULL, err);
-    if (status != ACHAR_OK)
-        return status;
-    tiled->view = entry->view;
-    if ((status = achar_tiled_tensor_assemble(tiled, err)) != ACHAR_OK)
-        return status;
-    uint64_t size = tiled->input.size;
-    *member =
-        (achar_member){.name = name, .stored_size = size, .size = size, .assembled = &tiled->input};
-    return check_expansion(reader, size, err);
-}
-
 static achar_status read_tensors(achar_reader *reader, achar_json *json, achar_error *err)
 {
     achar_status status = ACHAR_OK;
@@ -188,8 +135,11 @@ static achar_status read_tensors(achar_reader *reader, achar_json *json, achar_e
         if (!tiled)
             return achar_fail_memory(err);
         read_tiled_tensor(reader, json, tiled);
-        if (json->status == ACHAR_OK)
-            status = achar_error_in(add_tensor(reader, name, tiled, err), "tensor", name, err);
+        if (json->status != ACHAR_OK)
+            break;
+        tiled->view.dtype = tiled->tiles[0].entry->view.dtype;
+        status =
+            achar_error_in(achar_tiled_tensor_add(reader, name, tiled, err), "tensor", name, err);
     }
     return status;
 }

@@ -1,4 +1,4 @@
-#include "formats/sharded/tiled_tensor.h"
+#include "read/tiled_tensor.h"
 
 #include <inttypes.h>
 #include <stdlib.h>
@@ -81,13 +81,29 @@ static achar_status read_tile(const achar_view *full, const achar_tile *tile, ui
     return status;
 }
 
+/* Returns the first tile that may have bytes at `address` or after it. */
+static const achar_tile *first_to_reach(const achar_tiled_tensor *tiled, uint64_t address)
+{
+    size_t low = 0, high = tiled->tile_count;
+    while (low < high) {
+        size_t middle = low + (high - low) / 2;
+        if (tiled->tiles[middle].reach < address)
+            low = middle + 1;
+        else
+            high = middle;
+    }
+    return &tiled->tiles[low];
+}
+
 static achar_status read_range(void *context, uint64_t address, void *dst, size_t size,
                                achar_error *err)
 {
     const achar_tiled_tensor *tiled = context;
+    const achar_tile *tile = first_to_reach(tiled, address),
+                     *end = tiled->tiles + tiled->tile_count;
     achar_status status = ACHAR_OK;
-    for (size_t i = 0; status == ACHAR_OK && i < tiled->tile_count; i++)
-        status = read_tile(&tiled->view, &tiled->tiles[i], address, dst, size, err);
+    for (; status == ACHAR_OK && tile < end && tile->start < address + size; tile++)
+        status = read_tile(&tiled->view, tile, address, dst, size, err);
     return status;
 }
 
@@ -103,7 +119,7 @@ static achar_status check_tile(const achar_view *full, const achar_tile *tile, a
 {
     const achar_view *view = &tile->entry->view;
     if (!achar_dtype_equal(view->dtype, full->dtype))
-        return refuse_tile(tile, "has another type than the first", err);
+        return refuse_tile(tile, "has another type", err);
     if (view->ndim != full->ndim || tile->corner_ndim != full->ndim)
         return refuse_tile(tile, "has another number of dimensions", err);
     for (size_t d = 0; d < full->ndim; d++)
@@ -131,9 +147,9 @@ static size_t finest_dimension(const achar_view *full, const achar_view *tile)
     return finest;
 }
 
-static int by_sort_key(const void *a, const void *b)
+static int by_start(const void *a, const void *b)
 {
-    return achar_compare(((const achar_tile *)a)->sort_key, ((const achar_tile *)b)->sort_key);
+    return achar_compare(((const achar_tile *)a)->start, ((const achar_tile *)b)->start);
 }
 
 /* Checks for overlaps by sweeping one dimension, comparing only tiles that intersect in it. */
@@ -142,8 +158,8 @@ static achar_status check_disjoint(achar_tiled_tensor *tiled, achar_error *err)
     achar_tile *tiles = tiled->tiles, *end = tiles + tiled->tile_count;
     size_t d = finest_dimension(&tiled->view, &tiles->entry->view);
     for (achar_tile *tile = tiles; tile < end; tile++)
-        tile->sort_key = tile->corner[d];
-    qsort(tiles, tiled->tile_count, sizeof *tiles, by_sort_key);
+        tile->start = tile->corner[d];
+    qsort(tiles, tiled->tile_count, sizeof *tiles, by_start);
 
     uint64_t steps = (uint64_t)tiled->tile_count * ACHAR_LIMIT_TILE_STEPS;
     for (const achar_tile *a = tiles; a < end; a++) {
@@ -160,7 +176,8 @@ static achar_status check_disjoint(achar_tiled_tensor *tiled, achar_error *err)
     return ACHAR_OK;
 }
 
-achar_status achar_tiled_tensor_assemble(achar_tiled_tensor *tiled, achar_error *err)
+/* Also drops the empty tiles. */
+static achar_status check_cover(achar_tiled_tensor *tiled, achar_error *err)
 {
     uint64_t size = achar_view_nbytes(&tiled->view), missing = size;
     size_t kept = 0;
@@ -180,6 +197,73 @@ achar_status achar_tiled_tensor_assemble(achar_tiled_tensor *tiled, achar_error 
         return achar_fail(err, ACHAR_E_CORRUPT, ACHAR_NO_OFFSET,
                           "its parts lack %" PRIu64 " of its %" PRIu64 " bytes", missing, size);
     tiled->tile_count = kept;
-    tiled->input = (achar_input){.size = size, .fd = -1, .callback = {read_range, tiled}};
     return kept > 1 ? check_disjoint(tiled, err) : ACHAR_OK;
+}
+
+/* Orders the tiles by their first bytes, so that a read need not look at each of thousands. */
+static void order_tiles(achar_tiled_tensor *tiled)
+{
+    achar_tile *tiles = tiled->tiles, *end = tiles + tiled->tile_count;
+    for (achar_tile *tile = tiles; tile < end; tile++)
+        tile->start = position_of(&tiled->view, tile, 0);
+    qsort(tiles, tiled->tile_count, sizeof *tiles, by_start);
+    uint64_t reach = 0;
+    for (achar_tile *tile = tiles; tile < end; tile++) {
+        uint64_t last = position_of(&tiled->view, tile, achar_view_nbytes(&tile->entry->view) - 1);
+        tile->reach = reach = achar_max(reach, last);
+    }
+}
+
+static uint64_t size_with_shards(const achar_reader *reader)
+{
+    uint64_t size = reader->input.size;
+    for (size_t i = 0; i < reader->shard_count; i++)
+        size += reader->shards[i]->input.size;
+    return size;
+}
+
+/* Limits the size, since one stored tensor can serve as many parts and can itself be a
+ * broadcast. */
+static achar_status check_expansion(const achar_reader *reader, uint64_t size, achar_error *err)
+{
+    if (size <= ACHAR_LIMIT_EXPANSION_FLOOR)
+        return ACHAR_OK;
+    uint64_t stored = 0;
+    for (size_t i = 0; i < reader->shard_count; i++)
+        stored += size_with_shards(reader->shards[i]);
+    if (size / ACHAR_LIMIT_EXPANSION <= stored)
+        return ACHAR_OK;
+    return achar_fail(err, ACHAR_E_LIMIT, ACHAR_NO_OFFSET,
+                      "it makes %" PRIu64 " bytes of files that have %" PRIu64
+                      "; the limit on expansion is %u times",
+                      size, stored, ACHAR_LIMIT_EXPANSION);
+}
+
+achar_status achar_tiled_tensor_add(achar_reader *reader, const char *name,
+                                    achar_tiled_tensor *tiled, achar_error *err)
+{
+    achar_table *table = &reader->table;
+    achar_entry *entry = achar_table_add_entry(table);
+    achar_member *member = achar_table_add_member(table);
+    if (!entry || !member)
+        return achar_fail_memory(err);
+    *entry = (achar_entry){.name = name,
+                           .view = tiled->view,
+                           .member = table->member_count - 1,
+                           .traits.kind = ACHAR_KIND_TORCH};
+    achar_status status = achar_entry_make_dense(entry, &table->arena, false, NULL, err);
+    if (status != ACHAR_OK)
+        return status;
+    tiled->view = entry->view;
+    if ((status = check_cover(tiled, err)) != ACHAR_OK)
+        return status;
+    order_tiles(tiled);
+    uint64_t size = achar_view_nbytes(&tiled->view);
+    tiled->input = (achar_input){.size = size, .fd = -1, .callback = {read_range, tiled}};
+    *member =
+        (achar_member){.name = name, .stored_size = size, .size = size, .assembled = &tiled->input};
+    for (const achar_tile *tile = tiled->tiles; tile < tiled->tiles + tiled->tile_count; tile++)
+        member->lacks_checks |=
+            !achar_member_is_checked(&tile->file->table.members[tile->entry->member]);
+    return check_expansion(reader, size, err);
 }
