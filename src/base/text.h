@@ -26,6 +26,12 @@ static inline bool achar_text_is(achar_text text, const char *word)
     return text.size == strlen(word) && (!text.size || !memcmp(text.data, word, text.size));
 }
 
+static inline bool achar_text_starts(achar_text text, const char *start)
+{
+    size_t size = strlen(start);
+    return text.size >= size && (!size || !memcmp(text.data, start, size));
+}
+
 static inline bool achar_ends_with(const char *text, const char *ending)
 {
     size_t length = strlen(text), size = strlen(ending);

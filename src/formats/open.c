@@ -11,6 +11,7 @@
 #include "base/error_context.h"
 #include "base/memory.h"
 #include "formats/achar/read.h"
+#include "io/file.h"
 #include "read/read_range.h"
 #include "syntax/limits.h"
 
@@ -22,7 +23,29 @@ static achar_status new_for_file(achar_reader **reader, const char *path, achar_
     return status == ACHAR_OK ? achar_reader_new(reader, input, path, err) : status;
 }
 
-static achar_status read_contents(achar_reader *reader, bool is_shard, achar_error *err)
+/* Where a file lies, which limits the formats that it may have. */
+typedef enum file_role {
+    ALONE,
+    SHARD,
+    NESTED,
+} file_role;
+
+static achar_status check_role(const achar_reader *reader, file_role role, achar_error *err)
+{
+    if (role == SHARD && reader->format->is_index)
+        return achar_fail(err, ACHAR_E_FORMAT, 0, "it is an index, not a file of tensors");
+    if (role == NESTED && !reader->format->nests)
+        return achar_fail(err, ACHAR_E_FORMAT, 0, "it is not a file of torch.save");
+    /* torch.save does not compress, and each of many small files could inflate a long way. */
+    for (size_t i = 0; role == NESTED && i < reader->table.member_count; i++)
+        if (reader->table.members[i].method != ACHAR_STORED)
+            return achar_fail(
+                err, ACHAR_E_UNSUPPORTED, 0,
+                "it has compressed members, which a file inside another may not have");
+    return ACHAR_OK;
+}
+
+static achar_status read_contents(achar_reader *reader, file_role role, achar_error *err)
 {
     achar_status status = ACHAR_OK;
     if (reader->is_zip)
@@ -30,28 +53,18 @@ static achar_status read_contents(achar_reader *reader, bool is_shard, achar_err
     reader->trailing = reader->directory.outside;
     if (status == ACHAR_OK)
         status = achar_reader_recognize(reader, err);
-    if (status == ACHAR_OK && is_shard && reader->format->is_index)
-        return achar_fail(err, ACHAR_E_FORMAT, 0, "it is JSON text, not a file of tensors");
+    if (status == ACHAR_OK)
+        status = check_role(reader, role, err);
     return status == ACHAR_OK ? achar_reader_index(reader, err) : status;
-}
-
-/* Sets `joined` to the path of `name` in the folder of `path`. NULL when memory runs out. */
-static const char *beside(achar_buffer *joined, const char *path, const char *name)
-{
-    const char *slash = strrchr(path, '/');
-    joined->size = 0;
-    achar_buffer_put(joined, path, slash ? (size_t)(slash + 1 - path) : 0);
-    achar_buffer_put_text(joined, name);
-    return achar_buffer_text(joined);
 }
 
 achar_status achar_input_open_beside(achar_input *input, const char *path, const char *name,
                                      achar_buffer *found, achar_error *err)
 {
     char target[PATH_MAX];
-    const char *text = beside(found, path, name);
+    const char *text = achar_path_beside(found, path, name);
     if (text && access(text, F_OK) != 0 && realpath(path, target))
-        text = beside(found, target, name);
+        text = achar_path_beside(found, target, name);
     return text ? achar_input_open_path(input, text, err) : achar_fail_memory(err);
 }
 
@@ -68,19 +81,25 @@ static achar_status open_pack(void *context, const achar_reader *step, const cha
     if (status != ACHAR_OK)
         return status;
     (*pack)->packs.open = NULL; /* A pack has no packs, so there are no chains. */
-    return read_contents(*pack, true, err);
+    return read_contents(*pack, SHARD, err);
 }
 
 static achar_status open_shard(achar_reader **shard, const char *index_path, const char *file,
                                achar_error *err)
 {
     achar_buffer path = {0};
-    const char *text = beside(&path, index_path, file);
+    const char *text = achar_path_beside(&path, index_path, file);
     achar_status status = text ? new_for_file(shard, text, err) : achar_fail_memory(err);
     achar_buffer_free(&path);
     if (status == ACHAR_OK)
-        status = read_contents(*shard, true, err);
+        status = read_contents(*shard, SHARD, err);
     return achar_error_in(status, "shard", file, err);
+}
+
+static achar_status open_nested(achar_reader **nested, achar_input input, achar_error *err)
+{
+    achar_status status = achar_reader_new(nested, input, NULL, err);
+    return status == ACHAR_OK ? read_contents(*nested, NESTED, err) : status;
 }
 
 achar_status achar_reader_new(achar_reader **reader, achar_input input, const char *path,
@@ -93,6 +112,7 @@ achar_status achar_reader_new(achar_reader **reader, achar_input input, const ch
     }
     made->input = input;
     made->open_shard = open_shard;
+    made->open_nested = open_nested;
     made->packs.open = path ? open_pack : NULL;
     made->pickle = made->modules = ACHAR_NONE;
     if (path && !(made->path = achar_arena_text(&made->table.arena, path, strlen(path))))
@@ -195,7 +215,7 @@ achar_status achar_reader_index(achar_reader *reader, achar_error *err)
 static achar_status finish_opening(achar_reader **reader, achar_status status, achar_error *err)
 {
     if (status == ACHAR_OK)
-        status = read_contents(*reader, false, err);
+        status = read_contents(*reader, ALONE, err);
     if (status != ACHAR_OK) {
         achar_reader_close(*reader);
         *reader = NULL;

@@ -75,3 +75,22 @@ bool achar_is_same_name(const char *a, const char *b)
     char left[PATH_MAX], right[PATH_MAX];
     return strcmp(split(a, left), split(b, right)) == 0 && achar_is_same_file(left, right);
 }
+
+bool achar_stays_in_folder(const char *path)
+{
+    if (!*path || *path == '/' || strchr(path, '\\'))
+        return false;
+    for (const char *dots = path; (dots = strstr(dots, "..")); dots++)
+        if ((dots == path || dots[-1] == '/') && (dots[2] == '/' || dots[2] == '\0'))
+            return false;
+    return true;
+}
+
+const char *achar_path_beside(achar_buffer *joined, const char *path, const char *name)
+{
+    const char *slash = strrchr(path, '/');
+    joined->size = 0;
+    achar_buffer_put(joined, path, slash ? (size_t)(slash + 1 - path) : 0);
+    achar_buffer_put_text(joined, name);
+    return achar_buffer_text(joined);
+}

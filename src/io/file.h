@@ -5,6 +5,7 @@
 #include <stdbool.h>
 
 #include "achar.h"
+#include "base/buffer.h"
 
 /* Opens a regular file and gives its size. A folder fails with EISDIR, a pipe or device with
  * ESPIPE; `*fd` is then -1. */
@@ -21,5 +22,11 @@ bool achar_is_same_file(const char *a, const char *b);
 
 /* Whether both paths are the same name in the same folder. A link to a file is another name. */
 bool achar_is_same_name(const char *a, const char *b);
+
+/* Whether an untrusted path is relative, and has no `..` part and no backslash. */
+bool achar_stays_in_folder(const char *path);
+
+/* Sets `joined` to the path of `name` in the folder of `path`. NULL when memory runs out. */
+const char *achar_path_beside(achar_buffer *joined, const char *path, const char *name);
 
 #endif

@@ -42,10 +42,4 @@ bool achar_value_is_rebuilt(const achar_value *value, const char *start);
 /* Returns the module inside one of achar_wrappers, or NULL. */
 achar_value *achar_value_wrapped_module(const achar_value *value);
 
-static inline bool achar_text_starts(achar_text text, const char *start)
-{
-    size_t size = strlen(start);
-    return text.size >= size && (!size || !memcmp(text.data, start, size));
-}
-
 #endif

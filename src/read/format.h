@@ -20,8 +20,11 @@ typedef struct achar_format {
     achar_pickle_kind pickle_kind;
     bool escapes_names;      /* its tensors' names are percent-escaped */
     bool is_single_array;    /* its one tensor has no name in the file */
-    bool is_index;           /* it is JSON text that names the files which hold the tensors */
+    bool is_index;           /* it names the files which hold the tensors */
     bool metadata_in_shards; /* the index's own metadata only describes its layout */
+    bool nests;              /* it may lie inside a file of another format */
+    bool lacks_repair;       /* nothing can be salvaged from a damaged one */
+    const char *also_holds;  /* what it has beside its tensors that no output can hold, or NULL */
     const struct achar_target *target; /* writes this format, or its successor; NULL if none does */
 
     /* Recognizes the format by `head`, the input's size and, for a ZIP, the listed members. */
@@ -37,9 +40,16 @@ typedef struct achar_format {
 /* Where text would start in `head`: after a UTF-8 byte order mark and white space. */
 size_t achar_head_text_start(const achar_reader *reader);
 
+/* The most bytes that opening a file may unpack into memory from `stored_size` of its own. */
+uint64_t achar_inflation_limit(uint64_t stored_size);
+
 /* Reads the text at `offset` into the table's arena, if it is no longer than `limit`. */
 achar_status achar_reader_keep_text(achar_reader *reader, uint64_t offset, uint64_t size,
                                     uint64_t limit, const char *what, achar_text *text,
                                     achar_error *err);
+
+/* The same for a member's data. Together, such members keep to the file's inflation limit. */
+achar_status achar_reader_keep_member(achar_reader *reader, size_t member, achar_text *text,
+                                      achar_error *err);
 
 #endif

@@ -34,6 +34,8 @@ struct achar_reader {
     /* Member indexes, or ACHAR_NONE. */
     size_t pickle;
     size_t modules;
+    /* In a format without a pickle, these are the pickles of the files that are nested in it. One
+     * that is not a torch file has ACHAR_NONE. */
     const achar_named_member *attachments;
     size_t attachment_count;
 
@@ -57,6 +59,9 @@ struct achar_reader {
     achar_status (*open_shard)(struct achar_reader **shard, const char *index_path,
                                const char *file, achar_error *err);
 
+    /* Opens a file that lies inside this one, for read/nested.h. It takes over `input`. */
+    achar_status (*open_nested)(struct achar_reader **nested, achar_input input, achar_error *err);
+
     achar_pack_opener packs; /* without one, a file that has packs is refused */
 
     /* Set for repair: a tensor whose bytes are missing is to be marked absent, not refused. */
@@ -68,6 +73,7 @@ struct achar_reader {
     void *state;
     void (*free_state)(void *state);
 
+    uint64_t kept; /* bytes, by achar_reader_keep_member */
     achar_map entry_names, member_names;
     struct achar_cache *cache;
 };

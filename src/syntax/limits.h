@@ -34,6 +34,13 @@
 #define ACHAR_LIMIT_PATH_STEPS 2U
 #define ACHAR_LIMIT_PATH_STEPS_FLOOR 4000000U
 
+/* A TorchScript file's classes, and the bytes in the path of the code that defines one. */
+#define ACHAR_LIMIT_SCRIPT_CLASSES 100000U
+#define ACHAR_LIMIT_SCRIPT_PATH 1024U
+
+/* The names of the tensors in a nested file, in bytes for each byte of that file. */
+#define ACHAR_LIMIT_NESTED_NAMES 16U
+
 /* A view that repeats its storage, as a stride of 0 does, may describe this many times the bytes
  * that it spans, or ACHAR_LIMIT_EXPANSION_FLOOR bytes if that is more. The limit applies when its
  * values are read out, not when it is listed or loaded as a view. */

@@ -8,6 +8,15 @@
 
 #define CHECKPOINTING "torch.distributed.algorithms._checkpoint.checkpoint_wrapper"
 
+const char *achar_join_names(const char *prefix, const char *name, achar_arena *arena)
+{
+    size_t size = strlen(prefix) + strlen(name) + sizeof ".";
+    char *joined = achar_arena_array(arena, size, 1);
+    if (joined)
+        (void)snprintf(joined, size, "%s%s%s", prefix, *prefix && *name ? "." : "", name);
+    return joined;
+}
+
 const achar_wrapper achar_wrappers[] = {
     {"torch._dynamo.eval_frame", "OptimizedModule", ACHAR_COMPILED_STEP},
     {"torch.nn.parallel.data_parallel", "DataParallel", ACHAR_PARALLEL_STEP},

@@ -26,6 +26,9 @@ achar_text achar_name_tail(achar_text name, size_t limit);
 const char *achar_suffixed_name(achar_text name, size_t limit, const achar_map *taken,
                                 size_t *tried, achar_arena *arena);
 
+/* Returns `prefix.name`, without the dot if either is empty, or NULL when memory runs out. */
+const char *achar_join_names(const char *prefix, const char *name, achar_arena *arena);
+
 #define ACHAR_COMPILED_STEP "_orig_mod"
 #define ACHAR_PARALLEL_STEP "module"
 

@@ -2,21 +2,12 @@
 
 #include "base/error.h"
 #include "base/memory.h"
-
-static bool stays_in_folder(const char *path)
-{
-    if (!*path || *path == '/' || strchr(path, '\\'))
-        return false;
-    for (const char *dots = path; (dots = strstr(dots, "..")); dots++)
-        if ((dots == path || dots[-1] == '/') && (dots[2] == '/' || dots[2] == '\0'))
-            return false;
-    return true;
-}
+#include "io/file.h"
 
 static achar_status add_placement(achar_shard_index *index, achar_shard_placement placement,
                                   achar_error *err)
 {
-    if (!stays_in_folder(placement.file))
+    if (!achar_stays_in_folder(placement.file))
         return achar_fail(err, ACHAR_E_CORRUPT, ACHAR_NO_OFFSET,
                           "the shard index names '%.200s', which is not a file inside its folder",
                           placement.file);

@@ -222,6 +222,7 @@ static achar_status read_index(achar_reader *reader, achar_error *err)
 const achar_format achar_torch_legacy_format = {
     .name = "torch-legacy",
     .pickle_kind = ACHAR_PICKLE_OF_STORAGES,
+    .nests = true,
     .target = &achar_torch_target,
     .probe = probe,
     .read_index = read_index,

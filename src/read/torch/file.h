@@ -25,6 +25,9 @@ size_t achar_torch_find_storage(const achar_reader *reader, const char *key, siz
 achar_torch_file *achar_torch_attach(achar_reader *reader);
 achar_status achar_torch_list_tensors(achar_reader *reader, achar_error *err);
 
+/* For a format that needs the pickle only to list its tensors. */
+void achar_torch_detach(achar_reader *reader);
+
 /* Describes a tensor's call or a bare storage as an entry without a name, in `arena`. Gives an
  * entry without a dtype for any other value. */
 achar_status achar_torch_describe(const achar_reader *reader, achar_value *value,

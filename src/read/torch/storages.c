@@ -26,9 +26,17 @@ achar_torch_file *achar_torch_attach(achar_reader *reader)
     return reader->state;
 }
 
+void achar_torch_detach(achar_reader *reader)
+{
+    if (achar_torch_file_of(reader))
+        free_file(reader->state);
+    reader->state = NULL;
+    reader->free_state = NULL;
+}
+
 const achar_torch_file *achar_torch_file_of(const achar_reader *reader)
 {
-    return reader->format->pickle_kind == ACHAR_PICKLE_OF_STORAGES ? reader->state : NULL;
+    return reader->free_state == free_file ? reader->state : NULL;
 }
 
 size_t achar_torch_find_storage(const achar_reader *reader, const char *key, size_t length)

@@ -1,0 +1,101 @@
+#include "read/torch/records.h"
+
+#include "base/error.h"
+#include "base/memory.h"
+#include "read/torch/file.h"
+
+/* Returns the folder of the first member, with its slash. */
+static achar_text folder_of(const achar_reader *reader)
+{
+    const char *name =
+        reader->is_zip && reader->table.member_count ? reader->table.members[0].name : "";
+    const char *slash = strchr(name, '/');
+    return (achar_text){name, slash ? (size_t)(slash - name) + 1 : 0};
+}
+
+const char *achar_torch_record_name(const achar_reader *reader, size_t member, const char *start)
+{
+    achar_text folder = folder_of(reader);
+    const char *name = reader->table.members[member].name;
+    bool matches = folder.size && name && !strncmp(name, folder.data, folder.size) &&
+                   !strncmp(name + folder.size, start, strlen(start));
+    return matches ? name + folder.size + strlen(start) : NULL;
+}
+
+size_t achar_torch_find_record(const achar_reader *reader, const char *name)
+{
+    for (size_t i = 0; i < reader->table.member_count; i++) {
+        const char *rest = achar_torch_record_name(reader, i, name);
+        if (rest && !*rest)
+            return i;
+    }
+    return ACHAR_NONE;
+}
+
+bool achar_torch_map_records(const achar_reader *reader, const char *start, achar_map *records)
+{
+    for (size_t i = 0; i < reader->table.member_count; i++) {
+        const char *key = achar_torch_record_name(reader, i, start);
+        if (!key)
+            continue;
+        size_t *place = achar_map_place(records, key, strlen(key));
+        if (!place)
+            return false;
+        *place = i;
+    }
+    return true;
+}
+
+/* torch can be told to skip checksums, and then writes 0 for all of them. */
+static void forget_blank_checksums(achar_table *table)
+{
+    for (size_t i = 0; i < table->member_count; i++)
+        if (table->members[i].crc)
+            return;
+    for (size_t i = 0; i < table->member_count; i++)
+        table->members[i].has_crc = false;
+}
+
+achar_status achar_torch_read_settings(achar_reader *reader, bool *big_endian, achar_error *err)
+{
+    forget_blank_checksums(&reader->table);
+    size_t member = achar_torch_find_record(reader, "byteorder"), size = 0;
+    if (member == ACHAR_NONE)
+        return ACHAR_OK;
+    unsigned char *word = NULL;
+    if (reader->table.members[member].size <= strlen("little")) {
+        achar_status status = achar_read_member(reader, member, &word, &size, err);
+        if (status != ACHAR_OK)
+            return status;
+    }
+    achar_text text = {(const char *)word, size};
+    *big_endian = achar_text_is(text, "big");
+    bool known = *big_endian || achar_text_is(text, "little");
+    achar_free(word);
+    return known ? ACHAR_OK
+                 : achar_fail(err, ACHAR_E_CORRUPT, reader->table.members[member].header_offset,
+                              "the byteorder record says neither 'little' nor 'big'");
+}
+
+static achar_status read_pickle(achar_reader *reader, achar_torch_file *file, achar_error *err)
+{
+    size_t index = achar_torch_find_record(reader, "data.pkl"), size;
+    const achar_member *member = &reader->table.members[index];
+    uint64_t limit = achar_inflation_limit(member->stored_size);
+    if (member->size > limit)
+        return achar_fail(err, ACHAR_E_LIMIT, member->header_offset,
+                          "data.pkl is past the limit of %ju bytes for a pickle stored in %ju",
+                          (uintmax_t)limit, (uintmax_t)member->stored_size);
+    achar_status status = achar_read_member(reader, index, &file->pickle_bytes, &size, err);
+    return status == ACHAR_OK ? achar_pickle_read(&file->pickle, file->pickle_bytes, size, err)
+                              : status;
+}
+
+achar_status achar_torch_read_records(achar_reader *reader, achar_error *err)
+{
+    achar_torch_file *file = achar_torch_attach(reader);
+    if (!file || !achar_torch_map_records(reader, "data/", &file->storages))
+        return achar_fail_memory(err);
+    achar_status status = achar_torch_read_settings(reader, &file->big_endian, err);
+    return status == ACHAR_OK ? read_pickle(reader, file, err) : status;
+}
