@@ -20,8 +20,22 @@ static const char *const patterns[] = {
     "*.safetensors.index.json",
     "pytorch_model.bin",
     "pytorch_model.bin.index.json",
+    ".metadata", /* of torch.distributed.checkpoint */
     "*.index.json",
     "*.safetensors",
+};
+
+/* Files that explain why a folder has no model. The first row that any file matches is told. */
+static const struct {
+    const char *pattern, *reason;
+} refusals[] = {
+    {"__[0-9]*.metadata", "is a distributed checkpoint with metadata for each rank "
+                          "(use_collectives=False), which achar does not read"},
+    {"*.distcp", "has the files of a distributed checkpoint, but not its .metadata: the save did "
+                 "not finish, or a copy left out that hidden file"},
+    {"shard-[0-9]*-model-[0-9]*-of-[0-9]*.safetensors",
+     "is a distributed checkpoint in safetensors parts, which achar does not read (torch's "
+     "consolidate_safetensors_files merges them)"},
 };
 
 typedef struct choice {
@@ -51,9 +65,13 @@ achar_status achar_folder_find_model(const char *folder, char **path, achar_erro
     if (!listing)
         return achar_fail_system(err, errno, "cannot list '%s'", folder);
     bool has_steps = false;
+    size_t refusal = ACHAR_COUNT(refusals);
     for (const struct dirent *file; (errno = 0, file = readdir(listing));) {
         consider(&best, file->d_name);
         has_steps |= fnmatch("step-[0-9]*.npz", file->d_name, 0) == 0;
+        for (size_t i = 0; i < refusal; i++)
+            if (fnmatch(refusals[i].pattern, file->d_name, 0) == 0)
+                refusal = i;
     }
     int cause = errno;
     (void)closedir(listing);
@@ -64,7 +82,12 @@ achar_status achar_folder_find_model(const char *folder, char **path, achar_erro
                           "the folder holds the steps of a run; name the file of one, which "
                           "`achar log --json` lists");
     /* A lone shard without its index is not a model. */
-    if (best.matches == 0 || fnmatch("*-[0-9]*-of-[0-9]*.safetensors", best.names[0], 0) == 0)
+    bool has_model =
+        best.matches && fnmatch("*-[0-9]*-of-[0-9]*.safetensors", best.names[0], 0) != 0;
+    if (!has_model && refusal < ACHAR_COUNT(refusals))
+        return achar_fail(err, ACHAR_E_FORMAT, ACHAR_NO_OFFSET, "the folder %s",
+                          refusals[refusal].reason);
+    if (!has_model)
         return achar_fail(err, ACHAR_E_FORMAT, ACHAR_NO_OFFSET,
                           "the folder has no shard index (*.index.json) and no single model file, "
                           "and no checkpoint of a run; name a file in it");

@@ -264,7 +264,7 @@ achar_status achar_zip_read_directory(const achar_input *input, achar_table *tab
     if (joined > 1)
         return achar_fail(err, ACHAR_E_FORMAT, 0,
                           "not a checkpoint that achar reads: the file is %zu ZIP archives end to "
-                          "end (read a .distcp file's folder with torch.distributed.checkpoint)",
+                          "end (for a .distcp file, name its folder)",
                           joined);
     if (status != ACHAR_OK)
         return status;
