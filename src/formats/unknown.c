@@ -54,8 +54,6 @@ static const signature signatures[] = {
 static const struct {
     const char *ending, *what;
 } zip_kinds[] = {
-    {"/constants.pkl", "a TorchScript module (read it with torch.jit.load)"},
-    {"/archive_format", "a torch.export program (read it with torch.export.load)"},
     {"/extern_modules", "a torch.package archive"},
     {"model.weights.h5", "a Keras model"},
 };

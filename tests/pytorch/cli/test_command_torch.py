@@ -503,17 +503,15 @@ def test_an_empty_tensor_from_before_there_were_scalars(ask):
 
 
 @pytest.mark.parametrize("mtime", [0, 0.5])
-def test_torchs_other_formats_are_named(command, mtime):
+def test_torchs_first_format_is_named(command, mtime):
     with tarfile.open("old.pt", "w", format=tarfile.PAX_FORMAT) as tar:
         for name in ("sys_info", "pickle", "tensors", "storages"):
             record = tarfile.TarInfo(name)
             record.mtime = mtime
             tar.addfile(record, io.BytesIO())
-    torch.jit.script(nn.Linear(2, 2)).save("script.pt")
-    for path, words in (("old.pt", "tar format of the first"), ("script.pt", "TorchScript")):
-        done = command("ls", path)
-        assert done.returncode == 2
-        assert words in done.stderr
+    done = command("ls", "old.pt")
+    assert done.returncode == 2
+    assert "tar format of the first" in done.stderr
 
 
 def test_nothing_in_a_file_is_run(ask, tmp_path):
