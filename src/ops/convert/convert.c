@@ -12,7 +12,7 @@
 #include "write/casting.h"
 
 enum {
-    MOST_NOTES = 9,
+    MOST_NOTES = 10,
     LONGEST_NOTE = 512,
 };
 
@@ -125,6 +125,10 @@ static achar_status check_replacement(const converter *c, achar_error *err)
         return achar_fail(err, ACHAR_E_ARGUMENT, ACHAR_NO_OFFSET,
                           "the input is a pack, and replacing it would damage the incremental "
                           "checkpoints that share it; convert a step instead");
+    if (name_list->reader->format->also_holds)
+        return achar_fail(err, ACHAR_E_ARGUMENT, ACHAR_NO_OFFSET,
+                          "replacing the input would lose %s; name another output",
+                          name_list->reader->format->also_holds);
     const char *foreign = achar_first_foreign_member(name_list->reader);
     if (foreign)
         return achar_fail(err, ACHAR_E_ARGUMENT, ACHAR_NO_OFFSET,
@@ -178,6 +182,8 @@ static void add_notes(converter *c)
         note(c, "an optimizer's state, such as '%.200s', keeps its type", state);
     if (shared)
         note(c, "views of a tensor that keeps its type, such as '%.200s', keep theirs", shared);
+    if (c->name_list->reader->format->also_holds)
+        note(c, "%s are left behind", c->name_list->reader->format->also_holds);
     const char *foreign = achar_first_foreign_member(c->name_list->reader);
     if (foreign)
         note(c, "members that are no part of the checkpoint, such as '%.200s', are left behind",
