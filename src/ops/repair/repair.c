@@ -148,6 +148,9 @@ static achar_status attempt(achar_reader **made, const achar_input *input, const
     reader->salvaging = true;
     reader->packs = (achar_pack_opener){path ? salvage_pack : NULL, (void *)(uintptr_t)path};
     reader->format = reader->is_zip ? NULL : achar_format_of(reader);
+    if (reader->format && reader->format->lacks_repair)
+        return achar_fail(err, ACHAR_E_UNSUPPORTED, ACHAR_NO_OFFSET,
+                          "a %s checkpoint cannot be repaired", reader->format->name);
     if (reader->format && reader->format->is_index)
         return achar_fail(err, ACHAR_E_UNSUPPORTED, ACHAR_NO_OFFSET,
                           "it is JSON text; to repair a sharded model, name each damaged shard");
@@ -245,13 +248,16 @@ achar_status achar_note_unwritten(achar_reader *reader, bool kept_object, bool k
     achar_status status =
         achar_saved_object_read(&object, reader, kept_object ? ACHAR_NONE : reader->pickle, err);
     bool loses_object = (object.pickle.root && !is_flat_dict(object.pickle.root)) ||
-                        (!kept_object && reader->attachment_count);
+                        (!kept_object && reader->attachment_count && !reader->format->also_holds);
     achar_saved_object_free(&object);
     /* The tensors are already written, and an unreadable object is one more loss. */
     if (loses_object || achar_is_file_fault(status))
         status = achar_reader_note_loss(
             reader, NULL, err,
             "the saved object, all but its tensors: only the input's own format can hold it");
+    if (status == ACHAR_OK && reader->format->also_holds)
+        status = achar_reader_note_loss(reader, NULL, err, "%s: the output cannot hold them",
+                                        reader->format->also_holds);
     if (status == ACHAR_OK && !kept_metadata && has_metadata(reader))
         status =
             achar_reader_note_loss(reader, NULL, err, "the metadata: the output cannot hold it");
