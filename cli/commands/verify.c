@@ -22,6 +22,7 @@ typedef struct result {
     achar_error fault; /* what stopped the check, if its status is not ACHAR_OK */
     achar_verdict verdict;
     cli_finiteness finiteness;
+    bool lacks_repair;
 } result;
 
 /* The report on all the files. That on one file is its entry alone, with no totals. */
@@ -94,8 +95,9 @@ static void print_result(const result *r, bool is_several)
     cli_words tensors = cli_count(r->tensors, "tensor");
     const char *finite = r->finiteness.is_all_finite ? "; every tensor is finite" : "";
     if (verdict->finding_count)
-        cli_say("%s: %s; `achar repair` can recover what is intact", path,
-                cli_count(verdict->finding_count, "fault").text);
+        cli_say("%s: %s; %s", path, cli_count(verdict->finding_count, "fault").text,
+                r->lacks_repair ? "`achar convert --exclude` can leave out the damaged tensors"
+                                : "`achar repair` can recover what is intact");
     else if (r->finiteness.fault_count)
         cli_say("%s: no damage was found, but %s %s not finite", path,
                 cli_count(r->finiteness.fault_count, "tensor").text,
@@ -163,6 +165,7 @@ static void check(report *all, const achar_checkpoint_file *file, size_t place)
     result r = {.path = file->path, .fault = file->fault};
     if (reader) {
         r.format = reader->format->name;
+        r.lacks_repair = reader->format->lacks_repair;
         r.tensors = reader->entry_names.count;
         achar_error err;
         achar_progress *progress = cli_progress_begin("verifying");
