@@ -11,6 +11,7 @@
 #include "read/torch/pickle.h"
 #include "syntax/json/write.h"
 #include "syntax/pickle/json.h"
+#include "tensor/names.h"
 
 enum {
     DEEPEST_VALUE = 16,
@@ -24,6 +25,7 @@ typedef struct collector {
     achar_object_info *object_info;
     achar_buffer name, json, needs, code, compiled;
     size_t listed;
+    const char *prefix; /* the name of the nested file that is being listed, or "" */
 } collector;
 
 static void put_name(achar_buffer *out, const char *key, achar_text name)
@@ -105,13 +107,10 @@ static void put_value_name(achar_buffer *name, achar_visit *visit, const achar_p
         achar_buffer_printf(name, "(%" PRIu32 ")", path->position);
 }
 
-static bool add_value(collector *s, achar_visit *visit, const achar_site *site)
+/* Lists the value that `name` and `json` have. */
+static bool keep_value(collector *s, size_t depth)
 {
     achar_object_info *object_info = s->object_info;
-    size_t depth = site->path ? site->path->depth : 0;
-    if (site->aside || depth > DEEPEST_VALUE || s->listed > (depth > 1 ? 1U : 2U) * MOST_LISTED)
-        return true;
-    put_value_name(&s->name, visit, site->path);
     achar_plain_value *values = achar_grow(object_info->values, &object_info->value_capacity,
                                            object_info->value_count + 1, sizeof *values);
     if (!values)
@@ -120,14 +119,24 @@ static bool add_value(collector *s, achar_visit *visit, const achar_site *site)
     if (s->name.failed || s->json.failed)
         return false;
     achar_plain_value value = {
-        .name = achar_arena_text(&object_info->arena, (const char *)s->name.data, s->name.size),
+        .name = achar_join_names(s->prefix, s->name.size ? achar_buffer_text(&s->name) : "",
+                                 &object_info->arena),
         .json = achar_arena_text(&object_info->arena, (const char *)s->json.data, s->json.size),
         .depth = depth,
         .order = object_info->value_count,
     };
     values[object_info->value_count++] = value;
-    s->listed += s->name.size + s->json.size + sizeof value;
+    s->listed += strlen(s->prefix) + s->name.size + s->json.size + sizeof value;
     return value.name && value.json;
+}
+
+static bool add_value(collector *s, achar_visit *visit, const achar_site *site)
+{
+    size_t depth = site->path ? site->path->depth : 0;
+    if (site->aside || depth > DEEPEST_VALUE || s->listed > (depth > 1 ? 1U : 2U) * MOST_LISTED)
+        return true;
+    put_value_name(&s->name, visit, site->path);
+    return keep_value(s, depth);
 }
 
 static bool holds_tensors(const achar_value *sequence)
@@ -247,6 +256,24 @@ static void list_sources(collector *s, const achar_values *persistents)
     }
 }
 
+/* Lists the values in the pickle of a nested file. No load runs it, so it has no imports. */
+static achar_status list_nested(collector *s, const achar_reader *reader,
+                                const achar_named_member *nested, achar_error *err)
+{
+    s->prefix = nested->name;
+    if (nested->member == ACHAR_NONE) {
+        s->name.size = s->json.size = 0;
+        achar_json_put_text(&s->json, "<bytes>");
+        return keep_value(s, 0) ? ACHAR_OK : achar_fail_memory(err);
+    }
+    achar_saved_object object;
+    achar_status status = achar_saved_object_read(&object, reader, nested->member, err);
+    if (status == ACHAR_OK)
+        status = achar_pickle_visit(&object.pickle, true, visit, s, err);
+    achar_saved_object_free(&object);
+    return status;
+}
+
 /* Sets `*array` to the manifest's array under `key`, or else to `found`, which it frees. */
 static bool choose_array(achar_text *array, achar_text manifest, const char *key,
                          achar_buffer *found, achar_arena *arena)
@@ -265,7 +292,7 @@ achar_status achar_object_info_read(achar_object_info *object_info, const achar_
                                     achar_error *err)
 {
     *object_info = (achar_object_info){0};
-    collector s = {.object_info = object_info};
+    collector s = {.object_info = object_info, .prefix = ""};
     achar_json_begin(&s.needs, NULL, '[');
     achar_json_begin(&s.code, NULL, '[');
     achar_json_begin(&s.compiled, NULL, '[');
@@ -279,6 +306,10 @@ achar_status achar_object_info_read(achar_object_info *object_info, const achar_
         list_sources(&s, &pickle->persistents);
         status = achar_pickle_visit(pickle, true, visit, &s, err);
     }
+    size_t nested_count =
+        reader->format->pickle_kind == ACHAR_NO_PICKLE ? reader->attachment_count : 0;
+    for (size_t i = 0; status == ACHAR_OK && i < nested_count; i++)
+        status = list_nested(&s, reader, &reader->attachments[i], err);
     if (object_info->value_count)
         qsort(object_info->values, object_info->value_count, sizeof *object_info->values, by_depth);
     achar_arena *arena = &object_info->arena;
