@@ -293,11 +293,22 @@ def _emptied(container: Any) -> Any:
     return type(container)()
 
 
+def _holder_of(reader: Reader, path: str) -> tuple[Contents, str]:
+    """Return the pickle that has the path, which may be a nested file's, and the path in it."""
+    is_nested = not reader.pickle_kind and path not in reader.names()
+    name = path if is_nested else ""
+    while name:
+        if (stream := reader.attachment(name)) is not None:
+            return Contents(reader, stream), path[len(name) + 1 :]
+        name = name.rpartition(".")[0]
+    return Contents(reader), path
+
+
 def value_at(reader: Reader, path: str, framework: Framework = "numpy") -> Any:
     """Return the plain data at a dotted path, or raise `KeyError`. The empty path is the root."""
-    contents = Contents(reader)
+    contents, inner = _holder_of(reader, path)
     try:
-        node = contents.find(path)
+        node = contents.find(inner)
     except KeyError:
         # A tensor's name may differ from its path: an optimizer's state is named by parameter.
         node = Stored(reader.names()[path])

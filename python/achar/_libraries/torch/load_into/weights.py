@@ -57,6 +57,11 @@ class Weights:
         names = [name for name in self.entries if name.startswith(prefix)]
         if owners := [start for start in self._modules if prefix.startswith(start)]:
             return set(names) - self._modules[max(owners, key=len)]
+        if not self._reader.pickle_kind and self._is_nested_file(prefix[:-1]):
+            # stable-baselines3 keeps policy.optimizer.pth beside policy.pth.
+            steps = {name[len(prefix) :].partition(".")[0] for name in names}
+            others = tuple(f"{prefix}{s}." for s in steps if self._is_nested_file(prefix + s))
+            return {name for name in names if name.startswith(others)}
         # A submodule that is also saved outside its parent has other names for the same tensors.
         keys = set().union(*self._modules.values())
         inside = {e.source for n, e in self.entries.items() if n.startswith(tuple(self._modules))}
@@ -66,6 +71,9 @@ class Weights:
             for name in names
             if self.entries[name].source in non_state or self._is_gradient(name)
         }
+
+    def _is_nested_file(self, name: str) -> bool:
+        return self._reader.attachment(name) is not None
 
     def _is_gradient(self, name: str) -> bool:
         """Tell whether it names an entry's gradient, or a part of a sparse one."""
