@@ -75,7 +75,7 @@ void exercise_file(const void *data, size_t size)
     achar_reader_close(reader);
 }
 
-void exercise_zip(achar_member *members, size_t count)
+achar_buffer make_zip(achar_member *members, size_t count)
 {
     achar_buffer file = {0};
     for (achar_member *member = members; member < members + count; member++) {
@@ -86,6 +86,12 @@ void exercise_zip(achar_member *members, size_t count)
         achar_buffer_put(&file, member->bytes, member->size);
     }
     achar_zip_put_directory(&file, members, count, file.size);
+    return file;
+}
+
+void exercise_zip(achar_member *members, size_t count)
+{
+    achar_buffer file = make_zip(members, count);
     exercise_file(file.data, file.size);
     achar_buffer_free(&file);
 }

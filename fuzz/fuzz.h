@@ -13,8 +13,10 @@ void exercise_reader(const achar_reader *reader);
 /* The same for a file in memory that may not open. */
 void exercise_file(const void *data, size_t size);
 
-/* Exercises a ZIP of these members, each with a name, `bytes` and `size`. Its CRCs are right, which
+/* Makes a ZIP of these members, each with a name, `bytes` and `size`. Its CRCs are right, which
  * a fuzzer could not achieve by itself. */
+achar_buffer make_zip(achar_member *members, size_t count);
+
 void exercise_zip(achar_member *members, size_t count);
 
 #endif
