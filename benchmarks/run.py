@@ -22,6 +22,7 @@ GROUPS = {
     "log_with_tensors": "objects",
     "hashing": "fingerprints",
     "cache_hits": "fingerprints",
+    "merging": "merging",
     "listing": "weights",
     "cold_start": "cold_start",
 }
