@@ -1,5 +1,7 @@
 #include "base/error_context.h"
 
+#include <string.h>
+
 #include "base/error.h"
 
 achar_status achar_error_in(achar_status status, const char *what, const char *name,
@@ -7,6 +9,15 @@ achar_status achar_error_in(achar_status status, const char *what, const char *n
 {
     if (err && achar_is_file_fault(status))
         achar_error_set(err, status, 0, err->offset, "%s '%.160s': %s", what, name, err->message);
+    return status;
+}
+
+achar_status achar_error_past_repair(achar_status status, achar_error *err)
+{
+    char *advice =
+        err && achar_is_file_fault(status) ? strstr(err->message, " (`achar repair`") : NULL;
+    if (advice)
+        *advice = '\0';
     return status;
 }
 

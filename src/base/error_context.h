@@ -17,6 +17,9 @@ static inline bool achar_is_file_fault(achar_status status)
 achar_status achar_error_in(achar_status status, const char *what, const char *name,
                             achar_error *err);
 
+/* Removes from a file fault's message the advice to repair the file. Returns `status`. */
+achar_status achar_error_past_repair(achar_status status, achar_error *err);
+
 /* Turns any file fault into ACHAR_E_CORRUPT, for bytes that achar itself wrote. */
 achar_status achar_error_as_damage(achar_status status, achar_error *err);
 

@@ -7,6 +7,7 @@
 #include <unistd.h>
 
 #include "base/checked.h"
+#include "base/cursor.h"
 #include "base/error.h"
 #include "base/error_context.h"
 #include "base/memory.h"
@@ -45,11 +46,21 @@ static achar_status check_role(const achar_reader *reader, file_role role, achar
     return ACHAR_OK;
 }
 
+/* TorchScript and .pt2 start with storages, so one that is cut off has nothing to describe them. */
+static bool starts_with_storage(const achar_reader *reader)
+{
+    size_t size =
+        achar_min(achar_load_le(reader->head + 26, 2), ACHAR_HEAD_SIZE - ACHAR_ZIP_LOCAL_SIZE);
+    return memmem(reader->head + ACHAR_ZIP_LOCAL_SIZE, size, "/data/", strlen("/data/")) != NULL;
+}
+
 static achar_status read_contents(achar_reader *reader, file_role role, achar_error *err)
 {
     achar_status status = ACHAR_OK;
     if (reader->is_zip)
         status = achar_zip_read_directory(&reader->input, &reader->table, &reader->directory, err);
+    if (status != ACHAR_OK && starts_with_storage(reader))
+        return achar_error_past_repair(status, err);
     reader->trailing = reader->directory.outside;
     if (status == ACHAR_OK)
         status = achar_reader_recognize(reader, err);

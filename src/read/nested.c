@@ -25,11 +25,8 @@ achar_status achar_nested_open(achar_nested *nested, achar_error *err)
     if (!err || !achar_is_file_fault(status))
         return status;
     err->offset = nested->place.assembled ? ACHAR_NO_OFFSET : nested->place.offset;
-    /* Repair does not look inside a nested file, so it must not be advised. */
-    char *advice = strstr(err->message, " (`achar repair`");
-    if (advice)
-        *advice = '\0';
-    return status;
+    /* Repair does not look inside a nested file. */
+    return achar_error_past_repair(status, err);
 }
 
 /* Returns the index of the copy, or ACHAR_NONE when memory runs out. */
@@ -105,8 +102,8 @@ static achar_status check_names(const achar_nested *nested, const char *prefix, 
 {
     const achar_table *own = &nested->reader->table;
     uint64_t size = 0;
-    for (const achar_entry *entry = own->entries; entry < own->entries + own->entry_count;
-         entry++) {
+    for (size_t row = 0; row < own->entry_count; row++) {
+        const achar_entry *entry = &own->entries[row];
         size += strlen(entry->view.dtype->descr);
         for (size_t i = 0; i <= entry->alias_count; i++)
             size += strlen(prefix) + strlen(i ? entry->aliases[i - 1] : entry->name);

@@ -4,22 +4,15 @@
 #include "base/memory.h"
 #include "read/torch/file.h"
 
-/* Returns the folder of the first member, with its slash. */
-static achar_text folder_of(const achar_reader *reader)
-{
-    const char *name =
-        reader->is_zip && reader->table.member_count ? reader->table.members[0].name : "";
-    const char *slash = strchr(name, '/');
-    return (achar_text){name, slash ? (size_t)(slash - name) + 1 : 0};
-}
-
+/* The folder is that of the first member. */
 const char *achar_torch_record_name(const achar_reader *reader, size_t member, const char *start)
 {
-    achar_text folder = folder_of(reader);
     const char *name = reader->table.members[member].name;
-    bool matches = folder.size && name && !strncmp(name, folder.data, folder.size) &&
-                   !strncmp(name + folder.size, start, strlen(start));
-    return matches ? name + folder.size + strlen(start) : NULL;
+    const char *slash = reader->is_zip && name ? strchr(name, '/') : NULL;
+    bool matches = slash &&
+                   !strncmp(name, reader->table.members[0].name, (size_t)(slash + 1 - name)) &&
+                   !strncmp(slash + 1, start, strlen(start));
+    return matches ? slash + 1 + strlen(start) : NULL;
 }
 
 size_t achar_torch_find_record(const achar_reader *reader, const char *name)

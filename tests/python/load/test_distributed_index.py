@@ -85,7 +85,7 @@ def put(where, **changes):
     [
         (put("index", version=2), "newer achar"),
         (put("index", files=["a.npz", "../b.npz"]), "not a file in its folder"),
-        (put("index", files=["a.npz", "achar.index.json"]), "JSON text"),
+        (put("index", files=["a.npz", "achar.index.json"]), "it is an index"),
         (put("index", files=["a.npz"]), "in none of the files"),
         (put("index", files=["a.npz"] * 10_001), "the limit is 10000"),
         (put("index", files=7), "index"),
