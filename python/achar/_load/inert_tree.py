@@ -129,6 +129,8 @@ class Contents:
             name, args = args[0].name, args[2]
         if name not in _DENSE:
             return None
+        if not self.reader.pickle_kind:  # The pickle is a nested file's.
+            raise LoadError(f"that part of {self.reader.label} has tensors; read each by its name")
         storage, offset, shape, strides, *rest = args
         key, view = storage.args[2], storage.args[5] if len(storage.args) > 5 else None
         bits = rest[-1] if rest and type(rest[-1]) is dict else {}

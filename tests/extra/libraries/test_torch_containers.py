@@ -139,6 +139,8 @@ def test_a_folder_has_the_tensors_that_torch_merges(ranks, reads_as, command, tm
         )
         assert archive.value("optimizer.param_groups.0.betas") == (0.9, 0.999)
         assert archive.value("step") == 12
+        with pytest.raises(achar.LoadError, match="read each by its name"):
+            archive.value("extra.in a tuple")
     model = nn.Sequential(nn.Linear(5, 7), nn.BatchNorm1d(7), nn.Linear(7, 2))
     achar.load_into(model, ranks / "whole")
     assert_same(model.state_dict(), torch.load(ranks / "merged.pt")["model"])
@@ -266,6 +268,8 @@ def test_torchscript_has_its_state_dict(make, tmp_path, reads_as, command):
     assert "would lose the module's code" in command("convert", path, path).stderr
     assert path.read_bytes() == before
     assert "lost: the module's code" in command("repair", path, "repaired.pt").stdout
+    path.write_bytes(before[:1000])
+    refused(path, "cut short")
 
 
 def test_torchscript_for_mobile_and_with_a_recurrent_layer(tmp_path, reads_as):
