@@ -1,8 +1,8 @@
 """`achar convert` beside `dcp_to_torch_save`, merging a distributed checkpoint into one torch file.
 
 Each contestant is a new process, which reads cached files. The peer's time is given for the whole
-process and for the call alone. achar checks every checksum and syncs its output, and torch does
-neither, so a last row has the peer sync too.
+process and for the call alone. achar syncs its output and torch does not, so a last row has the
+peer sync too.
 """
 
 import json
@@ -13,16 +13,20 @@ import subprocess
 import sys
 import warnings
 from collections.abc import Iterator
+from functools import partial
 from pathlib import Path
 
+import numpy as np
+import raw
 import torch
 import torch.distributed.checkpoint as dcp
-from harness import OURS, Row
+from harness import OURS, Row, race
 from torch.distributed.checkpoint import metadata, planner
 
 PEER = "dcp_to_torch_save"
 ROUNDS = 5
 TENSORS, SHAPE = 32, (2048, 4096)
+SIZE = TENSORS * math.prod(SHAPE) * 4
 # The number of ranks, and the dimension that they cut.
 LAYOUTS = {
     "8 ranks, by rows": (8, 0),
@@ -83,6 +87,15 @@ def write(folder: Path, ranks: int, dim: int) -> None:
         dcp.save(state, storage_writer=writer, planner=Cutting(ranks, dim), no_dist=True)
 
 
+def time_disk(path: Path) -> dict[str, float]:
+    """How long the disk needs to take that many bytes durably."""
+    data = np.random.default_rng(0).integers(0, 256, SIZE, np.uint8)
+    write = partial(raw.write, data, path, threads=raw.CPUS, direct=True, sync=True)
+    seconds = race({"raw": write}, partial(path.unlink, missing_ok=True), ROUNDS)
+    path.unlink()
+    return seconds
+
+
 def compare(label: str, source: Path, folder: Path) -> Iterator[Row]:
     commands = {
         OURS: [Path(sys.executable).with_name("achar"), "convert", source, folder / "ours.pt"],
@@ -97,14 +110,16 @@ def compare(label: str, source: Path, folder: Path) -> Iterator[Row]:
     ours, theirs = (torch.load(command[-1], mmap=True) for command in commands.values())
     assert ours.keys() == theirs.keys()
     assert all(torch.equal(ours[name], theirs[name]) for name in ours)
+    for command in commands.values():
+        command[-1].unlink()
 
     whole = {name: statistics.median(run[0] for run in each) for name, each in runs.items()}
+    whole |= time_disk(folder / "raw")
     peak = {name: max(run[2] for run in each) / 1e6 for name, each in runs.items()}
     call = statistics.median(float(run[3]) for run in runs[PEER])
     synced = statistics.median(float(run[3]) + run[1] for run in runs[PEER])
-    size = TENSORS * math.prod(SHAPE) * 4 / 1e9
     memory = f"in {peak[OURS]:,.0f} MB (torch {peak[PEER]:,.0f})"
-    yield Row(f"merge {size:.1f} GB from {label}, {memory}", 3, whole)
+    yield Row(f"merge {SIZE / 1e9:.1f} GB from {label}, {memory}", 3, whole)
     yield Row("the same, without torch's import", 3, whole | {PEER: call})
     yield Row("the same, without torch's import and with a sync", 3, whole | {PEER: synced})
 
