@@ -9,7 +9,7 @@
 #include "base/checked.h"
 #include "base/error.h"
 #include "base/memory.h"
-#include "formats/torch/read.h"
+#include "read/torch/file.h"
 
 /* A value that was found. */
 typedef struct plain {
