@@ -48,6 +48,8 @@ static void measure(achar_checkpoint *checkpoint, const achar_checkpoint_file *f
 achar_status achar_measure_packs(const achar_reader *reader, achar_map *counted, uint64_t *bytes,
                                  achar_error *err)
 {
+    if (reader->format->is_delegated)
+        return ACHAR_OK;
     bool is_index = reader->format->is_index;
     for (size_t i = 0; i < (is_index ? reader->shard_count : 1); i++) {
         const achar_reader *step = is_index ? reader->shards[i] : reader;

@@ -21,6 +21,7 @@ typedef struct achar_format {
     bool escapes_names;      /* its tensors' names are percent-escaped */
     bool is_single_array;    /* its one tensor has no name in the file */
     bool is_index;           /* it names the files which hold the tensors */
+    bool is_delegated;       /* only a delegate reads it; its `shards` are bare files */
     bool metadata_in_shards; /* the index's own metadata only describes its layout */
     bool nests;              /* it may lie inside a file of another format */
     bool lacks_repair;       /* nothing can be salvaged from a damaged one */

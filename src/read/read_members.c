@@ -125,6 +125,9 @@ static achar_status handle_failure(const batch *b, const item *it, achar_status 
         status == ACHAR_E_IO && cause->system_errno == EIO && !b->reader->input.callback.read;
     if (!achar_is_file_fault(status) && !bad_sector)
         return status;
+    /* What a library cannot decode may well be intact. */
+    if (status == ACHAR_E_UNSUPPORTED && !b->reader->salvaging && b->reader->format->is_delegated)
+        return achar_error_in(status, "tensor", it->member->name, cause);
     (void)error_in_file(b->reader, it->member, status, cause);
     return *fault || (*fault = achar_strdup(cause->message)) ? ACHAR_OK : achar_fail_memory(cause);
 }
@@ -178,7 +181,8 @@ static achar_status read_blocks(batch *b, worker *w, const item *it, uint64_t en
 /* Without a destination or a CRC, reading stored data would tell nothing. */
 static bool is_worth_reading(const item *it)
 {
-    return it->dst || achar_member_is_checked(it->member) || it->member->method != ACHAR_STORED;
+    const achar_member *member = it->member;
+    return it->dst || member->has_crc || member->assembled || member->method != ACHAR_STORED;
 }
 
 /* Only verifying checks the data descriptor, since that costs an extra read. */

@@ -45,7 +45,8 @@ struct achar_reader {
 
     const char *path; /* NULL unless it was opened by path */
     achar_input input;
-    uint64_t trailing;            /* bytes outside the checkpoint, such as a second one after it */
+    uint64_t packed_size; /* of the file, if a delegate decompressed it into `input`; or 0 */
+    uint64_t trailing;    /* bytes outside the checkpoint, such as a second one after it */
     struct achar_reader **shards; /* the files that an index names, or a step's packs */
     size_t shard_count;
 

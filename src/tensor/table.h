@@ -79,9 +79,10 @@ typedef struct achar_entry {
     const char *const *aliases; /* other names of the same object */
     size_t alias_count;
     achar_view view;
-    size_t member;        /* ACHAR_NONE if the tensor is absent: known, but without data */
-    uint64_t offset;      /* of the first element in the member's data */
-    const uint8_t *order; /* the dimensions in memory, outermost first; NULL if as in `view` */
+    size_t member;         /* ACHAR_NONE if the tensor is absent: known, but without data */
+    uint64_t offset;       /* of the first element in the member's data */
+    const uint8_t *order;  /* the dimensions in memory, outermost first; NULL if as in `view` */
+    const char *stored_as; /* the file's own type, such as Q8_0, if the values are decoded */
     achar_traits traits;
 } achar_entry;
 

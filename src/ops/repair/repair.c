@@ -141,7 +141,7 @@ static achar_status attempt(achar_reader **made, const achar_input *input, const
 {
     achar_input borrowed = *input;
     borrowed.borrowed = true;
-    achar_status status = achar_reader_new(made, borrowed, NULL, err);
+    achar_status status = achar_reader_new(made, borrowed, path, err);
     if (status != ACHAR_OK)
         return status;
     achar_reader *reader = *made;
