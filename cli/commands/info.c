@@ -12,7 +12,8 @@ enum {
 };
 
 enum {
-    VALUES_SHOWN = 40
+    VALUES_SHOWN = 40,
+    LONGEST_LINE = 200, /* of metadata that holds a vocabulary or a whole model */
 };
 
 /* The manifest's keys that describe the process that saved the file. */
@@ -32,9 +33,11 @@ typedef struct file_info {
 
 static achar_status measure_files(file_info *f, achar_error *err)
 {
-    f->shards = f->reader->format->is_index ? f->reader->shard_count : 0;
-    f->file_bytes = f->reader->input.size;
-    for (size_t i = 0; i < f->shards; i++)
+    const achar_format *format = f->reader->format;
+    size_t others = format->is_index || format->is_delegated ? f->reader->shard_count : 0;
+    f->shards = others + (others && !format->is_index);
+    f->file_bytes = f->reader->packed_size ? f->reader->packed_size : f->reader->input.size;
+    for (size_t i = 0; i < others; i++)
         f->file_bytes += f->reader->shards[i]->input.size;
     achar_map packs = {0};
     achar_status status = achar_measure_packs(f->reader, &packs, &f->shared_bytes, err);
@@ -159,7 +162,7 @@ static void put_readably(achar_buffer *line, achar_text value, bool lists)
     achar_arena_free(&arena);
 }
 
-static void print_object(const char *title, achar_text object)
+static void print_object(const char *title, achar_text object, bool shortens)
 {
     achar_arena arena = {0};
     achar_json json = achar_json_over(object, &arena);
@@ -170,6 +173,12 @@ static void print_object(const char *title, achar_text object)
         achar_buffer_put(&line, key.data, key.size);
         achar_buffer_put_text(&line, " = ");
         put_readably(&line, achar_json_skip(&json), false);
+        if (shortens && line.size > LONGEST_LINE) {
+            line.size = LONGEST_LINE;
+            while ((line.data[line.size] & 0xC0) == 0x80) /* inside a character */
+                line.size--;
+            achar_buffer_put_text(&line, "... (--all shows the rest)");
+        }
         cli_say_buffer(&line);
     }
     achar_arena_free(&arena);
@@ -280,12 +289,12 @@ static void print_text(const file_info *f, bool all)
     for (size_t i = 0; i < ACHAR_COUNT(origin_keys); i++) {
         achar_text value = origin(f, origin_keys[i]);
         if (value.data && value.data[0] == '{')
-            print_object(origin_keys[i], value);
+            print_object(origin_keys[i], value, false);
         else if (value.data)
             cli_say("%-11s%.*s", origin_keys[i], (int)value.size, value.data);
     }
     if (f->reader->metadata.data)
-        print_object("metadata", f->reader->metadata);
+        print_object("metadata", f->reader->metadata, f->reader->format->is_delegated && !all);
     if (origin(f, "variables").data) {
         achar_buffer line = {0};
         achar_buffer_printf(&line, "%-11s", "variables");

@@ -29,6 +29,8 @@ static void print_json(const achar_name_list *name_list)
         achar_json_add_text(&json, "device", entry->traits.device ? entry->traits.device : "cpu");
         achar_json_add_text(&json, "tied_to", row->tied_to ? row->tied_to->name : NULL);
         achar_json_add_bool(&json, "absent", achar_entry_is_absent(entry));
+        if (entry->stored_as)
+            achar_json_add_text(&json, "stored", entry->stored_as);
         achar_json_end(&json, "}");
     }
     achar_json_end(&json, "]");
@@ -64,6 +66,8 @@ static void print_table(const achar_name_list *name_list)
         put_cell(&line, view->dtype->name, dtypes);
         put_cell(&line, cli_shape(view).text, shapes);
         achar_buffer_printf(&line, "%8s", cli_size(achar_view_nbytes(view)).text);
+        if (row->entry->stored_as)
+            achar_buffer_printf(&line, "  stored as %s", row->entry->stored_as);
         if (row->tied_to)
             achar_buffer_printf(&line, "  tied to %s", row->tied_to->name);
         if (achar_entry_is_absent(row->entry))

@@ -22,7 +22,7 @@ typedef struct result {
     achar_error fault; /* what stopped the check, if its status is not ACHAR_OK */
     achar_verdict verdict;
     cli_finiteness finiteness;
-    bool lacks_repair;
+    const char *advice; /* if it is damaged */
 } result;
 
 /* The report on all the files. That on one file is its entry alone, with no totals. */
@@ -95,9 +95,7 @@ static void print_result(const result *r, bool is_several)
     cli_words tensors = cli_count(r->tensors, "tensor");
     const char *finite = r->finiteness.is_all_finite ? "; every tensor is finite" : "";
     if (verdict->finding_count)
-        cli_say("%s: %s; %s", path, cli_count(verdict->finding_count, "fault").text,
-                r->lacks_repair ? "`achar convert --exclude` can leave out the damaged tensors"
-                                : "`achar repair` can recover what is intact");
+        cli_say("%s: %s; %s", path, cli_count(verdict->finding_count, "fault").text, r->advice);
     else if (r->finiteness.fault_count)
         cli_say("%s: no damage was found, but %s %s not finite", path,
                 cli_count(r->finiteness.fault_count, "tensor").text,
@@ -157,6 +155,17 @@ static void add_result(report *all, result r)
         print_result(&r, all->is_several);
 }
 
+static const char *advice_for(const achar_reader *reader, const achar_verdict *verdict)
+{
+    if (reader->format->lacks_repair)
+        return "`achar convert --exclude` can leave out the damaged tensors";
+    if (!reader->format->is_delegated)
+        return "`achar repair` can recover what is intact";
+    return verdict->finding_count < reader->entry_names.count
+               ? "`python -m achar repair` can recover what is intact"
+               : "no tensor is intact";
+}
+
 /* `place` is the file's index in a step, or ACHAR_NONE if it is in none. A run may delete a step's
  * file meanwhile, and what it refers to. */
 static void check(report *all, const achar_checkpoint_file *file, size_t place)
@@ -165,7 +174,6 @@ static void check(report *all, const achar_checkpoint_file *file, size_t place)
     result r = {.path = file->path, .fault = file->fault};
     if (reader) {
         r.format = reader->format->name;
-        r.lacks_repair = reader->format->lacks_repair;
         r.tensors = reader->entry_names.count;
         achar_error err;
         achar_progress *progress = cli_progress_begin("verifying");
@@ -174,6 +182,7 @@ static void check(report *all, const achar_checkpoint_file *file, size_t place)
         if (status == ACHAR_OK && all->wants_finite && !r.verdict.finding_count)
             status = cli_check_finite(&r.finiteness, reader, &all->history, place, progress, &err);
         cli_progress_end();
+        r.advice = advice_for(reader, &r.verdict);
         r.fault = status == ACHAR_OK ? (achar_error){0} : err;
     }
     if (place == ACHAR_NONE || is_ok(&r) || r.fault.status == ACHAR_E_CANCELLED ||
