@@ -105,7 +105,7 @@ static void allow_many_files(void)
     }
 }
 
-int main(int argc, char **argv)
+int cli_main(int argc, char **argv)
 {
     allow_many_files();
     (void)signal(SIGXFSZ, SIG_IGN); /* so that the write fails, and its file is removed */

@@ -76,6 +76,9 @@ static inline const char *cli_value(const cli_call *call, int option)
     return values->count ? values->at[values->count - 1] : NULL;
 }
 
+/* Runs a command line, and returns the exit status. It changes how the process handles signals. */
+int cli_main(int argc, char **argv);
+
 /* Parses the arguments and runs the command. argv[0] is the command's name. */
 int cli_run(const cli_command *command, int argc, char **argv);
 
