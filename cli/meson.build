@@ -19,5 +19,12 @@ sources = files(
   'support/progress.c',
   'support/steps.c',
 )
-command = executable('achar', sources, dependencies: achar, install: true)
+
+# `python -m achar` links them too.
+commands = declare_dependency(
+  link_with: static_library('commands', sources,
+    dependencies: achar, gnu_symbol_visibility: 'hidden', pic: true),
+  include_directories: '.',
+  dependencies: achar)
+command = executable('achar', 'program.c', dependencies: commands, install: true)
 subdir('printed')

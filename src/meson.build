@@ -31,6 +31,7 @@ sources = files(
   'formats/catalog.c',
   'formats/dcp/index.c',
   'formats/dcp/read.c',
+  'formats/delegated/read.c',
   'formats/folder.c',
   'formats/numpy/read.c',
   'formats/open.c',

@@ -3,6 +3,7 @@ extensions = {
     'archive/block.c',
     'archive/blocks.c',
     'archive/call.c',
+    'archive/delegate.c',
     'archive/entry.c',
     'archive/export_tensors.c',
     'archive/fill.c',
@@ -63,5 +64,6 @@ extensions = {
 
 foreach name, sources : extensions
   python.extension_module(name, sources,
-    dependencies: achar, subdir: 'achar/_native', install: true)
+    dependencies: name == 'archive' ? commands : achar,
+    subdir: 'achar/_native', install: true)
 endforeach

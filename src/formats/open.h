@@ -38,7 +38,7 @@ achar_status achar_reader_index(achar_reader *reader, achar_error *err);
 /* Finds a folder's shard index or its only model file. Free `*path` with achar_free. */
 achar_status achar_folder_find_model(const char *folder, char **path, achar_error *err);
 
-/* Fails with a message that identifies an unsupported file, such as "a GGUF model". */
+/* Fails with a message that identifies an unsupported file, such as "a Parquet file". */
 achar_status achar_format_refuse(const achar_reader *reader, achar_error *err);
 
 #endif

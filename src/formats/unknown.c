@@ -19,8 +19,6 @@ typedef struct signature {
 #define SIGNATURE(offset, magic, what) {offset, magic, sizeof(magic) - 1, what}
 
 static const signature signatures[] = {
-    SIGNATURE(0, "\x89HDF\r\n\x1A\n", "an HDF5 file, such as a Keras model"),
-    SIGNATURE(0, "GGUF", "a GGUF model"),
     SIGNATURE(0, "lmgg", "a GGML model"),
     SIGNATURE(0, "tjgg", "a GGML model"),
     SIGNATURE(4, "TFL3", "a TensorFlow Lite model"),
@@ -32,8 +30,6 @@ static const signature signatures[] = {
     SIGNATURE(0, "SQLite format 3", "an SQLite database"),
     SIGNATURE(257, "ustar", "a tar archive (unpack it first)"),
     SIGNATURE(0, "\x1F\x8B", "compressed with gzip (decompress it first)"),
-    SIGNATURE(0, "BZh", "compressed with bzip2 (decompress it first)"),
-    SIGNATURE(0, "\3757zXZ", "compressed with xz (decompress it first)"),
     SIGNATURE(0, "\x28\xB5\x2F\xFD", "compressed with Zstandard (decompress it first)"),
     SIGNATURE(0, "\x04\x22\x4D\x18", "compressed with LZ4 (decompress it first)"),
     SIGNATURE(0, "7z\xBC\xAF", "a 7-Zip archive (unpack it first)"),
@@ -55,7 +51,6 @@ static const struct {
     const char *ending, *what;
 } zip_kinds[] = {
     {"/extern_modules", "a torch.package archive"},
-    {"model.weights.h5", "a Keras model"},
 };
 
 static const struct {
@@ -115,9 +110,6 @@ static const char *describe(const achar_reader *reader)
     for (size_t i = 0; i < ACHAR_COUNT(signatures); i++)
         if (memcmp(head + signatures[i].offset, signatures[i].magic, signatures[i].size) == 0)
             return signatures[i].what;
-    /* A protocol buffer that starts with a small version and then a producer or a graph. */
-    if (head[0] == 0x08 && head[1] < 0x20 && (head[2] == 0x12 || head[2] == 0x3A))
-        return "probably an ONNX model";
     return is_text(head, achar_min(reader->input.size, ACHAR_HEAD_SIZE)) ? describe_text(reader)
                                                                          : NULL;
 }

@@ -24,6 +24,7 @@ LAYERS = [
     "achar._native",
     "achar._io",
     "achar._arrays",
+    "achar._formats",
     "achar._objects",
     "achar._trust",
     "achar.pickle",

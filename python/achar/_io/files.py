@@ -147,9 +147,10 @@ def _spool(file: Any, stack: ExitStack) -> str:
     import shutil
     import tempfile
 
-    copy = stack.enter_context(tempfile.NamedTemporaryFile(prefix="achar-"))  # noqa: SIM115
-    shutil.copyfileobj(file, copy, 1 << 20)
-    copy.flush()
+    # It gets a folder of its own, because a file may name the files beside it.
+    folder = stack.enter_context(tempfile.TemporaryDirectory(prefix="achar-"))
+    with open(os.path.join(folder, "copy"), "wb") as copy:
+        shutil.copyfileobj(file, copy, 1 << 20)
     return copy.name
 
 

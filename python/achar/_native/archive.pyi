@@ -217,6 +217,12 @@ def covered_bytes(views: list[View], address: int, size: int, /) -> bytearray | 
     Return `None` if they cover it all.
     """
 
+LIMITS: dict[str, int]
+"""Those limits of syntax/limits.h that `achar._formats` enforces."""
+
+def run_command(*argv: bytes) -> int:
+    """Run the `achar` program in this process, at most once, and return its exit status."""
+
 def load_zstd() -> None:
     """Raise `OSError` unless the library that the float codec needs can be loaded."""
 

@@ -1,4 +1,5 @@
-#include "export_tensors.h"
+/* Writes named tensors alone, in the format that the file's suffix names. */
+#include "module.h"
 
 #include "base/error.h"
 #include "ops/export/export.h"

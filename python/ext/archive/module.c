@@ -3,8 +3,8 @@
 #include "block.h"
 #include "call.h"
 #include "entry.h"
-#include "export_tensors.h"
 #include "reader_type.h"
+#include "support/command.h"
 #include "syntax/floats/zstd.h"
 #include "views.h"
 
@@ -69,6 +69,23 @@ static PyObject *load_zstd(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED(args
     return call_finish(achar_zstd_load(&err), &err, NULL, WRITING) < 0 ? NULL : Py_NewRef(Py_None);
 }
 
+static PyObject *run_command(PyObject *Py_UNUSED(module), PyObject *words)
+{
+    int count = (int)PyTuple_GET_SIZE(words), status = 0;
+    char **argv = (char **)PyMem_Calloc((size_t)count + 1, sizeof *argv);
+    if (!argv)
+        return PyErr_NoMemory();
+    for (int i = 0; i < count && !PyErr_Occurred(); i++)
+        argv[i] = PyBytes_AsString(PyTuple_GET_ITEM(words, i));
+    if (!PyErr_Occurred()) {
+        PyThreadState *thread = PyEval_SaveThread();
+        status = cli_main(count, argv);
+        PyEval_RestoreThread(thread);
+    }
+    PyMem_Free((void *)argv);
+    return PyErr_Occurred() ? NULL : PyLong_FromLong(status);
+}
+
 /* The process whose exit is to fail, so that a forked child's does not. */
 static _Atomic pid_t failing_process;
 
@@ -105,6 +122,7 @@ static PyMethodDef functions[] = {
     {"group_views", group_views, METH_O, NULL},
     {"load_zstd", load_zstd, METH_NOARGS, NULL},
     {"replace_file", replace_file, METH_VARARGS, NULL},
+    {"run_command", run_command, METH_VARARGS, NULL},
     {"sweep", sweep, METH_VARARGS, NULL},
     {"sync_path", sync_path, METH_O, NULL},
     {NULL, NULL, 0, NULL},
@@ -127,7 +145,7 @@ static int module_exec(PyObject *module)
         add_type(module, &state->reader_type, &reader_spec) < 0 ||
         !(state->data_ptr = PyUnicode_InternFromString("data_ptr")))
         return -1;
-    return add_names(module);
+    return add_names(module) < 0 ? -1 : add_delegate(module);
 }
 
 static int module_traverse(PyObject *module, visitproc visit, void *arg)

@@ -31,5 +31,9 @@ static inline void free_instance(void *object)
 
 extern PyType_Spec plan_spec, pages_spec;
 int add_names(PyObject *module);
+PyObject *export_tensors(PyObject *module, PyObject *args);
+
+/* Has the library read the delegated formats through achar._formats, and adds LIMITS. */
+int add_delegate(PyObject *module);
 
 #endif
