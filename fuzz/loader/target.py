@@ -19,14 +19,19 @@ from pathlib import Path
 import atheris
 import data_samples
 import numpy as np
+import pandas as pd
+import rich_samples
 import tensor_samples
 import torch
+from scipy import sparse
 
 with atheris.instrument_imports(include=["achar"]):
     from stream_archives import archive_of
 
     import achar
     import achar._libraries.numpy.trust
+    import achar._libraries.pandas.trust
+    import achar._libraries.scipy.trust
     import achar._libraries.torch.trust
     import achar._load.api
     import achar._load.inert_tree
@@ -87,6 +92,15 @@ def read_memory(root):
         elif isinstance(value, torch.Tensor) and value.numel() < 1 << 16:
             with suppress(Exception):
                 value.clone()
+        elif isinstance(value, pd.DataFrame | pd.Series) and sum(value.shape) < 1 << 8:
+            with suppress(Exception):
+                repr(value.iloc[np.arange(len(value))].astype(object))
+        elif sparse.issparse(value):
+            with suppress(Exception):
+                if max(value.shape) < 1 << 8:
+                    value.toarray() @ (value.T @ np.ones(value.shape[0]))
+        elif isinstance(value, np.random.Generator | np.random.RandomState):
+            value.random(4)
 
 
 def audit(event, args):
@@ -120,6 +134,9 @@ def seeds():
     for obj in data:
         for protocol in (0, 2, 5):
             yield ARCHIVE, pickle.dumps(obj, protocol)
+    for obj in singly(rich_samples.tables() | rich_samples.matrices() | rich_samples.generators()):
+        yield ARCHIVE, pickle.dumps(obj, 4)
+        yield ARCHIVE, pickle_for_archive(obj).stream
     tensors = singly(tensor_samples.tensors())
     for obj in (*data, *singly(data_samples.numpy_in_archives()), *tensors):
         yield ARCHIVE, pickle_for_archive(obj).stream

@@ -50,8 +50,9 @@ class _Inert(Gate):
         needs_torch = module.partition(".")[0] == "torch" or (
             is_rebuilder and not qualname.startswith(_NEEDS_NO_TORCH)
         )
-        if needs_torch or trust.rule_for(module, qualname) is None:
-            return Placeholder(f"{module}.{qualname}", _UNREAD)
+        name = f"{module}.{qualname}"
+        if needs_torch or trust.is_rich_data(name) or trust.rule_for(module, qualname) is None:
+            return Placeholder(name, _UNREAD)
         return super().find(module, qualname)
 
     def call(self, function: Any, args: tuple[Any, ...]) -> Any:

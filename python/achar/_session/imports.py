@@ -36,6 +36,11 @@ class Import(NamedTuple):
     def dotted(self) -> str:
         return f"{self.module}.{self.attribute}" if self.attribute else self.module
 
+    @property
+    def name(self) -> tuple[str, str]:
+        """What has to be trusted. With submodules it is given whole, which no wildcard covers."""
+        return (self.dotted, "") if self.submodules else (self.module, self.attribute)
+
     def renamed(self, moved: Callable[[str], str]) -> "Import":
         """Apply `rename=`. A moved class or function is taken to be at its new module's top."""
         new = moved(self.dotted)

@@ -82,7 +82,7 @@ class _SessionLoad(Load):
             needed = [self.host.moves.current(name, 5) for name in selection.names]
             indexes, self.host.steps = selection.tensors, iter(selection.steps)
         if self.trusted is not None:
-            unsafe = [v.dotted for k, v in imports.items() if v.needs_trust(k, notebook.namespace)]
+            unsafe = [v.name for k, v in imports.items() if v.needs_trust(k, notebook.namespace)]
             trust.check(self.reader.label, needed, self.trusted, unsafe)
         with self.context.activated():
             values = {name: self._imported(each) for name, each in imports.items()}

@@ -23,7 +23,7 @@ from achar._state.baseline import ROOT, Baseline, Node, outermost_models
 from achar._state.changes import Change, Changes, needs_no_trust
 from achar._state.kinds import CONTENTS, MOVED, SIMPLE, Key
 from achar._state.session import StateSession
-from achar._trust import rebuilders, trust
+from achar._trust import trust
 
 CHANGES, BASELINE = "changes", "baseline"
 
@@ -178,16 +178,14 @@ def _refusal(failures: list[tuple[Change, SaveError]], trusted: frozenset[str]) 
     lines, needed = [], set()
     for change, error in failures:
         if isinstance(error, _Untrusted):
-            names = [name for name in error.args if trust.rule_for(*name) is None]
-            needed.update(names)
+            needed.update(trust.needing_trust(error.args, trusted))
             lines.append(f"{change.name}: it has to be built anew, which needs trust")
         else:
             reason = str(error.args[0]).replace(ADVICE, "").strip(" .")
             lines.append(f"{error.path.removeprefix('obj.')}: {reason}")
     if needed:
-        listed = sorted({*trusted, *map(".".join, needed)})
-        is_code = any(rebuilders.makes_code(".".join(name)) for name in needed)
-        lines.append(f"If you trust the folder, pass trust={is_code or listed!r} to Run.")
+        advice = trust.advice(needed, trusted)
+        lines.append(f"If you trust the folder, pass trust={advice!r} to Run.")
     first = failures[0][0].name
     lines.append(f"If no result depends on it, leave it out: exclude=[{first!r}].")
     return SaveError("\n  ".join(["a resume could not restore this state:", *lines]))

@@ -1,12 +1,12 @@
 """The policy for an untrusted stream, which checks each step before it is taken."""
 
 from enum import Enum
-from types import ModuleType
+from types import FunctionType, ModuleType
 from typing import Any, TypeVar
 
 from achar._errors import UntrustedError
-from achar._trust import costs, rebuilders, standard, trust
-from achar._trust.host import NAMED, Policy, name_of, set_plain_state
+from achar._trust import costs, rebuilders, standard, trust, wildcards, zones
+from achar._trust.host import NAMED, Name, Policy, dotted, name_of, set_plain_state
 from achar._trust.rule import NONE, VALUE, Rule, UnusualError, expect
 
 _T = TypeVar("_T")
@@ -25,6 +25,7 @@ class Gate(Policy):
         self._trusted: set[int] = set()
         self._setters: set[int] = set()
         self._made_by_trusted: set[type] = set()
+        self._reviewed: set[int] = set()  # The classes that only a reviewed wildcard covers.
         self._kept: list[Any] = []  # Kept alive, so that the ids above are not reused.
         self._fragile: list[Any] = []
         self.begin(0)
@@ -38,13 +39,32 @@ class Gate(Policy):
         costs.check_chains(fragile)
 
     def find(self, module: str, qualname: str) -> Any:
-        rule = trust.rule_for(module, qualname)
+        name = module, qualname
+        is_listed = dotted(name) in self._trusted_names
+        if name == zones.GETATTR and not is_listed:
+            self.allow(self.seal(zones.zone_getattr), zones.GETATTR_RULE)
+            return zones.zone_getattr
+        rule = trust.rule_in_force(name, self._trusted_names)
         if rule is None:
-            trust.check(self._label, [(module, qualname)], self._trusted_names)
+            trust.check(self._label, [name], self._trusted_names)
+            if not is_listed:
+                return self._find_covered(name)
         found = self.seal(super().find(module, qualname))
         self.allow(found, rule)
         if module == rebuilders.MODULE and rebuilders.is_setter(qualname):
             self._setters.add(id(found))
+        if name == (rebuilders.MODULE, "std_construct"):
+            self.allow(found, rebuilders.CONSTRUCT)
+        return found
+
+    def _find_covered(self, name: Name) -> Any:
+        if not wildcards.covers(self._trusted_names, name):
+            raise self._refusal(f"names {dotted(name)}")
+        found = self.seal(super().find(*name))
+        self.allow(found, wildcards.rule_for(name))
+        if wildcards.review_of(name_of(found)):
+            self._reviewed.add(id(found))
+            self.plain.discard(id(found))
         return found
 
     def allow(self, found: Any, rule: Rule | None = None) -> None:
@@ -60,11 +80,11 @@ class Gate(Policy):
         rule = self._rules.get(id(function), VALUE)
         if rule.call:
             return self._checked(rule.call, function, args, rule.weighed)
-        if not self.trusts(function):
+        if not (self.may_call(function) if args else self.trusts(function)):
             raise self._refusal(f"calls {_described(function)}")
         if id(function) in self._setters and args and id(args[0]) in self.foreign:
             raise self._refusal(f"changes {_described(args[0])}, which it did not make")
-        return self._adopt(function, function(*args))
+        return self.adopt(function, function(*args))
 
     def new(self, cls: Any, args: tuple[Any, ...], keywords: dict[str, Any] | None = None) -> Any:
         rule = self._rules.get(id(cls), VALUE)
@@ -72,7 +92,7 @@ class Gate(Policy):
             return self._checked(rule.new, cls, args, rule.weighed)
         if not self.trusts(cls):
             raise self._refusal(f"makes an instance of {_described(cls)} in an unusual way")
-        return self._adopt(cls, super().new(cls, args, keywords))
+        return self.adopt(cls, super().new(cls, args, keywords))
 
     def _checked(self, check: Any, subject: Any, args: tuple[Any, ...], weighed: slice) -> Any:
         if args and weighed.stop != 0:
@@ -82,7 +102,7 @@ class Gate(Policy):
         except UnusualError as error:
             raise self._refusal(f"uses {name_of(subject)} with {error}") from None
 
-    def _adopt(self, maker: Any, result: Any) -> Any:
+    def adopt(self, maker: Any, result: Any) -> Any:
         """Record what the stream may do with the result of a trusted call."""
         kind = type(result)
         is_class = isinstance(maker, type)
@@ -102,6 +122,8 @@ class Gate(Policy):
             return self._checked(rule.build, obj, (state,), NONE)
         if rule is not None and type(obj) not in self._made_by_trusted:
             raise self._refusal(f"sets the state of {_described(obj)}")
+        if id(type(obj)) in self._reviewed:
+            self._checked(Gate._check_reviewed_state, obj, (state,), NONE)
         # Look it up on the class, since the stream controls the instance's attributes.
         if hasattr(type(obj), "__setstate__"):
             type(obj).__setstate__(obj, state)
@@ -109,9 +131,18 @@ class Gate(Policy):
             set_plain_state(obj, state)
         return obj
 
+    def _check_reviewed_state(self, obj: Any, state: Any) -> None:
+        """Keep a state from replacing the methods that a `__setstate__` in Python calls."""
+        if isinstance(getattr(type(obj), "__setstate__", None), FunctionType | None):
+            for attributes in state if type(state) is tuple else (state,):
+                self.check_attributes(obj, {} if attributes is None else attributes)
+
     def filling(self, target: Any, usual: type) -> Any:
         rule = self._rule_for_changing(target)
-        if rule is None or rule.filled_as is usual or type(target) in self._made_by_trusted:
+        is_free = rule is None or type(target) in self._made_by_trusted
+        if id(type(target)) in self._reviewed:
+            is_free = isinstance(target, usual)
+        if is_free or (rule is not None and rule.filled_as is usual):
             return target
         raise self._refusal(f"fills {_described(target)} as if it were a {usual.__name__}")
 
@@ -133,6 +164,10 @@ class Gate(Policy):
 
     def trusts(self, obj: object) -> bool:
         return id(obj) in self._trusted and id(obj) not in self._rules
+
+    def may_call(self, obj: Any) -> bool:
+        """Whether a function or a constructor may run with the stream's arguments."""
+        return self.trusts(obj) and (id(obj) not in self._reviewed or wildcards.is_constructed(obj))
 
     def has_found_trusted(self) -> bool:
         return bool(self._trusted)

@@ -71,6 +71,13 @@ def _share_dicts(gate: "Gate", function: Any, groups: Any) -> None:
             gate.seal(each)
 
 
+def _construct(gate: "Gate", function: Any, cls: Any, base: Any, *arguments: Any) -> Any:
+    # Otherwise it would run the constructor of `numpy.ndarray`, which takes bytes for references.
+    expect(gate.may_call(cls) and isinstance(base, type) and issubclass(cls, base))
+    return gate.adopt(cls, function(cls, base, *arguments))
+
+
+CONSTRUCT = Rule(_construct, weighed=NONE)
 _SELF_CHECKING = Rule(unchecked)
 _PARTICULAR = {
     "external_object": Rule(_external),

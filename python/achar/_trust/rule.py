@@ -43,6 +43,11 @@ def unchecked(gate: object, function: Any, *args: Any) -> Any:
     return function(*args)
 
 
+def blank(gate: object, cls: Any, *ignored: Any) -> Any:
+    """The check for `__new__` of a class whose instances are harmless without their state."""
+    return cls.__new__(cls)
+
+
 def taking(*signatures: tuple[type, ...]) -> Callable[..., Any]:
     """Make a check that allows arguments of exactly these types."""
 

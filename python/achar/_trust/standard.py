@@ -3,16 +3,12 @@
 import re
 from typing import TYPE_CHECKING, Any
 
-from achar._trust.rule import NONE, VALUE, Rule, expect, raw, shaped, taking
+from achar._trust.rule import NONE, VALUE, Rule, blank, expect, raw, shaped, taking
 
 if TYPE_CHECKING:
     from achar._trust.gate import Gate
 
 _FRACTION = re.compile(r"-?\d+(/\d+)?")
-
-
-def _blank(gate: "Gate", cls: Any, *ignored: Any) -> Any:
-    return cls.__new__(cls)
 
 
 def _attributes(gate: "Gate", obj: Any, state: Any) -> Any:
@@ -131,12 +127,15 @@ def _new_object(gate: "Gate", function: Any, cls: Any, *args: Any) -> Any:
 def _reconstruct(gate: "Gate", function: Any, cls: Any, base: Any, state: Any) -> Any:
     if base is object and not gate.trusts(cls):
         return gate.new(cls, ())
-    expect(gate.trusts(cls) and isinstance(base, type) and issubclass(cls, base))
+    expect(isinstance(base, type) and issubclass(cls, base))
+    if base is dict and not gate.trusts(cls):  # SciPy's DOK format is such a class.
+        return gate.new(cls, (state,))
+    expect(gate.trusts(cls) and (base.__module__ == "builtins" or gate.may_call(cls)))
     return function(cls, base, state)
 
 
 _ATOM = Rule(taking((), (bool,), (float,), (int,), (str,)))
-NAMESPACE = Rule(taking(()), _blank, _attributes)
+NAMESPACE = Rule(taking(()), blank, _attributes)
 _PATH = Rule(_path)
 _SET = Rule(_set, weighed=NONE)
 
@@ -150,7 +149,7 @@ RULES: dict[str, dict[str, Rule]] = {
         "complex": Rule(taking((float, float)), taking((float, float))),
         "dict": Rule(_mapping, weighed=NONE),
         "frozenset": _SET,
-        "object": Rule(taking(()), _blank),
+        "object": Rule(taking(()), blank),
         "range": Rule(taking((int, int, int))),
         "set": _SET,
         "slice": Rule(_slice, weighed=NONE),
@@ -165,7 +164,7 @@ RULES: dict[str, dict[str, Rule]] = {
         "OrderedDict": Rule(_mapping, build=_attributes, filled_as=dict, weighed=NONE),
         "UserDict": NAMESPACE,
         "UserList": NAMESPACE,
-        "UserString": Rule(new=_blank, build=_text_state),
+        "UserString": Rule(new=blank, build=_text_state),
         "defaultdict": Rule(_default_dict, filled_as=dict, weighed=NONE),
         "deque": Rule(_deque, filled_as=list, weighed=NONE),
     },
@@ -186,5 +185,5 @@ RULES: dict[str, dict[str, Rule]] = {
         "MappingProxyType": Rule(taking((dict,)), weighed=NONE),
         "SimpleNamespace": NAMESPACE,
     },
-    "uuid": {"UUID": Rule(new=_blank, build=_uuid_state)},
+    "uuid": {"UUID": Rule(new=blank, build=_uuid_state)},
 }

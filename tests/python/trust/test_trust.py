@@ -5,10 +5,11 @@ import collections
 import dataclasses
 import datetime
 import enum
-import functools
 import io
 import os
 import pickle
+import random
+import re
 import struct
 import subprocess
 import sys
@@ -67,10 +68,15 @@ class Stack(list):
 
 Pair = collections.namedtuple("Pair", "a b")
 REGISTRY = {}
+run_command = os.system
 
 
 def registry():
     return REGISTRY
+
+
+def make_folder(path):
+    os.mkdir(path)
 
 
 def ours(name):
@@ -147,14 +153,14 @@ def test_cycles_and_generators_need_no_trust():
 def test_the_listed_names_load_the_file():
     stack = Stack([1])
     stack.top = Point(3)
-    obj = [Point(1), Slotted(2), Colour.RED, stack, Pair(1, 2), KeyError("k"), Point(4).double]
-    obj += [functools.partial(max, 1), np.random.default_rng(0), {}.keys()]
+    obj = [Point(1), Slotted(2), Colour.RED, stack, Pair(1, 2), KeyError("k"), random.Random(0)]
+    obj += [max, re.compile("a+"), iter([1])]
     data = saved(obj)
     trust = listed(data)
     assert {f"{__name__}.Point", f"{__name__}.Pair", "builtins.KeyError"} <= set(trust)
     got = load(data, trust=trust)
     assert got[:5] == obj[:5]
-    assert (got[3].top, got[6](), got[7](0), got[8].random()) == (Point(3), 8, 1, obj[8].random())
+    assert (got[3].top, got[6].random(), got[7:9]) == (Point(3), obj[6].random(), obj[7:9])
 
 
 def test_the_list_keeps_what_was_trusted_and_takes_classes():
@@ -163,9 +169,27 @@ def test_the_list_keeps_what_was_trusted_and_takes_classes():
     assert load(data, trust=(Point, Slotted)) == [Point(1), Slotted(2)]
 
 
-def test_a_name_that_opens_everything_is_pointed_out():
-    with pytest.raises(achar.UntrustedError, match=r"With 'builtins.getattr' it can run any code"):
-        load(saved(Point(1).double))
+@pytest.mark.parametrize(
+    "name",
+    [
+        *("_pickle loads", "io open", "builtins getattr", "builtins eval", "os system"),
+        *("functools partial", "subprocess Popen", "timeit timeit", "types FunctionType"),
+        *("operator attrgetter", "uuid _get_command_stdout", "builtins map", "shutil rmtree"),
+        *("numpy load", "numpy memmap", "pandas read_pickle"),
+        *("dill._dill _create_function", "achar.pickle loads", "gone os.mkdir", "gone.__main__ f"),
+        *(f"{__name__} Point.__init__", f"{__name__} run_command"),
+        *("sklearn.callback._scoring_monitor ScoringMonitor", "sklearn.conftest Thing"),
+    ],
+)
+def test_a_name_that_amounts_to_full_trust_is_never_suggested(name):
+    module, word = name.split()
+    with pytest.raises(achar.UntrustedError, match=rf"full trust.*{word}.*trust=True") as refusal:
+        load(saved([Point(1), Global(module, word)]))
+    assert "trust=[" not in str(refusal.value)
+
+
+def test_such_a_name_can_still_be_listed():
+    assert load(saved(Point(4).double), trust=[getattr, Point])() == 8
 
 
 @pytest.mark.parametrize("trust", ["False", "pkg.Class", 1, None, [1]])
@@ -178,11 +202,11 @@ def test_nothing_is_called_or_imported(tmp_path, monkeypatch):
     marker = tmp_path / "marker"
     (tmp_path / "marking.py").write_text(f"open({str(marker)!r}, 'w').close()\ndef f(): pass")
     monkeypatch.syspath_prepend(tmp_path)
-    data = saved([Call(os.mkdir, (str(marker),)), Call(Global("marking", "f"), ())])
+    data = saved([Call(make_folder, (str(marker),)), Call(Global("marking", "f"), ())])
     for options in ({}, {"missing": "placeholder"}):
-        assert listed(data, **options) == ["marking.f", "posix.mkdir"]
+        assert listed(data, **options) == ["marking.f", f"{__name__}.make_folder"]
     with achar.open(io.BytesIO(data)) as archive:
-        assert [item.name for item in archive.value("")] == ["posix.mkdir", "marking.f"]
+        assert [item.name for item in archive.value("")] == [f"{__name__}.make_folder", "marking.f"]
     assert not marker.exists()
 
 
@@ -326,17 +350,21 @@ def test_a_masked_array_is_no_way_to_attributes_or_to_an_external_one():
 
 
 def test_a_name_that_is_refused_imports_no_library(run_script, tmp_path):
-    for name in ("frame_index", "sparse_make"):
-        (tmp_path / name).write_bytes(archive_of(named(f"achar._rebuild.{name}") + b".").read())
+    (tmp_path / "model").write_bytes(archive_of(named("sklearn.pipeline.Pipeline") + b".").read())
     script = """
         import sys, achar
-        for name in ("frame_index", "sparse_make"):
-            try:
-                achar.load(name)
-            except achar.UntrustedError:
-                print(name, sorted({"pandas", "scipy"} & sys.modules.keys()))
+        try:
+            achar.load("model")
+        except achar.UntrustedError as error:
+            print(str(error).split()[-1], "sklearn" in sys.modules)
     """
-    assert run_script(script).splitlines() == ["frame_index []", "sparse_make []"]
+    assert run_script(script).split() == ["trust=['sklearn.*']", "False"]
+
+
+def test_a_constructor_is_not_borrowed_from_a_default_class():
+    call = Call(ours("std_construct"), (np.ndarray, np.ndarray, (1, "O", b"AAAAAAAA"), {}))
+    with pytest.raises(achar.UntrustedError, match="only trust=True"):
+        load(saved(call), trust=["achar._rebuild.std_construct"])
 
 
 SCALAR = np.float32(1).__reduce__()[0]
@@ -375,7 +403,8 @@ def test_an_object_array_in_numpys_formats_is_a_pickle(write, tmp_path):
         return file.getvalue()
 
     marker = tmp_path / "marker"
-    assert listed(written(Call(os.mkdir, (str(marker),)))) == ["numpy.object_arrays", "posix.mkdir"]
+    needed = listed(written(Call(make_folder, (str(marker),))))
+    assert needed == ["numpy.object_arrays", f"{__name__}.make_folder"]
     assert not marker.exists()
     data = written(Point(1))
     for trust in (listed(data), True):

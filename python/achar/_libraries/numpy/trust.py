@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from achar._libraries.numpy import rebuild
+from achar._libraries.numpy import rebuild, trust_random
 from achar._trust.rule import NONE, VALUE, Rule, expect, is_sizes, raw, shaped, unchecked
 
 if TYPE_CHECKING:
@@ -144,6 +144,21 @@ def _masked(gate: "Gate", function: Any, data: Any, *rest: Any) -> Any:
     return function(data, *rest)
 
 
+def _blank_masked(gate: "Gate", function: Any, cls: Any, base: Any, shape: Any, code: Any) -> Any:
+    expect(isinstance(cls, type) and issubclass(cls, np.ma.MaskedArray))
+    return np.ma.MaskedArray(_blank(gate, None, base, shape, code)).view(cls)
+
+
+def _masked_state(gate: "Gate", blank: Any, state: Any) -> Any:
+    expect(type(state) is tuple and len(state) == 7)
+    version, shape, dtype, fortran, _, bits, fill_value = state
+    gate.budget.weigh((dtype, fill_value))
+    data = _array_state(gate, blank.data, state[:5])
+    mask_state = version, shape, np.ma.make_mask_descr(dtype), fortran, bits
+    mask = _array_state(gate, np.empty(0), mask_state)
+    return _masked(gate, rebuild.array_masked, data, mask, fill_value, False, None)
+
+
 REBUILDERS = {
     "array_attributes": Rule(_attributes, weighed=NONE),
     "array_fill": Rule(_fill, weighed=NONE),
@@ -154,6 +169,7 @@ REBUILDERS = {
 _MULTIARRAY = {"_reconstruct": Rule(_blank), "scalar": Rule(_scalar)}
 _NUMERIC = {"_frombuffer": Rule(_from_buffer, weighed=slice(2, None))}
 _ARRAY = Rule(build=_array_state)
+_MASKED = Rule(build=_masked_state)
 _SCALAR_TYPES = {cls.__name__ for cls in np.sctypeDict.values() if cls.__module__ == "numpy"}
 
 RULES: dict[str, dict[str, Rule]] = {
@@ -162,7 +178,9 @@ RULES: dict[str, dict[str, Rule]] = {
         **dict.fromkeys(("matrix", "ndarray", "recarray"), _ARRAY),
         "dtype": Rule(_dtype, build=_dtype_state),
     },
-    "numpy.random.mtrand": dict.fromkeys(("_rand", "_rand._bit_generator"), VALUE),
+    "numpy.ma": {"MaskedArray": _MASKED},
+    "numpy.ma.core": {"MaskedArray": _MASKED, "_mareconstruct": Rule(_blank_masked)},
+    **trust_random.RULES,
     "numpy.rec": {"recarray": _ARRAY},
     **{f"numpy.{core}.multiarray": _MULTIARRAY for core in ("core", "_core")},
     **{f"numpy.{core}.numeric": _NUMERIC for core in ("core", "_core")},

@@ -23,6 +23,9 @@ def sparse_make(name: str, shape: tuple[int, ...], data: Any, *indexes: Any) -> 
         if layout in ("coo", "dok", "lil"):
             listed = getattr(sparse, f"coo_{match[2]}")((data, indexes), shape=shape)
             return listed.asformat(layout)
+        # SciPy's C code adds an offset to a size, and must not overflow.
+        if layout == "dia" and (np.abs(indexes[0].astype(float)) > max(*shape, 1 << 30)).any():
+            raise ValueError("an offset is far outside the matrix")
         matrix = cls((data, *indexes), shape=shape)
         if layout != "dia":
             # SciPy's own check looks at the pointers only if the last of them is positive.

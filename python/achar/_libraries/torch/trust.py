@@ -6,16 +6,21 @@ from typing import TYPE_CHECKING, Any
 
 import torch
 from torch import Tensor
+from torch.nested._internal.nested_tensor import NestedTensor
 from torch.storage import TypedStorage
 
 from achar._errors import CorruptError
-from achar._libraries.torch.internals.tensors import QUANTIZED_SIZES
+from achar._libraries.torch.internals.tensors import QUANTIZED_SIZES, dispatches
 from achar._libraries.torch.rebuild import tensors as rebuild
 from achar._objects.attributes import flatten_state
-from achar._trust.rule import NONE, VALUE, Rule, expect, is_sizes, taking, unchecked
+from achar._trust.rule import NONE, VALUE, Rule, blank, expect, is_sizes, taking, unchecked
 
 if TYPE_CHECKING:
     from achar._trust.gate import Gate
+
+_JAGGED = frozenset(
+    {"_lengths", "_metadata_cache", "_offsets", "_ragged_idx", "_size", "_strides", "_values"}
+)
 
 
 def _check_view(offset: Any, shape: Any, strides: Any, capacity: int) -> None:
@@ -103,6 +108,53 @@ def _moved(gate: "Gate", function: Any, data: Any, dtype: Any, device: Any, grad
     return function(rebuild.checked_part(data), dtype, device, grad)
 
 
+def _from_numpy(gate: "Gate", function: Any, data: Any, *rest: Any) -> Any:
+    move = torch._utils._rebuild_device_tensor_from_cpu_tensor
+    return _moved(gate, move, torch.from_numpy(data).clone(), *rest)
+
+
+def _wrapper(gate: "Gate", function: Any, cls: Any, *args: Any) -> Any:
+    dtype, shape, strides, offset, layout, *_ = args
+    expect(gate.trusts(cls) and dispatches(cls), "a class that is not trusted")
+    expect(type(dtype) is torch.dtype and dtype not in QUANTIZED_SIZES)
+    expect(is_sizes(shape) and is_sizes(strides) and is_sizes([offset]) and layout is torch.strided)
+    return function(cls, *args)
+
+
+def _jagged(gate: "Gate", function: Any, parts: Any) -> Any:
+    expect(type(parts) is dict)
+    values, offsets, lengths = (parts[key] for key in ("values", "offsets", "lengths"))
+    tensor = rebuild.tensor_jagged(values, offsets, lengths, parts["_ragged_idx"])
+    return tensor.detach().requires_grad_(parts["requires_grad"])
+
+
+def _range_state(gate: "Gate", bounds: Any, state: Any) -> Any:
+    """Set the range of sizes for which a jagged tensor's dimension is compiled."""
+    expect(type(state) is list and all(type(value) in (int, type(None)) for value in state))
+    return type(bounds)(*state)
+
+
+def _listed(gate: "Gate", cls: Any, values: Any) -> Any:
+    expect(type(values) is list)
+    return cls(values)
+
+
+def _empty(gate: "Gate", cls: Any) -> Any:
+    return cls()
+
+
+def _tensor_state(gate: "Gate", empty: Any, state: Any) -> Any:
+    expect(type(state) is tuple and len(state) == 4)
+    return _dense(gate, torch._utils._rebuild_tensor, *state)
+
+
+def _parameter_state(gate: "Gate", empty: Any, state: Any) -> Any:
+    """Rebuild a parameter of torch 0.3 or earlier."""
+    expect(type(state) is tuple and len(state) == 5)
+    data, _, hooks, requires_grad, _ = state
+    return _parameter(gate, None, data, requires_grad, hooks)
+
+
 def _parameter(
     gate: "Gate", function: Any, data: Any, grad: Any = True, hooks: Any = None, state: Any = None
 ) -> Any:
@@ -119,6 +171,8 @@ def _typed(gate: "Gate", function: Any, make: Any, cls: Any, args: Any, state: A
     gate.check_made(tensor)
     if type(tensor) is not cls:
         tensor = rebuild.tensor_leaf(tensor, tensor.requires_grad, cls)
+    if cls is NestedTensor and type(state) is dict:
+        state = {name: value for name, value in state.items() if name not in _JAGGED}
     if cls.__setstate__ is not Tensor.__setstate__:
         return gate.build(tensor, state)
     return _with_state(gate, tensor, state)
@@ -144,6 +198,7 @@ def _set_state(gate: "Gate", function: Any, obj: Any, state: Any) -> Any:
 
 def _set_attributes(gate: "Gate", function: Any, tensor: Any, attributes: Any) -> Any:
     gate.check_attributes(tensor, attributes)
+    expect(type(tensor) is not NestedTensor or _JAGGED.isdisjoint(attributes), "unchecked rows")
     if (grad := attributes.get("grad")) is not None:
         # torch frees a chain of gradients by recursion.
         may_have_one = grad.is_leaf or grad.retains_grad
@@ -176,18 +231,26 @@ _TYPED = Rule(_typed, weighed=NONE)
 _CONSTANTS = (torch.dtype, torch.layout, torch.memory_format, torch.qscheme)
 _STORAGES = {cls.__name__: VALUE for cls in torch._storage_classes}
 
+
+def _tensor_types(module: str, rule: Rule) -> dict[str, Rule]:
+    return {cls.__name__: rule for cls in torch._tensor_classes if cls.__module__ == module}
+
+
 RULES: dict[str, dict[str, Rule]] = {
     "torch": {
         **{name: VALUE for name, value in vars(torch).items() if type(value) in _CONSTANTS},
         **_STORAGES,
+        **_tensor_types("torch", Rule(_listed)),
         "Size": Rule(_size),
-        "Tensor": VALUE,
+        "Tensor": Rule(new=_empty, build=_tensor_state),
         "default_generator": VALUE,
         "device": Rule(taking((str,), (str, int))),
     },
+    "torch._dynamo.decorators": {"_DimRange": Rule(new=blank, build=_range_state)},
     "torch._tensor": {"_rebuild_from_type": _TYPED, "_rebuild_from_type_v2": _TYPED},
     "torch._utils": {
         "_rebuild_device_tensor_from_cpu_tensor": Rule(_moved, weighed=slice(1, None)),
+        "_rebuild_device_tensor_from_numpy": Rule(_from_numpy),
         "_rebuild_meta_tensor_no_storage": Rule(_meta),
         "_rebuild_nested_tensor": Rule(_nested),
         "_rebuild_parameter": _PARAMETER,
@@ -197,10 +260,17 @@ RULES: dict[str, dict[str, Rule]] = {
         "_rebuild_tensor": _DENSE,
         "_rebuild_tensor_v2": _DENSE,
         "_rebuild_tensor_v3": _DENSE,
+        "_rebuild_wrapper_subclass": Rule(_wrapper),
     },
-    "torch.cuda": _STORAGES,
-    "torch.nn.parameter": {"Parameter": _PARAMETER},
+    "torch.cuda": _STORAGES | _tensor_types("torch.cuda", Rule(_listed)),
+    "torch.cuda.sparse": _tensor_types("torch.cuda.sparse", VALUE),
+    "torch.nested._internal.nested_tensor": {
+        "NestedTensor": VALUE,
+        "_rebuild_njt": Rule(_jagged, weighed=NONE),
+    },
+    "torch.nn.parameter": {"Parameter": _PARAMETER._replace(new=_empty, build=_parameter_state)},
     "torch.serialization": {"_get_layout": Rule(taking((str,)))},
+    "torch.sparse": _tensor_types("torch.sparse", VALUE),
     "torch.storage": _STORAGES,
     "torch.torch_version": {"TorchVersion": Rule(new=taking((str,)))},
 }

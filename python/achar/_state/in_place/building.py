@@ -23,7 +23,7 @@ from achar._state.in_place.terms import Kept, Rebuilt, Symbol, Term
 from achar._state.kinds import SIMPLE
 from achar._trust import trust
 from achar._trust.gate import Gate
-from achar._trust.host import Name, Policy, dotted, name_of
+from achar._trust.host import Name, Policy, name_of
 
 _CONSTRUCTORS = ("__new__", "__init__")
 _Making = Generator[Any, Any, Any]
@@ -62,7 +62,7 @@ class Builder:
         self._stand_ins: dict[int, Any] = {}
         self.arrays: dict[int, Any] = {}
         """The entries to read. The caller fills in their arrays between `scan` and `build`."""
-        self._untrusted: dict[Name, str] = {}
+        self._needed: dict[Name, str] = {}
 
     def scan(self, root: Any, name: str) -> None:
         """Collect the arrays and the trusted names that building this value needs."""
@@ -82,14 +82,18 @@ class Builder:
                 pending.append(simpler)
             else:
                 for needed in self._names_needed_by(node):
-                    self._untrusted.setdefault(needed, name)
+                    self._needed.setdefault(needed, name)
                 pending += terms.parts_of(node)
 
     def check_trust(self) -> None:
+        if self._trusted is None:
+            return
         try:
-            trust.check(self._label, self._untrusted, self._trusted or frozenset())
+            trust.check(self._label, self._needed, self._trusted)
         except UntrustedError as error:
-            places = ", ".join(list(dict.fromkeys(self._untrusted.values()))[:10])
+            names = trust.needing_trust(self._needed, self._trusted)
+            lacking = (at for n, at in self._needed.items() if n in names and self._is_untrusted(n))
+            places = ", ".join(list(dict.fromkeys(lacking))[:10])
             raise UntrustedError(
                 f"nothing has changed, since {places} would have to be built anew. {error}"
             ) from None
@@ -186,7 +190,7 @@ class Builder:
         elif term.state is not None:
             state = yield term.state
             obj = self._made[id(term)] = host.build(obj, state)
-        if term.state is not None and not self._is_trusted(name_of(obj)):
+        if term.state is not None and not self._trusts_class(type(obj)):
             held = attributes_of(obj).items()
             code = (name for name, value in held if id(value) in self._matching.code)
             self.check_attributes(obj, code)
@@ -220,16 +224,19 @@ class Builder:
             name = (cls.__module__, cls.__qualname__) if is_refused else None
         elif type(node) is Term and type(node.maker) is Symbol:
             name = self._current(node.maker)
-        return [name] if name and self._is_untrusted(name) else []
+        return [name] if name and not self._is_trusted(name) else []
 
     def _current(self, node: Symbol) -> Name:
         return self._moves.current((node.module, node.qualname), 5)
 
-    def _is_trusted(self, name: str) -> bool:
-        return self._trusted is None or name in self._trusted
+    def _is_trusted(self, name: Name) -> bool:
+        return self._trusted is None or trust.is_trusted(name, self._trusted)
+
+    def _trusts_class(self, cls: type) -> bool:
+        return self._is_trusted((cls.__module__, cls.__qualname__))
 
     def _is_untrusted(self, name: Name) -> bool:
-        return not self._is_trusted(dotted(name)) and trust.rule_for(*name) is None
+        return not self._is_trusted(name) and trust.rule_for(*name) is None
 
     def _class_of(self, node: Any) -> type | None:
         """Return the live class that a node names, if the file may create blank instances of it."""
@@ -240,7 +247,7 @@ class Builder:
             if cls is not None:
                 self._gate.allow(self._gate.seal(cls))
                 is_native = all(introspect.is_native(getattr(cls, word)) for word in _CONSTRUCTORS)
-                if not (is_native or self._is_trusted(name_of(cls))):
+                if not (is_native or self._trusts_class(cls)):
                     self._gate.never_called.add(id(cls))
         return self._classes[name]
 

@@ -21,7 +21,7 @@ from achar._libraries.torch.load_into.filling import Deferred, Form, form_of
 from achar._load.inert_tree import Contents, Stored, children_of, read_entry, saved_attributes
 from achar._native.archive import Reader, tensor_call, unescape
 from achar._objects.placeholder import Placeholder
-from achar._trust.trust import rule_for
+from achar._trust.trust import is_rich_data, rule_for
 
 _LONGEST_NAME = 1024
 
@@ -222,7 +222,8 @@ def _holds_object(root: Any) -> bool:
         node = pending.pop()
         if isinstance(node, Placeholder):
             module, _, word = node.name.rpartition(".")
-            if not isinstance(node, Stored) and not rule_for(module, word):
+            is_rich = is_rich_data(node.name) or word.startswith(("frame_", "sparse_make"))
+            if not isinstance(node, Stored) and (is_rich or not rule_for(module, word)):
                 return True
         elif id(node) not in seen:
             seen.add(id(node))
