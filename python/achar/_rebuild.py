@@ -39,14 +39,13 @@ _TABLE: dict[str, dict[Trust, str]] = {
         "array_view"
     },
     "_libraries.pandas.rebuild": {
-        "listed": "frame_categorical frame_columns frame_index frame_levels frame_masked "
-        "frame_matrix frame_range frame_series frame_strings frame_text frame_zoned",
-        "setter": "frame_annotate",
+        "data": "frame_annotate frame_categorical frame_columns frame_index frame_levels "
+        "frame_masked frame_matrix frame_range frame_series frame_strings frame_text frame_zoned"
     },
     "_libraries.sacred.rebuild": {
         "code": "sacred_config sacred_fill sacred_function sacred_running"
     },
-    "_libraries.scipy.rebuild": {"listed": "sparse_make"},
+    "_libraries.scipy.rebuild": {"data": "sparse_make"},
     "_libraries.torch.internals.samplers": {
         "data": "sampler_rank sampler_workers",
         "listed": "sampler_batches sampler_draws sampler_ranked sampler_start ForeignIndices "

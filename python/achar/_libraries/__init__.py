@@ -40,14 +40,14 @@ LIBRARIES = {
     "numpy": Library(
         "arrays generators in_place mapped positions reducers state surroundings trust"
     ),
-    "pandas": Library("fingerprint reducers state surroundings"),
+    "pandas": Library("fingerprint reducers state surroundings trust"),
     "patsy": Library("reducers"),
     "polars": Library("fingerprint sources surroundings", reads_files=True),
-    "pyarrow": Library("fingerprint reducers state", reads_files=True),
+    "pyarrow": Library("fingerprint reducers state trust", reads_files=True),
     "pydantic": Library("classes reducers", ("pydantic_core",)),
     "sacred": Library("fingerprint generators in_place proxies reducers"),
-    "scipy": Library("fingerprint reducers"),
-    "sklearn": Library("reducers surroundings"),
+    "scipy": Library("fingerprint reducers trust"),
+    "sklearn": Library("reducers review surroundings"),
     "stable_baselines3": Library("reducers"),
     "statsmodels": Library("reducers"),
     "tokenizers": Library("reducers"),
