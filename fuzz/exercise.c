@@ -39,12 +39,12 @@ static void describe_and_convert(const achar_reader *reader)
             return;
     achar_name_list name_list;
     achar_conversion conversion = {0};
-    achar_convert_options options = {
+    achar_convert_settings options = {
         .output.target = reader->format->target ? reader->format->target : &achar_own_target,
         .unwrap = true,
         .skips_absent = true};
     if (achar_name_list_read(&name_list, reader, &err) == ACHAR_OK)
-        (void)achar_convert(&name_list, "/dev/null", &options, &conversion, &err);
+        (void)achar_convert_rows(&name_list, "/dev/null", &options, &conversion, &err);
     achar_conversion_free(&conversion);
     achar_name_list_free(&name_list);
 }

@@ -66,10 +66,10 @@ static uint64_t parse_size(const char *text)
                                                                                 : 0;
 }
 
-static int parse_options(const cli_call *call, achar_convert_options *options)
+static int parse_options(const cli_call *call, achar_convert_settings *options)
 {
     const char *dtype = cli_value(call, DTYPE), *shard_size = cli_value(call, SHARD_SIZE);
-    *options = (achar_convert_options){
+    *options = (achar_convert_settings){
         .output.write.durable = true,
         .select = {call->options[SELECT].at, call->options[SELECT].count},
         .exclude = {call->options[EXCLUDE].at, call->options[EXCLUDE].count},
@@ -105,7 +105,7 @@ static bool overwrites(const char *path, const char *input)
 
 /* A file that is converted onto itself keeps its format whatever its suffix. Otherwise an archive
  * named model.pt would lose everything but its tensors. */
-static int choose_target(const cli_input *input, const char *path, achar_convert_options *options)
+static int choose_target(const cli_input *input, const char *path, achar_convert_settings *options)
 {
     achar_export_options *output = &options->output;
     achar_error err;
@@ -258,7 +258,7 @@ static void print_report(const cli_call *call, const achar_reader *reader, const
 
 static int run(const cli_call *call)
 {
-    achar_convert_options options;
+    achar_convert_settings options;
     cli_input input = {0};
     achar_conversion conversion = {0};
     int status = parse_options(call, &options);
@@ -276,7 +276,7 @@ static int run(const cli_call *call)
         options.output.write.replacing = choose_replacing(call, &input, written);
         options.output.write.progress = cli_progress_begin("converting");
         achar_status result =
-            achar_convert(&input.name_list, call->operands[1], &options, &conversion, &err);
+            achar_convert_rows(&input.name_list, call->operands[1], &options, &conversion, &err);
         cli_progress_end();
         if (result == ACHAR_OK)
             print_report(call, input.reader, written, &options.output, &conversion);

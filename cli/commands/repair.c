@@ -97,7 +97,7 @@ static achar_status write_recovered(const cli_call *call, cli_input *input, acha
     achar_reader *reader = input->reader;
     achar_conversion conversion = {0};
     achar_access access;
-    achar_convert_options options = {
+    achar_convert_settings options = {
         .output = {.target = target_for(input->path, path, reader),
                    .write = {.durable = true,
                              .replacing =
@@ -108,7 +108,7 @@ static achar_status write_recovered(const cli_call *call, cli_input *input, acha
         .keeps_gaps = true};
     achar_status status = achar_name_list_read(&input->name_list, reader, err);
     if (status == ACHAR_OK)
-        status = achar_convert(&input->name_list, path, &options, &conversion, err);
+        status = achar_convert_rows(&input->name_list, path, &options, &conversion, err);
     cli_progress_end();
     if (status == ACHAR_OK)
         status = note_left_out(reader, &conversion, options.output.target, err);

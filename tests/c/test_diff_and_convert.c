@@ -1,4 +1,4 @@
-/* Checks what achar_diff_files reports and what achar_convert writes, in every format. */
+/* Checks what achar_diff_files reports and what achar_convert_rows writes, in every format. */
 #include <math.h>
 #include <unistd.h>
 
@@ -119,11 +119,11 @@ static void test_a_diff_says_which_file_is_damaged(void)
 }
 
 /* The caller frees the conversion. */
-static achar_status convert(const file *input, const char *path, achar_convert_options options,
+static achar_status convert(const file *input, const char *path, achar_convert_settings options,
                             achar_conversion *conversion)
 {
     CHECK_OK(achar_target_of(path, &options.output.target, &err), err);
-    return achar_convert(&input->names, path, &options, conversion, &err);
+    return achar_convert_rows(&input->names, path, &options, conversion, &err);
 }
 
 static void check_holds(const file *f, const achar_tensor *tensors, size_t count)
@@ -144,7 +144,7 @@ static void test_a_copy_has_the_same_values(const char *path, const char *format
     };
     file input = save_and_open("a.npz", tensors, 2);
     achar_conversion conversion;
-    CHECK_OK(convert(&input, path, (achar_convert_options){0}, &conversion), err);
+    CHECK_OK(convert(&input, path, (achar_convert_settings){0}, &conversion), err);
     CHECK(conversion.tensor_count == 2 && !conversion.left_out_count && !conversion.note_count);
     CHECK(conversion.kept_object == (strcmp(format, "achar") == 0));
     file output = open_file(path);
@@ -167,11 +167,11 @@ static void test_tensors_are_selected_renamed_and_cast(const char *path)
         tensor_at("weight", "bfloat16", (uint16_t[]){0x3F80, 0xC020}, SHAPE(2), NULL),
         tensor_at("count", "int32", (int32_t[]){257}, SHAPE(1), NULL),
     };
-    achar_convert_options options = {.output.dtype = after[0].view.dtype,
-                                     .exclude = {(const char *[]){"*.bias"}, 1},
-                                     .unwrap = true,
-                                     .strip_prefix = "net.",
-                                     .weights_only = true};
+    achar_convert_settings options = {.output.dtype = after[0].view.dtype,
+                                      .exclude = {(const char *[]){"*.bias"}, 1},
+                                      .unwrap = true,
+                                      .strip_prefix = "net.",
+                                      .weights_only = true};
     file input = save_and_open("a.npz", before, 3);
     achar_conversion conversion;
     CHECK_OK(convert(&input, path, options, &conversion), err);
@@ -193,7 +193,7 @@ static void test_names_that_would_collide_write_nothing(void)
     };
     file input = save_and_open("a.npz", tensors, 2);
     achar_conversion conversion;
-    achar_convert_options options = {.strip_prefix = "net."};
+    achar_convert_settings options = {.strip_prefix = "net."};
     CHECK(convert(&input, "refused.pt", options, &conversion) == ACHAR_E_ARGUMENT);
     CHECK_CONTAINS(err.message, "'net.weight'");
     CHECK(access("refused.pt", F_OK) != 0);

@@ -18,7 +18,7 @@ enum {
 
 typedef struct converter {
     const achar_name_list *name_list;
-    const achar_convert_options *options;
+    const achar_convert_settings *options;
     achar_conversion *conversion;
     achar_renaming renaming;
     achar_selection selection;
@@ -37,7 +37,7 @@ __attribute__((format(printf, 2, 3))) static void note(converter *c, const char 
     c->conversion->notes[c->conversion->note_count++] = text;
 }
 
-static bool keeps_object(const achar_reader *reader, const achar_convert_options *options)
+static bool keeps_object(const achar_reader *reader, const achar_convert_settings *options)
 {
     return !options->weights_only && !options->output.shard_size &&
            reader->format->pickle_kind != ACHAR_NO_PICKLE &&
@@ -289,14 +289,14 @@ static achar_status list_results(const converter *c, const achar_buffer *removed
     return ACHAR_OK;
 }
 
-achar_status achar_convert(const achar_name_list *name_list, const char *path,
-                           const achar_convert_options *options, achar_conversion *conversion,
-                           achar_error *err)
+achar_status achar_convert_rows(const achar_name_list *name_list, const char *path,
+                                const achar_convert_settings *options, achar_conversion *conversion,
+                                achar_error *err)
 {
     *conversion = (achar_conversion){.kept_object = keeps_object(name_list->reader, options)};
     achar_arena *arena = &conversion->arena;
     achar_buffer removed = {0};
-    achar_convert_options completed = *options;
+    achar_convert_settings completed = *options;
     completed.output.removed = &removed;
     completed.output.write.inputs = list_inputs(name_list->reader, arena);
     converter c = {.name_list = name_list,

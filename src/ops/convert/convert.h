@@ -6,7 +6,7 @@
 #include "ops/selection.h"
 #include "read/name_list.h"
 
-typedef struct achar_convert_options {
+typedef struct achar_convert_settings {
     achar_export_options output; /* without metadata, which is the file's */
     achar_globs select, exclude;
     bool unwrap;
@@ -15,7 +15,7 @@ typedef struct achar_convert_options {
     bool replaces_input; /* makes it an error to drop what the output cannot hold */
     bool skips_absent;   /* when tensors are written alone, an absent one is otherwise an error */
     bool keeps_gaps;     /* copies the bytes of a torch file's storages that no tensor covers */
-} achar_convert_options;
+} achar_convert_settings;
 
 /* Names borrow from the reader, and the rest from `arena`. */
 typedef struct achar_conversion {
@@ -37,9 +37,9 @@ typedef struct achar_conversion {
  * from a torch file, then loses its key in a plain dict; elsewhere it becomes None in a torch file
  * and absent in an archive. `path` may be the reader's own. The caller frees the conversion,
  * whatever the status. */
-achar_status achar_convert(const achar_name_list *name_list, const char *path,
-                           const achar_convert_options *options, achar_conversion *conversion,
-                           achar_error *err);
+achar_status achar_convert_rows(const achar_name_list *name_list, const char *path,
+                                const achar_convert_settings *options, achar_conversion *conversion,
+                                achar_error *err);
 
 void achar_conversion_free(achar_conversion *conversion);
 
