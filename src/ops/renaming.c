@@ -102,6 +102,31 @@ achar_renamed achar_rename(const achar_renaming *renaming, achar_text name, size
     return renamed;
 }
 
+void achar_unwrap_name(achar_text name, bool is_parallel, achar_buffer *out)
+{
+    out->size = 0;
+    for (size_t start = 0, end; start < name.size; start = end) {
+        end = next_step(name, start);
+        achar_text step = {name.data + start, end - start};
+        if (is_parallel && !out->size && achar_text_is(step, PARALLEL))
+            is_parallel = false;
+        else if (!is_reserved_at(name, start))
+            achar_buffer_put(out, step.data, step.size);
+    }
+}
+
+bool achar_renaming_keeps(const achar_renaming *renaming, achar_text name)
+{
+    for (size_t i = 0; i < renaming->count; i++) {
+        achar_text kept = achar_text_over(renaming->names[i]);
+        size_t start = kept.size - name.size;
+        if (kept.size >= name.size && (!start || kept.data[start - 1] == '.') &&
+            achar_text_is(name, kept.data + start))
+            return true;
+    }
+    return false;
+}
+
 static bool add_scope(analysis *a, size_t flags)
 {
     achar_renaming *renaming = a->renaming;
@@ -295,7 +320,8 @@ achar_status achar_renaming_init(achar_renaming *renaming, const achar_name_list
 {
     *renaming = (achar_renaming){.unwrap = unwrap,
                                  .prefix = prefix && *prefix ? prefix : NULL,
-                                 .place = ACHAR_PREFIX_NOWHERE};
+                                 .place = ACHAR_PREFIX_NOWHERE,
+                                 .count = name_list->count};
     if (!(renaming->names = achar_arena_array(&renaming->arena, name_list->count, sizeof(char *))))
         return achar_fail_memory(err);
     analysis a = {.renaming = renaming, .name_list = name_list};

@@ -356,10 +356,14 @@ static achar_status apply_all(editor *e, achar_error *err)
 
 achar_status achar_edit_keys(achar_pickle *pickle, achar_key_editing *editing, achar_error *err)
 {
+    /* A whole optimizer goes with a whole model, whose wrappers only a torch file loses. */
+    achar_status status = achar_unwrap_param_names(pickle, editing->renaming, editing->owns_names,
+                                                   &editing->changed, err);
+    if (status != ACHAR_OK)
+        return status;
     editor e = {
         .pickle = pickle, .editing = editing, .marks = achar_alloc_array(pickle->value_count, 1)};
-    achar_status status =
-        e.marks ? achar_pickle_visit(pickle, false, visit, &e, err) : achar_fail_memory(err);
+    status = e.marks ? achar_pickle_visit(pickle, false, visit, &e, err) : achar_fail_memory(err);
     if (status == ACHAR_OK)
         status = apply_all(&e, err);
     achar_free(e.marks);
