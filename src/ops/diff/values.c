@@ -460,7 +460,11 @@ static achar_status compare_pickles(comparison *c, const achar_reader *const rea
     for (size_t i = 0; differ && i < 2 && status == ACHAR_OK; i++) {
         c->diff->failed_side = i;
         c->in_b = i;
-        status = achar_pickle_visit(&objects[i].pickle, true, visit, c, err);
+        achar_pickle *pickle = &objects[i].pickle;
+        status =
+            achar_unwrap_param_names(pickle, &c->pairing->renamings[i], true, &(bool){false}, err);
+        if (status == ACHAR_OK)
+            status = achar_pickle_visit(pickle, true, visit, c, err);
     }
     achar_map_free(&c->by_name);
     achar_saved_object_free(&objects[0]);
