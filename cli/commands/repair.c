@@ -8,7 +8,7 @@
 #include "base/error_context.h"
 #include "formats/achar/writer.h"
 #include "io/file.h"
-#include "ops/convert/convert.h"
+#include "ops/convert/destination.h"
 #include "support/command.h"
 #include "support/input.h"
 #include "support/print.h"
@@ -102,7 +102,7 @@ static achar_status write_recovered(const cli_call *call, cli_input *input, acha
                    .write = {.durable = true,
                              .replacing =
                                  cli_value(call, FORCE) ? ACHAR_REPLACE_ANY : ACHAR_REPLACE_NONE,
-                             .access = cli_access_of(reader, &access),
+                             .access = achar_access_of(reader, cli_umask(), &access),
                              .progress = cli_progress_begin("writing")}},
         .skips_absent = true,
         .keeps_gaps = true};

@@ -17,7 +17,7 @@ int cli_open(cli_input *input, const char *path);
 /* Accepts {0}. */
 void cli_close(cli_input *input);
 
-/* Works out who may read all of the reader's files. Returns `access`, or NULL if everyone may. */
-const achar_access *cli_access_of(const achar_reader *reader, achar_access *access);
+/* The process's umask, which the library cannot read safely. */
+mode_t cli_umask(void);
 
 #endif

@@ -6,9 +6,9 @@
 #define ACHAR_IO_OUTPUT_H
 
 #include <stdbool.h>
-#include <sys/types.h>
 
 #include "achar.h"
+#include "io/access.h"
 #include "io/parallel.h"
 
 /* A destination for sequential writes. It is called only on the thread that called the library. */
@@ -27,13 +27,6 @@ typedef enum achar_replacing {
     ACHAR_REPLACE_INPUTS,
     ACHAR_REPLACE_NONE,
 } achar_replacing;
-
-/* Who may read a file that is not readable by everyone. */
-typedef struct achar_access {
-    uid_t owner;
-    gid_t group;  /* (gid_t)-1 if only the owner may */
-    mode_t umask; /* the process's, which a library cannot read safely */
-} achar_access;
 
 typedef struct achar_write_options {
     uint16_t method; /* for the members of an archive: one of tensor/table.h's; 0 stores them */
