@@ -16,6 +16,7 @@ typedef struct achar_export_options {
      * DIR/STEM-00001-of-0000N.SUFFIX and their index, DIR/STEM.SUFFIX.index.json. */
     uint64_t shard_size;
     achar_write_options write;
+    bool dry_run; /* for a path: checks all that needs no writing, and changes nothing */
     /* NULL, or a flag for each tensor, which is set if its values do not fit in `dtype`. */
     bool *overflows;
     achar_buffer *removed; /* or NULL; gets the path of each stale file, and a NUL after each */

@@ -60,21 +60,57 @@ static achar_status add_tensor(collection *c, achar_tensor tensor,
     return status;
 }
 
+static achar_status collect(collection *c, const achar_tensor *tensors, size_t count,
+                            const achar_export_options *options, achar_error *err)
+{
+    *c = (collection){.casting.to = options->dtype};
+    achar_status status = ACHAR_OK;
+    for (size_t i = 0; i < count && status == ACHAR_OK; i++)
+        status = add_tensor(c, tensors[i], options,
+                            options->overflows ? &options->overflows[i] : &(bool){false}, err);
+    return status;
+}
+
+static void free_collection(collection *c)
+{
+    achar_free(c->tensors);
+    achar_map_free(&c->names);
+    achar_casting_free(&c->casting);
+}
+
 achar_status achar_export(const achar_tensor *tensors, size_t count, const char *path,
                           const achar_sink *sink, const achar_export_options *options,
                           achar_error *err)
 {
-    collection c = {.casting.to = options->dtype};
-    achar_status status = ACHAR_OK;
-    for (size_t i = 0; i < count && status == ACHAR_OK; i++)
-        status = add_tensor(&c, tensors[i], options,
-                            options->overflows ? &options->overflows[i] : &(bool){false}, err);
+    collection c;
+    achar_status status = collect(&c, tensors, count, options, err);
     achar_export_job job = {.tensors = c.tensors, .count = c.count, .options = options};
     if (status == ACHAR_OK)
-        status =
-            path ? achar_export_files(&job, path, err) : options->target->write(&job, sink, err);
-    achar_free(c.tensors);
-    achar_map_free(&c.names);
-    achar_casting_free(&c.casting);
+        status = path ? achar_export_files(&job, path, NULL, 0, err)
+                      : options->target->write(&job, sink, err);
+    free_collection(&c);
     return status;
+}
+
+achar_status achar_export_model(const achar_tensor *tensors, size_t count, const char *folder,
+                                achar_model *model, const achar_export_options *options,
+                                achar_error *err)
+{
+    collection c;
+    achar_status status = collect(&c, tensors, count, options, err);
+    achar_export_job job = {.tensors = c.tensors, .count = c.count, .options = options};
+    if (status == ACHAR_OK)
+        status = achar_model_folder_write(&job, folder, model, err);
+    free_collection(&c);
+    return status;
+}
+
+achar_status achar_export_target_of(const char *path, const achar_target **target, achar_error *err)
+{
+    achar_error cause;
+    if (achar_target_of(achar_names_folder(path) ? ".safetensors" : path, target, &cause) ==
+        ACHAR_OK)
+        return ACHAR_OK;
+    return achar_fail(err, cause.status, ACHAR_NO_OFFSET,
+                      "%.420s; or name a model's folder, with a slash at the end", cause.message);
 }

@@ -3,6 +3,7 @@
 #define ACHAR_OPS_EXPORT_EXPORT_H
 
 #include "formats/registry.h"
+#include "ops/export/model_folder.h"
 #include "ops/export/stale.h"
 
 /* Writes each tensor's logical values under each of its names, which are UTF-8, for the CPU. Of
@@ -15,8 +16,13 @@ achar_status achar_export(const achar_tensor *tensors, size_t count, const char 
                           const achar_sink *sink, const achar_export_options *options,
                           achar_error *err);
 
-/* The last step of achar_export for a path: writes one file, or shards and their index, and removes
- * what that makes stale. */
-achar_status achar_export_files(const achar_export_job *job, const char *path, achar_error *err);
+/* The same for a model's folder. The caller frees the model's arena, whatever the status. */
+achar_status achar_export_model(const achar_tensor *tensors, size_t count, const char *folder,
+                                achar_model *model, const achar_export_options *options,
+                                achar_error *err);
+
+/* Like achar_target_of, but also knows the target of a model's folder. */
+achar_status achar_export_target_of(const char *path, const achar_target **target,
+                                    achar_error *err);
 
 #endif

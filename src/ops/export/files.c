@@ -1,23 +1,46 @@
-/* Writes an export to one file, or to shards and an index with the names that transformers uses. */
+#include "ops/export/files.h"
+
 #include <inttypes.h>
+#include <unistd.h>
 
 #include "base/buffer.h"
 #include "base/error.h"
 #include "base/memory.h"
-#include "ops/export/export.h"
+#include "ops/export/stale.h"
 #include "syntax/json/write.h"
 #include "syntax/limits.h"
 
-/* The caller commits the output, and closes it whatever the status. */
+achar_status achar_export_check_path(const char *path, const achar_write_options *write,
+                                     achar_error *err)
+{
+    return access(path, F_OK) == 0 ? achar_output_check_replace(path, write, err) : ACHAR_OK;
+}
+
+/* The caller commits the output, and closes it whatever the status. A dry run opens none. */
 static achar_status write_uncommitted(const achar_export_job *job, const char *path,
                                       achar_output **output, achar_error *err)
 {
     const achar_write_options *write = &job->options->write;
+    if (job->options->dry_run)
+        return achar_export_check_path(path, write, err);
     achar_status status = achar_output_open(output, path, write, err);
     if (status != ACHAR_OK)
         return status;
     achar_sink sink = achar_output_sink(*output);
     return job->options->target->write(job, &sink, err);
+}
+
+/* Likewise. */
+static achar_status write_small(const achar_small_file *file, const achar_export_options *options,
+                                achar_output **output, achar_error *err)
+{
+    achar_write_options write = options->write;
+    write.replacing = file->is_edit ? ACHAR_REPLACE_ANY : write.replacing;
+    if (options->dry_run)
+        return achar_export_check_path(file->path, &write, err);
+    achar_status status = achar_output_open(output, file->path, &write, err);
+    return status == ACHAR_OK ? achar_output_write(*output, file->text.data, file->text.size, err)
+                              : status;
 }
 
 /* Returns as many tensors from `first` on as fit in a shard, and at least one. */
@@ -64,7 +87,6 @@ static void list_shard(achar_buffer *index, const achar_export_job *shard, const
 static achar_status write_all_uncommitted(const achar_export_job *job, const char *path,
                                           achar_output **outputs, size_t count, achar_error *err)
 {
-    const achar_write_options *write = &job->options->write;
     const char *suffix = achar_suffix_of(path);
     int stem = (int)(strlen(path) - strlen(suffix));
     achar_buffer index = {0}, name = {0};
@@ -85,28 +107,34 @@ static achar_status write_all_uncommitted(const achar_export_job *job, const cha
     achar_buffer_printf(&name, "%s" ACHAR_INDEX_SUFFIX, path);
     if (status == ACHAR_OK && (index.failed || !achar_buffer_text(&name)))
         status = achar_fail_memory(err);
+    achar_small_file file = {.path = (const char *)name.data,
+                             .text = {(const char *)index.data, index.size}};
     if (status == ACHAR_OK)
-        status = achar_output_open(&outputs[count], (const char *)name.data, write, err);
-    if (status == ACHAR_OK)
-        status = achar_output_write(outputs[count], index.data, index.size, err);
+        status = write_small(&file, job->options, &outputs[count], err);
     achar_buffer_free(&index);
     achar_buffer_free(&name);
     return status;
 }
 
 static achar_status write_files(const achar_export_job *job, const char *path, size_t count,
+                                const achar_small_file *others, size_t other_count,
                                 achar_error *err)
 {
-    bool sharded = job->options->shard_size;
-    if (!sharded && job->options->target->write_path)
-        return job->options->target->write_path(job, path, err);
-    achar_output **outputs = achar_alloc_array(count + 1, sizeof(achar_output *));
+    const achar_export_options *options = job->options;
+    if (!options->shard_size && !other_count && !options->dry_run && options->target->write_path)
+        return options->target->write_path(job, path, err);
+    size_t total = count + 1 + other_count;
+    achar_output **outputs = achar_alloc_array(total, sizeof(achar_output *));
     if (!outputs)
         return achar_fail_memory(err);
-    achar_status status = sharded ? write_all_uncommitted(job, path, outputs, count, err)
-                                  : write_uncommitted(job, path, outputs, err);
-    for (size_t i = 0; i <= count; i++) {
-        if (status == ACHAR_OK)
+    achar_status status = ACHAR_OK;
+    for (size_t i = 0; i < other_count && status == ACHAR_OK; i++)
+        status = write_small(&others[i], options, &outputs[count + 1 + i], err);
+    if (status == ACHAR_OK)
+        status = options->shard_size ? write_all_uncommitted(job, path, outputs, count, err)
+                                     : write_uncommitted(job, path, outputs, err);
+    for (size_t i = 0; i < total; i++) {
+        if (status == ACHAR_OK && !options->dry_run)
             status = achar_output_commit(outputs[i], err);
         achar_output_close(outputs[i]);
     }
@@ -114,17 +142,20 @@ static achar_status write_files(const achar_export_job *job, const char *path, s
     return status;
 }
 
-achar_status achar_export_files(const achar_export_job *job, const char *path, achar_error *err)
+achar_status achar_export_files(const achar_export_job *job, const char *path,
+                                const achar_small_file *others, size_t other_count,
+                                achar_error *err)
 {
-    bool sharded = job->options->shard_size;
-    size_t count = sharded ? count_shards(job) : 0;
+    achar_export_options options = *job->options;
+    size_t count = options.shard_size ? count_shards(job) : 0;
     if (count > ACHAR_LIMIT_SHARDS)
         return achar_fail(err, ACHAR_E_LIMIT, ACHAR_NO_OFFSET,
                           "that makes %zu shards; the limit is %u", count, ACHAR_LIMIT_SHARDS);
-    achar_buffer stale = {0};
-    achar_status status = achar_stale_find(&stale, path, sharded ? count : ACHAR_SINGLE_FILE,
-                                           &job->options->write, err);
+    achar_stale stale = {.options = &options};
+    achar_status status =
+        achar_stale_find(&stale, path, options.shard_size ? count : ACHAR_SINGLE_FILE, err);
     if (status == ACHAR_OK)
-        status = write_files(job, path, count, err);
-    return achar_stale_remove(&stale, job->options->removed, status, err);
+        status = write_files(&(achar_export_job){job->tensors, job->count, &options}, path, count,
+                             others, other_count, err);
+    return achar_stale_remove(&stale, status, err);
 }

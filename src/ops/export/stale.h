@@ -13,14 +13,21 @@
 /* Returns the suffix of the path's last part, with its dot, or the empty end of the path. */
 const char *achar_suffix_of(const char *path);
 
-/* Appends each stale path and a NUL to `stale`, and fails if one may not be removed. `shard_count`
- * is the number of shards to be written, or ACHAR_SINGLE_FILE. */
-achar_status achar_stale_find(achar_buffer *stale, const char *path, size_t shard_count,
-                              const achar_write_options *options, achar_error *err);
+/* Start from {.options = ...}, which are those of the write. */
+typedef struct achar_stale {
+    achar_export_options *options;
+    achar_buffer paths; /* with a NUL after each */
+    achar_access access;
+} achar_stale;
 
-/* Removes the files if `status`, that of the write, is ACHAR_OK. Appends the list to `removed`
- * unless that is NULL, frees it, and returns the final status. */
-achar_status achar_stale_remove(achar_buffer *stale, achar_buffer *removed, achar_status status,
-                                achar_error *err);
+/* Lists the stale files, and fails if one may not be removed. Narrows the options' access to
+ * theirs, since the output stands in for them. `shard_count` is the number of shards to be written,
+ * or ACHAR_SINGLE_FILE. */
+achar_status achar_stale_find(achar_stale *stale, const char *path, size_t shard_count,
+                              achar_error *err);
+
+/* Removes the files if `status`, that of the write, is ACHAR_OK and this is no dry run. Appends the
+ * list to the options' `removed`, frees it, and returns the final status. */
+achar_status achar_stale_remove(achar_stale *stale, achar_status status, achar_error *err);
 
 #endif
