@@ -5,7 +5,7 @@
 #include "formats/achar/writer.h"
 #include "formats/open.h"
 #include "fuzz.h"
-#include "ops/convert/convert.h"
+#include "ops/convert/model_choice.h"
 #include "ops/object_info.h"
 #include "read/verify.h"
 #include "syntax/zip/write.h"
@@ -43,8 +43,11 @@ static void describe_and_convert(const achar_reader *reader)
         .output.target = reader->format->target ? reader->format->target : &achar_own_target,
         .unwrap = true,
         .skips_absent = true};
-    if (achar_name_list_read(&name_list, reader, &err) == ACHAR_OK)
+    if (achar_name_list_read(&name_list, reader, &err) == ACHAR_OK) {
         (void)achar_convert_rows(&name_list, "/dev/null", &options, &conversion, &err);
+        (void)achar_choose_model(&(achar_model_choice){0}, &name_list, &options, &conversion.arena,
+                                 &err);
+    }
     achar_conversion_free(&conversion);
     achar_name_list_free(&name_list);
 }

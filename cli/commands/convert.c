@@ -1,20 +1,16 @@
-#include "ops/convert/convert.h"
-
 #include <limits.h>
-#include <stdio.h>
 #include <stdlib.h>
-#include <strings.h>
 
-#include "base/checked.h"
 #include "base/error_context.h"
-#include "io/file.h"
+#include "ops/convert/destination.h"
+#include "ops/export/options.h"
 #include "ops/object_info.h"
 #include "support/command.h"
-#include "support/input.h"
 #include "support/print.h"
 #include "support/progress.h"
+#include "support/steps.h"
+#include "syntax/json/merge.h"
 #include "syntax/json/write.h"
-#include "tensor/numbers.h"
 
 enum {
     UNWRAP,
@@ -26,51 +22,43 @@ enum {
     WEIGHTS_ONLY,
     COMPRESS,
     FORCE,
+    ADD_METADATA,
+    IN_PLACE,
+    DRY_RUN,
 };
 
 enum {
     NAMES_SHOWN = 8
 };
 
-static const achar_dtype *parse_dtype(const char *name)
+/* Makes a JSON object of each KEY=VALUE. The last value of a key counts. */
+static int parse_metadata(const cli_values *pairs, achar_buffer *json)
 {
-    static const char *const nicknames[][2] = {
-        {"half", "float16"},  {"fp16", "float16"}, {"f16", "float16"}, {"bf16", "bfloat16"},
-        {"float", "float32"}, {"fp32", "float32"}, {"f32", "float32"}, {"double", "float64"},
-        {"fp64", "float64"},  {"f64", "float64"},
-    };
-    if (strncmp(name, "torch.", strlen("torch.")) == 0)
-        name += strlen("torch.");
-    for (size_t i = 0; i < ACHAR_COUNT(nicknames); i++)
-        if (strcasecmp(name, nicknames[i][0]) == 0)
-            name = nicknames[i][1];
-    const achar_dtype *dtype = achar_dtype_named(name, strlen(name));
-    return dtype && achar_can_cast(dtype) ? dtype : NULL;
-}
-
-/* Parses a size such as 500MB, 1.5G or 2GiB. Returns 0 for any other text. */
-static uint64_t parse_size(const char *text)
-{
-    static const char prefixes[] = "kKmMgGtT";
-    char *unit;
-    double size = strtod(text, &unit);
-    unit += *unit == ' ';
-    const char *prefix = *unit ? strchr(prefixes, *unit) : NULL;
-    if (prefix) {
-        bool binary = unit[1] == 'i' || unit[1] == 'I';
-        unit += 1 + binary;
-        for (ptrdiff_t power = (prefix - prefixes) / 2; power >= 0; power--)
-            size *= binary ? 1024 : 1000;
+    for (size_t i = 0; i < pairs->count; i++) {
+        const char *pair = pairs->at[i], *equals = strchr(pair, '=');
+        if (!equals || equals == pair)
+            return cli_refuse("--metadata takes KEY=VALUE, and not '%s'", cli_redact(pair).text);
+        achar_buffer earlier = *json, item = {0};
+        achar_json_begin(&item, NULL, '{');
+        achar_json_add_key(&item, (achar_text){pair, (size_t)(equals - pair)});
+        achar_json_add_text(&item, NULL, equals + 1);
+        achar_json_end(&item, "}");
+        *json = (achar_buffer){.failed = item.failed};
+        (void)achar_json_merge(json, (achar_text){(const char *)earlier.data, earlier.size},
+                               (achar_text){(const char *)item.data, item.size});
+        achar_buffer_free(&earlier);
+        achar_buffer_free(&item);
+        if (json->failed)
+            return cli_refuse("out of memory");
     }
-    return (!*unit || strcasecmp(unit, "B") == 0) && size >= 1 && size < 0x1p63 ? (uint64_t)size
-                                                                                : 0;
+    return CLI_FINE;
 }
 
 static int parse_options(const cli_call *call, achar_convert_settings *options)
 {
     const char *dtype = cli_value(call, DTYPE), *shard_size = cli_value(call, SHARD_SIZE);
     *options = (achar_convert_settings){
-        .output.write.durable = true,
+        .output.dry_run = cli_value(call, DRY_RUN),
         .select = {call->options[SELECT].at, call->options[SELECT].count},
         .exclude = {call->options[EXCLUDE].at, call->options[EXCLUDE].count},
         .unwrap = cli_value(call, UNWRAP),
@@ -78,11 +66,11 @@ static int parse_options(const cli_call *call, achar_convert_settings *options)
         .weights_only = cli_value(call, WEIGHTS_ONLY),
     };
     achar_export_options *output = &options->output;
-    if (dtype && !(output->dtype = parse_dtype(dtype)))
+    if (dtype && !(output->dtype = achar_parse_cast_type(dtype)))
         return cli_refuse("--dtype takes a floating-point type, such as float32, float16, bfloat16 "
                           "or float8_e4m3fn, and not '%s'",
                           cli_redact(dtype).text);
-    if (shard_size && !(output->shard_size = parse_size(shard_size)))
+    if (shard_size && !(output->shard_size = achar_parse_size(shard_size)))
         return cli_refuse("--shard-size takes a size, such as 500MB or 2GiB, and not '%s'",
                           cli_redact(shard_size).text);
     const char *codec = cli_value(call, COMPRESS);
@@ -94,38 +82,6 @@ static int parse_options(const cli_call *call, achar_convert_settings *options)
     if (call->options[STRIP_PREFIX].count > 1)
         return cli_refuse("--strip-prefix can be given only once");
     return CLI_FINE;
-}
-
-/* A writer follows a symbolic link, but gives a hard link a new file. */
-static bool overwrites(const char *path, const char *input)
-{
-    char target[PATH_MAX], source[PATH_MAX];
-    return realpath(path, target) && realpath(input, source) && achar_is_same_name(target, source);
-}
-
-/* A file that is converted onto itself keeps its format whatever its suffix. Otherwise an archive
- * named model.pt would lose everything but its tensors. */
-static int choose_target(const cli_input *input, const char *path, achar_convert_settings *options)
-{
-    achar_export_options *output = &options->output;
-    achar_error err;
-    options->replaces_input = !output->shard_size && overwrites(path, input->reader->path);
-    output->target = options->replaces_input ? input->reader->format->target : NULL;
-    if (!output->target && achar_target_of(path, &output->target, &err) != ACHAR_OK)
-        return cli_fail(NULL, &err);
-    if (output->write.method != ACHAR_STORED && !output->target->compresses)
-        return cli_refuse("only an .npz can be compressed");
-    return CLI_FINE;
-}
-
-/* `written` is the output's file, or its index. */
-static achar_replacing choose_replacing(const cli_call *call, const cli_input *input,
-                                        const char *written)
-{
-    if (cli_value(call, FORCE))
-        return ACHAR_REPLACE_ANY;
-    return achar_is_same_name(input->reader->path, written) ? ACHAR_REPLACE_INPUTS
-                                                            : ACHAR_REPLACE_NONE;
 }
 
 /* The names of one kind of thing that is in the input but not in the output. */
@@ -144,7 +100,8 @@ enum {
 };
 
 typedef struct report {
-    const char *path;
+    const char *input;
+    bool is_dry;
     const achar_conversion *conversion;
     dropped_list left[KINDS_OF_DROPPED];
 } report;
@@ -179,62 +136,89 @@ static void list_contents(report *r, achar_object_info *object_info)
     list_names(&r->left[CODE], object_info->code, &object_info->arena);
 }
 
-static void print_json(const report *r)
+static void put_json(achar_buffer *json, const report *r)
 {
-    achar_buffer json = {0};
-    achar_json_begin(&json, NULL, '{');
-    achar_json_add_text(&json, "output", r->path);
-    achar_json_add_unsigned(&json, "tensors", r->conversion->tensor_count);
-    achar_json_add_bool(&json, "weights_only", !r->conversion->kept_object);
-    achar_json_new_line(&json, 1);
-    achar_json_add_text_array(&json, "notes", r->conversion->notes, r->conversion->note_count);
-    achar_json_new_line(&json, 1);
-    achar_json_add_text_array(&json, "overflow", r->conversion->overflows,
+    achar_json_begin(json, NULL, '{');
+    achar_json_add_text(json, "input", r->input);
+    achar_json_add_text(json, "output", r->conversion->output);
+    achar_json_add_bool(json, "dry_run", r->is_dry);
+    achar_json_add_unsigned(json, "tensors", r->conversion->tensor_count);
+    achar_json_add_bool(json, "weights_only", !r->conversion->kept_object);
+    achar_json_new_line(json, 1);
+    achar_json_add_text_array(json, "notes", r->conversion->notes, r->conversion->note_count);
+    achar_json_new_line(json, 1);
+    achar_json_add_text_array(json, "overflow", r->conversion->overflows,
                               r->conversion->overflow_count);
-    achar_json_new_line(&json, 1);
-    achar_json_add_text_array(&json, "removed", r->conversion->removed,
+    achar_json_new_line(json, 1);
+    achar_json_add_text_array(json, "removed", r->conversion->removed,
                               r->conversion->removed_count);
-    achar_json_new_line(&json, 1);
-    achar_json_begin(&json, "left_behind", '{');
+    achar_json_new_line(json, 1);
+    achar_json_add_text_array(json, "files", r->conversion->files, r->conversion->file_count);
+    achar_json_new_line(json, 1);
+    achar_json_begin(json, "renamed", '{');
+    for (size_t i = 0; i < r->conversion->renamed_count; i++) {
+        achar_json_add_key(json, achar_text_over(r->conversion->renamed[i].from));
+        achar_json_add_text(json, NULL, r->conversion->renamed[i].to);
+    }
+    achar_json_end(json, "}");
+    achar_json_new_line(json, 1);
+    achar_json_begin(json, "left_behind", '{');
     for (size_t i = 0; i < KINDS_OF_DROPPED; i++) {
         if (i)
-            achar_json_new_line(&json, 2);
-        achar_json_add_text_array(&json, r->left[i].key, r->left[i].names, r->left[i].count);
+            achar_json_new_line(json, 2);
+        achar_json_add_text_array(json, r->left[i].key, r->left[i].names, r->left[i].count);
     }
-    achar_json_end(&json, "}}");
-    cli_say_json(&json);
+    achar_json_end(json, "}}");
+}
+
+/* Ends `line` with at most `most` of the names, and prints it. */
+static void say_names(achar_buffer *line, const char *const *names, size_t count, size_t most)
+{
+    for (size_t i = 0; i < count && i < most; i++)
+        achar_buffer_printf(line, "%s%s", i ? ", " : "", names[i]);
+    achar_buffer_put_text(line, count > most ? ", ..." : "");
+    cli_say_buffer(line);
 }
 
 static void print_text(const report *r, bool had_object)
 {
     const achar_conversion *conversion = r->conversion;
-    cli_say("wrote %s: %s%s", r->path, cli_count(conversion->tensor_count, "tensor").text,
+    cli_say("%s %s: %s%s", r->is_dry ? "would write" : "wrote", conversion->output,
+            cli_count(conversion->tensor_count, "tensor").text,
             conversion->kept_object ? ", and the rest of the object"
             : had_object            ? " alone, with no nesting, objects or code"
                                     : "");
+    achar_buffer line = {0};
+    if (conversion->file_count) {
+        achar_buffer_put_text(&line, "beside it: ");
+        say_names(&line, conversion->files, conversion->file_count, SIZE_MAX);
+    }
+    for (size_t i = 0; r->is_dry && i < conversion->renamed_count; i++)
+        cli_say("  %s -> %s", conversion->renamed[i].from, conversion->renamed[i].to);
     for (const dropped_list *left = r->left; left < r->left + KINDS_OF_DROPPED; left++) {
         if (!left->count)
             continue;
-        achar_buffer line = {0};
-        achar_buffer_printf(&line, "left behind %s: ", cli_count(left->count, left->noun).text);
-        for (size_t i = 0; i < left->count && i < NAMES_SHOWN; i++)
-            achar_buffer_printf(&line, "%s%s", i ? ", " : "", left->names[i]);
-        achar_buffer_put_text(&line, left->count > NAMES_SHOWN ? ", ..." : "");
-        cli_say_buffer(&line);
+        line = (achar_buffer){0};
+        achar_buffer_printf(&line, "%s behind %s: ", r->is_dry ? "would leave" : "left",
+                            cli_count(left->count, left->noun).text);
+        say_names(&line, left->names, left->count, r->is_dry ? SIZE_MAX : NAMES_SHOWN);
     }
     for (size_t i = 0; i < conversion->removed_count; i++)
-        cli_say("removed %s", conversion->removed[i]);
+        cli_say("%s %s", r->is_dry ? "would remove" : "removed", conversion->removed[i]);
     for (size_t i = 0; i < conversion->overflow_count; i++)
         cli_say("not rounded: %s would overflow, so it keeps its type", conversion->overflows[i]);
     for (size_t i = 0; i < conversion->note_count; i++)
         cli_say("note: %s", conversion->notes[i]);
 }
 
-static void print_report(const cli_call *call, const achar_reader *reader, const char *written,
-                         const achar_export_options *output, const achar_conversion *conversion)
+/* Prints the report, or appends it to `json` if that was asked for. */
+static void make_report(const cli_call *call, const cli_input *input,
+                        const achar_conversion *conversion, achar_buffer *json)
 {
+    const achar_reader *reader = input->reader;
     report r = {
-        .path = written,
+        .input = input->path,
+        .is_dry = cli_value(call, DRY_RUN),
         .conversion = conversion,
         .left = {[TENSORS] = {"tensors", "tensor", conversion->left_out,
                               conversion->left_out_count},
@@ -246,58 +230,125 @@ static void print_report(const cli_call *call, const achar_reader *reader, const
     achar_object_info object_info = {0};
     if (!conversion->kept_object && achar_object_info_read(&object_info, reader, NULL) == ACHAR_OK)
         list_contents(&r, &object_info);
-    if (!output->target->stores_metadata && reader->metadata.data &&
-        !reader->format->metadata_in_shards)
+    if (!conversion->kept_metadata && reader->metadata.data && !reader->format->metadata_in_shards)
         list_names(&r.left[METADATA], reader->metadata, &object_info.arena);
     if (call->json)
-        print_json(&r);
+        put_json(json, &r);
     else
         print_text(&r, reader->pickle != ACHAR_NONE);
     achar_object_info_free(&object_info);
 }
 
+/* Converts in place if `output` is NULL. A run's folder stands for its newest step only if the
+ * output is a model's folder. */
+static int convert(const cli_call *call, achar_convert_settings settings, const char *path,
+                   const char *output, achar_buffer *json, bool *is_cancelled)
+{
+    cli_source source = {0};
+    int status = output && achar_names_folder(output) ? cli_open_source(&source, path)
+                                                      : cli_open(&source.input, path);
+    if (status == CLI_FINE) {
+        achar_destination to = {.path = output ? output : path,
+                                .in_place = !output,
+                                .force = cli_value(call, FORCE),
+                                .umask = cli_umask()};
+        achar_conversion conversion;
+        achar_error err;
+        settings.output.write.progress = cli_progress_begin("converting");
+        achar_status result =
+            achar_convert_to(&source.input.name_list, &to, settings, &conversion, &err);
+        cli_progress_end();
+        *is_cancelled = result == ACHAR_E_CANCELLED;
+        if (result == ACHAR_OK)
+            make_report(call, &source.input, &conversion, json);
+        else
+            status =
+                cli_fail(!output || achar_is_file_fault(result) ? source.input.path : NULL, &err);
+        achar_conversion_free(&conversion);
+    }
+    cli_close_source(&source);
+    return status;
+}
+
+/* A pattern such as *.pt may name a file twice, through a link such as last.pt. Converting it
+ * again could strip a second prefix. */
+static bool is_repeat(achar_map *seen, achar_arena *arena, const char *path)
+{
+    char real[PATH_MAX];
+    const char *key = realpath(path, real) ? achar_arena_text(arena, real, strlen(real)) : NULL;
+    size_t *mark = key ? achar_map_place(seen, key, strlen(key)) : NULL;
+    bool is_marked = mark && *mark != ACHAR_NONE;
+    if (mark)
+        *mark = 0;
+    return is_marked;
+}
+
+static int convert_each(const cli_call *call, const achar_convert_settings *settings,
+                        achar_buffer *json)
+{
+    achar_map seen = {0};
+    achar_arena arena = {0};
+    achar_buffer failed = {0};
+    int worst = CLI_FINE;
+    bool is_cancelled = false;
+    achar_json_begin(json, NULL, '{');
+    achar_json_begin(json, "files", '[');
+    achar_json_begin(&failed, NULL, '[');
+    for (size_t i = 0; i < call->operand_count && !is_cancelled; i++) {
+        const char *path = call->operands[i];
+        if (is_repeat(&seen, &arena, path))
+            continue;
+        int status = convert(call, *settings, path, NULL, json, &is_cancelled);
+        if (status != CLI_FINE)
+            achar_json_add_text(&failed, NULL, path);
+        worst = status > worst ? status : worst;
+    }
+    achar_json_end(&failed, "]");
+    achar_json_end(json, "]");
+    achar_json_add_raw(json, "failed", (achar_text){(const char *)failed.data, failed.size});
+    achar_json_end(json, "}");
+    json->failed |= failed.failed;
+    achar_buffer_free(&failed);
+    achar_map_free(&seen);
+    achar_arena_free(&arena);
+    return worst;
+}
+
 static int run(const cli_call *call)
 {
-    achar_convert_settings options;
-    cli_input input = {0};
-    achar_conversion conversion = {0};
-    int status = parse_options(call, &options);
+    achar_convert_settings settings;
+    achar_buffer metadata = {0}, json = {0};
+    int status = parse_options(call, &settings);
     if (status == CLI_FINE)
-        status = cli_open(&input, call->operands[0]);
+        status = parse_metadata(&call->options[ADD_METADATA], &metadata);
+    settings.output.metadata = (achar_text){(const char *)metadata.data, metadata.size};
     if (status == CLI_FINE)
-        status = choose_target(&input, call->operands[1], &options);
-    if (status == CLI_FINE) {
-        char written[PATH_MAX];
-        (void)snprintf(written, sizeof written, "%s%s", call->operands[1],
-                       options.output.shard_size ? ACHAR_INDEX_SUFFIX : "");
-        achar_error err;
-        achar_access access;
-        options.output.write.access = cli_access_of(input.reader, &access);
-        options.output.write.replacing = choose_replacing(call, &input, written);
-        options.output.write.progress = cli_progress_begin("converting");
-        achar_status result =
-            achar_convert_rows(&input.name_list, call->operands[1], &options, &conversion, &err);
-        cli_progress_end();
-        if (result == ACHAR_OK)
-            print_report(call, input.reader, written, &options.output, &conversion);
-        else
-            status = cli_fail(achar_is_file_fault(result) ? input.path : NULL, &err);
-    }
-    achar_conversion_free(&conversion);
-    cli_close(&input);
+        status = cli_value(call, IN_PLACE) ? convert_each(call, &settings, &json)
+                                           : convert(call, settings, call->operands[0],
+                                                     call->operands[1], &json, &(bool){false});
+    if (call->json && (json.size || json.failed))
+        cli_say_json(&json);
+    else
+        achar_buffer_free(&json);
+    achar_buffer_free(&metadata);
     return status;
 }
 
 const cli_command cli_convert_command = {
     .name = "convert",
     .operands = "IN OUT",
-    .summary = "write a file as .npz, .safetensors or .pt",
+    .other_form = "--in-place FILE...",
+    .summary = "write a file as .npz, .safetensors, .pt or a model's folder",
     .details =
         "Writes IN in the format that OUT's suffix names: .npz, .safetensors, or torch's .pt, "
         ".pth,\n"
         ".bin or .ckpt. From a torch file to a torch file, and from an achar archive to an .npz,\n"
         "everything besides the tensors is kept. Otherwise it writes tensors alone, and says what\n"
-        "it leaves behind. OUT may be IN. Any other file is replaced only with --force.",
+        "it leaves behind. OUT may be IN. Any other file is replaced only with --force.\n"
+        "\n"
+        "An OUT that is a folder, or ends in a slash, gets IN's model and its configuration, for\n"
+        "from_pretrained. IN may then be the folder of a run. If it holds several models,\n"
+        "--strip-prefix chooses one.",
     .options =
         {
             [UNWRAP] = {"unwrap", NULL, "remove `_orig_mod.` and DDP's `module.` from names"},
@@ -311,6 +362,9 @@ const cli_command cli_convert_command = {
             [COMPRESS] = {"compress", "[=floats]",
                           "deflate an .npz, or use the faster float codec"},
             [FORCE] = {"force", NULL, "replace OUT if it exists, and remove its stale shards"},
+            [ADD_METADATA] = {"metadata", "KEY=VALUE", "add to the metadata; may be repeated"},
+            [IN_PLACE] = {"in-place", NULL, "convert each FILE onto itself"},
+            [DRY_RUN] = {"dry-run", NULL, "show the new names and what would be left behind"},
         },
     .run = run,
 };

@@ -6,22 +6,27 @@
 
 #include "base/error.h"
 #include "ops/convert/cast_exempt.h"
+#include "ops/convert/model_choice.h"
 #include "ops/convert/rewrite.h"
+#include "ops/export/config.h"
 #include "ops/foreign_members.h"
+#include "syntax/json/merge.h"
 #include "syntax/json/read.h"
 #include "write/casting.h"
 
 enum {
-    MOST_NOTES = 10,
+    MOST_NOTES = 13,
     LONGEST_NOTE = 512,
 };
 
 typedef struct converter {
     const achar_name_list *name_list;
-    const achar_convert_settings *options;
+    achar_convert_settings *options;
     achar_conversion *conversion;
     achar_renaming renaming;
     achar_selection selection;
+    achar_model_choice choice; /* these two are for a model's folder */
+    achar_model model;
     bool *taken, *retained;
     achar_exemption *cast_exempt;
     char (*notes)[LONGEST_NOTE];
@@ -39,7 +44,7 @@ __attribute__((format(printf, 2, 3))) static void note(converter *c, const char 
 
 static bool keeps_object(const achar_reader *reader, const achar_convert_settings *options)
 {
-    return !options->weights_only && !options->output.shard_size &&
+    return !options->weights_only && !options->publishes && !options->output.shard_size &&
            reader->format->pickle_kind != ACHAR_NO_PICKLE &&
            reader->format->target == options->output.target;
 }
@@ -73,11 +78,46 @@ static bool is_gradient(const achar_map *tensors, const char *name)
 {
     for (const char *step = name; (step = strstr(step, ".grad")); step++) {
         char next = step[strlen(".grad")];
-        if ((!next || next == '.') &&
+        if ((!next || next == '.' || next == '~') &&
             achar_map_get(tensors, name, (size_t)(step - name)) != ACHAR_NONE)
             return true;
     }
     return false;
+}
+
+/* Also settles the prefix, and whether wrappers' steps go: recorded names have none. */
+static achar_status choose_model(converter *c, achar_error *err)
+{
+    achar_convert_settings *options = c->options;
+    achar_status status =
+        achar_choose_model(&c->choice, c->name_list, options, &c->conversion->arena, err);
+    options->strip_prefix = c->choice.prefix;
+    options->unwrap = !c->choice.is_recorded;
+    c->model.dtype = options->output.dtype;
+    return status == ACHAR_OK
+               ? achar_gather_model_files(&c->model, c->name_list->reader, &c->choice, err)
+               : status;
+}
+
+/* Marks the rows that lack the model's prefix. The input then holds more than the output will, so
+ * replacing it takes --force. */
+static achar_status bound_model(converter *c, achar_error *err)
+{
+    achar_write_options *write = &c->options->output.write;
+    if (c->choice.needs_prefix && c->renaming.place == ACHAR_PREFIX_NOWHERE)
+        return achar_fail(err, ACHAR_E_ARGUMENT, ACHAR_NO_OFFSET,
+                          "no name starts with '%.200s'; `achar ls` lists them", c->choice.prefix);
+    achar_buffer name = {0};
+    for (size_t i = 0; i < c->name_list->count; i++) {
+        achar_text key = achar_text_over(c->name_list->rows[i].key);
+        c->choice.is_foreign[i] |=
+            c->choice.needs_prefix && !achar_rename(&c->renaming, key, 0, &name).stripped;
+        if (c->choice.is_foreign[i] && write->replacing == ACHAR_REPLACE_INPUTS)
+            write->replacing = ACHAR_REPLACE_NONE;
+    }
+    bool failed = name.failed;
+    achar_buffer_free(&name);
+    return failed ? achar_fail_memory(err) : ACHAR_OK;
 }
 
 static achar_status choose_rows(converter *c, achar_error *err)
@@ -95,7 +135,8 @@ static achar_status choose_rows(converter *c, achar_error *err)
     }
     for (size_t i = 0; i < c->name_list->count && status == ACHAR_OK; i++) {
         const char *name = c->renaming.names[i];
-        c->taken[i] = can_write(c, rows[i].entry) && !is_gradient(&owners, rows[i].key) &&
+        c->taken[i] = !(c->options->publishes && c->choice.is_foreign[i]) &&
+                      can_write(c, rows[i].entry) && !is_gradient(&owners, rows[i].key) &&
                       achar_selection_takes(&c->selection, rows[i].key, name);
         if (!c->taken[i])
             continue;
@@ -199,7 +240,10 @@ static achar_status export_rows(converter *c, const char *path, achar_error *err
     const achar_reader *reader = name_list->reader;
     achar_export_options options = c->options->output;
     bool from_shard = reader->format->metadata_in_shards && reader->shard_count;
-    options.metadata = from_shard ? reader->shards[0]->metadata : reader->metadata;
+    achar_buffer merged = {0};
+    achar_text own = from_shard ? reader->shards[0]->metadata : reader->metadata;
+    options.metadata =
+        options.metadata.data ? achar_json_merge(&merged, own, options.metadata) : own;
     bool repeats_ties = !options.target->stores_ties || options.shard_size;
 
     achar_casting casting = {.to = options.dtype};
@@ -209,7 +253,8 @@ static achar_status export_rows(converter *c, const char *path, achar_error *err
     achar_tensor *tensors = achar_arena_array(&arena, name_list->count, sizeof *tensors);
     achar_bytes *names = achar_arena_array(&arena, name_list->count, sizeof *names);
     bool *counted = achar_arena_array(&arena, name_list->count, sizeof *counted);
-    achar_status status = tensors && names && counted ? ACHAR_OK : achar_fail_memory(err);
+    achar_status status =
+        tensors && names && counted && !merged.failed ? ACHAR_OK : achar_fail_memory(err);
     size_t count = 0;
     uint64_t total = 0;
     for (size_t i = 0; i < name_list->count && status == ACHAR_OK; i++) {
@@ -231,7 +276,10 @@ static achar_status export_rows(converter *c, const char *path, achar_error *err
         count++;
     }
     if (status == ACHAR_OK)
-        status = achar_export(tensors, count, path, NULL, &options, err);
+        status = c->options->publishes
+                     ? achar_export_model(tensors, count, path, &c->model, &options, err)
+                     : achar_export(tensors, count, path, NULL, &options, err);
+    achar_buffer_free(&merged);
     achar_casting_free(&casting);
     achar_arena_free(&arena);
     return status;
@@ -241,22 +289,24 @@ static achar_status write_rows(converter *c, const char *path, achar_error *err)
 {
     if (!c->conversion->kept_object)
         return export_rows(c, path, err);
+    achar_export_options options = c->options->output;
     achar_rewrite rewrite = {.name_list = c->name_list,
                              .renaming = &c->renaming,
                              .selection = &c->selection,
                              .taken = c->taken,
                              .retained = c->retained,
                              .cast_exempt = c->cast_exempt,
-                             .options = &c->options->output,
+                             .options = &options,
                              .path = path,
                              .keeps_gaps = c->options->keeps_gaps};
-    achar_buffer stale = {0};
-    achar_status status =
-        achar_stale_find(&stale, path, ACHAR_SINGLE_FILE, &c->options->output.write, err);
+    achar_stale stale = {.options = &options};
+    achar_status status = achar_stale_find(&stale, path, ACHAR_SINGLE_FILE, err);
+    if (status == ACHAR_OK && options.dry_run)
+        status = achar_export_check_path(path, &options.write, err);
     if (status == ACHAR_OK)
         status =
             (rewrites_torch_file(c) ? achar_rewrite_torch : achar_rewrite_archive)(&rewrite, err);
-    return achar_stale_remove(&stale, c->options->output.removed, status, err);
+    return achar_stale_remove(&stale, status, err);
 }
 
 static const char **list_inputs(const achar_reader *reader, achar_arena *arena)
@@ -267,14 +317,63 @@ static const char **list_inputs(const achar_reader *reader, achar_arena *arena)
     return paths;
 }
 
-static achar_status list_results(const converter *c, const achar_buffer *removed, achar_error *err)
+/* In a model's folder, another name of a tensor that was written does not count as left out. */
+static achar_status list_rows(const converter *c, achar_error *err)
 {
     achar_conversion *conversion = c->conversion;
-    for (size_t i = 0; i < c->name_list->count; i++)
+    const achar_name_list *name_list = c->name_list;
+    bool *is_written = achar_arena_array(&conversion->arena, name_list->count, sizeof(bool));
+    conversion->renamed =
+        achar_arena_array(&conversion->arena, name_list->count, sizeof(achar_new_name));
+    if (!is_written || !conversion->renamed)
+        return achar_fail_memory(err);
+    for (size_t i = 0; c->options->publishes && i < name_list->count; i++)
+        is_written[achar_first_row(&name_list->rows[i]) - name_list->rows] |= c->taken[i];
+    for (size_t i = 0; i < name_list->count; i++) {
+        const achar_row *row = &name_list->rows[i];
+        const char *name = c->renaming.names[i];
         if (c->taken[i] || c->retained[i])
             conversion->tensor_count++;
-        else
-            conversion->left_out[conversion->left_out_count++] = c->name_list->rows[i].name;
+        else if (!is_written[achar_first_row(row) - name_list->rows])
+            conversion->left_out[conversion->left_out_count++] = row->name;
+        if (!c->taken[i] || strcmp(name, row->key) == 0)
+            continue;
+        if (!(name = achar_arena_text(&conversion->arena, name, strlen(name))))
+            return achar_fail_memory(err);
+        conversion->renamed[conversion->renamed_count++] = (achar_new_name){row->name, name};
+    }
+    conversion->tensor_count -= c->model.left_ties;
+    return ACHAR_OK;
+}
+
+static achar_status list_written(converter *c, const char *path, achar_error *err)
+{
+    achar_conversion *conversion = c->conversion;
+    const achar_model *model = &c->model;
+    achar_arena *arena = &conversion->arena;
+    achar_buffer name = {0};
+    achar_buffer_printf(&name, "%s%s", model->path ? model->path : path,
+                        c->options->output.shard_size ? ACHAR_INDEX_SUFFIX : "");
+    conversion->output =
+        name.failed ? NULL : achar_arena_text(arena, (const char *)name.data, name.size);
+    achar_buffer_free(&name);
+    bool ok = conversion->output &&
+              (conversion->files = achar_arena_array(arena, model->file_count, sizeof(char *)));
+    for (size_t i = 0; ok && i < model->file_count; i++) {
+        const char *file = model->files[i].path;
+        ok = (conversion->files[conversion->file_count++] =
+                  achar_arena_text(arena, file, strlen(file)));
+    }
+    if (model->left_ties)
+        note(c, "a tied weight is written once, under its first name");
+    if (c->options->publishes && !model->has_config)
+        note(c, "there is no " ACHAR_CONFIG " beside the input, and from_pretrained needs one");
+    return ok ? ACHAR_OK : achar_fail_memory(err);
+}
+
+static achar_status list_removed(achar_conversion *conversion, const achar_buffer *removed,
+                                 achar_error *err)
+{
     if (!removed->size)
         return ACHAR_OK;
     size_t count = 0;
@@ -293,7 +392,8 @@ achar_status achar_convert_rows(const achar_name_list *name_list, const char *pa
                                 const achar_convert_settings *options, achar_conversion *conversion,
                                 achar_error *err)
 {
-    *conversion = (achar_conversion){.kept_object = keeps_object(name_list->reader, options)};
+    *conversion = (achar_conversion){.kept_object = keeps_object(name_list->reader, options),
+                                     .kept_metadata = options->output.target->stores_metadata};
     achar_arena *arena = &conversion->arena;
     achar_buffer removed = {0};
     achar_convert_settings completed = *options;
@@ -314,8 +414,12 @@ achar_status achar_convert_rows(const achar_name_list *name_list, const char *pa
         !conversion->left_out || !conversion->overflows || !conversion->notes)
         return achar_fail_memory(err);
 
-    achar_status status =
-        achar_renaming_init(&c.renaming, name_list, options->unwrap, options->strip_prefix, err);
+    achar_status status = options->publishes ? choose_model(&c, err) : ACHAR_OK;
+    if (status == ACHAR_OK)
+        status = achar_renaming_init(&c.renaming, name_list, completed.unwrap,
+                                     completed.strip_prefix, err);
+    if (status == ACHAR_OK && options->publishes)
+        status = bound_model(&c, err);
     if (status == ACHAR_OK)
         status = achar_selection_init(&c.selection, name_list, &c.renaming, options->select,
                                       options->exclude, arena, err);
@@ -331,7 +435,12 @@ achar_status achar_convert_rows(const achar_name_list *name_list, const char *pa
         status = write_rows(&c, path, err);
     }
     if (status == ACHAR_OK)
-        status = list_results(&c, &removed, err);
+        status = list_rows(&c, err);
+    if (status == ACHAR_OK)
+        status = list_written(&c, path, err);
+    if (status == ACHAR_OK)
+        status = list_removed(conversion, &removed, err);
+    achar_arena_free(&c.model.arena);
     achar_buffer_free(&removed);
     achar_renaming_free(&c.renaming);
     return status;

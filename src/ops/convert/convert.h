@@ -7,20 +7,31 @@
 #include "read/name_list.h"
 
 typedef struct achar_convert_settings {
-    achar_export_options output; /* without metadata, which is the file's */
+    achar_export_options output; /* its metadata is added to the file's */
     achar_globs select, exclude;
     bool unwrap;
     const char *strip_prefix;
     bool weights_only;
+    bool publishes;      /* the path is a model's folder, which gets just the input's model */
     bool replaces_input; /* makes it an error to drop what the output cannot hold */
     bool skips_absent;   /* when tensors are written alone, an absent one is otherwise an error */
     bool keeps_gaps;     /* copies the bytes of a torch file's storages that no tensor covers */
 } achar_convert_settings;
 
+typedef struct achar_new_name {
+    const char *from, *to;
+} achar_new_name;
+
 /* Names borrow from the reader, and the rest from `arena`. */
 typedef struct achar_conversion {
-    bool kept_object; /* rather than writing tensors alone */
+    const char *output; /* the file of the tensors, or its index */
+    bool kept_object;   /* rather than writing tensors alone */
+    bool kept_metadata;
     size_t tensor_count;
+    achar_new_name *renamed;
+    size_t renamed_count;
+    const char **files; /* the names of those that go with a model's weights */
+    size_t file_count;
     const char **left_out; /* the tensors that were not written */
     size_t left_out_count;
     const char **overflows; /* the tensors that keep their type because they would overflow */

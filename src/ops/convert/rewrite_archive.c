@@ -5,6 +5,8 @@
 #include "formats/achar/writer.h"
 #include "ops/convert/rewrite.h"
 #include "ops/saved_object.h"
+#include "syntax/json/merge.h"
+#include "syntax/json/write.h"
 #include "syntax/pickle/write.h"
 #include "write/casting.h"
 
@@ -30,6 +32,7 @@ typedef struct rewriter {
     const achar_reader *reader;
     outcome *outcomes;
     stream pickle, modules;
+    achar_buffer manifest;
     achar_contents contents;
     achar_casting casting;
     achar_arena arena;
@@ -234,6 +237,25 @@ static achar_status copy_attachments(rewriter *r, achar_error *err)
     return status;
 }
 
+static achar_status make_manifest(rewriter *r, achar_error *err)
+{
+    achar_text manifest = r->reader->manifest;
+    achar_buffer change = {0};
+    if (r->job->options->metadata.data) {
+        achar_json_begin(&change, NULL, '{');
+        (void)achar_json_merge(achar_json_add(&change, "metadata"), r->reader->metadata,
+                               r->job->options->metadata);
+        achar_json_end(&change, "}");
+        r->manifest.failed = change.failed;
+        manifest = achar_json_merge(&r->manifest, manifest,
+                                    (achar_text){(const char *)change.data, change.size});
+    }
+    achar_buffer_free(&change);
+    r->contents.extra_json = (achar_bytes){manifest.data, manifest.size};
+    r->contents.extra_is_manifest = true;
+    return r->manifest.failed ? achar_fail_memory(err) : ACHAR_OK;
+}
+
 static achar_status gather_contents(rewriter *r, achar_error *err)
 {
     const achar_table *table = &r->reader->table;
@@ -247,8 +269,8 @@ static achar_status gather_contents(rewriter *r, achar_error *err)
     achar_status status = edit_pickles(r, err);
     if (status == ACHAR_OK)
         status = make_tensors(r, err);
-    r->contents.extra_json = (achar_bytes){r->reader->manifest.data, r->reader->manifest.size};
-    r->contents.extra_is_manifest = true;
+    if (status == ACHAR_OK)
+        status = make_manifest(r, err);
     return status == ACHAR_OK ? copy_attachments(r, err) : status;
 }
 
@@ -267,9 +289,10 @@ achar_status achar_rewrite_archive(const achar_rewrite *rewrite, achar_error *er
     for (size_t i = 0; i < table->member_count && status == ACHAR_OK; i++)
         status =
             achar_name_list_spend_bytes(rewrite->name_list, table->members[i].size, &total, err);
-    if (status == ACHAR_OK)
+    if (status == ACHAR_OK && !rewrite->options->dry_run)
         status = achar_plan_write_path(plan, rewrite->path, &rewrite->options->write, err);
     achar_plan_free(plan);
+    achar_buffer_free(&r.manifest);
     free_stream(&r.pickle);
     free_stream(&r.modules);
     achar_casting_free(&r.casting);

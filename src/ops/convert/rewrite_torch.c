@@ -420,7 +420,7 @@ achar_status achar_rewrite_torch(const achar_rewrite *rewrite, achar_error *err)
         status = achar_pickle_write(r.pickle, r.pickle->root, &bytes, err);
     if (status == ACHAR_OK)
         status = mark_used_storages(&r, &bytes, err);
-    if (status == ACHAR_OK)
+    if (status == ACHAR_OK && !rewrite->options->dry_run)
         status = write_file(&r, &bytes, err);
     achar_buffer_free(&bytes);
     achar_map_free(&r.parents);

@@ -1,0 +1,161 @@
+/* Gathers the files that go with a model's weights into its folder. */
+#include <dirent.h>
+#include <errno.h>
+#include <fnmatch.h>
+#include <limits.h>
+#include <stdlib.h>
+
+#include "base/checked.h"
+#include "base/error.h"
+#include "base/memory.h"
+#include "ops/convert/model_choice.h"
+#include "ops/export/config.h"
+
+enum {
+    MOST_FILES = 64
+};
+
+/* What transformers reads besides config.json and the weights. */
+static const char *const patterns[] = {
+    "generation_config.json",
+    "*processor_config.json",
+    "tokenizer.json",
+    "tokenizer_config.json",
+    "tokenizer.model",
+    "spiece.model",
+    "sentencepiece.bpe.model",
+    "special_tokens_map.json",
+    "added_tokens.json",
+    "normalizer.json",
+    "vocab.json",
+    "vocab.txt",
+    "merges.txt",
+    "chat_template.j*",
+};
+
+typedef struct gatherer {
+    achar_model *model;
+    achar_small_file *files;
+    const char *folder; /* the input's, with a slash; "" for the current one */
+    const char *input;
+} gatherer;
+
+static bool has_file(const gatherer *g, const char *name)
+{
+    for (size_t i = 0; i < g->model->file_count; i++)
+        if (strcmp(g->files[i].path, name) == 0)
+            return true;
+    return false;
+}
+
+/* The first file of a name wins. */
+static achar_status add(gatherer *g, const char *name, achar_text text, achar_error *err)
+{
+    if (!text.data || has_file(g, name))
+        return ACHAR_OK;
+    if (g->model->file_count == MOST_FILES)
+        return achar_fail(err, ACHAR_E_LIMIT, ACHAR_NO_OFFSET,
+                          "more than %d files go with the model", MOST_FILES);
+    name = achar_arena_text(&g->model->arena, name, strlen(name));
+    g->files[g->model->file_count++] = (achar_small_file){.path = name, .text = text};
+    return name ? ACHAR_OK : achar_fail_memory(err);
+}
+
+static bool is_models_file(const char *name)
+{
+    for (size_t i = 0; i < ACHAR_COUNT(patterns); i++)
+        if (fnmatch(patterns[i], name, FNM_PATHNAME | FNM_PERIOD) == 0)
+            return true;
+    return false;
+}
+
+/* Whether two paths without links lie in one folder. */
+static bool are_neighbours(const char *a, const char *b)
+{
+    size_t size = (size_t)(strrchr(a, '/') - a) + 1;
+    return strncmp(a, b, size) == 0 && !strchr(b + size, '/');
+}
+
+/* A download must not make us publish a file from elsewhere. A link may lead to where the weights'
+ * own link leads, as in the Hub's cache. */
+static achar_status read_beside(gatherer *g, const char *name, achar_text *text, achar_error *err)
+{
+    const char *path = achar_path_in(g->folder, name, &g->model->arena);
+    const char *input = achar_path_in(g->folder, ".", &g->model->arena);
+    if (!path || !input)
+        return achar_fail_memory(err);
+    char target[PATH_MAX], weights[PATH_MAX], folder[PATH_MAX + 1];
+    if (realpath(path, target) && realpath(g->input, weights) && realpath(input, folder)) {
+        memcpy(folder + strlen(folder) - !folder[1], "/", 2);
+        if (!are_neighbours(weights, target) && !are_neighbours(folder, target))
+            return achar_fail(err, ACHAR_E_ARGUMENT, ACHAR_NO_OFFSET,
+                              "'%.300s' is a link to a file in another folder; put a copy there if "
+                              "it is to be published",
+                              path);
+    }
+    return achar_config_read(text, path, &g->model->arena, err);
+}
+
+static achar_status add_neighbours(gatherer *g, achar_error *err)
+{
+    DIR *listing = opendir(*g->folder ? g->folder : ".");
+    if (!listing)
+        return achar_fail_system(err, errno, "cannot list the folder of '%s'", g->input);
+    achar_status status = ACHAR_OK;
+    for (const struct dirent *file; status == ACHAR_OK && (file = readdir(listing));) {
+        achar_text text = {0};
+        if (is_models_file(file->d_name) && !has_file(g, file->d_name))
+            status = read_beside(g, file->d_name, &text, err);
+        if (status == ACHAR_OK)
+            status = add(g, file->d_name, text, err);
+    }
+    (void)closedir(listing);
+    return status;
+}
+
+/* The names come from the file, so only those of a model's files are taken. */
+static achar_status add_recorded(gatherer *g, achar_text files, achar_error *err)
+{
+    achar_json json = achar_json_over(files, &g->model->arena);
+    achar_status status = ACHAR_OK;
+    achar_text key;
+    for (achar_json_object(&json); status == ACHAR_OK && achar_json_key(&json, &key);) {
+        const char *name = achar_json_keep(&json, key);
+        achar_text text = achar_json_string(&json);
+        if (json.status == ACHAR_OK && (strcmp(name, ACHAR_CONFIG) == 0 || is_models_file(name)))
+            status = add(g, name, text, err);
+    }
+    return status == ACHAR_OK ? achar_json_finish(&json, "the list of models", ACHAR_NO_OFFSET, err)
+                              : status;
+}
+
+achar_status achar_gather_model_files(achar_model *model, const achar_reader *reader,
+                                      const achar_model_choice *choice, achar_error *err)
+{
+    const char *input = reader->path ? reader->path : "", *slash = strrchr(input, '/');
+    const char *name = slash ? slash + 1 : input;
+    gatherer g = {.model = model,
+                  .files = achar_arena_array(&model->arena, MOST_FILES, sizeof *g.files),
+                  .folder = achar_arena_text(&model->arena, input, (size_t)(name - input)),
+                  .input = input};
+    if (!g.files || !g.folder)
+        return achar_fail_memory(err);
+    model->files = g.files;
+    model->is_exact = choice->files.data;
+    const char *config_name = strncmp(name, "adapter_model.", strlen("adapter_model."))
+                                  ? ACHAR_CONFIG
+                                  : ACHAR_ADAPTER_CONFIG;
+    achar_text config;
+    achar_status status = read_beside(&g, config_name, &config, err);
+    if (status != ACHAR_OK)
+        return status;
+    /* A run's folder may have a config.json of the script's settings, or of another of its models.
+     */
+    if (choice->files.data && (choice->has_others || !achar_config_is_of_transformers(config)))
+        status = add_recorded(&g, choice->files, err);
+    else
+        status = add(&g, config_name, config, err);
+    if (status == ACHAR_OK && model->file_count)
+        status = add_neighbours(&g, err);
+    return status == ACHAR_OK && choice->files.data ? add_recorded(&g, choice->files, err) : status;
+}
