@@ -294,6 +294,64 @@ enum {
 ACHAR_API achar_status achar_writer_save(const achar_writer *writer, const char *path,
                                          uint32_t flags, achar_error *err);
 
+/* Converting.
+ *
+ * achar_convert does what the command `achar convert` does, by the same rules. */
+
+enum {
+    ACHAR_CONVERT_UNWRAP = 1 << 0,       /* removes `_orig_mod.` and DDP's `module.` from names */
+    ACHAR_CONVERT_WEIGHTS_ONLY = 1 << 1, /* writes tensors alone, with no code */
+    ACHAR_CONVERT_COMPRESS = 1 << 2,
+    ACHAR_CONVERT_COMPRESS_FLOATS = 1 << 3, /* the float codec, in place of deflate */
+    ACHAR_CONVERT_FORCE = 1 << 4,           /* replaces an output that exists, and stale shards */
+    ACHAR_CONVERT_DRY_RUN = 1 << 5,         /* checks and reports, and changes no file */
+};
+
+/* Later versions may add more: ignore those that you do not know. */
+typedef enum achar_convert_event {
+    ACHAR_CONVERT_RENAMED,     /* the tensor `text` is now `new_name` */
+    ACHAR_CONVERT_LEFT_BEHIND, /* the tensor `text` is not in the output */
+    ACHAR_CONVERT_OVERFLOW,    /* the tensor `text` keeps its type, since it would overflow */
+    ACHAR_CONVERT_REMOVED,     /* the file `text` was stale */
+    ACHAR_CONVERT_NOTE,        /* `text` is a sentence on what the user may not expect */
+} achar_convert_event;
+
+/* `new_name` is NULL for all but the first event. Both texts last only for the call, and may come
+ * from the file: escape them before they reach a terminal. */
+typedef void (*achar_convert_callback)(void *context, achar_convert_event event, const char *text,
+                                       const char *new_name);
+
+/* Zero it, set `struct_size`, and then set what you need. Later versions may add fields at the end.
+ */
+typedef struct achar_convert_options {
+    size_t struct_size;        /* sizeof(achar_convert_options) */
+    uint32_t flags;            /* ACHAR_CONVERT_UNWRAP and so on */
+    const char *const *select; /* shell patterns for the tensors to write; none stands for all */
+    size_t select_count;
+    const char *const *exclude; /* and for those to leave out */
+    size_t exclude_count;
+    const char *strip_prefix; /* for a model's folder, it also chooses among several models */
+    const char *dtype;        /* such as "bfloat16", for the floating-point tensors */
+    uint64_t shard_size;      /* the most bytes of tensors in a file; 0 writes one file */
+    const char *metadata;     /* a JSON object, whose items are added to the input's */
+    achar_progress_callback progress;
+    achar_convert_callback report; /* called on this thread, once the conversion has succeeded */
+    void *context;                 /* for both callbacks */
+} achar_convert_options;
+
+/* Writes `input` to `output`, in the format that its suffix names, or in place if it is NULL. An
+ * `output` that is a folder or ends in a slash gets the input's model and its configuration, and
+ * `input` may then be the folder of a run. `options` and `err` may be NULL.
+ *
+ * No file is replaced before all are written, so a failure or a cancellation up to then changes
+ * nothing. A new file is for its owner alone unless everyone may read the input. Threads may
+ * convert different files at once. Fails as achar_archive_open and achar_tensor_read do; with
+ * ACHAR_E_IO and EEXIST for an output that exists and is not the input; with ACHAR_E_CANCELLED or
+ * ACHAR_E_NOT_DURABLE; and with ACHAR_E_ARGUMENT for options that are unknown, do not suit the
+ * files, or would lose data. Messages name an option as the command does. */
+ACHAR_API achar_status achar_convert(const char *input, const char *output,
+                                     const achar_convert_options *options, achar_error *err);
+
 #ifdef __cplusplus
 }
 #endif
