@@ -5,6 +5,7 @@ support = static_library('support', 'faults.c', 'support.c', dependencies: achar
 
 names = [
   'test_api',
+  'test_api_convert',
   'test_crc32',
   'test_damage',
   'test_diff_and_convert',
