@@ -57,7 +57,7 @@ LIBRARIES = {
         function_maker="torch._dynamo",
     ),
     "tqdm": Library("positions"),
-    "transformers": Library("fingerprint reducers state"),
+    "transformers": Library("fingerprint publishing reducers state"),
     "wrapt": Library("reducers", ("_wrappers",)),
 }
 _BY_PACKAGE = {
