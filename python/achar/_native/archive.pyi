@@ -189,12 +189,17 @@ def export_tensors(
     target: _Target,
     label: str,
     dtype: str | None,
+    shard_size: str | None,
     metadata: bytes,
+    needs_metadata: bool,
+    model: tuple[tuple[tuple[str, bytes], ...], str | None, bool] | None,
     report: _Report,
     /,
 ) -> bytes:
     """Writes tensors alone, durably, in the format that the suffix of `label` names.
 
+    With `model`, the target is a model's folder. It has the names and contents of the other files,
+    the stem of the weights' file if that is known, and whether every tied name has to be kept.
     Returns a byte for each view: 1 if it kept its type because `dtype` would overflow.
     """
 

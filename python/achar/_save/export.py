@@ -1,7 +1,13 @@
-"""Implements `export`, which writes the weights alone to a file for sharing."""
+"""Implements `export`, which writes the weights alone to a file or a model's folder."""
 
+import os
+import re
+import sys
 from collections.abc import Iterator, Mapping
-from typing import Any
+from contextlib import ExitStack
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -10,40 +16,114 @@ from achar._arrays.view import View, relocate
 from achar._errors import ArgumentError, SaveError, listing, warn
 from achar._io import files
 from achar._io.progress import quiet_report
+from achar._load.api import load
 from achar._native.archive import export_tensors
 from achar._save import manifest, pending
 
 
-def export(module_or_mapping: Any, file: files.File, *, dtype: Any = None) -> None:
+class _Companions(NamedTuple):
+    """What a model's folder gets besides the weights."""
+
+    files: tuple[tuple[str, bytes], ...] = ()
+    stem: str | None = None
+    """The name of the weights' file without its suffix, where a library has chosen it."""
+    is_exact: bool = False
+    """Whether a library has chosen the weights' names, so that all of them are written."""
+
+
+def export(
+    model: Any,
+    folder: files.File,
+    *,
+    dtype: Any = None,
+    shard_size: int | str | None = None,
+    metadata: Mapping[str, Any] | None = None,
+) -> None:
     """Writes a module's `state_dict` tensors, or a mapping's, with no wrapper's prefix and no code.
 
-    The suffix of `file` names the format: `.safetensors`, `.npz` or `.pt`. A path or a URL is
-    replaced atomically. `dtype` is a floating-point type, or its name, for all floating-point
-    tensors but an optimizer's state and those that would overflow. Names within nested containers
-    are joined by dots. Any other value but `None` is a `SaveError`, as is a module's extra state
-    unless it is one tensor.
+    A `folder` that ends in a slash or is a folder gets what `from_pretrained` opens: safetensors
+    with each tied weight once, and the model's configuration. Any other names one file, in the
+    format of its suffix: `.safetensors`, `.npz` or `.pt`. Nothing is replaced until all is written.
+
+    `dtype` is a floating-point type, or its name, for all floating-point tensors but an optimizer's
+    state and those that would overflow. `shard_size` is a number of bytes, or text such as `"2GB"`.
+    `metadata` is JSON. Names within nested containers are joined by dots. Any other value but
+    `None` is a `SaveError`, as is a module's extra state unless it is one tensor.
     """
-    if not (isinstance(module_or_mapping, Mapping) or _is_module(module_or_mapping)):
-        kind = type(module_or_mapping).__name__
+    if not (isinstance(model, Mapping) or _is_module(model)):
+        kind = type(model).__name__
         raise TypeError(f"export takes a torch.nn.Module or a mapping of tensors, not {kind}")
-    named = _named_views(module_or_mapping)
-    views, memories = relocate(list(named.values()))
-    # transformers reads a safetensors file only if it says whose tensors these are.
-    metadata = {"format": "pt" if any(view.kind == "torch" for view in views) else "np"}
-    pending.wait(file)
-    with files.writing(file, sum(view.nbytes for view in views), durable=True) as target:
+    notes = manifest.checked_metadata(metadata)
+    location = files.location_of(folder) or ""
+    is_folder = location.endswith("/") or os.path.isdir(location)
+    if (is_folder or shard_size is not None) and (not location or files.is_url(location)):
+        raise ArgumentError(
+            f"shards and a model's folder need a local path, which {files.label_of(folder)} is not"
+        )
+    pending.wait(None if is_folder else folder)
+    with ExitStack() as stack:
+        weights, companions = _published(model, stack) if is_folder else (model, None)
+        named = _named_views(weights)
+        views, memories = relocate(list(named.values()))
+        # transformers reads a safetensors file only if it says whose tensors these are.
+        kind = "pt" if any(view.kind == "torch" for view in views) else "np"
+        if companions:
+            written = dict(companions.files).keys() | {"config.json"}
+            for pattern in ("*.safetensors", "*.safetensors.index.json", *written):
+                sys.audit("achar.write", *Path(location).glob(pattern))
         overflows = export_tensors(
             views,
             [((name,), 0) for name in named],
             memories,
-            target,
-            files.label_of(file),
+            stack.enter_context(files.writing(folder, sum(v.nbytes for v in views), durable=True)),
+            files.label_of(folder),
             _name_of_dtype(dtype),
-            manifest.encode(metadata),
+            None if shard_size is None else str(shard_size),
+            manifest.encode({"format": kind, **notes}),
+            bool(notes),
+            companions,
             quiet_report(),
         )
     if wide := [name for name, flag in zip(named, overflows, strict=True) if flag]:
         warn(f"export kept the type of what would overflow: {listing(wide)}")
+
+
+def _published(source: Any, stack: ExitStack) -> tuple[Any, _Companions]:
+    """Return the weights for a model's folder, and what goes with them."""
+    tree = _libraries.ask("export", "modules_of", source)
+    if not tree or not hasattr(type(model := tree[0][1]), "save_pretrained"):
+        return source, _Companions()
+    for hook in _libraries.of_class(type(model), "publishing"):
+        state = _libraries.ask("export", "state_dict_of", source)
+        try:
+            described = hook.describe(model, state)
+        except SaveError as error:
+            advice = "Export the PeftModel for its adapter, or its merge_and_unload()."
+            raise SaveError(
+                f"cannot export this {type(model).__name__}: {error}. {advice}"
+            ) from None
+        if described:
+            names, texts = described
+            weights = hook.in_original_format(model, {name: state[name] for name in names})
+            contents = tuple((name, text.encode()) for name, text in texts.items())
+            return weights, _Companions(contents, is_exact=True)
+    return _saved_by_library(model, Path(stack.enter_context(TemporaryDirectory())))
+
+
+def _saved_by_library(model: Any, scratch: Path) -> tuple[Any, _Companions]:
+    """Take what the model's own `save_pretrained` writes, but for its blank model card."""
+    model.save_pretrained(scratch)
+    paths = sorted(scratch.iterdir())
+    pattern = r"(.+?)(?:-\d+-of-\d+)?\.safetensors(?:\.index\.json)?"
+    stems = {path: found[1] for path in paths if (found := re.fullmatch(pattern, path.name))}
+    if len(set(stems.values())) != 1 or any(path.is_dir() for path in paths):
+        raise SaveError(
+            f"this {type(model).__name__} is not one set of safetensors, but "
+            f"{listing(path.name for path in paths)}. Use its own save_pretrained."
+        )
+    others = [path for path in paths if path not in stems and path.name != "README.md"]
+    contents = tuple((path.name, path.read_bytes()) for path in others)
+    return load(scratch, mmap=True), _Companions(contents, stems.popitem()[1], is_exact=True)
 
 
 def _named_views(source: Any) -> dict[str, View]:

@@ -3,10 +3,12 @@
 from collections.abc import Mapping
 from typing import Any
 
+from torch.jit import ScriptModule
 from torch.nn import Module
 
 from achar._errors import SaveError
-from achar._libraries.torch.internals.modules import METADATA, WRAPPERS, wrapped_name
+from achar._libraries.torch.internals.modules import METADATA, WRAPPERS, has_own_state, wrapped_name
+from achar._objects.attributes import definer
 
 # Only a wrapper has a child with one of these names. Users name their own children `module` too.
 _RESERVED_STEPS = frozenset(WRAPPERS.values()) - {"module"}
@@ -30,6 +32,13 @@ def unwrapped_state_dict(source: Module | Mapping[str, Any]) -> dict[str, Any]:
             raise SaveError(f"without its wrapper's prefix, {key!r} is a second {name!r}")
         unwrapped[name] = value
     return unwrapped
+
+
+def is_customized(module: Module) -> bool:
+    """Tell whether its part of a `state_dict` may be other than its parameters and buffers."""
+    cls = type(module)
+    is_overridden = definer(cls, "state_dict") not in (Module, ScriptModule)
+    return is_overridden or has_own_state(cls) or bool(module._state_dict_hooks)
 
 
 def unwrapped_name(root: Module, key: str) -> str:
