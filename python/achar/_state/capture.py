@@ -17,8 +17,8 @@ from achar._native.walk import Named, Walker
 from achar._objects import ADVICE
 from achar._objects.attributes import instance_dict
 from achar._save.collect import Pickled
+from achar._state import models, shards
 from achar._state import session as sessions
-from achar._state import shards
 from achar._state.baseline import ROOT, Baseline, Node, outermost_models
 from achar._state.changes import Change, Changes, needs_no_trust
 from achar._state.kinds import CONTENTS, MOVED, SIMPLE, Key
@@ -83,6 +83,7 @@ class Capture(Changes):
             walker.clear_memo()
             streams.append(walker.dump(value))
         attachments = {CHANGES: stream, BASELINE: streams[0]}
+        attachments |= models.attachments(outermost_models(self._parts))
         manifest |= {"needs": [], "variables": self._variables()}
         return Pickled(streams[1], views, names, None, attachments, manifest)
 
