@@ -27,6 +27,12 @@ def test_the_examples_run(page, run_script, tmp_path, monkeypatch):
                 subprocess.run(line, shell=True, cwd=tmp_path, check=True)
         ran.add(language)
     assert {"python", "console"} <= ran
+    if page == "docs/guide.md":
+        for weights in "half.safetensors", "small":
+            assert sorted(achar.load(tmp_path / weights)) == ["bias", "weight"]
+        assert sorted(achar.load(tmp_path / "published")) == ["1.bias", "1.weight"]
+        (group,) = achar.load(tmp_path / "clean.pt")["optimizer"]["param_groups"]
+        assert group["param_names"] == ["weight", "bias"]
 
 
 def anchors(page):
