@@ -32,8 +32,8 @@ class _Companions(NamedTuple):
 
 
 def export(
-    model: Any,
-    folder: files.File,
+    module_or_mapping: Any,
+    file: files.File,
     *,
     dtype: Any = None,
     shard_size: int | str | None = None,
@@ -41,7 +41,7 @@ def export(
 ) -> None:
     """Writes a module's `state_dict` tensors, or a mapping's, with no wrapper's prefix and no code.
 
-    A `folder` that ends in a slash or is a folder gets what `from_pretrained` opens: safetensors
+    A `file` that ends in a slash or is a folder gets what `from_pretrained` opens: safetensors
     with each tied weight once, and the model's configuration. Any other names one file, in the
     format of its suffix: `.safetensors`, `.npz` or `.pt`. Nothing is replaced until all is written.
 
@@ -50,19 +50,21 @@ def export(
     `metadata` is JSON. Names within nested containers are joined by dots. Any other value but
     `None` is a `SaveError`, as is a module's extra state unless it is one tensor.
     """
-    if not (isinstance(model, Mapping) or _is_module(model)):
-        kind = type(model).__name__
+    if not (isinstance(module_or_mapping, Mapping) or _is_module(module_or_mapping)):
+        kind = type(module_or_mapping).__name__
         raise TypeError(f"export takes a torch.nn.Module or a mapping of tensors, not {kind}")
     notes = manifest.checked_metadata(metadata)
-    location = files.location_of(folder) or ""
+    location = files.location_of(file) or ""
     is_folder = location.endswith("/") or os.path.isdir(location)
     if (is_folder or shard_size is not None) and (not location or files.is_url(location)):
         raise ArgumentError(
-            f"shards and a model's folder need a local path, which {files.label_of(folder)} is not"
+            f"shards and a model's folder need a local path, which {files.label_of(file)} is not"
         )
-    pending.wait(None if is_folder else folder)
+    pending.wait(None if is_folder else file)
     with ExitStack() as stack:
-        weights, companions = _published(model, stack) if is_folder else (model, None)
+        weights, companions = module_or_mapping, None
+        if is_folder:
+            weights, companions = _published(module_or_mapping, stack)
         named = _named_views(weights)
         views, memories = relocate(list(named.values()))
         # transformers reads a safetensors file only if it says whose tensors these are.
@@ -75,8 +77,8 @@ def export(
             views,
             [((name,), 0) for name in named],
             memories,
-            stack.enter_context(files.writing(folder, sum(v.nbytes for v in views), durable=True)),
-            files.label_of(folder),
+            stack.enter_context(files.writing(file, sum(v.nbytes for v in views), durable=True)),
+            files.label_of(file),
             _name_of_dtype(dtype),
             None if shard_size is None else str(shard_size),
             manifest.encode({"format": kind, **notes}),
