@@ -105,19 +105,14 @@ static bool encode_set(comparison *c, const achar_values *items, size_t width, u
     return ok;
 }
 
-/* In older protocols, bytes and sets are calls. */
-static bool is_builtin_call(const achar_value *value, const char *name)
-{
-    return achar_value_is_call_of(value, "builtins", name) ||
-           achar_value_is_call_of(value, "__builtin__", name);
-}
-
+/* In older protocols, a set is a call. */
 static const achar_values *set_items(const achar_value *value)
 {
     if (value->kind == ACHAR_VALUE_SET || value->kind == ACHAR_VALUE_FROZENSET)
         return &value->items;
     const achar_value *list = achar_value_argument(value, 0);
-    bool is_set = is_builtin_call(value, "set") || is_builtin_call(value, "frozenset");
+    bool is_set = achar_value_is_builtin_call(value, "set") ||
+                  achar_value_is_builtin_call(value, "frozenset");
     return is_set && achar_value_is(list, ACHAR_VALUE_LIST) ? &list->items : NULL;
 }
 
@@ -241,7 +236,8 @@ static bool encode(comparison *c, const achar_value *value, unsigned depth)
     const achar_value *first = achar_value_argument(value, 0);
     if (achar_value_is_call_of(value, "collections", "Counter"))
         return achar_value_is(first, ACHAR_VALUE_DICT) && encode_set(c, &first->items, 2, depth);
-    if (is_builtin_call(value, "bytes") || is_builtin_call(value, "bytearray"))
+    if (achar_value_is_builtin_call(value, "bytes") ||
+        achar_value_is_builtin_call(value, "bytearray"))
         return first ? encode(c, first, depth + 1) : put_token(c, BYTES, 0);
     if (achar_value_is_call_of(value, "_codecs", "encode"))
         return encode_bytes(c, first);

@@ -11,6 +11,13 @@ typedef struct achar_torch_file {
     unsigned char *pickle_bytes;
     bool big_endian;    /* the storages' byte order */
     achar_map storages; /* from a key to its member */
+
+    /* For a plain pickle. The table starts with `array_count` nameless entries, whose indexes are
+     * persistent ids too. `rest` leads to every tensor, in case no path from the root does. */
+    size_t array_count;
+    achar_value *rest;
+    void *source; /* what its members are read from, if the file is compressed */
+    void (*free_source)(void *source);
 } achar_torch_file;
 
 /* NULL if the reader is of another format. */

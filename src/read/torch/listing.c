@@ -26,6 +26,7 @@ enum {
 typedef struct listing {
     achar_reader *reader;
     achar_table *table;
+    uint32_t most_depth;
     made *made; /* by value id */
     achar_buffer path, name;
     achar_map names;      /* from each name to the number of suffixes tried for it */
@@ -147,41 +148,6 @@ static achar_status add_quantizer(listing *l, const achar_site *site, achar_erro
     return status;
 }
 
-static achar_status lay_out_array(const achar_pickled_array *array, achar_arena *arena,
-                                  achar_entry *entry, achar_error *err)
-{
-    size_t ndim = array->shape->items.count;
-    if (ndim > ACHAR_MAX_DIMS)
-        return achar_fail(err, ACHAR_E_LIMIT, ACHAR_NO_OFFSET,
-                          "it has %zu dimensions, past the limit of %d", ndim, ACHAR_MAX_DIMS);
-    uint64_t *shape = achar_arena_array(arena, ndim, sizeof *shape), placed = 0;
-    int64_t *strides = achar_arena_array(arena, ndim, sizeof *strides);
-    if (!shape || !strides)
-        return achar_fail_memory(err);
-    uint8_t order[ACHAR_MAX_DIMS];
-    bool valid = true;
-    /* If the pickle gives an order of the axes, it lists the sizes in that order too. */
-    for (size_t i = 0; i < ndim && valid; i++) {
-        const achar_value *size = array->shape->items.at[i];
-        const achar_value *moved = achar_value_item(array->order, i);
-        uint64_t axis = achar_value_is(moved, ACHAR_VALUE_INT) ? (uint64_t)moved->integer : i;
-        valid = size->kind == ACHAR_VALUE_INT && size->integer >= 0 && axis < ndim &&
-                !(placed >> axis & 1);
-        if (valid) {
-            placed |= (uint64_t)1 << axis;
-            order[i] = (uint8_t)axis;
-            shape[axis] = (uint64_t)size->integer;
-        }
-    }
-    entry->view.ndim = ndim;
-    entry->view.shape = shape;
-    entry->view.strides = strides;
-    if (!valid ||
-        !achar_dense_strides(&entry->view, array->order ? order : NULL, array->fortran, strides))
-        return achar_fail(err, ACHAR_E_CORRUPT, ACHAR_NO_OFFSET, "its shape is malformed");
-    return ACHAR_OK;
-}
-
 static achar_status describe_array(listing *l, achar_visit *visit, const achar_pickled_array *array,
                                    achar_entry *entry, achar_error *err)
 {
@@ -203,12 +169,21 @@ static achar_status describe_array(listing *l, achar_visit *visit, const achar_p
     if (status != ACHAR_OK)
         return status;
     *entry = (achar_entry){.view.dtype = type->dtype, .member = data->member - 1};
-    status = lay_out_array(array, arena, entry, err);
+    status = achar_pickled_layout(array, arena, &entry->view, err);
     if (status == ACHAR_OK &&
         !achar_view_fits(&entry->view, 0, l->table->members[entry->member].size))
         return achar_fail(err, ACHAR_E_CORRUPT, ACHAR_NO_OFFSET,
                           "it has too few bytes for its shape");
     return status;
+}
+
+/* Returns the entry that the table had for this value before the listing, or NULL. */
+static achar_entry *given_entry(const listing *l, const achar_value *value)
+{
+    const achar_value *id = value->kind == ACHAR_VALUE_PERSISTENT ? value->persistent_id : NULL;
+    bool is_given = achar_value_is(id, ACHAR_VALUE_INT) &&
+                    (uint64_t)id->integer < achar_torch_file_of(l->reader)->array_count;
+    return is_given ? &l->table->entries[id->integer] : NULL;
 }
 
 /* Adds the value under the site's name if it is a dense tensor, a bare storage or an array. */
@@ -220,8 +195,9 @@ static achar_status list_value(listing *l, achar_visit *visit, const achar_site 
     achar_torch_call call;
     achar_torch_storage storage;
     bool is_array = achar_as_numpy_array(value, &array) && array.shape;
-    *listed =
-        is_array || achar_as_torch_tensor(value, &call) || achar_as_torch_storage(value, &storage);
+    achar_entry *given = given_entry(l, value);
+    *listed = is_array || given || achar_as_torch_tensor(value, &call) ||
+              achar_as_torch_storage(value, &storage);
     made *known = &l->made[value->id];
     if (!*listed || (known->entry && site->aside))
         return ACHAR_OK;
@@ -235,6 +211,10 @@ static achar_status list_value(listing *l, achar_visit *visit, const achar_site 
     if (known->entry)
         return add_name(l, &l->table->entries[known->entry - 1], claim_name(l, site, ""), outranks,
                         err);
+    if (given) {
+        known->entry = (uint32_t)(given - l->table->entries) + 1;
+        return (given->name = claim_name(l, site, "")) ? ACHAR_OK : achar_fail_memory(err);
+    }
 
     achar_entry entry = {0};
     achar_status status =
@@ -254,18 +234,43 @@ static achar_status list_value(listing *l, achar_visit *visit, const achar_site 
     return status == ACHAR_OK ? add_quantizer(l, site, err) : status;
 }
 
+/* Whether it is a call that achar.pickle, or the reader of plain pickles, puts around a tensor. */
+static bool wraps_first_argument(const achar_value *call)
+{
+    static const char *const names[] = {"array_view",        "jax_array",   "jax_key",
+                                        "tensor_attributes", "tensor_leaf", "tensor_parameter"};
+    for (size_t i = 0; i < ACHAR_COUNT(names); i++)
+        if (achar_value_is_call_of(call, "achar._rebuild", names[i]))
+            return true;
+    return false;
+}
+
 static achar_status visit(achar_visit *visit, const achar_site *site, void *context,
                           achar_error *err)
 {
-    if (site->path && site->path->depth > ACHAR_LIMIT_TORCH_DEPTH)
+    const listing *l = context;
+    if (site->path && site->path->depth > l->most_depth)
         return achar_fail(err, ACHAR_E_LIMIT, ACHAR_NO_OFFSET,
                           "the pickle's nesting is past the limit of %u levels",
                           ACHAR_LIMIT_TORCH_DEPTH);
+    if (wraps_first_argument(site->value)) {
+        achar_visit_into(visit, site, achar_value_argument(site->value, 0), NULL);
+        achar_visit_into(visit, &(achar_site){.path = site->path, .aside = true},
+                         achar_value_state(site->value), NULL);
+        return ACHAR_OK;
+    }
     bool listed;
     achar_status status = list_value(context, visit, site, &listed, err);
     if (status == ACHAR_OK && !achar_visit_tensor_parts(visit, site) && !listed)
         achar_visit_enter(visit, site);
     return status;
+}
+
+/* Names only the tensors that have no name yet. */
+static achar_status visit_unnamed(achar_visit *each, const achar_site *site, void *context,
+                                  achar_error *err)
+{
+    return visit(each, &(achar_site){site->value, site->path, .aside = true}, context, err);
 }
 
 /* Checks every persistent id, since a load also resolves those that no name leads to. */
@@ -291,14 +296,18 @@ static achar_status check_ids(const achar_reader *reader, const achar_pickle *pi
     return ACHAR_OK;
 }
 
-achar_status achar_torch_list_tensors(achar_reader *reader, achar_error *err)
+static achar_status list_with(achar_reader *reader, achar_visitor visitor, achar_error *err)
 {
-    const achar_pickle *pickle = &achar_torch_file_of(reader)->pickle;
+    const achar_torch_file *file = achar_torch_file_of(reader);
     listing l = {.reader = reader,
                  .table = &reader->table,
-                 .made = achar_alloc_array(pickle->value_count, sizeof(made))};
-    achar_status status =
-        l.made ? achar_pickle_visit(pickle, false, visit, &l, err) : achar_fail_memory(err);
+                 .most_depth = file->rest ? UINT32_MAX : ACHAR_LIMIT_TORCH_DEPTH,
+                 .made = achar_alloc_array(file->pickle.value_count, sizeof(made))};
+    achar_status status = l.made ? achar_pickle_visit(&file->pickle, false, visitor, &l, err)
+                                 : achar_fail_memory(err);
+    achar_pickle rest = file->pickle;
+    if (status == ACHAR_OK && (rest.root = file->rest))
+        status = achar_pickle_visit(&rest, false, visit_unnamed, &l, err);
     if (status == ACHAR_OK)
         status = add_suffixes(&l, err);
     achar_buffer_free(&l.clashes);
@@ -306,5 +315,22 @@ achar_status achar_torch_list_tensors(achar_reader *reader, achar_error *err)
     achar_buffer_free(&l.path);
     achar_buffer_free(&l.name);
     achar_map_free(&l.names);
-    return status == ACHAR_OK ? check_ids(reader, pickle, err) : status;
+    return status;
+}
+
+achar_status achar_torch_list_tensors(achar_reader *reader, achar_error *err)
+{
+    const achar_torch_file *file = achar_torch_file_of(reader);
+    achar_table *table = &reader->table;
+    size_t member_count = table->member_count;
+    achar_status status = list_with(reader, visit, err);
+    /* A plain pickle is often a graph, with too many paths to name. Its tensors get one each. */
+    if (status == ACHAR_E_LIMIT && file->rest) {
+        table->member_count = member_count;
+        table->entry_count = file->array_count;
+        for (size_t i = 0; i < table->entry_count; i++)
+            table->entries[i].alias_count = 0;
+        status = list_with(reader, visit_unnamed, err);
+    }
+    return status == ACHAR_OK ? check_ids(reader, &file->pickle, err) : status;
 }

@@ -16,6 +16,8 @@ static void free_file(void *state)
     achar_pickle_free(&file->pickle);
     achar_free(file->pickle_bytes);
     achar_map_free(&file->storages);
+    if (file->free_source)
+        file->free_source(file->source);
     achar_free(file);
 }
 

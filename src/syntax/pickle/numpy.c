@@ -8,7 +8,8 @@
 #include "syntax/limits.h"
 
 enum {
-    DEEPEST_RECORD = 32
+    DEEPEST_RECORD = 32,
+    HOLDS_REFERENCES = 1, /* among a dtype's flags */
 };
 
 /* The positions in a dtype's state. */
@@ -18,7 +19,8 @@ enum {
     NAMES_AT,
     FIELDS_AT,
     SIZE_AT,
-    METADATA_AT = 8,
+    FLAGS_AT = 7,
+    METADATA_AT,
 };
 
 static bool is_multiarray_call(const achar_value *value, const char *name)
@@ -27,43 +29,67 @@ static bool is_multiarray_call(const achar_value *value, const char *name)
            achar_value_is_call_of(value, "numpy.core.multiarray", name);
 }
 
-/* Returns the value that holds a pickled `bytes`, or NULL. For `bytes()` that is an empty tuple. */
-static const achar_value *bytes_in(const achar_value *value)
+const achar_value *achar_pickled_data(const achar_value *value)
 {
-    if (achar_value_is_call_of(value, "_codecs", "encode")) {
-        const achar_value *text = achar_value_argument(value, 0);
-        bool latin = achar_value_is_string(achar_value_argument(value, 1), "latin1");
-        return latin && achar_value_is(text, ACHAR_VALUE_STR) ? text : NULL;
+    const achar_value *first = achar_value_argument(value, 0);
+    const achar_value *encoding = achar_value_argument(value, 1);
+    bool is_bytearray = achar_value_is_builtin_call(value, "bytearray");
+    if (achar_value_is_call_of(value, "_codecs", "encode") || (is_bytearray && encoding)) {
+        bool latin =
+            achar_value_is_string(encoding, "latin1") || achar_value_is_string(encoding, "latin-1");
+        return latin && achar_value_is(first, ACHAR_VALUE_STR) ? first : NULL;
     }
-    if (achar_value_is_call_of(value, "__builtin__", "bytes") && !achar_value_argument(value, 0))
+    if ((is_bytearray || achar_value_is_builtin_call(value, "bytes")) && !first)
         return value->object->arguments;
-    bool plain =
-        value && value->kind >= ACHAR_VALUE_OLD_STR && value->kind <= ACHAR_VALUE_BYTEARRAY;
+    if (is_bytearray)
+        return achar_value_is_builtin_call(first, "bytearray") ? NULL : achar_pickled_data(first);
+    bool plain = value && value->kind >= ACHAR_VALUE_OLD_STR && value->kind <= ACHAR_VALUE_RANGE;
     return plain ? value : NULL;
+}
+
+bool achar_is_jax_array(const achar_value *value)
+{
+    return achar_value_is_call_of(value, "jax._src.array", "_reconstruct_array") ||
+           achar_value_is_call_of(value, "jax._src.device_array", "reconstruct_device_array");
+}
+
+bool achar_is_masked_array(const achar_value *value)
+{
+    return achar_value_is_call_of(value, "numpy.ma.core", "_mareconstruct") ||
+           achar_value_is_call_of(value, "numpy.ma", "_mareconstruct");
+}
+
+achar_value *achar_numpy_array_state(const achar_value *value)
+{
+    if (achar_is_jax_array(value) || achar_value_is_call_of(value, "dill._dill", "_create_array"))
+        return achar_value_argument(value, 2);
+    if (!is_multiarray_call(value, "_reconstruct") && !achar_is_masked_array(value))
+        return NULL;
+    /* A subclass with attributes appends them to NumPy's state, or pairs them with it. */
+    achar_value *state = achar_value_state(value), *first = achar_value_item(state, 0);
+    return achar_value_is(first, ACHAR_VALUE_TUPLE) ? first : state;
 }
 
 bool achar_as_numpy_array(const achar_value *value, achar_pickled_array *array)
 {
     if (is_multiarray_call(value, "scalar")) {
         *array = (achar_pickled_array){.dtype = achar_value_argument(value, 0),
-                                       .data = bytes_in(achar_value_argument(value, 1))};
+                                       .data = achar_pickled_data(achar_value_argument(value, 1))};
         return array->data != NULL;
     }
-    if (is_multiarray_call(value, "_reconstruct")) {
-        const achar_value *state = achar_value_state(value), *fortran = achar_value_item(state, 3);
+    const achar_value *state = achar_numpy_array_state(value);
+    if (state) {
         *array = (achar_pickled_array){
             .shape = achar_value_item(state, 1),
             .dtype = achar_value_item(state, 2),
-            .fortran = (achar_value_is(fortran, ACHAR_VALUE_BOOL) ||
-                        achar_value_is(fortran, ACHAR_VALUE_INT)) &&
-                       fortran->integer,
-            .data = bytes_in(achar_value_item(state, 4)),
+            .fortran = achar_value_is_true(achar_value_item(state, 3)),
+            .data = achar_pickled_data(achar_value_item(state, 4)),
         };
     } else if (achar_value_is_call_of(value, "numpy._core.numeric", "_frombuffer") ||
                achar_value_is_call_of(value, "numpy.core.numeric", "_frombuffer")) {
         const achar_value *order = achar_value_argument(value, 4);
         *array = (achar_pickled_array){
-            .data = bytes_in(achar_value_argument(value, 0)),
+            .data = achar_pickled_data(achar_value_argument(value, 0)),
             .dtype = achar_value_argument(value, 1),
             .shape = achar_value_argument(value, 2),
             .fortran = achar_value_is_string(achar_value_argument(value, 3), "F"),
@@ -73,6 +99,40 @@ bool achar_as_numpy_array(const achar_value *value, achar_pickled_array *array)
         return false;
     }
     return array->data && achar_value_is(array->shape, ACHAR_VALUE_TUPLE);
+}
+
+achar_status achar_pickled_layout(const achar_pickled_array *array, achar_arena *arena,
+                                  achar_view *view, achar_error *err)
+{
+    size_t ndim = array->shape->items.count;
+    if (ndim > ACHAR_MAX_DIMS)
+        return achar_fail(err, ACHAR_E_LIMIT, ACHAR_NO_OFFSET,
+                          "it has %zu dimensions, past the limit of %d", ndim, ACHAR_MAX_DIMS);
+    uint64_t *shape = achar_arena_array(arena, ndim, sizeof *shape), placed = 0;
+    int64_t *strides = achar_arena_array(arena, ndim, sizeof *strides);
+    if (!shape || !strides)
+        return achar_fail_memory(err);
+    uint8_t order[ACHAR_MAX_DIMS];
+    bool valid = true;
+    /* If the pickle gives an order of the axes, it lists the sizes in that order too. */
+    for (size_t i = 0; i < ndim && valid; i++) {
+        const achar_value *size = array->shape->items.at[i];
+        const achar_value *moved = achar_value_item(array->order, i);
+        uint64_t axis = achar_value_is(moved, ACHAR_VALUE_INT) ? (uint64_t)moved->integer : i;
+        valid = size->kind == ACHAR_VALUE_INT && size->integer >= 0 && axis < ndim &&
+                !(placed >> axis & 1);
+        if (valid) {
+            placed |= (uint64_t)1 << axis;
+            order[i] = (uint8_t)axis;
+            shape[axis] = (uint64_t)size->integer;
+        }
+    }
+    view->ndim = ndim;
+    view->shape = shape;
+    view->strides = strides;
+    if (!valid || !achar_dense_strides(view, array->order ? order : NULL, array->fortran, strides))
+        return achar_fail(err, ACHAR_E_CORRUPT, ACHAR_NO_OFFSET, "its shape is malformed");
+    return ACHAR_OK;
 }
 
 achar_status achar_pickled_bytes(const achar_value *data, achar_arena *arena, achar_text *bytes,
@@ -121,9 +181,9 @@ static bool put_simple(achar_buffer *out, const achar_value *dtype, const achar_
         !put_escaped(out, achar_value_argument(dtype, 0)))
         return false;
     const achar_value *time = achar_value_item(achar_value_item(state, METADATA_AT), 1);
-    const achar_value *unit = bytes_in(achar_value_item(time, 0));
+    const achar_value *unit = achar_pickled_data(achar_value_item(time, 0));
     const achar_value *multiple = achar_value_item(time, 1);
-    if (unit && unit->kind != ACHAR_VALUE_TUPLE && !achar_text_is(unit->text, "generic")) {
+    if (unit && unit->kind < ACHAR_VALUE_RANGE && !achar_text_is(unit->text, "generic")) {
         achar_buffer_put_byte(out, '[');
         if (achar_value_is(multiple, ACHAR_VALUE_INT) && multiple->integer != 1)
             achar_buffer_printf(out, "%" PRId64, multiple->integer);
@@ -137,7 +197,7 @@ static bool put_simple(achar_buffer *out, const achar_value *dtype, const achar_
 
 static bool put_descr(achar_buffer *out, const achar_value *dtype, unsigned depth);
 
-static int64_t size_of(const achar_value *dtype)
+int64_t achar_pickled_item_size(const achar_value *dtype)
 {
     const achar_value *size = achar_value_item(achar_value_state(dtype), SIZE_AT);
     if (achar_value_is(size, ACHAR_VALUE_INT) && size->integer >= 0)
@@ -197,7 +257,7 @@ static bool put_record(achar_buffer *out, const achar_value *state, unsigned dep
         const achar_value *dtype = achar_value_item(fields->at[at + 1], 0);
         const achar_value *offset = achar_value_item(fields->at[at + 1], 1);
         if (!put_padding(out, end, offset) || !put_field(out, name, dtype, depth) ||
-            __builtin_add_overflow(offset->integer, size_of(dtype), &end))
+            __builtin_add_overflow(offset->integer, achar_pickled_item_size(dtype), &end))
             return false;
     }
     bool valid = put_padding(out, end, achar_value_item(state, SIZE_AT));
@@ -222,8 +282,9 @@ static bool put_descr(achar_buffer *out, const achar_value *dtype, unsigned dept
     if (achar_value_is(achar_value_item(state, NAMES_AT), ACHAR_VALUE_TUPLE))
         return put_record(out, state, depth);
     const achar_value *code = achar_value_argument(dtype, 0);
-    return achar_value_is(code, ACHAR_VALUE_GLOBAL) ? put_foreign(out, code->global, size_of(dtype))
-                                                    : put_simple(out, dtype, state);
+    return achar_value_is(code, ACHAR_VALUE_GLOBAL)
+               ? put_foreign(out, code->global, achar_pickled_item_size(dtype))
+               : put_simple(out, dtype, state);
 }
 
 achar_status achar_pickled_dtype(const achar_value *value, achar_arena *arena,
@@ -241,4 +302,25 @@ achar_status achar_pickled_dtype(const achar_value *value, achar_arena *arena,
         status = achar_dtype_from_descr(dtype, arena, (char *)descr.data, descr.size, NULL, err);
     achar_buffer_free(&descr);
     return status;
+}
+
+bool achar_pickled_dtype_has_objects(const achar_value *dtype)
+{
+    const achar_value *code = achar_value_argument(dtype, 0);
+    const achar_value *flags = achar_value_item(achar_value_state(dtype), FLAGS_AT);
+    /* StringDType is made by another call. */
+    return !achar_value_is_call_of(dtype, "numpy", "dtype") ||
+           (achar_value_is_text(code) && code->text.size && code->text.data[0] == 'O') ||
+           (achar_value_is(flags, ACHAR_VALUE_INT) && flags->integer & HOLDS_REFERENCES);
+}
+
+bool achar_pickled_dtype_is_simple(const achar_value *dtype)
+{
+    const achar_value *state = achar_value_state(dtype);
+    const achar_value *metadata = achar_value_item(state, METADATA_AT);
+    if (achar_value_is(metadata, ACHAR_VALUE_TUPLE)) /* a time's unit comes second */
+        metadata = achar_value_item(metadata, 0);
+    return achar_value_is(achar_value_item(state, SUBARRAY_AT), ACHAR_VALUE_NONE) &&
+           achar_value_is(achar_value_item(state, NAMES_AT), ACHAR_VALUE_NONE) &&
+           !(achar_value_is(metadata, ACHAR_VALUE_DICT) && metadata->items.count);
 }

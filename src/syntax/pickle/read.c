@@ -1,5 +1,7 @@
 /* Implements achar_pickle_read as a stack machine. A step returns false on failure, having set
  * `fault` unless memory ran out. */
+#include "syntax/pickle/read.h"
+
 #include "base/checked.h"
 #include "base/cursor.h"
 #include "base/memory.h"
@@ -10,7 +12,7 @@ enum {
     SMALL_INTS = 256
 };
 
-typedef struct machine {
+typedef struct achar_machine {
     achar_pickle *pickle;
     size_t stream_size;
 
@@ -445,42 +447,74 @@ static bool step(machine *m, const achar_op *op)
     return refuse(m, "is not understood");
 }
 
-static achar_status run(machine *m, achar_op_reader *reader, achar_error *err)
+achar_machine *achar_machine_new(achar_pickle *pickle, size_t stream_size)
 {
-    achar_op op = {0};
-    while (op.code != ACHAR_OP_STOP) {
-        m->previous = op.code;
-        achar_status status = achar_op_next(reader, &op, err);
-        if (status != ACHAR_OK)
-            return status;
-        size_t offset = achar_op_offset(reader);
-        if (!step(m, &op))
-            return m->fault
-                       ? achar_fail(err, ACHAR_E_CORRUPT, offset, "%s at byte %zu of the pickle %s",
-                                    achar_op_name(op.code), offset, m->fault)
-                       : achar_fail_memory(err);
-        if (m->pickle->value_count > ACHAR_LIMIT_PICKLE_VALUES)
-            return achar_fail(err, ACHAR_E_LIMIT, offset,
-                              "the pickle is past the limit of %u values",
-                              ACHAR_LIMIT_PICKLE_VALUES);
-    }
-    m->pickle->root = top(m);
-    m->pickle->size = achar_op_consumed(reader);
+    machine *m = achar_alloc(sizeof *m);
+    if (!m)
+        return NULL;
+    *m = (machine){.pickle = pickle, .stream_size = stream_size};
+    if ((m->stack = achar_grow(NULL, &m->stack_capacity, 1, sizeof(achar_value *))))
+        return m;
+    achar_free(m);
+    return NULL;
+}
+
+void achar_machine_free(achar_machine *m)
+{
+    if (!m)
+        return;
+    achar_free(m->stack);
+    achar_free(m->marks);
+    achar_free(m->memo);
+    achar_free(m);
+}
+
+achar_status achar_machine_step(achar_machine *m, const achar_op *op, uint64_t offset,
+                                achar_error *err)
+{
+    if (!step(m, op))
+        return m->fault
+                   ? achar_fail(err, ACHAR_E_CORRUPT, offset, "%s at byte %ju of the pickle %s",
+                                achar_op_name(op->code), (uintmax_t)offset, m->fault)
+                   : achar_fail_memory(err);
+    m->previous = op->code;
+    if (m->pickle->value_count > ACHAR_LIMIT_PICKLE_VALUES)
+        return achar_fail(err, ACHAR_E_LIMIT, offset, "the pickle is past the limit of %u values",
+                          ACHAR_LIMIT_PICKLE_VALUES);
     return ACHAR_OK;
+}
+
+achar_value *achar_machine_top(const achar_machine *m)
+{
+    return m->depth > m->base ? top(m) : NULL;
+}
+
+void achar_machine_replace_top(achar_machine *m, achar_value *value)
+{
+    m->stack[m->depth - 1] = value;
+}
+
+bool achar_machine_holds_one(const achar_machine *m)
+{
+    return m->depth == 1 && !m->mark_count;
 }
 
 achar_status achar_pickle_read(achar_pickle *pickle, const void *bytes, size_t size,
                                achar_error *err)
 {
     *pickle = (achar_pickle){0};
-    machine m = {.pickle = pickle, .stream_size = size};
+    machine *m = achar_machine_new(pickle, size);
     achar_op_reader reader = achar_op_reader_over(bytes, size);
-    m.stack = achar_grow(NULL, &m.stack_capacity, 1, sizeof(achar_value *));
-    achar_status status = m.stack ? run(&m, &reader, err) : achar_fail_memory(err);
-    achar_free(m.stack);
-    achar_free(m.marks);
-    achar_free(m.memo);
-    if (status != ACHAR_OK)
+    achar_status status = m ? ACHAR_OK : achar_fail_memory(err);
+    for (achar_op op = {0}; status == ACHAR_OK && op.code != ACHAR_OP_STOP;)
+        if ((status = achar_op_next(&reader, &op, err)) == ACHAR_OK)
+            status = achar_machine_step(m, &op, achar_op_offset(&reader), err);
+    if (status == ACHAR_OK) {
+        pickle->root = top(m);
+        pickle->size = achar_op_consumed(&reader);
+    } else {
         achar_pickle_free(pickle);
+    }
+    achar_machine_free(m);
     return status;
 }

@@ -27,6 +27,12 @@ bool achar_value_is_call_of(const achar_value *value, const char *module, const 
            achar_value_is_global(value->object->callable, module, name);
 }
 
+bool achar_value_is_builtin_call(const achar_value *value, const char *name)
+{
+    return achar_value_is_call_of(value, "builtins", name) ||
+           achar_value_is_call_of(value, "__builtin__", name);
+}
+
 achar_value *achar_value_item(const achar_value *sequence, size_t index)
 {
     if (!achar_value_is(sequence, ACHAR_VALUE_TUPLE) && !achar_value_is(sequence, ACHAR_VALUE_LIST))
@@ -127,6 +133,22 @@ achar_value *achar_value_new_call(achar_pickle *pickle, achar_value *callable,
     if (!value || !(value->object = achar_arena_copy(&pickle->arena, &object, sizeof object)))
         return NULL;
     return value;
+}
+
+achar_value *achar_value_new_call_of(achar_pickle *pickle, const char *module, const char *name,
+                                     achar_value *const *arguments, size_t count)
+{
+    return achar_value_new_call(
+        pickle, achar_value_new_global(pickle, achar_text_over(module), achar_text_over(name)),
+        achar_value_new_tuple(pickle, arguments, count));
+}
+
+void achar_value_become(achar_value *value, const achar_value *other)
+{
+    achar_value old = *value;
+    *value = *other;
+    value->id = old.id;
+    value->shared = old.shared;
 }
 
 bool achar_values_add(achar_pickle *pickle, achar_values *values, achar_value *const *items,

@@ -23,6 +23,7 @@ typedef enum achar_value_kind {
     ACHAR_VALUE_OLD_STR,     /* text: a Python 2 str, which may be text or bytes */
     ACHAR_VALUE_BYTES,       /* text */
     ACHAR_VALUE_BYTEARRAY,   /* text */
+    ACHAR_VALUE_RANGE,       /* range: one of the last three, left in its file */
     ACHAR_VALUE_GLOBAL,      /* global */
     ACHAR_VALUE_EXTENSION,   /* integer: a copyreg extension code */
     ACHAR_VALUE_BUFFER,      /* integer: which out-of-band buffer */
@@ -46,6 +47,11 @@ typedef struct achar_values {
 typedef struct achar_global {
     achar_text module, name;
 } achar_global;
+
+typedef struct achar_file_range {
+    achar_value_kind kind;
+    uint64_t offset, size;
+} achar_file_range;
 
 typedef enum achar_making {
     ACHAR_MADE_BY_CALL,     /* callable(*arguments) */
@@ -75,6 +81,7 @@ struct achar_value {
         double real;
         achar_text text;
         achar_values items;
+        achar_file_range *range;
         achar_global *global;
         achar_value *persistent_id;
         achar_object *object;
@@ -119,9 +126,16 @@ static inline bool achar_value_is_atom(const achar_value *value)
     return value && value->kind < ACHAR_VALUE_PERSISTENT;
 }
 
+static inline bool achar_value_is_true(const achar_value *value)
+{
+    return (achar_value_is(value, ACHAR_VALUE_BOOL) || achar_value_is(value, ACHAR_VALUE_INT)) &&
+           value->integer;
+}
+
 bool achar_value_is_string(const achar_value *value, const char *text);
 bool achar_value_is_global(const achar_value *value, const char *module, const char *name);
 bool achar_value_is_call_of(const achar_value *value, const char *module, const char *name);
+bool achar_value_is_builtin_call(const achar_value *value, const char *name);
 
 /* `sequence` is a tuple or a list. */
 achar_value *achar_value_item(const achar_value *sequence, size_t index);
@@ -149,8 +163,13 @@ achar_value *achar_value_new_global(achar_pickle *pickle, achar_text module, ach
 achar_value *achar_value_new_tuple(achar_pickle *pickle, achar_value *const *items, size_t count);
 achar_value *achar_value_new_call(achar_pickle *pickle, achar_value *callable,
                                   achar_value *arguments);
+achar_value *achar_value_new_call_of(achar_pickle *pickle, const char *module, const char *name,
+                                     achar_value *const *arguments, size_t count);
 bool achar_values_add(achar_pickle *pickle, achar_values *values, achar_value *const *items,
                       size_t count);
+
+/* Gives `value` the kind and contents of `other`, wherever the graph holds it. */
+void achar_value_become(achar_value *value, const achar_value *other);
 
 /* Adds a pair to the dict at the root. */
 bool achar_pickle_add_item(achar_pickle *pickle, achar_text key, achar_value *value);

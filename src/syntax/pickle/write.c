@@ -2,7 +2,6 @@
 
 #include "base/checked.h"
 #include "base/memory.h"
-#include "syntax/pickle/opcodes.h"
 
 /* Pending work is kept on an explicit stack, so nesting uses no C stack. */
 typedef enum job_kind {
@@ -29,6 +28,7 @@ typedef struct writer {
     uint32_t memo_count, mutable_count;
     job *jobs;
     size_t job_count, job_capacity;
+    uint64_t jobs_left;
     bool endless;
 } writer;
 
@@ -204,7 +204,6 @@ static void put_atom(writer *w, const achar_value *value)
     default:
         put(w, ACHAR_OP_NEXT_BUFFER, 0, 0);
     }
-    remember(w, value);
 }
 
 static void begin_mutable(writer *w, const achar_value *value, achar_opcode empty,
@@ -277,9 +276,11 @@ static void begin(writer *w, const achar_value *value)
 {
     if (recall(w, value))
         return;
-    if (achar_value_is_atom(value))
+    if (achar_value_is_atom(value)) {
         put_atom(w, value);
-    else if (value->kind == ACHAR_VALUE_LIST)
+        if (value->kind > ACHAR_VALUE_INT && value->kind != ACHAR_VALUE_FLOAT)
+            remember(w, value);
+    } else if (value->kind == ACHAR_VALUE_LIST)
         begin_mutable(w, value, ACHAR_OP_EMPTY_LIST, ACHAR_OP_APPENDS);
     else if (value->kind == ACHAR_VALUE_DICT)
         begin_mutable(w, value, ACHAR_OP_EMPTY_DICT, ACHAR_OP_SETITEMS);
@@ -303,6 +304,40 @@ static void do_next_job(writer *w)
     achar_reverse(w->jobs, first, w->job_count);
 }
 
+static bool start(writer *w, const achar_pickle *pickle, achar_buffer *out)
+{
+    /* Only a hostile graph begins values again often enough to use up its jobs. */
+    *w = (writer){.out = out,
+                  .values = achar_alloc_array(pickle->value_count, sizeof(value_state)),
+                  .jobs_left = 16 * ((uint64_t)pickle->size + pickle->value_count) + ACHAR_MIB};
+    return w->values != NULL;
+}
+
+static void declare_protocol(writer *w, unsigned protocol)
+{
+    if (w->protocol != achar_max(protocol, 2))
+        put(w, ACHAR_OP_PROTO, w->protocol = (unsigned)achar_max(protocol, 2), 1);
+}
+
+static void do_jobs(writer *w)
+{
+    while (w->job_count && !w->out->failed && !w->endless) {
+        do_next_job(w);
+        w->endless |= w->job_count >= w->jobs_left--;
+    }
+}
+
+static achar_status stop(writer *w, achar_error *err)
+{
+    put(w, ACHAR_OP_STOP, 0, 0);
+    achar_free(w->values);
+    achar_free(w->jobs);
+    if (w->endless)
+        return achar_fail(err, ACHAR_E_UNSUPPORTED, ACHAR_NO_OFFSET,
+                          "the pickle has a cycle that cannot be rewritten");
+    return w->out->failed ? achar_fail_memory(err) : ACHAR_OK;
+}
+
 achar_status achar_pickle_write(const achar_pickle *pickle, const achar_value *root,
                                 achar_buffer *out, achar_error *err)
 {
@@ -314,26 +349,105 @@ achar_status achar_pickle_write(const achar_pickle *pickle, const achar_value *r
         return achar_fail(err, ACHAR_E_UNSUPPORTED, ACHAR_NO_OFFSET,
                           "the pickle makes calls only for their side effects, so it cannot be "
                           "rewritten");
-    writer w = {.out = out,
-                .protocol = (unsigned)achar_max(pickle->protocol, 2),
-                .values = achar_alloc_array(pickle->value_count, sizeof(value_state))};
-    if (!w.values)
+    writer w;
+    if (!start(&w, pickle, out))
         return achar_fail_memory(err);
-    put(&w, ACHAR_OP_PROTO, w.protocol, 1);
+    declare_protocol(&w, pickle->protocol);
     schedule_value(&w, root);
     schedule_each(&w, strays, ACHAR_OP_POP);
     achar_reverse(w.jobs, 0, w.job_count);
-    /* Only a hostile graph begins values again often enough to reach this limit. */
-    uint64_t most_jobs = 16 * ((uint64_t)pickle->size + pickle->value_count) + ACHAR_MIB;
-    for (uint64_t jobs = 0; w.job_count && !out->failed && !w.endless; jobs++) {
-        do_next_job(&w);
-        w.endless |= jobs + w.job_count > most_jobs;
+    do_jobs(&w);
+    return stop(&w, err);
+}
+
+/* Returns an opcode that does as much to the stack's depth as `code`, and runs no code. */
+static achar_opcode idle_form(achar_opcode code)
+{
+    switch (code) {
+    case ACHAR_OP_STACK_GLOBAL:
+    case ACHAR_OP_REDUCE:
+    case ACHAR_OP_NEWOBJ:
+    case ACHAR_OP_BUILD:
+    case ACHAR_OP_APPEND:
+        return ACHAR_OP_TUPLE2;
+    case ACHAR_OP_NEWOBJ_EX:
+    case ACHAR_OP_SETITEM:
+        return ACHAR_OP_TUPLE3;
+    case ACHAR_OP_INST:
+    case ACHAR_OP_OBJ:
+        return ACHAR_OP_TUPLE;
+    case ACHAR_OP_APPENDS:
+    case ACHAR_OP_SETITEMS:
+    case ACHAR_OP_ADDITEMS:
+        return ACHAR_OP_POP_MARK;
+    default:
+        return ACHAR_OP_NONE;
     }
-    put(&w, ACHAR_OP_STOP, 0, 0);
-    achar_free(w.values);
-    achar_free(w.jobs);
-    if (w.endless)
-        return achar_fail(err, ACHAR_E_UNSUPPORTED, ACHAR_NO_OFFSET,
-                          "the pickle has a cycle that cannot be rewritten");
-    return out->failed ? achar_fail_memory(err) : ACHAR_OK;
+}
+
+static void replay_change(writer *w, const achar_traced_op *op, achar_fate fate)
+{
+    const achar_value *value = op->value;
+    if (fate == ACHAR_REPLACED && op->code == ACHAR_OP_BUILD) {
+        put(w, ACHAR_OP_POP, 0, 0);
+    } else if (fate != ACHAR_KEPT) {
+        put(w, idle_form(op->code), 0, 0);
+    } else if (achar_value_is_atom(value) && op->code != ACHAR_OP_STACK_GLOBAL) {
+        put_atom(w, value);
+    } else {
+        put(w, op->code, 0, 0);
+        if (op->code == ACHAR_OP_INST) {
+            put_line(w, value->object->callable->global->module);
+            put_line(w, value->object->callable->global->name);
+        }
+    }
+    if (fate == ACHAR_REPLACED && op->is_call) {
+        put(w, ACHAR_OP_POP, 0, 0);
+        schedule_value(w, value);
+        do_jobs(w);
+    }
+}
+
+static void replay(writer *w, const achar_traced_op *op, const uint8_t *fates)
+{
+    switch (op->code) {
+    case ACHAR_OP_PROTO:
+    case ACHAR_OP_FRAME:
+    case ACHAR_OP_STOP:
+    case ACHAR_OP_READONLY_BUFFER:
+        return;
+    case ACHAR_OP_MARK:
+    case ACHAR_OP_POP:
+    case ACHAR_OP_POP_MARK:
+    case ACHAR_OP_DUP:
+        put(w, op->code, 0, 0);
+        return;
+    case ACHAR_OP_MEMOIZE:
+    case ACHAR_OP_PUT:
+    case ACHAR_OP_BINPUT:
+    case ACHAR_OP_LONG_BINPUT:
+        if (op->value->shared && !w->values[op->value->id].memo)
+            remember(w, op->value);
+        return;
+    case ACHAR_OP_GET:
+    case ACHAR_OP_BINGET:
+    case ACHAR_OP_LONG_BINGET:
+        (void)recall(w, op->value);
+        return;
+    default:
+        replay_change(w, op, fates[op->value->id]);
+    }
+}
+
+achar_status achar_pickle_replay(const achar_pickle *pickle, const achar_trace *trace,
+                                 const uint8_t *fates, achar_buffer *out, achar_error *err)
+{
+    writer w;
+    if (!start(&w, pickle, out))
+        return achar_fail_memory(err);
+    for (size_t i = 0; i < trace->count && !w.endless; i++) {
+        declare_protocol(&w, trace->at[i].protocol);
+        replay(&w, &trace->at[i], fates);
+    }
+    return stop(&w, err);
 }
