@@ -29,6 +29,14 @@
 #define ACHAR_LIMIT_TORCH_PICKLE_INFLATION 100U
 #define ACHAR_LIMIT_TORCH_DEPTH 10000U
 
+/* A compressed plain pickle may inflate to this many times its stored size, or to
+ * ACHAR_LIMIT_INFLATION_FLOOR bytes if that is more. The same ratio, with the other two floors,
+ * bounds its opcodes, and its bytes outside arrays, which are held in memory. */
+#define ACHAR_LIMIT_INFLATION 100U
+#define ACHAR_LIMIT_INFLATION_FLOOR (UINT64_C(1) << 30)
+#define ACHAR_LIMIT_INFLATED_OPCODES_FLOOR (UINT64_C(1) << 24)
+#define ACHAR_LIMIT_INFLATED_HELD_FLOOR (UINT64_C(1) << 27)
+
 /* Shared references give a pickle more paths than values. Following and naming them may take
  * ACHAR_LIMIT_PATH_STEPS steps for each byte of the pickle, plus the fixed allowance below. */
 #define ACHAR_LIMIT_PATH_STEPS 2U

@@ -1,0 +1,28 @@
+/* Reads the pickles in a file as inert values, and leaves their large runs of bytes in it. */
+#ifndef ACHAR_FORMATS_PICKLE_SCAN_H
+#define ACHAR_FORMATS_PICKLE_SCAN_H
+
+#include "io/input.h"
+#include "syntax/pickle/read.h"
+
+/* The caller sets the first five fields, zeroes the rest, and frees `trace.at` in any case. */
+typedef struct achar_scan {
+    achar_pickle *pickle; /* several pickles give a list as its root */
+    const achar_input *input;
+    uint64_t most_opcodes, most_held;
+    bool salvaging; /* a damaged pickle after the first only ends the scan */
+
+    achar_trace trace; /* as of one pickle */
+    uint64_t end;      /* of the last pickle */
+} achar_scan;
+
+achar_status achar_scan_pickles(achar_scan *scan, achar_error *err);
+
+/* Fails with ACHAR_E_LIMIT if this many more bytes may not be read into memory. */
+achar_status achar_scan_check_room(const achar_scan *scan, uint64_t size, achar_error *err);
+
+/* Whether it is joblib's stand-in for an array. The scan adds the range of the array's bytes as its
+ * one item, or else puts the array of objects in its place. */
+bool achar_is_joblib_wrapper(const achar_value *value);
+
+#endif
