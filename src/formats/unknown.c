@@ -40,10 +40,6 @@ static const signature signatures[] = {
     SIGNATURE(0, "%PDF", "a PDF document"),
     SIGNATURE(0, "\xFF\xFE", "UTF-16 text (a shard index has to be UTF-8)"),
     SIGNATURE(0, "\xFE\xFF", "UTF-16 text (a shard index has to be UTF-8)"),
-    SIGNATURE(0, "\x80\2", "a plain Python pickle"),
-    SIGNATURE(0, "\x80\3", "a plain Python pickle"),
-    SIGNATURE(0, "\x80\4", "a plain Python pickle"),
-    SIGNATURE(0, "\x80\5", "a plain Python pickle"),
 };
 
 /* Recognized by the ending of a member's name. */
