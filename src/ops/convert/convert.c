@@ -170,6 +170,11 @@ static achar_status check_replacement(const converter *c, achar_error *err)
         return achar_fail(err, ACHAR_E_ARGUMENT, ACHAR_NO_OFFSET,
                           "replacing the input would lose %s; name another output",
                           name_list->reader->format->also_holds);
+    if (name_list->reader->pickle != ACHAR_NONE && !name_list->reader->format->target &&
+        !c->options->weights_only)
+        return achar_fail(err, ACHAR_E_ARGUMENT, ACHAR_NO_OFFSET,
+                          "replacing the input would lose its object, all but the tensors; name "
+                          "another output");
     const char *foreign = achar_first_foreign_member(name_list->reader);
     if (foreign)
         return achar_fail(err, ACHAR_E_ARGUMENT, ACHAR_NO_OFFSET,
