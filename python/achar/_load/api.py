@@ -102,7 +102,7 @@ class Load:
                 return self._arrays()
             self._check_trust(lambda: self.host.names_in(stream))
             if self.reader.pickle_kind == "storages":
-                return self._torch(stream)
+                return self._foreign(stream)
             with suppress(DroppedWeightsError):
                 return self.checked(self._archive(stream, self.tensors))
             # Lambdas and closures can keep the saved globals instead.
@@ -154,11 +154,18 @@ class Load:
             stream = rebuild_logs.with_handlers(stream, self.reader.label)
         return self.host.run(stream, tensors(), spend=True)
 
-    def _torch(self, stream: bytes) -> Any:
+    def _foreign(self, stream: bytes) -> Any:
+        """Load a torch file, or a plain pickle, to whose arrays the reader has given indexes."""
+        count = self.reader.array_count()
+        arrays = self.tensors(range(count)) if count else []
+        if count is not None and not self.reader.storages()[0]:  # It may need no torch.
+            return self.host.run(stream, arrays, spend=True)
         torch_files = backends.of("torch", "files")
         storages = torch_files.Storages(self.reader, self.context.device, self.mmap)
         storages.read_ahead(self.progress)
-        self.host.resolve_id = storages.resolve
+        self.host.resolve_id = lambda key: (
+            arrays[key] if type(key) is int else storages.resolve(key)
+        )
         with torch_files.as_in_torch_load(self.context.device):
             return self.host.run(stream, spend=True)
 

@@ -12,7 +12,7 @@ from achar._arrays.slicing import Part, Slice
 from achar._errors import LoadError
 from achar._io import files
 from achar._io.progress import quiet_report
-from achar._load.recovery import imports_of
+from achar._load.renames import MovedNames
 from achar._native.archive import Entry
 
 _ROWS_SHOWN = 500
@@ -54,8 +54,9 @@ class Archive(Mapping[str, Any]):
         if self._reader.pickle_kind == "entries":
             listed = self._reader.manifest().get("needs")
             return list(map(str, listed)) if isinstance(listed, list) else []
-        stream = self._reader.pickle() or b"N."
-        return sorted({".".join(name) for name in imports_of(stream, self._reader.label)})
+        stored, protocol = self._reader.globals()
+        names = [(m.decode(errors="replace"), n.decode(errors="replace")) for m, n in stored]
+        return sorted({".".join(MovedNames().current(name, protocol)) for name in names})
 
     def slice(self, name: str) -> Slice:
         """The tensor as something to index, as in `archive.slice("embed.weight")[100:200]`."""

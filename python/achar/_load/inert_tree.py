@@ -163,6 +163,8 @@ def read_entry(reader: Reader, index: int, framework: Framework | None) -> Any:
 
 
 def _storage(identifier: Any) -> Any:
+    if type(identifier) is int:  # A plain pickle's array.
+        return Stored(identifier)
     return (
         identifier[1] if identifier[0] == "module" else _Storage("a storage", _UNREAD, identifier)
     )

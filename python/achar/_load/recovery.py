@@ -193,10 +193,9 @@ class FileHost(Host):
 
 def imports_of(stream: bytes, label: str, moves: MovedNames | None = None) -> list[Name]:
     """List the names that a load of the stream would import, without running it."""
-    protocol = stream[1] if stream[:1] == pickle.PROTO and len(stream) > 1 else 0
     current = (moves or MovedNames()).current
     try:
-        return [current(name, protocol) for name in list_imports(stream)]
+        return [current(name, protocol) for name, protocol in list_imports(stream).items()]
     except (pickle.UnpicklingError, UnicodeError) as error:
         raise _malformed(label, error) from error
 

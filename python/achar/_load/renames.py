@@ -6,7 +6,13 @@ from achar._trust.host import Name, dotted, python3_name
 
 # Private homes that differ between the releases of a library.
 _MOVED_MODULES = {"pathlib._local": "pathlib", "torch.tensor": "torch._tensor"}
-_MOVED_NAMES = {("torch.storage", "_UntypedStorage"): ("torch.storage", "UntypedStorage")}
+_MOVED_NAMES = {
+    # Only dill's unpickler knows these two.
+    ("__builtin__", "NoneType"): ("types", "NoneType"),
+    ("__builtin__", "__main__"): ("__main__", "__dict__"),
+    ("numpy.matrixlib.defmatrix", "matrix"): ("numpy", "matrix"),
+    ("torch.storage", "_UntypedStorage"): ("torch.storage", "UntypedStorage"),
+}
 
 
 class MovedNames:
@@ -32,6 +38,7 @@ class MovedNames:
         if (moved := self.moved(dotted(name))) != dotted(name):
             module, _, word = moved.rpartition(".")
             return module or "builtins", word
-        module, qualname = python3_name(*name) if protocol < 3 else _MOVED_NAMES.get(name, name)
+        name = _MOVED_NAMES.get(name, name)
+        module, qualname = python3_name(*name) if protocol < 3 else name
         name = _MOVED_MODULES.get(module, module), qualname
         return _MOVED_NAMES.get(name, name)

@@ -99,6 +99,10 @@ class Reader:
         """The entry of each name and alias, in the table's order."""
     def storages(self) -> tuple[dict[str, int], bool]:
         """A torch file's member for each storage's key, and whether their data is big-endian."""
+    def array_count(self) -> int | None:
+        """In a plain pickle alone, this many first entries have indexes as persistent ids."""
+    def globals(self) -> tuple[set[tuple[bytes, bytes]], int]:
+        """The names in a torch file or a plain pickle as it is stored, and its protocol."""
     def devices(self) -> set[str]:
         """Where tensors were saved from, other than the CPU."""
     def verify(self, report: _Report, /) -> None:

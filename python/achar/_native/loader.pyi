@@ -27,8 +27,8 @@ def run(
     - the steps that hashing keys may take, or -1 if the stream is trusted.
     """
 
-def list_imports(stream: Buffer, /) -> dict[tuple[str, str], None]:
-    """Return the module and qualified name of each global in a pickle, without running it."""
+def list_imports(stream: Buffer, /) -> dict[tuple[str, str], int]:
+    """Map each global's module and qualified name to the protocol there, running nothing."""
 
 def admit_keys(keys: tuple[Any, ...], steps: int, /) -> int:
     """Charge for hashing `keys` into a set. Return the steps left, or raise `UntrustedError`."""

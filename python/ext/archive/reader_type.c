@@ -10,6 +10,10 @@
 #include "read/torch/pickle.h"
 #include "read/verify.h"
 
+enum {
+    LONGEST_GLOBAL = 1024 /* The memo can repeat a long name many times. */
+};
+
 size_t index_from_python(PyObject *index, size_t count)
 {
     size_t value = PyLong_AsSize_t(index);
@@ -290,6 +294,29 @@ static PyObject *reader_storages(Reader *self, PyObject *Py_UNUSED(nothing))
     return Py_BuildValue("NO", members, torch && torch->big_endian ? Py_True : Py_False);
 }
 
+static PyObject *reader_array_count(Reader *self, PyObject *Py_UNUSED(nothing))
+{
+    const achar_torch_file *torch = achar_torch_file_of(self->file);
+    return torch && torch->rest ? PyLong_FromSize_t(torch->array_count) : Py_NewRef(Py_None);
+}
+
+static PyObject *reader_globals(Reader *self, PyObject *Py_UNUSED(nothing))
+{
+    const achar_torch_file *torch = achar_torch_file_of(self->file);
+    PyObject *names = PySet_New(NULL);
+    for (size_t i = 0; names && torch && i < torch->pickle.globals.count; i++) {
+        const achar_global *global = torch->pickle.globals.at[i]->global;
+        achar_text parts[] = {global->module, global->name};
+        PyObject *name =
+            Py_BuildValue("y#y#", parts[0].data, (Py_ssize_t)Py_MIN(parts[0].size, LONGEST_GLOBAL),
+                          parts[1].data, (Py_ssize_t)Py_MIN(parts[1].size, LONGEST_GLOBAL));
+        if (!name || PySet_Add(names, name) < 0)
+            Py_CLEAR(names);
+        Py_XDECREF(name);
+    }
+    return Py_BuildValue("NI", names, torch ? torch->pickle.protocol : 0);
+}
+
 static PyObject *reader_devices(Reader *self, PyObject *Py_UNUSED(nothing))
 {
     const achar_table *table = &self->file->table;
@@ -353,12 +380,14 @@ static PyObject *get_label(PyObject *object, void *Py_UNUSED(closure))
 
 /* The methods that need the file, each with its calling convention. */
 #define FILE_METHODS(X)                                                                            \
+    X(array_count, METH_NOARGS)                                                                    \
     X(attachment, METH_O)                                                                          \
     X(blocks, METH_VARARGS)                                                                        \
     X(check, METH_VARARGS)                                                                         \
     X(devices, METH_NOARGS)                                                                        \
     X(entry, METH_O)                                                                               \
     X(fill, METH_VARARGS)                                                                          \
+    X(globals, METH_NOARGS)                                                                        \
     X(load, METH_VARARGS)                                                                          \
     X(manifest, METH_NOARGS)                                                                       \
     X(member_data, METH_O)                                                                         \

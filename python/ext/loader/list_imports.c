@@ -16,6 +16,7 @@ typedef struct import_scan {
     known_string *memo; /* NULL where nothing was put */
     size_t memo_capacity, memo_count;
     PyObject *names;
+    int64_t protocol;
     int64_t bytes_left; /* bounds the work, since the memo can repeat a long name many times */
 } import_scan;
 
@@ -59,7 +60,9 @@ static bool note(import_scan *s, const uint8_t *module, size_t module_size, cons
     PyObject *first = scalar_text(module, module_size);
     PyObject *second = first ? scalar_text(qualname, qualname_size) : NULL;
     PyObject *pair = second ? PyTuple_Pack(2, first, second) : NULL;
-    bool noted = pair && PyDict_SetItem(s->names, pair, Py_None) == 0;
+    PyObject *protocol = pair ? PyLong_FromLongLong(s->protocol) : NULL;
+    bool noted = protocol && PyDict_SetItem(s->names, pair, protocol) == 0;
+    Py_XDECREF(protocol);
     Py_XDECREF(first);
     Py_XDECREF(second);
     Py_XDECREF(pair);
@@ -103,6 +106,9 @@ static bool follow(import_scan *s, const achar_op *op)
         return put(s, (uint64_t)op->number);
     case ACHAR_OP_MEMOIZE:
         return put(s, s->memo_count);
+    case ACHAR_OP_PROTO:
+        s->protocol = op->number;
+        return true;
     case ACHAR_OP_FRAME:
         return true;
     case ACHAR_OP_GLOBAL:
