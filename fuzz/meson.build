@@ -1,4 +1,4 @@
-foreach target : ['file', 'floats', 'json', 'members', 'pickle']
+foreach target : ['file', 'floats', 'json', 'members', 'pickle', 'plain']
   sources = ['fuzz_' + target + '.c', 'exercise.c']
   if get_option('fuzzers')
     executable('fuzz_' + target, sources, dependencies: achar, link_args: '-fsanitize=fuzzer')

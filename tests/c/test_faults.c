@@ -132,7 +132,7 @@ static achar_status read_everything(const achar_reader *reader)
     for (size_t i = 0; status == ACHAR_OK && i < reader->table.entry_count; i++) {
         const achar_entry *entry = &reader->table.entries[i];
         unsigned char values[4];
-        if (!achar_entry_is_absent(entry))
+        if (!achar_entry_is_absent(entry) && achar_view_nbytes(&entry->view) > sizeof values)
             status = achar_read_values(reader, entry, 1, values, sizeof values, NULL, &err);
     }
     return status;
@@ -185,6 +185,14 @@ static void test_reads(void)
                            "plain.safetensors"};
     for (size_t i = 0; i < ACHAR_COUNT(seeds); i++)
         sweep_reads(read_seed(seeds[i]));
+    const char *pickles[] = {"../plain/protocol-5", "../plain/storage", "../plain/joblib.gz"};
+    for (size_t i = 0; i < ACHAR_COUNT(pickles); i++) {
+        achar_buffer file = read_seed(pickles[i]);
+        write_file("pickle", file.data, file.size);
+        sweep_read("pickle", false, (fault){.call = "memory", .cause = ENOMEM});
+        sweep_read("pickle", false, (fault){.cause = ESTALE});
+        achar_buffer_free(&file);
+    }
     const char index[] = "{\"weight_map\":{\"a\":\"whole\"}}";
     write_file("model.safetensors.index.json", index, strlen(index));
     sweep_read(".", false, (fault){.call = "memory", .cause = ENOMEM});

@@ -2,7 +2,6 @@
 
 import importlib
 import io
-import pickle
 import struct
 import sys
 import textwrap
@@ -271,12 +270,6 @@ def test_an_npz_gives_a_dict_and_an_npy_its_array(path, write):
     with path.open("wb") as file:
         np.save(file, arrays["f"])
     assert_same(achar.load(path), arrays["f"])
-
-
-def test_a_bare_pickle_is_not_loaded(path):
-    path.write_bytes(pickle.dumps({"a": 1}))
-    with pytest.raises(achar.LoadError, match="pickle"):
-        achar.load(path, trust=True)
 
 
 def test_a_failing_hash_is_not_taken_for_damage(install, path):

@@ -12,11 +12,13 @@ import pickle
 import zipfile
 from pathlib import Path
 
+import joblib
 import numpy as np
 import safetensors.torch
 import torch
 
 import achar
+import achar.pickle
 
 CORPUS = Path(__file__).parents[3] / "fuzz" / "corpus"
 
@@ -102,6 +104,27 @@ def pickles():
     return seeds | {f"protocol-{n}": pickle.dumps(data, n) for n in (0, 2, 5)}
 
 
+def plain_pickles():
+    grid, weight = np.arange(6, dtype=">f4").reshape(2, 3), torch.ones(2, 2, dtype=torch.complex64)
+    record = np.zeros(2, [("x", "i2", (2,)), ("t", "M8[s]")])
+    arrays = {"a": grid, "t": grid.T, "r": record, "o": np.array([grid, None], object)}
+    masked = {**arrays, "m": np.ma.masked_less(grid, 2)}
+    tensors = [weight, weight.T.conj(), weight.numpy(), torch.ones(1, requires_grad=True)]
+
+    def dumped(obj, **options):
+        return written(lambda file: joblib.dump(obj, file, **options))
+
+    return {
+        **{f"protocol-{n}": pickle.dumps(masked, n) for n in (0, 2, 5)},
+        **{f"achar-{n}": achar.pickle.dumps([arrays, tensors], n) for n in (2, 5)},
+        "large": pickle.dumps([np.zeros(4096, "u1"), bytes(4096)], 4),
+        "several": pickle.dumps(grid, 4) + pickle.dumps(grid, 1),
+        "storage": pickle.dumps(weight, 4),
+        "joblib": dumped(arrays),
+        "joblib.gz": dumped(arrays, compress="gzip"),
+    }
+
+
 def coded_archive():
     weights = torch.randn(600, generator=torch.Generator().manual_seed(0))
     tensors = {
@@ -130,6 +153,7 @@ def test_the_corpus_has_every_seed_and_its_files_open(tmp_path):
     folder = Path(os.environ.get("ACHAR_SEEDS", tmp_path))
     whole_files = files() | {"floats.npz": coded_archive()}
     corpus = {"file": whole_files, "floats": coded_members(), "json": texts(), "pickle": pickles()}
+    corpus["plain"] = plain_pickles()
     for target, seeds in corpus.items():
         (folder / target).mkdir(exist_ok=True)
         for name, content in seeds.items():
