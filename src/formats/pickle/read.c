@@ -20,12 +20,8 @@ static achar_status decompress(achar_reader *reader, achar_torch_file *file, ach
         achar_compressed_open(&compressed, &reader->input, &reader->trailing, err);
     file->source = compressed;
     file->free_source = free_compressed;
-    if (status == ACHAR_OK) {
+    if (status == ACHAR_OK)
         scan->input = achar_compressed_contents(compressed);
-        uint64_t most = reader->input.size * ACHAR_LIMIT_INFLATION;
-        scan->most_opcodes = achar_max(most, ACHAR_LIMIT_INFLATED_OPCODES_FLOOR);
-        scan->most_held = achar_max(most, ACHAR_LIMIT_INFLATED_HELD_FLOOR);
-    }
     return status;
 }
 
@@ -44,6 +40,12 @@ static achar_status read_index(achar_reader *reader, achar_error *err)
                        .most_held = UINT64_MAX,
                        .salvaging = reader->salvaging};
     bool is_compressed = achar_starts_compressed(reader->head);
+    if (is_compressed || reader->packed_size) {
+        uint64_t size = reader->packed_size ? reader->packed_size : reader->input.size;
+        scan.most_opcodes =
+            achar_max(size * ACHAR_LIMIT_INFLATION, ACHAR_LIMIT_INFLATED_OPCODES_FLOOR);
+        scan.most_held = achar_max(size * ACHAR_LIMIT_INFLATION, ACHAR_LIMIT_INFLATED_HELD_FLOOR);
+    }
     achar_status status = is_compressed ? decompress(reader, file, &scan, err) : ACHAR_OK;
     if (status == ACHAR_OK)
         status = achar_scan_pickles(&scan, err);
