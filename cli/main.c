@@ -18,8 +18,9 @@ static const cli_command *const commands[] = {
 };
 
 static const cli_program program = {
-    .about = "Reads achar archives, torch files, safetensors, sharded models, .npz and .npy,\n"
-             "and runs nothing that is in them.",
+    .about = "Reads achar archives, torch files, safetensors, sharded models, .npz, .npy,\n"
+             "pickles, joblib dumps, torch's distributed checkpoints, TorchScript, .pt2 and\n"
+             "stable-baselines3 files, and runs nothing that is in them.",
     .statuses = "0 fine, 1 the files differ or are damaged, 2 could not do it.",
     .options =
         (const cli_option[]){

@@ -115,8 +115,8 @@ ACHAR_API void achar_archive_close(achar_archive *archive);
 ACHAR_API void achar_archive_set_progress(achar_archive *archive, achar_progress_callback progress,
                                           void *context);
 
-/* "achar", "torch", "torch-legacy", "safetensors", "shards", "distributed", "npz" or "npy". More
- * may come. */
+/* "achar", "torch", "torch-legacy", "safetensors", "shards", "distributed", "npz", "npy",
+ * "pickle", "dcp", "torchscript", "pt2" or "stable-baselines3". More may come. */
 ACHAR_API const char *achar_archive_format(const achar_archive *archive);
 
 /* The file's metadata as a JSON object; "{}" if it has none. */

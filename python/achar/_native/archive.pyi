@@ -74,7 +74,7 @@ class Reader:
     def label(self) -> str: ...
     @property
     def format(self) -> str:
-        """One of achar, npz, npy, safetensors, shards, distributed, torch and torch-legacy."""
+        """Its name in the table of formats in docs/command.md."""
     @property
     def pickle_kind(self) -> Literal["entries", "storages"] | None:
         """What the pickle's persistent ids name: our entries, or torch's storages."""
