@@ -15,7 +15,7 @@ static bool probe(const achar_reader *reader)
 static achar_status read_index(achar_reader *reader, achar_error *err)
 {
     reader->pickle = achar_torch_find_record(reader, "data.pkl");
-    achar_status status = achar_torch_read_records(reader, err);
+    achar_status status = achar_torch_read_records(reader, "data.pkl", "data/", err);
     return status == ACHAR_OK ? achar_torch_list_tensors(reader, err) : status;
 }
 

@@ -1,24 +1,22 @@
-/* Reads the state_dict of a module that torch.jit.save wrote. It is torch's ZIP with a pickle of
- * the module, whose objects have their attributes for state. code/ defines their classes, and
- * constants.pkl has the tensors that the code itself refers to. */
+/* Reads the weights of a module that torch.jit.save wrote. It is torch's ZIP with a pickle of the
+ * module, whose objects have their attributes for state. code/ defines their classes, and
+ * constants.pkl has the values that the code itself refers to. */
+#include <stdio.h>
+
 #include "base/checked.h"
 #include "base/error.h"
-#include "base/error_context.h"
 #include "formats/torchscript/classes.h"
 #include "read/torch/file.h"
 #include "read/torch/pickle.h"
 #include "read/torch/records.h"
-#include "syntax/limits.h"
-#include "tensor/names.h"
 
 #define CLASSES_IN_CPP "__torch__.torch.classes."
 
-/* In the visit, a site is `owned` if it is a parameter or a buffer, and `aside` if it lies in state
- * that only its class's code can interpret. */
+/* In the visits, a site is `owned` if its tensors are weights: it is a parameter, a buffer or a
+ * constant, or it lies in packed state, which only its class's code can interpret. */
 typedef struct listing {
     achar_reader *reader;
     achar_script_classes classes;
-    achar_buffer path, name;
     achar_arena steps;
 } listing;
 
@@ -26,54 +24,6 @@ static bool probe(const achar_reader *reader)
 {
     return achar_torch_find_record(reader, "data.pkl") != ACHAR_NONE &&
            achar_torch_find_record(reader, "constants.pkl") != ACHAR_NONE;
-}
-
-/* Returns the site's name in the table's arena, or NULL when memory runs out. */
-static const char *name_of(listing *l, achar_visit *visit, const achar_site *site)
-{
-    achar_visit_path_name(visit, site->path, &l->path);
-    l->name.size = 0;
-    achar_put_escaped(&l->name, (achar_text){(const char *)l->path.data, l->path.size}, false);
-    const char *name = achar_buffer_text(&l->name);
-    return name ? achar_arena_text(&l->reader->table.arena, name, l->name.size) : NULL;
-}
-
-static achar_status describe(achar_reader *reader, achar_value *value, achar_entry *entry,
-                             achar_error *err)
-{
-    achar_torch_call call;
-    if (!achar_as_torch_tensor(value, &call) || call.quantizer)
-        return achar_fail(err, ACHAR_E_UNSUPPORTED, ACHAR_NO_OFFSET,
-                          "it is sparse or quantized, and achar reads only the plain tensors of a "
-                          "TorchScript module");
-    achar_status status = achar_torch_describe(reader, value, &reader->table.arena, entry, err);
-    if (status == ACHAR_OK && achar_entry_is_absent(entry) && !reader->salvaging)
-        return achar_fail(err, ACHAR_E_CORRUPT, ACHAR_NO_OFFSET,
-                          "its storage is missing from the file, or is too short");
-    return status;
-}
-
-static achar_status add_tensor(listing *l, achar_visit *visit, const achar_site *site,
-                               achar_error *err)
-{
-    const char *name = name_of(l, visit, site);
-    achar_entry *entry = name ? achar_table_add_entry(&l->reader->table) : NULL;
-    if (!entry)
-        return achar_fail_memory(err);
-    achar_status status = describe(l->reader, site->value, entry, err);
-    entry->name = name;
-    return achar_error_in(status, "tensor", name, err);
-}
-
-static achar_status refuse_packed(listing *l, achar_visit *visit, const achar_site *site,
-                                  achar_error *err)
-{
-    const char *name = name_of(l, visit, site);
-    return name ? achar_fail(err, ACHAR_E_UNSUPPORTED, ACHAR_NO_OFFSET,
-                             "the TorchScript module is quantized or packs its weights: only its "
-                             "own code can name the tensor at '%.200s' (torch.jit.load runs it)",
-                             name)
-                : achar_fail_memory(err);
 }
 
 static achar_status enter_module(listing *l, achar_visit *visit, const achar_site *site,
@@ -102,87 +52,94 @@ static achar_status enter_module(listing *l, achar_visit *visit, const achar_sit
 static achar_status enter_object(listing *l, achar_visit *visit, const achar_site *site,
                                  const achar_global *name, achar_error *err)
 {
+    achar_value *state = achar_value_state(site->value);
+    achar_site packed = {.path = site->path, .owned = true};
+    if (site->owned || achar_text_starts(name->module, CLASSES_IN_CPP)) {
+        achar_visit_into(visit, &packed, state, NULL);
+        return ACHAR_OK;
+    }
     /* Where repair has lost a class's code, all of its tensors are worth having. */
     static const achar_script_class lost = {.is_module = true};
     const achar_script_class *class;
     achar_status status = achar_script_class_find(&l->classes, name, &class, err);
     if (status != ACHAR_OK || !achar_visit_spend(visit, name->module.size + name->name.size))
         return status;
-    bool is_in_cpp = achar_text_starts(name->module, CLASSES_IN_CPP);
-    if (!class && !is_in_cpp && !l->reader->salvaging)
+    if (!class && !l->reader->salvaging)
         return achar_fail(err, ACHAR_E_CORRUPT, ACHAR_NO_OFFSET,
                           "the file lacks the code of its class '%.*s'",
                           (int)achar_min(name->name.size, 200), name->name.data);
     class = class ? class : &lost;
-    achar_value *state = achar_value_state(site->value);
-    if (!is_in_cpp && !class->is_module)
+    if (!class->is_module)
         return ACHAR_OK;
-    if (!is_in_cpp && !class->has_own_state && achar_value_is(state, ACHAR_VALUE_DICT))
+    if (!class->has_own_state && achar_value_is(state, ACHAR_VALUE_DICT))
         return enter_module(l, visit, site, class, err);
-    achar_visit_into(visit, &(achar_site){.path = site->path, .aside = true}, state, NULL);
+    /* The step keeps a key of this state from passing for the parameter of that name. */
+    achar_visit_into(visit, &packed, state, "__getstate__");
     return ACHAR_OK;
 }
 
-static achar_status visit(achar_visit *visit, const achar_site *site, void *context,
-                          achar_error *err)
+static achar_status visit_state(achar_visit *visit, const achar_site *site, void *context,
+                                achar_error *err)
 {
-    listing *l = context;
-    if (site->path && site->path->depth > ACHAR_LIMIT_TORCH_DEPTH)
-        return achar_fail(err, ACHAR_E_LIMIT, ACHAR_NO_OFFSET,
-                          "the pickle's nesting is past the limit of %u levels",
-                          ACHAR_LIMIT_TORCH_DEPTH);
-    if (site->owned)
-        return add_tensor(l, visit, site, err);
-    if (site->aside && achar_is_torch_tensor(site->value))
-        return refuse_packed(l, visit, site, err);
     const achar_value *class =
         site->value->kind == ACHAR_VALUE_OBJECT ? site->value->object->callable : NULL;
-    if (site->aside)
+    const achar_global *name = achar_value_is(class, ACHAR_VALUE_GLOBAL) ? class->global : NULL;
+    if (name && achar_text_starts(name->module, "__torch__"))
+        return enter_object(context, visit, site, name, err);
+    if (name &&
+        achar_text_is(name->module, "torch.jit._pickle")) /* These give a container its type. */
+        achar_visit_into(visit, site, achar_value_argument(site->value, 0), NULL);
+    else if (site->owned)
         (void)achar_visit_enter(visit, site);
-    else if (achar_value_is(class, ACHAR_VALUE_GLOBAL) &&
-             achar_text_starts(class->global->module, "__torch__"))
-        return enter_object(l, visit, site, class->global, err);
     return ACHAR_OK;
 }
 
-/* Freezing moves weights into the code's constants, and removes the `training` attribute. Tracing a
- * function makes constants of the weights that it uses. */
-static achar_status refuse_frozen(const achar_reader *reader, const achar_value *root,
-                                  achar_error *err)
+/* The root is a tuple, whose items get the names that the code has for them. */
+static achar_status visit_constants(achar_visit *visit, const achar_site *site, void *context,
+                                    achar_error *err)
 {
-    if (reader->table.entry_count && achar_value_attribute(root, "training"))
-        return ACHAR_OK;
-    for (size_t i = 0; i < reader->table.member_count; i++) {
-        const char *key = achar_torch_record_name(reader, i, "constants/");
-        if (key && *key)
-            return achar_fail(
-                err, ACHAR_E_UNSUPPORTED, ACHAR_NO_OFFSET,
-                "the TorchScript module is frozen or is a traced function: its weights are "
-                "constants without names (torch.jit.load runs it)");
+    if (site->path)
+        return visit_state(visit, site, context, err);
+    if (site->value->kind != ACHAR_VALUE_TUPLE)
+        return achar_fail(err, ACHAR_E_CORRUPT, ACHAR_NO_OFFSET, "constants.pkl holds no tuple");
+    listing *l = context;
+    for (size_t i = 0; i < site->value->items.count; i++) {
+        char name[32];
+        int size = snprintf(name, sizeof name, "CONSTANTS.c%zu", i);
+        const char *step = achar_arena_text(&l->steps, name, (size_t)size);
+        if (!step)
+            return achar_fail_memory(err);
+        achar_visit_into(visit, &(achar_site){.owned = true}, site->value->items.at[i], step);
     }
     return ACHAR_OK;
 }
 
-static achar_status list_state(listing *l, achar_error *err)
+static achar_status list_weights(listing *l, achar_error *err)
 {
-    const achar_pickle *pickle = &achar_torch_file_of(l->reader)->pickle;
-    if (pickle->root->kind != ACHAR_VALUE_OBJECT)
+    achar_reader *reader = l->reader;
+    const achar_value *module = achar_torch_file_of(reader)->pickle.root;
+    if (module->kind != ACHAR_VALUE_OBJECT)
         return achar_fail(err, ACHAR_E_CORRUPT, ACHAR_NO_OFFSET, "data.pkl holds no module");
-    achar_status status = achar_script_classes_read(&l->classes, l->reader, err);
+    achar_status status = achar_script_classes_read(&l->classes, reader, err);
     if (status == ACHAR_OK)
-        status = achar_pickle_visit(pickle, false, visit, l, err);
-    return status == ACHAR_OK ? refuse_frozen(l->reader, pickle->root, err) : status;
+        status = achar_torch_list_owned(reader, visit_state, l, err);
+    /* Freezing makes constants of the weights, and removes the `training` attribute. Tracing a
+     * function makes constants of those that it uses. Other modules' constants are no weights. */
+    if (status != ACHAR_OK ||
+        (reader->table.entry_count && achar_value_attribute(module, "training")))
+        return status;
+    achar_torch_detach(reader);
+    status = achar_torch_read_records(reader, "constants.pkl", "constants/", err);
+    return status == ACHAR_OK ? achar_torch_list_owned(reader, visit_constants, l, err) : status;
 }
 
 static achar_status read_index(achar_reader *reader, achar_error *err)
 {
     listing l = {.reader = reader};
-    achar_status status = achar_torch_read_records(reader, err);
+    achar_status status = achar_torch_read_records(reader, "data.pkl", "data/", err);
     if (status == ACHAR_OK)
-        status = list_state(&l, err);
+        status = list_weights(&l, err);
     achar_script_classes_free(&l.classes);
-    achar_buffer_free(&l.path);
-    achar_buffer_free(&l.name);
     achar_arena_free(&l.steps);
     achar_torch_detach(reader);
     return status;

@@ -4,7 +4,7 @@
 #define ACHAR_READ_TORCH_FILE_H
 
 #include "read/reader.h"
-#include "syntax/pickle/values.h"
+#include "syntax/pickle/visit.h"
 
 typedef struct achar_torch_file {
     achar_pickle pickle;
@@ -31,6 +31,11 @@ size_t achar_torch_find_storage(const achar_reader *reader, const char *key, siz
  * tensors. */
 achar_torch_file *achar_torch_attach(achar_reader *reader);
 achar_status achar_torch_list_tensors(achar_reader *reader, achar_error *err);
+
+/* Lists only the tensors at `owned` sites. `guide` visits every other site, and so decides where
+ * the visit goes and what is owned. The entries borrow nothing from the pickle. */
+achar_status achar_torch_list_owned(achar_reader *reader, achar_visitor guide, void *context,
+                                    achar_error *err);
 
 /* For a format that needs the pickle only to list its tensors. */
 void achar_torch_detach(achar_reader *reader);

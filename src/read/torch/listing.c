@@ -31,6 +31,8 @@ typedef struct listing {
     achar_buffer path, name;
     achar_map names;      /* from each name to the number of suffixes tried for it */
     achar_buffer clashes; /* pointers to the names that still need a suffix */
+    achar_visitor guide;  /* or NULL, to list all that the pickle holds */
+    void *guide_context;
 } listing;
 
 /* Returns a name made of the current path and `suffix`, or NULL when memory runs out. A name that
@@ -141,10 +143,15 @@ static achar_status add_quantizer(listing *l, const achar_site *site, achar_erro
 {
     static const char *const suffixes[] = {".scale", ".zero_point", ".axis"};
     achar_torch_call call;
+    if (!achar_as_torch_tensor(site->value, &call))
+        return ACHAR_OK;
+    /* They follow the scheme in a tuple, or in torch 1.2 the strides among the arguments. */
+    bool is_old = achar_value_is(call.quantizer, ACHAR_VALUE_FLOAT);
+    const achar_value *numbers = is_old ? *call.arguments : call.quantizer;
+    size_t first = is_old ? 4 : 1;
     achar_status status = ACHAR_OK;
-    if (achar_as_torch_tensor(site->value, &call))
-        for (size_t i = 0; i < ACHAR_COUNT(suffixes) && status == ACHAR_OK; i++)
-            status = add_number(l, site, suffixes[i], achar_value_item(call.quantizer, i + 1), err);
+    for (size_t i = 0; i < ACHAR_COUNT(suffixes) && status == ACHAR_OK; i++)
+        status = add_number(l, site, suffixes[i], achar_value_item(numbers, first + i), err);
     return status;
 }
 
@@ -253,6 +260,8 @@ static achar_status visit(achar_visit *visit, const achar_site *site, void *cont
         return achar_fail(err, ACHAR_E_LIMIT, ACHAR_NO_OFFSET,
                           "the pickle's nesting is past the limit of %u levels",
                           ACHAR_LIMIT_TORCH_DEPTH);
+    if (l->guide && !(site->owned && achar_is_torch_tensor(site->value)))
+        return l->guide(visit, site, l->guide_context, err);
     if (wraps_first_argument(site->value)) {
         achar_visit_into(visit, site, achar_value_argument(site->value, 0), NULL);
         achar_visit_into(visit, &(achar_site){.path = site->path, .aside = true},
@@ -296,13 +305,13 @@ static achar_status check_ids(const achar_reader *reader, const achar_pickle *pi
     return ACHAR_OK;
 }
 
-static achar_status list_with(achar_reader *reader, achar_visitor visitor, achar_error *err)
+/* `l` has its reader, and may have a guide. */
+static achar_status list_with(listing l, achar_visitor visitor, achar_error *err)
 {
-    const achar_torch_file *file = achar_torch_file_of(reader);
-    listing l = {.reader = reader,
-                 .table = &reader->table,
-                 .most_depth = file->rest ? UINT32_MAX : ACHAR_LIMIT_TORCH_DEPTH,
-                 .made = achar_alloc_array(file->pickle.value_count, sizeof(made))};
+    const achar_torch_file *file = achar_torch_file_of(l.reader);
+    l.table = &l.reader->table;
+    l.most_depth = file->rest ? UINT32_MAX : ACHAR_LIMIT_TORCH_DEPTH;
+    l.made = achar_alloc_array(file->pickle.value_count, sizeof(made));
     achar_status status = l.made ? achar_pickle_visit(&file->pickle, false, visitor, &l, err)
                                  : achar_fail_memory(err);
     achar_pickle rest = file->pickle;
@@ -323,14 +332,23 @@ achar_status achar_torch_list_tensors(achar_reader *reader, achar_error *err)
     const achar_torch_file *file = achar_torch_file_of(reader);
     achar_table *table = &reader->table;
     size_t member_count = table->member_count;
-    achar_status status = list_with(reader, visit, err);
+    achar_status status = list_with((listing){.reader = reader}, visit, err);
     /* A plain pickle is often a graph, with too many paths to name. Its tensors get one each. */
     if (status == ACHAR_E_LIMIT && file->rest) {
         table->member_count = member_count;
         table->entry_count = file->array_count;
         for (size_t i = 0; i < table->entry_count; i++)
             table->entries[i].alias_count = 0;
-        status = list_with(reader, visit_unnamed, err);
+        status = list_with((listing){.reader = reader}, visit_unnamed, err);
     }
     return status == ACHAR_OK ? check_ids(reader, &file->pickle, err) : status;
+}
+
+achar_status achar_torch_list_owned(achar_reader *reader, achar_visitor guide, void *context,
+                                    achar_error *err)
+{
+    listing l = {.reader = reader, .guide = guide, .guide_context = context};
+    achar_status status = list_with(l, visit, err);
+    return status == ACHAR_OK ? check_ids(reader, &achar_torch_file_of(reader)->pickle, err)
+                              : status;
 }

@@ -146,10 +146,10 @@ bool achar_as_torch_tensor(achar_value *value, achar_torch_call *call)
 }
 
 static void visit_named(achar_visit *visit, const achar_site *site, const achar_value *sequence,
-                        const char *const *names)
+                        size_t first, const char *const *names)
 {
     for (size_t i = 0; names[i]; i++)
-        achar_visit_into(visit, site, achar_value_item(sequence, i), names[i]);
+        achar_visit_into(visit, site, achar_value_item(sequence, first + i), names[i]);
 }
 
 static void visit_sparse(achar_visit *visit, const achar_site *site, const achar_value *arguments)
@@ -157,7 +157,13 @@ static void visit_sparse(achar_visit *visit, const achar_site *site, const achar
     static const char *const coordinates[] = {"indices", "values", NULL};
     static const char *const rows[] = {"crow_indices", "col_indices", "values", NULL};
     static const char *const columns[] = {"ccol_indices", "row_indices", "values", NULL};
-    const achar_value *layout = achar_value_argument(achar_value_item(arguments, 0), 0);
+    const achar_value *first = achar_value_item(arguments, 0);
+    /* TorchScript gives the layout's number, the shape and requires_grad, and then the parts. */
+    if (achar_value_is(first, ACHAR_VALUE_INT)) {
+        visit_named(visit, site, arguments, 3, first->integer == 1 ? coordinates : rows);
+        return;
+    }
+    const achar_value *layout = achar_value_argument(first, 0);
     const char *const *names = coordinates;
     if (achar_value_is_string(layout, "torch.sparse_csr") ||
         achar_value_is_string(layout, "torch.sparse_bsr"))
@@ -165,7 +171,7 @@ static void visit_sparse(achar_visit *visit, const achar_site *site, const achar
     else if (achar_value_is_string(layout, "torch.sparse_csc") ||
              achar_value_is_string(layout, "torch.sparse_bsc"))
         names = columns;
-    visit_named(visit, site, achar_value_item(arguments, 1), names);
+    visit_named(visit, site, achar_value_item(arguments, 1), 0, names);
 }
 
 static bool wraps_a_tensor(const achar_value *callable)
@@ -228,7 +234,7 @@ bool achar_visit_tensor_parts(achar_visit *visit, const achar_site *site)
     } else if (is_utility(callable, "_rebuild_sparse_tensor")) {
         visit_sparse(visit, site, arguments);
     } else if (is_utility(callable, "_rebuild_nested_tensor")) {
-        visit_named(visit, site, arguments, nested);
+        visit_named(visit, site, arguments, 0, nested);
     } else if (is_utility(callable, "_rebuild_wrapper_subclass")) {
         holder.aside = site->aside; /* its attributes are all the data it has */
     }

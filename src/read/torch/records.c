@@ -70,25 +70,27 @@ achar_status achar_torch_read_settings(achar_reader *reader, bool *big_endian, a
                               "the byteorder record says neither 'little' nor 'big'");
 }
 
-static achar_status read_pickle(achar_reader *reader, achar_torch_file *file, achar_error *err)
+static achar_status read_pickle(achar_reader *reader, const char *name, achar_torch_file *file,
+                                achar_error *err)
 {
-    size_t index = achar_torch_find_record(reader, "data.pkl"), size;
+    size_t index = achar_torch_find_record(reader, name), size;
     const achar_member *member = &reader->table.members[index];
     uint64_t limit = achar_inflation_limit(member->stored_size);
     if (member->size > limit)
         return achar_fail(err, ACHAR_E_LIMIT, member->header_offset,
-                          "data.pkl is past the limit of %ju bytes for a pickle stored in %ju",
+                          "%s is past the limit of %ju bytes for a pickle stored in %ju", name,
                           (uintmax_t)limit, (uintmax_t)member->stored_size);
     achar_status status = achar_read_member(reader, index, &file->pickle_bytes, &size, err);
     return status == ACHAR_OK ? achar_pickle_read(&file->pickle, file->pickle_bytes, size, err)
                               : status;
 }
 
-achar_status achar_torch_read_records(achar_reader *reader, achar_error *err)
+achar_status achar_torch_read_records(achar_reader *reader, const char *pickle,
+                                      const char *storages, achar_error *err)
 {
     achar_torch_file *file = achar_torch_attach(reader);
-    if (!file || !achar_torch_map_records(reader, "data/", &file->storages))
+    if (!file || !achar_torch_map_records(reader, storages, &file->storages))
         return achar_fail_memory(err);
     achar_status status = achar_torch_read_settings(reader, &file->big_endian, err);
-    return status == ACHAR_OK ? read_pickle(reader, file, err) : status;
+    return status == ACHAR_OK ? read_pickle(reader, pickle, file, err) : status;
 }

@@ -17,7 +17,9 @@ bool achar_torch_map_records(const achar_reader *reader, const char *start, acha
 /* Learns whether the file has checksums, and reads its byte order if it has one. */
 achar_status achar_torch_read_settings(achar_reader *reader, bool *big_endian, achar_error *err);
 
-/* Attaches a torch file to a reader that has a data.pkl, with that pickle and its storages. */
-achar_status achar_torch_read_records(achar_reader *reader, achar_error *err);
+/* Attaches a torch file to the reader. `pickle` names a record that it has, and the names of that
+ * pickle's storages start with `storages`. */
+achar_status achar_torch_read_records(achar_reader *reader, const char *pickle,
+                                      const char *storages, achar_error *err);
 
 #endif
