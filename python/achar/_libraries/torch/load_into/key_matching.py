@@ -65,5 +65,6 @@ def _splits(name: str) -> Iterator[tuple[str, str]]:
     start = 0
     while True:
         yield name[:start], name[start:]
-        if not (start := name.find(".", start) + 1):
+        # The keys in a TorchScript module's packed state need not mean its parameters.
+        if name.startswith("__getstate__.", start) or not (start := name.find(".", start) + 1):
             return
