@@ -75,7 +75,8 @@ static achar_status read_zip64_end(const achar_input *input, uint64_t *position,
     if (!fits || memcmp(bytes, "PK\6\6", 4) != 0 ||
         achar_load_le(bytes + 4, 8) != locator - *position - 12)
         return achar_fail(err, ACHAR_E_CORRUPT, locator,
-                          "the ZIP64 end record is not where its locator says");
+                          "the file is cut short or damaged: its ZIP64 end record is not where "
+                          "the locator says (`achar repair` can recover what is intact)");
     end->zip64 = true;
     end->count = achar_load_le(bytes + 32, 8);
     end->size = achar_load_le(bytes + 40, 8);
