@@ -47,6 +47,7 @@ static const struct {
     const char *ending, *what;
 } zip_kinds[] = {
     {"/extern_modules", "a torch.package archive"},
+    {"/tensors/0", "TorchScript in its first layout, with a model.json"},
 };
 
 static const struct {
