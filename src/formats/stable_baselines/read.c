@@ -1,6 +1,7 @@
 /* Reads a model of stable-baselines3: a ZIP of torch files, such as policy.pth, and of the JSON
  * `data`, which has the algorithm's attributes. Those that JSON cannot hold are pickles in base64,
  * which are never decoded. */
+#include "base/checked.h"
 #include "base/error.h"
 #include "read/nested.h"
 #include "syntax/json/write.h"
@@ -19,16 +20,40 @@ static bool probe(const achar_reader *reader)
            (find(reader, "data") != ACHAR_NONE && find(reader, "policy" SUFFIX) != ACHAR_NONE);
 }
 
-/* Keeps the plain attributes as the metadata. Python writes a NaN or an infinity as no JSON, and
- * only the attributes before one are kept. */
+/* Python writes a NaN or an infinity as a bare word, which is not JSON. The copy has strings. */
+static void quote_nonfinite(achar_buffer *out, achar_text text)
+{
+    static const char *const words[][2] = {
+        {"NaN", "\"nan\""}, {"Infinity", "\"inf\""}, {"-Infinity", "\"-inf\""}};
+    for (bool in_string = false; text.size;) {
+        size_t used = in_string && *text.data == '\\' && text.size > 1 ? 2 : 1;
+        achar_text copy = {text.data, used};
+        in_string ^= *text.data == '"';
+        for (size_t i = 0; !in_string && i < ACHAR_COUNT(words); i++) {
+            if (achar_text_starts(text, words[i][0])) {
+                used = strlen(words[i][0]);
+                copy = achar_text_over(words[i][1]);
+            }
+        }
+        achar_buffer_put(out, copy.data, copy.size);
+        text = (achar_text){text.data + used, text.size - used};
+    }
+}
+
+/* Keeps the plain attributes as the metadata. */
 static achar_status read_attributes(achar_reader *reader, size_t member, achar_error *err)
 {
     achar_text text, key;
     achar_status status = achar_reader_keep_member(reader, member, &text, err);
     if (status != ACHAR_OK)
         return status;
-    achar_buffer plain = {0};
-    achar_json json = achar_json_over(text, &reader->table.arena);
+    achar_buffer all = {0}, plain = {0};
+    quote_nonfinite(&all, text);
+    if (!(text.data = achar_buffer_text(&all))) {
+        achar_buffer_free(&all);
+        return achar_fail_memory(err);
+    }
+    achar_json json = achar_json_over((achar_text){text.data, all.size}, &reader->table.arena);
     achar_json_begin(&plain, NULL, '{');
     for (achar_json_object(&json); achar_json_key(&json, &key);) {
         achar_text value = achar_json_skip(&json);
@@ -41,6 +66,7 @@ static achar_status read_attributes(achar_reader *reader, size_t member, achar_e
     if (!plain.failed && json.status != ACHAR_E_MEMORY)
         reader->metadata = (achar_text){
             achar_arena_copy(&reader->table.arena, plain.data, plain.size), plain.size};
+    achar_buffer_free(&all);
     achar_buffer_free(&plain);
     return reader->metadata.data ? ACHAR_OK : achar_fail_memory(err);
 }
