@@ -40,7 +40,7 @@ static achar_status parse_index(achar_reader *reader, achar_dcp_index *index, ac
     if (status == ACHAR_OK)
         status = achar_dcp_index_read(index, (achar_bytes){bytes, size}, &reader->table.arena, err);
     achar_free(bytes);
-    return status;
+    return achar_error_in(status, "index", reader->path, err);
 }
 
 static achar_status open_file(achar_reader *reader, const char *name, achar_error *err)
@@ -176,7 +176,7 @@ static achar_status read_index(achar_reader *reader, achar_error *err)
     if (!reader->path)
         return achar_fail(err, ACHAR_E_UNSUPPORTED, ACHAR_NO_OFFSET,
                           "a distributed checkpoint can be opened only by its path");
-    achar_dcp_index index;
+    achar_dcp_index index = {0};
     achar_status status = parse_index(reader, &index, err);
     if (status == ACHAR_OK)
         status = open_files(reader, &index, err);
