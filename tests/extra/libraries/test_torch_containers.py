@@ -4,6 +4,7 @@ import base64
 import copy
 import io
 import json
+import math
 import os
 import pickle
 import shutil
@@ -152,6 +153,8 @@ def test_other_kinds_of_folder_are_named(ranks, checkpoint, tmp_path):
     refused(ranks / "parts", "in safetensors parts")
     refused(checkpoint / "__0_0.distcp", "name its folder")
     refused(io.BytesIO((checkpoint / ".metadata").read_bytes()), "only by its path")
+    os.truncate(checkpoint / ".metadata", 1000)
+    refused(checkpoint, "metadata': .*cut off")
     (checkpoint / ".metadata").unlink()
     refused(checkpoint, "not its .metadata")
 
@@ -278,40 +281,108 @@ def test_torchscript_for_mobile_and_with_a_recurrent_layer(tmp_path, reads_as):
     reads_as(tmp_path / "model.ptl", script.state_dict())
 
 
-class Packing(nn.Linear):
-    @torch.jit.export
-    def __getstate__(self):
-        return {"bias": self.weight}
-
-    @torch.jit.export
-    def __setstate__(self, state: dict[str, torch.Tensor]):
-        self.weight, self.bias, self.training = state["bias"], state["bias"][0], False
-
-
-def with_sparse_buffer(layer):
-    layer.register_buffer("mask", torch.eye(2).to_sparse())
-    return torch.jit.script(layer)
+def quantized_parts(name, tensor):
+    if tensor.qscheme() == torch.per_tensor_affine:
+        scale = torch.tensor(tensor.q_scale(), dtype=torch.float64)
+        parts = {"scale": scale, "zero_point": torch.tensor(tensor.q_zero_point())}
+    else:
+        parts = {
+            "scales": tensor.q_per_channel_scales(),
+            "zero_points": tensor.q_per_channel_zero_points(),
+            "axis": torch.tensor(tensor.q_per_channel_axis()),
+        }
+    return {name: tensor.int_repr(), **tensors_in({name: parts})}
 
 
 @pytest.mark.parametrize(
-    ("words", "make"),
+    "make",
     [
-        ("frozen", lambda layer: torch.jit.freeze(torch.jit.script(layer))),
-        ("frozen", lambda layer: torch.jit.freeze(torch.jit.script(layer), ["bias"])),
-        ("traced function", lambda layer: torch.jit.trace(lambda x: layer(x), torch.ones(2))),
-        ("'mask': it is sparse", with_sparse_buffer),
-        ("packs its weights", lambda layer: torch.jit.script(Packing(2, 2))),
-        (
-            "quantized.*'0._packed_params",
-            lambda layer: torch.jit.script(
-                torch.quantization.quantize_dynamic(nn.Sequential(layer))
-            ),
-        ),
+        lambda layer: torch.jit.freeze(torch.jit.script(layer)),
+        lambda layer: torch.jit.freeze(torch.jit.script(layer), ["bias"]),
+        lambda layer: torch.jit.trace(lambda x: layer(x), torch.ones(2)),
     ],
 )
-def test_torchscript_whose_weights_have_no_names_is_refused(words, make, tmp_path):
-    make(nn.Linear(2, 2).eval().requires_grad_(False)).save(str(tmp_path / "script.pt"))
-    refused(tmp_path / "script.pt", words)
+def test_frozen_torchscript_has_its_constants(make, tmp_path, reads_as):
+    make(nn.Linear(2, 2).eval().requires_grad_(False)).save(str(path := tmp_path / "script.pt"))
+    script = torch.jit.load(path)
+    constants = script.code_with_constants[1].const_mapping
+    assert constants
+    reads_as(path, tensors_in({**script.state_dict(), "CONSTANTS": constants}))
+    with pytest.raises(achar.LoadError, match="missing from the file: weight"):
+        achar.load_into(nn.Linear(2, 2), path)
+    rezip(path, lambda name, data: None if name.endswith("/constants/0") else data)
+    refused(path, "'CONSTANTS.c0': its storage is missing")
+
+
+def test_quantized_torchscript_has_its_packed_weights(tmp_path):
+    layers = torch.ao.nn.quantized
+    net = nn.Sequential(layers.Conv2d(1, 2, 1), layers.Linear(3, 2)).eval()
+    scales, zeros = torch.tensor([0.5, 0.25]), torch.tensor([0, 0])
+    kernel = torch.quantize_per_channel(torch.randn(2, 1, 1, 1), scales, zeros, 0, torch.qint8)
+    matrix = torch.quantize_per_tensor(torch.randn(2, 3), 0.125, 0, torch.qint8)
+    net[0].set_weight_bias(kernel, torch.randn(2))
+    net[1].set_weight_bias(matrix, torch.randn(2))
+    torch.jit.script(net).save(path := tmp_path / "script.pt")
+    expected = {
+        **quantized_parts("0.__getstate__.10", kernel),
+        "0.__getstate__.11": net[0].bias(),
+        **quantized_parts("1._packed_params._packed_params.0", matrix),
+        "1._packed_params._packed_params.1": net[1].bias(),
+    }
+    assert_same(achar.load(path), expected)
+    with pytest.raises(achar.LoadError, match="missing from the file"):
+        achar.load_into(net, path)
+
+    torch.jit.freeze(torch.jit.script(net[1]))._save_for_lite_interpreter(str(path))
+    expected = {**quantized_parts("CONSTANTS.c0.0", matrix), "CONSTANTS.c0.1": net[1].bias()}
+    assert_same(achar.load(path), expected)
+
+
+def test_torchscript_has_the_parts_of_its_buffers(tmp_path, reads_as):
+    layer, dense = nn.Identity(), torch.randn(2, 3).relu()
+    layer.register_buffer("coo", coo := dense.to_sparse())
+    layer.register_buffer("csr", csr := dense.to_sparse_csr())
+    torch.jit.script(layer).save(path := tmp_path / "script.pt")
+    parts = {"coo": {"indices": coo.indices(), "values": coo.values()}}
+    parts["csr"] = {key: getattr(csr, key)() for key in ("crow_indices", "col_indices", "values")}
+    reads_as(path, tensors_in(parts))
+
+
+class Packing(nn.Linear):
+    @torch.jit.export
+    def __getstate__(self):
+        return {"bias": self.bias, "weight": self.weight.t()}
+
+    @torch.jit.export
+    def __setstate__(self, state: dict[str, torch.Tensor]):
+        self.weight, self.bias, self.training = state["weight"].t(), state["bias"], False
+
+
+def test_packed_state_does_not_pass_for_parameters(tmp_path, reads_as):
+    torch.jit.script(layer := Packing(2, 2)).save(path := tmp_path / "script.pt")
+    reads_as(path, tensors_in({"__getstate__": layer.__getstate__()}))
+    with pytest.raises(achar.LoadError, match="missing from the file"):
+        achar.load_into(nn.Linear(2, 2), path)
+
+
+def test_a_quantized_tensor_of_torch_1_2_has_its_scale(tmp_path):
+    tensor = torch.quantize_per_tensor(torch.randn(3), 0.1, 2, torch.qint8)
+
+    class Old:
+        def __reduce__(self):
+            rebuild, (*view, (_, scale, zero_point), grad, hooks) = tensor.__reduce_ex__(2)
+            return rebuild, (*view, scale, zero_point, grad, hooks)
+
+    torch.save({"w": Old()}, path := tmp_path / "old.pt")
+    with achar.open(path, framework="torch") as archive:
+        assert_same(archive, quantized_parts("w", tensor))
+
+
+def test_torchscript_in_its_first_layout_is_named(tmp_path):
+    with zipfile.ZipFile(path := tmp_path / "script.pt", "w") as file:
+        file.writestr("script/tensors/0", bytes(4))
+        file.writestr("script/model.json", "{}")
+    refused(path, "TorchScript in its first layout")
 
 
 def test_torchscript_from_before_buffers_were_listed_has_all_its_tensors(tmp_path):
@@ -419,6 +490,27 @@ def test_an_agent_has_the_tensors_of_its_files(agent, tmp_path, reads_as):
     reads_as(path, state_of(agent))
 
 
+def test_an_agents_attributes_may_be_infinite(agent, tmp_path):
+    agent.save(path := tmp_path / "agent.zip")
+    data = {"limits": [-math.inf, math.nan], "note": '\\"NaN\\', "norm": math.inf, "gamma": 0.5}
+    rezip(path, lambda name, old: json.dumps(data) if name == "data" else old)
+    with achar.open(path) as archive:
+        assert archive.metadata == data | {"limits": ["-inf", "nan"], "norm": "inf"}
+
+
+def test_an_agent_that_is_cut_off_is_repaired_as_advised(agent, tmp_path, command):
+    agent.save(path := tmp_path / "agent.zip")
+    with zipfile.ZipFile(path) as file:
+        last = max(info.header_offset for info in file.infolist() if "optimizer" in info.filename)
+    os.truncate(path, last + 100)
+    with pytest.raises(achar.CorruptError, match=r"cut short.*achar repair"):
+        achar.load(path)
+    assert command("repair", path, "repaired.pt").returncode == 1
+    repaired, expected = torch.load(tmp_path / "repaired.pt"), state_of(agent)
+    assert_same(repaired, {name: expected[name] for name in repaired})
+    assert {f"policy.{name}" for name in agent.policy.state_dict()} <= repaired.keys()
+
+
 def test_an_agents_pickles_never_run(agent, tmp_path, reads_as):
     class Trap:
         def __reduce__(self):
@@ -458,7 +550,8 @@ def write_seed_files():
     net = nn.Sequential(nn.Linear(2, 2))
     net.register_buffer("view", net[0].weight.detach().T[1:])
     torch.jit.script(net).save("script.zip")
-    torch.jit.script(torch.quantization.quantize_dynamic(net)).save("packed.zip")
+    torch.jit.script(packed := torch.quantization.quantize_dynamic(net)).save("packed.zip")
+    torch.jit.freeze(torch.jit.script(packed.eval())).save("frozen.zip")
     program = torch.export.export(net, (torch.ones(2),))
     program.state_dict["0.bias"] = nn.Parameter(torch.ones(2).as_subclass(Marked))
     torch.export.save(program, "program.zip")
@@ -485,9 +578,8 @@ def test_the_fuzzers_seeds_reach_each_reader(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     with torch.utils.serialization.config.patch({"save.compute_crc32": False}):
         write_seed_files()
-    for path in map(Path, ("script.zip", "packed.zip", "program.zip", "agent.zip", "dcp")):
+    for path in [*Path().glob("*.zip"), Path("dcp")]:
         members = [f"{name}\n".encode() + data for name, data in members_of(path).items()]
         (seeds / path.stem).write_bytes(b"\n--".join(members))
         assert (CORPUS / "members" / path.stem).exists()
-        if path.stem != "packed":
-            assert achar.load(path)
+        assert achar.load(path)
