@@ -16,10 +16,13 @@
 #include "syntax/limits.h"
 
 /* The pickle makes an object whose class is named like Metadata, and starts on its first attribute.
+ * One that is damaged there would pass for a plain pickle without tensors, so its name counts too.
  */
 static bool probe(const achar_reader *reader)
 {
     static const char *const marks[] = {"Metadata", ")\x81", "state_dict_metadata"};
+    if (reader->path && achar_ends_with(reader->path, "/.metadata"))
+        return true;
     const unsigned char *at = reader->head[0] == 0x80 ? reader->head : NULL,
                         *end = reader->head + 256;
     for (size_t i = 0; at && i < ACHAR_COUNT(marks); i++)
