@@ -10,6 +10,7 @@ sources = files(
   'base/buffer.c',
   'base/crc32.c',
   'base/crc32_kernels.c',
+  'base/decimal.c',
   'base/error.c',
   'base/error_context.c',
   'base/map.c',

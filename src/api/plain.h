@@ -18,7 +18,7 @@ achar_status achar_plain_in_json(achar_text json, const char *name, achar_arena 
                                  achar_text *found, achar_error *err);
 
 /* Appends what achar_archive_get_json describes. Unlike achar_json_put_plain it fails rather than
- * summarize. `name` is for messages. Numbers follow the thread's locale. */
+ * summarize. `name` is for messages. */
 achar_status achar_plain_put_json(achar_buffer *out, const achar_pickle *pickle, achar_value *value,
                                   const char *name, achar_error *err);
 

@@ -1,12 +1,12 @@
 /* Implements the functions of achar.h that get plain values. Each value becomes JSON first, so that
  * an object's values and metadata share one set of conversions. */
-#include <locale.h>
 #include <stdatomic.h>
 #include <stdlib.h>
 
 #include "api/archive.h"
 #include "api/plain.h"
 #include "base/checked.h"
+#include "base/decimal.h"
 #include "base/error.h"
 #include "base/memory.h"
 #include "read/torch/file.h"
@@ -86,11 +86,6 @@ static achar_status get(const achar_archive *archive, achar_scope scope, const c
     achar_status status = scope == ACHAR_IN_OBJECT ? pickle_of(archive, &pickle, err) : ACHAR_OK;
     if (status != ACHAR_OK)
         return status;
-    /* The program's own locale may have a decimal comma. */
-    locale_t neutral = newlocale(LC_ALL_MASK, "C", (locale_t)0);
-    if (!neutral)
-        return achar_fail_memory(err);
-    locale_t previous = uselocale(neutral);
     achar_arena arena = {0};
     plain value = {.name = name};
     status = find_json(archive, pickle, name, &arena, &value.json, err);
@@ -102,8 +97,6 @@ static achar_status get(const achar_archive *archive, achar_scope scope, const c
     if (status == ACHAR_OK)
         status = convert(&value, output, err);
     achar_arena_free(&arena);
-    (void)uselocale(previous);
-    freelocale(neutral);
     return status;
 }
 
@@ -145,7 +138,7 @@ static achar_status to_int64(const plain *value, void *output, achar_error *err)
 static achar_status to_double(const plain *value, void *output, achar_error *err)
 {
     char *end;
-    double number = strtod(value->content.data, &end);
+    double number = achar_parse_double(value->content.data, &end);
     if (!value->content.size || end != value->content.data + value->content.size)
         return mismatch(value, "a number", err);
     *(double *)output = number;

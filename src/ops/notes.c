@@ -1,6 +1,6 @@
 #include "ops/notes.h"
 
-#include <stdlib.h>
+#include "base/decimal.h"
 
 static bool read_step(achar_text value, uint64_t *step)
 {
@@ -16,7 +16,7 @@ static bool read_metric(achar_text value, double *metric)
     if (value.size <= 2 || value.size > sizeof digits || value.data[0] != '"')
         return false;
     memcpy(digits, value.data + 1, value.size - 2);
-    *metric = strtod(digits, &end);
+    *metric = achar_parse_double(digits, &end);
     return !*end;
 }
 

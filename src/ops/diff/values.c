@@ -9,6 +9,7 @@
 
 #include "base/checked.h"
 #include "base/cursor.h"
+#include "base/decimal.h"
 #include "base/memory.h"
 #include "ops/saved_object.h"
 #include "syntax/json/write.h"
@@ -201,7 +202,7 @@ static bool encode_scalar(comparison *c, const achar_value *value, const achar_v
     c->code.failed |= json.failed;
     text = text ? text + (*text == '"') : ""; /* "nan" and "inf" are quoted */
     char *real_end, *integer_end;
-    double real = strtod(text, &real_end);
+    double real = achar_parse_double(text, &real_end);
     errno = 0;
     long long integer = strtoll(text, &integer_end, 10);
     bool ok;

@@ -1,10 +1,10 @@
 #include "ops/export/options.h"
 
-#include <stdlib.h>
 #include <string.h>
 #include <strings.h>
 
 #include "base/checked.h"
+#include "base/decimal.h"
 #include "tensor/numbers.h"
 
 const achar_dtype *achar_parse_cast_type(const char *name)
@@ -27,7 +27,7 @@ uint64_t achar_parse_size(const char *text)
 {
     static const char prefixes[] = "kKmMgGtT";
     char *unit;
-    double size = strtod(text, &unit);
+    double size = achar_parse_double(text, &unit);
     unit += *unit == ' ';
     const char *prefix = *unit ? strchr(prefixes, *unit) : NULL;
     if (prefix) {

@@ -3,9 +3,9 @@
 #include <inttypes.h>
 #include <math.h>
 #include <stdio.h>
-#include <stdlib.h>
 
 #include "base/checked.h"
+#include "base/decimal.h"
 #include "syntax/json/write.h"
 #include "syntax/pickle/numpy.h"
 #include "tensor/numbers.h"
@@ -21,12 +21,8 @@ void achar_json_put_real(achar_buffer *out, double number)
         achar_json_put_text(out, isnan(number) ? "nan" : number > 0 ? "inf" : "-inf");
         return;
     }
-    char digits[32];
-    for (int precision = 15; precision <= 17; precision++) {
-        (void)snprintf(digits, sizeof digits, "%.*g", precision, number);
-        if (strtod(digits, NULL) == number)
-            break;
-    }
+    char digits[ACHAR_DECIMAL_SIZE];
+    achar_format_double(digits, number);
     achar_buffer_printf(out, "%s%s", digits, strpbrk(digits, ".e") ? "" : ".0");
 }
 

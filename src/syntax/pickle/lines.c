@@ -1,8 +1,6 @@
 #include "syntax/pickle/lines.h"
 
-#include <locale.h>
-#include <stdlib.h>
-
+#include "base/decimal.h"
 #include "base/utf8.h"
 
 static achar_status parse_integer(const achar_op *op, achar_value *value)
@@ -28,12 +26,8 @@ static achar_status parse_float(const achar_op *op, achar_arena *arena, achar_va
     char *text = achar_arena_text(arena, (const char *)op->data, op->size), *end;
     if (!text)
         return ACHAR_E_MEMORY;
-    /* strtod follows the locale, and a pickle does not. */
-    char *point = strchr(text, '.');
-    if (point)
-        *point = localeconv()->decimal_point[0];
     value->kind = ACHAR_VALUE_FLOAT;
-    value->real = strtod(text, &end);
+    value->real = achar_parse_double(text, &end);
     return op->size && end == text + op->size ? ACHAR_OK : ACHAR_E_CORRUPT;
 }
 

@@ -8,6 +8,7 @@ import json
 import locale
 import math
 import os
+import pickle
 import re
 import shutil
 import subprocess
@@ -335,6 +336,7 @@ def test_plain_values_come_back_in_full(save, library, tmp_path):
 
 def test_a_decimal_comma_changes_no_number(library, tmp_path, monkeypatch):
     achar.save({"lr": 0.25}, tmp_path / "file.npz", metadata={"loss": 1.5})
+    (tmp_path / "text.pkl").write_bytes(pickle.dumps([0.75], protocol=0))
     archive = library.open(tmp_path / "file.npz")
     run("localedef", "-i", "de_DE", "-f", "ISO-8859-1", tmp_path / "de_DE")
     monkeypatch.setenv("LOCPATH", str(tmp_path))
@@ -343,6 +345,10 @@ def test_a_decimal_comma_changes_no_number(library, tmp_path, monkeypatch):
     try:
         assert library.get("json", archive, "") == {"lr": 0.25}
         assert library.get("double", archive, "loss", scope=1) == 1.5
+        assert library.get("double", library.open(tmp_path / "text.pkl"), "0") == 0.75
+        weights = {"a": np.ones(1400, "u1"), "b": np.ones(1400, "u1")}
+        achar.export(weights, tmp_path / "w.safetensors", shard_size="1.5kB")
+        assert len(list(tmp_path.glob("w-*.safetensors"))) == 2
         assert locale.localeconv()["decimal_point"] == ","
     finally:
         locale.setlocale(locale.LC_NUMERIC, previous)
