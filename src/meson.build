@@ -70,6 +70,7 @@ sources = files(
   'ops/convert/cast_exempt.c',
   'ops/convert/convert.c',
   'ops/convert/destination.c',
+  'ops/convert/left_behind.c',
   'ops/convert/model_choice.c',
   'ops/convert/model_files.c',
   'ops/convert/rewrite_archive.c',

@@ -3,8 +3,8 @@
 
 #include "base/error_context.h"
 #include "ops/convert/destination.h"
+#include "ops/convert/left_behind.h"
 #include "ops/export/options.h"
-#include "ops/object_info.h"
 #include "support/command.h"
 #include "support/print.h"
 #include "support/progress.h"
@@ -84,57 +84,21 @@ static int parse_options(const cli_call *call, achar_convert_settings *options)
     return CLI_FINE;
 }
 
-/* The names of one kind of thing that is in the input but not in the output. */
-typedef struct dropped_list {
+static const struct {
     const char *key, *noun;
-    const char *const *names;
-    size_t count;
-} dropped_list;
-
-enum {
-    TENSORS,
-    VALUES,
-    CODE,
-    METADATA,
-    KINDS_OF_DROPPED
+} left_words[ACHAR_LEFT_KINDS] = {
+    [ACHAR_LEFT_TENSORS] = {"tensors", "tensor"},
+    [ACHAR_LEFT_VALUES] = {"values", "plain value"},
+    [ACHAR_LEFT_CODE] = {"code", "stored definition"},
+    [ACHAR_LEFT_METADATA] = {"metadata", "metadata key"},
 };
 
 typedef struct report {
     const char *input;
     bool is_dry;
     const achar_conversion *conversion;
-    dropped_list left[KINDS_OF_DROPPED];
+    achar_left_behind left;
 } report;
-
-/* Lists the keys of a JSON object, or the "name" of each item of a JSON array. */
-static void list_names(dropped_list *list, achar_text text, achar_arena *arena)
-{
-    achar_buffer names = {0};
-    achar_json json = achar_json_over(text, arena);
-    bool is_object = achar_json_peek(&json) == ACHAR_JSON_OBJECT;
-    (is_object ? achar_json_object : achar_json_array)(&json);
-    for (achar_text name; is_object ? achar_json_key(&json, &name) : achar_json_item(&json);) {
-        achar_text item = achar_json_skip(&json);
-        achar_json inner = achar_json_over(achar_json_find(item, "name"), arena);
-        name = is_object ? name : achar_json_string(&inner);
-        const char *kept = achar_arena_text(arena, name.size ? name.data : "", name.size);
-        if (kept)
-            achar_buffer_put(&names, (const void *)&kept, sizeof kept);
-    }
-    list->names = names.failed ? NULL : achar_arena_copy(arena, names.data, names.size);
-    list->count = list->names ? names.size / sizeof *list->names : 0;
-    achar_buffer_free(&names);
-}
-
-static void list_contents(report *r, achar_object_info *object_info)
-{
-    const char **names =
-        achar_arena_array(&object_info->arena, object_info->value_count, sizeof *names);
-    for (size_t i = 0; names && i < object_info->value_count; i++)
-        names[r->left[VALUES].count++] = object_info->values[i].name;
-    r->left[VALUES].names = names;
-    list_names(&r->left[CODE], object_info->code, &object_info->arena);
-}
 
 static void put_json(achar_buffer *json, const report *r)
 {
@@ -163,10 +127,11 @@ static void put_json(achar_buffer *json, const report *r)
     achar_json_end(json, "}");
     achar_json_new_line(json, 1);
     achar_json_begin(json, "left_behind", '{');
-    for (size_t i = 0; i < KINDS_OF_DROPPED; i++) {
+    for (size_t i = 0; i < ACHAR_LEFT_KINDS; i++) {
         if (i)
             achar_json_new_line(json, 2);
-        achar_json_add_text_array(json, r->left[i].key, r->left[i].names, r->left[i].count);
+        achar_json_add_text_array(json, left_words[i].key, r->left.kinds[i].names,
+                                  r->left.kinds[i].count);
     }
     achar_json_end(json, "}}");
 }
@@ -195,12 +160,13 @@ static void print_text(const report *r, bool had_object)
     }
     for (size_t i = 0; r->is_dry && i < conversion->renamed_count; i++)
         cli_say("  %s -> %s", conversion->renamed[i].from, conversion->renamed[i].to);
-    for (const dropped_list *left = r->left; left < r->left + KINDS_OF_DROPPED; left++) {
+    for (size_t i = 0; i < ACHAR_LEFT_KINDS; i++) {
+        const achar_left_names *left = &r->left.kinds[i];
         if (!left->count)
             continue;
         line = (achar_buffer){0};
         achar_buffer_printf(&line, "%s behind %s: ", r->is_dry ? "would leave" : "left",
-                            cli_count(left->count, left->noun).text);
+                            cli_count(left->count, left_words[i].noun).text);
         say_names(&line, left->names, left->count, r->is_dry ? SIZE_MAX : NAMES_SHOWN);
     }
     for (size_t i = 0; i < conversion->removed_count; i++)
@@ -220,23 +186,13 @@ static void make_report(const cli_call *call, const cli_input *input,
         .input = input->path,
         .is_dry = cli_value(call, DRY_RUN),
         .conversion = conversion,
-        .left = {[TENSORS] = {"tensors", "tensor", conversion->left_out,
-                              conversion->left_out_count},
-                 [VALUES] = {"values", "plain value"},
-                 [CODE] = {"code", "stored definition"},
-                 [METADATA] = {"metadata", "metadata key"}},
     };
-    /* The output is already written, so an unreadable pickle only shortens the report. */
-    achar_object_info object_info = {0};
-    if (!conversion->kept_object && achar_object_info_read(&object_info, reader, NULL) == ACHAR_OK)
-        list_contents(&r, &object_info);
-    if (!conversion->kept_metadata && reader->metadata.data && !reader->format->metadata_in_shards)
-        list_names(&r.left[METADATA], reader->metadata, &object_info.arena);
+    achar_left_behind_list(&r.left, conversion, reader);
     if (call->json)
         put_json(json, &r);
     else
         print_text(&r, reader->pickle != ACHAR_NONE);
-    achar_object_info_free(&object_info);
+    achar_object_info_free(&r.left.object_info);
 }
 
 /* Converts in place if `output` is NULL. A run's folder stands for its newest step only if the

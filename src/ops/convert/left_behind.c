@@ -1,0 +1,43 @@
+#include "ops/convert/left_behind.h"
+
+/* Lists the keys of a JSON object, or the "name" of each item of a JSON array. */
+static void list_names(achar_left_names *list, achar_text text, achar_arena *arena)
+{
+    achar_buffer names = {0};
+    achar_json json = achar_json_over(text, arena);
+    bool is_object = achar_json_peek(&json) == ACHAR_JSON_OBJECT;
+    (is_object ? achar_json_object : achar_json_array)(&json);
+    for (achar_text name; is_object ? achar_json_key(&json, &name) : achar_json_item(&json);) {
+        achar_text item = achar_json_skip(&json);
+        achar_json inner = achar_json_over(achar_json_find(item, "name"), arena);
+        name = is_object ? name : achar_json_string(&inner);
+        const char *kept = achar_arena_text(arena, name.size ? name.data : "", name.size);
+        if (kept)
+            achar_buffer_put(&names, (const void *)&kept, sizeof kept);
+    }
+    list->names = names.failed ? NULL : achar_arena_copy(arena, names.data, names.size);
+    list->count = list->names ? names.size / sizeof *list->names : 0;
+    achar_buffer_free(&names);
+}
+
+static void list_values(achar_left_names *list, achar_object_info *info)
+{
+    const char **names = achar_arena_array(&info->arena, info->value_count, sizeof *names);
+    for (size_t i = 0; names && i < info->value_count; i++)
+        names[list->count++] = info->values[i].name;
+    list->names = names;
+}
+
+void achar_left_behind_list(achar_left_behind *left, const achar_conversion *conversion,
+                            const achar_reader *reader)
+{
+    *left = (achar_left_behind){
+        .kinds[ACHAR_LEFT_TENSORS] = {conversion->left_out, conversion->left_out_count}};
+    achar_object_info *info = &left->object_info;
+    if (!conversion->kept_object && achar_object_info_read(info, reader, NULL) == ACHAR_OK) {
+        list_values(&left->kinds[ACHAR_LEFT_VALUES], info);
+        list_names(&left->kinds[ACHAR_LEFT_CODE], info->code, &info->arena);
+    }
+    if (!conversion->kept_metadata && reader->metadata.data && !reader->format->metadata_in_shards)
+        list_names(&left->kinds[ACHAR_LEFT_METADATA], reader->metadata, &info->arena);
+}

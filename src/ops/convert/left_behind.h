@@ -1,0 +1,32 @@
+/* Lists what a conversion's input has and its output lacks. */
+#ifndef ACHAR_OPS_CONVERT_LEFT_BEHIND_H
+#define ACHAR_OPS_CONVERT_LEFT_BEHIND_H
+
+#include "ops/convert/convert.h"
+#include "ops/object_info.h"
+
+enum {
+    ACHAR_LEFT_TENSORS,
+    ACHAR_LEFT_VALUES,
+    ACHAR_LEFT_CODE,
+    ACHAR_LEFT_METADATA,
+    ACHAR_LEFT_KINDS
+};
+
+typedef struct achar_left_names {
+    const char *const *names;
+    size_t count;
+} achar_left_names;
+
+/* Borrows from the conversion and the reader. The caller frees `object_info`. */
+typedef struct achar_left_behind {
+    achar_left_names kinds[ACHAR_LEFT_KINDS];
+    achar_object_info object_info;
+} achar_left_behind;
+
+/* The output is already written, so an unreadable pickle or a lack of memory only shortens the
+ * lists. */
+void achar_left_behind_list(achar_left_behind *left, const achar_conversion *conversion,
+                            const achar_reader *reader);
+
+#endif
