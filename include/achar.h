@@ -309,11 +309,14 @@ enum {
 
 /* Later versions may add more: ignore those that you do not know. */
 typedef enum achar_convert_event {
-    ACHAR_CONVERT_RENAMED,     /* the tensor `text` is now `new_name` */
-    ACHAR_CONVERT_LEFT_BEHIND, /* the tensor `text` is not in the output */
-    ACHAR_CONVERT_OVERFLOW,    /* the tensor `text` keeps its type, since it would overflow */
-    ACHAR_CONVERT_REMOVED,     /* the file `text` was stale */
-    ACHAR_CONVERT_NOTE,        /* `text` is a sentence on what the user may not expect */
+    ACHAR_EVENT_RENAMED,       /* the tensor `text` is now `new_name` */
+    ACHAR_EVENT_LEFT_TENSOR,   /* the tensor `text` is not in the output */
+    ACHAR_EVENT_LEFT_VALUE,    /* nor is the plain value `text` */
+    ACHAR_EVENT_LEFT_CODE,     /* nor is the stored function or class `text` */
+    ACHAR_EVENT_LEFT_METADATA, /* nor is the metadata's key `text` */
+    ACHAR_EVENT_OVERFLOW,      /* the tensor `text` keeps its type, since it would overflow */
+    ACHAR_EVENT_REMOVED,       /* the file `text` was stale */
+    ACHAR_EVENT_NOTE,          /* `text` is a sentence on what the user may not expect */
 } achar_convert_event;
 
 /* `new_name` is NULL for all but the first event. Both texts last only for the call, and may come
@@ -343,8 +346,11 @@ typedef struct achar_convert_options {
  * `output` that is a folder or ends in a slash gets the input's model and its configuration, and
  * `input` may then be the folder of a run. `options` and `err` may be NULL.
  *
+ * A torch file converted to a torch file, or an archive to an archive, keeps its whole object. Any
+ * other conversion writes tensors alone, and reports what it leaves behind.
+ *
  * No file is replaced before all are written, so a failure or a cancellation up to then changes
- * nothing. A new file is for its owner alone unless everyone may read the input. Threads may
+ * nothing. No output's mode lets anyone read it whom the input's mode does not. Threads may
  * convert different files at once. Fails as achar_archive_open and achar_tensor_read do; with
  * ACHAR_E_IO and EEXIST for an output that exists and is not the input; with ACHAR_E_CANCELLED or
  * ACHAR_E_NOT_DURABLE; and with ACHAR_E_ARGUMENT for options that are unknown, do not suit the

@@ -4,12 +4,14 @@
 #include "base/error.h"
 #include "formats/open.h"
 #include "ops/convert/destination.h"
+#include "ops/convert/left_behind.h"
 #include "ops/export/config.h"
 #include "ops/export/options.h"
 #include "ops/newest.h"
 
 enum {
     KNOWN_FLAGS = (ACHAR_CONVERT_DRY_RUN << 1) - 1,
+    /* Stands in for the umask, which a library cannot read without changing it for all threads. */
     OWNER_ONLY = 0077,
 };
 
@@ -82,16 +84,26 @@ static void report_each(const achar_convert_options *options, achar_convert_even
         options->report(options->context, event, texts[i], NULL);
 }
 
-static void report(const achar_convert_options *options, const achar_conversion *conversion)
+static void report(const achar_convert_options *options, const achar_conversion *conversion,
+                   const achar_reader *reader)
 {
+    static const achar_convert_event events[ACHAR_LEFT_KINDS] = {
+        [ACHAR_LEFT_TENSORS] = ACHAR_EVENT_LEFT_TENSOR,
+        [ACHAR_LEFT_VALUES] = ACHAR_EVENT_LEFT_VALUE,
+        [ACHAR_LEFT_CODE] = ACHAR_EVENT_LEFT_CODE,
+        [ACHAR_LEFT_METADATA] = ACHAR_EVENT_LEFT_METADATA,
+    };
     for (size_t i = 0; i < conversion->renamed_count; i++)
-        options->report(options->context, ACHAR_CONVERT_RENAMED, conversion->renamed[i].from,
+        options->report(options->context, ACHAR_EVENT_RENAMED, conversion->renamed[i].from,
                         conversion->renamed[i].to);
-    report_each(options, ACHAR_CONVERT_LEFT_BEHIND, conversion->left_out,
-                conversion->left_out_count);
-    report_each(options, ACHAR_CONVERT_OVERFLOW, conversion->overflows, conversion->overflow_count);
-    report_each(options, ACHAR_CONVERT_REMOVED, conversion->removed, conversion->removed_count);
-    report_each(options, ACHAR_CONVERT_NOTE, conversion->notes, conversion->note_count);
+    achar_left_behind left;
+    achar_left_behind_list(&left, conversion, reader);
+    for (size_t i = 0; i < ACHAR_LEFT_KINDS; i++)
+        report_each(options, events[i], left.kinds[i].names, left.kinds[i].count);
+    achar_object_info_free(&left.object_info);
+    report_each(options, ACHAR_EVENT_OVERFLOW, conversion->overflows, conversion->overflow_count);
+    report_each(options, ACHAR_EVENT_REMOVED, conversion->removed, conversion->removed_count);
+    report_each(options, ACHAR_EVENT_NOTE, conversion->notes, conversion->note_count);
 }
 
 achar_status achar_convert(const char *input, const char *output,
@@ -120,7 +132,7 @@ achar_status achar_convert(const char *input, const char *output,
     if (status == ACHAR_OK)
         status = achar_convert_to(&name_list, &to, settings, &conversion, err);
     if (status == ACHAR_OK && options.report)
-        report(&options, &conversion);
+        report(&options, &conversion, reader);
     achar_conversion_free(&conversion);
     achar_name_list_free(&name_list);
     achar_reader_close(reader);

@@ -43,10 +43,13 @@ static void check_first(const char *path, size_t count, const char *name, const 
 static void log_event(void *context, achar_convert_event event, const char *text,
                       const char *new_name)
 {
-    if (event == ACHAR_CONVERT_RENAMED)
+    if (event == ACHAR_EVENT_RENAMED)
         achar_buffer_printf(context, "%s>%s ", text, new_name);
-    else if (event == ACHAR_CONVERT_LEFT_BEHIND)
+    else if (event == ACHAR_EVENT_LEFT_TENSOR)
         achar_buffer_printf(context, "-%s ", text);
+    else if (event == ACHAR_EVENT_LEFT_VALUE || event == ACHAR_EVENT_LEFT_METADATA)
+        achar_buffer_printf(context, "-%s:%s ", event == ACHAR_EVENT_LEFT_VALUE ? "value" : "key",
+                            text);
 }
 
 static void test_options_and_reports(void)
@@ -76,6 +79,42 @@ static void test_options_and_reports(void)
     check_first("a.safetensors", 3, "net.a.weight", "float32");
     achar_buffer_free(&file);
     achar_buffer_free(&log);
+}
+
+static void test_lost_values_and_metadata_are_reported(void)
+{
+    static const char pickle[] = "(dVstep\nI7\ns.", extra[] = "{\"metadata\":{\"by\":1}}";
+    achar_tensor tensor = tensor_at("w", "float32", (float[]){1}, SHAPE(1), NULL);
+    achar_contents contents = {.tensors = &tensor,
+                               .tensor_count = 1,
+                               .pickle = {pickle, strlen(pickle)},
+                               .extra_json = {extra, strlen(extra)}};
+    CHECK_OK(save_to("object.npz", &contents, 0, &err), err);
+    achar_buffer log = {0};
+    achar_convert_options *options = OPTIONS(.report = log_event, .context = &log);
+    CHECK_OK(achar_convert("object.npz", "object.pt", options, &err), err);
+    CHECK(!strcmp(achar_buffer_text(&log), "-value:step -key:by "));
+    achar_buffer_free(&log);
+}
+
+static void test_the_output_is_no_more_readable_than_the_input(void)
+{
+    static const struct {
+        mode_t input, umask, output;
+        const char *path;
+    } cases[] = {{0644, 0022, 0644, "public.npz"},
+                 {0644, 0027, 0640, "masked.npz"},
+                 {0640, 0022, 0600, "private.npz"},
+                 {0640, 0022, 0640, "public.npz"}};
+    for (size_t i = 0; i < ACHAR_COUNT(cases); i++) {
+        CHECK(chmod("plain.npz", cases[i].input) == 0);
+        mode_t previous = umask(cases[i].umask);
+        achar_convert_options *options = OPTIONS(.flags = ACHAR_CONVERT_FORCE);
+        CHECK_OK(achar_convert("plain.npz", cases[i].path, options, &err), err);
+        (void)umask(previous);
+        struct stat info;
+        CHECK(stat(cases[i].path, &info) == 0 && (info.st_mode & 0777) == cases[i].output);
+    }
 }
 
 static void test_bad_options(void)
@@ -125,6 +164,8 @@ int main(void)
     enter_scratch_folder();
     make_run();
     test_options_and_reports();
+    test_lost_values_and_metadata_are_reported();
+    test_the_output_is_no_more_readable_than_the_input();
     test_bad_options();
     test_a_failed_publication_leaves_all_or_nothing("plain.npz", "bare/");
     test_a_failed_publication_leaves_all_or_nothing("run", "model/");
