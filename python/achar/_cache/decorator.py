@@ -8,61 +8,15 @@ from collections.abc import Callable, Iterable
 from numbers import Real
 from pathlib import Path
 from types import FunctionType
-from typing import Any, Concatenate, ParamSpec, Protocol, Self, TypeVar, cast, overload
+from typing import Any, ParamSpec, TypeVar, overload
 
 import achar
-from achar._cache import arguments, folder, limit, reports
+from achar._cache import arguments, folder, limit, protocols, reports
 from achar._cache.call import ABSENT, Call
 from achar._fingerprint import fingerprint
 
 _P = ParamSpec("_P")
-_Rest = ParamSpec("_Rest")
-_Owner = TypeVar("_Owner")
-_R_co = TypeVar("_R_co", covariant=True)
-
-
-class CachedMethod(Protocol[_P, _Rest, _R_co]):
-    """A cached function with parameters `_P`, of which a call is given `_Rest`."""
-
-    __name__: str
-
-    def __call__(self, /, *args: _Rest.args, **keywords: _Rest.kwargs) -> _R_co: ...
-
-    def explain(self, /, *args: _P.args, **keywords: _P.kwargs) -> list[str]:
-        """Say why this call would run, against the nearest entry. For a hit the list is empty."""
-
-    def entries(self) -> reports.Entries:
-        """List this function's results, including those of its earlier versions."""
-
-    def clear(self) -> None:
-        """Remove those results."""
-
-
-class Cached(CachedMethod[_P, _P, _R_co], Protocol[_P, _R_co]):
-    """A function whose results are cached.
-
-    A type checker does not tell `__get__` of `classmethod` or `staticmethod`, so the overloads go
-    by the type of the first parameter.
-    """
-
-    @overload
-    def __get__(  # type: ignore[misc]
-        self: Callable[Concatenate[type[_Owner], _Rest], _R_co],
-        obj: _Owner | None,
-        cls: type[_Owner],
-        /,
-    ) -> CachedMethod[_P, _Rest, _R_co]: ...
-
-    @overload
-    def __get__(self, obj: None, cls: type, /) -> Self: ...
-
-    @overload
-    def __get__(
-        self: Callable[Concatenate[_Owner, _Rest], _R_co], obj: _Owner, cls: type, /
-    ) -> CachedMethod[_P, _Rest, _R_co]: ...
-
-    @overload
-    def __get__(self, obj: object, cls: type, /) -> Self: ...
+_R = TypeVar("_R")
 
 
 class Cache:
@@ -78,7 +32,16 @@ class Cache:
     def __init__(self, folder: Path, max_bytes: int | None, ignore: tuple[str, ...]) -> None:
         self._folder, self._max_bytes, self._ignore = folder, max_bytes, ignore
 
-    def __call__(self, function: Callable[_P, _R_co]) -> Cached[_P, _R_co]:
+    @overload
+    def __call__(self, function: protocols.TakesSelf[_P, _R]) -> protocols.Method[_P, _R]: ...
+
+    @overload
+    def __call__(self, function: protocols.TakesClass[_P, _R]) -> protocols.ClassMethod[_P, _R]: ...
+
+    @overload
+    def __call__(self, function: Callable[_P, _R]) -> protocols.Function[_P, _R]: ...
+
+    def __call__(self, function: Callable[..., Any]) -> Any:
         lazy = inspect.isgeneratorfunction, inspect.isasyncgenfunction
         if not callable(function) or any(is_lazy(function) for is_lazy in lazy):
             raise TypeError(f"cache needs a function that returns its result, not {function!r}")
@@ -104,7 +67,7 @@ class Cache:
             entries=functools.partial(self._entries, prefix),
             explain=functools.partial(self._explain, function, prefix),
         )
-        return cast(Cached[_P, _R_co], wrapper)
+        return wrapper
 
     def clear(self) -> None:
         """Remove the results of every function. Other files in the folder stay."""

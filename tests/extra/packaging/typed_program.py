@@ -6,11 +6,12 @@ import io
 from collections.abc import Iterator
 from concurrent.futures import Future
 from pathlib import Path
-from typing import assert_type
+from typing import Any, Self, TypeVar, assert_type
 
 import achar
 from achar.integrations.futures import ProcessPoolExecutor
 
+T = TypeVar("T")
 cache = achar.cache(Path("results"), max_bytes=10**9, ignore=["verbose"])
 
 
@@ -44,8 +45,39 @@ class Model:
     def size(self) -> int:
         return 1
 
+    @classmethod
+    @cache
+    def fit(cls, size: int) -> Self:
+        return cls()
 
-class Larger(Model): ...
+    @cache
+    def first(self, items: list[T]) -> T:
+        return items[0]
+
+    @cache
+    def by_position(self, x: int, /) -> int:
+        return x
+
+    @staticmethod
+    @cache
+    def describe(anything: object) -> str:
+        return repr(anything)
+
+
+class Larger(Model):
+    @cache
+    def predict(self, x: int) -> str:
+        return super().predict(2 * x)
+
+
+@cache
+def forward(*args: Any, **keywords: Any) -> int:
+    return len(args)
+
+
+@cache
+def build(cls: type[Model], size: int) -> Model:
+    return cls.default(size)
 
 
 def cached_calls(model: Larger) -> None:
@@ -61,11 +93,18 @@ def cached_calls(model: Larger) -> None:
     assert_type(Larger.default(1), Model)
     assert_type(model.default(1), Model)
     assert_type(model.count("a") + Model.count("a") + model.size, int)
+    assert_type(model.first([1]) + model.by_position(1) + forward(), int)
+    assert_type(model.describe(1) + scale.__qualname__, str)
+    assert_type(build(Model, 1), Model)
+    Larger.fit(1).predict(1)
+    scale.__wrapped__(1.0)
     model.predict.clear()
 
     scale("a")  # type: ignore[arg-type]
     model.predict("a")  # type: ignore[arg-type]
     model.predict(1, 2)  # type: ignore[call-arg]
+    Model.default("a")  # type: ignore[arg-type]
+    Model.count(1)  # type: ignore[arg-type]
     achar.cache("results", maxbytes=1)  # type: ignore[call-arg]
 
 
