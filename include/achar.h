@@ -1,6 +1,7 @@
 /* achar: read, verify and write machine-learning checkpoints.
  *
- * What is declared here never changes: later versions only add to it. */
+ * What is declared here never changes: later versions only add to it. A pointer may be NULL only
+ * where that is stated, or where it points to no items, but `err` and `context` always may. */
 #ifndef ACHAR_H
 #define ACHAR_H
 
@@ -46,7 +47,7 @@ typedef struct achar_error {
 /* The library's version, such as "0.1.0". */
 ACHAR_API const char *achar_version(void);
 
-/* Hears that `done` of a call's `total` bytes are finished: at the start, about every 20 ms and at
+/* Hears that `done` of a call's `total` bytes are finished: early on, about every 20 ms and at
  * the end, and only on the calling thread. A call with several passes counts each from 0. Returning
  * anything but 0 makes the call fail with ACHAR_E_CANCELLED. */
 typedef int (*achar_progress_callback)(void *context, uint64_t done, uint64_t total);
@@ -83,8 +84,8 @@ ACHAR_API const char *achar_dtype_name(achar_dtype_id id);
 /* Reading.
  *
  * An archive is an open checkpoint of any format that achar reads. Nothing in a file is ever run.
- * Threads may share an archive, except while it is being closed. In every function `err` may be
- * NULL, and outputs are unspecified after a failure. */
+ * Threads may share an archive, except while it is being closed. Outputs are unspecified after a
+ * failure, unless stated. */
 
 typedef struct achar_archive achar_archive;
 
@@ -204,11 +205,14 @@ ACHAR_API int achar_archive_has_checksums(const achar_archive *archive);
  * key may itself contain dots, and "" is the whole. Each function fails with ACHAR_E_RANGE if there
  * is no such value, and with ACHAR_E_ARGUMENT if it is of another type or does not fit, and then
  * leaves its output alone, so that a default can stay there. It may also fail as a read does.
+ * ACHAR_E_UNSUPPORTED is for a dict that a "dcp" checkpoint stores in parts, and for a format whose
+ * values achar does not read, such as "torchscript".
+ *
  * Since safetensors stores all metadata as text, text that spells a number counts as one, and a
  * path may lead into metadata that spells JSON. */
 
 typedef enum achar_scope {
-    ACHAR_IN_OBJECT,   /* the Python object in a torch file or an achar archive */
+    ACHAR_IN_OBJECT,   /* the Python object that was saved */
     ACHAR_IN_METADATA, /* the object that achar_archive_metadata gives */
 } achar_scope;
 
@@ -223,7 +227,8 @@ ACHAR_API achar_status achar_archive_get_uint64(const achar_archive *archive, ac
 ACHAR_API achar_status achar_archive_get_double(const achar_archive *archive, achar_scope scope,
                                                 const char *name, double *value, achar_error *err);
 
-/* Gives text that has no NUL in it, as UTF-8. The caller passes `*text` to free(). */
+/* Gives what achar_archive_get_json gives as a string, in UTF-8, if it has no NUL in it. The caller
+ * passes `*text` to free(). */
 ACHAR_API achar_status achar_archive_get_text(const achar_archive *archive, achar_scope scope,
                                               const char *name, char **text, achar_error *err);
 
@@ -344,10 +349,9 @@ typedef struct achar_convert_options {
 
 /* Writes `input` to `output`, in the format that its suffix names, or in place if it is NULL. An
  * `output` that is a folder or ends in a slash gets the input's model and its configuration, and
- * `input` may then be the folder of a run. `options` and `err` may be NULL.
+ * `input` may then be the folder of a run. `options` may be NULL.
  *
- * A torch file converted to a torch file, or an archive to an archive, keeps its whole object. Any
- * other conversion writes tensors alone, and reports what it leaves behind.
+ * Between two formats it may write tensors alone: `report` hears what is left behind.
  *
  * No file is replaced before all are written, so a failure or a cancellation up to then changes
  * nothing. No output's mode lets anyone read it whom the input's mode does not. Threads may

@@ -5,6 +5,9 @@
 #include "base/buffer.h"
 #include "syntax/pickle/values.h"
 
+/* Returns what follows `step` in `path`, which is empty or begins with a dot; or else NULL. */
+const char *achar_plain_after(const char *path, achar_text step);
+
 /* Returns all that an object such as Counter({...}) or torch.Size((...)) holds, or NULL. */
 achar_value *achar_plain_contents(const achar_value *value);
 

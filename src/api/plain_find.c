@@ -6,8 +6,7 @@
 #include "ops/saved_object.h"
 #include "syntax/pickle/visit.h"
 
-/* Returns what follows `step` in `path`, which is empty or begins with a dot; or else NULL. */
-static const char *after_step(const char *path, achar_text step)
+const char *achar_plain_after(const char *path, achar_text step)
 {
     if (strnlen(path, step.size) < step.size || memcmp(path, step.data, step.size) != 0)
         return NULL;
@@ -60,8 +59,9 @@ static achar_status follow(achar_visit *visit, const achar_site *site, void *con
     if (s->path.failed)
         return achar_fail_memory(err);
     const char *rest =
-        site->path ? after_step(s->name, (achar_text){(const char *)s->path.data, s->path.size})
-                   : s->name;
+        site->path
+            ? achar_plain_after(s->name, (achar_text){(const char *)s->path.data, s->path.size})
+            : s->name;
     if (!rest)
         return ACHAR_OK;
     if (!*rest)
@@ -77,8 +77,7 @@ achar_status achar_plain_in_pickle(const achar_pickle *pickle, const char *name,
                                    achar_value **found, achar_error *err)
 {
     search s = {.name = name};
-    achar_status status =
-        pickle->root ? achar_pickle_visit(pickle, true, follow, &s, err) : ACHAR_OK;
+    achar_status status = achar_pickle_visit(pickle, true, follow, &s, err);
     achar_buffer_free(&s.path);
     *found = s.found;
     return status;
@@ -109,7 +108,7 @@ static achar_status find_part(achar_text text, const char *path, achar_arena *ar
         char index[24];
         if (is_array)
             key = (achar_text){index, (size_t)snprintf(index, sizeof index, "%zu", i)};
-        const char *rest = after_step(path, key);
+        const char *rest = achar_plain_after(path, key);
         achar_text value = achar_json_skip(&json);
         achar_status status = rest && *rest ? find_part(value, rest + 1, arena, found) : ACHAR_OK;
         if (rest && !*rest)

@@ -21,6 +21,7 @@ typedef struct plain {
 
 typedef achar_status (*converter)(const plain *value, void *output, achar_error *err);
 
+/* `*pickle` is NULL after a failure. */
 static achar_status pickle_of(const achar_archive *archive, const achar_pickle **pickle,
                               achar_error *err)
 {
@@ -30,6 +31,7 @@ static achar_status pickle_of(const achar_archive *archive, const achar_pickle *
         *pickle = torch ? &torch->pickle : &object->pickle;
         return ACHAR_OK;
     }
+    *pickle = NULL;
     achar_saved_object *made = achar_alloc_array(1, sizeof *made);
     if (!made)
         return achar_fail_memory(err);
@@ -46,25 +48,88 @@ static achar_status pickle_of(const achar_archive *archive, const achar_pickle *
     return status;
 }
 
-/* Without a pickle, it looks in the metadata. `json->data` stays NULL if there is no such value. */
-static achar_status find_json(const achar_archive *archive, const achar_pickle *pickle,
-                              const char *name, achar_arena *arena, achar_text *json,
-                              achar_error *err)
+/* Sets `value->json`, unless the pickle has nothing at `path`. */
+static achar_status find_in_pickle(const achar_pickle *pickle, const char *path, plain *value,
+                                   achar_arena *arena, achar_error *err)
 {
-    if (!pickle)
-        return achar_plain_in_json(achar_text_over(archive->metadata), name, arena, json, err);
-    achar_value *value;
-    achar_status status = achar_plain_in_pickle(pickle, name, &value, err);
-    if (status != ACHAR_OK || !value)
+    achar_value *found;
+    achar_status status = achar_plain_in_pickle(pickle, path, &found, err);
+    if (status != ACHAR_OK || !found)
         return status;
     achar_buffer out = {0};
-    status = achar_plain_put_json(&out, pickle, value, name, err);
+    status = achar_plain_put_json(&out, pickle, found, value->name, err);
     if (status == ACHAR_OK) {
-        *json = (achar_text){achar_arena_copy(arena, out.data, out.size), out.size};
-        status = json->data ? ACHAR_OK : achar_fail_memory(err);
+        value->json = (achar_text){achar_arena_copy(arena, out.data, out.size), out.size};
+        status = value->json.data ? ACHAR_OK : achar_fail_memory(err);
     }
     achar_buffer_free(&out);
     return status;
+}
+
+/* Returns the path from `outer` to `name`, or NULL if that is neither it nor a part of it. */
+static const char *path_within(const char *name, const char *outer)
+{
+    if (!*outer)
+        return name;
+    const char *rest = achar_plain_after(name, achar_text_over(outer));
+    return rest && *rest ? (rest[1] ? rest + 1 : NULL) : rest;
+}
+
+static achar_status find_in_nested(const achar_reader *reader, const achar_named_member *nested,
+                                   plain *value, achar_arena *arena, achar_error *err)
+{
+    const char *path = path_within(value->name, nested->name);
+    if (!path)
+        return ACHAR_OK;
+    if (nested->member == ACHAR_NONE)
+        return achar_fail(err, ACHAR_E_ARGUMENT, ACHAR_NO_OFFSET,
+                          "'%.200s' is bytes, which is not a plain value", nested->name);
+    achar_saved_object object;
+    achar_status status = achar_saved_object_read(&object, reader, nested->member, err);
+    if (status == ACHAR_OK)
+        status = find_in_pickle(&object.pickle, path, value, arena, err);
+    achar_saved_object_free(&object);
+    return status;
+}
+
+/* Without one pickle, an object is the file's tensors and the pickles that are nested in it. What
+ * is there but cannot be given must not pass for missing, or the caller would use its default. */
+static achar_status find_in_parts(const achar_archive *archive, plain *value, achar_arena *arena,
+                                  achar_error *err)
+{
+    const achar_reader *reader = archive->reader;
+    for (size_t i = 0; i < archive->name_list.count; i++) {
+        const char *path = path_within(archive->name_list.rows[i].key, value->name);
+        if (path)
+            return achar_fail(err, ACHAR_E_ARGUMENT, ACHAR_NO_OFFSET,
+                              "'%.200s' %s a tensor, which is not a plain value", value->name,
+                              *path ? "holds" : "is");
+    }
+    size_t count = reader->format->pickle_kind == ACHAR_NO_PICKLE ? reader->attachment_count : 0;
+    if (!count && reader->format->also_holds)
+        return achar_fail(err, ACHAR_E_UNSUPPORTED, ACHAR_NO_OFFSET,
+                          "achar reads no plain values from a %s file", reader->format->name);
+    achar_status status = ACHAR_OK;
+    for (size_t i = 0; i < count && status == ACHAR_OK && !value->json.data; i++)
+        status = find_in_nested(reader, &reader->attachments[i], value, arena, err);
+    for (size_t i = 0; i < count && status == ACHAR_OK && !value->json.data; i++)
+        if (path_within(reader->attachments[i].name, value->name))
+            status =
+                achar_fail(err, ACHAR_E_UNSUPPORTED, ACHAR_NO_OFFSET,
+                           "'%.200s' is stored in parts; get each by its name, such as '%.200s'",
+                           value->name, reader->attachments[i].name);
+    return status;
+}
+
+static achar_status find_in_object(const achar_archive *archive, plain *value, achar_arena *arena,
+                                   achar_error *err)
+{
+    const achar_pickle *pickle;
+    achar_status status = pickle_of(archive, &pickle, err);
+    if (!pickle)
+        return status;
+    return pickle->root ? find_in_pickle(pickle, value->name, value, arena, err)
+                        : find_in_parts(archive, value, arena, err);
 }
 
 static achar_status decode(plain *value, achar_arena *arena, achar_error *err)
@@ -82,16 +147,15 @@ static achar_status get(const achar_archive *archive, achar_scope scope, const c
 {
     if (scope != ACHAR_IN_OBJECT && scope != ACHAR_IN_METADATA)
         return achar_fail(err, ACHAR_E_ARGUMENT, ACHAR_NO_OFFSET, "%d is not a scope", (int)scope);
-    const achar_pickle *pickle = NULL;
-    achar_status status = scope == ACHAR_IN_OBJECT ? pickle_of(archive, &pickle, err) : ACHAR_OK;
-    if (status != ACHAR_OK)
-        return status;
     achar_arena arena = {0};
     plain value = {.name = name};
-    status = find_json(archive, pickle, name, &arena, &value.json, err);
+    bool in_object = scope == ACHAR_IN_OBJECT;
+    achar_status status = in_object ? find_in_object(archive, &value, &arena, err)
+                                    : achar_plain_in_json(achar_text_over(archive->metadata), name,
+                                                          &arena, &value.json, err);
     if (status == ACHAR_OK && !value.json.data)
         status = achar_fail(err, ACHAR_E_RANGE, ACHAR_NO_OFFSET, "the file's %s has no value '%s'",
-                            pickle ? "object" : "metadata", name);
+                            in_object ? "object" : "metadata", name);
     if (status == ACHAR_OK)
         status = decode(&value, &arena, err);
     if (status == ACHAR_OK)

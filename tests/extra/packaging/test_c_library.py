@@ -19,6 +19,7 @@ import numpy as np
 import pytest
 import safetensors.torch
 import torch
+import torch.distributed.checkpoint as dcp
 
 import achar
 
@@ -332,6 +333,45 @@ def test_plain_values_come_back_in_full(save, library, tmp_path):
     for name in ["odd keys.0", "long.list.5000", "lon", "long.", "weights.w.0"]:
         with pytest.raises(ValueError, match="has no value"):
             library.get("json", archive, name)
+
+
+def save_pickle(value, path):
+    path.write_bytes(pickle.dumps(value))
+
+
+def save_distributed(value, path):
+    with pytest.warns(UserWarning, match="single process"):
+        dcp.save(value, checkpoint_id=path)
+
+
+@pytest.mark.parametrize("save", [save_pickle, save_distributed])
+def test_plain_values_are_found_in_other_formats(save, library, tmp_path):
+    groups = [{"lr": 0.5, "betas": (0.9, 0.99)}]
+    state = {"step": 7, "steps": 8, "args": argparse.Namespace(name="a"), "groups": groups}
+    save(state | {"model": {"w": torch.ones(2)}}, tmp_path / "file")
+    archive = library.open(tmp_path / "file")
+    expected = {"step": 7, "steps": 8, "args": {"name": "a"}, "args.name": "a", "groups.0.lr": 0.5}
+    assert {name: library.get("json", archive, name) for name in expected} == expected
+    assert library.get("double", archive, "groups.0.betas.1") == 0.99
+    for name in ["ste", "step.", "step.0", "args.age", "groups.1"]:
+        with pytest.raises(ValueError, match="has no value"):
+            library.get("json", archive, name)
+    for name in ["", "model", "model.w"]:
+        with pytest.raises(ValueError, match=f"'{name}' (is|holds) "):
+            library.get("json", archive, name)
+
+
+@pytest.mark.filterwarnings("ignore:`torch.jit.trace:DeprecationWarning")
+def test_a_value_that_cannot_be_given_does_not_pass_for_missing(library, tmp_path):
+    np.savez(tmp_path / "file.npz", step=7)
+    with pytest.raises(ValueError, match="'step' is a tensor"):
+        library.get("int64", library.open(tmp_path / "file.npz"), "step")
+    save_distributed({"config": {"width": 8}}, tmp_path / "folder")
+    with pytest.raises(ValueError, match=r"stored in parts.* 'config\.width'"):
+        library.get("json", library.open(tmp_path / "folder"), "config")
+    torch.jit.trace(torch.nn.Linear(1, 1), torch.ones(1)).save(tmp_path / "traced.pt")
+    with pytest.raises(ValueError, match="no plain values from a torchscript file"):
+        library.get("int64", library.open(tmp_path / "traced.pt"), "training")
 
 
 def test_a_decimal_comma_changes_no_number(library, tmp_path, monkeypatch):
