@@ -166,10 +166,6 @@ static achar_status check_replacement(const converter *c, achar_error *err)
         return achar_fail(err, ACHAR_E_ARGUMENT, ACHAR_NO_OFFSET,
                           "the input is a pack, and replacing it would damage the incremental "
                           "checkpoints that share it; convert a step instead");
-    if (name_list->reader->format->also_holds)
-        return achar_fail(err, ACHAR_E_ARGUMENT, ACHAR_NO_OFFSET,
-                          "replacing the input would lose %s; name another output",
-                          name_list->reader->format->also_holds);
     if (name_list->reader->pickle != ACHAR_NONE && !name_list->reader->format->target &&
         !c->options->weights_only)
         return achar_fail(err, ACHAR_E_ARGUMENT, ACHAR_NO_OFFSET,

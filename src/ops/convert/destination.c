@@ -25,6 +25,21 @@ static bool overwrites(const char *path, const char *input)
     return realpath(path, target) && realpath(input, source) && achar_is_same_name(target, source);
 }
 
+/* No output can stand in for an input that holds more than achar writes, or for one of its files.
+ */
+static achar_status check_irreplaceable(const achar_reader *reader, const char *path,
+                                        achar_error *err)
+{
+    const char *loss = reader->packed_size ? "its compression" : reader->format->also_holds;
+    for (size_t i = 0; loss && i <= reader->shard_count; i++) {
+        const char *file = (i ? reader->shards[i - 1] : reader)->path;
+        if (file && overwrites(path, file))
+            return achar_fail(err, ACHAR_E_ARGUMENT, ACHAR_NO_OFFSET,
+                              "replacing the input would lose %s; name another output", loss);
+    }
+    return ACHAR_OK;
+}
+
 /* A file that is converted onto itself keeps its format whatever its suffix. Otherwise an archive
  * named model.pt would lose everything but its tensors. */
 static achar_status choose_target(const achar_reader *reader, const char *path,
@@ -78,7 +93,9 @@ achar_status achar_convert_to(const achar_name_list *name_list, const achar_dest
     output->write.replacing = to->force  ? ACHAR_REPLACE_ANY
                               : is_input ? ACHAR_REPLACE_INPUTS
                                          : ACHAR_REPLACE_NONE;
-    achar_status status = choose_target(reader, path, &settings, err);
+    achar_status status = check_irreplaceable(reader, path, err);
+    if (status == ACHAR_OK)
+        status = choose_target(reader, path, &settings, err);
     return status == ACHAR_OK ? achar_convert_rows(name_list, path, &settings, conversion, err)
                               : status;
 }
