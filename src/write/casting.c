@@ -147,13 +147,15 @@ bool achar_names_optimizer_state(achar_text name)
             return true;
     /* These are matched with a dot before the name, so ".opt" is the start of any step. */
     static const char *const patterns[] = {
-        "*.opt*.state.*.*", "*optimizer*.state.*.*", ".state.[0-9]*.*",
-        "*.state.*.step",   "*.state.*.exp_avg*",    "*.opt_state.*",
+        "*.opt*.state.*.*",         "*optimizer*.state.*.*", ".state.[0-9]*.*",
+        "*.state.*.step",           "*.state.*.exp_avg*",    "*.opt_state.*",
+        "*.optimizer*.vars.[0-9]*", ".optimizer_weights.*",
     };
     char dotted[1024];
     (void)snprintf(dotted, sizeof dotted, ".%.*s", (int)achar_min(name.size, sizeof dotted - 2),
                    name.data);
-    for (size_t i = 0; strstr(dotted, "state.") && i < ACHAR_COUNT(patterns); i++)
+    bool may_match = strstr(dotted, "state.") || strstr(dotted, ".optimizer");
+    for (size_t i = 0; may_match && i < ACHAR_COUNT(patterns); i++)
         if (fnmatch(patterns[i], dotted, 0) == 0)
             return true;
     return false;
