@@ -8,9 +8,9 @@
 extern const achar_format achar_own_format, achar_torch_zip_format, achar_torch_legacy_format,
     achar_torchscript_format, achar_pt2_format, achar_stable_baselines_format, achar_dcp_format,
     achar_npz_format, achar_npy_format, achar_safetensors_format, achar_distributed_format,
-    achar_shards_format, achar_pickle_format, achar_delegated_format;
+    achar_shards_format, achar_pickle_format, achar_delegated_format, achar_hdf5_after_block_format;
 
-/* The first match wins. The last four have no magic number. */
+/* The first match wins. The last five start with no magic number. */
 static const achar_format *const formats[] = {
     &achar_own_format,
     &achar_delegated_format,
@@ -26,6 +26,7 @@ static const achar_format *const formats[] = {
     &achar_distributed_format,
     &achar_shards_format,
     &achar_pickle_format,
+    &achar_hdf5_after_block_format,
 };
 
 const achar_format *achar_format_of(const achar_reader *reader)

@@ -24,7 +24,7 @@ static const signature signatures[] = {
     SIGNATURE(4, "TFL3", "a TensorFlow Lite model"),
     SIGNATURE(4, "ET12", "an ExecuTorch program"),
     SIGNATURE(4, "PTMF", "a PyTorch Mobile model"),
-    SIGNATURE(0, "MATLAB ", "a MATLAB file"),
+    SIGNATURE(0, "MATLAB 5", "a MATLAB file from before version 7.3"),
     SIGNATURE(0, "PAR1", "a Parquet file"),
     SIGNATURE(0, "ARROW1", "an Arrow file"),
     SIGNATURE(0, "SQLite format 3", "an SQLite database"),
@@ -137,6 +137,6 @@ achar_status achar_format_refuse(const achar_reader *reader, achar_error *err)
                           "not a checkpoint that achar reads: the file is %s", what);
     return achar_fail(err, ACHAR_E_FORMAT, 0,
                       "not a checkpoint that achar reads: its %" PRIu64
-                      " bytes are no achar archive, torch file, safetensors file, npz or npy",
+                      " bytes are in no format that it knows",
                       reader->input.size);
 }

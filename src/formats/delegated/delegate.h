@@ -12,4 +12,7 @@ extern achar_status (*achar_delegate)(achar_reader *reader, const char *what, ac
 /* Refuses the file, and says that `command` reads it. */
 achar_status achar_refer_to_python(const char *what, const char *command, achar_error *err);
 
+/* Whether a ZIP's first member is one of a Keras model's. */
+bool achar_starts_as_keras(const achar_reader *reader);
+
 #endif

@@ -18,15 +18,41 @@ static bool is_gguf(const achar_reader *reader)
     return STARTS_WITH(reader, "GGUF");
 }
 
+#define HDF5_MAGIC "\x89HDF\r\n\x1A\n"
+
 static bool is_hdf5(const achar_reader *reader)
 {
-    return STARTS_WITH(reader, "\x89HDF\r\n\x1A\n");
+    return STARTS_WITH(reader, HDF5_MAGIC);
+}
+
+/* HDF5 may follow a user block of 512, 1024, ... bytes, as in MATLAB's files. So does the first
+ * file in a tar archive. */
+static bool is_hdf5_after_block(const achar_reader *reader)
+{
+    char magic[sizeof HDF5_MAGIC - 1];
+    if (reader->is_zip || memcmp(reader->head + 257, "ustar", 5) == 0)
+        return false;
+    for (uint64_t at = 512; at && achar_within(at, sizeof magic, reader->input.size); at *= 2) {
+        if (achar_input_read(&reader->input, at, magic, sizeof magic, NULL) != ACHAR_OK)
+            return false;
+        if (memcmp(magic, HDF5_MAGIC, sizeof magic) == 0)
+            return true;
+    }
+    return false;
 }
 
 static bool is_keras(const achar_reader *reader)
 {
     static const char weights[] = "model.weights.h5";
     return achar_reader_find_member(reader, weights, sizeof weights - 1) != ACHAR_NONE;
+}
+
+bool achar_starts_as_keras(const achar_reader *reader)
+{
+    achar_text first = {(const char *)reader->head + ACHAR_ZIP_LOCAL_SIZE,
+                        achar_load_le(reader->head + 26, 2)};
+    return achar_text_is(first, "metadata.json") || achar_text_is(first, "config.json") ||
+           achar_text_is(first, "model.weights.h5");
 }
 
 /* Unlike other shard indexes, it maps paths in HDF5 files. */
@@ -89,14 +115,20 @@ typedef struct kind {
 } kind;
 
 #define FORMAT(name_, probe_) .name = (name_), .probe = (probe_), .is_delegated = true
+#define HDF5_FORMAT(name_, probe_)                                                                 \
+    FORMAT(name_, probe_), .also_holds = "HDF5's groups and attributes"
 
 static const kind kinds[] = {
-    {{FORMAT("gguf", is_gguf)}, "a GGUF model"},
-    {{FORMAT("hdf5", is_hdf5)}, "an HDF5 file"},
-    {{FORMAT("keras", is_keras)}, "a Keras model"},
-    {{FORMAT("keras-shards", is_keras_index), .is_index = true}, "an index of Keras weights"},
-    {{FORMAT("onnx", is_onnx)}, "probably an ONNX model"},
-    {{FORMAT("flax", is_flax)}, "probably a flax checkpoint"},
+    {{FORMAT("gguf", is_gguf), .also_holds = "GGUF's block formats and metadata types"},
+     "a GGUF model"},
+    {{HDF5_FORMAT("hdf5", is_hdf5)}, "an HDF5 file"},
+    {{FORMAT("keras", is_keras), .also_holds = "the model's architecture and assets"},
+     "a Keras model"},
+    {{HDF5_FORMAT("keras-shards", is_keras_index), .is_index = true}, "an index of Keras weights"},
+    {{FORMAT("onnx", is_onnx), .also_holds = "the model's graph and its operators"},
+     "probably an ONNX model"},
+    {{FORMAT("flax", is_flax), .also_holds = "the tree's nesting and its empty branches"},
+     "probably a flax checkpoint"},
     {{FORMAT("bzip2", is_bzip2)}, "perhaps a pickle compressed with bzip2"},
     {{FORMAT("xz", is_xz)}, "perhaps a pickle compressed with xz"},
     {{FORMAT("lzma", is_lzma)}, "perhaps a pickle compressed with lzma"},
@@ -142,4 +174,15 @@ const achar_format achar_delegated_format = {
     .name = "delegated",
     .probe = probe,
     .read_index = read_index,
+};
+
+static achar_status read_hdf5(achar_reader *reader, achar_error *err)
+{
+    return achar_delegate(reader, "an HDF5 file", err);
+}
+
+/* It is tried last, since a file of another format may have HDF5's magic number among its data. */
+const achar_format achar_hdf5_after_block_format = {
+    HDF5_FORMAT("hdf5", is_hdf5_after_block),
+    .read_index = read_hdf5,
 };
