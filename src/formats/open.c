@@ -12,6 +12,7 @@
 #include "base/error_context.h"
 #include "base/memory.h"
 #include "formats/achar/read.h"
+#include "formats/delegated/delegate.h"
 #include "io/file.h"
 #include "read/read_range.h"
 #include "syntax/limits.h"
@@ -59,7 +60,7 @@ static achar_status read_contents(achar_reader *reader, file_role role, achar_er
     achar_status status = ACHAR_OK;
     if (reader->is_zip)
         status = achar_zip_read_directory(&reader->input, &reader->table, &reader->directory, err);
-    if (status != ACHAR_OK && starts_with_storage(reader))
+    if (status != ACHAR_OK && (starts_with_storage(reader) || achar_starts_as_keras(reader)))
         return achar_error_past_repair(status, err);
     reader->trailing = reader->directory.outside;
     if (status == ACHAR_OK)
