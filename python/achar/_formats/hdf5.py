@@ -5,9 +5,10 @@ import math
 import shutil
 import tempfile
 import zipfile
+import zlib
 from collections import deque
 from collections.abc import Callable
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 from functools import cache
 from typing import Any
 
@@ -108,14 +109,16 @@ def _check_filters(dataset: Any) -> None:
 
 
 def read_keras(source: Source, contents: Contents) -> None:
+    # A repair has checked each member already, and has noted the damaged ones as lost.
+    is_salvaging = source.host.is_salvaging
     archive = zipfile.ZipFile(source)
     for member in archive.infolist():
         check_expansion(member.file_size, source.size)
         if member.filename in ("config.json", "metadata.json"):
             check_limit(member.file_size, "header", f"bytes in {member.filename}")
-            contents.add_value(
-                member.filename.removesuffix(".json"), json.loads(archive.read(member))
-            )
+            with suppress(zipfile.BadZipFile, zlib.error) if is_salvaging else nullcontext():
+                value = json.loads(archive.read(member))
+                contents.add_value(member.filename.removesuffix(".json"), value)
     member = archive.getinfo(_WEIGHTS)
     with archive.open(member) as stream:
         if member.compress_type == zipfile.ZIP_STORED:
@@ -123,10 +126,10 @@ def read_keras(source: Source, contents: Contents) -> None:
         else:
             weights = contents.resources.enter_context(tempfile.TemporaryFile())  # noqa: SIM115
             shutil.copyfileobj(stream, weights)
-    find_damage = cache(archive.testzip)
+    find_damage = cache(lambda: zipfile.ZipFile(source).testzip())  # A ZipFile has a lock.
 
     def check() -> None:
-        if damaged := find_damage():
+        if not is_salvaging and (damaged := find_damage()):
             raise CorruptError(f"member {damaged!r} is damaged: its checksum does not match")
 
     read(weights, contents, check)

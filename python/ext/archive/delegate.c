@@ -266,8 +266,9 @@ static achar_status replace_input(achar_reader *reader, achar_input input, achar
         memcpy(reader->head, inner->head, sizeof reader->head);
     }
     achar_reader_close(inner);
-    if (status == ACHAR_OK && reader->is_zip)
-        status = achar_zip_read_directory(&reader->input, &reader->table, &reader->directory, err);
+    if (status == ACHAR_OK && reader->is_zip) /* A repair would stop here too. */
+        status = achar_error_past_repair(
+            achar_zip_read_directory(&reader->input, &reader->table, &reader->directory, err), err);
     reader->trailing = reader->directory.outside;
     if (status == ACHAR_OK)
         status = achar_reader_recognize(reader, err);
