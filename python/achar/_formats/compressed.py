@@ -3,31 +3,50 @@
 import os
 import stat
 import tempfile
+from collections.abc import Iterator
 from importlib import import_module
+from itertools import chain
 
 from achar._errors import LoadError
 from achar._formats.source import Source, check_expansion
 from achar._native.archive import Reader
 
 _PIECE = 1 << 20
+_START = 1 << 16
 
 
 def unpack(source: Source, format: str) -> tuple[int, int]:
     """Return the descriptor and the size of a temporary file that has no name."""
-    library = import_module("bz2" if format == "bzip2" else "lzma")
-    with library.open(source) as stream, tempfile.TemporaryFile() as copy:
-        piece = stream.read(_PIECE)
-        _check_start(piece, format)
-        while piece:
+    pieces, start = _pieces(source, format), b""
+    while len(start) < _START and (piece := next(pieces, None)) is not None:
+        start += piece
+    _check_start(start, format)
+    with tempfile.TemporaryFile() as copy:
+        for piece in chain([start], pieces):
             copy.write(piece)
             check_expansion(copy.tell(), source.size)
-            piece = stream.read(_PIECE)
         copy.flush()
         # `convert` lets only those read its output who may read its input.
         everyone = stat.S_IRGRP | stat.S_IROTH
         if source.path and os.stat(source.path).st_mode & everyone == everyone:
             os.fchmod(copy.fileno(), stat.S_IRUSR | everyone)
         return os.dup(copy.fileno()), copy.tell()
+
+
+def _pieces(source: Source, format: str) -> Iterator[bytes]:
+    """Decompress every stream. `bz2.open` and `lzma.open` stop silently at a damaged later one."""
+    module, name = ("bz2", "BZ2") if format == "bzip2" else ("lzma", "LZMA")
+    new_stream = getattr(import_module(module), f"{name}Decompressor")
+    stream = new_stream()
+    while data := source.read(_PIECE):
+        while data := data.lstrip(b"\0") if stream.eof else data:  # Zeros may follow a stream.
+            stream = new_stream() if stream.eof else stream
+            yield stream.decompress(data, _PIECE)
+            while not (stream.eof or stream.needs_input):
+                yield stream.decompress(b"", _PIECE)
+            data = stream.unused_data
+    if not stream.eof:
+        raise EOFError("it is cut short")
 
 
 def _check_start(start: bytes, format: str) -> None:

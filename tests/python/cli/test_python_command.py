@@ -4,6 +4,7 @@ import bz2
 import io
 import json
 import lzma
+import pickle
 import subprocess
 import sys
 import tarfile
@@ -53,6 +54,23 @@ def test_a_compressed_file_is_read(name):
         achar.open(io.BytesIO(data[:-20]))
     with pytest.raises(achar.LoadError, match="compressed twice"):
         achar.open(io.BytesIO(COMPRESSORS[name](data)))
+
+
+@pytest.mark.parametrize("name", ["bzip2", "xz"])
+def test_every_stream_is_read_and_checked(name):
+    first, second = (COMPRESSORS[name](pickle.dumps([step])) for step in (1, 2))
+    assert achar.load(io.BytesIO(first + bytes(4) + second + bytes(4))) == [[1], [2]]
+    for damaged in second[:12] + bytes(8) + second[20:], second[:-1], b"X" + second[1:]:
+        with pytest.raises(achar.CorruptError, match=f"the {name} data is damaged"):
+            achar.load(io.BytesIO(first + damaged))
+
+
+def test_a_compressed_file_is_neither_replaced_nor_sent_to_repair(tmp_path):
+    (path := tmp_path / "state.xz").write_bytes(lzma.compress(saved()))
+    assert "would lose its compression" in run(MODULE, "convert", "--in-place", path)[2]
+    with pytest.raises(achar.CorruptError, match="ZIP end record is missing") as caught:
+        achar.open(io.BytesIO(lzma.compress(saved()[:-30])))
+    assert "repair" not in str(caught.value)
 
 
 def test_other_compressed_contents_are_named(tmp_path):
