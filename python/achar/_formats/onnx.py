@@ -33,8 +33,9 @@ def read(source: Source, contents: Contents) -> None:
     found += [(each.values.name, each) for graph in graphs for each in graph.sparse_initializer]
     constants = [each for scope in (*graphs, *model.functions) for each in _constants(scope)]
     found += [(name, each) for name, each in constants if not (found and _is_operand(each))]
+    found += [each for graph in graphs for each in _fitted(graph)]
     if not found:
-        raise LoadError("the ONNX model has no weights: no initializer, and no Constant node")
+        raise LoadError("the ONNX model has no weights")
     for name, proto in found:
         if isinstance(proto, onnx.SparseTensorProto):
             contents.add_value(f"{name}.shape", list(proto.dims))
@@ -64,11 +65,22 @@ def _constants(scope: Any) -> Iterator[tuple[str, Any]]:
         for attribute in node.attribute if node.op_type == "Constant" else ():
             if attribute.ref_attr_name:  # A function's caller gives the value.
                 continue
-            value = onnx.helper.get_attribute_value(attribute)
-            if not attribute.name.endswith("value"):  # such as value_floats
-                dtype = {"f": np.float32, "i": np.int64}.get(attribute.name[6], object)
-                value = onnx.numpy_helper.from_array(np.array(value, dtype))
-            yield node.output[0], value
+            yield node.output[0], _proto_of(attribute)
+
+
+def _fitted(graph: Any) -> Iterator[tuple[str, Any]]:
+    """The operators for linear models, trees and the like keep their weights in attributes."""
+    for node in graph.node:
+        for attribute in node.attribute if node.domain == "ai.onnx.ml" else ():
+            if attribute.floats or attribute.ints or attribute.HasField("t"):
+                yield f"{node.name or node.output[0]}.{attribute.name}", _proto_of(attribute)
+
+
+def _proto_of(attribute: Any) -> Any:
+    value = onnx.helper.get_attribute_value(attribute)
+    kind = onnx.AttributeProto.AttributeType.Name(attribute.type).removesuffix("S")
+    dtype = {"FLOAT": np.float32, "INT": np.int64, "STRING": object}.get(kind)
+    return onnx.numpy_helper.from_array(np.array(value, dtype)) if dtype else value
 
 
 def _is_operand(proto: Any) -> bool:
