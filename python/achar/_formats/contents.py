@@ -2,6 +2,7 @@
 
 import json
 import math
+import os
 import threading
 import warnings
 import weakref
@@ -48,7 +49,8 @@ class Contents:
         self._source, self._format = source, format
         self._tensors: list[tuple[str, Tensor]] = []
         self._values: list[tuple[str, Any]] = []
-        self._lock = threading.Lock()
+        self._locks: dict[int, threading.Lock] = {}
+        """One for each process, since another thread may hold the parent's during a fork."""
         self._parts: dict[int, tuple[int, int, memoryview]] = {}
         """For each thread, the row, the number and the bytes of the part that it read last."""
         self.resources = ExitStack()
@@ -89,7 +91,7 @@ class Contents:
         dtype = _presented(tensor.dtype)
         count = tensor.step * max(_PART_BYTES // (tensor.step * dtype.itemsize), 1)
         number, within = divmod(offset, count * dtype.itemsize)
-        with self._lock:
+        with self._locks.setdefault(os.getpid(), threading.Lock()):
             part = next((part for part in self._parts.values() if part[:2] == (row, number)), None)
             if part is None:
                 self._parts.pop(threading.get_ident(), None)
