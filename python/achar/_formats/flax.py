@@ -39,7 +39,10 @@ def _node(source: Source, stream: Any, depth: int) -> Any:
         if count is not None:
             check_limit(count, "tensors", "items in a container")
             items = [_node(source, stream, depth + 1) for _ in range(count * (1 + (kind is dict)))]
-            return items if kind is list else _Map(zip(items[::2], items[1::2], strict=True))
+            node = items if kind is list else dict(zip(items[::2], items[1::2], strict=True))
+            if len(node) < count:
+                raise CorruptError(f"the map that ends at byte {stream.tell()} repeats a key")
+            return node
     leaf = stream.unpack()
     if not isinstance(leaf, msgpack.ExtType):
         return leaf
@@ -56,30 +59,27 @@ def _node(source: Source, stream: Any, depth: int) -> Any:
     return stored_at(source, stream.tell() - len(data), dtype, tuple(shape))
 
 
-class _Map(list[tuple[Any, Any]]):
-    """Unlike a dict, it keeps a key that repeats."""
-
-
 def _add(contents: Contents, path: list[str], node: Any) -> None:
     name = ".".join(path)
-    if isinstance(node, _Map) and (b"__msgpack_chunked_array__", True) in node:
-        node = _joined(**{key.decode(): value for key, value in node if key.isalpha()})
+    if isinstance(node, dict) and b"__msgpack_chunked_array__" in node:
+        node = _joined(node[b"shape"], node[b"chunks"])
     if isinstance(node, Tensor):
         contents.add(name if path else "arr_0", node)
-    elif isinstance(node, _Map) or (isinstance(node, list) and any(map(_is_branch, node))):
-        for key, child in node if isinstance(node, _Map) else enumerate(node):
+    elif isinstance(node, dict) or (isinstance(node, list) and any(map(_is_branch, node))):
+        for key, child in node.items() if isinstance(node, dict) else enumerate(node):
             _add(contents, [*path, text_of(key)], child)
     else:
         contents.add_value(name, node)
 
 
 def _is_branch(node: Any) -> bool:
-    return isinstance(node, list | Tensor)
+    return isinstance(node, dict | list | Tensor)
 
 
-def _joined(shape: _Map, chunks: _Map) -> Tensor:
+def _joined(shape: dict[bytes, int], chunks: dict[bytes, Tensor]) -> Tensor:
     """flax cuts an array of more than 1 GiB into flat chunks."""
-    sizes, parts = ([dict(each)[b"%d" % i] for i in range(len(each))] for each in (shape, chunks))
+    sizes = [shape[b"%d" % i] for i in range(len(shape))]
+    parts = [chunks[b"%d" % i] for i in range(len(chunks))]
     starts = [0, *accumulate(math.prod(part.shape) for part in parts)]
     if starts[-1] != math.prod(sizes) or len({part.dtype for part in parts}) != 1:
         raise CorruptError(f"the chunks of an array do not make up its shape {sizes}")
