@@ -6,6 +6,7 @@ import os
 import shlex
 import subprocess
 import sys
+import tarfile
 import zipfile
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
@@ -148,8 +149,46 @@ def test_the_program_gives_a_command_line_that_works(linear, tmp_path):
         "achar",
         *arguments,
     ]
-    assert json.loads(command(*arguments).stdout)["tensors"] == 2
+    report = json.loads(command(*arguments).stdout)
+    assert (report["tensors"], report["notes"][0].endswith("are left behind")) == (2, True)
     assert_holds(achar.open(tmp_path / "out.npz"), LINEAR)
+
+
+def test_no_file_is_replaced_by_its_tensors(tmp_path):
+    for format, write in WRITERS.items():
+        write(tmp_path / f"{format}.ckpt", SMALL)
+    onnx.save(onnx_model(SMALL), tmp_path / "m.onnx", save_as_external_data=True, location="w.bin")
+    before = {path: path.read_bytes() for path in tmp_path.iterdir()}
+    result = command("convert", "--in-place", tmp_path / "m.onnx", *tmp_path.glob("*.ckpt"))
+    assert result.stderr.count("replacing the input would lose") == len(WRITERS) + 1
+    sharding = tmp_path / "flax.ckpt", tmp_path / "flax.ckpt", "--shard-size=1kB"
+    for arguments in sharding, (tmp_path / "m.onnx", tmp_path / "w.bin"):
+        assert "replacing the input would lose" in command("convert", *arguments, "--force").stderr
+    assert {path: path.read_bytes() for path in tmp_path.iterdir()} == before
+
+
+def test_a_child_reads_what_another_thread_was_reading_at_the_fork(tmp_path):
+    script = """if True:
+        import io, os, signal, sys, threading, achar
+        inside, forked, parent = threading.Event(), threading.Event(), os.getpid()
+        class Slow(io.BytesIO):
+            is_open = False
+            def read(self, size):
+                if self.is_open and os.getpid() == parent:
+                    inside.set()
+                    forked.wait()
+                return super().read(size)
+        archive = achar.open(file := Slow(open(sys.argv[1], "rb").read()))
+        file.is_open = True
+        threading.Thread(target=archive.get, args=["weight"]).start()
+        inside.wait()
+        if not os.fork():
+            signal.alarm(20)
+            os._exit(len(archive["bias"]) // 100)
+        forked.set()
+        sys.exit(os.waitstatus_to_exitcode(os.wait()[1]))"""
+    path = write_gguf(tmp_path / "model.gguf", LINEAR)
+    assert subprocess.run([sys.executable, "-c", script, path], timeout=60).returncode == 15
 
 
 @pytest.mark.parametrize("format", WRITERS)
@@ -315,6 +354,21 @@ def test_onnx_weights_are_found_in_constants_and_subgraphs():
         achar.open(io.BytesIO(onnx_model().SerializeToString()))
 
 
+def test_onnx_ml_operators_have_weights_in_their_attributes():
+    a, b = floats(6), rng.standard_normal(4)
+    options = {"coefficients": a, "classlabels_ints": [3, 5], "multi_class": 1}
+    trees = {"leaf_weights": numpy_helper.from_array(b)}
+    nodes = [
+        helper.make_node("LinearClassifier", ["x"], ["y"], "fit", domain="ai.onnx.ml", **options),
+        helper.make_node("TreeEnsemble", ["x"], ["z"], domain="ai.onnx.ml", **trees),
+        helper.make_node("Transpose", ["x"], ["t"], perm=[1, 0]),
+    ]
+    assert_holds(
+        achar.load(io.BytesIO(onnx_model(nodes=nodes).SerializeToString())),
+        {"fit.coefficients": a, "fit.classlabels_ints": np.array([3, 5]), "z.leaf_weights": b},
+    )
+
+
 def onnx_naming(location):
     model = onnx_model({"w": SMALL["second"]})
     onnx.external_data_helper.set_external_data(model.graph.initializer[0], location)
@@ -387,6 +441,52 @@ def test_a_keras_file_is_checked_and_may_be_deflated(tmp_path):
     with pytest.raises(achar.CorruptError, match="checksum"):
         achar.open(path)["w"]
     assert command("verify", path).stdout.endswith("no tensor is intact\n")
+
+
+@pytest.fixture(scope="module")
+def trained(tmp_path_factory):
+    model = keras.Sequential([keras.Input((16,)), keras.layers.Dense(16)])
+    model.compile("adam", "mse")
+    model.optimizer.build(model.trainable_variables)
+    model.save(path := tmp_path_factory.mktemp("trained") / "m.keras")
+    model.save(path.with_suffix(".h5"))
+    return path
+
+
+@pytest.mark.parametrize("suffix", [".keras", ".h5"])
+def test_a_keras_optimizers_state_is_not_rounded(trained, suffix, tmp_path):
+    command("convert", trained.with_suffix(suffix), tmp_path / "out.npz", "--dtype=float16")
+    found = achar.load(tmp_path / "out.npz")
+    rounded = [name for name, values in found.items() if values.dtype == np.float16]
+    assert (len(found), [name.startswith("optimizer") for name in rounded]) == (8, [False] * 2)
+
+
+def test_repair_is_advised_for_a_keras_file_only_where_it_works(trained, tmp_path):
+    data = trained.read_bytes()
+    with pytest.raises(achar.CorruptError, match="cut short") as caught:
+        achar.open(io.BytesIO(data[:-1000]))
+    assert "repair" not in str(caught.value)
+    (path := tmp_path / "m.keras").write_bytes(b"X" + data[1:].replace(b"Sequential", bytes(10)))
+    with pytest.raises(achar.CorruptError, match="achar repair"):
+        achar.open(path)
+    assert "lost: config.json" in command("repair", path, tmp_path / "out.npz").stdout
+    assert_holds(achar.load(tmp_path / "out.npz"), achar.load(trained))
+
+
+@pytest.mark.parametrize("size, start", [(512, b"MATLAB 7.3 MAT-file"), (1 << 16, b"")])
+def test_hdf5_may_follow_a_user_block(tmp_path, size, start):
+    with h5py.File(path := tmp_path / "data", "w", userblock_size=size) as file:
+        file.update(SMALL)
+    path.write_bytes(start + path.read_bytes()[len(start) :])
+    assert_holds(achar.load(path), SMALL)
+
+
+def test_a_tar_header_is_no_user_block(tmp_path):
+    write_hdf5(tmp_path / "data.h5", SMALL)
+    with tarfile.open(tmp_path / "files.tar", "w", format=tarfile.GNU_FORMAT) as archive:
+        archive.add(tmp_path / "data.h5", "data.h5")
+    with pytest.raises(achar.LoadError, match="a tar archive"):
+        achar.open(tmp_path / "files.tar")
 
 
 def test_hdf5_links_types_and_clashing_names(tmp_path):
@@ -473,5 +573,7 @@ def test_flax_trees_keep_their_arrays_and_values(monkeypatch):
 def test_other_msgpack_is_refused():
     with pytest.raises(achar.LoadError, match="without flax's arrays"):
         achar.open(io.BytesIO(msgpack.packb({"key": [1, 2]})))
+    with pytest.raises(achar.CorruptError, match="repeats a key"):
+        achar.open(io.BytesIO(b"\x82\xa1k\1\xa1k\2"))
     with pytest.raises(achar.LoadError, match="levels of nesting"):
         achar.open(io.BytesIO(b"\x81\xa1k" * 5000 + b"\0"))
