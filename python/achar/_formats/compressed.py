@@ -12,13 +12,12 @@ from achar._formats.source import Source, check_expansion
 from achar._native.archive import Reader
 
 _PIECE = 1 << 20
-_START = 1 << 16
 
 
 def unpack(source: Source, format: str) -> tuple[int, int]:
     """Return the descriptor and the size of a temporary file that has no name."""
     pieces, start = _pieces(source, format), b""
-    while len(start) < _START and (piece := next(pieces, None)) is not None:
+    while len(start) < _PIECE and (piece := next(pieces, None)) is not None:
         start += piece
     _check_start(start, format)
     with tempfile.TemporaryFile() as copy:
