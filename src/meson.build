@@ -87,6 +87,7 @@ sources = files(
   'ops/export/model_folder.c',
   'ops/export/options.c',
   'ops/export/stale.c',
+  'ops/export/tied_copies.c',
   'ops/foreign_members.c',
   'ops/newest.c',
   'ops/not_finite.c',
