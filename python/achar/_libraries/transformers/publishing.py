@@ -4,7 +4,6 @@ import json
 from typing import Any
 
 from transformers import PreTrainedModel
-from transformers.core_model_loading import revert_weight_conversion
 
 from achar._errors import SaveError
 
@@ -21,6 +20,8 @@ def describe(model: Any, state: dict[str, Any]) -> tuple[list[str], dict[str, st
         raise SaveError("it has PEFT's layers, which its configuration does not describe")
     if any(tensor.is_meta for tensor in state.values()):  # They are offloaded.
         return None
+    if not hasattr(model, "get_expanded_tied_weights_keys"):  # It came with transformers 5.
+        return None
     # A tie that the configuration does not declare would not be made again, so both names stay.
     ties = model.get_expanded_tied_weights_keys(all_submodels=True)
     left = {name for name, source in ties.items() if _are_tied(state.get(name), state.get(source))}
@@ -30,6 +31,8 @@ def describe(model: Any, state: dict[str, Any]) -> tuple[list[str], dict[str, st
 
 def in_original_format(model: PreTrainedModel, weights: dict[str, Any]) -> Any:
     """Undo the renaming and merging that `from_pretrained` does, which other programs lack."""
+    from transformers.core_model_loading import revert_weight_conversion
+
     return revert_weight_conversion(model, weights)
 
 
