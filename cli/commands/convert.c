@@ -1,5 +1,6 @@
 #include <limits.h>
 #include <stdlib.h>
+#include <sys/stat.h>
 
 #include "base/error_context.h"
 #include "ops/convert/destination.h"
@@ -195,14 +196,31 @@ static void make_report(const cli_call *call, const cli_input *input,
     achar_object_info_free(&r.left.object_info);
 }
 
-/* Converts in place if `output` is NULL. A run's folder stands for its newest step only if the
- * output is a model's folder. */
+static bool is_later(const char *path, const char *other)
+{
+    struct stat a, b;
+    return stat(path, &a) == 0 && stat(other, &b) == 0 && a.st_mtime > b.st_mtime;
+}
+
+/* A model beside a run's steps stands for the folder, but the run may have gone on since. */
+static int check_current(const cli_source *source, const char *folder)
+{
+    const achar_catalog *run = &source->catalog;
+    const char *step = run->count && run->model ? run->steps[run->count - 1].files->path : NULL;
+    return step && is_later(step, run->model)
+               ? cli_refuse("%s: the model is older than the newest step; name either '%s' or '%s'",
+                            folder, run->model, step)
+               : CLI_FINE;
+}
+
+/* Converts in place if `output` is NULL, and then takes no step for a run's folder. */
 static int convert(const cli_call *call, achar_convert_settings settings, const char *path,
                    const char *output, achar_buffer *json, bool *is_cancelled)
 {
     cli_source source = {0};
-    int status = output && achar_names_folder(output) ? cli_open_source(&source, path)
-                                                      : cli_open(&source.input, path);
+    int status = output ? cli_open_source(&source, path) : cli_open(&source.input, path);
+    if (status == CLI_FINE)
+        status = check_current(&source, path);
     if (status == CLI_FINE) {
         achar_destination to = {.path = output ? output : path,
                                 .in_place = !output,
@@ -300,11 +318,12 @@ const cli_command cli_convert_command = {
         ".pth,\n"
         ".bin or .ckpt. From a torch file to a torch file, and from an achar archive to an .npz,\n"
         "everything besides the tensors is kept. Otherwise it writes tensors alone, and says what\n"
-        "it leaves behind. OUT may be IN. Any other file is replaced only with --force.\n"
+        "it leaves behind. OUT may be IN. Any other file is replaced only with --force. The "
+        "folder\n"
+        "of a run stands for its newest step.\n"
         "\n"
         "An OUT that is a folder, or ends in a slash, gets IN's model and its configuration, for\n"
-        "from_pretrained. IN may then be the folder of a run. If it holds several models,\n"
-        "--strip-prefix chooses one.",
+        "from_pretrained. If IN holds several models, --strip-prefix chooses one.",
     .options =
         {
             [UNWRAP] = {"unwrap", NULL, "remove `_orig_mod.` and DDP's `module.` from names"},

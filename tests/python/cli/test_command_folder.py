@@ -121,9 +121,9 @@ def test_a_metric_keeps_every_digit(command, store, metric, shown):
     assert report(command("info", "--json", "run"))["metric"] == shown
 
 
-@pytest.mark.parametrize("name", ["convert", "repair"])
-def test_a_command_that_writes_asks_for_a_steps_file(command, store, name):
-    done = command(name, "run", "out.npz")
+@pytest.mark.parametrize("words", ["convert --in-place run", "repair run out.npz"])
+def test_a_command_that_mends_asks_for_a_steps_file(command, store, words):
+    done = command(*words.split())
     assert done.returncode == 2 and "holds the steps of a run" in done.stderr
 
 
@@ -137,9 +137,8 @@ def test_a_folder_stands_for_its_newest_step(command, store, tmp_path):
                 assert (done.returncode, done.stdout) == (0, alone.stdout)
                 assert (done.stderr, alone.stderr) == (f"achar: taking step 30: {file}\n", "")
     assert command("info", "run").stdout.startswith("step       30\nmetric     0.1\nfinite     yes")
-    done = command("convert", "run", "out.pt")
-    assert done.returncode == 2
-    assert "holds the steps of a run" in done.stderr
+    assert command("convert", "run", "out.npz").returncode == 0
+    assert command("diff", "out.npz", store.path(30)).returncode == 0
 
 
 def test_only_the_steps_of_the_run_count(command, store, tmp_path):
