@@ -94,6 +94,7 @@ static achar_status choose_model(converter *c, achar_error *err)
     options->strip_prefix = c->choice.prefix;
     options->unwrap = !c->choice.is_recorded;
     c->model.dtype = options->output.dtype;
+    c->model.inner = c->choice.inner;
     return status == ACHAR_OK
                ? achar_gather_model_files(&c->model, c->name_list->reader, &c->choice, err)
                : status;
@@ -367,8 +368,13 @@ static achar_status list_written(converter *c, const char *path, achar_error *er
     }
     if (model->left_ties)
         note(c, "a tied weight is written once, under its first name");
-    if (c->options->publishes && !model->has_config)
-        note(c, "there is no " ACHAR_CONFIG " beside the input, and from_pretrained needs one");
+    if (!model->has_config && model->inner && c->choice.is_recorded)
+        note(c,
+             "the model has no " ACHAR_CONFIG
+             ", which from_pretrained needs; its part that --strip-prefix '%.300s' chooses has one",
+             model->inner);
+    else if (c->options->publishes && !model->has_config)
+        note(c, "no model's " ACHAR_CONFIG " is beside the input, and from_pretrained needs one");
     return ok ? ACHAR_OK : achar_fail_memory(err);
 }
 

@@ -29,6 +29,7 @@ typedef struct search {
     size_t count;
     size_t part_count; /* the last ones lie within others, and are taken only by name */
     bool is_flat;      /* the outermost dict holds weights itself */
+    bool is_lightnings;
     achar_buffer name;
     achar_arena *arena;
 } search;
@@ -131,6 +132,7 @@ static achar_status visit(achar_visit *visit, const achar_site *site, void *cont
         achar_visit_found(visit);
         return ACHAR_OK;
     }
+    s->is_lightnings |= !site->path && achar_visit_get(visit, value, "pytorch-lightning_version");
     s->is_flat |= has_weights && !site->path;
     bool is_model =
         has_weights || (is_module && !site->aside && !is_covered(s, name) &&
@@ -175,6 +177,43 @@ static achar_status find_in_names(search *s, const achar_convert_settings *setti
     return ACHAR_OK;
 }
 
+/* Returns the prefix of a recorded model with a configuration inside `outer`, or NULL. */
+static const char *configured_within(const search *s, const candidate *outer)
+{
+    for (const candidate *each = s->found; each < s->found + s->count; each++)
+        if (each != outer && achar_text_starts(achar_text_over(each->prefix), outer->prefix) &&
+            achar_json_find(each->record, "files").data)
+            return each->prefix;
+    return NULL;
+}
+
+/* A LightningModule holds its network as an attribute, such as `model`. */
+static achar_status take_lightning(search *s, const candidate *model, achar_error *err)
+{
+    for (size_t i = 0; i < s->name_list->count; i++) {
+        const char *key = s->name_list->rows[i].key;
+        const char *step = achar_text_starts(achar_text_over(key), model->prefix)
+                               ? key + strlen(model->prefix)
+                               : "";
+        const char *dot = strchr(step, '.');
+        if (dot) {
+            s->choice->inner = achar_arena_text(s->arena, step, (size_t)(dot + 1 - step));
+            return s->choice->inner ? ACHAR_OK : achar_fail_memory(err);
+        }
+    }
+    return ACHAR_OK;
+}
+
+/* Returns the row of the next name in a record's weights, and leaves its key in `s->name`. */
+static size_t find_weight(search *s, const char *prefix, achar_json *weights)
+{
+    const char *name = achar_json_name(weights);
+    s->name.size = 0;
+    achar_buffer_printf(&s->name, "%s%s", prefix, name ? name : "");
+    return achar_buffer_text(&s->name) ? achar_map_get(&s->rows, s->name.data, s->name.size)
+                                       : ACHAR_NONE;
+}
+
 static achar_status take_record(search *s, const candidate *model, achar_error *err)
 {
     achar_model_choice *choice = s->choice;
@@ -189,18 +228,14 @@ static achar_status take_record(search *s, const candidate *model, achar_error *
                           reason.size ? reason.data : "");
     }
     choice->is_recorded = true;
-    choice->has_others = s->count - s->part_count > 1 || model != s->found;
     choice->files = achar_json_find(model->record, "files");
     for (size_t i = 0; i < s->name_list->count; i++)
         choice->is_foreign[i] = true;
     json = achar_json_over(achar_json_find(model->record, "weights"), s->arena);
     for (achar_json_array(&json); achar_json_item(&json);) {
-        const char *name = achar_json_name(&json);
-        s->name.size = 0;
-        achar_buffer_printf(&s->name, "%s%s", model->prefix, name ? name : "");
-        if (!achar_buffer_text(&s->name))
+        size_t row = find_weight(s, model->prefix, &json);
+        if (s->name.failed)
             return achar_fail_memory(err);
-        size_t row = achar_map_get(&s->rows, s->name.data, s->name.size);
         if (row != ACHAR_NONE)
             choice->is_foreign[row] = false;
         else if (json.status == ACHAR_OK)
@@ -213,11 +248,32 @@ static achar_status take_record(search *s, const candidate *model, achar_error *
     return achar_json_finish(&json, "the list of models", ACHAR_NO_OFFSET, err);
 }
 
+/* A script may keep a copy of its only model's state_dict, such as the best so far. */
+static achar_status take_copy(search *s, achar_error *err)
+{
+    const char *prefix = s->choice->prefix;
+    if (s->count - s->part_count != 1 || !achar_json_find(s->found->record, "files").data)
+        return ACHAR_OK;
+    s->name.size = 0;
+    achar_buffer_printf(&s->name, "%s%s", prefix, achar_ends_with(prefix, ".") ? "" : ".");
+    if (!achar_buffer_text(&s->name) ||
+        !(prefix = achar_arena_text(s->arena, (const char *)s->name.data, s->name.size)))
+        return achar_fail_memory(err);
+    achar_json json = achar_json_over(achar_json_find(s->found->record, "weights"), s->arena);
+    for (achar_json_array(&json); achar_json_item(&json);)
+        if (find_weight(s, prefix, &json) == ACHAR_NONE)
+            return s->name.failed ? achar_fail_memory(err) : ACHAR_OK;
+    s->choice->prefix = prefix;
+    return take_record(s, &(candidate){prefix, s->found->record}, err);
+}
+
 static achar_status fail_several(search *s, achar_error *err)
 {
     s->name.size = 0;
-    for (size_t i = 0; i < s->count - s->part_count; i++)
-        achar_buffer_printf(&s->name, "%s'%s'", i ? ", " : "", s->found[i].prefix);
+    for (size_t i = 0; i < s->count - s->part_count; i++) {
+        const char *inner = configured_within(s, &s->found[i]);
+        achar_buffer_printf(&s->name, "%s'%s'", i ? ", " : "", inner ? inner : s->found[i].prefix);
+    }
     const char *list = achar_buffer_text(&s->name);
     return list ? achar_fail(err, ACHAR_E_ARGUMENT, ACHAR_NO_OFFSET,
                              "the input holds several models; give --strip-prefix one of %.400s",
@@ -241,7 +297,7 @@ static achar_status take_prefix(search *s, const char *prefix, achar_error *err)
 {
     achar_model_choice *choice = s->choice;
     choice->prefix = prefix;
-    if (s->count != 1 || !choice->needs_prefix ||
+    if (s->count - s->part_count != 1 || !choice->needs_prefix ||
         achar_text_starts(achar_text_over(prefix), s->found->prefix))
         return ACHAR_OK;
     s->name.size = 0;
@@ -260,11 +316,17 @@ static achar_status decide(search *s, const char *prefix, achar_error *err)
                              : s->count - s->part_count == 1 ? s->found
                                                              : NULL;
     s->choice->needs_prefix = s->count && *s->found->prefix;
-    if (!model && prefix)
-        return take_prefix(s, prefix, err);
+    if (!model && prefix) {
+        achar_status status = take_prefix(s, prefix, err);
+        if (status != ACHAR_OK || !(model = named(s, s->choice->prefix)))
+            return status == ACHAR_OK ? take_copy(s, err) : status;
+    }
     if (!model)
         return s->count ? fail_several(s, err) : ACHAR_OK;
     s->choice->prefix = model->prefix;
+    if (s->is_lightnings && !prefix)
+        return take_lightning(s, model, err);
+    s->choice->inner = prefix ? NULL : configured_within(s, model);
     return model->record.data ? take_record(s, model, err) : ACHAR_OK;
 }
 

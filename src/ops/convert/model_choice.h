@@ -8,9 +8,10 @@ typedef struct achar_model_choice {
     const char *prefix; /* to strip from the model's names, or NULL */
     bool needs_prefix;  /* a tensor without it is no part of the model */
     bool *is_foreign;   /* for each row: it is no weight of the model, whatever its name */
+    const char *inner;  /* if the model was not named and wraps another, the prefix of that one */
 
     /* From the `models` attachment of a `Run`'s checkpoint. */
-    bool is_recorded, has_others;
+    bool is_recorded;
     achar_text files; /* a JSON object from a file's name to its text; `data` may be NULL */
 } achar_model_choice;
 

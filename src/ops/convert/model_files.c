@@ -61,6 +61,13 @@ static achar_status add(gatherer *g, const char *name, achar_text text, achar_er
     return name ? ACHAR_OK : achar_fail_memory(err);
 }
 
+/* Whether the weights are in a file that a library's `save_pretrained` would write. */
+static bool is_published(const char *name)
+{
+    return achar_text_starts(achar_text_over(name), "model.safetensors") ||
+           strstr(name, "pytorch_model.");
+}
+
 static bool is_models_file(const char *name)
 {
     for (size_t i = 0; i < ACHAR_COUNT(patterns); i++)
@@ -129,6 +136,23 @@ static achar_status add_recorded(gatherer *g, achar_text files, achar_error *err
                               : status;
 }
 
+/* Beside a checkpoint, config.json may be the script's settings, which are not for publishing. */
+static achar_status add_config(gatherer *g, const char *weights, achar_error *err)
+{
+    bool is_adapter = achar_text_starts(achar_text_over(weights), "adapter_model.");
+    const char *name = is_adapter ? ACHAR_ADAPTER_CONFIG : ACHAR_CONFIG;
+    achar_text text, config;
+    achar_status status = read_beside(g, name, &text, err);
+    if (status == ACHAR_OK)
+        status = achar_config_as_json(&config, text, &g->model->arena, err);
+    if (status != ACHAR_OK || !text.data)
+        return status;
+    /* One that cannot be read goes on to be refused. */
+    bool is_models = is_adapter || is_published(weights) || achar_config_names_library(config) ||
+                     achar_check_json_object(config, name, NULL) != ACHAR_OK;
+    return is_models ? add(g, name, text, err) : ACHAR_OK;
+}
+
 achar_status achar_gather_model_files(achar_model *model, const achar_reader *reader,
                                       const achar_model_choice *choice, achar_error *err)
 {
@@ -142,20 +166,8 @@ achar_status achar_gather_model_files(achar_model *model, const achar_reader *re
         return achar_fail_memory(err);
     model->files = g.files;
     model->is_exact = choice->files.data;
-    const char *config_name = strncmp(name, "adapter_model.", strlen("adapter_model."))
-                                  ? ACHAR_CONFIG
-                                  : ACHAR_ADAPTER_CONFIG;
-    achar_text config;
-    achar_status status = read_beside(&g, config_name, &config, err);
-    if (status != ACHAR_OK)
-        return status;
-    /* A run's folder may have a config.json of the script's settings, or of another of its models.
-     */
-    if (choice->files.data && (choice->has_others || !achar_config_is_of_transformers(config)))
-        status = add_recorded(&g, choice->files, err);
-    else
-        status = add(&g, config_name, config, err);
-    if (status == ACHAR_OK && model->file_count)
-        status = add_neighbours(&g, err);
-    return status == ACHAR_OK && choice->files.data ? add_recorded(&g, choice->files, err) : status;
+    /* The record was made from the live model, which may have changed since any file was. */
+    achar_status status =
+        choice->files.data ? add_recorded(&g, choice->files, err) : add_config(&g, name, err);
+    return status == ACHAR_OK && model->file_count ? add_neighbours(&g, err) : status;
 }

@@ -10,6 +10,7 @@
 #include "base/checked.h"
 #include "base/error.h"
 #include "ops/export/config.h"
+#include "ops/export/tied_copies.h"
 #include "syntax/json/merge.h"
 #include "syntax/json/read.h"
 #include "syntax/json/write.h"
@@ -23,7 +24,8 @@ typedef struct publisher {
     achar_model *model;
     achar_export_job job;
     achar_export_options options;
-    achar_text config; /* as it was given or found */
+    achar_text config_text; /* as it was given or found */
+    achar_text config;      /* the same as strict JSON */
     bool is_adapter;
     achar_small_file *files; /* those to be written */
     size_t file_count;
@@ -65,9 +67,11 @@ static achar_status find_config(publisher *p, achar_error *err)
                           "'%.300s' has an " ACHAR_ADAPTER_CONFIG ", so from_pretrained would load "
                           "that adapter; move it, or name another folder",
                           p->folder);
-    p->config = given_file(p->model, ACHAR_CONFIG);
-    if (status == ACHAR_OK && !p->config.data)
-        status = read_existing(p, ACHAR_CONFIG, &p->config, err);
+    p->config_text = given_file(p->model, ACHAR_CONFIG);
+    if (status == ACHAR_OK && !p->config_text.data)
+        status = read_existing(p, ACHAR_CONFIG, &p->config_text, err);
+    if (status == ACHAR_OK)
+        status = achar_config_as_json(&p->config, p->config_text, &p->model->arena, err);
     if (status != ACHAR_OK || !p->config.data)
         return status;
     status = achar_check_json_object(p->config, "the model's " ACHAR_CONFIG, err);
@@ -89,10 +93,15 @@ static achar_status name_weights(publisher *p, achar_error *err)
     return p->model->path ? ACHAR_OK : achar_fail_memory(err);
 }
 
-/* from_pretrained would miss these weights, and start their layers at random. */
-static achar_status check_unmerged(const publisher *p, achar_error *err)
+/* from_pretrained would miss a wrapper's weights, and start their layers at random. */
+static achar_status check_unwrapped(const publisher *p, achar_error *err)
 {
     static const char prefix[] = "base_model.model.";
+    if (p->model->inner && achar_config_is_of_transformers(p->config))
+        return achar_fail(err, ACHAR_E_ARGUMENT, ACHAR_NO_OFFSET,
+                          "the weights are of a module around the model that " ACHAR_CONFIG
+                          " describes; give --strip-prefix that model's, such as '%.300s'",
+                          p->model->inner);
     for (size_t i = 0; achar_config_is_of_transformers(p->config) && i < p->job.count; i++) {
         achar_text name = achar_exported_name(&p->job.tensors[i]);
         if (name.size > strlen(prefix) && memcmp(name.data, prefix, strlen(prefix)) == 0)
@@ -165,12 +174,12 @@ static achar_status add_config(publisher *p, achar_error *err)
 {
     const achar_dtype *dtype = new_dtype(p);
     if (!dtype)
-        return add_file(p, ACHAR_CONFIG, p->config, p->config, err);
-    achar_config_put_with_dtype(&p->new_config, p->config, dtype);
+        return add_file(p, ACHAR_CONFIG, p->config_text, p->config_text, err);
+    achar_config_put_with_dtype(&p->new_config, p->config, p->config_text, dtype);
     achar_text text = {(const char *)p->new_config.data, p->new_config.size};
     achar_status status =
         p->new_config.failed ? achar_fail_memory(err) : check_overflows(p, dtype, err);
-    return status == ACHAR_OK ? add_file(p, ACHAR_CONFIG, p->config, text, err) : status;
+    return status == ACHAR_OK ? add_file(p, ACHAR_CONFIG, p->config_text, text, err) : status;
 }
 
 static achar_status add_files(publisher *p, achar_error *err)
@@ -204,11 +213,19 @@ static achar_status choose_tensors(publisher *p, achar_error *err)
     bool is_transformer = achar_config_is_of_transformers(p->config);
     uint64_t vocabulary = achar_config_tied_vocabulary(p->config);
     achar_tensor *kept = achar_arena_array(&model->arena, p->job.count, sizeof *kept);
+    bool *is_copy = achar_arena_array(&model->arena, p->job.count, sizeof *is_copy);
+    achar_status status = kept && is_copy ? ACHAR_OK : achar_fail_memory(err);
+    if (status == ACHAR_OK && is_transformer && !model->is_exact)
+        status = achar_find_tied_copies(&p->job, vocabulary, is_copy, err);
+    if (status != ACHAR_OK)
+        return status;
     achar_ties ties = {0};
     achar_buffer aliases = {0};
     achar_json_begin(&aliases, NULL, '{');
     size_t count = 0, first = 0;
-    for (size_t i = 0; kept && i < p->job.count && first != ACHAR_NONE; i++) {
+    for (size_t i = 0; i < p->job.count && first != ACHAR_NONE; i++) {
+        if (is_copy[i])
+            continue;
         const achar_tensor *tensor = &p->job.tensors[i];
         const achar_view *view = &tensor->view;
         bool is_tied_again = !model->is_exact && !p->is_adapter &&
@@ -224,7 +241,7 @@ static achar_status choose_tensors(publisher *p, achar_error *err)
         }
     }
     achar_json_end(&aliases, "}");
-    bool ok = kept && first != ACHAR_NONE && !aliases.failed;
+    bool ok = first != ACHAR_NONE && !aliases.failed;
     if (ok) {
         /* In the order of safetensors' own writer, so that the file has the same bytes. */
         qsort(kept, count, sizeof *kept, by_name);
@@ -286,7 +303,7 @@ achar_status achar_model_folder_write(const achar_export_job *job, const char *f
     if (status == ACHAR_OK)
         status = name_weights(&p, err);
     if (status == ACHAR_OK)
-        status = check_unmerged(&p, err);
+        status = check_unwrapped(&p, err);
     if (status == ACHAR_OK)
         status = add_files(&p, err);
     if (status == ACHAR_OK)

@@ -12,6 +12,7 @@ typedef struct achar_model {
     const char *stem; /* of the weights' file; NULL for the one that the configuration calls for */
     bool is_exact;    /* its library has chosen the names, so no tied one is left out */
     const achar_dtype *dtype; /* the type that the user asked for, or NULL */
+    const char *inner;        /* if the weights are a wrapper's, the prefix of the model within */
 
     /* Set by the write. */
     const char *path; /* of the weights, without an index's suffix; it lives in `arena` */

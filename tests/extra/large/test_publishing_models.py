@@ -155,7 +155,7 @@ def test_a_tie_that_the_configuration_lacks_keeps_both_names(convert):
         assert_same(model, folder)
 
 
-def test_a_backbone_is_chosen_by_its_prefix(convert):
+def test_a_backbone_is_chosen_by_its_prefix(command, convert):
     class Tuner(torch.nn.Module):
         def __init__(self):
             super().__init__()
@@ -166,8 +166,51 @@ def test_a_backbone_is_chosen_by_its_prefix(convert):
 
     tuner = Tuner()
     train(tuner, "run")
-    convert("run", "out/", "--strip-prefix", "tuner.backbone")
-    assert_same(tuner.backbone, "out")
+    assert "--strip-prefix 'tuner.backbone.'" in convert("run", "whole/")["notes"][-1]
+    for prefix in "tuner.backbone", "backbone.":
+        convert("run", "out/", "--strip-prefix", prefix, "--force")
+        assert_same(tuner.backbone, "out")
+    done = command("convert", "run", "out/", "--force")
+    assert done.returncode == 2 and "such as 'tuner.backbone.'" in done.stderr
+
+
+def test_an_average_is_offered_by_the_model_within(command, convert):
+    model = tiny()
+    average = torch.optim.swa_utils.AveragedModel(model)
+    train(model, "run")
+    assert "'average.module.'" in command("convert", "run", "out/").stderr
+    convert("run", "out/", "--strip-prefix", "average.module.")
+    assert_same(average.module, "out")
+
+
+def test_a_copy_of_the_state_dict_gets_the_models_configuration(convert):
+    model = tiny()
+    model.save_pretrained("theirs")
+    for step in achar.Run("run").loop(range(2)):
+        if step == 0:
+            best = {name: each.clone() for name, each in model.state_dict().items()}  # noqa: F841
+        model.lm_head.weight.data += 1
+    convert("run", "out/", "--strip-prefix", "best")
+    assert contents("out") == contents("theirs")
+
+
+def test_the_record_wins_over_an_older_configuration(convert):
+    model = tiny()
+    model.config.save_pretrained("run")
+    model.resize_token_embeddings(60, mean_resizing=False)
+    train(model, "run")
+    convert("run", "out/")
+    assert_same(model, "out")
+
+
+@pytest.mark.parametrize("name", ["BertForMaskedLM", "GPT2LMHeadModel", "LlamaForCausalLM"])
+def test_a_tie_that_was_stored_twice_is_written_once(convert, name):
+    model = tiny(name, tie_word_embeddings=True)
+    model.save_pretrained("theirs")
+    achar.export(model, "theirs/twice.safetensors")
+    convert("theirs/twice.safetensors", "out/")
+    Path("theirs/twice.safetensors").unlink()
+    assert contents("out") == contents("theirs")
 
 
 def test_a_credential_in_the_configuration_is_not_stored(command):

@@ -27,7 +27,8 @@ def snapshot():
 
 
 def test_only_the_types_of_the_model_and_its_parts_change(command):
-    config = """{"model_type": "m", "torch_dtype": "T", "rate": 1e-05,
+    config = """{"first": NaN, "model_type": "m", "torch_dtype": "T", "rate": 1e-05,
+        "limit": [-Infinity, Infinity], "loss": NaN, "note": "NaN",
         "text_config": {"dtype":"T","model_type": "t"}, "quantization_config": {"dtype": "int8"}}"""
     Path("in/config.json").write_text(config.replace("T", "bfloat16"))
     Path("in/tokenizer.json").write_text("{}")
@@ -54,7 +55,8 @@ def test_the_folders_own_configuration_follows_the_type(command):
         ("out/config.json", "{}", "'out/config.json' without --force"),
         ("out/model.safetensors.index.json", "{}", "without --force"),
         ("out/adapter_config.json", "{}", "would load that adapter"),
-        ("in/config.json", '{"transformers_weights": "old.safetensors"}', "another file"),
+        ("in/config.json", '{"model_type": "m", "transformers_weights": "a"}', "another file"),
+        ("in/config.json", '{"model_type": "m", "a": 1NaN}', "cannot read"),
         ("in/config.json", "[]", "an object is expected"),
     ],
 )
@@ -74,6 +76,51 @@ def test_a_weight_that_would_load_as_infinity_is_refused(command):
     achar.save({"big.weight": np.full(1, 1e6, "f4")}, "in/a.npz")
     done = command("convert", "in/a.npz", "new/out/", "--dtype", "float16")
     assert "'big.weight' does not fit in float16" in done.stderr and not Path("new").exists()
+
+
+@pytest.mark.parametrize(
+    ("weights", "config", "is_published"),
+    [
+        ("a.npz", {"api_key": "made up"}, False),
+        ("a.npz", {"pretrained_cfg": {}}, True),
+        ("model.safetensors", {"width": 4}, True),
+    ],
+)
+def test_a_scripts_settings_are_not_published(command, weights, config, is_published):
+    achar.export(WEIGHTS, f"in/{weights}")
+    Path("in/config.json").write_text(json.dumps(config))
+    assert command("convert", f"in/{weights}", "out/").returncode == 0
+    assert Path("out/config.json").exists() == is_published
+
+
+@pytest.mark.parametrize(
+    ("name", "last", "ties", "is_kept"),
+    [
+        ("lm_head.weight", 0, True, False),
+        ("lm_head.weight", 1, True, True),
+        ("lm_head.weight", 0, False, True),
+        ("tower.embed_tokens.weight", 0, True, True),
+    ],
+)
+def test_a_copy_is_left_out_only_if_it_will_be_tied_again(command, name, last, ties, is_kept):
+    original, copy = np.zeros((2, 3, 100_000), "f4")
+    copy[-1, -1] = last
+    achar.export({name: copy, "model.embed_tokens.weight": original}, "in/a.safetensors")
+    config = {"model_type": "m", "vocab_size": 3, "tie_word_embeddings": ties}
+    Path("in/config.json").write_text(json.dumps(config))
+    assert command("convert", "in/a.safetensors", "out/").returncode == 0
+    assert achar.load("out").keys() == {"model.embed_tokens.weight", *[name] * is_kept}
+
+
+def test_a_model_that_the_run_has_outgrown_is_refused(command):
+    achar.Checkpoints("run").save(WEIGHTS, 1)
+    assert command("convert", "run", "run/").returncode == 0
+    assert command("convert", "run", "first/").returncode == 0
+    os.utime("run/model.safetensors", (0, 0))
+    for output in "run/", "second/", "a.pt":
+        done = command("convert", "run", output, "--force")
+        assert done.returncode == 2 and "older than the newest step" in done.stderr
+    assert command("convert", "run/step-000000001.npz", "run/", "--force").returncode == 0
 
 
 def test_a_link_does_not_publish_a_file_from_elsewhere(command):

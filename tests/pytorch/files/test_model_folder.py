@@ -122,6 +122,19 @@ def test_a_prefix_may_count_from_the_state_dict(command):
     assert_published(model)
 
 
+def test_a_lightning_module_is_not_taken_for_the_model_of_a_configuration(command):
+    weights = nn.ModuleDict({"net": Net()}).state_dict()
+    torch.save({"pytorch-lightning_version": "2.5.0", "state_dict": weights}, "last.ckpt")
+    Path("config.json").write_text('{"model_type": "m"}')
+    done = command("convert", "last.ckpt", "out/")
+    assert done.returncode == 2 and "such as 'net.'" in done.stderr and not Path("out").exists()
+    for prefix, name in ("net.", "count"), ("state_dict.", "net.count"):
+        assert (
+            command("convert", "last.ckpt", f"{prefix}/", "--strip-prefix", prefix).returncode == 0
+        )
+        assert name in load_file(f"{prefix}/model.safetensors")
+
+
 @pytest.mark.parametrize("wrapper", ["", "_orig_mod.", "module.", "_orig_mod.module."])
 @pytest.mark.parametrize("save", [torch.save, achar.save])
 def test_unwrap_mends_an_optimizers_names(command, save, wrapper):
