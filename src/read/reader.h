@@ -42,6 +42,8 @@ struct achar_reader {
     /* Valid JSON objects; `data` is NULL where the format has none. */
     achar_text manifest; /* of our archives */
     achar_text metadata; /* the manifest's, a safetensors file's or a shard index's */
+    /* From each name of a flattened state_dict to an array that ends with its innermost key. */
+    achar_text paths;
 
     const char *path; /* NULL unless it was opened by path */
     achar_input input;

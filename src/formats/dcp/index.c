@@ -10,6 +10,7 @@
 #include "base/error_context.h"
 #include "io/file.h"
 #include "read/torch/pickle.h"
+#include "syntax/json/write.h"
 #include "syntax/limits.h"
 #include "tensor/names.h"
 
@@ -243,6 +244,31 @@ static achar_status read_items(parser *p, const achar_value *root, achar_error *
     return status;
 }
 
+/* The default planner notes the keys that it joined into each name. */
+static achar_status read_paths(parser *p, const achar_value *root, achar_error *err)
+{
+    const achar_values *pairs = achar_value_pairs(attribute(p, root, "planner_data"));
+    achar_buffer json = {0};
+    achar_json_begin(&json, NULL, '{');
+    for (size_t i = 0; pairs && i < pairs->count; i += 2) {
+        const achar_value *path = pairs->at[i + 1];
+        achar_text name, key;
+        if (!achar_value_is(path, ACHAR_VALUE_TUPLE) || !path->items.count ||
+            !as_text(p, pairs->at[i], &name) ||
+            !as_text(p, path->items.at[path->items.count - 1], &key))
+            continue;
+        achar_json_add_key(&json, name);
+        achar_json_begin(&json, NULL, '[');
+        achar_json_put_string(&json, key.data, key.size);
+        achar_json_end(&json, "]");
+    }
+    achar_json_end(&json, "}");
+    const char *kept = json.failed ? NULL : achar_arena_copy(p->arena, json.data, json.size);
+    p->index->paths = (achar_text){kept, json.size};
+    achar_buffer_free(&json);
+    return kept ? ACHAR_OK : achar_fail_memory(err);
+}
+
 achar_status achar_dcp_index_read(achar_dcp_index *index, achar_bytes bytes, achar_arena *arena,
                                   achar_error *err)
 {
@@ -257,6 +283,8 @@ achar_status achar_dcp_index_read(achar_dcp_index *index, achar_bytes bytes, ach
                 .most_steps =
                     ACHAR_LIMIT_PATH_STEPS_FLOOR + (uint64_t)bytes.size * ACHAR_LIMIT_PATH_STEPS};
     status = read_items(&p, pickle.root, err);
+    if (status == ACHAR_OK)
+        status = read_paths(&p, pickle.root, err);
     achar_map_free(&p.files);
     achar_map_free(&p.places);
     achar_buffer_free(&p.key);

@@ -26,6 +26,7 @@ typedef struct achar_dcp_index {
     size_t item_count;
     const char **files; /* relative paths that stay within the folder */
     size_t file_count;
+    achar_text paths; /* as a reader's */
 } achar_dcp_index;
 
 /* All of the index lies in `arena`, and none of it borrows from `bytes`. */

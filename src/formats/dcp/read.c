@@ -183,6 +183,8 @@ static achar_status read_index(achar_reader *reader, achar_error *err)
     achar_status status = parse_index(reader, &index, err);
     if (status == ACHAR_OK)
         status = open_files(reader, &index, err);
+    if (status == ACHAR_OK)
+        reader->paths = index.paths;
     for (size_t i = 0; status == ACHAR_OK && i < index.item_count; i++) {
         const achar_dcp_item *item = &index.items[i];
         status = item->view.dtype ? add_tensor(reader, item, err) : add_value(reader, item, err);

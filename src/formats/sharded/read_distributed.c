@@ -183,6 +183,8 @@ static achar_status read_index(achar_reader *reader, achar_error *err)
         achar_text value = achar_json_skip(&json);
         if (is_object && achar_text_is(key, "metadata"))
             reader->metadata = value;
+        else if (is_object && achar_text_is(key, "paths"))
+            reader->paths = value;
     }
     return achar_json_finish(&json, "the index", 0, err);
 }
