@@ -86,6 +86,12 @@ static achar_status find_recorded(search *s, achar_error *err)
 }
 
 /* A dict of metrics or of generators' states has tensors too, but under plain words. */
+static bool is_weights_key(achar_text key)
+{
+    return achar_text_is(key, "weight") ||
+           (key.size && memchr(key.data, '.', achar_min(key.size, LONGEST_NAME)));
+}
+
 static bool is_state_dict(achar_visit *visit, achar_value *value)
 {
     const achar_values *pairs = achar_value_pairs(value);
@@ -93,8 +99,7 @@ static bool is_state_dict(achar_visit *visit, achar_value *value)
     for (size_t i = 0; pairs && i < pairs->count && achar_visit_spend(visit, 0); i += 2) {
         const achar_value *key = pairs->at[i];
         if (achar_value_is_text(key) && achar_value_is_tensor(pairs->at[i + 1]) &&
-            (is_marked || achar_text_is(key->text, "weight") ||
-             memchr(key->text.data, '.', achar_min(key->text.size, LONGEST_NAME))))
+            (is_marked || is_weights_key(key->text)))
             return true;
     }
     return false;
@@ -154,6 +159,29 @@ static achar_status find_in_object(search *s, achar_error *err)
         status = achar_pickle_visit(&object.pickle, false, visit, s, err);
     achar_saved_object_free(&object);
     return status;
+}
+
+/* A distributed checkpoint has no object, but says which dict each tensor was in. */
+static achar_status find_in_paths(search *s, achar_error *err)
+{
+    achar_json json = achar_json_over(s->name_list->reader->paths, s->arena);
+    achar_text name;
+    for (achar_json_object(&json); achar_json_key(&json, &name);) {
+        achar_text key = {0};
+        for (achar_json_array(&json); achar_json_item(&json);)
+            if (achar_json_peek(&json) == ACHAR_JSON_STRING)
+                key = achar_json_string(&json);
+            else
+                key = (achar_text){achar_json_skip(&json).data, 0};
+        if (!is_weights_key(key) || key.size > name.size || achar_names_optimizer_state(name) ||
+            achar_map_get(&s->rows, name.data, name.size) == ACHAR_NONE)
+            continue;
+        s->is_flat |= key.size == name.size;
+        if (!s->is_flat &&
+            !add_candidate(s, (achar_text){name.data, name.size - key.size - 1}, (achar_text){0}))
+            return achar_fail_memory(err);
+    }
+    return achar_json_finish(&json, "the index's paths", ACHAR_NO_OFFSET, err);
 }
 
 /* Where no object shows the models, names that stand beside an optimizer's begin with them. */
@@ -349,7 +377,7 @@ achar_status achar_choose_model(achar_model_choice *choice, const achar_name_lis
     if (status == ACHAR_OK)
         status = find_recorded(&s, err);
     if (status == ACHAR_OK && !s.count)
-        status = find_in_object(&s, err);
+        status = name_list->reader->paths.data ? find_in_paths(&s, err) : find_in_object(&s, err);
     if (status == ACHAR_OK && (!s.count || s.is_flat))
         status = find_in_names(&s, settings, err);
     const char *prefix = settings->strip_prefix;

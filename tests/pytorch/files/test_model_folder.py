@@ -6,11 +6,13 @@ from pathlib import Path
 
 import pytest
 import torch
+import torch.distributed.checkpoint as dcp
 from safetensors import safe_open
 from safetensors.torch import load_file, load_model
 from torch import nn
 
 import achar
+from achar.integrations.dcp import Writer
 
 GOLDEN = Path(__file__).parents[2] / "golden" / "1"
 
@@ -112,6 +114,20 @@ def test_a_training_checkpoint_gives_its_model(command, suffix):
     achar.export(state, f"in.{suffix}") if suffix != "pt" else torch.save(state, "in.pt")
     assert command("convert", f"in.{suffix}", "out/").returncode == 0
     torch.testing.assert_close(load_file("out/model.safetensors"), dict(model.state_dict()))
+
+
+@pytest.mark.filterwarnings("ignore:torch.distributed is")
+@pytest.mark.parametrize("writer", [dcp.FileSystemWriter, Writer])
+@pytest.mark.parametrize("depth", [0, 1, 2])
+def test_a_distributed_checkpoint_gives_its_model(command, writer, depth):
+    state = weights = dict(Net().state_dict())
+    if depth:
+        state = {"model": weights, "losses": [torch.ones(1)]}
+    if depth == 2:
+        state = {"app": state | {"adam": {"state.head.weight.exp_avg": torch.ones(1)}}}
+    dcp.save(state, storage_writer=writer("in"), no_dist=True)
+    assert command("convert", "in", "out/").returncode == 0
+    torch.testing.assert_close(load_file("out/model.safetensors"), weights)
 
 
 def test_a_prefix_may_count_from_the_state_dict(command):
