@@ -348,8 +348,8 @@ typedef struct achar_convert_options {
 } achar_convert_options;
 
 /* Writes `input` to `output`, in the format that its suffix names, or in place if it is NULL. An
- * `output` that is a folder or ends in a slash gets the input's model and its configuration, and
- * `input` may then be the folder of a run. `options` may be NULL.
+ * `output` that is a folder or ends in a slash gets the input's model and its configuration. A
+ * run's folder as `input` stands for its newest step. `options` may be NULL.
  *
  * Between two formats it may write tensors alone: `report` hears what is left behind.
  *

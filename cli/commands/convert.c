@@ -1,6 +1,5 @@
 #include <limits.h>
 #include <stdlib.h>
-#include <sys/stat.h>
 
 #include "base/error_context.h"
 #include "ops/convert/destination.h"
@@ -196,38 +195,21 @@ static void make_report(const cli_call *call, const cli_input *input,
     achar_object_info_free(&r.left.object_info);
 }
 
-static bool is_later(const char *path, const char *other)
-{
-    struct stat a, b;
-    return stat(path, &a) == 0 && stat(other, &b) == 0 && a.st_mtime > b.st_mtime;
-}
-
-/* A model beside a run's steps stands for the folder, but the run may have gone on since. */
-static int check_current(const cli_source *source, const char *folder)
-{
-    const achar_catalog *run = &source->catalog;
-    const char *step = run->count && run->model ? run->steps[run->count - 1].files->path : NULL;
-    return step && is_later(step, run->model)
-               ? cli_refuse("%s: the model is older than the newest step; name either '%s' or '%s'",
-                            folder, run->model, step)
-               : CLI_FINE;
-}
-
 /* Converts in place if `output` is NULL, and then takes no step for a run's folder. */
 static int convert(const cli_call *call, achar_convert_settings settings, const char *path,
                    const char *output, achar_buffer *json, bool *is_cancelled)
 {
     cli_source source = {0};
     int status = output ? cli_open_source(&source, path) : cli_open(&source.input, path);
-    if (status == CLI_FINE)
-        status = check_current(&source, path);
+    achar_error err;
+    if (status == CLI_FINE && achar_catalog_check_model(&source.catalog, &err) != ACHAR_OK)
+        status = cli_fail(path, &err);
     if (status == CLI_FINE) {
         achar_destination to = {.path = output ? output : path,
                                 .in_place = !output,
                                 .force = cli_value(call, FORCE),
                                 .umask = cli_umask()};
         achar_conversion conversion;
-        achar_error err;
         settings.output.write.progress = cli_progress_begin("converting");
         achar_status result =
             achar_convert_to(&source.input.name_list, &to, settings, &conversion, &err);

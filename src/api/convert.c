@@ -66,7 +66,8 @@ static achar_status open_input(achar_reader **reader, const char *path, bool tak
     achar_status status;
     if (!takes_runs || achar_catalog_list(&catalog, path, NULL) != ACHAR_OK || !catalog.count ||
         catalog.model) {
-        status = achar_reader_open_path(reader, path, err);
+        if ((status = achar_catalog_check_model(&catalog, err)) == ACHAR_OK)
+            status = achar_reader_open_path(reader, path, err);
     } else if ((status = achar_newest_open(&newest, &catalog, path, progress, err)) == ACHAR_OK) {
         achar_checkpoint_file *file = achar_checkpoint_main_file(&newest.checkpoint);
         *reader = file->reader;
@@ -125,8 +126,7 @@ achar_status achar_convert(const char *input, const char *output,
     achar_reader *reader = NULL;
     achar_name_list name_list = {0};
     achar_conversion conversion = {0};
-    status = open_input(&reader, input, output && achar_names_folder(output),
-                        settings.output.write.progress, err);
+    status = open_input(&reader, input, output != NULL, settings.output.write.progress, err);
     if (status == ACHAR_OK)
         status = achar_name_list_read(&name_list, reader, err);
     if (status == ACHAR_OK)

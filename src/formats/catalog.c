@@ -6,6 +6,7 @@
 #include <limits.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <sys/stat.h>
 
 #include "base/checked.h"
 #include "base/error.h"
@@ -129,6 +130,21 @@ achar_status achar_catalog_list(achar_catalog *catalog, const char *folder, acha
     if (status == ACHAR_OK && count)
         status = group_files(catalog, count, err);
     return status == ACHAR_OK && catalog->count ? find_model(catalog, folder, err) : status;
+}
+
+achar_status achar_catalog_check_model(const achar_catalog *catalog, achar_error *err)
+{
+    if (!catalog->count || !catalog->model)
+        return ACHAR_OK;
+    const char *newest = catalog->steps[catalog->count - 1].files->path;
+    struct stat step, model;
+    if (stat(newest, &step) == 0 && stat(catalog->model, &model) == 0 &&
+        step.st_mtime > model.st_mtime)
+        return achar_fail(
+            err, ACHAR_E_ARGUMENT, ACHAR_NO_OFFSET,
+            "the model is older than the newest step; name either '%.200s' or '%.200s'",
+            catalog->model, newest);
+    return ACHAR_OK;
 }
 
 void achar_catalog_free(achar_catalog *catalog)

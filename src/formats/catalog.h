@@ -31,6 +31,9 @@ typedef struct achar_catalog {
  * caller frees the catalog, whatever the status. */
 achar_status achar_catalog_list(achar_catalog *catalog, const char *folder, achar_error *err);
 
+/* A model beside the steps stands for the folder. Fails if the run has gone on since then. */
+achar_status achar_catalog_check_model(const achar_catalog *catalog, achar_error *err);
+
 void achar_catalog_free(achar_catalog *catalog);
 
 #endif
