@@ -2,13 +2,14 @@
 
 #include <inttypes.h>
 
-#include "base/buffer.h"
+#include "base/cursor.h"
 #include "base/error.h"
 #include "base/utf8.h"
 #include "syntax/limits.h"
 
 enum {
     DEEPEST_RECORD = 32,
+    LONGEST_KEY = 4096,
     HOLDS_REFERENCES = 1, /* among a dtype's flags */
 };
 
@@ -156,6 +157,49 @@ achar_status achar_pickled_bytes(const achar_value *data, achar_arena *arena, ac
     }
     *bytes = (achar_text){decoded, size};
     return ACHAR_OK;
+}
+
+static void put_characters(achar_buffer *name, achar_text utf32)
+{
+    for (size_t at = 0; at + 4 <= utf32.size; at += 4) {
+        char encoded[4];
+        uint32_t character = (uint32_t)achar_load_le(utf32.data + at, 4);
+        if (character || utf32.size > 4) /* An empty string is stored as one NUL. */
+            achar_buffer_put(name, encoded, achar_utf8_encode(character, encoded));
+    }
+}
+
+static void put_integer(achar_buffer *name, achar_text bytes, bool is_signed)
+{
+    uint64_t bits = achar_load_le(bytes.data, bytes.size), sign = UINT64_C(1)
+                                                                  << (8 * bytes.size - 1);
+    bool is_negative = is_signed && bits & sign;
+    achar_buffer_printf(name, "%s%" PRIu64, is_negative ? "-" : "",
+                        is_negative ? 2 * sign - bits : bits);
+}
+
+bool achar_put_numpy_key(achar_buffer *name, const achar_value *key)
+{
+    achar_pickled_array scalar;
+    if (!achar_as_numpy_array(key, &scalar) || scalar.shape ||
+        scalar.data->kind > ACHAR_VALUE_BYTES || scalar.data->text.size > LONGEST_KEY)
+        return false;
+    const achar_value *code = achar_value_argument(scalar.dtype, 0);
+    const achar_value *order = achar_value_item(achar_value_state(scalar.dtype), BYTE_ORDER_AT);
+    if (!achar_value_is_text(code) || !code->text.size || achar_value_is_string(order, ">"))
+        return false;
+    char kind = code->text.data[0];
+    achar_arena arena = {0};
+    achar_text bytes;
+    bool known = (kind == 'U' || kind == 'i' || kind == 'u') &&
+                 achar_pickled_bytes(scalar.data, &arena, &bytes, NULL) == ACHAR_OK &&
+                 (kind == 'U' || (bytes.size && bytes.size <= 8));
+    if (known && kind == 'U')
+        put_characters(name, bytes);
+    else if (known)
+        put_integer(name, bytes, kind == 'i');
+    achar_arena_free(&arena);
+    return known;
 }
 
 /* These format a dtype as the descr of an NPY header. Each returns false if it is malformed. */

@@ -2,6 +2,7 @@
 #ifndef ACHAR_SYNTAX_PICKLE_NUMPY_H
 #define ACHAR_SYNTAX_PICKLE_NUMPY_H
 
+#include "base/buffer.h"
 #include "syntax/pickle/values.h"
 #include "tensor/view.h"
 
@@ -45,5 +46,8 @@ const achar_value *achar_pickled_data(const achar_value *value);
  * them as Latin-1 text. */
 achar_status achar_pickled_bytes(const achar_value *data, achar_arena *arena, achar_text *bytes,
                                  achar_error *err);
+
+/* Appends a NumPy integer or string as a tensor's name spells it. False for any other value. */
+bool achar_put_numpy_key(achar_buffer *name, const achar_value *key);
 
 #endif

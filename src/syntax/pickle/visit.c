@@ -6,6 +6,7 @@
 #include "base/map.h"
 #include "base/memory.h"
 #include "syntax/limits.h"
+#include "syntax/pickle/numpy.h"
 #include "tensor/names.h"
 
 enum {
@@ -311,7 +312,7 @@ static void put_step(achar_buffer *name, const achar_path *step)
         achar_buffer_put(name, key->text.data, key->text.size);
     else if (achar_value_is(key, ACHAR_VALUE_INT))
         achar_buffer_printf(name, "%" PRId64, key->integer);
-    else
+    else if (!achar_put_numpy_key(name, key))
         achar_buffer_put_decimal(name, step->position);
 }
 
