@@ -12,6 +12,7 @@
 #include "ops/foreign_members.h"
 #include "syntax/json/merge.h"
 #include "syntax/json/read.h"
+#include "tensor/numbers.h"
 #include "write/casting.h"
 
 enum {
@@ -236,6 +237,20 @@ static void add_notes(converter *c)
              c->name_list->reader->trailing);
 }
 
+/* The export would refuse the tensor too, but knows nothing of a conversion's options. */
+static achar_status check_supported(const achar_target *target, achar_tensor tensor,
+                                    const char *name, achar_error *err)
+{
+    achar_view_make_plain(&tensor.view);
+    const char *reason = target->why_unsupported ? target->why_unsupported(&tensor) : NULL;
+    if (!reason)
+        return ACHAR_OK;
+    return achar_fail(err, ACHAR_E_ARGUMENT, ACHAR_NO_OFFSET,
+                      "cannot write the %s tensor '%.300s': %s. --exclude leaves out the tensors "
+                      "that match a name or a glob, and `achar ls` shows their types",
+                      tensor.view.dtype->name, name, reason);
+}
+
 static achar_status export_rows(converter *c, const char *path, achar_error *err)
 {
     const achar_name_list *name_list = c->name_list;
@@ -275,6 +290,8 @@ static achar_status export_rows(converter *c, const char *path, achar_error *err
         if (status == ACHAR_OK && !c->cast_exempt[row->entry - reader->table.entries] &&
             !achar_casting_apply(&casting, &tensors[count]))
             status = achar_fail_memory(err);
+        if (status == ACHAR_OK)
+            status = check_supported(options.target, tensors[count], row->name, err);
         count++;
     }
     if (status == ACHAR_OK)

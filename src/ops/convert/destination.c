@@ -50,6 +50,11 @@ static achar_status choose_target(const achar_reader *reader, const char *path,
     output->target = settings->replaces_input ? reader->format->target : NULL;
     achar_status status =
         output->target ? ACHAR_OK : achar_export_target_of(path, &output->target, err);
+    if (status != ACHAR_OK && settings->replaces_input)
+        return achar_fail(err, status, ACHAR_NO_OFFSET,
+                          "achar cannot write the input's format, %s, so it cannot convert in "
+                          "place; name another output, such as an .npz or a .safetensors file",
+                          reader->format->name);
     if (status != ACHAR_OK)
         return status;
     if (output->write.method != ACHAR_STORED && !output->target->compresses)
