@@ -8,6 +8,7 @@
 #include "base/error.h"
 #include "base/error_context.h"
 #include "base/utf8.h"
+#include "formats/pickle/compressed.h"
 
 typedef struct signature {
     size_t offset;
@@ -94,6 +95,26 @@ static const char *describe_text(const achar_reader *reader)
     return "text";
 }
 
+/* Decompressing such a file would not help. */
+static bool is_compressed_text(const achar_reader *reader)
+{
+    unsigned char head[ACHAR_HEAD_SIZE];
+    size_t size = achar_inflate_head(reader->head, achar_min(reader->input.size, sizeof head), head,
+                                     sizeof head);
+    return size && is_text(head, size);
+}
+
+/* The first value of a pickle of protocol 0 is soon followed by a line that memoizes it. */
+static bool is_pickle_with_crlf(const unsigned char *head)
+{
+    static const char *const marks[] = {"(dp0\r\n", "(dp1\r\n",   "(lp0\r\n",
+                                        "(lp1\r\n", "\r\np0\r\n", "\r\np1\r\n"};
+    for (size_t i = 0; i < ACHAR_COUNT(marks) && (head[0] == '(' || head[0] == 'c'); i++)
+        if (memmem(head, ACHAR_HEAD_SIZE, marks[i], strlen(marks[i])))
+            return true;
+    return false;
+}
+
 static const char *describe(const achar_reader *reader)
 {
     static const unsigned char zeros[ACHAR_HEAD_SIZE];
@@ -104,6 +125,10 @@ static const char *describe(const achar_reader *reader)
         return "empty";
     if (memcmp(head, zeros, sizeof zeros) == 0)
         return "blank at its start (perhaps an unfinished download)";
+    if (is_compressed_text(reader))
+        return "compressed text";
+    if (is_pickle_with_crlf(head))
+        return "a pickle whose lines end in CRLF (change them to LF, as `dos2unix` does)";
     for (size_t i = 0; i < ACHAR_COUNT(signatures); i++)
         if (memcmp(head + signatures[i].offset, signatures[i].magic, signatures[i].size) == 0)
             return signatures[i].what;
