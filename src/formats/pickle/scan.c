@@ -18,6 +18,7 @@ typedef struct scanner {
     uint64_t offset;     /* of the next opcode */
     achar_buffer window; /* the input's bytes from `window_offset` on */
     uint64_t window_offset;
+    bool lacks_memo; /* it failed to recall a value */
 } scanner;
 
 static bool is_joblib_instance(const achar_value *value, const char *name)
@@ -196,10 +197,13 @@ static achar_status run_op(scanner *s, achar_machine *machine, achar_op *op, ach
 {
     uint64_t offset = s->offset;
     achar_status status = take_op(s, op, err);
-    if (status == ACHAR_OK)
-        status = achar_machine_step(machine, op, offset, err);
     if (status != ACHAR_OK)
         return status;
+    if ((status = achar_machine_step(machine, op, offset, err)) != ACHAR_OK) {
+        s->lacks_memo = op->code == ACHAR_OP_GET || op->code == ACHAR_OP_BINGET ||
+                        op->code == ACHAR_OP_LONG_BINGET;
+        return status;
+    }
     achar_value *top = achar_machine_top(machine);
     if (achar_value_is(top, ACHAR_VALUE_PERSISTENT) || achar_value_is(top, ACHAR_VALUE_BUFFER))
         return achar_fail(err, ACHAR_E_UNSUPPORTED, offset,
@@ -325,9 +329,13 @@ static achar_status scan_another(scanner *s, achar_values *roots, achar_error *e
         return ACHAR_OK;
     if (err)
         achar_error_set(err, status, 0, err->offset,
-                        "%.300s (`achar repair` can recover the tensors of the %u whole pickles "
+                        "%.300s%s (`achar repair` can recover the tensors of the %u whole pickles "
                         "before it)",
-                        err->message, (unsigned)roots->count);
+                        err->message,
+                        s->lacks_memo ? "; if one Pickler wrote all of the file's pickles, they "
+                                        "share a memo, which achar does not read"
+                                      : "",
+                        (unsigned)roots->count);
     return status;
 }
 

@@ -259,6 +259,18 @@ def test_a_call_is_reported_wherever_it_hides_and_runs_only_if_trusted(
     assert os.path.exists("ran")
 
 
+@pytest.mark.parametrize("protocol", [0, 2, 5])
+def test_numpys_integers_and_strings_name_arrays_as_in_our_archives(protocol):
+    keys = [np.int64(1), np.uint8(0), np.int8(-128), np.int64(-(2**63)), np.uint64(2**64 - 1)]
+    keys += [np.str_("é𝄞"), np.float64(0.5)]
+    obj = {key: np.array([at]) for at, key in enumerate(keys)}
+    achar.save(obj, ours := io.BytesIO())
+    names = [*map(str, keys[:-1]), "6"]
+    for data in pickle.dumps(obj, protocol), ours.getvalue():
+        with achar.open(io.BytesIO(data)) as archive:
+            assert [archive[name].item() for name in names] == list(range(7))
+
+
 def test_an_array_that_no_path_leads_to_is_listed():
     assert_arrays(opened(pickle.dumps(GRID, 2)[:-1] + b"0N."), {"unnamed.0": GRID})
 
@@ -296,6 +308,11 @@ def test_the_commands(command, tmp_path):
     joblib.dump({"step": 2, "w": GRID}, tmp_path / "b.bin")
     assert "would lose" in command("convert", "b.bin", "b.bin").stderr
     assert joblib.load(tmp_path / "b.bin")["step"] == 2
+    assert "cannot convert in place" in command("convert", "--in-place", "a.pkl").stderr
+
+    joblib.dump({"nodes": np.zeros(2, "i4,f4"), "w": GRID}, tmp_path / "tree.pkl")
+    assert "--exclude" in command("convert", "tree.pkl", "tree.safetensors").stderr
+    assert command("convert", "tree.pkl", "tree.safetensors", "--exclude", "nodes").returncode == 0
 
     (tmp_path / "cut.pkl").write_bytes(pickle.dumps({"w": GRID}) + pickle.dumps(GRID)[:-900])
     assert "`achar repair` can recover" in command("ls", "cut.pkl").stderr
@@ -310,6 +327,13 @@ def test_the_commands(command, tmp_path):
 def test_text_is_no_pickle(text):
     with pytest.raises(achar.LoadError, match="the file is text"):
         opened(text.encode())
+
+
+def from_one_pickler(*objects):
+    pickler = pickle.Pickler(file := io.BytesIO())
+    for obj in objects:
+        pickler.dump(obj)
+    return file.getvalue()
 
 
 def flipped(data, position):
@@ -328,9 +352,13 @@ def flipped(data, position):
         (b"\x80\x02K\x00Q.", "persistent id"),
         (b"ZF0x10" + bytes(20), "before its version 0.10"),
         (b"\x80\x02cjoblib.numpy_pickle\nNDArrayWrapper\n)\x81}b.", r"\.npy file beside it"),
-        (gzip.compress(b"some text"), "decompress it first"),
+        (gzip.compress(b"some text"), "is compressed text$"),
+        (gzip.compress(b"\x93NUMPY\x01\x00"), "decompress it first"),
+        (pickle.dumps({"a": 1}, 0).replace(b"\n", b"\r\n"), "CRLF"),
+        (pickle.dumps(GRID, 0).replace(b"\n", b"\r\n"), "CRLF"),
+        (from_one_pickler({"a": 1}, {"a": 2}), "share a memo"),
     ],
-    ids=range(10),
+    ids=range(14),
 )
 def test_a_refusal_names_its_cause(data, words):
     with pytest.raises(achar.LoadError, match=words):
