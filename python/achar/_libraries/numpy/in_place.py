@@ -61,35 +61,5 @@ def _bits_of(generator: Term) -> Any:
     return generator.args[0] if generator.state is None else Term(_bits, (generator.state,))
 
 
-def simplified(term: Term) -> Term | None:
-    """Replace NumPy's unpickling of generators, which accepts any state, by calls that check it."""
-    word = maker_of(term).removeprefix("numpy.random.")
-    if _is_generator(term):
-        return Term(_generator, (_bits_of(term),))
-    if word == "_pickle.__randomstate_ctor":
-        return Term(_random_state, (term.state,))
-    if word == "_pickle.__bit_generator_ctor":
-        return Term(_bits, term.state if type(term.state) is tuple else (term.state,))
-    if word == "bit_generator.__pyx_unpickle_SeedSequence":
-        return Term(_seeds, term.state)
-    return None
-
-
-def _generator(bits: Any) -> Any:
-    if not isinstance(bits, np.random.BitGenerator):
-        raise TypeError("a generator has no bit generator")
-    return np.random.Generator(bits)
-
-
-def _random_state(state: Any) -> Any:
-    return REBUILDERS["random_state"](generators.as_data(state))
-
-
-def _bits(state: Any, seeds: Any = None) -> Any:
-    return REBUILDERS["bits"](generators.as_data(state), seeds and seeds.state)
-
-
-def _seeds(entropy: Any, spawned: int, pool: Any, size: int, key: Any) -> Any:
-    return np.random.SeedSequence(
-        entropy, spawn_key=key, pool_size=min(size, len(pool)), n_children_spawned=spawned
-    )
+def _bits(state: Any) -> Any:
+    return REBUILDERS["bits"](generators.as_data(state))

@@ -7,7 +7,6 @@ from collections.abc import Generator, Iterable
 from types import FunctionType
 from typing import Any
 
-from achar import _libraries
 from achar._errors import UntrustedError
 from achar._load.inert_tree import Stored
 from achar._load.recovery import FileHost
@@ -213,8 +212,6 @@ class Builder:
             return Term(rebuild.member, (Kept(cls), args[1] if is_by_name else args[:1]))
         if maker == "random.Random" and node.setter is None:
             return Term(rebuild.generator, (node.state,))
-        if maker.startswith("numpy.random."):
-            return _libraries.hook("numpy", "in_place").simplified(node)
         return None
 
     def _names_needed_by(self, node: Any) -> list[Name]:
