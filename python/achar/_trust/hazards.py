@@ -26,20 +26,25 @@ _HARMFUL_STANDARD = re.compile(
     r"|_?operator\.(call|delitem|setitem)|typing\.get_type_hints"
 )
 _HARMFUL_WORD = re.compile(
-    r"_*(attrgetter|(del|get|set)attr|dump|eval|exec|import(_module|_string)?|instantiate|loads?"
-    r"|load_(from_bytes|library)|locate|memmap|methodcaller|open|partial|[Pp]open|reduce|save"
-    r"|system|Unpickler)"
+    r"_*(attrgetter|curry|(del|get|set)attr|dump|eval|exec|import(_module|_string)?|instantiate"
+    r"|loads?|load_(from_bytes|library)|locate|memmap|methodcaller|open|partial|[Pp]open|reduce"
+    r"|save|system|unpickle_model|CloudpickleWrapper|File|HDFStore|\w*Unpickler)"
 )
 _HARMFUL_PREFIXES = (
     *("achar.export", "cffi.", "cloudpickle.", "dill.", "IPython.", "joblib.externals.", "pip."),
     *("ray.cloudpickle.", "setuptools.", "yaml."),
+    # Their objects evaluate text or a pickle that they are given, such as a model's formula.
+    *("formulaic.", "numba.", "numexpr.", "patsy.", "statsmodels.base.data.", "sympy."),
     *(f"numpy.{rest}" for rest in ("ctypeslib.", "distutils.", "f2py.", "testing.", "lib.npyio.")),
     *(f"numpy.{rest}" for rest in ("fromfile", "genfromtxt", "loadtxt", "save")),
     *(f"pandas.{rest}" for rest in ("compat.", "core.computation.", "io.", "read_", "to_pickle")),
     *(f"torch.{rest}" for rest in ("_inductor.", "from_file", "fx.", "hub.", "jit.", "package.")),
-    *(f"torch.{rest}" for rest in ("multiprocessing.", "serialization.")),
+    *(f"torch.{rest}" for rest in ("multiprocessing.", "serialization.", "utils.data.datapipes.")),
+    *(f"torch._dynamo.{rest}" for rest in ("aot_compile.", "guards.")),
     *(f"torch.utils.{rest}" for rest in ("bottleneck.", "collect_env.", "cpp_extension.")),
 )
+# SciPy's distributions pass a part of their state to `exec`.
+_DISTRIBUTION = re.compile(r"scipy\.stats\.(?!_multivariate\.)(\w+\.)*(\w+_gen|rv_\w+)")
 
 
 def is_full_trust(name: Name) -> bool:
@@ -58,6 +63,8 @@ def _is_harmful(name: str) -> bool:
     package, *words = name.split(".")
     is_special = any(word.startswith("__") and word.endswith("__") for word in words)
     if is_special or _HARMFUL_WORD.fullmatch(words[-1]) or name.startswith(_HARMFUL_PREFIXES):
+        return True
+    if _DISTRIBUTION.fullmatch(name):
         return True
     if package in sys.stdlib_module_names:
         return bool(_HARMFUL_STANDARD.fullmatch(name) or not _HARMLESS_STANDARD.fullmatch(name))

@@ -178,6 +178,9 @@ def test_the_list_keeps_what_was_trusted_and_takes_classes():
         *("numpy load", "numpy memmap", "pandas read_pickle"),
         *("dill._dill _create_function", "achar.pickle loads", "gone os.mkdir", "gone.__main__ f"),
         *(f"{__name__} Point.__init__", f"{__name__} run_command"),
+        *("scipy.stats._continuous_distns uniform_gen", "statsmodels.base.data PandasData"),
+        *("keras.src.saving.keras_saveable KerasSaveable._unpickle_model", "sympy sympify"),
+        *("joblib.numpy_pickle NumpyUnpickler", "h5py File", "pandas HDFStore"),
         *("sklearn.callback._scoring_monitor ScoringMonitor", "sklearn.conftest Thing"),
     ],
 )
