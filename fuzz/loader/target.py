@@ -137,6 +137,8 @@ def seeds():
     for obj in singly(rich_samples.tables() | rich_samples.matrices() | rich_samples.generators()):
         yield ARCHIVE, pickle.dumps(obj, 4)
         yield ARCHIVE, pickle_for_archive(obj).stream
+    for path in sorted(Path("tests/python/trust/old_pandas").iterdir()):
+        yield ARCHIVE, path.read_bytes()
     tensors = singly(tensor_samples.tensors())
     for obj in (*data, *singly(data_samples.numpy_in_archives()), *tensors):
         yield ARCHIVE, pickle_for_archive(obj).stream

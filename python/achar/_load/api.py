@@ -16,7 +16,7 @@ from achar._native.archive import Entry, Reader
 from achar._objects import load_context
 from achar._objects.placeholder import Placeholder
 from achar._trust.gate import Gate
-from achar._trust.host import Name, Policy
+from achar._trust.host import Policy
 from achar._trust.trust import check, trusted_names
 
 # In NumPy's formats an array of objects is itself a pickle, so loading it needs trust.
@@ -100,7 +100,7 @@ class Load:
         with self.context.activated():
             if stream is None:
                 return self._arrays()
-            self._check_trust(lambda: self.host.names_in(stream))
+            self._check_trust(stream)
             if self.reader.pickle_kind == "storages":
                 return self._foreign(stream)
             with suppress(DroppedWeightsError):
@@ -114,7 +114,7 @@ class Load:
 
     def run_attached(self, stream: bytes, policy: Policy, tensors: Callable[[], list[Any]]) -> Any:
         """Run a stream that stands for the object's own pickle, and needs the same trust."""
-        self._check_trust(lambda: self.host.names_in(self.reader.pickle() or b""))
+        self._check_trust()
         self.host.policy = policy
         with self.context.activated():
             return self._archive(stream, tensors)
@@ -135,10 +135,9 @@ class Load:
         sharing.share(self.reader, by_entry, self.context.manifest)
         return list(by_entry.values())
 
-    def _check_trust(self, names: Callable[[], Iterable[Name]]) -> None:
-        """Report all untrusted names at once, before loading. The gate still checks every step."""
+    def _check_trust(self, stream: bytes | None = None) -> None:
         if self.trusted is not None:
-            check(self.reader.label, names(), self.trusted)
+            self.host.check_trust(stream or self.reader.pickle() or b"", self.trusted)
 
     def _archive(self, stream: bytes, tensors: Callable[[], list[Any]]) -> Any:
         if "compile_cache" in self.context.manifest:
@@ -172,13 +171,9 @@ class Load:
     def _arrays(self) -> Any:
         """Load a file without a pickle: a dict of its arrays, or the one array of an NPY."""
         pickles = self._object_arrays()
-        self._check_trust(
-            lambda: (
-                name
-                for stream in pickles.values()
-                for name in (_OBJECT_ARRAYS, *self.host.names_in(stream))
-            )
-        )
+        if pickles and self.trusted is not None:
+            names = [name for stream in pickles.values() for name in self.host.names_in(stream)]
+            check(self.reader.label, [_OBJECT_ARRAYS, *names], self.trusted)
 
         def unreadable(entry: Entry) -> Any:
             stream = pickles.get(entry.member)

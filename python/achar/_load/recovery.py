@@ -11,6 +11,8 @@ from achar._load.renames import MovedNames
 from achar._native.loader import list_imports, run
 from achar._objects import placeholder
 from achar._objects.placeholder import Placeholder
+from achar._trust import idioms, trust
+from achar._trust.gate import Gate
 from achar._trust.host import Host, Name, Policy, dotted, name_of
 
 # These are not failures of one object, so a placeholder never replaces them.
@@ -36,6 +38,14 @@ class FileHost(Host):
 
     def names_in(self, stream: bytes) -> list[Name]:
         return imports_of(stream, self.label, self.moves)
+
+    def check_trust(self, stream: bytes, trusted: frozenset[str]) -> None:
+        """Report all untrusted names at once, before loading. The gate still checks every step."""
+        names, survey = set(self.names_in(stream)), _Survey(self.label, self.moves)
+        # A list that leaves out a misused name would fail too.
+        if idioms.among(names) and trust.needing_trust(names, trusted):
+            survey.run(stream)
+        trust.check(self.label, names, trusted, survey.unusual)
 
     def run(self, stream: bytes, tensors: list[Any] | None = None, *, spend: bool = False) -> Any:
         """Return the stream's object. With `spend`, free the stream's memory as it is read."""
@@ -189,6 +199,28 @@ class FileHost(Host):
         if type(target.contents) is not usual:
             raise pickle.UnpicklingError(f"{target.name} is filled in two ways")
         return target.contents
+
+
+class _Survey(FileHost):
+    """Runs a stream with a placeholder for every name, to see how it uses the idioms' names."""
+
+    def __init__(self, label: str, moves: MovedNames) -> None:
+        super().__init__(label, Gate(label), moves, lenient=True)
+        self.unusual: set[Name] = set()
+        self.resolve_id = lambda identifier: Placeholder("a tensor", "")
+
+    def find(self, module: str, qualname: str) -> Any:
+        return Placeholder(dotted(self.moves.current((module, qualname), self.protocol)), "")
+
+    def call(self, function: Any, args: tuple[Any, ...]) -> Any:
+        for name, idiom in idioms.IDIOMS.items():
+            if _is_global(function, name) and not (args and _is_global(args[0], idiom.argument)):
+                self.unusual.add(name)
+        return super().call(function, args)
+
+
+def _is_global(value: Any, name: Name) -> bool:
+    return type(value) is Placeholder and value.args is None and value.name == dotted(name)
 
 
 def imports_of(stream: bytes, label: str, moves: MovedNames | None = None) -> list[Name]:

@@ -11,6 +11,17 @@ _MOVED_NAMES = {
     ("__builtin__", "NoneType"): ("types", "NoneType"),
     ("__builtin__", "__main__"): ("__main__", "__dict__"),
     ("numpy.matrixlib.defmatrix", "matrix"): ("numpy", "matrix"),
+    ("pandas._libs.tslibs.nattype", "__nat_unpickle"): ("pandas", "Timestamp"),  # Of None, NaT.
+    ("pandas.core.arrays.sparse.dtype", "SparseDtype"): ("pandas", "SparseDtype"),
+    ("pandas.core.internals.blocks", "new_block"): ("pandas._libs.internals", "_unpickle_block"),
+    **{
+        ("pandas.core.indexes.numeric", f"{kind}64Index"): ("pandas", "Index")
+        for kind in ("Float", "Int", "UInt")
+    },
+    **{
+        ("scipy.sparse._arrays", f"{layout}_array"): (f"scipy.sparse._{layout}", f"{layout}_array")
+        for layout in ("bsr", "coo", "csc", "csr", "dia", "dok", "lil")
+    },
     ("torch.storage", "_UntypedStorage"): ("torch.storage", "UntypedStorage"),
 }
 

@@ -5,7 +5,7 @@ from types import FunctionType, ModuleType
 from typing import Any, TypeVar
 
 from achar._errors import UntrustedError
-from achar._trust import costs, rebuilders, standard, trust, wildcards, zones
+from achar._trust import costs, idioms, rebuilders, standard, trust, wildcards
 from achar._trust.host import NAMED, Name, Policy, dotted, name_of, set_plain_state
 from achar._trust.rule import NONE, VALUE, Rule, UnusualError, expect
 
@@ -41,9 +41,9 @@ class Gate(Policy):
     def find(self, module: str, qualname: str) -> Any:
         name = module, qualname
         is_listed = dotted(name) in self._trusted_names
-        if name == zones.GETATTR and not is_listed:
-            self.allow(self.seal(zones.zone_getattr), zones.GETATTR_RULE)
-            return zones.zone_getattr
+        if not is_listed and (idiom := idioms.IDIOMS.get(name)):
+            self.allow(self.seal(idiom.stand_in), idiom.rule)
+            return idiom.stand_in
         rule = trust.rule_in_force(name, self._trusted_names)
         if rule is None:
             trust.check(self._label, [name], self._trusted_names)

@@ -124,7 +124,9 @@ def dotted(name: Name) -> str:
 
 def name_of(obj: object) -> str:
     """Return the dotted name of a class or function, or of any other object's class."""
-    named = obj if isinstance(obj, NAMED) else type(obj)
+    # Each release of Cython has its own type for functions.
+    is_named = isinstance(obj, NAMED) or type(obj).__name__ == "cython_function_or_method"
+    named: Any = obj if is_named else type(obj)
     return f"{named.__module__ or 'builtins'}.{named.__qualname__}"
 
 

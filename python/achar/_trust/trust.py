@@ -4,7 +4,7 @@ from collections.abc import Iterable
 
 from achar import _libraries
 from achar._errors import LoadError, UntrustedError
-from achar._trust import hazards, rebuilders, standard, wildcards, zones
+from achar._trust import hazards, idioms, rebuilders, standard, wildcards, zones
 from achar._trust.host import Name, dotted
 from achar._trust.rule import Rule
 
@@ -95,9 +95,7 @@ def check(
 def needing_trust(names: Iterable[Name], trusted: frozenset[str]) -> set[Name]:
     """Return those of a stream's names that the gate has no rule for."""
     names = set(names)
-    if zones.ZONE_INFO in names:
-        names.discard(zones.GETATTR)
-    return {name for name in names if rule_in_force(name, trusted) is None}
+    return {name for name in names - idioms.among(names) if rule_in_force(name, trusted) is None}
 
 
 def rule_in_force(name: Name, trusted: frozenset[str]) -> Rule | None:

@@ -9,9 +9,6 @@ from achar._trust.rule import VALUE, Rule, expect, shaped
 if TYPE_CHECKING:
     from achar._trust.gate import Gate
 
-ZONE_INFO = ("zoneinfo", "ZoneInfo")
-GETATTR = ("builtins", "getattr")
-
 _KEY = re.compile(r"[\w+-]+(/[\w+-]+){0,3}", re.ASCII)
 
 

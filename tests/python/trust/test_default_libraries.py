@@ -4,8 +4,11 @@ import copyreg
 import io
 import pickle
 import zoneinfo
+from functools import partial
+from pathlib import Path
 
 import numpy as np
+import old_frames
 import pandas as pd
 import pytest
 import rich_samples
@@ -64,6 +67,26 @@ def test_tables(way):
         compare = pd.testing.assert_frame_equal if is_frame else pd.testing.assert_series_equal
         compare(got, wanted, check_index_type=True, check_exact=True, obj=name)
         assert got.attrs == wanted.attrs
+
+
+@pytest.mark.parametrize("release", ["1.1.5", "1.3.5", "1.5.3"])
+def test_the_pickles_of_old_pandas(release):
+    tables, scalars, missing = achar.load(Path(__file__).parent / "old_pandas" / f"{release}.pkl")
+    wanted_tables, wanted_scalars, _ = old_frames.samples()
+    assert [table.to_csv() for table in tables] == [table.to_csv() for table in wanted_tables]
+    assert [dtype.kind for dtype in tables[0].dtypes] == list("iOOiMmO")
+    assert tables[2].index.freq == "D"
+    assert repr(scalars) == repr(wanted_scalars)
+    assert missing is pd.NaT
+
+
+def test_a_sparse_array_of_scipy_before_1_11():
+    stream = pickle.dumps(sparse.csr_array(np.eye(2)), 2).replace(b"._csr\n", b"._arrays\n")
+    assert achar.load(io.BytesIO(stream)).toarray().tolist() == [[1, 0], [0, 1]]
+
+
+def test_the_kinds_of_numpys_types_are_data():
+    assert again([np.number, np.integer], 5) == [np.number, np.integer]
 
 
 def test_a_frame_may_hold_itself_and_can_be_written_to():
@@ -133,6 +156,20 @@ def test_generators_go_on_where_they_were(way):
 def test_named_time_zones(way):
     times = rich_samples.zoned_times()
     assert again(times, way)["paris"].tzinfo is times["paris"].tzinfo
+
+
+@pytest.mark.parametrize("way", WAYS)
+def test_no_list_is_suggested_for_a_file_that_also_misuses_an_idiom(way):
+    zone = zoneinfo.ZoneInfo("UTC")
+    block = pd._libs.internals._unpickle_block
+    with pytest.raises(achar.UntrustedError, match=r"trust=\[.*Survey'\]"):
+        again([np.ones(1), zone, Survey], way)
+    with pytest.raises(achar.UntrustedError, match=r"full trust.*getattr"):
+        again([np.ones(1), zone, Survey, "text".upper], way)
+    with pytest.raises(achar.UntrustedError, match=r"full trust.*partial"):
+        again([block, Survey, partial(int, base=2)], way)
+    with pytest.raises(achar.UntrustedError, match=r"calls functools\.partial"):
+        again([block, partial(int, base=2)], way)
 
 
 @pytest.mark.parametrize("way", [2, 5])

@@ -170,7 +170,12 @@ _MULTIARRAY = {"_reconstruct": Rule(_blank), "scalar": Rule(_scalar)}
 _NUMERIC = {"_frombuffer": Rule(_from_buffer, weighed=slice(2, None))}
 _ARRAY = Rule(build=_array_state)
 _MASKED = Rule(build=_masked_state)
-_SCALAR_TYPES = {cls.__name__ for cls in np.sctypeDict.values() if cls.__module__ == "numpy"}
+_SCALAR_TYPES = {
+    cls.__name__
+    for concrete in np.sctypeDict.values()
+    for cls in concrete.__mro__
+    if cls.__module__ == "numpy"
+}
 
 RULES: dict[str, dict[str, Rule]] = {
     "numpy": {

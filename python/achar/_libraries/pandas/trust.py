@@ -10,10 +10,11 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 import pandas as pd
+from pandas._libs.tslibs.timestamps import _unpickle_timestamp
 from pandas.api.extensions import ExtensionArray
 
 from achar._libraries.pandas import rebuild
-from achar._trust.rule import NONE, VALUE, Rule, blank, expect, shaped, taking
+from achar._trust.rule import NONE, VALUE, Rule, blank, expect, shaped
 
 if TYPE_CHECKING:
     from achar._trust.gate import Gate
@@ -133,7 +134,7 @@ def _fields(state: Any, *names: str) -> list[Any]:
 # Tables.
 
 _FRAME_MANAGER, _SERIES_MANAGER = type(pd.DataFrame()._mgr), type(pd.Series()._mgr)
-_TABLE_FIELDS = frozenset({"_flags", "_metadata", "_mgr", "_name", "_typ", "attrs"})
+_TABLE_FIELDS = frozenset({"_data", "_flags", "_metadata", "_mgr", "_name", "_typ", "attrs"})
 
 
 class _Block(NamedTuple):
@@ -141,7 +142,7 @@ class _Block(NamedTuple):
     placement: Any
 
 
-def _block(gate: "Gate", function: Any, values: Any, placement: Any, ndim: Any) -> _Block:
+def _block(gate: "Gate", function: Any, values: Any, placement: Any, ndim: Any = None) -> _Block:
     return _Block(values, placement)
 
 
@@ -187,7 +188,8 @@ def _manager_state(gate: "Gate", manager: Any, state: Any) -> Any:
 
 def _table_state(gate: "Gate", table: Any, state: Any) -> Any:
     """Fill the blank table itself, since its cells or `attrs` may refer to it."""
-    (manager,) = _fields(state, "_mgr")
+    expect(type(state) is dict, "an unusual state")
+    manager = state.get("_mgr", state.get("_data"))
     is_series = isinstance(table, pd.Series)
     expect(type(manager) is (_SERIES_MANAGER if is_series else _FRAME_MANAGER))
     gate.check_made(manager)
@@ -240,12 +242,20 @@ _BLANKS: dict[type, Any] = {
 def _blank_array(gate: "Gate", function: Any, cls: Any, checksum: Any, state: Any) -> Any:
     if gate.trusts(cls):
         return gate.adopt(cls, function(cls, checksum, state))
-    expect(isinstance(cls, type) and cls in _BLANKS and state is None)
+    expect(state is None)
+    return _new_array(gate, cls)
+
+
+def _new_array(gate: "Gate", cls: Any) -> Any:
+    expect(isinstance(cls, type) and cls in _BLANKS)
     # pandas' own blank has no array, which its C code would read all the same.
     return pd.array([], _BLANKS[cls])
 
 
 def _backed_state(gate: "Gate", array: Any, state: Any) -> Any:
+    state = state[0] if shaped(state, dict) else state
+    if type(state) is dict:  # Before pandas 1.3.
+        state = *_fields(state, "_dtype", "_codes" if "_codes" in state else "_data"), state
     expect(type(state) is tuple and len(state) in (2, 3))
     dtype, values, *attributes = state
     expect(type(values) is np.ndarray and _is_values(gate, values))
@@ -315,13 +325,19 @@ def _offset(gate: "Gate", cls: Any, *args: Any) -> Any:
     return cls(*args)
 
 
-def _not_a_time(gate: "Gate", function: Any, *ignored: Any) -> Any:
-    return gate.seal(pd.NaT)
-
-
 def _is_unit(gate: "Gate", code: Any) -> bool:
     """Check NumPy's code for seconds, milliseconds, microseconds or nanoseconds."""
     return type(code) is int and 7 <= code <= 10
+
+
+def _timestamp(
+    gate: "Gate", function: Any, count: Any, frequency: Any = None, zone: Any = None, unit: Any = 10
+) -> Any:
+    """Before pandas 2 a timestamp had a frequency, and before 1.5 no unit."""
+    if count is None:
+        return gate.seal(pd.NaT)
+    expect(_INTEGER(gate, count) and (zone is None or _ZONE(gate, zone)) and _is_unit(gate, unit))
+    return _unpickle_timestamp(count, None, zone, unit)
 
 
 _NOTHING = _of(type(None))
@@ -329,7 +345,7 @@ _STATELESS = Rule(new=blank, build=lambda gate, dtype, cached: dtype)
 _STRING_DTYPE = Rule(
     _checking(_of(str), _of(float, type(pd.NA))).call, blank, _dtype(storage=_of(str)).build
 )
-_BACKED_ARRAY = Rule(build=_backed_state)
+_BACKED_ARRAY = Rule(new=_new_array, build=_backed_state)
 _MASKED_ARRAY = Rule(new=blank, build=_masked_state)
 _TABLE = Rule(new=blank, build=_table_state)
 _MAKE_INDEX = Rule(_index, weighed=NONE)
@@ -351,15 +367,19 @@ _DEFINED: dict[str, dict[str, Rule]] = {
         "__pyx_unpickle_IntervalMixin": Rule(_blank_array),
     },
     "_libs.missing": {"NA": VALUE},
-    "_libs.tslibs.nattype": dict.fromkeys(("__nat_unpickle", "_nat_unpickle"), Rule(_not_a_time)),
+    "_libs.tslibs.nattype": {"_nat_unpickle": Rule(_timestamp)},
     "_libs.tslibs.offsets": dict.fromkeys(_OFFSETS, Rule(_offset)),
-    "_libs.tslibs.period": {"Period": _checking(_NOTHING, _of(pd.offsets.BaseOffset), _INTEGER)},
-    "_libs.tslibs.timedeltas": {"_timedelta_unpickle": _checking(_INTEGER, _is_unit)},
-    "_libs.tslibs.timestamps": {
-        "_unpickle_timestamp": _checking(
-            _INTEGER, _NOTHING, _of(datetime.tzinfo, type(None)), _is_unit
-        )
+    "_libs.tslibs.period": {
+        "Period": _checking(_NOTHING, _of(pd.offsets.BaseOffset), _INTEGER),
+        "__pyx_unpickle_PeriodMixin": Rule(_blank_array),
     },
+    "_libs.tslibs.timedeltas": {
+        "Timedelta": _checking(_INTEGER),
+        "_timedelta_unpickle": _checking(_INTEGER, _is_unit),
+    },
+    "_libs.tslibs.timestamps": dict.fromkeys(
+        ("Timestamp", "_unpickle_timestamp"), Rule(_timestamp)
+    ),
     "core.arrays.boolean": {"BooleanArray": _MASKED_ARRAY, "BooleanDtype": _STATELESS},
     "core.arrays.categorical": {"Categorical": _BACKED_ARRAY},
     "core.arrays.datetimes": {"DatetimeArray": _BACKED_ARRAY},
@@ -382,7 +402,7 @@ _DEFINED: dict[str, dict[str, Rule]] = {
         "IntervalDtype": _dtype(
             subtype=_of(np.dtype, pd.DatetimeTZDtype, type(None)), closed=_of(str, type(None))
         ),
-        "PeriodDtype": Rule(taking((str,))),
+        "PeriodDtype": _checking(_of(str, pd.offsets.BaseOffset)),
     },
     "core.frame": {"DataFrame": _TABLE},
     "core.indexes.base": {"Index": VALUE, "_new_Index": _MAKE_INDEX},
