@@ -64,10 +64,16 @@ def contents(folder):
     return {path.name: path.read_bytes() for path in Path(folder).iterdir()}
 
 
-def train(model, folder, **options):
+def train(model, folder, *callers_variables, **options):
     optimizer = torch.optim.AdamW([each for each in model.parameters() if each.requires_grad])
     scheduler = torch.optim.lr_scheduler.LinearLR(optimizer)
-    run = achar.Run(folder, every_steps=1, **options)
+    # Otherwise it would cover the globals of the other test modules.
+    run = achar.Run(
+        folder,
+        every_steps=1,
+        include=["model", "optimizer", "scheduler", *callers_variables],
+        **options,
+    )
     for _ in run.loop(range(2)):
         model(IDS, labels=IDS).loss.backward()
         optimizer.step()
@@ -165,7 +171,7 @@ def test_a_backbone_is_chosen_by_its_prefix(command, convert):
             return self.backbone(ids, labels=labels)
 
     tuner = Tuner()
-    train(tuner, "run")
+    train(tuner, "run", "tuner")
     assert "--strip-prefix 'tuner.backbone.'" in convert("run", "whole/")["notes"][-1]
     for prefix in "tuner.backbone", "backbone.":
         convert("run", "out/", "--strip-prefix", prefix, "--force")
@@ -177,7 +183,7 @@ def test_a_backbone_is_chosen_by_its_prefix(command, convert):
 def test_an_average_is_offered_by_the_model_within(command, convert):
     model = tiny()
     average = torch.optim.swa_utils.AveragedModel(model)
-    train(model, "run")
+    train(model, "run", "average")
     assert "'average.module.'" in command("convert", "run", "out/").stderr
     convert("run", "out/", "--strip-prefix", "average.module.")
     assert_same(average.module, "out")
@@ -186,7 +192,7 @@ def test_an_average_is_offered_by_the_model_within(command, convert):
 def test_a_copy_of_the_state_dict_gets_the_models_configuration(convert):
     model = tiny()
     model.save_pretrained("theirs")
-    for step in achar.Run("run").loop(range(2)):
+    for step in achar.Run("run", include=["model", "best"]).loop(range(2)):
         if step == 0:
             best = {name: each.clone() for name, each in model.state_dict().items()}  # noqa: F841
         model.lm_head.weight.data += 1

@@ -45,7 +45,9 @@ def assert_published(model, folder="out"):
 def train(model, teacher=None, **options):
     head, loss = model.head, nn.CrossEntropyLoss(torch.ones(5))  # noqa: F841
     optimizer = torch.optim.SGD([head.bias], lr=0.1, momentum=0.9)
-    run = achar.Run("run", **options)
+    # Otherwise it would cover the globals of the other test modules.
+    variables = ["model", "teacher", "head", "loss", "optimizer"]
+    run = achar.Run("run", include=variables, **options)
     for _ in run.loop(range(2)):
         model(torch.arange(3)).backward()
         optimizer.step()
