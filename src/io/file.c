@@ -5,6 +5,7 @@
 #include <inttypes.h>
 #include <limits.h>
 #include <stdio.h>
+#include <stdlib.h>
 #include <string.h>
 
 #include "base/checked.h"
@@ -84,6 +85,22 @@ bool achar_stays_in_folder(const char *path)
         if ((dots == path || dots[-1] == '/') && (dots[2] == '/' || dots[2] == '\0'))
             return false;
     return true;
+}
+
+bool achar_leads_outside(const char *path, const char *anchor)
+{
+    char target[PATH_MAX], real[PATH_MAX], folder[PATH_MAX], other[PATH_MAX];
+    if (!realpath(path, target))
+        return false;
+    (void)split(anchor, folder);
+    if (realpath(folder, real) && !strncmp(target, real, strlen(real)) &&
+        (target[strlen(real)] == '/' || !real[1]))
+        return false;
+    if (!realpath(anchor, real))
+        return true;
+    (void)split(real, folder);
+    (void)split(target, other);
+    return strcmp(folder, other) != 0;
 }
 
 const char *achar_path_beside(achar_buffer *joined, const char *path, const char *name)

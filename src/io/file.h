@@ -26,6 +26,10 @@ bool achar_is_same_name(const char *a, const char *b);
 /* Whether an untrusted path is relative, and has no `..` part and no backslash. */
 bool achar_stays_in_folder(const char *path);
 
+/* Whether symbolic links take `path` out of the folder of `anchor`. It may lead to the folder that
+ * `anchor` itself leads to, as in Hugging Face's cache. False if there is no such file. */
+bool achar_leads_outside(const char *path, const char *anchor);
+
 /* Sets `joined` to the path of `name` in the folder of `path`. NULL when memory runs out. */
 const char *achar_path_beside(achar_buffer *joined, const char *path, const char *name);
 

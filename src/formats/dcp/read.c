@@ -58,8 +58,14 @@ static achar_status open_file(achar_reader *reader, const char *name, achar_erro
     if (achar_path_beside(&path, reader->path, name))
         file->path = achar_arena_copy(&reader->table.arena, path.data, path.size + 1);
     achar_buffer_free(&path);
-    return file->path ? achar_input_open_path(&file->input, file->path, err)
-                      : achar_fail_memory(err);
+    if (!file->path)
+        return achar_fail_memory(err);
+    if (achar_leads_outside(file->path, reader->path))
+        return achar_fail(err, ACHAR_E_UNSUPPORTED, ACHAR_NO_OFFSET,
+                          "'%.200s' is a link to a file outside the checkpoint's folder; put the "
+                          "file itself there",
+                          name);
+    return achar_input_open_path(&file->input, file->path, err);
 }
 
 /* `claimed` counts the bytes of each file's ranges. They cannot add up to more than it has, so no

@@ -2,12 +2,11 @@
 #include <dirent.h>
 #include <errno.h>
 #include <fnmatch.h>
-#include <limits.h>
-#include <stdlib.h>
 
 #include "base/checked.h"
 #include "base/error.h"
 #include "base/memory.h"
+#include "io/file.h"
 #include "ops/convert/model_choice.h"
 #include "ops/export/config.h"
 
@@ -76,30 +75,17 @@ static bool is_models_file(const char *name)
     return false;
 }
 
-/* Whether two paths without links lie in one folder. */
-static bool are_neighbours(const char *a, const char *b)
-{
-    size_t size = (size_t)(strrchr(a, '/') - a) + 1;
-    return strncmp(a, b, size) == 0 && !strchr(b + size, '/');
-}
-
-/* A download must not make us publish a file from elsewhere. A link may lead to where the weights'
- * own link leads, as in the Hub's cache. */
+/* A download must not make us publish a file from elsewhere. */
 static achar_status read_beside(gatherer *g, const char *name, achar_text *text, achar_error *err)
 {
     const char *path = achar_path_in(g->folder, name, &g->model->arena);
-    const char *input = achar_path_in(g->folder, ".", &g->model->arena);
-    if (!path || !input)
+    if (!path)
         return achar_fail_memory(err);
-    char target[PATH_MAX], weights[PATH_MAX], folder[PATH_MAX + 1];
-    if (realpath(path, target) && realpath(g->input, weights) && realpath(input, folder)) {
-        memcpy(folder + strlen(folder) - !folder[1], "/", 2);
-        if (!are_neighbours(weights, target) && !are_neighbours(folder, target))
-            return achar_fail(err, ACHAR_E_ARGUMENT, ACHAR_NO_OFFSET,
-                              "'%.300s' is a link to a file in another folder; put a copy there if "
-                              "it is to be published",
-                              path);
-    }
+    if (achar_leads_outside(path, g->input))
+        return achar_fail(err, ACHAR_E_ARGUMENT, ACHAR_NO_OFFSET,
+                          "'%.300s' is a link to a file in another folder; put a copy there if it "
+                          "is to be published",
+                          path);
     return achar_config_read(text, path, &g->model->arena, err);
 }
 

@@ -203,6 +203,19 @@ def test_a_rank_file_lies_in_the_folder(checkpoint, tmp_path, outside):
     refused(checkpoint, "not a file inside its folder")
 
 
+def test_a_link_leads_only_to_where_the_index_leads(checkpoint, tmp_path):
+    expected = achar.load(checkpoint)
+    (blobs := tmp_path / "blobs").mkdir()
+
+    def move(name):
+        (checkpoint / name).symlink_to((checkpoint / name).rename(blobs / f"blob{name}"))
+
+    move("__0_0.distcp")
+    refused(checkpoint, "'__0_0.distcp' is a link to a file outside")
+    move(".metadata")
+    assert_same(achar.load(checkpoint), expected)
+
+
 def test_a_damaged_rank_file_is_named(ranks, checkpoint, command, tmp_path):
     file = checkpoint / "__3_0.distcp"
     data = file.read_bytes()
