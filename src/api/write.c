@@ -2,10 +2,10 @@
 #include "api/progress.h"
 #include "base/buffer.h"
 #include "base/error.h"
-#include "base/error_context.h"
 #include "base/utf8.h"
 #include "formats/achar/constants.h"
 #include "formats/achar/writer.h"
+#include "ops/export/config.h"
 #include "ops/export/export.h"
 #include "syntax/json/read.h"
 #include "tensor/names.h"
@@ -104,13 +104,9 @@ void achar_writer_set_progress(achar_writer *writer, achar_progress_callback pro
 
 achar_status achar_writer_set_metadata(achar_writer *writer, const char *json, achar_error *err)
 {
-    achar_json parser = achar_json_over(achar_text_over(json), NULL);
-    if (achar_json_peek(&parser) != ACHAR_JSON_OBJECT)
-        achar_json_reject(&parser, ACHAR_E_ARGUMENT, "an object is expected");
-    (void)achar_json_skip(&parser);
-    achar_status status = achar_json_finish(&parser, "the metadata", ACHAR_NO_OFFSET, err);
+    achar_status status = achar_check_json_object(achar_text_over(json), "the metadata", err);
     if (status != ACHAR_OK)
-        return achar_error_as_argument(status, err);
+        return status;
     achar_buffer copy = {0};
     achar_buffer_put_text(&copy, json);
     if (!achar_buffer_text(&copy)) {

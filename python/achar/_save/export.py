@@ -16,7 +16,6 @@ from achar._arrays.view import View, relocate
 from achar._errors import ArgumentError, SaveError, listing, warn
 from achar._io import files
 from achar._io.progress import quiet_report
-from achar._load.api import load
 from achar._native.archive import export_tensors
 from achar._save import manifest, pending
 
@@ -114,6 +113,8 @@ def _published(source: Any, stack: ExitStack) -> tuple[Any, _Companions]:
 
 def _saved_by_library(model: Any, scratch: Path) -> tuple[Any, _Companions]:
     """Take what the model's own `save_pretrained` writes, but for its blank model card."""
+    from achar._load.api import load
+
     model.save_pretrained(scratch)
     paths = sorted(scratch.iterdir())
     pattern = r"(.+?)(?:-\d+-of-\d+)?\.safetensors(?:\.index\.json)?"
