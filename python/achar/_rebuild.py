@@ -88,7 +88,7 @@ _TABLE: dict[str, dict[Trust, str]] = {
     "_objects.stdlib.rebuild": {
         "data": "std_memoryview",
         "listed": "std_closed_file std_construct std_context_variable std_dead_reference "
-        "std_ended_thread std_sentinel",
+        "std_ended_thread std_sentinel std_sentinel_or",
         "setter": "std_fill",
         "code": "std_from_environment",
     },

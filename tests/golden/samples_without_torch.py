@@ -118,6 +118,13 @@ def write_annotator(path):
     achar.save(scale.__annotate__, path)
 
 
+def write_sentinel(path):
+    """Only Python 3.15 and later have these types."""
+    script = vars(sys.modules["__main__"])
+    exec("UNSET = sentinel('UNSET', repr='<unset>'); OPTIONS = frozendict(rate=UNSET)", script)
+    achar.save(script["OPTIONS"], path)
+
+
 def write_recursive_alias(path):
     """Only Python 3.12 and later have the statement."""
     scope = {"__name__": "__main__"}
@@ -312,6 +319,7 @@ WRITERS = {
     "external.npz": write_external,
     "annotator.npz": write_annotator,
     "recursive-alias.npz": write_recursive_alias,
+    "sentinel.npz": write_sentinel,
     "tables.npz": write_tables,
     "arrow.npz": write_arrow,
     "jax.npz": write_jax,

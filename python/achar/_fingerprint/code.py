@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any
 from achar._fingerprint import libraries, made_classes
 from achar._fingerprint.usage import IMPORTERS, Chain, Import, Usage, usage_of
 from achar._native.walk import Global, Named, Recipe
-from achar._objects.attributes import instance_dict
+from achar._objects.attributes import instance_dict, resolved
 from achar._objects.functions import importability, reducers
 from achar._objects.functions.marshalling import facts_of
 
@@ -93,7 +93,7 @@ def _reached(
     session.functions.append(function)
     for name in usage.quoted:
         if name in home and not _is_hidden(name):
-            reached.setdefault("<globals>", {})[name] = home[name]
+            reached.setdefault("<globals>", {})[name] = resolved(home[name])
     if _may_read_any_global(function, usage):
         reached["<globals>"] = _contents(home)
     for statement in usage.imports:
@@ -130,7 +130,7 @@ def _plain_name(module: Any) -> Any:
 
 def _contents(namespace: dict[str, Any]) -> dict[str, Any]:
     names = sorted(name for name in namespace if name not in _IMPORT_ATTRIBUTES)
-    return {name: namespace[name] for name in names}
+    return {name: resolved(namespace[name]) for name in names}
 
 
 def _narrowed(value: Any, chains: Iterable[Chain], session: "FingerprintSession") -> Any:
@@ -143,7 +143,8 @@ def _narrowed(value: Any, chains: Iterable[Chain], session: "FingerprintSession"
         if not chain or chain[0] not in vars(value):
             return value
         taken.setdefault(chain[0], []).append(chain[1:])
-    parts = {key: _narrowed(vars(value)[key], rest, session) for key, rest in taken.items()}
+    members = {key: resolved(vars(value)[key]) for key in taken}
+    parts = {key: _narrowed(members[key], rest, session) for key, rest in taken.items()}
     return Recipe(_MODULE, (name,), parts)
 
 

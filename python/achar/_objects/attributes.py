@@ -1,10 +1,15 @@
 """Reads and sets an object's attributes without running its `__getattr__` or `__setattr__`."""
 
+import builtins
+import sys
 from contextlib import suppress
 from types import MemberDescriptorType
 from typing import Any
 
 from achar._errors import LoadError
+
+FROZEN_DICT: Any = getattr(builtins, "frozendict", dict)
+"""`frozendict`, which came with Python 3.15. Before that it is `dict`."""
 
 
 def definer(cls: type, name: str) -> type | None:
@@ -22,6 +27,12 @@ def instance_dict(obj: object) -> dict[str, Any]:
     except Exception:
         return {}
     return attributes if isinstance(attributes, dict) else {}
+
+
+def resolved(variable: Any) -> Any:
+    """Return the value of a global. One that `lazy import` has bound is imported now."""
+    is_lazy = sys.version_info >= (3, 15) and type(variable).__name__ == "lazy_import"
+    return variable.resolve() if is_lazy else variable
 
 
 def slots_of(obj: object) -> dict[str, Any]:

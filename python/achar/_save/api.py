@@ -1,5 +1,6 @@
 """Defines `save`. `prepare` pickles the object, and `write` then reads only tensor data."""
 
+import sys
 from collections.abc import Callable, Mapping
 from typing import Any, Literal, TypedDict
 
@@ -11,6 +12,8 @@ from achar._native.archive import Pages, Plan, load_zstd
 from achar._save import pending
 from achar._save.collect import Pickled, pickle_for_archive
 from achar._save.manifest import describe_save, encode
+
+NEWEST_TESTED_PYTHON = 3, 15
 
 Compress = bool | Literal["floats"]
 
@@ -77,6 +80,10 @@ def prepare(
     """Pickle `obj`, unless it is `Pickled`. `manifest` and `attachments` add to the archive."""
     described, compress = describe_save(metadata), checked_compress(compress)
     pickled = obj if type(obj) is Pickled else pickle_for_archive(obj, **walk_options)
+    if "code" in pickled.manifest and sys.version_info[:2] > NEWEST_TESTED_PYTHON:
+        from achar._save.proof import prove
+
+        prove(pickled.definitions, prepare)
     views, memories = relocate(pickled.views)
     plan = Plan(
         views,

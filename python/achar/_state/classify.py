@@ -29,7 +29,7 @@ from typing import TYPE_CHECKING, Any
 from achar import _libraries
 from achar._errors import SaveError
 from achar._fingerprint import libraries, values
-from achar._objects.attributes import instance_dict
+from achar._objects.attributes import FROZEN_DICT, instance_dict
 from achar._objects.classes import introspect
 from achar._objects.functions import bytecode, importability
 from achar._state import kinds
@@ -333,6 +333,7 @@ _BY_BASE: tuple[tuple[Any, Kind | None], ...] = (
     (functools.partial, kinds.WRAPPER),
     (random.Random, _Random()),
     (dict, kinds.Dict()),
+    (FROZEN_DICT, kinds.FrozenDict()),
     (tuple(map(type, ({}.keys(), {}.values(), {}.items()))), _DictView()),
     ((list, deque), kinds.Sequence()),
     (tuple, kinds.Tuple()),

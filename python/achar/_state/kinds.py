@@ -16,7 +16,7 @@ from typing import TYPE_CHECKING, Any, NoReturn
 
 from achar._arrays.view import View
 from achar._errors import SaveError
-from achar._objects.attributes import attributes_of, instance_dict, set_attributes
+from achar._objects.attributes import FROZEN_DICT, attributes_of, instance_dict, set_attributes
 from achar._objects.classes import introspect
 from achar._state.sets import contents_of, fill_set
 
@@ -134,6 +134,14 @@ class Tuple(Instance):
 
     def parts(self, obj: Any) -> Parts:
         return {**super().parts(obj), **as_whole(list(tuple.__iter__(obj)))}
+
+
+class FrozenDict(Instance):
+    is_writable = False
+
+    def parts(self, obj: Any) -> Parts:
+        items = FROZEN_DICT.items(obj)
+        return {**super().parts(obj), **as_whole([part for item in items for part in item])}
 
 
 class Set(Instance):

@@ -11,6 +11,7 @@ from typing import Any
 from achar import _libraries
 from achar._errors import UntrustedError
 from achar._native.loader import admit_keys
+from achar._objects.attributes import FROZEN_DICT
 
 _BASE_STEPS = 1_000_000
 _STEPS_PER_BYTE = 16
@@ -19,7 +20,7 @@ _LONGEST_CHAIN = 1000
 _MOST_ROUNDS = 6
 
 _ATOMS = frozenset({type(None), bool, float, complex, type})
-_CONTAINERS = (tuple, list, dict, set, frozenset, deque, slice)
+_CONTAINERS = (tuple, list, dict, FROZEN_DICT, set, frozenset, deque, slice)
 _WRAPPERS = frozenset({MappingProxyType, SimpleNamespace, ChainMap, UserDict, UserList})
 
 

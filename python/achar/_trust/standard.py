@@ -50,6 +50,12 @@ def _mapping(gate: "Gate", cls: Any, items: Any = None) -> Any:
     return mapping
 
 
+def _frozen_dict(gate: "Gate", cls: Any, items: Any) -> Any:
+    # The values are weighed too, since they count in its hash.
+    expect(type(items) is dict)
+    return cls(items)
+
+
 def _default_dict(gate: "Gate", cls: Any, factory: Any = None) -> Any:
     return gate.watch(cls(factory))
 
@@ -148,6 +154,7 @@ RULES: dict[str, dict[str, Rule]] = {
         "bytes": Rule(taking((), (bytes,))),
         "complex": Rule(taking((float, float)), taking((float, float))),
         "dict": Rule(_mapping, weighed=NONE),
+        "frozendict": Rule(_frozen_dict, _frozen_dict),
         "frozenset": _SET,
         "object": Rule(taking(()), blank),
         "range": Rule(taking((int, int, int))),

@@ -4,7 +4,9 @@ from pathlib import Path
 import lightning
 import numpy as np
 import pytest
+import pytorch_lightning
 import torch
+from lightning.pytorch.cli import LightningCLI
 
 import achar
 
@@ -65,6 +67,31 @@ def test_it_resumes_from_lightnings_own_format(tmp_path):
     expected, _ = fit(tmp_path / "straight", 2)
     _, path = fit(tmp_path / "cut", 1, plugin=lightning.pytorch.plugins.TorchCheckpointIO())
     assert torch.equal(fit(tmp_path / "cut", 2, seed=1, ckpt_path=path)[0], expected)
+
+
+def test_the_older_package_takes_the_plugin():
+    plugin = achar.integrations.lightning.CheckpointIO()
+    trainer = pytorch_lightning.Trainer(accelerator="cpu", logger=False, plugins=[plugin])
+    assert trainer.strategy.checkpoint_io is plugin
+
+
+class Configured(Regression):
+    def __init__(self, width: int = 0):
+        super().__init__()
+        self.width = width
+
+    def train_dataloader(self):
+        return torch.utils.data.DataLoader(torch.arange(24.0).view(8, 3), 2)
+
+
+@pytest.mark.parametrize("writer", [None, lightning.pytorch.plugins.TorchCheckpointIO()])
+def test_the_command_line_takes_hyperparameters_from_a_checkpoint(tmp_path, monkeypatch, writer):
+    _, path = fit(tmp_path, 1, plugin=writer)
+    settings = {"max_epochs": 2, "logger": False, "default_root_dir": str(tmp_path)}
+    settings |= {"plugins": [{"class_path": "achar.integrations.lightning.CheckpointIO"}]}
+    monkeypatch.setattr("sys.argv", ["train", "fit", "--ckpt_path", path])
+    cli = LightningCLI(Configured, trainer_defaults=settings, save_config_callback=None)
+    assert (cli.model.width, cli.trainer.global_step) == (3, 8)
 
 
 def test_code_in_a_checkpoint_needs_trust(tmp_path):

@@ -168,6 +168,16 @@ def test_a_recursive_alias():
         assert (tree.__name__, tree.__value__) == ("Tree", list[tree] | int)
 
 
+def test_a_sentinel_in_a_frozendict():
+    if sys.version_info < (3, 15):
+        with pytest.raises(achar.LoadError, match="frozendict"):
+            achar.load(FIRST / "sentinel.npz", trust=True)
+    else:
+        options = achar.load(FIRST / "sentinel.npz", trust=True)
+        assert repr(options) == "frozendict({'rate': <unset>})"
+        assert (options["rate"].__name__, options["rate"].__module__) == ("UNSET", "__main__")
+
+
 def test_an_external_object():
     corpus = ["given"]
     loaded = achar.load(FIRST / "external.npz", external={"corpus": corpus})

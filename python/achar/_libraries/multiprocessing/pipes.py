@@ -9,9 +9,6 @@ from typing import Any
 
 from achar.pickle import Pickler
 
-proxies: dict[type, Callable[[Any], Any]] = {}
-"""The reducers of `wrap`'s proxies, which need no pickle of their own inside one of these."""
-
 
 def dumps(obj: object) -> bytes:
     """Pickle `obj` for a related process that is running now."""
@@ -23,7 +20,7 @@ def dumps(obj: object) -> bytes:
 
 
 def dispatch_table() -> dict[type, Callable[[Any], Any]]:
-    return {**Pickler.dispatch_table, **_reducers_of_handles(), **proxies}
+    return {**Pickler.dispatch_table, **_reducers_of_handles()}
 
 
 @cache

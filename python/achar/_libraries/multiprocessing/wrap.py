@@ -11,6 +11,7 @@ from operator import getitem
 from typing import Any, SupportsIndex, TypeVar, cast
 
 from achar._libraries.multiprocessing import pipes, tasks
+from achar._objects.walk.registry import register
 from achar.pickle import dumps
 
 _T = TypeVar("_T")
@@ -100,7 +101,9 @@ def _queue_of(owner: pool.Pool) -> Any:
 ForkingPickler.register(_WrappedCallable, _reduce_task)
 # A property reaches the pools that exist already, and a method that has been looked up already.
 pool.Pool._taskqueue = property(_queue_of, lambda owner, new: vars(owner).update(_taskqueue=new))  # type: ignore[attr-defined]
-pipes.proxies.update(dict.fromkeys((_Wrapped, _WrappedCallable), _reduce_inline))
+# Our own walks look inside, so that their options and checks apply to what is wrapped.
+register(_Wrapped, _reduce_inline)
+register(_WrappedCallable, _reduce_inline)
 
 
 def wrap(obj: _T) -> _T:

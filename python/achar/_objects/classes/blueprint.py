@@ -61,7 +61,8 @@ class Blueprint:
 
 def _comes_with_layout(cls: type, value: Any) -> bool:
     if type(value) in (MemberDescriptorType, GetSetDescriptorType):
-        return value.__objclass__ is cls
+        # From Python 3.15 all classes share one `__dict__` and one `__weakref__`, of `object`.
+        return value.__objclass__ is cls or value.__name__ in ("__dict__", "__weakref__")
     return type(value).__name__ == "CField" and "ctypes" in type(value).__module__
 
 

@@ -44,10 +44,10 @@ def statements_of(cls: type) -> dict[str, list[Any]] | None:
 
 
 def _operands_of(step: dis.Instruction, body: CodeType, scope: dict[str, Any]) -> list[Any]:
-    if step.opname == "LOAD_SMALL_INT":
-        return [bytecode.describe(step.argval)]
     if step.opcode in dis.hasconst and step.arg is not None:
         return list(_flatten(body.co_consts[step.arg]))
+    if bytecode.loads_literal(step):
+        return [bytecode.describe(step.argval)]
     if step.opname in _LOOKUPS and bytecode.is_literal(value := scope.get(step.argval)):
         return [step.argval, bytecode.describe(value)]
     if step.opname in _LOOKUPS or step.opname in _ATTRIBUTE_LOADS:

@@ -8,6 +8,7 @@ from achar._objects import Reducer
 from achar._objects.attributes import instance_dict, slots_of
 from achar._objects.classes import introspect
 from achar._objects.functions import importability
+from achar._objects.stdlib.fresh import call_with
 
 if TYPE_CHECKING:
     from achar._objects.walk.session import Session
@@ -15,12 +16,15 @@ if TYPE_CHECKING:
 _Index = dict[int, tuple[str, str, object]]
 
 _SCRIPT_SENTINEL = Global("achar._rebuild", "std_sentinel")
+_NAMED_SENTINEL = Global("achar._rebuild", "std_sentinel_or")
 _DEFAULTS = ("__reduce__", "__reduce_ex__", "__getstate__")
 
 
 def reducer_for(cls: type) -> Reducer | None:
     if cls is object:
         return _reduce_bare
+    if (cls.__module__, cls.__name__) == ("builtins", "sentinel"):
+        return _reduce_named
     # These have a value, which may differ in the loader's module, as `torch.__version__` does.
     if issubclass(cls, str | bytes | int | float | complex | tuple | frozenset):
         return None
@@ -57,6 +61,19 @@ def _reduce_bare(sentinel: object, session: "Session") -> Any:
     if home in importability.SCRIPT_NAMES:
         return Recipe(_SCRIPT_SENTINEL, (path,)) if session.is_archive else NotImplemented
     return Global(home, path) if home else NotImplemented
+
+
+def _reduce_named(sentinel: Any, session: "Session") -> Any:
+    """Save a `sentinel("NAME")` of Python 3.15, which pickle finds only in an importable module."""
+    if found := find_name(sentinel, session):
+        return found
+    name, home = sentinel.__name__, sentinel.__module__
+    make = call_with(type(sentinel), (name,), {"repr": repr(sentinel)})
+    is_in_script = home in importability.SCRIPT_NAMES
+    spare = Recipe(make, (), (None, {"__module__": "__main__" if is_in_script else home}))
+    is_found = importability.look_up(sys.modules.get(home), name) is sentinel
+    is_shared = is_in_script and is_found and session.is_archive
+    return Recipe(_NAMED_SENTINEL, (name, spare)) if is_shared else spare
 
 
 def _index_user_modules(session: "Session") -> _Index:

@@ -36,6 +36,13 @@ def global_names(code: CodeType) -> tuple[str, ...]:
     return tuple(sorted(names - {"__name__", "__builtins__"}))
 
 
+def loads_literal(step: dis.Instruction) -> bool:
+    """Whether the instruction pushes its `argval`. Newer Pythons keep some out of `co_consts`."""
+    if step.opname == "LOAD_COMMON_CONSTANT":
+        return step.argrepr == repr(step.argval)
+    return step.opname in ("LOAD_CONST", "LOAD_SMALL_INT")
+
+
 def is_literal(value: object) -> bool:
     """Whether `value` has a type that the compiler stores as a constant."""
     if type(value) is tuple or type(value) is frozenset:

@@ -178,7 +178,7 @@ def _header_operands(module: CodeType, code: CodeType) -> list[Any]:
         line = step.positions.lineno if step.positions else None
         if line is not None and line < code.co_firstlineno:
             operands.clear()
-        elif step.opcode in dis.hasconst or step.opname == "LOAD_SMALL_INT":
+        elif step.opcode in dis.hasconst or bytecode.loads_literal(step):
             operands.append(bytecode.describe(step.argval))
         elif isinstance(step.argval, str) or step.opname == "BINARY_OP":
             operands.append(step.argval)

@@ -16,7 +16,7 @@ from typing import TYPE_CHECKING, Any
 
 from achar._native.walk import Global, Recipe
 from achar._objects import scopes
-from achar._objects.attributes import instance_dict
+from achar._objects.attributes import instance_dict, resolved
 from achar._objects.functions import bytecode, importability, wrapping, writes
 from achar._objects.functions.importability import SCRIPT_NAMES
 from achar._objects.functions.marshalling import facts_of
@@ -32,10 +32,8 @@ _FALLBACK_BYTES = 4096
 
 
 def used_globals(function: FunctionType) -> dict[str, Any]:
-    namespace = function.__globals__
-    return {
-        name: namespace[name] for name in facts_of(function.__code__).names if name in namespace
-    }
+    namespace, names = function.__globals__, facts_of(function.__code__).names
+    return {name: resolved(namespace[name]) for name in names if name in namespace}
 
 
 def namespace_for(
@@ -159,17 +157,25 @@ def submodules(function: FunctionType, values: Iterable[object], session: "Sessi
     reached = {id(value): value for value in values if issubclass(type(value), ModuleType)}
     pending, found = list(reached.values()), set()
     while pending:
-        members = instance_dict(pending.pop())
+        package = pending.pop()
+        members = instance_dict(package)
         for attribute in facts_of(function.__code__).attributes:
-            member = members.get(attribute)
+            name, member = f"{members.get('__name__')}.{attribute}", members.get(attribute)
+            if member is None and _is_imported_lazily(name):
+                member = getattr(package, attribute, None)
             if issubclass(type(member), ModuleType):
-                name = f"{members.get('__name__')}.{attribute}"
                 if sys.modules.get(name) is member and importability.goes_by_name(name, session):
                     found.add(name)
                 if id(member) not in reached:
                     reached[id(member)] = member
                     pending.append(member)
     return sorted(found)
+
+
+def _is_imported_lazily(module: str) -> bool:
+    """Whether a `lazy import` names this module, or one inside it."""
+    names = getattr(sys, "lazy_modules", ())
+    return any(f"{name}.".startswith(f"{module}.") for name in tuple(names))
 
 
 @cache

@@ -15,7 +15,6 @@ _LOADS = (
     *("LOAD_GLOBAL", "LOAD_NAME", "LOAD_FROM_DICT_OR_GLOBALS"),
     *("LOAD_DEREF", "LOAD_CLASSDEREF", "LOAD_FROM_DICT_OR_DEREF"),
 )
-_CONSTANTS = ("LOAD_CONST", "LOAD_SMALL_INT")
 _REFLECTION = {"eval", "exec", "globals", "locals", "vars"}
 
 
@@ -63,6 +62,6 @@ def _is_key(step: dis.Instruction) -> bool:
 
 def _count_of_key_arguments(steps: list[dis.Instruction], earlier: int = 0) -> int:
     """Return 1 for the steps that end `.get("key")`, 2 for `.get("key", 0)`, and otherwise 0."""
-    count = 2 if steps[1:] and steps[1].opname in _CONSTANTS else 1
+    count = 2 if steps[1:] and bytecode.loads_literal(steps[1]) else 1
     call = [(step.opname, step.arg) for step in steps[count : count + 1]]
     return count if call == [("CALL", earlier + count)] and _is_key(steps[0]) else 0

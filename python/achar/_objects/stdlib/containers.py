@@ -1,16 +1,16 @@
-"""Reducers for views of containers, named tuples, `Struct` and `itertools.count`."""
+"""Reducers for views of containers, named tuples, `frozendict`, `Struct` and `itertools.count`."""
 
 import itertools
 import struct
 from collections import OrderedDict
-from types import GetSetDescriptorType, MemberDescriptorType
+from operator import getitem
 from typing import TYPE_CHECKING, Any
 
 from achar._errors import SaveError
 from achar._native.walk import Global, Named, Recipe
 from achar._objects import Reducer
 from achar._objects.classes import introspect
-from achar._objects.stdlib.fresh import remade
+from achar._objects.stdlib.fresh import base_in, remade
 
 if TYPE_CHECKING:
     from achar._objects.walk.session import Session
@@ -26,12 +26,18 @@ def _reduce_dict_view(view: object, session: "Session") -> Recipe:
 
 def _reduce_mapping_proxy(proxy: object, session: "Session") -> Recipe:
     mapping = introspect.dict_behind(proxy)
-    for value in mapping.values() if type(mapping) is dict else ():
-        if type(value) in (GetSetDescriptorType, MemberDescriptorType):
-            owner = value.__objclass__
-            if introspect.dict_behind(introspect.namespace_of(owner)) is mapping:
-                return Recipe(vars, (owner,))
+    # The proxy may show a class's own dict, and those all have this key.
+    classes: list[type] = [object] if type(mapping) is dict and "__doc__" in mapping else []
+    for cls in classes:
+        if introspect.dict_behind(introspect.namespace_of(cls)) is mapping:
+            return Recipe(vars, (cls,))
+        classes += (each for each in type.__subclasses__(cls) if each.__base__ is cls)
     return Recipe(type(proxy), (Named(None, mapping),))
+
+
+def _reduce_frozen_dict(mapping: Any, session: "Session") -> Recipe:
+    base = base_in(mapping, "builtins")
+    return remade(mapping, base, (Named(None, dict(base.items(mapping))),))
 
 
 def _reduce_memory_view(view: memoryview, session: "Session") -> Recipe:
@@ -98,6 +104,8 @@ RULES: dict[str, Reducer] = {
         for method in ("keys", "values", "items")
     },
     "_struct.Struct": lambda packer, session: remade(packer, struct.Struct, (packer.format,)),
+    "builtins.frozendict": _reduce_frozen_dict,
+    "builtins.lazy_import": lambda lazy, session: Recipe(getitem, ((lazy.resolve(),), 0)),
     "builtins.mappingproxy": _reduce_mapping_proxy,
     "builtins.memoryview": _reduce_memory_view,
     "itertools.count": _reduce_count,

@@ -126,12 +126,17 @@ def std_memoryview(
 
 def std_sentinel(name: str) -> object:
     """Return the loading script's `name = object()`, which its code compares with, or a new one."""
+    return std_sentinel_or(name, object())
+
+
+def std_sentinel_or(name: str, spare: object) -> object:
+    """Return the loading script's sentinel of this name, or `spare` if it has none of that type."""
     from achar._objects.functions.edits import script_object
 
     top, _, attribute = name.partition(".")
     current = None if load_context.current().code == "saved" else script_object(top)
     current = look_up(current, attribute) if attribute else current
-    return current if type(current) is object else object()
+    return current if type(current) is type(spare) else spare
 
 
 def std_from_environment(parts: tuple[str, ...], is_bytes: bool) -> str | bytes:

@@ -1,27 +1,14 @@
 """Defines `ExactResume`. It is outside the public module because defining it imports Lightning."""
 
 from collections.abc import Sequence
-from importlib import import_module
-from importlib.util import find_spec
 from typing import Any, Literal
 
-from achar._state import random_state
 from achar.integrations._lightning.fitting import Fitting
+from achar.integrations._lightning.packages import base_for_both
 from achar.integrations._trainers.journal import Options
 
 
-def _callback_of_each_package() -> Any:
-    """Subclass the `Callback` of both Lightning packages: a script may import either later."""
-    names = [
-        name for name in ("lightning.pytorch", "pytorch_lightning") if find_spec(name.split(".")[0])
-    ]
-    generators = random_state.capture()
-    bases = tuple(import_module(name).Callback for name in names or ["lightning.pytorch"])
-    random_state.restore(generators)
-    return type("Callback", bases, {"__module__": __name__})
-
-
-class ExactResume(_callback_of_each_package()):  # type: ignore[misc]
+class ExactResume(base_for_both("callbacks", "Callback")):  # type: ignore[misc]
     """Makes a trainer's checkpoints atomic, and a resume from them exact.
 
     Args:

@@ -4,14 +4,16 @@ import os
 from collections.abc import Iterable, Mapping
 from typing import Any, Unpack
 
-from lightning.pytorch.plugins import io
-
 from achar._io import remote
 from achar._load.api import load
 from achar._save.api import SaveOptions, save
+from achar.integrations._lightning import command_line
+from achar.integrations._lightning.packages import base_for_both
+
+command_line.read_archives()
 
 
-class CheckpointIO(io.CheckpointIO):  # type: ignore[misc]
+class CheckpointIO(base_for_both("plugins", "CheckpointIO")):  # type: ignore[misc]
     """Pass as `Trainer(plugins=[...])`. `trust` is that of `achar.load`; `options` go to `save`."""
 
     __module__ = "achar.integrations.lightning"
