@@ -1,5 +1,8 @@
 """Each way to install the committed tree, into a clean environment that has no torch."""
 
+import os
+import re
+import shutil
 import subprocess
 import sys
 import tarfile
@@ -9,8 +12,6 @@ from pathlib import Path
 import pytest
 
 ROOT = Path(__file__).parents[3]
-# The wheel is built as it is released. The other two only have to build.
-QUICKLY = "-Csetup-args=-Doptimization=0"
 
 TRAIN = """
 import numpy as np
@@ -58,8 +59,8 @@ for extra, use in {
 """
 
 
-def run(*command, cwd=ROOT):
-    done = subprocess.run(command, cwd=cwd, capture_output=True, text=True)
+def run(*command, cwd=ROOT, env=None):
+    done = subprocess.run(command, cwd=cwd, env=env, capture_output=True, text=True)
     assert done.returncode == 0, done.stdout + done.stderr
     return done.stdout
 
@@ -68,8 +69,17 @@ def run(*command, cwd=ROOT):
 def dist(tmp_path_factory):
     """An sdist, and the wheel that is built from it."""
     folder = tmp_path_factory.mktemp("dist")
-    run(sys.executable, "-m", "build", "--outdir", folder)
+    run(ROOT / "tools" / "build-wheels", folder, "{}.{}".format(*sys.version_info))
     return folder
+
+
+def test_the_wheel_needs_only_an_old_glibc_and_searches_no_folder(dist, tmp_path):
+    [wheel] = dist.glob("*-manylinux_2_28_*.whl")
+    report = " ".join(run(sys.executable, "-m", "auditwheel", "show", wheel).split())
+    assert int(re.search(r'following platform tag: "manylinux_2_(\d+)', report)[1]) <= 28
+    shutil.unpack_archive(wheel, tmp_path, "zip")
+    linking = run("readelf", "-d", *tmp_path.glob("**/*.so"), *tmp_path.glob("*/scripts/achar"))
+    assert "libz.so.1" in linking and "PATH" not in linking
 
 
 def test_the_sdist_holds_the_tracked_files(dist):
@@ -79,30 +89,17 @@ def test_the_sdist_holds_the_tracked_files(dist):
     assert names == {"PKG-INFO", *tracked}
 
 
-@pytest.fixture(params=["wheel", "sdist", "git"])
-def source(request):
-    """What to tell `pip install`."""
-    if request.param == "git":
-        return f"git+{ROOT.as_uri()}", QUICKLY
-    dist = request.getfixturevalue("dist")
-    return [*dist.glob("*.whl")] if request.param == "wheel" else [*dist.glob("*.tar.gz"), QUICKLY]
-
-
-def test_it_installs_and_resumes_training(source, tmp_path, run_script):
+@pytest.mark.parametrize("source", ["wheel", "git"])
+def test_it_installs_and_resumes_training(source, dist, tmp_path, run_script):
     home = tmp_path / "environment"
     venv.create(home, symlinks=True)
     python = home / "bin" / "python"
-    run(
-        sys.executable,
-        "-m",
-        "pip",
-        "--python",
-        python,
-        "install",
-        "--no-compile",
-        *source,
-        cwd=home,
-    )
+    install = sys.executable, "-m", "pip", "--python", python, "install", "--no-compile"
+    without_compiler = {"PATH": str(home / "bin"), "CC": "false"}
+    if source == "wheel":
+        run(*install, *dist.glob("*.whl"), cwd=home, env=os.environ | without_compiler)
+    else:
+        run(*install, f"git+{ROOT.as_uri()}", "-Csetup-args=-Doptimization=0", cwd=home)
 
     record = next(home.glob("lib/*/site-packages/achar-*.dist-info/RECORD"))
     installed = {line.partition(",")[0] for line in record.read_text().splitlines()}
@@ -116,6 +113,7 @@ def test_it_installs_and_resumes_training(source, tmp_path, run_script):
     beside = {f"../../../{name}" for name in (*beside, "share/bash-completion/completions/achar")}
     assert {name.partition(".cpython")[0] for name in built} == beside | stubs
 
-    assert run_script(TRAIN, python=python) == run_script(RESUME, python=python)
+    trained = run_script(TRAIN, python=python, env=without_compiler)
+    assert run_script(RESUME, python=python, env=without_compiler) == trained
     [checkpoint] = (tmp_path / "run").glob("*.npz")
     assert "weights" in run(home / "bin" / "achar", "ls", checkpoint)
