@@ -31,9 +31,9 @@ test-without-torch: $(VENV)/has-test-without-torch $(VENV)/has-achar
 	$(BIN)/pytest -q -n auto --maxprocesses 4 tests/python
 
 SANITIZED := build/venv-sanitized
-# The tests of scripts start hundreds of processes, which is slow here and reaches little more C.
-SANITIZED_TESTS := $(filter-out %/run,$(wildcard tests/python/*)) tests/python/run/test_sets.py \
-                   --ignore tests/python/checkpoints/test_script_state.py
+# The other tests start hundreds of processes, which is slow here and reaches little more C.
+SANITIZED_TESTS := $(addprefix tests/python/,cli compatibility fingerprint load objects save trust \
+                   checkpoints/test_incremental.py checkpoints/test_restore.py run/test_sets.py)
 REPORTS := $(abspath build/sanitizer-reports)
 
 # Runs the extensions and the command under ASan and UBSan. Python itself is built without ASan,
