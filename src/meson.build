@@ -65,6 +65,7 @@ sources = files(
   'io/input.c',
   'io/output.c',
   'io/parallel.c',
+  'io/reopen.c',
   'io/temporary.c',
   'ops/checkpoint.c',
   'ops/convert/cast_exempt.c',
