@@ -6,10 +6,13 @@
 #include <fnmatch.h>
 #include <limits.h>
 #include <stdio.h>
+#include <sys/stat.h>
 
 #include "base/buffer.h"
 #include "base/checked.h"
 #include "base/error.h"
+
+#define INDEX_SUFFIX ".index.json"
 
 /* In order of preference, which is that of transformers: a single file comes before its index.
  * Exactly one file must match the first pattern that has any match. */
@@ -23,6 +26,10 @@ static const char *const patterns[] = {
     ".metadata", /* of torch.distributed.checkpoint */
     "*.index.json",
     "*.safetensors",
+    /* The usual matches of those wildcards, for a folder that cannot be listed. */
+    "diffusion_pytorch_model.safetensors",
+    "diffusion_pytorch_model.safetensors.index.json",
+    "adapter_model.safetensors",
 };
 
 /* Files that explain why a folder has no model. The first row that any file matches is told. */
@@ -56,6 +63,18 @@ static void consider(choice *best, const char *name)
     if (best->matches < ACHAR_COUNT(best->names))
         (void)snprintf(best->names[best->matches], sizeof best->names[0], "%s", name);
     best->matches++;
+}
+
+/* Saving a single file over shards may leave their index behind, whatever the file's name. */
+static void prefer_single_file(char *path)
+{
+    if (!achar_ends_with(path, INDEX_SUFFIX))
+        return;
+    char *suffix = path + strlen(path) - strlen(INDEX_SUFFIX);
+    struct stat info;
+    *suffix = '\0';
+    if (!strchr(strrchr(path, '/'), '.') || stat(path, &info) != 0 || !S_ISREG(info.st_mode))
+        *suffix = '.';
 }
 
 achar_status achar_folder_find_model(const char *folder, char **path, achar_error *err)
@@ -103,5 +122,27 @@ achar_status achar_folder_find_model(const char *folder, char **path, achar_erro
         return achar_fail_memory(err);
     }
     *path = (char *)joined.data;
+    prefer_single_file(*path);
     return ACHAR_OK;
+}
+
+achar_status achar_folder_guess_model(achar_folder folder, achar_reader **file, achar_error *err)
+{
+    *file = NULL;
+    for (size_t i = 0; i < ACHAR_COUNT(patterns); i++) {
+        if (strchr(patterns[i], '*'))
+            continue;
+        achar_error cause;
+        achar_status status = folder.open(folder.context, patterns[i], file, &cause);
+        if (status == ACHAR_OK && *file)
+            return ACHAR_OK;
+        if (status == ACHAR_OK || (cause.system_errno == ENOENT && !*file))
+            continue;
+        if (err)
+            *err = cause;
+        return status;
+    }
+    return achar_fail_system(err, ENOENT,
+                             "found no file, and no folder with a model under a usual name such as "
+                             "model.safetensors or its index");
 }

@@ -14,6 +14,7 @@
 #include "formats/achar/read.h"
 #include "formats/delegated/delegate.h"
 #include "io/file.h"
+#include "io/reopen.h"
 #include "read/read_range.h"
 #include "syntax/limits.h"
 
@@ -70,42 +71,97 @@ static achar_status read_contents(achar_reader *reader, file_role role, achar_er
     return status == ACHAR_OK ? achar_reader_index(reader, err) : status;
 }
 
-achar_status achar_input_open_beside(achar_input *input, const char *path, const char *name,
-                                     achar_buffer *found, achar_error *err)
+/* Returns the path that achar_input_open_beside opens, or NULL when memory runs out. */
+static const char *find_pack(achar_buffer *found, const char *path, const char *name)
 {
     char target[PATH_MAX];
     const char *text = achar_path_beside(found, path, name);
     if (text && access(text, F_OK) != 0 && realpath(path, target))
-        text = achar_path_beside(found, target, name);
-    return text ? achar_input_open_path(input, text, err) : achar_fail_memory(err);
+        return achar_path_beside(found, target, name);
+    return text;
 }
 
-static achar_status open_pack(void *context, const achar_reader *step, const char *name,
-                              achar_reader **pack, achar_error *err)
+achar_status achar_input_open_beside(achar_input *input, const char *path, const char *name,
+                                     achar_buffer *found, achar_error *err)
 {
-    (void)context;
-    achar_input input;
-    achar_buffer path = {0};
-    achar_status status = achar_input_open_beside(&input, step->path, name, &path, err);
-    if (status == ACHAR_OK)
-        status = achar_reader_new(pack, input, (const char *)path.data, err);
-    achar_buffer_free(&path);
-    if (status != ACHAR_OK)
-        return status;
-    (*pack)->packs.open = NULL; /* A pack has no packs, so there are no chains. */
-    return read_contents(*pack, SHARD, err);
+    const char *text = find_pack(found, path, name);
+    return text ? achar_input_open_among(input, text, 0, err) : achar_fail_memory(err);
 }
 
-static achar_status open_shard(achar_reader **shard, const char *index_path, const char *file,
+/* Except for a pack, the folder is the one in the path as given, even if that is a link. */
+static achar_status new_beside_path(const achar_reader *reader, const char *name,
+                                    achar_named_role role, achar_reader **file, achar_error *err)
+{
+    achar_input input;
+    achar_buffer joined = {0};
+    const char *path = role == ACHAR_NAMED_PACK ? find_pack(&joined, reader->path, name)
+                                                : achar_path_beside(&joined, reader->path, name);
+    achar_status status;
+    if (!path)
+        status = achar_fail_memory(err);
+    else if (role == ACHAR_NAMED_BYTES && achar_leads_outside(path, reader->path))
+        status = achar_fail(err, ACHAR_E_UNSUPPORTED, ACHAR_NO_OFFSET,
+                            "it is a link to a file outside the checkpoint's folder; put the file "
+                            "itself there");
+    else if ((status = achar_input_open_among(&input, path, reader->shard_count, err)) == ACHAR_OK)
+        status = achar_reader_new(file, input, path, err);
+    achar_buffer_free(&joined);
+    return status;
+}
+
+static achar_status new_in_folder(achar_folder folder, const char *name, achar_named_role role,
+                                  achar_reader **file, achar_error *err)
+{
+    achar_status status = folder.open(folder.context, name, file, err);
+    if (status == ACHAR_OK && !*file && role != ACHAR_NAMED_PACK)
+        return achar_fail_system(err, ENOENT, "cannot open '%s'", name);
+    /* A file in a subfolder would name files that are beside itself. */
+    if (status == ACHAR_OK && *file && !strchr(name, '/'))
+        (*file)->folder = folder;
+    return status;
+}
+
+static achar_status new_named(const achar_reader *reader, const char *name, achar_named_role role,
+                              achar_reader **file, achar_error *err)
+{
+    if (!achar_stays_in_folder(name))
+        return achar_fail(err, ACHAR_E_CORRUPT, ACHAR_NO_OFFSET,
+                          "it is not a file inside its folder");
+    if (reader->folder.open)
+        return new_in_folder(reader->folder, name, role, file, err);
+    if (reader->path)
+        return new_beside_path(reader, name, role, file, err);
+    return achar_fail(err, ACHAR_E_UNSUPPORTED, ACHAR_NO_OFFSET,
+                      "a checkpoint of several files can be opened only by its path or URL");
+}
+
+static achar_status read_named(achar_reader *file, const char *name, achar_named_role role,
                                achar_error *err)
 {
-    achar_buffer path = {0};
-    const char *text = achar_path_beside(&path, index_path, file);
-    achar_status status = text ? new_for_file(shard, text, err) : achar_fail_memory(err);
-    achar_buffer_free(&path);
+    const char *path = file->path;
+    if (role == ACHAR_NAMED_PACK) /* A pack has no packs, so there are no chains. */
+        file->path = NULL;
+    achar_status status = role == ACHAR_NAMED_BYTES ? ACHAR_OK : read_contents(file, SHARD, err);
+    /* Only now does a bare name stand in for the path, since nothing may be opened beside it. */
+    file->path = path ? path : achar_arena_text(&file->table.arena, name, strlen(name));
+    return status == ACHAR_OK && !file->path ? achar_fail_memory(err) : status;
+}
+
+static achar_status open_named(const achar_reader *reader, const char *name, achar_named_role role,
+                               achar_reader **file, achar_error *err)
+{
+    achar_error cause;
+    *file = NULL;
+    achar_status status = new_named(reader, name, role, file, &cause);
+    if (status == ACHAR_OK && *file)
+        status = read_named(*file, name, role, &cause);
     if (status == ACHAR_OK)
-        status = read_contents(*shard, SHARD, err);
-    return achar_error_in(status, "shard", file, err);
+        return ACHAR_OK;
+    achar_reader_close(*file);
+    *file = NULL;
+    if (err)
+        *err = cause;
+    return status;
 }
 
 static achar_status open_nested(achar_reader **nested, achar_input input, achar_error *err)
@@ -123,9 +179,8 @@ achar_status achar_reader_new(achar_reader **reader, achar_input input, const ch
         return achar_fail_memory(err);
     }
     made->input = input;
-    made->open_shard = open_shard;
+    made->open_named = open_named;
     made->open_nested = open_nested;
-    made->packs.open = path ? open_pack : NULL;
     made->pickle = made->modules = ACHAR_NONE;
     if (path && !(made->path = achar_arena_text(&made->table.arena, path, strlen(path))))
         return achar_fail_memory(err);
@@ -251,12 +306,20 @@ achar_status achar_reader_open_path(achar_reader **reader, const char *path, ach
     return finish_opening(reader, status, err);
 }
 
-achar_status achar_reader_open_input(achar_reader **reader, achar_input input,
-                                     achar_pack_opener packs, achar_error *err)
+achar_status achar_reader_open_input(achar_reader **reader, achar_input input, achar_folder folder,
+                                     achar_error *err)
 {
     achar_status status = achar_reader_new(reader, input, NULL, err);
     if (status == ACHAR_OK)
-        (*reader)->packs = packs;
+        (*reader)->folder = folder;
+    return finish_opening(reader, status, err);
+}
+
+achar_status achar_reader_open_folder(achar_reader **reader, achar_folder folder, achar_error *err)
+{
+    achar_status status = achar_folder_guess_model(folder, reader, err);
+    if (status == ACHAR_OK)
+        (*reader)->folder = folder;
     return finish_opening(reader, status, err);
 }
 

@@ -13,10 +13,12 @@ achar_status achar_reader_open_memory(achar_reader **reader, const void *data, s
 achar_status achar_reader_open_callback(achar_reader **reader, achar_source callback, uint64_t size,
                                         achar_error *err);
 
-/* Like the above, with the caller's way of finding an incremental checkpoint's packs. It takes over
- * `input`, also on failure. */
-achar_status achar_reader_open_input(achar_reader **reader, achar_input input,
-                                     achar_pack_opener packs, achar_error *err);
+/* Opens a file that lies in a folder without a path. It takes over `input`, also on failure. */
+achar_status achar_reader_open_input(achar_reader **reader, achar_input input, achar_folder folder,
+                                     achar_error *err);
+
+/* Opens the model in such a folder. That cannot be listed, so the model needs a usual name. */
+achar_status achar_reader_open_folder(achar_reader **reader, achar_folder folder, achar_error *err);
 
 /* Opens the file `name` in the folder of `path`, or else in that of the file which `path` is a link
  * to. `found` gets its path, which is terminated by a NUL. */
@@ -37,6 +39,9 @@ achar_status achar_reader_index(achar_reader *reader, achar_error *err);
 
 /* Finds a folder's shard index or its only model file. Free `*path` with achar_free. */
 achar_status achar_folder_find_model(const char *folder, char **path, achar_error *err);
+
+/* Tries the usual names of a model in order. `*file` is as `folder.open` left it. */
+achar_status achar_folder_guess_model(achar_folder folder, achar_reader **file, achar_error *err);
 
 /* Fails with a message that identifies an unsupported file, such as "a Parquet file". */
 achar_status achar_format_refuse(const achar_reader *reader, achar_error *err);

@@ -5,9 +5,20 @@
 #include <stdio.h>
 
 #include "base/error.h"
+#include "base/error_context.h"
 #include "base/memory.h"
 #include "read/read_range.h"
 #include "syntax/limits.h"
+
+achar_status achar_reader_add_shard(achar_reader *reader, const char *name, achar_named_role role,
+                                    achar_error *err)
+{
+    achar_status status =
+        reader->open_named(reader, name, role, &reader->shards[reader->shard_count], err);
+    if (status == ACHAR_OK)
+        reader->shard_count++;
+    return achar_error_in(status, "shard", name, err);
+}
 
 void achar_reader_close(achar_reader *reader)
 {

@@ -18,8 +18,22 @@ typedef struct achar_finding {
     const char *message;
 } achar_finding;
 
-/* Opens a pack of an incremental checkpoint, given its name in the step's folder. If it succeeds
- * and leaves `*pack` NULL, that pack's tensors are absent. `err` is never NULL. */
+/* A folder that has no path, such as one behind a URL. `open` makes a reader for the file with a
+ * relative `name`, as achar_reader_new does, or fails with ENOENT. If it succeeds and leaves
+ * `*file` NULL for a pack, that pack's tensors are absent. `err` is never NULL. */
+typedef struct achar_folder {
+    achar_status (*open)(void *context, const char *name, achar_reader **file, achar_error *err);
+    void *context;
+} achar_folder;
+
+/* What a file is to the one that names it. */
+typedef enum achar_named_role {
+    ACHAR_NAMED_SHARD, /* a checkpoint of any format but an index */
+    ACHAR_NAMED_PACK,  /* the same, but named by its contents, so it cannot be taken for another */
+    ACHAR_NAMED_BYTES, /* of no format: it gets no table, and may not be a link out of the folder */
+} achar_named_role;
+
+/* Repair's way to open the packs of an incremental checkpoint. `err` is never NULL. */
 typedef struct achar_pack_opener {
     achar_status (*open)(void *context, const achar_reader *step, const char *name,
                          achar_reader **pack, achar_error *err);
@@ -45,7 +59,8 @@ struct achar_reader {
     /* From each name of a flattened state_dict to an array that ends with its innermost key. */
     achar_text paths;
 
-    const char *path; /* NULL unless it was opened by path */
+    const char *path;    /* NULL unless it was opened by path, or another file names it */
+    achar_folder folder; /* where the files that it names are, if not beside `path` */
     achar_input input;
     uint64_t packed_size; /* of the file, if a delegate decompressed it into `input`; or 0 */
     uint64_t trailing;    /* bytes outside the checkpoint, such as a second one after it */
@@ -57,15 +72,16 @@ struct achar_reader {
     bool is_zip;
     achar_zip_directory directory;
 
-    /* Opens a file that an index names. The folder is the one in the index's path as given, even if
-     * the index is a symlink. It is a pointer because only the layer above knows every format. */
-    achar_status (*open_shard)(struct achar_reader **shard, const char *index_path,
-                               const char *file, achar_error *err);
+    /* Opens a file that this one names, which the caller adds to `shards`. `*file` is NULL after a
+     * failure, and for a pack that is to be left out. It is a pointer because only the layer above
+     * knows every format. */
+    achar_status (*open_named)(const struct achar_reader *reader, const char *name,
+                               achar_named_role role, struct achar_reader **file, achar_error *err);
 
     /* Opens a file that lies inside this one, for read/nested.h. It takes over `input`. */
     achar_status (*open_nested)(struct achar_reader **nested, achar_input input, achar_error *err);
 
-    achar_pack_opener packs; /* without one, a file that has packs is refused */
+    achar_pack_opener packs; /* used for packs in place of `open_named`, if it is set */
 
     /* Set for repair: a tensor whose bytes are missing is to be marked absent, not refused. */
     bool salvaging;
@@ -81,8 +97,18 @@ struct achar_reader {
     struct achar_cache *cache;
 };
 
+/* Opens a file that an index names, and adds it to `shards`, in which the format has made room. */
+achar_status achar_reader_add_shard(achar_reader *reader, const char *name, achar_named_role role,
+                                    achar_error *err);
+
 /* Accepts NULL. */
 void achar_reader_close(achar_reader *reader);
+
+/* Whether the files that it names can be looked for. */
+static inline bool achar_reader_has_folder(const achar_reader *reader)
+{
+    return reader->path || reader->folder.open;
+}
 
 bool achar_reader_has_checksums(const achar_reader *reader);
 

@@ -59,15 +59,17 @@ class Reader:
 
     def __new__(
         cls,
-        source: str | Buffer | tuple[_Read, int],
+        source: str | Buffer | tuple[_Read, int] | None,
         label: str,
-        open_pack: Callable[[str], tuple[_Read, int] | None] | None = None,
+        open_beside: Callable[[str], str | Buffer | tuple[_Read, int] | None] | None = None,
         /,
     ) -> Reader:
         """`source` is a path, the file's bytes, or `read(offset, size)` and the file's size.
 
-        An incremental checkpoint's packs are found beside a path, or else by `open_pack(name)`,
-        which keeps each `read` alive. If it answers `None`, that pack's tensors are absent.
+        The files that it names (shards, ranks and packs) are found beside a path, or else by
+        `open_beside(name)`, which returns a source or raises `FileNotFoundError`. If it returns
+        `None` for a pack, that pack's tensors are absent. A `source` of `None` is the folder of
+        `open_beside`, in which the usual names of a model are tried.
         """
     def close(self) -> None: ...
     @property

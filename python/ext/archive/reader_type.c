@@ -24,73 +24,106 @@ size_t index_from_python(PyObject *index, size_t count)
     return ACHAR_NONE;
 }
 
-/* Calls `open_pack(name)`, which keeps the `read` that it answers with alive. */
-static achar_status open_pack_in_python(void *open_pack, const achar_reader *Py_UNUSED(step),
-                                        const char *name, achar_reader **pack, achar_error *err)
+/* A source, in a form that can be opened without the GIL. It borrows from the reader's `lenders`.
+ */
+typedef struct parsed_source {
+    const char *path;
+    PyObject *read;
+    const void *memory;
+    unsigned long long size;
+} parsed_source;
+
+static int parse_source(Reader *self, PyObject *source, parsed_source *parsed)
 {
-    PyObject *read = NULL;
-    unsigned long long size = 0;
+    *parsed = (parsed_source){0};
+    PyObject *lender = NULL;
+    if (PyUnicode_Check(source)) {
+        if (PyUnicode_FSConverter(source, (void *)&lender))
+            parsed->path = PyBytes_AS_STRING(lender);
+    } else if (PyTuple_Check(source)) {
+        if (PyArg_ParseTuple(source, "OK", &parsed->read, &parsed->size))
+            lender = Py_NewRef(source);
+    } else if ((lender = PyMemoryView_GetContiguous(source, PyBUF_READ, 'C'))) {
+        parsed->memory = PyMemoryView_GET_BUFFER(lender)->buf;
+        parsed->size = (size_t)PyMemoryView_GET_BUFFER(lender)->len;
+    }
+    int outcome = lender ? PyList_Append(self->lenders, lender) : -1;
+    Py_XDECREF(lender);
+    return outcome;
+}
+
+static achar_status open_input(achar_input *input, const parsed_source *source, achar_error *err)
+{
+    if (source->path)
+        return achar_input_open_path(input, source->path, err);
+    if (source->read)
+        return achar_input_open_callback(input, source_over(source->read), source->size, err);
+    *input = achar_input_over(source->memory, source->size);
+    return ACHAR_OK;
+}
+
+static achar_status open_in_python(void *context, const char *name, achar_reader **file,
+                                   achar_error *err)
+{
+    Reader *self = context;
+    parsed_source parsed = {0};
     achar_status status = ACHAR_OK;
     PyGILState_STATE gil = PyGILState_Ensure();
-    PyObject *source = PyObject_CallFunction(open_pack, "s", name);
+    PyObject *source = PyObject_CallFunction(self->open_beside, "N", name_to_python(name));
+    bool is_left_out = source == Py_None;
     if (!source && PyErr_ExceptionMatches(PyExc_FileNotFoundError)) {
         PyErr_Clear();
         status = achar_fail_system(err, ENOENT, "cannot open '%s'", name);
-    } else if (!source || (source != Py_None && !PyArg_ParseTuple(source, "OK", &read, &size))) {
+    } else if (!source || (!is_left_out && parse_source(self, source, &parsed) < 0)) {
         status = achar_fail(err, ACHAR_E_CANCELLED, ACHAR_NO_OFFSET, "stopped by an exception");
     }
     Py_XDECREF(source);
     PyGILState_Release(gil);
-    return status == ACHAR_OK && read
-               ? achar_reader_open_callback(pack, source_over(read), size, err)
-               : status;
+    if (status != ACHAR_OK || is_left_out)
+        return status;
+    achar_input input;
+    status = open_input(&input, &parsed, err);
+    return status == ACHAR_OK ? achar_reader_new(file, input, NULL, err) : status;
 }
 
-static int open_source(Reader *self, PyObject *open_pack)
+/* `source` is NULL for the folder itself. */
+static achar_status open_file(Reader *self, const parsed_source *source, achar_error *err)
 {
-    PyObject *path = NULL, *read = NULL;
-    unsigned long long size = 0;
-    bool parsed;
-    if (PyUnicode_Check(self->source))
-        parsed = PyUnicode_FSConverter(self->source, (void *)&path);
-    else if (PyTuple_Check(self->source))
-        parsed = PyArg_ParseTuple(self->source, "OK", &read, &size);
-    else
-        parsed = PyObject_GetBuffer(self->source, &self->memory, PyBUF_SIMPLE) == 0;
-    if (!parsed)
-        return -1;
+    achar_folder folder = {self->open_beside == Py_None ? NULL : open_in_python, self};
+    if (!source)
+        return achar_reader_open_folder(&self->file, folder, err);
+    if (source->path && !folder.open)
+        return achar_reader_open_path(&self->file, source->path, err);
+    achar_input input;
+    achar_status status = open_input(&input, source, err);
+    return status == ACHAR_OK ? achar_reader_open_input(&self->file, input, folder, err) : status;
+}
 
+static int open_source(Reader *self, PyObject *source)
+{
+    parsed_source parsed;
+    bool is_folder = source == Py_None && self->open_beside != Py_None;
+    if (!is_folder && parse_source(self, source, &parsed) < 0)
+        return -1;
     achar_error err;
-    achar_status status;
     PyThreadState *thread = PyEval_SaveThread();
-    if (path && open_pack == Py_None) {
-        status = achar_reader_open_path(&self->file, PyBytes_AS_STRING(path), &err);
-    } else {
-        achar_pack_opener packs = {open_pack == Py_None ? NULL : open_pack_in_python, open_pack};
-        achar_input input = achar_input_over(self->memory.buf, (size_t)self->memory.len);
-        status = path   ? achar_input_open_path(&input, PyBytes_AS_STRING(path), &err)
-                 : read ? achar_input_open_callback(&input, source_over(read), size, &err)
-                        : ACHAR_OK;
-        if (status == ACHAR_OK)
-            status = achar_reader_open_input(&self->file, input, packs, &err);
-    }
+    achar_status status = open_file(self, is_folder ? NULL : &parsed, &err);
     PyEval_RestoreThread(thread);
-    Py_XDECREF(path);
     return call_finish(status, &err, self->label, READING);
 }
 
 static PyObject *reader_new(PyTypeObject *type, PyObject *args, PyObject *Py_UNUSED(keywords))
 {
-    PyObject *source, *label, *open_pack = Py_None;
-    if (!PyArg_ParseTuple(args, "OU|O:Reader", &source, &label, &open_pack))
+    PyObject *source, *label, *open_beside = Py_None;
+    if (!PyArg_ParseTuple(args, "OU|O:Reader", &source, &label, &open_beside))
         return NULL;
     Reader *self = (Reader *)type->tp_alloc(type, 0);
     if (!self)
         return NULL;
-    self->source = Py_NewRef(source);
-    self->open_pack = Py_NewRef(open_pack);
+    self->open_beside = Py_NewRef(open_beside);
     self->label = Py_NewRef(label);
-    if (open_source(self, open_pack) < 0)
+    self->lenders = PyList_New(0);
+    if (!self->lenders || open_source(self, source) < 0)
         Py_CLEAR(self);
     return (PyObject *)self;
 }
@@ -99,9 +132,8 @@ static void release_file(Reader *self)
 {
     achar_reader_close(self->file);
     self->file = NULL;
-    PyBuffer_Release(&self->memory);
-    Py_CLEAR(self->source);
-    Py_CLEAR(self->open_pack);
+    Py_CLEAR(self->lenders);
+    Py_CLEAR(self->open_beside);
 }
 
 static void reader_dealloc(PyObject *object)

@@ -10,9 +10,8 @@ typedef struct Reader {
     PyObject ob_base;
     achar_reader *file;
     PyObject *label;
-    PyObject *source;
-    PyObject *open_pack; /* or None. It keeps alive what the packs are read through */
-    Py_buffer memory;    /* if the source is a buffer */
+    PyObject *open_beside; /* or None */
+    PyObject *lenders;     /* a list of the functions and the memory that the files are read from */
 
     /* A close takes effect once no method, on any thread, is using the file. */
     size_t users;

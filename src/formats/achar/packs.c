@@ -49,10 +49,12 @@ static achar_status check_identity(achar_reader *opened, const char *name, achar
 static achar_status open_pack(const achar_reader *step, const char *name, achar_reader **opened,
                               achar_error *err)
 {
-    if (!step->packs.open)
+    if (!achar_reader_has_folder(step))
         return achar_fail(err, ACHAR_E_UNSUPPORTED, ACHAR_NO_OFFSET,
                           "its tensors are in '%s', so open it by its path. " ADVICE, name);
-    achar_status status = step->packs.open(step->packs.context, step, name, opened, err);
+    achar_status status = step->packs.open
+                              ? step->packs.open(step->packs.context, step, name, opened, err)
+                              : step->open_named(step, name, ACHAR_NAMED_PACK, opened, err);
     if (status == ACHAR_E_IO && err->system_errno == ENOENT)
         return achar_fail(err, ACHAR_E_CORRUPT, ACHAR_NO_OFFSET, "'%s' is missing. " ADVICE, name);
     if (status == ACHAR_OK && *opened)

@@ -9,7 +9,6 @@
 #include "base/error_context.h"
 #include "base/memory.h"
 #include "formats/dcp/index.h"
-#include "io/file.h"
 #include "read/nested.h"
 #include "read/read_range.h"
 #include "read/tiled_tensor.h"
@@ -43,29 +42,15 @@ static achar_status parse_index(achar_reader *reader, achar_dcp_index *index, ac
     if (status == ACHAR_OK)
         status = achar_dcp_index_read(index, (achar_bytes){bytes, size}, &reader->table.arena, err);
     achar_free(bytes);
-    return achar_error_in(status, "index", reader->path, err);
+    return achar_error_in(status, "index", reader->path ? reader->path : ".metadata", err);
 }
 
 static achar_status open_file(achar_reader *reader, const char *name, achar_error *err)
 {
-    achar_reader *file = achar_alloc_array(1, sizeof *file);
-    if (!file)
-        return achar_fail_memory(err);
-    *file = (achar_reader){
-        .format = reader->format, .input.fd = -1, .open_nested = reader->open_nested};
-    reader->shards[reader->shard_count++] = file;
-    achar_buffer path = {0};
-    if (achar_path_beside(&path, reader->path, name))
-        file->path = achar_arena_copy(&reader->table.arena, path.data, path.size + 1);
-    achar_buffer_free(&path);
-    if (!file->path)
-        return achar_fail_memory(err);
-    if (achar_leads_outside(file->path, reader->path))
-        return achar_fail(err, ACHAR_E_UNSUPPORTED, ACHAR_NO_OFFSET,
-                          "'%.200s' is a link to a file outside the checkpoint's folder; put the "
-                          "file itself there",
-                          name);
-    return achar_input_open_path(&file->input, file->path, err);
+    achar_status status = achar_reader_add_shard(reader, name, ACHAR_NAMED_BYTES, err);
+    if (status == ACHAR_OK)
+        reader->shards[reader->shard_count - 1]->format = reader->format;
+    return status;
 }
 
 /* `claimed` counts the bytes of each file's ranges. They cannot add up to more than it has, so no
@@ -182,9 +167,6 @@ static achar_status add_value(achar_reader *reader, const achar_dcp_item *item, 
 
 static achar_status read_index(achar_reader *reader, achar_error *err)
 {
-    if (!reader->path)
-        return achar_fail(err, ACHAR_E_UNSUPPORTED, ACHAR_NO_OFFSET,
-                          "a distributed checkpoint can be opened only by its path");
     achar_dcp_index index = {0};
     achar_status status = parse_index(reader, &index, err);
     if (status == ACHAR_OK)

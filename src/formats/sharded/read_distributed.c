@@ -48,8 +48,8 @@ static achar_status open_file(achar_reader *reader, const char *name, achar_erro
     if (!*name || strchr(name, '/'))
         return achar_fail(err, ACHAR_E_CORRUPT, ACHAR_NO_OFFSET,
                           "the index names '%.200s', which is not a file in its folder", name);
-    size_t file = reader->shard_count++;
-    achar_status status = reader->open_shard(&reader->shards[file], reader->path, name, err);
+    size_t file = reader->shard_count;
+    achar_status status = achar_reader_add_shard(reader, name, ACHAR_NAMED_SHARD, err);
     if (status == ACHAR_OK && reader->shards[file]->format->pickle_kind != ACHAR_PICKLE_OF_ENTRIES)
         return achar_fail(err, ACHAR_E_CORRUPT, ACHAR_NO_OFFSET,
                           "shard '%s' is not an achar archive", name);
@@ -159,9 +159,6 @@ static bool finds_key(achar_json *json, const char *wanted, const char *fault)
 
 static achar_status read_index(achar_reader *reader, achar_error *err)
 {
-    if (!reader->path)
-        return achar_fail(err, ACHAR_E_UNSUPPORTED, ACHAR_NO_OFFSET,
-                          "a distributed checkpoint can be opened only by its path");
     achar_text text, key;
     achar_status status = achar_reader_keep_text(reader, 0, reader->input.size,
                                                  ACHAR_LIMIT_MANIFEST, "the index", &text, err);

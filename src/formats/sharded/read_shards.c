@@ -133,17 +133,11 @@ static achar_status open_shards(achar_reader *reader, const achar_shard_index *i
     achar_status status = list_files(index, &reader->table.arena, &files, &count, err);
     if (status != ACHAR_OK || count == 0)
         return status;
-    if (!reader->path)
-        return achar_fail(
-            err, ACHAR_E_UNSUPPORTED, ACHAR_NO_OFFSET,
-            "a shard index can be opened only by its path, which leads to the shards");
     if (!(reader->shards = achar_arena_array(&reader->table.arena, count, sizeof(achar_reader *))))
         return achar_fail_memory(err);
-    reader->shard_count = count;
     achar_map unplaced = {0};
     for (size_t i = 0; status == ACHAR_OK && i < count; i++)
-        if ((status = reader->open_shard(&reader->shards[i], reader->path, files[i], err)) ==
-            ACHAR_OK)
+        if ((status = achar_reader_add_shard(reader, files[i], ACHAR_NAMED_SHARD, err)) == ACHAR_OK)
             status = join_shard(reader, i, index, files[i], &unplaced, err);
     achar_map_free(&unplaced);
     return status == ACHAR_OK ? check_placements(index, err) : status;

@@ -211,7 +211,7 @@ def test_a_link_leads_only_to_where_the_index_leads(checkpoint, tmp_path):
         (checkpoint / name).symlink_to((checkpoint / name).rename(blobs / f"blob{name}"))
 
     move("__0_0.distcp")
-    refused(checkpoint, "'__0_0.distcp' is a link to a file outside")
+    refused(checkpoint, "'__0_0.distcp': it is a link to a file outside")
     move(".metadata")
     assert_same(achar.load(checkpoint), expected)
 
