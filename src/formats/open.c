@@ -88,18 +88,26 @@ achar_status achar_input_open_beside(achar_input *input, const char *path, const
     return text ? achar_input_open_among(input, text, 0, err) : achar_fail_memory(err);
 }
 
+/* Whether the path stands for an open file, so that its folder holds the process's other ones. */
+static bool names_a_descriptor(const char *path)
+{
+    achar_text text = achar_text_over(path);
+    return achar_text_starts(text, "/proc/") || achar_text_starts(text, "/dev/fd/") ||
+           achar_text_is(text, "/dev/stdin");
+}
+
 /* Except for a pack, the folder is the one in the path as given, even if that is a link. */
-static achar_status new_beside_path(const achar_reader *reader, const char *name,
+static achar_status new_beside_path(const achar_reader *reader, const char *own, const char *name,
                                     achar_named_role role, achar_reader **file, achar_error *err)
 {
     achar_input input;
     achar_buffer joined = {0};
-    const char *path = role == ACHAR_NAMED_PACK ? find_pack(&joined, reader->path, name)
-                                                : achar_path_beside(&joined, reader->path, name);
+    const char *path = role == ACHAR_NAMED_PACK ? find_pack(&joined, own, name)
+                                                : achar_path_beside(&joined, own, name);
     achar_status status;
     if (!path)
         status = achar_fail_memory(err);
-    else if (role == ACHAR_NAMED_BYTES && achar_leads_outside(path, reader->path))
+    else if (role == ACHAR_NAMED_BYTES && achar_leads_outside(path, own))
         status = achar_fail(err, ACHAR_E_UNSUPPORTED, ACHAR_NO_OFFSET,
                             "it is a link to a file outside the checkpoint's folder; put the file "
                             "itself there");
@@ -129,8 +137,12 @@ static achar_status new_named(const achar_reader *reader, const char *name, acha
                           "it is not a file inside its folder");
     if (reader->folder.open)
         return new_in_folder(reader->folder, name, role, file, err);
-    if (reader->path)
-        return new_beside_path(reader, name, role, file, err);
+    char target[PATH_MAX];
+    const char *own = reader->path;
+    if (own && names_a_descriptor(own))
+        own = realpath(own, target) && achar_is_same_file(own, target) ? target : NULL;
+    if (own)
+        return new_beside_path(reader, own, name, role, file, err);
     return achar_fail(err, ACHAR_E_UNSUPPORTED, ACHAR_NO_OFFSET,
                       "a checkpoint of several files can be opened only by its path or URL");
 }

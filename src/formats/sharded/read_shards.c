@@ -40,6 +40,18 @@ static achar_status list_files(const achar_shard_index *index, achar_arena *aren
     return ACHAR_OK;
 }
 
+/* An archive stores "a/b" as "a%2Fb". The index may have either, and then "a%2Fb" may also be
+ * another tensor's name. Returns NULL when memory runs out. */
+static const char *name_in_index(const achar_shard_index *index, const char *file,
+                                 const char *stored, achar_arena *arena)
+{
+    const char *name = achar_unescape_name(stored, arena);
+    size_t placement = name ? achar_map_get(&index->by_tensor, name, strlen(name)) : ACHAR_NONE;
+    if (placement != ACHAR_NONE && strcmp(index->placements[placement].file, file) == 0)
+        return name;
+    return achar_map_get(&index->by_tensor, stored, strlen(stored)) != ACHAR_NONE ? stored : name;
+}
+
 /* Keeps those of an entry's names that the index places in `file`. Like transformers, it also keeps
  * the first occurrence of a name that the index omits. */
 static achar_status choose_names(achar_entry *entry, const achar_shard_index *index,
@@ -52,9 +64,7 @@ static achar_status choose_names(achar_entry *entry, const achar_shard_index *in
     size_t count = 0;
     for (size_t i = 0; i <= entry->alias_count; i++) {
         const char *name = i ? entry->aliases[i - 1] : entry->name;
-        /* An archive stores "a/b" as "a%2Fb", and the index may have either. */
-        if (escaped && achar_map_get(&index->by_tensor, name, strlen(name)) == ACHAR_NONE &&
-            !(name = achar_unescape_name(name, arena)))
+        if (escaped && !(name = name_in_index(index, file, name, arena)))
             return achar_fail_memory(err);
         size_t placement = achar_map_get(&index->by_tensor, name, strlen(name));
         size_t *met =

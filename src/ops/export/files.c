@@ -4,11 +4,14 @@
 #include <unistd.h>
 
 #include "base/buffer.h"
+#include "base/checked.h"
 #include "base/error.h"
 #include "base/memory.h"
+#include "formats/achar/plan.h"
 #include "ops/export/stale.h"
 #include "syntax/json/write.h"
 #include "syntax/limits.h"
+#include "tensor/names.h"
 
 achar_status achar_export_check_path(const char *path, const achar_write_options *write,
                                      achar_error *err)
@@ -83,6 +86,31 @@ static void list_shard(achar_buffer *index, const achar_export_job *shard, const
     }
 }
 
+/* An archive shortens or numbers a name that it cannot hold, and the index would then not find it.
+ */
+static achar_status check_archive_names(const achar_export_job *shard, achar_error *err)
+{
+    achar_table table = {0};
+    achar_status status = ACHAR_OK;
+    for (size_t i = 0; i < shard->count && status == ACHAR_OK; i++)
+        status = achar_table_add_entry(&table) ? ACHAR_OK : achar_fail_memory(err);
+    achar_contents contents = {.tensors = shard->tensors, .tensor_count = shard->count};
+    if (status == ACHAR_OK)
+        status = achar_plan_names(&table, &contents, err);
+    for (size_t i = 0; i < shard->count && status == ACHAR_OK; i++) {
+        achar_text name = achar_exported_name(&shard->tensors[i]);
+        const char *stored = achar_unescape_name(table.entries[i].name, &table.arena);
+        if (!stored)
+            status = achar_fail_memory(err);
+        else if (!achar_text_is(name, stored))
+            status = achar_fail(err, ACHAR_E_ARGUMENT, ACHAR_NO_OFFSET,
+                                "an .npz shard cannot hold the name '%.*s'; .safetensors can",
+                                (int)achar_min(name.size, 300), name.data);
+    }
+    achar_table_free(&table);
+    return status;
+}
+
 /* Fills `count` outputs for the shards, and one more for the index. */
 static achar_status write_all_uncommitted(const achar_export_job *job, const char *path,
                                           achar_output **outputs, size_t count, achar_error *err)
@@ -98,7 +126,11 @@ static achar_status write_all_uncommitted(const achar_export_job *job, const cha
         name.size = 0;
         achar_buffer_printf(&name, "%.*s-%05zu-of-%05zu%s", stem, path, i + 1, count, suffix);
         const char *file = achar_buffer_text(&name);
-        status = file ? write_uncommitted(&shard, file, &outputs[i], err) : achar_fail_memory(err);
+        status = file ? ACHAR_OK : achar_fail_memory(err);
+        if (status == ACHAR_OK && job->options->target == &achar_own_target)
+            status = check_archive_names(&shard, err);
+        if (status == ACHAR_OK)
+            status = write_uncommitted(&shard, file, &outputs[i], err);
         if (status == ACHAR_OK)
             list_shard(&index, &shard, file);
     }
