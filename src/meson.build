@@ -77,6 +77,7 @@ sources = files(
   'ops/convert/rewrite_archive.c',
   'ops/convert/rewrite_keys.c',
   'ops/convert/rewrite_torch.c',
+  'ops/convert/scalars.c',
   'ops/convert/torch_gaps.c',
   'ops/convert/used_ranges.c',
   'ops/diff/diff.c',
