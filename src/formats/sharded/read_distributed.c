@@ -3,7 +3,10 @@
  * index. */
 #include "base/error.h"
 #include "base/error_context.h"
+#include "read/nested.h"
 #include "read/tiled_tensor.h"
+#include "syntax/json/merge.h"
+#include "syntax/json/write.h"
 #include "syntax/limits.h"
 
 #define FORMAT_NAME "achar-distributed"
@@ -144,6 +147,47 @@ static achar_status read_tensors(achar_reader *reader, achar_json *json, achar_e
     return status;
 }
 
+static achar_status add_metadata(achar_reader *reader, const achar_buffer *object, achar_error *err)
+{
+    if (object->failed)
+        return achar_fail_memory(err);
+    achar_buffer merged = {0};
+    achar_text all = achar_json_merge(&merged, reader->metadata,
+                                      (achar_text){(const char *)object->data, object->size});
+    const char *kept = all.data ? achar_arena_copy(&reader->table.arena, all.data, all.size) : NULL;
+    achar_buffer_free(&merged);
+    reader->metadata = (achar_text){kept, all.size};
+    return kept ? ACHAR_OK : achar_fail_memory(err);
+}
+
+/* Only Python reads the values that are archives of their own, so they are merely listed. One that
+ * is a number joins the metadata. */
+static achar_status read_values(achar_reader *reader, achar_text values, achar_error *err)
+{
+    achar_buffer numbers = {0};
+    achar_json json = achar_json_over(values, &reader->table.arena);
+    achar_status status = ACHAR_OK;
+    achar_text key;
+    achar_json_begin(&numbers, NULL, '{');
+    for (achar_json_object(&json); status == ACHAR_OK && achar_json_key(&json, &key);) {
+        const char *name = achar_json_keep(&json, key);
+        achar_text number = achar_json_find(achar_json_skip(&json), "number");
+        if (number.data) {
+            achar_json_add_key(&numbers, key);
+            achar_json_add_raw(&numbers, NULL, number);
+        } else if (json.status == ACHAR_OK) {
+            status = achar_reader_attach(reader, name, ACHAR_NONE, err);
+        }
+    }
+    achar_json_end(&numbers, "}");
+    if (status == ACHAR_OK)
+        status = achar_json_check(&json, "the index's values", ACHAR_NO_OFFSET, err);
+    if (status == ACHAR_OK)
+        status = add_metadata(reader, &numbers, err);
+    achar_buffer_free(&numbers);
+    return status;
+}
+
 /* Skips ahead to a required key. Required keys come in a fixed order, so one pass is enough. */
 static bool finds_key(achar_json *json, const char *wanted, const char *fault)
 {
@@ -159,7 +203,7 @@ static bool finds_key(achar_json *json, const char *wanted, const char *fault)
 
 static achar_status read_index(achar_reader *reader, achar_error *err)
 {
-    achar_text text, key;
+    achar_text text, key, values = {0};
     achar_status status = achar_reader_keep_text(reader, 0, reader->input.size,
                                                  ACHAR_LIMIT_MANIFEST, "the index", &text, err);
     if (status != ACHAR_OK)
@@ -182,8 +226,11 @@ static achar_status read_index(achar_reader *reader, achar_error *err)
             reader->metadata = value;
         else if (is_object && achar_text_is(key, "paths"))
             reader->paths = value;
+        else if (is_object && achar_text_is(key, "values"))
+            values = value;
     }
-    return achar_json_finish(&json, "the index", 0, err);
+    status = achar_json_finish(&json, "the index", 0, err);
+    return status == ACHAR_OK && values.data ? read_values(reader, values, err) : status;
 }
 
 const achar_format achar_distributed_format = {

@@ -8,6 +8,7 @@
 #include "ops/convert/cast_exempt.h"
 #include "ops/convert/model_choice.h"
 #include "ops/convert/rewrite.h"
+#include "ops/convert/scalars.h"
 #include "ops/export/config.h"
 #include "ops/foreign_members.h"
 #include "syntax/json/merge.h"
@@ -251,14 +252,31 @@ static achar_status check_supported(const achar_target *target, achar_tensor ten
                       tensor.view.dtype->name, name, reason);
 }
 
+/* Finds what the output gets of the input's metadata. */
+static achar_status find_metadata(const converter *c, achar_text *metadata, achar_error *err)
+{
+    const achar_reader *reader = c->name_list->reader;
+    bool from_shard = reader->format->metadata_in_shards && reader->shard_count;
+    *metadata = from_shard ? reader->shards[0]->metadata : reader->metadata;
+    /* Any other index is that of a distributed checkpoint, which has a training state's values. */
+    if (!reader->format->is_index || from_shard || reader->format->is_delegated ||
+        !c->conversion->kept_metadata)
+        return ACHAR_OK;
+    bool has_strings = !c->options->weights_only && !c->options->publishes;
+    return achar_gather_scalars(reader, has_strings ? &c->selection : NULL, &c->conversion->arena,
+                                metadata, err);
+}
+
 static achar_status export_rows(converter *c, const char *path, achar_error *err)
 {
     const achar_name_list *name_list = c->name_list;
     const achar_reader *reader = name_list->reader;
     achar_export_options options = c->options->output;
-    bool from_shard = reader->format->metadata_in_shards && reader->shard_count;
+    achar_text own;
+    achar_status status = find_metadata(c, &own, err);
+    if (status != ACHAR_OK)
+        return status;
     achar_buffer merged = {0};
-    achar_text own = from_shard ? reader->shards[0]->metadata : reader->metadata;
     options.metadata =
         options.metadata.data ? achar_json_merge(&merged, own, options.metadata) : own;
     bool repeats_ties = !options.target->stores_ties || options.shard_size;
@@ -270,8 +288,7 @@ static achar_status export_rows(converter *c, const char *path, achar_error *err
     achar_tensor *tensors = achar_arena_array(&arena, name_list->count, sizeof *tensors);
     achar_bytes *names = achar_arena_array(&arena, name_list->count, sizeof *names);
     bool *counted = achar_arena_array(&arena, name_list->count, sizeof *counted);
-    achar_status status =
-        tensors && names && counted && !merged.failed ? ACHAR_OK : achar_fail_memory(err);
+    status = tensors && names && counted && !merged.failed ? ACHAR_OK : achar_fail_memory(err);
     size_t count = 0;
     uint64_t total = 0;
     for (size_t i = 0; i < name_list->count && status == ACHAR_OK; i++) {

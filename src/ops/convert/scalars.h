@@ -1,0 +1,12 @@
+/* Gathers a distributed checkpoint's scalars, such as the epoch, as metadata for a merged file. */
+#ifndef ACHAR_OPS_CONVERT_SCALARS_H
+#define ACHAR_OPS_CONVERT_SCALARS_H
+
+#include "ops/selection.h"
+
+/* Sets `*scalars` to a JSON object in the arena. It has every number, boolean and null, and the
+ * strings that `strings` takes. That may be NULL for none, since a string can be a secret. */
+achar_status achar_gather_scalars(const achar_reader *reader, const achar_selection *strings,
+                                  achar_arena *arena, achar_text *scalars, achar_error *err);
+
+#endif
