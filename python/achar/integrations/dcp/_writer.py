@@ -5,13 +5,14 @@ import math
 import re
 from typing import Any
 
+import numpy as np
 import torch
 from torch.distributed.checkpoint import StorageWriter
 from torch.distributed.checkpoint.storage import WriteResult
 
 from achar._errors import SaveError
 from achar._save.api import Compress, checked_compress, save
-from achar.integrations.dcp import _folder
+from achar.integrations.dcp import _folder, _wrappers
 
 _LONGEST_INDEXED_TEXT = 1000
 
@@ -43,11 +44,7 @@ class Writer(_folder.InFolder, StorageWriter):  # type: ignore[misc]
         contents: dict[str, Any] = {}
         results = []
         for item in plan.items:
-            data = planner.resolve_data(item)
-            if item.tensor_data is None:
-                size, location = data.getbuffer().nbytes, _add_value(contents, item.index.fqn, data)
-            else:
-                size, location = data.nbytes, _add_part(contents, item, data)
+            size, location = _add_item(contents, item, planner)
             results.append(WriteResult(item.index, size, {**location, "file": file}))
         if results:
             save(contents, self._folder / file, compress=self._compress)
@@ -59,7 +56,7 @@ class Writer(_folder.InFolder, StorageWriter):  # type: ignore[misc]
         files: dict[str, int] = {}
         described = metadata.state_dict_metadata
         tensors = {
-            name: {"shape": list(description.size), "parts": []}
+            name: _described(description.size, description.properties.dtype, [])
             for name, description in described.items()
             if hasattr(description, "chunks")
         }
@@ -73,6 +70,7 @@ class Writer(_folder.InFolder, StorageWriter):  # type: ignore[misc]
                 scalars[name] = location["scalar"]
             else:
                 values[name] = location
+        values |= _move_wrappers(tensors)
         _folder.commit(
             self._folder,
             list(files),
@@ -81,6 +79,30 @@ class Writer(_folder.InFolder, StorageWriter):  # type: ignore[misc]
             values=values,
             paths=metadata.planner_data,
         )
+
+
+def _described(shape: Any, dtype: Any, parts: list[Any]) -> dict[str, Any]:
+    return {"shape": list(shape), "dtype": str(dtype).removeprefix("torch."), "parts": parts}
+
+
+def _move_wrappers(tensors: dict[str, Any]) -> dict[str, Any]:
+    """Take out the tensors that only their classes can join, and list their inner ones instead."""
+    wrappers = {
+        name: tensor
+        for name, tensor in tensors.items()
+        if any("inner" in part for part in tensor["parts"])
+    }
+    for name, wrapper in wrappers.items():
+        del tensors[name]
+        for part in wrapper["parts"]:
+            stem = name if part["shape"] == wrapper["shape"] else _part_name(name, part["offsets"])
+            for path, inner in part.get("inner", {}).items():
+                whole = {**inner, "file": part["file"], "offsets": [0] * len(inner["shape"])}
+                listed = f"{stem}.{path}"
+                while listed in tensors:
+                    listed += "+"
+                tensors[listed] = {"shape": inner["shape"], "inner_of": name, "parts": [whole]}
+    return wrappers
 
 
 def _add(contents: dict[str, Any], wanted: str, value: object) -> str:
@@ -92,10 +114,63 @@ def _add(contents: dict[str, Any], wanted: str, value: object) -> str:
     return name
 
 
+def _add_item(contents: dict[str, Any], item: Any, planner: Any) -> tuple[int, dict[str, Any]]:
+    """Return the item's size, and its place for the index."""
+    data = planner.resolve_data(item)
+    try:
+        if item.tensor_data is None:
+            return data.getbuffer().nbytes, _add_value(contents, item.index.fqn, data)
+        if data.layout != torch.strided or data.is_quantized:
+            raise SaveError(
+                "torch's planner cannot load into a sparse, nested or quantized tensor; "
+                "save its dense parts"
+            )
+        # All parts are kept until the save, so a planner's copies must not pile up on the device.
+        if not data.is_cpu and not _is_live(data, item, planner):
+            data = data.cpu()
+        return data.numel() * data.element_size(), _add_part(contents, item, data.detach())
+    except SaveError as error:
+        error.add_note(f"while saving {item.index.fqn!r} of the state dict")
+        raise
+
+
+def _is_live(tensor: Any, item: Any, planner: Any) -> bool:
+    """Whether the tensor is known to be the state's own memory, and not a copy such as a cast."""
+    try:
+        live = planner.lookup_object(item.index)
+    except (AttributeError, LookupError, ValueError):  # The planner has its own way to find it.
+        return False
+    return (
+        _wrappers.is_plain(tensor)
+        and _wrappers.is_plain(live)
+        and tensor.data_ptr() == live.data_ptr()
+    )
+
+
+def _part_name(name: str, offsets: list[int]) -> str:
+    return f"{name}@{','.join(map(str, offsets))}"
+
+
+def _add_dense(contents: dict[str, Any], wanted: str, tensor: Any) -> dict[str, Any]:
+    # A subclass would make the whole archive need trust.
+    name = _add(contents, wanted, tensor.detach().as_subclass(torch.Tensor))
+    return {"name": name, "shape": list(tensor.shape)}
+
+
 def _add_part(contents: dict[str, Any], item: Any, tensor: Any) -> dict[str, Any]:
     offsets = list(item.tensor_data.chunk.offsets)
-    wanted = f"{item.index.fqn}@{','.join(map(str, offsets))}"
-    return {"name": _add(contents, wanted, tensor.detach()), "offsets": offsets}
+    wanted = _part_name(item.index.fqn, offsets)
+    if _wrappers.is_plain(tensor):
+        return {**_add_dense(contents, wanted, tensor), "offsets": offsets}
+    archive, inner = _wrappers.split(tensor)
+    return {
+        "name": _add(contents, wanted, archive),
+        "shape": list(tensor.shape),
+        "offsets": offsets,
+        "inner": {
+            path: _add_dense(contents, f"{wanted}.{path}", each) for path, each in inner.items()
+        },
+    }
 
 
 def _add_value(contents: dict[str, Any], name: str, pickled: io.BytesIO) -> dict[str, Any]:
@@ -105,12 +180,13 @@ def _add_value(contents: dict[str, Any], name: str, pickled: io.BytesIO) -> dict
         return {"scalar": value}
     # In an archive of its own, a value that needs trust does not block loading the others.
     archive = io.BytesIO()
-    try:
-        save(value, archive)
-    except SaveError as error:
-        error.add_note(f"while saving {name!r} of the state dict")
-        raise
-    return {"name": _add(contents, f"{name}@", archive.getvalue())}
+    save(value, archive)
+    location = {"name": _add(contents, f"{name}@", archive.getvalue())}
+    # A merged file's metadata gets this form of a number whose type or value JSON lacks.
+    if isinstance(value, float | np.bool_ | np.integer | np.float16 | np.float32):
+        number = np.asarray(value).item()
+        return {**location, "number": number if math.isfinite(number) else str(number)}
+    return location
 
 
 def _is_json_scalar(value: Any) -> bool:
