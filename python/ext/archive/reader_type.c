@@ -6,6 +6,7 @@
 #include "call.h"
 #include "entry.h"
 #include "formats/open.h"
+#include "io/reopen.h"
 #include "read/torch/file.h"
 #include "read/torch/pickle.h"
 #include "read/verify.h"
@@ -82,7 +83,8 @@ static achar_status open_in_python(void *context, const char *name, achar_reader
     if (status != ACHAR_OK || is_left_out)
         return status;
     achar_input input;
-    status = open_input(&input, &parsed, err);
+    status = parsed.path ? achar_input_open_among(&input, parsed.path, 0, err)
+                         : open_input(&input, &parsed, err);
     return status == ACHAR_OK ? achar_reader_new(file, input, NULL, err) : status;
 }
 
