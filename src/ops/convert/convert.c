@@ -263,8 +263,10 @@ static achar_status find_metadata(const converter *c, achar_text *metadata, acha
         !c->conversion->kept_metadata)
         return ACHAR_OK;
     bool has_strings = !c->options->weights_only && !c->options->publishes;
-    return achar_gather_scalars(reader, has_strings ? &c->selection : NULL, &c->conversion->arena,
-                                metadata, err);
+    achar_status status = achar_gather_scalars(reader, has_strings ? &c->selection : NULL,
+                                               &c->conversion->arena, metadata, err);
+    c->conversion->scalars = *metadata;
+    return status;
 }
 
 static achar_status export_rows(converter *c, const char *path, achar_error *err)

@@ -27,6 +27,8 @@ typedef struct achar_conversion {
     const char *output; /* the file of the tensors, or its index */
     bool kept_object;   /* rather than writing tensors alone */
     bool kept_metadata;
+    achar_text
+        scalars; /* what the output's metadata has of a distributed checkpoint, or no `data` */
     size_t tensor_count;
     achar_new_name *renamed;
     size_t renamed_count;

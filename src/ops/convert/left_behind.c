@@ -28,6 +28,23 @@ static void list_values(achar_left_names *list, achar_object_info *info)
     list->names = names;
 }
 
+/* Removes the names that are in `kept`. Any stay for which memory runs out. */
+static void remove_names(achar_left_names *list, achar_left_names kept)
+{
+    achar_map names = {0};
+    for (size_t i = 0; i < kept.count; i++) {
+        size_t *place = achar_map_place(&names, kept.names[i], strlen(kept.names[i]));
+        if (place)
+            *place = i;
+    }
+    size_t count = 0;
+    for (size_t i = 0; i < list->count; i++)
+        if (achar_map_get(&names, list->names[i], strlen(list->names[i])) == ACHAR_NONE)
+            list->names[count++] = list->names[i];
+    list->count = count;
+    achar_map_free(&names);
+}
+
 void achar_left_behind_list(achar_left_behind *left, const achar_conversion *conversion,
                             const achar_reader *reader)
 {
@@ -38,6 +55,13 @@ void achar_left_behind_list(achar_left_behind *left, const achar_conversion *con
         list_values(&left->kinds[ACHAR_LEFT_VALUES], info);
         list_names(&left->kinds[ACHAR_LEFT_CODE], info->code, &info->arena);
     }
-    if (!conversion->kept_metadata && reader->metadata.data && !reader->format->metadata_in_shards)
+    bool may_lack_keys = !conversion->kept_metadata || conversion->scalars.data;
+    if (may_lack_keys && reader->metadata.data && !reader->format->metadata_in_shards)
         list_names(&left->kinds[ACHAR_LEFT_METADATA], reader->metadata, &info->arena);
+    if (conversion->scalars.data) {
+        achar_left_names kept;
+        list_names(&kept, conversion->scalars, &info->arena);
+        remove_names(&left->kinds[ACHAR_LEFT_VALUES], kept);
+        remove_names(&left->kinds[ACHAR_LEFT_METADATA], kept);
+    }
 }

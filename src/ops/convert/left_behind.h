@@ -14,7 +14,7 @@ enum {
 };
 
 typedef struct achar_left_names {
-    const char *const *names;
+    const char **names;
     size_t count;
 } achar_left_names;
 

@@ -315,9 +315,10 @@ def test_merging_keeps_scalars_and_weights_alone_carry_no_strings(tmp_path, comm
 
     metadata, left = merged("all.npz")
     assert metadata == numbers | {"best": "inf", "token": "hush"}
-    assert "betas" in left["values"]
+    assert (left["values"], left["metadata"]) == (["betas"], [])
     assert merged("all.safetensors")[0].items() >= {"epoch": "2", "token": "hush"}.items()
     for flag in "--weights-only", "--select=w":
         metadata, left = merged("few.npz", flag)
         assert metadata == numbers | {"best": "inf"}
+        assert sorted(left["values"] + left["metadata"]) == ["betas", "token"]
     assert "token" not in merged("model/")[0]
