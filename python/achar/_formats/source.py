@@ -11,7 +11,7 @@ from achar._native.archive import LIMITS
 
 
 class Host:
-    """The C reader. Its file 0 is the one that was opened, and `add(path)` opens another."""
+    """The C reader. Its file 0 is the one that was opened, and `add(name)` opens another."""
 
     def __init__(
         self,
@@ -49,20 +49,10 @@ class Source(io.RawIOBase):
         return Source(self.host, self._number, size, start=self._start + offset)
 
     def beside(self, name: str) -> "Source":
-        """Open a file that this one names, which has to lie in its folder."""
-        if self.path is None:
-            raise LoadError(f"it needs the file {name!r}, so it can be opened only by its path")
-        folder = os.path.dirname(self.path)
-        path = os.path.join(folder, name)
-        if path not in self.host.others:
-            target = os.path.realpath(path)
-            is_inside = target.startswith(os.path.join(os.path.realpath(folder), ""))
-            # In Hugging Face's cache, both files are links into one folder of blobs.
-            is_sibling = os.path.dirname(target) == os.path.dirname(os.path.realpath(self.path))
-            if os.path.isabs(name) or ".." in name.split("/") or not (is_inside or is_sibling):
-                raise CorruptError(f"it names {name!r}, which is not a file inside its folder")
-            self.host.others[path] = self.host.add(path)
-        return Source(self.host, *self.host.others[path], path)
+        """Open a file that the opened one names, which has to lie in its folder."""
+        if name not in self.host.others:
+            self.host.others[name] = self.host.add(name)
+        return Source(self.host, *self.host.others[name], name)
 
     def check_range(self, offset: int, size: int) -> None:
         if not 0 <= offset <= offset + size <= self.size:

@@ -86,7 +86,7 @@ static PyObject *read_file(PyObject *handle, PyObject *args)
     return call_finish(status, &err, NULL, READING) < 0 ? NULL : Py_NewRef(Py_None);
 }
 
-static achar_status add_shard(achar_reader *reader, const char *path, achar_error *err)
+static achar_status add_shard(achar_reader *reader, const char *name, achar_error *err)
 {
     if (reader->shard_count == ACHAR_LIMIT_SHARDS)
         return achar_fail(err, ACHAR_E_LIMIT, ACHAR_NO_OFFSET,
@@ -94,11 +94,7 @@ static achar_status add_shard(achar_reader *reader, const char *path, achar_erro
     if (!reader->shards && !(reader->shards = achar_arena_array(
                                  &reader->table.arena, ACHAR_LIMIT_SHARDS, sizeof(achar_reader *))))
         return achar_fail_memory(err);
-    achar_input input;
-    achar_status status = achar_input_open_path(&input, path, err);
-    if (status == ACHAR_OK)
-        status = achar_reader_new(&reader->shards[reader->shard_count++], input, path, err);
-    return status;
+    return achar_reader_add_shard(reader, name, ACHAR_NAMED_BYTES, err);
 }
 
 static PyObject *add_file(PyObject *handle, PyObject *name)

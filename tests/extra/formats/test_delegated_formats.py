@@ -383,7 +383,7 @@ def test_onnx_data_stays_in_the_models_folder(tmp_path):
     (folder / "up").symlink_to(tmp_path)
     for location in "../secret", str(secret), "link", "up/secret":
         (path := folder / "model.onnx").write_bytes(onnx_naming(location))
-        with pytest.raises(achar.CorruptError, match="not a file inside its folder"):
+        with pytest.raises(achar.LoadError, match="not a file inside|link to a file outside"):
             achar.open(path)
     with secret.open("rb") as other:
         path.write_bytes(onnx_naming(str(other.fileno())))
