@@ -18,8 +18,8 @@ static achar_status read_place(void *context, uint64_t address, void *dst, size_
 achar_status achar_nested_open(achar_nested *nested, achar_error *err)
 {
     achar_input input;
-    achar_status status = achar_input_open_callback(&input, (achar_source){read_place, nested},
-                                                    nested->place.size, err);
+    achar_source source = {.read = read_place, .context = nested};
+    achar_status status = achar_input_open_callback(&input, source, nested->place.size, err);
     if (status == ACHAR_OK)
         status = nested->outer->open_nested(&nested->reader, input, err);
     if (!err || !achar_is_file_fault(status))

@@ -259,7 +259,8 @@ achar_status achar_tiled_tensor_add(achar_reader *reader, const char *name,
         return status;
     order_tiles(tiled);
     uint64_t size = achar_view_nbytes(&tiled->view);
-    tiled->input = (achar_input){.size = size, .fd = -1, .callback = {read_range, tiled}};
+    tiled->input =
+        (achar_input){.size = size, .fd = -1, .callback = {.read = read_range, .context = tiled}};
     *member =
         (achar_member){.name = name, .stored_size = size, .size = size, .assembled = &tiled->input};
     for (const achar_tile *tile = tiled->tiles; tile < tiled->tiles + tiled->tile_count; tile++)

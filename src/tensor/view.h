@@ -66,6 +66,7 @@ bool achar_dense_strides(const achar_view *view, const uint8_t *order, bool fort
 typedef struct achar_source {
     achar_status (*read)(void *context, uint64_t address, void *dst, size_t size, achar_error *err);
     void *context;
+    bool is_remote; /* each read waits for a network, so it pays to have many in progress */
 } achar_source;
 
 /* Copies bytes [begin, begin + size) of the view's logical values in C order to `dst`. The first

@@ -52,7 +52,7 @@ static cast_source *new_source(achar_casting *casting, const achar_tensor *tenso
 {
     cast_source *cast = achar_arena_array(&casting->arena, 1, sizeof *cast);
     if (cast)
-        *cast = (cast_source){.source = {read_cast, cast},
+        *cast = (cast_source){.source = {.read = read_cast, .context = cast},
                               .view = tensor->view,
                               .inner = tensor->source,
                               .address = tensor->address,

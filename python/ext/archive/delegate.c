@@ -158,9 +158,10 @@ static achar_status add_member(achar_reader *reader, bool is_checked, achar_erro
     if (!member || !made)
         return achar_fail_memory(err);
     uint64_t size = achar_view_nbytes(&entry->view);
-    *made = (decoder){.input = {.size = size, .fd = -1, .callback = {decode, made}},
-                      .session = reader->state,
-                      .row = table->entry_count - 1};
+    *made =
+        (decoder){.input = {.size = size, .fd = -1, .callback = {.read = decode, .context = made}},
+                  .session = reader->state,
+                  .row = table->entry_count - 1};
     *member = (achar_member){.name = entry->name,
                              .stored_size = size,
                              .size = size,

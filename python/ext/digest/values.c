@@ -26,7 +26,7 @@ static PyObject *gathered(const achar_view *view, uint64_t address, uint64_t beg
     if (!copy)
         return NULL;
     achar_error err;
-    achar_source device = {read_from_device, read};
+    achar_source device = {.read = read_from_device, .context = read};
     PyThreadState *thread = read == Py_None ? PyEval_SaveThread() : NULL;
     achar_status status = achar_gather(view, thread ? NULL : &device, address, begin,
                                        PyBytes_AS_STRING(copy), (size_t)size, &err);

@@ -221,7 +221,7 @@ static achar_status inflate_all(achar_compressed *c, inflater *z, achar_error *e
     }
     c->contents = achar_input_over(c->kept.data, c->kept.size);
     c->contents.size = z->position;
-    c->contents.callback = (achar_source){read_contents, c};
+    c->contents.callback = (achar_source){.read = read_contents, .context = c};
     return c->kept.failed ? achar_fail_memory(err) : ACHAR_OK;
 }
 
