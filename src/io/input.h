@@ -9,7 +9,7 @@
 typedef struct achar_input {
     uint64_t size;
     int fd;                /* or -1 */
-    achar_source callback; /* used if its `read` is set, and only on the thread that called us */
+    achar_source callback; /* used if its `read` is set; on other threads only if it is remote */
 
     /* Ranges that are in memory: the entire input, or the two ends of a callback's. */
     struct achar_held {

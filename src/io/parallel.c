@@ -77,6 +77,11 @@ unsigned achar_io_threads_for(uint64_t bytes)
     return threads_for(bytes, 4);
 }
 
+unsigned achar_network_threads(void)
+{
+    return threads_for(UINT64_MAX, ACHAR_MAX_THREADS);
+}
+
 typedef struct job {
     achar_task task;
     void *context;

@@ -39,6 +39,9 @@ unsigned achar_threads_for(uint64_t bytes);
 /* The same for threads that spend much of their time waiting for a disk. */
 unsigned achar_io_threads_for(uint64_t bytes);
 
+/* How many requests to a network should be in progress, whatever the number of CPUs. */
+unsigned achar_network_threads(void);
+
 #define ACHAR_MAX_THREADS 16
 
 /* `worker` is below the number of threads, and no two running tasks have the same one. A task

@@ -23,15 +23,16 @@ typedef struct task_sizes {
 static const task_sizes for_files = {
     .small_member = 32 << 10, .gap = 8 << 10, .run = 512 << 10, .piece = 4 << 20};
 
-/* A callback's request may cross a network, so each fetches as much as it can. */
+/* A callback's request may cross a network, so each is large. A run has room for the headers of
+ * tensors whose sizes add up to a power of two. */
 static const task_sizes for_callbacks = {
-    .small_member = 8 << 20, .gap = 64 << 10, .run = 16 << 20, .piece = 16 << 20};
+    .small_member = 9 << 20, .gap = 64 << 10, .run = 9 << 20, .piece = 8 << 20};
 
 typedef struct item {
     const achar_member *member;
     unsigned char *dst;
     size_t request;
-    uint64_t offset; /* of the stored bytes, for a member that is read in pieces */
+    uint64_t offset; /* of the stored bytes, once a member that is read in pieces is located */
 } item;
 
 typedef struct task {
@@ -54,6 +55,7 @@ typedef struct batch {
     task *tasks;
     size_t task_count, task_capacity;
     worker *workers;
+    unsigned threads;
     char **faults; /* collects damage for each request; if NULL, the first damage fails the read */
     bool cold;
     size_t stretch; /* how many neighbouring tasks a thread takes at a time */
@@ -337,16 +339,43 @@ static achar_status add_to_run(batch *b, size_t index, achar_error *err)
     return add_task(b, (task){.first = index, .count = 1, .begin = begin, .end = end}, err);
 }
 
-static achar_status add_pieces(batch *b, size_t index, achar_stream *stream, achar_error *err)
+static bool is_in_file(const item *it)
 {
+    return !it->member->bytes && !it->member->assembled && is_worth_reading(it);
+}
+
+static bool is_read_in_run(const batch *b, const item *it)
+{
+    return is_in_file(it) && end_of(it->member) - start_of(it->member) <= b->sizes->small_member;
+}
+
+static bool is_read_in_pieces(const batch *b, const item *it)
+{
+    return it->member->size > b->sizes->small_member && it->member->method != ACHAR_DEFLATED &&
+           is_in_file(it) && !is_read_in_run(b, it);
+}
+
+/* Reads the header that says where a large member's bytes start. */
+static achar_status locate_item(void *context, size_t index, unsigned worker_index,
+                                achar_error *err)
+{
+    batch *b = context;
     item *it = &b->items[index];
-    const achar_member *member = it->member;
-    achar_status status = open_item(b, stream, achar_reader_input(b->reader, member), it, err);
-    if (status != ACHAR_OK)
-        return handle_failure(b, it, status, fault_of(b, it), err);
-    it->offset = stream->offset;
-    for (uint64_t begin = 0; status == ACHAR_OK && begin < member->size; begin += b->sizes->piece) {
-        uint64_t end = achar_min(begin + b->sizes->piece, member->size);
+    if (!is_read_in_pieces(b, it))
+        return ACHAR_OK;
+    achar_stream *stream = &b->workers[worker_index].stream;
+    achar_status status = open_item(b, stream, achar_reader_input(b->reader, it->member), it, err);
+    it->offset = status == ACHAR_OK ? stream->offset : ACHAR_NO_OFFSET;
+    return handle_failure(b, it, status, fault_of(b, it), err);
+}
+
+static achar_status add_pieces(batch *b, size_t index, achar_error *err)
+{
+    uint64_t size = b->items[index].member->size, piece = b->sizes->piece;
+    achar_status status = ACHAR_OK;
+    for (uint64_t begin = 0, end; status == ACHAR_OK && begin < size; begin = end) {
+        /* A header often leaves a short tail, which is not worth a request of its own. */
+        end = size - begin <= piece + b->sizes->gap ? size : begin + piece;
         status = add_task(b, (task){.first = index, .begin = begin, .end = end}, err);
     }
     return status;
@@ -354,20 +383,17 @@ static achar_status add_pieces(batch *b, size_t index, achar_stream *stream, ach
 
 static achar_status make_tasks(batch *b, achar_error *err)
 {
-    achar_stream stream = {0};
-    achar_status status = ACHAR_OK;
+    unsigned threads = b->reader->input.callback.is_remote ? b->threads : 1;
+    achar_status status = achar_parallel_for(b->item_count, threads, locate_item, b, NULL, err);
     for (size_t i = 0; status == ACHAR_OK && i < b->item_count; i++) {
-        const achar_member *member = b->items[i].member;
-        bool from_file = !member->bytes && !member->assembled && is_worth_reading(&b->items[i]);
-        if (from_file && end_of(member) - start_of(member) <= b->sizes->small_member)
+        const item *it = &b->items[i];
+        if (is_read_in_run(b, it))
             status = add_to_run(b, i, err);
-        else if (from_file && member->method != ACHAR_DEFLATED &&
-                 member->size > b->sizes->small_member)
-            status = add_pieces(b, i, &stream, err);
-        else /* a run of one, with nothing fetched ahead */
+        else if (!is_read_in_pieces(b, it)) /* a run of one, with nothing fetched ahead */
             status = add_task(b, (task){.first = i, .count = 1}, err);
+        else if (it->offset != ACHAR_NO_OFFSET)
+            status = add_pieces(b, i, err);
     }
-    achar_stream_free(&stream);
     return status;
 }
 
@@ -407,6 +433,25 @@ static bool is_cold(const batch *b)
     return false;
 }
 
+static void free_workers(batch *b)
+{
+    for (unsigned i = 0; i < b->threads; i++) {
+        achar_stream_free(&b->workers[i].stream);
+        achar_buffer_free(&b->workers[i].fetched);
+    }
+    achar_free(b->workers);
+}
+
+static bool set_threads(batch *b, unsigned threads)
+{
+    if (threads == b->threads)
+        return true;
+    free_workers(b);
+    b->workers = achar_alloc_array(threads, sizeof *b->workers);
+    b->threads = b->workers ? threads : 0;
+    return b->workers != NULL;
+}
+
 static achar_status run_tasks(batch *b, achar_error *err)
 {
     enum {
@@ -417,22 +462,14 @@ static achar_status run_tasks(batch *b, achar_error *err)
     for (size_t i = 0; i < b->item_count; i++)
         bytes += b->items[i].member->size + MEMBER_COST;
     b->cold = is_cold(b);
-    unsigned threads = b->reader->input.callback.read ? 1
-                       : b->cold                      ? achar_io_threads_for(bytes)
-                                                      : achar_threads_for(bytes);
-    if (!(b->workers = achar_alloc_array(threads, sizeof *b->workers)))
+    if (!b->reader->input.callback.read &&
+        !set_threads(b, b->cold ? achar_io_threads_for(bytes) : achar_threads_for(bytes)))
         return achar_fail_memory(err);
     /* A long sequential read makes the kernel read ahead into large pages, which also speeds up
      * later loads and maps of the file. POSIX_FADV_WILLNEED fills small pages, and was slower. */
-    b->stretch = b->cold ? achar_min(b->task_count / threads / 2 + 1, LONGEST_STRETCH) : 1;
-    achar_status status = achar_parallel_for(achar_divide_up(b->task_count, b->stretch), threads,
-                                             do_stretch, b, b->progress, err);
-    for (unsigned i = 0; i < threads; i++) {
-        achar_stream_free(&b->workers[i].stream);
-        achar_buffer_free(&b->workers[i].fetched);
-    }
-    achar_free(b->workers);
-    return status;
+    b->stretch = b->cold ? achar_min(b->task_count / b->threads / 2 + 1, LONGEST_STRETCH) : 1;
+    return achar_parallel_for(achar_divide_up(b->task_count, b->stretch), b->threads, do_stretch, b,
+                              b->progress, err);
 }
 
 achar_status achar_check_members(const achar_reader *reader, const achar_request *requests,
@@ -446,6 +483,9 @@ achar_status achar_check_members(const achar_reader *reader, const achar_request
                .progress = progress};
     achar_error cause;
     achar_status status = list_items(&b, requests, &cause);
+    if (status == ACHAR_OK &&
+        !set_threads(&b, reader->input.callback.is_remote ? achar_network_threads() : 1))
+        status = achar_fail_memory(&cause);
     if (status == ACHAR_OK)
         status = make_tasks(&b, &cause);
     if (status == ACHAR_OK)
@@ -454,6 +494,7 @@ achar_status achar_check_members(const achar_reader *reader, const achar_request
         status = join_pieces(&b, &cause);
     for (size_t i = 0; i < b.task_count; i++)
         achar_free(b.tasks[i].fault);
+    free_workers(&b);
     achar_free(b.tasks);
     achar_free(b.items);
     if (status != ACHAR_OK && err)

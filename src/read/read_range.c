@@ -19,8 +19,8 @@
 
 #define BLOCK ACHAR_CRC_BLOCK
 
-/* Bytes read between progress checks. */
-#define STEP (16 * ACHAR_MIB)
+/* Bytes read between progress checks, and in one request to a callback. */
+#define STEP (8 * ACHAR_MIB)
 
 enum {
     MOST_REWINDS = 2,
@@ -340,6 +340,26 @@ static achar_status check_request(const achar_entry *entry, const achar_member *
     return achar_entry_check_expansion(entry, err);
 }
 
+typedef struct gathering {
+    const achar_entry *entry;
+    const achar_source *source;
+    uint64_t begin;
+    char *dst;
+    size_t size;
+    achar_progress *progress;
+} gathering;
+
+static achar_status gather_step(void *context, size_t index, unsigned worker, achar_error *err)
+{
+    (void)worker;
+    const gathering *g = context;
+    size_t done = index * STEP, step = achar_min(g->size - done, STEP);
+    achar_status status = achar_gather(&g->entry->view, g->source, g->entry->offset,
+                                       g->begin + done, g->dst + done, step, err);
+    achar_progress_add(g->progress, step);
+    return status;
+}
+
 achar_status achar_read_values(const achar_reader *reader, const achar_entry *entry, uint64_t begin,
                                void *dst, size_t size, achar_progress *progress, achar_error *err)
 {
@@ -355,16 +375,11 @@ achar_status achar_read_values(const achar_reader *reader, const achar_entry *en
     if (size == data_size && achar_view_is_dense(view, false) && !achar_view_is_lazy(view))
         return achar_read_members(reader, &(achar_request){entry->member, dst}, 1, progress, err);
 
-    const achar_source *source = achar_member_source(reader, entry->member);
-    for (size_t done = 0; status == ACHAR_OK && done < size; done += STEP) {
-        size_t step = achar_min(size - done, STEP);
-        status =
-            achar_gather(view, source, entry->offset, begin + done, (char *)dst + done, step, err);
-        achar_progress_add(progress, step);
-        if (status == ACHAR_OK)
-            status = achar_progress_poll(progress, err);
-    }
-    return status;
+    gathering g = {entry, achar_member_source(reader, entry->member), begin, dst, size, progress};
+    /* Each thread would inflate a member from its start. */
+    bool overlaps = reader->input.callback.is_remote && member->method != ACHAR_DEFLATED;
+    return achar_parallel_for(achar_divide_up(size, STEP), overlaps ? achar_network_threads() : 1,
+                              gather_step, &g, progress, err);
 }
 
 bool achar_member_is_mappable(const achar_reader *reader, size_t member)

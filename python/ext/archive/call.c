@@ -6,8 +6,9 @@
 #include "base/checked.h"
 #include "base/error.h"
 
-/* The most that one call of a Python function moves, so that its copies stay small. */
-#define PIECE_SIZE ((size_t)8 << 20)
+/* The most that one call of a Python function moves, so that its copies stay small. A task of
+ * read/read_members.c fits in it. */
+#define PIECE_SIZE ((size_t)9 << 20)
 
 /* The GIL is released for copies of at least this size. */
 #define LONG_COPY ((size_t)256 << 10)
@@ -149,9 +150,44 @@ static achar_status read_from_python(void *read, uint64_t offset, void *dst, siz
     return status;
 }
 
+/* Clears the pending exception, and describes it as a failed system call. */
+static achar_status take_exception(achar_error *err)
+{
+    PyObject *error = PyErr_GetRaisedException();
+    const PyOSErrorObject *system =
+        PyErr_GivenExceptionMatches(error, PyExc_OSError) ? (PyOSErrorObject *)error : NULL;
+    bool has_errno = system && system->strerror && system->myerrno && PyLong_Check(system->myerrno);
+    PyObject *text = has_errno ? PyObject_Str(system->strerror) : PyObject_Repr(error);
+    const char *message = text ? PyUnicode_AsUTF8(text) : NULL;
+    achar_status status =
+        achar_fail(err, ACHAR_E_IO, ACHAR_NO_OFFSET, "%s", message ? message : "a read failed");
+    if (has_errno && err)
+        err->system_errno = (int)PyLong_AsLong(system->myerrno);
+    PyErr_Clear();
+    Py_XDECREF(text);
+    Py_DECREF(error);
+    return status;
+}
+
+static achar_status read_file_from_python(void *read, uint64_t offset, void *dst, size_t size,
+                                          achar_error *err)
+{
+    /* On a thread that Python does not know, an exception ends with the release of the GIL. */
+    bool has_caller = PyGILState_GetThisThreadState() != NULL;
+    PyGILState_STATE gil = PyGILState_Ensure();
+    achar_status status = read_from_python(read, offset, dst, size, err);
+    if (!has_caller && PyErr_Occurred())
+        status = take_exception(err);
+    PyGILState_Release(gil);
+    return status;
+}
+
 achar_source source_over(PyObject *read)
 {
-    return (achar_source){.read = read_from_python, .context = read};
+    PyGILState_STATE gil = PyGILState_Ensure();
+    bool is_remote = PyObject_HasAttrString(read, "is_remote");
+    PyGILState_Release(gil);
+    return (achar_source){.read = read_file_from_python, .context = read, .is_remote = is_remote};
 }
 
 static achar_status read_on_any_thread(void *context, uint64_t offset, void *dst, size_t size,

@@ -20,7 +20,8 @@ typedef enum direction {
 /* Returns 0, or -1 with an exception that names `label` (if not NULL). Needs the GIL. */
 int call_finish(achar_status status, const achar_error *err, PyObject *label, direction way);
 
-/* Returns a source that calls the borrowed `read(offset, size)`. Only this thread may use it. */
+/* Returns a source that calls the borrowed `read(offset, size)`. It is remote if `read` has an
+ * attribute `is_remote`. On the library's own threads, an exception becomes ACHAR_E_IO. */
 achar_source source_over(PyObject *read);
 
 /* A source that any thread may use. Its owner raises the first exception, kept in `failure`. */
