@@ -1,5 +1,6 @@
 """Implements `export`, which writes the weights alone to a file or a model's folder."""
 
+import math
 import os
 import re
 import sys
@@ -72,11 +73,14 @@ def export(
             written = dict(companions.files).keys() | {"config.json"}
             for pattern in ("*.safetensors", "*.safetensors.index.json", *written):
                 sys.audit("achar.write", *Path(location).glob(pattern))
+        # A store's parts are sized from this, and `dtype` may widen an element to 8 bytes.
+        widest = 0 if dtype is None else 8
+        size = sum(max(view.nbytes, widest * math.prod(view.shape)) for view in views)
         overflows = export_tensors(
             views,
             [((name,), 0) for name in named],
             memories,
-            stack.enter_context(files.writing(file, sum(v.nbytes for v in views), durable=True)),
+            stack.enter_context(files.writing(file, size, durable=True)),
             files.label_of(file),
             _name_of_dtype(dtype),
             None if shard_size is None else str(shard_size),
