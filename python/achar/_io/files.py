@@ -1,7 +1,6 @@
 """Adapts a path, a binary file object or an fsspec URL for the C reader and writer."""
 
 import errno
-import fcntl
 import io
 import os
 import re
@@ -13,7 +12,6 @@ from collections.abc import Callable, Hashable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from typing import IO, Any
 
-from achar._io import remote
 from achar._io.redaction import redacted, redacting
 from achar._native.archive import Reader, sweep
 
@@ -80,8 +78,11 @@ def reading(file: File, *, is_peek: bool = False, has_packs: bool = True) -> Ite
     `has_packs`, an incremental checkpoint is opened alone, and its tensors are absent.
     """
     with ExitStack() as stack:
-        open_pack = _pack_opener(file, stack) if has_packs else lambda name: None
-        reader = Reader(_source(file, stack), label_of(file), open_pack)
+        if is_url(url := location_of(file) or ""):
+            reader = _reader_of_url(url, stack, has_packs)
+        else:
+            open_beside = None if has_packs else lambda name: None
+            reader = Reader(_source(file, stack), label_of(file), open_beside)
         stack.callback(reader.close)
         location = None if is_peek else location_of(absolute(file))
         yield reader
@@ -89,31 +90,47 @@ def reading(file: File, *, is_peek: bool = False, has_packs: bool = True) -> Ite
             recently_read.append(location)
 
 
-def _pack_opener(file: File, stack: ExitStack) -> Callable[[str], Any] | None:
-    """Return what opens the packs beside a URL. C finds those beside a path."""
-    if not is_url(url := location_of(file) or ""):
-        return None
-    sources = []  # C only borrows them.
+def _reader_of_url(url: str, stack: ExitStack, has_packs: bool) -> Reader:
+    from achar._io.downloads import Place, Ranges
 
-    def open_pack(name: str) -> Any:
-        pack = stack.enter_context(remote.open_for_ranges(url, beside=name))
-        sources.append((_range_reader(pack, 0, url), pack.seek(0, os.SEEK_END)))
-        return sources[-1]
+    place, label = Place(url, stack), redacted(url)
+    sources: dict[str, Any] = {}  # A name that is asked for again gets the same version.
 
-    return open_pack
+    def source_of(opened: Any) -> Any:
+        if isinstance(opened, Ranges):
+            return opened, opened.size
+        with redacting(url):
+            return _source_of_file(opened, stack, url)
+
+    def open_beside(name: str) -> Any:
+        if has_packs and name not in sources:
+            sources[name] = source_of(place.open_beside(name))
+        return sources.get(name)
+
+    if (opened := place.open()) is not None:
+        return Reader(source_of(opened), label, open_beside)
+    try:
+        return Reader(None, label, open_beside)
+    except FileNotFoundError:
+        if place.refusal:
+            raise place.refusal from None
+        if sources or not (name := place.only_model()):
+            raise
+    return Reader(open_beside(name), label, open_beside)
 
 
 def _source(file: Any, stack: ExitStack) -> Any:
     location = location_of(file)
     if location is None:
         check_binary(file, "read")
-    elif is_url(location):
-        file = stack.enter_context(remote.open_for_ranges(location))
     elif stat.S_ISFIFO(os.stat(location).st_mode):
         file = stack.enter_context(open(location, "rb"))  # noqa: SIM115
     else:
         return location
+    return _source_of_file(file, stack)
 
+
+def _source_of_file(file: Any, stack: ExitStack, url: str = "") -> Any:
     if not _can_seek(file):
         return _spool(file, stack)
     start = file.tell()
@@ -125,7 +142,7 @@ def _source(file: Any, stack: ExitStack) -> Any:
         file.flush()
         if os.access(same_file := f"/proc/self/fd/{descriptor}", os.R_OK):
             return same_file
-    return _range_reader(file, start, location or ""), max(file.tell() - start, 0)
+    return _range_reader(file, start, url), max(file.tell() - start, 0)
 
 
 def check_binary(file: Any, method: str) -> None:
@@ -189,6 +206,8 @@ def writing(file: File, size: int, durable: bool) -> Iterator[Target]:
         yield _writer(file), _patcher(file)
         _flush(file, durable)
     elif is_url(location):
+        from achar._io import remote
+
         with remote.replacing(location, size) as upload:
             yield _writer(upload), None
     else:
@@ -200,7 +219,7 @@ def writing(file: File, size: int, durable: bool) -> Iterator[Target]:
 
 
 def _unwrapped(file: Any) -> Any:
-    """Return the real file behind a `NamedTemporaryFile`, which can be patched and synced."""
+    """Return the real file behind a `NamedTemporaryFile`, which can be synced."""
     return getattr(file, "file", file) if type(file).__module__ == "tempfile" else file
 
 
@@ -229,17 +248,15 @@ def _descriptor(file: Any) -> int | None:
 
 
 def _patcher(file: Any) -> Callable[[int, bytes], None] | None:
-    """Return `patch(offset, data)` if possible. Many `seekable()` writers only seek forwards."""
+    """Return `patch(offset, data)` for memory. A file may be on a mount that only appends."""
     if type(file) is not io.BytesIO:
-        descriptor = _descriptor(file)
-        if descriptor is None or fcntl.fcntl(descriptor, fcntl.F_GETFL) & os.O_APPEND:
-            return None
-    start, write = file.tell(), _writer(file)
+        return None
+    start = file.tell()
 
     def patch(offset: int, data: bytes) -> None:
         end = file.tell()
         file.seek(start + offset)
-        write(data)
+        file.write(data)
         file.seek(end)
 
     return patch

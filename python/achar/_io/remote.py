@@ -1,24 +1,25 @@
-"""Reads and atomically replaces objects behind fsspec URLs."""
+"""Finds the fsspec file system behind a URL, and atomically replaces and moves its objects."""
 
 import errno
 import os
-import posixpath
+import re
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from typing import Any
 
+from achar._io import uploads
 from achar._io.redaction import check_complete, redacted, redacting
 
-# Stores in which an upload stays invisible until it is completed, and can be aborted.
-_STAGING_PROTOCOLS = frozenset({"s3", "gcs"})
-_BUCKET_PROTOCOLS = _STAGING_PROTOCOLS | {"abfs", "oss"}
-_PART_SIZE = 8 << 20
-_MOST_PARTS = 9_000  # S3 takes 10,000
+# fsspec's caches go on giving their copy after an object is replaced.
+_CACHE_LAYER = re.compile(r"(?:^|(?<=::))(simplecache|filecache|blockcache|cached)(?:://)?::")
+_BUCKET_PROTOCOLS = ("s3", "gcs", "abfs", "oss")
+# botocore's default of 10 would leave some of our requests waiting.
+_CONNECTIONS = 32
 
 
 @contextmanager
 def filesystem_of(url: str) -> Iterator[tuple[Any, str]]:
-    """Yield the fsspec file system that serves `url`, and the path in it. Errors are redacted."""
+    """Yield the file system that serves `url` past any cache, and the path. Errors are redacted."""
     check_complete(url)
     try:
         from fsspec.core import url_to_fs
@@ -28,18 +29,31 @@ def filesystem_of(url: str) -> Iterator[tuple[Any, str]]:
             name="fsspec",
         ) from error
     with redacting(url):
-        yield url_to_fs(url)
+        yield url_to_fs(_CACHE_LAYER.sub("", url))
 
 
-def _has_protocol(filesystem: Any, protocols: frozenset[str]) -> bool:
+def has_protocol(filesystem: Any, *protocols: str) -> bool:
     own = filesystem.protocol
-    return not protocols.isdisjoint([own] if isinstance(own, str) else own)
+    return not set(protocols).isdisjoint([own] if isinstance(own, str) else own)
+
+
+def with_many_connections(s3: Any) -> Any:
+    """Return a file system with the same options and a larger pool, unless the user sized it."""
+    config = {"max_pool_connections": _CONNECTIONS, **s3.config_kwargs}
+    return type(s3)(*s3.storage_args, **{**s3.storage_options, "config_kwargs": config})
+
+
+def forget_listing(filesystem: Any, path: str) -> None:
+    """Drop what fsspec remembers of `path`, which may describe a version that has been replaced."""
+    filesystem.invalidate_cache(path)
+    if has_protocol(filesystem, "abfs"):  # adlfs would keep the folder's listing.
+        filesystem.invalidate_cache(path.rpartition("/")[0])
 
 
 def check_bucket(filesystem: Any, path: str) -> None:
     """Raise if the bucket of `path` does not exist, which a missing folder would otherwise hide."""
     bucket = path.lstrip("/").partition("/")[0]
-    if not _has_protocol(filesystem, _BUCKET_PROTOCOLS) or filesystem.exists(bucket):
+    if not has_protocol(filesystem, *_BUCKET_PROTOCOLS) or filesystem.exists(bucket):
         return
     try:
         # `exists` is also false if the credentials reach only a part of the bucket.
@@ -51,24 +65,36 @@ def check_bucket(filesystem: Any, path: str) -> None:
 
 
 def move(filesystem: Any, source: str, target: str) -> None:
+    """Rename an object. The source is removed only when the target is complete."""
     from fsspec import AbstractFileSystem
 
+    if has_protocol(filesystem, "gcs"):
+        filesystem.mv_file(source, target)
     # The inherited `mv` copies too, but takes a path with `[` or `*` in it for a pattern.
-    if type(filesystem).mv is AbstractFileSystem.mv:
-        filesystem.cp_file(source, target)
+    elif type(filesystem).mv is AbstractFileSystem.mv:
+        copy(filesystem, source, target)
         filesystem.rm_file(source)
     else:
         filesystem.mv(source, target)
 
 
+def copy(filesystem: Any, source: str, target: str) -> None:
+    import shutil
+
+    if not has_protocol(filesystem, "abfs"):
+        filesystem.cp_file(source, target)
+        return
+    # adlfs starts Azure's own copy and does not wait for it. Until that ends, the target is empty.
+    forget_listing(filesystem, source)
+    with filesystem.open(source, "rb") as old, _upload(filesystem, target, old.size) as new:
+        shutil.copyfileobj(old, new, uploads.PART_SIZE)
+
+
 @contextmanager
-def open_for_ranges(url: str, *, beside: str | None = None) -> Iterator[Any]:
-    """Open a URL for reading, with no read-ahead; or the file `beside` it, in the same folder."""
+def open_for_ranges(url: str) -> Iterator[Any]:
+    """Open a URL as a file with no read-ahead."""
     with filesystem_of(url) as (filesystem, path):
-        if beside:
-            path = posixpath.join(posixpath.dirname(path), beside)
-        # A cached listing would give the size of a version that has since been replaced.
-        filesystem.invalidate_cache(path)
+        forget_listing(filesystem, path)
         with filesystem.open(path, "rb", cache_type="none") as file:
             yield file
 
@@ -77,39 +103,36 @@ def open_for_ranges(url: str, *, beside: str | None = None) -> Iterator[Any]:
 def replacing(url: str, size: int) -> Iterator[Any]:
     """Yield a file for about `size` bytes, which replaces the object only once it is complete."""
     with filesystem_of(url) as (filesystem, path):
-        if _has_protocol(filesystem, _STAGING_PROTOCOLS):
-            upload = _staged(filesystem, path, size)
-        else:
-            upload = _renamed_into_place(filesystem, path)
-        with upload as file:
+        with _upload(filesystem, path, size) as file:
             yield file
-        filesystem.invalidate_cache(path)
+        forget_listing(filesystem, path)
 
 
 @contextmanager
-def _staged(filesystem: Any, path: str, size: int) -> Iterator[Any]:
-    part_size = max(_PART_SIZE, size // _MOST_PARTS)
-    file = filesystem.open(path, "wb", block_size=part_size, autocommit=False)
-    try:
-        yield file
-        file.close()
-        file.commit()
-    except BaseException:
-        # Mark it closed, or its finalizer would upload the rest of the buffer.
-        file.closed = True
-        with suppress(Exception):
-            file.discard()
-        raise
+def _upload(filesystem: Any, path: str, size: int) -> Iterator[Any]:
+    if has_protocol(filesystem, "s3"):
+        upload = uploads.to_s3(with_many_connections(filesystem), path, size)
+    elif not has_protocol(filesystem, "gcs", "abfs", "hf"):
+        upload = _renamed_into_place(filesystem, path)
+    else:
+        file = filesystem.open(path, "wb", block_size=uploads.part_size_for(size))
+        upload = uploads.committed_by_closing(file)
+        # In a zonal bucket of GCS, the first write would replace the old object.
+        if hasattr(file, "finalize_on_close"):
+            file.closed = True
+            upload = _renamed_into_place(filesystem, path, finalize_on_close=True)
+    with upload as parts:
+        yield parts
 
 
 @contextmanager
-def _renamed_into_place(filesystem: Any, path: str) -> Iterator[Any]:
+def _renamed_into_place(filesystem: Any, path: str, **options: Any) -> Iterator[Any]:
     if filesystem.isdir(path):  # a move would put the file inside it
         raise IsADirectoryError(errno.EISDIR, os.strerror(errno.EISDIR), path)
     folder, slash, _ = path.rpartition("/")
     temporary = f"{folder}{slash}.achar-{os.urandom(8).hex()}.tmp"
     try:
-        with filesystem.open(temporary, "wb") as file:
+        with filesystem.open(temporary, "wb", **options) as file:
             yield file
         move(filesystem, temporary, path)
     except BaseException:

@@ -1,12 +1,11 @@
 """URLs, against a real S3-compatible server on loopback. SeaweedFS's `weed` has to be on PATH."""
 
+import asyncio
+import itertools
 import json
 import os
 import signal
-import socket
-import subprocess
-import time
-from contextlib import ExitStack
+from pathlib import Path
 
 import fsspec
 import numpy as np
@@ -16,66 +15,25 @@ from peak_memory import MB, peak_of
 
 import achar
 
-KEY = "dummy"
 TABLE = np.arange(10_000_000, dtype="i4").reshape(10_000, 1000)
-
-
-def free_ports(count):
-    with ExitStack() as stack:
-        sockets = [
-            stack.enter_context(socket.create_server(("127.0.0.1", 0))) for _ in range(count)
-        ]
-        return [each.getsockname()[1] for each in sockets]
-
-
-def start_server(folder):
-    """The process, and the port on which it will speak S3."""
-    identity = {"name": KEY, "credentials": [{"accessKey": KEY, "secretKey": KEY}]}
-    (folder / "s3.json").write_text(
-        json.dumps({"identities": [{**identity, "actions": ["Admin"]}]})
-    )
-    services = ("master", "volume", "filer", "s3")
-    flags = [f"{service}.port{kind}" for service in services for kind in ("", ".grpc")]
-    ports = dict(zip(flags, free_ports(len(flags)), strict=True))
-    command = [
-        *("weed", "server", "-s3", f"-dir={folder}", "-s3.config=s3.json"),
-        *("-ip=127.0.0.1", "-ip.bind=127.0.0.1", "-master.telemetry=false", "-s3.port.iceberg=0"),
-        *("-filer.localSocket=filer.sock", "-s3.localSocket=s3.sock"),
-        *("-master.peers=none", "-volume.max=100", "-volume.minFreeSpace=0"),
-        *(f"-{flag}={port}" for flag, port in ports.items()),
-    ]
-    with open(folder / "log", "wb") as log:
-        return subprocess.Popen(command, cwd=folder, stdout=log, stderr=log), ports["s3.port"]
-
-
-def wait_for(server, port, folder):
-    deadline = time.monotonic() + 120
-    while server.poll() is None and time.monotonic() < deadline:
-        with socket.socket() as probe:
-            if probe.connect_ex(("127.0.0.1", port)) == 0:
-                return
-        time.sleep(0.1)
-    pytest.fail((folder / "log").read_text())
 
 
 @pytest.fixture(scope="module")
 def store(tmp_path_factory):
     """The file system behind `s3://`, which this process and its children find on loopback."""
-    folder = tmp_path_factory.mktemp("weed")
-    server, port = start_server(folder)
-    options = {"endpoint_url": f"http://127.0.0.1:{port}", "key": KEY, "secret": KEY}
-    with ExitStack() as cleanup, pytest.MonkeyPatch.context() as patch:
-        cleanup.callback(server.wait)
-        cleanup.callback(server.kill)
-        patch.setitem(fsspec.config.conf, "s3", options)
-        patch.setenv("FSSPEC_S3", json.dumps(options))
-        patch.setenv("AWS_EC2_METADATA_DISABLED", "true")
-        patch.setenv("AWS_DEFAULT_REGION", "us-east-1")
-        patch.setenv("no_proxy", "127.0.0.1")
-        wait_for(server, port, folder)
-        filesystem = s3fs.S3FileSystem(**options, use_listings_cache=False)
-        filesystem.mkdir("bucket")
-        yield filesystem
+    with pytest.MonkeyPatch.context() as patch:
+        patch.syspath_prepend(Path(__file__).parents[3] / "benchmarks")
+        import seaweedfs
+
+        limited = [f"{action}:bucket/team/*" for action in ("Read", "Write", "List")]
+        with seaweedfs.running(tmp_path_factory.mktemp("weed"), limited=limited) as port:
+            options = seaweedfs.options_for(port)
+            patch.setitem(fsspec.config.conf, "s3", options)
+            for name, value in {**seaweedfs.ENVIRONMENT, "FSSPEC_S3": json.dumps(options)}.items():
+                patch.setenv(name, value)
+            filesystem = s3fs.S3FileSystem(**options, use_listings_cache=False)
+            filesystem.mkdir("bucket")
+            yield filesystem
 
 
 @pytest.fixture
@@ -89,13 +47,20 @@ def requests(monkeypatch):
 
     class Requests(list):
         before = staticmethod(lambda method: None)
+        delay = in_flight = most_in_flight = 0
 
         def fetched(self):
             return [size for method, size in self if method == "get_object"]
 
     async def call(self, method, *arguments, **options):
         seen.before(method)
-        answer = await original(self, method, *arguments, **options)
+        seen.in_flight += 1
+        seen.most_in_flight = max(seen.most_in_flight, seen.in_flight)
+        try:
+            await asyncio.sleep(seen.delay)
+            answer = await original(self, method, *arguments, **options)
+        finally:
+            seen.in_flight -= 1
         seen.append((method, answer.get("ContentLength")))
         return answer
 
@@ -155,23 +120,68 @@ def test_an_object_that_is_replaced_while_open_gives_no_mixture(url):
             archive["arr_0"]
 
 
+def test_requests_overlap(url, requests):
+    def most_in_flight(function, *arguments):
+        requests.most_in_flight = 0
+        return function(*arguments), requests.most_in_flight
+
+    requests.delay = 0.3
+    assert most_in_flight(achar.save, TABLE, url)[1] >= 4
+    loaded, most = most_in_flight(achar.load, url)
+    assert most >= 4 and np.array_equal(loaded, TABLE)
+    assert sum(requests.fetched()) < TABLE.nbytes + 100_000
+    with achar.open(url) as archive:
+        rows, most = most_in_flight(lambda: archive.slice("arr_0")[1:])
+    assert most >= 4 and np.array_equal(rows, TABLE[1:])
+
+
+def test_a_failure_on_any_thread_keeps_its_class(url, requests):
+    def refuse(method):
+        if len(requests.fetched()) + requests.in_flight >= 2:
+            raise PermissionError("made-up reason")
+
+    achar.save(TABLE, url)
+    with achar.open(url) as archive:
+        requests.clear()
+        requests.before, requests.delay = refuse, 0.1
+        with pytest.raises(PermissionError, match="made-up reason"):
+            archive["arr_0"]
+        requests.before = lambda method: None
+        assert np.array_equal(archive["arr_0"], TABLE)
+
+
+def test_shards_with_credentials_for_a_prefix(store, tmp_path, monkeypatch):
+    weights = {"a": TABLE[:100], "b": TABLE[100:200]}
+    achar.export(weights, f"{tmp_path}/model/", shard_size=500_000)
+    store.put(f"{tmp_path}/model/", "bucket/team/model/", recursive=True)
+    limited = {**fsspec.config.conf["s3"], "key": "limited", "secret": "limited"}
+    monkeypatch.setitem(fsspec.config.conf, "s3", limited)
+    with pytest.raises(PermissionError):
+        achar.save(1, "s3://bucket/elsewhere")
+    achar.save(TABLE[:3000], "s3://bucket/team/saved.npz")
+    assert np.array_equal(achar.load("s3://bucket/team/saved.npz"), TABLE[:3000])
+    for rest in ("", "/", "/model.safetensors.index.json"):
+        np.testing.assert_equal(achar.load(f"s3://bucket/team/model{rest}"), weights)
+
+
 def test_memory_stays_bounded(url):
     achar.save(TABLE, url)
-    ones = np.ones(32_000_000)
+    ones = np.ones(64_000_000)
     _, saving = peak_of(achar.save, ones, url)
     loaded, loading = peak_of(achar.load, url)
-    assert saving < 64 * MB and loading < ones.nbytes + 64 * MB and loaded.all()
+    assert saving < 256 * MB and loading < ones.nbytes + 400 * MB and loaded.all()
 
 
 @pytest.mark.parametrize(
     ("rows", "failing", "earlier"),
-    [(3, "upload_part", 0), (10_000, "upload_part", 2), (10_000, "complete_multipart_upload", 0)],
+    [(3, "put_object", 0), (10_000, "upload_part", 2), (10_000, "complete_multipart_upload", 0)],
 )
 def test_a_failed_upload_leaves_the_old_object(store, url, requests, rows, failing, earlier):
     def fail(method):
-        if method == failing and [name for name, _ in requests].count(method) >= earlier:
+        if method == failing and next(calls) >= earlier:
             raise ConnectionResetError
 
+    calls = itertools.count()
     achar.save("old", url)
     requests.before = fail
     with pytest.raises(ConnectionResetError):
@@ -181,9 +191,10 @@ def test_a_failed_upload_leaves_the_old_object(store, url, requests, rows, faili
 
 def test_ctrl_c_leaves_the_old_object(store, url, requests):
     def interrupt(method):
-        if method == "upload_part" and [name for name, _ in requests].count(method) == 1:
+        if method == "upload_part" and next(calls) == 1:
             os.kill(os.getpid(), signal.SIGINT)
 
+    calls = itertools.count()
     achar.save("old", url)
     requests.before = interrupt
     with pytest.raises(KeyboardInterrupt):

@@ -202,6 +202,15 @@ def test_a_url(tmp_path):
         achar.load(url + "x")
 
 
+@pytest.mark.parametrize("cache", ["simplecache", "filecache", "blockcache"])
+def test_a_caching_url_gives_the_latest_object(path, cache):
+    for step in range(2):
+        achar.save(step, f"{cache}::file://{path}")
+        assert achar.load(f"{cache}::file://{path}") == step
+    achar.save("by another way", path)
+    assert achar.load(f"{cache}::file://{path}") == "by another way"
+
+
 def test_a_url_is_no_pattern_and_no_folder(tmp_path):
     folder = f"memory://{tmp_path.name}/lr=[1]"
     achar.save("saved", f"{folder}/a*.npz")
@@ -218,11 +227,13 @@ def test_a_file_opened_the_wrong_way_is_named(path):
         achar.load(file)
 
 
-def test_a_named_temporary_file_gets_complete_headers(path):
-    with tempfile.NamedTemporaryFile() as file:
-        achar.save("old", file)
-        file.seek(0)
-        assert file.read() == path.read_bytes()
+def test_an_open_file_is_written_in_order_as_a_pipe_is(path):
+    with open(path, "wb") as file:
+        achar.save({"values": VALUES}, file)
+    with gzip.open(packed := io.BytesIO(), "wb", 0) as forwards_only:
+        achar.save({"values": VALUES}, forwards_only)
+    assert path.read_bytes() == gzip.decompress(packed.getvalue())
+    assert_same(np.load(path)["values"], VALUES)
 
 
 @pytest.mark.parametrize(("external", "error"), [([VALUES], TypeError), ({"a": ()}, ValueError)])
