@@ -23,6 +23,7 @@ GROUPS = {
     "hashing": "fingerprints",
     "cache_hits": "fingerprints",
     "merging": "merging",
+    "object_store": "object_store",
     "listing": "weights",
     "cold_start": "cold_start",
 }
