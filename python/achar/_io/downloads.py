@@ -65,7 +65,11 @@ class Place:
         self._listing: set[str] | None = None
         with remote.filesystem_of(url) as (filesystem, path):
             self._is_web = remote.has_protocol(filesystem, "http", "https")
-            if remote.has_protocol(filesystem, "s3"):
+            if self._is_web:
+                from achar._io import http
+
+                filesystem = http.patient(filesystem)
+            elif remote.has_protocol(filesystem, "s3"):
                 filesystem = remote.with_many_connections(filesystem)
             elif remote.has_protocol(filesystem, "hf"):
                 path = _at_current_commit(filesystem, path)

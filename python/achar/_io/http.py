@@ -11,8 +11,6 @@ import aiohttp
 _PASSING_STATUSES = (408, 429, 500, 502, 503, 504)
 _NUMBERS = {401: errno.EACCES, 403: errno.EACCES, 404: errno.ENOENT}
 _PAUSES = (0.1, 0.2, 0.4, 0.8, 1.6, 3.2, 6.4)
-# aiohttp's default would end any download after five minutes.
-_PATIENT = aiohttp.ClientTimeout(sock_connect=30, sock_read=300)
 
 
 class Version(NamedTuple):
@@ -22,6 +20,14 @@ class Version(NamedTuple):
 
 class _NoRange(Exception):
     """Ends a request before its body is read, because that is not the range."""
+
+
+def patient(filesystem: Any) -> Any:
+    """Return a file system that ends only silent requests. aiohttp's default ends slow ones too."""
+    if "timeout" in filesystem.client_kwargs:
+        return filesystem
+    timeout = aiohttp.ClientTimeout(sock_connect=30, sock_read=60)
+    return type(filesystem)(**{"timeout": timeout, **filesystem.storage_options})
 
 
 def beside(url: str, name: str, *, is_folder: bool) -> str:
@@ -72,12 +78,10 @@ def _fetch(filesystem: Any, url: str, start: int, end: int) -> tuple[bytes, Vers
 def download(filesystem: Any, url: str, file: IO[bytes]) -> None:
     """Fetch the whole file in one answer, which is of one version."""
 
-    patient = type(filesystem)(**{"timeout": _PATIENT, **filesystem.storage_options})
-
     def attempt() -> None:
         file.seek(0)
         file.truncate()
-        patient.get_file(url, file, raise_for_status=_check_status)
+        filesystem.get_file(url, file, raise_for_status=_check_status)
 
     _retrying(attempt)
     file.seek(0)

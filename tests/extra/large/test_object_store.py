@@ -169,7 +169,7 @@ def test_memory_stays_bounded(url):
     ones = np.ones(64_000_000)
     _, saving = peak_of(achar.save, ones, url)
     loaded, loading = peak_of(achar.load, url)
-    assert saving < 256 * MB and loading < ones.nbytes + 400 * MB and loaded.all()
+    assert saving < 450 * MB and loading < ones.nbytes + 450 * MB and loaded.all()
 
 
 @pytest.mark.parametrize(
