@@ -1,6 +1,9 @@
-/* Implements Reader.check and Reader.fill, with which a restore reads into live memory. */
+/* Implements Reader.verify, check and fill, with which a restore reads into live memory. */
+#include "base/error.h"
 #include "call.h"
 #include "entry.h"
+#include "read/cached.h"
+#include "read/read_members.h"
 #include "slots.h"
 
 /* Returns the entry at `index`, or NULL with an exception if it cannot be read. */
@@ -17,12 +20,48 @@ static const achar_entry *readable_entry(const Reader *reader, PyObject *index)
     return call_finish(status, &err, reader->label, READING) < 0 ? NULL : &table->entries[row];
 }
 
-/* Reads the slots unless an exception is set, and then frees them. */
-static PyObject *finish(Reader *self, slot *slots, size_t count, PyObject *report)
+/* With `faults`, a message for each damaged request goes there, as in achar_check_members. */
+static int serve(Reader *self, achar_request *requests, size_t count, char **faults,
+                 PyObject *report)
 {
-    int outcome = PyErr_Occurred() ? -1 : slots_fill(self, slots, count, report);
-    slots_free(slots, count);
-    return outcome < 0 ? NULL : Py_NewRef(Py_None);
+    uint64_t total = 0;
+    for (size_t i = 0; i < count; i++)
+        total += achar_member_data_size(&self->file->table.members[requests[i].member]);
+    achar_progress progress;
+    progress_init(&progress, report, total);
+    achar_error err;
+    PyThreadState *thread = PyEval_SaveThread();
+    achar_status status = achar_serve_from_cache(self->file, requests, &count, &progress, &err);
+    if (status == ACHAR_OK)
+        status = achar_check_members(self->file, requests, count, faults, &progress, &err);
+    PyEval_RestoreThread(thread);
+    for (size_t i = 0; faults && i < count; i++) {
+        if (status == ACHAR_OK && faults[i])
+            status = achar_fail(&err, ACHAR_E_CORRUPT, ACHAR_NO_OFFSET, "%s", faults[i]);
+        achar_free(faults[i]);
+    }
+    return call_finish(status, &err, self->label, READING);
+}
+
+static PyObject *none_unless_failed(void)
+{
+    return PyErr_Occurred() ? NULL : Py_NewRef(Py_None);
+}
+
+PyObject *reader_verify(Reader *self, PyObject *report)
+{
+    size_t count = self->file->table.member_count;
+    achar_request *requests = achar_alloc_array(count, sizeof *requests);
+    char **faults = (char **)achar_alloc_array(count, sizeof *faults);
+    for (size_t i = 0; requests && i < count; i++)
+        requests[i].member = i;
+    if (requests && faults)
+        (void)serve(self, requests, count, faults, report);
+    else
+        PyErr_NoMemory();
+    achar_free((void *)faults);
+    achar_free(requests);
+    return none_unless_failed();
 }
 
 PyObject *reader_check(Reader *self, PyObject *args)
@@ -30,24 +69,25 @@ PyObject *reader_check(Reader *self, PyObject *args)
     PyObject *indexes, *report;
     if (!PyArg_ParseTuple(args, "O!O:check", &PyTuple_Type, &indexes, &report))
         return NULL;
-    const achar_table *table = &self->file->table;
     size_t count = 0;
-    slot *slots = achar_alloc_array((size_t)PyTuple_GET_SIZE(indexes), sizeof *slots);
-    bool *listed = achar_alloc_array(table->member_count, sizeof *listed);
-    if (!slots || !listed)
+    achar_request *requests =
+        achar_alloc_array((size_t)PyTuple_GET_SIZE(indexes), sizeof *requests);
+    bool *listed = achar_alloc_array(self->file->table.member_count, sizeof *listed);
+    if (!requests || !listed)
         PyErr_NoMemory();
-    for (Py_ssize_t i = 0; slots && listed && i < PyTuple_GET_SIZE(indexes); i++) {
+    for (Py_ssize_t i = 0; requests && listed && i < PyTuple_GET_SIZE(indexes); i++) {
         const achar_entry *entry = readable_entry(self, PyTuple_GET_ITEM(indexes, i));
         if (!entry)
             break;
         if (!listed[entry->member])
-            slots[count++] = (slot){.member = entry->member,
-                                    .size = achar_member_data_size(&table->members[entry->member]),
-                                    .owner = Py_NewRef(Py_None)};
+            requests[count++].member = entry->member;
         listed[entry->member] = true;
     }
+    if (requests && !PyErr_Occurred())
+        (void)serve(self, requests, count, NULL, report);
     achar_free(listed);
-    return finish(self, slots, count, report);
+    achar_free(requests);
+    return none_unless_failed();
 }
 
 static int parse_target(Reader *self, slot *to, PyObject *target, achar_arena *arena)
@@ -71,7 +111,7 @@ static int parse_target(Reader *self, slot *to, PyObject *target, achar_arena *a
     }
     *to = (slot){.member = entry->member,
                  .size = nbytes,
-                 .owner = Py_NewRef(Py_None),
+                 .owner = Py_None,
                  .data = (unsigned char *)(uintptr_t)address};
     if (achar_view_is_dense(&view, false) && is_whole_member(&self->file->table, entry))
         return 0;
@@ -87,15 +127,23 @@ PyObject *reader_fill(Reader *self, PyObject *args)
     PyObject *targets, *report;
     if (!PyArg_ParseTuple(args, "O!O:fill", &PyTuple_Type, &targets, &report))
         return NULL;
-    size_t count = (size_t)PyTuple_GET_SIZE(targets);
-    slot *slots = achar_alloc_array(count, sizeof *slots);
-    if (!slots)
-        return PyErr_NoMemory();
+    size_t count = (size_t)PyTuple_GET_SIZE(targets), whole = 0, gathered = 0;
     achar_arena arena = {0};
-    for (size_t i = 0; i < count; i++)
-        if (parse_target(self, &slots[i], PyTuple_GET_ITEM(targets, (Py_ssize_t)i), &arena) < 0)
-            break;
-    PyObject *result = finish(self, slots, count, report);
+    achar_request *requests = achar_arena_array(&arena, count, sizeof *requests);
+    slot *slots = achar_arena_array(&arena, count, sizeof *slots);
+    int outcome = requests && slots ? 0 : -1;
+    if (outcome < 0)
+        PyErr_NoMemory();
+    for (size_t i = 0; outcome == 0 && i < count; i++) {
+        slot to = {0};
+        outcome = parse_target(self, &to, PyTuple_GET_ITEM(targets, (Py_ssize_t)i), &arena);
+        if (to.gathered)
+            slots[gathered++] = to;
+        else
+            requests[whole++] = (achar_request){.member = to.member, .dst = to.data};
+    }
+    if (outcome == 0 && serve(self, requests, whole, NULL, report) == 0)
+        (void)slots_fill(self, slots, gathered, report);
     achar_arena_free(&arena);
-    return result;
+    return none_unless_failed();
 }
