@@ -102,6 +102,7 @@ sources = files(
   'ops/saved_object.c',
   'ops/selection.c',
   'ops/stats.c',
+  'read/cached.c',
   'read/element_iter.c',
   'read/format.c',
   'read/name_list.c',

@@ -9,7 +9,6 @@
 #include "io/reopen.h"
 #include "read/torch/file.h"
 #include "read/torch/pickle.h"
-#include "read/verify.h"
 
 enum {
     LONGEST_GLOBAL = 1024 /* The memo can repeat a long name many times. */
@@ -365,22 +364,6 @@ static PyObject *reader_devices(Reader *self, PyObject *Py_UNUSED(nothing))
         Py_XDECREF(device);
     }
     return devices;
-}
-
-static PyObject *reader_verify(Reader *self, PyObject *report)
-{
-    achar_progress progress;
-    progress_init(&progress, report, 0);
-    achar_verdict verdict;
-    achar_error err;
-    PyThreadState *thread = PyEval_SaveThread();
-    achar_status status = achar_reader_verify(self->file, &verdict, &progress, &err);
-    PyEval_RestoreThread(thread);
-    for (size_t i = 0; status == ACHAR_OK && i < self->file->table.member_count; i++)
-        if (verdict.faults[i])
-            status = achar_fail(&err, ACHAR_E_CORRUPT, ACHAR_NO_OFFSET, "%s", verdict.faults[i]);
-    achar_verdict_free(&verdict);
-    return call_finish(status, &err, self->label, READING) < 0 ? NULL : Py_NewRef(Py_None);
 }
 
 static Py_ssize_t reader_length(PyObject *object)
