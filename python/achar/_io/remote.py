@@ -64,6 +64,12 @@ def check_bucket(filesystem: Any, path: str) -> None:
         raise FileNotFoundError(errno.ENOENT, reason, bucket) from None
 
 
+def make_folder(filesystem: Any, path: str) -> None:
+    """Do nothing in an object store, where `makedirs` would try to create the bucket."""
+    if not has_protocol(filesystem, *_BUCKET_PROTOCOLS):
+        filesystem.makedirs(path, exist_ok=True)
+
+
 def move(filesystem: Any, source: str, target: str) -> None:
     """Rename an object. The source is removed only when the target is complete."""
     from fsspec import AbstractFileSystem
