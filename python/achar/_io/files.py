@@ -13,6 +13,7 @@ from contextlib import ExitStack, contextmanager, suppress
 from typing import IO, Any
 
 from achar._io.redaction import redacted, redacting
+from achar._io.rereading import Scratch
 from achar._native.archive import Reader, sweep
 
 File = str | bytes | os.PathLike[str] | os.PathLike[bytes] | IO[bytes] | io.BufferedIOBase
@@ -70,19 +71,23 @@ def label_of(file: File) -> str:
 
 
 @contextmanager
-def reading(file: File, *, is_peek: bool = False, has_packs: bool = True) -> Iterator[Reader]:
+def reading(
+    file: File, *, is_peek: bool = False, has_packs: bool = True, rereads: bool = False
+) -> Iterator[Reader]:
     """Open a checkpoint of any format. A file object is read from its position to its end.
 
     Here and in the reader's methods, a failed system call is an `OSError` with its number and the
     file's name, damage is a `CorruptError`, and any other refusal is a `LoadError`. Unless
-    `has_packs`, an incremental checkpoint is opened alone, and its tensors are absent.
+    `has_packs`, an incremental checkpoint is opened alone, and its tensors are absent. If the
+    caller `rereads`, what comes from a URL or a file object is fetched only once.
     """
     with ExitStack() as stack:
+        keep = Scratch(stack).keeping if rereads else lambda source: source
         if is_url(url := location_of(file) or ""):
-            reader = _reader_of_url(url, stack, has_packs)
+            reader = _reader_of_url(url, stack, has_packs, keep)
         else:
             open_beside = None if has_packs else lambda name: None
-            reader = Reader(_source(file, stack), label_of(file), open_beside)
+            reader = Reader(keep(_source(file, stack)), label_of(file), open_beside)
         stack.callback(reader.close)
         location = None if is_peek else location_of(absolute(file))
         yield reader
@@ -90,7 +95,9 @@ def reading(file: File, *, is_peek: bool = False, has_packs: bool = True) -> Ite
             recently_read.append(location)
 
 
-def _reader_of_url(url: str, stack: ExitStack, has_packs: bool) -> Reader:
+def _reader_of_url(
+    url: str, stack: ExitStack, has_packs: bool, keep: Callable[[Any], Any]
+) -> Reader:
     from achar._io.downloads import Place, Ranges
 
     place, label = Place(url, stack), redacted(url)
@@ -98,9 +105,9 @@ def _reader_of_url(url: str, stack: ExitStack, has_packs: bool) -> Reader:
 
     def source_of(opened: Any) -> Any:
         if isinstance(opened, Ranges):
-            return opened, opened.size
+            return keep((opened, opened.size))
         with redacting(url):
-            return _source_of_file(opened, stack, url)
+            return keep(_source_of_file(opened, stack, url))
 
     def open_beside(name: str) -> Any:
         if has_packs and name not in sources:
