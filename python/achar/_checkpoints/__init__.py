@@ -23,7 +23,7 @@ from achar._checkpoints import (
     rewinding,
     rotation,
 )
-from achar._checkpoints.catalog import MANIFEST_KEY, PREFIX, Catalog, RankInfo, file_name
+from achar._checkpoints.catalog import MANIFEST_KEY, PREFIX, Catalog, File, RankInfo, file_name
 from achar._checkpoints.divergence import Scan
 from achar._checkpoints.folders import folder_at
 from achar._checkpoints.incremental import Incremental
@@ -159,33 +159,29 @@ class Checkpoints:
         # An incremental save has to know which packs the one before it wrote.
         if not background or self._incremental or rewind or step <= self._last_saved:
             pending.wait_for(self._futures)
-        standing = "owner" if me.ranks else precedence.standing(catalog, step, self._began_at)
-        if standing == "outranked":
-            return _finished() if background else None
-        later: list[str] = []
-        existing = None
-        if not pending.unfinished(self._futures):
-            later = rewinding.later_files(
-                catalog, me, step, last_saved=self._last_saved, rewind=rewind
+        with catalog.one_listing():
+            standing = "owner" if me.ranks else precedence.standing(catalog, step, self._began_at)
+            if standing == "outranked":
+                return _finished() if background else None
+            later: list[str] = []
+            existing = None
+            if not pending.unfinished(self._futures):
+                later = rewinding.later_files(
+                    catalog, me, step, last_saved=self._last_saved, rewind=rewind
+                )
+                existing = catalog.file(step, me)
+            # A new store in the same process may also be a new run, as in a notebook.
+            is_new = self._origin is None
+            origin = self._origin = (
+                origins.choose(catalog) if self._origin is None else self._origin
             )
-            existing = catalog.file(step, me)
-        # A new store in the same process may also be a new run, as in a notebook.
-        is_new = self._origin is None
-        origin = self._origin = origins.choose(catalog) if self._origin is None else self._origin
-        if self._last_saved >= 0:  # The program does not make a store for each save.
-            origins.release(catalog)
-        keep, best = self._settings()
-
-        notes: dict[str, Any] = {"step": step, "settings": numeric_settings()}
-        notes |= {"origin": origin, "keep": keep, "best": best}
-        earlier = catalog.notes(existing) if existing and catalog.origin(existing) == origin else {}
-        if metric is not None:
-            # As text, since JSON has no NaN or infinity. A loss may still be a tensor.
-            notes["metric"] = repr(float(metric.item() if hasattr(metric, "item") else metric))
-        elif "metric" in earlier and earlier.get("finite", True):
-            notes["metric"] = earlier["metric"]
-        if self._per_rank and (job := self._job_of(step)):
-            notes["job"] = job
+            if self._last_saved >= 0:  # The program does not make a store for each save.
+                origins.release(catalog)
+            keep, best = self._settings()
+            notes: dict[str, Any] = {"step": step, "settings": numeric_settings()}
+            notes |= {"origin": origin, "keep": keep, "best": best}
+            notes |= self._notes_of(step, metric, existing)
+            near = catalog.packs_near(step, me) if self._incremental else set()
 
         walk_options = {key: save_options[key] for key in save_options.keys() & _WALK_OPTIONS}
         walk_options = {"grads": True, "is_checkpoint": True} | walk_options
@@ -208,7 +204,8 @@ class Checkpoints:
 
         def before_write() -> None:
             scan.record(prepared, notes, catalog, me)
-            theirs = catalog.origin(old) if (old := catalog.file(step, me)) else None
+            old = catalog.file(step, me) if self._folder.has(name) else None
+            theirs = catalog.origin(old) if old else None
             if theirs is not None and (is_new or goes_back or theirs != origin):
                 set_aside_with(self._folder, [name], subfolder)
                 self._folder.set_aside(name, subfolder, copy=True)
@@ -218,18 +215,21 @@ class Checkpoints:
                 self._folder.rename_if_free(written, name)
                 rewinding.set_aside(self._folder, later, subfolder)
                 return
-            catalog.mark_verified(
-                name, notes, prepared.packs if type(prepared) is Incremental else ()
-            )
-            foreign = origins.foreign_files(catalog, me, step, origin)
-            rewinding.set_aside(self._folder, later + foreign, subfolder)
-            if keep is not None:
-                rotation.rotate(
+            with catalog.one_listing():
+                packs = prepared.packs if type(prepared) is Incremental else ()
+                catalog.mark_verified(name, notes, packs)
+                if moved := later + origins.foreign_files(catalog, me, step, origin):
+                    rewinding.set_aside(self._folder, moved, subfolder)
+                    catalog.forget_listing()
+                has_rotated = keep is not None and rotation.rotate(
                     catalog, step, origin, keep, best, has_own_keep=self._keep is not ...
                 )
             if has_shards:
                 indexes.refresh(catalog)
-            pack_cleaning.clean(catalog.pool)
+            # Otherwise only a kill or the user can have left a pack unused, which one rank can see.
+            has_freed = bool(has_rotated or moved or existing)
+            if has_freed or not me.rank:
+                pack_cleaning.clean(catalog.pool, is_urgent=has_freed)
 
         self._folder.prepare(PREFIX)
         if has_shards:
@@ -238,7 +238,7 @@ class Checkpoints:
         with ExitStack() as on_failure:
             if type(prepared) is Incremental:
                 on_failure.callback(prepared.withdraw)
-                prepared.divide(catalog.packs_near(step, me))
+                prepared.divide(near)
                 scan.measure(prepared)  # A snapshot will have only what has changed.
             if background:
                 on_failure.pop_all()  # The write may be queued, even if `submit` is interrupted.
@@ -252,6 +252,22 @@ class Checkpoints:
                 after_write()
         self._last_saved, self._resumed = step, None
         return future
+
+    def _notes_of(
+        self, step: int, metric: SupportsFloat | None, existing: File | None
+    ) -> dict[str, Any]:
+        """Return a step's metric and job token, which may be those of the file that it replaces."""
+        notes = {}
+        is_own = existing and self._catalog.origin(existing) == self._origin
+        earlier = self._catalog.notes(existing) if existing and is_own else {}
+        if metric is not None:
+            # As text, since JSON has no NaN or infinity. A loss may still be a tensor.
+            notes["metric"] = repr(float(metric.item() if hasattr(metric, "item") else metric))
+        elif "metric" in earlier and earlier.get("finite", True):
+            notes["metric"] = earlier["metric"]
+        if self._per_rank and (job := self._job_of(step)):
+            notes["job"] = job
+        return notes
 
     def _pickle(self, obj: object, options: dict[str, Any]) -> Pickled:
         pickled = pickle_for_archive(obj, **options)
@@ -301,18 +317,20 @@ class Checkpoints:
         from achar._state.in_place import restore_into
 
         self._is_restored_in_place = self._start is None
-        if resumed := self._resume(step, partial(restore_into, obj, **load_options)):
+        if resumed := self._resume(step, partial(restore_into, obj, **load_options), rereads=True):
             return resumed[1]
         load_options["progress"] = False
         _try_on_empty_archive(partial(restore_into, {}, **load_options))
         return None
 
-    def _resume(self, step: SupportsIndex | None, use: resuming.Use) -> tuple[Any, int] | None:
+    def _resume(
+        self, step: SupportsIndex | None, use: resuming.Use, *, rereads: bool = False
+    ) -> tuple[Any, int] | None:
         pending.wait_for(self._futures)
         generators.note_start()
         logs.note_start()
         wanted = None if step is None else _checked_step(step)
-        resumed = resuming.resume(self._catalog, self._rank_info(), wanted, use)
+        resumed = resuming.resume(self._catalog, self._rank_info(), wanted, use, rereads=rereads)
         self._resumed = self._began_at = None if resumed is None else resumed[1]
         if resumed:
             self._origin = origins.known(self._catalog)
@@ -398,10 +416,11 @@ class Checkpoints:
         Saving the resumed step again reuses its token, so the step stays complete while only some
         ranks have replaced their file.
         """
-        me = self._rank_info()
-        for checkpoint in self._catalog.complete() if step == self._resumed else ():
-            if (checkpoint.step, checkpoint.ranks) == (step, me.ranks):
-                return self._catalog.notes(checkpoint.files[me.rank]).get("job")
+        me, catalog = self._rank_info(), self._catalog
+        for checkpoint in catalog.checkpoints() if step == self._resumed else ():
+            is_this = (checkpoint.step, checkpoint.ranks) == (step, me.ranks)
+            if is_this and catalog.is_complete(checkpoint):
+                return catalog.notes(checkpoint.files[me.rank]).get("job")
         return ranks.job_token()
 
 

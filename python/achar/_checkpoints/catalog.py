@@ -1,16 +1,18 @@
 """Lists the checkpoints in a folder, and checks which of them are intact."""
 
+import errno
 import re
-from collections.abc import Callable, Hashable
-from contextlib import suppress
+import threading
+from collections.abc import Callable, Hashable, Iterator
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from functools import wraps
 from typing import Any, NamedTuple, ParamSpec, TypeVar
 
-from achar._checkpoints.folders import Folder
+from achar._checkpoints.folders import Folder, peeking
 from achar._checkpoints.pack_pool import Pool
 from achar._errors import CorruptError, LoadError
-from achar._io import files, ranks
+from achar._io import ranks
 from achar._io.progress import quiet_report
 
 PREFIX = "step-"
@@ -79,6 +81,11 @@ class Checkpoint:
     """The number of files, or `None` if all ranks share one."""
     files: dict[int, File] = field(default_factory=dict)
 
+    def own_first(self) -> list[File]:
+        """List the files, this rank's first, so that a search seldom opens another rank's."""
+        own = ranks.rank_and_size()[0] if self.ranks else 0
+        return [self.files[rank] for rank in sorted(self.files, key=lambda rank: rank != own)]
+
 
 class Catalog:
     """Lists a folder's checkpoints. What it reads from a file is cached until the file changes."""
@@ -86,12 +93,34 @@ class Catalog:
     def __init__(self, folder: Folder) -> None:
         self.folder, self.pool = folder, Pool(folder)
         self._known: dict[str, File] = {}
+        self._listings: dict[int, dict[str, Hashable] | None] = {}
+        """The listing of each thread that is in `one_listing`, once it has been made."""
+
+    @contextmanager
+    def one_listing(self) -> Iterator[None]:
+        """Have this thread list the folder once, and again only if that proves out of date."""
+        try:
+            self._listings[threading.get_ident()] = None
+            yield
+        finally:
+            self._listings.pop(threading.get_ident(), None)
+
+    def forget_listing(self) -> None:
+        if (thread := threading.get_ident()) in self._listings:
+            self._listings[thread] = None
+
+    def versions(self) -> dict[str, Hashable]:
+        if (listing := self._listings.get(thread := threading.get_ident())) is None:
+            listing = self.folder.versions()
+            if thread in self._listings:
+                self._listings[thread] = listing
+        return listing
 
     def checkpoints(self) -> list[Checkpoint]:
         """List every step that has a file, newest first."""
         found: dict[tuple[int, int | None], Checkpoint] = {}
         known = {}
-        for name, version in self.folder.versions().items():
+        for name, version in self.versions().items():
             if not (match := _NAME.fullmatch(name)):
                 continue
             step, rank = int(match[1]), int(match[2] or 0)
@@ -110,7 +139,7 @@ class Catalog:
 
     def mark_verified(self, name: str, notes: dict[str, Any], packs: tuple[str, ...]) -> None:
         """Record a file that this process has just written, so that it is not read back."""
-        version, rank = self.folder.versions().get(name), ranks.rank_and_size()[0]
+        version, rank = self.versions().get(name), ranks.rank_and_size()[0]
         self._known[name] = File(name, version, notes, rank, packs, verified=True)
 
     def is_complete(self, checkpoint: Checkpoint) -> bool:
@@ -149,6 +178,7 @@ class Catalog:
 
     def check_unchanged(self, file: File) -> None:
         if self.folder.versions().get(file.name) != file.version:
+            self.forget_listing()
             raise ChangedError(f"another process keeps replacing the checkpoints in {self.folder}")
 
     def check_if_unreadable(self, file: File) -> None:
@@ -178,7 +208,7 @@ class Catalog:
     def _damage_in_packs(self, file: File) -> str | None:
         """A step may not use the damaged part of a pack, and a later save may mend the pack."""
         try:
-            with files.reading(self.folder.path(file.name), is_peek=True) as reader:
+            with peeking(self.folder, file.name, has_packs=True) as reader:
                 reader.verify(quiet_report())
         except (CorruptError, FileNotFoundError) as error:
             self.check_unchanged(file)
@@ -187,10 +217,9 @@ class Catalog:
             pass
         return None
 
-    def _read(self, file: File, verify: bool) -> None:
-        path = self.folder.path(file.name)
+    def _read(self, file: File, verify: bool, is_retry: bool = False) -> None:
         try:
-            with files.reading(path, is_peek=True, has_packs=False) as reader:
+            with peeking(self.folder, file.name) as reader:
                 if reader.pickle_kind != "entries":
                     file.damage, file.is_ours = f"{reader.label} is a file of another format", False
                 elif verify:
@@ -200,6 +229,9 @@ class Catalog:
                 file.saver = rank if type(rank) is int else 0
                 file.notes = notes if isinstance(notes, dict) else {}
         except (CorruptError, FileNotFoundError) as error:
+            # A stale handle may be that of a file which was replaced. A second look-up tells.
+            if getattr(error, "errno", None) == errno.ESTALE and not is_retry:
+                return self._read(file, verify, is_retry=True)
             file.notes, file.damage = {}, str(error)
         except LoadError as error:
             # A file of a newer format is intact, and must not be skipped.

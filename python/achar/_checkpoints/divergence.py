@@ -13,8 +13,8 @@ from operator import attrgetter, not_
 from typing import Any, Literal
 
 from achar._checkpoints.catalog import MANIFEST_KEY, Catalog, File, RankInfo, retrying
+from achar._checkpoints.folders import peeking
 from achar._errors import LoadError, SaveError
-from achar._io import files
 from achar._native.archive import unescape
 from achar._save.api import Prepared
 from achar._save.collect import Pickled
@@ -187,7 +187,7 @@ def _last_finite(
 
 
 def _scan_of(catalog: Catalog, file: File) -> dict[tuple[str, tuple[int, ...]], str]:
-    with files.reading(catalog.folder.path(file.name), is_peek=True, has_packs=False) as reader:
+    with peeking(catalog.folder, file.name) as reader:
         scan = reader.manifest().get(MANIFEST_KEY, {}).get("scan", "")
         return {
             (unescape(name), reader.entry(at).shape): scan[at]

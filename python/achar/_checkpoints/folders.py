@@ -1,18 +1,31 @@
 """Gives a local folder and a folder behind an fsspec URL the same few operations."""
 
+import errno
 import os
 import shutil
-from collections.abc import Hashable, Iterable
-from contextlib import AbstractContextManager, suppress
+from collections.abc import Hashable, Iterable, Iterator
+from contextlib import AbstractContextManager, contextmanager, suppress
 from functools import partial
 from pathlib import Path
 from typing import Any
 
 from achar._io import files, remote
 from achar._io.redaction import redacted
-from achar._native.archive import sweep, sync_path
+from achar._native.archive import Reader, sweep, sync_path
 
 SET_ASIDE = "set-aside"
+_MOST_LISTINGS = 1000
+
+
+@contextmanager
+def stale_as_missing() -> Iterator[None]:
+    """On NFS and gcsfuse, a file that another machine has removed gives ESTALE, not ENOENT."""
+    try:
+        yield
+    except OSError as error:
+        if error.errno != errno.ESTALE:
+            raise
+        raise FileNotFoundError(errno.ESTALE, error.strerror, error.filename) from error
 
 
 class LocalFolder:
@@ -28,18 +41,26 @@ class LocalFolder:
 
     def versions(self) -> dict[str, Hashable]:
         """Map each file's name to a value that changes when the file does."""
-        while True:
-            try:
-                listing = os.scandir(self._path)
-            except FileNotFoundError:
-                return {}
-            # If a file has gone since it was listed, its successor may be missing: list again.
-            with listing as entries, suppress(FileNotFoundError):
-                found = ((entry.name, entry.stat()) for entry in entries if entry.is_file())
-                return {name: (s.st_ino, s.st_size, s.st_ctime_ns) for name, s in found}
+        # If a file has gone since it was listed, its successor may be missing: list again.
+        for _ in range(_MOST_LISTINGS):
+            with suppress(FileNotFoundError), stale_as_missing():
+                return self._list()
+        return self._list()
+
+    def _list(self) -> dict[str, Hashable]:
+        try:
+            listing = os.scandir(self._path)
+        except FileNotFoundError:
+            return {}
+        with listing as entries:
+            found = ((entry.name, entry.stat()) for entry in entries if entry.is_file())
+            return {name: (s.st_ino, s.st_size, s.st_ctime_ns) for name, s in found}
+
+    def has(self, name: str) -> bool:
+        return os.path.exists(self.path(name))
 
     def head(self, name: str, size: int) -> bytes:
-        with open(self.path(name), "rb") as file:
+        with stale_as_missing(), open(self.path(name), "rb") as file:
             return file.read(size)
 
     def write(self, name: str, data: bytes) -> None:
@@ -56,13 +77,14 @@ class LocalFolder:
 
     def sync(self, names: Iterable[str]) -> None:
         """Flush these files and the folder to disk."""
-        for name in names:
-            sync_path(str(self.path(name)))
+        with stale_as_missing():
+            for name in names:
+                sync_path(str(self.path(name)))
         sync_path(str(self._path))
 
     def remove(self, name: str) -> None:
         """Remove a file, unless the user has made it read-only."""
-        with suppress(FileNotFoundError):
+        with suppress(FileNotFoundError), stale_as_missing():
             if self.path(name).lstat().st_mode & 0o222:
                 self.path(name).unlink()
 
@@ -71,7 +93,7 @@ class LocalFolder:
         try:
             os.link(self.path(old), self.path(new))
         except OSError:  # The name is taken, or the file system has no hard links.
-            if not self.path(new).exists():
+            if not self.has(new):
                 self.path(old).rename(self.path(new))
         self.path(old).unlink(missing_ok=True)
         self.sync([])
@@ -79,7 +101,7 @@ class LocalFolder:
     def set_aside(self, name: str, subfolder: str, *, copy: bool = False) -> None:
         target = self._path / SET_ASIDE / subfolder
         target.mkdir(parents=True, exist_ok=True)
-        with suppress(FileNotFoundError):
+        with suppress(FileNotFoundError), stale_as_missing():
             if not copy:
                 self.path(name).rename(target / name)
                 return
@@ -94,6 +116,7 @@ class LocalFolder:
 class RemoteFolder:
     def __init__(self, url: str) -> None:
         self.location = url.rstrip("/")
+        self._has_bucket = False
 
     def __str__(self) -> str:
         return redacted(self.location)
@@ -108,10 +131,16 @@ class RemoteFolder:
                 listing = filesystem.ls(path, detail=True)
             except FileNotFoundError:
                 listing = []
-            if not listing:
+            if not (listing or self._has_bucket):
                 remote.check_bucket(filesystem, path)
+            self._has_bucket = True
         files = (info for info in listing if info["type"] == "file")
         return {info["name"].rpartition("/")[2]: repr(info) for info in files}
+
+    def has(self, name: str) -> bool:
+        with self._locate(name) as (filesystem, path):
+            filesystem.invalidate_cache()
+            return bool(filesystem.exists(path))
 
     def head(self, name: str, size: int) -> bytes:
         with remote.open_for_ranges(self.path(name)) as file:
@@ -124,7 +153,7 @@ class RemoteFolder:
     def prepare(self, prefix: str) -> None:
         """Create the folder. A killed writer's upload looks like a live one's, so it stays."""
         with self._locate("") as (filesystem, path):
-            filesystem.makedirs(path, exist_ok=True)
+            remote.make_folder(filesystem, path)
 
     def sync(self, names: Iterable[str]) -> None:
         """Do nothing: a finished upload needs no flush."""
@@ -134,14 +163,14 @@ class RemoteFolder:
             filesystem.rm_file(path)
 
     def rename_if_free(self, old: str, new: str) -> None:
-        if new not in self.versions():
+        if not self.has(new):
             with self._locate("") as (filesystem, path):
                 remote.move(filesystem, f"{path}/{old}", f"{path}/{new}")
         self.remove(old)
 
     def set_aside(self, name: str, subfolder: str, *, copy: bool = False) -> None:
         with self._locate("") as (filesystem, path):
-            filesystem.makedirs(target := f"{path}/{SET_ASIDE}/{subfolder}", exist_ok=True)
+            remote.make_folder(filesystem, target := f"{path}/{SET_ASIDE}/{subfolder}")
             transfer = filesystem.cp_file if copy else partial(remote.move, filesystem)
             with suppress(FileNotFoundError):
                 transfer(f"{path}/{name}", f"{target}/{name}")
@@ -155,3 +184,11 @@ Folder = LocalFolder | RemoteFolder
 
 def folder_at(location: str) -> Folder:
     return RemoteFolder(location) if files.is_url(location) else LocalFolder(location)
+
+
+@contextmanager
+def peeking(folder: Folder, name: str, *, has_packs: bool = False) -> Iterator[Reader]:
+    """Open a file without counting that as a resume. If it goes, that is a `FileNotFoundError`."""
+    path = folder.path(name)
+    with stale_as_missing(), files.reading(path, is_peek=True, has_packs=has_packs) as reader:
+        yield reader

@@ -6,13 +6,11 @@ It is made from the ranks' manifests by whichever rank finishes last. A resume d
 import math
 import re
 from contextlib import suppress
-from pathlib import Path
 from typing import Any
 
 from achar._checkpoints.catalog import PREFIX, Catalog, Checkpoint
-from achar._checkpoints.folders import LocalFolder
+from achar._checkpoints.folders import LocalFolder, peeking, stale_as_missing
 from achar._errors import CorruptError
-from achar._io import files
 from achar._io.index import write_index
 from achar._native.archive import Entry
 
@@ -29,19 +27,21 @@ def refresh(catalog: Catalog) -> None:
         return
     # List the indexes first, or one that another rank writes meanwhile would look stale.
     present = set(filter(NAME.fullmatch, folder.versions()))
-    complete = {name_of(each.step): each for each in catalog.complete()}
-    for name in present.difference(complete):
+    steps = {name_of(e.step): e for e in catalog.checkpoints() if len(e.files) == (e.ranks or 1)}
+    for name in present.difference(steps):
         folder.remove(name)
-    for name in complete.keys() - present:
+    # A save removes its step's index first, so the steps that have one need not be opened.
+    for name in steps.keys() - present:
         with suppress(FileNotFoundError, CorruptError):  # The step is damaged, or being deleted.
-            _write(folder.path(name), complete[name])
+            if catalog.is_complete(steps[name]):
+                _write(folder, steps[name])
 
 
-def _write(path: Path, checkpoint: Checkpoint) -> None:
+def _write(folder: LocalFolder, checkpoint: Checkpoint) -> None:
     names = [file.name for _, file in sorted(checkpoint.files.items())]
     full: dict[str, _FullTensor] = {}
     for at, file in enumerate(names):
-        with files.reading(path.with_name(file), is_peek=True, has_packs=False) as reader:
+        with peeking(folder, file) as reader:
             shards = {row["tensor"]: row for row in reader.manifest().get("shards", ())}
             # A tensor that is not sharded is taken from rank 0.
             for index in shards if at else range(len(reader)):
@@ -52,7 +52,9 @@ def _write(path: Path, checkpoint: Checkpoint) -> None:
                     name = name.rpartition("@")[0] if index in shards else name
                     full.setdefault(name, _FullTensor(entry, row)).add(at, entry, row)
     tensors = {name: each.described() for name, each in full.items() if each.is_covered()}
-    write_index(path, names, tensors=tensors, metadata={}, values={}, paths=None)
+    path = folder.path(name_of(checkpoint.step))
+    with stale_as_missing():
+        write_index(path, names, tensors=tensors, metadata={}, values={}, paths=None)
 
 
 class _FullTensor:

@@ -48,8 +48,10 @@ def choose(catalog: Catalog) -> str:
 
 def is_foreign(catalog: Catalog, checkpoint: Checkpoint, origin: str) -> bool:
     """Ranks without a process group draw a token each, so one matching file makes a step ours."""
-    found = set(map(catalog.origin, checkpoint.files.values())) - {None}
-    return bool(found) and origin not in found
+    theirs = checkpoint.own_first()
+    return origin not in map(catalog.origin, theirs) and any(
+        catalog.origin(file) is not None for file in theirs
+    )
 
 
 def foreign_files(catalog: Catalog, me: RankInfo, step: int, origin: str) -> list[str]:
@@ -66,4 +68,4 @@ def foreign_files(catalog: Catalog, me: RankInfo, step: int, origin: str) -> lis
         return []
     foreign = [each for each in earlier if is_foreign(catalog, each, origin)]
     names = [file.name for each in foreign for file in each.files.values()]
-    return [*names, *catalog.folder.versions().keys() & {indexes.name_of(e.step) for e in foreign}]
+    return [*names, *catalog.versions().keys() & {indexes.name_of(e.step) for e in foreign}]

@@ -6,12 +6,17 @@ from achar._checkpoints import pack_notices
 from achar._checkpoints.pack_pool import Pool
 
 
-def clean(pool: Pool) -> None:
-    """Remove the packs that neither a step nor a save in flight names, whoever wrote them."""
+def clean(pool: Pool, *, is_urgent: bool = True) -> None:
+    """Remove the packs that neither a step nor a save in flight names, whoever wrote them.
+
+    That takes the start of every step. Unless it `is_urgent`, several calls share those reads.
+    """
     if not pool.folder.versions() or pool.is_link():
         return
     pool.folder.prepare("")  # This removes killed writers' temporary files.
     pool.forget_listing()
+    if not (is_urgent or pool.catch_up()):
+        return
     if not (unused := pool.listed().keys() - _in_use(pool)[1]):
         return
     notice = pack_notices.Notice(pool.folder, "removing", unused)

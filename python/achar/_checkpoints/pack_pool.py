@@ -5,6 +5,7 @@ import re
 from collections.abc import Collection, Hashable, Iterable
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import partial
 from time import monotonic
 from typing import NamedTuple
 
@@ -21,6 +22,10 @@ _REFERENCE = re.compile(f'"{FOLDER}/({_NAME.pattern})'.encode())
 _HEAD_BYTES = 64 << 10
 _SAVES_PER_SCRUB = 32
 _READERS = 8  # A folder at a URL may hold many other files.
+_FILES_PER_SAVE = 32
+
+_File = tuple[str, Hashable]
+"""A name and a version."""
 
 
 class Item(NamedTuple):
@@ -49,7 +54,7 @@ class Pool:
         """What `Plan.scan` found for each digest in the last save."""
         self._known: dict[str, _Pack] = {}
         self._is_listed = False
-        self._references: dict[tuple[str, Hashable], set[str]] = {}
+        self._references: dict[_File, set[str]] = {}
         self._scrub_credit = 0
 
     def is_link(self) -> bool:
@@ -104,26 +109,36 @@ class Pool:
             self._scrub_credit -= sizes[name]
             self._read(name, pack, verify=True)
 
+    def catch_up(self) -> bool:
+        """Read a few of the files that `references` needs, and return whether none is left."""
+        unread = [each for each in self._files() if each not in self._references]
+        with suppress(FileNotFoundError):
+            in_parallel(partial(self._note, self._references), unread[:_FILES_PER_SAVE], _READERS)
+        return len(unread) <= _FILES_PER_SAVE
+
     def references(self) -> dict[str, set[str]]:
         """Map each file beside the packs' folder, whatever its name, to the packs it names."""
         known = dict(self._references)
-
-        def read(file: tuple[str, Hashable]) -> None:
-            try:
-                known[file] = named_by(self.root, file[0])
-            except PermissionError:  # Another user's log must not stop a save.
-                if ".npz" in file[0]:
-                    raise
-                known[file] = set()
-
         while True:
-            # A hidden file may be a killed writer's, which at a URL is never removed.
-            listing = [each for each in self.root.versions().items() if each[0][:1] != "."]
+            listing = self._files()
             # If a file has gone since it was listed, its successor may be missing: list again.
             with suppress(FileNotFoundError):
-                in_parallel(read, [each for each in listing if each not in known], _READERS)
+                unread = [each for each in listing if each not in known]
+                in_parallel(partial(self._note, known), unread, _READERS)
                 self._references = {each: known[each] for each in listing}
                 return {name: packs for (name, _), packs in self._references.items() if packs}
+
+    def _files(self) -> list[_File]:
+        # A hidden file may be a killed writer's, which at a URL is never removed.
+        return [each for each in self.root.versions().items() if each[0][:1] != "."]
+
+    def _note(self, references: dict[_File, set[str]], file: _File) -> None:
+        try:
+            references[file] = named_by(self.root, file[0])
+        except PermissionError:  # Another user's log must not stop a save.
+            if ".npz" in file[0]:
+                raise
+            references[file] = set()
 
     def _read(self, name: str, pack: _Pack, verify: bool) -> None:
         try:

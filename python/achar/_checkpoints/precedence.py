@@ -16,11 +16,11 @@ def standing(catalog: Catalog, step: int, resumed: int | None) -> Standing:
     """Return whether this rank may save `step`. Files up to `resumed` may be another job's."""
     if not (rank := ranks.rank_and_size()[0]):
         return "owner"
-    savers = {each.step: _saver(catalog, each) for each in catalog.checkpoints() if not each.ranks}
-    lower = [at for at, saver in savers.items() if saver is not None and saver < rank]
-    if any(resumed is None or at > resumed or at >= step for at in lower):
+    shared = [each for each in catalog.checkpoints() if not each.ranks]
+    recent = (e for e in shared if resumed is None or e.step > resumed or e.step >= step)
+    if any(_saver(catalog, each) in range(rank) for each in recent):
         return "outranked"
-    return "owner" if savers and savers[max(savers)] == rank else "unsure"
+    return "owner" if shared and _saver(catalog, shared[0]) == rank else "unsure"
 
 
 def is_of_higher_rank(catalog: Catalog, checkpoint: Checkpoint) -> bool:

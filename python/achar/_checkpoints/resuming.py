@@ -1,6 +1,6 @@
 """Loads the newest intact checkpoint, and restores the global random generators from it."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Any
 
 from achar._checkpoints import generators, origins
@@ -22,7 +22,9 @@ Use = Callable[[Reader], Any]
 
 
 @retrying
-def resume(catalog: Catalog, me: RankInfo, step: int | None, use: Use) -> tuple[Any, int] | None:
+def resume(
+    catalog: Catalog, me: RankInfo, step: int | None, use: Use, *, rereads: bool = False
+) -> tuple[Any, int] | None:
     """Apply `use` to the newest intact, finite checkpoint, or to `step`, and continue its run."""
     folder, problems, diverged = catalog.folder, [], []
     for checkpoint in _candidates(catalog, step):
@@ -42,7 +44,7 @@ def resume(catalog: Catalog, me: RankInfo, step: int | None, use: Use) -> tuple[
             if diverged:
                 warn(skipping(diverged))
             try:
-                resumed = resume_from(folder.path(own.name), use)
+                resumed = resume_from(folder.path(own.name), use, rereads=rereads)
             except Exception:
                 catalog.check_unchanged(own)
                 # Damage can cause any error, and a CorruptError may be about another file.
@@ -93,11 +95,12 @@ def _check_nothing_is_saved(catalog: Catalog) -> None:
         )
 
 
-def _candidates(catalog: Catalog, step: int | None) -> list[Checkpoint]:
-    complete = catalog.complete()
-    chosen = [each for each in complete if step in (None, each.step)]
-    if step is not None and not chosen:
-        steps = sorted({each.step for each in complete})
+def _candidates(catalog: Catalog, step: int | None) -> Iterable[Checkpoint]:
+    found = catalog.checkpoints()
+    if step is None:
+        return filter(catalog.is_complete, found)
+    if not (chosen := [each for each in found if each.step == step and catalog.is_complete(each)]):
+        steps = sorted({each.step for each in filter(catalog.is_complete, found)})
         raise LoadError(f"{catalog.folder} has no step {step}; it has {steps or 'none'}")
     return chosen
 
@@ -106,9 +109,9 @@ def _layout(ranks: int | None) -> str:
     return "with per_rank=False" if ranks is None else f"with per_rank=True by {ranks} rank(s)"
 
 
-def resume_from(file: files.File, use: Use) -> Any:
+def resume_from(file: files.File, use: Use, *, rereads: bool = False) -> Any:
     """Return what `use` does. The global generators are restored last, since loading may draw."""
-    with files.reading(file) as reader:
+    with files.reading(file, rereads=rereads) as reader:
         saved = reader.attachment(generators.ATTACHMENT)
         notes = reader.manifest().get(MANIFEST_KEY, {})
         obj = use(reader)

@@ -33,7 +33,7 @@ class CheckpointIO(base_for_both("plugins", "CheckpointIO")):  # type: ignore[mi
     ) -> None:
         """`storage_options` are further options of `achar.save`."""
         with remote.filesystem_of(str(path)) as (system, place):
-            system.makedirs(os.path.dirname(place), exist_ok=True)
+            remote.make_folder(system, os.path.dirname(place))
         save(checkpoint, path, **{**self._options, **(storage_options or {})})
 
     def load_checkpoint(
