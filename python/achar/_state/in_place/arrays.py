@@ -39,6 +39,8 @@ class Array(NamedTuple):
 class Arrays:
     def __init__(self, reader: Reader) -> None:
         self._reader = reader
+        self.writable: set[int] = set()
+        """The ids of live arrays that their holders write to, so that lent memory is no bar."""
         self._written: list[tuple[int, int, tuple[Any, ...]]] = []
         self._places: dict[tuple[Any, ...], int] = {}
         self._bases: dict[int | None, list[tuple[Entry, Any]]] = defaultdict(list)
@@ -87,7 +89,8 @@ class Arrays:
             return {} if _place(wanted) == _place(view) else None
         if view.nbytes and self._gets_other_values(view, self._reader.entry(array.stored.index)):
             return None
-        if array.memory == "own" and not view.read_only:
+        is_writable = array.memory == "lent" and id(array.live) in self.writable
+        if (array.memory == "own" or is_writable) and not view.read_only:
             return self.write(array)
         # It may be a batch sliced from a dataset, and writing in place would change that.
         if has_values_of(self._reader, array.stored.index, view):

@@ -8,6 +8,7 @@ from torch.optim import Optimizer
 from achar._libraries.torch.internals import is_from
 from achar._libraries.torch.internals import optimizers as internals
 from achar._load.inert_tree import Stored
+from achar._objects.attributes import attributes_of
 from achar._state.in_place.instances import match_instance
 from achar._state.in_place.matching import Matching
 from achar._state.in_place.pairs import Call, Pair
@@ -37,6 +38,10 @@ def match(matching: Matching, pair: Pair) -> None:
             continue
         for i, (saved, now) in enumerate(zip(group["params"], live[at]["params"], strict=False)):
             matching.visit(saved, now, f"{name}.params[{i}]", "weight")
+    # An optimizer writes to its state at every step, even if `torch.load` has lent the memory.
+    held = attributes_of(pair.live).get("state")
+    for values in held.values() if isinstance(held, dict) else ():
+        matching.arrays.writable.update(map(id, values.values() if type(values) is dict else ()))
     # The state's keys are the parameters.
     matching.postpone(lambda: match_instance(matching, pair, state, internals.HOOK_TABLES))
 

@@ -41,7 +41,7 @@ def load_into(
     globs = [exclude] if isinstance(exclude, str) else list(exclude)
     live = filling.expected_state(module)
     expected = {key: entry for key, entry in live.items() if not _matches(key, globs)}
-    with files.reading(file) as reader:
+    with files.reading(file, rereads=True) as reader:
         weights = Weights(reader, live)
         if prefix is None:
             prefix = _find_prefix(weights, live, expected, globs, strict)
@@ -54,6 +54,8 @@ def load_into(
         if mismatches.wrong_shapes or (strict and (mismatches.missing or mismatches.unexpected)):
             raise LoadError(_describe(mismatches, reader.label, prefix))
         filled = expected.keys() - mismatches.missing
+        if mismatches.missing:  # They get their current values, which are of the current version.
+            metadata = _metadata(module, weights, prefix, filled - found.keys())
         _check_meta(filling.left_on_meta(module, filled), globs, "the module is unchanged")
         weights.verify(entry for key, entry in found.items() if key not in mismatches.unexpected)
         _check_ties(expected, found)

@@ -8,6 +8,7 @@ from achar._libraries.torch.internals.state_dicts import without_reserved_steps
 from achar._native.archive import WRAPPERS
 
 _WRAPPER_STEPS = frozenset(WRAPPERS.values())
+_PACKED_STATES = "__getstate__.", "_packed_params._packed_params."
 
 
 def _bare(name: str) -> str:
@@ -66,5 +67,5 @@ def _splits(name: str) -> Iterator[tuple[str, str]]:
     while True:
         yield name[:start], name[start:]
         # The keys in a TorchScript module's packed state need not mean its parameters.
-        if name.startswith("__getstate__.", start) or not (start := name.find(".", start) + 1):
+        if name.startswith(_PACKED_STATES, start) or not (start := name.find(".", start) + 1):
             return
