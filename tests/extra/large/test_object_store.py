@@ -226,6 +226,25 @@ def test_checkpoints(store, url):
     assert len(store.find(url.removesuffix(".npz") + "/set-aside")) == 2
 
 
+def test_checkpoints_need_no_rights_over_the_bucket(store, url, requests):
+    def refuse(method):
+        if "bucket" in method:
+            raise PermissionError("Access Denied")
+
+    requests.before = refuse
+    checkpoints = achar.Checkpoints(url.removesuffix(".npz"), keep=2, incremental=True)
+    assert checkpoints.resume() is None
+    for step in (1, 2, 3, 2):
+        checkpoints.save(TABLE[step], step, rewind=True)
+    assert checkpoints.steps() == [2] and np.array_equal(checkpoints.resume()[0], TABLE[2])
+
+
+def test_a_save_does_not_create_a_mistyped_bucket(store):
+    with pytest.raises(FileNotFoundError, match="No such bucket"):
+        achar.Checkpoints("s3://mistyped/run").save(0, 1)
+    assert store.ls("") == ["bucket"]
+
+
 def test_a_mistyped_bucket_is_not_an_empty_folder(store):
     with pytest.raises(FileNotFoundError, match="No such bucket"):
         achar.Checkpoints("s3://mistyped/run").resume()
