@@ -5,7 +5,6 @@ import os
 import shutil
 from collections.abc import Hashable, Iterable, Iterator
 from contextlib import AbstractContextManager, contextmanager, suppress
-from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -171,9 +170,9 @@ class RemoteFolder:
     def set_aside(self, name: str, subfolder: str, *, copy: bool = False) -> None:
         with self._locate("") as (filesystem, path):
             remote.make_folder(filesystem, target := f"{path}/{SET_ASIDE}/{subfolder}")
-            transfer = filesystem.cp_file if copy else partial(remote.move, filesystem)
+            transfer = remote.copy if copy else remote.move
             with suppress(FileNotFoundError):
-                transfer(f"{path}/{name}", f"{target}/{name}")
+                transfer(filesystem, f"{path}/{name}", f"{target}/{name}")
 
     def _locate(self, name: str) -> AbstractContextManager[tuple[Any, str]]:
         return remote.filesystem_of(self.path(name).rstrip("/"))

@@ -239,6 +239,14 @@ def test_checkpoints_need_no_rights_over_the_bucket(store, url, requests):
     assert checkpoints.steps() == [2] and np.array_equal(checkpoints.resume()[0], TABLE[2])
 
 
+def test_a_restore_fetches_each_byte_once(url, requests):
+    checkpoints = achar.Checkpoints(url.removesuffix(".npz"), incremental=True)
+    checkpoints.save({"table": TABLE}, 1)
+    requests.clear()
+    assert checkpoints.restore(live := {"table": np.zeros_like(TABLE)}) == 1
+    assert np.array_equal(live["table"], TABLE) and sum(requests.fetched()) < 1.01 * TABLE.nbytes
+
+
 def test_a_save_does_not_create_a_mistyped_bucket(store):
     with pytest.raises(FileNotFoundError, match="No such bucket"):
         achar.Checkpoints("s3://mistyped/run").save(0, 1)

@@ -1,6 +1,7 @@
 """What a save costs in a folder with many steps or ranks, and what a network mount does to it."""
 
 import errno
+import fcntl
 import os
 import shutil
 import sys
@@ -12,6 +13,7 @@ import pytest
 import achar
 from achar._checkpoints import folders
 from achar._io import files
+from achar._run import lock
 
 STEPS = 60
 
@@ -184,3 +186,15 @@ def test_one_stale_handle_does_not_make_a_step_damaged(tmp_path, monkeypatch):
     achar.Checkpoints(tmp_path).save(state(1), 1)
     monkeypatch.setattr(files, "Reader", once)
     assert achar.Checkpoints(tmp_path).resume()[1] == 1
+
+
+@pytest.mark.parametrize("number", [errno.ENOLCK, errno.ENOSYS, errno.EOPNOTSUPP])
+def test_a_run_needs_no_locks(tmp_path, monkeypatch, number):
+    def refuse(*arguments):
+        raise OSError(number, os.strerror(number))
+
+    monkeypatch.setattr(fcntl, "lockf", refuse)
+    with lock.holding(str(tmp_path)):
+        lock.check_shared(str(tmp_path))
+        with pytest.raises(achar.SaveError, match="another job"), lock.holding(str(tmp_path)):
+            pass
