@@ -72,6 +72,11 @@ static int allocate(int fd, off_t size)
     return fallocate(fd, 0, 0, size);
 }
 
+static int punch_hole(int fd, off_t offset, off_t size)
+{
+    return fallocate(fd, FALLOC_FL_PUNCH_HOLE | FALLOC_FL_KEEP_SIZE, offset, size);
+}
+
 static int bypass_cache(int fd, bool bypass)
 {
     int flags = fcntl(fd, F_GETFL);
@@ -132,9 +137,11 @@ achar_system_calls achar_system = {
     .use_huge_pages = use_huge_pages,
     .start_thread = start_thread,
 #ifdef __linux__
+    .punch_hole = punch_hole,
     .start_writeback = start_writeback,
     .prefetch = prefetch,
 #else
+    .punch_hole = unsupported,
     .start_writeback = unsupported,
     .prefetch = unsupported,
 #endif

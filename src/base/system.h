@@ -29,6 +29,7 @@ typedef struct achar_system_calls {
 
     /* Speed-ups, which a system or a file system may refuse. */
     int (*allocate)(int fd, off_t size);
+    int (*punch_hole)(int fd, off_t offset, off_t size);
     int (*bypass_cache)(int fd, bool bypass);
     int (*start_writeback)(int fd, off_t offset, off_t size);
     int (*prefetch)(int fd, off_t offset, off_t size);

@@ -68,9 +68,20 @@ unsigned achar_cgroup_cpus(const char *membership, const char *root)
     return (unsigned)cpus;
 }
 
+uint64_t achar_rank_share(uint64_t cpus)
+{
+    enum {
+        LEAST_SHARE = 4
+    };
+    const char *setting = getenv("LOCAL_WORLD_SIZE");
+    setting = setting ? setting : getenv("OMPI_COMM_WORLD_LOCAL_SIZE");
+    long ranks = setting ? strtol(setting, NULL, 10) : 1;
+    return ranks > 1 ? achar_min(cpus, achar_max(cpus / (uint64_t)ranks, LEAST_SHARE)) : cpus;
+}
+
 unsigned achar_usable_cpus(void)
 {
-    long cpus = sysconf(_SC_NPROCESSORS_ONLN);
+    long online = sysconf(_SC_NPROCESSORS_ONLN), cpus = online;
 #ifdef __linux__
     cpu_set_t allowed;
     if (sched_getaffinity(0, sizeof allowed, &allowed) == 0)
@@ -78,6 +89,8 @@ unsigned achar_usable_cpus(void)
 #endif
     if (cpus <= 1)
         return 1;
-    return (unsigned)achar_min((uint64_t)cpus,
-                               achar_cgroup_cpus("/proc/self/cgroup", "/sys/fs/cgroup"));
+    /* A rank that is bound to CPUs of its own already has its share. */
+    uint64_t node = achar_min((uint64_t)(online > cpus ? online : cpus),
+                              achar_cgroup_cpus("/proc/self/cgroup", "/sys/fs/cgroup"));
+    return (unsigned)achar_min((uint64_t)cpus, achar_rank_share(node));
 }

@@ -7,9 +7,11 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <unistd.h>
 
 #include "base/checked.h"
 #include "base/error.h"
+#include "base/memory.h"
 #include "base/system.h"
 
 achar_status achar_file_open(int *fd, uint64_t *size, const char *path, achar_error *err)
@@ -48,6 +50,31 @@ achar_status achar_file_read(int fd, uint64_t offset, void *dst, size_t size, ac
             return achar_fail_system(err, errno, "cannot read at byte %" PRIu64, offset + done);
     }
     return ACHAR_OK;
+}
+
+static int write_all(int fd, const char *bytes, size_t size)
+{
+    for (size_t done = 0; done < size;) {
+        ssize_t count = achar_system.write(fd, bytes + done, size - done);
+        if (count > 0)
+            done += (size_t)count;
+        else if (count == 0 || errno != EINTR)
+            return count ? errno : ENOSPC;
+    }
+    return 0;
+}
+
+int achar_file_copy(int from, int to)
+{
+    char *piece = achar_alloc(ACHAR_MIB);
+    int cause = piece ? 0 : ENOMEM;
+    for (ssize_t count; !cause && (count = read(from, piece, ACHAR_MIB));)
+        if (count > 0)
+            cause = write_all(to, piece, (size_t)count);
+        else if (errno != EINTR)
+            cause = errno;
+    achar_free(piece);
+    return cause;
 }
 
 void achar_file_close(int fd)

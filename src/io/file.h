@@ -14,6 +14,9 @@ achar_status achar_file_open(int *fd, uint64_t *size, const char *path, achar_er
 /* Reads exactly `size` bytes; meeting the end first is ACHAR_E_CORRUPT. Threads may share `fd`. */
 achar_status achar_file_read(int fd, uint64_t offset, void *dst, size_t size, achar_error *err);
 
+/* Copies from one descriptor's position to its end, in order. Returns an errno. */
+int achar_file_copy(int from, int to);
+
 /* Accepts -1. */
 void achar_file_close(int fd);
 

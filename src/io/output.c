@@ -26,6 +26,8 @@ struct achar_output {
     bool durable;
     bool exclusive; /* the commit fails if the name is taken */
     bool has_temporary;
+    bool is_sequential; /* the mount takes writes only in order */
+    bool is_in_place;   /* it cannot rename either, so `temporary` is the target's own name */
     atomic_bool direct;
     uint64_t position; /* of the next achar_output_write */
     achar_progress *progress;
@@ -155,6 +157,76 @@ achar_status achar_output_check_replace(const char *path, const achar_write_opti
     return may_replace(path, options) ? ACHAR_OK : fail_exists(path, err);
 }
 
+static achar_status create_temporary(achar_output *output, mode_t mode, achar_error *err)
+{
+    output->fd = achar_temporary_create(output->folder, output->name, mode, output->temporary);
+    output->has_temporary = output->fd >= 0;
+    return output->has_temporary ? ACHAR_OK : fail_to(output, "create a file beside", errno, err);
+}
+
+static void remove_temporary(achar_output *output)
+{
+    /* Some mounts remove no file that is open for writing. */
+    achar_file_close(output->fd);
+    output->fd = -1;
+    while (output->has_temporary &&
+           achar_system.unlink_at(output->folder, output->temporary, 0) != 0 && errno == EINTR)
+        continue;
+    output->has_temporary = false;
+}
+
+/* Writes a zero, and returns an errno. */
+static int write_byte(int fd, off_t offset)
+{
+    while (achar_system.write_at(fd, "", 1, offset) < 0)
+        if (errno != EINTR)
+            return errno;
+    return 0;
+}
+
+static bool is_unsupported(int cause)
+{
+    return cause == ENOTSUP || cause == ENOSYS || cause == EINVAL || cause == ESPIPE;
+}
+
+/* Renames the temporary file, which is about to be removed, to a name that a sweep also knows. */
+static bool can_rename(achar_output *output)
+{
+    char other[ACHAR_TEMPORARY_NAME_SIZE];
+    achar_temporary_name(output->name, false, other);
+    if (achar_system.rename_at(output->folder, output->temporary, output->folder, other) != 0)
+        return false;
+    memcpy(output->temporary, other, sizeof other);
+    return true;
+}
+
+/* Mounts of object stores take only sequential writes, and may not rename. Only trying tells, and a
+ * refused write spoils the file, so another takes its place. */
+static achar_status adapt_to_mount(achar_output *output, bool seeks, bool is_new, mode_t mode,
+                                   achar_error *err)
+{
+    /* This changes nothing in an empty file, and spares an ordinary disk the second one. */
+    if (!seeks && achar_system.punch_hole(output->fd, 0, 1) == 0)
+        return ACHAR_OK;
+    int cause = write_byte(output->fd, 1);
+    cause = cause ? cause : write_byte(output->fd, 0);
+    if (cause && !is_unsupported(cause) && cause != EPERM)
+        return fail_to(output, "write", cause, err);
+    if (!cause && seeks)
+        return ACHAR_OK;
+    output->is_sequential = cause != 0;
+    bool in_place = output->is_sequential && is_new && !can_rename(output);
+    remove_temporary(output);
+    if (in_place && strlen(output->name) < sizeof output->temporary)
+        output->fd =
+            achar_system.open_at(output->folder, output->name, O_WRONLY | O_CREAT | O_EXCL, mode);
+    if (output->fd < 0)
+        return create_temporary(output, mode, err);
+    memcpy(output->temporary, output->name, strlen(output->name) + 1);
+    output->has_temporary = output->is_in_place = true;
+    return ACHAR_OK;
+}
+
 static achar_status start(achar_output *output, const achar_write_options *options,
                           achar_error *err)
 {
@@ -176,13 +248,13 @@ static achar_status start(achar_output *output, const achar_write_options *optio
         exists ? achar_output_check_replace(output->path, options, err) : ACHAR_OK;
     if (status == ACHAR_OK)
         status = open_folder(output, err);
+    mode_t mode = exists || access ? 0600 : 0666;
+    if (status == ACHAR_OK)
+        status = create_temporary(output, mode, err);
+    if (status == ACHAR_OK)
+        status = adapt_to_mount(output, options->seeks, !exists, mode, err);
     if (status != ACHAR_OK)
         return status;
-    output->fd = achar_temporary_create(output->folder, output->name,
-                                        exists || access ? 0600 : 0666, output->temporary);
-    if (output->fd < 0)
-        return fail_to(output, "create a file beside", errno, err);
-    output->has_temporary = true;
     return exists || access ? set_access(output, exists ? &old : NULL, access, err) : ACHAR_OK;
 }
 
@@ -208,7 +280,7 @@ achar_status achar_output_open(achar_output **output, const char *path,
 
 bool achar_output_is_seekable(const achar_output *output)
 {
-    return output->folder >= 0;
+    return output->folder >= 0 && !output->is_sequential;
 }
 
 static achar_status write_stream(achar_output *output, const char *bytes, size_t size,
@@ -232,9 +304,9 @@ static achar_status write_stream(achar_output *output, const char *bytes, size_t
 achar_status achar_output_write(achar_output *output, const void *bytes, size_t size,
                                 achar_error *err)
 {
+    output->position += size;
     if (!achar_output_is_seekable(output))
         return write_stream(output, bytes, size, err);
-    output->position += size;
     return achar_output_write_at(output, output->position - size, bytes, size, err);
 }
 
@@ -315,7 +387,7 @@ void achar_output_expect_patch(achar_output *output, uint64_t offset)
  * would then report success. EINVAL means that the file does not support syncing. */
 static int sync_once(int fd)
 {
-    return achar_system.sync(fd) == 0 || errno == EINVAL || errno == ENOTSUP ? 0 : errno;
+    return achar_system.sync(fd) == 0 || is_unsupported(errno) ? 0 : errno;
 }
 
 achar_status achar_output_sync_path(const char *path, achar_error *err)
@@ -337,26 +409,71 @@ static int flush(int fd)
     return copy >= 0 && achar_system.close(copy) == 0 ? 0 : errno;
 }
 
+/* Copies the whole temporary file to the target. Once that has begun, a failure keeps it. */
+static achar_status overwrite(achar_output *output, achar_error *err)
+{
+    /* Closing completes an upload, which cannot be read before. */
+    achar_file_close(output->fd);
+    output->fd = achar_system.open_at(output->folder, output->temporary, O_RDONLY, 0);
+    if (output->fd < 0)
+        return fail_to(output, "replace", errno, err);
+    (void)achar_system.lock(output->fd, LOCK_EX | LOCK_NB);
+    int target =
+        achar_system.open_at(output->folder, output->name,
+                             O_WRONLY | O_CREAT | (output->exclusive ? O_EXCL : O_TRUNC), 0600);
+    if (target < 0)
+        return errno == EEXIST ? fail_exists(output->path, err)
+                               : achar_fail_system(err, errno,
+                                                   "cannot replace '%s': its mount neither renames "
+                                                   "nor overwrites files, so give another name",
+                                                   output->path);
+    struct stat info;
+    if (achar_system.stat_fd(output->fd, &info) == 0)
+        (void)achar_system.set_mode(target, info.st_mode & 0777);
+    int cause = achar_file_copy(output->fd, target);
+    cause = cause ? cause : sync_once(target);
+    if (achar_system.close(target) != 0 && !cause)
+        cause = errno;
+    output->has_temporary = !cause;
+    return cause ? achar_fail_system(err, cause,
+                                     "cannot overwrite '%s'; the new file is whole in '%s' beside "
+                                     "it, until a later save removes that",
+                                     output->path, output->temporary)
+                 : ACHAR_OK;
+}
+
+static achar_status put_in_place(achar_output *output, achar_error *err)
+{
+    int folder = output->folder;
+    while (!output->is_in_place &&
+           (output->exclusive
+                ? achar_system.rename_new_at(folder, output->temporary, output->name)
+                : achar_system.rename_at(folder, output->temporary, folder, output->name))) {
+        /* EBUSY is for a file that is itself a mount, as one given to a container is. */
+        if (errno == ENOSYS || errno == ENOTSUP || errno == EBUSY || errno == EXDEV ||
+            (errno == EPERM && output->is_sequential))
+            return overwrite(output, err);
+        if (errno != EINTR)
+            return output->exclusive && errno == EEXIST ? fail_exists(output->path, err)
+                                                        : fail_to(output, "replace", errno, err);
+    }
+    output->has_temporary = false;
+    (void)achar_system.lock(output->fd, LOCK_UN); /* or a child forked meanwhile would keep it */
+    return ACHAR_OK;
+}
+
 achar_status achar_output_commit(achar_output *output, achar_error *err)
 {
     int cause = output->durable ? sync_once(output->fd) : 0;
     if (cause)
         return fail_to(output, "sync", cause, err);
-    if (!achar_output_is_seekable(output))
+    if (output->folder < 0)
         return ACHAR_OK;
     if ((cause = flush(output->fd)))
         return fail_to(output, "write", cause, err);
-    int folder = output->folder;
-    while (output->exclusive
-               ? achar_system.rename_new_at(folder, output->temporary, output->name)
-               : achar_system.rename_at(folder, output->temporary, folder, output->name))
-        if (errno != EINTR)
-            return output->exclusive && errno == EEXIST ? fail_exists(output->path, err)
-                                                        : fail_to(output, "replace", errno, err);
-    output->has_temporary = false;
-    (void)achar_system.lock(output->fd, LOCK_UN); /* or a child forked meanwhile would keep it */
-    if (!output->durable || !(cause = sync_once(output->folder)))
-        return ACHAR_OK;
+    achar_status status = put_in_place(output, err);
+    if (status != ACHAR_OK || !output->durable || !(cause = sync_once(output->folder)))
+        return status;
     achar_error_set(err, ACHAR_E_NOT_DURABLE, cause, ACHAR_NO_OFFSET,
                     "'%s' is in place and whole, but may not be durable: cannot sync its folder",
                     output->path);
@@ -367,10 +484,10 @@ void achar_output_close(achar_output *output)
 {
     if (!output)
         return;
-    while (output->has_temporary &&
-           achar_system.unlink_at(output->folder, output->temporary, 0) != 0 && errno == EINTR)
-        continue;
-    achar_file_close(output->fd);
+    /* A write out of order cancels an upload, which closing would complete. */
+    if (output->has_temporary && output->is_sequential && output->fd >= 0)
+        (void)write_byte(output->fd, (off_t)output->position + 1);
+    remove_temporary(output);
     achar_file_close(output->folder);
     achar_free(output);
 }

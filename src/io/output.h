@@ -1,7 +1,10 @@
 /* Replaces a file atomically: the bytes go to a temporary file beside it, which a commit syncs and
  * renames. A symlink is followed, not replaced. The mode is that of the file being replaced, or
  * else follows the umask. A device or a pipe is written to directly, in order. A read-only file is
- * not replaced. */
+ * not replaced.
+ *
+ * Where files cannot be renamed, a new one is written under its own name. An existing one is
+ * overwritten at the commit, from a temporary file that is whole by then. */
 #ifndef ACHAR_IO_OUTPUT_H
 #define ACHAR_IO_OUTPUT_H
 
@@ -36,6 +39,7 @@ typedef struct achar_write_options {
 
     /* The rest is for a path. */
     bool durable; /* a commit waits for the disk */
+    bool seeks;   /* the writer would go back if it could, and writes at least 2 bytes */
     achar_replacing replacing;
     const char *const *inputs;  /* or NULL: the file being converted, its shards, and then NULL */
     const achar_access *access; /* if set, the output is no more readable than this */
@@ -51,7 +55,8 @@ achar_status achar_output_open(achar_output **output, const char *path,
 achar_status achar_output_check_replace(const char *path, const achar_write_options *options,
                                         achar_error *err);
 
-/* False for a device or a pipe, which allow only achar_output_write. */
+/* False for a device, a pipe or a mount that takes only sequential writes. Those allow only
+ * achar_output_write. */
 bool achar_output_is_seekable(const achar_output *output);
 
 /* Appends. Nothing is buffered, so pass large pieces. */
@@ -78,7 +83,7 @@ achar_status achar_output_end_direct(achar_output *output, achar_error *err);
 void achar_output_expect_patch(achar_output *output, uint64_t offset);
 
 /* Call it at most once. After ACHAR_E_NOT_DURABLE the new file is in place; after any other
- * failure, the old one. */
+ * failure, the old one, unless the message says that the new one is kept beside it. */
 achar_status achar_output_commit(achar_output *output, achar_error *err);
 
 /* Removes the temporary file unless it was committed. Accepts NULL. */
@@ -89,8 +94,8 @@ void achar_output_close(achar_output *output);
 achar_status achar_output_sync_path(const char *path, achar_error *err);
 
 /* Removes the temporary files that dead writers left in `folder`, for targets whose names begin
- * with `prefix`. A live writer holds a lock on its file, and a file that cannot be locked stays.
- * So does one that another machine has written to within the hour. */
+ * with `prefix`. A live writer holds a lock on its file. Where a lock does not tell, as for another
+ * machine's file, the writer counts as dead once it has written nothing for an hour. */
 achar_status achar_output_sweep(const char *folder, const char *prefix, size_t *removed,
                                 achar_error *err);
 

@@ -15,17 +15,17 @@
 #include "base/crc32.h"
 #include "base/error.h"
 #include "base/system.h"
+#include "base/text.h"
 #include "io/file.h"
 #include "io/output.h"
 
 #define MARK ".achar-"
 #define ENDING ".tmp"
-/* Without a lock, a sweep cannot tell whether the writer is alive, so it skips this ending. */
+/* This ending tells a sweep that a live writer holds no lock on the file. */
 #define UNLOCKED_ENDING ".unlocked.tmp"
 
 enum {
     DIGITS = 16,
-    TAIL_LENGTH = sizeof MARK - 1 + DIGITS + sizeof ENDING - 1,
     KEPT_OF_TARGET = 100, /* some file systems allow only 143 bytes in a name */
     ATTEMPTS = 100,
     HOST_SHIFT = 40,           /* the name's number has a hash of the host from this bit up */
@@ -59,13 +59,23 @@ static size_t kept_length(const char *target)
 }
 
 /* Locks a new file, and checks that no sweep removed it first. Returns an errno. */
-static int claim(int fd)
+static int claim(int folder, const char *name, int fd)
 {
     while (achar_system.lock(fd, LOCK_EX | LOCK_NB) != 0)
         if (errno != EINTR)
             return errno;
+    /* Some file systems count no links at all. */
     struct stat info;
-    return achar_system.stat_fd(fd, &info) == 0 && info.st_nlink == 0 ? EWOULDBLOCK : 0;
+    bool is_gone = achar_system.stat_fd(fd, &info) == 0 && info.st_nlink == 0 &&
+                   achar_system.stat_at(folder, name, &info, 0) != 0;
+    return is_gone ? EWOULDBLOCK : 0;
+}
+
+void achar_temporary_name(const char *target, bool has_lock, char name[ACHAR_TEMPORARY_NAME_SIZE])
+{
+    (void)snprintf(name, ACHAR_TEMPORARY_NAME_SIZE, ".%.*s" MARK "%016" PRIx64 "%s",
+                   (int)kept_length(target), target, unique_number(),
+                   has_lock ? ENDING : UNLOCKED_ENDING);
 }
 
 int achar_temporary_create(int folder, const char *target, mode_t mode,
@@ -73,50 +83,56 @@ int achar_temporary_create(int folder, const char *target, mode_t mode,
 {
     bool has_locks = true;
     for (int attempt = 0; attempt < ATTEMPTS; attempt++) {
-        (void)snprintf(name, ACHAR_TEMPORARY_NAME_SIZE, ".%.*s" MARK "%016" PRIx64 "%s",
-                       (int)kept_length(target), target, unique_number(),
-                       has_locks ? ENDING : UNLOCKED_ENDING);
+        achar_temporary_name(target, has_locks, name);
         int fd = achar_system.open_at(folder, name, O_RDWR | O_CREAT | O_EXCL, mode);
         if (fd < 0 && errno != EEXIST && errno != EINTR)
             return -1;
         if (fd < 0)
             continue;
-        int cause = has_locks ? claim(fd) : 0;
+        int cause = has_locks ? claim(folder, name, fd) : 0;
         if (!cause)
             return fd;
         has_locks = cause == EWOULDBLOCK;
-        (void)achar_system.unlink_at(folder, name, 0);
         achar_file_close(fd);
+        (void)achar_system.unlink_at(folder, name, 0);
     }
     errno = EEXIST;
     return -1;
 }
 
-static bool is_temporary(const char *name, const char *prefix)
+/* Returns the digits in the name of a temporary file for `prefix`, and NULL for any other name. */
+static const char *digits_in(const char *name, const char *prefix)
 {
+    const char *ending = achar_ends_with(name, UNLOCKED_ENDING) ? UNLOCKED_ENDING : ENDING;
     size_t length = strlen(name), kept = kept_length(prefix);
-    if (name[0] != '.' || length < 1 + kept + TAIL_LENGTH || memcmp(name + 1, prefix, kept) != 0)
-        return false;
-    const char *tail = name + length - TAIL_LENGTH, *digits = tail + strlen(MARK);
-    return strncmp(tail, MARK, strlen(MARK)) == 0 && strspn(digits, "0123456789abcdef") == DIGITS &&
-           strcmp(digits + DIGITS, ENDING) == 0;
+    size_t tail_length = strlen(MARK) + DIGITS + strlen(ending);
+    if (name[0] != '.' || length < 1 + kept + tail_length || memcmp(name + 1, prefix, kept) != 0)
+        return NULL;
+    const char *tail = name + length - tail_length, *digits = tail + strlen(MARK);
+    bool matches = strncmp(tail, MARK, strlen(MARK)) == 0 &&
+                   strspn(digits, "0123456789abcdef") == DIGITS &&
+                   strcmp(digits + DIGITS, ending) == 0;
+    return matches ? digits : NULL;
 }
 
-/* On many shared file systems, such as those over FUSE, a lock shows only on its own machine. */
-static bool may_be_written_elsewhere(const char *name, const struct stat *info)
+static bool remove_if_abandoned(int folder, const char *name, const char *prefix)
 {
-    uint64_t number = strtoull(name + strlen(name) - strlen(ENDING) - DIGITS, NULL, 16);
-    return number >> HOST_SHIFT != this_host() && info->st_mtime > time(NULL) - MAX_IDLE_SECONDS;
-}
-
-static bool remove_if_abandoned(int folder, const char *name)
-{
+    const char *digits = digits_in(name, prefix);
     struct stat info;
-    if (achar_system.stat_at(folder, name, &info, AT_SYMLINK_NOFOLLOW) != 0 ||
-        !S_ISREG(info.st_mode) || may_be_written_elsewhere(name, &info))
+    if (!digits || achar_system.stat_at(folder, name, &info, AT_SYMLINK_NOFOLLOW) != 0 ||
+        !S_ISREG(info.st_mode))
+        return false;
+    bool is_idle = info.st_mtime <= time(NULL) - MAX_IDLE_SECONDS;
+    /* On many shared file systems, such as those over FUSE, a lock shows only on its own machine.
+     */
+    bool lock_tells = strcmp(digits + DIGITS, ENDING) == 0 &&
+                      strtoull(digits, NULL, 16) >> HOST_SHIFT == this_host();
+    if (!is_idle && !lock_tells)
         return false;
     int fd = achar_system.open_at(folder, name, O_RDONLY | O_NOFOLLOW | O_NONBLOCK, 0);
-    bool removed = fd >= 0 && achar_system.lock(fd, LOCK_SH | LOCK_NB) == 0 &&
+    bool removed = fd >= 0 &&
+                   (achar_system.lock(fd, LOCK_SH | LOCK_NB) == 0 ||
+                    (is_idle && errno != EWOULDBLOCK && errno != EINTR)) &&
                    achar_system.unlink_at(folder, name, 0) == 0;
     achar_file_close(fd);
     return removed;
@@ -130,8 +146,7 @@ achar_status achar_output_sweep(const char *folder, const char *prefix, size_t *
         return achar_fail_system(err, errno, "cannot list '%s'", folder);
     size_t count = 0;
     for (const struct dirent *item; (item = readdir(listing));)
-        count +=
-            is_temporary(item->d_name, prefix) && remove_if_abandoned(dirfd(listing), item->d_name);
+        count += remove_if_abandoned(dirfd(listing), item->d_name, prefix);
     (void)closedir(listing);
     if (removed)
         *removed = count;

@@ -3,11 +3,15 @@
 #ifndef ACHAR_IO_TEMPORARY_H
 #define ACHAR_IO_TEMPORARY_H
 
+#include <stdbool.h>
 #include <sys/types.h>
 
 enum {
     ACHAR_TEMPORARY_NAME_SIZE = 256
 };
+
+/* Makes a new name. Without a lock, the name ends in ".unlocked.tmp". */
+void achar_temporary_name(const char *target, bool has_lock, char name[ACHAR_TEMPORARY_NAME_SIZE]);
 
 /* Creates and locks one in the open `folder`. Returns its descriptor, or -1 with errno set. */
 int achar_temporary_create(int folder, const char *target, mode_t mode,

@@ -57,6 +57,7 @@ FAILING(lock, (int fd, int operation), fd, operation)
 FAILING(rename_at, (int at, const char *from, int to_at, const char *to), at, from, to_at, to)
 FAILING(rename_new_at, (int at, const char *from, const char *to), at, from, to)
 FAILING(allocate, (int fd, off_t size), fd, size)
+FAILING(punch_hole, (int fd, off_t offset, off_t size), fd, offset, size)
 FAILING(bypass_cache, (int fd, bool bypass), fd, bypass)
 FAILING(start_writeback, (int fd, off_t offset, off_t size), fd, offset, size)
 FAILING(prefetch, (int fd, off_t offset, off_t size), fd, offset, size)
@@ -89,17 +90,29 @@ void begin_fault(fault planned)
     log_of_calls[0] = '\0';
     first_failed = NULL;
     real = achar_system;
-    achar_system = (achar_system_calls){USE(open_at),       USE(close),
-                                        USE(duplicate),     USE(stat_at),
-                                        USE(stat_fd),       USE(read_link),
-                                        USE(read_at),       USE(write_at),
-                                        USE(write),         USE(sync),
-                                        USE(set_mode),      USE(set_owner),
-                                        USE(lock),          USE(rename_at),
-                                        USE(rename_new_at), USE(allocate),
-                                        USE(bypass_cache),  USE(start_writeback),
-                                        USE(prefetch),      USE(use_huge_pages),
-                                        USE(start_thread),  .unlink_at = real.unlink_at};
+    achar_system = (achar_system_calls){USE(open_at),
+                                        USE(close),
+                                        USE(duplicate),
+                                        USE(stat_at),
+                                        USE(stat_fd),
+                                        USE(read_link),
+                                        USE(read_at),
+                                        USE(write_at),
+                                        USE(write),
+                                        USE(sync),
+                                        USE(set_mode),
+                                        USE(set_owner),
+                                        USE(lock),
+                                        USE(rename_at),
+                                        USE(rename_new_at),
+                                        USE(allocate),
+                                        USE(bypass_cache),
+                                        USE(start_writeback),
+                                        USE(prefetch),
+                                        USE(use_huge_pages),
+                                        USE(start_thread),
+                                        USE(punch_hole),
+                                        .unlink_at = real.unlink_at};
     achar_refuse_allocation = refuse_allocation;
 }
 

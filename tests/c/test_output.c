@@ -1,16 +1,23 @@
 /* Replacing files, sweeping after dead writers, and doing without each speed-up. */
 #include <errno.h>
+#include <fcntl.h>
+#include <glob.h>
 #include <limits.h>
 #include <sched.h>
 #include <signal.h>
 #include <sys/stat.h>
 #include <sys/wait.h>
+#include <time.h>
 #include <unistd.h>
 
 #include "base/system.h"
 #include "faults.h"
 #include "io/cpus.h"
 #include "support.h"
+
+enum {
+    PROBES = 2 /* writes by which a save learns whether it may write out of order */
+};
 
 static achar_error err;
 
@@ -75,6 +82,58 @@ static void test_a_sweep_takes_only_its_own_dead(void)
     CHECK(sweep() == 0 && count_files("swept") == 4);
 }
 
+static void test_a_sweep_without_locks_waits_an_hour(void)
+{
+    fault no_locks = {.call = "lock", .number = 1, .lasting = true, .cause = ENOSYS};
+    die_while_writing("swept/run-4.npz");
+    begin_fault(no_locks);
+    die_while_writing("swept/run-5.npz");
+    CHECK(sweep() == 0);
+    glob_t dead;
+    CHECK(glob("swept/.run-[45]*", 0, NULL, &dead) == 0 && dead.gl_pathc == 2);
+    struct timespec long_ago = {.tv_sec = time(NULL) - 3700};
+    for (size_t i = 0; i < dead.gl_pathc; i++)
+        CHECK(!utimensat(AT_FDCWD, dead.gl_pathv[i], (struct timespec[]){long_ago, long_ago}, 0));
+    globfree(&dead);
+    CHECK(sweep() == 2 && end_fault());
+}
+
+static int stat_without_links(int fd, struct stat *info)
+{
+    int result = fstat(fd, info);
+    info->st_nlink = 0;
+    return result;
+}
+
+static void test_a_file_system_that_counts_no_links(void)
+{
+    achar_contents contents = small_contents();
+    begin_fault((fault){0});
+    achar_system.stat_fd = stat_without_links;
+    CHECK_OK(save_to("unlinked.npz", &contents, false, &err), err);
+    (void)end_fault();
+    check_file("unlinked.npz", &contents);
+}
+
+static void test_a_file_that_is_itself_a_mount(void)
+{
+    achar_contents contents = small_contents();
+    CHECK(mkdir("bound", 0777) == 0);
+    write_file("bound/x", "old", 3);
+    CHECK(chmod("bound/x", 0604) == 0);
+    begin_fault((fault){.call = "rename_at", .number = 1, .cause = EBUSY});
+    CHECK_OK(save_to("bound/x", &contents, false, &err), err);
+    CHECK(end_fault() && count_files("bound") == 1 && mode_of("bound/x") == (S_IFREG | 0604));
+    check_file("bound/x", &contents);
+}
+
+static void test_ranks_share_a_node(void)
+{
+    CHECK(setenv("LOCAL_WORLD_SIZE", "8", 1) == 0);
+    CHECK(achar_rank_share(64) == 8 && achar_rank_share(16) == 4 && achar_rank_share(2) == 2);
+    CHECK(unsetenv("LOCAL_WORLD_SIZE") == 0 && achar_rank_share(64) == 64);
+}
+
 static void test_refused_speed_ups(const achar_contents *contents)
 {
     static const fault refusals[] = {
@@ -102,7 +161,7 @@ static int agree(int fd, bool bypass)
 /* As on a device with larger blocks. What follows goes through the cache, and starts writeback. */
 static void test_a_refused_direct_write(const achar_contents *contents)
 {
-    begin_fault((fault){.call = "write_at", .number = 1, .cause = EINVAL});
+    begin_fault((fault){.call = "write_at", .number = PROBES + 1, .cause = EINVAL});
     achar_system.bypass_cache = agree;
     CHECK_OK(save_to("large.npz", contents, false, &err), err);
     CHECK(end_fault() && count_calls("start_writeback"));
@@ -196,6 +255,10 @@ int main(void)
     achar_contents large = plain_contents(2, 5 * ACHAR_MIB);
     test_modes_and_links();
     test_a_sweep_takes_only_its_own_dead();
+    test_a_sweep_without_locks_waits_an_hour();
+    test_a_file_system_that_counts_no_links();
+    test_a_file_that_is_itself_a_mount();
+    test_ranks_share_a_node();
     test_refused_speed_ups(&large);
     test_a_refused_direct_write(&large);
     test_a_cancelled_save_leaves_nothing(&large);

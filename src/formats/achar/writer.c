@@ -12,8 +12,11 @@ achar_status achar_plan_write_path(achar_plan *plan, const char *path,
                                    const achar_write_options *options, achar_error *err)
 {
     achar_output *output;
+    achar_write_options any_order = *options;
+    any_order.seeks = true;
     achar_status status = begin(plan, options, err);
-    if (status != ACHAR_OK || (status = achar_output_open(&output, path, options, err)) != ACHAR_OK)
+    if (status != ACHAR_OK ||
+        (status = achar_output_open(&output, path, &any_order, err)) != ACHAR_OK)
         return status;
     if (achar_output_is_seekable(output) && options->method == ACHAR_STORED) {
         status = achar_write_parallel(plan, output, options->progress, err);
