@@ -20,12 +20,14 @@ typedef struct achar_format {
     achar_pickle_kind pickle_kind;
     bool escapes_names;      /* its tensors' names are percent-escaped */
     bool is_single_array;    /* its one tensor has no name in the file */
+    bool is_plain_npz;       /* numpy.savez could have written it */
     bool is_index;           /* it names the files which hold the tensors */
     bool is_delegated;       /* only a delegate reads it; its `shards` are bare files */
     bool metadata_in_shards; /* the index's own metadata only describes its layout */
     bool nests;              /* it may lie inside a file of another format */
     bool lacks_repair;       /* nothing can be salvaged from a damaged one */
     const char *also_holds;  /* what it has beside its tensors that no output can hold, or NULL */
+    const char *if_edited;   /* advice for a tensor that fails its checksum, or NULL */
     const struct achar_target *target; /* writes this format, or its successor; NULL if none does */
 
     /* Recognizes the format by `head`, the input's size and, for a ZIP, the listed members. */

@@ -80,6 +80,9 @@ achar_status achar_error_in_member(const achar_reader *reader, size_t member, ac
     for (size_t i = 0; i < reader->table.entry_count; i++) {
         const achar_entry *entry = &reader->table.entries[i];
         if (entry->member == member && entry->name) {
+            if (err && reader->format->if_edited && status == ACHAR_E_CORRUPT)
+                achar_error_set(err, status, 0, err->offset, "%.300s (%s)", err->message,
+                                reader->format->if_edited);
             (void)achar_error_in(status, "tensor", entry->name, err);
             break;
         }

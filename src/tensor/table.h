@@ -39,9 +39,10 @@ typedef struct achar_member {
 
     /* For reading. */
     bool in_zip;
-    bool exact;   /* its local header has to match the directory in every field, not just by name */
-    bool zip64;   /* the directory has its sizes in a ZIP64 field */
-    uint64_t end; /* where the next ZIP record starts */
+    bool exact; /* its local header has to match the directory in every field, not just by name */
+    bool zip64; /* the directory has its sizes in a ZIP64 field */
+    uint16_t folder_size;    /* how many bytes before `name` are part of it in the ZIP's headers */
+    uint64_t end;            /* where the next ZIP record starts */
     const achar_view *array; /* what its NPY header has to describe, or NULL */
 } achar_member;
 
