@@ -145,6 +145,7 @@ const achar_format achar_npy_format = {
 
 const achar_format achar_npz_format = {
     .name = "npz",
+    .is_plain_npz = true,
     .probe = npz_probe,
     .read_index = npz_read_index,
 };

@@ -6,7 +6,9 @@
 #include "base/error_context.h"
 #include "base/memory.h"
 #include "base/text.h"
+#include "formats/rezipped.h"
 #include "read/read_members.h"
+#include "read/torch/records.h"
 #include "syntax/zip/scan.h"
 #include "syntax/zip/write.h"
 
@@ -112,13 +114,10 @@ static achar_status find_faults(achar_reader *reader, char **faults, achar_progr
     achar_status status =
         requests ? reject_duplicate_names(table, faults, err) : achar_fail_memory(err);
     uint64_t total = 0;
-    bool has_crcs = false; /* torch can be told to write 0 for all of them */
-    for (size_t i = 0; i < table->member_count; i++)
-        has_crcs |= table->members[i].crc != 0;
+    achar_torch_forget_blank_checksums(table);
     for (size_t i = 0; requests && i < table->member_count; i++) {
         achar_member *member = &table->members[i];
         member->in_zip = member->exact = false;
-        member->has_crc = has_crcs;
         total += member->size;
         requests[i].member = i;
     }
@@ -147,6 +146,7 @@ achar_status achar_salvage_members(achar_reader *reader, achar_member_record rec
                                                        : list_by_scan(reader, progress, err);
     if (status != ACHAR_OK)
         return status;
+    achar_tidy_members(table);
     size_t count = table->member_count;
     char **faults = achar_alloc_array(count, sizeof *faults);
     if (!faults)

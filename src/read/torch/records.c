@@ -39,19 +39,27 @@ bool achar_torch_map_records(const achar_reader *reader, const char *start, acha
     return true;
 }
 
-/* torch can be told to skip checksums, and then writes 0 for all of them. */
-static void forget_blank_checksums(achar_table *table)
+static bool is_storage(const achar_member *member)
 {
+    const char *slash = strchr(member->name, '/');
+    return slash && strncmp(slash, "/data/", strlen("/data/")) == 0 && member->size;
+}
+
+void achar_torch_forget_blank_checksums(achar_table *table)
+{
+    bool any = false, any_storage = false;
+    for (size_t i = 0; i < table->member_count; i++) {
+        any |= table->members[i].crc != 0;
+        any_storage |= table->members[i].crc != 0 && is_storage(&table->members[i]);
+    }
     for (size_t i = 0; i < table->member_count; i++)
-        if (table->members[i].crc)
-            return;
-    for (size_t i = 0; i < table->member_count; i++)
-        table->members[i].has_crc = false;
+        if (!any || (!any_storage && is_storage(&table->members[i])))
+            table->members[i].has_crc = false;
 }
 
 achar_status achar_torch_read_settings(achar_reader *reader, bool *big_endian, achar_error *err)
 {
-    forget_blank_checksums(&reader->table);
+    achar_torch_forget_blank_checksums(&reader->table);
     size_t member = achar_torch_find_record(reader, "byteorder"), size = 0;
     if (member == ACHAR_NONE)
         return ACHAR_OK;

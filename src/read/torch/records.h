@@ -14,6 +14,10 @@ size_t achar_torch_find_record(const achar_reader *reader, const char *name);
 /* Maps the rest of each name that has this `start` to its member. False when memory runs out. */
 bool achar_torch_map_records(const achar_reader *reader, const char *start, achar_map *records);
 
+/* torch writes a CRC of 0 for every member if it is told to skip checksums, and for every storage
+ * if it is told to leave their data to be filled in later. */
+void achar_torch_forget_blank_checksums(achar_table *table);
+
 /* Learns whether the file has checksums, and reads its byte order if it has one. */
 achar_status achar_torch_read_settings(achar_reader *reader, bool *big_endian, achar_error *err);
 

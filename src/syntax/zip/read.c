@@ -24,6 +24,7 @@ enum {
 
 typedef struct end_record {
     uint64_t count, size, offset; /* of the directory */
+    uint16_t disk;
     bool zip64;
     bool ends_file;
     uint64_t trailing;
@@ -57,6 +58,13 @@ static achar_status find_end(const achar_input *input, uint64_t *position, achar
                       "(`achar repair` can recover what is intact)");
 }
 
+static achar_status refuse_disks(uint64_t position, achar_error *err)
+{
+    return achar_fail(err, ACHAR_E_CORRUPT, position,
+                      "the file is damaged, or is one part of a split ZIP: its records name "
+                      "several disks (`achar repair` can recover what is intact)");
+}
+
 /* If ZIP64 records precede the end record, reads their fields and moves `*position` to them. */
 static achar_status read_zip64_end(const achar_input *input, uint64_t *position, end_record *end,
                                    achar_error *err)
@@ -68,6 +76,8 @@ static achar_status read_zip64_end(const achar_input *input, uint64_t *position,
     achar_status status = achar_input_read(input, locator, bytes, LOCATOR_SIZE, err);
     if (status != ACHAR_OK || memcmp(bytes, "PK\6\7", 4) != 0)
         return status;
+    if (achar_load_le(bytes + 4, 4) || achar_load_le(bytes + 16, 4) > 1)
+        return refuse_disks(locator, err);
     *position = achar_load_le(bytes + 8, 8);
     bool fits = achar_within(*position, ZIP64_END_SIZE, locator);
     if (fits && (status = achar_input_read(input, *position, bytes, sizeof bytes, err)) != ACHAR_OK)
@@ -77,6 +87,9 @@ static achar_status read_zip64_end(const achar_input *input, uint64_t *position,
         return achar_fail(err, ACHAR_E_CORRUPT, locator,
                           "the file is cut short or damaged: its ZIP64 end record is not where "
                           "the locator says (`achar repair` can recover what is intact)");
+    if (achar_load_le(bytes + 16, 8) || memcmp(bytes + 24, bytes + 32, 8) != 0)
+        return refuse_disks(*position, err);
+    end->disk = 0;
     end->zip64 = true;
     end->count = achar_load_le(bytes + 32, 8);
     end->size = achar_load_le(bytes + 40, 8);
@@ -117,9 +130,12 @@ static achar_status read_end(const achar_input *input, end_record *end, achar_er
         .count = achar_load_le(bytes + 10, 2),
         .size = achar_load_le(bytes + 12, 4),
         .offset = achar_load_le(bytes + 16, 4),
+        .disk = (uint16_t)achar_load_le(bytes + 4, 2),
         .trailing = input->size - position - END_SIZE,
         .ends_file = position + END_SIZE == input->size && achar_load_le(bytes + 20, 2) == 0,
     };
+    if (end->disk != achar_load_le(bytes + 6, 2) || end->count != achar_load_le(bytes + 8, 2))
+        return refuse_disks(position, err);
     if ((status = read_zip64_end(input, &position, end, err)) != ACHAR_OK)
         return status;
     /* Other readers shift the offsets to fit, and so mistake a ZIP inside a truncated file for the
@@ -170,10 +186,10 @@ static void read_common_fields(achar_cursor *cursor, achar_member *member)
     member->in_zip = member->has_crc = true;
 }
 
-static achar_status read_entry(achar_cursor *cursor, uint64_t base, achar_table *table,
+static achar_status read_entry(achar_cursor *cursor, const end_record *end, achar_table *table,
                                achar_error *err)
 {
-    uint64_t position = base + cursor->position;
+    uint64_t position = end->offset + cursor->position;
     achar_member *member = achar_table_add_member(table);
     if (!member)
         return achar_fail_memory(err);
@@ -182,13 +198,14 @@ static achar_status read_entry(achar_cursor *cursor, uint64_t base, achar_table 
     read_common_fields(cursor, member);
     size_t name_size = achar_cursor_u16(cursor), extra_size = achar_cursor_u16(cursor);
     size_t comment_size = achar_cursor_u16(cursor);
-    (void)achar_cursor_take(cursor, 8); /* disk and attributes */
+    uint16_t disk = achar_cursor_u16(cursor);
+    (void)achar_cursor_take(cursor, 6); /* attributes */
     member->header_offset = achar_cursor_u32(cursor);
     member->offset = ACHAR_NO_OFFSET;
     const unsigned char *name = achar_cursor_take(cursor, name_size);
     const unsigned char *extra = achar_cursor_take(cursor, extra_size);
     (void)achar_cursor_take(cursor, comment_size);
-    if (!has_magic || cursor->failed)
+    if (!has_magic || cursor->failed || (disk && disk != end->disk && disk != UINT16_MAX))
         return achar_fail(err, ACHAR_E_CORRUPT, position,
                           "entry %zu of the ZIP directory is damaged", table->member_count - 1);
 
@@ -256,17 +273,30 @@ static achar_status set_ends(achar_table *table, uint64_t directory_offset, acha
     return status;
 }
 
+static achar_status refuse_joined(achar_error *err)
+{
+    return achar_fail(err, ACHAR_E_FORMAT, 0,
+                      "not one checkpoint: the file is several ZIP archives end to end (to take "
+                      "the saves of achar or torch in turn, call achar.load on the open file for "
+                      "each; for a .distcp file, name its folder)");
+}
+
+/* Python's zipfile counts offsets from the start of the file, whatever that already holds. */
+static bool follows_a_zip(const achar_input *input, uint64_t start)
+{
+    char magic[4];
+    return start >= END_SIZE &&
+           achar_input_read(input, start - END_SIZE, magic, sizeof magic, NULL) == ACHAR_OK &&
+           memcmp(magic, ACHAR_ZIP_END_MAGIC, sizeof magic) == 0;
+}
+
 achar_status achar_zip_read_directory(const achar_input *input, achar_table *table,
                                       achar_zip_directory *directory, achar_error *err)
 {
     end_record end;
     achar_status status = read_end(input, &end, err);
-    size_t joined = status == ACHAR_E_CORRUPT ? count_joined(input) : 0;
-    if (joined > 1)
-        return achar_fail(err, ACHAR_E_FORMAT, 0,
-                          "not a checkpoint that achar reads: the file is %zu ZIP archives end to "
-                          "end (for a .distcp file, name its folder)",
-                          joined);
+    if (status == ACHAR_E_CORRUPT && count_joined(input) > 1)
+        return refuse_joined(err);
     if (status != ACHAR_OK)
         return status;
     *directory = (achar_zip_directory){.offset = end.offset, .ends_file = end.ends_file};
@@ -277,7 +307,7 @@ achar_status achar_zip_read_directory(const achar_input *input, achar_table *tab
     status = achar_input_read(input, end.offset, bytes, end.size, err);
     achar_cursor cursor = achar_cursor_over(bytes, end.size);
     while (status == ACHAR_OK && achar_cursor_left(&cursor))
-        status = read_entry(&cursor, end.offset, table, err);
+        status = read_entry(&cursor, &end, table, err);
     achar_free(bytes);
     if (status != ACHAR_OK)
         return status;
@@ -290,6 +320,8 @@ achar_status achar_zip_read_directory(const achar_input *input, achar_table *tab
     uint64_t first = end.offset;
     for (size_t i = 0; i < table->member_count; i++)
         first = achar_min(first, table->members[i].header_offset);
+    if (follows_a_zip(input, first))
+        return refuse_joined(err);
     directory->outside = first + end.trailing;
     return set_ends(table, end.offset, err);
 }
@@ -345,7 +377,7 @@ achar_status achar_zip_locate(const achar_input *input, const achar_member *memb
     if (status != ACHAR_OK)
         return status;
     const achar_member *found = &local->member;
-    if (strcmp(found->name, member->name) != 0 ||
+    if (strcmp(found->name, member->name - member->folder_size) != 0 ||
         !achar_within(found->offset, member->stored_size, member->end) ||
         (member->exact && !agrees_exactly(found, member)))
         return achar_fail(err, ACHAR_E_CORRUPT, member->header_offset,

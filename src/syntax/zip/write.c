@@ -11,7 +11,6 @@ enum {
     ZIP64_FIELD = 0x0001,
     PADDING_FIELD = 0xD935, /* Android's: the alignment, then zeros */
     LEAST_PADDING = FIELD_HEADER_SIZE + 2,
-    UTF8_FLAG = 0x0800,
     PLAIN_VERSION = 20,
     ZIP64_VERSION = 45,
     MADE_ON_UNIX = 3 << 8,
@@ -32,7 +31,7 @@ static void put_common_fields(achar_buffer *out, const achar_member *member)
 {
     bool zip64 = has_large_sizes(member) || member->header_offset >= UINT32_MAX;
     achar_buffer_put_le(out, zip64 ? ZIP64_VERSION : PLAIN_VERSION, 2);
-    achar_buffer_put_le(out, member->flags | UTF8_FLAG, 2);
+    achar_buffer_put_le(out, member->flags | ACHAR_ZIP_UTF8_FLAG, 2);
     achar_buffer_put_le(out, member->method, 2);
     achar_buffer_put_le(out, (uint64_t)FIRST_OF_1980 << 16, 4);
 }

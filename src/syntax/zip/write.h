@@ -7,6 +7,7 @@
 
 /* In a member's `flags`: the CRC and sizes follow the data, and the local header has zeros. */
 #define ACHAR_ZIP_DESCRIPTOR_FLAG 0x0008
+#define ACHAR_ZIP_UTF8_FLAG 0x0800
 
 /* Where the CRC lies in a local header. */
 #define ACHAR_ZIP_LOCAL_CRC_OFFSET 14
