@@ -1,5 +1,6 @@
 #include "ops/repair/repair.h"
 
+#include <errno.h>
 #include <limits.h>
 #include <stdio.h>
 #include <strings.h>
@@ -7,6 +8,7 @@
 
 #include "base/error_context.h"
 #include "formats/achar/writer.h"
+#include "formats/numpy/write.h"
 #include "io/file.h"
 #include "ops/convert/destination.h"
 #include "support/command.h"
@@ -20,6 +22,15 @@ enum {
     FORCE
 };
 
+/* An archive would escape a key such as "dense/kernel", and numpy.load would then not find it. */
+static bool stays_plain(const achar_reader *reader)
+{
+    bool is_plain = reader->format->is_plain_npz;
+    for (size_t i = 0; is_plain && i < reader->table.entry_count; i++)
+        is_plain = achar_npz_can_name(reader->table.entries[i].name);
+    return is_plain;
+}
+
 /* IN keeps its format unless OUT's suffix clearly asks for another. Files of every format are
  * named .ckpt and .bin, and an archive may be named .pt. */
 static const achar_target *target_for(const char *in, const char *out, const achar_reader *reader)
@@ -30,7 +41,9 @@ static const achar_target *target_for(const char *in, const char *out, const ach
                         !strcasecmp(suffix, ".bin");
     if (!target || !is_ambiguous)
         (void)achar_target_of(out, &target, NULL);
-    return target ? target : &achar_own_target;
+    if (target && target != &achar_own_target)
+        return target;
+    return stays_plain(reader) ? &achar_npz_target : &achar_own_target;
 }
 
 /* Records as lost what the output's format cannot hold, such as an array of Python objects. */
@@ -137,12 +150,20 @@ static int run(const cli_call *call)
     (void)snprintf(index, sizeof index, "%s" ACHAR_INDEX_SUFFIX, call->operands[1]);
     if (access(index, F_OK) == 0) /* --force would remove its shards, and IN may be one */
         return cli_refuse("'%s' would hide the output: name another file as OUT", index);
-    achar_input file;
+    achar_input file = {.fd = -1};
     achar_error err;
-    achar_status status = achar_input_open_path(&file, input.path, &err);
+    cli_path room;
+    const char *path = input.path;
+    achar_status status = cli_spool(&path, &room, &err);
+    if (status == ACHAR_OK)
+        status = achar_input_open_path(&file, path, &err);
+    if (status == ACHAR_E_IO && err.system_errno == EISDIR)
+        return cli_refuse("'%s' is a folder, and repair takes one file: name each one in it that "
+                          "`achar verify` finds damaged",
+                          input.path);
     if (status == ACHAR_OK) {
-        status = achar_reader_salvage(&input.reader, &file, input.path,
-                                      cli_progress_begin("checking"), &err);
+        status =
+            achar_reader_salvage(&input.reader, &file, path, cli_progress_begin("checking"), &err);
         cli_progress_end();
     }
     if (status == ACHAR_OK)

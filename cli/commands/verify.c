@@ -195,7 +195,7 @@ static void check(report *all, const achar_checkpoint_file *file, size_t place)
 static void check_path(report *all, const char *path)
 {
     achar_checkpoint_file file = {.path = path};
-    (void)achar_reader_open_path(&file.reader, path, &file.fault);
+    (void)cli_open_reader(&file.reader, path, &file.fault);
     check(all, &file, ACHAR_NONE);
     achar_reader_close(file.reader);
 }
