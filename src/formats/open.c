@@ -13,6 +13,7 @@
 #include "base/memory.h"
 #include "formats/achar/read.h"
 #include "formats/delegated/delegate.h"
+#include "formats/rezipped.h"
 #include "io/file.h"
 #include "io/reopen.h"
 #include "read/read_range.h"
@@ -205,6 +206,7 @@ achar_status achar_reader_new(achar_reader **reader, achar_input input, const ch
 
 achar_status achar_reader_recognize(achar_reader *reader, achar_error *err)
 {
+    achar_tidy_members(&reader->table);
     for (size_t i = 0; i < reader->table.member_count; i++) {
         const char *name = reader->table.members[i].name;
         size_t *place = achar_map_place(&reader->member_names, name, strlen(name));
@@ -332,6 +334,15 @@ achar_status achar_reader_open_folder(achar_reader **reader, achar_folder folder
     achar_status status = achar_folder_guess_model(folder, reader, err);
     if (status == ACHAR_OK)
         (*reader)->folder = folder;
+    return finish_opening(reader, status, err);
+}
+
+achar_status achar_reader_open_first(achar_reader **reader, achar_input input, const char *path,
+                                     achar_error *err)
+{
+    achar_status status = achar_reader_new(reader, input, path, err);
+    if (status == ACHAR_OK)
+        (*reader)->reads_first = true;
     return finish_opening(reader, status, err);
 }
 

@@ -20,6 +20,11 @@ achar_status achar_reader_open_input(achar_reader **reader, achar_input input, a
 /* Opens the model in such a folder. That cannot be listed, so the model needs a usual name. */
 achar_status achar_reader_open_folder(achar_reader **reader, achar_folder folder, achar_error *err);
 
+/* Opens the first of the pickles that `input` may hold, and counts the rest as `trailing`. It takes
+ * over `input` too. `path` may be NULL. */
+achar_status achar_reader_open_first(achar_reader **reader, achar_input input, const char *path,
+                                     achar_error *err);
+
 /* Opens the file `name` in the folder of `path`, or else in that of the file which `path` is a link
  * to. `found` gets its path, which is terminated by a NUL. */
 achar_status achar_input_open_beside(achar_input *input, const char *path, const char *name,

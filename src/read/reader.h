@@ -83,6 +83,8 @@ struct achar_reader {
 
     achar_pack_opener packs; /* used for packs in place of `open_named`, if it is set */
 
+    bool reads_first; /* of several pickles, in place of the list of them all */
+
     /* Set for repair: a tensor whose bytes are missing is to be marked absent, not refused. */
     bool salvaging;
     achar_finding *losses;

@@ -12,6 +12,7 @@ from collections.abc import Callable, Hashable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from typing import IO, Any
 
+from achar._io import sequence
 from achar._io.redaction import redacted, redacting
 from achar._io.rereading import Scratch
 from achar._native.archive import Reader, sweep
@@ -74,7 +75,7 @@ def label_of(file: File) -> str:
 def reading(
     file: File, *, is_peek: bool = False, has_packs: bool = True, rereads: bool = False
 ) -> Iterator[Reader]:
-    """Open a checkpoint of any format. A file object is read from its position to its end.
+    """Open a checkpoint of any format. A file object is read from its position, and left after it.
 
     Here and in the reader's methods, a failed system call is an `OSError` with its number and the
     file's name, damage is a `CorruptError`, and any other refusal is a `LoadError`. Unless
@@ -83,11 +84,12 @@ def reading(
     """
     with ExitStack() as stack:
         keep = Scratch(stack).keeping if rereads else lambda source: source
-        if is_url(url := location_of(file) or ""):
-            reader = _reader_of_url(url, stack, has_packs, keep)
+        if (location := location_of(file)) is None:
+            reader = _reader_of_next(file, stack, has_packs, keep, is_first=not is_peek)
+        elif is_url(location):
+            reader = _reader_of_url(location, stack, has_packs, keep)
         else:
-            open_beside = None if has_packs else lambda name: None
-            reader = Reader(keep(_source(file, stack)), label_of(file), open_beside)
+            reader = Reader(_source_of_path(location, stack), label_of(file), _beside(has_packs))
         stack.callback(reader.close)
         location = None if is_peek else location_of(absolute(file))
         yield reader
@@ -126,30 +128,50 @@ def _reader_of_url(
     return Reader(open_beside(name), label, open_beside)
 
 
-def _source(file: Any, stack: ExitStack) -> Any:
-    location = location_of(file)
-    if location is None:
-        check_binary(file, "read")
-    elif stat.S_ISFIFO(os.stat(location).st_mode):
-        file = stack.enter_context(open(location, "rb"))  # noqa: SIM115
-    else:
-        return location
-    return _source_of_file(file, stack)
+def _reader_of_next(
+    file: Any, stack: ExitStack, has_packs: bool, keep: Callable[[Any], Any], is_first: bool
+) -> Reader:
+    check_binary(file, "read")
+    label = label_of(file)
+    if not _can_seek(file) or sequence.is_compressed_zip(file):
+        file = stack.enter_context(sequence.copy_of_next(file))
+    start = file.tell()
+    size = sequence.size_of_next(file, label)
+    reader = Reader(keep(_part(file, start, size)), label, _beside(has_packs), is_first)
+    end = start + max(size - reader.trailing, 1)
+    file.seek(end)
+    stack.callback(lambda: getattr(file, "closed", False) or file.seek(end))  # Reads may move it.
+    return reader
 
 
-def _source_of_file(file: Any, stack: ExitStack, url: str = "") -> Any:
+def _beside(has_packs: bool) -> Callable[[str], None] | None:
+    return None if has_packs else lambda name: None
+
+
+def _source_of_path(path: str, stack: ExitStack) -> str:
+    if stat.S_ISFIFO(os.stat(path).st_mode):
+        with open(path, "rb") as pipe:
+            return _spool(pipe, stack)
+    return path
+
+
+def _source_of_file(file: Any, stack: ExitStack, url: str) -> Any:
     if not _can_seek(file):
         return _spool(file, stack)
-    start = file.tell()
     file.seek(0, os.SEEK_END)
+    return _part(file, 0, file.tell(), url)
+
+
+def _part(file: Any, start: int, size: int, url: str = "") -> Any:
     if type(file) is io.BytesIO:
-        return memoryview(file.getvalue())[start:]
+        return memoryview(file.getvalue())[start : start + size]
     # Given a path, C can read on several threads and map the file.
     if start == 0 and (descriptor := _descriptor(file)) is not None:
         file.flush()
-        if os.access(same_file := f"/proc/self/fd/{descriptor}", os.R_OK):
+        same_file = f"/proc/self/fd/{descriptor}"
+        if os.fstat(descriptor).st_size == size and os.access(same_file, os.R_OK):
             return same_file
-    return _range_reader(file, start, url), max(file.tell() - start, 0)
+    return _range_reader(file, start, url), size
 
 
 def check_binary(file: Any, method: str) -> None:

@@ -62,6 +62,7 @@ class Reader:
         source: str | Buffer | tuple[_Read, int] | None,
         label: str,
         open_beside: Callable[[str], str | Buffer | tuple[_Read, int] | None] | None = None,
+        is_first: bool = False,
         /,
     ) -> Reader:
         """`source` is a path, the file's bytes, or `read(offset, size)` and the file's size.
@@ -69,9 +70,13 @@ class Reader:
         The files that it names (shards, ranks and packs) are found beside a path, or else by
         `open_beside(name)`, which returns a source or raises `FileNotFoundError`. If it returns
         `None` for a pack, that pack's tensors are absent. A `source` of `None` is the folder of
-        `open_beside`, in which the usual names of a model are tried.
+        `open_beside`, in which the usual names of a model are tried. With `is_first`, a file of
+        several pickles gives the first in place of their list.
         """
     def close(self) -> None: ...
+    @property
+    def trailing(self) -> int:
+        """How many bytes of the source follow the checkpoint."""
     @property
     def label(self) -> str: ...
     @property

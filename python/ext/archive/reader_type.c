@@ -88,19 +88,23 @@ static achar_status open_in_python(void *context, const char *name, achar_reader
 }
 
 /* `source` is NULL for the folder itself. */
-static achar_status open_file(Reader *self, const parsed_source *source, achar_error *err)
+static achar_status open_file(Reader *self, const parsed_source *source, bool is_first,
+                              achar_error *err)
 {
     achar_folder folder = {self->open_beside == Py_None ? NULL : open_in_python, self};
     if (!source)
         return achar_reader_open_folder(&self->file, folder, err);
-    if (source->path && !folder.open)
+    if (source->path && !folder.open && !is_first)
         return achar_reader_open_path(&self->file, source->path, err);
     achar_input input;
     achar_status status = open_input(&input, source, err);
-    return status == ACHAR_OK ? achar_reader_open_input(&self->file, input, folder, err) : status;
+    if (status != ACHAR_OK)
+        return status;
+    return is_first && !folder.open ? achar_reader_open_first(&self->file, input, source->path, err)
+                                    : achar_reader_open_input(&self->file, input, folder, err);
 }
 
-static int open_source(Reader *self, PyObject *source)
+static int open_source(Reader *self, PyObject *source, bool is_first)
 {
     parsed_source parsed;
     bool is_folder = source == Py_None && self->open_beside != Py_None;
@@ -108,7 +112,7 @@ static int open_source(Reader *self, PyObject *source)
         return -1;
     achar_error err;
     PyThreadState *thread = PyEval_SaveThread();
-    achar_status status = open_file(self, is_folder ? NULL : &parsed, &err);
+    achar_status status = open_file(self, is_folder ? NULL : &parsed, is_first, &err);
     PyEval_RestoreThread(thread);
     return call_finish(status, &err, self->label, READING);
 }
@@ -116,7 +120,8 @@ static int open_source(Reader *self, PyObject *source)
 static PyObject *reader_new(PyTypeObject *type, PyObject *args, PyObject *Py_UNUSED(keywords))
 {
     PyObject *source, *label, *open_beside = Py_None;
-    if (!PyArg_ParseTuple(args, "OU|O:Reader", &source, &label, &open_beside))
+    int is_first = false;
+    if (!PyArg_ParseTuple(args, "OU|Op:Reader", &source, &label, &open_beside, &is_first))
         return NULL;
     Reader *self = (Reader *)type->tp_alloc(type, 0);
     if (!self)
@@ -124,7 +129,7 @@ static PyObject *reader_new(PyTypeObject *type, PyObject *args, PyObject *Py_UNU
     self->open_beside = Py_NewRef(open_beside);
     self->label = Py_NewRef(label);
     self->lenders = PyList_New(0);
-    if (!self->lenders || open_source(self, source) < 0)
+    if (!self->lenders || open_source(self, source, is_first) < 0)
         Py_CLEAR(self);
     return (PyObject *)self;
 }
@@ -390,6 +395,14 @@ FORMAT_GETTER(pickle_kind, Py_BuildValue("z", pickle_kinds[format->pickle_kind])
 FORMAT_GETTER(escapes_names, PyBool_FromLong(format->escapes_names))
 FORMAT_GETTER(is_single_array, PyBool_FromLong(format->is_single_array))
 
+static PyObject *get_trailing(PyObject *object, void *Py_UNUSED(closure))
+{
+    if (check_open((Reader *)object) < 0)
+        return NULL;
+    const achar_reader *file = ((Reader *)object)->file;
+    return PyLong_FromUnsignedLongLong(file->packed_size ? 0 : file->trailing);
+}
+
 static PyObject *get_label(PyObject *object, void *Py_UNUSED(closure))
 {
     return Py_NewRef(((Reader *)object)->label);
@@ -436,6 +449,7 @@ static PyGetSetDef properties[] = {
     {.name = "escapes_names", .get = get_escapes_names},
     {.name = "is_single_array", .get = get_is_single_array},
     {.name = "label", .get = get_label},
+    {.name = "trailing", .get = get_trailing},
     {.name = NULL},
 };
 

@@ -40,6 +40,7 @@ static achar_status read_index(achar_reader *reader, achar_error *err)
                        .most_held = UINT64_MAX,
                        .salvaging = reader->salvaging};
     bool is_compressed = achar_starts_compressed(reader->head);
+    scan.takes_one = reader->reads_first && !is_compressed && !reader->packed_size;
     if (is_compressed || reader->packed_size) {
         uint64_t size = reader->packed_size ? reader->packed_size : reader->input.size;
         scan.most_opcodes =

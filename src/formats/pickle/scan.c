@@ -353,8 +353,9 @@ achar_status achar_scan_pickles(achar_scan *scan, achar_error *err)
     scan->end = s.offset;
     if (status == ACHAR_OK && !achar_values_add(pickle, &roots, &pickle->root, 1))
         status = achar_fail_memory(err);
+    bool goes_on = is_tidy && !scan->takes_one;
     for (size_t seen = 0;
-         status == ACHAR_OK && is_tidy && seen < roots.count && scan->end < scan->input->size;
+         status == ACHAR_OK && goes_on && seen < roots.count && scan->end < scan->input->size;
          seen++)
         status = scan_another(&s, &roots, err);
     achar_buffer_free(&s.window);

@@ -5,12 +5,13 @@
 #include "io/input.h"
 #include "syntax/pickle/read.h"
 
-/* The caller sets the first five fields, zeroes the rest, and frees `trace.at` in any case. */
+/* The caller sets the first six fields, zeroes the rest, and frees `trace.at` in any case. */
 typedef struct achar_scan {
     achar_pickle *pickle; /* several pickles give a list as its root */
     const achar_input *input;
     uint64_t most_opcodes, most_held;
     bool salvaging; /* a damaged pickle after the first only ends the scan */
+    bool takes_one; /* whatever follows the first pickle is left */
 
     achar_trace trace; /* as of one pickle */
     uint64_t end;      /* of the last pickle */

@@ -220,12 +220,13 @@ def test_a_dump_loads_without_joblib_and_without_padding(monkeypatch):
 
 
 @pytest.mark.parametrize("pack", [bytes, gzip.compress, zlib.compress])
-def test_several_pickles_are_a_list(pack):
+def test_several_pickles_are_a_list(pack, tmp_path):
     parts = [pickle.dumps({"w": GRID[n]}, n + 2) for n in range(2)]
     parts += [pickle.dumps({"w": GRID[2]}, 0), joblib_dumps({"w": GRID[3]})]
     data = b"".join(map(pack, parts))
     assert_arrays(opened(data), {f"{n}.w": GRID[n] for n in range(4)})
-    assert np.array_equal([part["w"] for part in loaded(data)], GRID)
+    (tmp_path / "a.pkl").write_bytes(data)
+    assert np.array_equal([part["w"] for part in achar.load(tmp_path / "a.pkl")], GRID)
 
 
 class Payload:
@@ -253,9 +254,9 @@ def test_a_call_is_reported_wherever_it_hides_and_runs_only_if_trusted(
     assert "posix.mkdir" in command("info", "a.pkl").stdout
     assert "posix.mkdir" in opened(data).needs
     with pytest.raises(achar.UntrustedError, match=r"posix\.mkdir"):
-        loaded(data)
+        achar.load("a.pkl")
     assert not os.path.exists("ran")
-    loaded(data, trust=True)
+    achar.load("a.pkl", trust=True)
     assert os.path.exists("ran")
 
 
@@ -286,8 +287,9 @@ def test_a_graph_with_too_many_paths_or_levels_opens_and_loads():
     assert len(opened(achar.pickle.dumps(chain))) == 1
 
 
-def test_each_pickle_has_the_names_of_its_own_protocol():
-    assert loaded(pickle.dumps({1}, 4) + pickle.dumps({2}, 2)) == [{1}, {2}]
+def test_each_pickle_has_the_names_of_its_own_protocol(tmp_path):
+    (tmp_path / "a.pkl").write_bytes(pickle.dumps({1}, 4) + pickle.dumps({2}, 2))
+    assert achar.load(tmp_path / "a.pkl") == [{1}, {2}]
 
 
 def test_a_long_pickle_without_a_memo_is_recognized():
