@@ -8,6 +8,7 @@ from contextlib import AbstractContextManager, contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
+from achar._errors import warn
 from achar._io import files, remote
 from achar._io.redaction import redacted
 from achar._native.archive import Reader, sweep, sync_path
@@ -25,6 +26,34 @@ def stale_as_missing() -> Iterator[None]:
         if error.errno != errno.ESTALE:
             raise
         raise FileNotFoundError(errno.ESTALE, error.strerror, error.filename) from error
+
+
+def _copy(source: Path, target: Path) -> None:
+    shutil.copyfile(source, target)
+    with suppress(OSError):  # The file system has no modes.
+        shutil.copymode(source, target)
+    sync_path(str(target))
+
+
+def _move(source: Path, target: Path) -> None:
+    """Rename a file, or copy and remove it on a mount that cannot rename."""
+    try:
+        source.rename(target)
+    except OSError as error:
+        if error.errno not in (errno.ENOSYS, errno.ENOTSUP, errno.EPERM, errno.EXDEV):
+            raise
+        _copy(source, target)
+        source.unlink()
+
+
+def _unlink(path: Path) -> None:
+    try:
+        path.unlink()
+    except PermissionError as error:
+        if error.errno != errno.EPERM:
+            raise
+        # Mountpoint for S3 deletes only if it is told to, and that must not stop a training run.
+        warn(f"old files stay in {path.parent}, which does not let them be deleted")
 
 
 class LocalFolder:
@@ -85,7 +114,7 @@ class LocalFolder:
         """Remove a file, unless the user has made it read-only."""
         with suppress(FileNotFoundError), stale_as_missing():
             if self.path(name).lstat().st_mode & 0o222:
-                self.path(name).unlink()
+                _unlink(self.path(name))
 
     def rename_if_free(self, old: str, new: str) -> None:
         """Give a file a new name, or remove it if that name is taken."""
@@ -93,7 +122,7 @@ class LocalFolder:
             os.link(self.path(old), self.path(new))
         except OSError:  # The name is taken, or the file system has no hard links.
             if not self.has(new):
-                self.path(old).rename(self.path(new))
+                _move(self.path(old), self.path(new))
         self.path(old).unlink(missing_ok=True)
         self.sync([])
 
@@ -102,12 +131,12 @@ class LocalFolder:
         target.mkdir(parents=True, exist_ok=True)
         with suppress(FileNotFoundError), stale_as_missing():
             if not copy:
-                self.path(name).rename(target / name)
+                _move(self.path(name), target / name)
                 return
             try:
                 os.link(self.path(name).resolve(), target / name)
             except OSError:  # The file system has no hard links.
-                shutil.copy(self.path(name), target / name)
+                _copy(self.path(name), target / name)
             sync_path(str(target / name))
             sync_path(str((target / name).parent))
 

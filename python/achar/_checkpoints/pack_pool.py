@@ -1,5 +1,6 @@
 """Lists and checks a folder's packs, the archives that hold incremental checkpoints' tensors."""
 
+import json
 import os
 import re
 from collections.abc import Collection, Hashable, Iterable
@@ -19,6 +20,7 @@ FOLDER = "shared-data"
 MANIFEST_KEY = "pack"
 _NAME = re.compile(r"[0-9a-f]{32}\.npz")
 _REFERENCE = re.compile(f'"{FOLDER}/({_NAME.pattern})'.encode())
+_OWN_START = re.compile(rb"PK.{6}\0\0.{20}__achar__/manifest\.npy", re.DOTALL)  # It is stored.
 _HEAD_BYTES = 64 << 10
 _SAVES_PER_SCRUB = 32
 _READERS = 8  # A folder at a URL may hold many other files.
@@ -157,7 +159,12 @@ class Pool:
 
 def named_by(folder: Folder, name: str) -> set[str]:
     """Return a step's packs. Its first bytes list them, even if it is too damaged to be opened."""
-    return {each.decode() for each in _REFERENCE.findall(folder.head(name, _HEAD_BYTES))}
+    head = folder.head(name, _HEAD_BYTES)
+    if head.startswith(b"PK\3\4") and not _OWN_START.match(head):  # It may have been zipped again.
+        path = folder.path(name)
+        with suppress(LoadError), files.reading(path, is_peek=True, has_packs=False) as reader:
+            head += json.dumps(reader.manifest().get("packs")).encode()
+    return {each.decode() for each in _REFERENCE.findall(head)}
 
 
 def set_aside_with(folder: Folder, names: Iterable[str], subfolder: str) -> None:

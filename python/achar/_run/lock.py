@@ -5,6 +5,7 @@ import fcntl
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager
+from typing import IO
 
 from achar._errors import SaveError
 
@@ -19,7 +20,7 @@ def holding(folder: str) -> Iterator[None]:
     refusal = SaveError(f"another job is running in {folder}. Stop it, or use another folder.")
     if (path := os.path.realpath(os.path.join(folder, _NAME))) in _held:
         raise refusal
-    with open(path, "ab") as file:
+    with _open(path) as file:
         try:
             fcntl.lockf(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
         except OSError as error:
@@ -30,6 +31,15 @@ def holding(folder: str) -> Iterator[None]:
             yield
         finally:
             _held.discard(path)
+
+
+def _open(path: str) -> IO[bytes]:
+    try:
+        return open(path, "ab")
+    except PermissionError as error:
+        if error.errno != errno.EPERM:
+            raise
+        return open(path, "rb")  # A mount of an object store neither appends nor locks.
 
 
 def check_shared(folder: str) -> None:
