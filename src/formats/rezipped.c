@@ -35,13 +35,13 @@ static achar_text outer_folder(const achar_table *table)
         folder = folder_of(table, ACHAR_CHECKSUMS_MEMBER);
     if (folder.data)
         return folder;
-    /* The innermost folder is torch's own. */
     folder = folder_of(table, "data.pkl");
-    for (folder.size -= folder.size > 0; folder.size && folder.data[folder.size - 1] != '/';)
-        folder.size--;
     for (size_t i = 0; folder.size && i < table->member_count; i++)
         if (strncmp(table->members[i].name, folder.data, folder.size) != 0)
             folder.size = 0;
+    /* The innermost folder is torch's own. */
+    for (folder.size -= folder.size > 0; folder.size && folder.data[folder.size - 1] != '/';)
+        folder.size--;
     return folder;
 }
 
