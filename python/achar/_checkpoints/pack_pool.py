@@ -10,7 +10,7 @@ from functools import partial
 from time import monotonic
 from typing import NamedTuple
 
-from achar._checkpoints.folders import SET_ASIDE, Folder, folder_at
+from achar._checkpoints.folders import SET_ASIDE, Folder, folder_at, peeking
 from achar._errors import LoadError
 from achar._io import files
 from achar._io.progress import quiet_report
@@ -161,8 +161,7 @@ def named_by(folder: Folder, name: str) -> set[str]:
     """Return a step's packs. Its first bytes list them, even if it is too damaged to be opened."""
     head = folder.head(name, _HEAD_BYTES)
     if head.startswith(b"PK\3\4") and not _OWN_START.match(head):  # It may have been zipped again.
-        path = folder.path(name)
-        with suppress(LoadError), files.reading(path, is_peek=True, has_packs=False) as reader:
+        with suppress(LoadError), peeking(folder, name) as reader:
             head += json.dumps(reader.manifest().get("packs")).encode()
     return {each.decode() for each in _REFERENCE.findall(head)}
 
