@@ -273,12 +273,14 @@ static achar_status set_ends(achar_table *table, uint64_t directory_offset, acha
     return status;
 }
 
-static achar_status refuse_joined(achar_error *err)
+static achar_status refuse_joined(size_t count, achar_error *err)
 {
-    return achar_fail(err, ACHAR_E_FORMAT, 0,
-                      "not one checkpoint: the file is several ZIP archives end to end (to take "
-                      "the saves of achar or torch in turn, call achar.load on the open file for "
-                      "each; for a .distcp file, name its folder)");
+    return achar_fail(
+        err, ACHAR_E_FORMAT, 0,
+        "not one checkpoint: the file is at least %zu ZIP archives end to end (to take "
+        "the saves of achar or torch in turn, call achar.load on the open file for "
+        "each; for a .distcp file, name its folder)",
+        count);
 }
 
 /* Python's zipfile counts offsets from the start of the file, whatever that already holds. */
@@ -295,8 +297,9 @@ achar_status achar_zip_read_directory(const achar_input *input, achar_table *tab
 {
     end_record end;
     achar_status status = read_end(input, &end, err);
-    if (status == ACHAR_E_CORRUPT && count_joined(input) > 1)
-        return refuse_joined(err);
+    size_t joined = status == ACHAR_E_CORRUPT ? count_joined(input) : 0;
+    if (joined > 1)
+        return refuse_joined(joined, err);
     if (status != ACHAR_OK)
         return status;
     *directory = (achar_zip_directory){.offset = end.offset, .ends_file = end.ends_file};
@@ -321,7 +324,7 @@ achar_status achar_zip_read_directory(const achar_input *input, achar_table *tab
     for (size_t i = 0; i < table->member_count; i++)
         first = achar_min(first, table->members[i].header_offset);
     if (follows_a_zip(input, first))
-        return refuse_joined(err);
+        return refuse_joined(2, err);
     directory->outside = first + end.trailing;
     return set_ends(table, end.offset, err);
 }

@@ -44,7 +44,7 @@ static bool allows(const char *what)
 static int fault_of_write(int fd, off_t offset)
 {
     struct stat info;
-    if (!is_mounted(fd, "") || fstat(fd, &info) != 0)
+    if (fd < 0 || !is_mounted(fd, "") || fstat(fd, &info) != 0)
         return 0;
     if (allows("full") && strstr(place_of(fd, "").path, "/mount/full"))
         return ENOSPC;

@@ -113,5 +113,5 @@ def test_a_path_to_several_is_refused(tmp_path, write):
     with open(tmp_path / "all", "wb") as file:
         write(sample(0), file)
         write(sample(1), file)
-    with pytest.raises(achar.LoadError, match=r"several ZIP archives.*open file"):
+    with pytest.raises(achar.LoadError, match=r"2 ZIP archives.*open file"):
         achar.load(tmp_path / "all")
