@@ -25,7 +25,7 @@ enum {
 /* An archive would escape a key such as "dense/kernel", and numpy.load would then not find it. */
 static bool stays_plain(const achar_reader *reader)
 {
-    bool is_plain = reader->format->is_plain_npz;
+    bool is_plain = reader->format->is_plain_npz && !reader->lost_manifest;
     for (size_t i = 0; is_plain && i < reader->table.entry_count; i++)
         is_plain = achar_npz_can_name(reader->table.entries[i].name);
     return is_plain;

@@ -87,6 +87,7 @@ struct achar_reader {
 
     /* Set for repair: a tensor whose bytes are missing is to be marked absent, not refused. */
     bool salvaging;
+    bool lost_manifest; /* it was an archive, and is read as a plain npz */
     achar_finding *losses;
     size_t loss_count, loss_capacity;
 

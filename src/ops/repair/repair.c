@@ -33,6 +33,7 @@ static achar_status do_without_manifest(achar_reader *reader, achar_error *err)
             return achar_fail_memory(err);
     /* The first header still names the manifest, which would make the probes choose our format. */
     memset(reader->head, 0, sizeof reader->head);
+    reader->lost_manifest = true;
     return achar_reader_note_loss(reader, NULL, err,
                                   "the manifest, and with it the saved object, the metadata, "
                                   "tied names and tensors that overlapped");
