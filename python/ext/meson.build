@@ -1,7 +1,5 @@
 extensions = {
   'archive': files(
-    'archive/block.c',
-    'archive/blocks.c',
     'archive/call.c',
     'archive/delegate.c',
     'archive/entry.c',
@@ -9,12 +7,14 @@ extensions = {
     'archive/fill.c',
     'archive/finite.c',
     'archive/load.c',
+    'archive/mapped.c',
     'archive/module.c',
     'archive/names.c',
     'archive/packing.c',
     'archive/plan_type.c',
     'archive/reader_type.c',
     'archive/slots.c',
+    'archive/values.c',
     'archive/views.c',
   ),
   'digest': files(

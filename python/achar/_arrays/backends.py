@@ -1,11 +1,13 @@
 """Dispatches to NumPy or torch to make arrays from a file's bytes."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Any
 
 from achar import _libraries
+from achar._arrays.slicing import Part
 from achar._errors import LoadError
-from achar._native.archive import Block, Entry
+from achar._io.progress import quiet_report
+from achar._native.archive import Entry, Reader
 
 
 def of(kind: str, hook: str = "arrays") -> Any:
@@ -23,6 +25,19 @@ def maker_for(entry: Entry) -> Callable[[tuple[int, ...]], Any]:
     return of(entry.kind).maker_for(entry)
 
 
-def dense_over(values: Block | bytearray, entry: Entry, shape: tuple[int, ...], kind: str) -> Any:
-    """Wrap `values`, which are in C order, as a NumPy array or a CPU tensor."""
-    return of(kind).dense_over(values, entry, shape)
+def read_entry(reader: Reader, index: int, kind: str | None = None) -> Any:
+    """Read an entry into a new array in C order on the CPU, by default of its own library."""
+    entry = reader.entry(index)
+    whole = Part(entry.offset, entry.shape, entry.strides)
+    return read_parts(reader, index, kind or entry.kind, [whole], entry.shape)
+
+
+def read_parts(
+    reader: Reader, index: int, kind: str, parts: Iterable[Part], shape: tuple[int, ...]
+) -> Any:
+    """Read parts of an entry, one after another, into a new array of this shape."""
+    entry, arrays = reader.entry(index), of(kind)
+    array = reader.values(index, tuple(parts), lambda: arrays.empty(entry, shape), quiet_report())
+    if kind == "torch" and entry.descr.startswith("'>"):  # torch has no other byte order.
+        array.untyped_storage().byteswap(array.dtype)
+    return array

@@ -6,7 +6,7 @@ from typing import Any, Literal, NoReturn
 from achar._arrays import backends
 from achar._errors import LoadError
 from achar._io.progress import Report, quiet_report, reporting
-from achar._native.archive import Block, Entry, Reader
+from achar._native.archive import Entry, Reader
 
 Framework = Literal["numpy", "torch"]
 
@@ -77,14 +77,18 @@ def materialize(
     accelerators = reader.devices()
     placement = Placement(device, accelerators)
 
-    def place(block: Block | None, entries: list[Entry]) -> list[Any]:
-        if block is None:
+    def place(memory: Any, entries: list[Entry]) -> list[Any]:
+        if memory is None:
             return [unreadable(entry) for entry in entries]
+        if _library_for(entries) == "numpy":
+            return backends.of("numpy").arrays_over(memory, entries)
+        tensors = backends.of("torch")
+        memory = tensors.shareable(memory, entries)
         storages: dict[Any, Any] = {}
         return [
-            backends.of("torch").tensor_over(block, entry, placement(entry.device), storages)
+            tensors.tensor_over(memory, entry, placement(entry.device), storages)
             if entry.kind == "torch"
-            else backends.of("numpy").array_over(block, entry)
+            else backends.of("numpy").array_over(memory, entry)
             for entry in entries
         ]
 
@@ -95,12 +99,25 @@ def materialize(
     with reporting(progress, "load") as report:
         # Check every entry, so that a missing device is found before anything is read.
         if not sum(map(leaves_cpu, entries)):
-            return reader.load(wanted, framework, backends.maker_for, place, mmap, report)
+            return reader.load(
+                wanted, framework, backends.maker_for, _allocate, place, mmap, report
+            )
         arrays: dict[int, Any] = {}
         for batch in _batches(wanted, entries, report):
-            loaded = reader.load(batch, framework, None, place, mmap, quiet_report())
+            loaded = reader.load(batch, framework, None, _allocate, place, mmap, quiet_report())
             arrays.update(zip(batch, loaded, strict=True))
         return [arrays[index] for index in wanted]
+
+
+def _library_for(entries: list[Entry]) -> Framework:
+    """Choose who allocates what these entries share. Tensors need torch's wider alignment."""
+    return "torch" if any(entry.kind == "torch" for entry in entries) else "numpy"
+
+
+def _allocate(size: int, entries: list[Entry]) -> Any:
+    if _library_for(entries) == "torch":
+        return backends.of("torch").new_bytes(size)
+    return backends.of("numpy").memory_for(size, entries)
 
 
 def _batches(indexes: Sequence[int], entries: list[Entry], report: Report) -> Iterator[list[int]]:

@@ -11,7 +11,6 @@ from achar._arrays.materialize import Framework
 from achar._arrays.slicing import Part, Slice
 from achar._errors import LoadError
 from achar._io import files
-from achar._io.progress import quiet_report
 from achar._load.renames import MovedNames
 from achar._native.archive import Entry
 
@@ -61,8 +60,7 @@ class Archive(Mapping[str, Any]):
     def slice(self, name: str) -> Slice:
         """The tensor as something to index, as in `archive.slice("embed.weight")[100:200]`."""
         index = self._indexes[name]
-        entry = self._readable(index)
-        return Slice(entry, partial(self._read_parts, index, entry))
+        return Slice(self._readable(index), partial(self._read_parts, index))
 
     def value(self, path: str = "") -> Any:
         """The plain data at a dotted path in the saved object, even if its classes are gone."""
@@ -72,9 +70,8 @@ class Archive(Mapping[str, Any]):
 
     def __getitem__(self, name: str) -> Any:
         index = self._indexes[name]
-        entry = self._readable(index)
-        block = self._reader.values(index, None, quiet_report())
-        return backends.dense_over(block, entry, entry.shape, self._framework)
+        self._readable(index)
+        return backends.read_entry(self._reader, index, self._framework)
 
     def _readable(self, index: int) -> Entry:
         entry = self._reader.entry(index)
@@ -82,16 +79,9 @@ class Archive(Mapping[str, Any]):
             raise LoadError(f"{self._reader.label}: the data of {entry.name!r} is absent")
         return entry
 
-    def _read_parts(
-        self, index: int, entry: Entry, parts: list[Part], shape: tuple[int, ...]
-    ) -> Any:
-        blocks = (self._reader.values(index, part, quiet_report()) for part in parts)
-        if len(parts) == 1:
-            return backends.dense_over(next(blocks), entry, shape, self._framework)
-        joined = bytearray()
-        for block in blocks:
-            joined += block
-        return backends.dense_over(joined, entry, shape, self._framework)
+    def _read_parts(self, index: int, parts: list[Part], shape: tuple[int, ...]) -> Any:
+        """A slice holds this method, and so keeps the archive from closing."""
+        return backends.read_parts(self._reader, index, self._framework, parts, shape)
 
     def __contains__(self, name: object) -> bool:
         return name in self._indexes

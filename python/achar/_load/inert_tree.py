@@ -13,7 +13,6 @@ from typing import Any
 from achar._arrays import backends
 from achar._arrays.materialize import Framework
 from achar._errors import LoadError
-from achar._io.progress import quiet_report
 from achar._load.recovery import FileHost, error_text
 from achar._native.archive import WRAPPERS, Reader, tensor_call, unescape
 from achar._objects import load_context
@@ -155,13 +154,6 @@ class Contents:
         return views
 
 
-def read_entry(reader: Reader, index: int, framework: Framework | None) -> Any:
-    """Read an entry as an array of `framework`, or else of the library that it was saved from."""
-    entry = reader.entry(index)
-    block = reader.values(index, None, quiet_report())
-    return backends.dense_over(block, entry, entry.shape, framework or entry.kind)
-
-
 def _storage(identifier: Any) -> Any:
     if type(identifier) is int:  # A plain pickle's array.
         return Stored(identifier)
@@ -255,7 +247,7 @@ class _Copier:
 
     def _object(self, node: Placeholder) -> Any:
         if (index := self._contents.index_of(node)) is not None:
-            return read_entry(self._contents.reader, index, self._framework)
+            return backends.read_entry(self._contents.reader, index, self._framework)
         if node.args and tensor_call(node.name) == "wraps":
             return self.copy(node.args[0])
         if node.name.startswith(f"{rebuilders.MODULE}.array_"):

@@ -16,6 +16,8 @@ _Report = Callable[[int, int], object] | None
 _Read = Callable[[int, int], Buffer]
 # An entry's index, and then the address, shape, strides and size of an array of its type.
 _Memory = tuple[int, int, tuple[int, ...], tuple[int, ...], int]
+# An offset in a member's data, a shape and strides.
+_Part = tuple[int, tuple[int, ...], tuple[int, ...]]
 _Target = str | tuple[Callable[[bytes], object], Callable[[int, bytes], object] | None]
 
 WRAPPERS: dict[str, str]
@@ -47,8 +49,8 @@ class Entry(NamedTuple):
     """Whether it is a NumPy array of Python objects, whose member is then a pickle."""
 
 @final
-class Block:
-    """Writable memory that is freed when nothing refers to it."""
+class Mapped:
+    """A range of a file's copy-on-write map, which lasts as long as any of its ranges."""
 
     def __buffer__(self, flags: int, /) -> memoryview: ...
     def __len__(self) -> int: ...
@@ -118,27 +120,31 @@ class Reader:
         """Raise whatever reading these entries would, and keep none of their data."""
     def fill(self, targets: tuple[_Memory, ...], report: _Report, /) -> None:
         """Reads entries' logical values into the caller's memory, in which no two may overlap."""
-    def blocks(self, members: Sequence[int], mmap: bool, report: _Report, /) -> list[Block]:
-        """The data of each member."""
+    def members(
+        self, members: Sequence[int], allocate: Callable[[int], Any], mmap: bool, report: _Report, /
+    ) -> list[Any]:
+        """The data of each member: `Mapped`, or read into the array or tensor `allocate(size)`."""
     def values(
-        self, index: int, part: tuple[int, Sequence[int], Sequence[int]] | None, report: _Report, /
-    ) -> Block:
-        """Read in C order an entry's values, or the `part` at an offset, shape and strides."""
+        self, index: int, parts: tuple[_Part, ...], allocate: Callable[[], Any], report: _Report, /
+    ) -> Any:
+        """Read parts of an entry, in C order and one after another, into `allocate()`."""
     def load(
         self,
         indexes: Sequence[int],
         kind: _Kind | None,
         maker: Callable[[Entry], Callable[[tuple[int, ...]], Any]] | None,
-        place: Callable[[Block | None, list[Entry]], list[Any]],
+        allocate: Callable[[int, list[Entry]], Any],
+        place: Callable[[Any, list[Entry]], list[Any]],
         mmap: bool,
         report: _Report,
         /,
     ) -> list[Any]:
         """The arrays of these entries, all of one `kind` if that is given.
 
-        A small tensor in C order that is alone in its member is read into `maker(entry)(shape)`;
-        one answer of `maker` serves all entries of a kind and type. All others come from `place`,
-        which lays entries over their filled block. An entry without readable data has no block.
+        A tensor in C order that is alone in its member is read into `maker(entry)(shape)`; one
+        answer of `maker` serves all entries of a kind and type. Other entries' memory is `Mapped`,
+        or is read into the array or CPU tensor `allocate(size, entries)`. `place(memory, entries)`
+        then lays them over it. The memory of an entry without readable data is `None`.
         """
 
 @final

@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 
 from achar import _libraries
 from achar._arrays import backends
+from achar._arrays.slicing import Part
 from achar._arrays.view import View
 from achar._io.progress import quiet_report
 from achar._load.inert_tree import Stored
@@ -100,13 +101,8 @@ def pieces_of(
 ) -> Iterator[tuple[tuple[slice, ...], Any]]:
     """Yield an entry's values in pieces of bounded size, each with its slices of the full array."""
     entry = reader.entry(index)
-
-    def read(part: Any, shape: tuple[int, ...]) -> Any:
-        block = reader.values(index, part, quiet_report())
-        return backends.dense_over(block, entry, shape, library or entry.kind)
-
     if not is_divisible or entry.nbytes <= _PIECE_BYTES or not entry.shape:
-        yield (), read(None, entry.shape)
+        yield (), backends.read_entry(reader, index, library)
         return
     # Cut along the outermost axis in the file, so that each byte is read and inflated once.
     axis = max(range(len(entry.shape)), key=lambda i: (entry.shape[i] > 1, abs(entry.strides[i])))
@@ -114,5 +110,6 @@ def pieces_of(
     step = max(_PIECE_BYTES * size // entry.nbytes, 1)
     for start in range(0, size, step):
         shape = (*entry.shape[:axis], min(step, size - start), *entry.shape[axis + 1 :])
-        values = read((entry.offset + start * entry.strides[axis], shape, entry.strides), shape)
+        part = Part(entry.offset + start * entry.strides[axis], shape, entry.strides)
+        values = backends.read_parts(reader, index, library or entry.kind, [part], shape)
         yield (*[slice(None)] * axis, slice(start, start + step)), values

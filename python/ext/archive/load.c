@@ -19,7 +19,7 @@ typedef struct group {
 
 typedef struct load {
     Reader *reader;
-    PyObject *maker, *place, *arrays;
+    PyObject *maker, *allocate, *place, *arrays;
     item *items;
     slot *slots;
     group *groups; /* one for each slot */
@@ -34,27 +34,29 @@ static int check(const load *job, achar_status status, const achar_error *err)
     return call_finish(status, err, job->reader->label, READING);
 }
 
-/* Calls `place` to make the arrays for a list of items. */
-static int place_items(load *job, PyObject *block, size_t first)
+static PyObject *list_entries(const load *job, size_t first)
 {
-    PyObject *arrays = NULL, *entries = PyList_New(0);
-    int outcome = entries ? 0 : -1;
-    for (size_t i = first; outcome == 0 && i != ACHAR_NONE; i = job->items[i].next) {
+    PyObject *entries = PyList_New(0);
+    for (size_t i = first; entries && i != ACHAR_NONE; i = job->items[i].next) {
         PyObject *entry = entry_to_python(state_of(job->reader), &job->items[i].entry);
-        outcome = entry ? PyList_Append(entries, entry) : -1;
+        if (!entry || PyList_Append(entries, entry) < 0)
+            Py_CLEAR(entries);
         Py_XDECREF(entry);
     }
-    if (outcome == 0) {
-        arrays = PyObject_CallFunctionObjArgs(job->place, block, entries, NULL);
-        outcome = arrays ? 0 : -1;
-    }
+    return entries;
+}
+
+/* Calls `place` to make the arrays for a list of items. */
+static int place_items(load *job, PyObject *memory, size_t first)
+{
+    PyObject *arrays = PyObject_CallFunction(job->place, "ON", memory, list_entries(job, first));
+    int outcome = arrays ? 0 : -1;
     Py_ssize_t position = 0;
     for (size_t i = first; outcome == 0 && i != ACHAR_NONE; i = job->items[i].next) {
         PyObject *array = PySequence_GetItem(arrays, position++);
         outcome = array ? PyList_SetItem(job->arrays, (Py_ssize_t)i, array) : -1;
     }
     Py_XDECREF(arrays);
-    Py_XDECREF(entries);
     return outcome;
 }
 
@@ -149,25 +151,6 @@ static bool is_plain(const achar_entry *entry, const slot *memory)
            (!view->ndim || !memcmp(strides, view->strides, view->ndim * sizeof *strides));
 }
 
-/* The memory of a fresh array in C order, or NULL with an exception. */
-static unsigned char *memory_of(const load *job, PyObject *array, achar_kind kind, uint64_t size)
-{
-    void *data = NULL;
-    Py_buffer buffer;
-    if (kind == ACHAR_KIND_TORCH) {
-        PyObject *address = PyObject_CallMethodNoArgs(array, state_of(job->reader)->data_ptr);
-        data = address ? PyLong_AsVoidPtr(address) : NULL;
-        Py_XDECREF(address);
-    } else if (PyObject_GetBuffer(array, &buffer, PyBUF_WRITABLE) == 0) {
-        data = (uint64_t)buffer.len == size ? buffer.buf : NULL;
-        PyBuffer_Release(&buffer);
-    }
-    if (!data && !PyErr_Occurred())
-        PyErr_Format(PyExc_RuntimeError, "a new %s has no memory to load into",
-                     Py_TYPE(array)->tp_name);
-    return data;
-}
-
 static int make_plain(load *job, size_t position, slot *memory)
 {
     const achar_entry *entry = &job->items[position].entry;
@@ -178,13 +161,20 @@ static int make_plain(load *job, size_t position, slot *memory)
         Py_XDECREF(row);
     }
     PyObject *shape = *make ? shape_to_python(&entry->view) : NULL;
-    memory->owner = shape ? PyObject_CallOneArg(*make, shape) : NULL;
+    PyObject *array = shape ? PyObject_CallOneArg(*make, shape) : NULL;
     Py_XDECREF(shape);
-    if (!memory->owner)
-        return -1;
-    PyList_SET_ITEM(job->arrays, (Py_ssize_t)position, Py_NewRef(memory->owner));
-    memory->data = memory_of(job, memory->owner, entry->traits.kind, memory->size);
-    return memory->data ? 0 : -1;
+    PyList_SET_ITEM(job->arrays, (Py_ssize_t)position, Py_XNewRef(array));
+    return slot_adopt(job->reader, memory, array);
+}
+
+static int allocate(load *job, group sharers, slot *memory)
+{
+    if (job->maker != Py_None && sharers.first == sharers.last &&
+        is_plain(&job->items[sharers.first].entry, memory))
+        return make_plain(job, sharers.first, memory);
+    return slot_adopt(job->reader, memory,
+                      PyObject_CallFunction(job->allocate, "KN", (unsigned long long)memory->size,
+                                            list_entries(job, sharers.first)));
 }
 
 static int assign_all(load *job, PyObject *indexes, PyObject *kind)
@@ -211,17 +201,11 @@ static int assign_all(load *job, PyObject *indexes, PyObject *kind)
 
 static int build_all(load *job, bool mapped, PyObject *report)
 {
-    if ((mapped && slots_map(job->reader, job->slots, job->slot_count) < 0) ||
-        slots_pool(job->reader, job->slots, job->slot_count) < 0)
+    if (mapped && slots_map(job->reader, job->slots, job->slot_count) < 0)
         return -1;
-    for (size_t i = 0; job->maker != Py_None && i < job->slot_count; i++) {
-        group sharers = job->groups[i];
-        slot *memory = &job->slots[i];
-        if (!memory->owner && sharers.first == sharers.last &&
-            is_plain(&job->items[sharers.first].entry, memory) &&
-            make_plain(job, sharers.first, memory) < 0)
+    for (size_t i = 0; i < job->slot_count; i++)
+        if (!job->slots[i].mapped && allocate(job, job->groups[i], &job->slots[i]) < 0)
             return -1;
-    }
     if (slots_fill(job->reader, job->slots, job->slot_count, report) < 0)
         return -1;
     for (size_t i = 0; i < job->slot_count; i++) {
@@ -238,8 +222,8 @@ PyObject *reader_load(Reader *self, PyObject *args)
     load job = {.reader = self};
     PyObject *wanted, *kind, *report;
     int mapped;
-    if (!PyArg_ParseTuple(args, "OOOOpO:load", &wanted, &kind, &job.maker, &job.place, &mapped,
-                          &report))
+    if (!PyArg_ParseTuple(args, "OOOOOpO:load", &wanted, &kind, &job.maker, &job.allocate,
+                          &job.place, &mapped, &report))
         return NULL;
     if (kind != Py_None && !PyUnicode_Check(kind))
         return PyErr_Format(PyExc_TypeError, "%R names no kind of array", kind);

@@ -1,8 +1,8 @@
 #include "module.h"
 
-#include "block.h"
 #include "call.h"
 #include "entry.h"
+#include "mapped.h"
 #include "reader_type.h"
 #include "support/command.h"
 #include "syntax/floats/zstd.h"
@@ -139,11 +139,12 @@ static int module_exec(PyObject *module)
     module_state *state = PyModule_GetState(module);
     state->entry_type = entry_type_new();
     if (!state->entry_type || PyModule_AddType(module, state->entry_type) < 0 ||
-        add_type(module, &state->block_type, &block_spec) < 0 ||
+        add_type(module, &state->mapped_type, &mapped_spec) < 0 ||
         add_type(module, &state->pages_type, &pages_spec) < 0 ||
         add_type(module, &state->plan_type, &plan_spec) < 0 ||
         add_type(module, &state->reader_type, &reader_spec) < 0 ||
-        !(state->data_ptr = PyUnicode_InternFromString("data_ptr")))
+        !(state->data_ptr = PyUnicode_InternFromString("data_ptr")) ||
+        !(state->nbytes = PyUnicode_InternFromString("nbytes")))
         return -1;
     return add_names(module) < 0 ? -1 : add_delegate(module);
 }
@@ -151,7 +152,7 @@ static int module_exec(PyObject *module)
 static int module_traverse(PyObject *module, visitproc visit, void *arg)
 {
     module_state *state = PyModule_GetState(module);
-    Py_VISIT(state->block_type);
+    Py_VISIT(state->mapped_type);
     Py_VISIT(state->entry_type);
     Py_VISIT(state->pages_type);
     Py_VISIT(state->plan_type);
@@ -162,12 +163,13 @@ static int module_traverse(PyObject *module, visitproc visit, void *arg)
 static int module_clear(PyObject *module)
 {
     module_state *state = PyModule_GetState(module);
-    Py_CLEAR(state->block_type);
+    Py_CLEAR(state->mapped_type);
     Py_CLEAR(state->entry_type);
     Py_CLEAR(state->pages_type);
     Py_CLEAR(state->plan_type);
     Py_CLEAR(state->reader_type);
     Py_CLEAR(state->data_ptr);
+    Py_CLEAR(state->nbytes);
     return 0;
 }
 

@@ -5,12 +5,12 @@
 #include "common/compat.h"
 
 typedef struct module_state {
-    PyTypeObject *block_type;
     PyTypeObject *entry_type;
+    PyTypeObject *mapped_type;
     PyTypeObject *pages_type;
     PyTypeObject *plan_type;
     PyTypeObject *reader_type;
-    PyObject *data_ptr;
+    PyObject *data_ptr, *nbytes;
 } module_state;
 
 /* For an instance of one of the types above, none of which has subclasses. */

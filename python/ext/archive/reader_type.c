@@ -412,7 +412,6 @@ static PyObject *get_label(PyObject *object, void *Py_UNUSED(closure))
 #define FILE_METHODS(X)                                                                            \
     X(array_count, METH_NOARGS)                                                                    \
     X(attachment, METH_O)                                                                          \
-    X(blocks, METH_VARARGS)                                                                        \
     X(check, METH_VARARGS)                                                                         \
     X(devices, METH_NOARGS)                                                                        \
     X(entry, METH_O)                                                                               \
@@ -421,6 +420,7 @@ static PyObject *get_label(PyObject *object, void *Py_UNUSED(closure))
     X(load, METH_VARARGS)                                                                          \
     X(manifest, METH_NOARGS)                                                                       \
     X(member_data, METH_O)                                                                         \
+    X(members, METH_VARARGS)                                                                       \
     X(metadata, METH_NOARGS)                                                                       \
     X(module_data, METH_NOARGS)                                                                    \
     X(names, METH_NOARGS)                                                                          \

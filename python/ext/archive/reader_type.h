@@ -24,11 +24,11 @@ extern PyType_Spec reader_spec;
 size_t index_from_python(PyObject *index, size_t count);
 
 /* The methods that other files define. Each runs while the file is held open. */
-PyObject *reader_blocks(Reader *self, PyObject *args);
-PyObject *reader_verify(Reader *self, PyObject *report);
 PyObject *reader_check(Reader *self, PyObject *args);
 PyObject *reader_fill(Reader *self, PyObject *args);
 PyObject *reader_load(Reader *self, PyObject *args);
+PyObject *reader_members(Reader *self, PyObject *args);
 PyObject *reader_values(Reader *self, PyObject *args);
+PyObject *reader_verify(Reader *self, PyObject *report);
 
 #endif

@@ -3,11 +3,7 @@
 #include "base/checked.h"
 #include "base/error.h"
 #include "call.h"
-
-/* Below these sizes page faults cost little, and a library's own allocator serves better: only its
- * storages can be resized. */
-#define SMALLEST_POOLED ((uint64_t)32 << 10)
-#define SMALLEST_POOL ((uint64_t)16 << 20)
+#include "mapped.h"
 
 #define SCATTER_BYTES ((uint64_t)4 << 20)
 
@@ -18,13 +14,45 @@ bool is_whole_member(const achar_table *table, const achar_entry *entry)
            achar_view_nbytes(view) == achar_member_data_size(&table->members[entry->member]);
 }
 
-static int give(slot *to, Block *block)
+/* Finds the first byte of an array or a tensor, and returns its size, or -1 with an exception. */
+static Py_ssize_t find_memory(const module_state *state, PyObject *array, unsigned char **data)
 {
-    if (!block)
+    if (PyObject_CheckBuffer(array)) {
+        Py_buffer buffer;
+        if (PyObject_GetBuffer(array, &buffer, PyBUF_STRIDED) < 0)
+            return -1;
+        Py_ssize_t size = buffer.len;
+        *data = buffer.buf;
+        PyBuffer_Release(&buffer);
+        return size;
+    }
+    PyObject *nbytes = PyObject_GetAttr(array, state->nbytes);
+    PyObject *address = nbytes ? PyObject_CallMethodNoArgs(array, state->data_ptr) : NULL;
+    *data = address ? PyLong_AsVoidPtr(address) : NULL;
+    Py_ssize_t size = address && !PyErr_Occurred() ? PyLong_AsSsize_t(nbytes) : -1;
+    Py_XDECREF(nbytes);
+    Py_XDECREF(address);
+    return size;
+}
+
+int slot_adopt(Reader *reader, slot *to, PyObject *array)
+{
+    to->owner = array;
+    if (!array) {
+        /* This is how torch says that memory has run out. */
+        if (to->size && PyErr_ExceptionMatches(PyExc_RuntimeError)) {
+            PyObject *cause = PyErr_GetRaisedException();
+            PyErr_Format(PyExc_MemoryError, "cannot allocate %llu bytes for a tensor of %S: %S",
+                         (unsigned long long)to->size, reader->label, cause);
+            Py_DECREF(cause);
+        }
         return -1;
-    to->owner = (PyObject *)block;
-    to->data = block->data;
-    return 0;
+    }
+    Py_ssize_t size = find_memory(state_of(reader), array, &to->data);
+    if (size >= 0 && ((uint64_t)size != to->size || (size && !to->data)))
+        PyErr_Format(PyExc_RuntimeError, "a new %s lacks the %llu bytes to load into",
+                     Py_TYPE(array)->tp_name, (unsigned long long)to->size);
+    return PyErr_Occurred() ? -1 : 0;
 }
 
 static achar_status locate_all(const achar_reader *file, const slot *slots, size_t count,
@@ -44,10 +72,10 @@ static achar_status locate_all(const achar_reader *file, const slot *slots, size
 }
 
 /* `maps` holds the map of each file, made when it is first needed. */
-static int map_slot(Reader *reader, slot *to, uint64_t offset, Block **maps)
+static int map_slot(Reader *reader, slot *to, uint64_t offset, Mapped **maps)
 {
     const achar_member *member = &reader->file->table.members[to->member];
-    Block **map = &maps[member->file];
+    Mapped **map = &maps[member->file];
     achar_error err;
     if (!*map) {
         achar_mapping mapping;
@@ -55,21 +83,23 @@ static int map_slot(Reader *reader, slot *to, uint64_t offset, Block **maps)
             achar_input_map(achar_reader_input(reader->file, member), &mapping, &err);
         if (call_finish(status, &err, reader->label, READING) < 0)
             return -1;
-        *map = block_of_mapping(state_of(reader), mapping);
+        *map = mapped_new(state_of(reader), mapping, NULL);
         if (!*map)
             return -1;
     }
-    if (!achar_within(offset, to->size, (*map)->size))
+    if (!achar_within(offset, to->size, (*map)->range.size))
         return call_finish(achar_fail(&err, ACHAR_E_CORRUPT, offset, "a tensor runs past the end"),
                            &err, reader->label, READING);
     to->mapped = true;
-    return give(to, block_within(*map, offset, to->size));
+    achar_mapping range = {.data = (*map)->range.data + offset, .size = to->size};
+    to->owner = (PyObject *)mapped_new(state_of(reader), range, *map);
+    return to->owner ? 0 : -1;
 }
 
 int slots_map(Reader *reader, slot *slots, size_t count)
 {
     size_t file_count = reader->file->shard_count + 1;
-    Block **maps = (Block **)achar_alloc_array(file_count, sizeof *maps);
+    Mapped **maps = (Mapped **)achar_alloc_array(file_count, sizeof *maps);
     uint64_t *offsets = achar_alloc_array(count, sizeof *offsets);
     achar_error err;
     PyThreadState *thread = PyEval_SaveThread();
@@ -84,36 +114,6 @@ int slots_map(Reader *reader, slot *slots, size_t count)
         Py_XDECREF(maps[i]);
     achar_free((void *)maps);
     achar_free(offsets);
-    return outcome;
-}
-
-static uint64_t pooled_size(const slot *candidate)
-{
-    if (candidate->owner || candidate->size < SMALLEST_POOLED)
-        return 0;
-    return achar_round_up(candidate->size, BLOCK_ALIGNMENT);
-}
-
-int slots_pool(Reader *reader, slot *slots, size_t count)
-{
-    uint64_t total = 0;
-    for (size_t i = 0; i < count; i++) {
-        if (slots[i].size > PY_SSIZE_T_MAX || !achar_add(total, pooled_size(&slots[i]), &total)) {
-            PyErr_NoMemory();
-            return -1;
-        }
-    }
-    if (total < SMALLEST_POOL)
-        return 0;
-    Block *pool = block_new(state_of(reader), total);
-    int outcome = pool ? 0 : -1;
-    for (uint64_t i = 0, used = 0; outcome == 0 && i < count; i++) {
-        uint64_t size = pooled_size(&slots[i]);
-        if (size)
-            outcome = give(&slots[i], block_within(pool, used, slots[i].size));
-        used += size;
-    }
-    Py_XDECREF(pool);
     return outcome;
 }
 
@@ -218,11 +218,8 @@ static achar_status read_slots(const achar_reader *file, const slot *slots, size
 int slots_fill(Reader *reader, slot *slots, size_t count, PyObject *report)
 {
     uint64_t total = 0;
-    for (size_t i = 0; i < count; i++) {
-        if (!slots[i].owner && give(&slots[i], block_new(state_of(reader), slots[i].size)) < 0)
-            return -1;
+    for (size_t i = 0; i < count; i++)
         total += slots[i].mapped ? 0 : slots[i].size;
-    }
     achar_progress progress;
     progress_init(&progress, report, total);
     achar_error err;

@@ -1,9 +1,10 @@
-/* Allocates or maps the memory for a read, and fills it. */
+/* Maps the memory for a read or takes it from NumPy or torch, and fills it. */
 #ifndef ACHAR_EXT_ARCHIVE_SLOTS_H
 #define ACHAR_EXT_ARCHIVE_SLOTS_H
 
-#include "block.h"
 #include "reader_type.h"
+
+#include "base/memory.h"
 
 /* One piece of memory: a member's data as it is stored, or one tensor's values rearranged. */
 typedef struct slot {
@@ -15,21 +16,22 @@ typedef struct slot {
     const achar_entry *gathered;
     const int64_t *strides;
 
-    PyObject *owner;     /* a Block, unless the caller brought memory of its own */
-    unsigned char *data; /* if NULL although `owner` is set, the member is only checked */
+    PyObject *owner;     /* an array, a tensor or a Mapped; None if the caller keeps it alive */
+    unsigned char *data; /* if NULL, the member is only checked */
     bool mapped;
 } slot;
 
 /* Whether the entry's values in C order are exactly its member's data, and need no gathering. */
 bool is_whole_member(const achar_table *table, const achar_entry *entry);
 
-/* Gives blocks in a copy-on-write map of the file to the slots that can have one. */
+/* Gives ranges of a copy-on-write map of the file to the slots that can have one. */
 int slots_map(Reader *reader, slot *slots, size_t count);
 
-/* Gives blocks in huge pages to the large slots without an owner, if that is worth it. */
-int slots_pool(Reader *reader, slot *slots, size_t count);
+/* Takes over `array`, a new dense array or CPU tensor, as the slot's memory. It is NULL if making
+ * it has raised. */
+int slot_adopt(Reader *reader, slot *to, PyObject *array);
 
-/* Gives a block to each slot that is still without an owner, and reads all that are not mapped. */
+/* Reads all the slots that are not mapped. */
 int slots_fill(Reader *reader, slot *slots, size_t count, PyObject *report);
 
 /* Releases the owners, and the array. Accepts NULL. */

@@ -4,7 +4,6 @@ import gc
 import io
 import os
 import sys
-from pathlib import Path
 
 import numpy as np
 import pytest
@@ -80,21 +79,40 @@ def test_an_open_file_is_mapped_though_its_name_is_gone(path):
 
 
 @pytest.mark.memory
-def test_a_large_load_asks_for_huge_pages_and_frees_each_tensor_alone(path):
-    achar.save([np.ones(500_000) for _ in range(32)], path, durable=False)
-    loaded = achar.load(path)
-    address, flags = loaded[0].ctypes.data, None
-    for line in Path("/proc/self/smaps").read_text().splitlines():
-        first, *rest = line.split()
-        if not first.endswith(":"):
-            start, end = (int(bound, 16) for bound in first.split("-"))
-        elif first == "VmFlags:" and start <= address < end:
-            flags = rest
-    assert ("hg" in flags) == os.path.exists("/sys/kernel/mm/transparent_hugepage")
-    before = status("VmRSS")
+@pytest.mark.parametrize("mmap", [False, True])
+def test_each_loaded_array_is_freed_alone(path, mmap):
+    achar.save([np.ones(5_000_000) for _ in range(3)], path, durable=False)
+    loaded = achar.load(path, mmap=mmap)
+    for index in range(3):
+        loaded[index] += 1
+    resident, reserved = status("RssAnon"), status("VmSize")
     del loaded[::2]
-    assert before - status("VmRSS") > 60 * MB
-    assert all((array == 1).all() for array in loaded)
+    assert resident - status("RssAnon") > 75 * MB
+    assert mmap or reserved - status("VmSize") > 75 * MB
+    assert (loaded[0] == 2).all()
+
+
+def test_an_array_that_shares_nothing_owns_its_data(path):
+    arrays = {
+        "large": np.ones(5_000_000),
+        "columns": np.arange(6).reshape(2, 3).T,
+        "permuted": np.arange(24).reshape(2, 3, 4).transpose(1, 0, 2),
+        "swapped": np.arange(3, dtype=">i4"),
+        "dates": np.arange(3).astype("datetime64[D]"),
+        "records": np.ones(3, "i1,f8"),
+        "text": np.array(["a", "bc"]),
+        "empty": np.ones((0, 3)),
+        "read_only": np.frombuffer(bytes(8)),
+    }
+    achar.save(arrays, path, durable=False)
+    with achar.open(path) as archive:
+        assert all(array.flags.owndata for array in archive.values())
+        assert archive.slice("columns")[[2, 0]].flags.owndata
+    for name, array in achar.load(path).items():
+        saved = arrays[name]
+        assert array.flags.owndata and np.array_equal(array, saved), name
+        assert (array.dtype, array.flags.writeable) == (saved.dtype, saved.flags.writeable), name
+        assert array.strides == saved.strides or not array.size, name
 
 
 @pytest.mark.memory

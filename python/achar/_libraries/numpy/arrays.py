@@ -1,4 +1,4 @@
-"""Makes NumPy arrays over memory that was read from a file."""
+"""Makes the NumPy arrays that a file's tensors are read into."""
 
 import math
 from collections.abc import Callable
@@ -11,7 +11,7 @@ from achar import _libraries
 from achar._arrays import backends
 from achar._arrays.view import ML_DTYPES, View
 from achar._errors import LoadError
-from achar._native.archive import Block, Entry
+from achar._native.archive import Entry
 
 # Extended precision on x86 has this many bits of mantissa, and fills this many of its bytes.
 _EXTENDED_MANTISSA, _EXTENDED_BYTES = 63, 10
@@ -59,15 +59,35 @@ def _numpy_array(entry: Entry, *arguments: Any) -> Any:
         raise LoadError(f"NumPy cannot make the array {entry.name!r}: {error}") from error
 
 
-def array_over(block: Block, entry: Entry) -> Any:
+def empty(entry: Entry, shape: tuple[int, ...]) -> Any:
+    return _numpy_array(entry, shape, numpy_dtype(entry, or_opaque=True))
+
+
+def _is_one_array(size: int, entries: list[Entry]) -> bool:
+    return len(entries) == 1 and entries[0].nbytes == size and not entries[0].offset
+
+
+def memory_for(size: int, entries: list[Entry]) -> Any:
+    """Allocate what these entries lie in: the array itself if it can own its data, or bytes."""
+    if not _is_one_array(size, entries):
+        return np.empty(size, np.uint8)
+    (entry,) = entries
+    return _numpy_array(entry, entry.shape, numpy_dtype(entry), None, 0, entry.strides)
+
+
+def arrays_over(memory: Any, entries: list[Entry]) -> list[Any]:
+    """Return the entries' arrays. `memory` is from `memory_for`, or is a map of the file."""
+    if isinstance(memory, np.ndarray) and _is_one_array(memory.nbytes, entries):
+        memory.flags.writeable = not entries[0].read_only
+        return [memory]
+    return [array_over(memory, entry) for entry in entries]
+
+
+def array_over(memory: Any, entry: Entry) -> Any:
     offset = entry.offset if entry.nbytes else 0
-    array = _numpy_array(entry, entry.shape, numpy_dtype(entry), block, offset, entry.strides)
+    array = _numpy_array(entry, entry.shape, numpy_dtype(entry), memory, offset, entry.strides)
     array.flags.writeable = not entry.read_only
     return array
-
-
-def dense_over(values: Block | bytearray, entry: Entry, shape: tuple[int, ...]) -> Any:
-    return _numpy_array(entry, shape, numpy_dtype(entry, or_opaque=True), values)
 
 
 def extent_of(value: Any) -> tuple[tuple[int, ...], int] | None:

@@ -1,15 +1,14 @@
-"""Makes torch tensors over memory that was read from a file."""
+"""Makes the torch tensors that a file's tensors are read into."""
 
 from collections.abc import Callable
 from typing import Any
 
 import torch
 
-from achar._arrays import backends
 from achar._arrays.view import View
 from achar._errors import CorruptError, LoadError
 from achar._libraries.torch.internals import bits
-from achar._native.archive import Block, Entry
+from achar._native.archive import Entry
 
 
 def torch_dtype(entry: Entry) -> Any:
@@ -35,14 +34,35 @@ def maker_for(entry: Entry) -> Callable[[tuple[int, ...]], Any]:
     return torch.empty(0, dtype=torch_dtype(entry), device="cpu").new_empty
 
 
-def storage_over(block: Block | bytearray, device: Any = "cpu", skipped: int = 0) -> Any:
-    """Return a `torch.UntypedStorage` over the block, or a copy of it on another device."""
-    if len(block) == skipped:
-        return torch.UntypedStorage(0, device=device)
-    return torch.frombuffer(block, dtype=torch.uint8, offset=skipped).to(device).untyped_storage()
+def empty(entry: Entry, shape: tuple[int, ...]) -> Any:
+    return torch.empty(shape, dtype=torch_dtype(entry), device="cpu")
 
 
-def tensor_over(block: Block, entry: Entry, device: Any, storages: dict[Any, Any]) -> Any:
+def new_bytes(size: int) -> Any:
+    return torch.empty(size, dtype=torch.uint8, device="cpu")
+
+
+def shareable(memory: Any, entries: list[Entry]) -> Any:
+    """Return `memory` if one storage can serve all the entries, and otherwise a buffer over it.
+
+    A storage that has its own memory may free it, as `share_memory_` does, under the others.
+    """
+    if not isinstance(memory, torch.Tensor) or all(
+        entry.kind == "torch" and not entry.offset % torch_dtype(entry).itemsize
+        for entry in entries
+    ):
+        return memory
+    return memory.numpy()
+
+
+def storage_over(memory: Any, device: Any = "cpu", skipped: int = 0) -> Any:
+    """Return the storage of a tensor of bytes or one over a buffer, or a copy on another device."""
+    if not isinstance(memory, torch.Tensor):
+        memory = torch.frombuffer(memory, dtype=torch.uint8, offset=skipped)
+    return memory.to(device).untyped_storage()
+
+
+def tensor_over(memory: Any, entry: Entry, device: Any, storages: dict[Any, Any]) -> Any:
     """Return a tensor whose `_base` is `None`. Calls with the same `storages` share storage."""
     dtype = torch_dtype(entry)
     size = dtype.itemsize
@@ -54,7 +74,7 @@ def tensor_over(block: Block, entry: Entry, device: Any, storages: dict[Any, Any
             # torch counts an offset in elements, so a tensor between them needs its own storage.
             offset, skipped = divmod(entry.offset, size)
             if (device, skipped) not in storages:
-                storages[device, skipped] = storage_over(block, device, skipped)
+                storages[device, skipped] = storage_over(memory, device, skipped)
             tensor = torch.empty(0, dtype=dtype, device=device)
             tensor.set_(storages[device, skipped], offset, entry.shape, strides)
         else:
@@ -66,13 +86,6 @@ def tensor_over(block: Block, entry: Entry, device: Any, storages: dict[Any, Any
     if entry.conjugate or entry.negative:
         bits.set_lazy_bits(tensor, entry.conjugate, entry.negative)
     return tensor
-
-
-def dense_over(values: Block | bytearray, entry: Entry, shape: tuple[int, ...]) -> Any:
-    tensor = torch.empty(0, dtype=torch_dtype(entry), device="cpu")
-    if entry.descr.startswith("'>"):
-        backends.dense_over(values, entry, shape, "numpy").byteswap(inplace=True)
-    return tensor.set_(storage_over(values), 0, shape) if len(values) else tensor.new_empty(shape)
 
 
 def extent_of(value: Any) -> tuple[tuple[int, ...], int] | None:

@@ -10,12 +10,9 @@ from torch.storage import TypedStorage
 from achar._arrays.materialize import Placement
 from achar._errors import CorruptError, LoadError
 from achar._io.progress import quiet_report, reporting
-from achar._libraries.torch.arrays import storage_over
+from achar._libraries.torch.arrays import new_bytes, storage_over
 from achar._libraries.torch.internals import relies_on_internals
-from achar._native.archive import Block, Reader
-
-# A storage up to this size is copied into torch's own memory, where it can be resized.
-_LARGEST_COPIED = 4096
+from achar._native.archive import Reader
 
 
 class Storages:
@@ -25,7 +22,7 @@ class Storages:
         self._reader, self._mmap = reader, mmap
         self._members, self._big_endian = reader.storages()
         self._placement = Placement(device, reader.devices())
-        self._blocks: dict[int, Block] = {}
+        self._unclaimed: dict[int, Any] = {}
         self._made: dict[tuple[Any, ...], Any] = {}
 
     def read_ahead(self, progress: bool) -> None:
@@ -34,8 +31,8 @@ class Storages:
         if all(target.type == "cpu" for target in targets):
             members = list(self._members.values())
             with reporting(progress, "load") as report:
-                blocks = self._reader.blocks(members, self._mmap, report)
-            self._blocks = dict(zip(members, blocks, strict=True))
+                memories = self._reader.members(members, new_bytes, self._mmap, report)
+            self._unclaimed = dict(zip(members, memories, strict=True))
 
     def resolve(self, identifier: Any) -> Any:
         """Return the object for a persistent id. The reader has checked its form and size."""
@@ -59,20 +56,20 @@ class Storages:
         if (key,) in self._made:
             return self._made[key,]
         member = self._members[key]
-        block = self._blocks.pop(member, None)
-        if block is None:
-            (block,) = self._reader.blocks([member], self._mmap, quiet_report())
-        if len(block) != count * dtype.itemsize:
+        memory = self._unclaimed.pop(member, None)
+        if memory is None:
+            (memory,) = self._reader.members([member], new_bytes, self._mmap, quiet_report())
+        if len(memory) != count * dtype.itemsize:
             raise CorruptError(
-                f"{self._reader.label}: storage {key!r} has {len(block)} bytes, "
+                f"{self._reader.label}: storage {key!r} has {len(memory)} bytes, "
                 f"but the pickle says {count * dtype.itemsize}"
             )
-        storage = storage_over(block)
+        storage = storage_over(memory)
         if self._big_endian:
             storage.byteswap(dtype)
         device = self._placement(location)
-        if device.type != "cpu" or (len(block) <= _LARGEST_COPIED and not self._mmap):
-            storage = torch.UntypedStorage(len(block), device=device).copy_(storage)
+        if device.type != "cpu":
+            storage = torch.UntypedStorage(len(memory), device=device).copy_(storage)
         self._made[key,] = storage
         return storage
 

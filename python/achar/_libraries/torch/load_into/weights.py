@@ -12,13 +12,14 @@ from typing import Any, NoReturn
 
 import torch
 
+from achar._arrays.backends import read_entry
 from achar._errors import CorruptError, LoadError, UntrustedError
 from achar._io.progress import quiet_report
 from achar._libraries.torch.arrays import torch_dtype
 from achar._libraries.torch.internals import modules, packing
 from achar._libraries.torch.load_into import pickled
 from achar._libraries.torch.load_into.filling import Deferred, Form, form_of
-from achar._load.inert_tree import Contents, Stored, children_of, read_entry, saved_attributes
+from achar._load.inert_tree import Contents, Stored, children_of, saved_attributes
 from achar._native.archive import Reader, tensor_call, unescape
 from achar._objects.placeholder import Placeholder
 from achar._trust.trust import is_rich_data, rule_for
