@@ -5,7 +5,6 @@ model with achar. The clock starts once torch is imported.
 """
 
 import os
-import statistics
 import subprocess
 import sys
 import tempfile
@@ -13,7 +12,7 @@ import time
 from collections.abc import Iterator
 from pathlib import Path
 
-from harness import OURS, Row
+from harness import OURS, Row, Seconds
 
 WARM = "warm cache"
 # The archive that each contestant loads, and the artifacts that it is given first.
@@ -39,7 +38,7 @@ def measure(repeats: int = 3) -> dict[str, float]:
                 with tempfile.TemporaryDirectory() as empty:
                     scratch = warm if name == WARM else empty
                     seconds[name].append(float(in_new_process(folder, scratch, "start", *files)))
-    return {name: statistics.median(times) for name, times in seconds.items()}
+    return {name: Seconds(times) for name, times in seconds.items()}
 
 
 def in_new_process(folder: str, scratch: str, *arguments: str) -> str:

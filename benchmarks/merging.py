@@ -8,7 +8,6 @@ peer sync too.
 import json
 import math
 import shutil
-import statistics
 import subprocess
 import sys
 import warnings
@@ -20,7 +19,7 @@ import numpy as np
 import raw
 import torch
 import torch.distributed.checkpoint as dcp
-from harness import OURS, Row, race
+from harness import OURS, Row, Seconds, race
 from torch.distributed.checkpoint import metadata, planner
 
 PEER = "dcp_to_torch_save"
@@ -113,11 +112,11 @@ def compare(label: str, source: Path, folder: Path) -> Iterator[Row]:
     for command in commands.values():
         command[-1].unlink()
 
-    whole = {name: statistics.median(run[0] for run in each) for name, each in runs.items()}
+    whole = {name: Seconds(run[0] for run in each) for name, each in runs.items()}
     whole |= time_disk(folder / "raw")
     peak = {name: max(run[2] for run in each) / 1e6 for name, each in runs.items()}
-    call = statistics.median(float(run[3]) for run in runs[PEER])
-    synced = statistics.median(float(run[3]) + run[1] for run in runs[PEER])
+    call = Seconds(float(run[3]) for run in runs[PEER])
+    synced = Seconds(float(run[3]) + run[1] for run in runs[PEER])
     memory = f"in {peak[OURS]:,.0f} MB (torch {peak[PEER]:,.0f})"
     yield Row(f"merge {SIZE / 1e9:.1f} GB from {label}, {memory}", 3, whole)
     yield Row("the same, without torch's import", 3, whole | {PEER: call})
