@@ -6,10 +6,9 @@ from importlib.util import find_spec
 from typing import Any, Literal
 
 from achar import _libraries
-from achar._arrays import backends, externals, materialize, sharing
+from achar._arrays import backends, materialize, sharing
 from achar._errors import LoadError, UntrustedError
 from achar._io import files
-from achar._load.adoption import Adoption, DroppedWeightsError
 from achar._load.recovery import FileHost
 from achar._load.renames import MovedNames
 from achar._native.archive import Entry, Reader
@@ -87,13 +86,21 @@ class Load:
         self.reader, self.mmap, self.progress = reader, mmap, progress
         self.trusted, moves, self.context = parse_options(trust, code, external, device, rename)
         self.context.manifest, self.context.attachment = reader.manifest(), reader.attachment
-        externals.check(self.context.manifest, self.context.external)
+        if external:
+            from achar._arrays import externals
+
+            externals.check(self.context.manifest, external)
         policy = Policy() if self.trusted is None else Gate(reader.label, self.trusted)
         self.host = FileHost(reader.label, policy, moves, lenient=missing == "placeholder")
         if self.context.trusts_code and "folders" in self.context.manifest:
             from achar._objects.functions import folders
 
             folders.add(self.context.manifest["folders"])
+
+    @property
+    def _may_have_code(self) -> bool:
+        """Data alone has no code that could have changed, and is spared importing the checks."""
+        return self.trusted != frozenset()
 
     def run(self) -> Any:
         stream = self.reader.pickle()
@@ -103,6 +110,10 @@ class Load:
             self._check_trust(stream)
             if self.reader.pickle_kind == "storages":
                 return self._foreign(stream)
+            if not self._may_have_code:
+                return self._archive(stream, self.tensors)
+            from achar._load.adoption import DroppedWeightsError
+
             with suppress(DroppedWeightsError):
                 return self.checked(self._archive(stream, self.tensors))
             # Lambdas and closures can keep the saved globals instead.
@@ -121,7 +132,9 @@ class Load:
 
     def checked(self, obj: Any) -> Any:
         """Return what was loaded, if it fits the running program's code."""
-        if self.trusted != frozenset():  # Data alone has no code that could have changed.
+        if self._may_have_code:
+            from achar._load.adoption import Adoption
+
             Adoption(obj, self.context, self.reader.label).check()
         return obj
 
