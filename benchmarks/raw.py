@@ -12,9 +12,9 @@ PIECE = 4 << 20
 CPUS = len(os.sched_getaffinity(0))
 
 
-def huge_pages(size: int) -> np.ndarray:
+def pages(size: int, huge: bool = True) -> np.ndarray:
     memory = mmap.mmap(-1, size, flags=mmap.MAP_PRIVATE | mmap.MAP_ANONYMOUS)
-    memory.madvise(mmap.MADV_HUGEPAGE)
+    memory.madvise(mmap.MADV_HUGEPAGE if huge else mmap.MADV_NOHUGEPAGE)
     return np.frombuffer(memory, np.uint8)
 
 
@@ -29,7 +29,7 @@ def write(data: np.ndarray, path: Path, *, threads: int, direct: bool, sync: boo
     descriptor = os.open(path, os.O_WRONLY | os.O_CREAT | (os.O_DIRECT if direct else 0))
 
     def work(offsets: range) -> None:
-        buffer = huge_pages(PIECE)
+        buffer = pages(PIECE)
         for offset in offsets:
             piece = data[offset : offset + PIECE]
             if direct:
@@ -43,9 +43,9 @@ def write(data: np.ndarray, path: Path, *, threads: int, direct: bool, sync: boo
     os.close(descriptor)
 
 
-def read(path: Path, *, threads: int, direct: bool = False) -> np.ndarray:
+def read(path: Path, *, threads: int, direct: bool = False, huge: bool = True) -> np.ndarray:
     size = path.stat().st_size
-    data = huge_pages(size + PIECE)
+    data = pages(size + PIECE, huge)
     descriptor = os.open(path, os.O_RDONLY | (os.O_DIRECT if direct else 0))
 
     def work(offsets: range) -> None:

@@ -6,17 +6,22 @@ import sys
 from collections.abc import Callable, Iterator
 from concurrent.futures import Future, wait
 from functools import partial
+from importlib import import_module
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import raw
 import torch
-from harness import OURS, Row, race, race_on_warm_memory
+from harness import OURS, Contestants, Row, both_ways, race
 from safetensors.torch import load_file, save_file
 
-import achar
-
 Weights = dict[str, torch.Tensor]
+
+
+def achar(name: str, *arguments: object, **options: object) -> Any:
+    """Calls `achar.name`. The import is here, so that a first call includes it."""
+    return getattr(import_module("achar"), name)(*arguments, **options)
 
 
 def transformer(layers: int = 16, width: int = 1024) -> Weights:
@@ -51,7 +56,7 @@ class Files:
                 raw.sync(path)
 
         return {
-            OURS: partial(achar.save, weights, self.ours, durable=durable),
+            OURS: partial(achar, "save", weights, self.ours, durable=durable),
             "torch": partial(peer, torch.save, self.torch),
             "safetensors": partial(peer, save_file, self.safetensors),
         }
@@ -62,7 +67,7 @@ class Files:
 
     def loaders(self) -> dict[str, Callable[[], object]]:
         return {
-            OURS: partial(achar.load, self.ours),
+            OURS: partial(achar, "load", self.ours),
             "torch": partial(torch.load, self.torch),
             # load_file only maps the file.
             "safetensors": lambda: {k: v.clone() for k, v in load_file(self.safetensors).items()},
@@ -73,15 +78,51 @@ def flat_copy(weights: Weights) -> np.ndarray:
     return np.concatenate([tensor.numpy().ravel().view(np.uint8) for tensor in weights.values()])
 
 
+def savers(files: Files, durable: bool) -> Contestants:
+    weights = transformer()
+    write = partial(raw.write, flat_copy(weights), files.raw, sync=durable)
+    limits = {"raw": partial(write, threads=raw.CPUS, direct=False)}
+    if raw.takes_direct(files.raw.parent):
+        limits["raw direct"] = partial(write, threads=8, direct=True)
+    return files.savers(weights, durable) | limits
+
+
 def saves(folder: Path) -> Iterator[Row]:
-    weights, files = transformer(), Files(folder)
-    write = partial(raw.write, flat_copy(weights), files.raw)
-    for work, target, durable in [("durable", 2, True), ("`durable=False`", 1.5, False)]:
-        limits = {"raw": partial(write, threads=raw.CPUS, direct=False, sync=durable)}
-        if raw.takes_direct(folder):
-            limits["raw direct"] = partial(write, threads=8, direct=True, sync=durable)
-        seconds = race_on_warm_memory(files.savers(weights, durable) | limits, files.remove)
-        yield Row(f"save 1 GB, {work}", target, seconds)
+    files = Files(folder)
+    for work, target, durable in [("durable", 2, True), ("`durable=False`", 1.2, False)]:
+        set_up = partial(savers, files, durable)
+        yield from both_ways(
+            f"save 1 GB, {work}", target, set_up, files.remove, holds_at_limit=not durable
+        )
+
+
+def cached_loaders(files: Files) -> Contestants:
+    read = partial(raw.read, files.ours, threads=raw.CPUS)
+    return files.loaders() | {"raw": read, "raw small pages": partial(read, huge=False)}
+
+
+def mappers(files: Files) -> Contestants:
+    def touched(weights: Weights) -> object:
+        return weights, [tensor.numpy().ravel()[::1024].max() for tensor in weights.values()]
+
+    return {
+        OURS: lambda: touched(achar("load", files.ours, mmap=True)),
+        "torch": lambda: touched(torch.load(files.torch, mmap=True)),
+        "safetensors": lambda: touched(load_file(files.safetensors)),
+        "raw": lambda: ((data := raw.mapped(files.ours)), data[::4096].max()),
+    }
+
+
+def torch_file_loaders(files: Files) -> Contestants:
+    return {OURS: partial(achar, "load", files.torch), "torch": partial(torch.load, files.torch)}
+
+
+def evicted_loaders(files: Files) -> Contestants:
+    read = partial(raw.read, files.ours, threads=8)
+    direct = (
+        {"raw direct": partial(read, direct=True)} if raw.takes_direct(files.raw.parent) else {}
+    )
+    return files.loaders() | {"raw": read} | direct
 
 
 def loads(folder: Path) -> Iterator[Row]:
@@ -90,46 +131,41 @@ def loads(folder: Path) -> Iterator[Row]:
     paths = files.ours, files.torch, files.safetensors
     for path in paths:
         raw.cache(path)
-    limits = {"raw": partial(raw.read, files.ours, threads=raw.CPUS)}
-    yield Row("load 1 GB from the page cache", 2.5, race_on_warm_memory(files.loaders() | limits))
+    for work, target, set_up in [
+        ("load 1 GB from the page cache", 1.2, cached_loaders),
+        ("`mmap=True`, touching every page", 0.9, mappers),
+        ("load torch's own 1 GB file, with its CRCs checked", 1, torch_file_loaders),
+    ]:
+        yield from both_ways(work, target, partial(set_up, files))
+    yield from both_ways(
+        "load 1 GB evicted from the cache",
+        1.2,
+        partial(evicted_loaders, files),
+        lambda: list(map(raw.evict, paths)),
+    )
 
-    def touched(weights: Weights) -> object:
-        return weights, [tensor.numpy().ravel()[::1024].max() for tensor in weights.values()]
 
-    mappers = {
-        OURS: lambda: touched(achar.load(files.ours, mmap=True)),
-        "torch": lambda: touched(torch.load(files.torch, mmap=True)),
-        "safetensors": lambda: touched(load_file(files.safetensors)),
-        "raw": lambda: ((data := raw.mapped(files.ours)), data[::4096].max()),
+def snapshot_takers(path: Path, writes: list[Future[None]]) -> Contestants:
+    weights = transformer()
+    source = flat_copy(weights)
+    return {
+        OURS: lambda: writes.append(achar("save_async", weights, path)),
+        "memcpy": partial(np.copyto, np.empty_like(source), source),
     }
-    yield Row("`mmap=True`, touching every page", 0.9, race(mappers, rounds=15))
-
-    readers = {OURS: partial(achar.load, files.torch), "torch": partial(torch.load, files.torch)}
-    yield Row("load torch's own 1 GB file, with its CRCs checked", 1, race_on_warm_memory(readers))
-
-    limits = {"raw": partial(raw.read, files.ours, threads=8)}
-    if raw.takes_direct(folder):
-        limits["raw direct"] = partial(raw.read, files.ours, threads=8, direct=True)
-    seconds = race_on_warm_memory(files.loaders() | limits, lambda: list(map(raw.evict, paths)))
-    yield Row("load 1 GB evicted from the cache", 1.2, seconds)
 
 
 def snapshots(folder: Path) -> Iterator[Row]:
-    weights = transformer()
-    source = flat_copy(weights)
-    copy = np.empty_like(source)
     writes: list[Future[None]] = []
-    contestants = {
-        OURS: lambda: writes.append(achar.save_async(weights, folder / "w.npz")),
-        "memcpy": partial(np.copyto, copy, source),
-    }
-    yield Row("`save_async` of 1 GB blocks", 1 / 1.5, race(contestants, partial(wait, writes)))
+    set_up = partial(snapshot_takers, folder / "w.npz", writes)
+    yield from both_ways("`save_async` of 1 GB blocks", 1 / 1.5, set_up, partial(wait, writes))
     wait(writes)
 
 
 def small_tensors(folder: Path) -> Iterator[Row]:
     weights, files = {f"layer{n}.weight": torch.rand(256) for n in range(10_000)}, Files(folder)
-    savers = files.savers(weights, durable=False) | {OURS: partial(achar.save, weights, files.ours)}
+    savers = files.savers(weights, durable=False) | {
+        OURS: partial(achar, "save", weights, files.ours)
+    }
     yield Row("save 10,000 tensors of 1 KB", 2, race(savers, files.remove))
     files.write(weights)
     loaders = files.loaders() | {"safetensors": partial(load_file, files.safetensors)}
