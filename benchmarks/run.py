@@ -13,6 +13,8 @@ GROUPS = {
     "saves": "weights",
     "loads": "weights",
     "snapshots": "weights",
+    "filling": "live",
+    "restoring": "live",
     "mostly_frozen": "incremental",
     "all_changing": "incremental",
     "small_tensors": "weights",
