@@ -10,6 +10,7 @@
 #include "base/system.h"
 
 #define HUGE_PAGE ((size_t)2 << 20)
+#define SMALLEST_POPULATED ((size_t)64 << 10)
 
 bool (*achar_refuse_allocation)(void);
 
@@ -92,4 +93,18 @@ void achar_pages_free(achar_pages *pages)
     if (pages->data)
         (void)munmap(pages->data, pages->size);
     *pages = (achar_pages){0};
+}
+
+void achar_pages_populate(void *memory, size_t size)
+{
+#ifdef MADV_POPULATE_WRITE
+    uintptr_t mask = ~((uintptr_t)sysconf(_SC_PAGESIZE) - 1), start = (uintptr_t)memory;
+    /* One page stands for all. Populating memory that is resident costs as much as filling it. */
+    unsigned char state;
+    if (size >= SMALLEST_POPULATED &&
+        mincore((void *)((start + size / 2) & mask), 1, &state) == 0 && !(state & 1))
+        (void)madvise((void *)(start & mask), start + size - (start & mask), MADV_POPULATE_WRITE);
+#else
+    (void)memory, (void)size;
+#endif
 }

@@ -37,4 +37,8 @@ typedef struct achar_pages {
 bool achar_pages_reserve(achar_pages *pages, size_t size);
 void achar_pages_free(achar_pages *pages);
 
+/* A hint that all of this memory is about to be written. One call costs less than its page faults.
+ */
+void achar_pages_populate(void *memory, size_t size);
+
 #endif

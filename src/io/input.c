@@ -12,6 +12,7 @@
 #include "base/memory.h"
 #include "base/system.h"
 #include "io/file.h"
+#include "io/reopen.h"
 
 /* Bytes prefetched from each end of a callback's input. A request costs far more than they do. */
 #define END_SIZE ((size_t)16 << 10)
@@ -128,13 +129,19 @@ void achar_input_expect_long_reads(const achar_input *input)
 achar_status achar_input_map(const achar_input *input, achar_mapping *mapping, achar_error *err)
 {
     *mapping = (achar_mapping){0};
-    if (input->fd < 0 || input->size > SIZE_MAX)
+    if (!achar_input_is_file(input) || input->size > SIZE_MAX)
         return achar_fail(err, ACHAR_E_UNSUPPORTED, ACHAR_NO_OFFSET, "only a file can be mapped");
+    int fd;
+    achar_status status = achar_input_borrow_fd(input, &fd, err);
+    if (status != ACHAR_OK)
+        return status;
     /* Without NORESERVE, Linux refuses a private map that is larger than memory. */
     void *data =
-        mmap(NULL, input->size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_NORESERVE, input->fd, 0);
+        mmap(NULL, input->size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_NORESERVE, fd, 0);
+    int cause = errno;
+    achar_input_return_fd(input, fd);
     if (data == MAP_FAILED)
-        return achar_fail_system(err, errno, "cannot map the file");
+        return achar_fail_system(err, cause, "cannot map the file");
     /* Huge pages make reading an uncached file take far fewer page faults. */
     (void)achar_system.use_huge_pages(data, input->size);
     *mapping = (achar_mapping){.data = data, .size = input->size};

@@ -26,6 +26,7 @@ struct achar_output {
     bool durable;
     bool exclusive; /* the commit fails if the name is taken */
     bool has_temporary;
+    bool borrows_folder;
     bool is_sequential; /* the mount takes writes only in order */
     bool is_in_place;   /* it cannot rename either, so `temporary` is the target's own name */
     atomic_bool direct;
@@ -462,16 +463,45 @@ static achar_status put_in_place(achar_output *output, achar_error *err)
     return ACHAR_OK;
 }
 
-achar_status achar_output_commit(achar_output *output, achar_error *err)
+static bool is_same_folder(int a, int b)
+{
+    struct stat left, right;
+    return achar_system.stat_fd(a, &left) == 0 && achar_system.stat_fd(b, &right) == 0 &&
+           left.st_dev == right.st_dev && left.st_ino == right.st_ino;
+}
+
+static achar_status end_writing(achar_output *output, achar_error *err)
 {
     int cause = output->durable ? sync_once(output->fd) : 0;
     if (cause)
         return fail_to(output, "sync", cause, err);
-    if (output->folder < 0)
-        return ACHAR_OK;
-    if ((cause = flush(output->fd)))
-        return fail_to(output, "write", cause, err);
-    achar_status status = put_in_place(output, err);
+    cause = output->folder >= 0 ? flush(output->fd) : 0;
+    return cause ? fail_to(output, "write", cause, err) : ACHAR_OK;
+}
+
+achar_status achar_output_set_aside(achar_output *output, const achar_output *keeper,
+                                    achar_error *err)
+{
+    achar_status status = end_writing(output, err);
+    if (status != ACHAR_OK)
+        return status;
+    achar_file_close(output->fd);
+    output->fd = -1;
+    output->borrows_folder = is_same_folder(output->folder, keeper->folder);
+    if (output->borrows_folder) {
+        achar_file_close(output->folder);
+        output->folder = keeper->folder;
+    }
+    return ACHAR_OK;
+}
+
+achar_status achar_output_commit(achar_output *output, achar_error *err)
+{
+    achar_status status = output->fd >= 0 ? end_writing(output, err) : ACHAR_OK;
+    if (status != ACHAR_OK || output->folder < 0)
+        return status;
+    int cause;
+    status = put_in_place(output, err);
     if (status != ACHAR_OK || !output->durable || !(cause = sync_once(output->folder)))
         return status;
     achar_error_set(err, ACHAR_E_NOT_DURABLE, cause, ACHAR_NO_OFFSET,
@@ -488,6 +518,7 @@ void achar_output_close(achar_output *output)
     if (output->has_temporary && output->is_sequential && output->fd >= 0)
         (void)write_byte(output->fd, (off_t)output->position + 1);
     remove_temporary(output);
-    achar_file_close(output->folder);
+    if (!output->borrows_folder)
+        achar_file_close(output->folder);
     achar_free(output);
 }

@@ -82,6 +82,11 @@ achar_status achar_output_end_direct(achar_output *output, achar_error *err);
 /* A hint that a few bytes at `offset` will soon be overwritten. */
 void achar_output_expect_patch(achar_output *output, uint64_t offset);
 
+/* Ends the writing, and gives up the descriptors, so that thousands of outputs can wait for their
+ * commits. It borrows the folder of `keeper`, if that is the same, so close `keeper` later. */
+achar_status achar_output_set_aside(achar_output *output, const achar_output *keeper,
+                                    achar_error *err);
+
 /* Call it at most once. After ACHAR_E_NOT_DURABLE the new file is in place; after any other
  * failure, the old one, unless the message says that the new one is kept beside it. */
 achar_status achar_output_commit(achar_output *output, achar_error *err);

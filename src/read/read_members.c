@@ -170,6 +170,8 @@ static achar_status read_blocks(batch *b, worker *w, const item *it, uint64_t en
             return status;
         uint64_t size = stop - stream->position;
         unsigned char *dst = it->dst ? it->dst + (stream->position - member->data_offset) : NULL;
+        if (dst)
+            achar_pages_populate(dst, size);
         status = achar_stream_read(stream, dst, size, err);
         if (status == ACHAR_OK)
             status = achar_check_block(member, begin / ACHAR_CRC_BLOCK, stream->crc, err);

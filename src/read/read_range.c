@@ -14,6 +14,7 @@
 #include "base/error.h"
 #include "base/memory.h"
 #include "io/file.h"
+#include "io/reopen.h"
 #include "read/read_members.h"
 #include "syntax/npy/read.h"
 
@@ -385,7 +386,8 @@ achar_status achar_read_values(const achar_reader *reader, const achar_entry *en
 bool achar_member_is_mappable(const achar_reader *reader, size_t member)
 {
     const achar_member *row = &reader->table.members[member];
-    return row->method == ACHAR_STORED && !row->bytes && achar_reader_input(reader, row)->fd >= 0;
+    return row->method == ACHAR_STORED && !row->bytes &&
+           achar_input_is_file(achar_reader_input(reader, row));
 }
 
 achar_status achar_member_locate(const achar_reader *reader, size_t member, uint64_t *offset,

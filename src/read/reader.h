@@ -150,8 +150,7 @@ typedef struct achar_request {
 } achar_request;
 
 /* Reads each member's data as it is stored, in any order, and checks its headers and CRC. Needs a
- * few MiB for each thread. Adds the data's size to `progress->done`; the caller sets `total`. Large
- * destinations fill fastest if they come from achar_pages_reserve. */
+ * few MiB for each thread. Adds the data's size to `progress->done`; the caller sets `total`. */
 achar_status achar_read_members(const achar_reader *reader, const achar_request *requests,
                                 size_t count, achar_progress *progress, achar_error *err);
 

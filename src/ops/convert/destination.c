@@ -7,12 +7,18 @@
 #include "base/checked.h"
 #include "base/error.h"
 #include "io/file.h"
+#include "io/reopen.h"
 
 const achar_access *achar_access_of(const achar_reader *reader, mode_t umask, achar_access *room)
 {
     const achar_access *access = NULL;
-    for (size_t i = 0; i <= reader->shard_count; i++)
-        access = achar_access_narrow(access, (i ? reader->shards[i - 1] : reader)->input.fd, room);
+    for (size_t i = 0; i <= reader->shard_count; i++) {
+        const achar_input *input = &(i ? reader->shards[i - 1] : reader)->input;
+        int fd;
+        (void)achar_input_borrow_fd(input, &fd, NULL);
+        access = achar_access_narrow(access, fd, room);
+        achar_input_return_fd(input, fd);
+    }
     if (access)
         room->umask |= umask;
     return access;

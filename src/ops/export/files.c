@@ -13,6 +13,11 @@
 #include "syntax/limits.h"
 #include "tensor/names.h"
 
+/* Each shard holds two descriptors and a lock until its commit. */
+enum {
+    MOST_HELD_OPEN = 16
+};
+
 achar_status achar_export_check_path(const char *path, const achar_write_options *write,
                                      achar_error *err)
 {
@@ -131,6 +136,8 @@ static achar_status write_all_uncommitted(const achar_export_job *job, const cha
             status = check_archive_names(&shard, err);
         if (status == ACHAR_OK)
             status = write_uncommitted(&shard, file, &outputs[i], err);
+        if (status == ACHAR_OK && outputs[i] && i >= MOST_HELD_OPEN)
+            status = achar_output_set_aside(outputs[i], outputs[0], err);
         if (status == ACHAR_OK)
             list_shard(&index, &shard, file);
     }
@@ -165,11 +172,10 @@ static achar_status write_files(const achar_export_job *job, const char *path, s
     if (status == ACHAR_OK)
         status = options->shard_size ? write_all_uncommitted(job, path, outputs, count, err)
                                      : write_uncommitted(job, path, outputs, err);
-    for (size_t i = 0; i < total; i++) {
-        if (status == ACHAR_OK && !options->dry_run)
-            status = achar_output_commit(outputs[i], err);
-        achar_output_close(outputs[i]);
-    }
+    for (size_t i = 0; i < total && status == ACHAR_OK && !options->dry_run; i++)
+        status = achar_output_commit(outputs[i], err);
+    while (total)
+        achar_output_close(outputs[--total]);
     achar_free(outputs);
     return status;
 }

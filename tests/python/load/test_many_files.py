@@ -52,6 +52,15 @@ def test_more_shards_than_descriptors(tmp_path, few_descriptors, monkeypatch):
         assert values_of(achar.load(tmp_path, mmap=mmap)) == list(range(COUNT))
 
 
+def test_shards_past_the_limit_are_written_and_mapped(tmp_path, few_descriptors):
+    tensors = {f"w{i}": np.full(1, i) for i in range(COUNT // 2)}
+    achar.export(tensors, tmp_path / "model.safetensors", shard_size=8)
+    loaded = achar.load(tmp_path, mmap=True)
+    assert values_of(loaded) == list(range(COUNT // 2))
+    with open("/proc/self/maps") as maps:
+        assert "model-00150-of-00150" in maps.read()
+
+
 def test_more_ranks_than_descriptors(tmp_path, few_descriptors):
     for i in range(COUNT):
         achar.save({"w": np.full(1, i)}, tmp_path / f"{i}.npz", durable=False)
