@@ -148,6 +148,14 @@ static achar_status fetch_box(grid *g, size_t dim, unsigned char *dst, uint64_t 
     return status;
 }
 
+static achar_status read_box(grid *g, size_t dim, unsigned char *dst, uint64_t address)
+{
+    if (!g->source->read_box)
+        return fetch_box(g, dim, dst, address);
+    achar_box box = {g->ndim - dim, g->shape + dim, g->from + dim, g->run};
+    return g->source->read_box(g->source->context, address, &box, dst, g->err);
+}
+
 /* Splits a range into a partial slice, a box of complete slices, and another partial slice. */
 static achar_status copy_range(grid *g, size_t dim, unsigned char *dst, uint64_t address,
                                uint64_t begin, size_t size)
@@ -166,7 +174,7 @@ static achar_status copy_range(grid *g, size_t dim, unsigned char *dst, uint64_t
             g->shape[dim] = size / step;
             done = g->shape[dim] * step;
             if (g->source)
-                status = fetch_box(g, dim, dst, slice);
+                status = read_box(g, dim, dst, slice);
             else
                 copy_box(g, dim, dst, pointer_to(slice));
             g->shape[dim] = count;

@@ -61,12 +61,23 @@ bool achar_is_permutation(const uint8_t *order, size_t ndim);
 bool achar_dense_strides(const achar_view *view, const uint8_t *order, bool fortran,
                          int64_t *strides);
 
+/* A grid of runs of contiguous bytes. */
+typedef struct achar_box {
+    size_t ndim;
+    const uint64_t *shape;
+    const int64_t *strides;
+    uint64_t run;
+} achar_box;
+
 /* Bytes that are not in this process's memory: a file's member, an accelerator. Each source is an
  * address space of its own, and NULL stands for memory. Several threads may call `read` at once. */
 typedef struct achar_source {
     achar_status (*read)(void *context, uint64_t address, void *dst, size_t size, achar_error *err);
     void *context;
     bool is_remote; /* each read waits for a network, so it pays to have many in progress */
+    /* Optional, for a source that can gather by itself. Copies a box's runs in C order. */
+    achar_status (*read_box)(void *context, uint64_t address, const achar_box *box, void *dst,
+                             achar_error *err);
 } achar_source;
 
 /* Copies bytes [begin, begin + size) of the view's logical values in C order to `dst`. The first

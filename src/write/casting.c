@@ -11,6 +11,7 @@
 
 enum {
     BATCH = 8192,
+    DEVICE_BATCH = 1 << 18, /* each read from an accelerator has a high fixed cost */
     WIDEST_REAL = 8,
 };
 
@@ -28,14 +29,15 @@ static achar_status read_cast(void *context, uint64_t address, void *dst, size_t
 {
     const cast_source *cast = context;
     uint64_t from_size = cast->view.dtype->size, to_size = cast->to->size;
-    unsigned char *before = achar_alloc((size_t)2 * BATCH * WIDEST_REAL);
+    size_t batch = cast->inner && cast->inner->read_box ? DEVICE_BATCH : BATCH;
+    unsigned char *before = achar_alloc(2 * batch * WIDEST_REAL);
     if (!before)
         return achar_fail_memory(err);
-    unsigned char *after = before + BATCH * WIDEST_REAL;
+    unsigned char *after = before + batch * WIDEST_REAL;
     achar_status status = ACHAR_OK;
     for (size_t done = 0, length; done < size; done += length) {
         uint64_t first = (address + done) / to_size, skipped = (address + done) % to_size;
-        size_t count = achar_min(BATCH, achar_divide_up(skipped + size - done, to_size));
+        size_t count = achar_min(batch, achar_divide_up(skipped + size - done, to_size));
         status = achar_gather(&cast->view, cast->inner, cast->address, first * from_size, before,
                               count * from_size, err);
         if (status != ACHAR_OK)

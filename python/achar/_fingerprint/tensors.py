@@ -19,7 +19,7 @@ _PIECE_BYTES = 4 << 20
 class Tensor:
     """Reads a view's values in pieces."""
 
-    def __init__(self, view: View, read: Callable[[int, int], Any] | None) -> None:
+    def __init__(self, view: View, read: Callable[..., Any] | None) -> None:
         self.view, self._read = view, read
         self.layout = (
             *(view.dtype, view.address, view.shape, view.strides, view.nbytes),

@@ -25,12 +25,12 @@ class Graph:
         """Return the node's kind letter, and its bytes or a tuple of its children."""
 
 def read_values(
-    layout: tuple[Any, ...], begin: int, size: int, read: Callable[[int, int], Any] | None, /
+    layout: tuple[Any, ...], begin: int, size: int, read: Callable[..., Any] | None, /
 ) -> memoryview | bytes:
     """Return up to `size` bytes of the logical values in C order, valid while their owner lives.
 
     `layout` is a view's dtype, address, shape, strides, nbytes, conjugate and negative.
-    `read(address, size)` fetches an accelerator's memory.
+    `read` is the `DeviceMemory` of a view on an accelerator.
     """
 
 def threads_for(nbytes: int, /) -> int: ...

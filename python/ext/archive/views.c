@@ -1,5 +1,6 @@
 #include "views.h"
 
+#include "common/device.h"
 #include "common/view_fields.h"
 #include "entry.h"
 #include "formats/achar/plan_sharing.h"
@@ -7,7 +8,7 @@
 
 typedef struct device {
     const char *name;
-    shared_source memory;
+    device_memory memory;
     struct device *next;
 } device;
 
@@ -63,7 +64,7 @@ static device *device_named(tensor_list *list, PyObject *name, const char *text,
     if (!read)
         return NULL;
     *added = (device){.name = copy, .next = list->devices};
-    shared_source_init(&added->memory, read);
+    device_memory_init(&added->memory, read);
     list->devices = added;
     return added;
 }

@@ -1,23 +1,6 @@
 #include "values.h"
 
-#include "base/error.h"
-#include "tensor/view.h"
-
-/* Unlike archive/call.c, this is called with the GIL and for one small piece, so it needs no more.
- */
-static achar_status read_from_device(void *read, uint64_t address, void *dst, size_t size,
-                                     achar_error *Py_UNUSED(err))
-{
-    Py_buffer got;
-    PyObject *answer =
-        PyObject_CallFunction(read, "Kn", (unsigned long long)address, (Py_ssize_t)size);
-    if (answer && PyObject_GetBuffer(answer, &got, PyBUF_SIMPLE) == 0) {
-        (void)PyBuffer_ToContiguous(dst, &got, (Py_ssize_t)size, 'C');
-        PyBuffer_Release(&got);
-    }
-    Py_XDECREF(answer);
-    return PyErr_Occurred() ? ACHAR_E_CANCELLED : ACHAR_OK;
-}
+#include "common/device.h"
 
 static PyObject *gathered(const achar_view *view, uint64_t address, uint64_t begin, Py_ssize_t size,
                           PyObject *read)
@@ -26,16 +9,19 @@ static PyObject *gathered(const achar_view *view, uint64_t address, uint64_t beg
     if (!copy)
         return NULL;
     achar_error err;
-    achar_source device = {.read = read_from_device, .context = read};
-    PyThreadState *thread = read == Py_None ? PyEval_SaveThread() : NULL;
-    achar_status status = achar_gather(view, thread ? NULL : &device, address, begin,
-                                       PyBytes_AS_STRING(copy), (size_t)size, &err);
-    if (thread)
-        PyEval_RestoreThread(thread);
+    device_memory device;
+    device_memory_init(&device, read);
+    PyThreadState *thread = PyEval_SaveThread();
+    achar_status status = achar_gather(view, read == Py_None ? NULL : &device.source, address,
+                                       begin, PyBytes_AS_STRING(copy), (size_t)size, &err);
+    PyEval_RestoreThread(thread);
     if (status == ACHAR_OK)
         return copy;
     Py_DECREF(copy);
-    return PyErr_Occurred() ? NULL : PyErr_NoMemory();
+    if (!device.failure)
+        return PyErr_NoMemory();
+    PyErr_SetRaisedException(device.failure);
+    return NULL;
 }
 
 PyObject *read_values(PyObject *Py_UNUSED(module), PyObject *args)
