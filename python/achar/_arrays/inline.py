@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from achar import _libraries
-from achar._arrays.view import View
+from achar._arrays.view import View, relocate
 from achar._native.archive import covered_bytes, group_views
 from achar._native.walk import Global, Recipe
 
@@ -24,7 +24,8 @@ def inline_views(items: list[Any], protocol: int) -> list[Any]:
     views = [item for item in items if type(item) is View]
     groups: dict[int, list[View]] = {}
     overlapping = set()
-    for view, (number, is_own) in zip(views, group_views([*map(_opaque, views)]), strict=True):
+    shares = group_views([*map(_opaque, relocate(views)[0])])
+    for view, (number, is_own) in zip(views, shares, strict=True):
         if number in groups or not is_own:
             overlapping.add(number)
         groups.setdefault(number, []).append(view)

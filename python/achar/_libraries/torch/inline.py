@@ -7,8 +7,9 @@ import torch
 from achar._arrays.view import View
 from achar._native.walk import Global, Recipe
 
-_TENSOR = Global("torch", "tensor")
-_EMPTY = Global("torch", "empty")
+# Unlike `torch.empty` and `torch.tensor`, these two ignore the loading process's default device.
+_BYTES = Global("torch", "ByteTensor")
+_NEW = Global("torch", "Tensor.new_tensor")
 _TO = Global("torch", "Tensor.to")
 _SET = Global("torch", "Tensor.set_")
 _STORAGE = Global("torch", "Tensor.untyped_storage")
@@ -33,8 +34,8 @@ def device_span(view: View, low: int, size: int) -> tuple[Any, int]:
 
 def storage_of(array: Recipe, device: str) -> tuple[Recipe, Recipe]:
     """Return recipes for a storage with the bytes of `array`, and for an array over it."""
-    # torch.tensor copies, so the storage is torch's own whatever buffer the load is given.
-    owned = Recipe(_TENSOR, (array,))
+    # This copies, so the storage is torch's own whatever buffer the load is given.
+    owned = Recipe(_NEW, (Recipe(_BYTES, ()), array))
     if device != "cpu":
         owned = Recipe(_TO, (owned, device))
     return Recipe(_STORAGE, (owned,)), Recipe(_AS_ARRAY, (owned,))
@@ -42,7 +43,7 @@ def storage_of(array: Recipe, device: str) -> tuple[Recipe, Recipe]:
 
 def tensor_over(view: View, storage: Recipe, offset: int, strides: tuple[int, ...]) -> Recipe:
     size = view.owner.itemsize
-    blank = Recipe(_TO, (Recipe(_EMPTY, (0,)), view.device, Global("torch", view.dtype)))
+    blank = Recipe(_TO, (Recipe(_BYTES, ()), view.device, Global("torch", view.dtype)))
     steps = tuple(stride // size for stride in strides)
     tensor = Recipe(_SET, (blank, storage, offset // size, view.shape, steps))
     if view.conjugate:
