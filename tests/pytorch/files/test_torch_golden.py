@@ -15,6 +15,14 @@ from achar import _rebuild
 FIRST = Path(__file__).parents[2] / "golden" / "1"
 
 
+def test_what_only_a_device_has():
+    loaded = achar.load(FIRST / "devices.npz", trust=[torch.nn.GRU], device="cpu")
+    assert loaded["layer"].weight_hh_l0.equal(torch.ones(6, 2))
+    assert loaded["layer"](torch.zeros(1, 1))[0].shape == (1, 2)
+    kinds = [type(loaded[name]) for name in ("lazy", "stream", "event")]
+    assert kinds == [torch.nn.UninitializedParameter, torch.Stream, torch.Event]
+
+
 def test_tensors():
     loaded, base = achar.load(FIRST / "tensors.npz"), torch.arange(6.0)
     head, tail = loaded["views"]

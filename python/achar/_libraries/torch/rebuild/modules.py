@@ -43,6 +43,14 @@ def _blank(cls: Any) -> Module:
     return cls.__new__(cls)
 
 
+def nn_recurrent(module: Module, state: dict[str, Any]) -> None:
+    """Fill a blank recurrent layer, and put its weights in one buffer if cuDNN can use that."""
+    if not isinstance(module, torch.nn.RNNBase) or vars(module):
+        raise LoadError("only a blank recurrent layer can be filled")
+    type(module).__setstate__(module, state)
+    type(module).flatten_parameters(module)
+
+
 def nn_repack(module: Module, state: tuple[dict[str, Any], dict[str, Any], Any]) -> None:
     """Fill a blank module, then have it load the `state_dict` entries that it produced."""
     attributes, entries, version = state

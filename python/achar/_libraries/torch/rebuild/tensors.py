@@ -8,6 +8,7 @@ from torch import Tensor
 
 from achar._errors import LoadError
 from achar._libraries.torch.internals import tensors as internals
+from achar._libraries.torch.rebuild.devices import moved, placed
 from achar._objects import load_context
 from achar._objects.attributes import set_attributes
 
@@ -62,7 +63,7 @@ def tensor_wrapper(
 ) -> Tensor:
     """Make a wrapper subclass without data, on the device `place` or on that of a tensor."""
     _check(isinstance(cls, type) and internals.dispatches(cls), "expected a subclass of Tensor")
-    device = place.device if isinstance(place, Tensor) else torch.device(place)
+    device = place.device if isinstance(place, Tensor) else placed(place)
     layout = _sizes(shape), _sizes(strides), _sizes((offset,))[0]
     return internals.wrapper_of_class(cls, *layout, _dtype(dtype), device, requires_grad)
 
@@ -93,9 +94,11 @@ def _set_gradient(tensor: Tensor, grad: Any) -> None:
         tensor.grad = grad
 
 
-def tensor_uninitialized(is_parameter: bool, requires_grad: bool, dtype: str, meta: bool) -> Tensor:
+def tensor_uninitialized(
+    is_parameter: bool, requires_grad: bool, dtype: str, meta: bool, device: str = "cpu"
+) -> Tensor:
     cls = torch.nn.UninitializedParameter if is_parameter else torch.nn.UninitializedBuffer
-    return cls(requires_grad, "meta" if meta else "cpu", _dtype(dtype))
+    return cls(requires_grad, "meta" if meta else placed(device), _dtype(dtype))
 
 
 def tensor_meta(dtype: str, shape: tuple[int, ...], strides: tuple[int, ...]) -> Tensor:
@@ -192,11 +195,8 @@ def tensor_generator_default(device: str) -> torch.Generator:
 
 def _generator_device(saved: torch.device) -> torch.device:
     """Apply the load's `device=` to a generator, unless that would change the device type."""
-    wanted = load_context.current().device
-    if hasattr(wanted, "items"):
-        wanted = {str(old): new for old, new in wanted.items()}.get(str(saved))
-    moved = saved if wanted is None else torch.device(wanted)
-    return moved if moved.type == saved.type else saved
+    place = moved(str(saved))
+    return place if place.type == saved.type else saved
 
 
 def _dtype(name: str) -> torch.dtype:

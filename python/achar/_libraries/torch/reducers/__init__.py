@@ -54,6 +54,8 @@ def _kind_of(cls: type) -> str | None:
         return "optimizers"
     if issubclass(cls, torch.Generator):
         return "generators"
+    if issubclass(cls, torch.Stream | torch.Event):
+        return "streams"
     if issubclass(cls, torch.utils.hooks.RemovableHandle):
         return "hooks"
     if any(is_from(base, "torch.utils.data") for base in cls.__mro__):

@@ -19,6 +19,7 @@ if TYPE_CHECKING:
 _DISTRIBUTED = Global("achar._rebuild", "nn_distributed")
 _JOIN = Global("achar._rebuild", "nn_join")
 _PARAMETRIZED = Global("achar._rebuild", "nn_parametrized")
+_RECURRENT = Global("achar._rebuild", "nn_recurrent")
 _REPACK = Global("achar._rebuild", "nn_repack")
 _TRANSFORMER = Global("achar._rebuild", "nn_transformer")
 
@@ -73,7 +74,15 @@ def _reduce(module: Module, session: "Session") -> Any:
     if type(state) is dict and internals.CHILDREN in state:
         module_data.note(module, session)
         state = labelled(module, state, session)
+        if _has_flat_weights(module) and not session.is_fingerprint and not any(rest):
+            return Recipe(make, arguments, state, setter=_RECURRENT)
     return Recipe(make, arguments, state, *rest)
+
+
+def _has_flat_weights(module: Module) -> bool:
+    """Whether cuDNN may have put the weights in one buffer, which a file holds in parts."""
+    is_recurrent = isinstance(module, torch.nn.RNNBase)
+    return is_recurrent and not all(each.is_cpu or each.is_meta for each in module.parameters())
 
 
 def _reduce_through_state_dict(module: Module, session: "Session") -> Any:

@@ -136,7 +136,9 @@ def _reduce_uninitialized(tensor: Tensor, session: "Session") -> Any:
         return Recipe(type(tensor), (tensor.requires_grad, device, dtype))
     is_parameter = isinstance(tensor, torch.nn.UninitializedParameter)
     arguments = (is_parameter, tensor.requires_grad, layouts.name_of(dtype), device.type == "meta")
-    return _with_state(_UNINITIALIZED, arguments, dict(vars(tensor)))
+    place = device.type if session.is_fingerprint else str(device)
+    extra = () if device.type in ("cpu", "meta") else (place,)
+    return _with_state(_UNINITIALIZED, (*arguments, *extra), dict(vars(tensor)))
 
 
 def _with_state(make: Any, arguments: tuple[Any, ...], state: dict[str, Any]) -> Recipe:

@@ -8,11 +8,11 @@ from achar._libraries.torch.internals import fsdp, is_from
 from achar._libraries.torch.state import objects, parallel, shards, tensors
 from achar._state import kinds
 
-# Compilers, profilers, process groups, streams and the like, which are not saved.
+# Compilers, profilers, process groups and the like, which are not saved.
 _SERVICES = (
     *("torch._C", "torch._dynamo", "torch._functorch", "torch._inductor", "torch._ops"),
     *("torch.accelerator", "torch.amp.autocast_mode", "torch.autograd", "torch.cuda.graphs"),
-    *("torch.cuda.streams", "torch.distributed", "torch.fx", "torch.jit", "torch.profiler"),
+    *("torch.distributed", "torch.fx", "torch.jit", "torch.profiler"),
     *("torch.utils._contextlib", "torch.utils.tensorboard"),
 )
 _VALUES = (torch.Size, torch.device, torch.dtype, torch.layout, torch.memory_format, torch.qscheme)
@@ -22,6 +22,7 @@ _BY_BASE = (
     (torch.nn.Module, objects.Module()),
     (torch.optim.Optimizer, objects.Optimizer()),
     (torch.Generator, objects.Generator()),
+    (torch.Stream | torch.Event, objects.Stream()),
     (torch.utils.data.DataLoader, objects.Loader()),
 )
 

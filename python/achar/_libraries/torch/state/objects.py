@@ -59,6 +59,12 @@ class Generator(Kind):
         obj.set_state(state.new_tensor(list(changed[CONTENTS])))
 
 
+class Stream(Kind):
+    """A stream or an event. It has no parts, but one that the loop made has to be made again."""
+
+    holds_state = True
+
+
 class Loader(kinds.Instance):
     is_always_saved = True
     ignored = ("_iterator", "_IterableDataset_len_called")

@@ -65,7 +65,7 @@ class TensorKind(kinds.Instance):
         if not view or not view.nbytes or view.conjugate or view.negative:
             return NotImplemented
         form = view.dtype, view.shape, view.strides
-        if found := session.base_of(view):
+        if (found := session.base_of(view)) and _is_inside(view, found[0]):
             return session.recipe("torch.view", *found, *form)
         storage = view.storage
         if not obj.is_cpu or session.is_named(storage.data_ptr(), storage.nbytes()):
@@ -79,6 +79,14 @@ class TensorKind(kinds.Instance):
 TENSOR = TensorKind()
 
 
+def _is_inside(view: View, base: Any) -> bool:
+    """Check a base that was found by its address, which on some devices is only a handle."""
+    if view.device == "cpu":
+        return True
+    whole = (kind_of_class(type(base)) or TENSOR).view(base)
+    return whole is not None and whole.storage.data_ptr() == view.storage.data_ptr()
+
+
 def _copy(target: Tensor, values: Tensor) -> None:
     if target.layout is torch.strided and not target.is_nested:
         # torch refuses to write to an expanded tensor, so drop the axes of stride 0.
@@ -89,7 +97,7 @@ def _copy(target: Tensor, values: Tensor) -> None:
 
 
 def _bytes_of(storage: Any) -> bytes:
-    return torch.empty(0, dtype=torch.uint8).set_(storage).numpy().tobytes()
+    return torch.empty(0, dtype=torch.uint8, device="cpu").set_(storage).numpy().tobytes()
 
 
 def _digest_small(tensor: Tensor, session: object) -> Any:
