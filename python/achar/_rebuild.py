@@ -52,11 +52,12 @@ _TABLE: dict[str, dict[Trust, str]] = {
         "ForeignRank",
     },
     "_libraries.torch.rebuild.compiled": {"code": "compiled_blank compiled_callable compiled_fill"},
+    "_libraries.torch.rebuild.devices": {"data": "device_event device_stream"},
     "_libraries.torch.rebuild.graphs": {
         "code": "graph_exported graph_fill graph_module graph_node graph_nodes"
     },
     "_libraries.torch.rebuild.modules": {
-        "data": "nn_hooks nn_parametrized nn_repack nn_transformer",
+        "data": "nn_hooks nn_parametrized nn_recurrent nn_repack nn_transformer",
         "listed": "nn_distributed",
         "setter": "nn_join",
     },
