@@ -5,13 +5,11 @@ import zipfile
 import numpy as np
 import pytest
 import torch
+from device_samples import layouts
 
 import achar
 from achar._arrays.materialize import materialize
-from achar._arrays.view import relocate
 from achar._io import files
-from achar._libraries.torch.reducers.layouts import dense_view
-from achar._native.archive import Plan
 
 pytestmark = pytest.mark.filterwarnings("ignore:ComplexHalf")
 
@@ -28,39 +26,6 @@ DTYPES = sorted(
 @pytest.fixture
 def path(tmp_path):
     return tmp_path / "saved.npz"
-
-
-def layouts(device="cpu"):
-    def cube():
-        return torch.arange(120.0, device=device).reshape(2, 3, 4, 5)
-
-    def waves():
-        return torch.complex(cube(), -2 * cube())
-
-    base, tail, pair = cube(), cube().flatten(), waves()
-    return {
-        "scalar": cube().sum(),
-        "empty": cube()[:, :0],
-        "channels_last": cube().contiguous(memory_format=torch.channels_last),
-        "fortran": cube().permute(3, 2, 1, 0),
-        "gaps": cube()[1, ::2, :, 1::2],
-        "expanded": cube()[0, 0, 0].expand(3, 5),
-        "unfolded": cube().flatten().unfold(0, 4, 2),
-        "conjugate": waves().conj(),
-        "adjoint": waves().mH,
-        "negative": waves().conj().imag,
-        "pair": pair,
-        "pair_conjugate": pair.conj(),
-        "pair_real": torch.view_as_real(pair),
-        "base": base,
-        "detached": base.detach(),
-        "row": base[1, 2],
-        "odd_bytes": tail.view(torch.uint8)[3:21],
-        "left": tail[1:70],
-        "right": tail[60:],
-        "large": torch.arange(1_500_000, device=device).reshape(1000, -1),
-        "large_gaps": torch.arange(1_500_000, device=device).reshape(1000, -1)[:, ::3].T,
-    }
 
 
 def logical(tensor):
@@ -157,42 +122,3 @@ def test_data_loader_workers_may_start_during_a_background_save(path):
     assert sum(torch.utils.data.DataLoader(range(4), num_workers=2)) == 6
     future.result()
     assert achar.load(path).eq(1).all()
-
-
-def test_memory_that_is_read_as_an_accelerators(path, monkeypatch):
-    """`cpu:0` is not spelled as the host's memory, so it goes the way that a GPU's does."""
-    monkeypatch.setenv("ACHAR_THREADS", "4")
-    with torch.inference_mode():
-        saved = layouts()
-        views, memories = relocate([dense_view(t)._replace(device="cpu:0") for t in saved.values()])
-        plan = Plan(views, [((name,), 0) for name in saved], memories, None, None, {}, b"{}")
-        plan.write(str(path), "saved", False, False, None)
-    assert_holds(path, saved)
-    assert 1 <= len(memories["cpu:0"]._idle) <= 4
-    loaded = achar.load(path)
-    assert loaded["row"].data_ptr() == loaded["base"][1, 2].data_ptr()
-
-
-needs_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
-
-
-@needs_gpu
-@pytest.mark.parametrize("save", [achar.save, lambda *args: achar.save_async(*args).result()])
-def test_cuda_layouts(path, save):
-    saved = layouts("cuda")
-    save(saved, path)
-    assert_holds(path, saved)
-    loaded = achar.load(path)
-    assert all(loaded[name].is_cuda and torch.equal(loaded[name], saved[name]) for name in saved)
-    assert loaded["row"].data_ptr() == loaded["base"][1, 2].data_ptr()
-    assert all(tensor.is_cpu for tensor in achar.load(path, device="cpu").values())
-
-
-@needs_gpu
-def test_cuda_kernels_that_are_still_queued_are_waited_for(path):
-    with torch.cuda.stream(torch.cuda.Stream()):
-        counts = torch.zeros(50_000_000, device="cuda")
-        for _ in range(500):
-            counts += 1
-        achar.save(counts, path, durable=False)
-    assert achar.load(path, device="cpu").eq(500).all()

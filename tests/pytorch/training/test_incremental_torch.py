@@ -1,12 +1,10 @@
 """Incremental checkpoints of torch's modules and tensors."""
 
-import pytest
 import torch
 from scripts import Script
 from torch import nn
 
 import achar
-from achar._save.collect import pickle_for_archive
 
 
 def network(seed):
@@ -31,26 +29,6 @@ def test_a_module_with_tied_weights_is_resumed_restored_and_loaded_into(tmp_path
     for each in resumed, restored, filled:
         assert each[1].weight is each[0].weight and is_equal(model.state_dict(), each.state_dict())
     assert sum(path.stat().st_size for path in tmp_path.glob("shared-data/*")) < 800_000
-
-
-needs_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
-
-
-@pytest.mark.parametrize("background", [False, True])
-@pytest.mark.parametrize("device", ["cpu:0", pytest.param("cuda:0", marks=needs_gpu)])
-def test_tensors_on_a_device_are_hashed_by_reading_them(tmp_path, device, background):
-    """To achar, `cpu:0` is an accelerator like any other."""
-    base = torch.rand(1500, 1000, device=device)
-    tensors = {"weight": base, "row": base[7], "turned": torch.rand(4, 5, device=device).T}
-    tensors["bias"] = torch.zeros(9, device=device)
-    store = achar.Checkpoints(tmp_path, incremental=True)
-    for step in range(2):
-        tensors["bias"] += 1
-        pickled = pickle_for_archive(tensors)
-        pickled.views[:] = [view._replace(device=device) for view in pickled.views]
-        store.save(pickled, step, background=background)
-    assert is_equal(tensors, store.resume()[0])
-    assert sum(path.stat().st_size for path in tmp_path.glob("shared-data/*")) < 1.01 * base.nbytes
 
 
 def test_a_run_of_many_small_frozen_modules_keeps_three_steps_in_little_more_than_one(tmp_path):

@@ -1,0 +1,7 @@
+"""Runs the slow GPU tests on a stand-in device, which needs a process of its own."""
+
+from device_samples import run_on_stand_in
+
+
+def test_the_slow_gpu_tests():
+    run_on_stand_in("slow")
