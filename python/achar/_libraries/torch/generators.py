@@ -6,6 +6,7 @@ from typing import Any
 import torch
 
 from achar._errors import warn
+from achar._libraries.torch.internals.tensors import was_started_by_parent
 
 ACCELERATORS: tuple[str, ...] = ("cuda", "xpu")
 
@@ -46,9 +47,9 @@ def reseed(seed: int, like: States | None) -> None:
 def _on_accelerators(states: States) -> Iterator[tuple[Any, Any]]:
     """Pair this process's generators with saved states. Those of a run that has moved follow it."""
     for name in ACCELERATORS:
-        if not (saved := states.get(name)):
+        backend, saved = getattr(torch, name), states.get(name)
+        if not saved or was_started_by_parent(backend):
             continue
-        backend = getattr(torch, name)
         if count := backend.device_count():
             # Before a device starts, torch holds back an earlier seed, to apply it last.
             backend.init()

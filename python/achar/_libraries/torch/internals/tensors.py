@@ -167,3 +167,9 @@ def active_modes() -> list[Any]:
 def precision_getter(backend: str, operation: str) -> Callable[[], str]:
     """Return what `fp32_precision` calls, since that attribute is several times as slow."""
     return partial(torch._C._get_fp32_precision_getter, backend, operation)
+
+
+@relies_on_internals(LoadError, "restore an accelerator's generators")
+def was_started_by_parent(backend: Any) -> bool:
+    """Whether this process was forked from one that used the device, and so can never use it."""
+    return backend._is_in_bad_fork()
