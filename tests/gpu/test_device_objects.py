@@ -50,6 +50,7 @@ def test_a_lazy_parameter_keeps_its_device(device, path):
 
 
 @pytest.mark.filterwarnings("error:RNN module weights")
+@pytest.mark.slow
 def test_a_recurrent_layer_is_flattened_again(device, path, tmp_path, monkeypatch):
     layer, flattened = nn.LSTM(4, 5, num_layers=2).to(device), []
     achar.save({"layer": layer}, path)

@@ -138,6 +138,7 @@ def test_a_pickle_keeps_apart_storages_whose_addresses_overlap(device):
 
 @pytest.mark.parametrize("background", [False, True])
 @pytest.mark.parametrize("incremental", [False, True])
+@pytest.mark.slow
 def test_checkpoints_skip_a_step_that_diverged(device, tmp_path, incremental, background):
     model = network(device, 0, width=300)
     store = achar.Checkpoints(tmp_path, incremental=incremental)
@@ -152,6 +153,7 @@ def test_checkpoints_skip_a_step_that_diverged(device, tmp_path, incremental, ba
 
 
 @pytest.mark.parametrize("background", [False, True])
+@pytest.mark.slow
 def test_an_incremental_folder_has_an_unchanged_tensor_once(device, tmp_path, background):
     base = torch.rand(1500, 1000, device=device)
     tensors = {"weight": base, "row": base[7], "turned": torch.rand(4, 5, device=device).T}

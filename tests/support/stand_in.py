@@ -37,7 +37,7 @@ with suppress(ModuleNotFoundError):  # `Script.without_achar` has no such module
     from achar._libraries.torch import generators
     from achar._libraries.torch.reducers import layouts
 
-    layouts._ADDRESSABLE_DEVICES += (NAME,)
+    layouts.ADDRESSABLE_DEVICES += (NAME,)
     generators.ACCELERATORS += (NAME,)
 
 

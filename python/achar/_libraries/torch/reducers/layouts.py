@@ -30,7 +30,7 @@ _COMPRESSED_PARTS = {
     torch.sparse_bsc: _COMPRESSED_COLUMNS,
 }
 # Other devices expose no address, so their tensors are saved through a copy on the CPU.
-_ADDRESSABLE_DEVICES = ("cuda", "mps", "xpu")
+ADDRESSABLE_DEVICES = ("cuda", "mps", "xpu")
 _STRIDED = torch.strided
 _new_tuple = tuple.__new__
 
@@ -60,7 +60,7 @@ def dense_view(tensor: Tensor) -> View | None:
         return None
     if tensor.is_cpu:
         device = "cpu"
-    elif tensor.device.type in _ADDRESSABLE_DEVICES:
+    elif tensor.device.type in ADDRESSABLE_DEVICES:
         device = str(tensor.device)
     else:
         return None
@@ -96,7 +96,7 @@ def _reduce_without_view(tensor: Tensor, session: "Session") -> Any:
     if tensor.is_meta and tensor.layout is _STRIDED and not session.is_pickle:
         strides = None if session.is_fingerprint else tensor.stride()
         return Recipe(_META, (name_of(tensor.dtype), tuple(tensor.shape), strides))
-    if tensor.is_cpu or tensor.device.type in _ADDRESSABLE_DEVICES:
+    if tensor.is_cpu or tensor.device.type in ADDRESSABLE_DEVICES:
         if tensor.layout is _STRIDED and not tensor.is_nested and not tensor.is_quantized:
             return _reduce_memoryless(tensor)
         # torch's own pickle of a quantized tensor treats float zero points as integers.
