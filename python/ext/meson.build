@@ -13,6 +13,7 @@ extensions = {
     'archive/packing.c',
     'archive/plan_type.c',
     'archive/reader_type.c',
+    'archive/relay.c',
     'archive/slots.c',
     'archive/values.c',
     'archive/views.c',

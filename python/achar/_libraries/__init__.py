@@ -53,7 +53,7 @@ LIBRARIES = {
     "tokenizers": Library("reducers"),
     "torch": Library(
         "accelerators arrays compile_cache export files generators in_place inline positions ranks "
-        "reducers registries settings state surroundings trust",
+        "reducers registries settings state surroundings trust uploads",
         function_maker="torch._dynamo",
     ),
     "tqdm": Library("positions"),

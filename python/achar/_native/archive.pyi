@@ -124,6 +124,21 @@ class Reader:
         self, members: Sequence[int], allocate: Callable[[int], Any], mmap: bool, report: _Report, /
     ) -> list[Any]:
         """The data of each member: `Mapped`, or read into the array or tensor `allocate(size)`."""
+    def stored_size(self, index: int, /) -> int | None:
+        """The size of the entry's member, if a tensor can lie over that data as it is stored."""
+    def relay(
+        self,
+        members: tuple[int, ...],
+        allocate: Callable[[int], Buffer],
+        take: Callable[[int, int, int, int], object],
+        report: _Report,
+        /,
+    ) -> None:
+        """Read members block by block through the one buffer `allocate(size)`.
+
+        Any thread calls `take(at, offset, start, size)` when the buffer holds, from `start`, the
+        data of `members[at]` from `offset`. Damage may be raised after the data was taken.
+        """
     def values(
         self, index: int, parts: tuple[_Part, ...], allocate: Callable[[], Any], report: _Report, /
     ) -> Any:
@@ -166,7 +181,7 @@ class Plan:
         manifest: bytes,
         /,
     ) -> Plan:
-        """`devices` has a `read(address, size)` for each accelerator; any thread may call it."""
+        """`devices` has a `DeviceMemory` for each accelerator; any thread may call it."""
     @property
     def nbytes(self) -> int:
         """About the size of the file, before compression."""

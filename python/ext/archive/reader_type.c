@@ -425,7 +425,9 @@ static PyObject *get_label(PyObject *object, void *Py_UNUSED(closure))
     X(module_data, METH_NOARGS)                                                                    \
     X(names, METH_NOARGS)                                                                          \
     X(pickle, METH_NOARGS)                                                                         \
+    X(relay, METH_VARARGS)                                                                         \
     X(storages, METH_NOARGS)                                                                       \
+    X(stored_size, METH_O)                                                                         \
     X(values, METH_VARARGS)                                                                        \
     X(verify, METH_O)
 

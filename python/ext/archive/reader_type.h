@@ -28,6 +28,8 @@ PyObject *reader_check(Reader *self, PyObject *args);
 PyObject *reader_fill(Reader *self, PyObject *args);
 PyObject *reader_load(Reader *self, PyObject *args);
 PyObject *reader_members(Reader *self, PyObject *args);
+PyObject *reader_relay(Reader *self, PyObject *args);
+PyObject *reader_stored_size(Reader *self, PyObject *index);
 PyObject *reader_values(Reader *self, PyObject *args);
 PyObject *reader_verify(Reader *self, PyObject *report);
 
