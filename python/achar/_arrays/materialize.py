@@ -10,7 +10,7 @@ from achar._native.archive import Entry, Reader
 
 Framework = Literal["numpy", "torch"]
 
-# How much data for accelerators waits in the host's memory at a time.
+# How much data for accelerators waits in the host's memory at a time, if it has to pass whole.
 _BATCH_BYTES = 32 << 20
 
 
@@ -43,10 +43,13 @@ class Placement:
     def moves_cpu(self) -> bool:
         return str(self._moves.get("cpu", "cpu")) != "cpu"
 
+    def wanted(self, saved: str) -> Any:
+        return self._moves.get(saved, self._moves.get(saved.partition(":")[0], saved))
+
     def __call__(self, saved: str) -> Any:
         """The `torch.device` for a tensor from `saved`; a `LoadError` if this machine lacks it."""
         if saved not in self._checked:
-            wanted = self._moves.get(saved, self._moves.get(saved.partition(":")[0], saved))
+            wanted = self.wanted(saved)
             arrays = backends.of("torch")
             try:
                 self._checked[saved] = arrays.available_device(wanted)
@@ -102,11 +105,26 @@ def materialize(
             return reader.load(
                 wanted, framework, backends.maker_for, _allocate, place, mmap, report
             )
-        arrays: dict[int, Any] = {}
-        for batch in _batches(wanted, entries, report):
+        by_index, uploaded = dict(zip(wanted, entries, strict=True)), {}
+        if all(framework in (None, entry.kind) for entry in entries):
+            uploads = backends.of("torch", "uploads")
+            uploaded = uploads.read_members(reader, by_index, placement, report)
+        left = {index: entry for index, entry in by_index.items() if entry.member not in uploaded}
+        arrays = {
+            index: place(uploaded[entry.member], [entry])[0]
+            for index, entry in by_index.items()
+            if index not in left
+        }
+        for batch in _batches(left, continuing(report, uploaded)):
             loaded = reader.load(batch, framework, None, _allocate, place, mmap, quiet_report())
             arrays.update(zip(batch, loaded, strict=True))
         return [arrays[index] for index in wanted]
+
+
+def continuing(report: Report, uploaded: Mapping[int, Any]) -> Report:
+    """Return the report for what is read after these members."""
+    before = sum(map(len, uploaded.values()))
+    return report and (lambda done, total: report(before + done, before + total))
 
 
 def _library_for(entries: list[Entry]) -> Framework:
@@ -120,11 +138,11 @@ def _allocate(size: int, entries: list[Entry]) -> Any:
     return backends.of("numpy").memory_for(size, entries)
 
 
-def _batches(indexes: Sequence[int], entries: list[Entry], report: Report) -> Iterator[list[int]]:
+def _batches(entries: Mapping[int, Entry], report: Report) -> Iterator[list[int]]:
     """Yield the indexes in batches of bounded size, keeping those of one member together."""
     groups: dict[int | None, list[int]] = {}
     sizes: dict[int | None, int] = {}
-    for index, entry in zip(indexes, entries, strict=True):
+    for index, entry in entries.items():
         groups.setdefault(entry.member, []).append(index)
         sizes[entry.member] = max(sizes.get(entry.member, 0), entry.nbytes)
     batch: list[int] = []

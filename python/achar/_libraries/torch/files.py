@@ -1,13 +1,14 @@
 """Resolves the persistent ids of a `torch.save` file to storages."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any
 
 import torch
 from torch.storage import TypedStorage
 
-from achar._arrays.materialize import Placement
+from achar._arrays import backends
+from achar._arrays.materialize import Placement, continuing
 from achar._errors import CorruptError, LoadError
 from achar._io.progress import quiet_report, reporting
 from achar._libraries.torch.arrays import new_bytes, storage_over
@@ -26,13 +27,22 @@ class Storages:
         self._made: dict[tuple[Any, ...], Any] = {}
 
     def read_ahead(self, progress: bool) -> None:
-        """Read all storages in parallel, unless some go to an accelerator and would fill RAM."""
-        targets = [self._placement(saved) for saved in ("cpu", *self._reader.devices())]
-        if all(target.type == "cpu" for target in targets):
-            members = list(self._members.values())
-            with reporting(progress, "load") as report:
-                memories = self._reader.members(members, new_bytes, self._mmap, report)
-            self._unclaimed = dict(zip(members, memories, strict=True))
+        """Read the storages in parallel, but not those that would wait in RAM for a device."""
+        reader, members = self._reader, list(self._members.values())
+        targets = [self._placement(saved) for saved in ("cpu", *reader.devices())]
+        with reporting(progress, "load") as report:
+            if any(target.type != "cpu" for target in targets):
+                entries = {index: reader.entry(index) for index in range(len(reader))}
+                if not self._big_endian:
+                    uploads = backends.of("torch", "uploads")
+                    self._unclaimed = uploads.read_members(reader, entries, self._placement, report)
+                staying = {
+                    e.member for e in entries.values() if self._placement(e.device).type == "cpu"
+                }
+                members = [member for member in members if member in staying]
+            report = continuing(report, self._unclaimed)
+            memories = reader.members(members, new_bytes, self._mmap, report)
+        self._unclaimed.update(zip(members, memories, strict=True))
 
     def resolve(self, identifier: Any) -> Any:
         """Return the object for a persistent id. The reader has checked its form and size."""
@@ -64,14 +74,10 @@ class Storages:
                 f"{self._reader.label}: storage {key!r} has {len(memory)} bytes, "
                 f"but the pickle says {count * dtype.itemsize}"
             )
-        storage = storage_over(memory)
         if self._big_endian:
-            storage.byteswap(dtype)
-        device = self._placement(location)
-        if device.type != "cpu":
-            storage = torch.UntypedStorage(len(memory), device=device).copy_(storage)
-        self._made[key,] = storage
-        return storage
+            storage_over(memory).byteswap(dtype)
+        self._made[key,] = storage_over(memory, self._placement(location))
+        return self._made[key,]
 
 
 @relies_on_internals(LoadError, "read a torch file")
@@ -83,11 +89,19 @@ def _typed(storage: Any, dtype: torch.dtype) -> TypedStorage:
     return TypedStorage(wrap_storage=storage, dtype=dtype, _internal=True)
 
 
+class _Moves(dict[Any, Any]):
+    """A `map_location` that is read as `Placement` reads it, where `xla` covers `xla:1`."""
+
+    def get(self, saved: Any, default: Any = None) -> Any:
+        return Placement(self, ()).wanted(str(saved))
+
+
 @contextmanager
 def as_in_torch_load(device: Any) -> Iterator[None]:
     """Do the set-up and clean-up of `torch.load`, which torch's rebuild functions rely on."""
     settings = torch.serialization._serialization_tls
-    outer, settings.map_location = settings.map_location, device
+    outer = settings.map_location
+    settings.map_location = _Moves(device) if isinstance(device, Mapping) else device
     try:
         yield
     finally:
