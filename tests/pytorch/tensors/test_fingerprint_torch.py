@@ -69,7 +69,7 @@ def test_the_type_of_a_device_counts_and_its_index_does_not():
     def read(address, size):
         return values.numpy()[address - values.data_ptr() :][:size]
 
-    view = dense_view(values.reshape(3, 4).t())
+    view = dense_view(values.reshape(3, 4))
     here, first, second = describe(
         [Tensor(view, None), *(Tensor(view._replace(device=f"cuda:{n}"), read) for n in (0, 1))]
     )
