@@ -11,7 +11,8 @@ PACKAGE_FILES := $(shell find include src cli python -type f ! -name '*.pyc') \
 PYTHON_FOLDERS := python tests benchmarks examples fuzz
 JOBS := $(shell getconf _NPROCESSORS_ONLN)
 
-.PHONY: demo test test-c test-python test-without-torch test-sanitized test-extra lint bench clean
+.PHONY: demo test test-c test-python test-without-torch test-sanitized test-extra test-gpu \
+        lint bench clean
 
 demo: $(VENV)/has-demo $(VENV)/has-achar
 	PYTHONWARNINGS=error:achar $(BIN)/python examples/digits/demo.py
@@ -53,6 +54,11 @@ test-sanitized:
 # These download models, and need the programs that docs/contributing.md lists.
 test-extra: $(VENV)/has-extra $(VENV)/has-achar
 	$(BIN)/pytest -q -n auto --maxprocesses 2 --dist loadfile tests/extra
+
+# Needs a GPU, and a CUDA build of torch.
+test-gpu: $(VENV)/has-test $(VENV)/has-bench $(VENV)/has-achar
+	$(BIN)/pytest -q -rs tests/gpu
+	$(BIN)/python benchmarks/gpu.py $(ARGS)
 
 lint: $(VENV)/has-lint
 	@$(BIN)/clang-format --dry-run -Werror $(C_FILES)

@@ -90,7 +90,7 @@ static achar_status open_closed(achar_input *input, int fd, const char *path, ac
         return achar_fail_memory(err);
     file->info = info;
     memcpy(file->path, real, size);
-    input->callback = (achar_source){read_closed, file};
+    input->callback = (achar_source){.read = read_closed, .context = file};
     input->owned = file;
     return ACHAR_OK;
 }

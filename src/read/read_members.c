@@ -57,6 +57,7 @@ typedef struct batch {
     worker *workers;
     unsigned threads;
     char **faults; /* collects damage for each request; if NULL, the first damage fails the read */
+    const achar_relay *relay;
     bool cold;
     size_t stretch; /* how many neighbouring tasks a thread takes at a time */
     achar_progress *progress;
@@ -168,13 +169,16 @@ static achar_status read_blocks(batch *b, worker *w, const item *it, uint64_t en
         achar_status status = begin ? ACHAR_OK : achar_npy_pass_header(stream, err);
         if (status != ACHAR_OK)
             return status;
-        uint64_t size = stop - stream->position;
-        unsigned char *dst = it->dst ? it->dst + (stream->position - member->data_offset) : NULL;
-        if (dst)
+        uint64_t size = stop - stream->position, offset = stream->position - member->data_offset;
+        size_t staged = (size_t)(w - b->workers) * ACHAR_CRC_BLOCK;
+        unsigned char *dst = it->dst ? it->dst + (b->relay ? staged : offset) : NULL;
+        if (dst && !b->relay)
             achar_pages_populate(dst, size);
         status = achar_stream_read(stream, dst, size, err);
         if (status == ACHAR_OK)
             status = achar_check_block(member, begin / ACHAR_CRC_BLOCK, stream->crc, err);
+        if (status == ACHAR_OK && b->relay && size)
+            status = b->relay->take(b->relay->context, it->request, offset, staged, size, err);
         if (status == ACHAR_OK && stop < end && member->method != ACHAR_STORED)
             status = poll_progress(b, w == b->workers, err);
         if (status != ACHAR_OK)
@@ -411,8 +415,9 @@ static achar_status list_items(batch *b, const achar_request *requests, achar_er
     for (size_t i = 0; i < b->item_count; i++) {
         if (requests[i].member >= table->member_count)
             return achar_fail(err, ACHAR_E_RANGE, ACHAR_NO_OFFSET, "the file has no such member");
-        b->items[i] = (item){
-            .member = &table->members[requests[i].member], .dst = requests[i].dst, .request = i};
+        b->items[i] = (item){.member = &table->members[requests[i].member],
+                             .dst = b->relay ? b->relay->staging : requests[i].dst,
+                             .request = i};
         sorted = sorted && (i == 0 || by_place(&b->items[i - 1], &b->items[i]) <= 0);
     }
     if (!sorted)
@@ -477,14 +482,15 @@ static achar_status run_tasks(batch *b, achar_error *err)
                               b->progress, err);
 }
 
-achar_status achar_check_members(const achar_reader *reader, const achar_request *requests,
-                                 size_t count, char **faults, achar_progress *progress,
-                                 achar_error *err)
+static achar_status read_batch(const achar_reader *reader, const achar_request *requests,
+                               size_t count, char **faults, const achar_relay *relay,
+                               achar_progress *progress, achar_error *err)
 {
     batch b = {.reader = reader,
                .sizes = reader->input.callback.read ? &for_callbacks : &for_files,
                .item_count = count,
                .faults = faults,
+               .relay = relay,
                .progress = progress};
     achar_error cause;
     achar_status status = list_items(&b, requests, &cause);
@@ -505,6 +511,20 @@ achar_status achar_check_members(const achar_reader *reader, const achar_request
     if (status != ACHAR_OK && err)
         *err = cause;
     return status;
+}
+
+achar_status achar_check_members(const achar_reader *reader, const achar_request *requests,
+                                 size_t count, char **faults, achar_progress *progress,
+                                 achar_error *err)
+{
+    return read_batch(reader, requests, count, faults, NULL, progress, err);
+}
+
+achar_status achar_relay_members(const achar_reader *reader, const achar_request *requests,
+                                 size_t count, const achar_relay *relay, achar_progress *progress,
+                                 achar_error *err)
+{
+    return read_batch(reader, requests, count, NULL, relay, progress, err);
 }
 
 achar_status achar_read_members(const achar_reader *reader, const achar_request *requests,

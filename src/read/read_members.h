@@ -11,6 +11,24 @@ achar_status achar_check_members(const achar_reader *reader, const achar_request
                                  size_t count, char **faults, achar_progress *progress,
                                  achar_error *err);
 
+/* Takes data for a destination that is not in this process's memory. */
+typedef struct achar_relay {
+    unsigned char *staging; /* ACHAR_RELAY_BYTES: one block for each thread */
+
+    /* Any thread calls this when a request's bytes from `offset` lie at `staging + start`. A member
+     * with one CRC is checked only after all of it has been taken. */
+    achar_status (*take)(void *context, size_t request, uint64_t offset, size_t start, size_t size,
+                         achar_error *err);
+    void *context;
+} achar_relay;
+
+#define ACHAR_RELAY_BYTES ((size_t)ACHAR_MAX_THREADS * ACHAR_CRC_BLOCK)
+
+/* Like achar_read_members, but hands the data to `relay`. The requests have no `dst`. */
+achar_status achar_relay_members(const achar_reader *reader, const achar_request *requests,
+                                 size_t count, const achar_relay *relay, achar_progress *progress,
+                                 achar_error *err);
+
 /* Whether each block of the member has a CRC of its own. */
 static inline bool achar_member_has_block_crcs(const achar_member *member)
 {

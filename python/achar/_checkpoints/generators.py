@@ -22,8 +22,10 @@ _initial: dict[str, str] = {}
 
 def note_start() -> None:
     if not _initial and ranks.rank_and_size()[1] > 1:
-        states = random_state.capture().items()
-        _initial.update((name, digest_of_text(json.dumps(state))) for name, state in states)
+        states = random_state.capture()
+        if "torch" in states:  # Ranks that were seeded alike still differ in the GPU that they use.
+            states["torch"] = {"cpu": states["torch"]["cpu"]}
+        _initial.update((name, digest_of_text(json.dumps(each))) for name, each in states.items())
 
 
 def capture() -> bytes:

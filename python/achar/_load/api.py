@@ -86,6 +86,7 @@ class Load:
         self.reader, self.mmap, self.progress = reader, mmap, progress
         self.trusted, moves, self.context = parse_options(trust, code, external, device, rename)
         self.context.manifest, self.context.attachment = reader.manifest(), reader.attachment
+        self.context.accelerators = reader.devices()
         if external:
             from achar._arrays import externals
 
@@ -164,7 +165,11 @@ class Load:
             from achar._objects.stdlib import rebuild_logs
 
             stream = rebuild_logs.with_handlers(stream, self.reader.label)
-        return self.host.run(stream, tensors(), spend=True)
+        arrays = tensors()
+        # torch itself rebuilds the tensors of devices that have no addresses, such as XLA's.
+        hook = None if self.context.device is None else _libraries.imported("files").get("torch")
+        with hook.as_in_torch_load(self.context.device) if hook else nullcontext():
+            return self.host.run(stream, arrays, spend=True)
 
     def _foreign(self, stream: bytes) -> Any:
         """Load a torch file, or a plain pickle, to whose arrays the reader has given indexes."""

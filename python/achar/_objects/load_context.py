@@ -1,6 +1,6 @@
 """The options of the load in progress, for the rebuilding functions that it calls."""
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping
 from contextlib import contextmanager
 from contextvars import ContextVar
 from typing import Any, Literal
@@ -21,6 +21,8 @@ class LoadContext:
     """Whether this script's lambdas and closures get its globals, and not the saved copies."""
     device: Any = None
     """As passed to `load`."""
+    accelerators: Collection[str] = ()
+    """The devices other than the CPU that the file's tensors were saved from."""
     refills_classes = False
     """Whether a class that the process has already is given the saved attributes."""
 

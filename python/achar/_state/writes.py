@@ -59,13 +59,19 @@ class Writes:
             write.kind.finish(write.obj, write.changed)
 
     def _copy_tensors(self) -> None:
-        direct, indirect = [], []
+        direct, indirect, on_device = [], [], []
         for write, index in self._stored:
             view = write.kind.view(write.obj)
             if view and _takes_bytes_of(view, self._reader.entry(index)):
                 direct.append((extent_of(view), view, write, index))
+            elif view and view.device != "cpu" and has_type_of(view, self._reader.entry(index)):
+                on_device.append((write, index, view))
             else:
                 indirect.append((write, index))
+        if on_device:
+            pairs = [(index, view) for _, index, view in on_device]
+            filled = _libraries.hook("torch", "uploads").fill(self._reader, pairs)
+            indirect += [each[:2] for each, done in zip(on_device, filled, strict=True) if not done]
         targets, reached = [], 0
         for (low, high), view, write, index in sorted(direct, key=lambda each: each[0]):
             # Threads that wrote overlapping memory would corrupt each other's checksums.

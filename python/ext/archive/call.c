@@ -190,25 +190,6 @@ achar_source source_over(PyObject *read)
     return (achar_source){.read = read_file_from_python, .context = read, .is_remote = is_remote};
 }
 
-static achar_status read_on_any_thread(void *context, uint64_t offset, void *dst, size_t size,
-                                       achar_error *err)
-{
-    shared_source *shared = context;
-    PyGILState_STATE gil = PyGILState_Ensure();
-    achar_status status = read_from_python(shared->read, offset, dst, size, err);
-    if (PyErr_Occurred() && !shared->failure)
-        shared->failure = PyErr_GetRaisedException();
-    PyErr_Clear();
-    PyGILState_Release(gil);
-    return status;
-}
-
-void shared_source_init(shared_source *shared, PyObject *read)
-{
-    *shared =
-        (shared_source){.source = {.read = read_on_any_thread, .context = shared}, .read = read};
-}
-
 /* The functions get copies, since a file object may keep what it is given. */
 static achar_status send(PyObject *function, uint64_t offset, const char *bytes, size_t size,
                          achar_error *err)

@@ -24,15 +24,6 @@ int call_finish(achar_status status, const achar_error *err, PyObject *label, di
  * attribute `is_remote`. On the library's own threads, an exception becomes ACHAR_E_IO. */
 achar_source source_over(PyObject *read);
 
-/* A source that any thread may use. Its owner raises the first exception, kept in `failure`. */
-typedef struct shared_source {
-    achar_source source;
-    PyObject *read;
-    PyObject *failure;
-} shared_source;
-
-void shared_source_init(shared_source *shared, PyObject *read);
-
 typedef struct destination {
     PyObject *path; /* bytes, which the caller releases; NULL if the sink is to be used */
     achar_sink sink;

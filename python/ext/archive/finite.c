@@ -1,4 +1,5 @@
-#include "finite.h"
+/* Implements the methods of Plan that look for non-finite values and note the verdict. */
+#include "plan_type.h"
 
 #include "base/checked.h"
 #include "formats/achar/plan.h"

@@ -1,4 +1,5 @@
-#include "packing.h"
+/* Implements the methods of Plan with which an incremental save moves data to packs. */
+#include "plan_type.h"
 
 #include "base/checked.h"
 #include "formats/achar/plan.h"

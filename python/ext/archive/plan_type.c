@@ -1,6 +1,5 @@
 /* Defines Plan, an archive that is ready to be written, and the Pages that hold its snapshot. */
-#include "finite.h"
-#include "packing.h"
+#include "plan_type.h"
 
 #include <sys/mman.h>
 

@@ -308,16 +308,19 @@ static bool set_layout(attempt *a, const achar_value *offset, const achar_value 
     return achar_view_fits(&entry->view, entry->offset, recipe->run->member.size);
 }
 
-/* Returns the bytes of torch.tensor(ndarray of all of a run), perhaps moved to a device. */
+/* Returns the bytes of a tensor that copies an ndarray of all of a run, perhaps moved to a device.
+ */
 static achar_run *run_of_tensor(const attempt *a, const achar_value *tensor)
 {
     if (calls_method(tensor, "torch", "Tensor", "to") && takes(tensor, 2) &&
         achar_value_is_text(achar_value_argument(tensor, 1)))
         tensor = achar_value_argument(tensor, 0);
-    const achar_recipe *array =
-        achar_value_is_call_of(tensor, "torch", "tensor") && takes(tensor, 1)
-            ? entry_made_by(a, achar_value_argument(tensor, 0))
-            : NULL;
+    const achar_recipe *array = NULL;
+    if (achar_value_is_call_of(tensor, "torch", "tensor") && takes(tensor, 1))
+        array = entry_made_by(a, achar_value_argument(tensor, 0));
+    else if (calls_method(tensor, "torch", "Tensor", "new_tensor") && takes(tensor, 2) &&
+             achar_value_is_call_of(achar_value_argument(tensor, 0), "torch", "ByteTensor"))
+        array = entry_made_by(a, achar_value_argument(tensor, 1));
     const achar_view *view = array ? &array->entry.view : NULL;
     bool is_all = view && !achar_view_is_lazy(view) && achar_view_is_dense(view, false) &&
                   achar_view_nbytes(view) == array->run->member.size;

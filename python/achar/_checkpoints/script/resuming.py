@@ -5,6 +5,7 @@ from collections.abc import Iterable, Mapping
 from importlib import import_module
 from typing import Any
 
+from achar._checkpoints.script.devices import own_device
 from achar._checkpoints.script.saving import LOGGING, ROWS, VALUES, digest_of_stream
 from achar._checkpoints.script.start import Start
 from achar._checkpoints.script.variables import SCRIPT, Program
@@ -35,6 +36,8 @@ class Resumer:
     @load_context.resuming()
     def __call__(self, reader: Reader) -> Any:
         load = Load(reader, **self._options)
+        if load.context.device is None:
+            load.context.device = own_device(reader)
         if self._options.get("mmap"):
             reader.verify(quiet_report())
         try:

@@ -196,6 +196,11 @@ def _set_state(gate: "Gate", function: Any, obj: Any, state: Any) -> Any:
     return function(obj, state)
 
 
+def _recurrent(gate: "Gate", function: Any, module: Any, attributes: Any) -> Any:
+    gate.check_attributes(module, attributes)
+    return function(module, attributes)
+
+
 def _set_attributes(gate: "Gate", function: Any, tensor: Any, attributes: Any) -> Any:
     gate.check_attributes(tensor, attributes)
     expect(type(tensor) is not NestedTensor or _JAGGED.isdisjoint(attributes), "unchecked rows")
@@ -216,6 +221,7 @@ def _hooks(gate: "Gate", function: Any, table: Any, highest: Any) -> Any:
 _HOLDING_FIRST = Rule(unchecked, weighed=slice(1, None))
 REBUILDERS = {
     "nn_hooks": Rule(_hooks, weighed=slice(1, None)),
+    "nn_recurrent": Rule(_recurrent, weighed=NONE),
     "nn_repack": Rule(_set_state, weighed=NONE),
     "optimizer_scheduled": Rule(_set_state, weighed=NONE),
     "tensor_attributes": Rule(_set_attributes, weighed=NONE),

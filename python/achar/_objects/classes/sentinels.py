@@ -1,6 +1,7 @@
 """Saves sentinels, which are compared by identity, as the module attribute that holds them."""
 
 import sys
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 from achar._native.walk import Global, Recipe
@@ -8,7 +9,6 @@ from achar._objects import Reducer
 from achar._objects.attributes import instance_dict, slots_of
 from achar._objects.classes import introspect
 from achar._objects.functions import importability
-from achar._objects.stdlib.fresh import call_with
 
 if TYPE_CHECKING:
     from achar._objects.walk.session import Session
@@ -68,7 +68,8 @@ def _reduce_named(sentinel: Any, session: "Session") -> Any:
     if found := find_name(sentinel, session):
         return found
     name, home = sentinel.__name__, sentinel.__module__
-    make = call_with(type(sentinel), (name,), {"repr": repr(sentinel)})
+    cls = type(sentinel)
+    make = Recipe(partial, (cls,), (cls, (name,), {"repr": repr(sentinel)}, None))
     is_in_script = home in importability.SCRIPT_NAMES
     spare = Recipe(make, (), (None, {"__module__": "__main__" if is_in_script else home}))
     is_found = importability.look_up(sys.modules.get(home), name) is sentinel

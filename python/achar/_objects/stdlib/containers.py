@@ -31,7 +31,8 @@ def _reduce_mapping_proxy(proxy: object, session: "Session") -> Recipe:
     for cls in classes:
         if introspect.dict_behind(introspect.namespace_of(cls)) is mapping:
             return Recipe(vars, (cls,))
-        classes += (each for each in type.__subclasses__(cls) if each.__base__ is cls)
+        children: list[type] = type.__subclasses__(cls)
+        classes += (each for each in children if each.__base__ is cls)
     return Recipe(type(proxy), (Named(None, mapping),))
 
 

@@ -54,8 +54,13 @@ def has_values_of(reader: Reader, index: int, view: View) -> bool:
     entry = reader.entry(index)
     if view.shape != entry.shape or not has_type_of(view, entry):
         return False
+
+    def live(place: tuple[slice, ...]) -> Any:
+        values = view.owner[place] if place else view.owner
+        return values if view.device == "cpu" else values.cpu()  # A digest includes the device.
+
     return all(
-        _digest(values) == _digest(view.owner[place] if place else view.owner)
+        _digest(values) == _digest(live(place))
         for place, values in pieces_of(reader, index, library=view.kind)
     )
 
