@@ -18,15 +18,19 @@ typedef struct {
     ARRAY_OF(memo_entry) unhashed;
 } memo;
 
-/* Returns the entry that holds `obj`, or the empty one where it belongs. */
+/* Returns the entry that holds `obj`, or the empty one where it belongs. Objects that were made
+ * together lie in one page and are mostly met together, so they get neighbouring entries. Such runs
+ * would make linear probing slow, so after a cache line of four the search leaps, by a step that
+ * depends on the page. */
 static inline memo_entry *memo_probe(const memo *m, const PyObject *obj)
 {
-    size_t at = (size_t)(((uint64_t)(uintptr_t)obj * UINT64_C(0x9E3779B97F4A7C15)) >> 32);
-    for (;; at++) {
-        memo_entry *entry = &m->entries[at & (m->capacity - 1)];
-        if (entry->obj == obj || !entry->obj)
-            return entry;
-    }
+    uint64_t address = (uintptr_t)obj, page = (address >> 12) * UINT64_C(0x9E3779B97F4A7C15);
+    for (size_t at = (size_t)((page >> 32) + (address >> 5));; at += (size_t)(page >> 16) | 1)
+        for (size_t near = 0; near < 4; near++) {
+            memo_entry *entry = &m->entries[(at ^ near) & (m->capacity - 1)];
+            if (entry->obj == obj || !entry->obj)
+                return entry;
+        }
 }
 
 /* Returns NULL if `obj` is absent or not hashed yet. The entry is valid until the memo changes. */
