@@ -56,6 +56,7 @@ extensions = {
     'walk/reduce.c',
     'walk/screen.c',
     'walk/sharing.c',
+    'walk/templates.c',
     'walk/terms.c',
     'walk/trail.c',
     'walk/walk.c',
