@@ -23,7 +23,8 @@ def run(
     and `popped`. It holds two sets of ids, to which the host may add, and a number:
 
     - the objects that the load did not make. Any other list, dict or set is filled without asking;
-    - the classes whose instances are made blank and given attributes without asking;
+    - the classes whose instances are made blank and given attributes without asking, and the
+      functions that are called without asking;
     - the steps that hashing keys may take, or -1 if the stream is trusted.
     """
 

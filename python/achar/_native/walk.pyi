@@ -63,6 +63,25 @@ class Named:
     label: Final[str | None]
     value: Final[Any]
 
+def reduce_scalar(template: Recipe | Named, scalar: Any, session: Session, /) -> Recipe | Named:
+    """Add the scalar's bytes to a template: to a recipe's arguments, or to a tuple in a `Named`."""
+
+def reduce_array(
+    template_of: Callable[[Any, bool], Recipe | None], array: Any, session: Any, /
+) -> Any:
+    """Fill in the template of a NumPy array, or return `NotImplemented`.
+
+    A view's template gets the array that has its memory and the offset in that, and any other gets
+    the array's bytes. `template_of(array, is_view)` is asked once for each dtype, shape, strides
+    and writeability. It must give `None` for an array that is neither contiguous nor a view.
+    `session.inlining` is an `achar._state.inlining.Inlining`.
+    """
+
+def digest_array(
+    template_of: Callable[[Any, bool], Recipe | None], array: Any, session: Any, /
+) -> Any:
+    """The same, but take no array for a view, and no memory for reserved."""
+
 def set_dict(obj: object, attributes: dict[str, Any], /) -> None:
     """Replace an instance's `__dict__`, past any hook, and even where it is read-only."""
 

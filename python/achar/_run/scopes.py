@@ -86,7 +86,11 @@ class Coverage:
         """The names of parts that could not be saved and are not needed (see `may_omit`)."""
 
     def baseline(
-        self, frame: FrameType, further: Iterable[Root], outer: Baseline | None
+        self,
+        frame: FrameType,
+        further: Iterable[Root],
+        outer: Baseline | None,
+        rewritten: Collection[str],
     ) -> Baseline:
         roots = list(self._running(frame))
         notebooks = [(obj, scope) for _, obj, scope, _ in roots if scope.reached is not None]
@@ -97,7 +101,7 @@ class Coverage:
             baseline.add(roots)
             baseline.add(others)
             if not any(_add_reached_globals(baseline, *notebook) for notebook in notebooks):
-                baseline.seal()
+                baseline.seal(rewritten=rewritten)
                 return baseline
 
     def _running(self, frame: FrameType) -> Iterator[tuple[str, Any, Scope, str]]:

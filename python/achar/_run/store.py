@@ -2,7 +2,7 @@
 
 import json
 import sys
-from collections.abc import Container, Iterator
+from collections.abc import Callable, Collection, Container, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from typing import Any, TypeVar
 
@@ -24,7 +24,7 @@ from achar._state.baseline import Baseline
 from achar._state.capture import Capture, Rules
 from achar._state.digests import digest_of_text
 from achar._state.frames import is_notebook
-from achar._state.restore import Restore, stored_names
+from achar._state.restore import Restore, rewritten_names, stored_names
 from achar._state.settings import changes_since
 from achar._state.shards import showing_shards
 
@@ -111,7 +111,7 @@ class Store:
         self.ahead = found[len(self.route) :]
 
     @showing_shards()
-    def baseline_of(self, level: Level) -> Baseline:
+    def baseline_of(self, level: Level, rewritten: Collection[str] = ()) -> Baseline:
         """Return the loop's baseline, taking it now if there is none."""
         if level.baseline:
             return level.baseline
@@ -119,7 +119,7 @@ class Store:
         streams = {"<loop>": level.stream}
         streams |= {f"<stream {at}>": stream for at, stream in enumerate(self._streams)}
         roots = [(name, stream, stream._achar_kind, name) for name, stream in streams.items()]
-        baseline = level.baseline = self._coverage.baseline(level.frame, roots, outer)
+        baseline = level.baseline = self._coverage.baseline(level.frame, roots, outer, rewritten)
         level.since = level.count
         if level.loop == (0,):
             self._coverage.check_include(baseline)
@@ -212,7 +212,8 @@ class Store:
                 "script's loops, or start again with resume='never'."
             )
         self._coverage.omitted.update(stop.omitted)
-        baseline = self.baseline_of(level)
+        rewritten = set.intersection(*self._names_in([*earlier, stop], rewritten_names))
+        baseline = self.baseline_of(level, rewritten)
         self._coverage.import_again(stop.modules, baseline, self._options.trust is None)
         level.late_modules += self._coverage.add_late_modules(baseline, level.frame)
         passed = self.ahead.index(stop) + 1
@@ -223,7 +224,7 @@ class Store:
                 self._options.on_change,
                 self._options.trust,
                 Functions(baseline).rebuilders() | {"stream": Stream.at_position},
-                self._changed_in(self.ahead[passed:]),
+                set().union(*self._names_in(self.ahead[passed:], stored_names)),
                 _interrupted.get(self._options.folder, ()),
             )
             # A new setting may change the `break`'s condition, so redo the steps that led to it.
@@ -252,12 +253,12 @@ class Store:
         is_next_trial = self._options.folder in _trained and bool(restore.new_settings)
         self._is_new_command = is_next_trial or stop.command != _command(level)
 
-    def _changed_in(self, stops: list[Stop]) -> set[str]:
-        names: set[str] = set()
+    def _names_in(
+        self, stops: list[Stop], names_of: Callable[[Any], set[str]]
+    ) -> Iterator[set[str]]:
         for stop in stops:
             with files.reading(self.checkpoints.path(stop.step)) as reader:
-                names |= stored_names(reader)
-        return names
+                yield names_of(reader)
 
     def leave_route(self) -> None:
         """Finish resuming, and report it. The next save sets any later checkpoints aside."""

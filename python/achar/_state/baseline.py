@@ -5,7 +5,7 @@ so matching the two baselines tells which live object each change belongs to.
 """
 
 from collections import deque
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Container, Iterable, Iterator
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -46,6 +46,8 @@ class Node:
     """Whether it is, or was reached through, an object that has a `state_dict`."""
     is_weight: bool = False
     tokens: dict[Key, str] = field(default_factory=dict)
+    glance: str | None = None
+    """A digest of a small part of its contents when the baseline was taken."""
     layout: tuple[Any, ...] | None = None
     """An array's device, address, dtype, shape and strides when the baseline was taken."""
     changed: set[Key] = field(default_factory=set)
@@ -106,8 +108,12 @@ class Baseline:
         while self._unread:
             self._read(self._unread.popleft())
 
-    def seal(self, is_late: bool = False) -> None:
-        """Compute the new nodes' tokens. With `is_late`, the loop may already have changed them."""
+    def seal(self, is_late: bool = False, rewritten: Container[str] = ()) -> None:
+        """Compute the new nodes' tokens. With `is_late`, the loop may already have changed them.
+
+        A restore is about to replace the contents of the `rewritten` nodes, so large ones are not
+        hashed.
+        """
         unsealed, self._unsealed, self._substitutes = self._unsealed, [], None
         for model in outermost_models(node for node, _ in unsealed):
             for weight in model.kind.weights(model.obj).values():
@@ -118,6 +124,8 @@ class Baseline:
             before = self._outer.node_of(node.obj) if self._outer else None
             node.inherited = before.changed | before.inherited if before else set()
             parts = self._portable(node, parts)
+            if node.name in rewritten and not self._outer and is_large(parts.get(CONTENTS)):
+                node.changed.add(CONTENTS)
             node.tokens = self.tokens_of(node, parts)
             if (self._outer or is_late) and node.kind.is_writable:
                 node.inherited |= _differences(node, before, parts)
@@ -218,9 +226,20 @@ class Baseline:
         if node.kind.is_constant and node.tokens:
             return node.tokens[CONTENTS]
         try:
+            glance = self._glance_at(value)
+            if not node.tokens:
+                node.glance = glance
+            elif glance != node.glance:
+                return UNKNOWN
             return DIGEST + self._digest(value, is_opaque=value is node.obj)
         except SaveError:
             return UNKNOWN
+
+    def _glance_at(self, value: Any) -> str | None:
+        """Hash the ends of a long list of objects, which show that a replay buffer has moved on."""
+        if type(value) is not list or not is_bulk(value) or type(value[0]) in SIMPLE:
+            return None
+        return digests.digest_of([len(value), value[0], value[-1]], self.named_nodes)
 
     def _digest(self, value: Any, is_opaque: bool) -> str:
         cls = type(value)

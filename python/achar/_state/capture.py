@@ -5,7 +5,7 @@ The main pickle is a plain dict of tensors and numbers, which any reader can loa
 """
 
 import sys
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import dataclass, field
 from types import FunctionType
 from typing import Any
@@ -21,6 +21,7 @@ from achar._state import models, shards
 from achar._state import session as sessions
 from achar._state.baseline import ROOT, Baseline, Node, outermost_models
 from achar._state.changes import Change, Changes, needs_no_trust
+from achar._state.inlining import Extent
 from achar._state.kinds import CONTENTS, MOVED, SIMPLE, Key
 from achar._state.session import StateSession
 from achar._trust import trust
@@ -126,10 +127,14 @@ class Capture(Changes):
             *(Named(name, views[id(weight)]) for name, weight in weights if id(weight) in views),
         ]
 
-    def _dump(self, values: list[Any]) -> tuple[Walker, bytes]:
-        session = StateSession(self._baseline, self._references, self._rules.reduce_function)
+    def _dump(self, values: list[Any], shared: Sequence[Extent] = ()) -> tuple[Walker, bytes]:
+        reduce_function = self._rules.reduce_function
+        session = StateSession(self._baseline, self._references, reduce_function, shared)
         walker = Walker(session)
         stream = walker.dump(values)
+        if not shared and (shared := session.inlining.overlaps()):
+            del session, walker, stream
+            return self._dump(values, shared)
         if self._rules.trusted is not None:
             ours = (sessions.LIVE, sessions.REBUILD)
             names = [(n.module, n.qualname) for n in walker.globals()]

@@ -15,6 +15,7 @@ from achar._fingerprint.tensors import describe, tensors_of
 from achar._native.digest import Graph
 from achar._native.walk import Global, Walker
 from achar._objects import Reducer
+from achar._state.inlining import Inlining
 
 Substitutes = tuple[tuple[object, Any], ...]
 
@@ -35,8 +36,10 @@ def digest_of_view(view: View) -> str:
 
 def digest_of(value: object, substitutes: Callable[[], Substitutes] = tuple) -> str:
     """Hash a value like `fingerprint`, but identify code by name and ignore library versions."""
-    walker = Walker(_Session(shows_values=False, substitutes=substitutes()))
-    graph = Graph(walker.dump(value), describe(tensors_of(walker.views())))
+    walker = Walker(_Session(substitutes()))
+    stream = walker.dump(value)
+    walker.clear_memo()
+    graph = Graph(stream, describe(tensors_of(walker.views())))
     graph.order_sets()
     hasher = xxh3_128()
     graph.encode(hasher.update, xxh3_128_digest)
@@ -46,6 +49,10 @@ def digest_of(value: object, substitutes: Callable[[], Substitutes] = tuple) -> 
 class _Session(FingerprintSession):
     is_stored = True
 
+    def __init__(self, substitutes: Substitutes) -> None:
+        super().__init__(shows_values=False, substitutes=substitutes)
+        self.inlining = Inlining()
+
     def copies(self, module: str) -> bool:
         return False
 
@@ -53,7 +60,7 @@ class _Session(FingerprintSession):
         if issubclass(cls, type | FunctionType | ModuleType):
             return (_by_name,)
         hooks = _libraries.of_class(cls, "state")
-        quick = (hook.DIGESTERS[cls] for hook in hooks if cls in getattr(hook, "DIGESTERS", ()))
+        quick = (one for hook in hooks for one in getattr(hook, "DIGESTERS", {}).get(cls, ()))
         last = (hook.digester_for(cls) for hook in hooks if hasattr(hook, "digester_for"))
         return (*quick, *super().reducers_for(cls), *filter(None, last))
 

@@ -250,6 +250,12 @@ def stored_names(reader: Reader) -> set[str]:
     return {name_of(row.name, key) for row in _table_of(reader)[0].values() for key in row.stored}
 
 
+def rewritten_names(reader: Reader) -> set[str]:
+    """Return the names that belong only to objects whose changed contents this checkpoint has."""
+    rows = _table_of(reader)[0].values()
+    return {row.name for row in rows} - {row.name for row in rows if CONTENTS not in row.changed}
+
+
 def _table_of(reader: Reader) -> tuple[dict[int, Row], list[int]]:
     rows, in_place = _load(reader, BASELINE, Gate(reader.label), [])
     return {index: Row(*row) for index, row in rows.items()}, in_place
@@ -291,10 +297,18 @@ class _Gate(Gate):
             return super().find(module, qualname)
         found = self.seal(self.resolve(module, qualname))
         if module != session.LIVE:
-            self.allow(found, Rule(_hashing if found in _HASHING else unchecked, weighed=NONE))
+            check = _making if qualname.endswith("_maker") else unchecked
+            self.allow(found, Rule(_hashing if found in _HASHING else check, weighed=NONE))
         elif needs_no_trust(found):
             self.allow(found)
         return found
+
+
+def _making(gate: Gate, function: Any, *args: Any) -> Any:
+    """Let the machine call a maker by itself. Like any rebuilder, it checks its own arguments."""
+    maker = gate.seal(function(*args))
+    gate.plain.add(id(maker))
+    return maker
 
 
 def _hashing(gate: Gate, function: Any, *args: Any) -> Any:

@@ -4,11 +4,12 @@ import enum
 import functools
 import math
 from bisect import bisect_right
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from itertools import accumulate
 from types import FunctionType
 from typing import Any
 
+from achar import _libraries
 from achar._arrays.view import View
 from achar._native.walk import Global, Recipe
 from achar._objects import Reducer
@@ -16,16 +17,13 @@ from achar._objects.walk.session import ArchiveSession
 from achar._save.credentials import VariableScreen
 from achar._state.baseline import Baseline, Node, layout_of
 from achar._state.classify import kind_of_class
+from achar._state.inlining import Extent, Inlining
 from achar._state.sets import contents_of
 
 LIVE = "achar.live"
 """The pseudo-module in a pickled reference to a node. The node's index is the qualified name."""
 REBUILD = "achar.state"
 """The pickled module name of `_state/rebuild.py`. A library's rebuilders add a suffix to it."""
-
-# Past this many tensors, small ones are inlined in the pickle, to save a name and a ZIP member.
-_MOST_NAMED = 2000
-SMALL_BYTES = 64 << 10
 
 
 def extent_of(view: View) -> tuple[int, int]:
@@ -44,11 +42,12 @@ class StateSession(ArchiveSession):
         baseline: Baseline,
         references: Iterable[tuple[object, Any]],
         reduce_function: Callable[[FunctionType, "StateSession"], Any],
+        shared: Iterable[Extent] = (),
     ) -> None:
         super().__init__(grads=True, substitutes=tuple(references))
         self.screen = VariableScreen(Global(REBUILD, "std_from_environment"))
         self._baseline, self._reduce_function = baseline, reduce_function
-        self._named: set[object] = set()
+        self.inlining = Inlining(lambda: [*shared, *_extents_in_memory(baseline)])
         self._makers: dict[str, Global] = {}
         self._extents: dict[str, tuple[list[int], list[tuple[int, int]]]] | None = None
 
@@ -61,7 +60,9 @@ class StateSession(ArchiveSession):
             return (_reduce_by_kind, *super().reducers_for(cls))
         kind = None if issubclass(cls, type) else kind_of_class(cls)
         own: tuple[Any, ...] = (kind.reduce,) if kind and _overrides_reduce(type(kind)) else ()
-        return (*own, *super().reducers_for(cls))
+        hooks = _libraries.of_class(cls, "state")
+        inliners = (hook.INLINERS[cls] for hook in hooks if cls in getattr(hook, "INLINERS", ()))
+        return (*inliners, *own, *super().reducers_for(cls))
 
     def recipe(self, name: str, *args: Any) -> Recipe:
         """Return a call of a rebuilding function, such as `cell` or a library's `torch.view`."""
@@ -73,12 +74,9 @@ class StateSession(ArchiveSession):
     def reduce_function(self, function: FunctionType) -> Any:
         return self._reduce_function(function, self)
 
-    def is_named(self, memory: object, nbytes: int) -> bool:
-        """Decide whether the arrays over this memory go in the tensor table: all do, or none."""
-        if len(self._named) < _MOST_NAMED:
-            self._named.add(memory)
-            return True
-        return nbytes > SMALL_BYTES or memory in self._named
+    def is_named(self, memory: int, nbytes: int) -> bool:
+        """Decide whether the arrays over the memory at this address go in the tensor table."""
+        return self.inlining.is_named(memory, nbytes)
 
     def base_of(self, view: View) -> tuple[Any, tuple[int, ...], int] | None:
         """Find the set-up's array that contains `view`. Return it, its strides and the offset."""
@@ -131,6 +129,11 @@ def _index_extents(baseline: Baseline) -> dict[str, tuple[list[int], list[tuple[
         )
         for device, found in extents.items()
     }
+
+
+def _extents_in_memory(baseline: Baseline) -> Iterator[Extent]:
+    starts, farthest = _index_extents(baseline).get("cpu", ((), ()))
+    return zip(starts, (high for high, _ in farthest), strict=True)
 
 
 def reference_to(node: Node) -> Global:

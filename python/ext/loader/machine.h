@@ -23,7 +23,7 @@ typedef struct machine {
 
     /* NULL unless the load is supervised (see loader.pyi). Both are sets of ids. */
     PyObject *foreign; /* objects that the load did not make */
-    PyObject *plain; /* classes whose instances need no host: they are blank, and take attributes */
+    PyObject *plain;  /* functions that need no host, and classes whose blank instances need none */
     key_budget *keys; /* NULL unless the stream is untrusted */
 
     PyObject **stack;

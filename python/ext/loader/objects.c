@@ -60,9 +60,12 @@ bool object_reduce(machine *m)
         PyErr_SetString(PyExc_TypeError, "the arguments of REDUCE must be a tuple");
         return false;
     }
+    int direct = m->foreign ? 0 : 1;
+    if (m->foreign && !PyType_Check(callable) && (direct = machine_set_has(m->plain, callable)) < 0)
+        return false;
     return finish_call(m, m->height - 2,
-                       m->foreign ? machine_ask(m, call, callable, args)
-                                  : PyObject_Call(callable, args, NULL));
+                       direct ? PyObject_Call(callable, args, NULL)
+                              : machine_ask(m, call, callable, args));
 }
 
 bool object_new(machine *m, bool has_keywords)

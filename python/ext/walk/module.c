@@ -50,7 +50,13 @@ static void module_free(void *module)
     (void)module_clear(module);
 }
 
-static PyMethodDef module_methods[] = {{"set_dict", set_dict, METH_VARARGS, NULL}, {0}};
+static PyMethodDef module_methods[] = {
+    {"digest_array", (PyCFunction)(void (*)(void))digest_array, METH_FASTCALL, NULL},
+    {"reduce_array", (PyCFunction)(void (*)(void))reduce_array, METH_FASTCALL, NULL},
+    {"reduce_scalar", (PyCFunction)(void (*)(void))reduce_scalar, METH_FASTCALL, NULL},
+    {"set_dict", set_dict, METH_VARARGS, NULL},
+    {0},
+};
 
 static PyModuleDef_Slot module_slots[] = {{Py_mod_exec, module_exec}, {0, NULL}};
 

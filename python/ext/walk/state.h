@@ -9,6 +9,7 @@
 #include <stdint.h>
 
 #define WALK_NAMES(X)                                                                              \
+    X(__array_struct__)                                                                            \
     X(__class__)                                                                                   \
     X(__getnewargs__)                                                                              \
     X(__getnewargs_ex__)                                                                           \
@@ -22,6 +23,10 @@
     X(stop)                                                                                        \
     X(hashes_alone)                                                                                \
     X(inline_views)                                                                                \
+    X(base)                                                                                        \
+    X(dtype)                                                                                       \
+    X(metadata)                                                                                    \
+    X(reserved)                                                                                    \
     X(prime)                                                                                       \
     X(is_fingerprint)                                                                              \
     X(keeps_stand_ins)                                                                             \
@@ -30,7 +35,11 @@
     X(rescue)                                                                                      \
     X(screen)                                                                                      \
     X(screens_data)                                                                                \
-    X(substitutes)
+    X(borrowers)                                                                                   \
+    X(inlining)                                                                                    \
+    X(log)                                                                                         \
+    X(substitutes)                                                                                 \
+    X(templates)
 
 /* Holds only strong references, so that GC traversal can treat it as an array. */
 typedef struct {

@@ -242,6 +242,12 @@ PyObject *list_shared_dicts(const walker *w);
 void clear_shared_dicts(walker *w);
 PyObject *set_dict(PyObject *module, PyObject *args);
 
+/* templates.c */
+
+PyObject *reduce_scalar(PyObject *module, PyObject *const *args, Py_ssize_t count);
+PyObject *digest_array(PyObject *module, PyObject *const *args, Py_ssize_t count);
+PyObject *reduce_array(PyObject *module, PyObject *const *args, Py_ssize_t count);
+
 /* screen.c */
 
 /* Pushes a frame that writes the screen's replacement, or is DONE if `text` may be written. */

@@ -267,8 +267,10 @@ _scalar_spec = lru_cache(maxsize=256, typed=True)(_spec)
 
 
 def _reduce_scalar(scalar: np.generic, session: "Session") -> Any:
-    if session.is_pickle:
-        return NotImplemented
+    return NotImplemented if session.is_pickle else scalar_recipe(scalar)
+
+
+def scalar_recipe(scalar: np.generic) -> Recipe:
     return Recipe(_SCALAR, (_scalar_spec(scalar.dtype), scalar.tobytes()))
 
 

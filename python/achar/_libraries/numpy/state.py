@@ -8,16 +8,13 @@ from numpy.random import BitGenerator, Generator, RandomState, SeedSequence
 
 from achar._arrays.view import View
 from achar._errors import CorruptError
-from achar._libraries.numpy import generators
+from achar._libraries.numpy import generators, inlined
+from achar._libraries.numpy.inlined import NUMBERS
 from achar._libraries.numpy.reducers import plain_view
-from achar._native.walk import Global, Recipe
 from achar._state import kinds
 from achar._state.kinds import CONTENTS, Key, Kind, Parts
 from achar._state.rebuild import check_within
-from achar._state.session import SMALL_BYTES, StateSession
-
-_DIGESTED = Global("", "array")
-_NUMBERS = "biufc"
+from achar._state.session import StateSession
 
 
 class _Array(kinds.Instance):
@@ -39,22 +36,18 @@ class _Array(kinds.Instance):
             np.asarray(obj)[...] = values if obj.dtype.hasobject else values.view(obj.dtype)
 
     def reduce(self, obj: Any, session: StateSession) -> Any:
+        """Reduce a view of the set-up's memory. `inlined.py` has already taken small arrays."""
         dtype = obj.dtype
-        if type(obj) not in (np.ndarray, np.memmap) or dtype.kind not in _NUMBERS:
+        if type(obj) not in (np.ndarray, np.memmap) or dtype.kind not in NUMBERS:
             return NotImplemented
+        if obj.base is not None and (found := session.base_of(plain_view(obj))):
+            return session.recipe("numpy.view", *found, dtype.str, obj.shape, obj.strides)
         owner = obj
         while isinstance(owner.base, np.ndarray):
             owner = owner.base
-        if obj.base is not None and (found := session.base_of(plain_view(obj))):
-            return session.recipe("numpy.view", *found, dtype.str, obj.shape, obj.strides)
-        is_plain = owner.flags.c_contiguous and owner.dtype.kind in _NUMBERS and obj.size
-        if not is_plain or session.is_named(id(owner), owner.nbytes):
-            return NotImplemented
-        if owner is obj:
-            return session.recipe("numpy.array", dtype.str, obj.shape, obj.tobytes())
-        offset = obj.ctypes.data - owner.ctypes.data
-        place = owner, owner.strides, offset
-        return session.recipe("numpy.view", *place, dtype.str, obj.shape, obj.strides)
+        if owner.size:
+            session.is_named(owner.ctypes.data, owner.nbytes)
+        return NotImplemented
 
 
 class _Bits(Kind):
@@ -116,23 +109,17 @@ def kind_of_class(cls: type) -> Any:
     return next((_KINDS[base] for base in cls.__mro__ if base in _KINDS), NotImplemented)
 
 
-def _digest_small(array: Any, session: object) -> Any:
-    """Hash a small array inline, at a tenth of the usual cost: a replay buffer has a million."""
-    if array.nbytes > SMALL_BYTES or array.dtype.kind not in _NUMBERS:
-        return NotImplemented
-    return Recipe(_DIGESTED, (array.dtype.str, array.shape, array.tobytes()))
-
-
-DIGESTERS = {np.ndarray: _digest_small}
+DIGESTERS, INLINERS = inlined.DIGESTERS, inlined.INLINERS
 
 
 def _numbers(name: str) -> Any:
-    if type(name) is not str or (dtype := np.dtype(name)).kind not in _NUMBERS:
+    if type(name) is not str or (dtype := np.dtype(name)).kind not in NUMBERS:
         raise CorruptError("the checkpoint has an array whose type is no number")
     return dtype
 
 
 def _array(dtype: str, shape: tuple[int, ...], data: bytes) -> Any:
+    """Rebuild a small array as earlier releases stored it."""
     return np.frombuffer(data, _numbers(dtype)).reshape(shape).copy()
 
 
@@ -167,8 +154,11 @@ def _random_state(state: dict[str, Any]) -> Any:
 
 REBUILDERS = {
     "array": _array,
+    "array_maker": inlined.array_maker,
     "bits": _bits,
     "generator": Generator,
     "random_state": _random_state,
+    "scalar_maker": inlined.scalar_maker,
     "view": view,
+    "view_maker": inlined.view_maker,
 }

@@ -14,9 +14,10 @@ from achar._libraries.torch.reducers.layouts import dense_view, name_of
 from achar._native.walk import Global, Named, Recipe
 from achar._state import kinds
 from achar._state.classify import kind_of_class
+from achar._state.inlining import SMALL_BYTES
 from achar._state.kinds import CONTENTS, MOVED, Key, Parts
 from achar._state.rebuild import check_within
-from achar._state.session import SMALL_BYTES, StateSession
+from achar._state.session import StateSession
 
 _DIGESTED = Global("", "tensor")
 _PROPERTIES = ("requires_grad", "grad", *internals.HOOK_TABLES)
@@ -68,10 +69,11 @@ class TensorKind(kinds.Instance):
         if (found := session.base_of(view)) and _is_inside(view, found[0]):
             return session.recipe("torch.view", *found, *form)
         storage = view.storage
-        if not obj.is_cpu or session.is_named(storage.data_ptr(), storage.nbytes()):
+        key = storage.data_ptr()
+        if not obj.is_cpu or session.is_named(key, storage.nbytes()):
             return NotImplemented
         storages: dict[int, tuple[object, Any]] = session.scratch.get(__name__, dict)
-        if (key := storage.data_ptr()) not in storages:
+        if key not in storages:
             storages[key] = storage, session.recipe("torch.bytes", _bytes_of(storage))
         return session.recipe("torch.view", storages[key][1], (1,), view.address - key, *form)
 
@@ -108,7 +110,7 @@ def _digest_small(tensor: Tensor, session: object) -> Any:
 
 
 _NUMPY_TYPES = (torch.float32, torch.int64, torch.bool, torch.float64, torch.int32, torch.uint8)
-DIGESTERS = {Tensor: _digest_small}
+DIGESTERS = {Tensor: (_digest_small,)}
 
 
 class _Cut(torch.autograd.Function):  # type: ignore[misc]
