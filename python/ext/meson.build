@@ -52,7 +52,6 @@ extensions = {
     'walk/module.c',
     'walk/names.c',
     'walk/output.c',
-    'walk/path.c',
     'walk/reduce.c',
     'walk/screen.c',
     'walk/sharing.c',
