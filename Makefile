@@ -73,6 +73,7 @@ bench: $(VENV)/has-bench $(VENV)/has-achar
 	$(BIN)/python benchmarks/run.py $(ARGS)
 	$(if $(ARGS),,$(BIN)/python benchmarks/costs.py)
 	$(if $(ARGS),,$(BIN)/python benchmarks/resuming.py)
+	$(if $(ARGS),,$(BIN)/python benchmarks/replay.py)
 
 clean:
 	rm -rf build $(VENV)

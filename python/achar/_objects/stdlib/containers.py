@@ -79,23 +79,29 @@ def _reduce_count(count: object, session: "Session") -> Any:
     return remade(count, itertools.count, tuple(numbers))
 
 
-def reduce_named_tuple(record: Any, session: "Session") -> Any:
+def named_tuple_reducer(cls: Any) -> Reducer | None:
     """Save a named tuple as pickle would, but name its fields for paths and tensor names."""
     import copyreg
 
     from achar._objects.classes.records import is_field_constructor
 
-    cls = type(record)
-    is_standard = getattr(cls.__getnewargs__, "__module__", None) == "collections"
-    if len(record) != len(cls._fields) or not is_standard:
-        return NotImplemented
-    fields = tuple(map(Named, cls._fields, tuple.__iter__(record)))
-    state = object.__getstate__(record) if hasattr(record, "__dict__") else None
+    if getattr(cls.__getnewargs__, "__module__", None) != "collections":
+        return None
     makers: Any = copyreg
-    if is_field_constructor(introspect.inherited(cls, "__new__")):
-        return Recipe(makers.__newobj__, (cls, *fields), state)
-    # A subclass's own __new__ may take other arguments, and must not convert the values again.
-    return Recipe(makers._reconstructor, (cls, tuple, Named(None, fields)), state)
+    names, has_dict = cls._fields, bool(cls.__dictoffset__)
+    takes_fields = is_field_constructor(introspect.inherited(cls, "__new__"))
+
+    def reduce(record: Any, session: "Session") -> Any:
+        if len(record) != len(names):
+            return NotImplemented
+        fields = map(Named, names, tuple.__iter__(record))
+        state = object.__getstate__(record) if has_dict else None
+        if takes_fields:
+            return Recipe(makers.__newobj__, (cls, *fields), state)
+        # A subclass's own __new__ may take other arguments, and must not convert the values again.
+        return Recipe(makers._reconstructor, (cls, tuple, Named(None, tuple(fields))), state)
+
+    return reduce
 
 
 RULES: dict[str, Reducer] = {

@@ -39,7 +39,7 @@ def _inherited_rule(cls: type) -> Reducer | None:
             return exceptions.reducer_for(cls)
         own: Any = vars(base)
         if "_field_defaults" in own and tuple in base.__bases__:
-            return containers.reduce_named_tuple
+            return containers.named_tuple_reducer(cls)
         if any(hook in own for hook in _PICKLING_HOOKS):
             break
     return None
