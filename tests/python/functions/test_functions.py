@@ -222,7 +222,7 @@ def test_a_save_looks_inside_wrap(tmp_path):
     with pytest.raises(achar.SaveError, match="<lambda>.*by_value=False"):
         achar.save({"f": achar.wrap(lambda: 1)}, tmp_path / "code.npz", by_value=False)
     achar.save({"rows": achar.wrap([1, 2])}, tmp_path / "data.npz", by_value=False)
-    assert achar.load(tmp_path / "data.npz") == {"rows": [1, 2]}
+    assert achar.load(tmp_path / "data.npz", trust=True) == {"rows": [1, 2]}
 
 
 def test_paths_lead_through_globals_and_closures(run_script):
