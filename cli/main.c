@@ -4,6 +4,7 @@
 #include <sys/resource.h>
 
 #include "achar.h"
+#include "base/budget.h"
 #include "base/checked.h"
 #include "support/command.h"
 #include "support/completion.h"
@@ -110,7 +111,9 @@ int cli_main(int argc, char **argv)
 {
     allow_many_files();
     (void)signal(SIGXFSZ, SIG_IGN); /* so that the write fails, and its file is removed */
+    achar_budget_begin();
     int status = dispatch(argc - 1, argv + 1);
     cli_reraise_signal();
-    return cli_flush() ? status : CLI_FAILED;
+    status = cli_flush() ? status : CLI_FAILED;
+    return achar_budget_end(ACHAR_OK, NULL) == ACHAR_OK ? status : CLI_FAILED;
 }

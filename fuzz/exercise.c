@@ -1,5 +1,6 @@
 #include <stdlib.h>
 
+#include "base/budget.h"
 #include "base/checked.h"
 #include "base/crc32.h"
 #include "formats/achar/writer.h"
@@ -56,6 +57,8 @@ void exercise_reader(const achar_reader *reader)
 {
     achar_verdict verdict;
     achar_error err;
+    achar_budget_begin();
+    achar_budget_add_file(-1, reader->input.size);
     bool whole =
         achar_reader_verify(reader, &verdict, NULL, &err) == ACHAR_OK && !verdict.damaged_members;
     achar_verdict_free(&verdict);
@@ -67,6 +70,7 @@ void exercise_reader(const achar_reader *reader)
     }
     if (whole)
         describe_and_convert(reader);
+    (void)achar_budget_end(ACHAR_OK, NULL);
 }
 
 void exercise_file(const void *data, size_t size)

@@ -6,20 +6,13 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <unistd.h>
 
+#include "base/budget.h"
 #include "base/checked.h"
 #include "base/utf8.h"
 #include "support/command.h"
 #include "syntax/json/write.h"
-
-static bool ran_out_of_memory;
-
-/* Matches control characters, and the Unicode marks that reorder text or break a line. */
-static bool is_unsafe(uint32_t c)
-{
-    return achar_is_control(c) || c == 0x061C || c == 0x200E || c == 0x200F ||
-           (c >= 0x2028 && c <= 0x202E) || (c >= 0x2066 && c <= 0x2069);
-}
 
 static void write_line(FILE *stream, const unsigned char *text, size_t size, bool json)
 {
@@ -27,7 +20,7 @@ static void write_line(FILE *stream, const unsigned char *text, size_t size, boo
     for (size_t i = 0, width; i < size; i += width) {
         uint32_t c;
         width = achar_utf8_decode(text + i, size - i, &c);
-        if (width && (!is_unsafe(c) || (json && c == '\n')))
+        if (width && (!achar_is_unsafe_to_print(c) || (json && c == '\n')))
             continue;
         (void)fwrite(text + written, 1, i - written, stream);
         if (json && c < ' ') /* in valid JSON, this is white space */
@@ -44,15 +37,29 @@ static void write_line(FILE *stream, const unsigned char *text, size_t size, boo
     (void)fputc('\n', stream);
 }
 
+/* Ends the process if memory has run out, since any report could then lack a part. The library has
+ * removed its unfinished files by the time that anything is printed. `path` may be NULL. */
+static void stop_without_memory(const char *path, bool is_known)
+{
+    achar_error err;
+    if (is_known)
+        achar_budget_note_failure();
+    if (achar_budget_check(ACHAR_OK, &err) == ACHAR_OK)
+        return;
+    char line[2 * sizeof err.message];
+    (void)snprintf(line, sizeof line, "achar: %.400s%s%s", path ? path : "", path ? ": " : "",
+                   err.message);
+    (void)fflush(stdout);
+    write_line(stderr, (unsigned char *)line, strlen(line), false);
+    _exit(CLI_FAILED);
+}
+
 __attribute__((format(printf, 2, 0))) static void format_line(FILE *stream, const char *format,
                                                               va_list arguments)
 {
     char *line;
     int size = vasprintf(&line, format, arguments);
-    if (size < 0) {
-        ran_out_of_memory = true;
-        return;
-    }
+    stop_without_memory(NULL, size < 0);
     write_line(stream, (unsigned char *)line, (size_t)size, false);
     free(line);
 }
@@ -67,6 +74,7 @@ void cli_say(const char *format, ...)
 
 __attribute__((format(printf, 1, 0))) static void format_note(const char *format, va_list arguments)
 {
+    stop_without_memory(NULL, false);
     (void)fflush(stdout);
     (void)fputs("achar: ", stderr);
     format_line(stderr, format, arguments);
@@ -96,6 +104,7 @@ int cli_status_of(const achar_error *err)
 
 int cli_fail(const char *path, const achar_error *err)
 {
+    stop_without_memory(path, err->status == ACHAR_E_MEMORY);
     /* A system error's message may already name the file. */
     if (path && !(err->status == ACHAR_E_IO && strstr(err->message, path)))
         cli_note("%s: %s", path, err->message);
@@ -106,10 +115,8 @@ int cli_fail(const char *path, const achar_error *err)
 
 static void say_buffer(achar_buffer *buffer, bool json)
 {
-    if (buffer->failed)
-        ran_out_of_memory = true;
-    else
-        write_line(stdout, buffer->data, buffer->size, json);
+    stop_without_memory(NULL, buffer->failed);
+    write_line(stdout, buffer->data, buffer->size, json);
     achar_buffer_free(buffer);
 }
 
@@ -125,9 +132,10 @@ void cli_say_json(achar_buffer *json)
 
 bool cli_flush(void)
 {
-    if (fflush(stdout) == 0 && !ferror(stdout) && !ran_out_of_memory)
+    stop_without_memory(NULL, false);
+    if (fflush(stdout) == 0 && !ferror(stdout))
         return true;
-    (void)cli_refuse("cannot print the report: %s", strerror(ran_out_of_memory ? ENOMEM : errno));
+    (void)cli_refuse("cannot print the report: %s", strerror(errno));
     return false;
 }
 
@@ -137,7 +145,9 @@ int cli_width(const char *text)
     for (size_t i = 0, width; i < size; i += width + !width) {
         uint32_t c;
         width = achar_utf8_decode(text + i, size - i, &c);
-        columns += width && !is_unsafe(c) ? 1 : width > 1 ? strlen("\\u0000") : strlen("\\x00");
+        columns += width && !achar_is_unsafe_to_print(c) ? 1
+                   : width > 1                           ? strlen("\\u0000")
+                                                         : strlen("\\x00");
     }
     return (int)achar_min(columns, INT32_MAX);
 }

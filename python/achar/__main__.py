@@ -45,4 +45,8 @@ def _run_native() -> int:
 
 if __name__ == "__main__":
     is_own = len(sys.argv) > 1 and sys.argv[1] in _OWN_COMMANDS
-    raise SystemExit(_run_own() if is_own else _run_native())
+    try:
+        raise SystemExit(_run_own() if is_own else _run_native())
+    except MemoryError:
+        sys.excepthook(*sys.exc_info())  # It may be a resumed loop's, so say where it arose.
+        raise SystemExit(2) from None

@@ -1,5 +1,6 @@
 /* Implements achar_convert of achar.h. */
 #include "api/progress.h"
+#include "base/budget.h"
 #include "base/checked.h"
 #include "base/error.h"
 #include "formats/open.h"
@@ -126,6 +127,7 @@ achar_status achar_convert(const char *input, const char *output,
     achar_reader *reader = NULL;
     achar_name_list name_list = {0};
     achar_conversion conversion = {0};
+    achar_budget_begin();
     status = open_input(&reader, input, output != NULL, settings.output.write.progress, err);
     if (status == ACHAR_OK)
         status = achar_name_list_read(&name_list, reader, err);
@@ -136,5 +138,5 @@ achar_status achar_convert(const char *input, const char *output,
     achar_conversion_free(&conversion);
     achar_name_list_free(&name_list);
     achar_reader_close(reader);
-    return status;
+    return achar_budget_end(status, err);
 }

@@ -55,7 +55,7 @@ static achar_status follow(achar_visit *visit, const achar_site *site, void *con
     search *s = context;
     if (s->found || (site->path && !is_named(site->path)))
         return ACHAR_OK;
-    achar_visit_path_name(visit, site->path, &s->path);
+    achar_visit_path_name_within(visit, site->path, SIZE_MAX, &s->path);
     if (s->path.failed)
         return achar_fail_memory(err);
     const char *rest =

@@ -5,11 +5,12 @@
 
 #include "api/archive.h"
 #include "api/plain.h"
+#include "base/budget.h"
 #include "base/checked.h"
-#include "base/decimal.h"
 #include "base/error.h"
 #include "base/memory.h"
 #include "read/torch/file.h"
+#include "syntax/decimal.h"
 
 /* A value that was found. */
 typedef struct plain {
@@ -150,9 +151,12 @@ static achar_status get(const achar_archive *archive, achar_scope scope, const c
     achar_arena arena = {0};
     plain value = {.name = name};
     bool in_object = scope == ACHAR_IN_OBJECT;
+    achar_budget_begin();
+    achar_budget_add_file(-1, archive->reader->file_bytes);
     achar_status status = in_object ? find_in_object(archive, &value, &arena, err)
                                     : achar_plain_in_json(achar_text_over(archive->metadata), name,
                                                           &arena, &value.json, err);
+    status = achar_budget_end(status, err);
     if (status == ACHAR_OK && !value.json.data)
         status = achar_fail(err, ACHAR_E_RANGE, ACHAR_NO_OFFSET, "the file's %s has no value '%s'",
                             in_object ? "object" : "metadata", name);

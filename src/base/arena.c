@@ -60,6 +60,19 @@ char *achar_arena_text(achar_arena *arena, const char *text, size_t length)
     return copy;
 }
 
+void achar_arena_release(achar_arena *arena, const void *start, size_t size)
+{
+    if (size <= LARGEST_BLOCK)
+        return;
+    for (struct achar_arena_block *newer = arena->newest; newer->previous; newer = newer->previous)
+        if (newer->previous->bytes == start) {
+            struct achar_arena_block *block = newer->previous;
+            newer->previous = block->previous;
+            achar_free(block);
+            return;
+        }
+}
+
 void achar_arena_free(achar_arena *arena)
 {
     while (arena->newest) {

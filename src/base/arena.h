@@ -15,6 +15,9 @@ void *achar_arena_array(achar_arena *arena, size_t count, size_t size); /* zeroe
 void *achar_arena_copy(achar_arena *arena, const void *bytes, size_t size);
 char *achar_arena_text(achar_arena *arena, const char *text, size_t length); /* adds a NUL */
 
+/* Frees an allocation of `size` bytes early, if it is large enough to have a block of its own. */
+void achar_arena_release(achar_arena *arena, const void *start, size_t size);
+
 void achar_arena_free(achar_arena *arena);
 
 #endif

@@ -1,22 +1,41 @@
 #include "base/memory.h"
 
-#include <stdint.h>
+#include <inttypes.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/mman.h>
 #include <unistd.h>
 
+#include "base/budget.h"
 #include "base/checked.h"
 #include "base/system.h"
 
+#ifdef __APPLE__
+#include <malloc/malloc.h>
+#define malloc_usable_size malloc_size
+#else
+#include <malloc.h>
+#endif
+
 #define HUGE_PAGE ((size_t)2 << 20)
 #define SMALLEST_POPULATED ((size_t)64 << 10)
+#define LARGE_BLOCK ((size_t)32 << 20)
 
 bool (*achar_refuse_allocation)(void);
 
 static bool refused(size_t size)
 {
     return size > PTRDIFF_MAX || (achar_refuse_allocation && achar_refuse_allocation());
+}
+
+/* Charges the budget for a block that replaces `before` bytes, or tells it of the failure. */
+static void *charged(void *block, size_t before)
+{
+    if (block)
+        achar_budget_charge((int64_t)malloc_usable_size(block) - (int64_t)before);
+    else
+        achar_budget_note_failure();
+    return block;
 }
 
 void *achar_alloc(size_t size)
@@ -27,14 +46,15 @@ void *achar_alloc(size_t size)
 void *achar_alloc_array(size_t count, size_t size)
 {
     size_t total;
-    if (!achar_mul(count, size, &total) || refused(total))
-        return NULL;
-    return calloc(total ? total : 1, 1);
+    bool allowed = achar_mul(count, size, &total) && achar_budget_allows(total) && !refused(total);
+    return charged(allowed ? calloc(total ? total : 1, 1) : NULL, 0);
 }
 
 void *achar_realloc(void *block, size_t size)
 {
-    return refused(size) ? NULL : realloc(block, size ? size : 1);
+    size_t before = malloc_usable_size(block);
+    bool allowed = achar_budget_allows(size - achar_min(size, before)) && !refused(size);
+    return charged(allowed ? realloc(block, size ? size : 1) : NULL, before);
 }
 
 char *achar_strdup(const char *text)
@@ -46,6 +66,7 @@ char *achar_strdup(const char *text)
 
 void achar_free(void *block)
 {
+    achar_budget_charge(-(int64_t)malloc_usable_size(block));
     free(block);
 }
 
@@ -53,7 +74,9 @@ void *achar_grow(void *items, size_t *capacity, size_t needed, size_t size)
 {
     if (items && needed <= *capacity)
         return items;
-    size_t count = achar_max(achar_max(needed, 16), *capacity * 2), total;
+    /* A budget pays for spare room too, and the system grows a large block without a copy. */
+    size_t spare = *capacity * size < LARGE_BLOCK ? *capacity : *capacity / 4;
+    size_t count = achar_max(achar_max(needed, 16), *capacity + spare), total;
     if (!achar_mul(count, size, &total))
         return NULL;
     void *grown = achar_realloc(items, total);

@@ -1,9 +1,11 @@
-/* All of the library's heap memory comes from here, so that tests can make any request fail. */
+/* All of the library's heap memory comes from here, so that a budget can bound it and tests can
+ * make any request fail. */
 #ifndef ACHAR_BASE_MEMORY_H
 #define ACHAR_BASE_MEMORY_H
 
 #include <stdbool.h>
 #include <stddef.h>
+#include <stdint.h>
 
 /* A test may set this while no other thread runs. When it returns true, the request fails. */
 extern bool (*achar_refuse_allocation)(void);

@@ -56,4 +56,11 @@ static inline bool achar_is_control(uint32_t character)
     return character < 0x20 || (character >= 0x7F && character < 0xA0);
 }
 
+/* Control characters, and the Unicode marks that reorder text or break a line. */
+static inline bool achar_is_unsafe_to_print(uint32_t c)
+{
+    return achar_is_control(c) || c == 0x061C || c == 0x200E || c == 0x200F ||
+           (c >= 0x2028 && c <= 0x202E) || (c >= 0x2066 && c <= 0x2069);
+}
+
 #endif

@@ -6,6 +6,7 @@
 #include <stdlib.h>
 #include <unistd.h>
 
+#include "base/budget.h"
 #include "base/checked.h"
 #include "base/cursor.h"
 #include "base/error.h"
@@ -295,8 +296,13 @@ achar_status achar_reader_index(achar_reader *reader, achar_error *err)
 /* Continues after achar_reader_new, which returned `status`. Closes the reader on failure. */
 static achar_status finish_opening(achar_reader **reader, achar_status status, achar_error *err)
 {
-    if (status == ACHAR_OK)
+    if (status == ACHAR_OK) {
+        achar_budget_begin();
+        achar_budget_add_file((*reader)->input.fd, (*reader)->input.size);
         status = read_contents(*reader, ALONE, err);
+        (*reader)->file_bytes = achar_budget_file_bytes();
+        status = achar_budget_end(status, err);
+    }
     if (status != ACHAR_OK) {
         achar_reader_close(*reader);
         *reader = NULL;

@@ -7,6 +7,7 @@
 #include <sys/mman.h>
 #include <sys/uio.h>
 
+#include "base/budget.h"
 #include "base/checked.h"
 #include "base/error.h"
 #include "base/memory.h"
@@ -20,7 +21,10 @@
 achar_status achar_input_open_path(achar_input *input, const char *path, achar_error *err)
 {
     *input = (achar_input){.fd = -1};
-    return achar_file_open(&input->fd, &input->size, path, err);
+    achar_status status = achar_file_open(&input->fd, &input->size, path, err);
+    if (status == ACHAR_OK)
+        achar_budget_add_file(input->fd, input->size);
+    return status;
 }
 
 achar_input achar_input_over(const void *data, size_t size)

@@ -6,6 +6,7 @@
 #include <stdlib.h>
 #include <time.h>
 
+#include "base/budget.h"
 #include "base/checked.h"
 #include "base/error.h"
 #include "base/system.h"
@@ -97,6 +98,7 @@ typedef struct worker {
     unsigned number;
     achar_status status;
     size_t index; /* of its latest task */
+    int64_t held; /* the bytes that its thread has allocated and not freed */
     achar_error err;
 } worker;
 
@@ -114,6 +116,7 @@ static void *work(void *argument)
         if (self->status != ACHAR_OK)
             atomic_store(&job->stopped, true);
     }
+    self->held = achar_budget_held();
     return NULL;
 }
 
@@ -151,6 +154,7 @@ achar_status achar_parallel_for(size_t count, unsigned threads, achar_task task,
     const worker *first = &workers[0];
     for (unsigned i = 1; i < threads; i++) {
         (void)pthread_join(workers[i].thread, NULL);
+        achar_budget_charge(workers[i].held);
         /* A cancellation outranks any failure: its caller may have an exception pending. */
         if (workers[i].status != ACHAR_OK && first->status != ACHAR_E_CANCELLED &&
             (first->status == ACHAR_OK || workers[i].index < first->index))

@@ -1,6 +1,6 @@
 #include "ops/notes.h"
 
-#include "base/decimal.h"
+#include "syntax/decimal.h"
 
 static bool read_step(achar_text value, uint64_t *step)
 {

@@ -4,7 +4,6 @@
 
 #include "base/checked.h"
 #include "base/error.h"
-#include "syntax/limits.h"
 
 size_t achar_head_text_start(const achar_reader *reader)
 {
@@ -13,13 +12,6 @@ size_t achar_head_text_start(const achar_reader *reader)
            strchr(" \t\r\n", reader->head[start]))
         start++;
     return start;
-}
-
-uint64_t achar_inflation_limit(uint64_t stored_size)
-{
-    uint64_t inflated =
-        achar_min(stored_size, ACHAR_LIMIT_TORCH_PICKLE) * ACHAR_LIMIT_TORCH_PICKLE_INFLATION;
-    return achar_min(achar_max(inflated, 16 * ACHAR_MIB), ACHAR_LIMIT_TORCH_PICKLE);
 }
 
 achar_status achar_reader_keep_text(achar_reader *reader, uint64_t offset, uint64_t size,
@@ -45,13 +37,6 @@ achar_status achar_reader_keep_member(achar_reader *reader, size_t member, achar
                                       achar_error *err)
 {
     const achar_member *row = &reader->table.members[member];
-    uint64_t limit = achar_inflation_limit(reader->input.size);
-    if (!achar_within(reader->kept, row->size, limit))
-        return achar_fail(err, ACHAR_E_LIMIT, row->header_offset,
-                          "member '%.200s' has %" PRIu64 " bytes; the limit on what opening "
-                          "this file may unpack is %" PRIu64,
-                          row->name, row->size, limit);
-    reader->kept += row->size;
     achar_request request = {member, achar_arena_array(&reader->table.arena, row->size, 1)};
     *text = (achar_text){request.dst, row->size};
     return request.dst ? achar_read_members(reader, &request, 1, NULL, err)

@@ -43,15 +43,12 @@ typedef struct achar_format {
 /* Where text would start in `head`: after a UTF-8 byte order mark and white space. */
 size_t achar_head_text_start(const achar_reader *reader);
 
-/* The most bytes that opening a file may unpack into memory from `stored_size` of its own. */
-uint64_t achar_inflation_limit(uint64_t stored_size);
-
 /* Reads the text at `offset` into the table's arena, if it is no longer than `limit`. */
 achar_status achar_reader_keep_text(achar_reader *reader, uint64_t offset, uint64_t size,
                                     uint64_t limit, const char *what, achar_text *text,
                                     achar_error *err);
 
-/* The same for a member's data. Together, such members keep to the file's inflation limit. */
+/* The same for a member's data. */
 achar_status achar_reader_keep_member(achar_reader *reader, size_t member, achar_text *text,
                                       achar_error *err);
 

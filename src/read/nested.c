@@ -4,7 +4,6 @@
 #include "base/error.h"
 #include "base/error_context.h"
 #include "base/memory.h"
-#include "syntax/limits.h"
 #include "tensor/names.h"
 
 static achar_status read_place(void *context, uint64_t address, void *dst, size_t size,
@@ -97,24 +96,6 @@ achar_status achar_reader_attach(achar_reader *reader, const char *name, size_t 
     return ACHAR_OK;
 }
 
-/* A small file can share its way to millions of names, and a file may nest many small ones. */
-static achar_status check_names(const achar_nested *nested, const char *prefix, achar_error *err)
-{
-    const achar_table *own = &nested->reader->table;
-    uint64_t size = 0;
-    for (size_t row = 0; row < own->entry_count; row++) {
-        const achar_entry *entry = &own->entries[row];
-        size += strlen(entry->view.dtype->descr);
-        for (size_t i = 0; i <= entry->alias_count; i++)
-            size += strlen(prefix) + strlen(i ? entry->aliases[i - 1] : entry->name);
-    }
-    if (size / ACHAR_LIMIT_NESTED_NAMES <= nested->place.size)
-        return ACHAR_OK;
-    return achar_fail(err, ACHAR_E_LIMIT, ACHAR_NO_OFFSET,
-                      "its tensors' names are past the limit of %u bytes for each of its own",
-                      ACHAR_LIMIT_NESTED_NAMES);
-}
-
 /* `copies` has the index of each member's copy plus 1, or 0. */
 static achar_status adopt_entry(const achar_nested *nested, const achar_entry *entry,
                                 const char *prefix, size_t *copies, achar_error *err)
@@ -159,8 +140,6 @@ achar_status achar_adopt_range(achar_reader *reader, achar_member place, const c
 {
     achar_nested nested = {.outer = reader, .place = place};
     achar_status status = achar_nested_open(&nested, err);
-    if (status == ACHAR_OK)
-        status = check_names(&nested, prefix, err);
     if (status == ACHAR_OK)
         status = adopt_contents(&nested, prefix, err);
     achar_reader_close(nested.reader);

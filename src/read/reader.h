@@ -95,7 +95,7 @@ struct achar_reader {
     void *state;
     void (*free_state)(void *state);
 
-    uint64_t kept; /* bytes, by achar_reader_keep_member */
+    uint64_t file_bytes; /* with its shards, for base/budget.h */
     achar_map entry_names, member_names;
     struct achar_cache *cache;
 };

@@ -2,7 +2,9 @@
 #include <fcntl.h>
 #include <unistd.h>
 
+#include "base/budget.h"
 #include "base/crc32.h"
+#include "base/memory.h"
 #include "formats/achar/constants.h"
 #include "support.h"
 #include "syntax/limits.h"
@@ -101,39 +103,30 @@ static void test_nesting(void)
     check_refused(0, ACHAR_E_LIMIT, "limit of 1024 levels");
 }
 
-static void check_pickle_refused(const char *step, size_t count, const char *words)
+/* A request that the system could meet is refused, and so is every later one in the budget. */
+static void test_budget(void)
 {
-    achar_buffer_put_text(&head, "\x80\2ctorch._utils\n_rebuild_tensor\n(("
-                                 "Vstorage\nctorch\nFloatStorage\nV0\nVcpu\nK\1tQI0\n))tR");
-    put_repeated(&head, step, count);
-    achar_buffer_put_text(&head, ".");
-    achar_buffer data = head;
-    achar_member pickle = {.name = "a/data.pkl",
-                           .size = data.size,
-                           .stored_size = data.size,
-                           .crc = achar_crc32(0, data.data, data.size)};
-    head = (achar_buffer){0};
-    achar_zip_put_local_header(&head, &pickle);
-    achar_buffer_put(&head, data.data, data.size);
-    achar_buffer_free(&data);
-    achar_member storage = {
-        .name = "a/data/0", .header_offset = head.size, .size = 4, .stored_size = 4};
-    achar_zip_put_local_header(&head, &storage);
-    achar_zip_put_directory(&tail, (achar_member[]){pickle, storage}, 2, head.size + storage.size);
-    check_refused(storage.size, ACHAR_E_LIMIT, words);
-}
-
-static void test_pickles(void)
-{
-    check_pickle_refused("\x85", ACHAR_LIMIT_TORCH_DEPTH + 1, "limit");
-    check_pickle_refused("2\x86", 60, "limit");
+    CHECK(setenv("ACHAR_MEMORY_MIB", "2", 1) == 0);
+    achar_budget_begin();
+    for (int i = 0; i < 5; i++)
+        achar_free(achar_realloc(achar_alloc(1000), ACHAR_MIB));
+    achar_input input;
+    write_file("file", noise(8192), 8192);
+    for (int i = 0; i < 2; i++) {
+        CHECK_OK(achar_input_open_path(&input, i ? "./file" : "file", &err), err);
+        achar_input_close(&input);
+    }
+    void *held = achar_alloc(3 * ACHAR_MIB);
+    CHECK(held && !achar_alloc(2 * ACHAR_MIB) && !achar_alloc(1));
+    achar_free(held);
+    CHECK(achar_budget_end(ACHAR_OK, &err) == ACHAR_E_LIMIT);
+    CHECK_CONTAINS(err.message, "limit of 2 MiB and 256 times its 8192 bytes");
+    CHECK(unsetenv("ACHAR_MEMORY_MIB") == 0);
 
     wrap_in_zip(
-        (achar_member){.name = "a/data.pkl", .method = ACHAR_DEFLATED, .size = 17 * ACHAR_MIB},
-        20000);
-    check_refused(20000, ACHAR_E_LIMIT, "limit of 16777216 bytes");
-    wrap_in_zip((achar_member){.name = "a/data.pkl"}, ACHAR_LIMIT_TORCH_PICKLE + 1);
-    check_refused(ACHAR_LIMIT_TORCH_PICKLE + 1, ACHAR_E_LIMIT, "limit of 4294967296 bytes");
+        (achar_member){.name = "a/data.pkl", .method = ACHAR_DEFLATED, .size = 600 * ACHAR_MIB},
+        700000);
+    check_refused(700000, ACHAR_E_LIMIT, "set the environment variable ACHAR_MEMORY_MIB");
 }
 
 static void test_expansion(void)
@@ -209,7 +202,7 @@ int main(void)
     enter_scratch_folder();
     test_header_sizes();
     test_nesting();
-    test_pickles();
+    test_budget();
     test_expansion();
     test_tensor_count();
     test_shards();

@@ -12,6 +12,7 @@ from achar._formats.source import Source, check_expansion
 from achar._native.archive import Reader
 
 _PIECE = 1 << 20
+_PROBE = 1 << 16  # It is small because its size adds to the memory that the reader may take.
 
 
 def unpack(source: Source, format: str) -> tuple[int, int]:
@@ -53,7 +54,7 @@ def _check_start(start: bytes, format: str) -> None:
     if start.startswith((b"BZh", b"\xfd7zXZ", b"\x5d\0\0")) and start[8:9] != b"{":
         raise LoadError("it is compressed twice; decompress it first")
     try:
-        Reader(start, f"inside the {format} data").close()
+        Reader(start[:_PROBE], f"inside the {format} data").close()
     except LoadError as error:
         if error._is_unknown_format:
             raise

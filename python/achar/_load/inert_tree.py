@@ -76,7 +76,7 @@ class Contents:
         self._context = load_context.LoadContext()
         self._context.trusts_code = False
         tensors = [Stored(index) for index in range(len(reader))]
-        stream = stream or reader.pickle()
+        stream = stream or reader.inert_pickle()
         if stream is None:
             self.root: Any = {name: tensors[index] for name, index in reader.names().items()}
             return
@@ -295,7 +295,7 @@ def _holder_of(reader: Reader, path: str) -> tuple[Contents, str]:
     is_nested = not reader.pickle_kind and path not in reader.names()
     name = path if is_nested else ""
     while name:
-        if (stream := reader.attachment(name)) is not None:
+        if (stream := reader.inert_pickle(name)) is not None:
             return Contents(reader, stream), path[len(name) + 1 :]
         name = name.rpartition(".")[0]
     return Contents(reader), path

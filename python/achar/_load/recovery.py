@@ -6,7 +6,7 @@ from enum import Enum
 from types import FunctionType, ModuleType
 from typing import Any
 
-from achar._errors import CorruptError, LoadError, UntrustedError
+from achar._errors import CorruptError, LoadError, UntrustedError, printable
 from achar._load.renames import MovedNames
 from achar._native.loader import list_imports, run
 from achar._objects import placeholder
@@ -92,7 +92,7 @@ class FileHost(Host):
                 raise
             if not self.lenient:
                 raise LoadError(
-                    f"{self.label} needs {dotted(name)}, which cannot be imported "
+                    f"{self.label} needs {printable(dotted(name))}, which cannot be imported "
                     f"({error_text(error)}). If it has moved, pass "
                     f"rename={{{dotted((module, qualname))!r}: 'new.place'}}; "
                     'to load the rest without it, pass missing="placeholder".'
@@ -251,4 +251,5 @@ def _failed_result(maker: Any, args: tuple[Any, ...], error: Exception) -> Place
 def error_text(error: BaseException) -> str:
     """Format an error. Omit its message if that may be huge, as a `KeyError`'s key can be."""
     cheap = all(isinstance(arg, str | int | bytes | BaseException | None) for arg in error.args)
-    return f"{type(error).__name__}: {str(error)[:500]}" if cheap else type(error).__name__
+    name = type(error).__name__
+    return f"{name}: {printable(str(error)[:500])}" if cheap else name

@@ -4,7 +4,7 @@ import reprlib
 from collections.abc import Iterable, Mapping
 from typing import Any, NoReturn
 
-from achar._errors import LoadError, SaveError
+from achar._errors import LoadError, SaveError, printable
 
 _BRIEF = reprlib.Repr()
 _BRIEF.maxlevel, _BRIEF.maxdict, _BRIEF.maxstring, _BRIEF.maxother = 3, 20, 60, 80
@@ -43,7 +43,7 @@ class Placeholder:
     def __repr__(self) -> str:
         parts = {"args": self.args or None, "state": self.state, "contents": self.contents}
         shown = (f" {key}={_BRIEF.repr(part)}" for key, part in parts.items() if part is not None)
-        return f"<placeholder for {self.name}{''.join(shown)}>"
+        return printable(f"<placeholder for {self.name}{''.join(shown)}>")
 
     def __getattr__(self, attribute: str) -> NoReturn:
         raise _caused_by(self, _AttributeGoneError(f"cannot get {attribute!r}: {_message(self)}"))
@@ -73,7 +73,7 @@ def would_spoil(namespace: Mapping[str, Any], name: str, value: object) -> bool:
 
 
 def _message(placeholder: Placeholder) -> str:
-    return f"this is only a placeholder for {placeholder.name}, as {placeholder.reason}"
+    return printable(f"this is only a placeholder for {placeholder.name}, as {placeholder.reason}")
 
 
 def _caused_by(placeholder: Placeholder, error: _UseError) -> _UseError:

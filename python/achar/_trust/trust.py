@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 
 from achar import _libraries
-from achar._errors import LoadError, UntrustedError
+from achar._errors import LoadError, UntrustedError, printable
 from achar._trust import hazards, idioms, rebuilders, standard, wildcards, zones
 from achar._trust.host import Name, dotted
 from achar._trust.rule import Rule
@@ -68,7 +68,7 @@ def check(
     texts = sorted(set(map(_text, needed)))
     if any(map(rebuilders.makes_code, texts)):
         others = [text for text in texts if not rebuilders.makes_code(text)]
-        besides = f" It also needs {', '.join(others)}." if others else ""
+        besides = f" It also needs {printable(', '.join(others))}." if others else ""
         raise UntrustedError(
             f"{label} carries code, which runs when it is loaded.{besides} If you trust its "
             "source, pass trust=True. achar.open and `achar info` read it without running anything."
@@ -79,7 +79,7 @@ def check(
             "source, pass trust=True."
         )
     lacking = _lacking(needed, trusted)
-    if harmful := sorted(_text(name) for name in lacking if hazards.is_full_trust(name)):
+    if harmful := sorted(printable(_text(name)) for name in lacking if hazards.is_full_trust(name)):
         raise UntrustedError(
             f"{label} needs full trust: it names {', '.join(harmful)}, with which a file may run "
             "any code or open any file. If you trust its source, pass trust=True. achar.open and "

@@ -5,6 +5,7 @@
 
 #include "base/checked.h"
 #include "base/error.h"
+#include "base/utf8.h"
 
 /* The most that one call of a Python function moves, so that its copies stay small. A task of
  * read/read_members.c fits in it. */
@@ -37,13 +38,15 @@ static PyObject *printable(const char *message)
 {
     char safe[4 * sizeof((achar_error){0}.message)];
     size_t size = 0;
-    for (const unsigned char *at = (const unsigned char *)message; *at; at++) {
-        bool c1_control = at[0] == 0xC2 && at[1] >= 0x80 && at[1] <= 0x9F;
-        if (c1_control || *at < 0x20 || *at == 0x7F) {
-            at += c1_control;
-            size += (size_t)snprintf(safe + size, sizeof safe - size, "\\x%02x", *at);
+    for (size_t i = 0, length = strlen(message); i < length;) {
+        uint32_t c;
+        size_t width = achar_utf8_decode(message + i, length - i, &c);
+        if (width && achar_is_unsafe_to_print(c)) {
+            size += (size_t)snprintf(safe + size, sizeof safe - size,
+                                     c > 0xFF ? "\\u%04" PRIx32 : "\\x%02" PRIx32, c);
+            i += width;
         } else {
-            safe[size++] = (char)*at;
+            safe[size++] = message[i++];
         }
     }
     return PyUnicode_DecodeUTF8(safe, (Py_ssize_t)size, "backslashreplace");

@@ -2,6 +2,7 @@
 
 #include <errno.h>
 
+#include "base/budget.h"
 #include "base/error.h"
 #include "call.h"
 #include "entry.h"
@@ -9,8 +10,10 @@
 #include "io/reopen.h"
 #include "read/torch/file.h"
 #include "read/torch/pickle.h"
+#include "syntax/pickle/loaded_size.h"
 
 enum {
+    COST_PER_JSON_BYTE = 32,
     LONGEST_GLOBAL = 1024 /* The memo can repeat a long name many times. */
 };
 
@@ -180,10 +183,22 @@ static PyObject *while_open(PyObject *object, PyObject *(*method)(Reader *, PyOb
     return result;
 }
 
+/* Raises if this many bytes of Python objects would pass the budget for reading the file. */
+static int check_cost(const Reader *self, uint64_t cost)
+{
+    achar_error err;
+    achar_budget_begin();
+    achar_budget_add_file(-1, self->file->file_bytes);
+    (void)achar_budget_allows(cost);
+    return call_finish(achar_budget_end(ACHAR_OK, &err), &err, self->label, READING);
+}
+
 /* The text is valid, but Python has limits of its own on depth and on digits. */
 static PyObject *parse_json(const Reader *self, achar_text text)
 {
-    PyObject *json = PyImport_ImportModule("json");
+    PyObject *json = check_cost(self, (uint64_t)text.size * COST_PER_JSON_BYTE) < 0
+                         ? NULL
+                         : PyImport_ImportModule("json");
     if (!json)
         return NULL;
     PyObject *value = PyObject_CallMethod(json, "loads", "s#", text.data, (Py_ssize_t)text.size);
@@ -260,9 +275,31 @@ static PyObject *reader_pickle(Reader *self, PyObject *Py_UNUSED(nothing))
     return data_of_member(self, self->file->pickle);
 }
 
+static PyObject *inert_pickle_in(Reader *self, size_t member)
+{
+    if (member == ACHAR_NONE)
+        Py_RETURN_NONE;
+    if (check_cost(self, achar_member_data_size(&self->file->table.members[member])) < 0)
+        return NULL;
+    PyObject *pickle = data_of_member(self, member);
+    if (pickle && check_cost(self, achar_pickle_loaded_size(PyBytes_AS_STRING(pickle),
+                                                            (size_t)PyBytes_GET_SIZE(pickle))) < 0)
+        Py_CLEAR(pickle);
+    return pickle;
+}
+
+static PyObject *reader_inert_pickle(Reader *self, PyObject *args)
+{
+    const char *name = NULL;
+    if (!PyArg_ParseTuple(args, "|s:inert_pickle", &name))
+        return NULL;
+    return inert_pickle_in(self, name ? achar_reader_find_attachment(self->file, name)
+                                      : self->file->pickle);
+}
+
 static PyObject *reader_module_data(Reader *self, PyObject *Py_UNUSED(nothing))
 {
-    return data_of_member(self, self->file->modules);
+    return inert_pickle_in(self, self->file->modules);
 }
 
 static PyObject *reader_attachment(Reader *self, PyObject *name)
@@ -417,6 +454,7 @@ static PyObject *get_label(PyObject *object, void *Py_UNUSED(closure))
     X(entry, METH_O)                                                                               \
     X(fill, METH_VARARGS)                                                                          \
     X(globals, METH_NOARGS)                                                                        \
+    X(inert_pickle, METH_VARARGS)                                                                  \
     X(load, METH_VARARGS)                                                                          \
     X(manifest, METH_NOARGS)                                                                       \
     X(member_data, METH_O)                                                                         \

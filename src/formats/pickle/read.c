@@ -1,11 +1,9 @@
 /* Reads plain pickles and joblib's dumps, which may be compressed with gzip or zlib. A scan finds
  * where the arrays lie, and the pickle is then rewritten in memory without them. */
-#include "base/checked.h"
 #include "base/memory.h"
 #include "formats/pickle/compressed.h"
 #include "formats/pickle/probe.h"
 #include "formats/pickle/rewrite.h"
-#include "syntax/limits.h"
 
 static void free_compressed(void *compressed)
 {
@@ -34,19 +32,10 @@ static achar_status read_index(achar_reader *reader, achar_error *err)
     achar_torch_file *file = achar_torch_attach(reader);
     if (!file)
         return achar_fail_memory(err);
-    achar_scan scan = {.pickle = &file->pickle,
-                       .input = &reader->input,
-                       .most_opcodes = UINT64_MAX,
-                       .most_held = UINT64_MAX,
-                       .salvaging = reader->salvaging};
+    achar_scan scan = {
+        .pickle = &file->pickle, .input = &reader->input, .salvaging = reader->salvaging};
     bool is_compressed = achar_starts_compressed(reader->head);
     scan.takes_one = reader->reads_first && !is_compressed && !reader->packed_size;
-    if (is_compressed || reader->packed_size) {
-        uint64_t size = reader->packed_size ? reader->packed_size : reader->input.size;
-        scan.most_opcodes =
-            achar_max(size * ACHAR_LIMIT_INFLATION, ACHAR_LIMIT_INFLATED_OPCODES_FLOOR);
-        scan.most_held = achar_max(size * ACHAR_LIMIT_INFLATION, ACHAR_LIMIT_INFLATED_HELD_FLOOR);
-    }
     achar_status status = is_compressed ? decompress(reader, file, &scan, err) : ACHAR_OK;
     if (status == ACHAR_OK)
         status = achar_scan_pickles(&scan, err);

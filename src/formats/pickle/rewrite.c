@@ -10,7 +10,7 @@
 #define REBUILD "achar._rebuild"
 
 enum {
-    DESCR_BYTES_PER_STEP = 16,
+    DESCR_BYTES_PER_STEP = 4,
     LONGEST_NAME = 255, /* of a global. Its text is no part of the graph, so short text is kept. */
 };
 
@@ -118,9 +118,6 @@ static bool is_droppable(const achar_value *value)
 static achar_status fetch_range(rewriter *w, achar_value *value, achar_error *err)
 {
     achar_file_range range = *value->range;
-    achar_status status = achar_scan_check_room(w->scan, range.size, err);
-    if (status != ACHAR_OK)
-        return status;
     w->pickle->size += range.size;
     char *bytes = achar_arena_array(&w->pickle->arena, range.size, 1);
     if (!bytes)

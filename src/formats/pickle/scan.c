@@ -3,7 +3,6 @@
 #include "base/buffer.h"
 #include "base/checked.h"
 #include "base/memory.h"
-#include "syntax/limits.h"
 #include "syntax/pickle/numpy.h"
 
 enum {
@@ -38,16 +37,6 @@ bool achar_is_joblib_wrapper(const achar_value *value)
     return is_joblib_instance(value, "NumpyArrayWrapper");
 }
 
-achar_status achar_scan_check_room(const achar_scan *scan, uint64_t size, achar_error *err)
-{
-    if (achar_within(scan->pickle->size, size, scan->most_held))
-        return ACHAR_OK;
-    return achar_fail(err, ACHAR_E_LIMIT, ACHAR_NO_OFFSET,
-                      "the pickle inflates past the limit of %ju bytes outside its arrays "
-                      "(decompress it first)",
-                      (uintmax_t)scan->most_held);
-}
-
 static achar_status cut_off(const scanner *s, const char *what, achar_error *err)
 {
     uint64_t size = s->scan->input->size;
@@ -64,17 +53,15 @@ static achar_status look_ahead(scanner *s, size_t size, achar_op_reader *ahead, 
     uint64_t left = s->scan->input->size - s->offset, end = s->window_offset + window->size;
     size_t held = end > s->offset ? end - s->offset : 0;
     if (held < achar_min(size, left) || !window->data) {
-        achar_status status = achar_scan_check_room(s->scan, held, err);
-        if (status != ACHAR_OK)
-            return status;
         if (window->data)
             memmove(window->data, window->data + window->size - held, held);
         window->size = held;
         s->window_offset = s->offset;
         size_t more = achar_min(achar_max(size, WINDOW), left) - held;
         unsigned char *room = achar_buffer_extend(window, more);
-        status = room ? achar_input_read(s->scan->input, s->offset + held, room, more, err)
-                      : achar_fail_memory(err);
+        achar_status status =
+            room ? achar_input_read(s->scan->input, s->offset + held, room, more, err)
+                 : achar_fail_memory(err);
         if (status != ACHAR_OK)
             return status;
         held += more;
@@ -111,9 +98,6 @@ static achar_status take_large(scanner *s, achar_op *op, uint64_t start, achar_e
     if (op->code != ACHAR_OP_BINUNICODE && op->code != ACHAR_OP_BINUNICODE8 &&
         op->code != ACHAR_OP_LONG4)
         return ACHAR_OK;
-    achar_status status = achar_scan_check_room(s->scan, op->size, err);
-    if (status != ACHAR_OK)
-        return status;
     uint8_t *data = achar_arena_array(&s->pickle->arena, op->size, 1);
     op->data = data;
     return data ? achar_input_read(s->scan->input, start, data, op->size, err)
@@ -175,10 +159,6 @@ static achar_status leave_in_input(scanner *s, achar_value *value, uint64_t size
 static achar_status record(scanner *s, achar_opcode code, achar_value *value, achar_error *err)
 {
     achar_trace *trace = &s->scan->trace;
-    if (trace->count > s->scan->most_opcodes)
-        return achar_fail(err, ACHAR_E_LIMIT, s->offset,
-                          "the pickle inflates past the limit of %ju opcodes (decompress it first)",
-                          (uintmax_t)s->scan->most_opcodes);
     achar_traced_op *at = achar_grow(trace->at, &trace->capacity, trace->count + 1, sizeof *at);
     if (!at)
         return achar_fail_memory(err);
@@ -282,9 +262,7 @@ static achar_status take_wrapped(scanner *s, achar_machine *machine, achar_error
 static achar_status scan_one(scanner *s, bool is_nested, achar_value **root, bool *is_tidy,
                              achar_error *err)
 {
-    uint64_t most_memoized = achar_min(s->scan->most_opcodes, ACHAR_LIMIT_PICKLE_VALUES);
-    achar_machine *machine =
-        achar_machine_new(s->pickle, achar_min(s->scan->input->size, most_memoized));
+    achar_machine *machine = achar_machine_new(s->pickle, s->scan->input->size);
     achar_status status = machine ? ACHAR_OK : achar_fail_memory(err);
     s->pickle->protocol = 0;
     for (achar_op op = {0}; status == ACHAR_OK && op.code != ACHAR_OP_STOP;) {

@@ -5,11 +5,10 @@
 #include "io/input.h"
 #include "syntax/pickle/read.h"
 
-/* The caller sets the first six fields, zeroes the rest, and frees `trace.at` in any case. */
+/* The caller sets the first four fields, zeroes the rest, and frees `trace.at` in any case. */
 typedef struct achar_scan {
     achar_pickle *pickle; /* several pickles give a list as its root */
     const achar_input *input;
-    uint64_t most_opcodes, most_held;
     bool salvaging; /* a damaged pickle after the first only ends the scan */
     bool takes_one; /* whatever follows the first pickle is left */
 
@@ -18,9 +17,6 @@ typedef struct achar_scan {
 } achar_scan;
 
 achar_status achar_scan_pickles(achar_scan *scan, achar_error *err);
-
-/* Fails with ACHAR_E_LIMIT if this many more bytes may not be read into memory. */
-achar_status achar_scan_check_room(const achar_scan *scan, uint64_t size, achar_error *err);
 
 /* Whether it is joblib's stand-in for an array. The scan adds the range of the array's bytes as its
  * one item, or else puts the array of objects in its place. */

@@ -7,7 +7,6 @@
 #include "formats/torch/write.h"
 #include "read/torch/file.h"
 #include "read/torch/pickle.h"
-#include "syntax/limits.h"
 #include "syntax/pickle/opcodes.h"
 
 enum {
@@ -61,9 +60,6 @@ static achar_status fetch_pickle(const achar_input *input, uint64_t offset, unsi
     size_t held = 0, decoded = 0;
     for (;;) {
         size_t wanted = achar_min(achar_max((uint64_t)held * 2, FIRST_WINDOW), left);
-        if (wanted > ACHAR_LIMIT_TORCH_PICKLE)
-            return achar_fail(err, ACHAR_E_LIMIT, offset, "a pickle is past the limit of %ju bytes",
-                              (uintmax_t)ACHAR_LIMIT_TORCH_PICKLE);
         unsigned char *window = achar_realloc(*bytes, wanted);
         if (!window)
             return achar_fail_memory(err);

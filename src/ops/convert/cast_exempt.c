@@ -11,6 +11,10 @@
 #include "tensor/ties.h"
 #include "write/casting.h"
 
+enum {
+    DEEPEST_STATE = 64 /* steps from an optimizer to one of its tensors */
+};
+
 typedef struct search {
     const achar_reader *reader;
     achar_exemption *exempt;
@@ -39,7 +43,8 @@ static bool is_optax_state(const achar_value *value)
  * parameters themselves are the keys of the first, and the "params" of the second. */
 static bool is_in_optimizer(const search *s, achar_visit *visit, const achar_path *path)
 {
-    for (bool is_parameter = false; path; path = path->parent) {
+    bool is_parameter = false;
+    for (int steps = 0; path && steps < DEEPEST_STATE; path = path->parent, steps++) {
         if (path->is_key || !achar_visit_spend(visit, 0))
             return false;
         const achar_value *key = path->mapping ? path->slot[-1] : NULL;

@@ -24,8 +24,8 @@ typedef struct achar_left_behind {
     achar_object_info object_info;
 } achar_left_behind;
 
-/* The output is already written, so an unreadable pickle or a lack of memory only shortens the
- * lists. */
+/* The output is already written, so an unreadable pickle only shortens the lists. A lack of memory
+ * does too, and the caller's budget reports that. */
 void achar_left_behind_list(achar_left_behind *left, const achar_conversion *conversion,
                             const achar_reader *reader);
 

@@ -152,9 +152,9 @@ static bool rename_pairs(editor *e, achar_visit *visit, const achar_site *site)
            !e->new_name.failed;
 }
 
-static bool is_stripped(const editor *e, const achar_path *path)
+static bool is_stripped(const editor *e, achar_visit *visit, const achar_path *path)
 {
-    for (; path; path = path->parent) {
+    for (; path && achar_visit_spend(visit, 0); path = path->parent) {
         const edit *change = path->slot ? find_edit(e, path->slot) : NULL;
         if (change && change->stripped)
             return true;
@@ -186,9 +186,9 @@ static bool interprets_contents(const achar_value *value)
     return value->object->making == ACHAR_MADE_BY_CALL || (state && !has_attributes);
 }
 
-static bool is_needed_by_object(const editor *e, const achar_path *path)
+static bool is_needed_by_object(const editor *e, achar_visit *visit, const achar_path *path)
 {
-    for (; path; path = path->parent) {
+    for (; path && achar_visit_spend(visit, 0); path = path->parent) {
         achar_value **holder = slot_of(e, path->parent);
         if (holder && interprets_contents(*holder))
             return true;
@@ -210,13 +210,13 @@ static achar_status visit_tensor(editor *e, achar_visit *visit, const achar_site
     bool drops = editing->drops(editing->context, site->value, name);
     if (!drops && editing->owns_names && editing->renaming->prefix && !site->aside &&
         achar_rename(editing->renaming, contents(&e->name), 0, &e->new_name).stripped &&
-        !is_stripped(e, path))
+        !is_stripped(e, visit, path))
         return achar_fail(
             err, ACHAR_E_ARGUMENT, ACHAR_NO_OFFSET,
             "cannot strip the prefix from '%.300s', which lies in an object or a list; "
             "--weights-only writes the tensors alone",
             name);
-    if (drops && editing->protects_objects && !site->owned && is_needed_by_object(e, path))
+    if (drops && editing->protects_objects && !site->owned && is_needed_by_object(e, visit, path))
         return achar_fail(
             err, ACHAR_E_ARGUMENT, ACHAR_NO_OFFSET,
             "cannot leave out '%.300s', since the object that holds it may not load without it; "

@@ -9,9 +9,9 @@
 
 #include "base/checked.h"
 #include "base/cursor.h"
-#include "base/decimal.h"
 #include "base/memory.h"
 #include "ops/saved_object.h"
+#include "syntax/decimal.h"
 #include "syntax/json/write.h"
 #include "syntax/pickle/json.h"
 #include "syntax/pickle/numpy.h"
@@ -423,9 +423,10 @@ static achar_status visit(achar_visit *visit, const achar_site *site, void *cont
         const achar_values *items = sequence_items(value);
         c->code.size = 0;
         (void)put_token(c, items ? SEQUENCE : OBJECT, items ? items->count : 0);
-        /* A set's items have no stable names. */
-        if (!set_items(value))
-            (void)achar_visit_enter(visit, site);
+        /* A set's items have no stable names. A value that a tangled pickle has shown elsewhere
+         * must not pass for the other file's own value here, whose contents are not compared. */
+        if (!set_items(value) && !achar_visit_enter(visit, site) && achar_visit_is_tangled(visit))
+            (void)put_token(c, OBJECT, 1);
         /* An object's state is visited under the object's own name. */
         if (!items && (!path || !path->slot || *path->slot != value))
             return c->code.failed ? achar_fail_memory(err) : ACHAR_OK;

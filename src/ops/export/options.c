@@ -4,7 +4,7 @@
 #include <strings.h>
 
 #include "base/checked.h"
-#include "base/decimal.h"
+#include "syntax/decimal.h"
 #include "tensor/numbers.h"
 
 const achar_dtype *achar_parse_cast_type(const char *name)

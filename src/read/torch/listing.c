@@ -26,7 +26,6 @@ enum {
 typedef struct listing {
     achar_reader *reader;
     achar_table *table;
-    uint32_t most_depth;
     made *made; /* by value id */
     achar_buffer path, name;
     achar_map names;      /* from each name to the number of suffixes tried for it */
@@ -256,10 +255,6 @@ static achar_status visit(achar_visit *visit, const achar_site *site, void *cont
                           achar_error *err)
 {
     const listing *l = context;
-    if (site->path && site->path->depth > l->most_depth)
-        return achar_fail(err, ACHAR_E_LIMIT, ACHAR_NO_OFFSET,
-                          "the pickle's nesting is past the limit of %u levels",
-                          ACHAR_LIMIT_TORCH_DEPTH);
     if (l->guide && !(site->owned && achar_is_torch_tensor(site->value)))
         return l->guide(visit, site, l->guide_context, err);
     if (wraps_first_argument(site->value)) {
@@ -271,7 +266,7 @@ static achar_status visit(achar_visit *visit, const achar_site *site, void *cont
     bool listed;
     achar_status status = list_value(context, visit, site, &listed, err);
     if (status == ACHAR_OK && !achar_visit_tensor_parts(visit, site) && !listed)
-        achar_visit_enter(visit, site);
+        achar_visit_pass(visit, site);
     return status;
 }
 
@@ -306,14 +301,13 @@ static achar_status check_ids(const achar_reader *reader, const achar_pickle *pi
 }
 
 /* `l` has its reader, and may have a guide. */
-static achar_status list_with(listing l, achar_visitor visitor, achar_error *err)
+static achar_status list_with(listing l, achar_error *err)
 {
     const achar_torch_file *file = achar_torch_file_of(l.reader);
     l.table = &l.reader->table;
-    l.most_depth = file->rest ? UINT32_MAX : ACHAR_LIMIT_TORCH_DEPTH;
     l.made = achar_alloc_array(file->pickle.value_count, sizeof(made));
-    achar_status status = l.made ? achar_pickle_visit(&file->pickle, false, visitor, &l, err)
-                                 : achar_fail_memory(err);
+    achar_status status =
+        l.made ? achar_pickle_visit(&file->pickle, false, visit, &l, err) : achar_fail_memory(err);
     achar_pickle rest = file->pickle;
     if (status == ACHAR_OK && (rest.root = file->rest))
         status = achar_pickle_visit(&rest, false, visit_unnamed, &l, err);
@@ -324,31 +318,16 @@ static achar_status list_with(listing l, achar_visitor visitor, achar_error *err
     achar_buffer_free(&l.path);
     achar_buffer_free(&l.name);
     achar_map_free(&l.names);
-    return status;
+    return status == ACHAR_OK ? check_ids(l.reader, &file->pickle, err) : status;
 }
 
 achar_status achar_torch_list_tensors(achar_reader *reader, achar_error *err)
 {
-    const achar_torch_file *file = achar_torch_file_of(reader);
-    achar_table *table = &reader->table;
-    size_t member_count = table->member_count;
-    achar_status status = list_with((listing){.reader = reader}, visit, err);
-    /* A plain pickle is often a graph, with too many paths to name. Its tensors get one each. */
-    if (status == ACHAR_E_LIMIT && file->rest) {
-        table->member_count = member_count;
-        table->entry_count = file->array_count;
-        for (size_t i = 0; i < table->entry_count; i++)
-            table->entries[i].alias_count = 0;
-        status = list_with((listing){.reader = reader}, visit_unnamed, err);
-    }
-    return status == ACHAR_OK ? check_ids(reader, &file->pickle, err) : status;
+    return list_with((listing){.reader = reader}, err);
 }
 
 achar_status achar_torch_list_owned(achar_reader *reader, achar_visitor guide, void *context,
                                     achar_error *err)
 {
-    listing l = {.reader = reader, .guide = guide, .guide_context = context};
-    achar_status status = list_with(l, visit, err);
-    return status == ACHAR_OK ? check_ids(reader, &achar_torch_file_of(reader)->pickle, err)
-                              : status;
+    return list_with((listing){.reader = reader, .guide = guide, .guide_context = context}, err);
 }

@@ -82,12 +82,6 @@ static achar_status read_pickle(achar_reader *reader, const char *name, achar_to
                                 achar_error *err)
 {
     size_t index = achar_torch_find_record(reader, name), size;
-    const achar_member *member = &reader->table.members[index];
-    uint64_t limit = achar_inflation_limit(member->stored_size);
-    if (member->size > limit)
-        return achar_fail(err, ACHAR_E_LIMIT, member->header_offset,
-                          "%s is past the limit of %ju bytes for a pickle stored in %ju", name,
-                          (uintmax_t)limit, (uintmax_t)member->stored_size);
     achar_status status = achar_read_member(reader, index, &file->pickle_bytes, &size, err);
     return status == ACHAR_OK ? achar_pickle_read(&file->pickle, file->pickle_bytes, size, err)
                               : status;

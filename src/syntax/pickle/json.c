@@ -5,7 +5,7 @@
 #include <stdio.h>
 
 #include "base/checked.h"
-#include "base/decimal.h"
+#include "syntax/decimal.h"
 #include "syntax/json/write.h"
 #include "syntax/pickle/numpy.h"
 #include "tensor/numbers.h"

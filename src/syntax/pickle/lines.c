@@ -1,7 +1,7 @@
 #include "syntax/pickle/lines.h"
 
-#include "base/decimal.h"
 #include "base/utf8.h"
+#include "syntax/decimal.h"
 
 static achar_status parse_integer(const achar_op *op, achar_value *value)
 {

@@ -5,7 +5,6 @@
 #include "base/checked.h"
 #include "base/cursor.h"
 #include "base/memory.h"
-#include "syntax/limits.h"
 #include "syntax/pickle/lines.h"
 
 enum {
@@ -25,6 +24,7 @@ typedef struct achar_machine {
     size_t memo_size, memo_capacity, memo_count;
 
     achar_value *none, *truths[2], *small_ints[SMALL_INTS];
+    achar_value *number; /* the latest */
     int64_t buffer_count;
     achar_opcode previous;
     const char *fault;
@@ -97,12 +97,15 @@ static bool mark(machine *m)
     return true;
 }
 
-static bool push_number(machine *m, achar_value_kind kind, int64_t integer)
+/* A run of equal numbers takes one value, since it compresses to almost nothing in a file. */
+static bool push_number(machine *m, achar_value_kind kind, int64_t bits)
 {
-    if (!push(m, achar_value_new(m->pickle, kind)))
-        return false;
-    top(m)->integer = integer;
-    return true;
+    if (achar_value_is(m->number, kind) && m->number->integer == bits) {
+        m->number->shared = true;
+    } else if ((m->number = achar_value_new(m->pickle, kind))) {
+        m->number->integer = bits;
+    }
+    return push(m, m->number);
 }
 
 static bool push_constant(machine *m, achar_value **constant, achar_value_kind kind, int64_t number)
@@ -118,10 +121,7 @@ static bool push_constant(machine *m, achar_value **constant, achar_value_kind k
 
 static bool push_float(machine *m, double real)
 {
-    if (!push(m, achar_value_new(m->pickle, ACHAR_VALUE_FLOAT)))
-        return false;
-    top(m)->real = real;
-    return true;
+    return push_number(m, ACHAR_VALUE_FLOAT, (achar_value){.real = real}.integer);
 }
 
 static achar_text operand(const achar_op *op)
@@ -180,7 +180,12 @@ static bool fill(machine *m, achar_value_kind kind, batch items)
         values = kind == ACHAR_VALUE_DICT ? &target->object->pairs : &target->object->items;
     else if (target->kind != kind)
         return refuse(m, "is applied to the wrong kind of value");
-    return achar_values_add(m->pickle, values, items.at, items.count);
+    achar_values before = *values;
+    if (!achar_values_add(m->pickle, values, items.at, items.count))
+        return false;
+    if (values->at != before.at)
+        achar_arena_release(&m->pickle->arena, before.at, before.capacity * sizeof(achar_value *));
+    return true;
 }
 
 static bool build(machine *m, achar_value *state)
@@ -281,6 +286,7 @@ static bool pop(machine *m, bool to_mark)
 static bool push_again(machine *m, achar_value *value)
 {
     value->shared = true;
+    m->pickle->shares_parts |= value->kind >= ACHAR_VALUE_TUPLE;
     return push(m, value);
 }
 
@@ -478,9 +484,6 @@ achar_status achar_machine_step(achar_machine *m, const achar_op *op, uint64_t o
                                 achar_op_name(op->code), (uintmax_t)offset, m->fault)
                    : achar_fail_memory(err);
     m->previous = op->code;
-    if (m->pickle->value_count > ACHAR_LIMIT_PICKLE_VALUES)
-        return achar_fail(err, ACHAR_E_LIMIT, offset, "the pickle is past the limit of %u values",
-                          ACHAR_LIMIT_PICKLE_VALUES);
     return ACHAR_OK;
 }
 

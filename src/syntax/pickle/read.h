@@ -15,7 +15,7 @@ achar_machine *achar_machine_new(achar_pickle *pickle, size_t stream_size);
 void achar_machine_free(achar_machine *machine);
 
 /* Runs the opcode at `offset`, whose operands the values go on borrowing. Fails with
- * ACHAR_E_CORRUPT, ACHAR_E_LIMIT or ACHAR_E_MEMORY. */
+ * ACHAR_E_CORRUPT or ACHAR_E_MEMORY. */
 achar_status achar_machine_step(achar_machine *machine, const achar_op *op, uint64_t offset,
                                 achar_error *err);
 

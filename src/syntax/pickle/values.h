@@ -92,6 +92,7 @@ typedef struct achar_pickle {
     achar_value *root;
     size_t size;       /* of the stream, up to and including STOP */
     unsigned protocol; /* as the stream declares it, or 0 */
+    bool shares_parts; /* some container or object is shared */
     uint32_t value_count;
     achar_values globals;     /* every one that the stream names, in order; names may repeat */
     achar_values persistents; /* likewise */
@@ -100,7 +101,7 @@ typedef struct achar_pickle {
 } achar_pickle;
 
 /* Reads the pickle at the start of `bytes`, which the values go on borrowing. Fails with
- * ACHAR_E_CORRUPT, ACHAR_E_UNSUPPORTED, ACHAR_E_LIMIT or ACHAR_E_MEMORY, and leaves nothing to
+ * ACHAR_E_CORRUPT, ACHAR_E_UNSUPPORTED or ACHAR_E_MEMORY, and leaves nothing to
  * free; the error's offset counts from `bytes`. */
 achar_status achar_pickle_read(achar_pickle *pickle, const void *bytes, size_t size,
                                achar_error *err);

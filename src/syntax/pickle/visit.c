@@ -2,6 +2,7 @@
 
 #include <inttypes.h>
 
+#include "base/checked.h"
 #include "base/error.h"
 #include "base/map.h"
 #include "base/memory.h"
@@ -10,12 +11,20 @@
 #include "tensor/names.h"
 
 enum {
-    BYTES_PER_STEP = 16 /* bytes of a name that count as one step towards the limit */
+    BYTES_PER_STEP = 16, /* bytes of a name that count as one step towards the limit */
+    LONGEST_NAME = 1024,
+
+    /* The steps that entering values again may take: this many for each byte of a small pickle, up
+     * to the most, and a few more for each byte of any. */
+    REPEATS_PER_FIRST_BYTE = 256,
+    MOST_FIRST_REPEATS = 4000000,
+    REPEATS_PER_BYTE = 2,
 };
 
 /* The values of `seen`. */
 enum {
     UNSEEN,
+    SEARCHED,  /* not entered yet, and known not to be a module's attributes */
     OPEN,      /* on the current path */
     FINISHED,  /* not worth entering again */
     HAS_FINDS, /* entered again under other paths */
@@ -23,7 +32,8 @@ enum {
 
 typedef struct task {
     achar_site site;
-    bool leaving;
+    bool leaving, is_repeat;
+    bool owns_step; /* no other task has the last step of its path */
     uint64_t found_before;
 } task;
 
@@ -34,12 +44,15 @@ typedef struct tasks {
 
 struct achar_visit {
     bool wants_atoms;
-    uint8_t *seen; /* by value id */
+    bool is_tangled; /* so each value is entered once, breadth first */
+    uint8_t *seen;   /* by value id */
     tasks stack, postponed;
     bool postponing;
     uint64_t found, steps, most_steps;
+    size_t open_repeats; /* values on the current path that were entered before */
     bool out_of_memory;
     achar_arena arena;
+    const achar_path *spare; /* steps that led no further, linked by `parent` */
 };
 
 static void schedule(achar_visit *visit, task next)
@@ -60,17 +73,34 @@ static bool is_wanted(achar_visit *visit, const achar_value *value)
            (visit->wants_atoms || !achar_value_is_atom(value));
 }
 
+static achar_path *new_step(achar_visit *visit)
+{
+    achar_path *step = (achar_path *)visit->spare;
+    if (!step)
+        return achar_arena_array(&visit->arena, 1, sizeof *step);
+    visit->spare = step->parent;
+    return step;
+}
+
+static void drop_step(achar_visit *visit, const achar_path *step)
+{
+    ((achar_path *)step)->parent = visit->spare;
+    visit->spare = step;
+}
+
 static void descend(achar_visit *visit, achar_site site, achar_value *value, achar_path step)
 {
     if (!is_wanted(visit, value))
         return;
     step.parent = site.path;
     step.depth = site.path ? site.path->depth + 1 : 1;
-    site.value = value;
-    if ((site.path = achar_arena_copy(&visit->arena, &step, sizeof step)))
-        schedule(visit, (task){.site = site});
-    else
+    achar_path *path = new_step(visit);
+    if (!path) {
         visit->out_of_memory = true;
+        return;
+    }
+    *path = step;
+    schedule(visit, (task){.site = {value, path, site.aside, site.owned}, .owns_step = true});
 }
 
 void achar_visit_into(achar_visit *visit, const achar_site *site, achar_value *inner,
@@ -94,8 +124,20 @@ static void enter_items(achar_visit *visit, achar_site site, const achar_values 
         descend(visit, site, items->at[i], (achar_path){.slot = &items->at[i], .position = i});
 }
 
+/* Objects can share their arguments or attributes. In a tangled pickle, only the first has them. */
+static bool claim(achar_visit *visit, const achar_value *part)
+{
+    if (!part || !visit->is_tangled)
+        return true;
+    bool is_free = visit->seen[part->id] <= SEARCHED;
+    visit->seen[part->id] = FINISHED;
+    return is_free;
+}
+
 static void enter_arguments(achar_visit *visit, achar_site site, const achar_object *object)
 {
+    if (!claim(visit, object->arguments))
+        return;
     const achar_values *arguments = &object->arguments->items;
     achar_path step = {.is_argument = object->making != ACHAR_MADE_BY_NEW};
     for (; step.position < arguments->count; step.position++) {
@@ -122,6 +164,8 @@ static uint32_t count_pairs(achar_value *mapping)
 
 static void enter_pairs(achar_visit *visit, achar_site site, achar_value *mapping)
 {
+    if (mapping != site.value && !claim(visit, mapping))
+        return;
     for (uint32_t i = 0; i < count_pairs(mapping); i++)
         enter_pair(visit, site, mapping, i);
 }
@@ -170,6 +214,8 @@ static const achar_values *members_of(const achar_value *set)
 static void enter_buffers(achar_visit *visit, achar_site site, achar_value *buffers,
                           const achar_values *transient)
 {
+    if (!claim(visit, buffers))
+        return;
     achar_map names = {0};
     for (size_t i = 0; transient && i < transient->count; i++) {
         const achar_value *name = transient->at[i];
@@ -253,24 +299,36 @@ static void enter_object(achar_visit *visit, achar_site site)
         enter_state(visit, site, achar_value_argument(object->effects.at[i], 1));
 }
 
-bool achar_visit_enter(achar_visit *visit, const achar_site *site)
+/* Returns the object's attributes, unless those of an earlier one were the same. */
+static achar_value *unsearched_attributes(achar_visit *visit, const achar_value *value)
+{
+    achar_value *attributes = pickled_attributes(value);
+    if (attributes && visit->is_tangled) {
+        if (visit->seen[attributes->id] != UNSEEN)
+            return NULL;
+        visit->seen[attributes->id] = SEARCHED;
+    }
+    visit->steps += count_pairs(attributes);
+    return attributes;
+}
+
+bool achar_visit_pass(achar_visit *visit, const achar_site *site)
 {
     achar_value *value = site->value;
     if (value->kind < ACHAR_VALUE_TUPLE)
         return false;
     uint8_t *seen = &visit->seen[value->id];
-    if (*seen != UNSEEN && (*seen != HAS_FINDS || site->aside))
+    if (*seen > SEARCHED && (*seen != HAS_FINDS || site->aside))
         return false;
-    achar_value *attributes = pickled_attributes(value);
-    /* This pays for looking up attributes, here and in the visitor. */
-    visit->steps += (uint64_t)count_pairs(attributes) +
-                    count_pairs(achar_value_item(attributes, 0)) +
-                    count_pairs(achar_value_item(attributes, 1));
-    achar_value *compiled = achar_value_compiled_module(value);
+    bool is_repeat = *seen == HAS_FINDS;
+    *seen = FINISHED;
+    achar_value *attributes = unsearched_attributes(visit, value);
+    achar_value *compiled =
+        attributes || achar_value_argument(value, 0) ? achar_value_compiled_module(value) : NULL;
     bool is_module = compiled || is_module_state(attributes);
     if (compiled)
         achar_visit_into(visit, site, compiled, ACHAR_COMPILED_STEP);
-    else if (is_module)
+    else if (is_module && claim(visit, attributes))
         enter_module(visit, *site, attributes);
     else if (value->kind == ACHAR_VALUE_OBJECT)
         enter_object(visit, *site);
@@ -280,9 +338,25 @@ bool achar_visit_enter(achar_visit *visit, const achar_site *site)
         enter_items(visit, *site, &value->items);
 
     bool repeats = is_module || value->kind != ACHAR_VALUE_OBJECT || value->object->pairs.count;
-    *seen = repeats ? OPEN : FINISHED;
-    if (repeats)
-        schedule(visit, (task){.site.value = value, .leaving = true, .found_before = visit->found});
+    if (repeats && !visit->is_tangled) {
+        *seen = OPEN;
+        visit->open_repeats += is_repeat;
+        schedule(visit, (task){.site.value = value,
+                               .leaving = true,
+                               .is_repeat = is_repeat,
+                               .found_before = visit->found});
+    }
+    return true;
+}
+
+bool achar_visit_enter(achar_visit *visit, const achar_site *site)
+{
+    if (!achar_visit_pass(visit, site))
+        return false;
+    achar_value *attributes = pickled_attributes(site->value);
+    visit->steps += (uint64_t)count_pairs(attributes) +
+                    count_pairs(achar_value_item(attributes, 0)) +
+                    count_pairs(achar_value_item(attributes, 1));
     return true;
 }
 
@@ -296,6 +370,11 @@ achar_value *achar_visit_get(achar_visit *visit, achar_value *mapping, const cha
 {
     visit->steps += count_pairs(mapping);
     return achar_value_get(mapping, key);
+}
+
+bool achar_visit_is_tangled(const achar_visit *visit)
+{
+    return visit->is_tangled;
 }
 
 void achar_visit_found(achar_visit *visit)
@@ -316,52 +395,83 @@ static void put_step(achar_buffer *name, const achar_path *step)
         achar_buffer_put_decimal(name, step->position);
 }
 
-void achar_visit_path_name(achar_visit *visit, const achar_path *path, achar_buffer *name)
+/* Steps are linked from last to first, so each is written backwards and the name is reversed. */
+static void put_step_reversed(achar_buffer *name, const achar_path *step)
 {
-    /* Steps are linked from last to first, so write each backwards and then reverse the name. */
+    size_t start = name->size;
+    put_step(name, step);
+    achar_reverse(name->data, start, name->size);
+}
+
+static size_t size_of_text_key(const achar_path *step)
+{
+    return step->mapping && achar_value_is_text(step->slot[-1]) ? step->slot[-1]->text.size : 0;
+}
+
+void achar_visit_path_name_within(achar_visit *visit, const achar_path *path, size_t longest,
+                                  achar_buffer *name)
+{
     name->size = 0;
-    for (; path && visit->steps <= visit->most_steps; path = path->parent) {
-        size_t start = name->size;
-        put_step(name, path);
-        achar_reverse(name->data, start, name->size);
-        if (path->parent)
-            achar_buffer_put_byte(name, '.');
-        visit->steps += 1 + (name->size - start) / BYTES_PER_STEP;
+    if (visit->steps > visit->most_steps)
+        path = NULL;
+    if (path)
+        put_step_reversed(name, path);
+    while (path && (path = path->parent) && !name->failed) {
+        achar_buffer_put_byte(name, '.');
+        if (name->size + size_of_text_key(path) > longest) {
+            put_step_reversed(name, &(achar_path){.position = path->depth});
+            achar_buffer_put_byte(name, '~');
+            break;
+        }
+        put_step_reversed(name, path);
     }
+    (void)achar_visit_spend(visit, name->size);
     achar_reverse(name->data, 0, name->size);
     visit->out_of_memory |= !achar_buffer_text(name);
+}
+
+void achar_visit_path_name(achar_visit *visit, const achar_path *path, achar_buffer *name)
+{
+    achar_visit_path_name_within(visit, path, LONGEST_NAME, name);
 }
 
 static achar_status drain(achar_visit *visit, achar_visitor visitor, void *context,
                           achar_error *err)
 {
-    while (visit->stack.count && !visit->out_of_memory) {
-        task next = visit->stack.at[--visit->stack.count];
+    tasks *stack = &visit->stack;
+    for (size_t done = 0; done < stack->count && !visit->out_of_memory;) {
+        task next = stack->at[visit->is_tangled ? done++ : --stack->count];
         if (next.leaving) {
             visit->seen[next.site.value->id] =
                 visit->found > next.found_before ? HAS_FINDS : FINISHED;
+            visit->open_repeats -= next.is_repeat;
             continue;
         }
-        size_t first = visit->stack.count;
+        size_t first = stack->count, postponed = visit->postponed.count;
         achar_status status = visitor(visit, &next.site, context, err);
         if (visit->steps > visit->most_steps)
             return achar_fail(err, ACHAR_E_LIMIT, ACHAR_NO_OFFSET,
-                              "the pickle's shared references expand past the limit of %" PRIu64
-                              " steps",
+                              "the pickle's references take more than the limit of %" PRIu64
+                              " steps to follow",
                               visit->most_steps);
         if (status != ACHAR_OK)
             return status;
+        if (next.owns_step && stack->count == first && visit->postponed.count == postponed)
+            drop_step(visit, next.site.path);
         /* Tasks are scheduled in running order, but the stack pops from its end. */
-        achar_reverse(visit->stack.at, first, visit->stack.count);
+        if (!visit->is_tangled)
+            achar_reverse(stack->at, first, stack->count);
     }
+    stack->count = 0;
     return visit->out_of_memory ? achar_fail_memory(err) : ACHAR_OK;
 }
 
-achar_status achar_pickle_visit(const achar_pickle *pickle, bool wants_atoms, achar_visitor visitor,
-                                void *context, achar_error *err)
+static achar_status run(const achar_pickle *pickle, bool wants_atoms, bool is_tangled,
+                        achar_visitor visitor, void *context, achar_error *err)
 {
     achar_visit visit = {
         .wants_atoms = wants_atoms,
+        .is_tangled = is_tangled,
         .seen = achar_alloc_array(pickle->value_count, 1),
         .postponing = true,
         .most_steps =
@@ -380,4 +490,44 @@ achar_status achar_pickle_visit(const achar_pickle *pickle, bool wants_atoms, ac
     achar_free(visit.postponed.at);
     achar_arena_free(&visit.arena);
     return status;
+}
+
+typedef struct rehearsal {
+    uint64_t repeats, most_repeats; /* in steps */
+    achar_buffer name;
+} rehearsal;
+
+/* Stands for any visitor. It finds and names each value that could be a tensor. */
+static achar_status rehearse(achar_visit *visit, const achar_site *site, void *context,
+                             achar_error *err)
+{
+    (void)err;
+    rehearsal *r = context;
+    uint64_t before = visit->steps;
+    const achar_value *value = site->value;
+    (void)achar_visit_pass(visit, site);
+    if (value->kind < ACHAR_VALUE_TUPLE ||
+        (value->kind == ACHAR_VALUE_OBJECT && visit->seen[value->id] == FINISHED)) {
+        achar_visit_found(visit);
+        if (visit->open_repeats)
+            achar_visit_path_name(visit, site->path, &r->name);
+    }
+    if (visit->open_repeats)
+        r->repeats += visit->steps - before;
+    return r->repeats > r->most_repeats ? ACHAR_E_LIMIT : ACHAR_OK;
+}
+
+/* The choice depends on the pickle alone, so that all of its visitors meet the same paths. */
+achar_status achar_pickle_visit(const achar_pickle *pickle, bool wants_atoms, achar_visitor visitor,
+                                void *context, achar_error *err)
+{
+    uint64_t size = pickle->size;
+    rehearsal r = {.most_repeats = achar_min(size * REPEATS_PER_FIRST_BYTE, MOST_FIRST_REPEATS) +
+                                   size * REPEATS_PER_BYTE};
+    achar_status status =
+        pickle->shares_parts ? run(pickle, wants_atoms, false, rehearse, &r, NULL) : ACHAR_OK;
+    achar_buffer_free(&r.name);
+    return status == ACHAR_E_MEMORY
+               ? achar_fail_memory(err)
+               : run(pickle, wants_atoms, status == ACHAR_E_LIMIT, visitor, context, err);
 }

@@ -6,7 +6,7 @@
 #include "base/buffer.h"
 #include "syntax/pickle/values.h"
 
-/* The last step of a path. The root's path is NULL. Paths last as long as the visit. */
+/* The last step of a path. The root's path is NULL. A path lasts as long as its site. */
 typedef struct achar_path {
     const struct achar_path *parent;
     achar_value *mapping; /* set if the step is a key, which is then `slot[-1]` */
@@ -30,19 +30,26 @@ typedef struct achar_site {
 
 typedef struct achar_visit achar_visit;
 
-/* The visit descends into the value only if the visitor calls achar_visit_enter or _into. */
+/* The visit descends into the value only if the visitor calls _pass, _enter or _into. */
 typedef achar_status (*achar_visitor)(achar_visit *visit, const achar_site *site, void *context,
                                       achar_error *err);
 
 /* Visits the root, and then depth first whatever the visitor enters. Atoms are skipped unless
- * `wants_atoms`. Fails as the visitor does, or with ACHAR_E_LIMIT or ACHAR_E_MEMORY. */
+ * `wants_atoms`. A pickle is tangled if its shared values have more paths than its size pays for.
+ * Each value is then entered once, breadth first, and so under a shortest path.
+ * Fails as the visitor does, or with ACHAR_E_LIMIT or ACHAR_E_MEMORY. */
 achar_status achar_pickle_visit(const achar_pickle *pickle, bool wants_atoms, achar_visitor visitor,
                                 void *context, achar_error *err);
 
 /* Schedules the value's children, and returns true, unless it has been entered before. A container
  * or a module in which something was found is entered again under each acyclic path, so that a
- * shared tensor gets all its names. */
+ * shared tensor gets all its names, unless the pickle is tangled. */
+bool achar_visit_pass(achar_visit *visit, const achar_site *site);
+
+/* The same, and charges the limit for the visitor's own look-ups among the value's attributes. */
 bool achar_visit_enter(achar_visit *visit, const achar_site *site);
+
+bool achar_visit_is_tangled(const achar_visit *visit);
 
 /* Notes a find, so that the enclosing containers are entered under their other paths too. */
 void achar_visit_found(achar_visit *visit);
@@ -51,8 +58,12 @@ void achar_visit_found(achar_visit *visit);
 void achar_visit_into(achar_visit *visit, const achar_site *site, achar_value *inner,
                       const char *part);
 
-/* Replaces the contents of `name` with the path's steps, joined by dots and not escaped. */
+/* Replaces the contents of `name` with the path's steps, joined by dots and not escaped. The last
+ * step is always whole. Those that would take it past `longest` bytes, by default 1,024, give way
+ * to a tilde and their number, as in "~300.next.weight". */
 void achar_visit_path_name(achar_visit *visit, const achar_path *path, achar_buffer *name);
+void achar_visit_path_name_within(achar_visit *visit, const achar_path *path, size_t longest,
+                                  achar_buffer *name);
 
 /* Charges a visitor's own work on `size` bytes to the limit. Returns false once that is passed. */
 bool achar_visit_spend(achar_visit *visit, size_t size);

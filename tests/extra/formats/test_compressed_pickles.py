@@ -41,7 +41,8 @@ def test_a_compressed_pickle_is_behind_the_gate(tmp_path):
         achar.load(path)
 
 
-def test_a_small_file_cannot_ask_for_endless_opcodes(tmp_path):
+def test_a_small_file_cannot_ask_for_endless_opcodes(tmp_path, monkeypatch):
+    monkeypatch.setenv("ACHAR_MEMORY_MIB", "100")
     (path := tmp_path / "pickle").write_bytes(bz2.compress(b"\x80\2" + b"N0" * 2**23 + b"NN."))
     with pytest.raises(achar.LoadError, match="limit"):
         achar.open(path)

@@ -49,14 +49,15 @@ def test_a_large_compressed_dump_is_read_in_any_order(tmp_path):
 @pytest.mark.parametrize(
     ("start", "filler", "count", "words"),
     [
-        (b"N", b"20", 3, "opcodes"),
-        (b"B" + struct.pack("<I", 180 * MB + 4000), b"00", 30, "bytes outside its arrays"),
-        (b"V", b"00", 50, "bytes outside its arrays"),
-        (b"N", b"20", 200, "bytes for one stored"),
+        (b"N", b"20", 5, "memory"),
+        (b"B" + struct.pack("<I", 180 * MB + 4000), b"00", 30, "memory"),
+        (b"V", b"00", 50, "memory"),
+        (b"N", b"20", 200, "inflates past the limit"),
     ],
     ids=["opcodes", "bytes", "line", "all"],
 )
-def test_a_bomb_is_refused(start, filler, count, words):
+def test_a_bomb_is_refused(start, filler, count, words, monkeypatch):
+    monkeypatch.setenv("ACHAR_MEMORY_MIB", "100")
     head, body = gzip.compress(b"\x80\4" + start + filler * 2000), gzip.compress(filler * 3 * MB)
-    with pytest.raises(achar.LoadError, match=rf"inflates past the limit of \d+ {words}"):
+    with pytest.raises(achar.LoadError, match=words):
         achar.open(io.BytesIO(head + body * count + gzip.compress(b".")))

@@ -540,21 +540,15 @@ def test_an_agents_pickles_never_run(agent, tmp_path, reads_as):
     assert not (tmp_path / "sprung").exists()
 
 
-def test_nesting_is_limited(agent, tmp_path):
+def test_nesting_is_limited(agent, tmp_path, monkeypatch):
     agent.save(path := tmp_path / "agent.zip")
     whole = path.read_bytes()
     rezip(path, lambda name, data: whole if name == "policy.pth" else data)
     refused(path, "'policy.pth': it is not a file of torch.save")
 
-    names = [torch.ones(1)]
-    for _ in range(14):
-        names = [names, names]
-    torch.save(names, many := io.BytesIO())
-    rezip(path, lambda name, data: many.getvalue() if name == "policy.pth" else data)
-    refused(path, "names are past the limit")
-
-    rezip(path, lambda name, data: bytes(20 * MB) if name == "data" else data, zipfile.ZIP_DEFLATED)
-    refused(path, "the limit on what opening this file may unpack")
+    monkeypatch.setenv("ACHAR_MEMORY_MIB", "1")
+    rezip(path, lambda name, data: bytes(99 * MB) if name == "data" else data, zipfile.ZIP_DEFLATED)
+    refused(path, "more memory than the limit")
 
 
 # The seeds of fuzz/fuzz_members.c. To renew them, run this with ACHAR_SEEDS=fuzz/corpus.

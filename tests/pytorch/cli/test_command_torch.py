@@ -3,7 +3,6 @@
 import argparse
 import io
 import json
-import pickle
 import sys
 import tarfile
 import types
@@ -527,17 +526,8 @@ def test_nothing_in_a_file_is_run(ask, tmp_path):
 
 
 def test_limits_are_named(command):
-    doubled = [torch.ones(1)]
-    for _ in range(100):
-        doubled = [doubled, doubled]
-    torch.save(doubled, "shared.pt")
     torch.save({"w": torch.ones(1).expand(1 << 20, 1 << 20)}, "repeated.pt")
-    with zipfile.ZipFile("deep.pt", "w") as file:
-        nested = pickle.EMPTY_LIST * 100_000 + pickle.APPEND * 99_999 + pickle.STOP
-        file.writestr("deep/data.pkl", nested)
     for call, words in (
-        ("ls shared.pt", "shared references expand past the limit"),
-        ("ls deep.pt", "nesting is past the limit"),
         ("show repeated.pt w", "limit on expansion"),
         ("convert repeated.pt b.npz", "limit on expansion"),
     ):

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Mapping
 from typing import Any, Literal
 
 from achar._arrays import externals
-from achar._errors import LoadError
+from achar._errors import LoadError, printable
 from achar._io.progress import reporting
 from achar._load.api import parse_options
 from achar._load.inert_tree import Stored
@@ -125,4 +125,5 @@ def _raise_faults(matching: Matching) -> None:
         more = [f"and {len(faults) - _MOST_FAULTS} more"] if len(faults) > _MOST_FAULTS else []
         heading = f"{matching.reader.label} does not fit the object, which is unchanged:"
         advice = "resume() builds the saved object anew, and load_into takes weights alone."
-        raise LoadError("\n  ".join([heading, *faults[:_MOST_FAULTS], *more]) + f"\n{advice}")
+        lines = map(printable, faults[:_MOST_FAULTS])
+        raise LoadError("\n  ".join([heading, *lines, *more]) + f"\n{advice}")

@@ -1,6 +1,6 @@
 /* Converts between doubles and text with a decimal point, whatever locale the program has set. */
-#ifndef ACHAR_BASE_DECIMAL_H
-#define ACHAR_BASE_DECIMAL_H
+#ifndef ACHAR_SYNTAX_DECIMAL_H
+#define ACHAR_SYNTAX_DECIMAL_H
 
 #define ACHAR_DECIMAL_SIZE 32
 

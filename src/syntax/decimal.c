@@ -1,4 +1,4 @@
-#include "base/decimal.h"
+#include "syntax/decimal.h"
 
 #include <locale.h>
 #include <pthread.h>
