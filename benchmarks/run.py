@@ -34,7 +34,7 @@ GROUPS = {
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("groups", nargs="*", help=f"any of {', '.join(GROUPS)}; all by default")
-    parser.add_argument("--folder", default=".", help="on the disk to measure; needs 4 GB")
+    parser.add_argument("--folder", default=".", help="on the disk to measure; needs 12 GB")
     parser.add_argument("--chart", type=Path, help="where to write an SVG chart")
     arguments = parser.parse_args()
     if unknown := set(arguments.groups) - set(GROUPS):

@@ -1,6 +1,7 @@
 /* A reader presents an open checkpoint of any format as a tensor table, and checks what it reads.
  * formats/open.h opens one. Threads may share it, and a forked child may go on using it. A callback
- * runs only on the calling thread. A function that fails leaves its output unspecified. */
+ * runs only on the calling thread, unless it is remote. A function that fails leaves its output
+ * unspecified. */
 #ifndef ACHAR_READ_READER_H
 #define ACHAR_READ_READER_H
 
