@@ -82,7 +82,8 @@ def savers(files: Files, durable: bool) -> Contestants:
     weights = transformer()
     write = partial(raw.write, flat_copy(weights), files.raw, sync=durable)
     limits = {"raw": partial(write, threads=raw.CPUS, direct=False)}
-    if raw.takes_direct(files.raw.parent):
+    # Direct I/O waits for the disk, which `durable=False` is there to avoid.
+    if durable and raw.takes_direct(files.raw.parent):
         limits["raw direct"] = partial(write, threads=8, direct=True)
     return files.savers(weights, durable) | limits
 

@@ -23,6 +23,13 @@ uint32_t achar_crc32_copy(uint32_t crc, void *dst, const void *src, size_t size)
     return achar_crc32_kernels()[0](crc, dst, src, size);
 }
 
+#ifndef __x86_64__
+uint32_t achar_crc32_copy_out(uint32_t crc, void *dst, const void *src, size_t size)
+{
+    return achar_crc32_copy(crc, dst, src, size);
+}
+#endif
+
 /* Polynomials are bit-reflected, as CRCs are: the top bit is x^0. */
 #define POLYNOMIAL 0xEDB88320U
 #define X_TO_THE_8 0x00800000U

@@ -6,6 +6,9 @@
 
 #include <immintrin.h>
 
+#include "base/checked.h"
+#include "base/crc32.h"
+
 #define NARROW __attribute__((target("pclmul")))
 #define WIDE __attribute__((target("avx2,pclmul,vpclmulqdq")))
 
@@ -17,7 +20,9 @@
 #define FOLD_1024_BITS _mm_set_epi64x(0x14A7FE880, 0x1E88EF372)
 
 enum {
-    LANES = 4
+    LANES = 4,
+    CACHE_LINE = 64,
+    READ_AHEAD = 2048,
 };
 
 NARROW static inline __m128i take_narrow(unsigned char *dst, const unsigned char *src, size_t at)
@@ -58,31 +63,39 @@ NARROW static uint32_t crc32_pclmul(uint32_t crc, unsigned char *dst, const unsi
     return achar_crc32_portable(crc, dst ? dst + at : NULL, src + at, size - at);
 }
 
-WIDE static inline __m256i take_wide(unsigned char *dst, const unsigned char *src, size_t at)
+WIDE static inline __m256i take_wide(unsigned char *dst, const unsigned char *src, size_t at,
+                                     bool streams)
 {
     __m256i value = _mm256_loadu_si256((const __m256i *)(src + at));
     __asm__("" : "+x"(value));
-    if (dst)
+    if (streams)
+        _mm256_stream_si256((__m256i *)(dst + at), value);
+    else if (dst)
         _mm256_storeu_si256((__m256i *)(dst + at), value);
     return value;
 }
 
-WIDE static uint32_t crc32_vpclmul(uint32_t crc, unsigned char *dst, const unsigned char *src,
-                                   size_t size)
+/* If it `streams`, `dst` is aligned as a register is. */
+WIDE __attribute__((always_inline)) static inline uint32_t
+fold_wide(uint32_t crc, unsigned char *dst, const unsigned char *src, size_t size, bool streams)
 {
     __m256i sums[LANES], folded[LANES];
     if (size < 4 * sizeof sums)
         return crc32_pclmul(crc, dst, src, size);
     size_t at = 0;
     for (size_t i = 0; i < LANES; i++, at += sizeof *sums)
-        sums[i] = take_wide(dst, src, at);
+        sums[i] = take_wide(dst, src, at, streams);
     sums[0] ^= _mm256_set_epi64x(0, 0, 0, ~crc);
     const __m256i by = _mm256_broadcastsi128_si256(FOLD_1024_BITS);
     while (size - at >= LANES * sizeof *sums) {
+        /* The CPU's own prefetching stops at the end of each page. */
+        for (size_t line = 0; line < sizeof sums; line += CACHE_LINE)
+            __builtin_prefetch((const void *)((uintptr_t)src + at + line + READ_AHEAD));
 #pragma GCC unroll 4
         for (size_t i = 0; i < LANES; i++, at += sizeof *sums)
             sums[i] = _mm256_clmulepi64_epi128(sums[i], by, 0x00) ^
-                      _mm256_clmulepi64_epi128(sums[i], by, 0x11) ^ take_wide(dst, src, at);
+                      _mm256_clmulepi64_epi128(sums[i], by, 0x11) ^
+                      take_wide(dst, src, at, streams);
     }
     /* A copy, so that `sums` never has its address taken and stays in registers. */
     for (size_t i = 0; i < LANES; i++)
@@ -90,6 +103,27 @@ WIDE static uint32_t crc32_vpclmul(uint32_t crc, unsigned char *dst, const unsig
     _mm256_zeroupper();
     crc = crc32_pclmul(UINT32_MAX, NULL, (const unsigned char *)folded, sizeof folded);
     return crc32_pclmul(crc, dst ? dst + at : NULL, src + at, size - at);
+}
+
+WIDE static uint32_t crc32_vpclmul(uint32_t crc, unsigned char *dst, const unsigned char *src,
+                                   size_t size)
+{
+    return fold_wide(crc, dst, src, size, false);
+}
+
+WIDE static uint32_t crc32_streaming(uint32_t crc, unsigned char *dst, const unsigned char *src,
+                                     size_t size)
+{
+    size_t head = achar_min(size, -(uintptr_t)dst % CACHE_LINE);
+    crc = fold_wide(crc32_pclmul(crc, dst, src, head), dst + head, src + head, size - head, true);
+    _mm_sfence();
+    return crc;
+}
+
+uint32_t achar_crc32_copy_out(uint32_t crc, void *dst, const void *src, size_t size)
+{
+    achar_crc32_kernel *best = achar_crc32_kernels()[0];
+    return (best == crc32_vpclmul ? crc32_streaming : best)(crc, dst, src, size);
 }
 
 achar_crc32_kernel *const *achar_crc32_kernels(void)

@@ -85,8 +85,8 @@ static bool take(const achar_member *member, unsigned char *dst, piece *p,
         const unsigned char *block = bytes + (at - p->begin);
         uint32_t crc = achar_crc32(0, block, dst ? header : size);
         if (dst)
-            crc = achar_crc32_copy(crc, dst + (at + header - member->data_offset), block + header,
-                                   size - header);
+            crc = achar_crc32_copy_out(crc, dst + (at + header - member->data_offset),
+                                       block + header, size - header);
         if (achar_check_block(member, at / ACHAR_CRC_BLOCK, crc, NULL) != ACHAR_OK)
             return false;
         p->crc = achar_crc32_combine(p->crc, crc, size);

@@ -28,6 +28,9 @@ int main(void)
             CHECK((*kernel)(seed, NULL, src, size) == expected);
             CHECK((*kernel)(seed, dst, src, size) == expected);
             CHECK(memcmp(dst, src, size) == 0 && dst[size] == 0xAA);
+            memset(copy, 0xAA, sizeof copy);
+            CHECK(achar_crc32_copy_out(seed, dst, src, size) == expected);
+            CHECK(memcmp(dst, src, size) == 0 && dst[size] == 0xAA);
         }
     }
 

@@ -1,5 +1,6 @@
 """Describes one strided array's memory, whichever library owns it."""
 
+import math
 from typing import Any, Literal, NamedTuple
 
 from achar import _libraries
@@ -42,6 +43,14 @@ class View(NamedTuple):
     read_only: bool = False
     storage: Any = None
     """Keeps a tensor's storage alive, in case `tensor.data` is reassigned before the write."""
+
+
+def extent_of(view: View) -> tuple[int, int]:
+    """Return the address of a non-empty view's first byte, and the address just past its last."""
+    reach = [(size - 1) * stride for size, stride in zip(view.shape, view.strides, strict=True)]
+    count = math.prod(view.shape)
+    low = view.address + sum(step for step in reach if step < 0)
+    return low, view.address + sum(step for step in reach if step > 0) + view.nbytes // count
 
 
 def relocate(views: list[View]) -> tuple[list[View], dict[str, Any]]:

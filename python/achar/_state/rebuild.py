@@ -13,11 +13,10 @@ from itertools import islice
 from types import CellType, FunctionType, MethodType
 from typing import Any
 
-from achar._arrays.view import View
+from achar._arrays.view import View, extent_of
 from achar._errors import CorruptError, LoadError
 from achar._objects.functions.importability import look_up
 from achar._objects.stdlib.rebuild import std_from_environment
-from achar._state.session import extent_of
 from achar._state.sets import fill_set, frozen_set
 
 

@@ -2,7 +2,6 @@
 
 import enum
 import functools
-import math
 from bisect import bisect_right
 from collections.abc import Callable, Iterable, Iterator
 from itertools import accumulate
@@ -10,7 +9,7 @@ from types import FunctionType
 from typing import Any
 
 from achar import _libraries
-from achar._arrays.view import View
+from achar._arrays.view import View, extent_of
 from achar._native.walk import Global, Recipe
 from achar._objects import Reducer
 from achar._objects.walk.session import ArchiveSession
@@ -24,14 +23,6 @@ LIVE = "achar.live"
 """The pseudo-module in a pickled reference to a node. The node's index is the qualified name."""
 REBUILD = "achar.state"
 """The pickled module name of `_state/rebuild.py`. A library's rebuilders add a suffix to it."""
-
-
-def extent_of(view: View) -> tuple[int, int]:
-    """Return the address of a non-empty view's first byte, and the address just past its last."""
-    reach = [(size - 1) * stride for size, stride in zip(view.shape, view.strides, strict=True)]
-    count = math.prod(view.shape)
-    low = view.address + sum(step for step in reach if step < 0)
-    return low, view.address + sum(step for step in reach if step > 0) + view.nbytes // count
 
 
 class StateSession(ArchiveSession):

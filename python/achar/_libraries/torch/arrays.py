@@ -107,6 +107,15 @@ def exporter_of(value: Any) -> Callable[[], Any] | None:
     return export if issubclass(type(value), torch.Tensor) else None
 
 
+def copy_into(target: Any, values: Any) -> None:
+    if target.layout is torch.strided and not target.is_nested:
+        # torch refuses to write to an expanded tensor, so drop the axes of stride 0.
+        for axis, (size, stride) in enumerate(zip(target.shape, target.stride(), strict=True)):
+            if size > 1 and not stride:
+                target, values = target.narrow(axis, 0, 1), values.narrow(axis, 0, 1)
+    target.copy_(values)
+
+
 def note_change(value: Any) -> None:
     """Tell autograd that a tensor's memory is about to be overwritten from outside torch."""
     if isinstance(value, torch.Tensor):

@@ -7,16 +7,15 @@ from contextlib import suppress
 from typing import Any, Literal, NamedTuple
 
 from achar import _libraries
+from achar._arrays.filling import has_type_of
 from achar._arrays.materialize import materialize
-from achar._arrays.view import View
+from achar._arrays.view import View, extent_of
 from achar._errors import LoadError
 from achar._load.inert_tree import Stored
 from achar._native.archive import Entry, Reader
 from achar._state.in_place.comparing import has_values_of
 from achar._state.in_place.terms import Kept, Rebuilt
 from achar._state.kinds import CONTENTS, MOVED, Kind, Parts
-from achar._state.session import extent_of
-from achar._state.writes import has_type_of
 
 Memory = Literal["own", "lent", "part"]
 """Whether an array fills its buffer, lies in another library's buffer of unknown size, or is a view

@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from achar._arrays.filling import has_type_of, pieces_of
 from achar._arrays.view import View
 from achar._errors import SaveError
 from achar._io.references import Reference, difference
@@ -13,7 +14,6 @@ from achar._state.classify import kind_of_class
 from achar._state.digests import digest_of_view
 from achar._state.in_place import terms
 from achar._state.in_place.terms import Symbol, Term
-from achar._state.writes import has_type_of, pieces_of
 
 
 def is_unchanged(reader: Reader, saved: Any, live: Any) -> bool:

@@ -5,10 +5,10 @@ from collections.abc import Iterable
 import torch
 from torch import Tensor
 
+from achar._arrays.filling import pieces_of
 from achar._libraries.torch.arrays import torch_dtype
 from achar._libraries.torch.load_into.filling import Deferred, Form
 from achar._native.archive import Reader
-from achar._state.writes import pieces_of
 
 
 def describe_loss(reader: Reader, saved: Deferred, live: Deferred) -> str | None:

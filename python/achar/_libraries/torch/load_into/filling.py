@@ -13,14 +13,14 @@ from torch import Tensor
 from torch.nn import Module
 from torch.nn.parameter import is_lazy
 
+from achar._arrays import filling
 from achar._errors import LoadError
+from achar._libraries.torch.arrays import copy_into
 from achar._libraries.torch.internals import modules, packing, tensors
-from achar._libraries.torch.state.tensors import TENSOR
+from achar._libraries.torch.reducers.layouts import dense_view
 from achar._load.inert_tree import Stored
 from achar._native.archive import Reader
 from achar._objects.attributes import definer
-from achar._state.kinds import CONTENTS
-from achar._state.writes import Write, Writes
 
 
 class Deferred(NamedTuple):
@@ -143,21 +143,20 @@ def load(
         return value
 
     state = _State(entries, read)
-    pending: dict[int, Write] = {}
+    pending: dict[int, tuple[int, Tensor]] = {}
 
     def flush() -> None:
         """Apply the pending writes before a module's own code runs, since it may read them."""
-        Writes(reader, pending.values(), is_verified=True).apply()
+        _read_into(reader, list(pending.values()))
         pending.clear()
 
     def defer(key: str, tensor: Tensor) -> bool:
         entry: Any = state.data.get(key)
-        is_plain = type(tensor) in (Tensor, torch.nn.Parameter) and TENSOR.view(tensor)
+        is_plain = type(tensor) in (Tensor, torch.nn.Parameter) and dense_view(tensor)
         is_dense = type(entry) is Deferred and entry.stored is not None
         if not (is_plain and is_dense and entry.form == form_of(tensor)):
             return key not in state.data
-        keys = list(TENSOR.parts(tensor))
-        pending[id(tensor)] = Write(tensor, TENSOR, key, keys, {CONTENTS: entry.stored})
+        pending[id(tensor)] = entry.stored.index, tensor
         return True
 
     def fill(module: Module, prefix: str) -> None:
@@ -181,6 +180,14 @@ def load(
 
     visit(root, "")
     flush()
+
+
+def _read_into(reader: Reader, targets: list[tuple[int, Tensor]]) -> None:
+    for at in filling.fill(reader, [(index, dense_view(tensor)) for index, tensor in targets]):
+        index, tensor = targets[at]
+        with torch.inference_mode(tensor.is_inference()):
+            for place, values in filling.pieces_of(reader, index, library="torch"):
+                copy_into(tensor.detach()[place], values)
 
 
 def _held(module: Module) -> dict[str, Tensor]:

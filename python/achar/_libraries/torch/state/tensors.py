@@ -9,6 +9,7 @@ from torch.nn.parameter import is_lazy
 from achar import _libraries
 from achar._arrays.view import View
 from achar._errors import CorruptError, LoadError
+from achar._libraries.torch.arrays import copy_into
 from achar._libraries.torch.internals import tensors as internals
 from achar._libraries.torch.reducers.layouts import dense_view, name_of
 from achar._native.walk import Global, Named, Recipe
@@ -50,7 +51,7 @@ class TensorKind(kinds.Instance):
             obj.data = changed[MOVED]
         elif CONTENTS in changed:
             with torch.inference_mode(obj.is_inference()):
-                _copy(self.alias(obj), changed[CONTENTS])
+                copy_into(self.alias(obj), changed[CONTENTS])
         others = {key: v for key, v in changed.items() if key not in (MOVED, *_PROPERTIES)}
         super().assign(obj, keys, others)
         for name in _PROPERTIES:
@@ -87,15 +88,6 @@ def _is_inside(view: View, base: Any) -> bool:
         return True
     whole = (kind_of_class(type(base)) or TENSOR).view(base)
     return whole is not None and whole.storage.data_ptr() == view.storage.data_ptr()
-
-
-def _copy(target: Tensor, values: Tensor) -> None:
-    if target.layout is torch.strided and not target.is_nested:
-        # torch refuses to write to an expanded tensor, so drop the axes of stride 0.
-        for axis, (size, stride) in enumerate(zip(target.shape, target.stride(), strict=True)):
-            if size > 1 and not stride:
-                target, values = target.narrow(axis, 0, 1), values.narrow(axis, 0, 1)
-    target.copy_(values)
 
 
 def _bytes_of(storage: Any) -> bytes:
