@@ -410,15 +410,9 @@ static int flush(int fd)
     return copy >= 0 && achar_system.close(copy) == 0 ? 0 : errno;
 }
 
-/* Copies the whole temporary file to the target. Once that has begun, a failure keeps it. */
-static achar_status overwrite(achar_output *output, achar_error *err)
+/* Copies the temporary file over the target. Once that has begun, it is the only whole copy. */
+static achar_status copy_over(achar_output *output, achar_error *err)
 {
-    /* Closing completes an upload, which cannot be read before. */
-    achar_file_close(output->fd);
-    output->fd = achar_system.open_at(output->folder, output->temporary, O_RDONLY, 0);
-    if (output->fd < 0)
-        return fail_to(output, "replace", errno, err);
-    (void)achar_system.lock(output->fd, LOCK_EX | LOCK_NB);
     int target =
         achar_system.open_at(output->folder, output->name,
                              O_WRONLY | O_CREAT | (output->exclusive ? O_EXCL : O_TRUNC), 0600);
@@ -436,11 +430,29 @@ static achar_status overwrite(achar_output *output, achar_error *err)
     if (achar_system.close(target) != 0 && !cause)
         cause = errno;
     output->has_temporary = !cause;
-    return cause ? achar_fail_system(err, cause,
-                                     "cannot overwrite '%s'; the new file is whole in '%s' beside "
-                                     "it, until a later save removes that",
-                                     output->path, output->temporary)
-                 : ACHAR_OK;
+    return cause
+               ? achar_fail_system(err, cause,
+                                   "cannot overwrite '%s'; the new file is whole in '%s' beside it",
+                                   output->path, output->temporary)
+               : ACHAR_OK;
+}
+
+/* Stands in for a rename. After a failure or a kill, no sweep removes the only whole copy. */
+static achar_status overwrite(achar_output *output, achar_error *err)
+{
+    /* Closing completes an upload, which cannot be read before. */
+    achar_file_close(output->fd);
+    output->fd = -1;
+    int cause = achar_temporary_keep(output->folder, output->temporary, true);
+    if (!cause && output->durable)
+        cause = sync_once(output->folder);
+    if (!cause &&
+        (output->fd = achar_system.open_at(output->folder, output->temporary, O_RDONLY, 0)) < 0)
+        cause = errno;
+    achar_status status = cause ? fail_to(output, "replace", cause, err) : copy_over(output, err);
+    if (output->has_temporary)
+        (void)achar_temporary_keep(output->folder, output->temporary, false);
+    return status;
 }
 
 static achar_status put_in_place(achar_output *output, achar_error *err)

@@ -23,6 +23,7 @@
 #define ENDING ".tmp"
 /* This ending tells a sweep that a live writer holds no lock on the file. */
 #define UNLOCKED_ENDING ".unlocked.tmp"
+#define KEEP_ENDING ".keep"
 
 enum {
     DIGITS = 16,
@@ -100,6 +101,24 @@ int achar_temporary_create(int folder, const char *target, mode_t mode,
     return -1;
 }
 
+int achar_temporary_keep(int folder, const char *name, bool keeps)
+{
+    char mark[ACHAR_TEMPORARY_NAME_SIZE + sizeof KEEP_ENDING];
+    (void)snprintf(mark, sizeof mark, "%s" KEEP_ENDING, name);
+    if (!keeps)
+        return achar_system.unlink_at(folder, mark, 0) == 0 ? 0 : errno;
+    int fd = achar_system.open_at(folder, mark, O_WRONLY | O_CREAT | O_EXCL, 0600);
+    return fd >= 0 && achar_system.close(fd) == 0 ? 0 : errno;
+}
+
+static bool is_kept(int folder, const char *name)
+{
+    char mark[ACHAR_TEMPORARY_NAME_SIZE + sizeof KEEP_ENDING];
+    (void)snprintf(mark, sizeof mark, "%s" KEEP_ENDING, name);
+    struct stat info;
+    return achar_system.stat_at(folder, mark, &info, 0) == 0 || errno != ENOENT;
+}
+
 /* Returns the digits in the name of a temporary file for `prefix`, and NULL for any other name. */
 static const char *digits_in(const char *name, const char *prefix)
 {
@@ -133,7 +152,7 @@ static bool remove_if_abandoned(int folder, const char *name, const char *prefix
     bool removed = fd >= 0 &&
                    (achar_system.lock(fd, LOCK_SH | LOCK_NB) == 0 ||
                     (is_idle && errno != EWOULDBLOCK && errno != EINTR)) &&
-                   achar_system.unlink_at(folder, name, 0) == 0;
+                   !is_kept(folder, name) && achar_system.unlink_at(folder, name, 0) == 0;
     achar_file_close(fd);
     return removed;
 }

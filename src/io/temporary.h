@@ -17,4 +17,8 @@ void achar_temporary_name(const char *target, bool has_lock, char name[ACHAR_TEM
 int achar_temporary_create(int folder, const char *target, mode_t mode,
                            char name[ACHAR_TEMPORARY_NAME_SIZE]);
 
+/* Marks a temporary file as one that no sweep may remove, or takes the mark off. The mark is an
+ * empty file, NAME.keep, since the mount may not rename. Returns an errno. */
+int achar_temporary_keep(int folder, const char *name, bool keeps);
+
 #endif
