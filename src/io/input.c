@@ -6,6 +6,7 @@
 #include <string.h>
 #include <sys/mman.h>
 #include <sys/uio.h>
+#include <unistd.h>
 
 #include "base/budget.h"
 #include "base/checked.h"
@@ -107,13 +108,30 @@ achar_status achar_input_hold(achar_input *near, const achar_input *input, uint6
     return status;
 }
 
+#ifdef RWF_NOWAIT
+/* A FUSE mount that bypasses the page cache refuses the map with ENODEV. */
+static bool lacks_page(int fd, uint64_t offset)
+{
+    offset -= offset % (uint64_t)sysconf(_SC_PAGESIZE);
+    void *page = mmap(NULL, 1, PROT_READ, MAP_SHARED, fd, (off_t)offset);
+    if (page == MAP_FAILED)
+        return errno == ENODEV;
+    unsigned char state = 1;
+    (void)mincore(page, 1, &state);
+    (void)munmap(page, 1);
+    return !(state & 1);
+}
+#endif
+
 bool achar_input_is_cold(const achar_input *input, uint64_t offset)
 {
 #ifdef RWF_NOWAIT
     char byte;
     struct iovec probe = {.iov_base = &byte, .iov_len = 1};
-    return input->fd >= 0 && preadv2(input->fd, &probe, 1, (off_t)offset, RWF_NOWAIT) < 0 &&
-           errno == EAGAIN;
+    if (input->fd < 0 || preadv2(input->fd, &probe, 1, (off_t)offset, RWF_NOWAIT) >= 0)
+        return false;
+    /* Many file systems, such as those over FUSE, do not take the flag. */
+    return errno == EAGAIN || lacks_page(input->fd, offset);
 #else
     (void)input, (void)offset;
     return false;
