@@ -9,6 +9,7 @@ static bool is_litter(const achar_member *member)
 {
     const char *slash = strrchr(member->name, '/'), *file = slash ? slash + 1 : member->name;
     return (slash && !*file && !member->size) || strcmp(file, ".DS_Store") == 0 ||
+           strcmp(member->name, "META-INF/MANIFEST.MF") == 0 ||
            (strncmp(file, "._", 2) == 0 && strstr(member->name, "__MACOSX/"));
 }
 

@@ -34,4 +34,9 @@ def by_finder(old, new):
         zip_members(SimpleNamespace(write=file.write, flush=file.flush), members)
 
 
-WAYS = [reversed_and_stored, from_its_folder, by_finder]
+def by_jar(old, new):
+    own = {"META-INF/": b"", "META-INF/MANIFEST.MF": b"Manifest-Version: 1.0\r\n"}
+    zip_members(new, own | members_of(old))
+
+
+WAYS = [reversed_and_stored, from_its_folder, by_finder, by_jar]
