@@ -185,7 +185,10 @@ def check_binary(file: Any, method: str) -> None:
 
 
 def _can_seek(file: Any) -> bool:
-    return file.seekable() if hasattr(file, "seekable") else hasattr(file, "seek")
+    try:
+        return bool(file.seekable())
+    except AttributeError:  # A member of a streamed tar file has the method, but it fails so.
+        return hasattr(file, "seek") and not hasattr(file, "seekable")
 
 
 def _spool(file: Any, stack: ExitStack) -> str:

@@ -4,6 +4,7 @@ import gzip
 import io
 import os
 import pickle
+import tarfile
 import threading
 from contextlib import contextmanager
 
@@ -45,10 +46,19 @@ def through_gzip(path):
     return gzip.open(io.BytesIO(gzip.compress(path.read_bytes(), 1)))
 
 
+@contextmanager
+def in_streamed_tar(path):
+    with tarfile.open(path.with_suffix(".tar"), "w") as tar:
+        tar.add(path, "member")
+    with tarfile.open(path.with_suffix(".tar"), "r|") as tar:
+        yield tar.extractfile(tar.next())
+
+
 READERS = {
     "file": lambda path: path.open("rb"),
     "memory": lambda path: io.BytesIO(path.read_bytes()),
     "gzip": through_gzip,
+    "streamed tar": in_streamed_tar,
     "pipe": lambda path: piped(path.read_bytes()),
     "raw pipe": lambda path: piped(path.read_bytes(), 0),
 }
