@@ -12,6 +12,8 @@ typedef struct achar_export_options {
     const achar_target *target;
     const achar_dtype *dtype; /* for floating-point tensors; it has to pass achar_can_cast */
     achar_text metadata;      /* a valid JSON object, if the target stores it */
+    /* Likewise: scalars that go beside the tensors, under names that no tensor has. */
+    achar_text scalars;
     /* The most bytes of tensors in one file. The path DIR/STEM.SUFFIX then stands for the shards
      * DIR/STEM-00001-of-0000N.SUFFIX and their index, DIR/STEM.SUFFIX.index.json. */
     uint64_t shard_size;
@@ -34,6 +36,7 @@ struct achar_target {
     const char *const *suffixes; /* ends with NULL */
     bool compresses;
     bool stores_metadata;
+    bool stores_scalars;
     bool stores_ties; /* identical views are written once */
 
     /* Optional. Says why the format cannot hold the tensor, or returns NULL. */
