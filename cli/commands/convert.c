@@ -64,6 +64,7 @@ static int parse_options(const cli_call *call, achar_convert_settings *options)
         .unwrap = cli_value(call, UNWRAP),
         .strip_prefix = cli_value(call, STRIP_PREFIX),
         .weights_only = cli_value(call, WEIGHTS_ONLY),
+        .reads_lost = true,
     };
     achar_export_options *output = &options->output;
     if (dtype && !(output->dtype = achar_parse_cast_type(dtype)))
@@ -192,7 +193,7 @@ static void make_report(const cli_call *call, const cli_input *input,
         put_json(json, &r);
     else
         print_text(&r, reader->pickle != ACHAR_NONE);
-    achar_object_info_free(&r.left.object_info);
+    achar_arena_free(&r.left.arena);
 }
 
 /* Converts in place if `output` is NULL, and then takes no step for a run's folder. */

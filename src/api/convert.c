@@ -102,7 +102,7 @@ static void report(const achar_convert_options *options, const achar_conversion 
     achar_left_behind_list(&left, conversion, reader);
     for (size_t i = 0; i < ACHAR_LEFT_KINDS; i++)
         report_each(options, events[i], left.kinds[i].names, left.kinds[i].count);
-    achar_object_info_free(&left.object_info);
+    achar_arena_free(&left.arena);
     report_each(options, ACHAR_EVENT_OVERFLOW, conversion->overflows, conversion->overflow_count);
     report_each(options, ACHAR_EVENT_REMOVED, conversion->removed, conversion->removed_count);
     report_each(options, ACHAR_EVENT_NOTE, conversion->notes, conversion->note_count);
@@ -118,6 +118,7 @@ achar_status achar_convert(const char *input, const char *output,
         status = make_settings(&settings, &options, err);
     if (status != ACHAR_OK)
         return status;
+    settings.reads_lost = options.report != NULL;
     achar_listener listener = {.callback = options.progress, .context = options.context};
     settings.output.write.progress = achar_listener_start(&listener);
     achar_destination to = {.path = output ? output : input,

@@ -4,6 +4,7 @@
 #include <stdarg.h>
 #include <stdio.h>
 
+#include "base/budget.h"
 #include "base/error.h"
 #include "ops/convert/cast_exempt.h"
 #include "ops/convert/model_choice.h"
@@ -252,6 +253,14 @@ static achar_status check_supported(const achar_target *target, achar_tensor ten
                       tensor.view.dtype->name, name, reason);
 }
 
+/* A torch file has no metadata, and gets scalars as keys. Weights have to be alone, for
+ * load_state_dict. */
+static bool places_scalars(const achar_convert_settings *options)
+{
+    return options->output.target->stores_scalars && !options->weights_only &&
+           !options->publishes && !options->output.shard_size;
+}
+
 /* Finds what the output gets of the input's metadata. */
 static achar_status find_metadata(const converter *c, achar_text *metadata, achar_error *err)
 {
@@ -260,7 +269,7 @@ static achar_status find_metadata(const converter *c, achar_text *metadata, acha
     *metadata = from_shard ? reader->shards[0]->metadata : reader->metadata;
     /* Any other index is that of a distributed checkpoint, which has a training state's values. */
     if (!reader->format->is_index || from_shard || reader->format->is_delegated ||
-        !c->conversion->kept_metadata)
+        !(c->conversion->kept_metadata || places_scalars(c->options)))
         return ACHAR_OK;
     bool has_strings = !c->options->weights_only && !c->options->publishes;
     achar_status status = achar_gather_scalars(reader, has_strings ? &c->selection : NULL,
@@ -313,6 +322,10 @@ static achar_status export_rows(converter *c, const char *path, achar_error *err
             status = check_supported(options.target, tensors[count], row->name, err);
         count++;
     }
+    if (status == ACHAR_OK && c->conversion->scalars.data && places_scalars(c->options))
+        status =
+            achar_place_scalars(&c->selection, &c->renaming, names, count, &c->conversion->arena,
+                                &c->conversion->scalars, &options.scalars, err);
     if (status == ACHAR_OK)
         status = c->options->publishes
                      ? achar_export_model(tensors, count, path, &c->model, &options, err)
@@ -431,6 +444,15 @@ static achar_status list_removed(achar_conversion *conversion, const achar_buffe
     return ACHAR_OK;
 }
 
+/* This can take much memory, so it comes before the writing. An unreadable pickle is no error. */
+static achar_status read_lost_object(const converter *c, achar_error *err)
+{
+    achar_object_info *info = &c->conversion->lost_object;
+    if (achar_object_info_read(info, c->name_list->reader, NULL) != ACHAR_OK)
+        achar_object_info_free(info);
+    return achar_budget_check(ACHAR_OK, err);
+}
+
 achar_status achar_convert_rows(const achar_name_list *name_list, const char *path,
                                 const achar_convert_settings *options, achar_conversion *conversion,
                                 achar_error *err)
@@ -473,6 +495,8 @@ achar_status achar_convert_rows(const achar_name_list *name_list, const char *pa
     if (status == ACHAR_OK && options->output.dtype)
         status = achar_find_cast_exempt(name_list, c.taken, &options->output,
                                         conversion->kept_object, c.cast_exempt, err);
+    if (status == ACHAR_OK && options->reads_lost && !conversion->kept_object)
+        status = read_lost_object(&c, err);
     if (status == ACHAR_OK) {
         add_notes(&c);
         status = write_rows(&c, path, err);
@@ -491,6 +515,7 @@ achar_status achar_convert_rows(const achar_name_list *name_list, const char *pa
 
 void achar_conversion_free(achar_conversion *conversion)
 {
+    achar_object_info_free(&conversion->lost_object);
     achar_arena_free(&conversion->arena);
     *conversion = (achar_conversion){0};
 }

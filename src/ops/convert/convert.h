@@ -3,6 +3,7 @@
 #define ACHAR_OPS_CONVERT_CONVERT_H
 
 #include "ops/export/export.h"
+#include "ops/object_info.h"
 #include "ops/selection.h"
 #include "read/name_list.h"
 
@@ -15,6 +16,7 @@ typedef struct achar_convert_settings {
     bool publishes;      /* the path is a model's folder, which gets just the input's model */
     bool replaces_input; /* makes it an error to drop what the output cannot hold */
     bool skips_absent;   /* when tensors are written alone, an absent one is otherwise an error */
+    bool reads_lost;     /* fills the conversion's `lost_object` */
     bool keeps_gaps;     /* copies the bytes of a torch file's storages that no tensor covers */
 } achar_convert_settings;
 
@@ -27,8 +29,8 @@ typedef struct achar_conversion {
     const char *output; /* the file of the tensors, or its index */
     bool kept_object;   /* rather than writing tensors alone */
     bool kept_metadata;
-    achar_text
-        scalars; /* what the output's metadata has of a distributed checkpoint, or no `data` */
+    achar_text scalars; /* those of a distributed checkpoint that the output has, or no `data` */
+    achar_object_info lost_object; /* empty if the object is kept, or cannot be read */
     size_t tensor_count;
     achar_new_name *renamed;
     size_t renamed_count;

@@ -20,9 +20,9 @@ static void list_names(achar_left_names *list, achar_text text, achar_arena *are
     achar_buffer_free(&names);
 }
 
-static void list_values(achar_left_names *list, achar_object_info *info)
+static void list_values(achar_left_names *list, const achar_object_info *info, achar_arena *arena)
 {
-    const char **names = achar_arena_array(&info->arena, info->value_count, sizeof *names);
+    const char **names = achar_arena_array(arena, info->value_count, sizeof *names);
     for (size_t i = 0; names && i < info->value_count; i++)
         names[list->count++] = info->values[i].name;
     list->names = names;
@@ -50,17 +50,16 @@ void achar_left_behind_list(achar_left_behind *left, const achar_conversion *con
 {
     *left = (achar_left_behind){
         .kinds[ACHAR_LEFT_TENSORS] = {conversion->left_out, conversion->left_out_count}};
-    achar_object_info *info = &left->object_info;
-    if (!conversion->kept_object && achar_object_info_read(info, reader, NULL) == ACHAR_OK) {
-        list_values(&left->kinds[ACHAR_LEFT_VALUES], info);
-        list_names(&left->kinds[ACHAR_LEFT_CODE], info->code, &info->arena);
-    }
+    const achar_object_info *info = &conversion->lost_object;
+    list_values(&left->kinds[ACHAR_LEFT_VALUES], info, &left->arena);
+    if (info->code.data)
+        list_names(&left->kinds[ACHAR_LEFT_CODE], info->code, &left->arena);
     bool may_lack_keys = !conversion->kept_metadata || conversion->scalars.data;
     if (may_lack_keys && reader->metadata.data && !reader->format->metadata_in_shards)
-        list_names(&left->kinds[ACHAR_LEFT_METADATA], reader->metadata, &info->arena);
+        list_names(&left->kinds[ACHAR_LEFT_METADATA], reader->metadata, &left->arena);
     if (conversion->scalars.data) {
         achar_left_names kept;
-        list_names(&kept, conversion->scalars, &info->arena);
+        list_names(&kept, conversion->scalars, &left->arena);
         remove_names(&left->kinds[ACHAR_LEFT_VALUES], kept);
         remove_names(&left->kinds[ACHAR_LEFT_METADATA], kept);
     }

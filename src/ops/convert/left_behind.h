@@ -3,7 +3,6 @@
 #define ACHAR_OPS_CONVERT_LEFT_BEHIND_H
 
 #include "ops/convert/convert.h"
-#include "ops/object_info.h"
 
 enum {
     ACHAR_LEFT_TENSORS,
@@ -18,14 +17,14 @@ typedef struct achar_left_names {
     size_t count;
 } achar_left_names;
 
-/* Borrows from the conversion and the reader. The caller frees `object_info`. */
+/* Borrows from the conversion and the reader. The caller frees `arena`. */
 typedef struct achar_left_behind {
     achar_left_names kinds[ACHAR_LEFT_KINDS];
-    achar_object_info object_info;
+    achar_arena arena;
 } achar_left_behind;
 
-/* The output is already written, so an unreadable pickle only shortens the lists. A lack of memory
- * does too, and the caller's budget reports that. */
+/* The conversion needs `reads_lost`. A lack of memory shortens the lists, and the caller's budget
+ * reports that. */
 void achar_left_behind_list(achar_left_behind *left, const achar_conversion *conversion,
                             const achar_reader *reader);
 

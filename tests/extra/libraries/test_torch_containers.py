@@ -55,7 +55,7 @@ def reads_as(command, tmp_path):
         assert command("verify", path).returncode == 0
         done = command("convert", "--force", "--json", path, "out.pt")
         assert done.returncode == 0, done.stderr
-        assert_same(torch.load(tmp_path / "out.pt"), expected)
+        assert_same(tensors_in(torch.load(tmp_path / "out.pt")), expected)
         assert command("diff", path, "out.pt").returncode == 0
         return json.loads(done.stdout)
 

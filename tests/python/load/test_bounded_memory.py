@@ -74,7 +74,7 @@ def test_every_reader_keeps_to_the_limit_until_it_is_lifted(write, tmp_path, mon
     write(path := tmp_path / "a", lists(300_000))
     write(tmp_path / "b", lists(1))
     monkeypatch.setenv("ACHAR_MEMORY_MIB", "4")
-    for call in "info a", "diff a b", "convert a c.npz --dtype float16":
+    for call in "info a", "diff a b", "convert a c.npz --dtype float16", "convert a c.pt":
         done = run_capped(tmp_path, 12, *call.split())
         assert (done.returncode, done.stdout) == (2, "")
         assert "ACHAR_MEMORY_MIB" in done.stderr

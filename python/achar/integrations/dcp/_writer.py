@@ -191,7 +191,8 @@ def _add_value(contents: dict[str, Any], name: str, pickled: io.BytesIO) -> dict
 
 def _is_json_scalar(value: Any) -> bool:
     if type(value) is str:
-        return len(value) <= _LONGEST_INDEXED_TEXT
+        # In the metadata, these three stand for numbers.
+        return len(value) <= _LONGEST_INDEXED_TEXT and value not in ("inf", "-inf", "nan")
     if type(value) is float:
         return math.isfinite(value)
     return value is None or (type(value) in (bool, int) and value.bit_length() <= 64)
