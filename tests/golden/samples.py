@@ -19,6 +19,7 @@ import numpy as np
 import torch
 import torch.distributed.checkpoint as dcp
 from torch import nn
+from torch.testing._internal.two_tensor import TwoTensor
 from torch.utils.data import DataLoader, DistributedSampler, RandomSampler
 
 import achar
@@ -162,6 +163,13 @@ def checkpoint(path):
 
 def distributed(path):
     state = {"weight": torch.arange(4.0), "epoch": 2}
+    dcp.save(state, storage_writer=achar.integrations.dcp.Writer(path), no_dist=True)
+
+
+def distributed_wrapper(path):
+    pair = TwoTensor(torch.tensor([1.0, 2.0]), torch.tensor([3.0, 4.0]))
+    state = {"pair": pair, "half": torch.ones(2, 1).half(), "loss": np.float32(0.5)}
+    state["best"] = float("inf")
     dcp.save(state, storage_writer=achar.integrations.dcp.Writer(path), no_dist=True)
 
 
@@ -310,6 +318,7 @@ WRITERS = {
     "run.npz": lambda path: achar.save(run(), path),
     "checkpoints": checkpoint,
     "distributed": distributed,
+    "distributed-wrapper": distributed_wrapper,
     "layouts.npz": lambda path: achar.save(layouts(), path),
     "programs.npz": lambda path: achar.save(programs(), path),
     "marked.npz": lambda path: achar.save(marked(), path),

@@ -3,6 +3,7 @@ import os
 import resource
 import subprocess
 import sys
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -322,3 +323,36 @@ def test_merging_keeps_scalars_and_weights_alone_carry_no_strings(tmp_path, comm
         assert metadata == numbers | {"best": "inf"}
         assert sorted(left["values"] + left["metadata"]) == ["betas", "token"]
     assert "token" not in merged("model/")[0]
+
+
+@pytest.mark.parametrize("writer", [Writer, dcp.FileSystemWriter])
+def test_merging_to_a_torch_file_keeps_scalars_as_keys(tmp_path, command, writer):
+    scalars = {"step": -2, "lr": 1e-8, "one": 1.0, "on": True, "none": None, "best": -np.inf}
+    scalars |= {"name": "né\n", "seed": 2**64 - 1 if writer is Writer else 2**63 - 1, "w": 3}
+    state = scalars | {"model": {"w": torch.ones(()), "version": 4}, "norm": "inf"}
+    dcp.save(state, storage_writer=writer(tmp_path / "run"))
+
+    def merged(*flags):
+        done = command("convert", "--force", "--json", "run", "all.pt", *flags)
+        assert done.returncode == 0, done.stderr
+        left = json.loads(done.stdout)["left_behind"]
+        return torch.load(tmp_path / "all.pt"), sorted(left["values"] + left["metadata"])
+
+    found, left = merged()
+    assert (found, left) == (scalars | {"model.w": 1, "model.version": 4}, ["norm"])
+    assert all(type(found[name]) is type(value) for name, value in scalars.items())
+    assert merged("--weights-only")[0] == {"model.w": 1}
+    assert merged("--select=model.*", "--strip-prefix=model.")[0] == {"w": 1, "version": 4}
+    found, left = merged("--strip-prefix=model.")
+    assert (found["w"], left) == (1, ["norm", "w"])
+
+
+def test_a_golden_wrapper_and_numbers_load():
+    state = {"pair": TwoTensor(torch.zeros(2), torch.zeros(2)), "half": torch.zeros(2, 1).half()}
+    state |= {"loss": 0, "best": 0}
+    dcp.load(
+        state, storage_reader=Reader(Path(__file__).parents[2] / "golden/1/distributed-wrapper")
+    )
+    assert (state["pair"].a.tolist(), state["pair"].b.tolist()) == ([1, 2], [3, 4])
+    assert state["half"].tolist() == [[1], [1]]
+    assert (repr(state["loss"]), state["best"]) == ("np.float32(0.5)", np.inf)

@@ -93,6 +93,13 @@ def test_a_distributed_checkpoint():
         assert (archive["weight"].tolist(), archive.metadata) == ([0, 1, 2, 3], {"epoch": 2})
 
 
+def test_a_distributed_checkpoint_with_a_wrapper_and_numbers():
+    with achar.open(FIRST / "distributed-wrapper") as archive:
+        found = {name: archive[name].tolist() for name in archive}
+        assert found == {"half": [[1], [1]], "pair.a": [1, 2], "pair.b": [3, 4]}
+        assert archive.metadata == {"loss": 0.5, "best": "inf"}
+
+
 def test_some_archive_names_each_rebuilding_function():
     named = set()
     for path in FIRST.glob("**/*.npz"):
