@@ -119,3 +119,12 @@ def test_a_checkpoint_with_the_float_codec_is_verified_and_resumed(tmp_path):
     with pytest.raises(achar.CorruptError, match="activation"):
         coded_fit("cut", 2, ckpt_path=damaged)
     assert torch.equal(coded_fit("cut", 2, ckpt_path=path)[0], expected)
+
+
+def test_saving_last_leaves_the_step_that_it_linked_to(tmp_path):
+    plugin = achar.integrations.lightning.CheckpointIO()
+    best, last = tmp_path / "best.ckpt", tmp_path / "last.ckpt"
+    plugin.save_checkpoint({"step": 1}, best)
+    last.symlink_to(best.name)
+    plugin.save_checkpoint({"step": 2}, last)
+    assert [plugin.load_checkpoint(each)["step"] for each in (best, last)] == [1, 2]

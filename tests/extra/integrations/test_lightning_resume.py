@@ -134,10 +134,10 @@ CASES = {
     "kills during saves": (
         """
         import sys
-        def renaming(event, arguments):
-            if event == "os.rename" and str(arguments[1]).endswith(".ckpt"):
+        def writing(event, arguments):
+            if event == "os.mkdir" and str(arguments[0]).endswith("/out"):
                 tick()
-        sys.addaudithook(renaming)
+        sys.addaudithook(writing)
         """,
         12,
     ),

@@ -65,9 +65,13 @@ achar.save(state(1), "mount/full.npz")
 os.environ["MOUNT_ALLOWS"] += " full"
 assert "No space" in failure(achar.save, state(2), "mount/full-new.npz")
 message = failure(achar.save, state(2), "mount/full.npz")
-(kept,) = set(os.listdir("mount")) - {"full.npz"}
-assert kept in message
+kept, mark = sorted(set(os.listdir("mount")) - {"full.npz"})
+assert kept in message and mark == f"{kept}.keep"
+os.utime(f"mount/{kept}", (0, 0))
+assert achar._native.archive.sweep("mount", "full.npz") == 0
 check(achar.load(f"mount/{kept}"), 2)
+os.remove(f"mount/{mark}")
+assert achar._native.archive.sweep("mount", "full.npz") == 1
 """
 
 CHECKPOINTS = """
@@ -109,6 +113,28 @@ for step in run.loop(range(6)):
         os.mkdir("stopped")
         os._exit(0)
 assert total[0] == 15
+"""
+
+TRAINERS = """
+import io
+from pathlib import Path
+from achar.integrations._transformers import folders
+
+run = Path("mount")
+for version in "12":
+    draft = run / folders.STAGING / "checkpoint-5"
+    (draft / "adapter").mkdir(parents=True)
+    (draft / "adapter/weights").write_text(version)
+    (draft / folders.STATE).write_text("{}")
+    achar.save(version, record := io.BytesIO())
+    folders.write_record(draft, 0, record.getvalue())
+    folders.commit(draft, run / "checkpoint-5")
+    assert folders.newest_intact(run) == (run / "checkpoint-5", [])
+    assert (run / "checkpoint-5/adapter/weights").read_text() == version
+    (run / f"checkpoint-5/notes{version}").write_text("mine")
+assert (run / "checkpoint-5/notes1").exists()
+folders.set_aside(run / "checkpoint-5")
+assert sorted(os.listdir(run)) == ["_damaged-checkpoint-5", folders.STAGING]
 """
 
 
@@ -158,3 +184,7 @@ def test_checkpoints_go_on_where_nothing_may_be_deleted(on_mount):
 def test_a_run_resumes(on_mount):
     on_mount(RUN, "delete")
     assert on_mount(RUN, "delete").split() == ["3", "4", "5"]
+
+
+def test_a_trainers_folder_is_published_without_a_rename(on_mount):
+    on_mount(TRAINERS, "delete")

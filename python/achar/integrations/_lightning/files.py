@@ -1,11 +1,13 @@
 """Writes Lightning's checkpoint files atomically, and chooses an intact one to resume from."""
 
+import io
 import sys
 import zipfile
 from functools import partial
 from pathlib import Path
 from typing import Any
 
+import torch
 from fsspec.core import url_to_fs
 
 from achar._errors import CorruptError, LoadError, warn
@@ -30,13 +32,11 @@ def make_atomic(trainer: Any) -> None:
 
 
 def _save(writer: Any, checkpoint: Any, path: Any, storage_options: Any = None) -> None:
-    if files.is_url(str(path)):
+    if files.is_url(str(path)) or storage_options is not None:
         type(writer).save_checkpoint(writer, checkpoint, path, storage_options)
         return
-    path = Path(path).expanduser()
-    draft = path.with_name(f".{path.name}.partial")
-    type(writer).save_checkpoint(writer, checkpoint, draft, storage_options)
-    disk.publish(draft, path)
+    torch.save(checkpoint, buffer := io.BytesIO())
+    disk.write(Path(str(files.location_of(path))), buffer.getvalue())
 
 
 def _is_last_asked_for() -> bool:

@@ -4,11 +4,12 @@ import os
 from collections.abc import Iterable, Mapping
 from typing import Any, Unpack
 
-from achar._io import remote
+from achar._io import files, remote
 from achar._load.api import load
 from achar._save.api import SaveOptions, save
 from achar.integrations._lightning import command_line
 from achar.integrations._lightning.packages import base_for_both
+from achar.integrations._trainers import disk
 
 command_line.read_archives()
 
@@ -34,6 +35,7 @@ class CheckpointIO(base_for_both("plugins", "CheckpointIO")):  # type: ignore[mi
         """`storage_options` are further options of `achar.save`."""
         with remote.filesystem_of(str(path)) as (system, place):
             remote.make_folder(system, os.path.dirname(place))
+        disk.drop_link(str(files.location_of(path)))
         save(checkpoint, path, **{**self._options, **(storage_options or {})})
 
     def load_checkpoint(

@@ -22,8 +22,7 @@ _NAME = re.compile(r"checkpoint-(\d+)")
 
 
 def write_record(folder: Path, rank: int, data: bytes) -> None:
-    folder.mkdir(parents=True, exist_ok=True)
-    _write(folder / _RECORDS.format(rank), data)
+    disk.write(folder / _RECORDS.format(rank), data)
 
 
 def read_record(folder: Path, rank: int) -> bytes | None:
@@ -31,17 +30,11 @@ def read_record(folder: Path, rank: int) -> bytes | None:
     return path.read_bytes() if path.exists() else None
 
 
-def _write(path: Path, data: bytes) -> None:
-    draft = path.with_name(f".{path.name}.partial")
-    draft.write_bytes(data)
-    disk.publish(draft, path)
-
-
 def seal(folder: Path) -> None:
     found = (path for path in sorted(folder.rglob("*")) if path.is_file())
     checksums = {str(path.relative_to(folder)): _checksum(path) for path in found}
     checksums.pop(_CHECKSUMS, None)
-    _write(folder / _CHECKSUMS, json.dumps(checksums, indent=1).encode())
+    disk.write(folder / _CHECKSUMS, json.dumps(checksums, indent=1).encode())
 
 
 def _checksum(path: Path) -> str | None:
@@ -60,15 +53,16 @@ def _checksum(path: Path) -> str | None:
 def commit(draft: Path, folder: Path) -> None:
     """Publish a draft. Extra files of an existing folder are kept, as when the trainer saves."""
     seal(draft)
+    disk.sync(draft)
     # The trainer reads "checkpoint-05" as step 5 too, so a kill here still leaves a checkpoint.
     earlier = folder.with_name(folder.name.replace("-", "-0"))
     if folder.exists():
         shutil.rmtree(earlier, ignore_errors=True)
-        folder.rename(earlier)
-    disk.publish(draft, folder)
+        disk.move(folder, earlier, STATE)
+    disk.move(draft, folder, STATE)
     for path in earlier.glob("*"):
         if not (folder / path.name).exists() and not path.match(_RECORDS.format("*")):
-            path.rename(folder / path.name)
+            disk.move(path, folder / path.name, STATE)
     shutil.rmtree(earlier, ignore_errors=True)
 
 
@@ -106,4 +100,4 @@ def set_aside(folder: Path) -> None:
     """Rename a damaged checkpoint, or rotation would keep it and delete an intact one."""
     aside = folder.with_name(f"_damaged-{folder.name}")
     shutil.rmtree(aside, ignore_errors=True)
-    folder.rename(aside)
+    disk.move(folder, aside, STATE)

@@ -130,6 +130,7 @@ class Exact(transformers.Trainer):  # type: ignore[misc]
         if args.save_strategy != "no" and (best == folder or os.path.exists(best)):
             state.best_model_checkpoint = best
             if args.should_save:
+                (draft / folders.STATE).unlink()  # Some mounts overwrite no file.
                 state.save_to_json(str(draft / folders.STATE))
         self.accelerator.wait_for_everyone()
         if args.should_save:
