@@ -126,7 +126,8 @@ def test_a_folder_has_the_tensors_that_torch_merges(ranks, reads_as, command, tm
     expected = tensors_in(torch.load(ranks / "merged.pt"))
     report = reads_as(ranks / "whole", expected)
     left = set(report["left_behind"]["values"])
-    assert {"step", "optimizer.param_groups.0.lr", "extra.in a tuple.1"} <= left
+    assert "extra.in a tuple.1" in left and "step" not in left
+    assert torch.load(tmp_path / "out.pt")["step"] == torch.load(ranks / "merged.pt")["step"]
     assert "step = 12" in command("info", ranks / "whole").stdout
 
     (tmp_path / "shards").mkdir()
