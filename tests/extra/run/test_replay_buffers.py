@@ -3,7 +3,15 @@
 # ruff: noqa: E501
 
 import pytest
-from scripts import Script
+from scripts import Script, torch_starter
+
+import achar
+
+
+@pytest.fixture(scope="module")
+def start():
+    yield from torch_starter()
+
 
 FEW_NAMES = """
     import sys
@@ -102,8 +110,38 @@ WITH_TENSORS = """
 """
 
 
-def test_arrays_and_tensors_go_on_sharing_memory(tmp_path):
-    script = Script(tmp_path, FEW_NAMES + WITH_TENSORS)
+def test_arrays_and_tensors_go_on_sharing_memory(tmp_path, start):
+    script = Script(tmp_path, FEW_NAMES + WITH_TENSORS, start)
     script.kill(5)
     resumed = script.finish()
     assert script.ticks == 5 and resumed == script.without_achar()
+
+
+VIEWS = """
+    import numpy as np, torch
+    corpus, buffer = [], []
+    for at in achar.Run("saved", every_steps=1, exclude="corpus").loop(range(5)):
+        corpus.append(np.arange(1e6))
+        buffer.append((corpus[-1][7:9],))
+        small, large, tensor = np.zeros((310, 2), "f4"), np.zeros((300, 40), order="F"), torch.zeros(310, 60)
+        buffer += [(small[i : i + 4], large[i, ::-9], large[:, 0], tensor[i : i + 2, 3]) for i in range(300)]
+        buffer.append((tensor.numpy(),))
+        del small, large, tensor
+        for items in buffer:
+            for item in items:
+                item += 1
+        del items, item
+        tick()
+    print([[float(item.sum()) for item in items] for items in buffer])
+"""
+
+
+def test_many_views_of_a_block_refer_to_one_entry(tmp_path, start):
+    script = Script(tmp_path, FEW_NAMES + VIEWS, start)
+    expected = script.without_achar()
+    script.kill(3), script.kill(2)
+    assert script.finish() == expected
+    newest = max((tmp_path / "saved").glob("step-*.npz"))
+    with achar.open(newest) as archive:
+        assert len(archive) < 1000, "the buffer has 6,000 views"
+    assert newest.stat().st_size < 4_000_000, "the corpus was stored for the sake of five views"

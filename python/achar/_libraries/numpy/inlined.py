@@ -14,7 +14,7 @@ from achar._errors import CorruptError
 from achar._fingerprint import values
 from achar._libraries.numpy.reducers import plain_view, scalar_recipe
 from achar._native.walk import Global, Named, Recipe, digest_array, reduce_array, reduce_scalar
-from achar._state.inlining import SMALL_BYTES
+from achar._state.inlining import SMALL_BYTES, Inlining
 from achar._state.session import REBUILD
 
 NUMBERS = "biufc"
@@ -35,6 +35,27 @@ def _template_of(array: Any, is_view: bool) -> Recipe | None:
         return None
     form = array.dtype, array.shape, array.strides, plain_view(array).read_only
     return Recipe(Recipe(_VIEW_MAKER if is_view else _ARRAY_MAKER, form))
+
+
+def reduce_view(view: Any, owner: Any, inlining: Inlining) -> Any:
+    """Reduce one of many small views of an array that is in the tensor table."""
+    is_plain = type(view) is type(owner) is np.ndarray and owner.dtype.kind in NUMBERS
+    if not (is_plain and view.size and owner.flags.forc and owner.flags.writeable):
+        return NotImplemented
+    start = owner.ctypes.data
+    block = start, owner.nbytes
+    whole = inlining.whole_for(view.nbytes, block, owner.nbytes, partial(_bytes_of, owner))
+    if not whole or view.dtype.metadata:
+        return NotImplemented
+    form = view.dtype.char, view.dtype.str, view.shape, view.strides, view.flags.writeable
+    if form not in inlining.templates:
+        inlining.templates[form] = _template_of(view, is_view=True)
+    return Recipe(inlining.templates[form].make, (whole, view.ctypes.data - start))
+
+
+def _bytes_of(owner: Any) -> Recipe:
+    form = np.dtype("u1"), (owner.nbytes,), (1,), False
+    return Recipe(Recipe(_VIEW_MAKER, form), (Named("base", plain_view(owner)), 0))
 
 
 def _inliner_of(cls: type) -> Any:
@@ -70,6 +91,7 @@ DIGESTERS[np.ndarray] = partial(digest_array, _digest_template_of), _digest_smal
 def array_maker(dtype: Any, shape: Any, strides: Any, read_only: bool) -> Callable[[bytes], Any]:
     """Return a function that makes an array, which owns its memory, from that memory's bytes."""
     low, size = _reach_of(dtype, shape, strides)
+    _check(size <= SMALL_BYTES)
     _check(low == 0 and np.ndarray(shape, dtype, bytes(size), 0, strides).flags.forc)
     ndarray: Any = np.ndarray
 
@@ -121,7 +143,6 @@ def _reach_of(dtype: Any, shape: Any, strides: Any) -> tuple[int, int]:
     reach = [(count - 1) * stride for count, stride in zip(shape, strides, strict=True)]
     low = sum(step for step in reach if step < 0)
     high = sum(step for step in reach if step > 0) + dtype.itemsize
-    _check(high - low <= SMALL_BYTES)
     return low, high
 
 

@@ -47,7 +47,7 @@ class _Array(kinds.Instance):
             owner = owner.base
         if owner.size:
             session.is_named(owner.ctypes.data, owner.nbytes)
-        return NotImplemented
+        return NotImplemented if owner is obj else inlined.reduce_view(obj, owner, session.inlining)
 
 
 class _Bits(Kind):

@@ -72,7 +72,7 @@ class TensorKind(kinds.Instance):
         storage = view.storage
         key = storage.data_ptr()
         if not obj.is_cpu or session.is_named(key, storage.nbytes()):
-            return NotImplemented
+            return _reduce_in_table(view, session)
         storages: dict[int, tuple[object, Any]] = session.scratch.get(__name__, dict)
         if key not in storages:
             storages[key] = storage, session.recipe("torch.bytes", _bytes_of(storage))
@@ -80,6 +80,25 @@ class TensorKind(kinds.Instance):
 
 
 TENSOR = TensorKind()
+
+
+def _reduce_in_table(view: View, session: StateSession) -> Any:
+    """Reduce one of many small views of a storage that is in the tensor table."""
+    start, size, step = view.storage.data_ptr(), view.storage.nbytes(), view.owner.itemsize
+
+    def part(base: Any, offset: int, shape: tuple[int, ...], strides: tuple[int, ...]) -> Recipe:
+        return session.recipe("torch.view", base, (step,), offset, view.dtype, shape, strides)
+
+    def flat() -> Recipe:
+        base = dense_view(view.owner.as_strided((size // step,), (1,), 0))
+        return part(Named("base", base), 0, (size // step,), (step,))
+
+    if view.nbytes == size:
+        return NotImplemented
+    whole = session.inlining.whole_for(
+        view.nbytes, (view.device, start, size, view.dtype), size, flat
+    )
+    return part(whole, view.address - start, view.shape, view.strides) if whole else NotImplemented
 
 
 def _is_inside(view: View, base: Any) -> bool:
