@@ -79,6 +79,31 @@ def test_a_killed_run_resumes_exactly(tmp_path, prelude):
     assert script.finish() == expected and script.ticks == 6
 
 
+_GRAPHED = """
+torch.manual_seed(0)
+torch.cuda.set_device(device)
+model = torch.compile(torch.nn.Linear(16, 16, device=device), mode="reduce-overhead")
+optimizer = torch.optim.AdamW(model.parameters(), fused=True)
+warm_up = model(torch.rand(4, 16, device=device))
+for step in achar.Run("saved", every_steps=2).loop(range(12)):
+    torch.compiler.cudagraph_mark_step_begin()
+    optimizer.zero_grad()
+    model(torch.rand(4, 16, device=device)).square().mean().backward()
+    optimizer.step()
+    tick()
+print(model.weight.tolist())
+"""
+
+
+@pytest.mark.slow
+@pytest.mark.gpus(1)
+def test_a_run_with_cuda_graphs_resumes_exactly(tmp_path, prelude):
+    script = Script(tmp_path, prelude + _GRAPHED)
+    expected = script.without_achar()
+    script.kill(7)
+    assert script.finish() == expected and script.ticks == 6
+
+
 @pytest.mark.slow
 @pytest.mark.gpus(1)
 def test_a_generator_that_is_restored_before_its_device_starts(run_script, prelude):

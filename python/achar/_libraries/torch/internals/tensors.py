@@ -61,6 +61,17 @@ def is_wrapper(tensor: Tensor) -> bool:
         return tensor.data_ptr() == 0
 
 
+def is_revoked(tensor: Tensor) -> bool:
+    """Whether torch refuses to read it, as with the output of a CUDA graph that has run again."""
+    if type(tensor) is not Tensor:
+        return False
+    try:
+        tensor.data_ptr(), tensor.untyped_storage()
+    except RuntimeError:
+        return (tensor.is_cuda or tensor.is_cpu) and torch._C._has_storage(tensor)
+    return False
+
+
 @relies_on_internals(SaveError, "look into a subclass of Tensor")
 def without_overrides() -> Any:
     """Return a context in which no subclass's `__torch_function__` runs."""

@@ -33,14 +33,16 @@ class TensorKind(kinds.Instance):
             parts |= {name: getattr(obj, name) for name in _PROPERTIES}
             # Unpickling leaves an empty hook table where a restore leaves `None`: treat them alike.
             parts[internals.BACKWARD_HOOKS] = parts[internals.BACKWARD_HOOKS] or None
+        if internals.is_revoked(obj):
+            parts[CONTENTS] = kinds.Unrestorable()
         # A wrapper subclass keeps its values in its attributes.
-        if not (is_lazy(obj) or obj.is_meta or internals.is_wrapper(obj)):
+        elif not (is_lazy(obj) or obj.is_meta or internals.is_wrapper(obj)):
             parts[CONTENTS] = self.view(obj) or self.alias(obj)
         return parts
 
     def view(self, obj: Any) -> View | None:
         if type(obj) in (Tensor, torch.nn.Parameter):
-            return dense_view(obj)
+            return None if internals.is_revoked(obj) else dense_view(obj)
         return None if is_lazy(obj) or internals.is_wrapper(obj) else dense_view(self.alias(obj))
 
     def alias(self, obj: Any) -> Any:
@@ -59,6 +61,8 @@ class TensorKind(kinds.Instance):
                 setattr(obj, name, changed[name])
 
     def reduce(self, obj: Any, session: StateSession) -> Any:
+        if internals.is_revoked(obj):  # No step can read its values, so any will do.
+            return dense_view(torch.zeros((), dtype=obj.dtype, device=obj.device).expand(obj.shape))
         if obj.grad_fn is not None:
             return session.recipe("torch.cut", Named(None, obj.detach()))
         if type(obj) is not Tensor or obj.requires_grad or vars(obj):
