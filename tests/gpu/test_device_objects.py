@@ -6,7 +6,6 @@ import pytest
 import torch
 from device_samples import assert_equal
 from torch import nn
-from torch.testing._internal.two_tensor import TwoTensor
 
 import achar
 from achar._libraries.torch import generators
@@ -14,6 +13,8 @@ from achar._libraries.torch import generators
 
 @pytest.mark.slow
 def test_a_wrapper_of_wrappers_moves(device, path):
+    from torch.testing._internal.two_tensor import TwoTensor  # It takes seconds to import.
+
     def nested(place):
         return TwoTensor(
             *(TwoTensor(torch.ones(3).to(place), torch.ones(3).to(place)) for _ in range(2))

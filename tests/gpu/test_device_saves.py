@@ -59,6 +59,7 @@ VIEWS = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("shape", VIEWS.values(), ids=VIEWS)
 def test_a_view_is_gathered_on_the_device(device, tmp_path, copies, shape):
     saved = {"weight": shape(torch.arange(1_600_000, dtype=torch.float32, device=device))}

@@ -71,6 +71,7 @@ def run_on_stand_in(markers):
         markers,
     ]
     env = {**os.environ, "TEST_DEVICE": "standin", "OMP_NUM_THREADS": "1"}
+    env["PYTEST_DISABLE_PLUGIN_AUTOLOAD"] = "1"
     done = subprocess.run(
         command, cwd=Path(__file__).parents[2], env=env, capture_output=True, text=True
     )
