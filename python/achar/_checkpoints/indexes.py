@@ -59,7 +59,7 @@ def _write(folder: LocalFolder, checkpoint: Checkpoint) -> None:
 
 class _FullTensor:
     def __init__(self, entry: Entry, row: dict[str, Any]) -> None:
-        self._shape, self._form = row["shape"], _form_of(entry, row)
+        self._shape, self._dtype, self._form = row["shape"], entry.dtype, _form_of(entry, row)
         self._parts: dict[tuple[int, ...], dict[str, Any]] = {}
         self._count = 0
 
@@ -68,14 +68,15 @@ class _FullTensor:
         offsets = row["offsets"]
         fits = offsets is not None and _form_of(entry, row) == self._form
         if fits and tuple(offsets) not in self._parts:
-            self._parts[tuple(offsets)] = {"file": file, "name": entry.name, "offsets": offsets}
+            place = {"file": file, "name": entry.name, "offsets": offsets}
+            self._parts[tuple(offsets)] = place | {"shape": entry.shape}
             self._count += math.prod(entry.shape)
 
     def is_covered(self) -> bool:
         return self._count == math.prod(self._shape) > 0
 
     def described(self) -> dict[str, Any]:
-        return {"shape": self._shape, "parts": list(self._parts.values())}
+        return {"shape": self._shape, "dtype": self._dtype, "parts": list(self._parts.values())}
 
 
 def _form_of(entry: Entry, row: dict[str, Any]) -> tuple[Any, ...]:

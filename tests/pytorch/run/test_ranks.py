@@ -1,5 +1,6 @@
 """A Run on three ranks, the fewest on which the order of a sum matters."""
 
+import json
 import signal
 
 import pytest
@@ -63,6 +64,8 @@ if rank == 0:
     assert [each.name for each in indexes] == [f"step-{step:09}.index.json" for step in steps]
     with achar.open(runs / "step-000000008.rank-1-of-3.npz") as own:
         assert own["model.0.weight@6,0"].shape == (6, 7) and "model.0.weight" not in own
+    described = json.loads(index.read_text())["tensors"]["model.0.weight"]
+    assert described["dtype"] == "float32" and described["parts"][1]["shape"] == [6, 7]
 
     assert command("convert", index, "merged.safetensors").returncode == 0
     loaded = {name: torch.empty_like(value) for name, value in expected.items()}
