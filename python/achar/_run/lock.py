@@ -4,7 +4,7 @@ import errno
 import fcntl
 import os
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from typing import IO
 
 from achar._errors import SaveError
@@ -34,6 +34,9 @@ def holding(folder: str) -> Iterator[None]:
 
 
 def _open(path: str) -> IO[bytes]:
+    # On a mount of an object store, other machines see a file only once it is written and closed.
+    with suppress(FileExistsError), open(path, "xb") as file:
+        file.write(b"\n")
     try:
         return open(path, "ab")
     except PermissionError as error:

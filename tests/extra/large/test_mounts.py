@@ -137,6 +137,15 @@ folders.set_aside(run / "checkpoint-5")
 assert sorted(os.listdir(run)) == ["_damaged-checkpoint-5", folders.STAGING]
 """
 
+# Mountpoint uploads a file when it is closed, unless it is empty.
+LOCKING = """
+import fcntl, glob
+for _ in achar.Run("mount/run").loop(range(1)):
+    (held,) = (fd for fd in glob.glob("/proc/self/fd/*") if os.path.realpath(fd).endswith(".lock"))
+    assert fcntl.fcntl(int(os.path.basename(held)), fcntl.F_GETFL) & os.O_ACCMODE == os.O_RDONLY
+    assert os.path.getsize(held)
+"""
+
 
 @pytest.fixture(scope="module")
 def library(tmp_path_factory):
@@ -179,6 +188,10 @@ def test_checkpoints(on_mount, allows):
 
 def test_checkpoints_go_on_where_nothing_may_be_deleted(on_mount):
     on_mount(NO_DELETING, "locks")
+
+
+def test_other_machines_can_see_the_lock_of_a_run(on_mount):
+    on_mount(LOCKING, "delete")
 
 
 def test_a_run_resumes(on_mount):
