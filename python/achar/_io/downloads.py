@@ -1,6 +1,8 @@
 """Opens the objects in and beside a URL, so that all that is read of each is of one version."""
 
+import copy
 import errno
+import os
 import posixpath
 import tempfile
 import threading
@@ -27,8 +29,9 @@ class Ranges:
 
     is_remote = True
 
-    def __init__(self, place: "Place", fetch: Fetch, size: int) -> None:
-        self._place, self._fetch, self.size = place, fetch, size
+    def __init__(self, place: "Place", path: str, version: object, fetch: Fetch, size: int) -> None:
+        self._place, self._path, self._version = place, path, version
+        self._fetch, self.size, self._process = fetch, size, os.getpid()
 
     def __call__(self, offset: int, size: int) -> memoryview:
         owner, start, data = self._place.latest
@@ -41,6 +44,8 @@ class Ranges:
         """Fail with a numbered `OSError`, which is what C's threads can pass on."""
         url = self._place.url
         try:
+            if self._process != os.getpid():
+                self._reopen()
             with self._place.turn, redacting(url):
                 data = self._fetch(start, end)
         except Exception as error:
@@ -50,6 +55,15 @@ class Ranges:
         if data is None:
             raise OSError(errno.ESTALE, "The object was replaced while it was read", redacted(url))
         return data
+
+    def _reopen(self) -> None:
+        """A forked child, such as a loader's worker, cannot use its parent's connections."""
+        again = self._place.reopen(self._path)
+        if isinstance(again, Ranges) and again._version == self._version:
+            self._fetch = again._fetch
+        else:
+            self._fetch = lambda start, end: None
+        self._process = os.getpid()
 
 
 class Place:
@@ -108,6 +122,11 @@ class Place:
         self.refusal = None
         return opened
 
+    def reopen(self, path: str) -> Ranges | IO[bytes]:
+        with self.turn, redacting(self.url):
+            self._filesystem = copy.copy(self._filesystem)  # fsspec keeps one for each process.
+            return self._open(path)
+
     def only_model(self) -> str | None:
         """Return the name of the folder's one index, or else of its one safetensors file."""
         for pattern in ("*.safetensors.index.json", "*.index.json", "*.safetensors"):
@@ -151,19 +170,20 @@ class Place:
         fetch: Fetch = file._fetch_range
         # s3fs sends the ETag with each request, and a Hub repository's path has its commit.
         is_pinned = "blob_id" in file.details or remote.has_protocol(filesystem, "s3", "gcs")
+        version = _version_in(file.details)
         if not is_pinned:
-            fetch = partial(_fetch_if_unchanged, file, _version_in(file.details))
-        return Ranges(self, fetch, file.size)
+            fetch = partial(_fetch_if_unchanged, file, version)
+        return Ranges(self, path, version, fetch, file.size)
 
     def _open_on_web(self, url: str) -> Ranges | IO[bytes]:
         from achar._io import http
 
         if version := http.version_of(self._filesystem, url):
             fetch = partial(http.fetch_if_unchanged, self._filesystem, url, version)
-            return Ranges(self, fetch, version.size)
-        copy = self._stack.enter_context(tempfile.TemporaryFile())  # noqa: SIM115
-        http.download(self._filesystem, url, copy)
-        return copy
+            return Ranges(self, url, version, fetch, version.size)
+        whole = self._stack.enter_context(tempfile.TemporaryFile())  # noqa: SIM115
+        http.download(self._filesystem, url, whole)
+        return whole
 
 
 def _version_in(info: dict[str, Any]) -> dict[str, Any]:

@@ -108,6 +108,8 @@ def open_for_ranges(url: str) -> Iterator[Any]:
 @contextmanager
 def replacing(url: str, size: int) -> Iterator[Any]:
     """Yield a file for about `size` bytes, which replaces the object only once it is complete."""
+    if url.endswith("/"):  # fsspec would drop the slash, and the object would hide the folder.
+        raise IsADirectoryError(errno.EISDIR, os.strerror(errno.EISDIR), redacted(url))
     with filesystem_of(url) as (filesystem, path):
         with _upload(filesystem, path, size) as file:
             yield file

@@ -113,6 +113,22 @@ def test_a_replaced_file_gives_no_mixture(server, tmp_path):
     assert np.array_equal(achar.load(f"{server.url}/a.safetensors")["a"], TABLE + 1)
 
 
+def test_forked_workers_read_the_version_that_their_parent_opened(server, tmp_path):
+    def rows():
+        options = {"num_workers": 1, "multiprocessing_context": "fork", "timeout": 60}
+        return list(torch.utils.data.DataLoader([100, 4000], None, collate_fn=row, **options))
+
+    def row(at):
+        return archive.slice("a")[at]
+
+    achar.export({"a": TABLE}, tmp_path / "a.safetensors")
+    with achar.open(f"{server.url}/a.safetensors") as archive:
+        assert np.array_equal(rows(), TABLE[[100, 4000]])
+        achar.export({"a": TABLE + 1}, tmp_path / "a.safetensors")
+        with pytest.raises(OSError, match="was replaced"):
+            rows()
+
+
 @pytest.mark.parametrize("absent", [403, 404])
 @pytest.mark.parametrize("rest", ["", "/", "/model.safetensors.index.json"])
 def test_a_folder_of_shards_with_a_query(server, tmp_path, rest, absent):

@@ -200,6 +200,8 @@ def test_a_url(tmp_path):
     assert len(fsspec.filesystem("memory").ls(tmp_path.name)) == 1
     with pytest.raises(FileNotFoundError):
         achar.load(url + "x")
+    with pytest.raises(IsADirectoryError):
+        achar.save(1, url + "x/")
 
 
 @pytest.mark.parametrize("cache", ["simplecache", "filecache", "blockcache"])
