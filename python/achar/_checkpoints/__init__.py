@@ -229,7 +229,7 @@ class Checkpoints:
             # Otherwise only a kill or the user can have left a pack unused, which one rank can see.
             has_freed = bool(has_rotated or moved or existing)
             if has_freed or not me.rank:
-                pack_cleaning.clean(catalog.pool, is_urgent=has_freed)
+                pack_cleaning.clean(catalog.pool, has_freed=has_freed)
 
         self._folder.prepare(PREFIX)
         if has_shards:

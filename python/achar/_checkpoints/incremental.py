@@ -104,7 +104,7 @@ class Incremental(Prepared):
         except BaseException:
             self.withdraw()
             with suppress(Exception):  # The disk may be full, so give back what this save took.
-                pack_cleaning.clean(self._pool)
+                pack_cleaning.clean(self._pool, is_urgent=True)
             raise
         self.withdraw()
         self._pool.scrub(self._reused)

@@ -1,22 +1,31 @@
 """Removes the packs that nothing refers to."""
 
+import os
 from contextlib import suppress
 
 from achar._checkpoints import pack_notices
 from achar._checkpoints.pack_pool import Pool
 
+_PUT_OFF = ".put-off-"
 
-def clean(pool: Pool, *, is_urgent: bool = True) -> None:
+
+def clean(pool: Pool, *, is_urgent: bool = False, has_freed: bool = False) -> None:
     """Remove the packs that neither a step nor a save in flight names, whoever wrote them.
 
     That takes the start of every step. Unless it `is_urgent`, several calls share those reads.
+    One that `has_freed` packs and puts this off leaves a mark, so that short jobs clean up too.
     """
-    if not pool.folder.versions() or pool.is_link():
+    if not (names := pool.folder.versions()) or pool.is_link():
         return
     pool.folder.prepare("")  # This removes killed writers' temporary files.
     pool.forget_listing()
-    if not (is_urgent or pool.catch_up()):
+    marks = [name for name in names if name.startswith(_PUT_OFF)]
+    if not is_urgent and pool.catch_up() > len(marks):
+        if has_freed:
+            pool.folder.write(_PUT_OFF + os.urandom(8).hex(), b"")
         return
+    for name in marks:
+        pool.folder.remove(name)
     if not (unused := pool.listed().keys() - _in_use(pool)[1]):
         return
     notice = pack_notices.Notice(pool.folder, "removing", unused)

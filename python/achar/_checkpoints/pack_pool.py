@@ -111,12 +111,12 @@ class Pool:
             self._scrub_credit -= sizes[name]
             self._read(name, pack, verify=True)
 
-    def catch_up(self) -> bool:
-        """Read a few of the files that `references` needs, and return whether none is left."""
+    def catch_up(self) -> int:
+        """Read a few of the files that `references` needs. Return how many more calls it takes."""
         unread = [each for each in self._files() if each not in self._references]
         with suppress(FileNotFoundError):
             in_parallel(partial(self._note, self._references), unread[:_FILES_PER_SAVE], _READERS)
-        return len(unread) <= _FILES_PER_SAVE
+        return max(len(unread) - 1, 0) // _FILES_PER_SAVE
 
     def references(self) -> dict[str, set[str]]:
         """Map each file beside the packs' folder, whatever its name, to the packs it names."""

@@ -128,12 +128,15 @@ class LogCopies:
             elif not noted[log.name]:
                 self._replace(log, 0, b"", exists=False)
 
-    def prune(self, records: Iterable[Record]) -> None:
-        """Remove the pieces that none of these records refers to."""
+    def prune(self, records: Iterable[Record], spare: int) -> None:
+        """Remove the pieces that no record refers to, once there are more than `spare` in all."""
+        present = [name for name in self._folder.versions() if name.startswith(self._prefix)]
+        if len(present) <= spare:
+            return
         saved = (file for record in records for file in record.values() if file)
         needed = {_START, *(digest for file in saved for digest in file["pieces"])}
-        for name in self._folder.versions():
-            if name.startswith(self._prefix) and name.removeprefix(self._prefix) not in needed:
+        for name in present:
+            if name.removeprefix(self._prefix) not in needed:
                 self._folder.remove(name)
 
     def set_aside(self) -> None:

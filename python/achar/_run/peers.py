@@ -49,12 +49,12 @@ class Peers:
 
     def agree(self, place: tuple[int, ...], *claims: bool) -> list[bool]:
         """Wait until all ranks reach `place`, and return the logical OR of each claim."""
-        return list(map(bool, self._highest(place, *claims)))
+        return list(map(bool, self.highest(place, *claims)))
 
     def synchronized(self, fetch: Callable[[], Any], level: Level) -> Callable[[], Any]:
         """Make all ranks run out of items together, or some would wait forever for gradients."""
         size = -1 if level.size is None else level.size
-        most, fewest = self._highest((*level.loop, _ENTERED), size, -size)
+        most, fewest = self.highest((*level.loop, _ENTERED), size, -size)
         if most != -fewest and fewest <= 0:
             raise SaveError(
                 f"the loop at {sites.line_at(level.stack)} has {-fewest} items on one rank and "
@@ -87,7 +87,8 @@ class Peers:
                     self._channel.highest(notice, _NOTICE_SECONDS)
             raise
 
-    def _highest(self, place: tuple[int, ...], *numbers: int) -> list[int]:
+    def highest(self, place: tuple[int, ...], *numbers: int) -> list[int]:
+        """Wait until all ranks reach `place`, and return the maximum of each number."""
         if not self._channel:
             return list(numbers)
         if self._fault:

@@ -1,6 +1,9 @@
 """Finds the route: the checkpoints that a restart restores in turn to reach the newest one."""
 
+from collections.abc import Callable
 from typing import Any, Literal, NamedTuple
+
+from xxhash import xxh3_64_intdigest
 
 from achar._checkpoints.catalog import Catalog, Checkpoint, RankInfo, retrying
 from achar._checkpoints.resuming import none_finite, skipping
@@ -10,6 +13,10 @@ from achar._run.sites import Site
 Path = tuple[int, ...]
 """Two numbers for each loop, outermost first: its index among its siblings, and its item count."""
 Ending = Literal["exhausted", "break"] | None
+Highest = Callable[..., list[int]]
+"""`Peers.highest`, which gives each number's maximum over the ranks."""
+
+_UNKNOWN = -(1 << 62)
 
 
 class Stop(NamedTuple):
@@ -48,24 +55,34 @@ def extended(route: list[Stop], stop: Stop) -> list[Stop]:
 
 
 @retrying
-def newest_route(catalog: Catalog, me: RankInfo) -> list[Stop]:
-    """Return the newest intact route that ends in a finite checkpoint, or `[]` for a new run."""
-    complete = {checkpoint.step: checkpoint for checkpoint in catalog.complete()}
+def newest_route(catalog: Catalog, me: RankInfo, highest: Highest) -> list[Stop]:
+    """Return the newest intact route that ends in a finite checkpoint, or `[]` for a new run.
+
+    Each rank reads only its own files, and tells the others what it has found.
+    """
+    found = [each for each in catalog.checkpoints() if len(each.files) == (each.ranks or 1)]
+    written = {each.step: each for each in found if each.ranks == me.ranks}
     problems: list[str] = []
     diverged: list[int] = []
-    for checkpoint in complete.values():
+    for checkpoint in found:
         if checkpoint.ranks != me.ranks:
+            if not catalog.is_complete(checkpoint):
+                continue
             raise LoadError(
                 f"step {checkpoint.step} in {catalog.folder} was saved by {checkpoint.ranks or 1} "
                 f"rank(s), and cannot be resumed exactly by {me.ranks or 1}"
             )
-        if not catalog.is_finite(checkpoint):
+        if not _is_of_one_job(catalog, checkpoint, me, highest):
+            continue
+        notes = catalog.notes(checkpoint.files[me.rank])
+        if any(highest((checkpoint.step,), not notes.get("finite", True))):
             diverged.append(checkpoint.step)
             continue
-        steps = [*catalog.notes(checkpoint.files[me.rank]).get("route", ()), checkpoint.step]
-        damage = next(filter(None, (_damage_of(catalog, complete.get(s), s) for s in steps)), None)
-        if not damage:
-            route = [_stop_of(catalog, complete[step], me) for step in steps]
+        steps = [*notes.get("route", ()), checkpoint.step]
+        # The last step comes first, since a rank whose file of it is damaged knows no others.
+        damages = (_damage_of(catalog, written.get(s), s, me, highest) for s in reversed(steps))
+        if not (damage := next(filter(None, damages), None)):
+            route = [_stop_of(catalog, written[step], me) for step in steps]
             problems += [skipping(diverged)] if diverged else []
             # Step 0 only serves to reach a later checkpoint. Alone, it counts as a new run.
             if checkpoint.step == 0 and not problems:
@@ -82,12 +99,27 @@ def newest_route(catalog: Catalog, me: RankInfo) -> list[Stop]:
     return []
 
 
-def _damage_of(catalog: Catalog, checkpoint: Checkpoint | None, step: int) -> str | None:
-    if checkpoint is None:
+def _is_of_one_job(
+    catalog: Catalog, checkpoint: Checkpoint, me: RankInfo, highest: Highest
+) -> bool:
+    """A kill may leave a step that only some ranks have replaced. A damaged file names no job."""
+    job = catalog.notes(checkpoint.files[me.rank]).get("job")
+    mark = xxh3_64_intdigest(ascii(job).encode()) >> 2
+    bounds = (_UNKNOWN, _UNKNOWN) if job is None else (mark, -mark)
+    most, least = highest((checkpoint.step,), *bounds)
+    return most <= -least
+
+
+def _damage_of(
+    catalog: Catalog, checkpoint: Checkpoint | None, step: int, me: RankInfo, highest: Highest
+) -> str | None:
+    if checkpoint is None or not _is_of_one_job(catalog, checkpoint, me, highest):
         return (
             f"it needs step {step}, from the start of its epoch or an earlier loop, which is gone"
         )
-    return next(filter(None, map(catalog.damage, checkpoint.files.values())), None)
+    damage = catalog.damage(checkpoint.files[me.rank])
+    (rank,) = highest((step,), me.rank if damage else _UNKNOWN)
+    return None if rank == _UNKNOWN else damage or f"{checkpoint.files[rank].name} is damaged"
 
 
 def _stop_of(catalog: Catalog, checkpoint: Checkpoint, me: RankInfo) -> Stop:

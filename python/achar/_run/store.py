@@ -30,6 +30,8 @@ from achar._state.shards import showing_shards
 
 S = TypeVar("S", bound=Stream[Any])
 
+_MOST_OPENED = 16
+
 _interrupted: dict[str, set[str]] = {}
 """For each folder, the names that a loop had changed when its notebook cell was interrupted."""
 _trained: set[str] = set()
@@ -98,7 +100,7 @@ class Store:
         self._schedule.agree(loop)
         if me.rank and not files.is_url(self._options.folder):
             lock.check_shared(self._options.folder)
-        found = routes.newest_route(catalog, me)
+        found = routes.newest_route(catalog, me, self._schedule.peers.highest)
         self._schedule.agree(tuple(stop.step for stop in found))
         # A lone step 0 is not restored, but is an earlier attempt of this run.
         if file := catalog.file(found[-1].step if found else 0, me):
@@ -196,8 +198,12 @@ class Store:
         if not any(self._schedule.agree(level.path, bool(logs))):
             return {}
         catalog, rank = self.checkpoints._catalog, self.checkpoints._rank_info().rank
-        own = (each.files[rank] for each in catalog.checkpoints() if rank in each.files)
-        self._copies.prune(catalog.notes(file).get("run", {}).get("files", {}) for file in own)
+        own = [each.files[rank] for each in catalog.checkpoints() if rank in each.files]
+        # A step adds about one piece of each log, and opening many pays only if half may go.
+        unread = sum(file.notes is None for file in own)
+        spare = 2 * unread * len(logs) if unread > _MOST_OPENED else 0
+        records = (catalog.notes(file).get("run", {}).get("files", {}) for file in own)
+        self._copies.prune(records, spare)
         record = self._copies.take(logs)
         self._schedule.agree(level.path)
         return record

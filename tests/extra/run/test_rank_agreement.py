@@ -54,6 +54,22 @@ def test_a_step_that_one_rank_lacks_or_has_damaged_is_passed_over(job):
     assert job.may_warn().finish() == expected and "at step 2," in job.stderr
 
 
+def test_a_rank_resumes_from_its_own_files_alone(job):
+    watching = """
+from achar._io import files
+reader = files.Reader
+def own_only(path, *rest):
+    assert f"rank-{rank}-" in path, path
+    return reader(path, *rest)
+files.Reader = own_only
+run = """
+    job.kill(7)
+    job.edit("run = ", watching)
+    job.edit("tick()", "leave()")
+    job.finish()
+    assert "at step 6," in job.stderr
+
+
 def test_each_step_is_logged_once(job):
     opening = """
 common = open("common.log", "a", buffering=1)

@@ -108,6 +108,19 @@ def test_an_incremental_save_opens_few_steps_and_unused_packs_still_go(tmp_path,
     assert len(os.listdir(tmp_path / "shared-data")) == 1
 
 
+def test_short_jobs_that_rotate_take_turns_to_remove_packs(tmp_path, seen):
+    store = achar.Checkpoints(tmp_path, keep=STEPS, incremental=True)
+    for step in range(STEPS):
+        store.save(state(step == 0), step, durable=False)
+    counts = seen()
+    for step in (STEPS, STEPS + 1):
+        store = achar.Checkpoints(tmp_path, incremental=True)
+        store.resume()
+        store.save(state(0), step)
+        assert step > STEPS or len(counts["opened"]) < 50
+    assert len(os.listdir(tmp_path / "shared-data")) == 1
+
+
 @pytest.fixture
 def on_rank(tmp_path, monkeypatch):
     def on(rank, keep=2):

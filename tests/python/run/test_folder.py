@@ -40,6 +40,25 @@ def steps_in(tmp_path):
     return achar.Checkpoints(tmp_path / "saved").steps()
 
 
+def test_a_restart_with_a_log_opens_few_of_many_steps(tmp_path):
+    source = """
+    from achar._io import files
+    opened, reader = set(), files.Reader
+    files.Reader = lambda path, *rest: opened.add(path) or reader(path, *rest)
+    log = open("log.txt", "a")
+    run = achar.Run(
+        "saved", every_steps=1, keep=99, exclude=["opened"], save_options={"durable": False}
+    )
+    for i in run.loop(range(30)):
+        print(i, file=log)
+    print(len(opened))
+    """
+    script = Script(tmp_path, source)
+    script.finish()
+    script.edit("range(30)", "range(31)")
+    assert int(script.finish()) < 25
+
+
 @pytest.mark.parametrize("mode", ["'a'", "'w'", "'a', 1"])
 def test_each_step_is_logged_once(tmp_path, mode):
     script = Script(tmp_path, LOGGING.replace("MODE", mode))
