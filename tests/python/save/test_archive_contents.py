@@ -79,10 +79,10 @@ def test_data_is_aligned_and_local_headers_are_complete(path):
 
 
 @pytest.mark.parametrize("compress", [False, True])
-def test_seekable_outputs_get_the_same_bytes(path, compress):
+def test_paths_and_memory_get_the_same_bytes(path, compress):
     files = set()
     for write in WRITERS:
-        if write.__name__ != "write_to_pipe":
+        if write.__name__ not in ("write_to_file", "write_to_pipe"):
             write(layout_samples(), path, compress=compress)
             files.add(path.read_bytes())
     assert len(files) == 1

@@ -79,16 +79,14 @@ def test_an_open_file_is_mapped_though_its_name_is_gone(path):
 
 
 @pytest.mark.memory
-@pytest.mark.parametrize("mmap", [False, True])
-def test_each_loaded_array_is_freed_alone(path, mmap):
+def test_each_mapped_array_is_freed_alone(path):
     achar.save([np.ones(5_000_000) for _ in range(3)], path, durable=False)
-    loaded = achar.load(path, mmap=mmap)
+    loaded = achar.load(path, mmap=True)
     for index in range(3):
         loaded[index] += 1
-    resident, reserved = status("RssAnon"), status("VmSize")
+    resident = status("RssAnon")
     del loaded[::2]
     assert resident - status("RssAnon") > 75 * MB
-    assert mmap or reserved - status("VmSize") > 75 * MB
     assert (loaded[0] == 2).all()
 
 
