@@ -1,5 +1,6 @@
 /* Each plain value is encoded in full, in a form that does not depend on the pickle protocol. A's
- * encodings are kept by name, and B's are compared with them. */
+ * encodings are kept by name, and B's are compared with them. A shared value may have its contents
+ * under only one of its names, so at the others the two files' references are followed in step. */
 #include "ops/diff/values.h"
 
 #include <errno.h>
@@ -21,6 +22,7 @@ enum {
     DEEPEST = 8, /* nesting within one encoded value */
     WORD = 8,
     TOKEN = 1 + WORD,
+    SPARE_ITEMS = 1000000, /* that lists may have beyond one for each byte of their pickle */
 };
 
 /* An encoding is a series of tokens: a tag and a word. For the tags from TEXT on, the word is the
@@ -39,11 +41,29 @@ enum {
     OTHER
 };
 
+/* Where the contents of a value are, as seen from one of its names. */
+typedef enum contents {
+    IN_CODE,
+    UNDER_NAME,
+    ELSEWHERE,
+    IN_TENSOR,
+} contents;
+
 typedef struct known_value {
     achar_text code;
-    const achar_value *value;
-    bool paired;
+    achar_value *value;
+    contents contents;
+    bool selected, paired;
 } known_value;
+
+typedef struct pair {
+    achar_value *a, *b;
+} pair;
+
+typedef struct reference {
+    pair values;
+    achar_text name;
+} reference;
 
 typedef struct comparison {
     achar_diff *diff;
@@ -51,7 +71,10 @@ typedef struct comparison {
     const achar_pairing *pairing;
     achar_visit *visit;
     bool in_b;
-    achar_map by_name; /* to a known_value of A */
+    achar_map by_name;                /* to a known_value of A */
+    achar_map compared;               /* its keys are pairs */
+    achar_buffer references, pending; /* of `reference`, and of `pair` */
+    uint64_t items_left;              /* Lists that share parts could have an endless encoding. */
     achar_buffer path, name, code;
     achar_arena arena;
 } comparison;
@@ -261,8 +284,12 @@ static bool encode(comparison *c, const achar_value *value, unsigned depth)
         return put_bytes(c, OTHER, value->text);
     case ACHAR_VALUE_GLOBAL: /* without its module, which depends on the protocol */
         return put_bytes(c, NAME, value->global->name);
-    case ACHAR_VALUE_TUPLE:
     case ACHAR_VALUE_LIST:
+        if (value->items.count > c->items_left)
+            return false;
+        c->items_left -= value->items.count;
+        __attribute__((fallthrough));
+    case ACHAR_VALUE_TUPLE:
         (void)put_token(c, SEQUENCE, value->items.count);
         for (size_t i = 0; i < value->items.count; i++)
             if (!encode(c, value->items.at[i], depth + 1))
@@ -338,19 +365,49 @@ static bool add_difference(comparison *c, const achar_value *a, const achar_valu
     return added.name && added.a && added.b;
 }
 
-/* Stores the value in `code` under `name` for A, or compares it for B. Paths with the same name,
- * as the keys 1 and "1" have, are paired in order. Returns false when memory runs out. */
-static bool record(comparison *c, const achar_value *value)
+/* Notes that the pair is being compared, and returns false if it was before. */
+static bool is_new_pair(comparison *c, pair values)
 {
-    achar_text code = {(const char *)c->code.data, c->code.size};
+    if (achar_map_get(&c->compared, &values, sizeof values) != ACHAR_NONE)
+        return false;
+    const pair *key = achar_arena_copy(&c->arena, &values, sizeof values);
+    size_t *place = key ? achar_map_place(&c->compared, key, sizeof values) : NULL;
+    if (place)
+        *place = 0;
+    c->pending.failed |= !place;
+    return place != NULL;
+}
+
+/* Compares what the files have under `name`. Returns false when memory runs out. */
+static bool compare(comparison *c, const known_value *a, const known_value *b)
+{
+    pair values = {a->value, b->value};
+    bool alike = a->contents == b->contents && a->contents != ELSEWHERE;
+    if (alike && a->contents != IN_CODE)
+        (void)is_new_pair(c, values);
+    if (!a->selected || !b->selected || a->contents == IN_TENSOR || b->contents == IN_TENSOR)
+        return true;
+    if (alike || achar_value_is_atom(a->value) || achar_value_is_atom(b->value))
+        return (agree(c->options, a->code, b->code) && !differ_in_class(c, a->value, b->value)) ||
+               add_difference(c, a->value, b->value);
+    if (achar_map_get(&c->compared, &values, sizeof values) != ACHAR_NONE)
+        return true;
+    reference later = {values,
+                       {achar_arena_copy(&c->arena, c->name.data, c->name.size), c->name.size}};
+    achar_buffer_put(&c->references, &later, sizeof later);
+    return later.name.data && !c->references.failed;
+}
+
+/* Stores the value under `name` for A, or compares it for B. Paths with the same name, as the keys
+ * 1 and "1" have, are paired in order. Returns false when memory runs out. */
+static bool record(comparison *c, known_value met)
+{
     while (!c->name.failed && achar_visit_spend(c->visit, c->name.size)) {
         size_t found = achar_map_get(&c->by_name, c->name.data, c->name.size);
         known_value *known = found == ACHAR_NONE ? NULL : (known_value *)found;
         if (known && c->in_b && !known->paired) {
             known->paired = true;
-            return (agree(c->options, known->code, code) &&
-                    !differ_in_class(c, known->value, value)) ||
-                   add_difference(c, known->value, value);
+            return compare(c, known, &met);
         }
         if (known) {
             achar_buffer_put_byte(&c->name, '~');
@@ -358,12 +415,12 @@ static bool record(comparison *c, const achar_value *value)
         }
         if (c->in_b)
             return true;
-        code.data = achar_arena_copy(&c->arena, code.data, code.size);
-        known = achar_arena_copy(&c->arena, &(known_value){.code = code, .value = value},
-                                 sizeof *known);
+        met.code.data = achar_arena_copy(&c->arena, met.code.data, met.code.size);
+        known = achar_arena_copy(&c->arena, &met, sizeof met);
         const char *name = achar_arena_copy(&c->arena, c->name.data, c->name.size);
-        size_t *place =
-            code.data && known && name ? achar_map_place(&c->by_name, name, c->name.size) : NULL;
+        size_t *place = met.code.data && known && name
+                            ? achar_map_place(&c->by_name, name, c->name.size)
+                            : NULL;
         if (place)
             *place = (uintptr_t)known;
         return place != NULL;
@@ -372,22 +429,103 @@ static bool record(comparison *c, const achar_value *value)
 }
 
 /* Code that is stored by value carries identifiers that differ from one process to the next. */
-static bool is_skipped(const achar_site *site)
+static bool is_code(achar_value *value)
 {
-    const achar_path *path = site->path;
-    const achar_value *value = site->value;
     const achar_value *function =
         value->kind == ACHAR_VALUE_OBJECT ? value->object->callable : NULL;
     achar_text module = achar_value_is(function, ACHAR_VALUE_GLOBAL) ? function->global->module
                                                                      : achar_text_over("");
-    if (path &&
-        (path->is_key || (path->mapping && achar_value_is_string(path->slot[-1], "_metadata"))))
-        return true;
-    if (as_object_array(value).items || achar_value_is_rebuilt(value, "array_scalar") ||
-        achar_value_is_rebuilt(value, "frame_"))
+    if (achar_value_is_tensor(value) || as_object_array(value).items ||
+        achar_value_is_rebuilt(value, "array_scalar") || achar_value_is_rebuilt(value, "frame_"))
         return false;
-    return achar_value_is_tensor(site->value) || achar_text_starts(module, "dill.") ||
-           achar_text_starts(module, "cloudpickle.") || achar_value_is_rebuilt(value, "");
+    return achar_text_starts(module, "dill.") || achar_text_starts(module, "cloudpickle.") ||
+           achar_value_is_rebuilt(value, "");
+}
+
+static bool is_tensor(achar_value *value)
+{
+    return achar_value_is_tensor(value) && !as_object_array(value).items &&
+           !achar_value_is_rebuilt(value, "array_scalar");
+}
+
+static bool is_skipped(const achar_site *site)
+{
+    const achar_path *path = site->path;
+    return is_code(site->value) ||
+           (path && (path->is_key ||
+                     (path->mapping && achar_value_is_string(path->slot[-1], "_metadata"))));
+}
+
+static bool follow(comparison *c, achar_value *a, achar_value *b)
+{
+    if (a && b)
+        achar_buffer_put(&c->pending, &(pair){a, b}, sizeof(pair));
+    return achar_visit_spend(c->visit, 0) && !a == !b;
+}
+
+static bool follow_all(comparison *c, const achar_values *a, const achar_values *b)
+{
+    bool same = a->count == b->count;
+    for (size_t i = 0; same && i < a->count; i++)
+        same = follow(c, a->at[i], b->at[i]);
+    return same;
+}
+
+/* Compares two values but for their parts, which it leaves pending. Tensors that get here share no
+ * name, so nothing has compared them. */
+static bool match(comparison *c, achar_value *a, achar_value *b)
+{
+    if (is_code(a) && is_code(b))
+        return true;
+    if (is_tensor(a) || is_tensor(b))
+        return false;
+    if (sequence_items(a) && sequence_items(b))
+        return follow_all(c, sequence_items(a), sequence_items(b));
+    c->code.size = 0;
+    bool has_code = encode(c, a, 0);
+    size_t size = c->code.size;
+    if (has_code && encode(c, b, 0) && !c->code.failed) {
+        const char *codes = (const char *)c->code.data;
+        return agree(c->options, (achar_text){codes, size},
+                     (achar_text){codes + size, c->code.size - size});
+    }
+    if (a->kind != b->kind || achar_value_is_atom(a))
+        return false;
+    if (a->kind == ACHAR_VALUE_PERSISTENT)
+        return follow(c, a->persistent_id, b->persistent_id);
+    if (a->kind != ACHAR_VALUE_OBJECT)
+        return a->kind >= ACHAR_VALUE_TUPLE && follow_all(c, &a->items, &b->items);
+    const achar_object *x = a->object, *y = b->object;
+    return follow(c, x->callable, y->callable) && follow(c, x->arguments, y->arguments) &&
+           follow(c, x->keywords, y->keywords) && follow_all(c, &x->items, &y->items) &&
+           follow_all(c, &x->pairs, &y->pairs) && follow_all(c, &x->states, &y->states) &&
+           follow_all(c, &x->effects, &y->effects);
+}
+
+/* Compares what the references lead to. It is a visitor so that it has a limit on its steps. */
+static achar_status follow_references(achar_visit *visit, const achar_site *site, void *context,
+                                      achar_error *err)
+{
+    (void)site;
+    comparison *c = context;
+    c->visit = visit;
+    const reference *references = (const reference *)c->references.data;
+    for (size_t i = 0; i < c->references.size / sizeof *references; i++) {
+        pair next = references[i].values;
+        bool same = follow(c, next.a, next.b);
+        while (c->pending.size && !c->pending.failed) {
+            c->pending.size -= sizeof next;
+            memcpy(&next, c->pending.data + c->pending.size, sizeof next);
+            if (achar_value_is_atom(next.a) || is_new_pair(c, next))
+                same &= match(c, next.a, next.b);
+        }
+        c->name.size = 0;
+        achar_buffer_put(&c->name, references[i].name.data, references[i].name.size);
+        if (c->pending.failed || c->code.failed || c->name.failed ||
+            (!same && !add_difference(c, references[i].values.a, references[i].values.b)))
+            return achar_fail_memory(err);
+    }
+    return ACHAR_OK;
 }
 
 /* A value has to be in both files, so it is enough to ask about it in one that has the prefix. */
@@ -410,7 +548,12 @@ static achar_status visit(achar_visit *visit, const achar_site *site, void *cont
     c->visit = visit;
     c->code.size = 0;
     object_array array = as_object_array(value);
-    if (encode(c, value, 0)) {
+    contents contents = UNDER_NAME;
+    if (is_tensor(value)) {
+        contents = IN_TENSOR;
+        (void)put_token(c, OBJECT, 0);
+    } else if (encode(c, value, 0)) {
+        contents = IN_CODE;
         if (!site->aside)
             achar_visit_found(visit);
     } else if (array.items) {
@@ -423,10 +566,9 @@ static achar_status visit(achar_visit *visit, const achar_site *site, void *cont
         const achar_values *items = sequence_items(value);
         c->code.size = 0;
         (void)put_token(c, items ? SEQUENCE : OBJECT, items ? items->count : 0);
-        /* A set's items have no stable names. A value that a tangled pickle has shown elsewhere
-         * must not pass for the other file's own value here, whose contents are not compared. */
-        if (!set_items(value) && !achar_visit_enter(visit, site) && achar_visit_is_tangled(visit))
-            (void)put_token(c, OBJECT, 1);
+        /* A set's items have no stable names. */
+        if (!set_items(value) && !achar_visit_enter(visit, site))
+            contents = ELSEWHERE;
         /* An object's state is visited under the object's own name. */
         if (!items && (!path || !path->slot || *path->slot != value))
             return c->code.failed ? achar_fail_memory(err) : ACHAR_OK;
@@ -438,7 +580,11 @@ static achar_status visit(achar_visit *visit, const achar_site *site, void *cont
                        (achar_text){(const char *)c->path.data, c->path.size}, 0, &c->name);
     if (c->name.failed)
         return achar_fail_memory(err);
-    return !is_selected(c) || record(c, value) ? ACHAR_OK : achar_fail_memory(err);
+    known_value met = {.code = {(const char *)c->code.data, c->code.size},
+                       .value = value,
+                       .contents = contents,
+                       .selected = is_selected(c)};
+    return record(c, met) ? ACHAR_OK : achar_fail_memory(err);
 }
 
 static achar_status compare_pickles(comparison *c, const achar_reader *const readers[2],
@@ -459,11 +605,19 @@ static achar_status compare_pickles(comparison *c, const achar_reader *const rea
         c->diff->failed_side = i;
         c->in_b = i;
         achar_pickle *pickle = &objects[i].pickle;
+        c->items_left = SPARE_ITEMS + objects[i].size;
         status =
             achar_unwrap_param_names(pickle, &c->pairing->renamings[i], true, &(bool){false}, err);
         if (status == ACHAR_OK)
             status = achar_pickle_visit(pickle, true, visit, c, err);
     }
+    if (status == ACHAR_OK && c->references.size) {
+        if (!sequence_items(objects[0].pickle.root)) /* which has no name to be paired by */
+            (void)is_new_pair(c, (pair){objects[0].pickle.root, objects[1].pickle.root});
+        status = achar_pickle_visit(&objects[1].pickle, true, follow_references, c, err);
+    }
+    c->references.size = 0;
+    achar_map_free(&c->compared);
     achar_map_free(&c->by_name);
     achar_saved_object_free(&objects[0]);
     achar_saved_object_free(&objects[1]);
@@ -480,6 +634,8 @@ achar_status achar_diff_values(achar_diff *diff, const achar_reader *const reade
     if (status == ACHAR_OK) /* the modules' extra state */
         status =
             compare_pickles(&c, readers, (size_t[]){readers[0]->modules, readers[1]->modules}, err);
+    achar_buffer_free(&c.references);
+    achar_buffer_free(&c.pending);
     achar_buffer_free(&c.path);
     achar_buffer_free(&c.name);
     achar_buffer_free(&c.code);

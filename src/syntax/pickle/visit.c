@@ -372,11 +372,6 @@ achar_value *achar_visit_get(achar_visit *visit, achar_value *mapping, const cha
     return achar_value_get(mapping, key);
 }
 
-bool achar_visit_is_tangled(const achar_visit *visit)
-{
-    return visit->is_tangled;
-}
-
 void achar_visit_found(achar_visit *visit)
 {
     visit->found++;

@@ -49,8 +49,6 @@ bool achar_visit_pass(achar_visit *visit, const achar_site *site);
 /* The same, and charges the limit for the visitor's own look-ups among the value's attributes. */
 bool achar_visit_enter(achar_visit *visit, const achar_site *site);
 
-bool achar_visit_is_tangled(const achar_visit *visit);
-
 /* Notes a find, so that the enclosing containers are entered under their other paths too. */
 void achar_visit_found(achar_visit *visit);
 
