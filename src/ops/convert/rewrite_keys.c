@@ -26,7 +26,8 @@ enum {
     PLAIN = 1 << 0, /* a dict, list or tuple that is reached only through such containers */
     RENAMED = 1 << 1,
     EDITED = 1 << 2,
-    EMPTIED = 1 << 3, /* some of its pairs were hoisted */
+    EMPTIED = 1 << 3,     /* some of its pairs were hoisted */
+    INTERPRETED = 1 << 4, /* it lies in an object that interprets its contents */
 };
 
 typedef struct editor {
@@ -190,8 +191,8 @@ static bool is_needed_by_object(const editor *e, achar_visit *visit, const achar
 {
     for (; path && achar_visit_spend(visit, 0); path = path->parent) {
         achar_value **holder = slot_of(e, path->parent);
-        if (holder && interprets_contents(*holder))
-            return true;
+        if (holder)
+            return e->marks[(*holder)->id] & INTERPRETED || interprets_contents(*holder);
     }
     return false;
 }
@@ -263,6 +264,8 @@ static achar_status visit(achar_visit *visit, const achar_site *site, void *cont
         bool is_sequence = value->kind == ACHAR_VALUE_LIST || value->kind == ACHAR_VALUE_TUPLE;
         if ((is_mapping || is_sequence) && lies_in_plain(e, site->path))
             e->marks[value->id] |= PLAIN;
+        if (is_needed_by_object(e, visit, site->path))
+            e->marks[value->id] |= INTERPRETED;
         if (is_mapping && !(e->marks[value->id] & RENAMED) && !site->aside &&
             (renaming->unwrap || renaming->prefix))
             ok = rename_pairs(e, visit, site);
