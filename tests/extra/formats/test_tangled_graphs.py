@@ -69,6 +69,59 @@ def test_diff_sees_a_shared_value_that_was_replaced(tmp_path, command):
     assert done.returncode == 1 and "3.peers.5" in done.stdout
 
 
+@pytest.mark.parametrize("count", [3, 12])
+@pytest.mark.parametrize("node", [dict, types.SimpleNamespace])
+def test_diff_sees_a_reference_that_leads_elsewhere(count, node, tmp_path, command):
+    def graph(best):
+        agents = [node(w=weight(i)) for i in range(count)]  # Only their tensors tell them apart.
+        fields = [agent if node is dict else vars(agent) for agent in agents]
+        for each in fields:
+            each.update(peers=list(agents), best=agents[0])
+        fields[-1]["best"] = agents[best]
+        return agents
+
+    achar.save(graph(0), tmp_path / "a.npz")
+    achar.save(graph(1), tmp_path / "b.npz")
+    torch.save(graph(0), tmp_path / "a.pt")
+    done = command("diff", "a.npz", "b.npz")
+    assert done.returncode == 1 and ".best" in done.stdout
+    assert "value" not in command("diff", "a.npz", "a.pt").stdout
+
+
+def test_diff_compares_a_shared_object_with_a_copy(tmp_path, command):
+    def config(rate):
+        return types.SimpleNamespace(rates=[rate], options={})
+
+    shared = config(0.1)
+    for name, second in ("shared", shared), ("copy", config(0.1)), ("other", config(0.2)):
+        achar.save({"first": shared, "second": second}, tmp_path / name)
+    assert command("diff", "shared", "copy").returncode == 0
+    for names in ("shared", "other"), ("other", "shared"):
+        done = command("diff", *names)
+        assert done.returncode == 1 and "second" in done.stdout
+    assert command("diff", "shared", "other", "--atol=0.5").returncode == 0
+
+
+def test_diff_takes_lists_that_share_their_rows(tmp_path, command):
+    for name, save, last in ("a", achar.save, 2), ("b", torch.save, 2), ("c", achar.save, 3):
+        rows = [1, last]
+        for _ in range(7):
+            rows = [rows] * 50
+        save({"rows": rows}, tmp_path / name)
+    assert command("diff", "a", "b").returncode == 0
+    assert command("diff", "a", "c").returncode == 1
+
+
+def test_tensors_are_left_out_of_a_deep_chain(tmp_path, command):
+    chain = None
+    for _ in range(8000):
+        chain = {"w": np.ones(1), "next": chain}
+    achar.save({"kept": np.ones(1), "chain": chain}, tmp_path / "a.npz")
+    done = command("convert", "a.npz", "b.npz", "--exclude=*w")
+    assert done.returncode == 0, done.stderr
+    assert achar.load(tmp_path / "b.npz", missing="placeholder")["kept"] == 1
+
+
 def test_modules_that_hold_each_other_fill_a_model(tmp_path):
     def model():
         return torch.nn.ModuleList(torch.nn.Linear(1, 1) for _ in range(12))
