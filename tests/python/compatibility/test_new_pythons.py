@@ -1,5 +1,6 @@
 """What the newest Python has added, and what a save does on one that is newer still."""
 
+import dataclasses
 import io
 import sys
 
@@ -80,6 +81,15 @@ for i in run.loop(range(21)):
 print(train, history, [each["best"] is UNSET for each in history])
 """
     Script(tmp_path, source).check()
+
+
+def test_a_dataclass_names_nothing_private_that_an_older_python_lacks():
+    @dataclasses.dataclass
+    class Config:
+        rate: float = 0.5
+
+    saved = achar.pickle.dumps(Config())
+    assert b"_auto_docstring" not in saved and b"_AutoDocstring" not in saved
 
 
 def test_this_python_counts_as_tested():

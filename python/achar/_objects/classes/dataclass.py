@@ -16,9 +16,11 @@ _TABLES = ("__dataclass_fields__", "__dataclass_params__")
 def describe(cls: Any, blueprint: "Blueprint") -> None:
     methods = tuple(sorted(k for k, v in blueprint.attributes.items() if _is_generated(v)))
     blueprint.drop(*methods, *_TABLES)
-    # The generated docstring is the signature, which may contain memory addresses.
-    doc = str(blueprint.attributes.get("__doc__"))
-    if doc.startswith(f"{cls.__name__}(") and doc.endswith(")"):
+    # The generated docstring is the signature, which may contain memory addresses. From 3.15 on,
+    # a descriptor stands for it until it is first read.
+    doc = blueprint.attributes.get("__doc__")
+    is_signature = str(doc).startswith(f"{cls.__name__}(") and str(doc).endswith(")")
+    if is_signature or type(doc).__module__ == "dataclasses":
         blueprint.drop("__doc__")
         methods += ("__doc__",)
     options = {name: getattr(cls.__dataclass_params__, name) for name in _OPTIONS}
