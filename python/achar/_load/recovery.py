@@ -73,7 +73,7 @@ class FileHost(Host):
             return LoadError(f"{self.label} could not be loaded ({error_text(error)})")
         moved = " If code has moved, pass rename=." if isinstance(error, ImportError) else ""
         return LoadError(
-            f"{self.label}: {name_of(self.culprit)} failed while an object was rebuilt "
+            f"{self.label}: {printable(name_of(self.culprit))} failed while an object was rebuilt "
             f'({error_text(error)}).{moved} To load the rest, pass missing="placeholder".'
         )
 

@@ -4,7 +4,7 @@ from enum import Enum
 from types import FunctionType, ModuleType
 from typing import Any, TypeVar
 
-from achar._errors import UntrustedError
+from achar._errors import UntrustedError, printable
 from achar._trust import costs, idioms, rebuilders, standard, trust, wildcards
 from achar._trust.host import NAMED, Name, Policy, dotted, name_of, set_plain_state
 from achar._trust.rule import NONE, VALUE, Rule, UnusualError, expect
@@ -158,7 +158,7 @@ class Gate(Policy):
         return VALUE
 
     def _refusal(self, action: str) -> Exception:
-        return UntrustedError(f"{self._label} {action}; only trust=True allows that")
+        return UntrustedError(f"{self._label} {printable(action)}; only trust=True allows that")
 
     # The rules' checks call these.
 
