@@ -70,6 +70,7 @@ typedef struct comparison {
     const achar_diff_options *options;
     const achar_pairing *pairing;
     achar_visit *visit;
+    const achar_reader *reader;
     bool in_b;
     achar_map by_name;                /* to a known_value of A */
     achar_map compared;               /* its keys are pairs */
@@ -385,7 +386,9 @@ static bool compare(comparison *c, const known_value *a, const known_value *b)
     bool alike = a->contents == b->contents && a->contents != ELSEWHERE;
     if (alike && a->contents != IN_CODE)
         (void)is_new_pair(c, values);
-    if (!a->selected || !b->selected || a->contents == IN_TENSOR || b->contents == IN_TENSOR)
+    bool has_tensor = a->contents == IN_TENSOR || b->contents == IN_TENSOR;
+    if (!a->selected || !b->selected ||
+        (has_tensor && a->contents != ELSEWHERE && b->contents != ELSEWHERE))
         return true;
     if (alike || achar_value_is_atom(a->value) || achar_value_is_atom(b->value))
         return (agree(c->options, a->code, b->code) && !differ_in_class(c, a->value, b->value)) ||
@@ -576,6 +579,11 @@ static achar_status visit(achar_visit *visit, const achar_site *site, void *cont
     achar_visit_path_name(visit, path, &c->path);
     if (c->path.failed || c->code.failed)
         return achar_fail_memory(err);
+    /* An archive does not list every name of a tensor, and only those that it lists are compared.
+     */
+    if (contents == IN_TENSOR && !is_new_pair(c, (pair){value, NULL}) &&
+        achar_reader_find(c->reader, (const char *)c->path.data, c->path.size) == ACHAR_NONE)
+        contents = ELSEWHERE;
     (void)achar_rename(&c->pairing->renamings[c->in_b],
                        (achar_text){(const char *)c->path.data, c->path.size}, 0, &c->name);
     if (c->name.failed)
@@ -604,6 +612,7 @@ static achar_status compare_pickles(comparison *c, const achar_reader *const rea
     for (size_t i = 0; differ && i < 2 && status == ACHAR_OK; i++) {
         c->diff->failed_side = i;
         c->in_b = i;
+        c->reader = readers[i];
         achar_pickle *pickle = &objects[i].pickle;
         c->items_left = SPARE_ITEMS + objects[i].size;
         status =

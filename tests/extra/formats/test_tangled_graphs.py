@@ -88,6 +88,14 @@ def test_diff_sees_a_reference_that_leads_elsewhere(count, node, tmp_path, comma
     assert "value" not in command("diff", "a.npz", "a.pt").stdout
 
 
+def test_diff_sees_a_name_that_leads_to_other_tensors(tmp_path, command):
+    layers = [[weight(i)] for i in range(2)]
+    for best in range(2):
+        achar.save({"layers": layers, "best": [layers[best]]}, tmp_path / f"{best}.npz")
+    done = command("diff", "0.npz", "1.npz")
+    assert done.returncode == 1 and "best.0" in done.stdout
+
+
 def test_diff_compares_a_shared_object_with_a_copy(tmp_path, command):
     def config(rate):
         return types.SimpleNamespace(rates=[rate], options={})
