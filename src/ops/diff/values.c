@@ -70,7 +70,7 @@ typedef struct comparison {
     const achar_diff_options *options;
     const achar_pairing *pairing;
     achar_visit *visit;
-    const achar_reader *reader;
+    const achar_reader *const *readers;
     bool in_b;
     achar_map by_name;                /* to a known_value of A */
     achar_map compared;               /* its keys are pairs */
@@ -379,11 +379,37 @@ static bool is_new_pair(comparison *c, pair values)
     return place != NULL;
 }
 
+/* Returns the index of an archive's tensor, around which there may be a call, or ACHAR_NONE. */
+static size_t entry_of(const achar_value *tensor, const achar_reader *reader)
+{
+    const achar_value *inner = achar_value_argument(tensor, 0);
+    return achar_value_entry(inner ? inner : tensor, reader);
+}
+
+/* Whether B lists another tensor than its own under the name that A's has. */
+static bool are_listed_apart(const comparison *c, pair tensors)
+{
+    size_t a = entry_of(tensors.a, c->readers[0]), b = entry_of(tensors.b, c->readers[1]);
+    if (a == ACHAR_NONE || b == ACHAR_NONE)
+        return false;
+    const char *name = c->readers[0]->table.entries[a].name;
+    size_t namesake = achar_reader_find(c->readers[1], name, strlen(name));
+    return namesake != ACHAR_NONE && namesake != b;
+}
+
+static bool is_listed(const comparison *c)
+{
+    return achar_reader_find(c->readers[c->in_b], (const char *)c->path.data, c->path.size) !=
+           ACHAR_NONE;
+}
+
 /* Compares what the files have under `name`. Returns false when memory runs out. */
 static bool compare(comparison *c, const known_value *a, const known_value *b)
 {
     pair values = {a->value, b->value};
     bool alike = a->contents == b->contents && a->contents != ELSEWHERE;
+    if (alike && a->contents == IN_TENSOR && !is_listed(c) && are_listed_apart(c, values))
+        return !a->selected || !b->selected || add_difference(c, a->value, b->value);
     if (alike && a->contents != IN_CODE)
         (void)is_new_pair(c, values);
     bool has_tensor = a->contents == IN_TENSOR || b->contents == IN_TENSOR;
@@ -581,8 +607,7 @@ static achar_status visit(achar_visit *visit, const achar_site *site, void *cont
         return achar_fail_memory(err);
     /* An archive does not list every name of a tensor, and only those that it lists are compared.
      */
-    if (contents == IN_TENSOR && !is_new_pair(c, (pair){value, NULL}) &&
-        achar_reader_find(c->reader, (const char *)c->path.data, c->path.size) == ACHAR_NONE)
+    if (contents == IN_TENSOR && !is_new_pair(c, (pair){value, NULL}) && !is_listed(c))
         contents = ELSEWHERE;
     (void)achar_rename(&c->pairing->renamings[c->in_b],
                        (achar_text){(const char *)c->path.data, c->path.size}, 0, &c->name);
@@ -612,7 +637,6 @@ static achar_status compare_pickles(comparison *c, const achar_reader *const rea
     for (size_t i = 0; differ && i < 2 && status == ACHAR_OK; i++) {
         c->diff->failed_side = i;
         c->in_b = i;
-        c->reader = readers[i];
         achar_pickle *pickle = &objects[i].pickle;
         c->items_left = SPARE_ITEMS + objects[i].size;
         status =
@@ -637,7 +661,7 @@ achar_status achar_diff_values(achar_diff *diff, const achar_reader *const reade
                                const achar_pairing *pairing, const achar_diff_options *options,
                                achar_error *err)
 {
-    comparison c = {.diff = diff, .options = options, .pairing = pairing};
+    comparison c = {.diff = diff, .options = options, .pairing = pairing, .readers = readers};
     achar_status status =
         compare_pickles(&c, readers, (size_t[]){readers[0]->pickle, readers[1]->pickle}, err);
     if (status == ACHAR_OK) /* the modules' extra state */

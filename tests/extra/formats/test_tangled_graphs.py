@@ -88,10 +88,12 @@ def test_diff_sees_a_reference_that_leads_elsewhere(count, node, tmp_path, comma
     assert "value" not in command("diff", "a.npz", "a.pt").stdout
 
 
-def test_diff_sees_a_name_that_leads_to_other_tensors(tmp_path, command):
+@pytest.mark.parametrize("order", [list, reversed])
+def test_diff_sees_a_name_that_leads_to_other_tensors(order, tmp_path, command):
     layers = [[weight(i)] for i in range(2)]
     for best in range(2):
-        achar.save({"layers": layers, "best": [layers[best]]}, tmp_path / f"{best}.npz")
+        obj = {"layers": layers, "best": [[layers[best]]]}
+        achar.save(dict(order(obj.items())), tmp_path / f"{best}.npz")
     done = command("diff", "0.npz", "1.npz")
     assert done.returncode == 1 and "best.0" in done.stdout
 
