@@ -525,7 +525,7 @@ static bool match(comparison *c, achar_value *a, achar_value *b)
     if (a->kind != ACHAR_VALUE_OBJECT)
         return a->kind >= ACHAR_VALUE_TUPLE && follow_all(c, &a->items, &b->items);
     const achar_object *x = a->object, *y = b->object;
-    return follow(c, x->callable, y->callable) && follow(c, x->arguments, y->arguments) &&
+    return x && y && follow(c, x->callable, y->callable) && follow(c, x->arguments, y->arguments) &&
            follow(c, x->keywords, y->keywords) && follow_all(c, &x->items, &y->items) &&
            follow_all(c, &x->pairs, &y->pairs) && follow_all(c, &x->states, &y->states) &&
            follow_all(c, &x->effects, &y->effects);
@@ -638,7 +638,9 @@ static achar_status compare_pickles(comparison *c, const achar_reader *const rea
         c->diff->failed_side = i;
         c->in_b = i;
         achar_pickle *pickle = &objects[i].pickle;
-        c->items_left = SPARE_ITEMS + objects[i].size;
+        /* The size decides whether a pickle counts as tangled, which should hold for both. */
+        pickle->size = achar_max(objects[0].pickle.size, objects[1].pickle.size);
+        c->items_left = SPARE_ITEMS + pickle->size;
         status =
             achar_unwrap_param_names(pickle, &c->pairing->renamings[i], true, &(bool){false}, err);
         if (status == ACHAR_OK)
