@@ -4,12 +4,12 @@ from collections.abc import Iterator, Mapping
 from contextlib import ExitStack
 from functools import cached_property, partial
 from itertools import islice
-from typing import Any, Self
+from typing import Any, NoReturn, Self
 
 from achar._arrays import backends
 from achar._arrays.materialize import Framework
 from achar._arrays.slicing import Part, Slice
-from achar._errors import LoadError
+from achar._errors import LoadError, SaveError
 from achar._io import files
 from achar._load.renames import MovedNames
 from achar._native.archive import Entry
@@ -101,6 +101,12 @@ class Archive(Mapping[str, Any]):
 
     def __exit__(self, *exception: object) -> None:
         self.close()
+
+    def __reduce__(self) -> NoReturn:
+        raise SaveError(
+            f"an Archive is an open file ({self._reader.label}), and cannot be saved or sent. Keep "
+            "its path and call achar.open where it is used, or pass it as external=."
+        )
 
     def __repr__(self) -> str:
         state = "closed" if self._closed else f"{self._reader.format}, {len(self)} tensors"

@@ -194,3 +194,11 @@ def test_a_notebook_gets_a_table_of_text(tmp_path):
     assert r"<td>&lt;script&gt;&amp;\x1b\u202e</td><td>float32</td><td>(2, 3)</td><td>24" in table
     assert "<i>" not in table
     assert "and 100 more" in achar.open(saved(list(np.ones((600, 1)))))._repr_html_()
+
+
+def test_an_archive_is_refused_as_an_open_file(tmp_path):
+    achar.save({"w": np.ones(2)}, tmp_path / "a.npz")
+    with achar.open(tmp_path / "a.npz") as archive:
+        with pytest.raises(achar.SaveError, match=r"obj\['data'\]: an Archive is an open file"):
+            achar.save({"data": archive}, tmp_path / "b.npz")
+        achar.save({"data": archive}, tmp_path / "b.npz", external={"data": archive})
