@@ -89,7 +89,7 @@ fold_wide(uint32_t crc, unsigned char *dst, const unsigned char *src, size_t siz
     const __m256i by = _mm256_broadcastsi128_si256(FOLD_1024_BITS);
     while (size - at >= LANES * sizeof *sums) {
         /* The CPU's own prefetching stops at the end of each page. */
-        for (size_t line = 0; line < sizeof sums; line += CACHE_LINE)
+        for (size_t line = 0; line < LANES * sizeof *sums; line += CACHE_LINE)
             __builtin_prefetch((const void *)((uintptr_t)src + at + line + READ_AHEAD));
 #pragma GCC unroll 4
         for (size_t i = 0; i < LANES; i++, at += sizeof *sums)
