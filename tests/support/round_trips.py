@@ -1,4 +1,4 @@
-"""Round trips within one process."""
+"""Fixtures for round trips within one process."""
 
 import io
 import pickle
