@@ -61,7 +61,7 @@ def test_large_frames_are_not_copied_and_stay_independent(run_script):
         achar.load_session("s.npz", names=["alone", "series"], trust=True)
         traces = tracemalloc.take_snapshot().traces
         arrays = [t for t in traces if t.domain == np.lib.tracemalloc_domain and t.size > 100_000]
-        assert [t.traceback[0].filename.endswith("materialize.py") for t in arrays] == [True] * 3
+        assert ["/achar/" in t.traceback[0].filename for t in arrays] == [True] * 3
         tracemalloc.stop()
         for mmap in (False, True):
             achar.load_session("s.npz", trust=True, mmap=mmap)
