@@ -26,7 +26,7 @@ typedef enum achar_status {
     ACHAR_E_MEMORY,      /* an allocation failed */
     ACHAR_E_FORMAT,      /* not a format that achar reads */
     ACHAR_E_CORRUPT,     /* a known format, but damaged */
-    ACHAR_E_UNSUPPORTED, /* intact, but needs a newer achar or a feature that achar lacks */
+    ACHAR_E_UNSUPPORTED, /* valid, but needs a newer achar or a feature that achar lacks */
     ACHAR_E_LIMIT,       /* past a stated limit on size, count or nesting */
     ACHAR_E_RANGE,       /* a name, an index or a range that the archive or the tensor lacks */
     ACHAR_E_ARGUMENT,    /* the caller asked for something impossible */

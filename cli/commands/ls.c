@@ -140,7 +140,7 @@ const cli_command cli_ls_command = {
     .details =
         "Lists each tensor's name, dtype, shape and size, and the tensor that it is tied to.\n"
         "Reads only headers. FILE may be a shard index, a model's folder, or a run's folder,\n"
-        "which stands for its newest intact step.",
+        "which stands for its newest valid step.",
     .options = {[SELECT] = {"select", "GLOB",
                             "list and total the names that match; may be repeated"}},
     .run = run,

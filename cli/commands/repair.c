@@ -182,9 +182,9 @@ static int run(const cli_call *call)
 const cli_command cli_repair_command = {
     .name = "repair",
     .operands = "IN OUT",
-    .summary = "recover what is intact in a cut-off or damaged file",
+    .summary = "recover the valid parts of a cut-off or damaged file",
     .details =
-        "Writes every intact tensor of IN to OUT, and lists what is lost. OUT has the format that\n"
+        "Writes every valid tensor of IN to OUT, and lists what is lost. OUT has the format that\n"
         "its suffix clearly names, or else IN's. An achar archive or a torch file keeps the rest\n"
         "of its object. IN is never touched. The exit status is 1 if anything is lost.",
     .options = {[FORCE] = {"force", NULL, "replace OUT if it exists"}},

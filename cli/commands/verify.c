@@ -160,10 +160,10 @@ static const char *advice_for(const achar_reader *reader, const achar_verdict *v
     if (reader->format->lacks_repair)
         return "`achar convert --exclude` can leave out the damaged tensors";
     if (!reader->format->is_delegated)
-        return "`achar repair` can recover what is intact";
+        return "`achar repair` can recover the valid parts";
     return verdict->finding_count < reader->entry_names.count
-               ? "`python -m achar repair` can recover what is intact"
-               : "no tensor is intact";
+               ? "`python -m achar repair` can recover the valid parts"
+               : "no tensor is valid";
 }
 
 /* `place` is the file's index in a step, or ACHAR_NONE if it is in none. A run may delete a step's
@@ -214,7 +214,7 @@ static void note_incomplete(report *all, const char *folder, const achar_checkpo
                 checkpoint->lack);
 }
 
-/* `finite` is the last step before `first` that is complete, intact and finite, or NULL. */
+/* `finite` is the last step before `first` that is complete, valid and finite, or NULL. */
 static void note_divergence(report *all, const char *folder, const achar_step *first,
                             const achar_step *finite)
 {

@@ -44,7 +44,7 @@ static int open_newest(cli_source *source, const char *folder)
     achar_checkpoint_file *file = achar_checkpoint_main_file(checkpoint);
     source->notes = checkpoint->notes;
     cli_note("taking step %" PRIu64 "%s: %s", source->notes.step,
-             source->notes.has_diverged ? ", since no intact step is finite" : "", file->path);
+             source->notes.has_diverged ? ", since no valid step is finite" : "", file->path);
     cli_input *input = &source->input;
     *input = (cli_input){.path = file->path, .reader = file->reader};
     file->reader = NULL;

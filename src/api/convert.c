@@ -58,7 +58,7 @@ static achar_status make_settings(achar_convert_settings *settings,
     return achar_check_json_object(settings->output.metadata, "the metadata", err);
 }
 
-/* Opens the newest intact step if `path` is a run's folder and `takes_runs`. */
+/* Opens the newest valid step if `path` is a run's folder and `takes_runs`. */
 static achar_status open_input(achar_reader **reader, const char *path, bool takes_runs,
                                achar_progress *progress, achar_error *err)
 {

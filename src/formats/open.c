@@ -235,7 +235,7 @@ static achar_status check_member(const achar_reader *reader, achar_member *membe
     }
     return achar_fail(err, ACHAR_E_CORRUPT, file_size,
                       "the file is cut short: it has %" PRIu64 " bytes, and '%s' needs %" PRIu64
-                      " at byte %" PRIu64 " (`achar repair` can recover what is intact)",
+                      " at byte %" PRIu64 " (`achar repair` can recover the valid parts)",
                       file_size, member->name ? member->name : "a storage", member->size,
                       member->offset);
 }

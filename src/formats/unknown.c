@@ -147,7 +147,7 @@ static achar_status refuse_damaged_zip_start(const achar_reader *reader, achar_e
     if (damaged)
         return achar_fail(err, ACHAR_E_CORRUPT, 0,
                           "the file is a ZIP archive whose start is damaged "
-                          "(`achar repair` can recover what is intact)");
+                          "(`achar repair` can recover the valid parts)");
     return achar_is_file_fault(status) ? ACHAR_OK : status;
 }
 

@@ -430,11 +430,11 @@ static achar_status copy_over(achar_output *output, achar_error *err)
     if (achar_system.close(target) != 0 && !cause)
         cause = errno;
     output->has_temporary = !cause;
-    return cause
-               ? achar_fail_system(err, cause,
-                                   "cannot overwrite '%s'; the new file is whole in '%s' beside it",
-                                   output->path, output->temporary)
-               : ACHAR_OK;
+    return cause ? achar_fail_system(
+                       err, cause,
+                       "cannot overwrite '%s'; the new file is complete in '%s' beside it",
+                       output->path, output->temporary)
+                 : ACHAR_OK;
 }
 
 /* Stands in for a rename. After a failure or a kill, no sweep removes the only whole copy. */
@@ -517,7 +517,7 @@ achar_status achar_output_commit(achar_output *output, achar_error *err)
     if (status != ACHAR_OK || !output->durable || !(cause = sync_once(output->folder)))
         return status;
     achar_error_set(err, ACHAR_E_NOT_DURABLE, cause, ACHAR_NO_OFFSET,
-                    "'%s' is in place and whole, but may not be durable: cannot sync its folder",
+                    "'%s' is in place and valid, but may not be durable: cannot sync its folder",
                     output->path);
     return ACHAR_E_NOT_DURABLE;
 }

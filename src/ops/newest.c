@@ -28,7 +28,7 @@ static achar_status skip(const char **note, achar_arena *arena, const char *stat
                                                                  : achar_fail_memory(err);
 }
 
-/* Sets `*note` if the step is to be passed over. A step that may be intact never is. */
+/* Sets `*note` if the step is to be passed over. A step that may be valid never is. */
 static achar_status judge(achar_checkpoint *checkpoint, const char **note, achar_arena *arena,
                           achar_verified *verified, achar_progress *progress, achar_error *err)
 {
@@ -78,7 +78,7 @@ static achar_status choose(achar_newest *newest, achar_catalog *catalog, achar_v
         }
     }
     return achar_fail(err, ACHAR_E_CORRUPT, ACHAR_NO_OFFSET,
-                      "no step is complete and intact; name a file in the folder, or recover one "
+                      "no step is complete and valid; name a file in the folder, or recover one "
                       "with `achar repair`");
 }
 

@@ -12,8 +12,8 @@ typedef struct achar_plain_value {
     size_t depth, order;
 } achar_plain_value;
 
-/* The three arrays are valid JSON, in the form that docs/format.md gives for the manifest's keys.
- * Text may borrow from the reader. */
+/* The three arrays are valid JSON, in the form that docs/internals/format.md gives for the
+ * manifest's keys. Text may borrow from the reader. */
 typedef struct achar_object_info {
     achar_plain_value *values; /* the outermost first */
     size_t value_count, value_capacity;

@@ -5,7 +5,7 @@
 
 #include "read/reader.h"
 
-/* Serves the requests for large, stored, cached and intact members, and removes them from the list.
+/* Serves the requests for large, stored, cached and valid members, and removes them from the list.
  * The rest are for achar_read_members, which also says what is wrong with a member. Fails only if
  * it is cancelled or memory runs out. */
 achar_status achar_serve_from_cache(const achar_reader *reader, achar_request *requests,

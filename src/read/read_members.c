@@ -131,7 +131,7 @@ static achar_status handle_failure(const batch *b, const item *it, achar_status 
         status == ACHAR_E_IO && cause->system_errno == EIO && !b->reader->input.callback.read;
     if (!achar_is_file_fault(status) && !bad_sector)
         return status;
-    /* What a library cannot decode may well be intact. */
+    /* What a library cannot decode may well be valid. */
     if (status == ACHAR_E_UNSUPPORTED && !b->reader->salvaging && b->reader->format->is_delegated)
         return achar_error_in(status, "tensor", it->member->name, cause);
     (void)error_in_file(b->reader, it->member, status, cause);

@@ -33,7 +33,7 @@ static const char *key_of(achar_buffer *key, const achar_reader *reader, size_t 
     return achar_buffer_text(key);
 }
 
-/* Requests the members that are not known to be intact, and returns their number. */
+/* Requests the members that are not known to be valid, and returns their number. */
 static size_t list_requests(const achar_reader *reader, const achar_verified *verified,
                             achar_request *requests, achar_progress *progress)
 {

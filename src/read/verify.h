@@ -31,7 +31,7 @@ achar_status achar_reader_verify(const achar_reader *reader, achar_verdict *verd
 
 void achar_verdict_free(achar_verdict *verdict);
 
-/* The members of packs that were found intact. Start from {0}. */
+/* The members of packs that were found valid. Start from {0}. */
 typedef struct achar_verified {
     achar_map members;
     achar_arena arena;

@@ -1,6 +1,6 @@
 /* What a file may ask of a reader. Each limit is far above real use and is listed in
- * docs/format.md. Past one, a file is refused with ACHAR_E_LIMIT and a message that names it.
- * base/budget.h has the limit on memory. */
+ * docs/internals/format.md. Past one, a file is refused with ACHAR_E_LIMIT and a message that names
+ * it. base/budget.h has the limit on memory. */
 #ifndef ACHAR_SYNTAX_LIMITS_H
 #define ACHAR_SYNTAX_LIMITS_H
 

@@ -100,12 +100,12 @@ static void test_each_kind_of_difference(void)
 static void test_a_diff_says_which_file_is_damaged(void)
 {
     achar_tensor tensor = tensor_at("text", "uint8", "some values", SHAPE(11), NULL);
-    file intact = save_and_open("a.npz", &tensor, 1);
+    file valid = save_and_open("a.npz", &tensor, 1);
     achar_buffer bytes = read_file("a.npz");
     bytes.data[position_of(&bytes, "some values")] ^= 1;
     write_file("b.npz", bytes.data, bytes.size);
     file damaged = open_file("b.npz");
-    const achar_name_list *sides[] = {&intact.names, &damaged.names};
+    const achar_name_list *sides[] = {&valid.names, &damaged.names};
     for (size_t side = 0; side < 2; side++) {
         achar_diff diff;
         CHECK(achar_diff_files(&diff, sides[1 - side], sides[side], &(achar_diff_options){0},
@@ -114,7 +114,7 @@ static void test_a_diff_says_which_file_is_damaged(void)
         achar_diff_free(&diff);
     }
     achar_buffer_free(&bytes);
-    close_file(&intact);
+    close_file(&valid);
     close_file(&damaged);
 }
 

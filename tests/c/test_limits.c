@@ -1,4 +1,5 @@
-/* Each limit of docs/format.md is met with a refusal that names it. Large files here are sparse. */
+/* Each limit of docs/internals/format.md is met with a refusal that names it. Large files here are
+ * sparse. */
 #include <fcntl.h>
 #include <unistd.h>
 

@@ -1,4 +1,4 @@
-/* What the writer writes, the reader reads, and it is laid out as docs/format.md says. */
+/* What the writer writes, the reader reads, and it is laid out as docs/internals/format.md says. */
 #include "base/crc32.h"
 #include "formats/achar/constants.h"
 #include "support.h"

@@ -62,7 +62,7 @@ class Checkpoints:
 
     Args:
         folder: A path or an fsspec URL. It is made at the first save.
-        keep: How many of the newest intact checkpoints stay; `None` keeps all. By default it is
+        keep: How many of the newest valid checkpoints stay; `None` keeps all. By default it is
             what the folder's last save had, or else 3.
         per_rank: Whether each rank of a distributed job saves and resumes a file of its own.
         best: Whether the lowest or the highest `metric` is best. The best checkpoint is kept too.
@@ -290,7 +290,7 @@ class Checkpoints:
     def resume(
         self, step: SupportsIndex | None = None, **load_options: Unpack[LoadOptions]
     ) -> tuple[Any, int] | None:
-        """Return `(obj, step)` from the newest intact, finite checkpoint; `None` if there is none.
+        """Return `(obj, step)` from the newest valid, finite checkpoint; `None` if there is none.
 
         It warns of the damaged and diverged checkpoints that it skips. It raises if it skips all,
         or if the one it finds cannot be loaded. `step` takes that step, even if it has diverged.
@@ -347,7 +347,7 @@ class Checkpoints:
         return self._folder.path(file_name(_checked_step(step), *self._rank_info()))
 
     def best_step(self) -> int | None:
-        """Return the intact step with the best metric, or `None` if none has a metric."""
+        """Return the valid step with the best metric, or `None` if none has a metric."""
         pending.wait_for(self._futures)
         return rotation.best_step(self._catalog, self._settings()[1])
 

@@ -1,4 +1,4 @@
-"""Lists the checkpoints in a folder, and checks which of them are intact."""
+"""Lists the checkpoints in a folder, and checks which of them are valid."""
 
 import errno
 import re
@@ -149,7 +149,7 @@ class Catalog:
             return checkpoint.ranks is None
         return len({self.notes(file).get("job") for file in files} - {None}) <= 1
 
-    def is_intact(self, checkpoint: Checkpoint) -> bool:
+    def is_valid(self, checkpoint: Checkpoint) -> bool:
         return self.is_complete(checkpoint) and not any(map(self.damage, checkpoint.files.values()))
 
     def is_finite(self, checkpoint: Checkpoint) -> bool:
@@ -201,7 +201,7 @@ class Catalog:
         self.check_if_unreadable(file)
         if recheck:
             self.pool.doubt(file.packs)
-        if file.damage or all(map(self.pool.is_intact, file.packs)):
+        if file.damage or all(map(self.pool.is_valid, file.packs)):
             return file.damage
         return self._damage_in_packs(file)
 
@@ -213,7 +213,7 @@ class Catalog:
         except (CorruptError, FileNotFoundError) as error:
             self.check_unchanged(file)
             return str(error)
-        except LoadError:  # A pack of a newer format is intact.
+        except LoadError:  # A pack of a newer format is valid.
             pass
         return None
 
@@ -234,7 +234,7 @@ class Catalog:
                 return self._read(file, verify, is_retry=True)
             file.notes, file.damage = {}, str(error)
         except LoadError as error:
-            # A file of a newer format is intact, and must not be skipped.
+            # A file of a newer format is valid, and must not be skipped.
             file.notes, file.is_ours = {}, False
             if error._is_unknown_format:
                 file.damage = str(error)

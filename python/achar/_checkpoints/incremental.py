@@ -45,7 +45,7 @@ class Incremental(Prepared):
         self._spare_rooms: list[Any] = []
 
     def divide(self, candidates: set[str]) -> None:
-        """Hash the tensors, and find those that these packs or any of the same name hold intact."""
+        """Hash the tensors, and find valid copies in these packs or any of the same name."""
         if not self._members:
             return
         if self._pool.is_link():
@@ -68,14 +68,14 @@ class Incremental(Prepared):
             self._claim([*self._reused, *new])
             doomed = pack_notices.listed_in(pool.folder, "removing")
             pool.forget_listing()
-            lost = {name for name in self._reused if name in doomed or not pool.is_intact(name)}
+            lost = {name for name in self._reused if name in doomed or not pool.is_valid(name)}
             if not lost:
                 break
             candidates = candidates - lost
         for name, group in new.items():
             if name in doomed:
                 self._new.append((self._claim_fresh_name(name), group))
-            elif pool.is_intact(name):  # Another rank has written it, or a save that was killed.
+            elif pool.is_valid(name):  # Another rank has written it, or a save that was killed.
                 self._reused[name] = {member: at for at, member in enumerate(group)}
             else:
                 self._new.append((name, group))

@@ -43,7 +43,7 @@ class _Pack:
 
     version: Hashable
     items: list[Item] | None = None
-    is_intact: bool | None = None
+    is_valid: bool | None = None
     checked_at: float = 0
 
 
@@ -82,23 +82,23 @@ class Pool:
             self._read(name, pack, verify=False)
         return (pack and pack.items) or []
 
-    def is_intact(self, name: str) -> bool:
-        if (pack := self.listed().get(name)) and pack.is_intact is None:
+    def is_valid(self, name: str) -> bool:
+        if (pack := self.listed().get(name)) and pack.is_valid is None:
             self._read(name, pack, verify=True)
-        return bool(pack and pack.is_intact)
+        return bool(pack and pack.is_valid)
 
     def doubt(self, names: Iterable[str]) -> None:
         """Have these packs read again before they are next used."""
         for name in names:
             if pack := self._known.get(name):
-                pack.is_intact = None
+                pack.is_valid = None
 
     def mark_written(self, written: dict[str, list[Item]]) -> None:
         """Record the packs that this process has just written, so that they are not read back."""
         self.forget_listing()
         for name, pack in self.listed().items():
             if name in written:
-                pack.items, pack.is_intact, pack.checked_at = written[name], True, monotonic()
+                pack.items, pack.is_valid, pack.checked_at = written[name], True, monotonic()
 
     def scrub(self, names: Collection[str]) -> None:
         """Read a share of these packs again, in turn, since a disk's own faults change no date."""
@@ -152,9 +152,9 @@ class Pool:
                 pack.items = [Item(each.name.partition("~")[0], each.nbytes) for each in entries]
                 if verify:
                     reader.verify(quiet_report())
-                    pack.is_intact, pack.checked_at = True, monotonic()
+                    pack.is_valid, pack.checked_at = True, monotonic()
         except (LoadError, OSError):  # Whatever the cause, writing the data again is safe.
-            pack.items, pack.is_intact = [], False
+            pack.items, pack.is_valid = [], False
 
 
 def named_by(folder: Folder, name: str) -> set[str]:

@@ -57,7 +57,7 @@ def _newest(catalog: Catalog, step: int | None, verify: bool) -> Checkpoint:
         wanted = "checkpoint" if step is None else f"step {step}"
         raise LoadError(f"{catalog.folder} has no {wanted}")
     if verify or len({each.ranks is None for each in found}) > 1:
-        return next(filter(catalog.is_intact, filter(catalog.is_finite, found)), found[0])
+        return next(filter(catalog.is_valid, filter(catalog.is_finite, found)), found[0])
     return found[0]
 
 

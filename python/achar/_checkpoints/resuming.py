@@ -1,4 +1,4 @@
-"""Loads the newest intact checkpoint, and restores the global random generators from it."""
+"""Loads the newest valid checkpoint, and restores the global random generators from it."""
 
 from collections.abc import Callable, Iterable
 from typing import Any
@@ -25,7 +25,7 @@ Use = Callable[[Reader], Any]
 def resume(
     catalog: Catalog, me: RankInfo, step: int | None, use: Use, *, rereads: bool = False
 ) -> tuple[Any, int] | None:
-    """Apply `use` to the newest intact, finite checkpoint, or to `step`, and continue its run."""
+    """Apply `use` to the newest valid, finite checkpoint, or to `step`, and continue its run."""
     folder, problems, diverged = catalog.folder, [], []
     for checkpoint in _candidates(catalog, step):
         if checkpoint.ranks != me.ranks:
@@ -61,7 +61,7 @@ def resume(
     if problems:
         which = "every checkpoint" if step is None else f"step {step}"
         raise CorruptError(
-            f"{which} in {folder} is damaged; `achar repair` recovers what is intact.\n"
+            f"{which} in {folder} is damaged; `achar repair` recovers the valid parts.\n"
             + "\n".join(problems)
         )
     _check_nothing_is_saved(catalog)
@@ -74,7 +74,7 @@ def skipping(diverged: list[int]) -> str:
 
 def none_finite(catalog: Catalog, diverged: list[int], way_out: str) -> LoadError:
     return LoadError(
-        f"the run in {catalog.folder} has diverged, and no intact step has finite parameters (see "
+        f"the run in {catalog.folder} has diverged, and no valid step has finite parameters (see "
         f"{listing(map(str, diverged))}). Use another folder, or {way_out}."
     )
 

@@ -25,9 +25,7 @@ def later_files(
             continue
         # A resume skips a step that is damaged, incomplete or diverged, so it blocks no save.
         awaits_others = checkpoint.step == last_saved and len(checkpoint.files) < (me.ranks or 1)
-        is_valid = catalog.is_finite(checkpoint) and (
-            awaits_others or catalog.is_intact(checkpoint)
-        )
+        is_valid = catalog.is_finite(checkpoint) and (awaits_others or catalog.is_valid(checkpoint))
         if is_valid and not rewind and not is_of_higher_rank(catalog, checkpoint):
             raise SaveError(
                 f"{catalog.folder} already has step {checkpoint.step}, so a resume would pass "

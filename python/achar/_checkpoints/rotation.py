@@ -22,7 +22,7 @@ _MOST_OPENED = 8
 def rotate(
     catalog: Catalog, step: int, origin: str, keep: int, best: Direction, *, has_own_keep: bool
 ) -> bool:
-    """Keep the `keep` newest intact checkpoints up to `step` and the best, and delete the rest.
+    """Keep the `keep` newest valid checkpoints up to `step` and the best, and delete the rest.
 
     The newest finite one stays too, as do those of other runs, and the steps on the `route` of a
     kept checkpoint, since `Run` resumes through them. Returns whether any was deleted.
@@ -35,14 +35,14 @@ def rotate(
     if not checkpoints:
         return False
 
-    def is_intact(each: Checkpoint) -> bool:
-        return _seems_intact(catalog, each) if each is newest else catalog.is_intact(each)
+    def is_valid(each: Checkpoint) -> bool:
+        return _seems_valid(catalog, each) if each is newest else catalog.is_valid(each)
 
     # An array may be a parameter although its name does not say so, and one more file is cheap.
     flaws = partial(_flaws, catalog)
     fewest = min(map(flaws, filter(catalog.is_finite, kept + checkpoints)), default=(0, 0))
     for is_sound in catalog.is_finite, lambda each: flaws(each) == fewest:
-        last = next(filter(is_intact, filter(is_sound, kept + checkpoints)), None)
+        last = next(filter(is_valid, filter(is_sound, kept + checkpoints)), None)
         if last and last in checkpoints:
             checkpoints.remove(last)
             kept.append(last)
@@ -51,7 +51,7 @@ def rotate(
     if (kept and any(flaws(kept[0]))) or (not has_own_keep and len(old) > DEFAULT_KEEP):
         checkpoints = [each for each in checkpoints if each not in old]
     routes = [catalog.notes(file).get("route", ()) for each in kept for file in each.files.values()]
-    best_one = best_of(catalog, kept + checkpoints, best, partial(_seems_intact, catalog))
+    best_one = best_of(catalog, kept + checkpoints, best, partial(_seems_valid, catalog))
     obsolete = [
         file
         for each in checkpoints
@@ -87,15 +87,15 @@ def _take_kept(
         is_verified = len(kept) < _MOST_VERIFIED
         if is_new and opened > _MOST_OPENED and not is_verified:
             unopened += [each] if len(each.files) == (each.ranks or 1) else []
-        elif not is_foreign(catalog, each, origin) and _seems_intact(catalog, each, is_verified):
+        elif not is_foreign(catalog, each, origin) and _seems_valid(catalog, each, is_verified):
             kept.append(each)
     # A step that has left the route never returns, so the oldest names all that any of them need.
     oldest = (each for each in reversed(unopened) if not is_foreign(catalog, each, origin))
-    kept += islice((each for each in oldest if _seems_intact(catalog, each, False)), 1)
+    kept += islice((each for each in oldest if _seems_valid(catalog, each, False)), 1)
     return kept
 
 
-def _seems_intact(catalog: Catalog, checkpoint: Checkpoint, verify: bool = True) -> bool:
+def _seems_valid(catalog: Catalog, checkpoint: Checkpoint, verify: bool = True) -> bool:
     """Read no data but this rank's own. Of the other ranks' files, only the manifest is read."""
     if not catalog.is_complete(checkpoint):
         return False
@@ -118,7 +118,7 @@ def _is_unscanned(catalog: Catalog, checkpoint: Checkpoint) -> bool:
 
 @retrying
 def best_step(catalog: Catalog, best: Direction) -> int | None:
-    found = best_of(catalog, catalog.complete(), best, catalog.is_intact)
+    found = best_of(catalog, catalog.complete(), best, catalog.is_valid)
     return None if found is None else found.step
 
 
@@ -143,16 +143,16 @@ def best_of(
     catalog: Catalog,
     checkpoints: list[Checkpoint],
     best: Direction,
-    is_intact: Callable[[Checkpoint], bool],
+    is_valid: Callable[[Checkpoint], bool],
 ) -> Checkpoint | None:
-    """Return the intact, finite checkpoint with the best metric. The earliest wins a tie."""
+    """Return the valid, finite checkpoint with the best metric. The earliest wins a tie."""
     sign = 1 if best == "min" else -1
     rated = [(_metric_of(catalog, each), each) for each in checkpoints if catalog.is_finite(each)]
     ranking = sorted(
         ((sign * metric, each) for metric, each in rated if not math.isnan(metric)),
         key=lambda pair: (pair[0], pair[1].step),
     )
-    return next((each for _, each in ranking if is_intact(each)), None)
+    return next((each for _, each in ranking if is_valid(each)), None)
 
 
 def _metric_of(catalog: Catalog, checkpoint: Checkpoint) -> float:

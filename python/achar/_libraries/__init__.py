@@ -1,7 +1,7 @@
 """The registry of supported libraries. Lower layers reach library-specific code only through it.
 
 Each library has one package here and one row. A hook is a module of that package with an agreed
-name, imported when it is first asked for. docs/architecture.md says what each hook offers.
+name, imported when it is first asked for. docs/internals/architecture.md lists the hooks.
 """
 
 import sys

@@ -83,7 +83,7 @@ class Reader:
     def label(self) -> str: ...
     @property
     def format(self) -> str:
-        """Its name in the table of formats in docs/command.md."""
+        """Its name, one of those in docs/json-output.md."""
     @property
     def pickle_kind(self) -> Literal["entries", "storages"] | None:
         """What the pickle's persistent ids name: our entries, or torch's storages."""

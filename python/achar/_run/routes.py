@@ -56,7 +56,7 @@ def extended(route: list[Stop], stop: Stop) -> list[Stop]:
 
 @retrying
 def newest_route(catalog: Catalog, me: RankInfo, highest: Highest) -> list[Stop]:
-    """Return the newest intact route that ends in a finite checkpoint, or `[]` for a new run.
+    """Return the newest valid route that ends in a finite checkpoint, or `[]` for a new run.
 
     Each rank reads only its own files, and tells the others what it has found.
     """
@@ -95,7 +95,7 @@ def newest_route(catalog: Catalog, me: RankInfo, highest: Highest) -> list[Stop]
         raise none_finite(catalog, diverged, "start again with resume='never'")
     if problems:
         heading = f"every checkpoint in {catalog.folder} is damaged; `achar repair` recovers what"
-        raise CorruptError("\n".join([f"{heading} is intact.", *problems]))
+        raise CorruptError("\n".join([f"{heading} is valid.", *problems]))
     return []
 
 

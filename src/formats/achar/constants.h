@@ -1,4 +1,4 @@
-/* The fixed names and numbers of our archives; docs/format.md explains them. */
+/* The fixed names and numbers of our archives; docs/internals/format.md explains them. */
 #ifndef ACHAR_FORMATS_ACHAR_CONSTANTS_H
 #define ACHAR_FORMATS_ACHAR_CONSTANTS_H
 

@@ -1,4 +1,4 @@
-/* Reads achar archives, as docs/format.md describes them. Opening checks the directory
+/* Reads achar archives, as docs/internals/format.md describes them. Opening checks the directory
  * against the manifest; a tensor's local and NPY headers are checked when it is read. */
 #include "formats/achar/read.h"
 

@@ -22,7 +22,7 @@ typedef struct achar_contents {
     size_t attachment_count;
 
     /* A valid JSON object, such as {"metadata":{},"rank":0}, whose keys join the manifest's. They
-     * must not be among those that docs/format.md lists as structural. */
+     * must not be among those that docs/internals/format.md lists as structural. */
     achar_bytes extra_json;
     bool extra_is_manifest; /* it is another archive's, and its structural keys are left out */
 } achar_contents;

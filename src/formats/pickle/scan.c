@@ -307,7 +307,7 @@ static achar_status scan_another(scanner *s, achar_values *roots, achar_error *e
         return ACHAR_OK;
     if (err)
         achar_error_set(err, status, 0, err->offset,
-                        "%.300s%s (`achar repair` can recover the tensors of the %u whole pickles "
+                        "%.300s%s (`achar repair` can recover the tensors of the %u valid pickles "
                         "before it)",
                         err->message,
                         s->lacks_memo ? "; if one Pickler wrote all of the file's pickles, they "

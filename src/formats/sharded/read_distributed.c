@@ -1,5 +1,5 @@
 /* Reads a distributed checkpoint: one archive from each rank, and a JSON index that gives the
- * offsets of each tensor's parts within the full tensor. docs/integrations.md describes the
+ * offsets of each tensor's parts within the full tensor. docs/internals/format.md describes the
  * index. */
 #include "base/error.h"
 #include "base/error_context.h"

@@ -71,7 +71,7 @@ static achar_status index_members(achar_reader *reader, achar_error *err)
              (status == ACHAR_E_FORMAT || (status == ACHAR_OK && !reader->table.entry_count)))
         return achar_fail(
             err, ACHAR_E_CORRUPT, ACHAR_NO_OFFSET,
-            "nothing can be recovered: no tensor is intact together with what describes it");
+            "nothing can be recovered: no tensor has both valid data and a valid header");
     for (size_t i = 0; status == ACHAR_OK && i < reader->loss_count; i++) {
         achar_finding *loss = &reader->losses[i];
         if (achar_is_own_member(loss->tensor))

@@ -1,4 +1,4 @@
-/* Finds the intact members of a damaged ZIP. */
+/* Finds the valid members of a damaged ZIP. */
 #ifndef ACHAR_OPS_REPAIR_REPAIR_ZIP_H
 #define ACHAR_OPS_REPAIR_REPAIR_ZIP_H
 
@@ -10,7 +10,7 @@ typedef enum achar_member_record {
     ACHAR_BY_LOCAL_HEADERS,
 } achar_member_record;
 
-/* Lists the intact members in a new reader, which then needs no ZIP record to read them. Notes a
+/* Lists the valid members in a new reader, which then needs no ZIP record to read them. Notes a
  * loss under the name of each other member, and without a name for bytes that hold none. */
 achar_status achar_salvage_members(achar_reader *reader, achar_member_record record,
                                    achar_progress *progress, achar_error *err);

@@ -1,4 +1,4 @@
-/* The fixed numbers of a coded member; docs/format.md explains them. */
+/* The fixed numbers of a coded member; docs/internals/format.md explains them. */
 #ifndef ACHAR_SYNTAX_FLOATS_LAYOUT_H
 #define ACHAR_SYNTAX_FLOATS_LAYOUT_H
 

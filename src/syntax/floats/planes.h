@@ -1,5 +1,5 @@
 /* Rearranges a block of numbers into parts, each with the bytes that play one role in them, and
- * back. The parts together are as long as the block. docs/format.md has the definitions. */
+ * back. The parts together are as long as the block. docs/internals/format.md defines them. */
 #ifndef ACHAR_SYNTAX_FLOATS_PLANES_H
 #define ACHAR_SYNTAX_FLOATS_PLANES_H
 

@@ -55,14 +55,14 @@ static achar_status find_end(const achar_input *input, uint64_t *position, achar
     }
     return achar_fail(err, ACHAR_E_CORRUPT, input->size,
                       "the file is cut short or damaged: its ZIP end record is missing "
-                      "(`achar repair` can recover what is intact)");
+                      "(`achar repair` can recover the valid parts)");
 }
 
 static achar_status refuse_disks(uint64_t position, achar_error *err)
 {
     return achar_fail(err, ACHAR_E_CORRUPT, position,
                       "the file is damaged, or is one part of a split ZIP: its records name "
-                      "several disks (`achar repair` can recover what is intact)");
+                      "several disks (`achar repair` can recover the valid parts)");
 }
 
 /* If ZIP64 records precede the end record, reads their fields and moves `*position` to them. */
@@ -86,7 +86,7 @@ static achar_status read_zip64_end(const achar_input *input, uint64_t *position,
         achar_load_le(bytes + 4, 8) != locator - *position - 12)
         return achar_fail(err, ACHAR_E_CORRUPT, locator,
                           "the file is cut short or damaged: its ZIP64 end record is not where "
-                          "the locator says (`achar repair` can recover what is intact)");
+                          "the locator says (`achar repair` can recover the valid parts)");
     if (achar_load_le(bytes + 16, 8) || memcmp(bytes + 24, bytes + 32, 8) != 0)
         return refuse_disks(*position, err);
     end->disk = 0;
@@ -143,7 +143,7 @@ static achar_status read_end(const achar_input *input, end_record *end, achar_er
     if (end->offset > position || end->size != position - end->offset)
         return achar_fail(err, ACHAR_E_CORRUPT, position,
                           "the file is cut short or damaged: its ZIP directory is not where the "
-                          "end record says (`achar repair` can recover what is intact)");
+                          "end record says (`achar repair` can recover the valid parts)");
     if (end->size > ACHAR_LIMIT_ZIP_DIRECTORY)
         return achar_fail(err, ACHAR_E_LIMIT, end->offset,
                           "the ZIP directory has %" PRIu64 " bytes; the limit is %" PRIu64,

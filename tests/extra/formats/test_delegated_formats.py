@@ -440,7 +440,7 @@ def test_a_keras_file_is_checked_and_may_be_deflated(tmp_path):
     path.write_bytes(path.read_bytes().replace(SMALL["second"][:2].tobytes(), bytes(8)))
     with pytest.raises(achar.CorruptError, match="checksum"):
         achar.open(path)["w"]
-    assert command("verify", path).stdout.endswith("no tensor is intact\n")
+    assert command("verify", path).stdout.endswith("no tensor is valid\n")
 
 
 @pytest.fixture(scope="module")

@@ -129,7 +129,7 @@ for version in "12":
     achar.save(version, record := io.BytesIO())
     folders.write_record(draft, 0, record.getvalue())
     folders.commit(draft, run / "checkpoint-5")
-    assert folders.newest_intact(run) == (run / "checkpoint-5", [])
+    assert folders.newest_valid(run) == (run / "checkpoint-5", [])
     assert (run / "checkpoint-5/adapter/weights").read_text() == version
     (run / f"checkpoint-5/notes{version}").write_text("mine")
 assert (run / "checkpoint-5/notes1").exists()

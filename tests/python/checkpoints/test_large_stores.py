@@ -85,7 +85,7 @@ def test_the_best_and_a_route_stay_although_most_steps_are_not_opened(long_run, 
     assert store.steps() == [1, 3, *range(7, STEPS + 2)]
 
 
-def test_the_last_intact_step_stays_behind_any_number_of_damaged_ones(long_run, tmp_path):
+def test_the_last_valid_step_stays_behind_any_number_of_damaged_ones(long_run, tmp_path):
     store = resumed(long_run, tmp_path, keep=20)
     for step in range(21, STEPS + 1):
         flip_a_weight(store.path(step))
@@ -154,7 +154,7 @@ def test_a_resume_opens_no_older_step_of_any_rank(on_rank, seen):
     assert {name[:14] for name in counts["opened"]} == {"step-000000002"}
 
 
-def test_when_one_rank_diverges_the_step_that_stays_is_intact_on_all(on_rank):
+def test_when_one_rank_diverges_the_step_that_stays_is_valid_on_all(on_rank):
     for step in (1, 2):
         for rank in range(4):
             on_rank(rank).save(state(step), step)

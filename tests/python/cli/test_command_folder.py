@@ -223,11 +223,11 @@ def test_a_run_with_no_step_to_resume(command, store):
         flip(store.path(step))
     done = command("info", "--json", "run")
     assert (report(done)["step"], report(done)["finite"]) == (40, False)
-    assert "no intact step is finite" in done.stderr
+    assert "no valid step is finite" in done.stderr
     cut(store.path(40))
     done = command("ls", "run")
     assert (done.returncode, done.stdout) == (1, "")
-    assert "no step is complete and intact" in done.stderr
+    assert "no step is complete and valid" in done.stderr
 
 
 def test_a_folder_without_steps(command, tmp_path):

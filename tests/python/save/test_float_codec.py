@@ -50,7 +50,7 @@ def assert_all_same(found, expected):
         assert_same(found[name], array)
 
 
-# A reader that is written from docs/format.md alone.
+# A reader that is written from docs/internals/format.md alone.
 
 
 def read_part(stored, size):

@@ -1,4 +1,4 @@
-"""Makes a class that travels in pickles one class in each process, with the contents last sent.
+"""Keeps one class per process for a class that is pickled repeatedly, with its latest contents.
 
 Its stamp is `((token,), origin)`, and never changes. The process that first sent the class owns
 it, and no load changes it there. In any other, a load fills it again, unless a task is using it.

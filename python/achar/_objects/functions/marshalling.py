@@ -1,7 +1,8 @@
 """Serializes code objects for any Python version, and caches what is computed about each.
 
 The bytes are the 4-byte magic number of the Python that wrote them, the length of the bytecode (4
-bytes, little-endian), the marshalled bytecode, and a JSON object. See `docs/rebuilding.md`.
+bytes, little-endian), the marshalled bytecode, and a JSON object.
+See `docs/internals/rebuilding.md`.
 """
 
 import json

@@ -1,4 +1,4 @@
-"""Rebuilds functions and code objects. `docs/rebuilding.md` describes the arguments."""
+"""Rebuilds functions and code objects. `docs/internals/rebuilding.md` describes the arguments."""
 
 import builtins
 from collections.abc import Callable

@@ -1,4 +1,4 @@
-"""Writes Lightning's checkpoint files atomically, and chooses an intact one to resume from."""
+"""Writes Lightning's checkpoint files atomically, and chooses a valid one to resume from."""
 
 import io
 import sys
@@ -47,23 +47,23 @@ def _is_last_asked_for() -> bool:
     return any(type(value) is str and value == "last" for value in given)
 
 
-def intact_choice(trainer: Any, path: Any) -> Any:
-    """Return `path` if intact. Otherwise raise or, for "last", return the newest intact file."""
+def valid_choice(trainer: Any, path: Any) -> Any:
+    """Return `path` if valid. Otherwise raise or, for "last", return the newest valid file."""
     writer = _writer_of(trainer)
     if "TorchCheckpointIO" not in base_names(writer) and "achar" not in type(writer).__module__:
         return path
     if _is_last_asked_for():
-        return _newest_intact(trainer, path)
+        return _newest_valid(trainer, path)
     if path and (damage := _damage_of(str(path))):
         raise CorruptError(
             f"{files.label_of(path)} is damaged ({damage}). ckpt_path='last' takes the newest "
-            "intact checkpoint."
+            "valid checkpoint."
         )
     return path
 
 
-def _newest_intact(trainer: Any, chosen: str | None) -> str | None:
-    if chosen and _is_intact(chosen):
+def _newest_valid(trainer: Any, chosen: str | None) -> str | None:
+    if chosen and _is_valid(chosen):
         return chosen
     times = {}
     for saver in trainer.checkpoint_callbacks:
@@ -75,7 +75,7 @@ def _newest_intact(trainer: Any, chosen: str | None) -> str | None:
                     name = system.unstrip_protocol(path).removeprefix("file://")
                     times[name] = system.modified(path)
     for path in sorted(times, key=times.__getitem__, reverse=True):
-        if path != chosen and _is_intact(path):
+        if path != chosen and _is_valid(path):
             return path
     if chosen or times:
         raise CorruptError(
@@ -85,7 +85,7 @@ def _newest_intact(trainer: Any, chosen: str | None) -> str | None:
     return None
 
 
-def _is_intact(path: str) -> bool:
+def _is_valid(path: str) -> bool:
     if damage := _damage_of(path):
         warn(f"passing over {files.label_of(path)}, which is damaged ({damage})")
     return not damage

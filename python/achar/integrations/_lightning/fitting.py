@@ -85,7 +85,7 @@ class Fitting:
     def _restore_modules_and_callbacks(self, original: Any, path: Any = None, *rest: Any) -> None:
         trainer = self._trainer
         self._journal = Journal(subject_of(trainer), self._options)
-        path = files.intact_choice(trainer, path)
+        path = files.valid_choice(trainer, path)
         original(path, *rest)
         if path:
             parts = trainer._checkpoint_connector._loaded_checkpoint.get(_KEY, [])

@@ -80,8 +80,8 @@ def damage_of(folder: Path) -> str | None:
     return None
 
 
-def newest_intact(run: Path) -> tuple[Path | None, list[Path]]:
-    """Return the newest intact checkpoint, and the damaged ones that are newer."""
+def newest_valid(run: Path) -> tuple[Path | None, list[Path]]:
+    """Return the newest valid checkpoint, and the damaged ones that are newer."""
     numbered = [
         (int(found[1]), path) for path in run.glob("*/") if (found := _NAME.fullmatch(path.name))
     ]
@@ -97,7 +97,7 @@ def newest_intact(run: Path) -> tuple[Path | None, list[Path]]:
 
 
 def set_aside(folder: Path) -> None:
-    """Rename a damaged checkpoint, or rotation would keep it and delete an intact one."""
+    """Rename a damaged checkpoint, or rotation would keep it and delete a valid one."""
     aside = folder.with_name(f"_damaged-{folder.name}")
     shutil.rmtree(aside, ignore_errors=True)
     disk.move(folder, aside, STATE)

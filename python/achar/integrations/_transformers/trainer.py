@@ -95,7 +95,7 @@ class Exact(transformers.Trainer):  # type: ignore[misc]
 
     def _achar_choose(self, asked: Any) -> Path | None:
         if asked is True:
-            folder, damaged = folders.newest_intact(Path(self.args.output_dir))
+            folder, damaged = folders.newest_valid(Path(self.args.output_dir))
             self.accelerator.wait_for_everyone()
             for each in damaged if self.args.should_save else ():
                 folders.set_aside(each)
@@ -105,7 +105,7 @@ class Exact(transformers.Trainer):  # type: ignore[misc]
         if self._achar.options.strict and (damage := folders.damage_of(Path(asked))):
             raise CorruptError(
                 f"{asked} is damaged: {damage}. resume_from_checkpoint=True takes the newest "
-                "checkpoint that is intact, and enable(trainer, strict=False) skips this check."
+                "checkpoint that is valid, and enable(trainer, strict=False) skips this check."
             )
         return Path(asked)
 
