@@ -12,7 +12,7 @@ PYTHON_FOLDERS := python tests benchmarks examples fuzz
 JOBS := $(shell getconf _NPROCESSORS_ONLN)
 
 .PHONY: demo test test-c test-python test-without-torch test-sanitized test-extra test-gpu \
-        lint bench clean
+        sanitized-environment lint bench clean
 
 demo: $(VENV)/has-demo $(VENV)/has-achar
 	PYTHONWARNINGS=error:achar $(BIN)/python examples/digits/demo.py
@@ -37,13 +37,15 @@ SANITIZED_TESTS := $(addprefix tests/python/,cli compatibility fingerprint load 
                    checkpoints/test_incremental.py checkpoints/test_restore.py run/test_sets.py)
 REPORTS := $(abspath build/sanitizer-reports)
 
+sanitized-environment:
+	$(MAKE) VENV=$(SANITIZED) $(SANITIZED)/has-test-without-torch $(SANITIZED)/has-achar \
+	    MESON_OPTIONS='-Db_sanitize=address,undefined -Ddebug=true -Doptimization=1 -Db_ndebug=false'
+
 # Runs the extensions and the command under ASan and UBSan. Python itself is built without ASan,
 # so its runtime is preloaded, and so is the C++ runtime, whose exceptions ASan intercepts.
 # Reports go to files, since a test may hide a child's output or expect it to fail. GCC's UBSan
 # writes only to stderr, so it aborts, and ASan reports the abort.
-test-sanitized:
-	$(MAKE) VENV=$(SANITIZED) $(SANITIZED)/has-test-without-torch $(SANITIZED)/has-achar \
-	    MESON_OPTIONS='-Db_sanitize=address,undefined -Ddebug=true -Doptimization=1 -Db_ndebug=false'
+test-sanitized: sanitized-environment
 	rm -rf $(REPORTS) && mkdir $(REPORTS)
 	LD_PRELOAD="$$($(CC) -print-file-name=libasan.so) libstdc++.so.6" PYTHONMALLOC=malloc \
 	ASAN_OPTIONS=detect_leaks=0:allocator_may_return_null=1:handle_abort=1:log_path=$(REPORTS)/asan \
@@ -51,7 +53,7 @@ test-sanitized:
 	$(SANITIZED)/bin/pytest -q -n auto --maxprocesses 4 -m 'not memory' $(SANITIZED_TESTS); \
 	    status=$$?; ! grep -rh -A 60 -e ERROR: -e 'runtime error:' $(REPORTS) && exit $$status
 
-# These download models, and need the programs that docs/contributing.md lists.
+# These download models, and need the programs that docs/internals/contributing.md lists.
 test-extra: $(VENV)/has-extra $(VENV)/has-achar
 	$(BIN)/pytest -q -n auto --maxprocesses 2 --dist loadfile tests/extra
 
@@ -71,6 +73,7 @@ lint: $(VENV)/has-lint
 
 bench: $(VENV)/has-bench $(VENV)/has-achar
 	$(BIN)/python benchmarks/run.py $(ARGS)
+	$(if $(ARGS),,$(BIN)/python benchmarks/comparison.py)
 	$(if $(ARGS),,$(BIN)/python benchmarks/costs.py)
 	$(if $(ARGS),,$(BIN)/python benchmarks/resuming.py)
 	$(if $(ARGS),,$(BIN)/python benchmarks/replay.py)
