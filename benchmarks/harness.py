@@ -45,7 +45,6 @@ class Row:
     seconds: dict[str, float] = field(default_factory=dict)
     holds_at_limit: bool = True
     """Whether coming near the bare system calls also meets the target."""
-    is_first_call: bool = False
 
     @property
     def peers(self) -> dict[str, float]:
@@ -153,7 +152,7 @@ def both_ways(
     """Yields a row for the first call of a new process, and one for repeated calls."""
     contestants = set_up()
     first = first_calls(set_up, contestants, before)
-    yield Row(f"{work}: first call", target, first, holds_at_limit, is_first_call=True)
+    yield Row(f"{work}: first call", target, first, holds_at_limit)
     yield Row(f"{work}: repeated", target, race(contestants, before, LARGE_ROUNDS), holds_at_limit)
 
 

@@ -75,4 +75,4 @@ def restoring(folder: Path) -> Iterator[Row]:
         "restore a live model and AdamW, 1 GB", 2, partial(restorers, folder, True)
     )
     seconds = first_calls(partial(restorers, folder, False), (OURS, "torch"))
-    yield Row("the same before AdamW's first step: first call", 2, seconds, is_first_call=True)
+    yield Row("the same before AdamW's first step: first call", 2, seconds)

@@ -5,7 +5,6 @@ import tempfile
 from importlib import import_module
 from pathlib import Path
 
-import chart
 from harness import HEADER, table_line
 
 # Each group is a function of a scratch folder that yields rows.
@@ -35,20 +34,15 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("groups", nargs="*", help=f"any of {', '.join(GROUPS)}; all by default")
     parser.add_argument("--folder", default=".", help="on the disk to measure; needs 12 GB")
-    parser.add_argument("--chart", type=Path, help="where to write an SVG chart")
     arguments = parser.parse_args()
     if unknown := set(arguments.groups) - set(GROUPS):
         parser.error(f"no such group: {', '.join(sorted(unknown))}")
 
     print(HEADER)
-    rows = []
     for group in arguments.groups or GROUPS:
         with tempfile.TemporaryDirectory(dir=arguments.folder) as folder:
             for row in getattr(import_module(GROUPS[group]), group)(Path(folder)):
                 print(table_line(row), flush=True)
-                rows.append(row)
-    if arguments.chart:
-        arguments.chart.write_text(chart.draw(rows))
 
 
 if __name__ == "__main__":

@@ -1,4 +1,4 @@
-"""The C folders keep to the layers that docs/architecture.md describes."""
+"""The C folders keep to the layers that docs/internals/architecture.md describes."""
 
 import re
 from pathlib import Path

@@ -1,4 +1,4 @@
-"""The layers of `python/achar`, checked against its source. docs/architecture.md explains them."""
+"""`python/achar` keeps to the layers that docs/internals/architecture.md describes."""
 
 import ast
 import re
@@ -141,7 +141,7 @@ def test_folders_stay_small():
 
 
 def test_the_manual_maps_every_package_and_hook():
-    manual = (ROOT / "docs" / "architecture.md").read_text()
+    manual = (ROOT / "docs/internals/architecture.md").read_text()
     folders = {f"{path.parent.name}/`" for path in PATHS.values()}
     hooks = {f"| `{hook}`" for row in _libraries.LIBRARIES.values() for hook in row.hooks.split()}
     assert [name for name in sorted(folders | hooks) if name not in manual] == []

@@ -20,6 +20,7 @@ import pytest
 import safetensors.torch
 import torch
 import torch.distributed.checkpoint as dcp
+from manual import BLOCK
 
 import achar
 
@@ -76,6 +77,14 @@ def build(source, prefix, program, *compiler):
     compiler = compiler or ("cc", "-std=c99", f"-I{prefix}/include")
     run(*compiler, *STRICT, source, *link, "-o", program)
     return program
+
+
+def test_the_example_of_the_manual(prefix, tmp_path):
+    source = tmp_path / "first.c"
+    source.write_text(dict(BLOCK.findall((ROOT / "docs/c-api.md").read_text()))["c"])
+    program = build(source, prefix, tmp_path / "first")
+    achar.save({"model": {"weight": np.array([1.5, 2])}}, tmp_path / "model.npz")
+    assert run(program, tmp_path / "model.npz", "model.weight") == "1.5\n"
 
 
 @pytest.mark.parametrize("language", ["c99", "c++11", "c++20"])
