@@ -58,6 +58,8 @@ def parse_options(
         raise ValueError(f'code is "auto", "current" or "saved", not {code!r}')
     if not isinstance(external, Mapping | None):
         raise TypeError(f"external maps names to objects; it is a {type(external).__name__}")
+    if callable(device):
+        raise TypeError("device is a device or a {saved: new} mapping, not a function")
     trusted, moves = None if trust is True else trusted_names(trust), MovedNames(rename)
     context = load_context.LoadContext()
     context.code, context.device, context.trusts_code = code, device, trust is True

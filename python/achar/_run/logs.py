@@ -49,8 +49,8 @@ def logs_of(nodes: Iterable[Node], paths: dict[str, Path], saved: Container[str]
         if id(handle) in seen or Classifier().kind_of(handle) is not FILE:
             continue
         seen.add(id(handle))
-        with suppress(io.UnsupportedOperation, ValueError):  # No descriptor, or already closed.
-            if handle.writable() and (number := handle.fileno()) > 2:
+        with suppress(io.UnsupportedOperation, ValueError):  # No descriptor, or detached.
+            if not handle.closed and handle.writable() and (number := handle.fileno()) > 2:
                 handle.flush()
                 if stat.S_ISREG(os.fstat(number).st_mode):
                     logs.append(Log(name, Path(f"/dev/fd/{number}"), handle))

@@ -5,10 +5,10 @@ from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, contextmanager
 from time import monotonic
 from types import FrameType
-from typing import Any
+from typing import Any, NoReturn
 
 from achar import _positions
-from achar._errors import LoadError, SaveError
+from achar._errors import Error, LoadError, SaveError
 from achar._positions.place import length_of
 from achar._run import sites
 from achar._run.level import Level
@@ -38,6 +38,16 @@ class _LostErrors:
     def __exit__(self, _: object, error: BaseException | None, traceback: object) -> None:
         if self.is_closing and isinstance(error, Exception):
             failures.mark(self, is_seen=False)
+
+
+def _raise_in(frame: FrameType, error: Error) -> None:
+    """Raise at the frame's next line, since Python only prints what a closing generator raises."""
+
+    def trace(*_: object) -> NoReturn:
+        raise error
+
+    frame.f_trace = trace
+    sys.settrace(lambda *_: None)
 
 
 class Loops:
@@ -159,7 +169,8 @@ class Loops:
 
     def _end(self, level: Level, ending: Ending) -> None:
         self._check_not_past(level, level.loop)
-        if level.ending and not self.store.ahead and not level.parent:
+        had_finished = level.ending or self.step <= self.store.finished_at
+        if had_finished and not self.store.ahead and not level.parent:
             self.store.check_command()
         if self.store.ahead or level.ending or not level.count:
             return
@@ -174,7 +185,10 @@ class Loops:
         """Handle an early exit. Only a `break` ends the loop; otherwise a restart re-enters it."""
         is_running = level.frame in frames_from(sys._getframe())
         if is_running and not sites.is_generator(level.frame) and is_at_plain_break(level.frame):
-            self._end(level, "break")
+            try:
+                self._end(level, "break")
+            except Error as error:
+                _raise_in(level.frame, error)
         elif not level.parent and is_notebook(level.frame.f_globals):
             self._interrupted = sites.site_at(level.stack)
             self.store.note_interruption(level)

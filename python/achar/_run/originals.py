@@ -55,13 +55,17 @@ class Originals:
         if not isinstance(file, str | bytes | os.PathLike):
             return
         path = Path(os.fsdecode(file)).resolve()
-        is_kept = path.is_file() or (is_log and not path.exists())
-        if not is_kept or path.is_relative_to(self._scratch) or path.parts[1] in ("proc", "sys"):
+        if path.is_relative_to(self._scratch) or path.parts[1:2] in (("proc",), ("sys",)):
             return
         link = self._folder / f"{digest_of_text(str(path))}.link"
-        if link.is_symlink():
+        if link.is_symlink() or (path.exists() and not path.is_file()):
             return
-        if path.exists():
+        # The mark keeps a new file from being backed up later, when the script replaces it.
+        is_new = not path.exists() or link.with_suffix(".new").exists()
+        if is_new and not is_log:
+            link.with_suffix(".new").touch()
+            return
+        if not is_new:
             shutil.copy2(path, link.with_suffix(""))
         link.symlink_to(path)
 

@@ -94,8 +94,9 @@ def newest_route(catalog: Catalog, me: RankInfo, highest: Highest) -> list[Stop]
     if diverged:
         raise none_finite(catalog, diverged, "start again with resume='never'")
     if problems:
-        heading = f"every checkpoint in {catalog.folder} is damaged; `achar repair` recovers what"
-        raise CorruptError("\n".join([f"{heading} is valid.", *problems]))
+        heading = f"every checkpoint in {catalog.folder} is damaged"
+        advice = "`achar repair` recovers the valid parts"
+        raise CorruptError("\n".join([f"{heading}; {advice}.", *problems]))
     return []
 
 

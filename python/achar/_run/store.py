@@ -53,6 +53,8 @@ class Store:
         self._last_metric: float | None = None
         self._has_saved = self._is_new_command = False
         self._restored: Stop | None = None
+        self.finished_at = -1
+        """The step at which a `break` had ended the run, if this restart redoes its last steps."""
         self._differences: dict[str, None] = {}
 
     @property
@@ -242,6 +244,8 @@ class Store:
                 if not self.ahead:
                     self.leave_route()
                 return stop
+        if not level.parent and passed == len(self.ahead):
+            self.finished_at = stop.step
         del self.ahead[passed - 1 :]
         return self.restore(level) if earlier else None
 
@@ -283,10 +287,11 @@ class Store:
     def check_command(self) -> None:
         """Refuse a finished run with other arguments, or a sweep would get the last model back."""
         if self._is_new_command and self._options.on_change == "error":
+            result = ", or on_change='saved' to take that run's result" * (self.finished_at < 0)
             raise LoadError(
                 f"the run in {self.checkpoints._folder} had finished, and was started with another "
                 "command line or setting. Give this one a folder of its own, or pass "
-                "resume='never' to start again, or on_change='saved' to take that run's result."
+                f"resume='never' to start again{result}."
             )
 
     @showing_shards()

@@ -289,6 +289,9 @@ class _Buffer(kinds.Instance):
     def reduce(self, obj: Any, session: "StateSession") -> Any:
         return session.recipe("closed_file") if obj.closed else NotImplemented
 
+    def stands_in_for(self, obj: Any, type_name: str) -> bool:
+        return obj.closed
+
 
 class _Bytes(kinds.Instance):
     def parts(self, obj: Any) -> Parts:

@@ -66,6 +66,8 @@ class Flow:
 
     def may_read(self, name: str, place: int) -> bool:
         """Return whether some path from `place` reads the variable before assigning it."""
+        # Most context managers, such as `no_grad`, let an exception through.
+        ends = _ENDS if "suppress" in self.code.co_names else (*_ENDS, "WITH_EXCEPT_START")
         pending, seen = [place], set()
         while pending:
             if (place := pending.pop()) in seen or place == len(self.steps):
@@ -84,7 +86,7 @@ class Flow:
                 return True
             if step.opcode in _JUMPS:
                 pending.append(self._places[step.argval])
-            if step.opname not in (*_ENDS, *_ALWAYS_JUMPS):
+            if step.opname not in (*ends, *_ALWAYS_JUMPS):
                 pending.append(place + 1)
         return False
 

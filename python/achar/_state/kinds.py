@@ -90,6 +90,10 @@ class Kind:
         """Return a recipe for an object that the set-up did not create, or `NotImplemented`."""
         return NotImplemented
 
+    def stands_in_for(self, obj: Any, type_name: str) -> bool:
+        """Return whether `obj` is what a restore builds for an object of that other type."""
+        return False
+
 
 class Instance(Kind):
     """An object whose state is its attributes."""

@@ -86,7 +86,8 @@ class Restore:
                 if child is None or twin is None or child in live or twin in taken:
                     continue
                 row, node = self._rows[child], nodes[twin]
-                if row.role == "unused" or row.type_name == node.type_name:
+                is_alike = row.role == "unused" or row.type_name == node.type_name
+                if is_alike or node.kind.stands_in_for(node.obj, row.type_name):
                     live[child] = node
                     taken.add(twin)
                     pending.append(child)

@@ -1,6 +1,7 @@
 #include "ops/convert/model_choice.h"
 
 #include <stdio.h>
+#include <string.h>
 
 #include "base/checked.h"
 #include "base/error.h"
@@ -85,9 +86,13 @@ static achar_status find_recorded(search *s, achar_error *err)
     return achar_json_finish(&json, "the list of models", ACHAR_NO_OFFSET, err);
 }
 
-/* A dict of metrics or of generators' states has tensors too, but under plain words. */
+/* A dict of metrics or of generators' states has tensors too, but under plain words, or under
+ * the paths and URLs of Lightning's best checkpoints. */
 static bool is_weights_key(achar_text key)
 {
+    if (achar_text_starts(key, "/") ||
+        (key.size && memmem(key.data, achar_min(key.size, LONGEST_NAME), "://", 3)))
+        return false;
     return achar_text_is(key, "weight") ||
            (key.size && memchr(key.data, '.', achar_min(key.size, LONGEST_NAME)));
 }

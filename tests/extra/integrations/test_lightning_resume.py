@@ -248,12 +248,13 @@ def test_a_checkpoint_without_achars_state_is_refused(script, tmp_path):
         ("del pl.loops._FitLoop.on_advance_end", "fit_loop.on_advance_end is gone"),
         ("loading = dict(num_workers=2, in_order=False)", "in_order=False"),
         ("settings['val_check_interval'] = '00:00:01:00'", "val_check_interval"),
+        ("import os; os.environ['ACHAR_TRIAL'] = '[]'", "tests only a Run"),
         (
             "callbacks.append(pl.callbacks.StochasticWeightAveraging(0.1))",
             "StochasticWeightAveraging",
         ),
     ],
-    ids=["a hook is gone", "a loader", "a clock", "a callback"],
+    ids=["a hook is gone", "a loader", "a clock", "achar check", "a callback"],
 )
 def test_what_cannot_be_exact_is_refused_by_the_first_step(script, changes, message):
     run = script(changes)

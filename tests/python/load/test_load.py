@@ -222,7 +222,8 @@ def test_progress_draws_a_bar(path, capsys):
 
 
 @pytest.mark.parametrize(
-    "options", [{"code": "new"}, {"missing": "skip"}, {"rename": {"a": 1}}, {"external": [1]}]
+    "options",
+    [{"code": "new"}, {"missing": "skip"}, {"rename": {"a": 1}}, {"external": [1]}, {"device": id}],
 )
 def test_a_bad_option_is_named(path, options):
     achar.save(1, path)

@@ -46,6 +46,12 @@ def test_it_leaves_no_run_and_no_log(tmp_path):
     assert not (tmp_path / "saved").exists() and not (tmp_path / "log").exists()
 
 
+def test_a_file_that_the_script_creates_and_removes_stays_removed(tmp_path):
+    body = "open('new', 'w').close(); os.rename('new', 'newer'); os.remove('newer'); scale = 1"
+    assert check(tmp_path, body)[0] == 0
+    assert not list(tmp_path.glob("new*"))
+
+
 def test_the_first_variable_to_differ_is_named(tmp_path):
     status, verdict = check(tmp_path, "hidden[0] += 1; late = hidden[0] > 4; scale = hidden[0] > 6")
     assert status == 1

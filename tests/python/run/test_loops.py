@@ -243,6 +243,75 @@ def test_a_later_break_carries_on(tmp_path):
     assert script.ticks == 12
 
 
+def test_after_a_break_new_arguments_may_only_lengthen_the_run(tmp_path):
+    script = script_of(
+        tmp_path,
+        """
+        import sys
+        rate, last = map(int, sys.argv[1:])
+        for i in run.loop(itertools.count()):
+            step(rate)
+            if i >= last:
+                break
+        """,
+    )
+    result = script.finish("1", "10")
+    for arguments in ("2", "10"), ("1", "7"):
+        assert "had finished" in script.fail(*arguments) and script.stdout == ""
+    assert script.finish("1", "10") == result
+    assert script.finish("1", "20") == script.without_achar("1", "20")
+
+
+def test_what_an_earlier_epoch_left_may_be_restored_as_another_type(tmp_path):
+    script = script_of(
+        tmp_path,
+        """
+        import gzip, numpy
+        for epoch in run.loop(range(5)):
+            for i in run.loop(range(7)):
+                step(i)
+            with open("best", "wb") as file, gzip.open("log.gz", "wt") as log:
+                file.write(b"1234")
+            held = [file, numpy.memmap("best", mode="r")]
+            scratch = numpy.memmap("scratch", mode="w+", shape=3)
+        print(held[0].closed, held[1].tolist())
+        """,
+    )
+    script.check()
+
+
+def test_a_writable_map_that_outlives_its_step_is_refused(tmp_path):
+    script = script_of(
+        tmp_path,
+        """
+        import numpy
+        for i in run.loop(range(9)):
+            if not i:
+                results = numpy.memmap("results", mode="w+", shape=9)
+            results[i] = i
+        """,
+    )
+    assert "results: this memmap was opened inside the loop" in script.fail()
+
+
+@pytest.mark.parametrize("manager", ["nullcontext()", "suppress(KeyError)"])
+def test_a_with_block_binds_its_variable_unless_it_suppresses_errors(tmp_path, manager):
+    script = script_of(
+        tmp_path,
+        f"""
+        import contextlib
+        for i in run.loop(range(30)):
+            with contextlib.{manager}:
+                outputs = (x for x in [i, i])
+            step(next(outputs))
+        """,
+    )
+    if manager == "nullcontext()":
+        script.check()
+    else:
+        assert "outputs: the place of this generator" in script.fail()
+
+
 @pytest.mark.parametrize(
     ("statement", "advice"),
     [

@@ -142,7 +142,9 @@ def test_a_prefix_may_count_from_the_state_dict(command):
 
 def test_a_lightning_module_is_not_taken_for_the_model_of_a_configuration(command):
     weights = nn.ModuleDict({"net": Net()}).state_dict()
-    torch.save({"pytorch-lightning_version": "2.5.0", "state_dict": weights}, "last.ckpt")
+    scores = {"/runs/best.ckpt": torch.tensor(1.0), "s3://runs/best.ckpt": torch.tensor(2.0)}
+    saved = {"pytorch-lightning_version": "2.5.0", "state_dict": weights, "best_k_models": scores}
+    torch.save(saved, "last.ckpt")
     Path("config.json").write_text('{"model_type": "m"}')
     done = command("convert", "last.ckpt", "out/")
     assert done.returncode == 2 and "such as 'net.'" in done.stderr and not Path("out").exists()

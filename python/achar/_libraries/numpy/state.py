@@ -7,7 +7,7 @@ import numpy as np
 from numpy.random import BitGenerator, Generator, RandomState, SeedSequence
 
 from achar._arrays.view import View
-from achar._errors import CorruptError
+from achar._errors import CorruptError, SaveError
 from achar._libraries.numpy import generators, inlined
 from achar._libraries.numpy.inlined import NUMBERS
 from achar._libraries.numpy.reducers import plain_view
@@ -42,12 +42,20 @@ class _Array(kinds.Instance):
             return NotImplemented
         if obj.base is not None and (found := session.base_of(plain_view(obj))):
             return session.recipe("numpy.view", *found, dtype.str, obj.shape, obj.strides)
+        if getattr(obj, "mode", None) in ("r+", "w+"):
+            raise SaveError(
+                "this memmap was opened inside the loop, and writes to a restored copy would not "
+                "reach its file. Open it before the loop, or with mode='r'"
+            )
         owner = obj
         while isinstance(owner.base, np.ndarray):
             owner = owner.base
         if owner.size:
             session.is_named(owner.ctypes.data, owner.nbytes)
         return NotImplemented if owner is obj else inlined.reduce_view(obj, owner, session.inlining)
+
+    def stands_in_for(self, obj: Any, type_name: str) -> bool:
+        return type_name == np.memmap.__qualname__
 
 
 class _Bits(Kind):

@@ -6,6 +6,7 @@ besides the current snapshot, a record has the latest one from each such earlier
 
 import io
 import json
+import os
 import sys
 from collections.abc import Callable, Collection, Iterable, Mapping
 from typing import Any, NamedTuple
@@ -14,10 +15,11 @@ import numpy
 import torch
 
 from achar import _positions
-from achar._errors import LoadError, SaveError, listing, warn
+from achar._errors import Error, LoadError, SaveError, listing, warn
 from achar._io import files, ranks
 from achar._io.redaction import redacted
 from achar._load.api import load
+from achar._run import trial
 from achar._run.functions import Functions
 from achar._run.scopes import may_omit
 from achar._save.api import prepare, save
@@ -124,6 +126,11 @@ class Journal:
     """Takes and restores snapshots for one training call. Create it before a checkpoint loads."""
 
     def __init__(self, subject: Subject, options: Options) -> None:
+        if trial.VARIABLE in os.environ:
+            raise Error(
+                "`python -m achar check` tests only a Run, and this trainer would write to its "
+                "real folder. Kill and resume it, and compare the result with `achar diff`."
+            )
         _positions.watch()
         self._subject, self._options = subject, options
         self.coverage = Coverage(subject, options.exclude)
