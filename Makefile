@@ -17,7 +17,10 @@ JOBS := $(shell getconf _NPROCESSORS_ONLN)
 demo: $(VENV)/has-demo $(VENV)/has-achar
 	PYTHONWARNINGS=error:achar $(BIN)/python examples/digits/demo.py
 
-test: test-c test-python
+# pip uses one core, so it installs torch while the C tests run.
+test: $(VENV)/has-build
+	$(MAKE) -j2 test-c $(VENV)/has-test
+	$(MAKE) test-python
 
 test-c: $(VENV)/has-build
 	test -f build/sanitized/build.ninja || $(BIN)/meson setup build/sanitized \
