@@ -27,7 +27,7 @@ from achar._checkpoints.catalog import MANIFEST_KEY, PREFIX, Catalog, File, Rank
 from achar._checkpoints.divergence import Scan
 from achar._checkpoints.folders import folder_at
 from achar._checkpoints.incremental import Incremental
-from achar._checkpoints.pack_pool import set_aside_with
+from achar._checkpoints.pack_pool import set_aside_with_packs
 from achar._checkpoints.script.resuming import Resumer
 from achar._checkpoints.script.saving import with_script_state
 from achar._checkpoints.script.settings import Glimpse
@@ -207,8 +207,7 @@ class Checkpoints:
             old = catalog.file(step, me) if self._folder.has(name) else None
             theirs = catalog.origin(old) if old else None
             if theirs is not None and (is_new or goes_back or theirs != origin):
-                set_aside_with(self._folder, [name], subfolder)
-                self._folder.set_aside(name, subfolder, copy=True)
+                set_aside_with_packs(self._folder, [name], subfolder, copy=True)
 
         def after_write() -> None:
             if is_racing:

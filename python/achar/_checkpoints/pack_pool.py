@@ -166,14 +166,24 @@ def named_by(folder: Folder, name: str) -> set[str]:
     return {each.decode() for each in _REFERENCE.findall(head)}
 
 
-def set_aside_with(folder: Folder, names: Iterable[str], subfolder: str) -> None:
-    """Link or copy these steps' packs to where the steps are about to be set aside."""
-    packs: set[str] = set()
+def set_aside_with_packs(
+    folder: Folder, names: Collection[str], subfolder: str, *, copy: bool = False
+) -> None:
+    """Set files aside. Their packs are linked or copied there first, in case of a kill."""
+    aside = f"{folder.location}/{SET_ASIDE}/{subfolder}"
+
+    def bring_packs(holder: Folder) -> None:
+        packs: set[str] = set()
+        for name in names:
+            with suppress(FileNotFoundError):
+                packs |= named_by(holder, name)
+        if packs:
+            target = folder_at(f"{aside}/{FOLDER}")
+            target.prepare("")
+            for pack in packs.difference(target.versions()):
+                folder.set_aside(f"{FOLDER}/{pack}", subfolder, copy=True)
+
+    bring_packs(folder)
     for name in names:
-        with suppress(FileNotFoundError):
-            packs |= named_by(folder, name)
-    if packs:
-        target = folder_at(f"{folder.location}/{SET_ASIDE}/{subfolder}/{FOLDER}")
-        target.prepare("")
-        for pack in packs.difference(target.versions()):
-            folder.set_aside(f"{FOLDER}/{pack}", subfolder, copy=True)
+        folder.set_aside(name, subfolder, copy=copy)
+    bring_packs(folder_at(aside))  # Another process may have replaced a step meanwhile.

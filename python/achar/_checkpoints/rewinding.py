@@ -5,7 +5,7 @@ import time
 
 from achar._checkpoints.catalog import Catalog, RankInfo, retrying
 from achar._checkpoints.folders import SET_ASIDE, Folder
-from achar._checkpoints.pack_pool import set_aside_with
+from achar._checkpoints.pack_pool import set_aside_with_packs
 from achar._checkpoints.precedence import is_of_higher_rank
 from achar._errors import SaveError
 
@@ -41,8 +41,6 @@ def new_subfolder() -> str:
 
 
 def set_aside(folder: Folder, names: list[str], subfolder: str) -> None:
-    set_aside_with(folder, names, subfolder)
-    for name in names:
-        folder.set_aside(name, subfolder)
+    set_aside_with_packs(folder, names, subfolder)
     if names:
         folder.sync([])

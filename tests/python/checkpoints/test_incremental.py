@@ -15,7 +15,7 @@ from peak_memory import MB, peak_of
 from scripts import Script
 
 import achar
-from achar._checkpoints import pack_cleaning, pack_notices
+from achar._checkpoints import folders, pack_cleaning, pack_notices
 from achar._io.index import write_index
 from achar._save import api
 from achar._save.background import _idle_pages
@@ -271,6 +271,22 @@ def test_a_tensor_that_changes_after_it_was_hashed_is_not_stored_under_that_hash
 
 
 # Clean-up.
+
+
+def test_a_step_that_is_replaced_while_it_is_set_aside_keeps_its_data(tmp_path, monkeypatch):
+    store, set_aside = achar.Checkpoints(tmp_path, incremental=True), folders.LocalFolder.set_aside
+    store.save(state(2), 2)
+
+    def replace_first(folder, name, *args, **options):
+        if name.startswith("step-"):
+            monkeypatch.undo()
+            achar.Checkpoints(tmp_path, incremental=True).save(state(2, -FROZEN), 2)
+        set_aside(folder, name, *args, **options)
+
+    monkeypatch.setattr(folders.LocalFolder, "set_aside", replace_first)
+    store.save(state(1), 1, rewind=True)
+    found = [achar.load(path) for path in tmp_path.glob("set-aside/*/step-000000002.npz")]
+    assert any(same(each, state(2, -FROZEN)) for each in found)
 
 
 def test_the_best_step_a_copy_and_what_is_set_aside_keep_their_data(anywhere):
