@@ -55,18 +55,21 @@ class Originals:
         if not isinstance(file, str | bytes | os.PathLike):
             return
         path = Path(os.fsdecode(file)).resolve()
-        if path.is_relative_to(self._scratch) or path.parts[1:2] in (("proc",), ("sys",)):
+        exists = path.exists()
+        if exists and not path.is_file():
+            return
+        if path.is_relative_to(self._scratch) or path.parts[1] in ("proc", "sys"):
             return
         link = self._folder / f"{digest_of_text(str(path))}.link"
-        if link.is_symlink() or (path.exists() and not path.is_file()):
+        if link.is_symlink():
             return
         # The mark keeps a new file from being backed up later, when the script replaces it.
-        is_new = not path.exists() or link.with_suffix(".new").exists()
-        if is_new and not is_log:
-            link.with_suffix(".new").touch()
-            return
-        if not is_new:
+        mark = link.with_suffix(".new")
+        if exists and not mark.exists():
             shutil.copy2(path, link.with_suffix(""))
+        elif not is_log:
+            mark.touch()
+            return
         link.symlink_to(path)
 
     def put_back(self) -> None:
