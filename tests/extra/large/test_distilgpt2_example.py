@@ -22,7 +22,7 @@ def test_it_ends_with_the_same_losses_after_a_kill_and_stores_frozen_weights_onc
         next(line for line in process.stdout if "step 11 " in line)
         process.kill()
     resumed = subprocess.check_output(command, **OPTIONS)
-    assert 1 < resumed.count("\n") < unbroken.count("\n") and unbroken.endswith(resumed)
+    assert 2 < resumed.count("\n") < unbroken.count("\n") and unbroken.endswith(resumed)
 
     steps = sorted(folder.glob("step-*.npz"))
     achar = Path(sys.executable).with_name("achar")
